@@ -1,0 +1,1 @@
+"""The science: images with their geometry in, masks and findings out."""

@@ -1,0 +1,103 @@
+"""What a pipeline takes and returns. This module is contourd's only public Python interface.
+
+A pipeline names its inputs and says what kind each one is. The node finds and loads them, and
+calls `run` with one keyword argument for each. All images are `SimpleITK.Image`s in patient
+(LPS) millimetres. The node imports a pipeline's declaration in its listener, so `run` should
+import heavy libraries only when it is called.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    import SimpleITK as sitk
+
+
+class InputError(Exception):
+    """Input that cannot be used. The message names the cause, and is shown to the user."""
+
+
+@dataclass(frozen=True)
+class Scan:
+    """A float32 volume (CT in HU), with the facts that routing rules see."""
+
+    image: sitk.Image
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A scan and the masks drawn on it. A structure that is absent was not drawn."""
+
+    name: str
+    image: sitk.Image
+    masks: Mapping[str, sitk.Image]
+
+
+@dataclass(frozen=True)
+class NeedsVolume:
+    """The series that the rule matched, as a `Scan`."""
+
+
+@dataclass(frozen=True)
+class NeedsModel:
+    """The active `pipelines.models.Model` of a kind, or None if it is optional and absent."""
+
+    kind: str
+    optional: bool = False
+
+
+Need = NeedsVolume | NeedsModel
+
+
+class Outcome(StrEnum):
+    RELEASED = "released"
+    HELD = "held"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something a person should know, and the most that the result may then become."""
+
+    text: str
+    outcome: Outcome = Outcome.RELEASED
+
+
+@dataclass(frozen=True)
+class Structure:
+    """A mask on the grid of the input that the pipeline `draws_on`, under its TG-263 name.
+
+    The quality gate holds a result whose `main` structure is empty or cut by the scan's end, or
+    in which a whole structure's volume is outside `plausible_cm3`.
+    """
+
+    name: str
+    mask: sitk.Image
+    main: bool = False
+    plausible_cm3: tuple[float, float] | None = None
+    role: Literal["ORGAN", "GTV"] = "ORGAN"
+
+
+@dataclass(frozen=True)
+class Result:
+    structures: Sequence[Structure] = ()
+    findings: Sequence[Finding] = ()
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Register an instance in the `contourd.pipelines` entry-point group.
+
+    `warm_up` takes the pipeline's models as keyword arguments. A new worker calls it once.
+    """
+
+    version: str
+    inputs: Mapping[str, Need]
+    draws_on: str
+    run: Callable[..., Result]
+    warm_up: Callable[..., None] | None = None

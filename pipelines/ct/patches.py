@@ -1,0 +1,107 @@
+"""Training batches: augmented patches of contoured scans."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from pipelines.contract import Case
+from pipelines.ct import augment
+from pipelines.ct.sampling import AIR_HU, Field, lattice, reduce, soften
+from pipelines.ct.settings import PAROTIDS, Settings, other_side
+from pipelines.geometry import Floats, bounding_box, centroid, corners, on_grid, voxels
+from pipelines.morphology import drop_islands
+from pipelines.training import Batch
+
+Patch = tuple[Tensor, Tensor, Tensor]
+
+
+class Example:
+    """A case, reduced to what training needs so that hundreds fit in memory."""
+
+    def __init__(self, case: Case, settings: Settings) -> None:
+        self.ct = Field(soften(case.image, settings.blur_mm), AIR_HU)
+        self.corners = corners(case.image)
+        self.masks: dict[str, Field] = {}
+        self.centres: dict[str, Floats] = {}
+        for name, drawn in case.masks.items():
+            mask = on_grid(drop_islands(voxels(drawn), keep_share=0.1), drawn)
+            self.masks[name] = Field(reduce(mask[bounding_box(mask, margin=4)]))
+            self.centres[name] = centroid(mask)
+        self.midpoint = np.mean([self.centres[name] for name in PAROTIDS], 0)
+
+    def patch(self, rng: Generator, centre: Floats, offsets: Tensor, names: Sequence[str]) -> Patch:
+        """HU, targets and where the targets are known; mirrored half of the time."""
+        if rng.random() < 0.5:
+            offsets, names = offsets.flip(2), [other_side(name) for name in names]
+        points = augment.repose(rng, offsets) + torch.from_numpy(centre).float()
+        lost = augment.unscanned(rng, points.shape[:3])
+        hu = augment.rescan(rng, self.ct.at(points))
+        hu[lost] = AIR_HU
+        seen = (self.ct.covers(points) & ~lost).float()
+        nothing = torch.zeros_like(hu)
+        targets = [self.masks[name].at(points) if name in self.masks else nothing for name in names]
+        # Beyond the scan a structure may go on or not, so the output there is left free.
+        known = [seen if name in self.masks else nothing for name in names]
+        return hu[None], torch.stack(targets), torch.stack(known)
+
+
+def stack(patches: Sequence[Patch]) -> Batch:
+    return Batch(*(torch.stack(part) for part in zip(*patches, strict=True)))
+
+
+class Patches:
+    """Draws the batches of both networks."""
+
+    def __init__(
+        self, examples: Sequence[Example], names: Sequence[str], settings: Settings
+    ) -> None:
+        self.examples, self.names, self.settings = examples, names, settings
+        self.coarse = lattice((32, 32, 32), settings.locator.spacing_mm)
+        self.fine = lattice((48, 48, 48), settings.segmenter.spacing_mm)
+
+    def for_locator(self, rng: Generator) -> Batch:
+        return stack([self.head(rng), self.head(rng), self.anywhere(rng), self.no_head(rng)])
+
+    def for_segmenter(self, rng: Generator) -> Batch:
+        return stack([self.parotid(rng), self.within_box(rng)])
+
+    def any_example(self, rng: Generator) -> Example:
+        return self.examples[rng.integers(len(self.examples))]
+
+    def head(self, rng: Generator) -> Patch:
+        example = self.any_example(rng)
+        centre = example.midpoint + rng.uniform(-60, 60, 3)
+        return example.patch(rng, centre, self.coarse, self.names)
+
+    def anywhere(self, rng: Generator) -> Patch:
+        example = self.any_example(rng)
+        centre = rng.uniform(example.corners.min(0), example.corners.max(0))
+        return example.patch(rng, centre, self.coarse, self.names)
+
+    def no_head(self, rng: Generator) -> Patch:
+        """What the locator must not take for a head in the orientation that the tags claim."""
+        if rng.random() < 0.25:
+            hu = augment.shapeless_body(rng, self.coarse.shape[:3])
+        else:
+            example = self.any_example(rng)
+            centre = example.midpoint + rng.uniform([-60, -60, -180], 60)
+            offsets = augment.disorient(rng, augment.repose(rng, self.coarse))
+            hu = example.ct.at(offsets + torch.from_numpy(centre).float())
+        targets = torch.zeros(len(self.names), *hu.shape)
+        return augment.rescan(rng, hu)[None], targets, torch.ones_like(targets)
+
+    def parotid(self, rng: Generator) -> Patch:
+        example = self.any_example(rng)
+        gland = example.centres[PAROTIDS[rng.integers(2)]]
+        centre = gland + rng.uniform(0, 0.6) * (example.midpoint - gland) + rng.normal(0, 12, 3)
+        return example.patch(rng, centre, self.fine, self.names)
+
+    def within_box(self, rng: Generator) -> Patch:
+        example = self.any_example(rng)
+        centre = example.midpoint + self.settings.box_offset_mm + rng.uniform(-45, 45, 3)
+        return example.patch(rng, centre, self.fine, self.names)

@@ -1,0 +1,83 @@
+"""Positions and sizes of images and masks, in patient (LPS) millimetres."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.floating[Any]]
+Bools = NDArray[np.bool_]
+
+
+def index_to_patient(image: sitk.Image) -> Floats:
+    """The 4 x 4 matrix that takes (column, row, slice, 1) to millimetres."""
+    affine = np.eye(4)
+    affine[:3, :3] = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()
+    affine[:3, 3] = image.GetOrigin()
+    return affine
+
+
+def transform(affine: Floats, points: ArrayLike) -> Floats:
+    return np.asarray(np.asarray(points) @ affine[:3, :3].T + affine[:3, 3])
+
+
+def to_index(image: sitk.Image, points: ArrayLike) -> Floats:
+    """Continuous (column, row, slice) indices of points given in millimetres."""
+    return transform(np.linalg.inv(index_to_patient(image)), points)
+
+
+def corners(image: sitk.Image) -> Floats:
+    """The centres of the eight corner voxels."""
+    indices = list(itertools.product(*((0, n - 1) for n in image.GetSize())))
+    return transform(index_to_patient(image), indices)
+
+
+def on_grid(array: NDArray[Any], grid: sitk.Image) -> sitk.Image:
+    """A (slice, row, column) array as an image with the geometry of `grid`."""
+    image = sitk.GetImageFromArray(array.view(np.uint8) if array.dtype == bool else array)
+    image.CopyInformation(grid)
+    return image
+
+
+def upright(array: NDArray[Any], spacing: ArrayLike, origin: ArrayLike) -> sitk.Image:
+    """A (slice, row, column) array as an image whose axes are the patient's."""
+    image = sitk.GetImageFromArray(array.view(np.uint8) if array.dtype == bool else array)
+    image.SetSpacing(np.asarray(spacing, float).tolist())
+    image.SetOrigin(np.asarray(origin, float).tolist())
+    return image
+
+
+def voxels(mask: sitk.Image) -> Bools:
+    """A mask as a (slice, row, column) array of booleans."""
+    return np.asarray(sitk.GetArrayViewFromImage(mask) != 0)
+
+
+def volume_cm3(mask: sitk.Image) -> float:
+    count = np.count_nonzero(sitk.GetArrayViewFromImage(mask))
+    return float(count * np.prod(mask.GetSpacing()) / 1000)
+
+
+def bounding_box(mask: sitk.Image, margin: int = 0) -> tuple[slice, ...]:
+    """The (column, row, slice) ranges that hold a mask that is not empty."""
+    array = sitk.GetArrayViewFromImage(mask)
+    plane = array.any(0)
+    used = (np.flatnonzero(line) for line in (plane.any(0), plane.any(1), array.any((1, 2))))
+    return tuple(
+        slice(max(int(found[0]) - margin, 0), min(int(found[-1]) + 1 + margin, size))
+        for found, size in zip(used, mask.GetSize(), strict=True)
+    )
+
+
+def centroid(mask: sitk.Image) -> Floats:
+    crop = mask[bounding_box(mask)]
+    return transform(index_to_patient(crop), np.argwhere(voxels(crop)).mean(0)[::-1])
+
+
+def touches_edge(mask: sitk.Image) -> bool:
+    """Whether the mask reaches a face of its grid, so that the organ may go on beyond it."""
+    array = sitk.GetArrayViewFromImage(mask)
+    return any(array.take([0, -1], axis).any() for axis in range(3))
