@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 class InputError(Exception):
     """Input that cannot be used. The message names the cause, and is shown to the user."""
 
+    exit_code = 1
+
 
 @dataclass(frozen=True)
 class Scan:
@@ -73,12 +75,14 @@ class Structure:
     """A mask on the grid of the input that the pipeline `draws_on`, under its TG-263 name.
 
     The quality gate holds a result whose `main` structure is empty or cut by the scan's end, or
-    in which a whole structure's volume is outside `plausible_cm3`.
+    in which a whole structure's volume is outside `plausible_cm3`. It sets `cut` on a mask that
+    reaches a face of its grid; a pipeline may set it for other reasons.
     """
 
     name: str
     mask: sitk.Image
     main: bool = False
+    cut: bool = False
     plausible_cm3: tuple[float, float] | None = None
     role: Literal["ORGAN", "GTV"] = "ORGAN"
 

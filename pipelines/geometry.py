@@ -58,7 +58,7 @@ def voxels(mask: sitk.Image) -> Bools:
 
 def volume_cm3(mask: sitk.Image) -> float:
     count = np.count_nonzero(sitk.GetArrayViewFromImage(mask))
-    return float(count * np.prod(mask.GetSpacing()) / 1000)
+    return float(count * abs(np.linalg.det(index_to_patient(mask))) / 1000)
 
 
 def bounding_box(mask: sitk.Image, margin: int = 0) -> tuple[slice, ...]:
@@ -70,6 +70,14 @@ def bounding_box(mask: sitk.Image, margin: int = 0) -> tuple[slice, ...]:
         slice(max(int(found[0]) - margin, 0), min(int(found[-1]) + 1 + margin, size))
         for found, size in zip(used, mask.GetSize(), strict=True)
     )
+
+
+def overlap(image: sitk.Image, points: ArrayLike) -> tuple[slice, ...] | None:
+    """The (column, row, slice) ranges of an image that surround some points, if any."""
+    indices = to_index(image, points)
+    low = np.maximum(np.floor(indices.min(0)), 0).astype(int)
+    high = np.minimum(np.ceil(indices.max(0)) + 1, image.GetSize()).astype(int)
+    return tuple(map(slice, low.tolist(), high.tolist())) if (low < high).all() else None
 
 
 def centroid(mask: sitk.Image) -> Floats:

@@ -1,1 +1,121 @@
-class Predictor: ...
+"""Find the head in a CT, and draw its structures on the scan's own grid."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import SimpleITK as sitk
+import torch
+from safetensors.torch import load_file
+from scipy import ndimage
+from torch import Tensor
+
+from pipelines.compute import best_device
+from pipelines.ct.network import Networks, UNet
+from pipelines.ct.sampling import AIR_HU, Field, lattice, soften
+from pipelines.ct.settings import PAROTIDS, Settings, other_side
+from pipelines.geometry import Floats, bounding_box, corners, on_grid, overlap, upright
+from pipelines.models import Model
+from pipelines.morphology import drop_islands
+from pipelines.scores import dice
+
+TISSUE_HU = -500
+HEAD_RADIUS_MM = 110
+PAROTID_TO_MIDLINE_MM = 56
+LEAST_LOCATED_CM3 = 1.0
+MANDIBLE_PART = 0.05  # a scan's end or a resection can leave the jaw in pieces
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """`steadiness` is the Dice between a structure and its drawing on the mirrored scan."""
+
+    masks: Mapping[str, sitk.Image] = field(default_factory=dict)
+    steadiness: Mapping[str, float] = field(default_factory=dict)
+
+
+class Predictor:
+    def __init__(self, networks: Networks, settings: Settings, outputs: Sequence[str]) -> None:
+        self.device = best_device()
+        self.networks = networks.to(self.device).eval()
+        self.settings, self.outputs = settings, list(outputs)
+
+    @classmethod
+    def load(cls, model: Model) -> Predictor:
+        outputs = model.card.preprocessing["outputs"]
+        settings = Settings.model_validate(model.card.preprocessing["settings"])
+        networks = Networks(settings, len(outputs))
+        networks.load_state_dict(load_file(model.verified_weights()))
+        return cls(networks, settings, outputs)
+
+    def predict(self, ct: sitk.Image) -> Prediction:
+        """A scan with no parotid in it gives no masks."""
+        soft = soften(ct, self.settings.blur_mm)
+        scan = Field(soft, AIR_HU)
+        midpoint = self.locate(soft, scan)
+        if midpoint is None:
+            return Prediction()
+        spacing = self.settings.segmenter.spacing_mm
+        centre = torch.from_numpy(midpoint + self.settings.box_offset_mm).float()
+        points = lattice(self.settings.box_voxels, spacing) + centre
+        plain, mirrored = self.segment(scan.at(points))
+        scanned = scan.covers(points).numpy()
+        masks, steadiness = {}, {}
+        for name, one, other in zip(self.outputs, plain, mirrored, strict=True):
+            chance = upright((one + other) / 2, spacing, points[0, 0, 0].numpy())
+            masks[name] = draw(chance, ct, MANDIBLE_PART if name == "Bone_Mandible" else 1)
+            steadiness[name] = dice((one > 0.5) & scanned, (other > 0.5) & scanned)
+        return Prediction(masks, steadiness)
+
+    def chances(self, network: UNet, hu: Tensor) -> Floats:
+        with torch.inference_mode():
+            found: Floats = network(hu[None, None].to(self.device))[0].sigmoid().cpu().numpy()
+        return found
+
+    def segment(self, hu: Tensor) -> tuple[Floats, Floats]:
+        """Each structure's probability from the box as it is, and from its mirror image."""
+        swapped = [self.outputs.index(other_side(name)) for name in self.outputs]
+        mirrored = self.chances(self.networks.segmenter, hu.flip(2))[swapped, :, :, ::-1]
+        return self.chances(self.networks.segmenter, hu), mirrored
+
+    def locate(self, soft: sitk.Image, scan: Field) -> Floats | None:
+        """The point midway between the parotids."""
+        tissue = soft > TISSUE_HU
+        if not sitk.GetArrayViewFromImage(tissue).any():
+            return None
+        spacing = np.array(self.settings.locator.spacing_mm)
+        reach = corners(soft[bounding_box(tissue)])
+        size = np.maximum(np.ceil((np.ptp(reach, axis=0) / spacing + 4) / 8) * 8, 32)
+        points = lattice(size, spacing) + torch.from_numpy(reach.mean(0)).float()
+        hu = scan.at(points)
+        found = self.chances(self.networks.locator, hu) * (hu > TISSUE_HU).numpy()
+        glands = found[[self.outputs.index(name) for name in PAROTIDS]]
+        glands[glands < 0.3] = 0
+        # A long scan may hold a stray response. The head is where the most evidence gathers.
+        evidence = ndimage.gaussian_filter(glands.sum(0), 40 / spacing[::-1], mode="constant")
+        places = points.numpy()
+        head = places[np.unravel_index(evidence.argmax(), evidence.shape)]
+        glands *= np.linalg.norm(places - head, axis=-1) < HEAD_RADIUS_MM + PAROTID_TO_MIDLINE_MM
+        guesses = [
+            np.tensordot(gland, places, 3) / gland.sum() + [inward * PAROTID_TO_MIDLINE_MM, 0, 0]
+            for gland, inward in zip(glands, (-1, 1), strict=True)
+            if gland.sum() * spacing.prod() / 1000 >= LEAST_LOCATED_CM3
+        ]
+        return np.mean(guesses, 0) if guesses else None
+
+
+def draw(chance: sitk.Image, ct: sitk.Image, keep_share: float) -> sitk.Image:
+    """Interpolate by cubic splines before cutting at one half, so that outlines are smooth."""
+    mask = np.zeros(ct.GetSize()[::-1], bool)
+    likely = chance > 0.4
+    if sitk.GetArrayViewFromImage(likely).any():
+        chance = chance[bounding_box(likely, margin=3)]
+        if box := overlap(ct, corners(chance)):
+            crop = ct[box]
+            fine = sitk.Resample(chance, crop, interpolator=sitk.sitkBSpline)
+            # The network is not trained where a scan is blank, so its answer there is void.
+            inside = sitk.GetArrayFromImage((fine > 0.5) & (crop > TISSUE_HU)) > 0
+            mask[box[::-1]] = drop_islands(ndimage.binary_fill_holes(inside), keep_share)
+    return on_grid(mask, ct)

@@ -64,10 +64,11 @@ def train(
     weights = {name: value.contiguous() for name, value in networks.half().state_dict().items()}
     save_file(weights, plan.folder / WEIGHTS)
     scores = score(Predictor(networks.float(), settings, STRUCTURES), validation)
+    passed = tuple(name for name in scores if scores[name]["dice"] >= LEAST_DICE)
     card = Card(
         name=plan.name,
         kind="ct",
-        structures=tuple(name for name in scores if scores[name]["dice"] >= LEAST_DICE),
+        structures=passed if set(PAROTIDS) <= set(passed) else (),
         data=plan.data,
         credit=plan.credit,
         preprocessing={"outputs": STRUCTURES, "settings": settings.model_dump(mode="json")},

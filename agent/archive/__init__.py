@@ -1,0 +1,1 @@
+"""What the node keeps: files, their index, and the site's models."""

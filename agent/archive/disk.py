@@ -1,0 +1,66 @@
+"""Writes that a crash or a power cut cannot leave half done."""
+
+from __future__ import annotations
+
+import errno
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from sqlalchemy.exc import OperationalError
+
+PARTIAL = ".partial-"
+DISK_FULL = "The disk that holds the data folder is full."
+
+
+def sync_folder(folder: Path) -> None:
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
+
+
+def make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        sync_folder(folder.parent)
+
+
+def write_file(path: Path, content: bytes) -> None:
+    make_folder(path.parent)
+    handle, partial = tempfile.mkstemp(dir=path.parent, prefix=PARTIAL)
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(handle)
+        Path(partial).replace(path)
+    except OSError:
+        Path(partial).unlink()
+        raise
+    sync_folder(path.parent)
+
+
+def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+    """All files appear at once. If another writer got there first, its files stay."""
+    make_folder(folder.parent)
+    partial = Path(tempfile.mkdtemp(dir=folder.parent, prefix=PARTIAL))
+    try:
+        for name, content in files.items():
+            write_file(partial / name, content)
+        partial.rename(folder)
+    except OSError:
+        shutil.rmtree(partial)
+        if not folder.is_dir():
+            raise
+    sync_folder(folder.parent)
+
+
+def is_disk_full(error: BaseException) -> bool:
+    if isinstance(error, OperationalError):
+        return getattr(error.orig, "sqlite_errorname", "") == "SQLITE_FULL"
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -1,0 +1,135 @@
+"""Enter a DICOM object in the archive."""
+
+from __future__ import annotations
+
+import hashlib
+import secrets
+import time
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from pydicom import Dataset
+from sqlalchemy import ColumnElement, select, update
+from sqlalchemy.orm import Session
+
+from agent import audit
+from agent.archive.disk import write_file
+from agent.archive.store import Archive
+from agent.archive.tables import Instance, Patient, Receipt, Series, Status
+from agent.dicom.files import Header, read_header, same_content, text
+from pipelines.contract import InputError
+from pipelines.models import checksum
+
+
+class Arrival(StrEnum):
+    NEW = "new"
+    SAME = "already held"
+    CHANGED = "changed"
+
+
+@dataclass(frozen=True)
+class Sender:
+    peer: str
+    association: str
+
+
+def store(archive: Archive, dataset: Dataset, content: bytes, sender: Sender) -> Arrival:
+    """Returns once the file and its index entry are both on disk."""
+    digest = hashlib.sha256(content).hexdigest()
+    # Paths are made of hashes alone, so nothing that a sender writes can steer them.
+    series = hashlib.sha256(text(dataset, "SeriesInstanceUID").encode()).hexdigest()
+    path = Path("images", series[:2], series[:32], f"{digest[:32]}.dcm")
+    write_file(archive.folder / path, content)
+    return enter(archive, dataset, path, digest, sender)
+
+
+def index_in_place(archive: Archive, header: Header) -> Arrival:
+    return enter(archive, header.dataset, header.path.absolute(), checksum(header.path), None)
+
+
+def enter(
+    archive: Archive, dataset: Dataset, path: Path, digest: str, sender: Sender | None
+) -> Arrival:
+    keys = {
+        "series_uid": text(dataset, "SeriesInstanceUID"),
+        "sop_uid": text(dataset, "SOPInstanceUID"),
+    }
+    with archive.writing() as db:
+        copies = db.scalars(select(Instance).filter_by(**keys)).all()
+        this = next((copy for copy in copies if copy.digest == digest), None)
+        this = this or Instance(**keys, digest=digest, path=str(path))
+        used = next((copy for copy in copies if copy.current), None)
+        arrival = Arrival.NEW if used is None else compare(archive, used, this)
+        series = db.get(Series, keys["series_uid"]) or Series(uid=keys["series_uid"], changes=0)
+        if arrival is not Arrival.SAME:
+            this.current, this.changed = True, arrival is Arrival.CHANGED
+            if used:
+                used.current = False
+            describe(db, series, dataset)
+            series.status = Status.ARRIVING
+        # A resend is routed again too, since the rules may have changed. It opens no second job.
+        series.peer = sender and sender.peer
+        series.last_arrival, series.unrouted = time.time(), True
+        series.changes += 1
+        db.add(series)
+        db.flush()
+        db.add(this)
+        if sender:
+            count(db, sender, series.uid, arrival)
+    return arrival
+
+
+def compare(archive: Archive, used: Instance, this: Instance) -> Arrival:
+    if used is this or is_damaged(archive.path_of(this)):
+        return Arrival.SAME
+    if is_damaged(archive.path_of(used)):
+        return Arrival.NEW
+    same = same_content(archive.path_of(used), archive.path_of(this))
+    return Arrival.SAME if same else Arrival.CHANGED
+
+
+def is_damaged(path: Path) -> bool:
+    try:
+        return read_header(path).damage is not None
+    except (InputError, FileNotFoundError):
+        return True
+
+
+def describe(db: Session, series: Series, dataset: Dataset) -> None:
+    names = {"patient_id": text(dataset, "PatientID"), "issuer": text(dataset, "IssuerOfPatientID")}
+    known = series.patient
+    if known is None or (known.patient_id, known.issuer) != tuple(names.values()):
+        found = db.scalars(select(Patient).filter_by(**names)).first()
+        series.patient = found or Patient(key=secrets.token_hex(8), **names)
+    series.study_uid = text(dataset, "StudyInstanceUID")
+    series.study_date = text(dataset, "StudyDate")
+    series.frame_uid = text(dataset, "FrameOfReferenceUID")
+    series.modality = text(dataset, "Modality")
+    series.description = text(dataset, "SeriesDescription")
+
+
+def count(db: Session, sender: Sender, series_uid: str, arrival: Arrival) -> None:
+    key = {"association": sender.association, "series_uid": series_uid}
+    receipt = db.get(Receipt, key) or Receipt(**key, peer=sender.peer, counts={})
+    receipt.counts = receipt.counts | {arrival: receipt.counts.get(arrival, 0) + 1}
+    db.add(receipt)
+
+
+def close_receipts(archive: Archive, association: str | None = None) -> None:
+    """Audit what an association stored, or what any that a crash cut short did."""
+    query = select(Receipt).filter_by(**({"association": association} if association else {}))
+    with archive.writing() as db:
+        for receipt in db.scalars(query).all():
+            event = audit.RECEIVED_AGAIN
+            if Arrival.CHANGED in receipt.counts:
+                event = audit.RECEIVED_CHANGED
+            elif Arrival.NEW in receipt.counts:
+                event = audit.RECEIVED
+            series = db.get_one(Series, receipt.series_uid)
+            audit.record(db, event, f"peer {receipt.peer}", series, objects=receipt.counts)
+            db.delete(receipt)
+
+
+def route_again(db: Session, *conditions: ColumnElement[bool]) -> None:
+    db.execute(update(Series).where(*conditions).values(unrouted=True, changes=Series.changes + 1))

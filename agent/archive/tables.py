@@ -1,0 +1,192 @@
+"""The index. A change here needs a migration. Times are seconds since the epoch."""
+
+from __future__ import annotations
+
+import time
+from enum import StrEnum
+from typing import Any, ClassVar
+
+from sqlalchemy import JSON, Double, ForeignKey, Index, MetaData, UniqueConstraint
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+
+class Status(StrEnum):
+    """A series' verdict is the first of these that any rule gives it."""
+
+    ARRIVING = "arriving"
+    ROUTED = "routed"
+    UNUSABLE = "unusable"
+    WAITING = "waiting"
+    PASSED_OVER = "passed over"
+    OWN_OUTPUT = "own output"
+    NO_MATCH = "no match"
+
+
+class JobState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    HELD = "held"
+    RELEASED = "released"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+    REJECTED = "rejected"
+    CANCELLED = "cancelled"
+    WITHDRAWN = "withdrawn"
+
+
+UNFINISHED = (JobState.QUEUED, JobState.RUNNING)
+
+
+class DeliveryState(StrEnum):
+    PENDING = "pending"
+    SENT = "sent"
+    REFUSED = "refused"
+    CANCELLED = "cancelled"
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {
+        float: Double,
+        dict[str, Any]: JSON,
+        list[dict[str, Any]]: JSON,
+    }
+
+
+class Patient(Base):
+    """The random `key` stands for the patient in every other table, the audit trail included."""
+
+    __tablename__ = "patients"
+    __table_args__ = (UniqueConstraint("patient_id", "issuer"),)
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+    patient_id: Mapped[str]
+    issuer: Mapped[str]
+
+
+class Series(Base):
+    """`changes` counts arrivals and other reasons to route the series again."""
+
+    __tablename__ = "series"
+
+    uid: Mapped[str] = mapped_column(primary_key=True)
+    patient_key: Mapped[str] = mapped_column(ForeignKey("patients.key"), index=True)
+    study_uid: Mapped[str] = mapped_column(index=True)
+    study_date: Mapped[str]
+    frame_uid: Mapped[str] = mapped_column(index=True)
+    modality: Mapped[str]
+    description: Mapped[str]
+    peer: Mapped[str | None]
+    first_arrival: Mapped[float] = mapped_column(default=time.time)
+    last_arrival: Mapped[float] = mapped_column(default=time.time, index=True)
+    changes: Mapped[int] = mapped_column(default=0)
+    unrouted: Mapped[bool] = mapped_column(default=True, index=True)
+    routed_at: Mapped[float | None]
+    status: Mapped[str] = mapped_column(default=Status.ARRIVING)
+    verdicts: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
+
+    patient: Mapped[Patient] = relationship(lazy="joined", innerjoin=True)
+
+
+class Instance(Base):
+    """One file. Every copy of an object is kept; the `current` one is used.
+
+    `changed` marks a copy that replaced a sound one with other content.
+    """
+
+    __tablename__ = "instances"
+    __table_args__ = (UniqueConstraint("series_uid", "sop_uid", "digest"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    series_uid: Mapped[str] = mapped_column(ForeignKey("series.uid"))
+    sop_uid: Mapped[str]
+    digest: Mapped[str]
+    path: Mapped[str]
+    current: Mapped[bool] = mapped_column(default=False)
+    changed: Mapped[bool] = mapped_column(default=False)
+
+
+class Receipt(Base):
+    """What an open association has stored so far. It becomes an audit entry, even after a crash."""
+
+    __tablename__ = "receipts"
+
+    association: Mapped[str] = mapped_column(primary_key=True)
+    series_uid: Mapped[str] = mapped_column(ForeignKey("series.uid"), primary_key=True)
+    peer: Mapped[str]
+    counts: Mapped[dict[str, Any]]
+
+
+class Job(Base):
+    """One attempt at one piece of work. Jobs in one `slot` are revisions of each other.
+
+    `inputs` maps the pipeline's input names to instance ids. `doubts` are known before the
+    pipeline runs, and `findings` come from it.
+    """
+
+    __tablename__ = "jobs"
+    __table_args__ = (UniqueConstraint("identity", "attempt"), {"sqlite_autoincrement": True})
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    identity: Mapped[str]
+    attempt: Mapped[int]
+    slot: Mapped[str] = mapped_column(index=True)
+    revision: Mapped[int]
+    rule: Mapped[str]
+    pipeline: Mapped[str]
+    series_uid: Mapped[str] = mapped_column(ForeignKey("series.uid"), index=True)
+    inputs: Mapped[dict[str, Any]]
+    priority: Mapped[int]
+    state: Mapped[str] = mapped_column(default=JobState.QUEUED, index=True)
+    dispatched: Mapped[bool] = mapped_column(default=False)
+    reason: Mapped[str | None]
+    doubts: Mapped[list[dict[str, Any]]]
+    findings: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
+    structures: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
+    origin: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    created_at: Mapped[float] = mapped_column(default=time.time)
+    finished_at: Mapped[float | None]
+
+    series: Mapped[Series] = relationship(lazy="joined", innerjoin=True)
+    deliveries: Mapped[list[Delivery]] = relationship(order_by="Delivery.id", back_populates="job")
+
+
+class Delivery(Base):
+    """The outbox: one object for one destination."""
+
+    __tablename__ = "deliveries"
+    __table_args__ = (Index(None, "state", "destination", "due_at"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), index=True)
+    destination: Mapped[str]
+    modality: Mapped[str]
+    sop_uid: Mapped[str]
+    path: Mapped[str]
+    state: Mapped[str] = mapped_column(default=DeliveryState.PENDING)
+    begun: Mapped[bool] = mapped_column(default=False)
+    tries: Mapped[int] = mapped_column(default=0)
+    objections: Mapped[int] = mapped_column(default=0)
+    due_at: Mapped[float] = mapped_column(default=time.time)
+    sent_at: Mapped[float | None]
+    message: Mapped[str | None]
+
+    job: Mapped[Job] = relationship(back_populates="deliveries")
+
+
+class AuditEntry(Base):
+    """`body` is the JSON text that was hashed. The other columns repeat parts of it."""
+
+    __tablename__ = "audit"
+
+    number: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    patient_key: Mapped[str | None] = mapped_column(index=True)
+    body: Mapped[str]
+    hash: Mapped[str]

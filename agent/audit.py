@@ -1,0 +1,115 @@
+"""The audit trail: append-only, each entry hashed with the one before it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import pwd
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from agent.archive.tables import AuditEntry, Patient, Series
+from pipelines.contract import InputError
+
+NODE = "contourd"
+
+
+@dataclass(frozen=True)
+class Event:
+    """`code` and `type` are DICOM's (PS3.15). `outcome` is 0 for success and 4 for a failure."""
+
+    name: str
+    code: int
+    action: str
+    type: int | None = None
+    outcome: int = 0
+
+
+STARTED = Event("started", 110100, "E", 110120)
+STOPPED = Event("stopped", 110100, "E", 110121)
+TURNED_AWAY = Event("association rejected", 110113, "E", 110126, outcome=4)
+CONFIGURED = Event("model activated", 110113, "E", 110131)
+RECEIVED = Event("received", 110104, "C")
+RECEIVED_AGAIN = Event("received again", 110104, "R")
+RECEIVED_CHANGED = Event("received changed", 110104, "U")
+NOT_STORED = Event("not stored", 110104, "C", outcome=4)
+COMPUTED = Event("contoured", 110103, "R")
+FAILED = Event("job failed", 110103, "R", outcome=4)
+RELEASED = Event("released", 110103, "U")
+REJECTED = Event("rejected", 110103, "U")
+CANCELLED = Event("cancelled", 110103, "U")
+WITHDRAWN = Event("withdrawn", 110103, "U")
+RETRIED = Event("retried", 110103, "U")
+RESENT = Event("resend asked", 110103, "U")
+VIEWED = Event("viewed", 110103, "R")
+SENDING = Event("sending", 110102, "E")
+SENT = Event("sent", 110104, "R")
+NOT_SENT = Event("not sent", 110104, "R", outcome=4)
+EXPORTED = Event("audit trail exported", 110101, "R")
+
+
+def current_user() -> str:
+    """From the process's owner, not from the environment, which a user can set."""
+    try:
+        return f"user {pwd.getpwuid(os.getuid()).pw_name}"
+    except KeyError:  # a container may run as a user with no name
+        return f"user {os.getuid()}"
+
+
+def link(previous: str, body: str) -> str:
+    return hashlib.sha256(f"{previous}{body}".encode()).hexdigest()
+
+
+def record(
+    db: Session, event: Event, actor: str, series: Series | None = None, **details: Any
+) -> None:
+    """Append within the transaction that does the deed. Its write lock orders the entries."""
+    last = db.scalars(select(AuditEntry).order_by(AuditEntry.number.desc()).limit(1)).first()
+    number, patient = last.number + 1 if last else 1, series and series.patient_key
+    fields = {
+        "number": number,
+        "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        "event": event.name,
+        "code": event.code,
+        "type": event.type,
+        "action": event.action,
+        "outcome": event.outcome,
+        "actor": actor,
+        "patient": patient,
+        "study": series and series.study_uid,
+        "series": series and series.uid,
+        "details": details,
+    }
+    body = json.dumps(fields)
+    digest = link(last.hash if last else "", body)
+    db.add(AuditEntry(number=number, patient_key=patient, body=body, hash=digest))
+
+
+def verify(db: Session, head: str | None = None) -> tuple[int, str]:
+    """The trail's length and last hash. A `head` saved earlier must still be in it."""
+    count, previous, seen = 0, "", not head
+    query = select(AuditEntry).order_by(AuditEntry.number).execution_options(yield_per=1000)
+    for count, entry in enumerate(db.scalars(query), 1):
+        if entry.number != count:
+            raise InputError(f"The audit trail is broken: entry {count} has been removed.")
+        previous = link(previous, entry.body)
+        if previous != entry.hash or json.loads(entry.body)["patient"] != entry.patient_key:
+            raise InputError(f"The audit trail is broken: entry {count} was edited or moved.")
+        seen |= previous == head
+    if not seen:
+        raise InputError("The audit trail is broken: it was cut off or rewritten before that head.")
+    return count, previous
+
+
+def export(db: Session) -> Iterator[dict[str, Any]]:
+    query = select(AuditEntry, Patient.patient_id).outerjoin(
+        Patient, Patient.key == AuditEntry.patient_key
+    )
+    for entry, patient_id in db.execute(query.order_by(AuditEntry.number)).yield_per(1000):
+        yield {"body": entry.body, "hash": entry.hash, "patient_id": patient_id}

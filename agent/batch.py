@@ -1,0 +1,97 @@
+"""The node's work on folders: the same steps, over an index that lasts for one command."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from sqlalchemy import select
+
+from agent.archive.filing import index_in_place
+from agent.archive.store import PREVIEW, Archive
+from agent.archive.tables import Job, JobState, Series, Status
+from agent.config import Config
+from agent.intake.folders import Survey
+from agent.jobs.compute import compute
+from agent.jobs.editions import PLAIN
+from agent.jobs.workflow import perform
+from agent.listings import Listing, gist_of_job, gist_of_series, list_job, list_series
+from agent.plain import file_name
+from agent.routing.router import Router
+
+KEPT = (JobState.RELEASED, JobState.HELD)
+TROUBLE = (JobState.HELD, JobState.FAILED, Status.UNUSABLE, Status.WAITING)
+
+
+class Batch:
+    def __init__(self, archive: Archive, config: Config | None, rule: str | None) -> None:
+        self.archive, self.rule, self.survey = archive, rule, Survey()
+        # Nothing is sent from here, so there are no peers.
+        settings = config or Config(data_dir=archive.folder)
+        self.config = settings.model_copy(update={"peers": {}})
+        self.router = Router(archive, self.config, rule)
+
+    def index(self, files: Iterable[Path]) -> None:
+        for header in self.survey.headers(files):
+            index_in_place(self.archive, header)
+
+    def route(self) -> None:
+        query = select(Series.uid).filter_by(unrouted=True).order_by(Series.first_arrival)
+        while True:
+            with self.archive.reading() as db:
+                if (uid := db.scalars(query).first()) is None:
+                    return
+            self.router.route(uid)
+
+    def waiting_jobs(self) -> list[int]:
+        self.route()
+        with self.archive.reading() as db:
+            return list(db.scalars(select(Job.id).filter_by(state=JobState.QUEUED)))
+
+    def perform(self, job_id: int, out: Path) -> None:
+        perform(self.archive, self.config, job_id, compute)
+        with self.archive.reading() as db:
+            job = db.get_one(Job, job_id)
+        for state in KEPT:  # an earlier run's result for this very input
+            shutil.rmtree(out / state / folder_name(job), ignore_errors=True)
+        if job.state in KEPT:
+            source, target = self.archive.job_folder(job.id), out / job.state / folder_name(job)
+            shutil.copytree(source / PLAIN.name, target)
+            shutil.copy(source / PREVIEW, target)
+
+    def series(self) -> list[Listing]:
+        with self.archive.reading() as db:
+            rows = db.scalars(select(Series).order_by(Series.first_arrival))
+            return [list_series(row) for row in rows]
+
+    def summary(self) -> list[Listing]:
+        """A row for each job, and for each series that led to none."""
+        rows = []
+        for series in self.series():
+            row = {key: series[key] for key in ("patient_id", "study_date", "modality", "uid")}
+            ids = [verdict["job"] for verdict in series["verdicts"] if verdict["job"]]
+            if not ids:
+                details = gist_of_series(series)
+                rows.append(row | {"outcome": series["status"], "details": details, "folder": ""})
+            with self.archive.reading() as db:
+                for job in (db.get_one(Job, job_id) for job_id in ids):
+                    folder = f"{job.state}/{folder_name(job)}" if job.state in KEPT else ""
+                    details = gist_of_job(list_job(job))
+                    rows.append(row | {"outcome": job.state, "details": details, "folder": folder})
+        return rows
+
+
+def folder_name(job: Job) -> str:
+    return file_name(f"{job.series.patient.patient_id[:20]}_{job.rule}_{job.identity[:8]}")
+
+
+@contextmanager
+def open_batch(config: Config | None = None, rule: str | None = None) -> Iterator[Batch]:
+    with (
+        TemporaryDirectory(prefix="contourd-") as scratch,
+        closing(Archive(Path(scratch), scratch=True)) as archive,
+    ):
+        yield Batch(archive, config, rule)

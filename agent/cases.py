@@ -1,0 +1,102 @@
+"""Read a site's training cases: a folder for each patient, of DICOM or of NIfTI."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import SimpleITK as sitk
+
+from agent import NAME
+from agent.dicom.drawings import MODALITIES, Drawing
+from agent.dicom.files import files_under, text
+from agent.dicom.names import standard_name
+from agent.dicom.stacks import lay_out
+from agent.dicom.volumes import load_volume, onto
+from agent.intake.folders import Survey
+from pipelines.contract import Case, InputError
+from pipelines.geometry import volume_cm3
+
+HELD_OUT_SHARE = 0.2
+
+
+def case_folders(root: Path) -> list[Path]:
+    folders = sorted(p for p in root.iterdir() if p.is_dir() and not p.name.startswith((".", "__")))
+    if not folders:
+        raise InputError(f"{root} holds no case. Give each patient a folder of their own in it.")
+    return folders
+
+
+def hold_out(folders: Sequence[Path]) -> tuple[list[Path], list[Path]]:
+    """Training and validation cases. The split hangs on names alone, so a rerun repeats it."""
+    if len(folders) < 2:
+        raise InputError("Training needs at least two cases: one to learn from, one to score on.")
+    shuffled = sorted(folders, key=lambda folder: hashlib.sha256(bytes(Path(folder.name))).digest())
+    count = max(round(HELD_OUT_SHARE * len(folders)), 1)
+    return sorted(shuffled[count:]), sorted(shuffled[:count])
+
+
+def read_case(folder: Path, names: Sequence[str]) -> Case:
+    files = [path for path in files_under([folder]) if not path.name.startswith(".")]
+    nifti = [path for path in files if path.name.lower().endswith((".nii", ".nii.gz"))]
+    try:
+        image, masks = read_nifti(nifti, names) if nifti else read_dicom(files, names)
+    except InputError as error:
+        raise InputError(f"Case {folder.name}: {error}") from error
+    drawn = {name: onto(masks[name], image) for name in names if name in masks}
+    return Case(folder.name, image, {name: m for name, m in drawn.items() if volume_cm3(m)})
+
+
+def read_nifti(
+    files: Sequence[Path], names: Sequence[str]
+) -> tuple[sitk.Image, dict[str, sitk.Image]]:
+    found: dict[str, sitk.Image] = {}
+    for path in files:
+        stem = path.name[: path.name.lower().rindex(".nii")]
+        name = "ct" if stem.lower() == "ct" else standard_name(stem)
+        if name in found:
+            raise InputError(f"two files stand for {name}. Remove one.")
+        if name in ("ct", *names):
+            assert name is not None
+            try:
+                found[name] = sitk.ReadImage(path, sitk.sitkFloat32)
+            except RuntimeError as error:
+                raise InputError(f"{path.name} is not a readable NIfTI file.") from error
+            if found[name].GetDimension() != 3:
+                raise InputError(f"{path.name} is not a 3D image.")
+    if "ct" not in found:
+        raise InputError("there is no ct.nii.gz.")
+    image = found.pop("ct")
+    if sitk.GetArrayViewFromImage(image).min() > -500:
+        raise InputError("ct.nii.gz holds no air (-1000), so it is not in HU.")
+    return image, {name: mask > 0.5 for name, mask in found.items()}
+
+
+def read_dicom(
+    files: Sequence[Path], names: Sequence[str]
+) -> tuple[sitk.Image, dict[str, sitk.Image]]:
+    survey, series, drawings = Survey(), defaultdict(list), []
+    for header in survey.headers(files):
+        if text(header.dataset, "Modality") == "CT":
+            series[text(header.dataset, "SeriesInstanceUID")].append(header)
+        elif text(header.dataset, "Modality") in MODALITIES:
+            drawings.append(Drawing(header))
+    if survey.unreadable:
+        raise InputError(survey.unreadable[0])
+    pairs = [
+        (drawing, headers)
+        for drawing in drawings
+        if drawing.is_approved or text(drawing.dataset, "Manufacturer") != NAME
+        for headers in series.values()
+        if drawing.is_on(headers[0].dataset) and drawing.organs(names)
+    ]
+    if len(pairs) != 1:
+        raise InputError(
+            f"it needs one CT with one clinician's RTSTRUCT or SEG on it, and has {len(pairs)}."
+        )
+    drawing, headers = pairs[0]
+    stack = lay_out(headers).only_stack()
+    masks = {name: roi.rasterise(stack.grid()).mask for name, roi in drawing.organs(names).items()}
+    return load_volume(stack), masks

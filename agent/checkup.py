@@ -1,0 +1,85 @@
+"""What `contourd check` looks at: everything that the node needs in order to work."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import shutil
+import socket
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from agent.archive.models import Shelf
+from agent.config import Config, Peer
+from agent.delivery.scu import UnreachableError, echo
+from agent.dicom.files import LOSSLESS, can_decode
+from agent.jobs.inputs import choose_models
+from agent.plugins import load_pipeline
+from pipelines.contract import InputError
+
+LEAST_FREE_GB = 2
+
+
+@dataclass(frozen=True)
+class Check:
+    subject: str
+    ok: bool
+    detail: str
+
+
+def check_up(config: Config) -> Iterator[Check]:
+    yield check_disk(config)
+    if not config.peers:
+        yield Check("peers", False, "There are none, so nobody may connect. Add a [peers.NAME].")
+    for name, peer in config.peers.items():
+        yield check_peer(f"peer {name}", peer, config)
+    for name, rule in config.rules.items():
+        if rule.enabled:
+            yield check_rule(name, config)
+    lacking = [syntax.name for syntax in LOSSLESS if not can_decode(syntax)]
+    works = "JPEG Lossless, JPEG-LS, JPEG 2000 and RLE"
+    yield Check("decoders", not lacking, f"Missing: {', '.join(lacking)}" if lacking else works)
+
+
+def check_disk(config: Config) -> Check:
+    folder = next(path for path in (config.data_dir, *config.data_dir.parents) if path.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        return Check("disk", False, f"This user cannot write into {folder}.")
+    free = shutil.disk_usage(folder).free / 1e9
+    return Check("disk", free >= LEAST_FREE_GB, f"{free:.1f} GB free for {config.data_dir}")
+
+
+def check_peer(subject: str, peer: Peer, config: Config) -> Check:
+    try:
+        if is_loopback(config.listen.host) and not is_loopback(peer.host) and not peer.send:
+            mend = 'The node listens on loopback alone. Set host = "0.0.0.0" under [listen].'
+            return Check(subject, False, mend)
+        if peer.port is None:
+            socket.getaddrinfo(peer.host, None)
+            return Check(subject, True, f"{peer.ae_title} may send from {peer.host}")
+        echo(config.listen.ae_title, peer)
+    except UnreachableError as error:
+        return Check(subject, False, str(error))
+    except (OSError, UnicodeError) as error:
+        return Check(subject, False, f"A host name cannot be looked up: {error}")
+    return Check(subject, True, f"{peer.ae_title} at {peer.host}:{peer.port} answers C-ECHO")
+
+
+def is_loopback(host: str) -> bool:
+    addresses = (str(found[4][0]) for found in socket.getaddrinfo(host, None))
+    return all(ipaddress.ip_address(address).is_loopback for address in addresses)
+
+
+def check_rule(name: str, config: Config) -> Check:
+    rule = config.rules[name]
+    try:
+        models = choose_models(load_pipeline(rule.pipeline), Shelf(config.data_dir))
+        used = [model for model in models.values() if model and model.verified_weights()]
+    except InputError as error:
+        return Check(f"rule {name}", False, str(error))
+    parts = [
+        f"pipeline {rule.pipeline}",
+        *(f"model {model.version}" for model in used),
+        f"to {', '.join(config.destinations_of(name)) or 'no destination'}",
+    ]
+    return Check(f"rule {name}", True, ", ".join(parts))

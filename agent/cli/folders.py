@@ -1,0 +1,106 @@
+"""The commands that work on folders of DICOM files."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agent.cli.options import AsJson, Inputs, Out
+from agent.cli.records import print_verdicts
+from agent.cli.terminal import complain, print_json, print_table, say, tracked
+from agent.plain import write_csv
+from pipelines.contract import InputError
+
+if TYPE_CHECKING:
+    from agent.batch import Batch
+
+OptionalConfig = Annotated[
+    Path | None, typer.Option("--config", help="Use this site's rules and models.")
+]
+OneRule = Annotated[str | None, typer.Option(help="Try this rule alone, even if it is off.")]
+
+
+@contextmanager
+def indexed(paths: list[Path], config: Path | None, rule: str | None) -> Iterator[Batch]:
+    """Exits with 1 afterwards if a file could not be read."""
+    from agent.batch import open_batch
+    from agent.config import load_config
+    from agent.dicom.files import files_under
+    from agent.logs import configure_logging
+    from agent.plugins import pipelines_in_use
+
+    configure_logging(logging.CRITICAL)
+    with open_batch(load_config(config) if config else None, rule) as batch:
+        if rule and rule not in batch.config.rules:
+            known = ", ".join(batch.config.rules)
+            raise typer.BadParameter(f"the rules are {known}", param_hint="--rule")
+        pipelines_in_use(batch.config)
+        batch.index(tracked(list(files_under(paths)), "Reading"))
+        for problem in batch.survey.unreadable:
+            complain(problem)
+        if not batch.series():
+            raise InputError(f"No DICOM was found among {batch.survey.not_dicom} files.")
+        yield batch
+    if batch.survey.unreadable:
+        raise typer.Exit(1)
+
+
+def run(paths: Inputs, out: Out, config: OptionalConfig = None, rule: OneRule = None) -> None:
+    """Contour the scans in some folders. Nothing is sent."""
+    from agent.batch import TROUBLE
+
+    out.mkdir(parents=True, exist_ok=True)
+    with indexed(paths, config, rule) as batch:
+        while jobs := batch.waiting_jobs():
+            for job in tracked(jobs, "Contouring"):
+                batch.perform(job, out)
+        rows = batch.summary()
+        write_csv(out / "summary.csv", list(rows[0]), [list(row.values()) for row in rows])
+        print_table(
+            ("Patient", "Series", "Outcome", "Details"),
+            [(r["patient_id"], r["modality"], r["outcome"], r["details"]) for r in rows],
+        )
+        say(f"Results and summary.csv are in {out}")
+    if any(row["outcome"] in TROUBLE for row in rows):
+        raise typer.Exit(1)
+
+
+def explain(
+    paths: Inputs, config: OptionalConfig = None, rule: OneRule = None, as_json: AsJson = False
+) -> None:
+    """Show each series, each rule, and why it does or does not match."""
+    with indexed(paths, config, rule) as batch:
+        batch.route()
+        listed = batch.series()
+        for series in listed:
+            series["facts"] = batch.router.catalogue.series(series["uid"]).facts
+            series["verdicts"] = [verdict | {"job": None} for verdict in series["verdicts"]]
+        if as_json:
+            print_json(listed)
+            return
+        for series in listed:
+            print_verdicts(series)
+
+
+def export(paths: Inputs, out: Out) -> None:
+    """Write volumes and structures as NIfTI, as the node sees them."""
+    from agent import export as exporting
+
+    with indexed(paths, None, None) as batch:
+        views = batch.router.catalogue.where()
+        written = [
+            each
+            for view in tracked(views, "Writing")
+            for each in exporting.export(view, views, out)
+        ]
+        print_table(
+            ("What", "File", "Notes"),
+            [(each.subject, each.path or "failed" * each.failed, each.note) for each in written],
+        )
+    if any(each.failed for each in written):
+        raise typer.Exit(1)

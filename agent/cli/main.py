@@ -1,0 +1,64 @@
+"""The `contourd` command."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from agent import NAME, NOTICE, VERSION
+from agent.cli import folders, jobs, models, records, service
+from agent.cli.terminal import complain
+from pipelines.contract import InputError
+
+app = typer.Typer(
+    help=f"A DICOM node that contours head-and-neck scans. {NOTICE}",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (service.demo, service.init, service.check, service.serve):
+    app.command()(command)
+for command in (folders.run, folders.explain, folders.export, records.series):
+    app.command()(command)
+app.add_typer(jobs.app, name="jobs")
+app.add_typer(models.app, name="models")
+app.add_typer(models.train_app, name="train")
+app.add_typer(records.audit_app, name="audit")
+
+
+def show_version(asked: bool) -> None:
+    if asked:
+        print(NAME, VERSION)
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    os.umask(0o077)  # nearly all that any command writes is about a patient
+    try:
+        app()
+    except InputError as error:
+        complain(str(error))
+        sys.exit(error.exit_code)
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        sys.exit(1)
+    except Exception as error:
+        from sqlalchemy.exc import DatabaseError
+
+        if not isinstance(error, DatabaseError):
+            raise
+        complain(f"The data folder's index cannot be used: {error.orig}.")
+        sys.exit(1)

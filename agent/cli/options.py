@@ -1,0 +1,45 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from agent.archive.store import Archive
+    from agent.config import Config
+
+DEFAULT_CONFIG = Path("contourd.toml")
+
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--config", envvar="CONTOURD_CONFIG", help="The settings; ./contourd.toml by default."
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Limit = Annotated[int, typer.Option(min=1, max=10**9, help="The most rows to show.")]
+PatientId = Annotated[str | None, typer.Option("--patient", help="Only this PatientID.")]
+Inputs = Annotated[
+    list[Path], typer.Argument(metavar="PATH...", exists=True, help="DICOM files or folders.")
+]
+Out = Annotated[Path, typer.Option(file_okay=False, help="The folder to write into.")]
+
+
+def settings(path: Path | None, context: typer.Context | None = None) -> Config:
+    """`--config` counts whether it stands before a verb or after it."""
+    from agent.config import load_config
+
+    return load_config(Path(path or given_earlier(context) or DEFAULT_CONFIG))
+
+
+def given_earlier(context: typer.Context | None) -> Path | None:
+    return context.parent.params.get("config") if context and context.parent else None
+
+
+def open_archive(config: Config) -> Archive:
+    from agent.archive.store import Archive
+
+    return Archive.existing(config.data_dir)

@@ -1,0 +1,134 @@
+"""What has arrived, and the audit trail."""
+
+from __future__ import annotations
+
+import json
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from agent.cli.options import AsJson, ConfigFile, Limit, PatientId, open_archive, settings
+from agent.cli.terminal import print_json, print_table, say, short_time
+from pipelines.contract import InputError
+
+audit_app = typer.Typer(rich_markup_mode=None)
+
+
+def series(
+    uid: Annotated[str | None, typer.Argument(help="A SeriesInstanceUID, or its end.")] = None,
+    config: ConfigFile = None,
+    patient: PatientId = None,
+    limit: Limit = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List the series that have arrived, or show why each rule did or did not take one."""
+    from agent.listings import find_series, gist_of_series, list_series
+
+    with open_archive(settings(config)).reading() as db:
+        found = [list_series(row) for row in find_series(db, uid, patient, limit)]
+    if uid and not found:
+        raise InputError(f"No series {uid} has arrived.")
+    if as_json:
+        print_json(found)
+    elif uid:
+        for each in found:
+            print_verdicts(each)
+    else:
+        keys = ("patient_id", "modality", "description", "status")
+        print_table(
+            ("UID's end", "Received", "Patient", "Modality", "Description", "Verdict", "Details"),
+            [
+                (s["uid"][-8:], short_time(s["received"]), *map(s.get, keys), gist_of_series(s))
+                for s in found
+            ],
+            empty="Nothing has arrived.",
+        )
+
+
+def print_verdicts(listed: dict[str, Any]) -> None:
+    say(f"{listed['modality']} {listed['uid']} {listed['description']}")
+    say(f"Patient {listed['patient_id']}, study of {listed['study_date'] or 'no date'}")
+    if facts := listed.get("facts"):
+        say(", ".join(f"{name} = {json.dumps(value)}" for name, value in facts.items()))
+    print_table(
+        ("Rule", "Verdict", "Why"),
+        [
+            (each["rule"], each["status"], " ".join(each["reasons"]) or routed(each["job"]))
+            for each in listed["verdicts"]
+        ],
+        empty="It is still arriving.",
+    )
+    say()
+
+
+def routed(job: int | None) -> str:
+    return f"Job {job}." if job else "Every condition holds."
+
+
+@audit_app.callback(invoke_without_command=True)
+def trail(
+    context: typer.Context,
+    config: ConfigFile = None,
+    patient: PatientId = None,
+    limit: Limit = 50,
+    as_json: AsJson = False,
+) -> None:
+    """Show the latest entries of the audit trail, or verify or export it."""
+    if context.invoked_subcommand:
+        return
+    from agent.listings import find_entries
+
+    with open_archive(settings(config)).reading() as db:
+        entries = find_entries(db, patient, limit)
+    if as_json:
+        print_json(entries)
+        return
+    print_table(
+        ("No.", "Time", "Event", "By", "Patient", "Details"),
+        [
+            (
+                each["number"],
+                f"{datetime.fromisoformat(each['time']).astimezone():%Y-%m-%d %H:%M:%S}",
+                *(each[key] for key in ("event", "actor", "patient_id")),
+                json.dumps(each["details"], ensure_ascii=False)[1:-1].replace('"', ""),
+            )
+            for each in entries
+        ],
+        empty="No entries.",
+    )
+
+
+@audit_app.command()
+def verify(
+    context: typer.Context,
+    head: Annotated[
+        str | None, typer.Option(help="A head printed earlier; shows a cut-off or rewritten trail.")
+    ] = None,
+    config: ConfigFile = None,
+) -> None:
+    """Check that no entry was edited, removed or moved."""
+    from agent import audit
+
+    with open_archive(settings(config, context)).reading() as db:
+        count, last = audit.verify(db, head and head.strip().lower())
+    say(f"The trail is whole: {count} entries. Keep its head elsewhere: {last}")
+
+
+@audit_app.command()
+def export(
+    context: typer.Context,
+    out: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Write here, not to stdout.")
+    ] = None,
+    config: ConfigFile = None,
+) -> None:
+    """Write the whole trail as JSON lines, with its hashes."""
+    from agent import audit
+
+    archive = open_archive(settings(config, context))
+    with archive.writing() as db:
+        audit.record(db, audit.EXPORTED, audit.current_user())
+    with typer.open_file(str(out or "-"), "w", "utf-8") as file, archive.reading() as db:
+        file.writelines(f"{json.dumps(entry)}\n" for entry in audit.export(db))

@@ -1,0 +1,74 @@
+"""Set up, check and run the node."""
+
+from __future__ import annotations
+
+import signal
+import threading
+from dataclasses import asdict
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agent import NOTICE
+from agent.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, Out, settings
+from agent.cli.terminal import print_json, print_table, say
+from pipelines.contract import InputError
+
+
+def demo(out: Out = Path("demo-output")) -> None:
+    """Run the whole loop on loopback, with generated patients."""
+    from agent.demo.tour import take_tour
+
+    say(NOTICE)
+    tour = take_tour(out, say)
+    say()
+    print_table(("Generated patient", "Outcome", "At the TPS", "Details"), tour.rows)
+    say()
+    say(f"Preview: {tour.preview}")
+    say(f"Look further: contourd jobs --config {tour.config}")
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", file_okay=False)] = Path(),
+) -> None:
+    """Write a commented contourd.toml."""
+    path = folder / DEFAULT_CONFIG
+    if path.exists():
+        raise InputError(f"{path} exists, and was left as it is.")
+    folder.mkdir(parents=True, exist_ok=True)
+    path.write_bytes((files("agent") / "template.toml").read_bytes())
+    path.chmod(0o644)
+    say(f"Wrote {path}. Name your scanners and planning system in it, then run:")
+    say(f"  contourd check --config {path}")
+
+
+def check(config: ConfigFile = None, as_json: AsJson = False) -> None:
+    """Validate the settings, C-ECHO each peer, and report on disk, models and decoders."""
+    loaded = settings(config)
+    from agent.checkup import check_up
+    from agent.logs import configure_logging
+
+    configure_logging()
+    checks = list(check_up(loaded))
+    if as_json:
+        print_json([asdict(each) for each in checks])
+    else:
+        rows = [(each.subject, "ok" if each.ok else "failed", each.detail) for each in checks]
+        print_table(("Check", "Result", "Details"), [("settings", "ok", ""), *rows])
+    raise typer.Exit(0 if all(each.ok for each in checks) else 1)
+
+
+def serve(config: ConfigFile = None) -> None:
+    """Run the node until SIGTERM or Ctrl-C."""
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    loaded = settings(config)
+    from agent.logs import configure_logging
+    from agent.node import Node
+
+    configure_logging()
+    with Node(loaded):
+        stop.wait()

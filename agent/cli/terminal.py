@@ -1,0 +1,64 @@
+"""Tables, messages and progress bars. Nothing printed here is read as markup."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from rich import box
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+from rich.table import Table
+from rich.text import Text
+
+from agent.plain import printable
+
+Item = TypeVar("Item")
+STYLES = {
+    **dict.fromkeys(("ok", "released", "sent", "routed"), "green"),
+    **dict.fromkeys(("held", "waiting", "sending"), "yellow"),
+    **dict.fromkeys(("failed", "refused", "unusable"), "red"),
+}
+PIPED_WIDTH = 200
+
+
+def say(message: object = "") -> None:
+    print(printable(message), flush=True)
+
+
+def complain(message: str) -> None:
+    print("\n".join(map(printable, f"Error: {message}".split("\n"))), file=sys.stderr)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, show_header=any(header))
+    for title in header:
+        table.add_column(title, overflow="fold")
+    for row in rows:
+        cells = ("" if value is None else printable(value) for value in row)
+        table.add_row(*(Text(cell, STYLES.get(cell, "")) for cell in cells))
+    if table.row_count:
+        Console(width=None if sys.stdout.isatty() else PIPED_WIDTH).print(table)
+    elif empty:
+        say(empty)
+
+
+def short_time(stamp: str | None) -> str:
+    return (stamp or "")[:16].replace("T", " ")
+
+
+def progress_bars() -> Progress:
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    console = Console(stderr=True)
+    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+
+
+def tracked(items: Sequence[Item], description: str) -> Iterator[Item]:
+    with progress_bars() as bars:
+        yield from bars.track(items, description=description)

@@ -1,0 +1,1 @@
+"""Generated patients, and a stand-in scanner and planning system."""

@@ -1,0 +1,186 @@
+"""Read the structures of an RTSTRUCT or a SEG, and lay them on an image's grid."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import NDArray
+from pydicom import Dataset
+
+from agent.dicom import rasters
+from agent.dicom.files import Header, parts, pixels_of, read_header, text
+from agent.dicom.frames import frames_of
+from agent.dicom.names import split_side, standard_name
+from agent.dicom.rasters import Raster, Slab
+from pipelines.contract import InputError
+from pipelines.geometry import Floats
+
+CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
+MODALITIES = ("RTSTRUCT", "SEG")
+FARTHEST_MM = 1e5
+SEG_ORGANS = {"45289007": "Parotid", "54019009": "Glnd_Submand", "385296007": "Glnd_Submand"}
+SEG_SIDES = {"7771000": "L", "24028007": "R"}
+
+
+@dataclass(frozen=True, eq=False)
+class Roi:
+    """Outlines in millimetres, or a SEG's planes. `standard` is its TG-263 name, if it has one."""
+
+    name: str
+    standard: str | None
+    frame_uid: str
+    outlines: Sequence[Floats] = ()
+    slabs: Sequence[Slab] = ()
+    notes: Sequence[str] = field(default_factory=list)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.outlines or self.slabs)
+
+    def rasterise(self, grid: sitk.Image) -> Raster:
+        try:
+            if self.slabs:
+                return rasters.from_slabs(self.slabs, grid)
+            return rasters.from_outlines(self.outlines, grid)
+        except InputError as error:
+            raise InputError(f"{self.name} cannot be used: {error}") from error
+
+
+class Drawing:
+    """A structure set or a segmentation."""
+
+    def __init__(self, header: Header) -> None:
+        if header.damage:
+            raise InputError(f"{header.path.name} is damaged: {header.damage}. Send it again.")
+        self.header, self.dataset = header, header.dataset
+        self.uid = text(self.dataset, "SOPInstanceUID")
+
+    @classmethod
+    def open(cls, path: Path) -> Drawing:
+        return cls(read_header(path))
+
+    @cached_property
+    def rois(self) -> list[Roi]:
+        try:
+            is_seg = text(self.dataset, "Modality") == "SEG"
+            return segments(self.header) if is_seg else regions(self.dataset)
+        except (AttributeError, EOFError, LookupError, OSError, TypeError, ValueError) as error:
+            raise InputError(
+                f"The structures of {self.uid} are cut off or corrupt ({type(error).__name__}). "
+                "Export them again."
+            ) from error
+
+    @property
+    def frame_uids(self) -> set[str]:
+        return {roi.frame_uid for roi in self.rois}
+
+    @property
+    def series_uids(self) -> set[str]:
+        """The series that it says it was drawn on."""
+        listed = [*self.dataset.get("ReferencedSeriesSequence", [])]
+        for frame in self.dataset.get("ReferencedFrameOfReferenceSequence", []):
+            for study in frame.get("RTReferencedStudySequence", []):
+                listed += study.get("RTReferencedSeriesSequence", [])
+        return {text(series, "SeriesInstanceUID") for series in listed} - {""}
+
+    @property
+    def is_approved(self) -> bool:
+        return text(self.dataset, "ApprovalStatus") == "APPROVED"
+
+    def organs(self, wanted: Collection[str]) -> dict[str, Roi]:
+        """The drawn ROIs that stand for some TG-263 names."""
+        found: dict[str, Roi] = {}
+        for roi in self.rois:
+            if roi.standard in wanted and not roi.is_empty:
+                assert roi.standard is not None
+                if roi.standard in found:
+                    raise InputError(
+                        f"Both '{found[roi.standard].name}' and '{roi.name}' stand for "
+                        f"{roi.standard}. Rename or delete one, and send the structures again."
+                    )
+                found[roi.standard] = roi
+        return found
+
+    def is_on(self, image: Dataset) -> bool:
+        """Whether it was drawn on an image's series, or names none and shares its frame."""
+        return (
+            text(image, "PatientID") == text(self.dataset, "PatientID")
+            and text(image, "FrameOfReferenceUID") in self.frame_uids
+            and (not self.series_uids or text(image, "SeriesInstanceUID") in self.series_uids)
+        )
+
+
+def regions(rtstruct: Dataset) -> list[Roi]:
+    contours: dict[int, list[Dataset]] = {}
+    for item in rtstruct.get("ROIContourSequence", []):
+        contours.setdefault(int(item.ReferencedROINumber), []).extend(
+            item.get("ContourSequence") or []
+        )
+    rois = []
+    for item in rtstruct.StructureSetROISequence:
+        drawn = contours.get(int(item.ROINumber), [])
+        closed = [c for c in drawn if text(c, "ContourGeometricType") in CLOSED]
+        outlines = [points for points in map(points_of, closed) if len(points) >= 3]
+        skipped = len(drawn) - len(outlines)
+        notes = [f"{skipped} points or open lines enclose nothing, and were left out."]
+        name, frame = text(item, "ROIName"), text(item, "ReferencedFrameOfReferenceUID")
+        rois.append(Roi(name, standard_name(name), frame, outlines, notes=notes if skipped else []))
+    return rois
+
+
+def points_of(contour: Dataset) -> Floats:
+    """Straight from the bytes: that is far faster, and long contours come back as VR UN."""
+    element = contour.get_item("ContourData")
+    value = None if element is None else element.value
+    if isinstance(value, bytes):
+        value = value.strip(b"\0 ").split(b"\\") if value.strip(b"\0 ") else []
+    points = np.array(parts(value), float).reshape(-1, 3)
+    if not (np.abs(points) < FARTHEST_MM).all():
+        raise ValueError("a contour point is out of range")
+    return points
+
+
+def segments(header: Header) -> list[Roi]:
+    seg, frames = header.dataset, list(frames_of(header))
+    pixels = pixels_of(seg)
+    planes = [frame.plane for frame in frames if frame.plane]
+    if len(planes) != len(pixels):
+        raise InputError("The SEG does not say where its frames lie in the patient.")
+    steps = np.diff(np.unique(np.round([p.position @ p.axes[2] for p in planes], 2)))
+    thickness = frames[0].scalar("SpacingBetweenSlices") or (steps.min() if len(steps) else None)
+
+    def inside(index: int, number: int) -> NDArray[np.bool_]:
+        stored = pixels[index]
+        if seg.SegmentationType == "LABELMAP":
+            return np.asarray(stored == number)
+        if frames[index].scalar("ReferencedSegmentNumber") != number:
+            return np.zeros(0, bool)
+        return np.asarray(stored >= seg.get("MaximumFractionalValue", 1) / 2)
+
+    rois = []
+    for item in seg.SegmentSequence:
+        if number := item.SegmentNumber:  # 0 is a label map's background
+            masks = ((plane, inside(index, number)) for index, plane in enumerate(planes))
+            slabs = [Slab(p, mask, thickness and abs(thickness)) for p, mask in masks if mask.any()]
+            name = text(item, "SegmentLabel")
+            standard = standard_name(name) or coded_name(item)
+            rois.append(Roi(name, standard, text(seg, "FrameOfReferenceUID"), slabs=slabs))
+    return rois
+
+
+def coded_name(segment: Dataset) -> str | None:
+    """A segment with a label such as 'Segment_1' may still say by its codes what it is."""
+    label = text(segment, "SegmentLabel")
+    if any(standard_name(label[:end]) for end in range(len(label))) or split_side(label)[1]:
+        return None  # named after an organ but not it, as in `Parotid_L_opt`
+    for organ in segment.get("SegmentedPropertyTypeCodeSequence", []):
+        for side in organ.get("SegmentedPropertyTypeModifierCodeSequence", []):
+            codes = text(organ, "CodeValue"), text(side, "CodeValue")
+            if codes[0] in SEG_ORGANS and codes[1] in SEG_SIDES:
+                return f"{SEG_ORGANS[codes[0]]}_{SEG_SIDES[codes[1]]}"
+    return None

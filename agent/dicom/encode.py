@@ -1,0 +1,47 @@
+"""Write one result as RTSTRUCT, SEG and SR, and check that they name the right patient."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from io import BytesIO
+
+from pydicom import Dataset
+
+from agent.dicom.files import read, text
+from agent.dicom.report import build_report
+from agent.dicom.results import Origin, Region
+from agent.dicom.rtstruct import build_rtstruct
+from agent.dicom.seg import build_seg
+from agent.dicom.stacks import Stack
+from pipelines.contract import InputError
+
+IDENTITY = ("PatientID", "IssuerOfPatientID", "PatientName", "StudyInstanceUID")
+
+
+def encode(
+    regions: Sequence[Region], stack: Stack, origin: Origin, keyholes: bool = False
+) -> dict[str, bytes]:
+    """Each object's file, by modality."""
+    seg = build_seg(regions, stack, origin)
+    objects = [
+        build_rtstruct(regions, stack, origin, keyholes),
+        seg,
+        build_report(regions, stack, origin, seg),
+    ]
+    return {each.Modality: as_file(each, stack.headers[0].dataset) for each in objects}
+
+
+def as_file(result: Dataset, source: Dataset) -> bytes:
+    if source.get("SpecificCharacterSet"):
+        result.SpecificCharacterSet = source.SpecificCharacterSet
+    buffer = BytesIO()
+    result.save_as(buffer, enforce_file_format=True)
+    written = read(buffer.getvalue())
+    # pydicom writes question marks for what a character set lacks, and raises nothing.
+    for keyword in IDENTITY:
+        if text(written, keyword) != text(source, keyword):
+            raise InputError(
+                f"The images' {keyword} cannot be written in their SpecificCharacterSet, so a "
+                "result could be filed under another patient. Correct the images."
+            )
+    return buffer.getvalue()

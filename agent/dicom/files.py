@@ -1,0 +1,159 @@
+"""Read DICOM files, and tell whole ones from damaged ones."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset, dcmread, uid
+from pydicom.dataelem import RawDataElement
+from pydicom.multival import MultiValue
+from pydicom.pixels import get_decoder, pixel_array
+from pydicom.pixels.utils import get_expected_length
+
+from pipelines.contract import InputError
+
+UNCOMPRESSED = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
+LOSSLESS = (
+    uid.JPEGLosslessSV1,
+    uid.JPEGLossless,
+    uid.JPEGLSLossless,
+    uid.JPEG2000Lossless,
+    uid.RLELossless,
+)
+REQUIRED = ("SOPClassUID", "SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID")
+UNDEFINED_LENGTH = 0xFFFFFFFF
+# What a result depends on. An archive may rewrite anything else when it sends a copy on.
+ESSENTIAL = (
+    *("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "StudyInstanceUID"),
+    *("FrameOfReferenceUID", "ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"),
+    *("RescaleSlope", "RescaleIntercept", "SharedFunctionalGroupsSequence"),
+    *("PerFrameFunctionalGroupsSequence", "SegmentSequence", "ApprovalStatus"),
+    *("StructureSetROISequence", "ROIContourSequence"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Header:
+    """A file's attributes, without its pixels. `damage` says how it is cut short, if it is."""
+
+    path: Path
+    dataset: Dataset
+    damage: str | None = None
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    """An attribute as it was written, without its padding; empty where it is absent."""
+    return "\\".join(str(part).strip() for part in parts(dataset.get(keyword)))
+
+
+def parts(value: Any) -> list[Any]:
+    if isinstance(value, MultiValue | list | tuple):
+        return list(value)
+    return [] if value is None or value == "" else [value]
+
+
+def is_dicom(path: Path) -> bool:
+    """Some planning systems write no preamble: their files open with group 0002 or 0008."""
+    with path.open("rb") as file:
+        start = file.read(132)
+    return start[128:] == b"DICM" or (start[:2] in (b"\x02\0", b"\x08\0") and start[3:4] == b"\0")
+
+
+def files_under(paths: Iterable[Path]) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise error
+
+    for path in paths:
+        if path.is_dir():
+            for folder, folders, names in os.walk(path, onerror=refuse):
+                folders.sort()
+                yield from (
+                    file for name in sorted(names) if (file := Path(folder, name)).is_file()
+                )
+        else:
+            yield path
+
+
+def read(source: Path | bytes, defer_size: int | None = None) -> Dataset:
+    try:
+        stream = BytesIO(source) if isinstance(source, bytes) else source
+        dataset = dcmread(stream, defer_size, force=True)
+    except (FileNotFoundError, PermissionError):
+        raise
+    except Exception as error:  # pydicom has no common error for broken bytes
+        raise InputError(f"it is cut off or corrupt ({type(error).__name__})") from error
+    if "TransferSyntaxUID" not in dataset.file_meta:
+        dataset.file_meta.TransferSyntaxUID = UNCOMPRESSED[bool(dataset.original_encoding[0])]
+    return dataset
+
+
+def read_header(path: Path) -> Header:
+    dataset = read(path, defer_size=16_384)
+    return Header(path, dataset, damage_to(dataset, path.stat().st_size))
+
+
+def missing_uids(dataset: Dataset) -> list[str]:
+    return [keyword for keyword in REQUIRED if not text(dataset, keyword)]
+
+
+def damage_to(dataset: Dataset, size: int) -> str | None:
+    """pydicom reads a file that ends early without complaint."""
+    syntax = dataset.file_meta.TransferSyntaxUID
+    last = dataset.get_item(max(dataset.keys(), default=0), keep_deferred=True)
+    if (
+        isinstance(last, RawDataElement)
+        and last.length != UNDEFINED_LENGTH
+        and syntax != uid.DeflatedExplicitVRLittleEndian
+        and (lacking := last.value_tell + last.length - size) > 0
+    ):
+        return f"it is cut off: {lacking} bytes are missing"
+    pixels = dataset.get_item("PixelData", keep_deferred=True)
+    if pixels is None:
+        is_image = "Image Storage" in uid.UID(text(dataset, "SOPClassUID")).name
+        has_floats = "FloatPixelData" in dataset or "DoubleFloatPixelData" in dataset
+        return "it is cut off: it has no pixels" if is_image and not has_floats else None
+    if isinstance(pixels, RawDataElement) and pixels.length != UNDEFINED_LENGTH:
+        try:
+            lacking = get_expected_length(dataset) - pixels.length
+        except (AttributeError, TypeError, ValueError):
+            return "it does not say how its pixels are laid out"
+        if lacking > 0:
+            return f"it is cut off: {lacking} bytes of pixels are missing"
+    return None
+
+
+def pixels_of(dataset: Dataset) -> NDArray[Any]:
+    """Stored values, of shape (frame, row, column)."""
+    try:
+        return np.asarray(pixel_array(dataset)).reshape(-1, dataset.Rows, dataset.Columns)
+    except Exception as error:  # each decoder has errors of its own
+        raise InputError(
+            f"The pixels of {text(dataset, 'SOPInstanceUID')} cannot be decoded "
+            f"({dataset.file_meta.TransferSyntaxUID.name}). Send it again, uncompressed."
+        ) from error
+
+
+def can_decode(syntax: uid.UID) -> bool:
+    return get_decoder(syntax).is_available
+
+
+def same_content(first: Path, second: Path) -> bool:
+    """Whether two encodings of an object would lead to the same result."""
+    one, other = read(first), read(second)
+    one.remove_private_tags()
+    other.remove_private_tags()
+    if any((one.get(keyword) or None) != (other.get(keyword) or None) for keyword in ESSENTIAL):
+        return False
+    if one.get("PixelData") == other.get("PixelData"):
+        return True
+    try:
+        return np.array_equal(pixels_of(one), pixels_of(other))
+    except InputError:
+        return False

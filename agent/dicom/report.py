@@ -1,0 +1,69 @@
+"""Write a TID 1500 measurement report of the segments' volumes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from highdicom import sr
+from pydicom import Dataset
+from pydicom.sr.codedict import codes
+from pydicom.sr.coding import Code
+from pydicom.uid import generate_uid
+
+from agent import NAME
+from agent.dicom.results import Origin, Region, new_object, tidy
+from agent.dicom.stacks import Stack
+from pipelines.geometry import volume_cm3
+
+SERIES_NUMBER = 9003
+DEVICE_UID = generate_uid(entropy_srcs=[NAME])
+IMAGING_PROCEDURE = Code("363679005", "SCT", "Imaging procedure")
+PARTIAL = Code("255609007", "SCT", "Partial")
+
+
+def build_report(regions: Sequence[Region], stack: Stack, origin: Origin, seg: Dataset) -> Dataset:
+    observer = sr.ObserverContext(
+        codes.DCM.Device, sr.DeviceObserverIdentifyingAttributes(DEVICE_UID, name=NAME)
+    )
+    source = tidy(stack.headers[0].dataset)
+    report = sr.MeasurementReport(
+        observation_context=sr.ObservationContext(observer_device_context=observer),
+        procedure_reported=IMAGING_PROCEDURE,
+        imaging_measurements=[
+            group(number, region, origin, seg, source) for number, region in enumerate(regions, 1)
+        ],
+    )
+    arguments = new_object(origin, SERIES_NUMBER)
+    del arguments["content_qualification"]
+    return sr.Comprehensive3DSR(
+        evidence=[source, *(header.dataset for header in stack.headers[1:]), seg],
+        content=report,
+        is_complete=True,
+        specific_character_set=None,
+        **arguments,
+    )
+
+
+def group(
+    number: int, region: Region, origin: Origin, seg: Dataset, source: Dataset
+) -> sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
+    volume = sr.Measurement(
+        codes.SCT.Volume,
+        round(volume_cm3(region.mask), 3),
+        codes.UCUM.CubicCentimeter,
+        method=codes.DCM.SumOfSegmentedVoxelMethodForVolume,
+    )
+    site = sr.FindingSite(region.code, region.side, PARTIAL if region.cut else None)
+    return sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
+        tracking_identifier=sr.TrackingIdentifier(region.tracking_uid, region.name),
+        referenced_segment=sr.ReferencedSegment(
+            seg.SOPClassUID,
+            seg.SOPInstanceUID,
+            number,
+            source_series=sr.SourceSeriesForSegmentation(source.SeriesInstanceUID),
+        ),
+        finding_type=region.code,
+        finding_sites=None if region.is_tumour else [site],
+        algorithm_id=sr.AlgorithmIdentification(origin.algorithm, origin.algorithm_version),
+        measurements=[volume],
+    )

@@ -1,0 +1,128 @@
+"""Write an RT Structure Set."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import highdicom
+import numpy as np
+import SimpleITK as sitk
+from pydicom import DataElement, Dataset
+from pydicom.uid import RTStructureSetStorage
+
+from agent import NOTICE
+from agent.dicom.results import Origin, Region, item, new_object, reference, tidy
+from agent.dicom.rings import trace
+from agent.dicom.stacks import Stack, plane_of
+from pipelines.geometry import Floats, bounding_box, volume_cm3
+
+SERIES_NUMBER = 9001
+STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
+
+
+def build_rtstruct(
+    regions: Sequence[Region], stack: Stack, origin: Origin, keyholes: bool = False
+) -> Dataset:
+    """It must be saved as Implicit VR, the only encoding in which a long contour fits."""
+    source = tidy(stack.headers[0].dataset)
+    frame_uid = source.FrameOfReferenceUID
+    arguments = new_object(origin, SERIES_NUMBER)
+    del arguments["content_qualification"]
+    rtstruct = highdicom.SOPClass(
+        study_instance_uid=source.StudyInstanceUID,
+        sop_class_uid=RTStructureSetStorage,
+        modality="RTSTRUCT",
+        **arguments,
+    )
+    rtstruct.copy_patient_and_study_information(source)
+    made_by = f"{origin.algorithm} {origin.algorithm_version}"
+    description = f"Made by {made_by}. {NOTICE}"
+    if origin.replaces:
+        description += f" Replaces structure set {origin.replaces}."
+        rtstruct.PredecessorStructureSetSequence = [
+            item(
+                ReferencedSOPClassUID=RTStructureSetStorage,
+                ReferencedSOPInstanceUID=origin.replaces,
+            )
+        ]
+    numbered = list(enumerate(regions, 1))
+    rtstruct.update(
+        item(
+            OperatorsName="",
+            FrameOfReferenceUID=frame_uid,
+            PositionReferenceIndicator=source.PositionReferenceIndicator,
+            StructureSetLabel=origin.label[:16],
+            StructureSetName=origin.description,
+            StructureSetDescription=description,
+            StructureSetDate=rtstruct.SeriesDate,
+            StructureSetTime=rtstruct.SeriesTime,
+            ApprovalStatus="UNAPPROVED",
+            ReferencedFrameOfReferenceSequence=[frame_of_reference(source, stack)],
+            StructureSetROISequence=[roi(*each, frame_uid, made_by) for each in numbered],
+            RTROIObservationsSequence=[observation(*each) for each in numbered],
+            ROIContourSequence=[
+                item(
+                    ReferencedROINumber=number,
+                    ROIDisplayColor=list(region.colour),
+                    ContourSequence=list(contours(region.mask, stack, keyholes)),
+                )
+                for number, region in numbered
+            ],
+        )
+    )
+    return rtstruct
+
+
+def frame_of_reference(source: Dataset, stack: Stack) -> Dataset:
+    series = item(
+        SeriesInstanceUID=source.SeriesInstanceUID,
+        ContourImageSequence=[reference(frame) for frame in stack.frames],
+    )
+    study = item(
+        ReferencedSOPClassUID=STUDY_CLASS,
+        ReferencedSOPInstanceUID=source.StudyInstanceUID,
+        RTReferencedSeriesSequence=[series],
+    )
+    return item(FrameOfReferenceUID=source.FrameOfReferenceUID, RTReferencedStudySequence=[study])
+
+
+def roi(number: int, region: Region, frame_uid: str, made_by: str) -> Dataset:
+    return item(
+        ROINumber=number,
+        ReferencedFrameOfReferenceUID=frame_uid,
+        ROIName=region.label,
+        ROIDescription=made_by,
+        ROIVolume=f"{volume_cm3(region.mask):.3f}",
+        ROIGenerationAlgorithm="AUTOMATIC",
+    )
+
+
+def observation(number: int, region: Region) -> Dataset:
+    return item(
+        ObservationNumber=number,
+        ReferencedROINumber=number,
+        RTROIInterpretedType=region.role,
+        ROIInterpreter="",
+    )
+
+
+def contours(mask: sitk.Image, stack: Stack, keyholes: bool) -> Iterator[Dataset]:
+    columns, rows, slices = bounding_box(mask)
+    array = sitk.GetArrayViewFromImage(mask)
+    for index in range(slices.start, slices.stop):
+        frame = stack.frames[index]
+        for ring in trace(array[index, rows, columns] > 0, keyholes):
+            points = plane_of(frame).to_patient(ring + np.array([columns.start, rows.start]))
+            contour = item(
+                ContourImageSequence=[reference(frame)],
+                ContourGeometricType="CLOSED_PLANAR",
+                NumberOfContourPoints=len(points),
+            )
+            contour.add(contour_data(points))
+            yield contour
+
+
+def contour_data(points: Floats) -> DataElement:
+    """Four decimals stay within DS's 16 bytes. As bytes they skip pydicom's object per number."""
+    encoded = "\\".join(f"{value:.4f}" for value in points.ravel().tolist()).encode("ascii")
+    return DataElement("ContourData", "OB", encoded + b" " * (len(encoded) % 2))

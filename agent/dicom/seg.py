@@ -1,0 +1,83 @@
+"""Write a binary DICOM Segmentation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import highdicom
+import numpy as np
+import SimpleITK as sitk
+from highdicom.color import CIELabColor
+from highdicom.seg import Segmentation, SegmentDescription
+from pydicom import Dataset
+from pydicom.sr.codedict import codes
+from pydicom.valuerep import format_number_as_ds
+
+from agent.dicom.results import Origin, Region, new_object, tidy
+from agent.dicom.stacks import Stack, plane_of
+
+SERIES_NUMBER = 9002
+
+
+def build_seg(regions: Sequence[Region], stack: Stack, origin: Origin) -> Dataset:
+    arrays = [sitk.GetArrayViewFromImage(region.mask) for region in regions]
+    used = np.flatnonzero(np.any([array.any((1, 2)) for array in arrays], 0))
+    frames = [stack.frames[index] for index in used]
+    sources = [tidy(header.dataset) for header in dict.fromkeys(f.header for f in frames)]
+    first = stack.frames[0]
+    orientation = first.values("ImageOrientationPatient")
+    spacing = float(stack.step @ stack.first.axes[2])
+    placement: dict[str, Any] = {}
+    if first.number:
+        placement["plane_orientation"] = highdicom.PlaneOrientationSequence("PATIENT", orientation)
+        placement["plane_positions"] = [
+            highdicom.PlanePositionSequence("PATIENT", plane_of(frame).position.tolist())
+            for frame in frames
+        ]
+    else:
+        for source in sources:  # highdicom wants these present, and equal to the last digit
+            source.ImageOrientationPatient = orientation
+            source.PixelSpacing = first.values("PixelSpacing")
+            source.SliceThickness = source.SpacingBetweenSlices = format_number_as_ds(spacing)
+    return Segmentation(
+        source_images=sources,
+        pixel_array=np.stack([array[used] for array in arrays], -1),
+        segmentation_type="BINARY",
+        segment_descriptions=[describe(*each, origin) for each in enumerate(regions, 1)],
+        pixel_measures=highdicom.PixelMeasuresSequence(
+            first.values("PixelSpacing"), spacing, spacing
+        ),
+        content_label="AUTOMATIC",
+        content_description=origin.description,
+        specific_character_set=None,
+        **placement,
+        **new_object(origin, SERIES_NUMBER),
+    )
+
+
+def describe(number: int, region: Region, origin: Origin) -> SegmentDescription:
+    description = SegmentDescription(
+        segment_number=number,
+        segment_label=region.label,
+        segmented_property_category=(
+            codes.SCT.MorphologicallyAbnormalStructure
+            if region.is_tumour
+            else codes.SCT.AnatomicalStructure
+        ),
+        segmented_property_type=region.code,
+        algorithm_type="AUTOMATIC",
+        algorithm_identification=highdicom.AlgorithmIdentificationSequence(
+            origin.algorithm, codes.DCM.ArtificialIntelligence, origin.algorithm_version
+        ),
+        tracking_id=region.name,
+        tracking_uid=region.tracking_uid,
+        display_color=CIELabColor.from_rgb(*region.colour),
+    )
+    if region.side:
+        description.SegmentedPropertyTypeCodeSequence[
+            0
+        ].SegmentedPropertyTypeModifierCodeSequence = [
+            highdicom.sr.CodedConcept.from_code(region.side)
+        ]
+    return description

@@ -1,0 +1,96 @@
+"""Write what the node sees as NIfTI: volumes, and the structures drawn on them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import SimpleITK as sitk
+
+from agent.dicom.drawings import MODALITIES, Drawing
+from agent.dicom.volumes import load_volume, onto
+from agent.plain import file_name
+from agent.routing.catalogue import SeriesView
+from pipelines.contract import InputError
+
+IMAGES = ("CT", "MR")
+
+
+@dataclass(frozen=True)
+class Written:
+    """With no `path`, the note says why nothing was written."""
+
+    subject: str
+    path: Path | None
+    note: str = ""
+    failed: bool = False
+
+
+def export(view: SeriesView, everything: Sequence[SeriesView], out: Path) -> Iterator[Written]:
+    subject = f"{view.row.modality} {view.uid}"
+    try:
+        if view.row.modality in IMAGES:
+            yield from export_volumes(view, subject, out)
+        elif view.row.modality in MODALITIES:
+            for header in view.instances:
+                yield from export_masks(Drawing(header), everything, out)
+        else:
+            yield Written(subject, None, "It is neither a volume nor a set of structures.")
+    except InputError as error:
+        yield Written(subject, None, str(error), failed=True)
+
+
+def export_volumes(view: SeriesView, subject: str, out: Path) -> Iterator[Written]:
+    if view.layout.problem:
+        raise InputError(view.layout.problem)
+    for number, stack in enumerate(view.layout.stacks, 1):
+        path = out / f"{file_name(view.uid)}{f'_{number}' if number > 1 else ''}.nii.gz"
+        write_nifti(load_volume(stack), path)
+        yield Written(subject, path, " ".join(view.layout.notes))
+
+
+def export_masks(
+    drawing: Drawing, everything: Sequence[SeriesView], out: Path
+) -> Iterator[Written]:
+    scans = [
+        view
+        for view in everything
+        if view.row.modality in IMAGES and drawing.is_on(view.frame.header.dataset)
+    ]
+    if len(scans) != 1:
+        raise InputError(
+            f"{len(scans) or 'No'} series here fit the {len(drawing.rois)} structures of "
+            f"{drawing.uid}. Export them together with the one series that they were drawn on."
+        )
+    if scans[0].layout.problem:
+        raise InputError(f"The images that it was drawn on are unusable. {scans[0].layout.problem}")
+    stack, taken = scans[0].layout.stacks[0], set()
+    slices = stack.grid()
+    volume = load_volume(stack) if stack.tilt_degrees else slices
+    for number, roi in enumerate(drawing.rois, 1):
+        if roi.is_empty or roi.frame_uid != scans[0].row.frame_uid:
+            why = "It has no closed contour." if roi.is_empty else "It lies on another scan."
+            yield Written(roi.name, None, why)
+            continue
+        name = file_name(roi.name)
+        while name.casefold() in taken:
+            name += f"_{number}"
+        taken.add(name.casefold())
+        try:
+            raster = roi.rasterise(slices)
+        except InputError as error:
+            yield Written(roi.name, None, str(error), failed=True)
+            continue
+        path = out / file_name(drawing.uid) / f"{name}.nii.gz"
+        write_nifti(onto(raster.mask, volume), path)
+        known = [f"It is {roi.standard}."] if roi.standard not in (None, roi.name) else []
+        yield Written(roi.name, path, " ".join([*known, *roi.notes, *raster.notes]))
+
+
+def write_nifti(image: sitk.Image, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        sitk.WriteImage(image, path)
+    except RuntimeError as error:
+        raise InputError(f"{path} cannot be written. The disk may be full.") from error

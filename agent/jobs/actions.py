@@ -1,0 +1,117 @@
+"""What a person can do to a job. A running node picks the change up from the index."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from agent import audit
+from agent.archive.store import PREVIEW, Archive
+from agent.archive.tables import UNFINISHED, DeliveryState, Job, JobState
+from agent.config import Config
+from agent.jobs.orders import Order, cancel_deliveries, queue
+from agent.listings import Listing, list_job
+from pipelines.contract import InputError
+
+STANDING = (*UNFINISHED, JobState.HELD, JobState.RELEASED)
+
+
+def find_job(db: Session, job_id: int, *states: JobState, verb: str = "") -> Job:
+    job = db.get(Job, job_id) if 0 < job_id < 2**31 else None
+    if job is None:
+        raise InputError(f"There is no job {job_id}. `contourd jobs` lists them.")
+    if states and job.state not in states:
+        raise InputError(
+            f"Job {job_id} is {job.state}. Only a job that is {' or '.join(states)} can be {verb}."
+        )
+    return job
+
+
+def refuse_if_revised(db: Session, job: Job) -> None:
+    later = select(Job.id).where(Job.slot == job.slot, Job.id > job.id, Job.state.in_(STANDING))
+    if successor := db.scalars(later).first():
+        raise InputError(f"Job {successor} revises job {job.id}. Use that one.")
+
+
+@dataclass(frozen=True)
+class Actions:
+    archive: Archive
+    config: Config
+    actor: str
+
+    def show(self, job_id: int) -> Listing:
+        with self.archive.writing() as db:
+            job = find_job(db, job_id)
+            audit.record(db, audit.VIEWED, self.actor, job.series, job=job.id)
+            preview = self.archive.job_folder(job.id) / PREVIEW
+            return list_job(job) | {"preview": str(preview) if job.structures else None}
+
+    def retry(self, job_id: int) -> Job:
+        """Compute the same input again with today's models, as a new job."""
+        ended = [state for state in JobState if state not in UNFINISHED]
+        with self.archive.writing() as db:
+            job = find_job(db, job_id, *ended, verb="retried")
+            refuse_if_revised(db, job)
+            again = queue(db, Job(**{f.name: getattr(job, f.name) for f in fields(Order)}))
+            audit.record(db, audit.RETRIED, self.actor, job.series, job=job.id, successor=again.id)
+        return again
+
+    def release(self, job_id: int, only: Sequence[str] = ()) -> Job:
+        from agent.jobs.release import prepare_deliveries, release
+
+        with self.archive.reading() as db:
+            job = find_job(db, job_id, JobState.HELD, verb="released")
+        names = [each["name"] for each in job.structures]
+        chosen = {name.replace("~", "") for name in only} or set(names)
+        if unknown := chosen - set(names):
+            raise InputError(f"Job {job_id} has no {min(unknown)}. It has {', '.join(names)}.")
+        left_out = sorted(set(names) - chosen)
+        deliveries = prepare_deliveries(self.archive, self.config, job, left_out)
+        with self.archive.writing() as db:
+            job = find_job(db, job_id, JobState.HELD, verb="released")
+            refuse_if_revised(db, job)
+            release(db, job, deliveries, self.actor, left_out)
+        return job
+
+    def reject(self, job_id: int, reason: str) -> None:
+        with self.archive.writing() as db:
+            job = find_job(db, job_id, JobState.HELD, verb="rejected")
+            job.state, job.reason = JobState.REJECTED, reason
+            audit.record(db, audit.REJECTED, self.actor, job.series, job=job.id, reason=reason)
+
+    def resend(self, job_id: int, destination: str | None = None) -> list[str]:
+        """Send the same objects again. A destination that never had them gets its own edition."""
+        from agent.jobs.release import prepare_deliveries
+
+        with self.archive.reading() as db:
+            job = find_job(db, job_id, JobState.RELEASED, verb="resent")
+        known = self.config.destinations_of(job.rule)
+        if not known or destination not in (None, *known):
+            raise InputError(f"The destinations of job {job_id} are: {', '.join(known) or 'none'}.")
+        left_out = [each["name"] for each in job.structures if not each["released"]]
+        deliveries = prepare_deliveries(self.archive, self.config, job, left_out)
+        deliveries = [each for each in deliveries if destination in (None, each.destination)]
+        chosen = sorted({each.destination for each in deliveries})
+        with self.archive.writing() as db:
+            job = find_job(db, job_id, JobState.RELEASED, verb="resent")
+            refuse_if_revised(db, job)
+            for earlier in job.deliveries:
+                if earlier.state == DeliveryState.PENDING and earlier.destination in chosen:
+                    earlier.state, earlier.message = DeliveryState.CANCELLED, "Queued anew."
+            job.deliveries.extend(deliveries)
+            audit.record(db, audit.RESENT, self.actor, job.series, job=job.id, destinations=chosen)
+        return chosen
+
+    def cancel(self, job_id: int) -> None:
+        """Stop a job that is computing, or what is left of a released one's deliveries."""
+        with self.archive.writing() as db:
+            job = find_job(db, job_id, *UNFINISHED, JobState.RELEASED, verb="cancelled")
+            why = f"Cancelled by {self.actor}."
+            if job.state in UNFINISHED:
+                job.state, job.reason = JobState.CANCELLED, why
+            elif not cancel_deliveries(job, why):
+                raise InputError(f"Job {job_id} has nothing left to send.")
+            audit.record(db, audit.CANCELLED, self.actor, job.series, job=job.id)

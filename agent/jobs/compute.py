@@ -1,0 +1,111 @@
+"""The computing part of a job: load, run the pipeline, pass the gate, encode."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import structlog
+from pydantic import BaseModel
+
+from agent.archive.disk import DISK_FULL, is_disk_full, write_file
+from agent.archive.models import Shelf
+from agent.archive.store import PREVIEW
+from agent.dicom.results import Origin
+from agent.dicom.volumes import onto
+from agent.jobs.editions import PLAIN, Drawn, write_edition
+from agent.jobs.inputs import SUPPLIES, choose_models
+from agent.plugins import load_pipeline
+from pipelines.contract import Finding, InputError, Result
+from pipelines.geometry import volume_cm3
+from pipelines.quality import inspect
+
+log = structlog.get_logger()
+
+
+class Task(BaseModel):
+    job: int
+    pipeline: str
+    revision: int
+    patient_key: str
+    inputs: dict[str, list[Path]]
+    data_dir: Path
+    folder: Path
+
+
+class Report(BaseModel):
+    """With an `error` there is nothing else."""
+
+    findings: list[Finding] = []
+    structures: list[Drawn] = []
+    origin: dict[str, Any] = {}
+    error: str | None = None
+
+
+def warm_up(pipelines: Iterable[str], data_dir: Path) -> None:
+    import agent.jobs.preview  # noqa: F401
+
+    for name in pipelines:
+        try:
+            if (pipeline := load_pipeline(name)).warm_up:
+                pipeline.warm_up(**choose_models(pipeline, Shelf(data_dir)))
+        except Exception:  # each of its jobs will fail with the cause
+            log.exception("pipeline not ready", pipeline=name)
+
+
+def compute(task: Task) -> Report:
+    """The job's boundary: whatever goes wrong within it fails this job alone."""
+    try:
+        return contour(task)
+    except InputError as error:
+        return Report(error=str(error))
+    except Exception as error:
+        log.exception("job crashed", job=task.job)
+        if is_disk_full(error):
+            return Report(error=f"{DISK_FULL} Free some space, then retry the job.")
+        return Report(error=f"The pipeline stopped with {type(error).__name__}: {error}")
+
+
+def contour(task: Task) -> Report:
+    from agent.jobs.preview import draw_preview
+
+    pipeline = load_pipeline(task.pipeline)
+    models = choose_models(pipeline, Shelf(task.data_dir))
+    needs = {name: pipeline.inputs[name] for name in task.inputs}
+    loaded = {
+        name: SUPPLIES[type(need)].load(need, task.inputs[name]) for name, need in needs.items()
+    }
+    drawn = pipeline.run(**{name: each.value for name, each in loaded.items()}, **models)
+
+    subject = loaded[pipeline.draws_on]
+    assert subject.stack is not None
+    grid = subject.stack.grid()
+    on_slices = [replace(each, mask=onto(each.mask, grid)) for each in drawn.structures]
+    result = inspect(Result(on_slices, drawn.findings))
+
+    versions = [model.version for model in models.values() if model]
+    origin = Origin(task.pipeline, pipeline.version, versions, task.revision)
+    structures = [
+        Drawn(name=each.name, role=each.role, cut=each.cut, cm3=round(volume_cm3(each.mask), 2))
+        for each in result.structures
+    ]
+    if structures:
+        shutil.rmtree(task.folder, ignore_errors=True)  # what a crash left behind was never sent
+        masks = {each.name: each.mask for each in result.structures}
+        write_edition(
+            task.folder, PLAIN, structures, masks, subject.stack, origin, task.patient_key
+        )
+        picture = draw_preview(subject.value, masks, structures, origin)
+        write_file(task.folder / PREVIEW, picture)
+    return Report(
+        findings=list(result.findings),
+        structures=structures,
+        origin={
+            "version": origin.version,
+            "models": versions,
+            "draws_on": pipeline.draws_on,
+        },
+    )

@@ -1,0 +1,131 @@
+"""A result's DICOM objects, as each destination wants them.
+
+An edition is a folder that appears whole and never changes, so its UIDs are fixed before the
+first send. Every other edition is made from the plain one, whose contours are exact.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import SimpleITK as sitk
+from pydantic import BaseModel
+from pydicom.uid import generate_uid
+
+from agent.archive.disk import write_folder
+from agent.archive.store import Archive
+from agent.archive.tables import Job
+from agent.config import Appearance
+from agent.dicom.drawings import Drawing
+from agent.dicom.files import read_header, text
+from agent.dicom.names import colour_of, partial_name
+from agent.dicom.results import Origin, Region
+from agent.dicom.stacks import Stack, lay_out
+from pipelines.contract import InputError
+
+
+class Drawn(BaseModel):
+    """A structure of a result, without its mask."""
+
+    name: str
+    role: str
+    cut: bool
+    cm3: float
+
+    def label(self, mapped: str | None = None) -> str:
+        return partial_name(mapped or self.name) if self.cut else mapped or self.name
+
+
+class Edition(BaseModel):
+    keyholes: bool = False
+    looks: Mapping[str, Appearance] = {}
+    left_out: tuple[str, ...] = ()
+    replaces: str | None = None
+
+    @property
+    def name(self) -> str:
+        wishes = self.model_dump_json(exclude_defaults=True)
+        return "plain" if wishes == "{}" else hashlib.sha256(wishes.encode()).hexdigest()[:12]
+
+
+PLAIN = Edition()
+
+
+def write_edition(
+    job_folder: Path,
+    edition: Edition,
+    structures: Sequence[Drawn],
+    masks: Mapping[str, sitk.Image],
+    stack: Stack,
+    origin: Origin,
+    patient_key: str,
+) -> None:
+    from agent.dicom.encode import encode  # highdicom is slow to import
+
+    regions = []
+    for drawn in structures:
+        if drawn.name not in edition.left_out:
+            look = edition.looks.get(drawn.name, Appearance())
+            region = Region(
+                name=drawn.name,
+                label=drawn.label(look.name),
+                role=look.type or drawn.role,
+                colour=look.colour or colour_of(drawn.name),
+                mask=masks[drawn.name],
+                cut=drawn.cut,
+                tracking_uid=generate_uid(entropy_srcs=[patient_key, drawn.name]),
+            )
+            regions.append(region)
+    if len({region.label.casefold() for region in regions}) < len(regions):
+        raise InputError("A destination's `structures` table gives two structures one name.")
+    files = encode(regions, stack, replace(origin, replaces=edition.replaces), edition.keyholes)
+    write_folder(job_folder / edition.name, {f"{kind}.dcm": file for kind, file in files.items()})
+
+
+class Editions:
+    """The stored result of a finished job."""
+
+    def __init__(self, archive: Archive, job: Job) -> None:
+        self.archive, self.job = archive, job
+        self.folder = archive.job_folder(job.id)
+        self.structures = [Drawn(**each) for each in job.structures]
+
+    @cached_property
+    def drawing(self) -> Drawing:
+        return Drawing.open(self.folder / PLAIN.name / "RTSTRUCT.dcm")
+
+    @cached_property
+    def stack(self) -> Stack:
+        """Of an input's stacks, the one whose slices the contours name."""
+        paths = self.archive.paths_of(self.job.inputs[self.job.origin["draws_on"]])
+        study = self.drawing.dataset.ReferencedFrameOfReferenceSequence[0].RTReferencedStudySequence
+        images = study[0].RTReferencedSeriesSequence[0].ContourImageSequence
+        named = {(i.ReferencedSOPInstanceUID, i.get("ReferencedFrameNumber")) for i in images}
+        uids = {uid for uid, _ in named}
+        headers = [h for h in map(read_header, paths) if h.dataset.SOPInstanceUID in uids]
+        return next(
+            stack
+            for stack in lay_out(headers).stacks
+            if (text(stack.headers[0].dataset, "SOPInstanceUID"), stack.frames[0].number) in named
+        )
+
+    @cached_property
+    def masks(self) -> dict[str, sitk.Image]:
+        grid = self.stack.grid()
+        pairs = zip(self.structures, self.drawing.rois, strict=True)
+        return {drawn.name: roi.rasterise(grid).mask for drawn, roi in pairs}
+
+    def ensure(self, edition: Edition) -> Path:
+        """The edition's folder, written now if this is the first time that it is wanted."""
+        if not (self.folder / edition.name).is_dir():
+            job = self.job
+            origin = Origin(job.pipeline, job.origin["version"], job.origin["models"], job.revision)
+            patient = job.series.patient_key
+            write_edition(
+                self.folder, edition, self.structures, self.masks, self.stack, origin, patient
+            )
+        return self.folder / edition.name

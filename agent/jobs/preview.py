@@ -1,0 +1,92 @@
+"""A picture of a result: three axial slices, a coronal and a sagittal one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from io import BytesIO
+
+import numpy as np
+import SimpleITK as sitk
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from agent import NOTICE
+from agent.dicom.names import colour_of
+from agent.dicom.results import Origin
+from agent.jobs.editions import Drawn
+from pipelines.contract import Scan
+from pipelines.geometry import Floats, bounding_box, centroid, corners
+
+CT_WINDOW = (-180, 260)
+PIXELS = 320
+# Each view's directions to the right and down the page, in LPS, and the marks at its sides.
+VIEWS = {
+    "axial": ((1, 0, 0), (0, 1, 0), "RL"),
+    "coronal": ((1, 0, 0), (0, 0, -1), "RL"),
+    "sagittal": ((0, 1, 0), (0, 0, -1), "AP"),
+}
+
+
+def draw_preview(
+    scan: Scan, masks: Mapping[str, sitk.Image], structures: Sequence[Drawn], origin: Origin
+) -> bytes:
+    crops = {name: mask[bounding_box(mask, margin=2)] for name, mask in masks.items()}
+    reach = np.concatenate([corners(crop) for crop in crops.values()])
+    middle, width = (reach.min(0) + reach.max(0)) / 2, max(np.ptp(reach, axis=0).max() + 50, 160)
+    first = next(iter(crops.values()))
+    focus, third = centroid(first), np.ptp(corners(first)[:, 2]) / 4
+    cuts = [
+        *(("axial", [*middle[:2], focus[2] + step * third]) for step in (1, 0, -1)),
+        ("coronal", [middle[0], focus[1], middle[2]]),
+        ("sagittal", [focus[0], *middle[1:]]),
+    ]
+    grids = [view_grid(view, np.array(centre), width) for view, centre in cuts]
+    planes = [cut_through(scan.image, grid, np.nan) for grid in grids]
+    is_ct = scan.facts.get("modality") == "CT"
+    window = CT_WINDOW if is_ct else tuple(np.nanpercentile(planes, [1, 99.5]))
+
+    figure = Figure(figsize=(10.5, 7), facecolor="black")
+    panels = figure.subplots(2, 3).ravel()
+    figure.subplots_adjust(0, 0, 1, 1, 0.01, 0.01)
+    for panel, (view, _), grid, plane in zip(panels, cuts, grids, planes, strict=False):
+        panel.imshow(plane, cmap="gray", vmin=window[0], vmax=window[1])
+        for name, crop in crops.items():
+            if (inside := cut_through(crop, grid, 0)).max() > 0.5:
+                panel.contour(inside, [0.5], colors=[shade(name)], linewidths=1.1)
+        for x, mark in zip((0.02, 0.95), VIEWS[view][2], strict=True):
+            panel.text(x, 0.5, mark, color="white", transform=panel.transAxes)
+        panel.text(0.02, 0.95, view, color="silver", size=9, transform=panel.transAxes)
+    add_key(panels[-1], structures, origin)
+    for panel in panels:
+        panel.set_axis_off()
+    picture = BytesIO()
+    figure.savefig(picture, format="png", dpi=100, pil_kwargs={"compress_level": 3})
+    return picture.getvalue()
+
+
+def view_grid(view: str, centre: Floats, width_mm: float) -> sitk.Image:
+    right, down = np.array(VIEWS[view][:2], float)
+    grid = sitk.Image([PIXELS, PIXELS, 1], sitk.sitkUInt8)
+    grid.SetSpacing([width_mm / PIXELS] * 3)
+    grid.SetOrigin((centre - (right + down) * width_mm / 2).tolist())
+    grid.SetDirection(np.column_stack([right, down, np.cross(right, down)]).ravel().tolist())
+    return grid
+
+
+def cut_through(image: sitk.Image, grid: sitk.Image, outside: float) -> Floats:
+    plane = sitk.Resample(image, grid, defaultPixelValue=outside, outputPixelType=sitk.sitkFloat32)
+    return np.asarray(sitk.GetArrayFromImage(plane)[0])
+
+
+def shade(name: str) -> str:
+    return "#{:02x}{:02x}{:02x}".format(*colour_of(name))
+
+
+def add_key(panel: Axes, structures: Sequence[Drawn], origin: Origin) -> None:
+    lines = [Line2D([], [], color=shade(drawn.name), linewidth=3) for drawn in structures]
+    labels = [f"{drawn.label()}  {drawn.cm3:.1f} cm³" for drawn in structures]
+    panel.legend(lines, labels, loc="upper left", frameon=False, labelcolor="white", fontsize=11)
+    notice = NOTICE.replace(". ", ".\n")
+    caption = f"{origin.algorithm} {origin.algorithm_version}\n{notice}"
+    panel.text(0.04, 0.04, caption, color="silver", size=8.5, transform=panel.transAxes)

@@ -1,0 +1,105 @@
+"""The process in which pipelines run. It stays warm between jobs and dies with its parent."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import structlog
+
+from agent.jobs.compute import Report, Task, compute, warm_up
+from agent.logs import configure_logging
+
+log = structlog.get_logger()
+MOST_DEATHS = 3
+WATCH_SECONDS = 0.25
+
+
+class Interrupted(BaseException):
+    """The node is stopping. Not an Exception, so the engine leaves the job for the next start."""
+
+
+class Worker:
+    def __init__(self, pipelines: Sequence[str], data_dir: Path, time_limit: float) -> None:
+        self.arguments, self.time_limit = (list(pipelines), data_dir), time_limit
+        self.stopping = threading.Event()
+        self.busy = threading.Lock()
+        self.spawn()
+
+    def spawn(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=serve, args=(theirs, *self.arguments), daemon=True)
+        self.process.start()
+        theirs.close()
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self.pipe.close()
+
+    def stop(self) -> None:
+        self.stopping.set()
+        with self.busy:
+            self.kill()
+
+    def run(self, task: Task, is_wanted: Callable[[], bool]) -> Report:
+        with self.busy:
+            for _ in range(MOST_DEATHS):
+                if self.stopping.is_set():
+                    raise Interrupted
+                try:
+                    return self.exchange(task, is_wanted)
+                except (EOFError, ConnectionError):
+                    self.replace()
+                    log.warning("worker died", job=task.job)
+                except Exception:
+                    self.replace()  # or its answer would be taken for the next job's
+                    raise
+        return Report(
+            error=f"The worker died {MOST_DEATHS} times on this series. It may be out of memory."
+        )
+
+    def replace(self) -> None:
+        self.kill()
+        self.spawn()
+
+    def exchange(self, task: Task, is_wanted: Callable[[], bool]) -> Report:
+        deadline = time.monotonic() + self.time_limit
+        self.pipe.send_bytes(task.model_dump_json().encode())
+        while not self.pipe.poll(WATCH_SECONDS):
+            if self.stopping.is_set():
+                raise Interrupted
+            if time.monotonic() > deadline or not is_wanted():
+                self.replace()
+                return Report(error=f"It ran past the time limit of {self.time_limit:g} s.")
+        return Report.model_validate_json(self.pipe.recv_bytes())
+
+
+def serve(pipe: Connection, pipelines: Sequence[str], data_dir: Path) -> None:
+    # Ctrl-C and systemd signal the whole group, but the parent decides when this process ends.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=die_with_parent, daemon=True).start()
+    configure_logging()
+    warm_up(pipelines, data_dir)
+    log.info("worker ready", pid=os.getpid())
+    try:
+        while True:
+            report = compute(Task.model_validate_json(pipe.recv_bytes()))
+            pipe.send_bytes(report.model_dump_json().encode())
+    except (EOFError, ConnectionError):
+        return
+
+
+def die_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

@@ -1,0 +1,99 @@
+"""A job from start to end. `serve` and `run` both come this way."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+
+import structlog
+from sqlalchemy.orm import Session
+
+from agent import audit
+from agent.archive.filing import route_again
+from agent.archive.store import Archive
+from agent.archive.tables import UNFINISHED, Job, JobState, Series, Status
+from agent.config import Config
+from agent.jobs.compute import Report, Task
+from agent.jobs.orders import withdraw_predecessors
+from agent.jobs.release import prepare_deliveries, release
+from pipelines.contract import Finding, InputError, Outcome
+from pipelines.quality import outcome_of
+
+log = structlog.get_logger()
+RIVALS = (Status.PASSED_OVER, Status.ROUTED)
+
+
+def perform(
+    archive: Archive, config: Config, job_id: int, compute: Callable[[Task], Report]
+) -> None:
+    """Safe to repeat: nothing counts until the one transaction that ends the job."""
+    with archive.writing() as db:
+        job = db.get_one(Job, job_id)
+        if job.state not in UNFINISHED:
+            return
+        job.state = JobState.RUNNING
+    log.info("job started", job=job.id, rule=job.rule, series=job.series_uid)
+    started = time.monotonic()
+
+    report = compute(task_for(archive, config, job))
+    if report.error:
+        fail(archive, job_id, report.error)
+        return
+
+    outcome = outcome_of([*(Finding(**doubt) for doubt in job.doubts), *report.findings])
+    adopt(job, report)
+    try:
+        sending = prepare_deliveries(archive, config, job) if outcome == Outcome.RELEASED else []
+    except InputError as error:
+        fail(archive, job_id, str(error))
+        return
+
+    with archive.writing() as db:
+        job = db.get_one(Job, job_id)
+        if job.state not in UNFINISHED:
+            return  # cancelled or revised meanwhile
+        adopt(job, report)
+        end(db, job, JobState(outcome))
+        details = {"job": job.id, "pipeline": job.pipeline, "outcome": outcome}
+        audit.record(db, audit.COMPUTED, audit.NODE, job.series, **details, **job.origin)
+        if job.structures:
+            withdraw_predecessors(db, job)
+        if outcome == Outcome.RELEASED:
+            release(db, job, sending, audit.NODE)
+    log.info("job ended", job=job.id, state=job.state, seconds=round(time.monotonic() - started, 2))
+
+
+def task_for(archive: Archive, config: Config, job: Job) -> Task:
+    return Task(
+        job=job.id,
+        pipeline=job.pipeline,
+        revision=job.revision,
+        patient_key=job.series.patient_key,
+        inputs={name: archive.paths_of(ids) for name, ids in job.inputs.items()},
+        data_dir=config.data_dir,
+        folder=archive.job_folder(job.id),
+    )
+
+
+def adopt(job: Job, report: Report) -> None:
+    job.findings = [asdict(finding) for finding in report.findings]
+    job.structures = [drawn.model_dump() for drawn in report.structures]
+    job.origin = report.origin
+
+
+def end(db: Session, job: Job, state: JobState) -> None:
+    job.state, job.finished_at = state, time.time()
+    if not job.structures:  # a series that the rule liked less now gets its turn
+        route_again(db, Series.study_uid == job.series.study_uid, Series.status.in_(RIVALS))
+
+
+def fail(archive: Archive, job_id: int, reason: str) -> None:
+    with archive.writing() as db:
+        job = db.get_one(Job, job_id)
+        if job.state not in UNFINISHED:
+            return
+        job.reason = reason
+        end(db, job, JobState.FAILED)
+        audit.record(db, audit.FAILED, audit.NODE, job.series, job=job.id)
+    log.error("job failed", job=job_id)

@@ -1,0 +1,153 @@
+"""Jobs, series and audit entries as plain data, for tables and for JSON."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import Session, selectinload
+
+from agent.archive.tables import (
+    AuditEntry,
+    Delivery,
+    DeliveryState,
+    Job,
+    JobState,
+    Patient,
+    Series,
+    Status,
+)
+from pipelines.contract import InputError
+
+Listing = dict[str, Any]
+UNDELIVERED = {"refused": DeliveryState.REFUSED, "sending": DeliveryState.PENDING}
+
+
+def clock(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")
+
+
+def list_job(job: Job) -> Listing:
+    return {
+        "id": job.id,
+        "state": job.state,
+        "progress": progress_of(job),
+        "rule": job.rule,
+        "revision": job.revision,
+        "patient_id": job.series.patient.patient_id,
+        "study_date": job.series.study_date,
+        "series_uid": job.series_uid,
+        "created": clock(job.created_at),
+        "finished": clock(job.finished_at),
+        "pipeline": f"{job.pipeline} {job.origin.get('version', '')}".strip(),
+        "models": job.origin.get("models", []),
+        "reason": job.reason,
+        "findings": [*job.doubts, *job.findings],
+        "structures": job.structures,
+        "deliveries": [
+            {
+                "destination": each.destination,
+                "modality": each.modality,
+                "sop_uid": each.sop_uid,
+                "state": each.state,
+                "tries": each.tries,
+                "sent": clock(each.sent_at),
+                "message": each.message,
+            }
+            for each in job.deliveries
+        ],
+    }
+
+
+def progress_of(job: Job) -> str:
+    """A released job's state says nothing of whether it has arrived."""
+    latest = {(each.destination, each.modality): each.state for each in job.deliveries}
+    if job.state != JobState.RELEASED or not latest:
+        return job.state
+    for word, state in (UNDELIVERED | {"not all sent": DeliveryState.CANCELLED}).items():
+        if state in latest.values():
+            return word
+    return "sent"
+
+
+def gist_of_job(job: Listing) -> str:
+    """What a person most needs to know, in a line."""
+    if job["reason"]:
+        return str(job["reason"])
+    if job["state"] in (JobState.HELD, JobState.SKIPPED):
+        return " ".join(each["text"] for each in job["findings"] if each["outcome"] == job["state"])
+    if job["progress"] in ("refused", "sending"):
+        for each in reversed(job["deliveries"]):
+            if each["message"] and each["state"] in (DeliveryState.REFUSED, DeliveryState.PENDING):
+                return f"{each['destination']}: {each['message']}"
+    sent = [each for each in job["structures"] if each.get("released", True)]
+    return ", ".join(f"{each['name']}{'~' * each['cut']} {each['cm3']:.1f} cm3" for each in sent)
+
+
+def list_series(series: Series) -> Listing:
+    return {
+        "uid": series.uid,
+        "patient_id": series.patient.patient_id,
+        "study_uid": series.study_uid,
+        "study_date": series.study_date,
+        "modality": series.modality,
+        "description": series.description,
+        "peer": series.peer,
+        "received": clock(series.last_arrival),
+        "status": series.status,
+        "verdicts": [] if series.status == Status.ARRIVING else series.verdicts,
+    }
+
+
+def gist_of_series(series: Listing) -> str:
+    """The reason from the rule that came closest to taking it."""
+    deciding = [each for each in series["verdicts"] if each["status"] == series["status"]]
+    if not deciding:
+        return ""
+    if jobs := [f"job {each['job']}" for each in deciding if each["job"]]:
+        return ", ".join(jobs)
+    closest = min(deciding, key=lambda each: ("Modality" in str(each), len(each["reasons"])))
+    reason = closest["reasons"][0] if closest["reasons"] else ""
+    return f"{closest['rule']}: {reason}" if series["status"] == Status.NO_MATCH else reason
+
+
+def of_patient(patient_id: str | None) -> list[ColumnElement[bool]]:
+    return [Patient.patient_id == patient_id] if patient_id else []
+
+
+def find_jobs(db: Session, state: str | None, patient_id: str | None, limit: int) -> Sequence[Job]:
+    query = select(Job).join(Series).join(Patient).where(*of_patient(patient_id))
+    if state in UNDELIVERED:
+        query = query.where(Job.deliveries.any(Delivery.state == UNDELIVERED[state]))
+    elif state in list(JobState):
+        query = query.where(Job.state == state)
+    elif state:
+        raise InputError(f"The states are {', '.join([*JobState, *UNDELIVERED])}.")
+    query = query.options(selectinload(Job.deliveries))
+    return db.scalars(query.order_by(Job.id.desc()).limit(limit)).all()
+
+
+def find_series(
+    db: Session, uid_end: str | None, patient_id: str | None, limit: int
+) -> Sequence[Series]:
+    query = select(Series).join(Patient).where(*of_patient(patient_id))
+    if uid_end:
+        query = query.where(Series.uid.endswith(uid_end, autoescape=True))
+    return db.scalars(query.order_by(Series.last_arrival.desc()).limit(limit)).all()
+
+
+def find_entries(db: Session, patient_id: str | None, limit: int) -> list[Listing]:
+    """The latest entries of the audit trail, in their order."""
+    query = (
+        select(AuditEntry.body, Patient.patient_id)
+        .outerjoin(Patient, Patient.key == AuditEntry.patient_key)
+        .where(*of_patient(patient_id))
+        .order_by(AuditEntry.number.desc())
+    )
+    rows = db.execute(query.limit(limit)).all()
+    return [json.loads(body) | {"patient_id": patient} for body, patient in reversed(rows)]

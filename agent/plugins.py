@@ -1,0 +1,29 @@
+"""The pipelines that are installed, by way of their entry points."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib.metadata import entry_points
+
+from agent.config import Config, ConfigError
+from pipelines.contract import Pipeline
+
+GROUP = "contourd.pipelines"
+
+
+@cache
+def load_pipeline(name: str) -> Pipeline:
+    installed = entry_points(group=GROUP)
+    if name not in installed.names:
+        raise ConfigError(
+            f"There is no pipeline '{name}'. Installed: {', '.join(sorted(installed.names))}."
+        )
+    pipeline = installed[name].load()
+    if not isinstance(pipeline, Pipeline):
+        raise ConfigError(f"{installed[name].value} is not a pipelines.contract.Pipeline.")
+    return pipeline
+
+
+def pipelines_in_use(config: Config) -> dict[str, Pipeline]:
+    names = [rule.pipeline for rule in config.rules.values() if rule.enabled]
+    return {name: load_pipeline(name) for name in names}

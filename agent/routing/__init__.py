@@ -1,0 +1,1 @@
+"""Facts about a series, the rules over them, and the verdict that follows."""

@@ -1,0 +1,43 @@
+"""What the headers alone give a person reason to check."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from agent.dicom.stacks import Stack
+from agent.routing.catalogue import SeriesView
+from agent.routing.facts import ADULT_YEARS, patient_age_years
+from pipelines.contract import Finding, Outcome
+
+
+def doubts_about(view: SeriesView, stack: Stack) -> Iterator[Finding]:
+    frame = stack.frames[0]
+    yield from map(Finding, view.layout.notes)
+    if any(each.words("LossyImageCompression") == ("01",) for each in stack.frames):
+        yield Finding("The images have been through lossy compression.")
+    if stack.tilt_degrees > 0.1:
+        yield Finding(f"A gantry tilt of {stack.tilt_degrees:.1f} degrees was resampled.")
+    held = [*missing_slices(view, stack)]
+    if (age := patient_age_years(frame)) is not None and age < ADULT_YEARS:
+        held.append(f"The patient is under {ADULT_YEARS}; the methods are meant for adults.")
+    if changed := sum(file.changed for file in view.files_of(stack.headers)):
+        held.append(f"{changed} images were sent again under their UIDs with other content.")
+    yield from (Finding(text, Outcome.HELD) for text in held)
+
+
+def missing_slices(view: SeriesView, stack: Stack) -> Iterator[str]:
+    """Slices lost at an end, or at every other position, still leave an even stack."""
+    frame = stack.frames[0]
+    arrived = max(len(view.instances), sum(len(each.frames) for each in view.layout.stacks))
+    announced = frame.scalar("ImagesInAcquisition") or 0
+    if view.facts["original"] and announced > arrived:
+        yield f"The scanner announced {announced:.0f} images, but {arrived} arrived."
+    steps = np.abs(np.diff([each.scalar("InstanceNumber") or 0 for each in stack.frames]))
+    spacing, thickness = np.linalg.norm(stack.step), frame.scalar("SliceThickness")
+    if len(view.layout.stacks) == 1 and thickness and spacing > 1.9 * thickness and steps.min() > 1:
+        yield (
+            f"Slices {thickness:g} mm thick lie {spacing:.1f} mm apart and their numbers skip: "
+            "those between them may be missing."
+        )

@@ -1,0 +1,64 @@
+"""Recognise the node's own output when it comes back, even under new UIDs."""
+
+from __future__ import annotations
+
+import SimpleITK as sitk
+from sqlalchemy import select
+
+from agent import NAME
+from agent.archive.store import Archive
+from agent.archive.tables import Job, Series
+from agent.dicom.drawings import MODALITIES, Drawing, Roi
+from agent.dicom.files import Header, text
+from agent.jobs.editions import Editions
+from pipelines.geometry import bounding_box, volume_cm3
+
+REDRAWN_PIXELS = 1  # a planning system stores contours in its own way, and moves them this much
+
+
+def is_own_output(archive: Archive, header: Header) -> bool:
+    """True until a clinician has edited one of the node's structures, or approved the set."""
+    signed = text(header.dataset, "Manufacturer") == NAME
+    if text(header.dataset, "Modality") not in MODALITIES:
+        return signed
+    drawing = Drawing(header)
+    if drawing.is_approved:
+        return False
+    query = select(Job).join(Series).where(Series.frame_uid.in_(drawing.frame_uids))
+    with archive.reading() as db:
+        jobs = [job for job in db.scalars(query) if job.structures]
+    return any(repeats(drawing, Editions(archive, job)) for job in jobs) if jobs else signed
+
+
+def repeats(drawing: Drawing, result: Editions) -> bool:
+    """Whether it holds some of a result's structures, under any names, and none of them edited."""
+    grid = result.stack.grid()
+    theirs = {roi: roi.rasterise(grid).mask for roi in drawing.rois if may_be_ours(roi, result)}
+    found = False
+    for name, ours in result.masks.items():
+        same = [roi for roi, mask in theirs.items() if is_unchanged(ours, mask)]
+        if any(name in (roi.standard, roi.name) and roi not in same for roi in theirs):
+            return False
+        found |= bool(same)
+    return found
+
+
+def may_be_ours(roi: Roi, result: Editions) -> bool:
+    """A set can hold a hundred structures, so only likely ones are filled in."""
+    if roi.is_empty:
+        return False
+    if roi.slabs or roi.standard in result.masks or roi.name in result.masks:
+        return True
+    return any(
+        abs(len(roi.outlines) - len(ours.outlines)) <= len(ours.outlines) / 2
+        for ours in result.drawing.rois
+    )
+
+
+def is_unchanged(ours: sitk.Image, theirs: sitk.Image) -> bool:
+    if not volume_cm3(theirs) or not 0.9 < volume_cm3(theirs) / volume_cm3(ours) < 1.1:
+        return False
+    box = bounding_box(ours | theirs)
+    one, other, reach = ours[box], theirs[box], [REDRAWN_PIXELS, REDRAWN_PIXELS, 0]
+    strays = (one > sitk.BinaryDilate(other, reach)) | (other > sitk.BinaryDilate(one, reach))
+    return not volume_cm3(strays)

@@ -1,0 +1,132 @@
+"""What rules can ask about a series, worked out from its geometry and physics."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from datetime import date, datetime
+
+import numpy as np
+
+from agent.dicom.frames import Frame
+from agent.dicom.stacks import Layout, by_position, heights
+from agent.routing.rules import Value
+
+ADULT_YEARS = 18
+AGE_UNITS_PER_YEAR = {"D": 365.25, "W": 52.18, "M": 12, "Y": 1}
+LEAST_PLANE_COSINE = np.cos(np.radians(40))
+ON_BOARD_IMAGERS = re.compile(r"ON.?BOARD|PATIENT VERIFICATION|\bOBI\b|\bXVI\b|\bPVA\b|CBCT")
+PROJECTIONS = re.compile(r"LOCALIZER|PROJECTION|(^|[ _])(MIP|MINIP|MIN_IP|MAX_IP|MAXIMUM|MINIMUM)")
+# A percentage alone is no sign: scanners give the strength of iterative reconstruction so.
+BINNED = re.compile(r"(GATED|RESP|PHASE|4D|T=).*\d ?%|\d ?% ?(IN|EX)\b|^CT ?_?\d+(\.\d)? ?%")
+SHARP_KERNELS = re.compile(r"BONE|LUNG|EDGE|SHARP|^[BHIJU][A-Z]?[6-9]\d|^Y[A-F]$|^FC(3[01]|[58]\d)")
+
+
+def derive_facts(layout: Layout) -> dict[str, Value]:
+    frame = layout.frames[0]
+    image_type = frame.words("ImageType")
+    facts = geometry(layout) | {
+        "modality": "".join(frame.words("Modality")),
+        "study_age_days": study_age_days(frame),
+        "patient_age_years": patient_age_years(frame),
+        "original": "ORIGINAL" in image_type,
+        "projection": any(PROJECTIONS.search(word) for word in image_type[2:]),
+    }
+    facts |= {
+        name: tell(frame) for name, tell in BY_MODALITY.get(frame.words("Modality"), {}).items()
+    }
+    return {name: value for name, value in facts.items() if value is not None}
+
+
+def geometry(layout: Layout) -> dict[str, Value | None]:
+    frames = [frame for frame in layout.frames if frame.plane]
+    if not frames or not (plane := frames[0].plane):
+        return {}
+    normal, count = np.abs(plane.axes[2]), len(by_position(frames))
+    length = float(np.ptp(heights(frames)))
+    upright = normal.max() >= LEAST_PLANE_COSINE
+    return {
+        "plane": ("sagittal", "coronal", "axial")[normal.argmax()] if upright else "oblique",
+        "slices": count,
+        "slice_spacing_mm": round(length / (count - 1), 3) if count > 1 else None,
+        "pixel_mm": round(float(plane.pixel_mm.max()), 3),
+        "length_mm": round(length),
+        "time_points": max(map(len, layout.kinds), default=None),
+    }
+
+
+def day(frame: Frame, keyword: str) -> date | None:
+    try:
+        return datetime.strptime("".join(frame.words(keyword)), "%Y%m%d").date()
+    except ValueError:
+        return None
+
+
+def study_age_days(frame: Frame) -> int | None:
+    scanned = day(frame, "StudyDate")
+    return (date.today() - scanned).days if scanned else None
+
+
+def patient_age_years(frame: Frame) -> float | None:
+    """Anonymisers write an age of zero, or the study's date as the birth date: neither counts."""
+    born, scanned = day(frame, "PatientBirthDate"), day(frame, "StudyDate")
+    if born and scanned and born < scanned:
+        return scanned.year - born.year - ((scanned.month, scanned.day) < (born.month, born.day))
+    stated = re.fullmatch(r"(\d{1,3})([DWMY])", "".join(frame.words("PatientAge")))
+    if stated and int(stated[1]):
+        return round(int(stated[1]) / AGE_UNITS_PER_YEAR[stated[2]], 1)
+    return None
+
+
+def said(frame: Frame, *keywords: str) -> str:
+    return " ".join(word for keyword in keywords for word in frame.words(keyword))
+
+
+def is_cone_beam(frame: Frame) -> bool:
+    """A linac's source circles 1,000 mm from the axis, a CT scanner's 500 to 750 mm."""
+    return (
+        (frame.scalar("DistanceSourceToPatient") or 0) >= 900
+        or (frame.scalar("DistanceSourceToDetector") or 0) >= 1400
+        or 1000 <= (frame.scalar("KVP") or 0) < 30_000  # a megavoltage beam
+        or bool(ON_BOARD_IMAGERS.search(said(frame, "ManufacturerModelName", "ImageType")))
+    )
+
+
+def is_breathing_phase(frame: Frame) -> bool:
+    return frame.scalar("NominalPercentageOfRespiratoryPhase") is not None or any(
+        BINNED.search(said(frame, keyword)) for keyword in ("SeriesDescription", "ImageComments")
+    )
+
+
+def has_sharp_kernel(frame: Frame) -> bool:
+    return any(SHARP_KERNELS.search(word) for word in frame.words("ConvolutionKernel"))
+
+
+def weighting(frame: Frame) -> str | None:
+    """From the sequence's timing, since descriptions differ at every site."""
+    echo, repetition = frame.scalar("EchoTime"), frame.scalar("RepetitionTime")
+    if echo is None or repetition is None:
+        return None
+    sequence = frame.words("ScanningSequence")
+    if (
+        "EP" in sequence
+        or "DIFFUSION" in said(frame, "ImageType", "AcquisitionContrast")
+        or "YES" in frame.words("EchoPlanarPulseSequence")
+        or frame.scalar("DiffusionBValue")
+    ):
+        return "echo-planar"
+    if echo >= 50 and repetition >= 1000:
+        return "FLAIR" if (frame.scalar("InversionTime") or 0) >= 1000 else "T2"
+    if echo <= 30 and repetition < 1000:
+        return "T1"
+    return "other"
+
+
+BY_MODALITY: dict[tuple[str, ...], dict[str, Callable[[Frame], Value | None]]] = {
+    ("CT",): {
+        "cone_beam": is_cone_beam,
+        "breathing_phase": is_breathing_phase,
+        "sharp_kernel": has_sharp_kernel,
+    },
+    ("MR",): {"weighting": weighting},
+}

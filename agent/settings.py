@@ -1,0 +1,33 @@
+"""The base of every table in the configuration file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, StringConstraints, model_validator
+
+Name = Annotated[str, StringConstraints(pattern=r"^[\w-]{1,40}$")]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def has_known_keys(cls, table: Any) -> Any:
+        for key in table if isinstance(table, dict) else ():
+            if key not in cls.model_fields:
+                hint = (
+                    nearest(key, cls.model_fields) or f"The keys are {', '.join(cls.model_fields)}."
+                )
+                raise ValueError(f"unknown key `{key}`. {hint}")
+        return table
+
+
+def nearest(typed: str, known: Iterable[str]) -> str:
+    """A question that offers the closest known name, or nothing."""
+    folded = {name.casefold(): name for name in known}
+    close = get_close_matches(typed.casefold(), folded, 1, 0.75)
+    return f"Did you mean `{folded[close[0]]}`?" if close else ""

@@ -1,0 +1,106 @@
+"""Whether what the network drew looks like a head and neck."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import SimpleITK as sitk
+from scipy import ndimage
+
+from pipelines.contract import Finding, Outcome, Result, Structure
+from pipelines.ct.predict import Prediction
+from pipelines.ct.settings import PAROTIDS
+from pipelines.geometry import bounding_box, centroid, touches_edge, volume_cm3, voxels
+
+PLAUSIBLE_CM3 = {
+    "Parotid_L": (6.0, 75.0),
+    "Parotid_R": (6.0, 75.0),
+    "Bone_Mandible": (20.0, 140.0),
+    "Brainstem": (10.0, 45.0),
+}
+PLAUSIBLE_MEDIAN_HU = {
+    "Parotid_L": (-110, 160),
+    "Parotid_R": (-110, 160),
+    "Bone_Mandible": (150, 2000),
+    "Brainstem": (-10, 90),
+}
+PAROTIDS_APART_MM = (80, 150)
+LEAST_STEADINESS = 0.75
+SPECK_CM3 = 1.5
+BLANK_HU = -950
+PADDING_HU = -1100  # below any air: scanners mark what lies outside the field of view so
+NO_PAROTIDS = Finding(
+    "The scan shows little or none of the parotids, or its orientation tags are wrong.",
+    Outcome.SKIPPED,
+)
+
+
+def appraise(ct: sitk.Image, prediction: Prediction, names: Sequence[str]) -> Result:
+    masks = {name: mask for name, mask in prediction.masks.items() if name in names}
+    volumes = {name: volume_cm3(mask) for name, mask in masks.items()}
+    drawn = {name: mask for name, mask in masks.items() if volumes[name] >= SPECK_CM3}
+    cut = {name for name, mask in drawn.items() if touches_edge(mask) or meets_blank(ct, mask)}
+    if all(
+        name not in drawn or (name in cut and volumes[name] < PLAUSIBLE_CM3[name][0])
+        for name in PAROTIDS
+    ):
+        return Result(findings=[NO_PAROTIDS])
+    structures = [
+        Structure(
+            name,
+            mask if name in drawn else mask * 0,
+            main=name in PAROTIDS,
+            cut=name in cut,
+            plausible_cm3=PLAUSIBLE_CM3[name],
+        )
+        for name, mask in masks.items()
+    ]
+    whole = {name: mask for name, mask in drawn.items() if name not in cut}
+    doubts = [*wrong_tissue(ct, drawn), *wrong_places(drawn), *unsteady(prediction, whole)]
+    return Result(structures, [Finding(text, Outcome.HELD) for text in doubts])
+
+
+def meets_blank(ct: sitk.Image, mask: sitk.Image) -> bool:
+    """Whether the image ends at the mask though its grid goes on: padding, or blank slices."""
+    box = bounding_box(mask, margin=2)
+    hu, inside = sitk.GetArrayFromImage(ct[box]), voxels(mask[box])
+    rim = ndimage.binary_dilation(inside, iterations=2) & ~inside
+    blank = (hu < BLANK_HU).all((1, 2), keepdims=True) | (hu < PADDING_HU)
+    # Streaks from fillings dip below air too, but over a sliver of the surface.
+    return bool(np.count_nonzero(rim & blank) > 0.02 * np.count_nonzero(rim))
+
+
+def wrong_tissue(ct: sitk.Image, masks: Mapping[str, sitk.Image]) -> Iterator[str]:
+    for name, mask in masks.items():
+        box = bounding_box(mask)
+        median = np.median(sitk.GetArrayFromImage(ct[box])[voxels(mask[box])])
+        low, high = PLAUSIBLE_MEDIAN_HU[name]
+        if not low <= median <= high:
+            yield f"{name} has a median of {median:.0f} HU, where {low} to {high} is expected."
+
+
+def wrong_places(masks: Mapping[str, sitk.Image]) -> Iterator[str]:
+    if not set(PAROTIDS) <= masks.keys():
+        return
+    centres = {name: centroid(mask) for name, mask in masks.items()}
+    left, right = (centres[name] for name in PAROTIDS)
+    apart, middle = np.linalg.norm(left - right), (left + right) / 2
+    low, high = PAROTIDS_APART_MM
+    if not low <= apart <= high:
+        yield f"The parotids lie {apart:.0f} mm apart, where {low} to {high} mm is expected."
+    if "Bone_Mandible" not in centres:
+        yield "No mandible was found between the parotids."
+    elif centres["Bone_Mandible"][1] > middle[1]:
+        yield "The mandible lies behind the parotids: the scan's orientation tags may be wrong."
+    if "Brainstem" in centres and centres["Brainstem"][2] < middle[2] - 10:
+        yield "The brainstem lies below the parotids: the scan's orientation tags may be wrong."
+
+
+def unsteady(prediction: Prediction, masks: Mapping[str, sitk.Image]) -> Iterator[str]:
+    for name in masks:
+        if (agreement := prediction.steadiness[name]) < LEAST_STEADINESS:
+            yield (
+                f"The model is unsure of {name}: on the mirrored scan it draws another shape "
+                f"(Dice {agreement:.2f})."
+            )

@@ -1,0 +1,59 @@
+"""The quality gate: the checks that every pipeline's result passes before anything is sent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from pipelines.contract import Finding, Outcome, Result, Structure
+from pipelines.geometry import centroid, touches_edge, volume_cm3
+
+
+def outcome_of(findings: Iterable[Finding]) -> Outcome:
+    """The strictest outcome that any finding asks for."""
+    asked = {finding.outcome for finding in findings}
+    return next((o for o in (Outcome.SKIPPED, Outcome.HELD) if o in asked), Outcome.RELEASED)
+
+
+def inspect(result: Result) -> Result:
+    """Drop empty structures, mark those that are cut off, and add what the checks find."""
+    if outcome_of(result.findings) is Outcome.SKIPPED:
+        return Result(findings=result.findings)
+    findings, structures = list(result.findings), []
+    for structure in result.structures:
+        outcome = Outcome.HELD if structure.main else Outcome.RELEASED
+        if not volume_cm3(structure.mask):
+            findings.append(Finding(f"{structure.name} was not found.", outcome))
+            continue
+        structure = replace(structure, cut=structure.cut or touches_edge(structure.mask))
+        if structure.cut:
+            findings.append(Finding(f"{structure.name} is cut off by the scan's end.", outcome))
+        structures.append(structure)
+    if not structures:
+        findings.append(Finding("The pipeline drew nothing.", Outcome.SKIPPED))
+    doubts = [*implausible_volumes(structures), *mismatched_pairs(structures)]
+    return Result(structures, [*findings, *(Finding(text, Outcome.HELD) for text in doubts)])
+
+
+def implausible_volumes(structures: Sequence[Structure]) -> Iterator[str]:
+    for structure in structures:
+        if structure.plausible_cm3:
+            volume, (low, high) = volume_cm3(structure.mask), structure.plausible_cm3
+            if volume > high or (volume < low and not structure.cut):
+                yield f"{structure.name} is {volume:.1f} cm3; {low:g} to {high:g} is expected."
+
+
+def mismatched_pairs(structures: Sequence[Structure]) -> Iterator[str]:
+    named = {structure.name: structure for structure in structures}
+    for left in structures:
+        right = named.get(left.name.removesuffix("_L") + "_R") if left.name.endswith("_L") else None
+        if right is None:
+            continue
+        if centroid(left.mask)[0] <= centroid(right.mask)[0]:
+            yield f"{left.name} lies to the patient's right of {right.name}."
+        small, large = sorted((left, right), key=lambda structure: volume_cm3(structure.mask))
+        if not small.cut and 2 * volume_cm3(small.mask) < volume_cm3(large.mask):
+            yield (
+                f"{small.name} ({volume_cm3(small.mask):.1f} cm3) is under half of {large.name} "
+                f"({volume_cm3(large.mask):.1f} cm3)."
+            )
