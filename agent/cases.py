@@ -12,10 +12,10 @@ import SimpleITK as sitk
 from agent import NAME
 from agent.dicom.drawings import MODALITIES, Drawing
 from agent.dicom.files import files_under, text
-from agent.dicom.names import standard_name
 from agent.dicom.stacks import lay_out
 from agent.dicom.volumes import load_volume, onto
 from agent.intake.folders import Survey
+from agent.names import standard_name
 from pipelines.contract import Case, InputError
 from pipelines.geometry import volume_cm3
 

@@ -11,12 +11,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, StringConstraints, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
+from agent.names import standard_name
 from agent.routing.rules import Rule
-from agent.settings import Name, Section
+from agent.settings import Name, Section, nearest
 from pipelines.contract import InputError
 
 Modality = Literal["RTSTRUCT", "SEG", "SR"]
-Port = Annotated[int, Field(ge=1, le=65535)]
+Port = Annotated[int, Field(ge=1, le=65535, strict=True)]
 Channel = Annotated[int, Field(ge=0, le=255)]
 ASCII = r"^[ -\[\]-~]+$"  # printable, without the backslash that separates DICOM values
 AeTitle = Annotated[str, StringConstraints(strip_whitespace=True, max_length=16, pattern=ASCII)]
@@ -39,7 +40,7 @@ class Listen(Section):
     ae_title: AeTitle = "CONTOURD"
     host: Host = "127.0.0.1"
     port: Port = 11112
-    quiet_seconds: float = Field(15, gt=0, le=86_400)
+    quiet_seconds: float = Field(default=15, gt=0, le=86_400)
 
 
 class Console(Section):
@@ -47,7 +48,7 @@ class Console(Section):
 
 
 class Jobs(Section):
-    time_limit_seconds: float = Field(600, gt=0, le=86_400)
+    time_limit_seconds: float = Field(default=600, gt=0, le=86_400)
 
 
 class Appearance(Section):
@@ -73,6 +74,9 @@ class Peer(Section):
             raise ValueError("a peer with `send` needs a `port`")
         if len(set(self.send)) < len(self.send):
             raise ValueError("`send` names an object twice")
+        for name in self.structures:
+            if (standard := standard_name(name)) not in (None, name):
+                raise ValueError(f"no structure is called `{name}`. Did you mean `{standard}`?")
         labels = [(look.name or name).casefold() for name, look in self.structures.items()]
         if len(set(labels)) < len(labels):
             raise ValueError("two structures are given one name")
@@ -85,7 +89,7 @@ class Config(Section):
     console: Console = Console()
     jobs: Jobs = Jobs()
     peers: Mapping[Name, Peer] = {}
-    rules: Mapping[Name, Rule] = Field({}, validate_default=True)
+    rules: Mapping[Name, Rule] = Field(default={}, validate_default=True)
 
     @field_validator("rules", mode="before")
     @classmethod
@@ -100,6 +104,8 @@ class Config(Section):
                 if isinstance(changes.get("when"), dict):
                     changes = changes | {"when": rules[name]["when"] | changes["when"]}
                 changes = rules[name] | changes
+            elif isinstance(changes, dict) and "pipeline" not in changes:
+                raise ValueError(f"a new rule `{name}` needs a `pipeline`. {nearest(name, rules)}")
             rules[name] = changes
         return rules
 

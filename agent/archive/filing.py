@@ -69,7 +69,7 @@ def enter(
             describe(db, series, dataset)
             series.status = Status.ARRIVING
         # A resend is routed again too, since the rules may have changed. It opens no second job.
-        series.peer = sender and sender.peer
+        series.peer = sender.peer if sender else None
         series.last_arrival, series.unrouted = time.time(), True
         series.changes += 1
         db.add(series)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -68,7 +68,7 @@ def show(
     keys = ("id", "state", "reason", "rule", "revision", "patient_id", "study_date", "series_uid")
     facts = [(key, shown[key]) for key in (*keys, "created", "pipeline", "preview") if shown[key]]
     print_table(("", ""), [*facts, *(("model", model) for model in shown["models"])])
-    tables = {
+    tables: dict[tuple[str, ...], list[Any]] = {
         ("Finding", "Outcome"): [(each["text"], each["outcome"]) for each in shown["findings"]],
         ("Structure", "cm3", ""): [
             (

@@ -20,9 +20,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (service.demo, service.init, service.check, service.serve):
-    app.command()(command)
-for command in (folders.run, folders.explain, folders.export, records.series):
+for command in (
+    *(service.demo, service.init, service.check, service.serve),
+    *(folders.run, folders.explain, folders.export, records.series),
+):
     app.command()(command)
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(models.app, name="models")

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.progress import Progress
@@ -52,7 +52,7 @@ def models(context: typer.Context, config: ConfigFile = None, as_json: AsJson = 
 def list_models(context: typer.Context, config: ConfigFile = None, as_json: AsJson = False) -> None:
     """List the bundled models and the site's own."""
     shelf = open_shelf(config, context)
-    listed = [
+    listed: list[dict[str, Any]] = [
         model.card.model_dump(include={"name", "kind", "structures", "sha256"})
         | {"active": shelf.active(model.card.kind) == model}
         for model in shelf.all()

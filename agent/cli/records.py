@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import sys
+from contextlib import nullcontext
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
@@ -130,5 +132,5 @@ def export(
     archive = open_archive(settings(config, context))
     with archive.writing() as db:
         audit.record(db, audit.EXPORTED, audit.current_user())
-    with typer.open_file(str(out or "-"), "w", "utf-8") as file, archive.reading() as db:
+    with out.open("w") if out else nullcontext(sys.stdout) as file, archive.reading() as db:
         file.writelines(f"{json.dumps(entry)}\n" for entry in audit.export(db))

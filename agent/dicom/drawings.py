@@ -15,8 +15,8 @@ from pydicom import Dataset
 from agent.dicom import rasters
 from agent.dicom.files import Header, parts, pixels_of, read_header, text
 from agent.dicom.frames import frames_of
-from agent.dicom.names import split_side, standard_name
 from agent.dicom.rasters import Raster, Slab
+from agent.names import split_side, standard_name
 from pipelines.contract import InputError
 from pipelines.geometry import Floats
 

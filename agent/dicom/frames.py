@@ -68,7 +68,7 @@ class Frame:
 
 @dataclass(frozen=True, eq=False)
 class Plane:
-    """`position` is the first pixel's centre. Pairs run (column, row); `axes` ends in the normal."""
+    """`position` is the first pixel's centre. Pairs run (column, row); the normal is last."""
 
     position: Floats
     axes: Floats

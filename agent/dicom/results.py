@@ -18,7 +18,7 @@ from pydicom.valuerep import DA, TM
 from agent import NAME, VERSION
 from agent.dicom.files import text
 from agent.dicom.frames import Frame
-from agent.dicom.names import ORGANS, Colour, split_side
+from agent.names import ORGANS, Colour, split_side
 
 TYPE_2 = (
     *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID"),
@@ -47,7 +47,8 @@ class Region:
     def code(self) -> Code:
         if organ := ORGANS.get(split_side(self.name)[0]):
             return Code(organ.code[0], "SCT", organ.code[1])
-        return codes.SCT.NeoplasmPrimary if self.is_tumour else codes.SCT.Tissue
+        general: Code = codes.SCT.NeoplasmPrimary if self.is_tumour else codes.SCT.Tissue
+        return general
 
     @property
     def side(self) -> Code | None:
@@ -121,7 +122,8 @@ def tidy(source: Dataset) -> Dataset:
 
 def item(**attributes: Any) -> Dataset:
     dataset = Dataset()
-    dataset.update(attributes)
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
     return dataset
 
 

@@ -154,7 +154,8 @@ def check_files(
 
 
 def heights(frames: Sequence[Frame]) -> Floats:
-    return np.array([plane_of(frame).position for frame in frames]) @ plane_of(frames[0]).axes[2]
+    normal = plane_of(frames[0]).axes[2]
+    return np.array([plane_of(frame).position @ normal for frame in frames])
 
 
 def by_position(frames: Sequence[Frame]) -> list[list[Frame]]:

@@ -86,6 +86,7 @@ class Listener:
                 "that port, or change [listen]."
             ) from error
         assert server is not None
+        assert server.socket is not None
         server.socket.listen(MOST_ASSOCIATIONS)  # pynetdicom's backlog is 5
 
     def stop(self) -> None:

@@ -22,9 +22,9 @@ from agent.archive.tables import Job
 from agent.config import Appearance
 from agent.dicom.drawings import Drawing
 from agent.dicom.files import read_header, text
-from agent.dicom.names import colour_of, partial_name
 from agent.dicom.results import Origin, Region
 from agent.dicom.stacks import Stack, lay_out
+from agent.names import colour_of, partial_name
 from pipelines.contract import InputError
 
 

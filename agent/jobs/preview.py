@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from agent import NOTICE
-from agent.dicom.names import colour_of
 from agent.dicom.results import Origin
 from agent.jobs.editions import Drawn
+from agent.names import colour_of
 from pipelines.contract import Scan
 from pipelines.geometry import Floats, bounding_box, centroid, corners
 

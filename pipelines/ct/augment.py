@@ -84,7 +84,9 @@ def add_streaks(rng: Generator, hu: Tensor) -> Tensor:
     rows = torch.arange(height)[:, None] - rng.uniform(-0.3, 0.5) * height
     columns = torch.arange(width) - rng.uniform(0, 1) * width
     angle = torch.atan2(rows, columns)
-    rays = torch.stack([torch.sin(angle * rng.integers(8, 50) + rng.uniform(0, 7)) for _ in "abc"])
+    rays = torch.stack(
+        [torch.sin(angle * int(rng.integers(8, 50)) + rng.uniform(0, 7)) for _ in "abc"]
+    )
     fading = 1 + torch.hypot(rows, columns) / 6
     first = rng.integers(depth)
     hu[first : first + rng.integers(1, 6)] += rays.sum(0) * rng.uniform(50, 250) / fading

@@ -71,7 +71,7 @@ class Patches:
         return stack([self.parotid(rng), self.within_box(rng)])
 
     def any_example(self, rng: Generator) -> Example:
-        return self.examples[rng.integers(len(self.examples))]
+        return self.examples[int(rng.integers(len(self.examples)))]
 
     def head(self, rng: Generator) -> Patch:
         example = self.any_example(rng)

@@ -1,0 +1,91 @@
+import json
+import subprocess
+import sys
+
+from pydicom import dcmread
+
+from agent.config import load_config
+from agent.demo.scanner import new_study
+from tests.support import validation_errors
+from tests.support.scans import series, toy_image
+
+
+def test_init_writes_valid_settings_and_never_overwrites(contourd, tmp_path):
+    assert [contourd("init", "site")[0], contourd("init", "site")[0]] == [0, 1]
+    assert load_config(tmp_path / "site" / "contourd.toml").peers["tps"].send == ("RTSTRUCT",)
+
+
+def test_check_passes_with_a_tps_that_answers(site, tps, contourd):
+    assert contourd("check")[0] == 0
+
+
+def test_check_names_a_silent_peer_and_a_missing_pipeline(site, contourd):
+    site.configure(more='[rules.mine]\npipeline = "nope"\nwhen = {}')
+    code, printed = contourd("check", "--json")
+    failed = {each["subject"] for each in json.loads(printed) if not each["ok"]}
+    assert (code, failed) == (1, {"peer tps", "rule mine"})
+
+
+def test_missing_settings_say_how_to_get_them(contourd):
+    code, printed = contourd("serve")
+    assert (code, "contourd init" in printed) == (2, True)
+
+
+def test_a_held_job_is_found_read_and_released(site, tps, contourd):
+    site.take(series())
+    site.take(series(toy_image(cut=True), new_study("P2")))
+    (held,) = json.loads(contourd("jobs", "--state", "held", "--json")[1])
+    assert "Parotid_L is cut off" in contourd("jobs", "--patient", "P2")[1]
+    assert "preview.png" in contourd("jobs", "--config", site.path, "show", held["id"])[1]
+    assert "It has Parotid_L, Parotid_R" in contourd("jobs", "release", 2, "--only", "Nope")[1]
+    assert contourd("jobs", "release", 2, "--only", "Parotid_R") == (0, "Released job 2 to tps.\n")
+    site.deliver()
+    assert site.states() == ["sent", "sent"]
+    events = [
+        each["event"] for each in json.loads(contourd("audit", "--patient", "P2", "--json")[1])
+    ]
+    assert events[:4] == ["received", "contoured", "viewed", "released"]
+    assert "The trail is whole" in contourd("audit", "verify")[1]
+
+
+def test_the_other_verbs(site, contourd):
+    site.take(series(toy_image(cut=True)))
+    verbs = [
+        ("reject", 1, "--reason", "short"),
+        ("retry", 1),
+        ("cancel", 2),
+        ("resend", 2),
+        ("show", 9),
+    ]
+    assert [contourd("jobs", *verb)[0] for verb in verbs] == [0, 0, 0, 1, 1]
+    assert site.states() == ["rejected", "cancelled"]
+
+
+def test_series_says_why_nothing_happened(site, contourd):
+    site.take(slices := series(DistanceSourceToPatient=1000))
+    assert "cone_beam is true" in contourd("series")[1]
+    assert "cone_beam is true" in contourd("series", slices[0].SeriesInstanceUID[-8:])[1]
+    assert contourd("series", "%")[0] == 1
+
+
+def test_only_the_worker_imports_torch():
+    script = (
+        "import sys, agent.cli.main, agent.node, agent.batch, pipelines.ct; print(*sys.modules)"
+    )
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
+    assert b"torch" not in loaded.split()
+
+
+def test_the_demo_shows_each_outcome_with_the_real_model(contourd, tmp_path):
+    code, printed = contourd("demo")
+    outcomes = dict(line.split()[:2] for line in printed.splitlines() if line.startswith("DEMO-"))
+    assert code == 0
+    assert outcomes == {"DEMO-CT": "released", "DEMO-SHORT": "held", "DEMO-PHANTOM": "skipped"}
+    arrived = sorted((tmp_path / "demo-output" / "tps").iterdir())
+    assert {dcmread(path).PatientID for path in arrived} == {"DEMO-CT"}
+    assert [error for path in arrived for error in validation_errors(path)] == []
+
+
+def test_the_demo_clears_no_folder_but_its_own(site, contourd, tmp_path):
+    code, printed = contourd("demo", "--out", tmp_path)
+    assert (code, "holds other files" in printed, site.path.exists()) == (1, True, True)

@@ -1,0 +1,144 @@
+import resource
+import socket
+import stat
+
+import pytest
+from pydicom import uid
+from pynetdicom import AE
+
+from agent.config import Peer
+from agent.delivery.scu import Fate, UnreachableError, connect, echo, send
+from agent.demo.scanner import new_study, transmit
+from agent.intake.listener import Listener
+from agent.intake.settling import settled_series
+from pipelines.contract import InputError
+from pipelines.geometry import upright
+from tests.support import call, wait_until
+from tests.support.scans import save, series, toy_image, values
+
+
+@pytest.fixture
+def listener(site):
+    site.configure(more='[peers.far]\nae_title = "FAR"\nhost = "127.0.0.9"')
+    listener = Listener(site.archive, site.config)
+    listener.start()
+    yield listener
+    listener.stop()
+
+
+@pytest.fixture
+def node(site, listener):
+    return Peer(ae_title="CONTOURD", host="127.0.0.1", port=site.port)
+
+
+def stored(site):
+    return sorted((site.config.data_dir / "images").rglob("*.dcm"))
+
+
+def test_dcmtk_can_echo_and_store_with_one_audit_entry_for_the_series(site, node, tmp_path):
+    to_node = ("-aet", "SCANNER", "-aec", "CONTOURD", "127.0.0.1", site.port)
+    assert call("echoscu", *to_node).returncode == 0
+    assert call("storescu", *to_node, *save(series(), tmp_path / "in")).returncode == 0
+    (entry,) = wait_until(site.trail)
+    assert (entry["code"], entry["action"], entry["details"]) == (
+        110104,
+        "C",
+        {"objects": {"new": 12}},
+    )
+    assert [stat.S_IMODE(path.stat().st_mode) for path in stored(site)] == [0o600] * 12
+    assert stat.S_IMODE(site.config.data_dir.stat().st_mode) == 0o700
+
+
+@pytest.mark.parametrize(
+    ("calling", "called"), [("STRANGER", "CONTOURD"), ("FAR", "CONTOURD"), ("SCANNER", "OTHER")]
+)
+def test_a_wrong_title_or_host_is_turned_away_and_audited_once(site, node, calling, called):
+    for _ in range(3):
+        with pytest.raises(UnreachableError):
+            echo(calling, node.model_copy(update={"ae_title": called}))
+    assert wait_until(site.events) == ["association rejected"]
+
+
+def test_lossless_syntaxes_are_accepted_and_lossy_ones_are_not(site, node):
+    offered = [uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEG2000Lossless, uid.RLELossless]
+    scanner = AE("SCANNER")
+    for syntax in (*offered, uid.JPEGBaseline8Bit, uid.JPEG2000):
+        scanner.add_requested_context(uid.CTImageStorage, syntax)
+    scanner.add_requested_context(uid.RTStructureSetStorage, uid.UncompressedTransferSyntaxes[::-1])
+    association = scanner.associate("127.0.0.1", site.port, ae_title="CONTOURD")
+    accepted = [context.transfer_syntax[0] for context in association.accepted_contexts]
+    association.release()
+    assert accepted == [*offered, uid.ImplicitVRLittleEndian]
+
+
+def test_a_cut_off_image_is_refused_and_the_others_are_kept(site, node):
+    slices = series()[:3]
+    slices[1].PixelData = slices[1].PixelData[:100]
+    good, bad, last = transmit(slices, node)
+    assert (good.fate, last.fate, len(stored(site))) == (Fate.STORED, Fate.STORED, 2)
+    assert "0xC000 Not stored: it is cut off" in bad.message
+
+
+def test_a_full_disk_is_answered_as_such_and_the_node_recovers(site, node):
+    large = series(
+        upright(values(toy_image()).repeat(40, 1).repeat(40, 2)[:1], (1, 1, 1), (0, 0, 0))
+    )
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, limits[1]))
+    try:
+        (answer,) = transmit(large, node)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "0xA700 The disk that holds the data folder is full" in answer.message
+    assert [path for path in (site.config.data_dir / "images").rglob("*") if path.is_file()] == []
+    assert transmit(large, node)[0].fate is Fate.STORED
+
+
+def test_text_in_uids_steers_no_path(site, node, tmp_path):
+    transmit(series(SeriesInstanceUID="../../../escape", StudyInstanceUID="/tmp")[:1], node)
+    assert len(stored(site)) == 1
+    assert not list(tmp_path.rglob("*escape*"))
+
+
+def test_a_series_settles_only_when_quiet_and_no_association_feeds_it(site, listener, node):
+    first, *_ = slices = series()
+    with connect("SCANNER", node, [first.SOPClassUID]) as association:
+        send(association, first)
+        assert settled_series(site.archive, 0, listener.series_being_fed()) == []
+    for dataset in slices[1:3]:
+        transmit([dataset], node)
+    assert settled_series(site.archive, 600, ()) == []
+    wait_until(lambda: not listener.series_being_fed())
+    assert settled_series(site.archive, 0, ()) == [first.SeriesInstanceUID]
+
+
+def test_a_series_waits_for_a_sibling_that_is_still_arriving(site):
+    study = new_study("P")
+    early, late, unrelated = series(study=study), series(study=study), series()
+    site.receive([early[0], late[0], unrelated[0]])
+    settled = settled_series(site.archive, 0, {late[0].SeriesInstanceUID})
+    assert settled == [unrelated[0].SeriesInstanceUID]
+
+
+def test_many_senders_at_once_are_served_without_nagle_delays(site, listener, node):
+    scanner = AE("SCANNER")
+    scanner.add_requested_context(uid.CTImageStorage)
+    associations = [
+        scanner.associate("127.0.0.1", site.port, ae_title="CONTOURD") for _ in range(14)
+    ]
+    sockets = [association.dul.socket.socket for association in listener.visits]
+    assert [bool(s.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)) for s in sockets] == [
+        True
+    ] * 14
+    assert all(association.is_established for association in associations)
+    scanner.shutdown()
+
+
+def test_every_wait_on_a_peer_has_a_limit(listener):
+    kinds = ("connection", "acse", "dimse", "network")
+    assert all(getattr(listener.ae, f"{kind}_timeout") for kind in kinds)
+
+
+def test_a_port_in_use_is_named(site, listener):
+    with pytest.raises(InputError, match=f"Cannot listen on 127.0.0.1:{site.port}"):
+        Listener(site.archive, site.config).start()

@@ -1,0 +1,112 @@
+"""The node as users run it: its own process, with its engine and worker."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import toy
+
+from agent.config import Peer
+from agent.demo.scanner import new_study, transmit
+from agent.demo.tour import serving
+from agent.demo.tps import PlanningSystem
+from tests.support import call, program, wait_until
+from tests.support.scans import series, toy_image
+
+
+def address(site):
+    return Peer(ae_title="CONTOURD", host="127.0.0.1", port=site.port)
+
+
+@contextmanager
+def running(site):
+    with serving(site.path, address(site)) as process:
+        yield process
+
+
+def log_of(site):
+    lines = (site.path.parent / "node.log").read_text().splitlines(keepends=True)
+    return [json.loads(line) for line in lines if line.endswith("\n")]
+
+
+def workers(site):
+    return [entry["pid"] for entry in log_of(site) if entry["event"] == "worker ready"]
+
+
+def is_alive(pid):
+    status = Path(f"/proc/{pid}/status")
+    return status.exists() and "zombie" not in status.read_text()
+
+
+def test_a_scan_reaches_dcmtk_and_sigterm_stops_the_node_cleanly(site, tmp_path):
+    (tmp_path / "tps").mkdir()
+    command = [program("storescp"), "+xi", "-od", tmp_path / "tps", str(site.tps_port)]
+    with subprocess.Popen(command) as receiver:
+        try:
+            with running(site) as node:
+                wait_until(lambda: call("echoscu", "127.0.0.1", site.tps_port).returncode == 0)
+                transmit(series(study=new_study("SECRET-ID")), address(site))
+                wait_until(lambda: site.states() == ["sent"])
+                second = [sys.executable, "-m", "agent.cli", "serve", "--config", site.path]
+                assert b"Another contourd" in subprocess.run(second, capture_output=True).stderr
+        finally:
+            receiver.kill()
+    assert (node.returncode, len(list((tmp_path / "tps").iterdir()))) == (0, 3)
+    assert (site.events()[0], site.events()[-1]) == ("started", "stopped")
+    assert not is_alive(workers(site)[0])
+    assert not any(secret in str(log_of(site)) for secret in ("SECRET-ID", "19600101"))
+
+
+def test_kills_at_every_stage_end_in_exactly_one_result(site, tmp_path):
+    slices = series()
+    with running(site) as node:
+        transmit(slices[:3] + slices[5:], address(site))
+        node.kill()
+    with running(site) as node:
+        wait_until(lambda: len(workers(site)) and is_alive(workers(site)[-1]))
+        os.kill(worker := workers(site)[-1], signal.SIGSTOP)
+        transmit(slices[3:5], address(site))
+        wait_until(lambda: site.states() == ["running"])
+        node.kill()
+        os.kill(worker, signal.SIGCONT)
+        wait_until(lambda: not is_alive(worker))
+    with running(site) as node:
+        wait_until(lambda: site.states() == ["sending"])
+        node.kill()
+    with PlanningSystem(tmp_path / "tps", site.tps_port) as tps, running(site):
+        transmit(slices, address(site))
+        wait_until(lambda: site.states() == ["sent"] and site.verdict(slices[0])["verdicts"])
+    assert [each.Modality for each in tps.received] == ["RTSTRUCT", "SEG", "SR"]
+    assert site.events().count("contoured") == 1
+
+
+def test_a_job_that_sigterm_cuts_short_is_taken_up_again_and_can_be_cancelled(site, tps):
+    with running(site) as node:
+        transmit(series(toy_image(toy.HANG)), address(site))
+        wait_until(lambda: site.states() == ["running"])
+    assert node.returncode == 0
+    with running(site):
+        wait_until(lambda: [entry["event"] for entry in log_of(site)].count("job started") == 2)
+        site.actions.cancel(1)
+        transmit(series(), address(site))
+        wait_until(lambda: site.states() == ["cancelled", "sent"])
+
+
+@pytest.mark.parametrize(
+    ("order", "limit", "reason"),
+    [(toy.DIE, 600, "died 3 times"), (toy.HANG, 1, "time limit of 1 s")],
+)
+def test_a_series_that_kills_or_stalls_the_worker_fails_with_that_reason(
+    site, order, limit, reason
+):
+    site.configure(more=f"[jobs]\ntime_limit_seconds = {limit}")
+    with running(site) as node:
+        transmit(series(toy_image(order)), address(site))
+        wait_until(lambda: site.states() == ["failed"])
+        assert node.poll() is None
+    assert reason in site.jobs()[0]["reason"]

@@ -1,0 +1,50 @@
+import os
+import sys
+
+import pytest
+from hypothesis import settings
+
+from agent.cli.main import main
+from agent.demo.tps import PlanningSystem
+from agent.logs import configure_logging
+from tests.support import PLUGIN
+from tests.support.site import Site
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def surroundings(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(PLUGIN), prepend=os.pathsep)
+    monkeypatch.delenv("CONTOURD_CONFIG", raising=False)
+    configure_logging()
+
+
+@pytest.fixture
+def site(tmp_path):
+    site = Site(tmp_path)
+    yield site
+    site.archive.close()
+
+
+@pytest.fixture
+def tps(site, tmp_path):
+    with PlanningSystem(tmp_path / "tps", site.tps_port) as system:
+        yield system
+
+
+@pytest.fixture
+def contourd(monkeypatch, capsys, tmp_path):
+    """Run the command in `tmp_path`; returns its exit code and all that it printed."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["contourd", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        printed = capsys.readouterr()
+        return ending.value.code, printed.out + printed.err
+
+    monkeypatch.chdir(tmp_path)
+    return run

@@ -1,0 +1,97 @@
+"""The bundled model, on generated heads and on real ones."""
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from agent.cases import case_folders, read_case
+from agent.demo.phantoms import head_ct, water_cylinder
+from pipelines.contract import Scan
+from pipelines.ct import run
+from pipelines.ct.settings import PAROTIDS, STRUCTURES
+from pipelines.ct.train import LEAST_DICE
+from pipelines.geometry import centroid, on_grid, voxels
+from pipelines.models import BUNDLED, Model
+from pipelines.quality import inspect, outcome_of
+from pipelines.scores import dice
+from tests.support import real_data
+
+MODEL = Model.open(BUNDLED / "openkbp")
+
+
+def contour(image):
+    result = inspect(run(Scan(image), MODEL))
+    return outcome_of(result.findings), {each.name: each.mask for each in result.structures}
+
+
+def agreement(masks, others):
+    return min(
+        dice(voxels(sitk.Resample(masks[n], others[n])), voxels(others[n])) for n in PAROTIDS
+    )
+
+
+@pytest.fixture(scope="module")
+def head():
+    return head_ct(pixel_mm=2)
+
+
+@pytest.fixture(scope="module")
+def plain(head):
+    return contour(head)[1]
+
+
+def test_the_model_is_small_whole_and_validated():
+    assert MODEL.verified_weights().stat().st_size <= 15e6
+    assert all(MODEL.card.scores[name]["dice"] >= LEAST_DICE for name in STRUCTURES)
+
+
+def test_each_parotid_is_on_its_own_side(plain):
+    assert tuple(plain) == STRUCTURES
+    assert centroid(plain["Parotid_L"]) == pytest.approx([55, 0, 0], abs=8)
+    assert centroid(plain["Parotid_R"]) == pytest.approx([-55, 0, 0], abs=8)
+
+
+@pytest.mark.parametrize("axes", ["RPI", "RAS", "ALS"])
+def test_the_order_of_the_voxels_does_not_matter(head, plain, axes):
+    assert agreement(contour(sitk.DICOMOrient(head, axes))[1], plain) > 0.99
+
+
+def test_the_head_is_found_in_a_scan_of_any_length(head, plain):
+    hu = sitk.GetArrayFromImage(head)
+    body = sitk.ConstantPad(head, (40, 0, 400), (0, 30, 60), -1000)
+    body[40:, :-30, :400] = sitk.GetImageFromArray(np.repeat(hu[:1], 400, 0))
+    outcome, masks = contour(body)
+    assert (outcome, agreement(masks, plain) > 0.93) == ("released", True)
+
+
+@pytest.mark.parametrize("part", [slice(None, 20), slice(66, None)])
+def test_a_scan_that_misses_the_parotids_is_skipped(head, part):
+    assert contour(head[:, :, part])[0] == "skipped"
+
+
+def test_a_phantom_and_an_empty_couch_are_skipped():
+    assert {contour(water_cylinder())[0], contour(water_cylinder() * 0 - 1000)[0]} == {"skipped"}
+
+
+def test_a_scan_that_ends_in_the_parotids_is_held_even_if_blank_slices_follow(head):
+    short = head[:, :, :50]
+    assert contour(short)[0] == "held"
+    assert contour(sitk.ConstantPad(short, (0, 0, 0), (0, 0, 20), -1000))[0] == "held"
+
+
+def test_a_field_of_view_that_cuts_a_parotid_is_held(head):
+    hu = sitk.GetArrayFromImage(head)
+    hu[:, :, 103:] = -2048
+    assert contour(on_grid(hu, head))[0] == "held"
+
+
+@pytest.mark.parametrize("axes", [(0, 2), (1, 2), (0, 1)])
+def test_wrong_orientation_tags_release_nothing(head, axes):
+    turned = np.flip(sitk.GetArrayFromImage(head), axes).copy()
+    assert contour(on_grid(turned, head))[0] != "released"
+
+
+def test_real_unseen_patients_agree_with_their_clinical_contours():
+    folders = case_folders(real_data("openkbp/validation"))[:4]
+    cases = [read_case(folder, PAROTIDS) for folder in folders]
+    assert np.mean([agreement(contour(case.image)[1], case.masks) for case in cases]) > 0.72

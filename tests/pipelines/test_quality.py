@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from pipelines.contract import Finding, Outcome, Result, Structure
+from pipelines.geometry import upright
+from pipelines.quality import inspect, outcome_of
+
+
+def box(name, x, slices=slice(2, 8), **options):
+    """0.125 cm3 for each slice and column: 3 cm3 unless it is changed."""
+    array = np.zeros((10, 7, 20), bool)
+    array[slices, 1:6, x : x + 4] = True
+    return Structure(name, upright(array, (5, 5, 1), (0, 0, 0)), **{"main": True} | options)
+
+
+RIGHT = box("Gland_R", 2)
+
+
+@pytest.mark.parametrize(
+    ("left", "outcome", "said"),
+    [
+        (box("Gland_L", 12, plausible_cm3=(2, 4)), "released", ""),
+        (box("Gland_L", 1), "held", "Gland_L lies to the patient's right"),
+        (box("Gland_L", 12, plausible_cm3=(4, 9)), "held", "is 3.0 cm3; 4 to 9 is expected"),
+        (box("Gland_L", 12, slice(2, 4)), "held", "Gland_L (1.0 cm3) is under half"),
+        (box("Gland_L", 12, slice(4, 10)), "held", "cut off"),
+        (box("Gland_L", 16), "held", "cut off"),
+        (box("Gland_L", 12, slice(0)), "held", "was not found"),
+        (box("Gland_L", 12, slice(0), main=False), "released", "was not found"),
+        (box("Gland_L", 12, slice(1), main=False, plausible_cm3=(2, 4)), "released", "cut off"),
+    ],
+)
+def test_the_gate(left, outcome, said):
+    findings = inspect(Result([left, RIGHT])).findings
+    assert outcome_of(findings) == outcome
+    assert said in "".join(finding.text for finding in findings)
+
+
+def test_a_skipped_result_keeps_no_structure():
+    assert not inspect(Result([RIGHT], [Finding("no", Outcome.SKIPPED)])).structures

@@ -1,0 +1,32 @@
+"""A quick plug-in pipeline, without torch. A scan's first voxel tells it to misbehave."""
+
+import os
+import time
+
+from pipelines.contract import NeedsVolume, Pipeline, Result, Structure
+from pipelines.geometry import volume_cm3
+
+HANG, DIE, RAISE = 1, 2, 3
+LEFT, RIGHT, STEM = 700, 800, 900
+
+
+def run(scan):
+    order = scan.image[0, 0, 0]
+    if order == HANG:
+        time.sleep(3600)
+    if order == DIE:
+        os._exit(9)
+    if order == RAISE:
+        raise ZeroDivisionError("on purpose")
+    if not volume_cm3(scan.image > 500):
+        return Result()
+    levels = {"Parotid_L": LEFT, "Parotid_R": RIGHT, "Brainstem": STEM}
+    return Result(
+        [
+            Structure(name, abs(scan.image - level) < 50, main=name != "Brainstem")
+            for name, level in levels.items()
+        ]
+    )
+
+
+PIPELINE = Pipeline(version="7", inputs={"scan": NeedsVolume()}, draws_on="scan", run=run)

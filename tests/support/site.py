@@ -1,0 +1,110 @@
+"""A node's parts over a real data folder, stepped by hand so that tests need not wait."""
+
+import json
+import uuid
+
+from sqlalchemy import select, update
+
+from agent.archive.filing import Sender, close_receipts, store
+from agent.archive.store import Archive
+from agent.archive.tables import AuditEntry, Delivery, Job, JobState, Series
+from agent.config import load_config
+from agent.delivery.outbox import Outbox
+from agent.demo.tour import free_port
+from agent.dicom.files import read
+from agent.intake.settling import settled_series
+from agent.jobs.actions import Actions
+from agent.jobs.compute import compute
+from agent.jobs.workflow import perform
+from agent.listings import list_job, list_series
+from agent.routing.router import Router
+from tests.support.scans import as_bytes
+
+SETTINGS = """
+[listen]
+port = {node}
+quiet_seconds = {quiet}
+
+[rules.planning-ct]
+pipeline = "toy"
+{rule}
+
+[peers.scanner]
+ae_title = "SCANNER"
+host = "127.0.0.1"
+{scanner}
+
+[peers.tps]
+ae_title = "TPS"
+host = "127.0.0.1"
+port = {tps}
+send = ["RTSTRUCT", "SEG", "SR"]
+{more}
+"""
+
+
+class Site:
+    def __init__(self, folder):
+        self.path, self.port, self.tps_port = folder / "contourd.toml", free_port(), free_port()
+        self.configure()
+        self.archive = Archive(self.config.data_dir)
+
+    def configure(self, more="", rule="", scanner="", quiet=0.3):
+        ports = {"node": self.port, "tps": self.tps_port}
+        text = SETTINGS.format(**ports, quiet=quiet, more=more, rule=rule, scanner=scanner)
+        self.path.write_text(text)
+        self.config = load_config(self.path)
+
+    @property
+    def actions(self):
+        return Actions(self.archive, self.config, "user test")
+
+    def receive(self, datasets):
+        sender = Sender("scanner", uuid.uuid4().hex)
+        files = [as_bytes(dataset) for dataset in datasets]
+        arrivals = [store(self.archive, read(file), file, sender) for file in files]
+        close_receipts(self.archive, sender.association)
+        return arrivals
+
+    def route(self):
+        while uids := settled_series(self.archive, 0, ()):
+            Router(self.archive, self.config).route(uids[0])
+
+    def work(self):
+        self.route()
+        while queued := [job for job in self.jobs() if job["state"] == JobState.QUEUED]:
+            perform(self.archive, self.config, queued[0]["id"], compute)
+            self.route()
+
+    def take(self, datasets):
+        self.receive(datasets)
+        self.work()
+
+    def deliver(self, destination="tps"):
+        with self.archive.writing() as db:
+            db.execute(update(Delivery).values(due_at=0))
+        outbox = Outbox(self.archive, self.config, destination)
+        while outbox.send_next():
+            pass
+
+    def jobs(self):
+        with self.archive.reading() as db:
+            return [list_job(job) for job in db.scalars(select(Job).order_by(Job.id))]
+
+    def states(self):
+        return [job["progress"] for job in self.jobs()]
+
+    def verdict(self, dataset):
+        with self.archive.reading() as db:
+            return list_series(db.get_one(Series, dataset.SeriesInstanceUID))
+
+    def reasons(self, dataset):
+        return " ".join(r for each in self.verdict(dataset)["verdicts"] for r in each["reasons"])
+
+    def trail(self):
+        with self.archive.reading() as db:
+            bodies = db.scalars(select(AuditEntry.body).order_by(AuditEntry.number))
+            return [json.loads(body) for body in bodies]
+
+    def events(self):
+        return [entry["event"] for entry in self.trail()]
