@@ -34,8 +34,8 @@ def check_up(config: Config) -> Iterator[Check]:
     for name, peer in config.peers.items():
         yield check_peer(f"peer {name}", peer, config)
     for name, rule in config.rules.items():
-        if rule.enabled:
-            yield check_rule(name, config)
+        if rule.enabled and rule.pipeline:
+            yield check_rule(name, rule.pipeline, config)
     lacking = [syntax.name for syntax in LOSSLESS if not can_decode(syntax)]
     works = "JPEG Lossless, JPEG-LS, JPEG 2000 and RLE"
     yield Check("decoders", not lacking, f"Missing: {', '.join(lacking)}" if lacking else works)
@@ -70,15 +70,14 @@ def is_loopback(host: str) -> bool:
     return all(ipaddress.ip_address(address).is_loopback for address in addresses)
 
 
-def check_rule(name: str, config: Config) -> Check:
-    rule = config.rules[name]
+def check_rule(name: str, pipeline: str, config: Config) -> Check:
     try:
-        models = choose_models(load_pipeline(rule.pipeline), Shelf(config.data_dir))
+        models = choose_models(load_pipeline(pipeline), Shelf(config.data_dir))
         used = [model for model in models.values() if model and model.verified_weights()]
     except InputError as error:
         return Check(f"rule {name}", False, str(error))
     parts = [
-        f"pipeline {rule.pipeline}",
+        f"pipeline {pipeline}",
         *(f"model {model.version}" for model in used),
         f"to {', '.join(config.destinations_of(name)) or 'no destination'}",
     ]

@@ -104,7 +104,7 @@ class Config(Section):
                 if isinstance(changes.get("when"), dict):
                     changes = changes | {"when": rules[name]["when"] | changes["when"]}
                 changes = rules[name] | changes
-            elif isinstance(changes, dict) and "pipeline" not in changes:
+            elif isinstance(changes, dict) and not {"pipeline", "store"} & changes.keys():
                 raise ValueError(f"a new rule `{name}` needs a `pipeline`. {nearest(name, rules)}")
             rules[name] = changes
         return rules

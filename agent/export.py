@@ -42,9 +42,8 @@ def export(view: SeriesView, everything: Sequence[SeriesView], out: Path) -> Ite
 
 
 def export_volumes(view: SeriesView, subject: str, out: Path) -> Iterator[Written]:
-    if view.layout.problem:
-        raise InputError(view.layout.problem)
-    for number, stack in enumerate(view.layout.stacks, 1):
+    stacks = (stack for kind in view.layout.sound_kinds() for stack in kind)
+    for number, stack in enumerate(stacks, 1):
         path = out / f"{file_name(view.uid)}{f'_{number}' if number > 1 else ''}.nii.gz"
         write_nifti(load_volume(stack), path)
         yield Written(subject, path, " ".join(view.layout.notes))
@@ -63,9 +62,7 @@ def export_masks(
             f"{len(scans) or 'No'} series here fit the {len(drawing.rois)} structures of "
             f"{drawing.uid}. Export them together with the one series that they were drawn on."
         )
-    if scans[0].layout.problem:
-        raise InputError(f"The images that it was drawn on are unusable. {scans[0].layout.problem}")
-    stack, taken = scans[0].layout.stacks[0], set()
+    stack, taken = drawing.stack_in(scans[0].layout), set()
     slices = stack.grid()
     volume = load_volume(stack) if stack.tilt_degrees else slices
     for number, roi in enumerate(drawing.rois, 1):

@@ -86,7 +86,12 @@ def gist_of_job(job: Listing) -> str:
             if each["message"] and each["state"] in (DeliveryState.REFUSED, DeliveryState.PENDING):
                 return f"{each['destination']}: {each['message']}"
     sent = [each for each in job["structures"] if each.get("released", True)]
-    return ", ".join(f"{each['name']}{'~' * each['cut']} {each['cm3']:.1f} cm3" for each in sent)
+    return ", ".join(f"{each['name']}{'~' * each['cut']} {volume_of(each)}" for each in sent)
+
+
+def volume_of(structure: Listing) -> str:
+    volume, before = structure["cm3"], structure["baseline_cm3"]
+    return f"{volume:.1f} cm3" + (f" ({volume / before - 1:+.0%})" if before else "")
 
 
 def list_series(series: Series) -> Listing:

@@ -34,6 +34,7 @@ ORGANS = {
     ),
     "Brainstem": Organ(("15926001", "Brainstem"), ((170, 120, 255),), ("brainstem",)),
 }
+GLANDS = ("Parotid_L", "Parotid_R", "Glnd_Submand_L", "Glnd_Submand_R")
 SIDES = {"L": ("l", "lt", "lft", "left", "li"), "R": ("r", "rt", "rgt", "right", "re")}
 FILLERS = ("", "gland", "glnd", "gl", "bone")
 OTHER_COLOUR = (255, 60, 60)

@@ -25,5 +25,5 @@ def load_pipeline(name: str) -> Pipeline:
 
 
 def pipelines_in_use(config: Config) -> dict[str, Pipeline]:
-    names = [rule.pipeline for rule in config.rules.values() if rule.enabled]
+    names = [rule.pipeline for rule in config.rules.values() if rule.enabled and rule.pipeline]
     return {name: load_pipeline(name) for name in names}

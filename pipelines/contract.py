@@ -23,7 +23,7 @@ class InputError(Exception):
     exit_code = 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scan:
     """A float32 volume (CT in HU), with the facts that routing rules see."""
 
@@ -46,6 +46,25 @@ class NeedsVolume:
 
 
 @dataclass(frozen=True)
+class NeedsVariants:
+    """Each kind of image in the matched series (Dixon parts, echoes), as a sequence of `Scan`s."""
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """A patient's earlier scan, and a clinician's masks on it. `partial` ones are cut off."""
+
+    scan: Scan
+    masks: Mapping[str, sitk.Image]
+    partial: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class NeedsBaseline:
+    """The patient's `Baseline`. The series waits until there is one."""
+
+
+@dataclass(frozen=True)
 class NeedsModel:
     """The active `pipelines.models.Model` of a kind, or None if it is optional and absent."""
 
@@ -53,7 +72,7 @@ class NeedsModel:
     optional: bool = False
 
 
-Need = NeedsVolume | NeedsModel
+Need = NeedsVolume | NeedsVariants | NeedsBaseline | NeedsModel
 
 
 class Outcome(StrEnum):
@@ -85,12 +104,16 @@ class Structure:
     cut: bool = False
     plausible_cm3: tuple[float, float] | None = None
     role: Literal["ORGAN", "GTV"] = "ORGAN"
+    baseline_cm3: float | None = None
 
 
 @dataclass(frozen=True)
 class Result:
+    """`drawn_on` says which scan, where the input that it `draws_on` has more than one."""
+
     structures: Sequence[Structure] = ()
     findings: Sequence[Finding] = ()
+    drawn_on: Scan | None = None
 
 
 @dataclass(frozen=True)

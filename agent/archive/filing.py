@@ -10,7 +10,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from pydicom import Dataset
-from sqlalchemy import ColumnElement, select, update
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent import audit
@@ -30,8 +30,11 @@ class Arrival(StrEnum):
 
 @dataclass(frozen=True)
 class Sender:
-    peer: str
+    """A peer over one association or, with no `peer`, a user's command."""
+
+    peer: str | None
     association: str
+    user: str | None = None
 
 
 def store(archive: Archive, dataset: Dataset, content: bytes, sender: Sender) -> Arrival:
@@ -111,7 +114,9 @@ def describe(db: Session, series: Series, dataset: Dataset) -> None:
 
 def count(db: Session, sender: Sender, series_uid: str, arrival: Arrival) -> None:
     key = {"association": sender.association, "series_uid": series_uid}
-    receipt = db.get(Receipt, key) or Receipt(**key, peer=sender.peer, counts={})
+    receipt = db.get(Receipt, key) or Receipt(
+        **key, actor=sender.user or f"peer {sender.peer}", counts={}
+    )
     receipt.counts = receipt.counts | {arrival: receipt.counts.get(arrival, 0) + 1}
     db.add(receipt)
 
@@ -127,9 +132,5 @@ def close_receipts(archive: Archive, association: str | None = None) -> None:
             elif Arrival.NEW in receipt.counts:
                 event = audit.RECEIVED
             series = db.get_one(Series, receipt.series_uid)
-            audit.record(db, event, f"peer {receipt.peer}", series, objects=receipt.counts)
+            audit.record(db, event, receipt.actor, series, objects=receipt.counts)
             db.delete(receipt)
-
-
-def route_again(db: Session, *conditions: ColumnElement[bool]) -> None:
-    db.execute(update(Series).where(*conditions).values(unrouted=True, changes=Series.changes + 1))

@@ -9,10 +9,20 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from sqlalchemy import URL, Connection, create_engine, event, inspect, select, text
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    create_engine,
+    event,
+    inspect,
+    select,
+    text,
+    update,
+)
 from sqlalchemy.orm import Session
 
-from agent.archive.tables import Instance
+from agent.archive.tables import Instance, Series
 from pipelines.contract import InputError
 
 INDEX = "index.sqlite"
@@ -73,8 +83,8 @@ class Archive:
 
     def paths_of(self, ids: list[int]) -> list[Path]:
         with self.reading() as db:
-            rows = db.scalars(select(Instance).where(Instance.id.in_(ids)).order_by(Instance.id))
-            return [self.path_of(row) for row in rows]
+            rows = {row.id: row for row in db.scalars(select(Instance).where(Instance.id.in_(ids)))}
+        return [self.path_of(rows[each]) for each in ids]
 
     def job_folder(self, job_id: int) -> Path:
         return self.folder / "results" / str(job_id)
@@ -98,3 +108,8 @@ class Archive:
             config = Config(attributes={"connection": connection})
             config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
             command.upgrade(config, "head")
+
+
+def route_again(db: Session, *conditions: ColumnElement[bool]) -> None:
+    """Have some series taken up anew."""
+    db.execute(update(Series).where(*conditions).values(unrouted=True, changes=Series.changes + 1))

@@ -15,6 +15,7 @@ class Status(StrEnum):
 
     ARRIVING = "arriving"
     ROUTED = "routed"
+    BASELINE = "baseline"
     UNUSABLE = "unusable"
     WAITING = "waiting"
     PASSED_OVER = "passed over"
@@ -120,8 +121,26 @@ class Receipt(Base):
 
     association: Mapped[str] = mapped_column(primary_key=True)
     series_uid: Mapped[str] = mapped_column(ForeignKey("series.uid"), primary_key=True)
-    peer: Mapped[str]
+    actor: Mapped[str]
     counts: Mapped[dict[str, Any]]
+
+
+class Atlas(Base):
+    """A baseline: a clinician's drawing, and the T2 under it. Both tables go by gland."""
+
+    __tablename__ = "atlases"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    drawing_id: Mapped[int] = mapped_column(ForeignKey("instances.id"), unique=True)
+    series_uid: Mapped[str] = mapped_column(ForeignKey("series.uid"), index=True)
+    drawn_at: Mapped[str]
+    volumes: Mapped[dict[str, Any]]
+    partial: Mapped[dict[str, Any]]
+    chosen: Mapped[bool] = mapped_column(default=False)
+    retired: Mapped[bool] = mapped_column(default=False)
+
+    scan: Mapped[Series] = relationship(lazy="joined", innerjoin=True)
 
 
 class Job(Base):

@@ -61,6 +61,8 @@ def show(
     context: typer.Context, job: JobId, config: ConfigFile = None, as_json: AsJson = False
 ) -> None:
     """Show a job's findings, structures and deliveries."""
+    from agent.listings import volume_of
+
     shown = actions(config, context).show(job)
     if as_json:
         print_json(shown)
@@ -70,10 +72,10 @@ def show(
     print_table(("", ""), [*facts, *(("model", model) for model in shown["models"])])
     tables: dict[tuple[str, ...], list[Any]] = {
         ("Finding", "Outcome"): [(each["text"], each["outcome"]) for each in shown["findings"]],
-        ("Structure", "cm3", ""): [
+        ("Structure", "Volume", ""): [
             (
                 each["name"],
-                each["cm3"],
+                volume_of(each),
                 "cut off" * each["cut"] if each.get("released", True) else "left out",
             )
             for each in shown["structures"]

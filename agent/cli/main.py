@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from agent import NAME, NOTICE, VERSION
-from agent.cli import folders, jobs, models, records, service
+from agent.cli import baselines, evaluate, folders, jobs, models, records, service
 from agent.cli.terminal import complain
 from pipelines.contract import InputError
 
@@ -23,9 +23,11 @@ app = typer.Typer(
 for command in (
     *(service.demo, service.init, service.check, service.serve),
     *(folders.run, folders.explain, folders.export, records.series),
+    *(baselines.trend, evaluate.evaluate),
 ):
     app.command()(command)
 app.add_typer(jobs.app, name="jobs")
+app.add_typer(baselines.app, name="baselines")
 app.add_typer(models.app, name="models")
 app.add_typer(models.train_app, name="train")
 app.add_typer(records.audit_app, name="audit")

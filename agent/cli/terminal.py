@@ -17,7 +17,7 @@ from agent.plain import printable
 
 Item = TypeVar("Item")
 STYLES = {
-    **dict.fromkeys(("ok", "released", "sent", "routed"), "green"),
+    **dict.fromkeys(("ok", "released", "sent", "routed", "baseline", "in use"), "green"),
     **dict.fromkeys(("held", "waiting", "sending"), "yellow"),
     **dict.fromkeys(("failed", "refused", "unusable"), "red"),
 }

@@ -1,13 +1,15 @@
-"""The demo's generated patients: one for each way that a study can end."""
+"""The demo's generated patients. They show each pipeline, and each way that a job can end."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from datetime import date, timedelta
 
 from pydicom import Dataset
 
-from agent.demo.phantoms import head_ct, water_cylinder
-from agent.demo.scanner import new_study, slices_of
+from agent.demo.phantoms import head_ct, neck_t2, water_cylinder
+from agent.demo.scanner import T2, new_study, slices_of
+from agent.demo.tps import draw_structures
 
 
 def generate_patients() -> Iterator[tuple[str, list[Dataset]]]:
@@ -15,3 +17,9 @@ def generate_patients() -> Iterator[tuple[str, list[Dataset]]]:
     short = head_ct(2, z_mm=(-110, 12))
     yield "a CT that ends within the parotids", slices_of(short, **new_study("DEMO-SHORT"))
     yield "a water phantom", slices_of(water_cylinder(), **new_study("DEMO-PHANTOM"))
+
+    image, glands = neck_t2(1)
+    before = slices_of(image, "MR", **new_study("DEMO-T2", date.today() - timedelta(150)), **T2)
+    yield "a baseline T2, with its parotids drawn", [*before, draw_structures(glands, before)]
+    later = slices_of(neck_t2(2, shrinkage=0.25)[0], "MR", **new_study("DEMO-T2"), **T2)
+    yield "a follow-up T2, in which they are 25% smaller", later

@@ -16,6 +16,12 @@ from agent.dicom.results import item
 
 CLASSES = {"CT": uid.CTImageStorage, "MR": uid.MRImageStorage}
 TITLE = "SCANNER"
+T2: dict[str, Any] = {
+    "ScanningSequence": "SE",
+    "ScanOptions": "",
+    "RepetitionTime": 3500,
+    "EchoTime": 100,
+}
 
 
 def new_study(patient_id: str, day: date | None = None, **attributes: Any) -> dict[str, Any]:

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import SimpleITK as sitk
 from pydicom import Dataset, uid
 from pynetdicom import evt
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
+from agent.dicom.encode import as_file
+from agent.dicom.files import Header, read
+from agent.dicom.results import Origin, Region
+from agent.dicom.rtstruct import build_rtstruct
+from agent.dicom.stacks import lay_out
+from agent.names import colour_of
 from agent.network import NO_DELAY, application_entity
 from agent.plain import file_name
 
@@ -51,3 +58,19 @@ class PlanningSystem:
         dataset.file_meta = event.file_meta
         self.received.append(dataset)
         return 0
+
+
+def draw_structures(masks: Mapping[str, sitk.Image], slices: Sequence[Dataset]) -> Dataset:
+    """A structure set on some slices, as a planning system would export a person's contours."""
+    stack = lay_out([Header(Path(), dataset) for dataset in slices]).stacks[0]
+    regions = [
+        Region(name, name, "ORGAN", colour_of(name), mask, False, "")
+        for name, mask in masks.items()
+    ]
+    rtstruct = read(as_file(build_rtstruct(regions, stack, Origin("", "")), slices[0]))
+    rtstruct.Manufacturer = rtstruct.ManufacturerModelName = "Stand-in"
+    rtstruct.StructureSetLabel = rtstruct.SeriesDescription = "Stand-in"
+    del rtstruct.StructureSetName, rtstruct.StructureSetDescription
+    for roi in rtstruct.StructureSetROISequence:
+        roi.ROIGenerationAlgorithm, roi.ROIDescription = "MANUAL", ""
+    return rtstruct

@@ -11,11 +11,13 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
 from pydicom import Dataset
+from pydicom.uid import UID
 
 from agent.dicom import rasters
 from agent.dicom.files import Header, parts, pixels_of, read_header, text
 from agent.dicom.frames import frames_of
 from agent.dicom.rasters import Raster, Slab
+from agent.dicom.stacks import Layout, Stack
 from agent.names import split_side, standard_name
 from pipelines.contract import InputError
 from pipelines.geometry import Floats
@@ -87,6 +89,44 @@ class Drawing:
             for study in frame.get("RTReferencedStudySequence", []):
                 listed += study.get("RTReferencedSeriesSequence", [])
         return {text(series, "SeriesInstanceUID") for series in listed} - {""}
+
+    @cached_property
+    def images(self) -> set[tuple[str, str, int | None]]:
+        """The SOP class, instance and frame of each image that its contours or frames name."""
+        links = [
+            link
+            for roi in self.dataset.get("ROIContourSequence", [])
+            for contour in (roi.get("ContourSequence") or [])[:1]
+            for link in contour.get("ContourImageSequence", [])
+        ]
+        for groups in self.dataset.get("PerFrameFunctionalGroupsSequence", [])[:1]:
+            for derivation in groups.get("DerivationImageSequence", []):
+                links += derivation.get("SourceImageSequence", [])
+        return {
+            (
+                text(link, "ReferencedSOPClassUID"),
+                text(link, "ReferencedSOPInstanceUID"),
+                next(map(int, parts(link.get("ReferencedFrameNumber"))), None),
+            )
+            for link in links
+        }
+
+    @property
+    def names_a_ct(self) -> bool:
+        return any("CT Image" in UID(kind).name for kind, *_ in self.images)
+
+    def stack_in(self, layout: Layout) -> Stack:
+        """Of a series' volumes, the one whose images it names; else the first."""
+        if layout.problem:
+            raise InputError(f"The scan that it was drawn on is unusable. {layout.problem}")
+        named = {(instance, number) for _, instance, number in self.images}
+        return max(
+            layout.stacks,
+            key=lambda stack: sum(
+                (text(frame.header.dataset, "SOPInstanceUID"), frame.number) in named
+                for frame in stack.frames
+            ),
+        )
 
     @property
     def is_approved(self) -> bool:

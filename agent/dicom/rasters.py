@@ -51,7 +51,8 @@ def from_outlines(outlines: Sequence[Floats], grid: sitk.Image) -> Raster:
     slices = [round(rings[plane[0]][:, 2].mean()) for plane in planes]
     adrift = max(np.abs(ring[:, 2] - round(ring[0, 2])).max() for ring in rings)
     if adrift > SNAP_SHARE or len(set(slices)) < len(slices):
-        return replace(from_slabs(own_slabs(outlines, grid), grid), resampled=True)
+        slabs = own_slabs(outlines, min(grid.GetSpacing()[:2]) / 2)
+        return replace(from_slabs(slabs, grid), resampled=True)
     total = 0
     for index, plane in zip(slices, planes, strict=True):
         corner, pixels = fill_around([rings[i][:, :2] for i in plane])
@@ -80,13 +81,13 @@ def fill_around(rings: Sequence[Floats]) -> tuple[Floats, Bools]:
     return corner, fill([ring - corner for ring in rings], (height, width))
 
 
-def own_slabs(outlines: Sequence[Floats], grid: sitk.Image) -> list[Slab]:
+def own_slabs(outlines: Sequence[Floats], pixel: float) -> list[Slab]:
     """Fill contours on their own planes, so that two planes never cancel each other."""
     centred = np.concatenate([outline - outline.mean(0) for outline in outlines])
     axes = np.linalg.svd(centred, full_matrices=False).Vh
     if np.abs(centred @ axes[2]).max() > 5 * SAME_PLANE_MM:
         raise InputError("its contours do not lie on parallel planes.")
-    pixel_mm = np.full(2, min(grid.GetSpacing()[:2]) / 2)
+    pixel_mm = np.full(2, pixel)
     heights = [float(outline.mean(0) @ axes[2]) for outline in outlines]
     planes = by_height(heights, SAME_PLANE_MM)
     steps = np.diff([heights[plane[0]] for plane in planes])
@@ -126,3 +127,26 @@ def from_slabs(slabs: Sequence[Slab], grid: sitk.Image) -> Raster:
 
 def cuboid(low: Floats, high: Floats) -> Floats:
     return np.stack(np.meshgrid(*zip(low, high, strict=True)), -1).reshape(-1, 3)
+
+
+def grid_around(structures: Sequence[Sequence[Slab]]) -> sitk.Image:
+    """Where there are no images: the first structure's own planes, continued around them all."""
+    first = structures[0][0]
+    spacing = np.array([*first.plane.pixel_mm, first.thickness_mm or 1.0])
+    points = np.concatenate(
+        [
+            slab.plane.to_patient(np.array([(0, 0), (0, 1), (1, 0), (1, 1)]) * slab.plane.size)
+            for slabs in structures
+            for slab in slabs
+        ]
+    )
+    indices = (points - first.plane.position) @ first.plane.axes.T / spacing
+    low = np.floor(indices.min(0)) - 2
+    size = np.ceil(indices.max(0)) + 3 - low
+    if size.prod() > 16 * MOST_PIXELS:
+        raise InputError("The structures lie too far apart to be compared.")
+    grid = sitk.Image(size.astype(int).tolist(), sitk.sitkUInt8)
+    grid.SetSpacing(spacing.tolist())
+    grid.SetOrigin((first.plane.position + (low * spacing) @ first.plane.axes).tolist())
+    grid.SetDirection(first.plane.axes.T.ravel().tolist())
+    return grid

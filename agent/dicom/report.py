@@ -18,6 +18,10 @@ from pipelines.geometry import volume_cm3
 SERIES_NUMBER = 9003
 DEVICE_UID = generate_uid(entropy_srcs=[NAME])
 IMAGING_PROCEDURE = Code("363679005", "SCT", "Imaging procedure")
+# Codes of our own, so that no reader takes these for the structure's present volume.
+BASELINE_VOLUME = Code("BASELINE-VOLUME", "99CONTOURD", "Baseline volume")
+VOLUME_CHANGE = Code("VOLUME-CHANGE", "99CONTOURD", "Volume change from baseline")
+PERCENT = Code("%", "UCUM", "percent")
 PARTIAL = Code("255609007", "SCT", "Partial")
 
 
@@ -47,12 +51,14 @@ def build_report(regions: Sequence[Region], stack: Stack, origin: Origin, seg: D
 def group(
     number: int, region: Region, origin: Origin, seg: Dataset, source: Dataset
 ) -> sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
-    volume = sr.Measurement(
-        codes.SCT.Volume,
-        round(volume_cm3(region.mask), 3),
-        codes.UCUM.CubicCentimeter,
-        method=codes.DCM.SumOfSegmentedVoxelMethodForVolume,
-    )
+    volume, cm3 = volume_cm3(region.mask), codes.UCUM.CubicCentimeter
+    method = codes.DCM.SumOfSegmentedVoxelMethodForVolume
+    measurements = [sr.Measurement(codes.SCT.Volume, round(volume, 3), cm3, method=method)]
+    if before := region.baseline_cm3:
+        measurements += [
+            sr.Measurement(BASELINE_VOLUME, before, cm3, method=method),
+            sr.Measurement(VOLUME_CHANGE, round(100 * (volume / before - 1), 1), PERCENT),
+        ]
     site = sr.FindingSite(region.code, region.side, PARTIAL if region.cut else None)
     return sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
         tracking_identifier=sr.TrackingIdentifier(region.tracking_uid, region.name),
@@ -65,5 +71,6 @@ def group(
         finding_type=region.code,
         finding_sites=None if region.is_tumour else [site],
         algorithm_id=sr.AlgorithmIdentification(origin.algorithm, origin.algorithm_version),
-        measurements=[volume],
+        measurements=measurements,
+        time_point_context=sr.TimePointContext(str(source.StudyDate)) if before else None,
     )

@@ -38,6 +38,7 @@ class Region:
     mask: sitk.Image
     cut: bool
     tracking_uid: str
+    baseline_cm3: float | None = None
 
     @property
     def is_tumour(self) -> bool:

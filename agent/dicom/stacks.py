@@ -88,10 +88,13 @@ class Layout:
     def stacks(self) -> list[Stack]:
         return [stack for kind in self.kinds for stack in kind]
 
-    def only_stack(self) -> Stack:
+    def sound_kinds(self) -> Sequence[Sequence[Stack]]:
         if self.problem:
             raise InputError(self.problem)
-        if len(self.stacks) > 1:
+        return self.kinds
+
+    def only_stack(self) -> Stack:
+        if sum(map(len, self.sound_kinds())) > 1:
             raise InputError(
                 f"The series holds {len(self.stacks)} volumes at the same positions (echoes, "
                 "image types or time points). Send the wanted one as a series of its own."

@@ -19,7 +19,7 @@ from agent.dicom.volumes import onto
 from agent.jobs.editions import PLAIN, Drawn, write_edition
 from agent.jobs.inputs import SUPPLIES, choose_models
 from agent.plugins import load_pipeline
-from pipelines.contract import Finding, InputError, Result
+from pipelines.contract import Finding, InputError, Result, Structure
 from pipelines.geometry import volume_cm3
 from pipelines.quality import inspect
 
@@ -80,25 +80,20 @@ def contour(task: Task) -> Report:
     }
     drawn = pipeline.run(**{name: each.value for name, each in loaded.items()}, **models)
 
-    subject = loaded[pipeline.draws_on]
-    assert subject.stack is not None
-    grid = subject.stack.grid()
+    stacks = loaded[pipeline.draws_on].stacks
+    scan = drawn.drawn_on or next(iter(stacks))
+    grid = stacks[scan].grid()
     on_slices = [replace(each, mask=onto(each.mask, grid)) for each in drawn.structures]
     result = inspect(Result(on_slices, drawn.findings))
 
     versions = [model.version for model in models.values() if model]
     origin = Origin(task.pipeline, pipeline.version, versions, task.revision)
-    structures = [
-        Drawn(name=each.name, role=each.role, cut=each.cut, cm3=round(volume_cm3(each.mask), 2))
-        for each in result.structures
-    ]
+    structures = [summarise(each) for each in result.structures]
     if structures:
         shutil.rmtree(task.folder, ignore_errors=True)  # what a crash left behind was never sent
         masks = {each.name: each.mask for each in result.structures}
-        write_edition(
-            task.folder, PLAIN, structures, masks, subject.stack, origin, task.patient_key
-        )
-        picture = draw_preview(subject.value, masks, structures, origin)
+        write_edition(task.folder, PLAIN, structures, masks, stacks[scan], origin, task.patient_key)
+        picture = draw_preview(scan, masks, structures, origin)
         write_file(task.folder / PREVIEW, picture)
     return Report(
         findings=list(result.findings),
@@ -108,4 +103,16 @@ def contour(task: Task) -> Report:
             "models": versions,
             "draws_on": pipeline.draws_on,
         },
+    )
+
+
+def summarise(structure: Structure) -> Drawn:
+    """A gland that is cut off has lost volume to the scan's end, so its change is withheld."""
+    before = None if structure.cut else structure.baseline_cm3
+    return Drawn(
+        name=structure.name,
+        role=structure.role,
+        cut=structure.cut,
+        cm3=round(volume_cm3(structure.mask), 3),
+        baseline_cm3=before and round(before, 3),
     )

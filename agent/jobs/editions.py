@@ -35,6 +35,7 @@ class Drawn(BaseModel):
     role: str
     cut: bool
     cm3: float
+    baseline_cm3: float | None = None
 
     def label(self, mapped: str | None = None) -> str:
         return partial_name(mapped or self.name) if self.cut else mapped or self.name
@@ -77,6 +78,7 @@ def write_edition(
                 colour=look.colour or colour_of(drawn.name),
                 mask=masks[drawn.name],
                 cut=drawn.cut,
+                baseline_cm3=drawn.baseline_cm3,
                 tracking_uid=generate_uid(entropy_srcs=[patient_key, drawn.name]),
             )
             regions.append(region)
@@ -100,17 +102,11 @@ class Editions:
 
     @cached_property
     def stack(self) -> Stack:
-        """Of an input's stacks, the one whose slices the contours name."""
         paths = self.archive.paths_of(self.job.inputs[self.job.origin["draws_on"]])
-        study = self.drawing.dataset.ReferencedFrameOfReferenceSequence[0].RTReferencedStudySequence
-        images = study[0].RTReferencedSeriesSequence[0].ContourImageSequence
-        named = {(i.ReferencedSOPInstanceUID, i.get("ReferencedFrameNumber")) for i in images}
-        uids = {uid for uid, _ in named}
-        headers = [h for h in map(read_header, paths) if h.dataset.SOPInstanceUID in uids]
-        return next(
-            stack
-            for stack in lay_out(headers).stacks
-            if (text(stack.headers[0].dataset, "SOPInstanceUID"), stack.frames[0].number) in named
+        headers = [read_header(path) for path in paths]
+        named = self.drawing.series_uids
+        return self.drawing.stack_in(
+            lay_out([each for each in headers if text(each.dataset, "SeriesInstanceUID") in named])
         )
 
     @cached_property

@@ -2,47 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from agent.archive.models import Shelf
-from agent.archive.tables import Instance
+from agent.dicom.drawings import Drawing
 from agent.dicom.files import read_header
-from agent.dicom.stacks import Stack, lay_out
-from agent.dicom.volumes import load_volume
+from agent.dicom.stacks import Layout, Stack, lay_out
+from agent.dicom.volumes import load_volume, onto
+from agent.names import GLANDS
+from agent.routing.atlases import find_baseline
 from agent.routing.catalogue import Catalogue, SeriesView
 from agent.routing.doubts import doubts_about
-from agent.routing.facts import derive_facts
-from pipelines.contract import Finding, InputError, NeedsModel, NeedsVolume, Pipeline, Scan
+from agent.routing.facts import facts_of
+from agent.routing.found import Found
+from pipelines.contract import (
+    Baseline,
+    InputError,
+    NeedsBaseline,
+    NeedsModel,
+    NeedsVariants,
+    NeedsVolume,
+    Pipeline,
+    Scan,
+)
+from pipelines.geometry import touches_edge
 from pipelines.models import Model
-
-
-class LackingError(InputError):
-    """Something that may yet arrive. The series is routed again when more of its patient does."""
-
-
-@dataclass(frozen=True)
-class Found:
-    files: Sequence[Instance]
-    findings: Sequence[Finding] = ()
 
 
 @dataclass(frozen=True)
 class Loaded:
-    """`stack` holds the slices that contours on this input are written to."""
+    """`stacks` holds, for each scan that can be drawn on, the slices that its contours go to."""
 
     value: Any
-    stack: Stack | None = None
+    stacks: Mapping[Scan, Stack] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Supply:
-    """`find` runs in routing and reads headers alone. `load` runs in the worker."""
+    """`find` runs in routing and reads no image's pixels. `load` gets its files, in the worker."""
 
     find: Callable[[Any, SeriesView, Catalogue], Found]
     load: Callable[[Any, Sequence[Path]], Loaded]
+
+
+def layout_of(paths: Sequence[Path]) -> Layout:
+    return lay_out([read_header(path) for path in paths])
+
+
+def scan_of(stack: Stack) -> Scan:
+    return Scan(load_volume(stack), facts_of(stack))
 
 
 def find_volume(_: NeedsVolume, view: SeriesView, __: Catalogue) -> Found:
@@ -51,12 +62,37 @@ def find_volume(_: NeedsVolume, view: SeriesView, __: Catalogue) -> Found:
 
 
 def load_scan(_: NeedsVolume, paths: Sequence[Path]) -> Loaded:
-    layout = lay_out([read_header(path) for path in paths])
-    stack = layout.only_stack()
-    return Loaded(Scan(load_volume(stack), derive_facts(layout)), stack)
+    stack = layout_of(paths).only_stack()
+    return Loaded(scan := scan_of(stack), {scan: stack})
 
 
-SUPPLIES: dict[type, Supply] = {NeedsVolume: Supply(find_volume, load_scan)}
+def find_variants(_: NeedsVariants, view: SeriesView, __: Catalogue) -> Found:
+    stacks = [kind[0] for kind in view.layout.sound_kinds()]
+    headers = dict.fromkeys(header for stack in stacks for header in stack.headers)
+    doubts = dict.fromkeys(doubt for stack in stacks for doubt in doubts_about(view, stack))
+    return Found(view.files_of(headers), list(doubts))
+
+
+def load_variants(_: NeedsVariants, paths: Sequence[Path]) -> Loaded:
+    stacks = {scan_of(kind[0]): kind[0] for kind in layout_of(paths).sound_kinds()}
+    return Loaded(list(stacks), stacks)
+
+
+def load_baseline(_: NeedsBaseline, paths: Sequence[Path]) -> Loaded:
+    drawing = Drawing.open(paths[0])
+    stack = drawing.stack_in(layout_of(paths[1:]))
+    scan, grid, glands = scan_of(stack), stack.grid(), drawing.organs(GLANDS)
+    masks = {name: glands[name].rasterise(grid).mask for name in GLANDS if name in glands}
+    partial = {name for name in masks if "~" in glands[name].name or touches_edge(masks[name])}
+    masks = {name: onto(mask, scan.image) for name, mask in masks.items()}
+    return Loaded(Baseline(scan, masks, frozenset(partial)))
+
+
+SUPPLIES: dict[type, Supply] = {
+    NeedsVolume: Supply(find_volume, load_scan),
+    NeedsVariants: Supply(find_variants, load_variants),
+    NeedsBaseline: Supply(lambda _, *where: find_baseline(*where), load_baseline),
+}
 
 
 def find_inputs(pipeline: Pipeline, view: SeriesView, catalogue: Catalogue) -> dict[str, Found]:

@@ -14,6 +14,7 @@ from matplotlib.lines import Line2D
 from agent import NOTICE
 from agent.dicom.results import Origin
 from agent.jobs.editions import Drawn
+from agent.listings import volume_of
 from agent.names import colour_of
 from pipelines.contract import Scan
 from pipelines.geometry import Floats, bounding_box, centroid, corners
@@ -85,7 +86,7 @@ def shade(name: str) -> str:
 
 def add_key(panel: Axes, structures: Sequence[Drawn], origin: Origin) -> None:
     lines = [Line2D([], [], color=shade(drawn.name), linewidth=3) for drawn in structures]
-    labels = [f"{drawn.label()}  {drawn.cm3:.1f} cm³" for drawn in structures]
+    labels = [f"{drawn.label()}  {volume_of(drawn.model_dump())}" for drawn in structures]
     panel.legend(lines, labels, loc="upper left", frameon=False, labelcolor="white", fontsize=11)
     notice = NOTICE.replace(". ", ".\n")
     caption = f"{origin.algorithm} {origin.algorithm_version}\n{notice}"

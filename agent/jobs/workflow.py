@@ -10,8 +10,7 @@ import structlog
 from sqlalchemy.orm import Session
 
 from agent import audit
-from agent.archive.filing import route_again
-from agent.archive.store import Archive
+from agent.archive.store import Archive, route_again
 from agent.archive.tables import UNFINISHED, Job, JobState, Series, Status
 from agent.config import Config
 from agent.jobs.compute import Report, Task

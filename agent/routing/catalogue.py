@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from functools import cached_property
 
 from sqlalchemy import ColumnElement, select
@@ -35,13 +36,19 @@ class SeriesView:
     def facts(self) -> dict[str, Value]:
         return derive_facts(self.layout) | ({"peer": self.row.peer} if self.row.peer else {})
 
+    @cached_property
+    def other_facts(self) -> list[dict[str, Value]]:
+        return [derive_facts(Layout(kind[0].frames, [kind])) for kind in self.layout.kinds[1:]]
+
     @property
     def frame(self) -> Frame:
         return self.layout.frames[0]
 
     def lookup(self, name: str) -> Sequence[Value]:
+        """A series with several kinds of image, such as two echoes, has the facts of each."""
         if name in FACTS:
-            return [self.facts[name]] if name in self.facts else []
+            every = (facts[name] for facts in (self.facts, *self.other_facts) if name in facts)
+            return list(dict.fromkeys(every))
         return [str(value).strip() for value in self.frame.values(name)]
 
     def files_of(self, headers: Iterable[Header]) -> list[Instance]:
@@ -65,6 +72,9 @@ class Catalogue:
 
     def series(self, uid: str) -> SeriesView:
         return self.where(Series.uid == uid)[0]
+
+    def arrival_of(self, file: Instance) -> datetime:
+        return datetime.fromtimestamp(self.series(file.series_uid).row.last_arrival)
 
     def siblings(self, view: SeriesView) -> list[SeriesView]:
         """The series of one modality, study and frame of reference, this one included."""

@@ -9,7 +9,7 @@ from datetime import date, datetime
 import numpy as np
 
 from agent.dicom.frames import Frame
-from agent.dicom.stacks import Layout, by_position, heights
+from agent.dicom.stacks import Layout, Stack, by_position, heights
 from agent.routing.rules import Value
 
 ADULT_YEARS = 18
@@ -19,6 +19,13 @@ ON_BOARD_IMAGERS = re.compile(r"ON.?BOARD|PATIENT VERIFICATION|\bOBI\b|\bXVI\b|\
 PROJECTIONS = re.compile(r"LOCALIZER|PROJECTION|(^|[ _])(MIP|MINIP|MIN_IP|MAX_IP|MAXIMUM|MINIMUM)")
 # A percentage alone is no sign: scanners give the strength of iterative reconstruction so.
 BINNED = re.compile(r"(GATED|RESP|PHASE|4D|T=).*\d ?%|\d ?% ?(IN|EX)\b|^CT ?_?\d+(\.\d)? ?%")
+DIXON_PARTS = {
+    "water": {"WATER", "W", "DIXW"},
+    "fat": {"FAT", "F", "DIXF"},
+    "in": {"IN_PHASE", "INPHASE", "IP"},
+    "opposed": {"OPP_PHASE", "OUT_OF_PHASE", "OUTPHASE", "OP"},
+}
+FAT_SUPPRESSED = {"FS", "SFS", "WE", "FAT", "FAT_AND_WATER"}
 SHARP_KERNELS = re.compile(r"BONE|LUNG|EDGE|SHARP|^[BHIJU][A-Z]?[6-9]\d|^Y[A-F]$|^FC(3[01]|[58]\d)")
 
 
@@ -36,6 +43,10 @@ def derive_facts(layout: Layout) -> dict[str, Value]:
         name: tell(frame) for name, tell in BY_MODALITY.get(frame.words("Modality"), {}).items()
     }
     return {name: value for name, value in facts.items() if value is not None}
+
+
+def facts_of(stack: Stack) -> dict[str, Value]:
+    return derive_facts(Layout(stack.frames, [[stack]]))
 
 
 def geometry(layout: Layout) -> dict[str, Value | None]:
@@ -122,11 +133,26 @@ def weighting(frame: Frame) -> str | None:
     return "other"
 
 
+def dixon_part(frame: Frame) -> str | None:
+    words = {*frame.words("ImageType")[2:], *frame.words("ScanOptions")}
+    return next((part for part, marks in DIXON_PARTS.items() if words & marks), None)
+
+
+def is_fat_suppressed(frame: Frame) -> bool | None:
+    """By a saturation pulse, water excitation, Dixon or STIR. Unknown where no attribute says."""
+    if part := dixon_part(frame):
+        return part == "water"
+    stated = {*frame.words("ScanOptions"), *frame.words("SpectrallySelectedSuppression")}
+    if stated & FAT_SUPPRESSED or 50 < (frame.scalar("InversionTime") or 0) < 350:
+        return True
+    return False if stated or "ScanOptions" in frame.header.dataset else None
+
+
 BY_MODALITY: dict[tuple[str, ...], dict[str, Callable[[Frame], Value | None]]] = {
     ("CT",): {
         "cone_beam": is_cone_beam,
         "breathing_phase": is_breathing_phase,
         "sharp_kernel": has_sharp_kernel,
     },
-    ("MR",): {"weighting": weighting},
+    ("MR",): {"weighting": weighting, "dixon": dixon_part, "fat_suppressed": is_fat_suppressed},
 }

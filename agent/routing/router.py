@@ -10,16 +10,22 @@ from dataclasses import dataclass, field
 
 import structlog
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
-from agent.archive.store import Archive
-from agent.archive.tables import Job, JobState, Series, Status
+from agent.archive.baselines import adopt
+from agent.archive.store import Archive, route_again
+from agent.archive.tables import Atlas, Job, JobState, Patient, Series, Status
 from agent.config import Config
-from agent.jobs.inputs import Found, LackingError, find_inputs
+from agent.dicom.drawings import MODALITIES
+from agent.dicom.files import Header
+from agent.jobs.inputs import find_inputs
 from agent.jobs.orders import Order, open_job
 from agent.plugins import load_pipeline
+from agent.routing.atlases import appraise_drawing
 from agent.routing.catalogue import Catalogue, SeriesView
 from agent.routing.echoes import is_own_output
 from agent.routing.facts import study_age_days
+from agent.routing.found import Found, InapplicableError, LackingError
 from agent.routing.rules import Rule
 from pipelines.contract import Finding, InputError, Outcome
 
@@ -36,10 +42,12 @@ class Verdict:
     status: Status
     reasons: list[str] = field(default_factory=list)
     order: Order | None = None
+    rank: list[float] = field(default_factory=list)
+    atlas: Atlas | None = None
 
 
 class Router:
-    """With `only`, that rule alone is tried, even if it is off."""
+    """With `only`, no other rule opens a job, and that one does even if it is off."""
 
     def __init__(self, archive: Archive, config: Config, only: str | None = None) -> None:
         self.archive, self.config, self.only = archive, config, only
@@ -58,44 +66,65 @@ class Router:
         self.record(view, verdicts)
 
     def consider(self, view: SeriesView) -> list[Verdict]:
-        if all(is_own_output(self.archive, header) for header in view.instances):
+        foreign = [header for header in view.instances if not is_own_output(self.archive, header)]
+        if not foreign:
             return [Verdict(None, Status.OWN_OUTPUT, [OWN_OUTPUT])]
-        rules = {n: rule for n, rule in self.config.rules.items() if self.only in (None, n)}
-        return [self.apply(name, rule, view) for name, rule in rules.items()]
+        verdicts = []
+        for name, rule in self.config.rules.items():
+            if self.only not in (None, name) and not rule.store:
+                continue
+            if objections := self.objections(name, rule, view):
+                verdicts.append(Verdict(name, Status.NO_MATCH, objections))
+            elif rule.store:
+                verdicts += [self.baseline(name, header, view) for header in foreign]
+            else:
+                verdicts.append(self.apply(name, rule, view))
+        return verdicts
+
+    def objections(self, name: str, rule: Rule, view: SeriesView) -> list[str]:
+        peer = self.config.peers.get(view.row.peer or "")
+        if not (rule.enabled or self.only):
+            return ["The rule is off."]
+        if peer and peer.rules is not None and name not in peer.rules:
+            return [f"Peer {view.row.peer} may not trigger it."]
+        return rule.objections(view.lookup)
+
+    def baseline(self, name: str, header: Header, view: SeriesView) -> Verdict:
+        try:
+            atlas = appraise_drawing(header, view.instances[header], self.catalogue)
+        except InputError as error:
+            return refusal(name, error)
+        return Verdict(name, Status.BASELINE, [f"It has {', '.join(atlas.volumes)}."], atlas=atlas)
 
     def apply(self, name: str, rule: Rule, view: SeriesView) -> Verdict:
-        verdict = self.qualify(name, rule, view)
+        verdict = self.fill(name, rule, view)
         if verdict.order and rule.prefer and not self.was_fruitless(verdict.order):
             best = self.preferred(name, rule, view)
-            if best is not view:
-                reason = f"The rule takes one series of a scan, and prefers {best.uid}."
+            if best != view.uid:
+                reason = f"The rule takes one series of a scan, and prefers {best}."
                 return Verdict(name, Status.PASSED_OVER, [reason])
         return verdict
 
-    def qualify(self, name: str, rule: Rule, view: SeriesView) -> Verdict:
-        peer = self.config.peers.get(view.row.peer or "")
-        if not (rule.enabled or self.only):
-            return Verdict(name, Status.NO_MATCH, ["The rule is off."])
-        if peer and peer.rules is not None and name not in peer.rules:
-            return Verdict(name, Status.NO_MATCH, [f"Peer {view.row.peer} may not trigger it."])
-        if objections := rule.objections(view.lookup):
-            return Verdict(name, Status.NO_MATCH, objections)
+    def fill(self, name: str, rule: Rule, view: SeriesView) -> Verdict:
+        assert rule.pipeline is not None
         try:
             inputs = find_inputs(load_pipeline(rule.pipeline), view, self.catalogue)
-        except LackingError as lack:
-            return Verdict(name, Status.WAITING, [str(lack)])
         except InputError as error:
-            return Verdict(name, Status.UNUSABLE, [str(error)])
-        return Verdict(name, Status.ROUTED, order=make_order(name, rule, view, inputs))
+            return refusal(name, error)
+        told = {fact: [value] for found in inputs.values() for fact, value in found.facts.items()}
+        rank = rule.rank(lambda fact: told.get(fact) or view.lookup(fact))
+        return Verdict(name, Status.ROUTED, order=make_order(name, rule, view, inputs), rank=rank)
 
-    def preferred(self, name: str, rule: Rule, view: SeriesView) -> SeriesView:
+    def preferred(self, name: str, rule: Rule, view: SeriesView) -> str:
         """Of equals the first to arrive wins, so that a copy under new UIDs is no new work."""
-        rivals = [
-            sibling
-            for sibling in self.catalogue.siblings(view)
-            if (order := self.qualify(name, rule, sibling).order) and not self.was_fruitless(order)
-        ]
-        return max(rivals, key=lambda rival: rule.rank(rival.lookup), default=view)
+        siblings = self.catalogue.siblings(view)
+        filled = (self.fill(name, rule, s) for s in siblings if not self.objections(name, rule, s))
+        ranks = {
+            each.order.series_uid: each.rank
+            for each in filled
+            if each.order and not self.was_fruitless(each.order)
+        }
+        return max(ranks, key=ranks.__getitem__, default=view.uid)
 
     def was_fruitless(self, order: Order) -> bool:
         """A scan's longest series may be the chest. The next best then gets its turn."""
@@ -108,6 +137,10 @@ class Router:
             row = db.get_one(Series, view.uid)
             if row.changes != view.row.changes:
                 return  # more arrived meanwhile, and the series will be taken up again
+            if row.status == Status.ARRIVING:
+                wake_dependants(db, row)
+            for atlas in (verdict.atlas for verdict in verdicts if verdict.atlas):
+                adopt(db, atlas)
             row.verdicts = [
                 {
                     "rule": verdict.rule,
@@ -122,7 +155,26 @@ class Router:
         log.info("series routed", series=view.uid, status=row.status)
 
 
+def refusal(rule: str, error: InputError) -> Verdict:
+    statuses = {LackingError: Status.WAITING, InapplicableError: Status.NO_MATCH}
+    return Verdict(rule, statuses.get(type(error), Status.UNUSABLE), [str(error)])
+
+
+def wake_dependants(db: Session, series: Series) -> None:
+    """New images may be what another series lacked, or be part of another's baseline."""
+    # By PatientID alone, since planning systems often drop the issuer.
+    namesakes = select(Patient.key).filter_by(patient_id=series.patient.patient_id)
+    drawn_on_it = Series.modality.in_(MODALITIES) & Series.status.in_(
+        (Status.BASELINE, Status.UNUSABLE)
+    )
+    dependent = (Series.status == Status.WAITING) | drawn_on_it
+    if db.scalars(select(Atlas).filter_by(series_uid=series.uid)).first():
+        dependent |= Series.modality == series.modality
+    route_again(db, Series.patient_key.in_(namesakes), Series.uid != series.uid, dependent)
+
+
 def make_order(name: str, rule: Rule, view: SeriesView, inputs: Mapping[str, Found]) -> Order:
+    assert rule.pipeline is not None
     content = {
         input_name: sorted((file.sop_uid, file.digest) for file in found.files)
         for input_name, found in inputs.items()

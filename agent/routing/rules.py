@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
@@ -17,7 +17,7 @@ Lookup = Callable[[str], Sequence[Value]]
 FACTS = (
     *("peer", "plane", "slices", "slice_spacing_mm", "pixel_mm", "length_mm", "time_points"),
     *("weighting", "study_age_days", "patient_age_years", "original", "sharp_kernel"),
-    *("cone_beam", "breathing_phase", "projection"),
+    *("cone_beam", "breathing_phase", "projection", "dixon", "fat_suppressed", "like_baseline"),
 )
 
 
@@ -59,7 +59,8 @@ class Condition(Section):
 
 
 class Rule(Section):
-    pipeline: str
+    pipeline: str | None = None
+    store: Literal["baseline"] | None = None
     enabled: bool = True
     when: Mapping[str, Condition]
     prefer: tuple[str, ...] = ()
@@ -72,6 +73,12 @@ class Rule(Section):
         for name in names:
             check_name(name.removeprefix("-") if isinstance(names, tuple) else name)
         return names
+
+    @model_validator(mode="after")
+    def does_one_thing(self) -> Self:
+        if (self.pipeline is None) == (self.store is None):
+            raise ValueError("a rule needs either `pipeline` or `store`")
+        return self
 
     def objections(self, lookup: Lookup) -> list[str]:
         """Why a series does not match; nothing if it does."""

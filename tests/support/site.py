@@ -29,6 +29,9 @@ quiet_seconds = {quiet}
 pipeline = "toy"
 {rule}
 
+[rules.follow-up-t2]
+pipeline = "toy-followup"
+
 [peers.scanner]
 ae_title = "SCANNER"
 host = "127.0.0.1"

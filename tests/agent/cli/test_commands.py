@@ -69,9 +69,8 @@ def test_series_says_why_nothing_happened(site, contourd):
 
 
 def test_only_the_worker_imports_torch():
-    script = (
-        "import sys, agent.cli.main, agent.node, agent.batch, pipelines.ct; print(*sys.modules)"
-    )
+    modules = "agent.cli.main, agent.node, agent.batch, pipelines.ct, pipelines.followup"
+    script = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
     assert b"torch" not in loaded.split()
 
@@ -80,9 +79,14 @@ def test_the_demo_shows_each_outcome_with_the_real_model(contourd, tmp_path):
     code, printed = contourd("demo")
     outcomes = dict(line.split()[:2] for line in printed.splitlines() if line.startswith("DEMO-"))
     assert code == 0
-    assert outcomes == {"DEMO-CT": "released", "DEMO-SHORT": "held", "DEMO-PHANTOM": "skipped"}
+    assert outcomes == {
+        "DEMO-CT": "released",
+        "DEMO-SHORT": "held",
+        "DEMO-PHANTOM": "skipped",
+        "DEMO-T2": "released",
+    }
     arrived = sorted((tmp_path / "demo-output" / "tps").iterdir())
-    assert {dcmread(path).PatientID for path in arrived} == {"DEMO-CT"}
+    assert {dcmread(path).PatientID for path in arrived} == {"DEMO-CT", "DEMO-T2"}
     assert [error for path in arrived for error in validation_errors(path)] == []
 
 

@@ -2,8 +2,16 @@
 
 import os
 import time
+from dataclasses import replace
 
-from pipelines.contract import NeedsVolume, Pipeline, Result, Structure
+from pipelines.contract import (
+    NeedsBaseline,
+    NeedsVariants,
+    NeedsVolume,
+    Pipeline,
+    Result,
+    Structure,
+)
 from pipelines.geometry import volume_cm3
 
 HANG, DIE, RAISE = 1, 2, 3
@@ -30,3 +38,14 @@ def run(scan):
 
 
 PIPELINE = Pipeline(version="7", inputs={"scan": NeedsVolume()}, draws_on="scan", run=run)
+
+
+def follow(scans, baseline):
+    """The same boxes, on the scan with the most signal."""
+    scan = max(scans, key=lambda each: volume_cm3(each.image > 500))
+    found = [each for each in run(scan).structures if each.name in baseline.masks]
+    before = {name: volume_cm3(mask) for name, mask in baseline.masks.items()}
+    return Result([replace(each, baseline_cm3=before[each.name]) for each in found], drawn_on=scan)
+
+
+FOLLOWUP = Pipeline("1", {"scans": NeedsVariants(), "baseline": NeedsBaseline()}, "scans", follow)

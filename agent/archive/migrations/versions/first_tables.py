@@ -102,13 +102,32 @@ def upgrade() -> None:
         "receipts",
         sa.Column("association", sa.String(), nullable=False),
         sa.Column("series_uid", sa.String(), nullable=False),
-        sa.Column("peer", sa.String(), nullable=False),
+        sa.Column("actor", sa.String(), nullable=False),
         sa.Column("counts", sa.JSON(), nullable=False),
         sa.ForeignKeyConstraint(
             ["series_uid"], ["series.uid"], name=op.f("fk_receipts_series_uid")
         ),
         sa.PrimaryKeyConstraint("association", "series_uid", name=op.f("pk_receipts")),
     )
+    op.create_table(
+        "atlases",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("drawing_id", sa.Integer(), nullable=False),
+        sa.Column("series_uid", sa.String(), nullable=False),
+        sa.Column("drawn_at", sa.String(), nullable=False),
+        sa.Column("volumes", sa.JSON(), nullable=False),
+        sa.Column("partial", sa.JSON(), nullable=False),
+        sa.Column("chosen", sa.Boolean(), nullable=False),
+        sa.Column("retired", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["drawing_id"], ["instances.id"], name=op.f("fk_atlases_drawing_id")
+        ),
+        sa.ForeignKeyConstraint(["series_uid"], ["series.uid"], name=op.f("fk_atlases_series_uid")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_atlases")),
+        sa.UniqueConstraint("drawing_id", name=op.f("uq_atlases_drawing_id")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_atlases_series_uid"), "atlases", ["series_uid"], unique=False)
     op.create_table(
         "deliveries",
         sa.Column("id", sa.Integer(), nullable=False),

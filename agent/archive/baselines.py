@@ -1,0 +1,115 @@
+"""A patient's baselines: clinicians' contours on a T2, of which one is in use."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from agent import audit
+from agent.archive.store import route_again
+from agent.archive.tables import Atlas, Instance, Patient, Series
+from agent.listings import Listing, of_patient
+from pipelines.contract import InputError
+
+
+def atlases_of(db: Session, patient_key: str) -> Sequence[Atlas]:
+    query = select(Atlas).join(Series).where(Series.patient_key == patient_key)
+    return db.scalars(query.order_by(Atlas.drawn_at, Atlas.id)).all()
+
+
+def standing(atlases: Sequence[Atlas]) -> list[Atlas]:
+    """For each scan, the set that was chosen or else drawn last."""
+    usable = sorted((each for each in atlases if not each.retired), key=lambda each: each.chosen)
+    return list({each.series_uid: each for each in usable}.values())
+
+
+def in_use(atlases: Sequence[Atlas]) -> Atlas | None:
+    """The chosen one, or else the earliest scan's: change is measured from before treatment."""
+    return min(
+        standing(atlases), key=lambda each: (not each.chosen, each.scan.study_date), default=None
+    )
+
+
+def state_of(atlas: Atlas, atlases: Sequence[Atlas]) -> str:
+    if atlas is in_use(atlases):
+        return "in use"
+    return "retired" if atlas.retired else "spare" if atlas in standing(atlases) else "replaced"
+
+
+def adopt(db: Session, atlas: Atlas) -> None:
+    known = db.scalars(select(Atlas).filter_by(drawing_id=atlas.drawing_id)).first()
+    if known:
+        known.volumes, known.partial = atlas.volumes, atlas.partial
+        return
+    db.add(atlas)
+    db.flush()
+    for other in atlases_of(db, atlas.scan.patient_key):
+        if (
+            other.chosen
+            and other.series_uid == atlas.series_uid
+            and other.drawn_at <= atlas.drawn_at
+        ):
+            other.chosen, atlas.chosen = False, True  # a correction inherits the choice
+    changed(db, atlas, audit.BASELINE_STORED, audit.NODE)
+
+
+def find_atlas(db: Session, atlas_id: int) -> Atlas:
+    atlas = db.get(Atlas, atlas_id) if 0 < atlas_id < 2**31 else None
+    if atlas is None:
+        raise InputError(f"There is no baseline {atlas_id}. `contourd baselines` lists them.")
+    return atlas
+
+
+def choose(db: Session, atlas_id: int, actor: str) -> None:
+    atlas = find_atlas(db, atlas_id)
+    for other in atlases_of(db, atlas.scan.patient_key):
+        other.chosen = other is atlas
+    atlas.retired = False
+    changed(db, atlas, audit.BASELINE_CHOSEN, actor)
+
+
+def retire(db: Session, atlas_id: int, actor: str) -> None:
+    atlas = find_atlas(db, atlas_id)
+    atlas.retired, atlas.chosen = True, False
+    changed(db, atlas, audit.BASELINE_RETIRED, actor)
+
+
+def changed(db: Session, atlas: Atlas, event: audit.Event, actor: str) -> None:
+    audit.record(db, event, actor, atlas.scan, baseline=atlas.id)
+    route_again(db, Series.patient_key == atlas.scan.patient_key, Series.modality == "MR")
+
+
+def find_atlases(db: Session, patient_id: str | None, limit: int | None = None) -> Sequence[Atlas]:
+    query = select(Atlas).join(Series).join(Patient).where(*of_patient(patient_id))
+    return db.scalars(query.order_by(Atlas.id.desc()).limit(limit)).all()
+
+
+def baseline_in_use(db: Session, patient_id: str, issuer: str | None) -> Atlas:
+    patients = {
+        each.scan.patient.issuer: each.scan.patient_key for each in find_atlases(db, patient_id)
+    }
+    if issuer is None and len(patients) > 1:
+        raise InputError(
+            f"That ID has the issuers {', '.join(map(repr, patients))}. Give --issuer."
+        )
+    key = next((key for name, key in patients.items() if issuer in (None, name)), "")
+    if (atlas := in_use(atlases_of(db, key))) is None:
+        raise InputError("That patient has no baseline. `contourd baselines` lists those who have.")
+    return atlas
+
+
+def list_atlas(db: Session, atlas: Atlas) -> Listing:
+    return {
+        "id": atlas.id,
+        "state": state_of(atlas, atlases_of(db, atlas.scan.patient_key)),
+        "patient_id": atlas.scan.patient.patient_id,
+        "issuer": atlas.scan.patient.issuer,
+        "study_date": atlas.scan.study_date,
+        "series_uid": atlas.series_uid,
+        "drawing_uid": db.get_one(Instance, atlas.drawing_id).sop_uid,
+        "drawn_at": atlas.drawn_at,
+        "volumes_cm3": atlas.volumes,
+        "partial": [name for name, is_partial in atlas.partial.items() if is_partial],
+    }

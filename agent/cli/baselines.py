@@ -1,0 +1,193 @@
+"""Patients' baselines, and their glands' volumes over time."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, astuple
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from agent.cli.options import AsJson, ConfigFile, Inputs, Limit, PatientId, open_archive, settings
+from agent.cli.terminal import complain, print_json, print_table, say, tracked
+from agent.plain import file_name, printable, write_csv
+from pipelines.contract import InputError
+
+app = typer.Typer(rich_markup_mode=None)
+BaselineId = Annotated[int, typer.Argument(metavar="BASELINE")]
+
+
+def glands(listed: dict[str, Any]) -> str:
+    volumes = listed["volumes_cm3"].items()
+    return ", ".join(f"{n}{'~' * (n in listed['partial'])} {cm3:.1f} cm3" for n, cm3 in volumes)
+
+
+@app.callback(invoke_without_command=True)
+def baselines(
+    context: typer.Context,
+    config: ConfigFile = None,
+    patient: PatientId = None,
+    limit: Limit = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List, show, add, choose and retire baselines."""
+    if not context.invoked_subcommand:
+        list_baselines(context, config, patient, limit, as_json)
+
+
+@app.command("list")
+def list_baselines(
+    context: typer.Context,
+    config: ConfigFile = None,
+    patient: PatientId = None,
+    limit: Limit = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List baselines, the newest first."""
+    from agent.archive.baselines import find_atlases, list_atlas
+
+    with open_archive(settings(config, context)).reading() as db:
+        listed = [list_atlas(db, atlas) for atlas in find_atlases(db, patient, limit)]
+    if as_json:
+        print_json(listed)
+        return
+    print_table(
+        ("Baseline", "Patient", "Scanned", "State", "Glands"),
+        [(b["id"], b["patient_id"], b["study_date"], b["state"], glands(b)) for b in listed],
+        empty="No baselines. Send a T2 with a clinician's structure set of its glands.",
+    )
+
+
+@app.command()
+def show(
+    context: typer.Context, baseline: BaselineId, config: ConfigFile = None, as_json: AsJson = False
+) -> None:
+    """Show where a baseline came from, and its volumes."""
+    from agent import audit
+    from agent.archive.baselines import find_atlas, list_atlas
+
+    with open_archive(settings(config, context)).writing() as db:
+        atlas = find_atlas(db, baseline)
+        audit.record(db, audit.VIEWED, audit.current_user(), atlas.scan, baseline=baseline)
+        listed = list_atlas(db, atlas)
+    if as_json:
+        print_json(listed)
+        return
+    facts = [(key, value) for key, value in listed.items() if key not in ("volumes_cm3", "partial")]
+    print_table(("", ""), [*facts, ("glands", glands(listed))])
+
+
+@app.command()
+def add(context: typer.Context, paths: Inputs, config: ConfigFile = None) -> None:
+    """Copy a T2 and its structure set into the archive, as if they had been sent."""
+    from agent.dicom.files import files_under
+    from agent.intake.baselines import add_baselines
+
+    added, problems = add_baselines(
+        settings(config, context), tracked([*files_under(paths)], "Reading")
+    )
+    for problem in problems:
+        complain(problem)
+    for line in added:
+        say(line)
+    raise typer.Exit(1 if problems else 0)
+
+
+@app.command()
+def choose(context: typer.Context, baseline: BaselineId, config: ConfigFile = None) -> None:
+    """Use this baseline for its patient. Later scans are contoured again, as revisions."""
+    from agent import audit
+    from agent.archive import baselines
+
+    with open_archive(settings(config, context)).writing() as db:
+        baselines.choose(db, baseline, audit.current_user())
+    say(f"Baseline {baseline} is now in use.")
+
+
+@app.command()
+def retire(context: typer.Context, baseline: BaselineId, config: ConfigFile = None) -> None:
+    """Stop using a baseline. `choose` brings it back."""
+    from agent import audit
+    from agent.archive import baselines
+
+    with open_archive(settings(config, context)).writing() as db:
+        baselines.retire(db, baseline, audit.current_user())
+    say(f"Baseline {baseline} is retired.")
+
+
+def trend(
+    patient: Annotated[
+        str | None, typer.Argument(help="A PatientID; without it, the cohort.")
+    ] = None,
+    issuer: Annotated[str | None, typer.Option(help="Where two patients share the ID.")] = None,
+    plot: Annotated[
+        Path | None,
+        typer.Option(dir_okay=False, help="The patient's plot; trend-ID.png by default."),
+    ] = None,
+    csv: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Write the cohort here, pseudonymised.")
+    ] = None,
+    treatment_months: Annotated[
+        float, typer.Option(min=0, help="From the baseline scan to the end of treatment.")
+    ] = 0,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show gland volumes over time: a table and plot for a patient, or a cohort's summary."""
+    if (csv and patient) or (plot and not patient):
+        raise typer.BadParameter("--plot needs a patient, and --csv is for the whole cohort")
+    if patient:
+        patient_trend(patient, issuer, plot, config, as_json)
+    else:
+        cohort_trend(csv, treatment_months, config, as_json)
+
+
+def patient_trend(
+    patient: str, issuer: str | None, plot: Path | None, config: Path | None, as_json: bool
+) -> None:
+    from agent import audit, trend
+    from agent.archive.baselines import baseline_in_use
+
+    if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise typer.BadParameter("name a .png, .pdf or .svg file", param_hint="--plot")
+    with open_archive(settings(config)).writing() as db:
+        scan = baseline_in_use(db, patient, issuer).scan
+        points = trend.points_of(db, scan.patient_key)
+        audit.record(db, audit.VIEWED, audit.current_user(), scan, trend=True)
+    if not points:
+        raise InputError("The baseline's glands are only partly drawn, so there is no trend.")
+    if as_json:
+        print_json([asdict(point) | {"day": str(point.day)} for point in points])
+    else:
+        header = "Date", "Months", "Structure", "cm3", "Change %", "Drawn"
+        print_table(header, map(astuple, points))
+    if plot or not as_json:
+        path = plot or Path(f"trend-{file_name(patient)}.png")
+        trend.plot(points, printable(patient), str(path))
+        if not as_json:
+            say(f"Plot: {path}")
+
+
+def cohort_trend(
+    csv: Path | None, treatment_months: float, config: Path | None, as_json: bool
+) -> None:
+    from agent import audit, trend
+
+    archive = open_archive(settings(config))
+    with archive.reading() as db:
+        patients = trend.cohort(db)
+    header = "structure", "month", "patients", "mean_change_percent", "sd_percent"
+    summary = trend.summarise(patients.values(), treatment_months)
+    if as_json:
+        print_json([dict(zip(header, row, strict=True)) for row in summary])
+    else:
+        print_table(header, summary, empty="No follow-up near 3, 6 or 12 months has been released.")
+    if csv:
+        with archive.writing() as db:
+            audit.record(db, audit.TREND_EXPORTED, audit.current_user(), patients=len(patients))
+        columns = "pseudonym", "months", "structure", "cm3", "change_percent", "source"
+        rows = [(f"P-{key}", *astuple(p)[1:]) for key, points in patients.items() for p in points]
+        write_csv(csv, columns, rows)
+        write_csv(beside := csv.with_stem(f"{csv.stem}-summary"), header, summary)
+        if not as_json:
+            say(f"Wrote {csv} and {beside}")

@@ -1,0 +1,75 @@
+"""Score one structure set against another."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from statistics import mean
+from typing import Annotated, Any
+
+import typer
+
+from agent.cli.options import AsJson
+from agent.cli.terminal import complain, print_json, print_table, say, tracked
+from agent.plain import write_csv
+from pipelines.contract import InputError
+
+Side = Annotated[Path, typer.Argument(exists=True, help="An RTSTRUCT or SEG, or a folder of them.")]
+COLUMNS = {
+    "dice": "Dice",
+    "jaccard": "Jaccard",
+    "volume_difference_percent": "Volume %",
+    "mean_distance_mm": "Mean mm",
+    "hd95_mm": "HD95 mm",
+    "largest_distance_mm": "Largest mm",
+    "surface_dice": "Surface Dice",
+}
+
+
+def evaluate(
+    reference: Side,
+    test: Side,
+    images: Annotated[
+        Path | None, typer.Option(exists=True, help="The scans, if they lie elsewhere.")
+    ] = None,
+    tolerance_mm: Annotated[float, typer.Option(min=0, help="For the surface Dice.")] = 2,
+    csv: Annotated[Path | None, typer.Option(dir_okay=False, help="Write the scores here.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare two structure sets, or two folders of them, by overlap, volume and distance."""
+    from agent.evaluate import Evaluation
+
+    evaluation = Evaluation(tolerance_mm)
+    evaluation.gather([images] if images else [])
+    pairs = evaluation.pair(evaluation.gather([reference]), evaluation.gather([test]))
+    rows = [row for pair in tracked(pairs, "Comparing") for row in evaluation.score(*pair)]
+    for problem in evaluation.problems:
+        complain(problem)
+    if not rows:
+        raise InputError("The two sides have no structure in common on one frame of reference.")
+    if csv:
+        write_csv(csv, list(rows[0]), [list(row.values()) for row in rows])
+    if as_json:
+        print_json(rows)
+    else:
+        shown = [*rows, *means(rows)] if len(pairs) > 1 else rows
+        print_table(
+            ("Patient", "Structure", *COLUMNS.values()),
+            [
+                (r["patient_id"], r["structure"], *(f"{r[key]:.3g}" for key in COLUMNS))
+                for r in shown
+            ],
+        )
+        for note in evaluation.notes:
+            say(note)
+    raise typer.Exit(1 if evaluation.problems else 0)
+
+
+def means(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    groups = {
+        row["structure"]: [r for r in rows if r["structure"] == row["structure"]] for row in rows
+    }
+    return [
+        {"patient_id": f"mean of {len(group)}", "structure": name}
+        | {key: mean(row[key] for row in group) for key in COLUMNS}
+        for name, group in groups.items()
+    ]

@@ -1,0 +1,53 @@
+"""Add baselines from files, without waiting for a running node."""
+
+from __future__ import annotations
+
+import logging
+import uuid
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+
+from agent import audit
+from agent.archive.filing import Sender, close_receipts, store
+from agent.archive.store import Archive
+from agent.archive.tables import Status
+from agent.config import Config
+from agent.dicom.drawings import MODALITIES, Drawing
+from agent.dicom.files import text
+from agent.intake.folders import Survey
+from agent.logs import configure_logging
+from agent.routing.catalogue import Catalogue
+from agent.routing.router import Router
+from pipelines.contract import InputError
+
+
+def add_baselines(config: Config, files: Iterable[Path]) -> tuple[list[str], list[str]]:
+    """What was added, and what could not be. Only the drawings and their MR scans are copied."""
+    configure_logging(logging.CRITICAL)
+    survey, sender = Survey(), Sender(None, uuid.uuid4().hex, audit.current_user())
+    headers = [header for header in survey.headers(files) if not header.damage]
+    drawings = [Drawing(h) for h in headers if text(h.dataset, "Modality") in MODALITIES]
+    if not drawings:
+        raise InputError("There is no RTSTRUCT or SEG among these files.")
+    scans = [
+        header
+        for header in headers
+        if text(header.dataset, "Modality") == "MR"
+        and any(d.is_on(header.dataset) for d in drawings)
+    ]
+    added, problems = [], survey.unreadable
+    with closing(Archive(config.data_dir)) as archive:
+        for header in (*scans, *(drawing.header for drawing in drawings)):
+            store(archive, header.dataset, header.path.read_bytes(), sender)
+        close_receipts(archive, sender.association)
+        router = Router(archive, config, only="baseline")
+        for uid in dict.fromkeys(text(each.dataset, "SeriesInstanceUID") for each in drawings):
+            router.route(uid)
+            for verdict in Catalogue(archive).series(uid).row.verdicts:
+                why = " ".join(verdict["reasons"])
+                if verdict["status"] == Status.BASELINE:
+                    added.append(f"Added series {uid} as a baseline. {why}")
+                else:
+                    problems.append(f"Series {uid} is no baseline. {why}")
+    return added, problems

@@ -1,0 +1,135 @@
+"""Decide whether a structure set can be a baseline, and find the baseline for a follow-up."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from pydicom import Dataset
+from sqlalchemy import select
+
+from agent.archive.baselines import atlases_of, in_use
+from agent.archive.tables import Atlas, Instance, Patient, Series
+from agent.dicom.drawings import Drawing
+from agent.dicom.files import Header, text
+from agent.dicom.frames import Frame
+from agent.dicom.stacks import Stack
+from agent.names import GLANDS
+from agent.routing.catalogue import Catalogue, SeriesView
+from agent.routing.facts import day, facts_of
+from agent.routing.found import Found, InapplicableError, LackingError
+from pipelines.contract import Finding, InputError, Outcome
+from pipelines.geometry import centroid, touches_edge, volume_cm3
+
+SEND_T2 = "Draw the glands on the T2 MRI from before treatment, and send both."
+LEAST_CM3 = 0.5
+STAMPS = (
+    ("StructureSetDate", "StructureSetTime"),
+    ("ContentDate", "ContentTime"),
+    ("InstanceCreationDate", "InstanceCreationTime"),
+)
+
+
+def appraise_drawing(header: Header, file: Instance, catalogue: Catalogue) -> Atlas:
+    drawing = Drawing(header)
+    glands = drawing.organs(GLANDS)
+    if not glands:
+        raise InapplicableError("It has no parotid or submandibular gland with a side in its name.")
+    scan = scan_under(drawing, catalogue)
+    stack = drawing.stack_in(scan.layout)
+    if (weighting := facts_of(stack).get("weighting")) != "T2":
+        raise InapplicableError(f"Its scan's weighting is {weighting or 'unknown'}. {SEND_T2}")
+    if not (scan.row.patient.patient_id and day(scan.frame, "StudyDate")):
+        raise InputError("Its scan lacks a PatientID or StudyDate, so no follow-up could find it.")
+    volumes, partial, places = {}, {}, {}
+    for name, roi in glands.items():
+        raster = roi.rasterise(stack.grid())
+        volumes[name] = round(volume_cm3(raster.mask), 3)
+        if roi.frame_uid != scan.row.frame_uid or volumes[name] < LEAST_CM3:
+            raise InputError(f"'{roi.name}' has under {LEAST_CM3} cm3 on the scan. Redraw it.")
+        partial[name] = "~" in roi.name or touches_edge(raster.mask)
+        places[name] = centroid(raster.mask)[0]
+    for left, right in zip(GLANDS[::2], GLANDS[1::2], strict=True):
+        if left in places and right in places and places[left] < places[right]:
+            raise InputError(f"The sides seem swapped: {left} lies to the right of {right}.")
+    stamps = (text(header.dataset, date) + text(header.dataset, time) for date, time in STAMPS)
+    drawn_at = next(filter(None, stamps), f"{catalogue.arrival_of(file):%Y%m%d%H%M%S}")
+    return Atlas(
+        drawing_id=file.id, series_uid=scan.uid, drawn_at=drawn_at, volumes=volumes, partial=partial
+    )
+
+
+def scan_under(drawing: Drawing, catalogue: Catalogue) -> SeriesView:
+    images = Series.modality.in_(("CT", "MR", "PT"))
+    named = Series.uid.in_(drawing.series_uids) | Series.frame_uid.in_(drawing.frame_uids)
+    near = catalogue.where(images, named)
+    scans = [view for view in near if drawing.is_on(view.frame.header.dataset)]
+    if drawing.names_a_ct or any(view.row.modality == "CT" for view in scans):
+        raise InapplicableError(f"Its contours are drawn on a CT. {SEND_T2}")
+    if any(view.uid in drawing.series_uids for view in near) and not scans:
+        raise InputError("The series that it names has another PatientID or frame of reference.")
+    if not scans:
+        wanted = ", ".join(sorted(drawing.series_uids)) or "the T2"
+        raise LackingError(f"The scan that it was drawn on has not arrived. Send series {wanted}.")
+    if len(scans) > 1:
+        raise InputError(f"It fits {len(scans)} series. Export it with a reference to just one.")
+    return scans[0]
+
+
+def find_baseline(view: SeriesView, catalogue: Catalogue) -> Found:
+    patient = view.row.patient
+    if not patient.patient_id:
+        raise InputError("It has no PatientID, so its baseline cannot be found.")
+    with catalogue.archive.reading() as db:
+        atlas = in_use(atlases_of(db, patient.key))
+        if atlas is None:
+            namesakes = select(Atlas).join(Series).join(Patient).where(~Atlas.retired)
+            if db.scalars(namesakes.where(Patient.patient_id == patient.patient_id)).first():
+                raise LackingError(
+                    "No baseline yet: the one with this PatientID has another issuer."
+                )
+            raise LackingError(f"No baseline yet. {SEND_T2}")
+        drawing = db.get_one(Instance, atlas.drawing_id)
+    scan = catalogue.series(atlas.series_uid)
+    if view.row.study_uid == scan.row.study_uid:
+        raise InapplicableError(f"It belongs to the visit of baseline {atlas.id}.")
+    if not day(view.frame, "StudyDate"):
+        raise InputError("It has no StudyDate, so it cannot be shown to follow its baseline.")
+    if view.row.study_date <= scan.row.study_date:
+        raise InapplicableError(f"It is not later than baseline {atlas.id}.")
+    stack = Drawing.open(catalogue.archive.path_of(drawing)).stack_in(scan.layout)
+    images = scan.files_of(stack.headers)
+    doubts = [*differences(view.frame.header.dataset, stack.headers[0].dataset)]
+    if any(file.changed for file in images):
+        doubts.append("The baseline's images were sent again under their UIDs with other content.")
+    likeness = max(likeness_of(kind[0], stack) for kind in view.layout.kinds)
+    findings = [Finding(doubt, Outcome.HELD) for doubt in doubts]
+    return Found([drawing, *images], findings, {"like_baseline": likeness})
+
+
+def differences(later: Dataset, earlier: Dataset) -> Iterator[str]:
+    for keyword, words in (("PatientName", "name"), ("PatientBirthDate", "birth date")):
+        # Systems differ in case, in spacing, and in whether they keep middle names.
+        one, other = (
+            [re.sub(r"\W", "", part) for part in re.split("[=^]", text(each, keyword).casefold())]
+            for each in (later, earlier)
+        )
+        if any(one) and any(other) and "".join(one[:2]) != "".join(other[:2]):
+            yield f"The patient's {words} differs from the baseline's."
+
+
+def likeness_of(stack: Stack, baseline: Stack) -> float:
+    """Higher for the image that is more like the baseline, by what matters most first."""
+    ours, theirs = facts_of(stack), facts_of(baseline)
+
+    def same(fact: str, default: object = None) -> bool:
+        return ours.get(fact, default) == theirs.get(fact, default)
+
+    def echo(frame: Frame) -> float:
+        return frame.scalar("EchoTime") or 0
+
+    odd_part = ours.get("dixon") in ("fat", "opposed") and not same("dixon")
+    apart = min(abs(echo(stack.frames[0]) - echo(baseline.frames[0])) / 200, 0.9)
+    return round(
+        8 * (not odd_part) + 4 * same("fat_suppressed", False) + 2 * same("plane") - apart, 1
+    )

@@ -1,0 +1,37 @@
+"""Salivary glands on a follow-up T2, from the patient's own baseline."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pipelines.contract import Baseline, Need, NeedsBaseline, NeedsVariants, Pipeline, Result, Scan
+
+
+@dataclass(frozen=True)
+class Steps:
+    """What follows the registration. See `border.fit_border` and `classify.classify`."""
+
+    fit_border: bool = True
+    classify: bool = True
+    only_changes: bool = True
+
+    def run(self, scans: Sequence[Scan], baseline: Baseline) -> Result:
+        from pipelines.followup.method import contour
+
+        return contour(scans, baseline, self)
+
+
+def warm_up() -> None:
+    import sklearn.svm  # noqa: F401
+
+    import pipelines.followup.method  # noqa: F401
+
+
+def pipeline(steps: Steps) -> Pipeline:
+    inputs: dict[str, Need] = {"scans": NeedsVariants(), "baseline": NeedsBaseline()}
+    return Pipeline("1", inputs, draws_on="scans", run=steps.run, warm_up=warm_up)
+
+
+PIPELINE = pipeline(Steps())
+AS_PUBLISHED = pipeline(Steps(fit_border=False, only_changes=False))

@@ -1,0 +1,166 @@
+"""Measure how far a gland's border has receded where its neighbours have stayed in place.
+
+Registration follows tissue that moves. It misses gland that is replaced where it stood, which is
+often less than a pixel deep. So the follow-up is modelled from the baseline: the gland takes a new
+brightness, and its border moves by a depth that varies smoothly, giving way to the fat that the
+baseline shows around it. That depth is fitted together with a last small warp. It starts at zero
+and may take either sign, so an unchanged gland keeps its volume.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+from torch.nn import functional
+
+from pipelines.fields import Volume
+from pipelines.followup.descent import Spline, minimise, sublattice, values_on
+
+DEPTH_STEP_MM = 0.8
+DEPTHS_MM = DEPTH_STEP_MM * np.arange(-1, 4)
+CORE_MM, AROUND_MM = 1.2, 7.0
+DENOISE_MM = 0.5
+OUTLINE_BLUR_MM = 0.5  # the scan's own blur, and the play in a drawn outline
+DISTINCT = 0.15  # a tissue is not the gland if it is brighter or darker by this share
+LEAST_FAT_SHARE = 0.15
+STEPS, SAMPLES = 45, 8000
+STIFFNESS, EVEN_DEPTH, EVEN_SHADING = 3.0, 1e-4, 1e-2
+# What each of the fit's global numbers may change by in a step: the depth in mm, the curve
+# between the scans' intensities, their blur in and across slices, and the gland's texture and
+# brightness.
+GLOBAL_STRIDES = (0.1, 0.005, 0.01, 0.02, 0.05, 0.05, 0.05, 0.005)
+
+
+@dataclass(frozen=True, eq=False)
+class Gland:
+    """A gland's surroundings on the follow-up's grid; tensors of shape (z, y, x).
+
+    `atlas` is the baseline as it would look now, `share` is how much of each voxel is gland, and
+    `depth` is the distance in mm inside the baseline's border.
+    """
+
+    scan: Volume
+    atlas: Tensor
+    share: Tensor
+    depth: Tensor
+
+
+def depth_inside(mask: Volume) -> Volume:
+    """The signed distance to a mask's border, which lies half a pixel beyond its last centres."""
+    inside, spacing = mask.values[0].cpu().numpy() > 0.5, mask.spacing[::-1]
+    within, beyond = (ndimage.distance_transform_edt(side, spacing) for side in (inside, ~inside))
+    half = spacing.min() / 2
+    return mask.holding(mask.tensor(np.where(inside, within - half, half - beyond))[None])
+
+
+def in_plane(volume: Volume, mm: float) -> Tensor:
+    """A blur along the axes whose voxels are fine enough for it."""
+    return volume.blurred(np.where(volume.spacing < 4 * mm, mm, 0)).values
+
+
+def carry(scan: Volume, baseline: Volume, depth: Volume, points: Volume) -> Gland:
+    """The gland as registration alone gives it, with the two scans' shading matched."""
+    both = baseline.holding(torch.cat([baseline.values, depth.values, (depth.values > 0).float()]))
+    there = points.values.movedim(0, -1)
+    atlas, inside, share = both.at(there)
+    share = share * both.covers(there)
+    around = (inside > -AROUND_MM) & (inside < -CORE_MM)
+    sums = scan.holding(torch.stack([scan.values[0] * atlas, atlas * atlas]) * around)
+    product, energy = sums.blurred(14).values + 1e-7
+    return Gland(scan.holding(scan.values * energy / product), atlas, share, inside)
+
+
+def filler(baseline: Volume, depth: Tensor, gland: float) -> float:
+    """The level of the fat next to the gland: bright, or dark where it is suppressed."""
+    around = in_plane(baseline, 0.8)[(depth < -1) & (depth > -AROUND_MM)]
+    brighter, darker = (
+        around[around > gland * (1 + DISTINCT)],
+        around[around < gland * (1 - DISTINCT)],
+    )
+    fat = brighter if len(brighter) > LEAST_FAT_SHARE * len(around) else darker
+    return float(fat.median()) if len(fat) else gland
+
+
+class Model:
+    """Predicts a follow-up from the baseline and the numbers being fitted."""
+
+    def __init__(self, carried: Gland, baseline: Volume, depth: Volume, points: Volume) -> None:
+        core = depth.values > min(CORE_MM, float(depth.values.max()) / 2)
+        self.level = float(baseline.values[core].median())
+        self.fat = filler(baseline, depth.values, self.level)
+        # At the border a voxel holds its neighbours too, so the gland's part is taken from within.
+        total, weight = (
+            baseline.holding(torch.cat([baseline.values * core, core])).blurred(3).values
+        )
+        tissue = torch.where(core, baseline.values, (total + 1e-4 * self.level) / (weight + 1e-4))
+        ramp = (depth.values - depth.tensor(DEPTHS_MM)[:, None, None, None]) / depth.spacing.min()
+        smooth = baseline.holding(in_plane(baseline, DENOISE_MM))
+        channels = [
+            smooth.values,
+            smooth.values - in_plane(smooth, 1),
+            smooth.values - smooth.blurred(np.where(smooth.spacing < 2, 0, 2)).values,
+            in_plane(baseline.holding(tissue), DENOISE_MM),
+            in_plane(depth.holding((ramp + 0.5).clamp(0, 1)), OUTLINE_BLUR_MM),
+        ]
+        self.baseline = baseline.holding(torch.cat(channels))
+        scan = carried.scan
+        self.observed = in_plane(scan, DENOISE_MM)
+        counted = (carried.depth > -AROUND_MM) & baseline.covers(points.values.movedim(0, -1))
+        self.known = scan.holding(torch.cat([self.observed, counted[None], points.values]))
+        deep = carried.depth >= min(2, float(carried.depth.max()) / 2)
+        self.brightening = float((scan.values[0] - carried.atlas)[deep].mean().nan_to_num())
+        self.splines = Spline(scan, 10), Spline(scan, 12), Spline(scan, 20)
+        self.strides = scan.tensor(GLOBAL_STRIDES)
+
+    def predict(
+        self, points: Tensor, fitted: Sequence[Tensor], indices: Sequence[Tensor] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The expected intensities, and the gland's share of each voxel."""
+        shift, local_depth, shading = (
+            spline.field(knots, indices)
+            for spline, knots in zip(self.splines, fitted, strict=False)
+        )
+        depth, offset, gain, curve, blur, slice_blur, texture, brighter = fitted[3] * self.strides
+        sampled = self.baseline.at((points + shift).movedim(0, -1))
+        (before, detail, slice_detail, tissue), shares = sampled[:4], sampled[4:]
+        steps = (depth + local_depth - DEPTHS_MM[0]) / DEPTH_STEP_MM
+        passed = (
+            steps - self.baseline.tensor(range(len(DEPTHS_MM) - 1))[:, None, None, None]
+        ).clamp(0, 1)
+        share = shares[0] + (shares.diff(dim=0) * passed).sum(0)
+        gland = self.level + self.brightening + brighter + shading[1]
+        gland = gland + (tissue - self.level) * (0.7 + texture)
+        # Take the whole gland out, leaving fat; then put back what remains of it.
+        after = before + shares[1] * (self.fat - tissue) + share * (gland - self.fat)
+        after = after + blur * detail + slice_blur * slice_detail
+        after = after + offset + after * (gain + curve * (after - self.level))
+        return after * (1 + shading[0]), share
+
+
+def fit_border(carried: Gland, baseline: Volume, depth: Volume, points: Volume) -> Gland:
+    model, rng = Model(carried, baseline, depth, points), np.random.default_rng(0)
+
+    def loss(*fitted: Tensor) -> Tensor:
+        indices = sublattice(model.known, SAMPLES, rng)
+        known = values_on(model.known, indices)
+        expected, _ = model.predict(known[2:], fitted, indices)
+        errors = functional.huber_loss(expected, known[0], reduction="none", delta=0.08)
+        return (
+            (errors * known[1]).sum() / known[1].sum().clamp(min=1)
+            + STIFFNESS * model.splines[0].bending(fitted[0])
+            + EVEN_DEPTH * fitted[1].square().mean()
+            + EVEN_SHADING * fitted[2].square().mean()
+        )
+
+    knots = [spline.zeros(count) for spline, count in zip(model.splines, (3, 1, 2), strict=True)]
+    starts = [*knots, torch.zeros_like(model.strides)]
+    expected, share = model.predict(
+        points.values, minimise(loss, starts, (0.12, 0.12, 0.006, 1), STEPS)
+    )
+    share = share * baseline.covers(points.values.movedim(0, -1))
+    return Gland(carried.scan.holding(model.observed), expected, share, carried.depth)

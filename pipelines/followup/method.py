@@ -1,0 +1,106 @@
+"""From a baseline and a follow-up to the follow-up's glands."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import SimpleITK as sitk
+from scipy import ndimage
+from torch import Tensor
+
+from pipelines.compute import best_device
+from pipelines.contract import Baseline, Finding, Outcome, Result, Scan, Structure
+from pipelines.fields import Volume
+from pipelines.followup import Steps, rigid
+from pipelines.followup.border import carry, depth_inside, fit_border
+from pipelines.followup.classify import MARGIN_MM, classify
+from pipelines.followup.metric import scaled
+from pipelines.followup.registration import Warp, register, surround
+from pipelines.geometry import Bools, bounding_box, corners, on_grid, volume_cm3
+from pipelines.morphology import drop_islands
+
+LEAST_MATCH = 0.6
+MOST_FOLDING = 0.002
+PLAUSIBLE_CHANGE = (0.35, 1.35)
+LEAST_PART = 0.1  # of the gland's largest piece: an accessory lobe may be drawn apart
+
+
+def contour(scans: Sequence[Scan], baseline: Baseline, steps: Steps) -> Result:
+    device = best_device()
+    moving = scaled(Volume.of(baseline.scan.image, device))
+    volumes = {scan: scaled(Volume.of(scan.image, device)) for scan in scans}
+    scan = scans[0]
+    if len(scans) > 1:
+        scan = max(scans, key=lambda each: rigid.search(volumes[each], moving)[0])
+    reach = {name: corners(mask[bounding_box(mask)]) for name, mask in baseline.masks.items()}
+    warp = register(volumes[scan], moving, np.concatenate(list(reach.values())))
+    if warp is None:
+        return Result(findings=[Finding("The scan does not reach the glands.", Outcome.SKIPPED)])
+
+    fixed, structures = volumes[scan].crop(warp.box), []
+    for name, drawn in baseline.masks.items():
+        mask = np.zeros(scan.image.GetSize()[::-1], bool)
+        near = surround(moving, reach[name], MARGIN_MM + 2)
+        assert near is not None
+        mask[warp.box[::-1]] = follow(fixed, moving.crop(near), drawn[near], warp, steps)
+        before = volume_cm3(drawn)
+        low, high = (round(before * share, 1) for share in PLAUSIBLE_CHANGE)
+        partial = name in baseline.partial
+        structure = Structure(
+            name,
+            on_grid(mask, scan.image),
+            main=name.startswith("Parotid"),
+            cut=partial,
+            plausible_cm3=(low, high),
+            baseline_cm3=None if partial else before,
+        )
+        structures.append(structure)
+    return Result(structures, list(appraise(warp, scan, baseline)), drawn_on=scan)
+
+
+def follow(fixed: Volume, baseline: Volume, drawn: sitk.Image, warp: Warp, steps: Steps) -> Bools:
+    """One gland, within the warp's box."""
+    found = np.zeros(fixed.values.shape[1:], bool)
+    mask = Volume.of(drawn, fixed.values.device)
+    sparse = warp.points.values[:, :, ::2, ::2].movedim(0, -1)
+    landed = (mask.at(sparse, "zeros")[0] > 0.5).cpu().numpy()
+    if not landed.any():
+        return found
+    box = surround(fixed, fixed.points()[:, ::2, ::2].cpu().numpy()[landed], MARGIN_MM)
+    assert box is not None
+    depth, points = depth_inside(mask), warp.points.crop(box)
+    gland = carry(fixed.crop(box), baseline, depth, points)
+    if steps.fit_border:
+        gland = fit_border(gland, baseline, depth, points)
+    share = classify(gland, steps.only_changes) if steps.classify else gland.share
+    found[box[::-1]] = drop_islands(ndimage.binary_fill_holes(fullest(share)), LEAST_PART)
+    return found
+
+
+def fullest(share: Tensor) -> Bools:
+    """The voxels with most gland in them, as many as make up its volume.
+
+    A cut at one half would shave every convex shape, and report that as shrinkage.
+    """
+    shares = share.clamp(0, 1).cpu().numpy()
+    count = round(float(shares.sum()))
+    if not count:
+        return np.zeros(shares.shape, bool)
+    return np.asarray(shares >= np.partition(shares.ravel(), -count)[-count])
+
+
+def appraise(warp: Warp, scan: Scan, baseline: Baseline) -> Iterator[Finding]:
+    quality = f"match {warp.match:.2f}, {warp.folding:.2%} folded"
+    if warp.match < LEAST_MATCH or warp.folding > MOST_FOLDING:
+        yield Finding(
+            f"The registration is poor ({quality}): this may be another body part or patient.",
+            Outcome.HELD,
+        )
+    else:
+        yield Finding(f"Registration: {quality}.")
+    stated = [each.facts.get("fat_suppressed") for each in (scan, baseline.scan)]
+    if warp.fat_differs or (None not in stated and stated[0] != stated[1]):
+        yield Finding("Fat suppression seems to differ between the two visits.", Outcome.HELD)
+    for name in sorted(baseline.partial):
+        yield Finding(f"{name} is only partly drawn on the baseline, so no change is given.")

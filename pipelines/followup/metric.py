@@ -1,0 +1,59 @@
+"""The hybrid metric: normalised squared differences, less normalised mutual information."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipelines.fields import Volume
+
+WINDOW_VOXELS = 2.5
+NOISE_FLOOR = 0.04  # of bright tissue; without it, air would count as texture
+BINS = 16
+NSSD_WEIGHT = NMI_WEIGHT = 0.5
+
+
+def scaled(scan: Volume) -> Volume:
+    """MR has no unit. This puts bright tissue near 1."""
+    sample = scan.values[0, :, ::3, ::3].cpu().numpy()
+    tissue = sample[sample > sample.mean()]
+    return scan.holding(scan.values / (float(np.percentile(tissue, 98)) if len(tissue) else 1))
+
+
+def prepared(scan: Volume, mm: float) -> Volume:
+    """A scaled scan at one resolution, in two channels: locally normalised, and as it is."""
+    level = scan.coarsened(mm)
+    window = WINDOW_VOXELS * mm
+    detail = level.values - level.blurred(window).values
+    spread = (level.holding(detail.square()).blurred(window).values + NOISE_FLOOR**2).sqrt()
+    return level.holding(torch.cat([detail / spread, level.values]))
+
+
+def hybrid(fixed: Tensor, moving: Tensor, weights: Tensor) -> Tensor:
+    """Lower is better. Both hold `prepared` channels at the same points."""
+    fixed, moving, weights = fixed.flatten(1), moving.flatten(1), weights.flatten()
+    shares = weights / weights.sum().clamp(min=1)
+    nssd = (fixed[0] - moving[0]).square() @ shares
+    return NSSD_WEIGHT * nssd - NMI_WEIGHT * mutual_information(fixed[1], moving[1], shares)
+
+
+def mutual_information(fixed: Tensor, moving: Tensor, shares: Tensor) -> Tensor:
+    """Each moving value is shared between two bins, so that the histogram has a gradient."""
+    row = (fixed.clamp(0, 1) * (BINS - 1)).round().long() * (BINS + 1)
+    position = moving.clamp(0, 1) * (BINS - 1)
+    lower = position.detach().floor()
+    cell, upper = row + lower.long(), (position - lower) * shares
+    joint = shares.new_zeros(BINS * (BINS + 1)).index_add(0, cell, shares - upper)
+    joint = joint.index_add(0, cell + 1, upper).reshape(BINS, BINS + 1)
+    return (entropy(joint.sum(0)) + entropy(joint.sum(1))) / entropy(joint).clamp(min=1e-3)
+
+
+def entropy(shares: Tensor) -> Tensor:
+    return -(shares * (shares + 1e-7).log()).sum()
+
+
+def correlation(first: Tensor, second: Tensor) -> float:
+    if first.numel() < 2:
+        return 0.0
+    return float(torch.corrcoef(torch.stack([first, second]))[0, 1].nan_to_num())

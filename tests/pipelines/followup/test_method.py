@@ -1,0 +1,146 @@
+"""The follow-up method on generated necks, whose glands are known."""
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+import torch
+from scipy import ndimage
+
+from agent.demo.phantoms import neck_t2
+from pipelines.contract import Baseline, Scan
+from pipelines.fields import Volume
+from pipelines.followup import Steps
+from pipelines.followup.features import WAVELENGTHS_MM, features_at
+from pipelines.followup.registration import folding
+from pipelines.geometry import index_to_patient, on_grid, upright, volume_cm3, voxels
+from pipelines.quality import inspect, outcome_of
+from pipelines.scores import dice
+from tests.support.scans import values
+
+BEFORE, DRAWN = neck_t2(1)
+BASELINE = Baseline(Scan(BEFORE), {"Parotid_L": DRAWN["Parotid_L"]})
+SAME, GLANDS = neck_t2(2)
+GLAND = GLANDS["Parotid_L"]
+
+
+def follow(image, truth=GLAND, steps=None, baseline=BASELINE, **facts):
+    """The outcome, the findings' text, the Dice, and the error in volume."""
+    result = inspect((steps or Steps()).run([Scan(image, facts)], baseline))
+    said = " ".join(finding.text for finding in result.findings)
+    if not result.structures:
+        return outcome_of(result.findings), said, 0, -1
+    mask = result.structures[0].mask
+    overlap = dice(voxels(sitk.Resample(mask, truth, interpolator=1)), voxels(truth))
+    return outcome_of(result.findings), said, overlap, volume_cm3(mask) / volume_cm3(truth) - 1
+
+
+def painted(where, level):
+    array = values(SAME)
+    array[where] = level * np.median(array[voxels(GLAND)])
+    return on_grid(array, SAME), on_grid(voxels(GLAND) & ~where, SAME)
+
+
+def test_an_unchanged_gland_keeps_its_volume():
+    outcome, said, overlap, error = follow(SAME)
+    assert (outcome, overlap > 0.93, abs(error) < 0.03) == ("released", True, True)
+    assert "0.00% folded" in said
+
+
+def test_a_gland_that_only_brightens_keeps_its_volume():
+    brighter = values(SAME) * (
+        1 + 0.2 * ndimage.gaussian_filter(voxels(GLAND) * 1.0, (0, 0.4, 0.4))
+    )
+    assert abs(follow(on_grid(brighter, SAME))[3]) < 0.04
+
+
+def test_a_gland_that_contracts_is_followed():
+    image, glands = neck_t2(3, shrinkage=0.3)
+    outcome, _, overlap, error = follow(image, glands["Parotid_L"])
+    assert (outcome, overlap > 0.92, abs(error) < 0.06) == ("released", True, True)
+
+
+def test_a_rim_that_turns_to_fat_is_measured_where_registration_misses_it():
+    rim = voxels(GLAND) & ~ndimage.binary_erosion(voxels(GLAND), axes=(1, 2))
+    image, truth = painted(rim, 1.6)
+    registered = follow(image, truth, Steps(fit_border=False, classify=False))[3]
+    assert abs(follow(image, truth)[3]) < 0.06 < registered
+
+
+def test_the_classifier_finds_a_part_that_is_gone():
+    rows = np.nonzero(voxels(GLAND))[1]
+    part = voxels(GLAND) & (np.arange(176) > np.percentile(rows, 70))[:, None]
+    image, truth = painted(part, 0.35)
+    assert follow(image, truth)[2] > follow(image, truth, Steps(classify=False))[2] + 0.02
+
+
+def test_the_papers_steps_find_the_gland_too():
+    assert follow(SAME, steps=Steps(fit_border=False, only_changes=False))[2] > 0.85
+
+
+def test_another_field_of_view_thickness_tilt_position_and_shading():
+    grid = upright(np.zeros((22, 130, 150), bool), (1.1, 1.1, 4.5), (-50, -70, -58))
+    grid.SetDirection(sitk.Euler3DTransform((0, 0, 0), 0.2, 0, 0.1).GetMatrix())
+    scan, truth = sitk.Resample(SAME, grid), sitk.Resample(GLAND * 100, grid) > 50
+    scan = on_grid(values(scan) * np.linspace(0.6, 1.4, 130, dtype="f4")[:, None], scan)
+    for image in (scan, truth):  # the patient lies elsewhere, with the chin up
+        image.SetOrigin((120, -300, 700))
+        image.SetDirection(np.eye(3).ravel())
+    outcome, _, overlap, _ = follow(sitk.DICOMOrient(scan, "RAI"), truth)
+    assert (outcome, overlap > 0.88) == ("released", True)
+
+
+def test_another_body_part_is_not_released():
+    blobs = ndimage.gaussian_filter(
+        np.random.default_rng(0).random((40, 176, 176), "f4"), (2, 5, 5)
+    )
+    outcome, said, *_ = follow(on_grid(np.where(blobs > 0.5, 700, 200).astype("f4"), SAME))
+    assert (outcome != "released", "registration is poor" in said) == (True, True)
+
+
+def test_a_scan_that_ends_in_the_gland_is_held():
+    assert "Parotid_L is cut off" in follow(SAME[:, :, :24])[1]
+
+
+def suppressed():
+    array = values(SAME)
+    array /= np.median(array[voxels(GLAND)])
+    return on_grid(np.interp(array, [0, 1.1, 1.4], [0, 1.1, 0.2]).astype("f4"), SAME)
+
+
+def test_fat_suppression_that_differs_is_held_by_pixels_or_by_tags():
+    assert "Fat suppression" in follow(suppressed())[1]
+    stated = Baseline(Scan(BEFORE, {"fat_suppressed": False}), BASELINE.masks)
+    assert "Fat suppression" in follow(SAME, baseline=stated, fat_suppressed=True)[1]
+
+
+def test_of_several_images_the_one_most_like_the_baseline_is_drawn_on():
+    scans = [Scan(suppressed()), Scan(SAME)]
+    assert Steps(False, False).run(scans, BASELINE).drawn_on is scans[1]
+
+
+def test_folding_is_measured():
+    volume = Volume.of(BEFORE[:20, :20, :5])
+    points = volume.points().movedim(-1, 0)
+    assert folding(volume.holding(points)) == 0
+    points[0] = (points[0] - points[0, 0, 0, 6]).abs()
+    assert folding(volume.holding(points)) == pytest.approx(1 / 3)
+
+
+def test_the_41_features_are_the_filters_that_they_claim_to_be():
+    image = upright(np.random.default_rng(0).random((1, 60, 60)), (1, 1, 3), (0, 0, 0))
+    plane, wanted = values(image)[0], torch.zeros(1, 60, 60, dtype=torch.bool)
+    wanted[0, 30, 30] = True
+    (found,) = features_at(
+        Volume(torch.tensor(plane[None, None]).float(), index_to_patient(image)), wanted
+    )
+    y, x = np.ogrid[-30:30, -30:30]
+    wavelength, sigma = WAVELENGTHS_MM[1], 0.4 * WAVELENGTHS_MM[1]
+    gabor = np.exp(-(x**2 + y**2) / (2 * sigma**2) - 2j * np.pi * x / wavelength) / (
+        2 * np.pi * sigma**2
+    )
+    response = (plane * gabor).sum()
+    expected = [plane[30, 30], np.gradient(plane)[1][30, 30], ndimage.sobel(plane, 1)[30, 30] / 2]
+    assert len(found) == 41
+    assert found[[0, 1, 5, 17, 18]].tolist() == pytest.approx(
+        [*expected, response.real, response.imag], abs=1e-4
+    )
