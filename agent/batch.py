@@ -78,6 +78,8 @@ class Batch:
                 rows.append(row | {"outcome": series["status"], "details": details, "folder": ""})
             with self.archive.reading() as db:
                 for job in (db.get_one(Job, job_id) for job_id in ids):
+                    if job.series_uid != series["uid"]:
+                        continue  # a further time point of that job's series
                     folder = f"{job.state}/{folder_name(job)}" if job.state in KEPT else ""
                     details = gist_of_job(list_job(job))
                     rows.append(row | {"outcome": job.state, "details": details, "folder": folder})

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import SimpleITK as sitk
 
 from agent.dicom.drawings import MODALITIES, Drawing
-from agent.dicom.volumes import load_volume, onto
+from agent.dicom.stacks import Layout
+from agent.dicom.timeseries import Timeline, assemble
+from agent.dicom.volumes import load_volume, load_volumes, onto
 from agent.plain import file_name
-from agent.routing.catalogue import SeriesView
+from agent.routing.catalogue import LEAST_DYNAMIC, Catalogue, Run, SeriesView
 from pipelines.contract import InputError
 
 IMAGES = ("CT", "MR")
@@ -27,26 +31,45 @@ class Written:
     failed: bool = False
 
 
-def export(view: SeriesView, everything: Sequence[SeriesView], out: Path) -> Iterator[Written]:
+def export(view: SeriesView, catalogue: Catalogue, out: Path) -> Iterator[Written]:
     subject = f"{view.row.modality} {view.uid}"
     try:
         if view.row.modality in IMAGES:
-            yield from export_volumes(view, subject, out)
+            yield from export_volumes(view, catalogue.run_of(view), subject, out)
         elif view.row.modality in MODALITIES:
             for header in view.instances:
-                yield from export_masks(Drawing(header), everything, out)
+                yield from export_masks(Drawing(header), catalogue.where(), out)
         else:
             yield Written(subject, None, "It is neither a volume nor a set of structures.")
     except InputError as error:
         yield Written(subject, None, str(error), failed=True)
 
 
-def export_volumes(view: SeriesView, subject: str, out: Path) -> Iterator[Written]:
-    stacks = (stack for kind in view.layout.sound_kinds() for stack in kind)
-    for number, stack in enumerate(stacks, 1):
+def export_volumes(view: SeriesView, run: Run, subject: str, out: Path) -> Iterator[Written]:
+    """A run that is split over series is filed under that of its first time point."""
+    timelines = [assemble([Layout(kind[0].frames, [kind])]) for kind in view.layout.sound_kinds()]
+    if len(run.members) >= LEAST_DYNAMIC:
+        timelines = [run.timeline] if run.timeline.stacks[0] in view.layout.stacks else []
+    for number, timeline in enumerate(timelines, 1):
         path = out / f"{file_name(view.uid)}{f'_{number}' if number > 1 else ''}.nii.gz"
-        write_nifti(load_volume(stack), path)
-        yield Written(subject, path, " ".join(view.layout.notes))
+        volumes, notes = load_volumes(timeline.stacks), list(view.layout.notes)
+        if len(volumes) == 1:
+            write_nifti(volumes[0], path)
+        else:
+            notes += write_time_series(volumes, timeline, path)
+        yield Written(subject, path, " ".join(notes))
+
+
+def write_time_series(volumes: list[sitk.Image], timeline: Timeline, path: Path) -> list[str]:
+    """NIfTI holds one interval, so the real times go into a JSON file beside it."""
+    seconds = None if timeline.seconds is None else timeline.seconds.round(3).tolist()
+    write_nifti(sitk.JoinSeries(volumes, 0, float(np.median(np.diff(seconds or [0, 1])))), path)
+    times = {"seconds": seconds, "clock": timeline.clock}
+    path.with_suffix("").with_suffix(".json").write_text(json.dumps(times), "utf-8")
+    if seconds is None:
+        return [f"{len(volumes)} time points, with no usable times; they are in numbered order."]
+    gap = timeline.gap()
+    return [f"{len(volumes)} time points, by {timeline.clock}.", *([gap[0]] if gap else [])]
 
 
 def export_masks(

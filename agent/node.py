@@ -58,6 +58,7 @@ class Node:
             self.listener = Listener(self.archive, config)
             self.listener.start()
             parts.callback(self.listener.stop)
+            self.router = Router(self.archive, config)
             self.started = time.monotonic()
             self.engine = Engine(config.data_dir, self.perform)
             parts.callback(self.engine.stop)
@@ -85,12 +86,14 @@ class Node:
         self.dispatch()
         if time.monotonic() - self.started < quiet:
             return  # a sender that the last stop cut off gets time to go on
-        router, until = Router(self.archive, self.config), time.monotonic() + 2
-        for uid in settled_series(self.archive, quiet, self.listener.series_being_fed()):
-            router.route(uid)
+        settled = settled_series(self.archive, quiet, self.listener.series_being_fed())
+        until = time.monotonic() + 2
+        for uid in settled:
+            self.router.route(uid)
             self.dispatch()
             if time.monotonic() > until or self.stopping.is_set():
                 return  # look again, in case a more recent study has settled
+        self.router.catalogue.forget()
 
     def dispatch(self) -> None:
         for job in self.unfinished(dispatched=False):

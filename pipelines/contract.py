@@ -25,7 +25,10 @@ class InputError(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """A float32 volume (CT in HU), with the facts that routing rules see."""
+    """A float32 volume (CT in HU), with the facts that routing rules see.
+
+    An MR scan's facts include its FlipAngle, RepetitionTime and MagneticFieldStrength.
+    """
 
     image: sitk.Image
     facts: Mapping[str, Any] = field(default_factory=dict)
@@ -65,6 +68,24 @@ class NeedsBaseline:
 
 
 @dataclass(frozen=True)
+class TimeSeries:
+    """Scans on one grid, and the seconds from the first to each."""
+
+    frames: Sequence[Scan]
+    seconds: Sequence[float]
+
+
+@dataclass(frozen=True)
+class NeedsTimeSeries:
+    """The `TimeSeries` that the matched series holds, or is one time point of."""
+
+
+@dataclass(frozen=True)
+class NeedsSearchBox:
+    """A mask of the ROI named DCE_Search, or None. One that arrives later makes a revision."""
+
+
+@dataclass(frozen=True)
 class NeedsModel:
     """The active `pipelines.models.Model` of a kind, or None if it is optional and absent."""
 
@@ -72,7 +93,7 @@ class NeedsModel:
     optional: bool = False
 
 
-Need = NeedsVolume | NeedsVariants | NeedsBaseline | NeedsModel
+Need = NeedsVolume | NeedsVariants | NeedsBaseline | NeedsTimeSeries | NeedsSearchBox | NeedsModel
 
 
 class Outcome(StrEnum):
@@ -109,11 +130,17 @@ class Structure:
 
 @dataclass(frozen=True)
 class Result:
-    """`drawn_on` says which scan, where the input that it `draws_on` has more than one."""
+    """`drawn_on` says which scan, where the input that it `draws_on` has more than one.
+
+    The preview alone shows the `overlays`, which are masks, and the `curves`, which are values by
+    seconds.
+    """
 
     structures: Sequence[Structure] = ()
     findings: Sequence[Finding] = ()
     drawn_on: Scan | None = None
+    overlays: Mapping[str, sitk.Image] = field(default_factory=dict)
+    curves: Mapping[str, Mapping[float, float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

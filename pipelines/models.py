@@ -66,3 +66,21 @@ def checksum(path: Path) -> str:
 
 def models_in(folder: Path) -> list[Model]:
     return [Model.open(card.parent) for card in sorted(folder.glob(f"*/{CARD}"))]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Where a training run writes its model, and what its card is to say of the data."""
+
+    folder: Path
+    name: str
+    data: str
+    credit: str
+
+
+def write_card(plan: Plan, **facts: Any) -> Model:
+    """For the weights that lie in the plan's folder."""
+    sha256 = checksum(plan.folder / WEIGHTS)
+    card = Card(name=plan.name, data=plan.data, credit=plan.credit, sha256=sha256, **facts)
+    (plan.folder / CARD).write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    return Model(plan.folder, card)

@@ -32,10 +32,10 @@ MIGRATIONS = Path(__file__).parent / "migrations"
 
 
 class Archive:
-    """A `scratch` archive serves one command, and does not wait for the disk."""
+    """A `scratch` archive serves one command. It waits neither for the disk nor for more images."""
 
     def __init__(self, folder: Path, scratch: bool = False) -> None:
-        self.folder = folder
+        self.folder, self.scratch = folder, scratch
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.engine = create_engine(
             URL.create("sqlite", database=str(folder / INDEX)),

@@ -16,6 +16,7 @@ class Status(StrEnum):
     ARRIVING = "arriving"
     ROUTED = "routed"
     BASELINE = "baseline"
+    SEARCH_BOX = "search box"
     UNUSABLE = "unusable"
     WAITING = "waiting"
     PASSED_OVER = "passed over"
@@ -73,7 +74,7 @@ class Patient(Base):
 
 
 class Series(Base):
-    """`changes` counts arrivals and other reasons to route the series again."""
+    """`changes` counts arrivals and other reasons to route it again, as is done at `due_at` too."""
 
     __tablename__ = "series"
 
@@ -90,6 +91,7 @@ class Series(Base):
     changes: Mapped[int] = mapped_column(default=0)
     unrouted: Mapped[bool] = mapped_column(default=True, index=True)
     routed_at: Mapped[float | None]
+    due_at: Mapped[float | None] = mapped_column(index=True)
     status: Mapped[str] = mapped_column(default=Status.ARRIVING)
     verdicts: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
 
@@ -110,6 +112,7 @@ class Instance(Base):
     sop_uid: Mapped[str]
     digest: Mapped[str]
     path: Mapped[str]
+    received_at: Mapped[float] = mapped_column(default=time.time)
     current: Mapped[bool] = mapped_column(default=False)
     changed: Mapped[bool] = mapped_column(default=False)
 

@@ -78,7 +78,8 @@ def explain(
         batch.route()
         listed = batch.series()
         for series in listed:
-            series["facts"] = batch.router.catalogue.series(series["uid"]).facts
+            view = batch.router.catalogue.series(series["uid"])
+            series["facts"] = view.facts | batch.router.catalogue.run_of(view).facts
             series["verdicts"] = [verdict | {"job": None} for verdict in series["verdicts"]]
         if as_json:
             print_json(listed)
@@ -92,11 +93,11 @@ def export(paths: Inputs, out: Out) -> None:
     from agent import export as exporting
 
     with indexed(paths, None, None) as batch:
-        views = batch.router.catalogue.where()
+        catalogue = batch.router.catalogue
         written = [
             each
-            for view in tracked(views, "Writing")
-            for each in exporting.export(view, views, out)
+            for view in tracked(catalogue.where(), "Writing")
+            for each in exporting.export(view, catalogue, out)
         ]
         print_table(
             ("What", "File", "Notes"),

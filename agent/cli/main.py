@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from agent import NAME, NOTICE, VERSION
-from agent.cli import baselines, evaluate, folders, jobs, models, records, service
+from agent.cli import baselines, evaluate, folders, jobs, models, records, service, train
 from agent.cli.terminal import complain
 from pipelines.contract import InputError
 
@@ -29,7 +29,7 @@ for command in (
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(baselines.app, name="baselines")
 app.add_typer(models.app, name="models")
-app.add_typer(models.train_app, name="train")
+app.add_typer(train.app, name="train")
 app.add_typer(records.audit_app, name="audit")
 
 

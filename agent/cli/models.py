@@ -1,30 +1,21 @@
-"""List, activate and train models."""
+"""List, show and activate models."""
 
 from __future__ import annotations
 
-import re
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.progress import Progress
 
-from agent.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, Out, given_earlier, settings
-from agent.cli.terminal import print_json, print_table, progress_bars, say, tracked
-from pipelines.contract import InputError
+from agent.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, given_earlier, settings
+from agent.cli.terminal import print_json, print_table, say
 
 if TYPE_CHECKING:
     from agent.archive.models import Shelf
     from pipelines.models import Model
 
 app = typer.Typer(rich_markup_mode=None)
-train_app = typer.Typer(
-    help="Train a model on a site's cases.", no_args_is_help=True, rich_markup_mode=None
-)
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A name, or a model's folder.")]
-LOG_SECONDS = 60
 
 
 def open_shelf(config: Path | None, context: typer.Context) -> Shelf:
@@ -101,76 +92,3 @@ def activate(context: typer.Context, name: ModelName, config: ConfigFile = None)
         shelf.activate(model)
         audit.record(db, audit.CONFIGURED, audit.current_user(), model=model.version)
     say(f"{model.card.name} is now the active {model.card.kind} model.")
-
-
-@train_app.command()
-def ct(
-    cases: Annotated[Path, typer.Argument(exists=True, file_okay=False, help="A folder of cases.")],
-    out: Out,
-    validation: Annotated[
-        Path | None,
-        typer.Option(
-            exists=True, file_okay=False, help="Cases to score on; else a fifth of CASES."
-        ),
-    ] = None,
-    name: Annotated[str | None, typer.Option(help="The model's name; else that of --out.")] = None,
-    steps: Annotated[int, typer.Option(min=1, help="Training steps of the segmenter.")] = 12_000,
-    data: Annotated[
-        str, typer.Option(help="For the card: what the cases are.")
-    ] = "A site's own CTs",
-    credit: Annotated[str, typer.Option(help="For the card: whose they are.")] = "",
-) -> None:
-    """Train the planning-CT model. Repeat the command to resume."""
-    from agent.cases import case_folders, hold_out, read_case
-    from pipelines.ct.settings import STRUCTURES
-    from pipelines.ct.train import Plan, train
-
-    plan = Plan(out, model_name(name, out), steps, data, credit)
-    folders = case_folders(cases)
-    learning, scoring = (folders, case_folders(validation)) if validation else hold_out(folders)
-    if shared := {path.resolve() for path in learning} & {path.resolve() for path in scoring}:
-        raise InputError(f"{min(shared)} is both a training and a validation case.")
-    for folder in tracked(scoring, "Checking"):  # a bad one must not wait to be found until the end
-        read_case(folder, STRUCTURES)
-    out.mkdir(parents=True, exist_ok=True)
-    say(f"Training on {len(learning)} cases, and scoring on {len(scoring)}.")
-    with progress_bars() as bars:
-        model = train(
-            (read_case(path, STRUCTURES) for path in bars.track(learning, description="Reading")),
-            (read_case(path, STRUCTURES) for path in bars.track(scoring, description="Scoring")),
-            plan,
-            lambda stage, total: reporter(bars, stage, total),
-        )
-    finish_training(model)
-
-
-def model_name(typed: str | None, out: Path) -> str:
-    from pipelines.models import NAME_PATTERN
-
-    name = typed or out.resolve().name
-    if not re.fullmatch(NAME_PATTERN, name):
-        raise typer.BadParameter(
-            "use up to 40 letters, digits, dots and dashes", param_hint="--name"
-        )
-    return name
-
-
-def finish_training(model: Model) -> None:
-    print_card(model)
-    if not model.card.structures:
-        raise InputError("The model scored too low to be used. Add cases, or train for longer.")
-    say(f"To use it: contourd models activate {model.folder}")
-
-
-def reporter(bars: Progress, stage: str, total: int) -> Callable[[int, float], None]:
-    """A bar on a terminal; elsewhere, a line a minute."""
-    task, said = bars.add_task(stage, total=total), time.monotonic()
-
-    def report(done: int, loss: float) -> None:
-        nonlocal said
-        bars.update(task, completed=done, description=f"{stage}, loss {loss:.3f}")
-        if bars.disable and (done == total or time.monotonic() - said > LOG_SECONDS):
-            said = time.monotonic()
-            say(f"{stage}: step {done} of {total}, loss {loss:.3f}")
-
-    return report

@@ -17,7 +17,9 @@ from agent.plain import printable
 
 Item = TypeVar("Item")
 STYLES = {
-    **dict.fromkeys(("ok", "released", "sent", "routed", "baseline", "in use"), "green"),
+    **dict.fromkeys(
+        ("ok", "released", "sent", "routed", "baseline", "in use", "search box"), "green"
+    ),
     **dict.fromkeys(("held", "waiting", "sending"), "yellow"),
     **dict.fromkeys(("failed", "refused", "unusable"), "red"),
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
@@ -24,6 +25,11 @@ from pipelines.geometry import Floats
 
 CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
 MODALITIES = ("RTSTRUCT", "SEG")
+STAMPS = (
+    ("StructureSetDate", "StructureSetTime"),
+    ("ContentDate", "ContentTime"),
+    ("InstanceCreationDate", "InstanceCreationTime"),
+)
 FARTHEST_MM = 1e5
 SEG_ORGANS = {"45289007": "Parotid", "54019009": "Glnd_Submand", "385296007": "Glnd_Submand"}
 SEG_SIDES = {"7771000": "L", "24028007": "R"}
@@ -131,6 +137,11 @@ class Drawing:
     @property
     def is_approved(self) -> bool:
         return text(self.dataset, "ApprovalStatus") == "APPROVED"
+
+    def drawn_at(self, received_at: float) -> str:
+        """As YYYYMMDDHHMMSS, for ordering. A set that does not say counts from its arrival."""
+        stamps = (text(self.dataset, day) + text(self.dataset, clock) for day, clock in STAMPS)
+        return next(filter(None, stamps), f"{datetime.fromtimestamp(received_at):%Y%m%d%H%M%S}")
 
     def organs(self, wanted: Collection[str]) -> dict[str, Roi]:
         """The drawn ROIs that stand for some TG-263 names."""

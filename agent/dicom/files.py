@@ -157,3 +157,10 @@ def same_content(first: Path, second: Path) -> bool:
         return np.array_equal(pixels_of(one), pixels_of(other))
     except InputError:
         return False
+
+
+def by_series(headers: Iterable[Header]) -> list[list[Header]]:
+    series: dict[str, list[Header]] = {}
+    for header in headers:
+        series.setdefault(text(header.dataset, "SeriesInstanceUID"), []).append(header)
+    return list(series.values())

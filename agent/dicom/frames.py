@@ -103,3 +103,8 @@ def frames_of(header: Header) -> Iterator[Frame]:
 def macros(groups: Dataset) -> list[Dataset]:
     public = (groups[tag] for tag in groups.keys() if not tag.is_private)  # noqa: SIM118
     return [element.value[0] for element in public if element.VR == "SQ" and element.value]
+
+
+def plane_of(frame: Frame) -> Plane:
+    assert frame.plane is not None
+    return frame.plane

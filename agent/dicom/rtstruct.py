@@ -11,9 +11,10 @@ from pydicom import DataElement, Dataset
 from pydicom.uid import RTStructureSetStorage
 
 from agent import NOTICE
+from agent.dicom.frames import plane_of
 from agent.dicom.results import Origin, Region, item, new_object, reference, tidy
 from agent.dicom.rings import trace
-from agent.dicom.stacks import Stack, plane_of
+from agent.dicom.stacks import Stack
 from pipelines.geometry import Floats, bounding_box, volume_cm3
 
 SERIES_NUMBER = 9001

@@ -14,8 +14,9 @@ from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.valuerep import format_number_as_ds
 
+from agent.dicom.frames import plane_of
 from agent.dicom.results import Origin, Region, new_object, tidy
-from agent.dicom.stacks import Stack, plane_of
+from agent.dicom.stacks import Stack
 
 SERIES_NUMBER = 9002
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,25 +10,15 @@ import numpy as np
 import SimpleITK as sitk
 
 from agent.dicom.files import Header, text
-from agent.dicom.frames import Frame, Plane, frames_of
+from agent.dicom.frames import Frame, Plane, frames_of, plane_of
+from agent.dicom.repeats import heights, split, where
 from pipelines.contract import InputError
 from pipelines.geometry import Floats
 
-SAME_PLACE_MM = 0.02
 ROUNDING_MM = 0.11  # some systems write positions with one decimal
 MOST_TILT_DEGREES = 35
 MOST_STRAYS = 3
 MOST_VOXELS = 1024 * 1024 * 1024
-KIND_TAGS = ("ImageType", "EchoNumbers", "EchoTime", "DiffusionBValue")
-TIME_TAGS = (
-    *("TemporalPositionIndex", "TemporalPositionIdentifier", "AcquisitionNumber", "TriggerTime"),
-    *("AcquisitionTime", "ContentTime"),
-)
-
-
-def plane_of(frame: Frame) -> Plane:
-    assert frame.plane is not None
-    return frame.plane
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,9 +98,7 @@ def lay_out(headers: Sequence[Header]) -> Layout:
     notes = [f"{left_out} localizers or other stray images were left out."] if left_out else []
     try:
         check_files(headers, main, others)
-        kinds = [
-            [even_stack(volume) for volume in split_repeats(kind)] for kind in split_kinds(main)
-        ]
+        kinds = [[even_stack(volume) for volume in kind] for kind in split(main)]
     except InputError as error:
         return Layout(main or frames, notes=notes, problem=str(error))
     return Layout(kinds[0][0].frames, kinds, notes)
@@ -156,49 +143,6 @@ def check_files(
             raise InputError(f"The images of this series differ in {keyword}.")
 
 
-def heights(frames: Sequence[Frame]) -> Floats:
-    normal = plane_of(frames[0]).axes[2]
-    return np.array([plane_of(frame).position @ normal for frame in frames])
-
-
-def by_position(frames: Sequence[Frame]) -> list[list[Frame]]:
-    along = heights(frames)
-    order = np.argsort(along, kind="stable")
-    breaks = np.flatnonzero(np.diff(along[order]) > SAME_PLACE_MM) + 1
-    return [[frames[i] for i in place] for place in np.split(order, breaks)]
-
-
-def group_by(frames: Sequence[Frame], key: Callable[[Frame], Hashable]) -> list[list[Frame]]:
-    groups = defaultdict(list)
-    for frame in frames:
-        groups[key(frame)].append(frame)
-    return [groups[name] for name in sorted(groups, key=str)]
-
-
-def split_kinds(frames: Sequence[Frame]) -> list[Sequence[Frame]]:
-    """Where positions repeat, tell echoes and image types apart."""
-    if len(by_position(frames)) == len(frames):
-        return [frames]
-    return [*group_by(frames, lambda frame: tuple(map(frame.words, KIND_TAGS)))]
-
-
-def split_repeats(frames: Sequence[Frame]) -> list[Sequence[Frame]]:
-    places = by_position(frames)
-    repeats = max(map(len, places))
-    if repeats == 1:
-        return [[place[0] for place in places]]
-    if min(map(len, places)) == repeats:
-        for tag in TIME_TAGS:
-            if all(len({f.scalar(tag) for f in place} - {None}) == repeats for place in places):
-                ordered = [sorted(place, key=lambda f: f.scalar(tag) or 0) for place in places]
-                return list(zip(*ordered, strict=True))
-    crowded = next(place for place in places if len(place) == repeats)
-    raise InputError(
-        f"{repeats} images lie at {where(crowded[0])}, and no echo, type or time splits the series "
-        "into whole volumes. Remove the repeats, or send what is missing."
-    )
-
-
 def even_stack(frames: Sequence[Frame]) -> Stack:
     if len(frames) < 2:
         raise InputError("A single slice is no volume.")
@@ -241,9 +185,3 @@ def describe_unevenness(
         f"The slices are unevenly spaced: mostly {usual:.2f} mm, but {steps[first]:.2f} mm "
         f"{between}. Reconstruct the series with one spacing."
     )
-
-
-def where(frame: Frame) -> str:
-    plane = plane_of(frame)
-    axis = int(np.abs(plane.axes[2]).argmax())
-    return f"{'xyz'[axis]} = {plane.position[axis]:.1f} mm"

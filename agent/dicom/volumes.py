@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import SimpleITK as sitk
@@ -12,26 +13,29 @@ from agent.dicom.stacks import Stack
 from pipelines.contract import InputError
 
 
-def load_slices(stack: Stack) -> sitk.Image:
-    """Real-world values on the stack's own grid. Each frame has its own rescale."""
-    array = np.empty((len(stack.frames), *stack.first.size[::-1]), np.float32)
-    wanted = defaultdict(list)
-    for index, frame in enumerate(stack.frames):
-        wanted[frame.header.path].append((index, frame))
-    for path, frames in wanted.items():
-        stored = pixels_of(read(path))
-        if len(stored) != (frames[0][1].scalar("NumberOfFrames") or 1):
-            raise InputError(f"{path.name} holds colour pixels, not measured values.")
-        for index, frame in frames:
-            array[index] = stored[(frame.number or 1) - 1]
-            array[index] *= frame.scalar("RescaleSlope") or 1
-            array[index] += frame.scalar("RescaleIntercept") or 0
-    return stack.place(sitk.GetImageFromArray(array))
+def load_volumes(stacks: Sequence[Stack]) -> list[sitk.Image]:
+    """Real-world values, by each frame's own rescale."""
+    stored_in = lru_cache(1)(lambda path: pixels_of(read(path)))  # one file may hold every frame
+    volumes = []
+    for stack in stacks:
+        array = np.empty((len(stack.frames), *stack.first.size[::-1]), np.float32)
+        for plane, frame in zip(array, stack.frames, strict=True):
+            stored = stored_in(frame.header.path)
+            if len(stored) != (frame.scalar("NumberOfFrames") or 1):
+                raise InputError(f"{frame.header.path.name} holds colours, not measured values.")
+            plane[:] = stored[(frame.number or 1) - 1]
+            plane *= frame.scalar("RescaleSlope") or 1
+            plane += frame.scalar("RescaleIntercept") or 0
+        volumes.append(squared(stack.place(sitk.GetImageFromArray(array)), stack))
+    return volumes
 
 
 def load_volume(stack: Stack) -> sitk.Image:
+    return load_volumes([stack])[0]
+
+
+def squared(image: sitk.Image, stack: Stack) -> sitk.Image:
     """An image with square corners. Tilted slices slide within their planes to make one."""
-    image = load_slices(stack)
     if stack.tilt_degrees < 1e-4:
         return image
     plane, count = stack.first, len(stack.frames)

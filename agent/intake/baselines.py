@@ -17,7 +17,6 @@ from agent.dicom.drawings import MODALITIES, Drawing
 from agent.dicom.files import text
 from agent.intake.folders import Survey
 from agent.logs import configure_logging
-from agent.routing.catalogue import Catalogue
 from agent.routing.router import Router
 from pipelines.contract import InputError
 
@@ -44,7 +43,8 @@ def add_baselines(config: Config, files: Iterable[Path]) -> tuple[list[str], lis
         router = Router(archive, config, only="baseline")
         for uid in dict.fromkeys(text(each.dataset, "SeriesInstanceUID") for each in drawings):
             router.route(uid)
-            for verdict in Catalogue(archive).series(uid).row.verdicts:
+            verdicts = router.catalogue.series(uid).row.verdicts
+            for verdict in (each for each in verdicts if each["rule"] in (None, "baseline")):
                 why = " ".join(verdict["reasons"])
                 if verdict["status"] == Status.BASELINE:
                     added.append(f"Added series {uid} as a baseline. {why}")

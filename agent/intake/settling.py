@@ -16,10 +16,11 @@ def settled_series(archive: Archive, quiet_seconds: float, being_fed: Collection
 
     A series also waits for its study's others of the same modality: one may be preferred to it.
     """
+    now = time.time()
     query = select(Series.uid, Series.study_uid, Series.modality, Series.last_arrival)
     with archive.reading() as db:
-        rows = db.execute(query.filter_by(unrouted=True).order_by(Series.study_date.desc())).all()
-    now = time.time()
+        wanted = query.where(Series.unrouted.is_(True) | (Series.due_at <= now))
+        rows = db.execute(wanted.order_by(Series.study_date.desc(), Series.study_uid)).all()
     arriving = {
         (row.study_uid, row.modality)
         for row in rows

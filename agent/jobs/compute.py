@@ -17,7 +17,7 @@ from agent.archive.store import PREVIEW
 from agent.dicom.results import Origin
 from agent.dicom.volumes import onto
 from agent.jobs.editions import PLAIN, Drawn, write_edition
-from agent.jobs.inputs import SUPPLIES, choose_models
+from agent.jobs.inputs import choose_models, load_inputs
 from agent.plugins import load_pipeline
 from pipelines.contract import Finding, InputError, Result, Structure
 from pipelines.geometry import volume_cm3
@@ -74,10 +74,7 @@ def contour(task: Task) -> Report:
 
     pipeline = load_pipeline(task.pipeline)
     models = choose_models(pipeline, Shelf(task.data_dir))
-    needs = {name: pipeline.inputs[name] for name in task.inputs}
-    loaded = {
-        name: SUPPLIES[type(need)].load(need, task.inputs[name]) for name, need in needs.items()
-    }
+    loaded = load_inputs(pipeline, task.inputs)
     drawn = pipeline.run(**{name: each.value for name, each in loaded.items()}, **models)
 
     stacks = loaded[pipeline.draws_on].stacks
@@ -93,7 +90,7 @@ def contour(task: Task) -> Report:
         shutil.rmtree(task.folder, ignore_errors=True)  # what a crash left behind was never sent
         masks = {each.name: each.mask for each in result.structures}
         write_edition(task.folder, PLAIN, structures, masks, stacks[scan], origin, task.patient_key)
-        picture = draw_preview(scan, masks, structures, origin)
+        picture = draw_preview(scan, masks, structures, origin, drawn)
         write_file(task.folder / PREVIEW, picture)
     return Report(
         findings=list(result.findings),

@@ -21,7 +21,7 @@ from agent.archive.store import Archive
 from agent.archive.tables import Job
 from agent.config import Appearance
 from agent.dicom.drawings import Drawing
-from agent.dicom.files import read_header, text
+from agent.dicom.files import by_series, read_header
 from agent.dicom.results import Origin, Region
 from agent.dicom.stacks import Stack, lay_out
 from agent.names import colour_of, partial_name
@@ -103,11 +103,12 @@ class Editions:
     @cached_property
     def stack(self) -> Stack:
         paths = self.archive.paths_of(self.job.inputs[self.job.origin["draws_on"]])
-        headers = [read_header(path) for path in paths]
-        named = self.drawing.series_uids
-        return self.drawing.stack_in(
-            lay_out([each for each in headers if text(each.dataset, "SeriesInstanceUID") in named])
+        (headers,) = (
+            headers
+            for headers in by_series(map(read_header, paths))
+            if self.drawing.is_on(headers[0].dataset)
         )
+        return self.drawing.stack_in(lay_out(headers))
 
     @cached_property
     def masks(self) -> dict[str, sitk.Image]:

@@ -9,13 +9,15 @@ from typing import Any
 
 from agent.archive.models import Shelf
 from agent.dicom.drawings import Drawing
-from agent.dicom.files import read_header
+from agent.dicom.files import by_series, read_header
 from agent.dicom.stacks import Layout, Stack, lay_out
-from agent.dicom.volumes import load_volume, onto
+from agent.dicom.timeseries import assemble
+from agent.dicom.volumes import load_volume, load_volumes, onto
 from agent.names import GLANDS
 from agent.routing.atlases import find_baseline
 from agent.routing.catalogue import Catalogue, SeriesView
 from agent.routing.doubts import doubts_about
+from agent.routing.dynamics import SEARCH_BOX, box_in, find_search_box, find_time_series
 from agent.routing.facts import facts_of
 from agent.routing.found import Found
 from pipelines.contract import (
@@ -23,12 +25,15 @@ from pipelines.contract import (
     InputError,
     NeedsBaseline,
     NeedsModel,
+    NeedsSearchBox,
+    NeedsTimeSeries,
     NeedsVariants,
     NeedsVolume,
     Pipeline,
     Scan,
+    TimeSeries,
 )
-from pipelines.geometry import touches_edge
+from pipelines.geometry import touches_edge, volume_cm3
 from pipelines.models import Model
 
 
@@ -42,10 +47,13 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Supply:
-    """`find` runs in routing and reads no image's pixels. `load` gets its files, in the worker."""
+    """`find` runs in routing and reads no image's pixels. `load` runs in the worker.
 
-    find: Callable[[Any, SeriesView, Catalogue], Found]
-    load: Callable[[Any, Sequence[Path]], Loaded]
+    It gets the files that were found and, unless it is the first, the input that is drawn on.
+    """
+
+    find: Callable[[SeriesView, Catalogue], Found]
+    load: Callable[[Sequence[Path], Loaded | None], Loaded]
 
 
 def layout_of(paths: Sequence[Path]) -> Layout:
@@ -56,29 +64,29 @@ def scan_of(stack: Stack) -> Scan:
     return Scan(load_volume(stack), facts_of(stack))
 
 
-def find_volume(_: NeedsVolume, view: SeriesView, __: Catalogue) -> Found:
+def find_volume(view: SeriesView, _: Catalogue) -> Found:
     stack = view.layout.only_stack()
     return Found(view.files_of(stack.headers), list(doubts_about(view, stack)))
 
 
-def load_scan(_: NeedsVolume, paths: Sequence[Path]) -> Loaded:
+def load_scan(paths: Sequence[Path], _: Loaded | None) -> Loaded:
     stack = layout_of(paths).only_stack()
     return Loaded(scan := scan_of(stack), {scan: stack})
 
 
-def find_variants(_: NeedsVariants, view: SeriesView, __: Catalogue) -> Found:
+def find_variants(view: SeriesView, _: Catalogue) -> Found:
     stacks = [kind[0] for kind in view.layout.sound_kinds()]
     headers = dict.fromkeys(header for stack in stacks for header in stack.headers)
     doubts = dict.fromkeys(doubt for stack in stacks for doubt in doubts_about(view, stack))
     return Found(view.files_of(headers), list(doubts))
 
 
-def load_variants(_: NeedsVariants, paths: Sequence[Path]) -> Loaded:
+def load_variants(paths: Sequence[Path], _: Loaded | None) -> Loaded:
     stacks = {scan_of(kind[0]): kind[0] for kind in layout_of(paths).sound_kinds()}
     return Loaded(list(stacks), stacks)
 
 
-def load_baseline(_: NeedsBaseline, paths: Sequence[Path]) -> Loaded:
+def load_baseline(paths: Sequence[Path], _: Loaded | None) -> Loaded:
     drawing = Drawing.open(paths[0])
     stack = drawing.stack_in(layout_of(paths[1:]))
     scan, grid, glands = scan_of(stack), stack.grid(), drawing.organs(GLANDS)
@@ -88,20 +96,49 @@ def load_baseline(_: NeedsBaseline, paths: Sequence[Path]) -> Loaded:
     return Loaded(Baseline(scan, masks, frozenset(partial)))
 
 
+def load_time_series(paths: Sequence[Path], _: Loaded | None) -> Loaded:
+    timeline = assemble([lay_out(headers) for headers in by_series(map(read_header, paths))])
+    volumes, facts = load_volumes(timeline.stacks), facts_of(timeline.stacks[0])
+    stacks = {Scan(v, facts): stack for v, stack in zip(volumes, timeline.stacks, strict=True)}
+    return Loaded(TimeSeries(list(stacks), timeline.real_seconds().tolist()), stacks)
+
+
+def load_search_box(paths: Sequence[Path], subject: Loaded | None) -> Loaded:
+    if not paths or subject is None:
+        return Loaded(None)
+    scan, stack = next(iter(subject.stacks.items()))
+    mask = box_in(Drawing.open(paths[0])).rasterise(stack.grid()).mask
+    if not volume_cm3(mask):
+        raise InputError(
+            f"{SEARCH_BOX} lies outside the images. Draw it on them, and send it again."
+        )
+    return Loaded(onto(mask, scan.image))
+
+
 SUPPLIES: dict[type, Supply] = {
     NeedsVolume: Supply(find_volume, load_scan),
     NeedsVariants: Supply(find_variants, load_variants),
-    NeedsBaseline: Supply(lambda _, *where: find_baseline(*where), load_baseline),
+    NeedsBaseline: Supply(find_baseline, load_baseline),
+    NeedsTimeSeries: Supply(find_time_series, load_time_series),
+    NeedsSearchBox: Supply(find_search_box, load_search_box),
 }
 
 
 def find_inputs(pipeline: Pipeline, view: SeriesView, catalogue: Catalogue) -> dict[str, Found]:
     """Models are left out: they are no part of a job's identity, and are chosen when it runs."""
     return {
-        name: SUPPLIES[type(need)].find(need, view, catalogue)
+        name: SUPPLIES[type(need)].find(view, catalogue)
         for name, need in pipeline.inputs.items()
         if not isinstance(need, NeedsModel)
     }
+
+
+def load_inputs(pipeline: Pipeline, paths: Mapping[str, Sequence[Path]]) -> dict[str, Loaded]:
+    loaded: dict[str, Loaded] = {}
+    for name in sorted(paths, key=lambda name: name != pipeline.draws_on):
+        load = SUPPLIES[type(pipeline.inputs[name])].load
+        loaded[name] = load(paths[name], loaded.get(pipeline.draws_on))
+    return loaded
 
 
 def choose_models(pipeline: Pipeline, shelf: Shelf) -> dict[str, Model | None]:

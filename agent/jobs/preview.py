@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from io import BytesIO
+from itertools import cycle
 
 import numpy as np
 import SimpleITK as sitk
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -16,11 +18,12 @@ from agent.dicom.results import Origin
 from agent.jobs.editions import Drawn
 from agent.listings import volume_of
 from agent.names import colour_of
-from pipelines.contract import Scan
+from pipelines.contract import Result, Scan
 from pipelines.geometry import Floats, bounding_box, centroid, corners
 
 CT_WINDOW = (-180, 260)
 PIXELS = 320
+TINTS = ("#ffd23f", "#4d8dff", "#3ecf8e")
 # Each view's directions to the right and down the page, in LPS, and the marks at its sides.
 VIEWS = {
     "axial": ((1, 0, 0), (0, 1, 0), "RL"),
@@ -30,8 +33,13 @@ VIEWS = {
 
 
 def draw_preview(
-    scan: Scan, masks: Mapping[str, sitk.Image], structures: Sequence[Drawn], origin: Origin
+    scan: Scan,
+    masks: Mapping[str, sitk.Image],
+    structures: Sequence[Drawn],
+    origin: Origin,
+    result: Result,
 ) -> bytes:
+    tints = dict(zip(result.overlays, cycle(TINTS)))
     crops = {name: mask[bounding_box(mask, margin=2)] for name, mask in masks.items()}
     reach = np.concatenate([corners(crop) for crop in crops.values()])
     middle, width = (reach.min(0) + reach.max(0)) / 2, max(np.ptp(reach, axis=0).max() + 50, 160)
@@ -52,6 +60,9 @@ def draw_preview(
     figure.subplots_adjust(0, 0, 1, 1, 0.01, 0.01)
     for panel, (view, _), grid, plane in zip(panels, cuts, grids, planes, strict=False):
         panel.imshow(plane, cmap="gray", vmin=window[0], vmax=window[1])
+        for name, overlay in result.overlays.items() if view != "sagittal" else ():
+            opacity = 0.3 * cut_through(overlay, grid, 0)
+            panel.imshow(opacity, cmap=ListedColormap([tints[name]]), alpha=opacity)
         for name, crop in crops.items():
             if (inside := cut_through(crop, grid, 0)).max() > 0.5:
                 panel.contour(inside, [0.5], colors=[shade(name)], linewidths=1.1)
@@ -59,6 +70,8 @@ def draw_preview(
             panel.text(x, 0.5, mark, color="white", transform=panel.transAxes)
         panel.text(0.02, 0.95, view, color="silver", size=9, transform=panel.transAxes)
     add_key(panels[-1], structures, origin)
+    if result.curves:
+        add_chart(panels[-1].inset_axes((0.15, 0.3, 0.82, 0.55)), result.curves, tints)
     for panel in panels:
         panel.set_axis_off()
     picture = BytesIO()
@@ -91,3 +104,17 @@ def add_key(panel: Axes, structures: Sequence[Drawn], origin: Origin) -> None:
     notice = NOTICE.replace(". ", ".\n")
     caption = f"{origin.algorithm} {origin.algorithm_version}\n{notice}"
     panel.text(0.04, 0.04, caption, color="silver", size=8.5, transform=panel.transAxes)
+
+
+def add_chart(
+    chart: Axes, curves: Mapping[str, Mapping[float, float]], tints: Mapping[str, str]
+) -> None:
+    for name, curve in curves.items():
+        chart.plot(
+            list(curve), list(curve.values()), color=tints.get(name, shade(name)), label=name
+        )
+    chart.set_facecolor("black")
+    chart.spines[["left", "bottom"]].set_color("silver")
+    chart.tick_params(colors="silver", labelsize=8)
+    chart.set_xlabel("seconds", color="silver", size=8, labelpad=1)
+    chart.legend(frameon=False, labelcolor="white", fontsize=8, loc="upper right")

@@ -11,7 +11,7 @@ from sqlalchemy import select
 from agent.archive.baselines import atlases_of, in_use
 from agent.archive.tables import Atlas, Instance, Patient, Series
 from agent.dicom.drawings import Drawing
-from agent.dicom.files import Header, text
+from agent.dicom.files import text
 from agent.dicom.frames import Frame
 from agent.dicom.stacks import Stack
 from agent.names import GLANDS
@@ -23,15 +23,9 @@ from pipelines.geometry import centroid, touches_edge, volume_cm3
 
 SEND_T2 = "Draw the glands on the T2 MRI from before treatment, and send both."
 LEAST_CM3 = 0.5
-STAMPS = (
-    ("StructureSetDate", "StructureSetTime"),
-    ("ContentDate", "ContentTime"),
-    ("InstanceCreationDate", "InstanceCreationTime"),
-)
 
 
-def appraise_drawing(header: Header, file: Instance, catalogue: Catalogue) -> Atlas:
-    drawing = Drawing(header)
+def appraise_drawing(drawing: Drawing, file: Instance, catalogue: Catalogue) -> Atlas:
     glands = drawing.organs(GLANDS)
     if not glands:
         raise InapplicableError("It has no parotid or submandibular gland with a side in its name.")
@@ -52,8 +46,7 @@ def appraise_drawing(header: Header, file: Instance, catalogue: Catalogue) -> At
     for left, right in zip(GLANDS[::2], GLANDS[1::2], strict=True):
         if left in places and right in places and places[left] < places[right]:
             raise InputError(f"The sides seem swapped: {left} lies to the right of {right}.")
-    stamps = (text(header.dataset, date) + text(header.dataset, time) for date, time in STAMPS)
-    drawn_at = next(filter(None, stamps), f"{catalogue.arrival_of(file):%Y%m%d%H%M%S}")
+    drawn_at = drawing.drawn_at(file.received_at)
     return Atlas(
         drawing_id=file.id, series_uid=scan.uid, drawn_at=drawn_at, volumes=volumes, partial=partial
     )

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 
 from sqlalchemy import ColumnElement, select
 
 from agent.archive.store import Archive
 from agent.archive.tables import Instance, Series
+from agent.dicom.drawings import Drawing
 from agent.dicom.files import Header, read_header
 from agent.dicom.frames import Frame
 from agent.dicom.stacks import Layout, lay_out
-from agent.routing.facts import derive_facts
-from agent.routing.rules import FACTS, Value
+from agent.dicom.timeseries import Timeline, assemble, same_run
+from agent.routing.facts import derive_facts, shows_uptake
+from agent.routing.rules import FACTS, Lookup, Value
+
+LEAST_DYNAMIC = 3
 
 
 class SeriesView:
@@ -44,43 +47,104 @@ class SeriesView:
     def frame(self) -> Frame:
         return self.layout.frames[0]
 
-    def lookup(self, name: str) -> Sequence[Value]:
-        """A series with several kinds of image, such as two echoes, has the facts of each."""
-        if name in FACTS:
-            every = (facts[name] for facts in (self.facts, *self.other_facts) if name in facts)
-            return list(dict.fromkeys(every))
-        return [str(value).strip() for value in self.frame.values(name)]
-
     def files_of(self, headers: Iterable[Header]) -> list[Instance]:
         return [self.instances[header] for header in headers]
 
 
+class Run:
+    """The series that one dynamic MR acquisition was split into; often there is just one."""
+
+    def __init__(self, members: Sequence[SeriesView]) -> None:
+        self.members = members
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return assemble([member.layout for member in self.members])
+
+    @cached_property
+    def facts(self) -> dict[str, Value]:
+        count = sum(int(member.facts.get("time_points", 0)) for member in self.members)
+        facts: dict[str, Value] = {"time_points": count} if count else {}
+        if count >= LEAST_DYNAMIC and self.members[0].facts.get("weighting") == "T1":
+            facts["contrast_uptake"] = shows_uptake([member.layout for member in self.members])
+        return facts
+
+
 class Catalogue:
-    """One pass of routing shares one catalogue, so that no header is read twice."""
+    """Remembers what it has read, since a study's series are routed one after another."""
 
     def __init__(self, archive: Archive) -> None:
         self.archive = archive
-        self.views: dict[tuple[str, int], SeriesView] = {}
+        self.study: str | None = None
+        self.views: dict[tuple[str, float], SeriesView] = {}
+        self.runs: dict[tuple[SeriesView, ...], dict[SeriesView, Run]] = {}
+        self.drawings: dict[Header, Drawing] = {}
+
+    def make_room_for(self, uid: str) -> None:
+        """Headers are bulky, so only one study's are kept for long."""
+        if (study := self.series(uid).row.study_uid) != self.study:
+            self.forget()
+        self.study = study
+
+    def forget(self) -> None:
+        self.views.clear()
+        self.runs.clear()
+        self.drawings.clear()
 
     def where(self, *conditions: ColumnElement[bool]) -> list[SeriesView]:
         with self.archive.reading() as db:
-            rows = db.scalars(select(Series).where(*conditions).order_by(Series.first_arrival))
-            return [
-                self.views.setdefault((row.uid, row.changes), SeriesView(self.archive, row))
-                for row in rows
-            ]
+            rows = db.scalars(
+                select(Series).where(*conditions).order_by(Series.first_arrival)
+            ).all()
+        views = []
+        for row in rows:
+            view = self.views.setdefault((row.uid, row.last_arrival), SeriesView(self.archive, row))
+            view.row = row
+            views.append(view)
+        return views
 
     def series(self, uid: str) -> SeriesView:
         return self.where(Series.uid == uid)[0]
 
-    def arrival_of(self, file: Instance) -> datetime:
-        return datetime.fromtimestamp(self.series(file.series_uid).row.last_arrival)
+    def drawing(self, header: Header) -> Drawing:
+        return self.drawings.setdefault(header, Drawing(header))
 
     def siblings(self, view: SeriesView) -> list[SeriesView]:
         """The series of one modality, study and frame of reference, this one included."""
-        return self.where(
-            Series.study_uid == view.row.study_uid,
-            Series.frame_uid == view.row.frame_uid,
-            Series.modality == view.row.modality,
-            Series.patient_key == view.row.patient_key,
-        )
+        return self.where(*siblings_of(view.row))
+
+    def run_of(self, view: SeriesView, siblings: Sequence[SeriesView] | None = None) -> Run:
+        if view.row.modality != "MR":
+            return Run([view])
+        family = tuple(siblings or self.siblings(view))
+        runs = self.runs.setdefault(family, {})
+        if view not in runs:
+            run = Run(
+                [each for each in family if each is view or same_run(view.layout, each.layout)]
+                or [view]
+            )
+            runs |= dict.fromkeys((view, *run.members), run)
+        return runs[view]
+
+    def lookup(self, view: SeriesView, siblings: Sequence[SeriesView] | None = None) -> Lookup:
+        """A series with several kinds of image, such as two echoes, has the facts of each."""
+
+        @cache
+        def values(name: str) -> Sequence[Value]:
+            if name not in FACTS:
+                return [str(value).strip() for value in view.frame.values(name)]
+            sources = [view.facts, *view.other_facts]
+            if name in ("time_points", "contrast_uptake"):
+                sources = [self.run_of(view, siblings).facts]
+            return list(dict.fromkeys(facts[name] for facts in sources if name in facts))
+
+        return values
+
+
+def siblings_of(series: Series) -> list[ColumnElement[bool]]:
+    return [
+        Series.study_uid == series.study_uid,
+        Series.frame_uid == series.frame_uid,
+        Series.modality == series.modality,
+        Series.patient_key == series.patient_key,
+    ]

@@ -12,14 +12,15 @@ from agent.routing.facts import ADULT_YEARS, patient_age_years
 from pipelines.contract import Finding, Outcome
 
 
-def doubts_about(view: SeriesView, stack: Stack) -> Iterator[Finding]:
+def doubts_about(view: SeriesView, stack: Stack, alone: bool = True) -> Iterator[Finding]:
+    """A stack that is not `alone` has its run's others to show what slices it should have."""
     frame = stack.frames[0]
     yield from map(Finding, view.layout.notes)
     if any(each.words("LossyImageCompression") == ("01",) for each in stack.frames):
         yield Finding("The images have been through lossy compression.")
     if stack.tilt_degrees > 0.1:
         yield Finding(f"A gantry tilt of {stack.tilt_degrees:.1f} degrees was resampled.")
-    held = [*missing_slices(view, stack)]
+    held = [*missing_slices(view, stack)] if alone else []
     if (age := patient_age_years(frame)) is not None and age < ADULT_YEARS:
         held.append(f"The patient is under {ADULT_YEARS}; the methods are meant for adults.")
     if changed := sum(file.changed for file in view.files_of(stack.headers)):

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date, datetime
 
 import numpy as np
 
+from agent.dicom.clocks import number
+from agent.dicom.files import pixels_of, read
 from agent.dicom.frames import Frame
-from agent.dicom.stacks import Layout, Stack, by_position, heights
+from agent.dicom.repeats import by_position, heights
+from agent.dicom.stacks import Layout, Stack
+from agent.dicom.timeseries import assemble
 from agent.routing.rules import Value
+from pipelines.contract import InputError
 
 ADULT_YEARS = 18
 AGE_UNITS_PER_YEAR = {"D": 365.25, "W": 52.18, "M": 12, "Y": 1}
@@ -26,6 +31,12 @@ DIXON_PARTS = {
     "opposed": {"OPP_PHASE", "OUT_OF_PHASE", "OUTPHASE", "OP"},
 }
 FAT_SUPPRESSED = {"FS", "SFS", "WE", "FAT", "FAT_AND_WATER"}
+DERIVED_MAPS = {
+    *("SUB", "SUBTRACT", "SUBTRACTION", "ADC", "TTP", "PEI", "WI", "WO", "WASHIN", "WASHOUT"),
+    *("KTRANS", "KEP", "IAUC", "T1 MAP", "T2 MAP", "T1_MAP", "T2_MAP"),
+}
+UPTAKE_SAMPLES = 10
+UPTAKE_RANGE = (1.04, 4)
 SHARP_KERNELS = re.compile(r"BONE|LUNG|EDGE|SHARP|^[BHIJU][A-Z]?[6-9]\d|^Y[A-F]$|^FC(3[01]|[58]\d)")
 
 
@@ -53,7 +64,7 @@ def geometry(layout: Layout) -> dict[str, Value | None]:
     frames = [frame for frame in layout.frames if frame.plane]
     if not frames or not (plane := frames[0].plane):
         return {}
-    normal, count = np.abs(plane.axes[2]), len(by_position(frames))
+    normal, count = np.abs(plane.axes[2]), len(places := by_position(frames))
     length = float(np.ptp(heights(frames)))
     upright = normal.max() >= LEAST_PLANE_COSINE
     return {
@@ -62,7 +73,7 @@ def geometry(layout: Layout) -> dict[str, Value | None]:
         "slice_spacing_mm": round(length / (count - 1), 3) if count > 1 else None,
         "pixel_mm": round(float(plane.pixel_mm.max()), 3),
         "length_mm": round(length),
-        "time_points": max(map(len, layout.kinds), default=None),
+        "time_points": max(map(len, layout.kinds or places)),
     }
 
 
@@ -148,11 +159,47 @@ def is_fat_suppressed(frame: Frame) -> bool | None:
     return False if stated or "ScanOptions" in frame.header.dataset else None
 
 
+def is_derived_map(frame: Frame) -> bool:
+    """A subtraction, or a map worked out from other images."""
+    described = re.search(r"(^|[ _-])SUB(TRACTION)?($|[ _-])", said(frame, "SeriesDescription"))
+    return bool(DERIVED_MAPS & set(frame.words("ImageType")[2:])) or bool(
+        described and "DERIVED" in frame.words("ImageType")
+    )
+
+
+def shows_uptake(layouts: Sequence[Layout]) -> bool:
+    """Whether the middle slice brightens over time. Many scanners do not record an injection.
+
+    A subtraction brightens too, but from next to nothing.
+    """
+    try:
+        stacks = assemble(layouts).stacks
+    except InputError:
+        return True  # the rule then goes on to name the fault
+    chosen = np.unique(np.linspace(0, len(stacks) - 1, UPTAKE_SAMPLES).round().astype(int))
+    frames = [stacks[index].frames[len(stacks[index].frames) // 2] for index in chosen]
+    files = {path: pixels_of(read(path)) for path in {frame.header.path for frame in frames}}
+    means = np.array(
+        [
+            files[f.header.path][(f.number or 1) - 1].mean() * (f.scalar("RescaleSlope") or 1)
+            for f in frames
+        ]
+    )
+    rise = (means / np.maximum(np.minimum.accumulate(means), 1e-6)).max()
+    return bool(UPTAKE_RANGE[0] < rise < UPTAKE_RANGE[1])
+
+
 BY_MODALITY: dict[tuple[str, ...], dict[str, Callable[[Frame], Value | None]]] = {
     ("CT",): {
         "cone_beam": is_cone_beam,
         "breathing_phase": is_breathing_phase,
         "sharp_kernel": has_sharp_kernel,
     },
-    ("MR",): {"weighting": weighting, "dixon": dixon_part, "fat_suppressed": is_fat_suppressed},
+    ("MR",): {
+        "weighting": weighting,
+        "dixon": dixon_part,
+        "fat_suppressed": is_fat_suppressed,
+        "derived_map": is_derived_map,
+        **{name: number(name) for name in ("FlipAngle", "RepetitionTime", "MagneticFieldStrength")},
+    },
 }

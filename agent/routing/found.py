@@ -6,11 +6,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from agent.archive.tables import Instance
+from agent.routing.catalogue import SeriesView
 from pipelines.contract import Finding, InputError
 
 
 class LackingError(InputError):
     """Something that may yet arrive. The series is routed again when more of its patient does."""
+
+    def __init__(self, message: str, until: float | None = None) -> None:
+        """At the time `until` it is routed again even if nothing has."""
+        super().__init__(message)
+        self.until = until
 
 
 class InapplicableError(InputError):
@@ -19,8 +25,15 @@ class InapplicableError(InputError):
 
 @dataclass(frozen=True)
 class Found:
-    """`facts` are those that only this input can tell; a rule's `prefer` may use them."""
+    """The files for one input.
+
+    `facts` are those that only this input can tell; a rule's `prefer` may use them. `subjects` are
+    the series that together are the matched one, led by the one that the job is filed under.
+    `content` stands for the files in the job's identity.
+    """
 
     files: Sequence[Instance]
     findings: Sequence[Finding] = ()
     facts: Mapping[str, float] = field(default_factory=dict)
+    subjects: Sequence[SeriesView] = ()
+    content: object = None

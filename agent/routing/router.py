@@ -1,49 +1,34 @@
-"""Put a series to every rule, open the jobs that follow, and record the verdict."""
+"""Put a series to every rule."""
 
 from __future__ import annotations
 
 import hashlib
 import json
-import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 
 import structlog
 from sqlalchemy import select
-from sqlalchemy.orm import Session
 
-from agent.archive.baselines import adopt
-from agent.archive.store import Archive, route_again
-from agent.archive.tables import Atlas, Job, JobState, Patient, Series, Status
+from agent.archive.store import Archive
+from agent.archive.tables import Job, JobState, Series, Status
 from agent.config import Config
-from agent.dicom.drawings import MODALITIES
 from agent.dicom.files import Header
 from agent.jobs.inputs import find_inputs
-from agent.jobs.orders import Order, open_job
+from agent.jobs.orders import Order
 from agent.plugins import load_pipeline
 from agent.routing.atlases import appraise_drawing
 from agent.routing.catalogue import Catalogue, SeriesView
+from agent.routing.dynamics import appraise_box
 from agent.routing.echoes import is_own_output
 from agent.routing.facts import study_age_days
-from agent.routing.found import Found, InapplicableError, LackingError
+from agent.routing.found import Found
 from agent.routing.rules import Rule
+from agent.routing.verdicts import Verdict, record, refusal
 from pipelines.contract import Finding, InputError, Outcome
 
 log = structlog.get_logger()
 REVIEW = Finding("The rule holds every result for review.", Outcome.HELD)
 OWN_OUTPUT = "This is the node's own output, neither edited nor approved."
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """What one rule, or with no `rule` the node itself, makes of a series."""
-
-    rule: str | None
-    status: Status
-    reasons: list[str] = field(default_factory=list)
-    order: Order | None = None
-    rank: list[float] = field(default_factory=list)
-    atlas: Atlas | None = None
 
 
 class Router:
@@ -54,56 +39,83 @@ class Router:
         self.catalogue = Catalogue(archive)
 
     def route(self, uid: str) -> None:
+        self.catalogue.make_room_for(uid)
         view = self.catalogue.series(uid)
+        changes = view.row.changes
         try:
             verdicts = self.consider(view)
         except InputError as error:
-            verdicts = [Verdict(None, Status.UNUSABLE, [str(error)])]
+            verdicts = [refusal(None, error)]
         except Exception as error:  # one odd series must not stop the others
             log.exception("routing failed", series=uid)
             reason = f"Its files could not be read ({type(error).__name__}). Send it again."
             verdicts = [Verdict(None, Status.UNUSABLE, [reason])]
-        self.record(view, verdicts)
+        with self.archive.writing() as db:
+            series = db.get_one(Series, uid)
+            if series.changes != changes:
+                return  # more arrived meanwhile, and the series will be taken up again
+            record(db, series, verdicts)
+        log.info("series routed", series=uid, status=series.status)
 
     def consider(self, view: SeriesView) -> list[Verdict]:
         foreign = [header for header in view.instances if not is_own_output(self.archive, header)]
-        if not foreign:
-            return [Verdict(None, Status.OWN_OUTPUT, [OWN_OUTPUT])]
-        verdicts = []
+        verdicts = [] if foreign else [Verdict(None, Status.OWN_OUTPUT, [OWN_OUTPUT])]
+        siblings = self.catalogue.siblings(view)
         for name, rule in self.config.rules.items():
-            if self.only not in (None, name) and not rule.store:
+            # A box that someone adds to the node's own structure set is still theirs.
+            headers = list(view.instances) if rule.store == "search box" else foreign
+            if not headers or (self.only not in (None, name) and not rule.store):
                 continue
-            if objections := self.objections(name, rule, view):
+            if objections := self.objections(name, rule, view, siblings):
                 verdicts.append(Verdict(name, Status.NO_MATCH, objections))
             elif rule.store:
-                verdicts += [self.baseline(name, header, view) for header in foreign]
+                verdicts += [self.store(name, rule, header, view) for header in headers]
             else:
-                verdicts.append(self.apply(name, rule, view))
+                verdicts.append(self.apply(name, rule, view, siblings))
         return verdicts
 
-    def objections(self, name: str, rule: Rule, view: SeriesView) -> list[str]:
+    def objections(
+        self, name: str, rule: Rule, view: SeriesView, siblings: Sequence[SeriesView]
+    ) -> list[str]:
         peer = self.config.peers.get(view.row.peer or "")
         if not (rule.enabled or self.only):
             return ["The rule is off."]
         if peer and peer.rules is not None and name not in peer.rules:
             return [f"Peer {view.row.peer} may not trigger it."]
-        return rule.objections(view.lookup)
+        return rule.objections(self.catalogue.lookup(view, siblings))
 
-    def baseline(self, name: str, header: Header, view: SeriesView) -> Verdict:
+    def store(self, name: str, rule: Rule, header: Header, view: SeriesView) -> Verdict:
+        file = view.instances[header]
         try:
-            atlas = appraise_drawing(header, view.instances[header], self.catalogue)
+            drawing = self.catalogue.drawing(header)
+            if rule.store == "search box":
+                return Verdict(name, Status.SEARCH_BOX, [appraise_box(drawing)], file.id)
+            atlas = appraise_drawing(drawing, file, self.catalogue)
         except InputError as error:
             return refusal(name, error)
-        return Verdict(name, Status.BASELINE, [f"It has {', '.join(atlas.volumes)}."], atlas=atlas)
+        return Verdict(
+            name, Status.BASELINE, [f"It has {', '.join(atlas.volumes)}."], file.id, atlas
+        )
 
-    def apply(self, name: str, rule: Rule, view: SeriesView) -> Verdict:
+    def apply(
+        self, name: str, rule: Rule, view: SeriesView, siblings: Sequence[SeriesView]
+    ) -> Verdict:
+        """Of equals the first to arrive is preferred, so a copy under new UIDs is no new work."""
         verdict = self.fill(name, rule, view)
-        if verdict.order and rule.prefer and not self.was_fruitless(verdict.order):
-            best = self.preferred(name, rule, view)
-            if best != view.uid:
-                reason = f"The rule takes one series of a scan, and prefers {best}."
-                return Verdict(name, Status.PASSED_OVER, [reason])
-        return verdict
+        if not (verdict.order and rule.prefer) or self.was_fruitless(verdict.order):
+            return verdict
+        rivals: list[Verdict] = []
+        for sibling in siblings:
+            seen = any(sibling.uid in rival.subjects for rival in rivals)
+            if not (seen or self.objections(name, rule, sibling, siblings)):
+                is_ours = sibling.uid in verdict.subjects
+                rivals.append(verdict if is_ours else self.fill(name, rule, sibling))
+        live = [each for each in rivals if each.order and not self.was_fruitless(each.order)]
+        best = max(live, key=lambda rival: list(rival.rank), default=verdict)
+        if best is verdict or best.order is None:
+            return verdict
+        reason = f"The rule takes one series of a scan, and prefers {best.order.series_uid}."
+        return Verdict(name, Status.PASSED_OVER, [reason])
 
     def fill(self, name: str, rule: Rule, view: SeriesView) -> Verdict:
         assert rule.pipeline is not None
@@ -111,20 +123,16 @@ class Router:
             inputs = find_inputs(load_pipeline(rule.pipeline), view, self.catalogue)
         except InputError as error:
             return refusal(name, error)
+        subjects = [each for found in inputs.values() for each in found.subjects] or [view]
         told = {fact: [value] for found in inputs.values() for fact, value in found.facts.items()}
-        rank = rule.rank(lambda fact: told.get(fact) or view.lookup(fact))
-        return Verdict(name, Status.ROUTED, order=make_order(name, rule, view, inputs), rank=rank)
-
-    def preferred(self, name: str, rule: Rule, view: SeriesView) -> str:
-        """Of equals the first to arrive wins, so that a copy under new UIDs is no new work."""
-        siblings = self.catalogue.siblings(view)
-        filled = (self.fill(name, rule, s) for s in siblings if not self.objections(name, rule, s))
-        ranks = {
-            each.order.series_uid: each.rank
-            for each in filled
-            if each.order and not self.was_fruitless(each.order)
-        }
-        return max(ranks, key=ranks.__getitem__, default=view.uid)
+        lookup = self.catalogue.lookup(view)
+        return Verdict(
+            name,
+            Status.ROUTED,
+            order=make_order(name, rule, subjects[0], inputs),
+            subjects=frozenset(each.uid for each in subjects),
+            rank=rule.rank(lambda fact: told.get(fact) or lookup(fact)),
+        )
 
     def was_fruitless(self, order: Order) -> bool:
         """A scan's longest series may be the chest. The next best then gets its turn."""
@@ -132,52 +140,12 @@ class Router:
         with self.archive.reading() as db:
             return db.scalars(latest).first() in (JobState.SKIPPED, JobState.FAILED)
 
-    def record(self, view: SeriesView, verdicts: list[Verdict]) -> None:
-        with self.archive.writing() as db:
-            row = db.get_one(Series, view.uid)
-            if row.changes != view.row.changes:
-                return  # more arrived meanwhile, and the series will be taken up again
-            if row.status == Status.ARRIVING:
-                wake_dependants(db, row)
-            for atlas in (verdict.atlas for verdict in verdicts if verdict.atlas):
-                adopt(db, atlas)
-            row.verdicts = [
-                {
-                    "rule": verdict.rule,
-                    "status": verdict.status,
-                    "reasons": verdict.reasons,
-                    "job": open_job(db, verdict.order).id if verdict.order else None,
-                }
-                for verdict in verdicts
-            ]
-            row.status = min((verdict.status for verdict in verdicts), key=list(Status).index)
-            row.unrouted, row.routed_at = False, time.time()
-        log.info("series routed", series=view.uid, status=row.status)
-
-
-def refusal(rule: str, error: InputError) -> Verdict:
-    statuses = {LackingError: Status.WAITING, InapplicableError: Status.NO_MATCH}
-    return Verdict(rule, statuses.get(type(error), Status.UNUSABLE), [str(error)])
-
-
-def wake_dependants(db: Session, series: Series) -> None:
-    """New images may be what another series lacked, or be part of another's baseline."""
-    # By PatientID alone, since planning systems often drop the issuer.
-    namesakes = select(Patient.key).filter_by(patient_id=series.patient.patient_id)
-    drawn_on_it = Series.modality.in_(MODALITIES) & Series.status.in_(
-        (Status.BASELINE, Status.UNUSABLE)
-    )
-    dependent = (Series.status == Status.WAITING) | drawn_on_it
-    if db.scalars(select(Atlas).filter_by(series_uid=series.uid)).first():
-        dependent |= Series.modality == series.modality
-    route_again(db, Series.patient_key.in_(namesakes), Series.uid != series.uid, dependent)
-
 
 def make_order(name: str, rule: Rule, view: SeriesView, inputs: Mapping[str, Found]) -> Order:
     assert rule.pipeline is not None
     content = {
-        input_name: sorted((file.sop_uid, file.digest) for file in found.files)
-        for input_name, found in inputs.items()
+        key: found.content or sorted((file.sop_uid, file.digest) for file in found.files)
+        for key, found in inputs.items()
         if found.files
     }
     subject = [view.row.study_uid, view.row.frame_uid] if rule.prefer else [view.uid]

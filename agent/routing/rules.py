@@ -18,6 +18,7 @@ FACTS = (
     *("peer", "plane", "slices", "slice_spacing_mm", "pixel_mm", "length_mm", "time_points"),
     *("weighting", "study_age_days", "patient_age_years", "original", "sharp_kernel"),
     *("cone_beam", "breathing_phase", "projection", "dixon", "fat_suppressed", "like_baseline"),
+    *("derived_map", "contrast_uptake"),
 )
 
 
@@ -60,7 +61,7 @@ class Condition(Section):
 
 class Rule(Section):
     pipeline: str | None = None
-    store: Literal["baseline"] | None = None
+    store: Literal["baseline", "search box"] | None = None
     enabled: bool = True
     when: Mapping[str, Condition]
     prefer: tuple[str, ...] = ()
@@ -82,11 +83,15 @@ class Rule(Section):
 
     def objections(self, lookup: Lookup) -> list[str]:
         """Why a series does not match; nothing if it does."""
-        return [
-            f"{name} is {', '.join(map(show, lookup(name))) or 'absent'}; the rule wants {wanted}."
-            for name, condition in self.when.items()
-            for wanted in condition.unmet(lookup(name))
-        ]
+        objections = []
+        for name, condition in self.when.items():
+            found = ", ".join(map(show, values := lookup(name))) or "absent"
+            objections += [
+                f"{name} is {found}; the rule wants {w}." for w in condition.unmet(values)
+            ]
+            if objections and name == "Modality":
+                break  # the other conditions are about another kind of object
+        return objections
 
     def rank(self, lookup: Lookup) -> list[float]:
         """Higher is better. A leading minus prefers the lowest value; an absent one comes last."""

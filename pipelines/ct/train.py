@@ -5,8 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -18,7 +16,7 @@ from pipelines.ct.patches import Example, Patches
 from pipelines.ct.predict import Predictor
 from pipelines.ct.settings import PAROTIDS, STRUCTURES, Settings
 from pipelines.geometry import voxels
-from pipelines.models import CARD, WEIGHTS, Card, Model, checksum
+from pipelines.models import WEIGHTS, Model, Plan, write_card
 from pipelines.scores import dice
 from pipelines.training import Checkpoint, Progress, fit
 
@@ -32,19 +30,11 @@ LIMITS = (
 )
 
 
-@dataclass(frozen=True)
-class Plan:
-    folder: Path
-    name: str
-    steps: int
-    data: str
-    credit: str
-
-
 def train(
     cases: Iterable[Case],
     validation: Iterable[Case],
     plan: Plan,
+    steps: int,
     start_stage: Callable[[str, int], Progress],
 ) -> Model:
     """Resumes from the checkpoints in `plan.folder`, if it has any."""
@@ -53,32 +43,27 @@ def train(
     torch.manual_seed(0)
     networks = Networks(settings, len(STRUCTURES))
     patches = Patches(examples, STRUCTURES, settings)
-    recipe = describe_run(examples, settings, plan.steps)
-    for stage, network, draw, steps in (
-        ("locator", networks.locator, patches.for_locator, -(-plan.steps // LOCATOR_SHARE)),
-        ("segmenter", networks.segmenter, patches.for_segmenter, plan.steps),
+    recipe = describe_run(examples, settings, steps)
+    for stage, network, draw, count in (
+        ("locator", networks.locator, patches.for_locator, -(-steps // LOCATOR_SHARE)),
+        ("segmenter", networks.segmenter, patches.for_segmenter, steps),
     ):
         checkpoint = Checkpoint(plan.folder / f"{stage}.checkpoint", recipe)
-        fit(network, draw, steps, checkpoint, start_stage(stage, steps))
+        fit(network, draw, count, checkpoint, start_stage(stage, count))
     # Half precision halves the file. The scores are taken after rounding, as it will be served.
     weights = {name: value.contiguous() for name, value in networks.half().state_dict().items()}
     save_file(weights, plan.folder / WEIGHTS)
     scores = score(Predictor(networks.float(), settings, STRUCTURES), validation)
     passed = tuple(name for name in scores if scores[name]["dice"] >= LEAST_DICE)
-    card = Card(
-        name=plan.name,
+    return write_card(
+        plan,
         kind="ct",
         structures=passed if set(PAROTIDS) <= set(passed) else (),
-        data=plan.data,
-        credit=plan.credit,
         preprocessing={"outputs": STRUCTURES, "settings": settings.model_dump(mode="json")},
-        training={"cases": len(examples), "steps": plan.steps},
+        training={"cases": len(examples), "steps": steps},
         scores=scores,
         limits=LIMITS,
-        sha256=checksum(plan.folder / WEIGHTS),
     )
-    (plan.folder / CARD).write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
-    return Model(plan.folder, card)
 
 
 def with_parotids(case: Case) -> Case:

@@ -15,10 +15,10 @@ from pipelines.fields import Volume
 from pipelines.followup import Steps, rigid
 from pipelines.followup.border import carry, depth_inside, fit_border
 from pipelines.followup.classify import MARGIN_MM, classify
-from pipelines.followup.metric import scaled
 from pipelines.followup.registration import Warp, register, surround
 from pipelines.geometry import Bools, bounding_box, corners, on_grid, volume_cm3
 from pipelines.morphology import drop_islands
+from pipelines.normalise import scaled
 
 LEAST_MATCH = 0.6
 MOST_FOLDING = 0.002

@@ -2,32 +2,11 @@
 
 from __future__ import annotations
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from pipelines.fields import Volume
-
-WINDOW_VOXELS = 2.5
-NOISE_FLOOR = 0.04  # of bright tissue; without it, air would count as texture
 BINS = 16
 NSSD_WEIGHT = NMI_WEIGHT = 0.5
-
-
-def scaled(scan: Volume) -> Volume:
-    """MR has no unit. This puts bright tissue near 1."""
-    sample = scan.values[0, :, ::3, ::3].cpu().numpy()
-    tissue = sample[sample > sample.mean()]
-    return scan.holding(scan.values / (float(np.percentile(tissue, 98)) if len(tissue) else 1))
-
-
-def prepared(scan: Volume, mm: float) -> Volume:
-    """A scaled scan at one resolution, in two channels: locally normalised, and as it is."""
-    level = scan.coarsened(mm)
-    window = WINDOW_VOXELS * mm
-    detail = level.values - level.blurred(window).values
-    spread = (level.holding(detail.square()).blurred(window).values + NOISE_FLOOR**2).sqrt()
-    return level.holding(torch.cat([detail / spread, level.values]))
 
 
 def hybrid(fixed: Tensor, moving: Tensor, weights: Tensor) -> Tensor:

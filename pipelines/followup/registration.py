@@ -13,8 +13,9 @@ from torch import Tensor
 from pipelines.fields import Volume
 from pipelines.followup import rigid
 from pipelines.followup.descent import Spline, minimise, sublattice, values_on
-from pipelines.followup.metric import correlation, hybrid, prepared
+from pipelines.followup.metric import correlation, hybrid
 from pipelines.geometry import Floats, transform
+from pipelines.normalise import prepared
 
 MARGIN_MM = 18
 TISSUE = 0.12

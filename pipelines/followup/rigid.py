@@ -10,8 +10,9 @@ from torch import Tensor
 
 from pipelines.fields import Volume
 from pipelines.followup.descent import minimise, sublattice, values_on
-from pipelines.followup.metric import hybrid, prepared
+from pipelines.followup.metric import hybrid
 from pipelines.geometry import Floats, transform
+from pipelines.normalise import prepared
 
 SEARCH_MM = 7.0
 NODS_DEGREES = (0, -14, 14)

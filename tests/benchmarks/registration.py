@@ -9,9 +9,9 @@ import numpy as np
 import SimpleITK as sitk
 
 from pipelines.fields import Volume
-from pipelines.followup.metric import scaled
 from pipelines.followup.registration import register
 from pipelines.geometry import bounding_box, corners
+from pipelines.normalise import scaled
 from pipelines.scores import dice
 from tests.support import program, real_data
 

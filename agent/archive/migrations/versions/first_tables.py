@@ -40,6 +40,7 @@ def upgrade() -> None:
         sa.Column("changes", sa.Integer(), nullable=False),
         sa.Column("unrouted", sa.Boolean(), nullable=False),
         sa.Column("routed_at", sa.Double(), nullable=True),
+        sa.Column("due_at", sa.Double(), nullable=True),
         sa.Column("status", sa.String(), nullable=False),
         sa.Column("verdicts", sa.JSON(), nullable=False),
         sa.ForeignKeyConstraint(
@@ -47,6 +48,7 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("uid", name=op.f("pk_series")),
     )
+    op.create_index(op.f("ix_series_due_at"), "series", ["due_at"], unique=False)
     op.create_index(op.f("ix_series_frame_uid"), "series", ["frame_uid"], unique=False)
     op.create_index(op.f("ix_series_last_arrival"), "series", ["last_arrival"], unique=False)
     op.create_index(op.f("ix_series_patient_key"), "series", ["patient_key"], unique=False)
@@ -59,6 +61,7 @@ def upgrade() -> None:
         sa.Column("sop_uid", sa.String(), nullable=False),
         sa.Column("digest", sa.String(), nullable=False),
         sa.Column("path", sa.String(), nullable=False),
+        sa.Column("received_at", sa.Double(), nullable=False),
         sa.Column("current", sa.Boolean(), nullable=False),
         sa.Column("changed", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(

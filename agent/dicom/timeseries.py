@@ -1,0 +1,143 @@
+"""Put volumes in order of time, whether one series holds them all or each has its own."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from agent.dicom.clocks import CLOCKS, COUNTERS, POSITIONS, Key
+from agent.dicom.frames import Frame
+from agent.dicom.repeats import heights, where
+from agent.dicom.stacks import MOST_VOXELS, Layout, Stack
+from pipelines.contract import InputError
+from pipelines.geometry import Floats
+
+PROTOCOL = ("ImageType", "ScanningSequence", "RepetitionTime", "EchoTime", "FlipAngle")
+UNWANTED_KINDS = {"P", "PHASE", "R", "REAL", "I", "F", "FAT", "OP", "OPP_PHASE", "OUT_OF_PHASE"}
+LEAST_INTERVAL_SECONDS = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """`seconds` count from the first volume, by the attribute `clock`; without one, it is None."""
+
+    stacks: Sequence[Stack]
+    seconds: Floats | None
+    clock: str | None
+
+    def real_seconds(self) -> Floats:
+        if self.seconds is None:
+            raise InputError(
+                "The time points have no usable times: no acquisition, trigger or content time "
+                "differs between them. Export the study with its times."
+            )
+        return self.seconds
+
+    def counts(self, name: str) -> Floats | None:
+        """A counter's values, if it rises from each time point to the next."""
+        found = values_of(self.stacks, COUNTERS[name])
+        return found if found is not None and (np.diff(found) > 0).all() else None
+
+    @property
+    def announced(self) -> int | None:
+        """How many time points the scanner said there would be."""
+        count = self.stacks[0].frames[0].scalar("NumberOfTemporalPositions")
+        return int(count) if count and count > 1 else None
+
+    def gap(self) -> tuple[str, bool] | None:
+        """A missing time point, and whether that is certain: a protocol may also pause."""
+        for name in POSITIONS:
+            if (counts := self.counts(name)) is not None:
+                expected = range(1, max(int(min(counts[-1], 1e4)), self.announced or 0) + 1)
+                if lacking := sorted(set(expected) - set(counts.tolist())):
+                    return f"Time point {lacking[0]} of {expected[-1]} is missing.", True
+                return None
+        steps, counts = np.diff(self.real_seconds()), self.counts("AcquisitionNumber")
+        for index in range(len(steps)):
+            beside = np.delete(steps[max(index - 1, 0) : index + 2], min(index, 1))
+            if len(beside) and steps[index] > 1.75 * beside.max():
+                place = f"between {steps[:index].sum():.0f} s and {steps[: index + 1].sum():.0f} s"
+                if counts is None:
+                    return f"A time point may be missing {place}.", False
+                if counts[index + 1] - counts[index] > np.diff(counts).min():
+                    return f"Acquisition {counts[index] + 1:.0f} is missing, {place}.", True
+        return None
+
+
+def protocol_of(frame: Frame) -> Hashable:
+    """What the series of one dynamic run share. Their descriptions may count the seconds."""
+    description = re.sub(r"[\d.]+", "", " ".join(frame.words("SeriesDescription")))
+    return description, *map(frame.words, PROTOCOL)
+
+
+def same_run(first: Layout, second: Layout) -> bool:
+    one, other = first.frames[0], second.frames[0]
+    if not (one.plane and other.plane and one.plane.is_like(other.plane)):
+        return False
+    if protocol_of(one) != protocol_of(other):
+        return False
+    ours, theirs = heights(first.frames), heights(second.frames)
+    shared = min(ours.max(), theirs.max()) - max(ours.min(), theirs.min())
+    return bool(shared >= 0.5 * min(np.ptp(ours), np.ptp(theirs)))
+
+
+def main_kind(layout: Layout) -> Sequence[Stack]:
+    """Magnitude rather than phase; of Dixon parts, water."""
+
+    def merit(kind: Sequence[Stack]) -> tuple[bool, bool]:
+        words = set(kind[0].frames[0].words("ImageType")[2:])
+        return not words & UNWANTED_KINDS, bool(words & {"W", "WATER"})
+
+    return max(layout.sound_kinds(), key=merit)
+
+
+def values_of(stacks: Sequence[Stack], key: Key) -> Floats | None:
+    """By each volume's middle slice, since slices can have times of their own."""
+    found = [key(stack.frames[len(stack.frames) // 2]) for stack in stacks]
+    return None if None in found else np.array(found)
+
+
+def assemble(layouts: Sequence[Layout]) -> Timeline:
+    """From the series of one run."""
+    for layout in layouts:
+        if layout.problem and len(layouts) > 1:
+            raise InputError(f"{name_of(layout.frames[0])}: {layout.problem}")
+    stacks = [stack for layout in layouts for stack in main_kind(layout)]
+    check_alike(stacks)
+    for clock, key in CLOCKS.items():
+        if (times := values_of(stacks, key)) is not None:
+            order = np.argsort(times, kind="stable")
+            kept = order[np.diff(times[order], prepend=-np.inf) > LEAST_INTERVAL_SECONDS]
+            # Series that were exported twice repeat their times; a clock that stands does too.
+            if len(kept) == len(stacks) or (
+                len(layouts) > 1 and len(kept) >= max(len(stacks) / 2, 3)
+            ):
+                return Timeline([stacks[i] for i in kept], times[kept] - times[kept[0]], clock)
+    ordered = sorted(stacks, key=lambda stack: stack.frames[0].scalar("SeriesNumber") or 0)
+    return Timeline(ordered, None, None)
+
+
+def check_alike(stacks: Sequence[Stack]) -> None:
+    fullest = max(stacks, key=lambda stack: len(stack.frames))
+    if (
+        count := len(stacks) * len(fullest.frames) * int(np.prod(fullest.first.size))
+    ) > MOST_VOXELS:
+        raise InputError(f"The time series has {count:,} voxels; the limit is {MOST_VOXELS:,}.")
+    for stack in stacks:
+        moved = np.abs(stack.first.position - fullest.first.position).max() > 0.2
+        if len(stack.frames) < len(fullest.frames):
+            lacking = where(fullest.frames[0 if moved else -1])
+            raise InputError(
+                f"{name_of(stack.frames[0])} lacks its slice at {lacking}. Send it again."
+            )
+        if moved or np.abs(stack.step - fullest.step).max() > 0.02:
+            raise InputError(
+                f"{name_of(stack.frames[0])} lies elsewhere than the other time points."
+            )
+
+
+def name_of(frame: Frame) -> str:
+    return f"Series {''.join(frame.words('SeriesNumber') or frame.words('SeriesInstanceUID'))}"

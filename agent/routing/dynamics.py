@@ -1,0 +1,93 @@
+"""Find a whole time series among a study's series, and the search box drawn for it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from agent.archive.tables import Instance, Patient, Series, Status
+from agent.dicom.drawings import MODALITIES, Drawing, Roi
+from agent.dicom.timeseries import Timeline
+from agent.names import squash
+from agent.routing.catalogue import Catalogue, SeriesView
+from agent.routing.doubts import doubts_about
+from agent.routing.found import Found, InapplicableError, LackingError
+from pipelines.contract import Finding, InputError, Outcome
+
+SEARCH_BOX = "DCE_Search"
+PATIENCE = 2.5  # times the pause after which the next time point would be due
+LONGEST_WAIT_SECONDS = 600
+SHORTEST_RUN_SECONDS = 150
+
+
+def find_time_series(view: SeriesView, catalogue: Catalogue) -> Found:
+    run = catalogue.run_of(view)
+    timeline = run.timeline
+    timeline.real_seconds()
+    owners = {header: member for member in run.members for header in member.instances}
+    volumes = [[owners[h].instances[h] for h in stack.headers] for stack in timeline.stacks]
+    gap = timeline.gap()
+    if gap and gap[1]:
+        raise LackingError(f"{gap[0]} Send it, or the whole study again.")
+    if not catalogue.archive.scratch and (due := complete_at(timeline, volumes)) > time.time():
+        raise LackingError(f"{len(volumes)} time points have come, and more may follow.", due)
+    doubts = dict.fromkeys(
+        doubt
+        for stack in timeline.stacks
+        for doubt in doubts_about(owners[stack.headers[0]], stack, alone=False)
+    )
+    findings = [*doubts, *([Finding(gap[0], Outcome.HELD)] if gap else [])]
+    files = list(dict.fromkeys(file for volume in volumes for file in volume))
+    return Found(files, findings, subjects=[owners[timeline.stacks[0].headers[0]], *run.members])
+
+
+def complete_at(timeline: Timeline, volumes: Sequence[Sequence[Instance]]) -> float:
+    """When to stop expecting another time point, from the pace of the scan and of its arrival."""
+    if timeline.announced == len(volumes):
+        return 0
+    arrivals = np.sort([max(file.received_at for file in volume) for volume in volumes])
+    pauses, seconds = np.sort(np.diff(arrivals, prepend=arrivals[0])), timeline.real_seconds()
+    # The longest pause is passed over: it may be the wait for one straggler.
+    pace = max(pauses[-2:][0], np.diff(seconds, prepend=0)[-3:].max())
+    wait = max(PATIENCE * pace, SHORTEST_RUN_SECONDS - seconds[-1])
+    return float(arrivals[-1] + min(wait, LONGEST_WAIT_SECONDS))
+
+
+def box_in(drawing: Drawing) -> Roi:
+    boxes = [r for r in drawing.rois if squash(r.name) == squash(SEARCH_BOX) and not r.is_empty]
+    if not boxes:
+        raise InapplicableError(f"It has no {SEARCH_BOX} with a contour.")
+    if len(boxes) > 1:
+        raise InputError(f"Two structures are named {SEARCH_BOX}. Rename or delete one.")
+    return boxes[0]
+
+
+def appraise_box(drawing: Drawing) -> str:
+    frame = box_in(drawing).frame_uid
+    if drawing.names_a_ct:
+        raise InputError(f"Its {SEARCH_BOX} is drawn on a CT. Draw it on the DCE study's images.")
+    return f"Its {SEARCH_BOX} serves the DCE study in frame of reference {frame}."
+
+
+def find_search_box(view: SeriesView, catalogue: Catalogue) -> Found:
+    """The latest box. It counts by its shape, since every later export of the set repeats it."""
+    theirs = Series.patient.has(Patient.patient_id == view.row.patient.patient_id)
+    boxes = []
+    for other in catalogue.where(theirs, Series.modality.in_(MODALITIES)):
+        taken = {each["file"] for each in other.row.verdicts if each["status"] == Status.SEARCH_BOX}
+        for header, file in other.instances.items() if taken else ():
+            drawing = catalogue.drawing(header) if file.id in taken else None
+            if drawing and box_in(drawing).frame_uid == view.row.frame_uid:
+                boxes.append((drawing.drawn_at(file.received_at), file.id, file, box_in(drawing)))
+    if not boxes:
+        return Found([])
+    *_, file, box = max(boxes)
+    points = [
+        *box.outlines,
+        *(s.plane.to_patient(np.argwhere(s.pixels)[:, ::-1]) for s in box.slabs),
+    ]
+    every = np.concatenate(points)
+    shape = np.round([every.min(0), every.max(0), every.mean(0)], 1)
+    return Found([file], content=shape.tolist())

@@ -1,0 +1,80 @@
+"""Record what the rules made of a series, and set going what follows from it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sqlalchemy import and_, select
+from sqlalchemy.orm import Session
+
+from agent.archive.baselines import adopt
+from agent.archive.store import route_again
+from agent.archive.tables import Atlas, Patient, Series, Status
+from agent.dicom.drawings import MODALITIES
+from agent.jobs.orders import Order, open_job
+from agent.routing.catalogue import siblings_of
+from agent.routing.found import InapplicableError, LackingError
+from pipelines.contract import InputError
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What one rule, or with no `rule` the node itself, makes of a series or of one `file` of it.
+
+    An `order` covers the series in `subjects`, and competes with its siblings' by `rank`.
+    """
+
+    rule: str | None
+    status: Status
+    reasons: list[str] = field(default_factory=list)
+    file: int | None = None
+    atlas: Atlas | None = None
+    order: Order | None = None
+    subjects: frozenset[str] = frozenset()
+    rank: Sequence[float] = ()
+    until: float | None = None
+
+
+def refusal(rule: str | None, error: InputError) -> Verdict:
+    if isinstance(error, LackingError):
+        return Verdict(rule, Status.WAITING, [str(error)], until=error.until)
+    status = Status.NO_MATCH if isinstance(error, InapplicableError) else Status.UNUSABLE
+    return Verdict(rule, status, [str(error)])
+
+
+def record(db: Session, series: Series, verdicts: Sequence[Verdict]) -> None:
+    if series.status == Status.ARRIVING:
+        wake_dependants(db, series, any(each.status == Status.SEARCH_BOX for each in verdicts))
+    for verdict in verdicts:
+        if verdict.atlas:
+            adopt(db, verdict.atlas)
+    series.verdicts = [
+        {
+            "rule": verdict.rule,
+            "status": verdict.status,
+            "reasons": verdict.reasons,
+            "file": verdict.file,
+            "job": open_job(db, verdict.order).id if verdict.order else None,
+        }
+        for verdict in verdicts
+    ]
+    series.status = min((verdict.status for verdict in verdicts), key=list(Status).index)
+    series.unrouted, series.routed_at = False, time.time()
+    series.due_at = min((verdict.until for verdict in verdicts if verdict.until), default=None)
+
+
+def wake_dependants(db: Session, series: Series, is_box: bool) -> None:
+    """A new arrival may be what another series lacked, or complete a run or a baseline."""
+    # By PatientID alone, since planning systems often drop the issuer.
+    namesakes = select(Patient.key).filter_by(patient_id=series.patient.patient_id)
+    theirs = Series.patient_key.in_(namesakes), Series.uid != series.uid
+    if is_box:
+        route_again(db, *theirs, Series.modality == "MR", Series.status == Status.ROUTED)
+    drawn = Series.modality.in_(MODALITIES) & Series.status.in_((Status.BASELINE, Status.UNUSABLE))
+    dependent = (Series.status == Status.WAITING) | drawn
+    if series.modality == "MR":
+        is_baseline = db.scalars(select(Atlas).filter_by(series_uid=series.uid)).first()
+        dependent |= Series.modality == "MR" if is_baseline else and_(*siblings_of(series))
+    route_again(db, *theirs, dependent, Series.routed_at < series.last_arrival)

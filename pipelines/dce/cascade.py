@@ -1,0 +1,92 @@
+"""Three SVMs that remove vessel, cavity and normal tissue in turn. What remains is tumour."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load_file, save_file
+
+from pipelines.dce.curves import FEATURES, features_of
+from pipelines.geometry import Floats
+from pipelines.svm import Machine, train_machine
+
+Labels = NDArray[np.integer[Any]]
+GRID = {"C": (1, 10, 100), "gamma": (0.1, 0.3, 1.0)}
+CURVE, COMPONENTS = slice(0, len(FEATURES)), slice(len(FEATURES), None)
+
+
+class Tissue(IntEnum):
+    VESSEL = 0
+    CAVITY = 1
+    NORMAL = 2
+    TUMOUR = 3
+
+
+STAGES = {Tissue.VESSEL: CURVE, Tissue.CAVITY: COMPONENTS, Tissue.NORMAL: CURVE}
+
+
+@dataclass(frozen=True, eq=False)
+class Cascade:
+    """`components` are the curves' first two principal axes; `mean` and `spread` standardise."""
+
+    components: Floats
+    mean: Floats
+    spread: Floats
+    machines: Mapping[Tissue, Machine]
+
+    def describe(self, curves: Floats) -> Floats:
+        return np.asarray((raw_features(curves, self.components) - self.mean) / self.spread)
+
+    def classify(self, curves: Floats) -> Labels:
+        features = self.describe(curves)
+        labels, left = np.full(len(curves), Tissue.TUMOUR, np.int8), np.arange(len(curves))
+        for tissue, columns in STAGES.items():
+            removed = self.machines[tissue].predict(features[left, columns])
+            labels[left[removed]], left = tissue, left[~removed]
+        return labels
+
+    def save(self, path: Path) -> None:
+        arrays = {"components": self.components, "mean": self.mean, "spread": self.spread}
+        for tissue, machine in self.machines.items():
+            arrays |= {f"{tissue.name}.{key}": value for key, value in vars(machine).items()}
+        save_file({key: np.array(value, float, order="C") for key, value in arrays.items()}, path)
+
+    @classmethod
+    def load(cls, path: Path) -> Cascade:
+        arrays = load_file(path)
+        machines = {
+            tissue: Machine(
+                *(arrays[f"{tissue.name}.{key}"] for key in ("vectors", "weights")),
+                intercept=float(arrays[f"{tissue.name}.intercept"]),
+                gamma=float(arrays[f"{tissue.name}.gamma"]),
+            )
+            for tissue in STAGES
+        }
+        shared = [arrays[key].astype(np.float32) for key in ("components", "mean", "spread")]
+        return cls(shared[0], shared[1], shared[2], machines)
+
+
+def raw_features(curves: Floats, components: Floats) -> Floats:
+    return np.column_stack([features_of(curves), np.arcsinh(curves @ components.T)])
+
+
+def train_cascade(
+    curves: Floats, labels: Labels, groups: Labels, grid: Mapping[str, Sequence[float]] = GRID
+) -> Cascade:
+    """Each machine learns its tissue against those that reach it. Groups stay within a fold."""
+    axes = np.linalg.svd(curves - curves.mean(0), full_matrices=False).Vh[:2]
+    components = (axes * np.sign(axes[:, -1:])).astype(np.float32)
+    raw = raw_features(curves, components)
+    mean, spread = raw.mean(0), raw.std(0) + 1e-6
+    features, machines = (raw - mean) / spread, {}
+    for tissue, columns in STAGES.items():
+        rows = labels >= tissue
+        wanted = labels[rows] == tissue
+        machines[tissue] = train_machine(features[rows, columns], wanted, grid, groups[rows])
+    return Cascade(components, mean, spread, machines)

@@ -1,0 +1,122 @@
+"""From a study's signals to enhancement curves on one clock, and their five features."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from pipelines.geometry import Floats
+
+CLOCK = np.arange(0.0, 241, 5)
+"""Seconds from the bolus' arrival. A shorter study's last value is held to the end."""
+
+FEATURES = ("peak", "time to peak", "onset", "wash-in", "wash-out")
+ONSET_SHARE = 0.1
+FAINTEST_BASELINE = 0.55  # of typical tissue; dividing by less would turn noise into enhancement
+TYPICAL_DELTA_R1 = 1.5  # per second, in a tumour after a standard dose
+SENSITIVITY_RANGE = (0.5, 2.5)
+
+
+@dataclass(frozen=True)
+class Protocol:
+    flip_degrees: float = 20
+    repetition_ms: float = 4
+    tesla: float = 1.5
+
+    @classmethod
+    def of(cls, facts: Mapping[str, Any]) -> Protocol:
+        """What a scan does not state is taken as the reference's."""
+        stated = (facts.get(k) for k in ("FlipAngle", "RepetitionTime", "MagneticFieldStrength"))
+        usual = (cls.flip_degrees, cls.repetition_ms, cls.tesla)
+        return cls(*(v if v and v > 0 else d for v, d in zip(stated, usual, strict=True)))
+
+    @property
+    def t1_scale(self) -> float:
+        """Tissue T1 grows with about the cube root of the field."""
+        return float((self.tesla / 1.5) ** (1 / 3))
+
+    def signal(self, r1: Floats, flip_error: Floats | float = 1) -> Floats:
+        """The steady state of a spoiled gradient echo."""
+        angle, recovery = (
+            np.radians(self.flip_degrees) * flip_error,
+            np.exp(-self.repetition_ms / 1000 * r1),
+        )
+        return np.asarray(np.sin(angle) * (1 - recovery) / (1 - np.cos(angle) * recovery))
+
+    def response(self) -> float:
+        before, after = self.signal(1 / (1.2 * self.t1_scale) + np.array([0, TYPICAL_DELTA_R1]))
+        return float(after / before - 1)
+
+    @property
+    def gain(self) -> float:
+        """Scales enhancement to what the reference protocol would show in a typical tumour."""
+        return float(
+            np.clip(Protocol().response() / max(self.response(), 1e-3), *SENSITIVITY_RANGE)
+        )
+
+
+def typical_tissue(volume: Floats) -> float:
+    tissue = volume[volume > volume.mean() / 2]
+    return float(np.median(tissue)) if len(tissue) else 0.0
+
+
+def find_bolus(signals: Floats, seconds: Floats) -> float | None:
+    """When contrast arrives, from the earliest of the strongly enhancing voxels.
+
+    `signals` is (time, z, y, x). None if nothing enhances.
+    """
+    step = max(round(max(signals.shape[2:]) / 100), 1)
+    coarse = ndimage.uniform_filter(signals[:, :, ::step, ::step], (1, 1, 2, 2))
+    curves = coarse.reshape(len(seconds), -1)
+    rise = curves - curves[0]
+    # What contrast brightens stays bright, while a voxel that motion brightens does not.
+    lasting = np.median(rise[len(seconds) // 2 :], 0)
+    strong = rise[:, lasting >= np.quantile(lasting, 0.97)]
+    if strong[len(seconds) // 2 :].mean() < 0.1 * typical_tissue(curves[0]):
+        return None
+    mean = strong.mean(1)
+    level = ONSET_SHARE * mean.max()
+    last_quiet = int(np.flatnonzero(mean[: int((mean > mean.max() / 2).argmax())] <= level)[-1])
+    pair = slice(last_quiet, last_quiet + 2)
+    return float(np.interp(level, mean[pair], seconds[pair]))
+
+
+def resampler(seconds: Floats, bolus: float) -> Floats:
+    """The matrix from frames to `CLOCK`. It smooths more as the curve slows."""
+    fine = np.arange(-20.0, CLOCK[-1] + 60)
+    linear = np.stack([np.interp(fine, seconds - bolus, unit) for unit in np.eye(len(seconds))], 1)
+    weights = np.exp(-0.5 * ((fine - CLOCK[:, None]) / (2 + CLOCK[:, None] / 10)) ** 2)
+    matrix = weights / weights.sum(1, keepdims=True) @ linear
+    return np.asarray(np.where(matrix > 1e-6, matrix, 0), np.float32)
+
+
+def before_bolus(seconds: Floats, bolus: float) -> Floats:
+    """Weights that average the frames without contrast. Arteries lead the arrival a little."""
+    early = seconds <= max(bolus - 3, seconds[0])
+    return np.asarray(early / early.sum(), np.float32)
+
+
+def enhancement(
+    signals: Floats, seconds: Floats, bolus: float, tissue: float, gain: float
+) -> Floats:
+    """Relative enhancement of (time, voxel) signals, as (voxel, `CLOCK`)."""
+    baseline = before_bolus(seconds, bolus) @ signals
+    curves = signals.T @ resampler(seconds, bolus).T
+    curves -= baseline[:, None]
+    curves *= (gain / np.maximum(baseline, FAINTEST_BASELINE * tissue))[:, None]
+    return np.asarray(curves)
+
+
+def features_of(curves: Floats) -> Floats:
+    """`FEATURES`, compressed so that the vessels' large values do not squeeze the rest together."""
+    top = curves.argmax(1)
+    peak = np.take_along_axis(curves, top[:, None], 1)[:, 0]
+    onset = CLOCK[(curves >= ONSET_SHARE * peak[:, None]).argmax(1)]
+    wash_in = (1 - ONSET_SHARE) * peak / np.maximum(CLOCK[top] - onset, CLOCK[1])
+    wash_out = (peak - curves[:, -1]) / np.maximum(CLOCK[-1] - CLOCK[top], 60)
+    columns = [peak / 0.3, CLOCK[top] / 40, onset / 15, wash_in / 0.003, wash_out / 0.001]
+    return np.asarray(np.arcsinh(np.column_stack(columns)), np.float32)

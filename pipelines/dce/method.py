@@ -1,0 +1,153 @@
+"""From a DCE study to its tumour."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+from scipy import ndimage
+
+from pipelines.contract import Finding, InputError, Outcome, Result, Scan, Structure, TimeSeries
+from pipelines.dce.cascade import Cascade, Labels, Tissue
+from pipelines.dce.curves import CLOCK, Protocol, enhancement, find_bolus, typical_tissue
+from pipelines.dce.motion import correct_motion
+from pipelines.geometry import Bools, Floats, index_to_patient, on_grid, voxels
+from pipelines.models import Model
+
+SHOWN_AFTER_SECONDS = 90
+LEAST_CM3 = 0.5
+PLAUSIBLE_CM3 = (LEAST_CM3, 300.0)
+THINNEST_MM = 2.2  # radius; mucosa, and the blur around a vessel, enhance like tumour but are thin
+MOST_MOTION_MM = 10
+SLACK = 1.1
+SIMULATED = "The model was trained on simulated curves, not on patients."
+NO_BOX = "No DCE_Search was drawn, and the model is not the site's own. Draw one, or review this."
+WORDS = {
+    "frame_seconds": "The time between frames, in seconds,",
+    "seconds_after_bolus": "The time scanned after the bolus, in seconds,",
+    "flip_degrees": "The flip angle",
+    "repetition_ms": "The repetition time",
+    "tesla": "The field strength",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """A time series with its motion corrected onto the frame `shown`, and its bolus found."""
+
+    signals: Floats
+    seconds: Floats
+    bolus: float
+    shown: Scan
+    motion_mm: float
+
+    @classmethod
+    def prepare(cls, series: TimeSeries, still: bool = False) -> Study | None:
+        """None if no contrast arrives. `still` leaves out the motion correction."""
+        signals = np.stack([sitk.GetArrayViewFromImage(each.image) for each in series.frames])
+        seconds, moved = np.array(series.seconds), 0.0
+        if (bolus := find_bolus(signals, seconds)) is None:
+            return None
+        shown = int(np.abs(seconds - bolus - SHOWN_AFTER_SECONDS).argmin())
+        if not still:
+            affine = index_to_patient(series.frames[0].image)
+            moved = correct_motion(signals, affine, shown, 2 * typical_tissue(signals[shown]))
+        if moved and (bolus := find_bolus(signals, seconds)) is None:
+            return None
+        return cls(signals, seconds, bolus, series.frames[shown], moved)
+
+    def curves(self, where: Bools) -> Floats:
+        gain, tissue = Protocol.of(self.shown.facts).gain, typical_tissue(self.signals[0])
+        chosen = (
+            self.signals.reshape(len(self.seconds), -1) if where.all() else self.signals[:, where]
+        )
+        return enhancement(chosen, self.seconds, self.bolus, tissue, gain)
+
+    @property
+    def protocol(self) -> dict[str, float | None]:
+        """What a model's range is about. The frames that count are those of the uptake."""
+        since = self.seconds - self.bolus
+        uptake = np.diff(since)[(since[1:] > 0) & (since[:-1] < 60)]
+        return {
+            "frame_seconds": round(float(np.median(uptake)), 1),
+            "seconds_after_bolus": round(float(since[-1])),
+            "flip_degrees": self.shown.facts.get("FlipAngle"),
+            "repetition_ms": self.shown.facts.get("RepetitionTime"),
+            "tesla": self.shown.facts.get("MagneticFieldStrength"),
+        }
+
+
+def contour(series: TimeSeries, box: sitk.Image | None, model: Model) -> Result:
+    study = Study.prepare(series)
+    if study is None:
+        raise InputError("No bolus arrives: the study has no contrast, or began after it came.")
+    grid = study.shown.image
+    searched = np.ones(study.signals.shape[1:], bool) if box is None else voxels(box)
+    curves = study.curves(searched)
+    labels = np.full(searched.shape, -1, np.int8)
+    labels[searched] = Cascade.load(model.verified_weights()).classify(curves)
+    tumour, others = tumour_in(labels, grid.GetSpacing())
+    outside = list(outside_range(study.protocol, model.card.preprocessing["range"]))
+    is_simulated = model.card.training["source"] == "simulated"
+    if not tumour.any():
+        place = "in the scan" if box is None else "in the search box"
+        said = [f"No tumour was found {place}.", *outside, *[SIMULATED] * is_simulated]
+        return Result(findings=[Finding(" ".join(said), Outcome.SKIPPED)])
+
+    notes = [f"The bolus arrived at {study.bolus:.0f} s.", *[SIMULATED] * is_simulated]
+    if study.motion_mm:
+        notes.append(f"Motion of up to {study.motion_mm:.1f} mm was corrected.")
+    if others:
+        notes.append(f"{others} smaller regions also enhance like tumour, and were left out.")
+    if (ndimage.binary_dilation(tumour) & ~searched).any():
+        notes.append("The tumour reaches the edge of the search box.")
+    doubts = [*outside, *[NO_BOX] * (box is None and is_simulated)]
+    if study.motion_mm > MOST_MOTION_MM:
+        doubts.append("The patient moved too far for a rigid correction to be trusted.")
+    removed = {tissue.name.lower(): (labels == tissue) & ~tumour for tissue in list(Tissue)[:-1]}
+    return Result(
+        [Structure("GTVp", on_grid(tumour, grid), True, plausible_cm3=PLAUSIBLE_CM3, role="GTV")],
+        [*map(Finding, notes), *(Finding(doubt, Outcome.HELD) for doubt in doubts)],
+        drawn_on=study.shown,
+        overlays={name: on_grid(mask, grid) for name, mask in removed.items()},
+        curves={
+            name: dict(zip(CLOCK.tolist(), curves[mask[searched]].mean(0).tolist(), strict=True))
+            for name, mask in ({"GTVp": tumour} | removed).items()
+            if mask.any()
+        },
+    )
+
+
+def tumour_in(labels: Labels, spacing: Sequence[float]) -> tuple[Bools, int]:
+    """The largest solid region of tumour voxels, and how many others there are."""
+    mm = np.array(spacing[::-1])
+    found = labels == Tissue.TUMOUR
+    # A vote among neighbours mends single noisy voxels before thin parts are cut away.
+    voted = ndimage.gaussian_filter(found.astype(np.float32), np.minimum(1.2 / mm, 1)) > 0.5
+    reach = np.maximum(THINNEST_MM / mm, [0.5, 1, 1])
+    offsets = np.ogrid[tuple(slice(-int(r), int(r) + 1) for r in reach)]
+    ball = sum((offset / r) ** 2 for offset, r in zip(offsets, reach, strict=True)) <= 1
+    parts, _ = ndimage.label(ndimage.binary_opening(voted, ball))
+    sizes = np.bincount(parts.ravel(), minlength=2)[1:] * mm.prod() / 1000
+    if sizes.max() < LEAST_CM3:
+        return np.zeros_like(found), 0
+    largest = parts == sizes.argmax() + 1
+    largest |= ndimage.binary_dilation(largest, ball) & found & voted
+    # A necrotic centre does not enhance, but is tumour.
+    filled = ndimage.binary_fill_holes(largest) & (labels >= 0)
+    return filled, int((sizes >= LEAST_CM3).sum()) - 1
+
+
+def outside_range(
+    protocol: Mapping[str, float | None], limits: Mapping[str, Sequence[float]]
+) -> Iterator[str]:
+    """Scanning for longer does no harm, and the field strength is often not stated."""
+    for name, (low, high) in limits.items():
+        value = protocol[name]
+        if value is None:
+            if name != "tesla":
+                yield f"{WORDS[name]} is not stated."
+        elif value < low / SLACK or (value > high * SLACK and name != "seconds_after_bolus"):
+            yield f"{WORDS[name]} is {value:g}; the model knows {low:g} to {high:g}."

@@ -1,0 +1,83 @@
+"""Rigid motion correction between the frames of a time series."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from pipelines.fields import Volume
+from pipelines.geometry import Floats, transform
+from pipelines.normalise import prepared
+
+LEVELS_MM = (7, 3)
+POINTS, ITERATIONS = 6000, 6
+OUTLIER = 0.35  # in locally normalised units; contrast changes some edges by far more
+NEGLIGIBLE_PIXELS = 0.4
+
+
+class Template:
+    """A frame's strongest edges at one resolution, and how each changes with a small motion."""
+
+    def __init__(self, frame: Volume, mm: float) -> None:
+        self.mm, level = mm, prepared(frame, mm)
+        detail = level.values[0]
+        slopes = [
+            torch.gradient(detail, dim=axis)[0] if detail.shape[axis] > 1 else 0 * detail
+            for axis in (2, 1, 0)
+        ]
+        gradient = torch.stack(slopes, -1) @ level.tensor(np.linalg.inv(level.affine[:3, :3]))
+        strength = gradient.norm(dim=-1)
+        if len(detail) > 4:
+            strength[[0, -1]] = 0  # a 3D scan's end slices fade, whatever lies in them
+        strong = strength.flatten().topk(max(strength.numel() // 6, 1)).indices
+        chosen = strong[:: max(len(strong) // POINTS, 1)]
+        self.points, gradient = (t.flatten(0, 2)[chosen] for t in (level.points(), gradient))
+        self.values, self.centre = detail.flatten()[chosen], self.points.mean(0)
+        turning = torch.linalg.cross(self.points - self.centre, gradient)
+        self.jacobian = torch.cat([turning, gradient], 1)
+
+    def align(self, frame: Volume, matrix: Floats) -> Floats:
+        """Gauss-Newton steps, which give little weight to edges that do not match."""
+        level, centre = prepared(frame, self.mm), self.centre.cpu().numpy()
+        for _ in range(ITERATIONS):
+            there = self.points @ level.tensor(matrix[:3, :3].T) + level.tensor(matrix[:3, 3])
+            misfit = self.values - level.at(there)[0]
+            weighted = self.jacobian.T * level.covers(there) / (1 + (misfit / OUTLIER).square())
+            normal = (weighted @ self.jacobian).cpu().numpy()
+            step = np.linalg.lstsq(normal, (weighted @ misfit).cpu().numpy())[0]
+            update = np.eye(4)
+            update[:3, :3] = Rotation.from_rotvec(step[:3]).as_matrix()
+            update[:3, 3] = centre + step[3:] - update[:3, :3] @ centre
+            matrix = matrix @ update
+        return matrix
+
+
+def correct_motion(signals: Floats, affine: Floats, reference: int, brightness: float) -> float:
+    """Move each of the (time, z, y, x) frames onto one of them, in place.
+
+    Returns the largest motion in mm. A frame that has hardly moved is left as it is, since
+    resampling would only blur it.
+    """
+
+    def frame(index: int) -> Volume:
+        return Volume(torch.from_numpy(signals[index] / brightness)[None], affine)
+
+    fixed = frame(reference)
+    templates = [Template(fixed, mm) for mm in LEVELS_MM]
+    probes: Tensor = templates[-1].points
+    grid, largest = fixed.points(), 0.0
+    for indices in (range(reference - 1, -1, -1), range(reference + 1, len(signals))):
+        matrix: Floats = np.eye(4)
+        for index in indices:  # outwards, each starting from where its neighbour ended
+            moving = frame(index)
+            for template in templates:
+                matrix = template.align(moving, matrix)
+            shifts = transform(matrix - np.eye(4), probes.numpy())
+            in_voxels = shifts @ np.linalg.inv(affine[:3, :3]).T
+            if np.linalg.norm(in_voxels, axis=1).mean() > NEGLIGIBLE_PIXELS:
+                there = grid @ fixed.tensor(matrix[:3, :3].T) + fixed.tensor(matrix[:3, 3])
+                signals[index] = moving.at(there)[0].numpy() * brightness
+                largest = max(largest, float(np.linalg.norm(shifts, axis=1).mean()))
+    return largest

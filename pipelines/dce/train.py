@@ -1,0 +1,148 @@
+"""Train the cascade, on simulated curves or on a site's studies, and write the model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from pipelines.contract import InputError, TimeSeries
+from pipelines.dce import simulate
+from pipelines.dce.cascade import Cascade, Labels, Tissue, train_cascade
+from pipelines.dce.method import Study, tumour_in
+from pipelines.geometry import Bools, Floats, bounding_box, voxels
+from pipelines.models import WEIGHTS, Model, Plan, write_card
+
+SPLITS = 10
+LEAST_PATIENTS = 6
+LEAST_OVERLAP = 0.5
+MOST_SAMPLES = 2400
+BOX_MARGIN_MM = 12
+SIMULATED_STUDIES, SIMULATED_VOXELS = 250, 3
+LIMITS = (
+    "Research use only. A clinician must review every contour.",
+    "It knows curves, not anatomy: glands, mucosa, nodes and inflammation can pass for tumour.",
+)
+Track = Callable[[Sequence[int]], Iterable[int]]
+
+
+@dataclass(frozen=True)
+class DrawnStudy:
+    name: str
+    patient: str
+    series: TimeSeries
+    tissues: Mapping[Tissue, sitk.Image]
+    box: sitk.Image | None
+
+
+class Example:
+    """A study, reduced to samples of its four tissues and to the curves within its box."""
+
+    def __init__(self, drawn: DrawnStudy) -> None:
+        if (study := Study.prepare(drawn.series)) is None:
+            raise InputError(f"Case {drawn.name}: no bolus arrives.")
+        self.patient, self.protocol, rng = drawn.patient, study.protocol, np.random.default_rng(0)
+        self.samples = {}
+        for tissue, mask in drawn.tissues.items():
+            curves = study.curves(voxels(mask))
+            # The paper trains on regions' means. Single voxels are what the model will be shown.
+            self.samples[tissue] = np.vstack([curves.mean(0), rng.permutation(curves)[:400]])
+        tumour = drawn.tissues[Tissue.TUMOUR]
+        self.spacing, self.truth = tumour.GetSpacing(), voxels(tumour)
+        self.box = np.zeros_like(self.truth)
+        if drawn.box is None:
+            self.box[bounding_box(tumour, round(BOX_MARGIN_MM / self.spacing[0]))[::-1]] = True
+        else:
+            self.box = voxels(drawn.box)
+        self.curves = study.curves(self.box)
+
+    def score(self, cascade: Cascade) -> tuple[float, float, float]:
+        labels = np.full(self.box.shape, -1, np.int8)
+        labels[self.box] = cascade.classify(self.curves)
+        return agreement(tumour_in(labels, self.spacing)[0], self.truth)
+
+
+def agreement(found: Bools, truth: Bools) -> tuple[float, float, float]:
+    """Area overlap, corresponding ratio and percent match."""
+    hit, extra, total = (int(np.count_nonzero(m)) for m in (found & truth, found & ~truth, truth))
+    return hit / (total + extra), (hit - extra / 2) / total, hit / total
+
+
+def learn(examples: Sequence[Example]) -> Cascade:
+    patients = sorted({example.patient for example in examples})
+    each = max(MOST_SAMPLES // (len(Tissue) * len(examples)), 3)
+    parts = [
+        (curves[:each], tissue, patients.index(example.patient))
+        for example in examples
+        for tissue, curves in example.samples.items()
+    ]
+    curves, tissues, groups = zip(*parts, strict=True)
+    sizes = [len(part) for part in curves]
+    return train_cascade(np.vstack(curves), np.repeat(tissues, sizes), np.repeat(groups, sizes))
+
+
+def train_on_site(studies: Iterable[DrawnStudy], plan: Plan, track: Track) -> Model:
+    """Scored over random 2:1 splits by patient; the model that is kept learns from everyone."""
+    examples = [Example(study) for study in studies]
+    patients = sorted({example.patient for example in examples})
+    if len(patients) < LEAST_PATIENTS:
+        raise InputError(
+            f"Training needs {LEAST_PATIENTS} patients or more; {len(patients)} were given."
+        )
+    scores = []
+    for split in track(range(SPLITS)):
+        unseen = set(np.random.default_rng(split).permutation(patients)[: len(patients) // 3])
+        cascade = learn([example for example in examples if example.patient not in unseen])
+        scores.append(np.mean([e.score(cascade) for e in examples if e.patient in unseen], 0))
+    names = ("area overlap", "corresponding ratio", "percent match")
+    summary = {
+        name: {"mean": round(float(column.mean()), 3), "spread": round(float(column.std()), 3)}
+        for name, column in zip(names, np.transpose(scores), strict=True)
+    }
+    stated = {key: [v for e in examples if (v := e.protocol[key])] for key in simulate.LIMITS}
+    limits = {key: (min(values), max(values)) for key, values in stated.items() if values}
+    training = {"source": "site", "patients": len(patients), "splits": SPLITS}
+    passed = summary["area overlap"]["mean"] >= LEAST_OVERLAP
+    return write(learn(examples), plan, limits, training, summary, passed, LIMITS)
+
+
+def simulated_curves(seed: int, studies: int) -> tuple[Floats, Labels, Labels]:
+    rng = np.random.default_rng(seed)
+    parts = [simulate.Study.random(rng).examples(SIMULATED_VOXELS) for _ in range(studies)]
+    curves, labels = (np.concatenate(each) for each in zip(*parts, strict=True))
+    return curves, labels, np.arange(len(labels)) * studies // len(labels)
+
+
+def train_on_simulation(plan: Plan) -> Model:
+    cascade = train_cascade(*simulated_curves(0, SIMULATED_STUDIES))
+    curves, labels, _ = simulated_curves(1, SIMULATED_STUDIES)
+    found, truth = cascade.classify(curves) == Tissue.TUMOUR, labels == Tissue.TUMOUR
+    rates = {"sensitivity": found[truth].mean(), "specificity": 1 - found[~truth].mean()}
+    scores = {"other simulated voxels": {key: round(float(v), 3) for key, v in rates.items()}}
+    training = {"source": "simulated", "studies": SIMULATED_STUDIES}
+    limits = (*LIMITS, "It has seen no patient, and was never tried on a head-and-neck tumour.")
+    return write(cascade, plan, simulate.LIMITS, training, scores, True, limits)
+
+
+def write(
+    cascade: Cascade,
+    plan: Plan,
+    protocols: Mapping[str, Sequence[float]],
+    training: dict[str, Any],
+    scores: dict[str, Any],
+    passed: bool,
+    limits: tuple[str, ...],
+) -> Model:
+    cascade.save(plan.folder / WEIGHTS)
+    return write_card(
+        plan,
+        kind="dce",
+        structures=("GTVp",) if passed else (),
+        preprocessing={"range": protocols},
+        training=training,
+        scores=scores,
+        limits=limits,
+    )
