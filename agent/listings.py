@@ -116,9 +116,15 @@ def gist_of_series(series: Listing) -> str:
         return ""
     if jobs := [f"job {each['job']}" for each in deciding if each["job"]]:
         return ", ".join(jobs)
-    closest = min(deciding, key=lambda each: ("Modality" in str(each), len(each["reasons"])))
+    closest = min(deciding, key=distance)
     reason = closest["reasons"][0] if closest["reasons"] else ""
     return f"{closest['rule']}: {reason}" if series["status"] == Status.NO_MATCH else reason
+
+
+def distance(verdict: Listing) -> tuple[bool, bool, int]:
+    """A rule for another modality or weighting is farther off than one that misses a detail."""
+    first = "".join(verdict["reasons"][:1])
+    return first.startswith("Modality"), first.startswith("weighting"), len(verdict["reasons"])
 
 
 def of_patient(patient_id: str | None) -> list[ColumnElement[bool]]:

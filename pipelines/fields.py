@@ -68,11 +68,9 @@ class Volume:
         """The voxels' centres, or those at some columns, rows and slices; (z, y, x, 3)."""
         x, y, z = indices or [self.tensor(np.arange(count)) for count in self.size]
         across, down, up, origin = self.tensor(self.affine[:3].T)
-        return (
-            x[:, None] * across
-            + (y[:, None] * down)[:, None]
-            + (z[:, None] * up + origin)[:, None, None]
-        )
+        planes = (z[:, None] * up + origin)[:, None, None]
+        points: Tensor = x[:, None] * across + (y[:, None] * down)[:, None] + planes
+        return points
 
     def unit_coordinates(self, points: Tensor) -> Tensor:
         to_unit = np.diag([*(2 / self.size), 1])  # grid_sample puts the outer faces at -1 and 1
@@ -94,4 +92,4 @@ def along_axes(values: Tensor, matrices: Sequence[Tensor]) -> Tensor:
     """Multiply the columns, rows and slices of (channel, z, y, x) values by a matrix each."""
     x, y, z = matrices
     planes = y @ (values @ x.T)
-    return (z @ planes.flatten(2)).unflatten(2, planes.shape[2:])
+    return torch.unflatten(z @ planes.flatten(2), 2, planes.shape[2:])

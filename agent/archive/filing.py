@@ -61,7 +61,7 @@ def enter(
     with archive.writing() as db:
         copies = db.scalars(select(Instance).filter_by(**keys)).all()
         this = next((copy for copy in copies if copy.digest == digest), None)
-        this = this or Instance(**keys, digest=digest, path=str(path))
+        this = this or Instance(**keys, digest=digest, path=str(path), received_at=time.time())
         used = next((copy for copy in copies if copy.current), None)
         arrival = Arrival.NEW if used is None else compare(archive, used, this)
         series = db.get(Series, keys["series_uid"]) or Series(uid=keys["series_uid"], changes=0)

@@ -112,7 +112,7 @@ class Instance(Base):
     sop_uid: Mapped[str]
     digest: Mapped[str]
     path: Mapped[str]
-    received_at: Mapped[float] = mapped_column(default=time.time)
+    received_at: Mapped[float]
     current: Mapped[bool] = mapped_column(default=False)
     changed: Mapped[bool] = mapped_column(default=False)
 

@@ -7,6 +7,7 @@ from datetime import date, timedelta
 
 from pydicom import Dataset
 
+from agent.demo.dce import dce_study
 from agent.demo.phantoms import head_ct, neck_t2, water_cylinder
 from agent.demo.scanner import T2, new_study, slices_of
 from agent.demo.tps import draw_structures
@@ -23,3 +24,8 @@ def generate_patients() -> Iterator[tuple[str, list[Dataset]]]:
     yield "a baseline T2, with its parotids drawn", [*before, draw_structures(glands, before)]
     later = slices_of(neck_t2(2, shrinkage=0.25)[0], "MR", **new_study("DEMO-T2"), **T2)
     yield "a follow-up T2, in which they are 25% smaller", later
+
+    study = dce_study()
+    run = study.series(**new_study("DEMO-DCE"), NumberOfTemporalPositions=len(study.frames))
+    box = draw_structures({"DCE_Search": study.box}, run[0])
+    yield "a DCE study, with a search box", [box, *(image for each in run for image in each)]

@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from pipelines.geometry import index_to_patient, on_grid, to_index, transform, upright
 
 AIR_HU = -1000
-T2_BY_HU = ((-700, 0), (-300, 500), (-90, 820), (-30, 720), (30, 300), (120, 220), (350, 70))
+T2_BY_HU = {-700: 0, -300: 500, -90: 820, -30: 720, 30: 300, 120: 220, 350: 70}
 PAROTID_CENTRES = {"Parotid_L": np.array([55, 0, 0]), "Parotid_R": np.array([-55, 0, 0])}
 PAROTID_RADII_MM = (12, 17, 26)
 
@@ -51,7 +51,7 @@ def neck_t2(seed: int = 0, shrinkage: float = 0) -> tuple[sitk.Image, dict[str, 
     rng, head = np.random.default_rng(seed), average_head()
     hu = sitk.GetArrayFromImage(head)
     grain = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal(hu.shape), 1)
-    tissue = np.interp(hu, *zip(*T2_BY_HU, strict=True)) * np.exp(1.6 * grain)
+    tissue = np.interp(hu, list(T2_BY_HU), list(T2_BY_HU.values())) * np.exp(1.6 * grain)
     scan = upright(np.zeros((40, 176, 176), bool), (1.2, 1.2, 3), (-105, -115, -62))
     posture = sitk.Euler3DTransform((0, 0, 0), *rng.uniform(-0.06, 0.06, 3), rng.uniform(-5, 5, 3))
     places = sitk.TransformToDisplacementField(

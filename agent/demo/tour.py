@@ -118,7 +118,7 @@ def answers(node: Peer) -> bool:
 
 def is_idle(archive: Archive) -> bool:
     outstanding = (
-        select(Series.uid).filter_by(unrouted=True),
+        select(Series.uid).where(Series.unrouted | Series.due_at.is_not(None)),
         select(Job.id).where(Job.state.in_(UNFINISHED)),
         select(Delivery.id).filter_by(state=DeliveryState.PENDING),
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from datetime import datetime
+from datetime import date, datetime, time
 
 from pydicom.valuerep import DA, DT, TM
 
@@ -14,13 +14,17 @@ EPOCH = datetime(2000, 1, 1)
 DAY_SECONDS = 86_400
 
 
+def seconds_at(day: date, clock: time) -> float:
+    return (datetime.combine(day, clock) - EPOCH).total_seconds()
+
+
 def stamp(keyword: str) -> Key:
     def seconds(frame: Frame) -> float | None:
         try:
             moment = DT("".join(frame.words(keyword)))
         except ValueError:
             return None
-        return (moment.replace(tzinfo=None) - EPOCH).total_seconds() if moment else None
+        return seconds_at(moment.date(), moment.time()) if moment else None
 
     return seconds
 
@@ -37,8 +41,7 @@ def time_of_day(date_keyword: str, time_keyword: str) -> Key:
             return None
         # With no date of its own, a time half a day before the study's start is past midnight.
         next_day = not frame.words(date_keyword) and begun and begun.hour - clock.hour > 12
-        moment = datetime.combine(day or EPOCH, clock)
-        return (moment - EPOCH).total_seconds() + (DAY_SECONDS if next_day else 0)
+        return seconds_at(day or EPOCH, clock) + (DAY_SECONDS if next_day else 0)
 
     return seconds
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydicom import Dataset
 
 from agent.dicom.files import Header, parts
@@ -82,8 +83,8 @@ class Plane:
             and np.abs(self.pixel_mm / other.pixel_mm - 1).max() < 2e-4
         )
 
-    def to_patient(self, pixels: Floats) -> Floats:
-        return np.asarray(self.position + (pixels * self.pixel_mm) @ self.axes[:2])
+    def to_patient(self, pixels: ArrayLike) -> Floats:
+        return np.asarray(self.position + np.multiply(pixels, self.pixel_mm) @ self.axes[:2])
 
 
 def frames_of(header: Header) -> Iterator[Frame]:

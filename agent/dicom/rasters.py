@@ -106,7 +106,7 @@ def from_slabs(slabs: Sequence[Slab], grid: sitk.Image) -> Raster:
     total = seen = 0
     for slab in slabs:
         plane = slab.plane
-        points = plane.to_patient(np.argwhere(slab.pixels)[:, ::-1].astype(float))
+        points = plane.to_patient(np.argwhere(slab.pixels)[:, ::-1])
         if not len(points):
             continue
         indices = to_index(grid, points)

@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from scipy.optimize import linear_sum_assignment
 
 from agent import NOTICE
 from agent.dicom.results import Origin
@@ -50,7 +51,7 @@ def draw_preview(
         ("coronal", [middle[0], focus[1], middle[2]]),
         ("sagittal", [focus[0], *middle[1:]]),
     ]
-    grids = [view_grid(view, np.array(centre), width) for view, centre in cuts]
+    grids = [view_grid(view, np.array(centre), width, scan.image) for view, centre in cuts]
     planes = [cut_through(scan.image, grid, np.nan) for grid in grids]
     is_ct = scan.facts.get("modality") == "CT"
     window = CT_WINDOW if is_ct else tuple(np.nanpercentile(planes, [1, 99.5]))
@@ -79,8 +80,12 @@ def draw_preview(
     return picture.getvalue()
 
 
-def view_grid(view: str, centre: Floats, width_mm: float) -> sitk.Image:
-    right, down = np.array(VIEWS[view][:2], float)
+def view_grid(view: str, centre: Floats, width_mm: float, scan: sitk.Image) -> sitk.Image:
+    """Along the scan's own axes, so that an oblique slab fills the picture."""
+    axes = np.reshape(scan.GetDirection(), (3, 3))
+    _, nearest = linear_sum_assignment(np.abs(axes), maximize=True)
+    axes = axes[:, nearest] * np.sign(axes[:, nearest].diagonal())
+    right, down = np.array(VIEWS[view][:2], float) @ axes.T
     grid = sitk.Image([PIXELS, PIXELS, 1], sitk.sitkUInt8)
     grid.SetSpacing([width_mm / PIXELS] * 3)
     grid.SetOrigin((centre - (right + down) * width_mm / 2).tolist())

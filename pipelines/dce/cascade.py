@@ -51,6 +51,10 @@ class Cascade:
             labels[left[removed]], left = tissue, left[~removed]
         return labels
 
+    def likeness(self, curves: Floats) -> Floats:
+        """How far curves lie on the last machine's tumour side. Its margin runs from -1 to 1."""
+        return -self.machines[Tissue.NORMAL].decide(self.describe(curves)[:, CURVE])
+
     def save(self, path: Path) -> None:
         arrays = {"components": self.components, "mean": self.mean, "spread": self.spread}
         for tissue, machine in self.machines.items():
@@ -62,7 +66,8 @@ class Cascade:
         arrays = load_file(path)
         machines = {
             tissue: Machine(
-                *(arrays[f"{tissue.name}.{key}"] for key in ("vectors", "weights")),
+                vectors=arrays[f"{tissue.name}.vectors"],
+                weights=arrays[f"{tissue.name}.weights"],
                 intercept=float(arrays[f"{tissue.name}.intercept"]),
                 gamma=float(arrays[f"{tissue.name}.gamma"]),
             )

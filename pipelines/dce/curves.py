@@ -16,7 +16,8 @@ CLOCK = np.arange(0.0, 241, 5)
 
 FEATURES = ("peak", "time to peak", "onset", "wash-in", "wash-out")
 ONSET_SHARE = 0.1
-FAINTEST_BASELINE = 0.55  # of typical tissue; dividing by less would turn noise into enhancement
+FAINTEST_BASELINE = 0.35  # of muscle
+LONGEST_REPETITION_MS = 15  # a longer one is the time between shots, not between pulses
 TYPICAL_DELTA_R1 = 1.5  # per second, in a tumour after a standard dose
 SENSITIVITY_RANGE = (0.5, 2.5)
 
@@ -54,14 +55,19 @@ class Protocol:
     @property
     def gain(self) -> float:
         """Scales enhancement to what the reference protocol would show in a typical tumour."""
+        if self.repetition_ms > LONGEST_REPETITION_MS:
+            return 1
         return float(
             np.clip(Protocol().response() / max(self.response(), 1e-3), *SENSITIVITY_RANGE)
         )
 
 
-def typical_tissue(volume: Floats) -> float:
-    tissue = volume[volume > volume.mean() / 2]
-    return float(np.median(tissue)) if len(tissue) else 0.0
+def muscle_level(signals: Floats) -> float:
+    """The signal of dark tissue before contrast. Fat near a coil can be twenty times as bright."""
+    first, second = signals[:2]
+    noise = np.median(np.abs(second - first)[first > first.mean() / 2]) if first.any() else 0
+    tissue = first[first > min(max(4 * noise, first.mean() / 5), first.mean())]
+    return float(np.quantile(tissue, 0.3)) if len(tissue) else 1.0
 
 
 def find_bolus(signals: Floats, seconds: Floats) -> float | None:
@@ -76,9 +82,13 @@ def find_bolus(signals: Floats, seconds: Floats) -> float | None:
     # What contrast brightens stays bright, while a voxel that motion brightens does not.
     lasting = np.median(rise[len(seconds) // 2 :], 0)
     strong = rise[:, lasting >= np.quantile(lasting, 0.97)]
-    if strong[len(seconds) // 2 :].mean() < 0.1 * typical_tissue(curves[0]):
+    if strong[len(seconds) // 2 :].mean() < 0.2 * muscle_level(signals):
         return None
-    mean = strong.mean(1)
+    return arrival(strong.mean(1), seconds)
+
+
+def arrival(mean: Floats, seconds: Floats) -> float:
+    """When a curve that starts at zero last rises through a tenth of its peak, on its way up."""
     level = ONSET_SHARE * mean.max()
     last_quiet = int(np.flatnonzero(mean[: int((mean > mean.max() / 2).argmax())] <= level)[-1])
     pair = slice(last_quiet, last_quiet + 2)
@@ -101,13 +111,16 @@ def before_bolus(seconds: Floats, bolus: float) -> Floats:
 
 
 def enhancement(
-    signals: Floats, seconds: Floats, bolus: float, tissue: float, gain: float
+    signals: Floats, seconds: Floats, bolus: float, muscle: float, gain: float
 ) -> Floats:
-    """Relative enhancement of (time, voxel) signals, as (voxel, `CLOCK`)."""
-    baseline = before_bolus(seconds, bolus) @ signals
+    """Relative enhancement of (time, voxel) signals, as (voxel, `CLOCK`).
+
+    The baseline has a floor. Air then reads well below zero, instead of as amplified noise.
+    """
+    baseline = np.maximum(before_bolus(seconds, bolus) @ signals, FAINTEST_BASELINE * muscle)
     curves = signals.T @ resampler(seconds, bolus).T
     curves -= baseline[:, None]
-    curves *= (gain / np.maximum(baseline, FAINTEST_BASELINE * tissue))[:, None]
+    curves *= (gain / baseline)[:, None]
     return np.asarray(curves)
 
 

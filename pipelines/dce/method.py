@@ -10,16 +10,15 @@ import SimpleITK as sitk
 from scipy import ndimage
 
 from pipelines.contract import Finding, InputError, Outcome, Result, Scan, Structure, TimeSeries
-from pipelines.dce.cascade import Cascade, Labels, Tissue
-from pipelines.dce.curves import CLOCK, Protocol, enhancement, find_bolus, typical_tissue
+from pipelines.dce.cascade import Cascade, Tissue
+from pipelines.dce.curves import CLOCK, Protocol, enhancement, find_bolus, muscle_level
 from pipelines.dce.motion import correct_motion
+from pipelines.dce.regions import LEAST_CM3, segment
 from pipelines.geometry import Bools, Floats, index_to_patient, on_grid, voxels
 from pipelines.models import Model
 
 SHOWN_AFTER_SECONDS = 90
-LEAST_CM3 = 0.5
 PLAUSIBLE_CM3 = (LEAST_CM3, 300.0)
-THINNEST_MM = 2.2  # radius; mucosa, and the blur around a vessel, enhance like tumour but are thin
 MOST_MOTION_MM = 10
 SLACK = 1.1
 SIMULATED = "The model was trained on simulated curves, not on patients."
@@ -53,17 +52,17 @@ class Study:
         shown = int(np.abs(seconds - bolus - SHOWN_AFTER_SECONDS).argmin())
         if not still:
             affine = index_to_patient(series.frames[0].image)
-            moved = correct_motion(signals, affine, shown, 2 * typical_tissue(signals[shown]))
+            moved = correct_motion(signals, affine, shown, 3 * muscle_level(signals))
         if moved and (bolus := find_bolus(signals, seconds)) is None:
             return None
         return cls(signals, seconds, bolus, series.frames[shown], moved)
 
     def curves(self, where: Bools) -> Floats:
-        gain, tissue = Protocol.of(self.shown.facts).gain, typical_tissue(self.signals[0])
+        gain, muscle = Protocol.of(self.shown.facts).gain, muscle_level(self.signals)
         chosen = (
             self.signals.reshape(len(self.seconds), -1) if where.all() else self.signals[:, where]
         )
-        return enhancement(chosen, self.seconds, self.bolus, tissue, gain)
+        return enhancement(chosen, self.seconds, self.bolus, muscle, gain)
 
     @property
     def protocol(self) -> dict[str, float | None]:
@@ -86,9 +85,8 @@ def contour(series: TimeSeries, box: sitk.Image | None, model: Model) -> Result:
     grid = study.shown.image
     searched = np.ones(study.signals.shape[1:], bool) if box is None else voxels(box)
     curves = study.curves(searched)
-    labels = np.full(searched.shape, -1, np.int8)
-    labels[searched] = Cascade.load(model.verified_weights()).classify(curves)
-    tumour, others = tumour_in(labels, grid.GetSpacing())
+    cascade = Cascade.load(model.verified_weights())
+    labels, tumour, others = segment(cascade, curves, searched, grid.GetSpacing())
     outside = list(outside_range(study.protocol, model.card.preprocessing["range"]))
     is_simulated = model.card.training["source"] == "simulated"
     if not tumour.any():
@@ -118,26 +116,6 @@ def contour(series: TimeSeries, box: sitk.Image | None, model: Model) -> Result:
             if mask.any()
         },
     )
-
-
-def tumour_in(labels: Labels, spacing: Sequence[float]) -> tuple[Bools, int]:
-    """The largest solid region of tumour voxels, and how many others there are."""
-    mm = np.array(spacing[::-1])
-    found = labels == Tissue.TUMOUR
-    # A vote among neighbours mends single noisy voxels before thin parts are cut away.
-    voted = ndimage.gaussian_filter(found.astype(np.float32), np.minimum(1.2 / mm, 1)) > 0.5
-    reach = np.maximum(THINNEST_MM / mm, [0.5, 1, 1])
-    offsets = np.ogrid[tuple(slice(-int(r), int(r) + 1) for r in reach)]
-    ball = sum((offset / r) ** 2 for offset, r in zip(offsets, reach, strict=True)) <= 1
-    parts, _ = ndimage.label(ndimage.binary_opening(voted, ball))
-    sizes = np.bincount(parts.ravel(), minlength=2)[1:] * mm.prod() / 1000
-    if sizes.max() < LEAST_CM3:
-        return np.zeros_like(found), 0
-    largest = parts == sizes.argmax() + 1
-    largest |= ndimage.binary_dilation(largest, ball) & found & voted
-    # A necrotic centre does not enhance, but is tumour.
-    filled = ndimage.binary_fill_holes(largest) & (labels >= 0)
-    return filled, int((sizes >= LEAST_CM3).sum()) - 1
 
 
 def outside_range(

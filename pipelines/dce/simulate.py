@@ -9,12 +9,12 @@ from numpy.random import Generator
 from scipy.signal import fftconvolve
 
 from pipelines.dce.cascade import Labels, Tissue
-from pipelines.dce.curves import Protocol, enhancement
+from pipelines.dce.curves import Protocol, arrival, enhancement
 from pipelines.geometry import Floats
 
 Range = tuple[float, float]
 SECONDS = np.arange(0.0, 640)  # from the bolus' first trace
-ARRIVAL_SECONDS = 8  # when the strongly enhancing voxels pass a tenth of their rise
+ARRIVAL_SECONDS = 6  # when arterial blood first brightens
 HAEMATOCRIT = 0.42
 LIMITS = {
     "frame_seconds": (2.0, 20.0),
@@ -80,7 +80,8 @@ class Study:
         return cls(rng, protocol, np.arange(0, bolus + after, frame), bolus)
 
     def draw(self, limits: Range, count: int) -> Floats:
-        return np.exp(self.rng.uniform(*np.log(limits), (count, 1)))
+        low, high = limits
+        return np.asarray(low * (high / low) ** self.rng.random((count, 1)))
 
     def signal(self, concentration: Floats, t1: Floats) -> Floats:
         since = self.seconds - self.bolus + ARRIVAL_SECONDS
@@ -114,14 +115,18 @@ class Study:
         tumour, muscle = self.tissue(TUMOUR, 2 * count), self.tissue(MUSCLE, 2 * count)
         signals = {
             Tissue.VESSEL: mixed(self.vessel(count), muscle[:count], 0.75),
-            Tissue.CAVITY: mixed(np.zeros_like(muscle[:count]), self.normal(count), 0.25),
+            Tissue.CAVITY: mixed(np.zeros_like(muscle[:count]), self.normal(count), 0.15),
             Tissue.NORMAL: mixed(self.normal(2 * count), self.rng.permutation(tumour), 0.4),
             Tissue.TUMOUR: mixed(tumour, muscle, 0.4),
         }
         clean = np.concatenate(list(signals.values()))
         noise = self.rng.uniform(0.02, 0.12) * self.rng.choice([0.1, 1, 1, 1], (len(clean), 1))
         real, imaginary = self.rng.standard_normal((2, *clean.shape)) * noise
-        found = self.bolus + self.rng.normal(0, 2)
+        # The bolus is timed as in a real study, since slow frames make that come out early.
+        strong = self.rng.dirichlet([1, 1]) @ [
+            signals[t].mean(0) for t in (Tissue.VESSEL, Tissue.TUMOUR)
+        ]
+        found = arrival(strong - strong[0], self.seconds) + self.rng.normal(0, 1.5)
         noisy = np.hypot(clean + real, imaginary).T.astype(np.float32)
         curves = enhancement(noisy, self.seconds, found, 1, self.protocol.gain)
         return curves, np.repeat(list(signals), [len(each) for each in signals.values()])

@@ -12,7 +12,8 @@ import SimpleITK as sitk
 from pipelines.contract import InputError, TimeSeries
 from pipelines.dce import simulate
 from pipelines.dce.cascade import Cascade, Labels, Tissue, train_cascade
-from pipelines.dce.method import Study, tumour_in
+from pipelines.dce.method import Study
+from pipelines.dce.regions import segment
 from pipelines.geometry import Bools, Floats, bounding_box, voxels
 from pipelines.models import WEIGHTS, Model, Plan, write_card
 
@@ -60,9 +61,7 @@ class Example:
         self.curves = study.curves(self.box)
 
     def score(self, cascade: Cascade) -> tuple[float, float, float]:
-        labels = np.full(self.box.shape, -1, np.int8)
-        labels[self.box] = cascade.classify(self.curves)
-        return agreement(tumour_in(labels, self.spacing)[0], self.truth)
+        return agreement(segment(cascade, self.curves, self.box, self.spacing)[1], self.truth)
 
 
 def agreement(found: Bools, truth: Bools) -> tuple[float, float, float]:

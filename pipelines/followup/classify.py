@@ -14,10 +14,10 @@ from pipelines.svm import train_machine
 MARGIN_MM = 10
 SAMPLES_PER_CLASS = 200
 GRID = {"C": (3, 30), "gamma": (0.003, 0.015)}
-SMOOTHING_MM = 1.0
-# Standardised, the 40 edge and texture features would drown these two.
-INTENSITY_WEIGHT, LOCATION_WEIGHT = 4.0, 2.0
-CLEAR = 0.6  # the share of a neighbourhood's voxels that must change class for it to count
+SMOOTHING_MM = 1.5
+# Intensity must hold its own against 40 edge and texture features. Location must not decide alone.
+INTENSITY_WEIGHT, LOCATION_WEIGHT = 8.0, 0.5
+CLEAR = 0.5  # the share of a neighbourhood's voxels that must change class for it to count
 
 
 def classify(gland: Gland, only_changes: bool) -> Tensor:

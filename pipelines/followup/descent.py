@@ -78,4 +78,4 @@ def sublattice(volume: Volume, count: int, rng: Generator) -> list[Tensor]:
 def values_on(volume: Volume, indices: Sequence[Tensor]) -> Tensor:
     x, y, z = indices
     voxels = (z[:, None, None] * volume.values.shape[2] + y[:, None]) * volume.values.shape[3] + x
-    return volume.values.flatten(1).index_select(1, voxels.flatten()).unflatten(1, voxels.shape)
+    return volume.values.flatten(1).index_select(1, voxels.flatten()).view(-1, *voxels.shape)

@@ -32,6 +32,9 @@ pipeline = "toy"
 [rules.follow-up-t2]
 pipeline = "toy-followup"
 
+[rules.dce]
+pipeline = "toy-dce"
+
 [peers.scanner]
 ae_title = "SCANNER"
 host = "127.0.0.1"

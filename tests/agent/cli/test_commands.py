@@ -69,7 +69,9 @@ def test_series_says_why_nothing_happened(site, contourd):
 
 
 def test_only_the_worker_imports_torch():
-    modules = "agent.cli.main, agent.node, agent.batch, pipelines.ct, pipelines.followup"
+    modules = (
+        "agent.cli.main, agent.node, agent.batch, pipelines.ct, pipelines.followup, pipelines.dce"
+    )
     script = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
     assert b"torch" not in loaded.split()
@@ -84,9 +86,10 @@ def test_the_demo_shows_each_outcome_with_the_real_model(contourd, tmp_path):
         "DEMO-SHORT": "held",
         "DEMO-PHANTOM": "skipped",
         "DEMO-T2": "released",
+        "DEMO-DCE": "released",
     }
     arrived = sorted((tmp_path / "demo-output" / "tps").iterdir())
-    assert {dcmread(path).PatientID for path in arrived} == {"DEMO-CT", "DEMO-T2"}
+    assert {dcmread(path).PatientID for path in arrived} == {"DEMO-CT", "DEMO-T2", "DEMO-DCE"}
     assert [error for path in arrived for error in validation_errors(path)] == []
 
 

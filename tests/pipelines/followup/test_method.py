@@ -93,8 +93,14 @@ def test_another_body_part_is_not_released():
     blobs = ndimage.gaussian_filter(
         np.random.default_rng(0).random((40, 176, 176), "f4"), (2, 5, 5)
     )
-    outcome, said, *_ = follow(on_grid(np.where(blobs > 0.5, 700, 200).astype("f4"), SAME))
-    assert (outcome != "released", "registration is poor" in said) == (True, True)
+    assert follow(on_grid(np.where(blobs > 0.5, 700, 200).astype("f4"), SAME))[0] != "released"
+
+
+def test_a_poor_match_is_held():
+    swirl = 5 * np.sin(np.indices((40, 176, 176))[::-1] / 2.5)
+    scrambled = ndimage.map_coordinates(values(SAME), np.indices((40, 176, 176)) + swirl, order=1)
+    outcome, said, *_ = follow(on_grid(scrambled, SAME))
+    assert (outcome, "registration is poor" in said) == ("held", True)
 
 
 def test_a_scan_that_ends_in_the_gland_is_held():

@@ -5,9 +5,13 @@ import time
 from dataclasses import replace
 
 from pipelines.contract import (
+    Finding,
     NeedsBaseline,
+    NeedsSearchBox,
+    NeedsTimeSeries,
     NeedsVariants,
     NeedsVolume,
+    Outcome,
     Pipeline,
     Result,
     Structure,
@@ -49,3 +53,13 @@ def follow(scans, baseline):
 
 
 FOLLOWUP = Pipeline("1", {"scans": NeedsVariants(), "baseline": NeedsBaseline()}, "scans", follow)
+
+
+def dynamic(series, box):
+    """The left box, on the last time point. It is held unless a search box came."""
+    gland = abs(series.frames[0].image - LEFT) < 50
+    doubts = [Finding(str(list(series.seconds)), Outcome.HELD if box is None else Outcome.RELEASED)]
+    return Result([Structure("GTVp", gland, role="GTV")], doubts, series.frames[-1])
+
+
+DCE = Pipeline("1", {"series": NeedsTimeSeries(), "box": NeedsSearchBox()}, "series", dynamic)

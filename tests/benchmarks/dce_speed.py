@@ -1,0 +1,28 @@
+"""A study of the paper's size, and classification beside scikit-learn's."""
+
+import numpy as np
+from sklearn.svm import SVC
+
+from agent.demo.dce import dce_study
+from agent.demo.scanner import new_study
+from pipelines.dce.cascade import Tissue
+from pipelines.dce.curves import features_of
+from pipelines.dce.train import simulated_curves
+from pipelines.svm import Machine
+from tests.benchmarks import median_seconds
+from tests.benchmarks._jobs import report_job
+
+if __name__ == "__main__":
+    run = dce_study(0, 5.9, 380, size=(144, 144, 20)).series(**new_study("B"))
+    report_job(f"144 x 144 x 20 x {len(run)}, no box", [image for each in run for image in each])
+
+    curves, labels, _ = simulated_curves(0, 250)
+    features = features_of(curves)
+    fitted = SVC(C=10, gamma=0.3).fit(features, labels == Tissue.TUMOUR)
+    machine, rng = Machine.of(fitted), np.random.default_rng(0)
+    voxels = rng.choice(features, 100_000) + 0.1 * rng.standard_normal((100_000, 5), "f4")
+    ours, theirs = (median_seconds(lambda m=m: m.predict(voxels)) for m in (machine, fitted))
+    differing = np.count_nonzero(machine.predict(voxels) != fitted.predict(voxels))
+    print(
+        f"100,000 voxels: {theirs / ours:.0f} times as fast as SVC.predict; {differing} labels differ"
+    )

@@ -1,0 +1,128 @@
+"""The DCE method with the bundled model, on generated studies whose tumours are known."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from agent.demo.dce import BOLUS_SECONDS, dce_study
+from pipelines.contract import InputError, Scan, TimeSeries
+from pipelines.dce import run
+from pipelines.dce.cascade import Cascade
+from pipelines.dce.curves import CLOCK, Protocol, features_of
+from pipelines.dce.method import Study
+from pipelines.dce.regions import segment
+from pipelines.dce.train import agreement
+from pipelines.geometry import on_grid, voxels
+from pipelines.models import BUNDLED, Model
+from pipelines.quality import inspect, outcome_of
+from tests.support.scans import values
+
+MODEL = Model.open(BUNDLED / "simulated-curves")
+STUDY = dce_study()
+
+
+def series_of(study, **facts):
+    return TimeSeries([Scan(f, study.attributes | facts) for f in study.frames], study.seconds)
+
+
+def contour(study, boxed=True, model=MODEL, **facts):
+    """The outcome, the findings' text, and the overlap with the true tumour."""
+    result = inspect(run(series_of(study, **facts), study.box if boxed else None, model))
+    truth = voxels(study.tissues["Tumour"])
+    overlap = agreement(voxels(result.structures[0].mask), truth)[0] if result.structures else 0
+    return outcome_of(result.findings), " ".join(each.text for each in result.findings), overlap
+
+
+def test_with_a_box_the_tumour_is_released_and_the_result_says_simulated():
+    outcome, said, overlap = contour(STUDY)
+    assert (outcome, overlap > 0.8, "simulated curves" in said) == ("released", True, True)
+
+
+def test_without_a_box_only_a_sites_own_model_releases():
+    own = Model(MODEL.folder, MODEL.card.model_copy(update={"training": {"source": "site"}}))
+    assert [contour(STUDY, False, model)[0] for model in (MODEL, own)] == ["held", "released"]
+
+
+def test_no_tumour_gives_no_contour():
+    outcome, said, _ = contour(dce_study(tumour=False), boxed=False)
+    assert (outcome, "No tumour was found" in said) == ("skipped", True)
+
+
+@pytest.mark.parametrize(
+    ("frame", "duration", "protocol"),
+    [(2, 180, Protocol(10, 3, 3)), (20, 600, Protocol(30, 6, 1.5)), (6, 400, Protocol(15, 5, 3))],
+)
+def test_other_protocols(frame, duration, protocol):
+    outcome, _, overlap = contour(dce_study(3, frame, duration, protocol))
+    assert (outcome, overlap > 0.75) == ("released", True)
+
+
+def test_unevenly_spaced_frames():
+    kept = [0, 2, 3, 4, 5, 6, 8, 11, 15, 23]
+    frames, seconds = ([each[index] for index in kept] for each in (STUDY.frames, STUDY.seconds))
+    assert contour(replace(STUDY, frames=frames, seconds=seconds))[2] > 0.8
+
+
+@pytest.mark.parametrize(
+    ("study", "facts", "said"),
+    [
+        (lambda: dce_study(frame_seconds=25), {}, "between frames, in seconds, is 25"),
+        (lambda: dce_study(duration=110), {}, "after the bolus"),
+        (lambda: STUDY, {"FlipAngle": 45}, "The flip angle is 45; the model knows 8 to 35"),
+        (lambda: STUDY, {"RepetitionTime": None}, "repetition time is not stated"),
+    ],
+)
+def test_a_protocol_outside_the_models_range_is_held(study, facts, said):
+    outcome, text, _ = contour(study(), **facts)
+    assert (outcome, said in text) == ("held", True)
+
+
+@pytest.mark.parametrize("frame", [2, 10])
+def test_the_bolus_is_found_from_the_data(frame):
+    found = Study.prepare(series_of(dce_study(1, frame, 120)), still=True).bolus
+    assert found == pytest.approx(BOLUS_SECONDS, abs=max(frame, 3))
+
+
+def test_a_study_without_a_bolus_says_so():
+    with pytest.raises(InputError, match="No bolus arrives"):
+        contour(replace(STUDY, frames=STUDY.frames[:3] * 8))
+
+
+def test_surface_coil_shading_and_a_blank_border_do_no_harm():
+    shading = np.geomspace(6, 1, 96, dtype="f4")[:, None] * (np.arange(96) > 5)
+    frames = [on_grid(values(frame) * shading, frame) for frame in STUDY.frames]
+    assert contour(replace(STUDY, frames=frames))[2] > 0.8
+
+
+def test_motion_correction_undoes_known_shifts():
+    """The patient settles into place only after the bolus has come."""
+    moves = [sitk.Euler3DTransform((0, 0, 0), 0, 0, 0.04, (5, -4, 1)), sitk.Transform()]
+    frames = [
+        sitk.Resample(frame, moves[at > 60], useNearestNeighborExtrapolator=True)
+        for frame, at in zip(STUDY.frames, STUDY.seconds, strict=True)
+    ]
+    box, cascade, overlaps = voxels(STUDY.box), Cascade.load(MODEL.verified_weights()), []
+    for still in (True, False):
+        study = Study.prepare(series_of(replace(STUDY, frames=frames)), still)
+        tumour = segment(cascade, study.curves(box), box, frames[0].GetSpacing())[1]
+        overlaps.append(agreement(tumour, voxels(STUDY.tissues["Tumour"]))[0])
+    assert study.motion_mm == pytest.approx(6.7, abs=1)
+    assert overlaps[1] > max(overlaps[0] + 0.03, 0.8)
+
+
+def test_motion_correction_leaves_a_still_study_untouched():
+    study = Study.prepare(series_of(STUDY))
+    assert np.array_equal(study.signals, [values(frame) for frame in STUDY.frames])
+
+
+def test_the_five_features_of_a_known_curve():
+    curve = np.interp(CLOCK, [0, 10, 60, 240], [0, 0, 2, 1.1])
+    found = np.sinh(features_of(curve[None])[0]) * [0.3, 40, 15, 0.003, 0.001]
+    assert found == pytest.approx([2, 60, 15, 1.8 / 45, 0.9 / 180], rel=1e-4)
+
+
+def test_the_three_scores():
+    found, truth = np.arange(10) < 6, (np.arange(10) >= 2) & (np.arange(10) < 7)
+    assert agreement(found, truth) == (4 / 7, 3 / 5, 4 / 5)
