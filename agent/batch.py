@@ -87,7 +87,7 @@ class Batch:
 
 
 def folder_name(job: Job) -> str:
-    return file_name(f"{job.series.patient.patient_id[:20]}_{job.rule}_{job.identity[:8]}")
+    return file_name(f"{job.patient.patient_id[:20]}_{job.rule}_{job.identity[:8]}")
 
 
 @contextmanager

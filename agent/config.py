@@ -24,7 +24,7 @@ AeTitle = Annotated[str, StringConstraints(strip_whitespace=True, max_length=16,
 Label = Annotated[str, StringConstraints(strip_whitespace=True, max_length=63, pattern=ASCII)]
 Host = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[A-Za-z0-9_.:-]+$")]
 PATTERN_HINTS = {
-    ASCII: "must be ASCII text without a backslash",
+    ASCII: "must be ASCII text, not empty and without a backslash",
     r"^[A-Za-z0-9_.:-]+$": "must be one host name or IP address",
     r"^[A-Z0-9_ ]{1,16}$": "must be a DICOM term in capitals, such as ORGAN",
 }

@@ -39,7 +39,7 @@ def list_job(job: Job) -> Listing:
         "progress": progress_of(job),
         "rule": job.rule,
         "revision": job.revision,
-        "patient_id": job.series.patient.patient_id,
+        "patient_id": job.patient.patient_id,
         "study_date": job.series.study_date,
         "series_uid": job.series_uid,
         "created": clock(job.created_at),
@@ -102,7 +102,7 @@ def list_series(series: Series) -> Listing:
         "study_date": series.study_date,
         "modality": series.modality,
         "description": series.description,
-        "peer": series.peer,
+        "peers": series.peers,
         "received": clock(series.last_arrival),
         "status": series.status,
         "verdicts": [] if series.status == Status.ARRIVING else series.verdicts,
@@ -132,7 +132,7 @@ def of_patient(patient_id: str | None) -> list[ColumnElement[bool]]:
 
 
 def find_jobs(db: Session, state: str | None, patient_id: str | None, limit: int) -> Sequence[Job]:
-    query = select(Job).join(Series).join(Patient).where(*of_patient(patient_id))
+    query = select(Job).join(Job.patient).where(*of_patient(patient_id))
     if state in UNDELIVERED:
         query = query.where(Job.deliveries.any(Delivery.state == UNDELIVERED[state]))
     elif state in list(JobState):

@@ -16,7 +16,7 @@ from agent import VERSION, audit
 from agent.archive.disk import DISK_FULL, is_disk_full
 from agent.archive.store import Archive
 from agent.archive.tables import UNFINISHED, Job
-from agent.config import Config
+from agent.config import Config, ConfigError
 from agent.delivery.outbox import Outbox
 from agent.intake.listener import Listener
 from agent.intake.settling import settled_series
@@ -42,6 +42,8 @@ class Node:
 
     def __enter__(self) -> Self:
         config = self.config
+        if not config.peers:
+            raise ConfigError("The settings name no [peers.NAME], so nobody could connect.")
         pipelines = list(pipelines_in_use(config))
         with ExitStack() as parts:
             self.archive = Archive(config.data_dir)

@@ -35,7 +35,7 @@ def points_of(db: Session, patient_key: str) -> list[Point]:
     atlases = atlases_of(db, patient_key)
     if (baseline := in_use(atlases)) is None:
         return []
-    query = select(Job).join(Series).where(Series.patient_key == patient_key)
+    query = select(Job).join(Job.series).where(Series.patient_key == patient_key)
     volumes: dict[tuple[str, str], tuple[float, str]] = {}
     for job in db.scalars(query.where(Job.state == JobState.RELEASED).order_by(Job.id)):
         if any(baseline.drawing_id in files for files in job.inputs.values()):

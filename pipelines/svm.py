@@ -35,7 +35,8 @@ class Machine:
         # -gamma |x - v|^2 as one product, of [x, |x|^2, 1] with the columns below.
         lengths = np.square(self.vectors).sum(1)
         columns = self.gamma * np.column_stack([2 * self.vectors, -np.ones_like(lengths), -lengths])
-        columns, weights = columns.T.astype(precision), self.weights.astype(precision)
+        columns = columns.T.astype(precision)
+        weights: Floats = self.weights.astype(precision)
         rows: Floats = np.ones((len(samples), len(columns)), precision)
         rows[:, :-2] = samples
         rows[:, -2] = np.einsum("ij,ij->i", rows[:, :-2], rows[:, :-2])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,7 +29,7 @@ Progress = Callable[[int, float], None]
 class Batch:
     """Tensors of shape (sample, channel, ...). `known` is 0 where a target must not be scored."""
 
-    inputs: Tensor
+    inputs: Sequence[Tensor]
     targets: Tensor
     known: Tensor
 
@@ -104,7 +104,7 @@ def fit(
         optimiser.param_groups[0]["lr"] = learning_rate * warm_up * decay
         batch = draw_batch(np.random.default_rng(step))
         with torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bfloat16(device)):
-            logits = network(batch.inputs.to(device))
+            logits = network(*(each.to(device) for each in batch.inputs))
         loss = masked_loss(
             logits.float().contiguous(), batch.targets.to(device), batch.known.to(device)
         )

@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 from agent import audit
 from agent.archive.store import route_again
 from agent.archive.tables import Atlas, Instance, Patient, Series
+from agent.jobs.orders import withdraw_users_of
 from agent.listings import Listing, of_patient
 from pipelines.contract import InputError
 
@@ -39,10 +40,15 @@ def state_of(atlas: Atlas, atlases: Sequence[Atlas]) -> str:
 
 
 def adopt(db: Session, atlas: Atlas) -> None:
+    on_scan = select(Atlas).filter_by(series_uid=atlas.series_uid)
     known = db.scalars(select(Atlas).filter_by(drawing_id=atlas.drawing_id)).first()
     if known:
-        known.volumes, known.partial = atlas.volumes, atlas.partial
+        known.volumes, known.partial, known.digest = atlas.volumes, atlas.partial, atlas.digest
         return
+    for twin in standing(db.scalars(on_scan.order_by(Atlas.drawn_at, Atlas.id)).all()):
+        if twin.digest == atlas.digest:  # the same contours, exported again
+            twin.drawn_at = max(twin.drawn_at, atlas.drawn_at)
+            return
     db.add(atlas)
     db.flush()
     for other in atlases_of(db, atlas.scan.patient_key):
@@ -73,6 +79,7 @@ def choose(db: Session, atlas_id: int, actor: str) -> None:
 def retire(db: Session, atlas_id: int, actor: str) -> None:
     atlas = find_atlas(db, atlas_id)
     atlas.retired, atlas.chosen = True, False
+    withdraw_users_of(db, atlas.scan.patient_key, atlas.drawing_id, "Its baseline was retired.")
     changed(db, atlas, audit.BASELINE_RETIRED, actor)
 
 

@@ -17,9 +17,13 @@ from agent import audit
 from agent.archive.disk import write_file
 from agent.archive.store import Archive
 from agent.archive.tables import Instance, Patient, Receipt, Series, Status
-from agent.dicom.files import Header, read_header, same_content, text
+from agent.dicom.copies import contradicts, says_more
+from agent.dicom.files import Header, read, read_header, text
+from agent.jobs.orders import withdraw_users_of
 from pipelines.contract import InputError
 from pipelines.models import checksum
+
+REPLACED = "One of its inputs was sent again with other content."
 
 
 class Arrival(StrEnum):
@@ -63,16 +67,19 @@ def enter(
         this = next((copy for copy in copies if copy.digest == digest), None)
         this = this or Instance(**keys, digest=digest, path=str(path), received_at=time.time())
         used = next((copy for copy in copies if copy.current), None)
-        arrival = Arrival.NEW if used is None else compare(archive, used, this)
-        series = db.get(Series, keys["series_uid"]) or Series(uid=keys["series_uid"], changes=0)
+        uid = keys["series_uid"]
+        series = db.get(Series, uid) or Series(uid=uid, changes=0, peers=[], verdicts=[])
+        arrival = Arrival.NEW if used is None else compare(archive, used, this, series)
         if arrival is not Arrival.SAME:
             this.current, this.changed = True, arrival is Arrival.CHANGED
             if used:
                 used.current = False
+                withdraw_users_of(db, series.patient_key, used.id, REPLACED)
             describe(db, series, dataset)
             series.status = Status.ARRIVING
+        if sender and sender.peer and sender.peer not in series.peers:
+            series.peers = [*series.peers, sender.peer]
         # A resend is routed again too, since the rules may have changed. It opens no second job.
-        series.peer = sender.peer if sender else None
         series.last_arrival, series.unrouted = time.time(), True
         series.changes += 1
         db.add(series)
@@ -83,13 +90,17 @@ def enter(
     return arrival
 
 
-def compare(archive: Archive, used: Instance, this: Instance) -> Arrival:
-    if used is this or is_damaged(archive.path_of(this)):
+def compare(archive: Archive, used: Instance, this: Instance, series: Series) -> Arrival:
+    old, new = archive.path_of(used), archive.path_of(this)
+    if used is this or is_damaged(new):
         return Arrival.SAME
-    if is_damaged(archive.path_of(used)):
+    if is_damaged(old):
         return Arrival.NEW
-    same = same_content(archive.path_of(used), archive.path_of(this))
-    return Arrival.SAME if same else Arrival.CHANGED
+    earlier, later = read(old), read(new)
+    if contradicts(earlier, later):
+        return Arrival.CHANGED
+    led_to_nothing = not any(verdict["job"] for verdict in series.verdicts)
+    return Arrival.NEW if led_to_nothing and says_more(earlier, later) else Arrival.SAME
 
 
 def is_damaged(path: Path) -> bool:

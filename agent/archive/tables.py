@@ -85,7 +85,7 @@ class Series(Base):
     frame_uid: Mapped[str] = mapped_column(index=True)
     modality: Mapped[str]
     description: Mapped[str]
-    peer: Mapped[str | None]
+    peers: Mapped[list[str]] = mapped_column(JSON)
     first_arrival: Mapped[float] = mapped_column(default=time.time)
     last_arrival: Mapped[float] = mapped_column(default=time.time, index=True)
     changes: Mapped[int] = mapped_column(default=0)
@@ -129,7 +129,7 @@ class Receipt(Base):
 
 
 class Atlas(Base):
-    """A baseline: a clinician's drawing, and the T2 under it. Both tables go by gland."""
+    """A baseline: a clinician's drawing, and the T2 under it. `digest` is that of its masks."""
 
     __tablename__ = "atlases"
     __table_args__ = ({"sqlite_autoincrement": True},)
@@ -138,6 +138,7 @@ class Atlas(Base):
     drawing_id: Mapped[int] = mapped_column(ForeignKey("instances.id"), unique=True)
     series_uid: Mapped[str] = mapped_column(ForeignKey("series.uid"), index=True)
     drawn_at: Mapped[str]
+    digest: Mapped[str]
     volumes: Mapped[dict[str, Any]]
     partial: Mapped[dict[str, Any]]
     chosen: Mapped[bool] = mapped_column(default=False)
@@ -150,7 +151,8 @@ class Job(Base):
     """One attempt at one piece of work. Jobs in one `slot` are revisions of each other.
 
     `inputs` maps the pipeline's input names to instance ids. `doubts` are known before the
-    pipeline runs, and `findings` come from it.
+    pipeline runs, and `findings` come from it. The patient is the one whom the inputs named, even
+    if the series is corrected later.
     """
 
     __tablename__ = "jobs"
@@ -164,6 +166,7 @@ class Job(Base):
     rule: Mapped[str]
     pipeline: Mapped[str]
     series_uid: Mapped[str] = mapped_column(ForeignKey("series.uid"), index=True)
+    patient_key: Mapped[str] = mapped_column(ForeignKey("patients.key"), index=True)
     inputs: Mapped[dict[str, Any]]
     priority: Mapped[int]
     state: Mapped[str] = mapped_column(default=JobState.QUEUED, index=True)
@@ -177,6 +180,7 @@ class Job(Base):
     finished_at: Mapped[float | None]
 
     series: Mapped[Series] = relationship(lazy="joined", innerjoin=True)
+    patient: Mapped[Patient] = relationship(lazy="joined", innerjoin=True)
     deliveries: Mapped[list[Delivery]] = relationship(order_by="Delivery.id", back_populates="job")
 
 

@@ -74,7 +74,7 @@ def dce_study(
     tumour: bool = True,
     size: tuple[int, int, int] = (96, 96, 12),
 ) -> DceStudy:
-    rng, seconds = np.random.default_rng(seed), np.arange(0, duration, frame_seconds, float)
+    rng, seconds = np.random.default_rng(seed), np.arange(0.0, duration, frame_seconds)
     spacing = np.array([200, 200, 54]) / size
     grid = upright(np.zeros(size[::-1], bool), spacing, (-100, -110, -45))
     hu = sitk.GetArrayFromImage(sitk.Resample(average_head(), grid, defaultPixelValue=AIR_HU))

@@ -29,14 +29,6 @@ LOSSLESS = (
 )
 REQUIRED = ("SOPClassUID", "SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID")
 UNDEFINED_LENGTH = 0xFFFFFFFF
-# What a result depends on. An archive may rewrite anything else when it sends a copy on.
-ESSENTIAL = (
-    *("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "StudyInstanceUID"),
-    *("FrameOfReferenceUID", "ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"),
-    *("RescaleSlope", "RescaleIntercept", "SharedFunctionalGroupsSequence"),
-    *("PerFrameFunctionalGroupsSequence", "SegmentSequence", "ApprovalStatus"),
-    *("StructureSetROISequence", "ROIContourSequence"),
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,21 +134,6 @@ def pixels_of(dataset: Dataset) -> NDArray[Any]:
 
 def can_decode(syntax: uid.UID) -> bool:
     return get_decoder(syntax).is_available
-
-
-def same_content(first: Path, second: Path) -> bool:
-    """Whether two encodings of an object would lead to the same result."""
-    one, other = read(first), read(second)
-    one.remove_private_tags()
-    other.remove_private_tags()
-    if any((one.get(keyword) or None) != (other.get(keyword) or None) for keyword in ESSENTIAL):
-        return False
-    if one.get("PixelData") == other.get("PixelData"):
-        return True
-    try:
-        return np.array_equal(pixels_of(one), pixels_of(other))
-    except InputError:
-        return False
 
 
 def by_series(headers: Iterable[Header]) -> list[list[Header]]:

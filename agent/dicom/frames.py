@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,11 @@ from pydicom import Dataset
 from agent.dicom.files import Header, parts
 from pipelines.geometry import Floats
 
-ENHANCED_NAMES = {"ImageType": "FrameType", "EchoTime": "EffectiveEchoTime"}
+ENHANCED_NAMES = {
+    "ImageType": "FrameType",
+    "EchoTime": "EffectiveEchoTime",
+    "InversionTime": "InversionTimes",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,9 +28,15 @@ class Frame:
     header: Header
     number: int | None = None
     groups: tuple[Dataset, ...] = ()
+    seen: dict[str, list[Any]] = field(default_factory=dict, repr=False)
 
     def values(self, keyword: str) -> list[Any]:
         """The frame's own value of an attribute, or else the file's."""
+        if keyword not in self.seen:  # pydicom's look-up is slow, and a time series asks often
+            self.seen[keyword] = self.look_up(keyword)
+        return self.seen[keyword]
+
+    def look_up(self, keyword: str) -> list[Any]:
         for group in self.groups:
             for name in (keyword, ENHANCED_NAMES.get(keyword)):
                 if name and name in group:

@@ -56,20 +56,22 @@ class Timeline:
                     return f"Time point {lacking[0]} of {expected[-1]} is missing.", True
                 return None
         steps, counts = np.diff(self.real_seconds()), self.counts("AcquisitionNumber")
-        for index in range(len(steps)):
+        for index, step in enumerate(steps):
+            place = f"between {steps[:index].sum():.0f} s and {steps[: index + 1].sum():.0f} s"
             beside = np.delete(steps[max(index - 1, 0) : index + 2], min(index, 1))
-            if len(beside) and steps[index] > 1.75 * beside.max():
-                place = f"between {steps[:index].sum():.0f} s and {steps[: index + 1].sum():.0f} s"
-                if counts is None:
-                    return f"A time point may be missing {place}.", False
-                if counts[index + 1] - counts[index] > np.diff(counts).min():
+            if counts is not None:
+                if np.diff(counts)[index] > np.diff(counts).min() and step > 1.5 * steps.min():
                     return f"Acquisition {counts[index] + 1:.0f} is missing, {place}.", True
+            elif len(beside) and step > 1.75 * beside.max():
+                return f"A time point may be missing {place}.", False
+        if (self.announced or 0) > len(self.stacks):
+            return f"{len(self.stacks)} of {self.announced} announced time points arrived.", False
         return None
 
 
 def protocol_of(frame: Frame) -> Hashable:
-    """What the series of one dynamic run share. Their descriptions may count the seconds."""
-    description = re.sub(r"[\d.]+", "", " ".join(frame.words("SeriesDescription")))
+    """What the series of one dynamic run share. Their descriptions may count seconds or phases."""
+    description = re.sub(r"^PH\d+/|[\d.]+", "", " ".join(frame.words("SeriesDescription")))
     return description, *map(frame.words, PROTOCOL)
 
 

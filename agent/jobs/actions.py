@@ -10,13 +10,11 @@ from sqlalchemy.orm import Session
 
 from agent import audit
 from agent.archive.store import PREVIEW, Archive
-from agent.archive.tables import UNFINISHED, DeliveryState, Job, JobState
+from agent.archive.tables import UNFINISHED, Atlas, DeliveryState, Instance, Job, JobState
 from agent.config import Config
-from agent.jobs.orders import Order, cancel_deliveries, queue
+from agent.jobs.orders import STANDING, Order, cancel_deliveries, give_rivals_a_turn, queue
 from agent.listings import Listing, list_job
 from pipelines.contract import InputError
-
-STANDING = (*UNFINISHED, JobState.HELD, JobState.RELEASED)
 
 
 def find_job(db: Session, job_id: int, *states: JobState, verb: str = "") -> Job:
@@ -55,6 +53,11 @@ class Actions:
         with self.archive.writing() as db:
             job = find_job(db, job_id, *ended, verb="retried")
             refuse_if_revised(db, job)
+            inputs = [each for files in job.inputs.values() for each in files]
+            replaced = select(Instance.id).where(Instance.id.in_(inputs), ~Instance.current)
+            retired = select(Atlas.id).where(Atlas.drawing_id.in_(inputs), Atlas.retired)
+            if db.scalars(replaced).first() or db.scalars(retired).first():
+                raise InputError(f"An input of job {job.id} has since been replaced or retired.")
             again = queue(db, Job(**{f.name: getattr(job, f.name) for f in fields(Order)}))
             audit.record(db, audit.RETRIED, self.actor, job.series, job=job.id, successor=again.id)
         return again
@@ -80,6 +83,7 @@ class Actions:
         with self.archive.writing() as db:
             job = find_job(db, job_id, JobState.HELD, verb="rejected")
             job.state, job.reason = JobState.REJECTED, reason
+            give_rivals_a_turn(db, job)
             audit.record(db, audit.REJECTED, self.actor, job.series, job=job.id, reason=reason)
 
     def resend(self, job_id: int, destination: str | None = None) -> list[str]:

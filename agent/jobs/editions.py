@@ -121,7 +121,7 @@ class Editions:
         if not (self.folder / edition.name).is_dir():
             job = self.job
             origin = Origin(job.pipeline, job.origin["version"], job.origin["models"], job.revision)
-            patient = job.series.patient_key
+            patient = job.patient_key
             write_edition(
                 self.folder, edition, self.structures, self.masks, self.stack, origin, patient
             )

@@ -10,8 +10,12 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from agent import audit
-from agent.archive.tables import UNFINISHED, DeliveryState, Job, JobState
-from pipelines.contract import Finding
+from agent.archive.store import route_again
+from agent.archive.tables import UNFINISHED, DeliveryState, Job, JobState, Series, Status
+from pipelines.contract import Finding, Outcome
+
+STANDING = (*UNFINISHED, JobState.HELD, JobState.RELEASED)
+SIBLING_REJECTED = Finding("A result for another series of this scan was rejected.", Outcome.HELD)
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Order:
     rule: str
     pipeline: str
     series_uid: str
+    patient_key: str
     inputs: dict[str, Any]
     doubts: Sequence[Finding]
     priority: int
@@ -30,9 +35,15 @@ def open_job(db: Session, order: Order) -> Job:
     """The job for an order: the one that exists, unless a revision pushed that aside."""
     query = select(Job).filter_by(identity=order.identity).order_by(Job.id.desc())
     known = db.scalars(query).first()
-    if known and known.state != JobState.WITHDRAWN:
-        return known
-    return queue(db, Job(**asdict(order)))
+    if known is None or known.state == JobState.WITHDRAWN:
+        return queue(db, Job(**asdict(order)))
+    if known.state in STANDING:  # the inputs have gone back to what they were
+        later = db.scalars(select(Job).where(Job.slot == known.slot, Job.id > known.id)).all()
+        for other in later:
+            withdraw(db, other, f"Job {known.id}'s inputs hold again.")
+        if any(other.state == JobState.RELEASED for other in later):
+            return queue(db, Job(**asdict(order)))
+    return known
 
 
 def queue(db: Session, job: Job) -> Job:
@@ -40,26 +51,36 @@ def queue(db: Session, job: Job) -> Job:
     attempts = db.scalar(select(func.max(Job.attempt)).filter_by(identity=job.identity))
     job.attempt = (attempts or 0) + 1
     job.revision = 1 + max((other.revision for other in earlier if other.structures), default=0)
+    if any(o.state == JobState.REJECTED and o.series_uid != job.series_uid for o in earlier):
+        job.doubts = [*job.doubts, asdict(SIBLING_REJECTED)]
     db.add(job)
     db.flush()
     for other in earlier:
         if other.state in UNFINISHED:
-            withdraw(db, other, job)
+            withdraw(db, other, f"Job {job.id} revises this one.")
     return job
 
 
 def withdraw_predecessors(db: Session, job: Job) -> None:
     """Once a revision has contours, no earlier result may still go out."""
     for other in db.scalars(select(Job).where(Job.slot == job.slot, Job.id < job.id)).all():
-        cancel_deliveries(other, f"Job {job.id} revises this one.")
-        unsent = not any(each.state == DeliveryState.SENT for each in other.deliveries)
-        if other.state in (JobState.HELD, JobState.RELEASED) and unsent:
-            withdraw(db, other, job)
+        withdraw(db, other, f"Job {job.id} revises this one.")
 
 
-def withdraw(db: Session, job: Job, successor: Job) -> None:
-    job.state, job.reason = JobState.WITHDRAWN, f"Job {successor.id} revises this one."
-    audit.record(db, audit.WITHDRAWN, audit.NODE, job.series, job=job.id, successor=successor.id)
+def withdraw_users_of(db: Session, patient_key: str, instance_id: int, why: str) -> None:
+    theirs = select(Job).where(Job.patient_key == patient_key, Job.state.in_(STANDING))
+    for job in db.scalars(theirs).all():
+        if any(instance_id in files for files in job.inputs.values()):
+            withdraw(db, job, why)
+
+
+def withdraw(db: Session, job: Job, why: str) -> None:
+    """Stop whatever of a job has not gone out. One that has been sent stays released."""
+    cancel_deliveries(job, why)
+    sent = any(each.state == DeliveryState.SENT for each in job.deliveries)
+    if job.state in STANDING and not sent:
+        job.state, job.reason = JobState.WITHDRAWN, why
+        audit.record(db, audit.WITHDRAWN, audit.NODE, job.series, job=job.id, reason=why)
 
 
 def cancel_deliveries(job: Job, why: str) -> int:
@@ -67,3 +88,9 @@ def cancel_deliveries(job: Job, why: str) -> int:
     for delivery in pending:
         delivery.state, delivery.message = DeliveryState.CANCELLED, why
     return len(pending)
+
+
+def give_rivals_a_turn(db: Session, job: Job) -> None:
+    """A job has come to nothing, so a series that its rule liked less may be taken instead."""
+    rivals = Series.status.in_((Status.PASSED_OVER, Status.ROUTED))
+    route_again(db, Series.study_uid == job.series.study_uid, rivals)

@@ -20,7 +20,7 @@ from agent.jobs.editions import Drawn
 from agent.listings import volume_of
 from agent.names import colour_of
 from pipelines.contract import Result, Scan
-from pipelines.geometry import Floats, bounding_box, centroid, corners
+from pipelines.geometry import Floats, bounding_box, centroid, corners, voxels
 
 CT_WINDOW = (-180, 260)
 PIXELS = 320
@@ -54,7 +54,7 @@ def draw_preview(
     grids = [view_grid(view, np.array(centre), width, scan.image) for view, centre in cuts]
     planes = [cut_through(scan.image, grid, np.nan) for grid in grids]
     is_ct = scan.facts.get("modality") == "CT"
-    window = CT_WINDOW if is_ct else tuple(np.nanpercentile(planes, [1, 99.5]))
+    window = CT_WINDOW if is_ct else mr_window(planes, scan.image, first)
 
     figure = Figure(figsize=(10.5, 7), facecolor="black")
     panels = figure.subplots(2, 3).ravel()
@@ -78,6 +78,12 @@ def draw_preview(
     picture = BytesIO()
     figure.savefig(picture, format="png", dpi=100, pil_kwargs={"compress_level": 3})
     return picture.getvalue()
+
+
+def mr_window(planes: Sequence[Floats], image: sitk.Image, crop: sitk.Image) -> tuple[float, float]:
+    """Fat near a coil must not leave the structure itself black."""
+    inside = sitk.GetArrayFromImage(sitk.Resample(image, crop))[voxels(crop)]
+    return 0, float(min(np.nanpercentile(planes, 99.5), 2.2 * np.median(inside)))
 
 
 def view_grid(view: str, centre: Floats, width_mm: float, scan: sitk.Image) -> sitk.Image:
@@ -122,4 +128,5 @@ def add_chart(
     chart.spines[["left", "bottom"]].set_color("silver")
     chart.tick_params(colors="silver", labelsize=8)
     chart.set_xlabel("seconds", color="silver", size=8, labelpad=1)
-    chart.legend(frameon=False, labelcolor="white", fontsize=8, loc="upper right")
+    chart.legend(frameon=False, labelcolor="white", fontsize=8, loc="upper right", ncols=2)
+    chart.margins(y=0.2)

@@ -10,17 +10,16 @@ import structlog
 from sqlalchemy.orm import Session
 
 from agent import audit
-from agent.archive.store import Archive, route_again
-from agent.archive.tables import UNFINISHED, Job, JobState, Series, Status
+from agent.archive.store import Archive
+from agent.archive.tables import UNFINISHED, Job, JobState
 from agent.config import Config
 from agent.jobs.compute import Report, Task
-from agent.jobs.orders import withdraw_predecessors
+from agent.jobs.orders import give_rivals_a_turn, withdraw_predecessors
 from agent.jobs.release import prepare_deliveries, release
 from pipelines.contract import Finding, InputError, Outcome
 from pipelines.quality import outcome_of
 
 log = structlog.get_logger()
-RIVALS = (Status.PASSED_OVER, Status.ROUTED)
 
 
 def perform(
@@ -68,7 +67,7 @@ def task_for(archive: Archive, config: Config, job: Job) -> Task:
         job=job.id,
         pipeline=job.pipeline,
         revision=job.revision,
-        patient_key=job.series.patient_key,
+        patient_key=job.patient_key,
         inputs={name: archive.paths_of(ids) for name, ids in job.inputs.items()},
         data_dir=config.data_dir,
         folder=archive.job_folder(job.id),
@@ -83,8 +82,8 @@ def adopt(job: Job, report: Report) -> None:
 
 def end(db: Session, job: Job, state: JobState) -> None:
     job.state, job.finished_at = state, time.time()
-    if not job.structures:  # a series that the rule liked less now gets its turn
-        route_again(db, Series.study_uid == job.series.study_uid, Series.status.in_(RIVALS))
+    if not job.structures:
+        give_rivals_a_turn(db, job)
 
 
 def fail(archive: Archive, job_id: int, reason: str) -> None:

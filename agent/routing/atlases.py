@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pydicom import Dataset
 from sqlalchemy import select
 
 from agent.archive.baselines import atlases_of, in_use
-from agent.archive.tables import Atlas, Instance, Patient, Series
-from agent.dicom.drawings import Drawing
+from agent.archive.tables import Atlas, Instance, Patient, Series, Status
+from agent.dicom.drawings import MODALITIES, Drawing
 from agent.dicom.files import text
 from agent.dicom.frames import Frame
 from agent.dicom.stacks import Stack
@@ -19,7 +20,7 @@ from agent.routing.catalogue import Catalogue, SeriesView
 from agent.routing.facts import day, facts_of
 from agent.routing.found import Found, InapplicableError, LackingError
 from pipelines.contract import Finding, InputError, Outcome
-from pipelines.geometry import centroid, touches_edge, volume_cm3
+from pipelines.geometry import centroid, touches_edge, volume_cm3, voxels
 
 SEND_T2 = "Draw the glands on the T2 MRI from before treatment, and send both."
 LEAST_CM3 = 0.5
@@ -30,25 +31,32 @@ def appraise_drawing(drawing: Drawing, file: Instance, catalogue: Catalogue) -> 
     if not glands:
         raise InapplicableError("It has no parotid or submandibular gland with a side in its name.")
     scan = scan_under(drawing, catalogue)
+    wait_for(scan)
     stack = drawing.stack_in(scan.layout)
     if (weighting := facts_of(stack).get("weighting")) != "T2":
         raise InapplicableError(f"Its scan's weighting is {weighting or 'unknown'}. {SEND_T2}")
     if not (scan.row.patient.patient_id and day(scan.frame, "StudyDate")):
         raise InputError("Its scan lacks a PatientID or StudyDate, so no follow-up could find it.")
-    volumes, partial, places = {}, {}, {}
-    for name, roi in glands.items():
+    volumes, partial, places, digest = {}, {}, {}, hashlib.sha256()
+    for name, roi in sorted(glands.items()):
         raster = roi.rasterise(stack.grid())
         volumes[name] = round(volume_cm3(raster.mask), 3)
         if roi.frame_uid != scan.row.frame_uid or volumes[name] < LEAST_CM3:
             raise InputError(f"'{roi.name}' has under {LEAST_CM3} cm3 on the scan. Redraw it.")
         partial[name] = "~" in roi.name or touches_edge(raster.mask)
         places[name] = centroid(raster.mask)[0]
+        digest.update(f"{name} {partial[name]}".encode() + voxels(raster.mask).tobytes())
     for left, right in zip(GLANDS[::2], GLANDS[1::2], strict=True):
         if left in places and right in places and places[left] < places[right]:
             raise InputError(f"The sides seem swapped: {left} lies to the right of {right}.")
     drawn_at = drawing.drawn_at(file.received_at)
     return Atlas(
-        drawing_id=file.id, series_uid=scan.uid, drawn_at=drawn_at, volumes=volumes, partial=partial
+        drawing_id=file.id,
+        series_uid=scan.uid,
+        drawn_at=drawn_at,
+        digest=digest.hexdigest(),
+        volumes=volumes,
+        partial=partial,
     )
 
 
@@ -69,12 +77,17 @@ def scan_under(drawing: Drawing, catalogue: Catalogue) -> SeriesView:
     return scans[0]
 
 
+def wait_for(scan: SeriesView) -> None:
+    if scan.row.status == Status.ARRIVING and scan.row.peers:
+        raise LackingError(f"Series {scan.uid}, the baseline's scan, is still arriving.")
+
+
 def find_baseline(view: SeriesView, catalogue: Catalogue) -> Found:
     patient = view.row.patient
     if not patient.patient_id:
         raise InputError("It has no PatientID, so its baseline cannot be found.")
     with catalogue.archive.reading() as db:
-        atlas = in_use(atlases_of(db, patient.key))
+        atlas = in_use(atlases := atlases_of(db, patient.key))
         if atlas is None:
             namesakes = select(Atlas).join(Series).join(Patient).where(~Atlas.retired)
             if db.scalars(namesakes.where(Patient.patient_id == patient.patient_id)).first():
@@ -90,14 +103,36 @@ def find_baseline(view: SeriesView, catalogue: Catalogue) -> Found:
         raise InputError("It has no StudyDate, so it cannot be shown to follow its baseline.")
     if view.row.study_date <= scan.row.study_date:
         raise InapplicableError(f"It is not later than baseline {atlas.id}.")
+    wait_for(scan)
     stack = Drawing.open(catalogue.archive.path_of(drawing)).stack_in(scan.layout)
     images = scan.files_of(stack.headers)
     doubts = [*differences(view.frame.header.dataset, stack.headers[0].dataset)]
+    if not atlas.chosen:
+        doubts += rival_drawings(atlas, atlases, drawing, catalogue)
     if any(file.changed for file in images):
         doubts.append("The baseline's images were sent again under their UIDs with other content.")
     likeness = max(likeness_of(kind[0], stack) for kind in view.layout.kinds)
     findings = [Finding(doubt, Outcome.HELD) for doubt in doubts]
     return Found([drawing, *images], findings, {"like_baseline": likeness})
+
+
+def rival_drawings(
+    atlas: Atlas, atlases: Sequence[Atlas], drawing: Instance, catalogue: Catalogue
+) -> Iterator[str]:
+    """Signs that the set in use is not all that the clinician meant. Choosing it settles them."""
+    mend = f"Send one set with every gland, or confirm this one: baselines choose {atlas.id}."
+    replaced = (
+        each for each in atlases if each.series_uid == atlas.series_uid and not each.retired
+    )
+    if dropped := {name for each in replaced for name in each.volumes} - atlas.volumes.keys():
+        yield f"The baseline lacks {', '.join(sorted(dropped))}, which an earlier set has. {mend}"
+    if catalogue.where(
+        Series.study_uid == atlas.scan.study_uid,
+        Series.modality.in_(MODALITIES),
+        Series.status == Status.UNUSABLE,
+        Series.last_arrival > drawing.received_at,
+    ):
+        yield f"A later structure set for the baseline's study was unusable. {mend}"
 
 
 def differences(later: Dataset, earlier: Dataset) -> Iterator[str]:

@@ -37,7 +37,7 @@ class SeriesView:
 
     @cached_property
     def facts(self) -> dict[str, Value]:
-        return derive_facts(self.layout) | ({"peer": self.row.peer} if self.row.peer else {})
+        return derive_facts(self.layout)
 
     @cached_property
     def other_facts(self) -> list[dict[str, Value]]:
@@ -133,6 +133,8 @@ class Catalogue:
         def values(name: str) -> Sequence[Value]:
             if name not in FACTS:
                 return [str(value).strip() for value in view.frame.values(name)]
+            if name == "peer":
+                return view.row.peers
             sources = [view.facts, *view.other_facts]
             if name in ("time_points", "contrast_uptake"):
                 sources = [self.run_of(view, siblings).facts]

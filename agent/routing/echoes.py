@@ -11,6 +11,7 @@ from agent.archive.tables import Job, Series
 from agent.dicom.drawings import MODALITIES, Drawing, Roi
 from agent.dicom.files import Header, text
 from agent.jobs.editions import Editions
+from agent.names import GLANDS
 from pipelines.geometry import bounding_box, volume_cm3
 
 REDRAWN_PIXELS = 1  # a planning system stores contours in its own way, and moves them this much
@@ -24,7 +25,7 @@ def is_own_output(archive: Archive, header: Header) -> bool:
     drawing = Drawing(header)
     if drawing.is_approved:
         return False
-    query = select(Job).join(Series).where(Series.frame_uid.in_(drawing.frame_uids))
+    query = select(Job).join(Job.series).where(Series.frame_uid.in_(drawing.frame_uids))
     with archive.reading() as db:
         jobs = [job for job in db.scalars(query) if job.structures]
     return any(repeats(drawing, Editions(archive, job)) for job in jobs) if jobs else signed
@@ -34,13 +35,15 @@ def repeats(drawing: Drawing, result: Editions) -> bool:
     """Whether it holds some of a result's structures, under any names, and none of them edited."""
     grid = result.stack.grid()
     theirs = {roi: roi.rasterise(grid).mask for roi in drawing.rois if may_be_ours(roi, result)}
-    found = False
+    repeated: set[Roi] = set()
     for name, ours in result.masks.items():
-        same = [roi for roi, mask in theirs.items() if is_unchanged(ours, mask)]
+        same = {roi for roi, mask in theirs.items() if is_unchanged(ours, mask)}
         if any(name in (roi.standard, roi.name) and roi not in same for roi in theirs):
             return False
-        found |= bool(same)
-    return found
+        repeated |= same
+    # Glands that a person drew beside the node's tumour are theirs.
+    glands = {roi for roi in drawing.rois if roi.standard in GLANDS and not roi.is_empty}
+    return bool(repeated & glands if glands else repeated)
 
 
 def may_be_ours(roi: Roi, result: Editions) -> bool:

@@ -28,6 +28,7 @@ from pipelines.contract import Finding, InputError, Outcome
 
 log = structlog.get_logger()
 REVIEW = Finding("The rule holds every result for review.", Outcome.HELD)
+FRUITLESS = (JobState.SKIPPED, JobState.FAILED, JobState.REJECTED)
 OWN_OUTPUT = "This is the node's own output, neither edited nor approved."
 
 
@@ -77,11 +78,11 @@ class Router:
     def objections(
         self, name: str, rule: Rule, view: SeriesView, siblings: Sequence[SeriesView]
     ) -> list[str]:
-        peer = self.config.peers.get(view.row.peer or "")
+        senders = [peer for key, peer in self.config.peers.items() if key in view.row.peers]
         if not (rule.enabled or self.only):
             return ["The rule is off."]
-        if peer and peer.rules is not None and name not in peer.rules:
-            return [f"Peer {view.row.peer} may not trigger it."]
+        if senders and all(peer.rules is not None and name not in peer.rules for peer in senders):
+            return [f"Peer {', '.join(view.row.peers)} may not trigger it."]
         return rule.objections(self.catalogue.lookup(view, siblings))
 
     def store(self, name: str, rule: Rule, header: Header, view: SeriesView) -> Verdict:
@@ -138,7 +139,7 @@ class Router:
         """A scan's longest series may be the chest. The next best then gets its turn."""
         latest = select(Job.state).filter_by(identity=order.identity).order_by(Job.id.desc())
         with self.archive.reading() as db:
-            return db.scalars(latest).first() in (JobState.SKIPPED, JobState.FAILED)
+            return db.scalars(latest).first() in FRUITLESS
 
 
 def make_order(name: str, rule: Rule, view: SeriesView, inputs: Mapping[str, Found]) -> Order:
@@ -156,6 +157,7 @@ def make_order(name: str, rule: Rule, view: SeriesView, inputs: Mapping[str, Fou
         rule=name,
         pipeline=rule.pipeline,
         series_uid=view.uid,
+        patient_key=view.row.patient_key,
         inputs={key: [file.id for file in found.files] for key, found in inputs.items()},
         doubts=[*findings, REVIEW] if rule.release == "review" else findings,
         priority=1 + max(study_age_days(view.frame) or 0, 0),

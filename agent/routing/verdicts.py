@@ -72,9 +72,13 @@ def wake_dependants(db: Session, series: Series, is_box: bool) -> None:
     theirs = Series.patient_key.in_(namesakes), Series.uid != series.uid
     if is_box:
         route_again(db, *theirs, Series.modality == "MR", Series.status == Status.ROUTED)
-    drawn = Series.modality.in_(MODALITIES) & Series.status.in_((Status.BASELINE, Status.UNUSABLE))
-    dependent = (Series.status == Status.WAITING) | drawn
-    if series.modality == "MR":
-        is_baseline = db.scalars(select(Atlas).filter_by(series_uid=series.uid)).first()
-        dependent |= Series.modality == "MR" if is_baseline else and_(*siblings_of(series))
-    route_again(db, *theirs, dependent, Series.routed_at < series.last_arrival)
+    useful = Series.status.in_(
+        (Status.BASELINE, Status.SEARCH_BOX, Status.UNUSABLE, Status.WAITING)
+    )
+    if series.modality not in MODALITIES:
+        route_again(db, *theirs, Series.modality.in_(MODALITIES), useful)
+    if db.scalars(select(Atlas).filter_by(series_uid=series.uid)).first():
+        route_again(db, *theirs, Series.modality == series.modality)
+    # Siblings that were routed since this one arrived have seen it already.
+    near = and_(*siblings_of(series), Series.modality == "MR") | (Series.status == Status.WAITING)
+    route_again(db, *theirs, near, Series.routed_at < series.last_arrival)

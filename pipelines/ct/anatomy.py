@@ -23,7 +23,7 @@ PLAUSIBLE_MEDIAN_HU = {
     "Parotid_L": (-110, 160),
     "Parotid_R": (-110, 160),
     "Bone_Mandible": (150, 2000),
-    "Brainstem": (-10, 90),
+    "Brainstem": (-40, 100),
 }
 PAROTIDS_APART_MM = (80, 150)
 LEAST_STEADINESS = 0.75

@@ -20,13 +20,19 @@ def smooth_noise(rng: Generator, shape: torch.Size, knots: int, channels: int = 
     return functional.interpolate(coarse, tuple(shape), mode="trilinear", align_corners=True)[0]
 
 
-def repose(rng: Generator, offsets: Tensor) -> Tensor:
-    """Turn, stretch and warp a lattice about its centre."""
+def posture(rng: Generator) -> Tensor:
+    """A matrix that turns and stretches rows of points."""
     angles = rng.triangular(-1, 0, 1, 3) * LARGEST_TURN_DEGREES
     stretch = np.exp(rng.triangular(-0.16, 0, 0.16) + rng.uniform(-0.06, 0.06, 3))
     matrix = Rotation.from_euler("xyz", angles, degrees=True).as_matrix() * stretch
+    return torch.from_numpy(matrix.T).float()
+
+
+def repose(rng: Generator, offsets: Tensor, matrix: Tensor | None = None) -> Tensor:
+    """Turn, stretch and warp a lattice about its centre."""
+    turned = offsets @ (posture(rng) if matrix is None else matrix)
     warp = smooth_noise(rng, offsets.shape[:3], 5, channels=3).movedim(0, -1)
-    return offsets @ torch.from_numpy(matrix.T).float() + warp * rng.uniform(0, 3)
+    return turned + warp * rng.uniform(0, 3)
 
 
 def disorient(rng: Generator, offsets: Tensor) -> Tensor:

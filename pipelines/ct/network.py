@@ -6,10 +6,12 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from pipelines.ct.settings import Settings
 
 RARE_LOGIT = -4.0
+CLUES = 6
 
 
 def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
@@ -56,6 +58,41 @@ class UNet(nn.Module):
         return logits
 
 
+class Refiner(nn.Module):
+    """Draws a left parotid in a cube around it, and judges each of the scan's own voxels.
+
+    The U-Net sees a blurred scan. A small network then adds the voxel's own HU, which tells on
+    which side of an edge it lies.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.unet = UNet(settings.refiner.widths, settings.windows_hu, CLUES)
+        assert self.unet.head.bias is not None
+        nn.init.zeros_(self.unet.head.bias)
+        self.judge = nn.Sequential(nn.Linear(CLUES + 4, 32), nn.ReLU(), nn.Linear(32, 1))
+
+    def forward(self, cube: Tensor, places: Tensor, hu: Tensor) -> Tensor:
+        """`places` is (sample, voxel, 3), from -1 to 1 across the cube; `hu` is (sample, voxel).
+
+        The logits are (1, sample, voxel), so that the loss gives each gland a Dice of its own.
+        """
+        maps = torch.cat([self.unet(cube).float().contiguous(), cube], 1)
+        with torch.autocast(cube.device.type, enabled=False):
+            sampled = functional.grid_sample(
+                maps, places[:, None, None], "bilinear", "border", True
+            )
+            clues, blurred = sampled[:, :-1, 0, 0].transpose(1, 2), sampled[:, -1, 0, 0]
+            own = [
+                hu.clamp(-200, 250) / 100,
+                hu.clamp(-1000, 1000) / 500,
+                (hu - blurred).clamp(-150, 150) / 50,
+                blurred.clamp(-200, 250) / 100,
+            ]
+            judged: Tensor = self.judge(torch.cat([clues / 3, torch.stack(own, -1)], -1))
+        return (clues[..., 0] + judged[..., 0] + RARE_LOGIT / 2)[None]
+
+
 class Networks(nn.Module):
     """The locator searches a whole scan coarsely; the segmenter draws within the head."""
 
@@ -63,4 +100,5 @@ class Networks(nn.Module):
         super().__init__()
         self.locator = UNet(settings.locator.widths, settings.windows_hu, structures)
         self.segmenter = UNet(settings.segmenter.widths, settings.windows_hu, structures)
+        self.refiner = Refiner(settings)
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]

@@ -5,18 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+import SimpleITK as sitk
 import torch
 from numpy.random import Generator
 from torch import Tensor
 
 from pipelines.contract import Case
 from pipelines.ct import augment
-from pipelines.ct.sampling import AIR_HU, Field, lattice, reduce, soften
+from pipelines.ct.sampling import AIR_HU, DENSEST_HU, Field, lattice, mirror_of, reduce, soften
 from pipelines.ct.settings import PAROTIDS, Settings, other_side
-from pipelines.geometry import Floats, bounding_box, centroid, corners, on_grid, voxels
+from pipelines.geometry import Floats, bounding_box, centroid, corners, on_grid, overlap, voxels
 from pipelines.morphology import drop_islands
 from pipelines.training import Batch
 
+REACH_MM = np.array([130, 80, 80])
+JUDGED_VOXELS = 9000
+CENTRING_ERROR_MM = 6
 Patch = tuple[Tensor, Tensor, Tensor]
 
 
@@ -33,6 +37,8 @@ class Example:
             self.masks[name] = Field(reduce(mask[bounding_box(mask, margin=4)]))
             self.centres[name] = centroid(mask)
         self.midpoint = np.mean([self.centres[name] for name in PAROTIDS], 0)
+        around = overlap(case.image, [self.midpoint - REACH_MM, self.midpoint + REACH_MM])
+        self.sharp = Field(sitk.Clamp(reduce(case.image[around]), -1, AIR_HU, DENSEST_HU), AIR_HU)
 
     def patch(self, rng: Generator, centre: Floats, offsets: Tensor, names: Sequence[str]) -> Patch:
         """HU, targets and where the targets are known; mirrored half of the time."""
@@ -51,11 +57,12 @@ class Example:
 
 
 def stack(patches: Sequence[Patch]) -> Batch:
-    return Batch(*(torch.stack(part) for part in zip(*patches, strict=True)))
+    hu, targets, known = (torch.stack(part) for part in zip(*patches, strict=True))
+    return Batch([hu], targets, known)
 
 
 class Patches:
-    """Draws the batches of both networks."""
+    """Draws the batches of each network."""
 
     def __init__(
         self, examples: Sequence[Example], names: Sequence[str], settings: Settings
@@ -63,12 +70,40 @@ class Patches:
         self.examples, self.names, self.settings = examples, names, settings
         self.coarse = lattice((32, 32, 32), settings.locator.spacing_mm)
         self.fine = lattice((48, 48, 48), settings.segmenter.spacing_mm)
+        self.cube = lattice([settings.cube_voxels] * 3, settings.refiner.spacing_mm)
 
     def for_locator(self, rng: Generator) -> Batch:
         return stack([self.head(rng), self.head(rng), self.anywhere(rng), self.no_head(rng)])
 
     def for_segmenter(self, rng: Generator) -> Batch:
         return stack([self.parotid(rng), self.within_box(rng)])
+
+    def for_refiner(self, rng: Generator) -> Batch:
+        *inputs, targets, known = map(
+            torch.stack, zip(*(self.gland(rng) for _ in range(3)), strict=True)
+        )
+        return Batch(inputs, targets[None], known[None])
+
+    def gland(self, rng: Generator) -> tuple[Tensor, ...]:
+        """A cube around a parotid; then the places, HU and targets of some of the scan's voxels."""
+        example, name = self.any_example(rng), PAROTIDS[rng.integers(2)]
+        matrix = augment.posture(rng) * mirror_of(name)
+        centre = example.centres[name] + mirror_of(name).numpy() * self.settings.cube_offset_mm
+        centre += rng.normal(0, CENTRING_ERROR_MM, 3)
+        points = augment.repose(rng, self.cube, matrix) + torch.from_numpy(centre).float()
+        plain, lost = example.ct.at(points), augment.unscanned(rng, points.shape[:3])
+        hu = augment.rescan(rng, plain.clone()).masked_fill(lost, AIR_HU)
+        chosen = torch.from_numpy(rng.integers(hu.numel(), size=JUDGED_VOXELS))
+        near = points.reshape(-1, 3)[chosen]
+        centres = example.sharp.nearest_centres(near)
+        places = self.cube.reshape(-1, 3)[chosen] + (centres - near) @ matrix.inverse()
+        return (
+            hu[None],
+            places / self.cube[-1, -1, -1],
+            example.sharp.at(centres) + (hu - plain).flatten()[chosen],
+            example.masks[name].at(centres),
+            (example.sharp.covers(centres) & ~lost.flatten()[chosen]).float(),
+        )
 
     def any_example(self, rng: Generator) -> Example:
         return self.examples[int(rng.integers(len(self.examples)))]

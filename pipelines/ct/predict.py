@@ -14,9 +14,19 @@ from torch import Tensor
 
 from pipelines.compute import best_device
 from pipelines.ct.network import Networks, UNet
-from pipelines.ct.sampling import AIR_HU, Field, lattice, soften
+from pipelines.ct.sampling import AIR_HU, DENSEST_HU, Field, lattice, mirror_of, soften
 from pipelines.ct.settings import PAROTIDS, Settings, other_side
-from pipelines.geometry import Floats, bounding_box, corners, on_grid, overlap, upright
+from pipelines.fields import Volume
+from pipelines.geometry import (
+    Floats,
+    bounding_box,
+    centroid,
+    corners,
+    on_grid,
+    overlap,
+    upright,
+    voxels,
+)
 from pipelines.models import Model
 from pipelines.morphology import drop_islands
 from pipelines.scores import dice
@@ -25,6 +35,8 @@ TISSUE_HU = -500
 HEAD_RADIUS_MM = 110
 PAROTID_TO_MIDLINE_MM = 56
 LEAST_LOCATED_CM3 = 1.0
+REFINER_WEIGHT = 0.75
+DENOISE_MM, SMOOTHING_MM = 0.6, 1.0
 MANDIBLE_PART = 0.05  # a scan's end or a resection can leave the jaw in pieces
 
 
@@ -64,10 +76,45 @@ class Predictor:
         scanned = scan.covers(points).numpy()
         masks, steadiness = {}, {}
         for name, one, other in zip(self.outputs, plain, mirrored, strict=True):
-            chance = upright((one + other) / 2, spacing, points[0, 0, 0].numpy())
-            masks[name] = draw(chance, ct, MANDIBLE_PART if name == "Bone_Mandible" else 1)
+            coarse = upright((one + other) / 2, spacing, points[0, 0, 0].numpy())
+            masks[name] = self.draw(name, coarse, ct, scan)
             steadiness[name] = dice((one > 0.5) & scanned, (other > 0.5) & scanned)
         return Prediction(masks, steadiness)
+
+    def draw(self, name: str, coarse: sitk.Image, ct: sitk.Image, scan: Field) -> sitk.Image:
+        """Interpolate by cubic splines before cutting at one half, so that outlines are smooth."""
+        mask, likely = np.zeros(ct.GetSize()[::-1], bool), coarse > 0.4
+        if sitk.GetArrayViewFromImage(likely).any():
+            coarse = coarse[bounding_box(likely, margin=4)]
+            if box := overlap(ct, corners(coarse)):
+                crop = ct[box]
+                chance = sitk.GetArrayFromImage(
+                    sitk.Resample(coarse, crop, interpolator=sitk.sitkBSpline)
+                )
+                # The networks are not trained where a scan is blank, so their answer there is void.
+                tissue = voxels(crop > TISSUE_HU)
+                if name in PAROTIDS and (found := (chance > 0.4) & tissue).any():
+                    chance = self.refine(name, chance, crop, centroid(on_grid(found, crop)), scan)
+                inside = ndimage.binary_fill_holes((chance > 0.5) & tissue)
+                mask[box[::-1]] = drop_islands(inside, MANDIBLE_PART if "Mandible" in name else 1)
+        return on_grid(mask, ct)
+
+    def refine(
+        self, name: str, chance: Floats, crop: sitk.Image, middle: Floats, scan: Field
+    ) -> Floats:
+        """Blend the refiner's opinion of each voxel into the segmenter's."""
+        offsets = lattice([self.settings.cube_voxels] * 3, self.settings.refiner.spacing_mm)
+        mirror, sharp = mirror_of(name), Volume.of(crop)
+        centre = sharp.tensor(middle) + mirror * sharp.tensor(self.settings.cube_offset_mm)
+        places = (sharp.points() - centre) * mirror / offsets[-1, -1, -1]
+        within = places.abs().amax(-1) < 1
+        hu = sharp.blurred(DENOISE_MM).values[0].clamp(AIR_HU, DENSEST_HU)
+        inputs = scan.at(offsets * mirror + centre)[None], places[within], hu[within]
+        with torch.inference_mode():
+            logits = self.networks.refiner(*(each[None].to(self.device) for each in inputs))
+        blended = torch.from_numpy(chance.clip(0, 1))
+        blended[within] = blended[within].lerp(logits.sigmoid().flatten().cpu(), REFINER_WEIGHT)
+        return np.asarray(sharp.holding(blended[None]).blurred(SMOOTHING_MM).values[0])
 
     def chances(self, network: UNet, hu: Tensor) -> Floats:
         with torch.inference_mode():
@@ -104,18 +151,3 @@ class Predictor:
             if gland.sum() * spacing.prod() / 1000 >= LEAST_LOCATED_CM3
         ]
         return np.mean(guesses, 0) if guesses else None
-
-
-def draw(chance: sitk.Image, ct: sitk.Image, keep_share: float) -> sitk.Image:
-    """Interpolate by cubic splines before cutting at one half, so that outlines are smooth."""
-    mask = np.zeros(ct.GetSize()[::-1], bool)
-    likely = chance > 0.4
-    if sitk.GetArrayViewFromImage(likely).any():
-        chance = chance[bounding_box(likely, margin=3)]
-        if box := overlap(ct, corners(chance)):
-            crop = ct[box]
-            fine = sitk.Resample(chance, crop, interpolator=sitk.sitkBSpline)
-            # The network is not trained where a scan is blank, so its answer there is void.
-            inside = sitk.GetArrayFromImage((fine > 0.5) & (crop > TISSUE_HU)) > 0
-            mask[box[::-1]] = drop_islands(ndimage.binary_fill_holes(inside), keep_share)
-    return on_grid(mask, ct)

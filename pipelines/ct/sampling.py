@@ -8,9 +8,9 @@ import torch
 from numpy.typing import ArrayLike
 from scipy import ndimage
 from torch import Tensor
-from torch.nn import functional
 
-from pipelines.geometry import index_to_patient, on_grid
+from pipelines.fields import Volume
+from pipelines.geometry import on_grid
 
 AIR_HU = -1000.0
 DENSEST_HU = 3071.0
@@ -49,23 +49,24 @@ def lattice(size: ArrayLike, spacing_mm: ArrayLike) -> Tensor:
 
 
 class Field:
-    """An image that can be read at any points in the patient, by linear interpolation."""
+    """An image that can be read at any points, and has one value beyond its edges."""
 
     def __init__(self, image: sitk.Image, outside: float = 0) -> None:
-        self.outside = outside
-        self.values = torch.from_numpy(sitk.GetArrayFromImage(image)).float() - outside
-        size = np.array(image.GetSize())
-        to_unit = np.diag([*(2 / size), 1])  # grid_sample puts the outer faces at -1 and 1
-        to_unit[:3, 3] = 1 / size - 1
-        self.to_unit = torch.from_numpy(to_unit @ np.linalg.inv(index_to_patient(image))).float()
-
-    def unit_coordinates(self, points: Tensor) -> Tensor:
-        return points @ self.to_unit[:3, :3].T + self.to_unit[:3, 3]
+        self.outside, self.volume = outside, Volume.of(image)
+        self.volume.values.sub_(outside)
 
     def covers(self, points: Tensor) -> Tensor:
-        return (self.unit_coordinates(points).abs() <= 1).all(-1)
+        return self.volume.covers(points)
 
     def at(self, points: Tensor) -> Tensor:
-        grid = self.unit_coordinates(points)[None]
-        found = functional.grid_sample(self.values[None, None], grid, align_corners=False)
-        return found[0, 0] + self.outside
+        return self.volume.at(points, "zeros")[0] + self.outside
+
+    def nearest_centres(self, points: Tensor) -> Tensor:
+        steps, origin = (self.volume.tensor(self.volume.affine[:3, part]) for part in (slice(3), 3))
+        centres: Tensor = ((points - origin) @ steps.inverse().T).round() @ steps.T + origin
+        return centres
+
+
+def mirror_of(name: str) -> Tensor:
+    """The refiner knows the left gland alone. These factors turn the right one into it."""
+    return torch.tensor([-1.0 if name.endswith("_R") else 1.0, 1, 1])

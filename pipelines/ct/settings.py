@@ -30,6 +30,10 @@ class Settings(BaseModel):
     # The segmenter's box: its size in voxels, and its centre relative to the parotids' midpoint.
     box_voxels: tuple[int, int, int] = (72, 72, 80)
     box_offset_mm: Triple = (0, -25, 10)
+    refiner: Stage = Stage(spacing_mm=(2.5, 2.5, 2.5), widths=(16, 32, 64, 96))
+    # The refiner's cube: its side in voxels, and its centre relative to the left parotid's.
+    cube_voxels: int = 40
+    cube_offset_mm: Triple = (-6, 0, 0)
 
 
 def other_side(name: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -21,10 +22,9 @@ from pipelines.scores import dice
 from pipelines.training import Checkpoint, Progress, fit
 
 LEAST_DICE = 0.75
-LOCATOR_SHARE = 4  # the locator takes one step for every four of the segmenter's
 LIMITS = (
     "Research use only. A clinician must review every contour.",
-    "It draws on a 3 x 3 x 2.5 mm grid, so finer detail is smoothed over.",
+    "It sees the scan on a grid of 2.5 to 3 mm, so finer detail is smoothed over.",
     "It follows the contouring habits of its training data, and was scored on that source alone.",
     "It has not been tested on children, on cone-beam CT, or after removal of a gland or the jaw.",
 )
@@ -45,8 +45,9 @@ def train(
     patches = Patches(examples, STRUCTURES, settings)
     recipe = describe_run(examples, settings, steps)
     for stage, network, draw, count in (
-        ("locator", networks.locator, patches.for_locator, -(-steps // LOCATOR_SHARE)),
+        ("locator", networks.locator, patches.for_locator, math.ceil(steps / 4)),
         ("segmenter", networks.segmenter, patches.for_segmenter, steps),
+        ("refiner", networks.refiner, patches.for_refiner, math.ceil(steps * 2 / 3)),
     ):
         checkpoint = Checkpoint(plan.folder / f"{stage}.checkpoint", recipe)
         fit(network, draw, count, checkpoint, start_stage(stage, count))

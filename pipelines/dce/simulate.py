@@ -115,7 +115,7 @@ class Study:
         tumour, muscle = self.tissue(TUMOUR, 2 * count), self.tissue(MUSCLE, 2 * count)
         signals = {
             Tissue.VESSEL: mixed(self.vessel(count), muscle[:count], 0.75),
-            Tissue.CAVITY: mixed(np.zeros_like(muscle[:count]), self.normal(count), 0.15),
+            Tissue.CAVITY: mixed(np.zeros_like(muscle[:count]), muscle[:count], 0.15),
             Tissue.NORMAL: mixed(self.normal(2 * count), self.rng.permutation(tumour), 0.4),
             Tissue.TUMOUR: mixed(tumour, muscle, 0.4),
         }

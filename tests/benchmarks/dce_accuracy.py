@@ -63,6 +63,5 @@ if __name__ == "__main__":
     truth = upright(real["tumour"], real["spacing_zyx"][::-1], (0, 0, 0))
     abdomen = DceStudy(frames, real["seconds"].tolist(), Protocol(), {"Tumour": truth})
     box = np.broadcast_to(voxels(abdomen.box).any(0), real["tumour"].shape)
-    print(
-        f"The real abdomen: {overlap(abdomen, box):.3f} with a box, {overlap(abdomen, box | True):.3f} without"
-    )
+    boxed, free = overlap(abdomen, box), overlap(abdomen, np.ones_like(box))
+    print(f"The real abdomen: {boxed:.3f} with a box, {free:.3f} without")

@@ -23,6 +23,4 @@ if __name__ == "__main__":
     voxels = rng.choice(features, 100_000) + 0.1 * rng.standard_normal((100_000, 5), "f4")
     ours, theirs = (median_seconds(lambda m=m: m.predict(voxels)) for m in (machine, fitted))
     differing = np.count_nonzero(machine.predict(voxels) != fitted.predict(voxels))
-    print(
-        f"100,000 voxels: {theirs / ours:.0f} times as fast as SVC.predict; {differing} labels differ"
-    )
+    print(f"{theirs / ours:.0f} times as fast as SVC.predict; {differing} of 100,000 labels differ")

@@ -8,7 +8,7 @@ from pipelines.training import Batch, Checkpoint, fit, masked_loss
 
 def draw(rng):
     inputs = torch.from_numpy(rng.standard_normal((4, 1, 16), "f4"))
-    return Batch(inputs, (inputs > 0).float(), torch.ones_like(inputs))
+    return Batch([inputs], (inputs > 0).float(), torch.ones_like(inputs))
 
 
 def trained(path, progress):

@@ -65,8 +65,8 @@ class Site:
     def actions(self):
         return Actions(self.archive, self.config, "user test")
 
-    def receive(self, datasets):
-        sender = Sender("scanner", uuid.uuid4().hex)
+    def receive(self, datasets, peer="scanner"):
+        sender = Sender(peer, uuid.uuid4().hex)
         files = [as_bytes(dataset) for dataset in datasets]
         arrivals = [store(self.archive, read(file), file, sender) for file in files]
         close_receipts(self.archive, sender.association)

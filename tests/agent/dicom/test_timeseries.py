@@ -118,3 +118,10 @@ def test_real_time_series(folder, count, interval):
         assert timeline.seconds is None
     else:
         assert timeline.seconds == pytest.approx([n * interval for n in range(count)], rel=0.005)
+
+
+def test_gaps_side_by_side_and_a_missing_end_are_named(tmp_path):
+    points = time_points(NumberOfTemporalPositions=7)
+    sparse = timeline_of(flat(points[n] for n in (0, 1, 3, 5, 6)), tmp_path / "sparse")
+    assert sparse.gap()[0].startswith("Acquisition 3 is missing")
+    assert timeline_of(flat(points[:5]), tmp_path).gap()[0].startswith("5 of 7 announced")

@@ -9,7 +9,17 @@ from pydicom import uid
 from agent.demo.scanner import new_study
 from agent.dicom.files import read
 from tests.support import validation_errors
-from tests.support.scans import encoded, layout_of, save, series, toy_image, under_new_uids, values
+from tests.support.scans import (
+    encoded,
+    enhanced,
+    item,
+    layout_of,
+    save,
+    series,
+    toy_image,
+    under_new_uids,
+    values,
+)
 from tests.support.visits import baseline, drawn, t2
 
 
@@ -77,7 +87,8 @@ def test_no_change_is_given_for_a_gland_that_the_scan_cuts(site):
     ],
 )
 def test_a_scan_that_is_no_follow_up_says_why(site, later, reason):
-    site.take([*baseline(), *(slices := later())])
+    site.take(baseline())
+    site.take(slices := later())
     assert (site.jobs(), reason in site.reasons(slices[0])) == ([], True)
 
 
@@ -184,3 +195,55 @@ def test_contours_go_on_the_part_of_a_series_that_the_pipeline_chose(site, tps):
     site.deliver()
     contour = tps.received[0].ROIContourSequence[0].ContourSequence[0]
     assert contour.ContourImageSequence[0].ReferencedSOPInstanceUID == water[2].SOPInstanceUID
+
+
+def test_retiring_a_baseline_stops_what_has_not_gone_out(site, tps, contourd):
+    site.take([*baseline(), *t2(3)])
+    contourd("baselines", "retire", 1)
+    site.work()
+    site.deliver()
+    assert (site.states(), tps.received) == (["withdrawn"], [])
+    assert "replaced or retired" in contourd("jobs", "retry", 1)[1]
+
+
+def test_going_back_to_a_baseline_sends_its_result_again_after_a_wrong_one(site, tps, contourd):
+    site.take([*(before := t2()), drawn(before, StructureSetDate="20240102"), *t2(3)])
+    site.deliver()
+    site.take([drawn(before, smaller())])
+    site.deliver()
+    contourd("baselines", "retire", 2)
+    site.work()
+    assert [(job["revision"], left_before(job)) for job in site.jobs()][1:] == [
+        (2, 1.728),
+        (3, 2.592),
+    ]
+
+
+def test_the_same_contours_exported_again_are_no_new_work(site):
+    site.take([*(before := t2()), drawn(before), *t2(3)])
+    site.take([drawn(before, ApprovalStatus="APPROVED")])
+    assert len(site.jobs()) == 1
+
+
+@pytest.mark.parametrize(
+    ("names", "doubt"),
+    [(("GTV", "Parotid_R"), "lacks Parotid_L"), (("Parotid_L", "L parotid"), "unusable")],
+)
+def test_a_later_set_that_drops_a_gland_or_is_unusable_holds_follow_ups(site, names, doubt):
+    site.take([*(before := t2()), drawn(before, StructureSetDate="20240102")])
+    site.take([drawn(before, names=names)])
+    site.take(t2(3))
+    assert (site.states(), doubt in site.jobs()[0]["findings"][0]["text"]) == (["held"], True)
+
+
+def test_a_set_that_is_also_a_search_box_still_waits_for_its_scan(site):
+    site.take([drawn(before := t2(), names=("Parotid_L", "DCE_Search"))])
+    site.take([*before, *t2(3)])
+    assert site.states() == ["sending"]
+
+
+def test_an_enhanced_flair_is_no_t2(site):
+    flair = enhanced(t2(3, RepetitionTime=9000))
+    flair.SharedFunctionalGroupsSequence[0].MRModifierSequence = [item(InversionTimes=2500)]
+    site.take([*baseline(), flair])
+    assert "weighting is FLAIR" in site.reasons(flair)

@@ -10,6 +10,7 @@ from agent.demo.tps import draw_structures
 from tests.support import validation_errors
 from tests.support.dynamics import SECONDS, as_enhanced, flat, time_points
 from tests.support.scans import save, series, toy_image
+from tests.support.visits import drawn, t2
 
 
 @pytest.fixture
@@ -147,3 +148,21 @@ def test_a_training_case_that_lacks_a_tissue_is_named(contourd, tmp_path):
     save([*flat(points), drawn], tmp_path / "cases" / "a")
     printed = contourd("train", "dce", "cases", "--out", "own")[1]
     assert "Case a: no ROI on its images is named Vessel or Normal" in printed
+
+
+def test_phases_that_are_numbered_in_their_descriptions_join_the_unnumbered_first(site, wait):
+    points = time_points(SeriesDescription="Ax LAVA")
+    for number, point in enumerate(points[1:], 1):
+        for dataset in point:
+            dataset.SeriesDescription = f"Ph{number}/Ax LAVA"
+    site.take(flat(points))
+    wait(900)
+    assert [job["series_uid"] for job in site.jobs()] == [points[0][0].SeriesInstanceUID]
+
+
+def test_glands_drawn_beside_the_nodes_tumour_are_a_clinicians(site, wait):
+    study = new_study("P")
+    site.take([*flat(time_points(study=study)), *(scan := t2(study=study))])
+    wait(900)
+    site.take([rtstruct := drawn(scan, names=("GTVp", "Parotid_R"))])
+    assert site.verdict(rtstruct)["status"] == "baseline"

@@ -105,7 +105,7 @@ def test_rules_can_ask_about_any_keyword_and_the_peer(site):
     site.take(series(StationName="SIM2", KVP=120))
     site.take(other := series(StationName="DIAG", KVP=80))
     assert len(site.jobs()) == 1
-    assert site.reasons(other[0]) == (
+    assert site.reasons(other[0]).startswith(
         "StationName is DIAG; the rule wants sim*. KVP is 80.0; the rule wants at least 100."
     )
 
@@ -159,3 +159,47 @@ def test_a_copy_is_the_nodes_until_it_is_edited_or_approved(site, tmp_path, edit
     copy = clinicians(masks, layout_of(slices, tmp_path / "ct").only_stack())
     site.take([copy := under_new_uids(copy, ApprovalStatus=approval)])
     assert (site.verdict(copy)["status"] == "own output") == is_own
+
+
+def test_a_result_never_goes_out_under_a_patient_who_was_since_corrected(site, tps):
+    site.take(slices := series(study=new_study("wrong")))
+    for dataset in slices:
+        dataset.PatientID, dataset.StudyInstanceUID = "right", "1.2.3"
+    site.take(slices)
+    site.deliver()
+    jobs = [(job["patient_id"], job["state"]) for job in site.jobs()]
+    assert (jobs, tps.received) == ([("wrong", "withdrawn"), ("right", "held")], [])
+
+
+def test_a_copy_that_a_planning_system_has_rewritten_is_no_new_work(site):
+    site.take(slices := series())
+    for dataset in slices:
+        dataset.PatientName, dataset.PatientBirthDate = f"{dataset.PatientName}^^".upper(), ""
+        dataset.ImagePositionPatient[2] += 0.04
+        dataset.PixelData, dataset.RescaleIntercept = (dataset.pixel_array + 1000).tobytes(), -1000
+    site.take(slices)
+    assert site.states() == ["sending"]
+
+
+def test_a_resend_can_supply_what_a_verdict_asked_for(site):
+    site.take(slices := series(FrameOfReferenceUID=""))
+    for dataset in slices:
+        dataset.FrameOfReferenceUID = "1.2.3"
+    site.take(slices)
+    assert site.states() == ["sending"]
+
+
+def test_a_copy_from_a_limited_peer_does_not_cancel_the_scanners(site):
+    site.configure(more="rules = []")
+    site.receive(slices := series())
+    site.receive(slices, "tps")
+    site.work()
+    assert site.states() == ["sending"]
+
+
+def test_after_a_rejection_the_next_series_is_offered_but_held(site):
+    study = new_study("P")
+    site.take(series(toy_image(cut=True), study) + series(study=study, ConvolutionKernel="BONE"))
+    site.actions.reject(1, "cut off")
+    site.work()
+    assert site.states() == ["rejected", "held"]

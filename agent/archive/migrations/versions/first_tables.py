@@ -34,7 +34,7 @@ def upgrade() -> None:
         sa.Column("frame_uid", sa.String(), nullable=False),
         sa.Column("modality", sa.String(), nullable=False),
         sa.Column("description", sa.String(), nullable=False),
-        sa.Column("peer", sa.String(), nullable=True),
+        sa.Column("peers", sa.JSON(), nullable=False),
         sa.Column("first_arrival", sa.Double(), nullable=False),
         sa.Column("last_arrival", sa.Double(), nullable=False),
         sa.Column("changes", sa.Integer(), nullable=False),
@@ -82,6 +82,7 @@ def upgrade() -> None:
         sa.Column("rule", sa.String(), nullable=False),
         sa.Column("pipeline", sa.String(), nullable=False),
         sa.Column("series_uid", sa.String(), nullable=False),
+        sa.Column("patient_key", sa.String(), nullable=False),
         sa.Column("inputs", sa.JSON(), nullable=False),
         sa.Column("priority", sa.Integer(), nullable=False),
         sa.Column("state", sa.String(), nullable=False),
@@ -93,11 +94,15 @@ def upgrade() -> None:
         sa.Column("origin", sa.JSON(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("finished_at", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["patient_key"], ["patients.key"], name=op.f("fk_jobs_patient_key")
+        ),
         sa.ForeignKeyConstraint(["series_uid"], ["series.uid"], name=op.f("fk_jobs_series_uid")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_jobs")),
         sa.UniqueConstraint("identity", "attempt", name=op.f("uq_jobs_identity_attempt")),
         sqlite_autoincrement=True,
     )
+    op.create_index(op.f("ix_jobs_patient_key"), "jobs", ["patient_key"], unique=False)
     op.create_index(op.f("ix_jobs_series_uid"), "jobs", ["series_uid"], unique=False)
     op.create_index(op.f("ix_jobs_slot"), "jobs", ["slot"], unique=False)
     op.create_index(op.f("ix_jobs_state"), "jobs", ["state"], unique=False)
@@ -118,6 +123,7 @@ def upgrade() -> None:
         sa.Column("drawing_id", sa.Integer(), nullable=False),
         sa.Column("series_uid", sa.String(), nullable=False),
         sa.Column("drawn_at", sa.String(), nullable=False),
+        sa.Column("digest", sa.String(), nullable=False),
         sa.Column("volumes", sa.JSON(), nullable=False),
         sa.Column("partial", sa.JSON(), nullable=False),
         sa.Column("chosen", sa.Boolean(), nullable=False),
