@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -43,17 +42,6 @@ class Report(BaseModel):
     structures: list[Drawn] = []
     origin: dict[str, Any] = {}
     error: str | None = None
-
-
-def warm_up(pipelines: Iterable[str], data_dir: Path) -> None:
-    import agent.jobs.preview  # noqa: F401
-
-    for name in pipelines:
-        try:
-            if (pipeline := load_pipeline(name)).warm_up:
-                pipeline.warm_up(**choose_models(pipeline, Shelf(data_dir)))
-        except Exception:  # each of its jobs will fail with the cause
-            log.exception("pipeline not ready", pipeline=name)
 
 
 def compute(task: Task) -> Report:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import structlog
 
-from agent.jobs.compute import Report, Task, compute, warm_up
+from agent.jobs.compute import Report, Task, compute
 from agent.logs import configure_logging
 
 log = structlog.get_logger()
@@ -88,6 +88,8 @@ def serve(pipe: Connection, pipelines: Sequence[str], data_dir: Path) -> None:
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=die_with_parent, daemon=True).start()
     configure_logging()
+    from agent.jobs.rehearsal import warm_up  # its libraries are for this process alone
+
     warm_up(pipelines, data_dir)
     log.info("worker ready", pid=os.getpid())
     try:

@@ -26,7 +26,9 @@ def run(ct: Scan, model: Model) -> Result:
 
 
 def warm_up(model: Model) -> None:
-    predictor(model)
+    import pipelines.ct.anatomy  # noqa: F401
+
+    predictor(model).warm_up()
 
 
 PIPELINE = Pipeline(

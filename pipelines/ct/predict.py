@@ -62,6 +62,10 @@ class Predictor:
         networks.load_state_dict(load_file(model.verified_weights()))
         return cls(networks, settings, outputs)
 
+    def warm_up(self) -> None:
+        """torch prepares its convolutions for a shape the first time that it meets it."""
+        self.chances(self.networks.segmenter, torch.zeros(self.settings.box_voxels[::-1]))
+
     def predict(self, ct: sitk.Image) -> Prediction:
         """A scan with no parotid in it gives no masks."""
         soft = soften(ct, self.settings.blur_mm)

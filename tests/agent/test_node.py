@@ -17,6 +17,7 @@ from agent.demo.tour import serving
 from agent.demo.tps import PlanningSystem
 from tests.support import call, program, wait_until
 from tests.support.scans import series, toy_image
+from tests.support.visits import baseline, t2
 
 
 def address(site):
@@ -110,3 +111,14 @@ def test_a_series_that_kills_or_stalls_the_worker_fails_with_that_reason(
         wait_until(lambda: site.states() == ["failed"])
         assert node.poll() is None
     assert reason in site.jobs()[0]["reason"]
+
+
+def test_follow_ups_are_contoured_whether_they_come_before_their_baseline_or_after(site, tps):
+    with running(site):
+        transmit(early := t2(3), address(site))
+        wait_until(lambda: site.verdict(early[0])["status"] == "waiting")
+        transmit(baseline(), address(site))
+        wait_until(lambda: site.states() == ["sent"])
+        transmit(t2(6), address(site))
+        wait_until(lambda: site.states() == ["sent", "sent"])
+    assert len(tps.received) == 6

@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 from agent.archive.tables import Job
 from agent.batch import open_batch
 from agent.jobs.compute import compute
+from agent.jobs.rehearsal import warm_up
 from agent.jobs.workflow import task_for
 from agent.logs import configure_logging
 from tests.benchmarks import median_seconds, peak_gb
@@ -20,6 +21,7 @@ def report_job(title, datasets):
         (job,) = batch.waiting_jobs()
         with batch.archive.reading() as db:
             task = task_for(batch.archive, batch.config, db.get_one(Job, job))
+        warm_up([task.pipeline], task.data_dir)
         report = compute(task)
         assert report.structures, report
         seconds = median_seconds(lambda: compute(task))
