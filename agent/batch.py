@@ -28,7 +28,7 @@ TROUBLE = (JobState.HELD, JobState.FAILED, Status.UNUSABLE, Status.WAITING)
 
 class Batch:
     def __init__(self, archive: Archive, config: Config | None, rule: str | None) -> None:
-        self.archive, self.rule, self.survey = archive, rule, Survey()
+        self.archive, self.survey = archive, Survey()
         # Nothing is sent from here, so there are no peers.
         settings = config or Config(data_dir=archive.folder)
         self.config = settings.model_copy(update={"peers": {}})

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import SimpleITK as sitk
 
 from agent import NAME
 from agent.dicom.drawings import MODALITIES, Drawing
-from agent.dicom.files import files_under, text
+from agent.dicom.files import Header, by_series, files_under, text
 from agent.dicom.stacks import lay_out
 from agent.dicom.volumes import load_volume, onto
 from agent.intake.folders import Survey
@@ -77,19 +76,11 @@ def read_nifti(
 def read_dicom(
     files: Sequence[Path], names: Sequence[str]
 ) -> tuple[sitk.Image, dict[str, sitk.Image]]:
-    survey, series, drawings = Survey(), defaultdict(list), []
-    for header in survey.headers(files):
-        if text(header.dataset, "Modality") == "CT":
-            series[text(header.dataset, "SeriesInstanceUID")].append(header)
-        elif text(header.dataset, "Modality") in MODALITIES:
-            drawings.append(Drawing(header))
-    if survey.unreadable:
-        raise InputError(survey.unreadable[0])
+    series, drawings = read_clinical(files, "CT")
     pairs = [
         (drawing, headers)
         for drawing in drawings
-        if drawing.is_approved or text(drawing.dataset, "Manufacturer") != NAME
-        for headers in series.values()
+        for headers in series
         if drawing.is_on(headers[0].dataset) and drawing.organs(names)
     ]
     if len(pairs) != 1:
@@ -100,3 +91,14 @@ def read_dicom(
     stack = lay_out(headers).only_stack()
     masks = {name: roi.rasterise(stack.grid()).mask for name, roi in drawing.organs(names).items()}
     return load_volume(stack), masks
+
+
+def read_clinical(files: Iterable[Path], modality: str) -> tuple[list[list[Header]], list[Drawing]]:
+    """A case's series of one modality, and its drawings, less the node's own unreviewed ones."""
+    survey = Survey()
+    headers = list(survey.headers(files))
+    if survey.unreadable:
+        raise InputError(survey.unreadable[0])
+    series = by_series(each for each in headers if text(each.dataset, "Modality") == modality)
+    drawings = (Drawing(each) for each in headers if text(each.dataset, "Modality") in MODALITIES)
+    return series, [d for d in drawings if d.is_approved or text(d.dataset, "Manufacturer") != NAME]

@@ -9,13 +9,12 @@ from pathlib import Path
 
 import SimpleITK as sitk
 
-from agent import NAME
-from agent.dicom.drawings import MODALITIES, Drawing, Roi
-from agent.dicom.files import by_series, files_under, text
+from agent.cases import read_clinical
+from agent.dicom.drawings import Roi
+from agent.dicom.files import files_under, text
 from agent.dicom.stacks import lay_out
 from agent.dicom.timeseries import same_run
 from agent.dicom.volumes import onto
-from agent.intake.folders import Survey
 from agent.jobs.inputs import load_time_series
 from agent.names import squash
 from agent.routing.dynamics import SEARCH_BOX
@@ -41,11 +40,7 @@ def read_drawn_study(folder: Path) -> DrawnStudy:
 
 
 def read(folder: Path) -> DrawnStudy:
-    survey = Survey()
-    headers = list(survey.headers(files_under([folder])))
-    if survey.unreadable:
-        raise InputError(survey.unreadable[0])
-    series = by_series(each for each in headers if text(each.dataset, "Modality") == "MR")
+    series, drawings = read_clinical(files_under([folder]), "MR")
     layouts = [
         layout
         for layout in map(lay_out, series)
@@ -63,11 +58,9 @@ def read(folder: Path) -> DrawnStudy:
         files[0].dataset,
     )
     scan, stack = next(iter(loaded.stacks.items()))
-    drawings = [Drawing(each) for each in headers if text(each.dataset, "Modality") in MODALITIES]
     rois = [
         roi
         for drawing in drawings
-        if drawing.is_approved or text(drawing.dataset, "Manufacturer") != NAME
         for roi in drawing.rois
         if roi.frame_uid == text(image, "FrameOfReferenceUID") and not roi.is_empty
     ]

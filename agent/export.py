@@ -47,7 +47,7 @@ def export(view: SeriesView, catalogue: Catalogue, out: Path) -> Iterator[Writte
 
 def export_volumes(view: SeriesView, run: Run, subject: str, out: Path) -> Iterator[Written]:
     """A run that is split over series is filed under that of its first time point."""
-    timelines = [assemble([Layout(kind[0].frames, [kind])]) for kind in view.layout.sound_kinds()]
+    timelines = [assemble([Layout.of(kind)]) for kind in view.layout.sound_kinds()]
     if len(run.members) >= LEAST_DYNAMIC:
         timelines = [run.timeline] if run.timeline.stacks[0] in view.layout.stacks else []
     for number, timeline in enumerate(timelines, 1):

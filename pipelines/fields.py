@@ -75,8 +75,7 @@ class Volume:
     def unit_coordinates(self, points: Tensor) -> Tensor:
         to_unit = np.diag([*(2 / self.size), 1])  # grid_sample puts the outer faces at -1 and 1
         to_unit[:3, 3] = 1 / self.size - 1
-        matrix = self.tensor(to_unit @ np.linalg.inv(self.affine))
-        return points @ matrix[:3, :3].T + matrix[:3, 3]
+        return moved(self.tensor(to_unit @ np.linalg.inv(self.affine)), points)
 
     def covers(self, points: Tensor) -> Tensor:
         return self.unit_coordinates(points).abs().amax(-1) <= 1
@@ -86,6 +85,10 @@ class Volume:
         grid = self.unit_coordinates(points).reshape(1, 1, 1, -1, 3)
         found = functional.grid_sample(self.values[None], grid, "bilinear", beyond, False)
         return found.reshape(-1, *points.shape[:-1])
+
+
+def moved(matrix: Tensor, points: Tensor) -> Tensor:
+    return points @ matrix[:3, :3].T + matrix[:3, 3]
 
 
 def along_axes(values: Tensor, matrices: Sequence[Tensor]) -> Tensor:

@@ -30,10 +30,14 @@ def to_index(image: sitk.Image, points: ArrayLike) -> Floats:
     return transform(np.linalg.inv(index_to_patient(image)), points)
 
 
+def cuboid(low: Floats, high: Floats) -> Floats:
+    """The eight corners between two opposite ones."""
+    return np.array(list(itertools.product(*zip(low, high, strict=True))))
+
+
 def corners(image: sitk.Image) -> Floats:
     """The centres of the eight corner voxels."""
-    indices = list(itertools.product(*((0, n - 1) for n in image.GetSize())))
-    return transform(index_to_patient(image), indices)
+    return transform(index_to_patient(image), cuboid(np.zeros(3), np.array(image.GetSize()) - 1))
 
 
 def on_grid(array: NDArray[Any], grid: sitk.Image) -> sitk.Image:
@@ -83,6 +87,13 @@ def overlap(image: sitk.Image, points: ArrayLike) -> tuple[slice, ...] | None:
 def centroid(mask: sitk.Image) -> Floats:
     crop = mask[bounding_box(mask)]
     return transform(index_to_patient(crop), np.argwhere(voxels(crop)).mean(0)[::-1])
+
+
+def by_height(heights: ArrayLike, tolerance: float) -> list[list[int]]:
+    """The indices of the heights on each plane, from the lowest plane up."""
+    order = np.argsort(heights, kind="stable")
+    breaks = np.flatnonzero(np.diff(np.asarray(heights)[order]) > tolerance) + 1
+    return [group.tolist() for group in np.split(order, breaks)]
 
 
 def touches_edge(mask: sitk.Image) -> bool:

@@ -70,6 +70,6 @@ def slices_of(image: sitk.Image, modality: str = "CT", **attributes: Any) -> lis
     return slices
 
 
-def transmit(datasets: Sequence[Dataset], node: Peer, title: str = TITLE) -> list[Answer]:
-    with connect(title, node, [dataset.SOPClassUID for dataset in datasets]) as association:
+def transmit(datasets: Sequence[Dataset], node: Peer) -> list[Answer]:
+    with connect(TITLE, node, [dataset.SOPClassUID for dataset in datasets]) as association:
         return [send(association, dataset) for dataset in datasets]

@@ -21,7 +21,7 @@ from agent.dicom.rasters import Raster, Slab
 from agent.dicom.stacks import Layout, Stack
 from agent.names import split_side, standard_name
 from pipelines.contract import InputError
-from pipelines.geometry import Floats
+from pipelines.geometry import Floats, touches_edge
 
 CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
 MODALITIES = ("RTSTRUCT", "SEG")
@@ -49,6 +49,10 @@ class Roi:
     @property
     def is_empty(self) -> bool:
         return not (self.outlines or self.slabs)
+
+    def is_partial(self, mask: sitk.Image) -> bool:
+        """Whether its name says so, or its mask runs off the scan."""
+        return "~" in self.name or touches_edge(mask)
 
     def rasterise(self, grid: sitk.Image) -> Raster:
         try:

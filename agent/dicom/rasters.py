@@ -11,7 +11,7 @@ import SimpleITK as sitk
 from agent.dicom.frames import Plane
 from agent.dicom.rings import fill
 from pipelines.contract import InputError
-from pipelines.geometry import Bools, Floats, on_grid, overlap, to_index
+from pipelines.geometry import Bools, Floats, by_height, cuboid, on_grid, overlap, to_index
 
 SAME_PLANE_MM = 0.1
 SNAP_SHARE = 0.1  # of the slice spacing
@@ -26,6 +26,11 @@ class Slab:
     plane: Plane
     pixels: Bools
     thickness_mm: float | None
+
+    @property
+    def points(self) -> Floats:
+        """The centres of the mask's pixels, in the patient."""
+        return self.plane.to_patient(np.argwhere(self.pixels)[:, ::-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,12 +70,6 @@ def from_outlines(outlines: Sequence[Floats], grid: sitk.Image) -> Raster:
     return Raster(on_grid(array, grid), float(1 - np.count_nonzero(array) / total) if total else 0)
 
 
-def by_height(heights: Sequence[float], tolerance: float) -> list[list[int]]:
-    order = np.argsort(heights)
-    breaks = np.flatnonzero(np.diff(np.sort(heights)) > tolerance) + 1
-    return [group.tolist() for group in np.split(order, breaks)]
-
-
 def fill_around(rings: Sequence[Floats]) -> tuple[Floats, Bools]:
     """The filled rings within their bounding box, and that box's first pixel."""
     points = np.concatenate(rings)
@@ -105,8 +104,7 @@ def from_slabs(slabs: Sequence[Slab], grid: sitk.Image) -> Raster:
     array = np.zeros(grid.GetSize()[::-1], bool)
     total = seen = 0
     for slab in slabs:
-        plane = slab.plane
-        points = plane.to_patient(np.argwhere(slab.pixels)[:, ::-1])
+        plane, points = slab.plane, slab.points
         if not len(points):
             continue
         indices = to_index(grid, points)
@@ -123,10 +121,6 @@ def from_slabs(slabs: Sequence[Slab], grid: sitk.Image) -> Raster:
             part = sitk.Resample(image, grid[box], interpolator=sitk.sitkNearestNeighbor)
             array[box[::-1]] |= sitk.GetArrayViewFromImage(part) > 0
     return Raster(on_grid(array, grid), 1 - seen / total if total else 0)
-
-
-def cuboid(low: Floats, high: Floats) -> Floats:
-    return np.stack(np.meshgrid(*zip(low, high, strict=True)), -1).reshape(-1, 3)
 
 
 def grid_around(structures: Sequence[Sequence[Slab]]) -> sitk.Image:

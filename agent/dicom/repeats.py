@@ -10,7 +10,7 @@ import numpy as np
 from agent.dicom.clocks import CLOCKS, COUNTERS, POSITIONS, Key
 from agent.dicom.frames import Frame, plane_of
 from pipelines.contract import InputError
-from pipelines.geometry import Floats
+from pipelines.geometry import Floats, by_height
 
 SAME_PLACE_MM = 0.02
 KIND_TAGS = ("ImageType", "EchoNumbers", "EchoTime", "DiffusionBValue")
@@ -31,10 +31,7 @@ def where(frame: Frame) -> str:
 
 
 def by_position(frames: Slices) -> list[list[Frame]]:
-    along = heights(frames)
-    order = np.argsort(along, kind="stable")
-    breaks = np.flatnonzero(np.diff(along[order]) > SAME_PLACE_MM) + 1
-    return [[frames[i] for i in place] for place in np.split(order, breaks)]
+    return [[frames[i] for i in place] for place in by_height(heights(frames), SAME_PLACE_MM)]
 
 
 def split(frames: Slices) -> list[list[Slices]]:

@@ -37,14 +37,12 @@ def build_report(regions: Sequence[Region], stack: Stack, origin: Origin, seg: D
             group(number, region, origin, seg, source) for number, region in enumerate(regions, 1)
         ],
     )
-    arguments = new_object(origin, SERIES_NUMBER)
-    del arguments["content_qualification"]
     return sr.Comprehensive3DSR(
         evidence=[source, *(header.dataset for header in stack.headers[1:]), seg],
         content=report,
         is_complete=True,
         specific_character_set=None,
-        **arguments,
+        **new_object(origin, SERIES_NUMBER),
     )
 
 

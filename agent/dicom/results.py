@@ -98,7 +98,6 @@ def new_object(origin: Origin, series_number: int) -> dict[str, Any]:
         "series_description": origin.description,
         "series_date": now.date(),
         "series_time": now.time().replace(microsecond=0),
-        "content_qualification": "RESEARCH",
     }
 
 

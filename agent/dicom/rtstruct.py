@@ -27,13 +27,11 @@ def build_rtstruct(
     """It must be saved as Implicit VR, the only encoding in which a long contour fits."""
     source = tidy(stack.headers[0].dataset)
     frame_uid = source.FrameOfReferenceUID
-    arguments = new_object(origin, SERIES_NUMBER)
-    del arguments["content_qualification"]
     rtstruct = highdicom.SOPClass(
         study_instance_uid=source.StudyInstanceUID,
         sop_class_uid=RTStructureSetStorage,
         modality="RTSTRUCT",
-        **arguments,
+        **new_object(origin, SERIES_NUMBER),
     )
     rtstruct.copy_patient_and_study_information(source)
     made_by = f"{origin.algorithm} {origin.algorithm_version}"

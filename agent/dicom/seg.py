@@ -49,6 +49,7 @@ def build_seg(regions: Sequence[Region], stack: Stack, origin: Origin) -> Datase
         pixel_measures=highdicom.PixelMeasuresSequence(
             first.values("PixelSpacing"), spacing, spacing
         ),
+        content_qualification="RESEARCH",
         content_label="AUTOMATIC",
         content_description=origin.description,
         specific_character_set=None,

@@ -73,6 +73,11 @@ class Layout:
     notes: Sequence[str] = field(default_factory=list)
     problem: str | None = None
 
+    @classmethod
+    def of(cls, kind: Sequence[Stack]) -> Layout:
+        """One kind of image, as if it were a series of its own."""
+        return cls(kind[0].frames, [kind])
+
     @property
     def stacks(self) -> list[Stack]:
         return [stack for kind in self.kinds for stack in kind]

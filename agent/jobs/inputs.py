@@ -33,7 +33,7 @@ from pipelines.contract import (
     Scan,
     TimeSeries,
 )
-from pipelines.geometry import touches_edge, volume_cm3
+from pipelines.geometry import volume_cm3
 from pipelines.models import Model
 
 
@@ -91,7 +91,7 @@ def load_baseline(paths: Sequence[Path], _: Loaded | None) -> Loaded:
     stack = drawing.stack_in(layout_of(paths[1:]))
     scan, grid, glands = scan_of(stack), stack.grid(), drawing.organs(GLANDS)
     masks = {name: glands[name].rasterise(grid).mask for name in GLANDS if name in glands}
-    partial = {name for name in masks if "~" in glands[name].name or touches_edge(masks[name])}
+    partial = {name for name in masks if glands[name].is_partial(masks[name])}
     masks = {name: onto(mask, scan.image) for name, mask in masks.items()}
     return Loaded(Baseline(scan, masks, frozenset(partial)))
 

@@ -20,7 +20,7 @@ from agent.routing.catalogue import Catalogue, SeriesView
 from agent.routing.facts import day, facts_of
 from agent.routing.found import Found, InapplicableError, LackingError
 from pipelines.contract import Finding, InputError, Outcome
-from pipelines.geometry import centroid, touches_edge, volume_cm3, voxels
+from pipelines.geometry import centroid, volume_cm3, voxels
 
 SEND_T2 = "Draw the glands on the T2 MRI from before treatment, and send both."
 LEAST_CM3 = 0.5
@@ -43,7 +43,7 @@ def appraise_drawing(drawing: Drawing, file: Instance, catalogue: Catalogue) -> 
         volumes[name] = round(volume_cm3(raster.mask), 3)
         if roi.frame_uid != scan.row.frame_uid or volumes[name] < LEAST_CM3:
             raise InputError(f"'{roi.name}' has under {LEAST_CM3} cm3 on the scan. Redraw it.")
-        partial[name] = "~" in roi.name or touches_edge(raster.mask)
+        partial[name] = roi.is_partial(raster.mask)
         places[name] = centroid(raster.mask)[0]
         digest.update(f"{name} {partial[name]}".encode() + voxels(raster.mask).tobytes())
     for left, right in zip(GLANDS[::2], GLANDS[1::2], strict=True):

@@ -16,6 +16,7 @@ from agent.dicom.stacks import Layout, lay_out
 from agent.dicom.timeseries import Timeline, assemble, same_run
 from agent.routing.facts import derive_facts, shows_uptake
 from agent.routing.rules import FACTS, Lookup, Value
+from pipelines.contract import InputError
 
 LEAST_DYNAMIC = 3
 
@@ -41,7 +42,7 @@ class SeriesView:
 
     @cached_property
     def other_facts(self) -> list[dict[str, Value]]:
-        return [derive_facts(Layout(kind[0].frames, [kind])) for kind in self.layout.kinds[1:]]
+        return [derive_facts(Layout.of(kind)) for kind in self.layout.kinds[1:]]
 
     @property
     def frame(self) -> Frame:
@@ -66,8 +67,15 @@ class Run:
         count = sum(int(member.facts.get("time_points", 0)) for member in self.members)
         facts: dict[str, Value] = {"time_points": count} if count else {}
         if count >= LEAST_DYNAMIC and self.members[0].facts.get("weighting") == "T1":
-            facts["contrast_uptake"] = shows_uptake([member.layout for member in self.members])
+            facts["contrast_uptake"] = self.has_uptake()
         return facts
+
+    def has_uptake(self) -> bool:
+        try:
+            stacks = self.timeline.stacks
+        except InputError:
+            return True  # the rule then goes on to name the fault
+        return shows_uptake(stacks)
 
 
 class Catalogue:

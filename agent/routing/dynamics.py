@@ -84,10 +84,6 @@ def find_search_box(view: SeriesView, catalogue: Catalogue) -> Found:
     if not boxes:
         return Found([])
     *_, file, box = max(boxes)
-    points = [
-        *box.outlines,
-        *(s.plane.to_patient(np.argwhere(s.pixels)[:, ::-1]) for s in box.slabs),
-    ]
-    every = np.concatenate(points)
+    every = np.concatenate([*box.outlines, *(slab.points for slab in box.slabs)])
     shape = np.round([every.min(0), every.max(0), every.mean(0)], 1)
     return Found([file], content=shape.tolist())

@@ -13,9 +13,7 @@ from agent.dicom.files import pixels_of, read
 from agent.dicom.frames import Frame
 from agent.dicom.repeats import by_position, heights
 from agent.dicom.stacks import Layout, Stack
-from agent.dicom.timeseries import assemble
 from agent.routing.rules import Value
-from pipelines.contract import InputError
 
 ADULT_YEARS = 18
 AGE_UNITS_PER_YEAR = {"D": 365.25, "W": 52.18, "M": 12, "Y": 1}
@@ -57,7 +55,7 @@ def derive_facts(layout: Layout) -> dict[str, Value]:
 
 
 def facts_of(stack: Stack) -> dict[str, Value]:
-    return derive_facts(Layout(stack.frames, [[stack]]))
+    return derive_facts(Layout.of([stack]))
 
 
 def geometry(layout: Layout) -> dict[str, Value | None]:
@@ -167,15 +165,11 @@ def is_derived_map(frame: Frame) -> bool:
     )
 
 
-def shows_uptake(layouts: Sequence[Layout]) -> bool:
+def shows_uptake(stacks: Sequence[Stack]) -> bool:
     """Whether the middle slice brightens over time. Many scanners do not record an injection.
 
     A subtraction brightens too, but from next to nothing.
     """
-    try:
-        stacks = assemble(layouts).stacks
-    except InputError:
-        return True  # the rule then goes on to name the fault
     chosen = np.unique(np.linspace(0, len(stacks) - 1, UPTAKE_SAMPLES).round().astype(int))
     frames = [stacks[index].frames[len(stacks[index].frames) // 2] for index in chosen]
     files = {path: pixels_of(read(path)) for path in {frame.header.path for frame in frames}}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -81,9 +81,7 @@ def raw_features(curves: Floats, components: Floats) -> Floats:
     return np.column_stack([features_of(curves), np.arcsinh(curves @ components.T)])
 
 
-def train_cascade(
-    curves: Floats, labels: Labels, groups: Labels, grid: Mapping[str, Sequence[float]] = GRID
-) -> Cascade:
+def train_cascade(curves: Floats, labels: Labels, groups: Labels) -> Cascade:
     """Each machine learns its tissue against those that reach it. Groups stay within a fold."""
     axes = np.linalg.svd(curves - curves.mean(0), full_matrices=False).Vh[:2]
     components = (axes * np.sign(axes[:, -1:])).astype(np.float32)
@@ -93,5 +91,5 @@ def train_cascade(
     for tissue, columns in STAGES.items():
         rows = labels >= tissue
         wanted = labels[rows] == tissue
-        machines[tissue] = train_machine(features[rows, columns], wanted, grid, groups[rows])
+        machines[tissue] = train_machine(features[rows, columns], wanted, GRID, groups[rows])
     return Cascade(components, mean, spread, machines)

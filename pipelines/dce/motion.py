@@ -7,7 +7,7 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from pipelines.fields import Volume
+from pipelines.fields import Volume, moved
 from pipelines.geometry import Floats, transform
 from pipelines.normalise import prepared
 
@@ -42,7 +42,7 @@ class Template:
         """Gauss-Newton steps, which give little weight to edges that do not match."""
         level, centre = prepared(frame, self.mm), self.centre.cpu().numpy()
         for _ in range(ITERATIONS):
-            there = self.points @ level.tensor(matrix[:3, :3].T) + level.tensor(matrix[:3, 3])
+            there = moved(level.tensor(matrix), self.points)
             misfit = self.values - level.at(there)[0]
             weighted = self.jacobian.T * level.covers(there) / (1 + (misfit / OUTLIER).square())
             normal = (weighted @ self.jacobian).cpu().numpy()
@@ -77,7 +77,7 @@ def correct_motion(signals: Floats, affine: Floats, reference: int, brightness: 
             shifts = transform(matrix - np.eye(4), probes.numpy())
             in_voxels = shifts @ np.linalg.inv(affine[:3, :3]).T
             if np.linalg.norm(in_voxels, axis=1).mean() > NEGLIGIBLE_PIXELS:
-                there = grid @ fixed.tensor(matrix[:3, :3].T) + fixed.tensor(matrix[:3, 3])
+                there = moved(fixed.tensor(matrix), grid)
                 signals[index] = moving.at(there)[0].numpy() * brightness
                 largest = max(largest, float(np.linalg.norm(shifts, axis=1).mean()))
     return largest

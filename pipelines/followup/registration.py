@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +9,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from pipelines.fields import Volume
+from pipelines.fields import Volume, moved
 from pipelines.followup import rigid
 from pipelines.followup.descent import Spline, minimise, sublattice, values_on
 from pipelines.followup.metric import correlation, hybrid
@@ -55,9 +54,7 @@ class Warp:
     fat_differs: bool
 
 
-def register(
-    fixed: Volume, moving: Volume, reach: Floats, stages: Sequence[Stage] = STAGES
-) -> Warp | None:
+def register(fixed: Volume, moving: Volume, reach: Floats) -> Warp | None:
     """`reach` holds points of the moving scan to surround. None if the fixed one has none of it."""
     rng = np.random.default_rng(0)
     _, matrix = rigid.search(fixed, moving)
@@ -69,8 +66,8 @@ def register(
     fixed, moving = fixed.crop(box), moving.crop(theirs)
     ours, other = prepared(fixed, JUDGED_AT_MM), prepared(moving, JUDGED_AT_MM)
     matrix = rigid.refine(ours, other, matrix, rng)
-    points = fixed.holding(rigid.moved(fixed.tensor(matrix), fixed.points()).movedim(-1, 0))
-    for stage in stages:
+    points = fixed.holding(moved(fixed.tensor(matrix), fixed.points()).movedim(-1, 0))
+    for stage in STAGES:
         points = deform(fixed, moving, points, stage, rng)
     here, there = paired(ours, other, points)
     match = correlation(here[0], there[0])

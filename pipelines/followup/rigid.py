@@ -8,21 +8,17 @@ from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from pipelines.fields import Volume
+from pipelines.fields import Volume, moved
 from pipelines.followup.descent import minimise, sublattice, values_on
 from pipelines.followup.metric import hybrid
-from pipelines.geometry import Floats, transform
+from pipelines.geometry import Floats, cuboid, transform
 from pipelines.normalise import prepared
 
 SEARCH_MM = 7.0
 NODS_DEGREES = (0, -14, 14)
 LEAST_OVERLAP = 0.3
 LEVER_MM = 70  # a turn is measured by how far it moves a point at this distance
-SAMPLES = 4000
-
-
-def moved(matrix: Tensor, points: Tensor) -> Tensor:
-    return points @ matrix[:3, :3].T + matrix[:3, 3]
+STEPS, SAMPLES = 30, 4000
 
 
 def search(fixed: Volume, moving: Volume) -> tuple[float, Floats]:
@@ -47,8 +43,7 @@ def search(fixed: Volume, moving: Volume) -> tuple[float, Floats]:
 
 def on_lattice(level: Volume, turn: Floats) -> tuple[Tensor, Floats]:
     """Normalised values and coverage, on a turned lattice of cubes around the whole scan."""
-    ends = np.array(np.meshgrid(*zip([0] * 3, level.size - 1, strict=True))).reshape(3, -1).T
-    reach = transform(turn.T @ level.affine, ends)
+    reach = transform(turn.T @ level.affine, cuboid(np.zeros(3), level.size - 1))
     affine = np.diag([SEARCH_MM] * 3 + [1.0])
     affine[:3, 3] = reach.min(0)
     size = (np.ptp(reach, axis=0) / SEARCH_MM).astype(int) + 1
@@ -76,7 +71,7 @@ def best_shift(target: Tensor, source: Tensor) -> tuple[float, Floats]:
     return float(scores.max()), shift[::-1]
 
 
-def refine(fixed: Volume, moving: Volume, start: Floats, rng: Generator, steps: int = 30) -> Floats:
+def refine(fixed: Volume, moving: Volume, start: Floats, rng: Generator) -> Floats:
     """Both are `prepared` at one resolution."""
     centre = fixed.tensor(transform(fixed.affine, (fixed.size - 1) / 2))
     initial, generators = fixed.tensor(start), fixed.tensor(np.cross(np.eye(3)[:, None], np.eye(3)))
@@ -91,5 +86,5 @@ def refine(fixed: Volume, moving: Volume, start: Floats, rng: Generator, steps: 
         points = moved(matrix(parameters), fixed.points(indices))
         return hybrid(values_on(fixed, indices), moving.at(points), moving.covers(points).float())
 
-    (found,) = minimise(loss, [initial.new_zeros(6)], [fixed.spacing.min() / 4], steps)
+    (found,) = minimise(loss, [initial.new_zeros(6)], [fixed.spacing.min() / 4], STEPS)
     return np.asarray(matrix(found).cpu().numpy(), float)
