@@ -14,6 +14,7 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry, Patient, Series
 from pipelines.contract import InputError
 
@@ -34,7 +35,9 @@ class Event:
 STARTED = Event("started", 110100, "E", 110120)
 STOPPED = Event("stopped", 110100, "E", 110121)
 TURNED_AWAY = Event("association rejected", 110113, "E", 110126, outcome=4)
-CONFIGURED = Event("model activated", 110113, "E", 110131)
+MODEL_ACTIVATED = Event("model activated", 110113, "E", 110131)
+MODEL_IMPORTED = Event("model imported", 110113, "E", 110131)
+ROLLED_BACK = Event("model rolled back", 110113, "E", 110131)
 RECEIVED = Event("received", 110104, "C")
 RECEIVED_AGAIN = Event("received again", 110104, "R")
 RECEIVED_CHANGED = Event("received changed", 110104, "U")
@@ -51,6 +54,7 @@ BASELINE_STORED = Event("baseline stored", 110103, "C")
 BASELINE_CHOSEN = Event("baseline chosen", 110103, "U")
 BASELINE_RETIRED = Event("baseline retired", 110103, "U")
 TREND_EXPORTED = Event("trend exported", 110106, "R")
+TRAINED_ON = Event("read for training", 110103, "R")
 VIEWED = Event("viewed", 110103, "R")
 SENDING = Event("sending", 110102, "E")
 SENT = Event("sent", 110104, "R")
@@ -93,6 +97,12 @@ def record(
     body = json.dumps(fields)
     digest = link(last.hash if last else "", body)
     db.add(AuditEntry(number=number, patient_key=patient, body=body, hash=digest))
+
+
+def note(archive: Archive, event: Event, actor: str, **details: Any) -> None:
+    """For a deed that changes nothing else in the index."""
+    with archive.writing() as db:
+        record(db, event, actor, **details)
 
 
 def verify(db: Session, head: str | None = None) -> tuple[int, str]:

@@ -75,15 +75,22 @@ class Batch:
             ids = [verdict["job"] for verdict in series["verdicts"] if verdict["job"]]
             if not ids:
                 details = gist_of_series(series)
-                rows.append(row | {"outcome": series["status"], "details": details, "folder": ""})
+                row |= {"outcome": series["status"], "details": details}
+                rows.append(row | {"folder": "", "models": "", "notes": ""})
             with self.archive.reading() as db:
                 for job in (db.get_one(Job, job_id) for job_id in ids):
                     if job.series_uid != series["uid"]:
                         continue  # a further time point of that job's series
                     folder = f"{job.state}/{folder_name(job)}" if job.state in KEPT else ""
-                    details = gist_of_job(list_job(job))
-                    rows.append(row | {"outcome": job.state, "details": details, "folder": folder})
+                    listed = list_job(job)
+                    row |= {"outcome": job.state, "details": gist_of_job(listed), "folder": folder}
+                    notes = " ".join(notes_on(listed))
+                    rows.append(row | {"models": ", ".join(listed["models"]), "notes": notes})
         return rows
+
+
+def notes_on(job: Listing) -> list[str]:
+    return [each["text"] for each in job["findings"] if each["outcome"] == JobState.RELEASED]
 
 
 def folder_name(job: Job) -> str:

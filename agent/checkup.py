@@ -13,7 +13,7 @@ from agent.archive.models import Shelf
 from agent.config import Config, Peer
 from agent.delivery.scu import UnreachableError, echo
 from agent.dicom.files import LOSSLESS, can_decode
-from agent.jobs.inputs import choose_models
+from agent.jobs.inputs import advice_on, choose_models
 from agent.plugins import load_pipeline
 from pipelines.contract import InputError
 
@@ -73,12 +73,12 @@ def is_loopback(host: str) -> bool:
 def check_rule(name: str, pipeline: str, config: Config) -> Check:
     try:
         models = choose_models(load_pipeline(pipeline), Shelf(config.data_dir))
-        used = [model for model in models.values() if model and model.verified_weights()]
     except InputError as error:
         return Check(f"rule {name}", False, str(error))
     parts = [
         f"pipeline {pipeline}",
-        *(f"model {model.version}" for model in used),
+        *(f"model {model.version}" for model in models.values() if model),
         f"to {', '.join(config.destinations_of(name)) or 'no destination'}",
     ]
-    return Check(f"rule {name}", True, ", ".join(parts))
+    advice = advice_on(load_pipeline(pipeline), models)
+    return Check(f"rule {name}", True, ". ".join([", ".join(parts), *advice]))

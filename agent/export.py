@@ -12,13 +12,14 @@ import SimpleITK as sitk
 
 from agent.dicom.drawings import MODALITIES, Drawing
 from agent.dicom.stacks import Layout
+from agent.dicom.suv import to_suv
 from agent.dicom.timeseries import Timeline, assemble
 from agent.dicom.volumes import load_volume, load_volumes, onto
 from agent.plain import file_name
 from agent.routing.catalogue import LEAST_DYNAMIC, Catalogue, Run, SeriesView
 from pipelines.contract import InputError
 
-IMAGES = ("CT", "MR")
+IMAGES = ("CT", "MR", "PT")
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ def export_volumes(view: SeriesView, run: Run, subject: str, out: Path) -> Itera
     for number, timeline in enumerate(timelines, 1):
         path = out / f"{file_name(view.uid)}{f'_{number}' if number > 1 else ''}.nii.gz"
         volumes, notes = load_volumes(timeline.stacks), list(view.layout.notes)
+        if view.row.modality == "PT":
+            notes.append(to_suv(timeline.stacks[0].frames).note)
         if len(volumes) == 1:
             write_nifti(volumes[0], path)
         else:

@@ -29,6 +29,11 @@ ORGANS = {
         ((80, 220, 120), (255, 105, 180)),
         ("submand", "submandibular", "submandibularis", "smg", "submax", "submaxillary"),
     ),
+    "Glnd_Tubarial": Organ(
+        ("385294005", "Salivary gland"),  # they have no code of their own
+        ((0, 255, 200), (255, 90, 90)),
+        ("tubarial", "tubarialis"),
+    ),
     "Bone_Mandible": Organ(
         ("91609006", "Mandible"), ((255, 230, 80),), ("mandible", "mandibula", "mandibule")
     ),

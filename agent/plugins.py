@@ -6,7 +6,7 @@ from functools import cache
 from importlib.metadata import entry_points
 
 from agent.config import Config, ConfigError
-from pipelines.contract import Pipeline
+from pipelines.contract import NeedsModel, Pipeline
 
 GROUP = "contourd.pipelines"
 
@@ -27,3 +27,16 @@ def load_pipeline(name: str) -> Pipeline:
 def pipelines_in_use(config: Config) -> dict[str, Pipeline]:
     names = [rule.pipeline for rule in config.rules.values() if rule.enabled and rule.pipeline]
     return {name: load_pipeline(name) for name in names}
+
+
+def needs_of_kind(kind: str) -> list[NeedsModel]:
+    return [
+        need
+        for name in sorted(entry_points(group=GROUP).names)
+        for need in model_needs(load_pipeline(name)).values()
+        if need.kind == kind
+    ]
+
+
+def model_needs(pipeline: Pipeline) -> dict[str, NeedsModel]:
+    return {name: need for name, need in pipeline.inputs.items() if isinstance(need, NeedsModel)}

@@ -16,6 +16,8 @@ from typing import TYPE_CHECKING, Any, Literal
 if TYPE_CHECKING:
     import SimpleITK as sitk
 
+    from pipelines.models import Model
+
 
 class InputError(Exception):
     """Input that cannot be used. The message names the cause, and is shown to the user."""
@@ -25,7 +27,7 @@ class InputError(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """A float32 volume (CT in HU), with the facts that routing rules see.
+    """A float32 volume (CT in HU, PET in SUVbw), with the facts that routing rules see.
 
     An MR scan's facts include its FlipAngle, RepetitionTime and MagneticFieldStrength.
     """
@@ -86,14 +88,32 @@ class NeedsSearchBox:
 
 
 @dataclass(frozen=True)
+class NeedsPairedCT:
+    """The CT of the matched series' study and frame of reference, as a `Scan`. It is waited for."""
+
+
+@dataclass(frozen=True)
 class NeedsModel:
-    """The active `pipelines.models.Model` of a kind, or None if it is optional and absent."""
+    """The active `pipelines.models.Model` of a kind, or None if it is optional and absent.
+
+    A model that `load` raises on cannot be activated. `if_absent` tells users how to get one.
+    """
 
     kind: str
     optional: bool = False
+    load: Callable[[Model], object] | None = None
+    if_absent: str | None = None
 
 
-Need = NeedsVolume | NeedsVariants | NeedsBaseline | NeedsTimeSeries | NeedsSearchBox | NeedsModel
+Need = (
+    NeedsVolume
+    | NeedsVariants
+    | NeedsBaseline
+    | NeedsTimeSeries
+    | NeedsSearchBox
+    | NeedsPairedCT
+    | NeedsModel
+)
 
 
 class Outcome(StrEnum):
@@ -148,6 +168,7 @@ class Pipeline:
     """Register an instance in the `contourd.pipelines` entry-point group.
 
     `warm_up` takes the pipeline's models as keyword arguments. A new worker calls it once.
+    What a pipeline that `makes_labels` draws is always held, and once released is a training case.
     """
 
     version: str
@@ -155,3 +176,4 @@ class Pipeline:
     draws_on: str
     run: Callable[..., Result]
     warm_up: Callable[..., None] | None = None
+    makes_labels: bool = False

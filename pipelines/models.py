@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from safetensors import safe_open
 
 from pipelines.contract import InputError
 
 CARD = "card.json"
 WEIGHTS = "weights.safetensors"
 BUNDLED = Path(__file__).parent / "bundled"
+DEMO_MARK = "demo"
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,39}$"
 
 
@@ -49,6 +51,12 @@ class Model:
     def version(self) -> str:
         return f"{self.card.name} {self.card.sha256[:8]}"
 
+    @property
+    def is_demo(self) -> bool:
+        """The mark lies within the weights' file, so that editing the card does not remove it."""
+        with safe_open(self.verified_weights(), "numpy") as stored:
+            return DEMO_MARK in (stored.metadata() or {})
+
     def verified_weights(self) -> Path:
         path = self.folder / WEIGHTS
         if not path.is_file() or checksum(path) != self.card.sha256:
@@ -76,6 +84,7 @@ class Plan:
     name: str
     data: str
     credit: str
+    is_demo: bool = False
 
 
 def write_card(plan: Plan, **facts: Any) -> Model:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -15,14 +16,32 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipelines.compute import best_device, has_fast_bfloat16
+from pipelines.compute import best_device, best_precision
 from pipelines.contract import InputError
+from pipelines.models import DEMO_MARK, WEIGHTS, Model, Plan
 
 CHECKPOINT_SECONDS = 60
 WARM_UP_SHARE = 0.02
 
 Progress = Callable[[int, float], None]
 """Called with the number of steps done and the latest loss."""
+StartStage = Callable[[str, int], Progress]
+"""Called with a stage's name and its number of steps."""
+
+
+@dataclass(frozen=True)
+class Regime:
+    """An `eased` run warms its learning rate up, lets it decay, and clips its gradients."""
+
+    learning_rate: float = 3e-3
+    weight_decay: float = 0.05
+    dice_weight: float = 1
+    eased: bool = True
+
+    def rate_at(self, step: int, steps: int) -> float:
+        warm_up = min((step + 1) / (WARM_UP_SHARE * steps), 1)
+        decay = (1 + math.cos(math.pi * step / steps)) / 2
+        return self.learning_rate * (warm_up * decay if self.eased else 1)
 
 
 @dataclass(frozen=True)
@@ -73,7 +92,23 @@ class Checkpoint:
         return int(metadata["step"])
 
 
-def masked_loss(logits: Tensor, targets: Tensor, known: Tensor) -> Tensor:
+def recipe_of(*facts: object) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()
+
+
+def save_weights(network: nn.Module, plan: Plan) -> None:
+    weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
+    save_file(weights, plan.folder / WEIGHTS, {DEMO_MARK: "yes"} if plan.is_demo else None)
+
+
+def load_weights(network: nn.Module, model: Model) -> None:
+    weights = load_file(model.verified_weights())
+    if not all(each.isfinite().all() for each in weights.values()):
+        raise InputError(f"Some weights of {model.card.name} are not finite numbers.")
+    network.load_state_dict(weights)
+
+
+def masked_loss(logits: Tensor, targets: Tensor, known: Tensor, dice_weight: float) -> Tensor:
     """Cross-entropy plus soft Dice over the batch. A structure nobody drew teaches nothing."""
     entropy = functional.binary_cross_entropy_with_logits(logits, targets, known)
     predicted, targets = logits.sigmoid() * known, targets * known
@@ -81,7 +116,7 @@ def masked_loss(logits: Tensor, targets: Tensor, known: Tensor) -> Tensor:
     # Squared terms make the loss least where the prediction equals a partial-volume target.
     overlap = 2 * (predicted * targets).sum(axes) + 1
     total = (predicted.square() + targets.square()).sum(axes) + 1
-    return 5 * entropy + (1 - overlap / total).mean()
+    return 5 * entropy + dice_weight * (1 - overlap / total).mean()
 
 
 def fit(
@@ -90,27 +125,25 @@ def fit(
     steps: int,
     checkpoint: Checkpoint,
     progress: Progress,
-    learning_rate: float = 3e-3,
+    regime: Regime,
 ) -> None:
     """Train in place. Each step seeds its own batch, so a resumed run equals an unbroken one."""
     device = best_device()
     network.to(device).train()
-    optimiser = torch.optim.AdamW(network.parameters(), learning_rate, weight_decay=0.05)
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=regime.weight_decay)
     done = checkpoint.restore(network, optimiser)
     saved_at = time.monotonic()
     for step in range(done, steps):
-        warm_up = min((step + 1) / (WARM_UP_SHARE * steps), 1)
-        decay = (1 + math.cos(math.pi * step / steps)) / 2
-        optimiser.param_groups[0]["lr"] = learning_rate * warm_up * decay
+        optimiser.param_groups[0]["lr"] = regime.rate_at(step, steps)
         batch = draw_batch(np.random.default_rng(step))
-        with torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bfloat16(device)):
+        with best_precision(device):
             logits = network(*(each.to(device) for each in batch.inputs))
-        loss = masked_loss(
-            logits.float().contiguous(), batch.targets.to(device), batch.known.to(device)
-        )
+        targets, known = batch.targets.to(device), batch.known.to(device)
+        loss = masked_loss(logits.float().contiguous(), targets, known, regime.dice_weight)
         optimiser.zero_grad()
         loss.backward()
-        nn.utils.clip_grad_norm_(network.parameters(), 2.0)
+        if regime.eased:
+            nn.utils.clip_grad_norm_(network.parameters(), 2.0)
         optimiser.step()
         if step + 1 == steps or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
             checkpoint.save(network, optimiser, step + 1)

@@ -62,8 +62,11 @@ def run(paths: Inputs, out: Out, config: OptionalConfig = None, rule: OneRule = 
         rows = batch.summary()
         write_csv(out / "summary.csv", list(rows[0]), [list(row.values()) for row in rows])
         print_table(
-            ("Patient", "Series", "Outcome", "Details"),
-            [(r["patient_id"], r["modality"], r["outcome"], r["details"]) for r in rows],
+            ("Patient", "Series", "Outcome", "Details", "Notes"),
+            [
+                [row[key] for key in ("patient_id", "modality", "outcome", "details", "notes")]
+                for row in rows
+            ],
         )
         say(f"Results and summary.csv are in {out}")
     if any(row["outcome"] in TROUBLE for row in rows):

@@ -110,7 +110,8 @@ def release(
     names = [name.strip() for listed in only or () for name in listed.split(",")]
     released = actions(config, context).release(job, names)
     destinations = sorted({delivery.destination for delivery in released.deliveries})
-    say(f"Released job {job} to {', '.join(destinations) or 'no destination'}.")
+    kept = "the training cases" if released.origin.get("labels") else "no destination"
+    say(f"Released job {job} to {', '.join(destinations) or kept}.")
 
 
 @app.command()

@@ -1,8 +1,14 @@
-"""List, show and activate models."""
+"""List, show, import, activate and roll back models."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from itertools import groupby
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -12,7 +18,7 @@ from agent.cli.terminal import print_json, print_table, say
 
 if TYPE_CHECKING:
     from agent.archive.models import Shelf
-    from pipelines.models import Model
+    from pipelines.models import Model, Plan
 
 app = typer.Typer(rich_markup_mode=None)
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A name, or a model's folder.")]
@@ -34,7 +40,7 @@ def find_model(shelf: Shelf, name: str) -> Model:
 
 @app.callback(invoke_without_command=True)
 def models(context: typer.Context, config: ConfigFile = None, as_json: AsJson = False) -> None:
-    """List, show and activate models."""
+    """List, show, import, activate and roll back models."""
     if not context.invoked_subcommand:
         list_models(context, config, as_json)
 
@@ -73,22 +79,88 @@ def print_card(model: Model) -> None:
     card = model.card
     rows = [(key, getattr(card, key)) for key in ("name", "kind", "data", "credit", "sha256")]
     rows.append(("structures", ", ".join(card.structures) or "none: it failed its validation"))
-    for name, scores in [("training", card.training), *card.scores.items()]:
-        rows.append((name, ", ".join(f"{key} {value}" for key, value in scores.items())))
+    rows.append(("training", ", ".join(f"{key} {value}" for key, value in card.training.items())))
     print_table(("", ""), [*rows, *(("limit", limit) for limit in card.limits)])
+    for keys, scores in groupby(card.scores.items(), lambda row: tuple(row[1])):
+        say()
+        print_table(("Score", *keys), [(name, *each.values()) for name, each in scores])
+
+
+@contextmanager
+def changing(
+    config: Path | None, context: typer.Context
+) -> Iterator[tuple[Shelf, Callable[..., None]]]:
+    """The shelf, and a way to audit what is done to it."""
+    from agent import audit
+    from agent.archive.models import Shelf
+    from agent.archive.store import Archive
+
+    data_dir = settings(config, context).data_dir
+    with closing(Archive(data_dir)) as archive:
+        yield Shelf(data_dir), partial(audit.note, archive, actor=audit.current_user())
+
+
+@app.command("import")
+def import_model(
+    context: typer.Context,
+    source: Annotated[
+        Path,
+        typer.Argument(exists=True, help="A model's folder, or the published tubarial checkpoint."),
+    ],
+    name: Annotated[str, typer.Option(help="The checkpoint's name.")] = "tubarial-published",
+    config: ConfigFile = None,
+) -> None:
+    """Copy a model in. It is not used until it is activated."""
+    from agent import audit
+    from pipelines.models import CARD, WEIGHTS, Model
+    from pipelines.tubarial import published
+
+    with changing(config, context) as (shelf, note), TemporaryDirectory() as scratch:
+        if source.is_dir() or source.name in (CARD, WEIGHTS):
+            model = Model.open(source if source.is_dir() else source.parent)
+        else:
+            plan = make_plan(Path(scratch), name, published.DATA, published.CREDIT)
+            model = published.import_published(source, plan)
+        model = shelf.add(model)
+        note(audit.MODEL_IMPORTED, model=model.version)
+    print_card(model)
+    say(f"To use it: contourd models activate {model.card.name}")
 
 
 @app.command()
 def activate(context: typer.Context, name: ModelName, config: ConfigFile = None) -> None:
     """Use a model from the next job on. Earlier results stay as they are."""
     from agent import audit
-    from agent.archive.models import Shelf
-    from agent.archive.store import Archive
 
-    data_dir = settings(config, context).data_dir
-    shelf = Shelf(data_dir)
-    model = find_model(shelf, name)
-    with Archive(data_dir).writing() as db:
-        shelf.activate(model)
-        audit.record(db, audit.CONFIGURED, audit.current_user(), model=model.version)
+    with changing(config, context) as (shelf, note):
+        shelf.activate(model := find_model(shelf, name))
+        note(audit.MODEL_ACTIVATED, model=model.version)
     say(f"{model.card.name} is now the active {model.card.kind} model.")
+
+
+@app.command()
+def rollback(
+    context: typer.Context,
+    kind: Annotated[str, typer.Argument(help="The kind of model: ct, dce or tubarial.")],
+    config: ConfigFile = None,
+) -> None:
+    """Undo the last activation of a kind of model."""
+    from agent import audit
+
+    with changing(config, context) as (shelf, note):
+        shelf.roll_back(kind)
+        model = shelf.active(kind)
+        note(audit.ROLLED_BACK, kind=kind, model=model and model.version)
+    say(f"The active {kind} model is now {model.card.name if model else 'none'}.")
+
+
+def make_plan(out: Path, name: str | None, data: str, credit: str, is_demo: bool = False) -> Plan:
+    from pipelines.models import NAME_PATTERN, Plan
+
+    name = name or out.resolve().name
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise typer.BadParameter(
+            "use up to 40 letters, digits, dots and dashes", param_hint="--name"
+        )
+    out.mkdir(parents=True, exist_ok=True)
+    return Plan(out, name, data, credit, is_demo)

@@ -9,6 +9,7 @@ from pydicom import Dataset
 
 from agent.demo.dce import dce_study
 from agent.demo.phantoms import head_ct, neck_t2, water_cylinder
+from agent.demo.psma import pet_ct
 from agent.demo.scanner import T2, new_study, slices_of
 from agent.demo.tps import draw_structures
 
@@ -29,3 +30,12 @@ def generate_patients() -> Iterator[tuple[str, list[Dataset]]]:
     run = study.series(**new_study("DEMO-DCE"), NumberOfTemporalPositions=len(study.frames))
     box = draw_structures({"DCE_Search": study.box}, run[0])
     yield "a DCE study, with a search box", [box, *(image for each in run for image in each)]
+
+
+def psma_patients() -> Iterator[tuple[str, list[Dataset]]]:
+    for seed in (11, 12, 13):
+        yield "a PSMA PET with its CT", pet_ct(seed, **new_study(f"DEMO-PSMA-{seed - 10}"))
+
+
+def later_patients() -> Iterator[tuple[str, list[Dataset]]]:
+    yield "another planning CT", slices_of(head_ct(14), **new_study("DEMO-TUBARIAL"))

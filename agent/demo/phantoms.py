@@ -9,7 +9,7 @@ import SimpleITK as sitk
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from pipelines.geometry import index_to_patient, on_grid, to_index, transform, upright
+from pipelines.geometry import Floats, index_to_patient, on_grid, to_index, transform, upright
 
 AIR_HU = -1000
 T2_BY_HU = {-700: 0, -300: 500, -90: 820, -30: 720, 30: 300, 120: 220, 350: 70}
@@ -23,13 +23,18 @@ def average_head() -> sitk.Image:
         return sitk.ReadImage(path, sitk.sitkFloat32)
 
 
+def posture_of(rng: np.random.Generator) -> Floats:
+    """From a generated patient's points to the average head's."""
+    turn = Rotation.from_euler("xyz", rng.uniform(-4, 4, 3), degrees=True).as_matrix()
+    return np.asarray(turn * rng.uniform(0.95, 1.05, 3))
+
+
 def head_ct(
     seed: int = 0, pixel_mm: float = 1.2, z_mm: tuple[float, float] = (-110, 100)
 ) -> sitk.Image:
     """The average head at a random size and posture, with a scanner's noise."""
     rng = np.random.default_rng(seed)
-    turn = Rotation.from_euler("xyz", rng.uniform(-4, 4, 3), degrees=True).as_matrix()
-    posture = sitk.AffineTransform((turn * rng.uniform(0.95, 1.05, 3)).ravel().tolist(), (0, 0, 0))
+    posture = sitk.AffineTransform(posture_of(rng).ravel().tolist(), (0, 0, 0))
     side, slices = round(290 / pixel_mm), round((z_mm[1] - z_mm[0]) / 2.5)
     grid = upright(
         np.zeros((slices, side, side), bool), (pixel_mm, pixel_mm, 2.5), (-145, -155, z_mm[0])

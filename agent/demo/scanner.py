@@ -14,7 +14,11 @@ from agent.config import Peer
 from agent.delivery.scu import Answer, connect, send
 from agent.dicom.results import item
 
-CLASSES = {"CT": uid.CTImageStorage, "MR": uid.MRImageStorage}
+CLASSES = {
+    "CT": uid.CTImageStorage,
+    "MR": uid.MRImageStorage,
+    "PT": uid.PositronEmissionTomographyImageStorage,
+}
 TITLE = "SCANNER"
 T2: dict[str, Any] = {
     "ScanningSequence": "SE",
@@ -70,6 +74,6 @@ def slices_of(image: sitk.Image, modality: str = "CT", **attributes: Any) -> lis
     return slices
 
 
-def transmit(datasets: Sequence[Dataset], node: Peer) -> list[Answer]:
-    with connect(TITLE, node, [dataset.SOPClassUID for dataset in datasets]) as association:
+def transmit(datasets: Sequence[Dataset], node: Peer, title: str = TITLE) -> list[Answer]:
+    with connect(title, node, [dataset.SOPClassUID for dataset in datasets]) as association:
         return [send(association, dataset) for dataset in datasets]

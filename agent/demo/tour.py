@@ -7,21 +7,24 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydicom import Dataset
 from sqlalchemy import select
 
+from agent.archive.disk import write_file
+from agent.archive.models import DEMO_MARK
 from agent.archive.store import PREVIEW, Archive
 from agent.archive.tables import UNFINISHED, Delivery, DeliveryState, Job, JobState, Series
 from agent.config import Peer
 from agent.delivery.scu import Fate, UnreachableError, echo
 from agent.demo import scanner
-from agent.demo.patients import generate_patients
+from agent.demo.patients import generate_patients, later_patients, psma_patients
 from agent.demo.tps import PlanningSystem
-from agent.listings import gist_of_job, list_job
+from agent.listings import Listing, gist_of_job, list_job
 from agent.logs import configure_logging
 from pipelines.contract import InputError
 
@@ -35,12 +38,22 @@ quiet_seconds = 1
 ae_title = "SCANNER"
 host = "127.0.0.1"
 
+[peers.pet]
+ae_title = "PET"
+host = "127.0.0.1"
+rules = ["psma-labels"]
+
 [peers.tps]
 ae_title = "TPS"
 host = "127.0.0.1"
 port = {tps}
 send = ["RTSTRUCT", "SEG", "SR"]
+
+[rules.psma-labels]
+enabled = true
 """
+CONTOURD = (sys.executable, "-P", "-m", "agent.cli")
+TRAIN = "train tubarial --from-archive --folds 2 --epochs 15"
 PATIENCE_SECONDS = 300
 
 
@@ -49,6 +62,48 @@ class Tour:
     rows: Sequence[Sequence[str]]
     preview: Path
     config: Path
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The demo's running node, and the ways in which a site would work with it."""
+
+    config: Path
+    node: Peer
+    process: subprocess.Popen[bytes]
+    archive: Archive
+    tell: Callable[[str], None]
+
+    def send(self, patients: Iterable[tuple[str, list[Dataset]]], title: str) -> None:
+        for story, datasets in patients:
+            self.tell(f"Sending {datasets[0].PatientID}: {story}")
+            answers = scanner.transmit(datasets, self.node, title)
+            if failed := [each for each in answers if each.fate is not Fate.STORED]:
+                raise InputError(f"The node did not store an image. {failed[0].message}")
+
+    def wait(self) -> list[Listing]:
+        self.tell("Waiting for the contours.")
+        wait_for(lambda: is_idle(self.archive), self.process, self.config)
+        with self.archive.reading() as db:
+            return [list_job(job) for job in db.scalars(select(Job).order_by(Job.id))]
+
+    def command(self, *words: object) -> None:
+        arguments = [str(word) for word in words]
+        self.tell(f"$ contourd {' '.join(arguments)}")
+        done = subprocess.run(
+            [*CONTOURD, *arguments, "--config", self.config], capture_output=True, text=True
+        )
+        if done.returncode:
+            raise InputError(f"That command failed. {done.stderr.strip()}")
+
+    def learn_tubarial_glands(self, jobs: Iterable[Listing]) -> None:
+        self.tell("The PETs' labels are held. Release them, and train a tiny model on them.")
+        for job in jobs:
+            if job["rule"] == "psma-labels":
+                self.command("jobs", "release", job["id"])
+        model = self.config.parent / "demo-tubarial"
+        self.command(*TRAIN.split(), "--data", "Generated PET/CTs", "--out", model)
+        self.command("models", "activate", model)
 
 
 def take_tour(out: Path, tell: Callable[[str], None]) -> Tour:
@@ -61,33 +116,29 @@ def take_tour(out: Path, tell: Callable[[str], None]) -> Tour:
     with PlanningSystem(out / "tps") as tps:
         node = Peer(ae_title="CONTOURD", host="127.0.0.1", port=free_port())
         config.write_text(MARK + CONFIG.format(node=node.port, tps=tps.port), "utf-8")
+        write_file(out / "data" / DEMO_MARK, b"Only this folder may use the demo's models.\n")
         tell(f"Starting the node on port {node.port}, and a stand-in TPS on port {tps.port}.")
         with serving(config, node) as process, closing(Archive(out / "data")) as archive:
+            stage = Stage(config, node, process, archive, tell)
             tell("The patients are generated; no real person's scan is used.")
-            for story, datasets in generate_patients():
-                tell(f"Sending {datasets[0].PatientID}: {story}")
-                answers = scanner.transmit(datasets, node)
-                if failed := [each for each in answers if each.fate is not Fate.STORED]:
-                    raise InputError(f"The node did not store an image. {failed[0].message}")
-            tell("Waiting for the contours.")
-            wait_for(lambda: is_idle(archive), process, config)
-            with archive.reading() as db:
-                jobs = [list_job(job) for job in db.scalars(select(Job).order_by(Job.id))]
-            released = [job["id"] for job in jobs if job["state"] == JobState.RELEASED]
-            if not released:
-                raise InputError(f"Nothing was released. See: contourd jobs --config {config}")
-            preview = archive.job_folder(released[0]) / PREVIEW
-    arrived = {dataset.SOPInstanceUID: dataset.Modality for dataset in tps.received}
-    rows = [
-        (
-            job["patient_id"],
-            job["state"],
-            ", ".join(arrived[d["sop_uid"]] for d in job["deliveries"] if d["sop_uid"] in arrived),
-            gist_of_job(job),
-        )
-        for job in jobs
-    ]
-    return Tour(rows, preview, config)
+            stage.send(generate_patients(), scanner.TITLE)
+            stage.send(psma_patients(), "PET")
+            stage.learn_tubarial_glands(stage.wait())
+            stage.send(later_patients(), scanner.TITLE)
+            jobs = stage.wait()
+            stage.command("models", "rollback", "tubarial")
+    if jobs[-1]["state"] != JobState.RELEASED:
+        raise InputError(f"The last CT was not released. See: contourd jobs --config {config}")
+    rows = [row_of(job, tps.received) for job in jobs]
+    return Tour(rows, archive.job_folder(jobs[-1]["id"]) / PREVIEW, config)
+
+
+def row_of(job: Listing, received: Sequence[Dataset]) -> tuple[str, ...]:
+    sent = {delivery["sop_uid"] for delivery in job["deliveries"]}
+    arrived = [dataset.Modality for dataset in received if dataset.SOPInstanceUID in sent]
+    is_case = job["rule"] == "psma-labels" and job["state"] == JobState.RELEASED
+    outcome = "training case" if is_case else job["state"]
+    return job["patient_id"], outcome, ", ".join(arrived), gist_of_job(job)
 
 
 def free_port() -> int:
@@ -97,7 +148,7 @@ def free_port() -> int:
 
 @contextmanager
 def serving(config: Path, node: Peer) -> Iterator[subprocess.Popen[bytes]]:
-    command = [sys.executable, "-P", "-m", "agent.cli", "serve", "--config", str(config)]
+    command = [*CONTOURD, "serve", "--config", str(config)]
     with (config.parent / "node.log").open("ab") as log:
         process = subprocess.Popen(command, stdout=log, stderr=log)
     try:

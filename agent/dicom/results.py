@@ -76,7 +76,7 @@ class Origin:
 
     @property
     def algorithm_version(self) -> str:
-        return ", ".join([self.version, *self.models])[:64]
+        return ", ".join([self.version, *self.models])
 
     @property
     def description(self) -> str:
@@ -93,7 +93,7 @@ def new_object(origin: Origin, series_number: int) -> dict[str, Any]:
         "instance_number": 1,
         "manufacturer": NAME,
         "manufacturer_model_name": NAME,
-        "software_versions": VERSION,
+        "software_versions": [VERSION, *origin.models],
         "device_serial_number": "0",
         "series_description": origin.description,
         "series_date": now.date(),

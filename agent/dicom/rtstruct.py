@@ -57,7 +57,7 @@ def build_rtstruct(
             StructureSetTime=rtstruct.SeriesTime,
             ApprovalStatus="UNAPPROVED",
             ReferencedFrameOfReferenceSequence=[frame_of_reference(source, stack)],
-            StructureSetROISequence=[roi(*each, frame_uid, made_by) for each in numbered],
+            StructureSetROISequence=[roi(*each, frame_uid, made_by[:64]) for each in numbered],
             RTROIObservationsSequence=[observation(*each) for each in numbered],
             ROIContourSequence=[
                 item(

@@ -70,7 +70,7 @@ def describe(number: int, region: Region, origin: Origin) -> SegmentDescription:
         segmented_property_type=region.code,
         algorithm_type="AUTOMATIC",
         algorithm_identification=highdicom.AlgorithmIdentificationSequence(
-            origin.algorithm, codes.DCM.ArtificialIntelligence, origin.algorithm_version
+            origin.algorithm, codes.DCM.ArtificialIntelligence, origin.algorithm_version[:64]
         ),
         tracking_id=region.name,
         tracking_uid=region.tracking_uid,

@@ -10,11 +10,12 @@ import SimpleITK as sitk
 
 from agent.dicom.files import pixels_of, read
 from agent.dicom.stacks import Stack
+from agent.dicom.suv import to_suv
 from pipelines.contract import InputError
 
 
 def load_volumes(stacks: Sequence[Stack]) -> list[sitk.Image]:
-    """Real-world values, by each frame's own rescale."""
+    """Real-world values, by each frame's own rescale. A PET comes in SUVbw."""
     stored_in = lru_cache(1)(lambda path: pixels_of(read(path)))  # one file may hold every frame
     volumes = []
     for stack in stacks:
@@ -26,6 +27,8 @@ def load_volumes(stacks: Sequence[Stack]) -> list[sitk.Image]:
             plane[:] = stored[(frame.number or 1) - 1]
             plane *= frame.scalar("RescaleSlope") or 1
             plane += frame.scalar("RescaleIntercept") or 0
+        if stack.frames[0].words("Modality") == ("PT",):
+            array *= np.reshape(to_suv(stack.frames).factors, (-1, 1, 1))
         volumes.append(squared(stack.place(sitk.GetImageFromArray(array)), stack))
     return volumes
 

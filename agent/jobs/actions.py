@@ -81,7 +81,9 @@ class Actions:
 
     def reject(self, job_id: int, reason: str) -> None:
         with self.archive.writing() as db:
-            job = find_job(db, job_id, JobState.HELD, verb="rejected")
+            # Labels that turn out to be wrong must be able to leave the training cases.
+            also = [JobState.RELEASED] if find_job(db, job_id).origin.get("labels") else []
+            job = find_job(db, job_id, JobState.HELD, *also, verb="rejected")
             job.state, job.reason = JobState.REJECTED, reason
             give_rivals_a_turn(db, job)
             audit.record(db, audit.REJECTED, self.actor, job.series, job=job.id, reason=reason)

@@ -16,13 +16,14 @@ from agent.archive.store import PREVIEW
 from agent.dicom.results import Origin
 from agent.dicom.volumes import onto
 from agent.jobs.editions import PLAIN, Drawn, write_edition
-from agent.jobs.inputs import choose_models, load_inputs
+from agent.jobs.inputs import advice_on, choose_models, load_inputs
 from agent.plugins import load_pipeline
-from pipelines.contract import Finding, InputError, Result, Structure
+from pipelines.contract import Finding, InputError, Outcome, Result, Structure
 from pipelines.geometry import volume_cm3
 from pipelines.quality import inspect
 
 log = structlog.get_logger()
+LABELS = Finding("These are training labels. Look at them, then release or reject.", Outcome.HELD)
 
 
 class Task(BaseModel):
@@ -74,19 +75,23 @@ def contour(task: Task) -> Report:
     versions = [model.version for model in models.values() if model]
     origin = Origin(task.pipeline, pipeline.version, versions, task.revision)
     structures = [summarise(each) for each in result.structures]
+    findings = list(result.findings)
     if structures:
+        findings += [LABELS] if pipeline.makes_labels else []
+        findings += map(Finding, advice_on(pipeline, models))
         shutil.rmtree(task.folder, ignore_errors=True)  # what a crash left behind was never sent
         masks = {each.name: each.mask for each in result.structures}
         write_edition(task.folder, PLAIN, structures, masks, stacks[scan], origin, task.patient_key)
         picture = draw_preview(scan, masks, structures, origin, drawn)
         write_file(task.folder / PREVIEW, picture)
     return Report(
-        findings=list(result.findings),
+        findings=findings,
         structures=structures,
         origin={
             "version": origin.version,
             "models": versions,
             "draws_on": pipeline.draws_on,
+            "labels": pipeline.makes_labels,
         },
     )
 

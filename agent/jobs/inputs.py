@@ -11,20 +11,25 @@ from agent.archive.models import Shelf
 from agent.dicom.drawings import Drawing
 from agent.dicom.files import by_series, read_header
 from agent.dicom.stacks import Layout, Stack, lay_out
+from agent.dicom.suv import to_suv
 from agent.dicom.timeseries import assemble
 from agent.dicom.volumes import load_volume, load_volumes, onto
 from agent.names import GLANDS
+from agent.plugins import model_needs
 from agent.routing.atlases import find_baseline
 from agent.routing.catalogue import Catalogue, SeriesView
 from agent.routing.doubts import doubts_about
 from agent.routing.dynamics import SEARCH_BOX, box_in, find_search_box, find_time_series
 from agent.routing.facts import facts_of
 from agent.routing.found import Found
+from agent.routing.pairs import find_paired_ct
 from pipelines.contract import (
     Baseline,
+    Finding,
     InputError,
     NeedsBaseline,
     NeedsModel,
+    NeedsPairedCT,
     NeedsSearchBox,
     NeedsTimeSeries,
     NeedsVariants,
@@ -66,7 +71,8 @@ def scan_of(stack: Stack) -> Scan:
 
 def find_volume(view: SeriesView, _: Catalogue) -> Found:
     stack = view.layout.only_stack()
-    return Found(view.files_of(stack.headers), list(doubts_about(view, stack)))
+    units = [Finding(to_suv(stack.frames).note)] if view.row.modality == "PT" else []
+    return Found(view.files_of(stack.headers), [*units, *doubts_about(view, stack)])
 
 
 def load_scan(paths: Sequence[Path], _: Loaded | None) -> Loaded:
@@ -120,6 +126,7 @@ SUPPLIES: dict[type, Supply] = {
     NeedsVariants: Supply(find_variants, load_variants),
     NeedsBaseline: Supply(find_baseline, load_baseline),
     NeedsTimeSeries: Supply(find_time_series, load_time_series),
+    NeedsPairedCT: Supply(find_paired_ct, load_scan),
     NeedsSearchBox: Supply(find_search_box, load_search_box),
 }
 
@@ -143,11 +150,18 @@ def load_inputs(pipeline: Pipeline, paths: Mapping[str, Sequence[Path]]) -> dict
 
 def choose_models(pipeline: Pipeline, shelf: Shelf) -> dict[str, Model | None]:
     models = {}
-    for name, need in pipeline.inputs.items():
-        if isinstance(need, NeedsModel):
-            models[name] = shelf.active(need.kind)
-            if models[name] is None and not need.optional:
-                raise InputError(
-                    f"No {need.kind} model is active. Choose one with `contourd models activate`."
-                )
+    for name, need in model_needs(pipeline).items():
+        models[name] = model = shelf.active(need.kind)
+        if model:
+            shelf.refuse_demo(model)
+        elif not need.optional:
+            raise InputError(
+                f"No {need.kind} model is active. Choose one with `contourd models activate`."
+            )
     return models
+
+
+def advice_on(pipeline: Pipeline, models: Mapping[str, Model | None]) -> list[str]:
+    """How to get the models that a pipeline can do without, and lacks."""
+    needs = model_needs(pipeline).items()
+    return [need.if_absent for name, need in needs if need.if_absent and not models[name]]

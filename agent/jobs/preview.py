@@ -113,7 +113,7 @@ def add_key(panel: Axes, structures: Sequence[Drawn], origin: Origin) -> None:
     labels = [f"{drawn.label()}  {volume_of(drawn.model_dump())}" for drawn in structures]
     panel.legend(lines, labels, loc="upper left", frameon=False, labelcolor="white", fontsize=11)
     notice = NOTICE.replace(". ", ".\n")
-    caption = f"{origin.algorithm} {origin.algorithm_version}\n{notice}"
+    caption = "\n".join([f"{origin.algorithm} {origin.version}", *origin.models, notice])
     panel.text(0.04, 0.04, caption, color="silver", size=8.5, transform=panel.transAxes)
 
 

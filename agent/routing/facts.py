@@ -13,6 +13,7 @@ from agent.dicom.files import pixels_of, read
 from agent.dicom.frames import Frame
 from agent.dicom.repeats import by_position, heights
 from agent.dicom.stacks import Layout, Stack
+from agent.dicom.suv import is_attenuation_corrected, tracer_of
 from agent.routing.rules import Value
 
 ADULT_YEARS = 18
@@ -189,6 +190,7 @@ BY_MODALITY: dict[tuple[str, ...], dict[str, Callable[[Frame], Value | None]]] =
         "breathing_phase": is_breathing_phase,
         "sharp_kernel": has_sharp_kernel,
     },
+    ("PT",): {"tracer": tracer_of, "attenuation_corrected": is_attenuation_corrected},
     ("MR",): {
         "weighting": weighting,
         "dixon": dixon_part,

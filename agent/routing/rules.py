@@ -18,7 +18,7 @@ FACTS = (
     *("peer", "plane", "slices", "slice_spacing_mm", "pixel_mm", "length_mm", "time_points"),
     *("weighting", "study_age_days", "patient_age_years", "original", "sharp_kernel"),
     *("cone_beam", "breathing_phase", "projection", "dixon", "fat_suppressed", "like_baseline"),
-    *("derived_map", "contrast_uptake"),
+    *("derived_map", "contrast_uptake", "tracer", "attenuation_corrected"),
 )
 
 

@@ -79,6 +79,8 @@ def wake_dependants(db: Session, series: Series, is_box: bool) -> None:
         route_again(db, *theirs, Series.modality.in_(MODALITIES), useful)
     if db.scalars(select(Atlas).filter_by(series_uid=series.uid)).first():
         route_again(db, *theirs, Series.modality == series.modality)
+    paired = Series.study_uid == series.study_uid, Series.modality != series.modality
+    route_again(db, *theirs, *paired, Series.status == Status.WAITING)
     # Siblings that were routed since this one arrived have seen it already.
     near = and_(*siblings_of(series), Series.modality == "MR") | (Series.status == Status.WAITING)
     route_again(db, *theirs, near, Series.routed_at < series.last_arrival)

@@ -107,5 +107,9 @@ def rescan(rng: Generator, hu: Tensor) -> Tensor:
     if rng.random() < 0.45:
         blurred = torch.from_numpy(ndimage.gaussian_filter(hu.numpy(), rng.uniform(0.4, 0.75, 3)))
         hu = torch.lerp(hu, blurred, rng.uniform(-0.5, 1))  # below 0 this sharpens
+    return recalibrate(rng, hu)
+
+
+def recalibrate(rng: Generator, hu: Tensor) -> Tensor:
     noise = torch.from_numpy(rng.standard_normal(tuple(hu.shape), np.float32))
     return hu * rng.uniform(0.9, 1.1) + rng.normal(0, 8) + noise * rng.uniform(0, 12)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 import numpy as np
 import SimpleITK as sitk
 import torch
-from safetensors.torch import load_file
 from scipy import ndimage
 from torch import Tensor
 
@@ -25,11 +24,13 @@ from pipelines.geometry import (
     on_grid,
     overlap,
     upright,
+    volume_cm3,
     voxels,
 )
 from pipelines.models import Model
 from pipelines.morphology import drop_islands
 from pipelines.scores import dice
+from pipelines.training import load_weights
 
 TISSUE_HU = -500
 HEAD_RADIUS_MM = 110
@@ -42,10 +43,14 @@ MANDIBLE_PART = 0.05  # a scan's end or a resection can leave the jaw in pieces
 
 @dataclass(frozen=True)
 class Prediction:
-    """`steadiness` is the Dice between a structure and its drawing on the mirrored scan."""
+    """`steadiness` is the Dice between a structure and its drawing on the mirrored scan.
+
+    The `midpoint` lies between the parotids. Other glands are looked for from there.
+    """
 
     masks: Mapping[str, sitk.Image] = field(default_factory=dict)
     steadiness: Mapping[str, float] = field(default_factory=dict)
+    midpoint: Floats | None = None
 
 
 class Predictor:
@@ -59,7 +64,7 @@ class Predictor:
         outputs = model.card.preprocessing["outputs"]
         settings = Settings.model_validate(model.card.preprocessing["settings"])
         networks = Networks(settings, len(outputs))
-        networks.load_state_dict(load_file(model.verified_weights()))
+        load_weights(networks, model)
         return cls(networks, settings, outputs)
 
     def warm_up(self) -> None:
@@ -83,7 +88,9 @@ class Predictor:
             coarse = upright((one + other) / 2, spacing, points[0, 0, 0].numpy())
             masks[name] = self.draw(name, coarse, ct, scan)
             steadiness[name] = dice((one > 0.5) & scanned, (other > 0.5) & scanned)
-        return Prediction(masks, steadiness)
+        if all(volume_cm3(masks[name]) for name in PAROTIDS):
+            midpoint = np.mean([centroid(masks[name]) for name in PAROTIDS], 0)
+        return Prediction(masks, steadiness, midpoint)
 
     def draw(self, name: str, coarse: sitk.Image, ct: sitk.Image, scan: Field) -> sitk.Image:
         """Interpolate by cubic splines before cutting at one half, so that outlines are smooth."""

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 
-import numpy as np
 import torch
-from safetensors.torch import save_file
 
 from pipelines.contract import Case, InputError
 from pipelines.ct.network import Networks
 from pipelines.ct.patches import Example, Patches
 from pipelines.ct.predict import Predictor
 from pipelines.ct.settings import PAROTIDS, STRUCTURES, Settings
-from pipelines.geometry import voxels
-from pipelines.models import WEIGHTS, Model, Plan, write_card
-from pipelines.scores import dice
-from pipelines.training import Checkpoint, Progress, fit
+from pipelines.models import Model, Plan, write_card
+from pipelines.training import Checkpoint, Regime, StartStage, fit, recipe_of, save_weights
+from pipelines.validation import Figures, Trial, summarise
 
 LEAST_DICE = 0.75
 LIMITS = (
@@ -35,7 +30,7 @@ def train(
     validation: Iterable[Case],
     plan: Plan,
     steps: int,
-    start_stage: Callable[[str, int], Progress],
+    start_stage: StartStage,
 ) -> Model:
     """Resumes from the checkpoints in `plan.folder`, if it has any."""
     settings = Settings()
@@ -43,19 +38,19 @@ def train(
     torch.manual_seed(0)
     networks = Networks(settings, len(STRUCTURES))
     patches = Patches(examples, STRUCTURES, settings)
-    recipe = describe_run(examples, settings, steps)
+    centres = [{name: at.round(1).tolist() for name, at in e.centres.items()} for e in examples]
+    recipe = recipe_of(centres, settings, steps)
     for stage, network, draw, count in (
         ("locator", networks.locator, patches.for_locator, math.ceil(steps / 4)),
         ("segmenter", networks.segmenter, patches.for_segmenter, steps),
         ("refiner", networks.refiner, patches.for_refiner, math.ceil(steps * 2 / 3)),
     ):
         checkpoint = Checkpoint(plan.folder / f"{stage}.checkpoint", recipe)
-        fit(network, draw, count, checkpoint, start_stage(stage, count))
+        fit(network, draw, count, checkpoint, start_stage(stage, count), Regime())
     # Half precision halves the file. The scores are taken after rounding, as it will be served.
-    weights = {name: value.contiguous() for name, value in networks.half().state_dict().items()}
-    save_file(weights, plan.folder / WEIGHTS)
+    save_weights(networks.half(), plan)
     scores = score(Predictor(networks.float(), settings, STRUCTURES), validation)
-    passed = tuple(name for name in scores if scores[name]["dice"] >= LEAST_DICE)
+    passed = tuple(name for name in scores if (scores[name]["dice"] or 0) >= LEAST_DICE)
     return write_card(
         plan,
         kind="ct",
@@ -76,25 +71,11 @@ def with_parotids(case: Case) -> Case:
     return case
 
 
-def describe_run(examples: Sequence[Example], settings: Settings, steps: int) -> str:
-    centres = [{name: at.round(1).tolist() for name, at in e.centres.items()} for e in examples]
-    return hashlib.sha256(json.dumps([centres, settings.model_dump(), steps]).encode()).hexdigest()
-
-
-def score(predictor: Predictor, cases: Iterable[Case]) -> dict[str, dict[str, float]]:
-    """Dice on each scan's own grid. A structure that was drawn but not found scores 0."""
-    found: dict[str, list[float]] = {name: [] for name in STRUCTURES}
+def score(predictor: Predictor, cases: Iterable[Case]) -> dict[str, Figures]:
+    """On each scan's own grid."""
+    trials: dict[str, list[Trial]] = {name: [] for name in predictor.outputs}
     for case in cases:
         masks = predictor.predict(case.image).masks
-        for name in found.keys() & case.masks.keys():
-            truth = voxels(case.masks[name])
-            found[name].append(dice(voxels(masks[name]), truth) if name in masks else 0.0)
-    return {
-        name: {
-            "dice": round(float(np.mean(values)), 4),
-            "spread": round(float(np.std(values)), 4),
-            "cases": len(values),
-        }
-        for name, values in found.items()
-        if values
-    }
+        for name in trials.keys() & case.masks.keys():
+            trials[name].append(Trial.of(case.masks[name], masks.get(name)))
+    return {name: summarise(tried) for name, tried in trials.items() if tried}

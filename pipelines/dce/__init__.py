@@ -24,13 +24,23 @@ def run(series: TimeSeries, box: sitk.Image | None, model: Model) -> Result:
     return contour(series, box, model)
 
 
+def load(model: Model) -> object:
+    from pipelines.dce.cascade import Cascade
+
+    return Cascade.load(model.verified_weights())
+
+
 def warm_up(model: Model) -> None:
     import pipelines.dce.method  # noqa: F401
 
 
 PIPELINE = Pipeline(
     version="1",
-    inputs={"series": NeedsTimeSeries(), "box": NeedsSearchBox(), "model": NeedsModel("dce")},
+    inputs={
+        "series": NeedsTimeSeries(),
+        "box": NeedsSearchBox(),
+        "model": NeedsModel("dce", load=load),
+    },
     draws_on="series",
     run=run,
     warm_up=warm_up,

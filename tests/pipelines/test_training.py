@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from pipelines import training
-from pipelines.training import Batch, Checkpoint, fit, masked_loss
+from pipelines.training import Batch, Checkpoint, Regime, fit, masked_loss
 
 
 def draw(rng):
@@ -14,7 +14,7 @@ def draw(rng):
 def trained(path, progress):
     torch.manual_seed(0)
     network = nn.Conv1d(1, 1, 1)
-    fit(network, draw, 60, Checkpoint(path, "recipe"), progress, learning_rate=0.3)
+    fit(network, draw, 60, Checkpoint(path, "recipe"), progress, Regime(learning_rate=0.3))
     return network.weight.item()
 
 
@@ -34,5 +34,5 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch):
 def test_a_structure_that_nobody_drew_teaches_nothing():
     logits = torch.ones(1, 2, 5, requires_grad=True)
     known = torch.tensor([1.0, 0.0]).reshape(1, 2, 1).expand(1, 2, 5)
-    masked_loss(logits, torch.zeros(1, 2, 5), known).backward()
+    masked_loss(logits, torch.zeros(1, 2, 5), known, 1).backward()
     assert logits.grad[0].abs().sum(1).bool().tolist() == [True, False]

@@ -6,6 +6,7 @@ from pydicom import dcmread
 
 from agent.config import load_config
 from agent.demo.scanner import new_study
+from pipelines.tubarial import TUBARIALS
 from tests.support import validation_errors
 from tests.support.scans import series, toy_image
 
@@ -87,9 +88,17 @@ def test_the_demo_shows_each_outcome_with_the_real_model(contourd, tmp_path):
         "DEMO-PHANTOM": "skipped",
         "DEMO-T2": "released",
         "DEMO-DCE": "released",
+        **{f"DEMO-PSMA-{number}": "training" for number in (1, 2, 3)},
+        "DEMO-TUBARIAL": "released",
     }
     arrived = sorted((tmp_path / "demo-output" / "tps").iterdir())
-    assert {dcmread(path).PatientID for path in arrived} == {"DEMO-CT", "DEMO-T2", "DEMO-DCE"}
+    released = {patient for patient, outcome in outcomes.items() if outcome == "released"}
+    assert {dcmread(path).PatientID for path in arrived} == released
+    drawn = [dcmread(path) for path in arrived if path.name.startswith("RTSTRUCT")]
+    (last,) = (each for each in drawn if each.PatientID == "DEMO-TUBARIAL")
+    assert [roi.ROIName for roi in last.StructureSetROISequence][-2:] == list(TUBARIALS)
+    contourd("init")
+    assert "real node" in contourd("models", "activate", "demo-output/demo-tubarial")[1]
     assert [error for path in arrived for error in validation_errors(path)] == []
 
 

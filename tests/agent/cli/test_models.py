@@ -3,13 +3,22 @@ import shutil
 
 import pytest
 import SimpleITK as sitk
+import torch
+from pydicom import dcmread
+from safetensors.torch import load_file, save_file
 
+from agent.archive.models import Shelf
 from agent.cases import hold_out, read_case
+from agent.demo.phantoms import head_ct
 from agent.demo.scanner import new_study
+from agent.jobs.inputs import choose_models
+from agent.plugins import load_pipeline
 from pipelines.contract import InputError
 from pipelines.ct.settings import STRUCTURES
 from pipelines.geometry import volume_cm3
-from pipelines.models import BUNDLED, CARD, WEIGHTS
+from pipelines.models import BUNDLED, CARD, DEMO_MARK, WEIGHTS, checksum
+from pipelines.tubarial import TUBARIALS
+from tests.support.checkpoints import seeded_state
 from tests.support.scans import clinicians, layout_of, save, series, toy_image, values
 
 LEVELS = {"Lt Parotid": 700, "parotid_R": 800}
@@ -39,9 +48,7 @@ def dicom_case(folder, **changes):
 @pytest.fixture
 def own_model(tmp_path):
     folder = shutil.copytree(BUNDLED / "openkbp", tmp_path / "elsewhere")
-    (folder / CARD).write_text(
-        json.dumps(json.loads((folder / CARD).read_text()) | {"name": "own"})
-    )
+    rewrite(folder, name="own")
     return folder
 
 
@@ -66,6 +73,67 @@ def test_damaged_weights_are_not_activated(site, contourd, own_model):
     (own_model / WEIGHTS).write_bytes(b"cut")
     assert "checksum" in contourd("models", "activate", own_model)[1]
     assert "own" not in active(contourd)
+
+
+def rewrite(folder, **changes):
+    (folder / CARD).write_text(json.dumps(json.loads((folder / CARD).read_text()) | changes))
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"kind": "dce"}, "do not fit"),
+        ({"kind": "tubarial"}, "other structures than the tubarial"),
+        ({"kind": "tubarial", "structures": TUBARIALS}, "do not fit"),
+        ({"kind": "../x"}, "No installed pipeline"),
+        ({"preprocessing": {"outputs": ["Parotid_L"], "settings": {}}}, "do not fit"),
+    ],
+)
+def test_a_model_that_does_not_fit_its_card_is_refused(site, contourd, own_model, changes, cause):
+    rewrite(own_model, **changes)
+    for verb in ("import", "activate"):
+        code, printed = contourd("models", verb, own_model)
+        assert (code, cause in printed, site.events()) == (1, True, [])
+
+
+def test_a_rollback_undoes_one_activation_at_a_time(site, contourd, own_model):
+    contourd("models", "activate", own_model)
+    rewrite(own_model, name="newer")
+    contourd("models", "import", own_model)
+    assert "own" in active(contourd)
+    contourd("models", "activate", "newer")
+    assert "is now own" in contourd("models", "rollback", "ct")[1]
+    assert "is now openkbp" in contourd("models", "rollback", "ct")[1]
+    assert "nothing to undo" in contourd("models", "rollback", "ct")[1]
+    assert site.events()[1:] == ["model imported", "model activated", *["model rolled back"] * 2]
+
+
+def test_a_demo_model_is_refused_on_a_real_node_however_it_gets_there(site, contourd, own_model):
+    save_file(load_file(own_model / WEIGHTS), own_model / WEIGHTS, {DEMO_MARK: "yes"})
+    rewrite(own_model, sha256=checksum(own_model / WEIGHTS))
+    assert "cannot be used on a real node" in contourd("models", "activate", own_model)[1]
+    shutil.copytree(own_model, site.config.data_dir / "models" / "own")
+    (site.config.data_dir / "models" / "ct.active").write_text("own")
+    with pytest.raises(InputError, match="real node"):
+        choose_models(load_pipeline("ct"), Shelf(site.config.data_dir))
+
+
+def test_an_imported_checkpoint_adds_its_glands_to_the_one_structure_set(contourd, tmp_path):
+    contourd("init")
+    save(series(head_ct(pixel_mm=4.6)), tmp_path / "ct")
+    assert "contourd train tubarial" in contourd("check")[1]
+    contourd("run", "ct", "--out", "before", "--config", "contourd.toml")
+    assert "contourd models import" in (tmp_path / "before" / "summary.csv").read_text()
+    torch.save(seeded_state(), tmp_path / "published.pt")
+    assert contourd("models", "import", "published.pt")[0] == 0
+    assert contourd("models", "activate", "tubarial-published")[0] == 0
+    contourd("run", "ct", "--out", "after", "--config", "contourd.toml")
+    (path,) = tmp_path.glob("after/held/*/RTSTRUCT.dcm")  # the weights are noise, so it is held
+    names = [roi.ROIName.replace("~", "") for roi in dcmread(path).StructureSetROISequence]
+    assert names == [*STRUCTURES, *TUBARIALS]
+    for result in path.parent.glob("*.dcm"):
+        models = [each.split()[0] for each in dcmread(result).SoftwareVersions[1:]]
+        assert models == ["openkbp", "tubarial-published"]
 
 
 @pytest.mark.parametrize("make", [nifti_case, dicom_case])

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pipelines.contract import (
     Finding,
     NeedsBaseline,
+    NeedsPairedCT,
     NeedsSearchBox,
     NeedsTimeSeries,
     NeedsVariants,
@@ -63,3 +64,8 @@ def dynamic(series, box):
 
 
 DCE = Pipeline("1", {"series": NeedsTimeSeries(), "box": NeedsSearchBox()}, "series", dynamic)
+
+
+LABELS = Pipeline(
+    "1", {"pet": NeedsVolume(), "ct": NeedsPairedCT()}, "ct", lambda pet, ct: run(ct), None, True
+)
