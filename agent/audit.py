@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
 from agent.archive.store import Archive
-from agent.archive.tables import AuditEntry, Patient, Series
+from agent.archive.tables import AuditEntry, Patient, Remark, Series
 from pipelines.contract import InputError
 
 NODE = "contourd"
@@ -59,6 +59,15 @@ VIEWED = Event("viewed", 110103, "R")
 SENDING = Event("sending", 110102, "E")
 SENT = Event("sent", 110104, "R")
 NOT_SENT = Event("not sent", 110104, "R", outcome=4)
+QUERIED = Event("PACS queried", 110112, "E")
+RULES_RELOADED = Event("rules reloaded", 110113, "E", 110131)
+PAUSED = Event("destination paused", 110113, "E", 110131)
+RESUMED = Event("destination resumed", 110113, "E", 110131)
+COMMISSIONED = Event("phantom sent", 110104, "R")
+EXPIRED = Event("removed by retention", 110105, "D")
+ERASED = Event("patient erased", 110110, "D")
+BACKED_UP = Event("backup begun", 110106, "R")
+RESTORED = Event("restored", 110107, "C")
 EXPORTED = Event("audit trail exported", 110101, "R")
 
 
@@ -71,15 +80,26 @@ def current_user() -> str:
 
 
 def link(previous: str, body: str) -> str:
-    return hashlib.sha256(f"{previous}{body}".encode()).hexdigest()
+    return hashlib.sha256(f"{previous}{body}".encode(errors="replace")).hexdigest()
 
 
 def record(
-    db: Session, event: Event, actor: str, series: Series | None = None, **details: Any
+    db: Session,
+    event: Event,
+    actor: str,
+    series: Series | None = None,
+    remark: str | None = None,
+    /,
+    **details: Any,
 ) -> None:
-    """Append within the transaction that does the deed. Its write lock orders the entries."""
+    """Append within the transaction that does the deed. Its write lock orders the entries.
+
+    A person's `remark` may name a patient. Only its hash enters the chain, so it can be erased.
+    """
     last = db.scalars(select(AuditEntry).order_by(AuditEntry.number.desc()).limit(1)).first()
     number, patient = last.number + 1 if last else 1, series and series.patient_key
+    if remark is not None:
+        details["remark_sha256"] = link("", remark)
     fields = {
         "number": number,
         "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
@@ -97,12 +117,30 @@ def record(
     body = json.dumps(fields)
     digest = link(last.hash if last else "", body)
     db.add(AuditEntry(number=number, patient_key=patient, body=body, hash=digest))
+    if remark is not None:
+        db.flush()
+        db.add(Remark(number=number, text=remark))
 
 
 def note(archive: Archive, event: Event, actor: str, **details: Any) -> None:
     """For a deed that changes nothing else in the index."""
     with archive.writing() as db:
         record(db, event, actor, **details)
+
+
+def length(db: Session) -> int:
+    return db.scalar(select(func.max(AuditEntry.number))) or 0
+
+
+def entries_after(db: Session, number: int, limit: int | None = None) -> Iterator[dict[str, Any]]:
+    query = select(AuditEntry.body).where(AuditEntry.number > number).order_by(AuditEntry.number)
+    return map(json.loads, db.scalars(query.limit(limit)))
+
+
+def outcome_in(entry: dict[str, Any]) -> str | None:
+    """How a job's computing ended, if that is what the entry records."""
+    ends = {FAILED.name: "failed", COMPUTED.name: entry["details"].get("outcome")}
+    return ends.get(entry["event"])
 
 
 def verify(db: Session, head: str | None = None) -> tuple[int, str]:
@@ -121,9 +159,16 @@ def verify(db: Session, head: str | None = None) -> tuple[int, str]:
     return count, previous
 
 
-def export(db: Session) -> Iterator[dict[str, Any]]:
-    query = select(AuditEntry, Patient.patient_id).outerjoin(
-        Patient, Patient.key == AuditEntry.patient_key
+def annotated() -> Select[AuditEntry, str, str]:
+    """Each entry, with its patient's ID and its remark unless they have been erased."""
+    return (
+        select(AuditEntry, Patient.patient_id, Remark.text)
+        .outerjoin(Patient, Patient.key == AuditEntry.patient_key)
+        .outerjoin(Remark, Remark.number == AuditEntry.number)
     )
-    for entry, patient_id in db.execute(query.order_by(AuditEntry.number)).yield_per(1000):
-        yield {"body": entry.body, "hash": entry.hash, "patient_id": patient_id}
+
+
+def export(db: Session) -> Iterator[dict[str, Any]]:
+    query = annotated().order_by(AuditEntry.number).execution_options(yield_per=1000)
+    for entry, patient_id, remark in db.execute(query):
+        yield {"body": entry.body, "hash": entry.hash, "patient_id": patient_id, "remark": remark}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -28,10 +28,10 @@ TROUBLE = (JobState.HELD, JobState.FAILED, Status.UNUSABLE, Status.WAITING)
 
 class Batch:
     def __init__(self, archive: Archive, config: Config | None, rule: str | None) -> None:
-        self.archive, self.survey = archive, Survey()
         # Nothing is sent from here, so there are no peers.
         settings = config or Config(data_dir=archive.folder)
-        self.config = settings.model_copy(update={"peers": {}})
+        self.config = settings.model_copy(update={"peers": {}, "folders": {}, "shadow": False})
+        self.archive, self.survey = archive, Survey(settings.limits)
         self.router = Router(archive, self.config, rule)
 
     def index(self, files: Iterable[Path]) -> None:
@@ -101,6 +101,6 @@ def folder_name(job: Job) -> str:
 def open_batch(config: Config | None = None, rule: str | None = None) -> Iterator[Batch]:
     with (
         TemporaryDirectory(prefix="contourd-") as scratch,
-        closing(Archive(Path(scratch), scratch=True)) as archive,
+        Archive(Path(scratch), scratch=True) as archive,
     ):
         yield Batch(archive, config, rule)

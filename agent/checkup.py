@@ -8,16 +8,19 @@ import shutil
 import socket
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
+from sqlalchemy.exc import DBAPIError
+
+from agent.archive.database import open_postgresql
 from agent.archive.models import Shelf
-from agent.config import Config, Peer
-from agent.delivery.scu import UnreachableError, echo
+from agent.config import Config, Folder, Peer
+from agent.delivery.scu import Caller, UnreachableError
 from agent.dicom.files import LOSSLESS, can_decode
 from agent.jobs.inputs import advice_on, choose_models
+from agent.network import console_context, tls_context
 from agent.plugins import load_pipeline
 from pipelines.contract import InputError
-
-LEAST_FREE_GB = 2
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,14 @@ class Check:
 
 def check_up(config: Config) -> Iterator[Check]:
     yield check_disk(config)
-    if not config.peers:
+    if config.database_url:
+        yield check_database(config.database_url)
+    yield from check_certificates(config)
+    if config.shadow:
+        yield Check("shadow mode", True, "It is on: everything is computed, and nothing is sent.")
+    for name, folder in config.folders.items():
+        yield check_folder(f"folder {name}", folder)
+    if not config.senders:
         yield Check("peers", False, "There are none, so nobody may connect. Add a [peers.NAME].")
     for name, peer in config.peers.items():
         yield check_peer(f"peer {name}", peer, config)
@@ -46,7 +56,42 @@ def check_disk(config: Config) -> Check:
     if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
         return Check("disk", False, f"This user cannot write into {folder}.")
     free = shutil.disk_usage(folder).free / 1e9
-    return Check("disk", free >= LEAST_FREE_GB, f"{free:.1f} GB free for {config.data_dir}")
+    return Check(
+        "disk", free >= config.limits.least_free_gb, f"{free:.1f} GB free for {config.data_dir}"
+    )
+
+
+def check_database(url: str) -> Check:
+    engine = open_postgresql(url)
+    try:
+        with engine.connect() as connection:
+            version = ".".join(map(str, connection.dialect.server_version_info or ()))
+    except DBAPIError as error:
+        return Check("database", False, str(error.orig).splitlines()[0])
+    finally:
+        engine.dispose()
+    return Check("database", True, f"PostgreSQL {version} answers")
+
+
+def check_certificates(config: Config) -> Iterator[Check]:
+    for subject, load in (
+        ("tls", config.tls and partial(tls_context, config.tls, server=True)),
+        ("console", config.console.certificate and partial(console_context, config.console)),
+    ):
+        try:
+            if load and load():
+                yield Check(subject, True, "The certificate and its key match")
+        except InputError as error:
+            yield Check(subject, False, str(error))
+
+
+def check_folder(subject: str, folder: Folder) -> Check:
+    writes = folder.remove or not folder.watch
+    if not folder.path.is_dir():
+        return Check(subject, False, f"{folder.path} does not exist. Create or mount it.")
+    if not os.access(folder.path, os.X_OK | (os.W_OK if writes else os.R_OK)):
+        return Check(subject, False, f"This user cannot {'write' if writes else 'read'} there.")
+    return Check(subject, True, f"{folder.path} {'is watched' if folder.watch else 'gets results'}")
 
 
 def check_peer(subject: str, peer: Peer, config: Config) -> Check:
@@ -57,7 +102,7 @@ def check_peer(subject: str, peer: Peer, config: Config) -> Check:
         if peer.port is None:
             socket.getaddrinfo(peer.host, None)
             return Check(subject, True, f"{peer.ae_title} may send from {peer.host}")
-        echo(config.listen.ae_title, peer)
+        Caller.of(config).echo(peer)
     except UnreachableError as error:
         return Check(subject, False, str(error))
     except (OSError, UnicodeError) as error:

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import re
 import tomllib
 from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StringConstraints, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    StringConstraints,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from agent.names import standard_name
@@ -16,9 +25,17 @@ from agent.routing.rules import Rule
 from agent.settings import Name, Section, nearest
 from pipelines.contract import InputError
 
+
+def beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    if "\0" in str(path):
+        raise ValueError("a path cannot hold a null character")
+    return Path(info.context or "", path.expanduser() if path.parts[:1] == ("~",) else path)
+
+
 Modality = Literal["RTSTRUCT", "SEG", "SR"]
 Port = Annotated[int, Field(ge=1, le=65535, strict=True)]
 Channel = Annotated[int, Field(ge=0, le=255)]
+Place = Annotated[Path, AfterValidator(beside_the_file)]
 ASCII = r"^[ -\[\]-~]+$"  # printable, without the backslash that separates DICOM values
 AeTitle = Annotated[str, StringConstraints(strip_whitespace=True, max_length=16, pattern=ASCII)]
 Label = Annotated[str, StringConstraints(strip_whitespace=True, max_length=63, pattern=ASCII)]
@@ -28,6 +45,8 @@ PATTERN_HINTS = {
     r"^[A-Za-z0-9_.:-]+$": "must be one host name or IP address",
     r"^[A-Z0-9_ ]{1,16}$": "must be a DICOM term in capitals, such as ORGAN",
 }
+URLS = {"database_url": "postgresql://", "webhook": "https?://"}
+LOOPBACK = re.compile(r"localhost|::1|127(\.\d+){3}", re.IGNORECASE)
 
 
 class ConfigError(InputError):
@@ -40,15 +59,57 @@ class Listen(Section):
     ae_title: AeTitle = "CONTOURD"
     host: Host = "127.0.0.1"
     port: Port = 11112
+    tls_port: Port | None = None
     quiet_seconds: float = Field(default=15, gt=0, le=86_400)
 
 
+class Tls(Section):
+    certificate: Place
+    key: Place
+    authority: Place
+
+
 class Console(Section):
+    host: Host = "127.0.0.1"
     port: Port = 8080
+    certificate: Place | None = None
+    key: Place | None = None
+
+    @model_validator(mode="after")
+    def is_private(self) -> Self:
+        if bool(self.certificate) != bool(self.key):
+            raise ValueError("`certificate` and `key` go together")
+        if not (self.certificate or LOOPBACK.fullmatch(self.host)):
+            raise ValueError("beyond loopback the console needs a `certificate` and its `key`")
+        return self
 
 
 class Jobs(Section):
     time_limit_seconds: float = Field(default=600, gt=0, le=86_400)
+    on_node: bool = True
+
+
+class Limits(Section):
+    object_mb: int = Field(default=2000, ge=1, le=4000)
+    associations: int = Field(default=64, ge=1, le=512)
+    least_free_gb: float = Field(default=2, ge=0)
+
+    @property
+    def object_bytes(self) -> int:
+        return self.object_mb * 10**6
+
+    @property
+    def too_large(self) -> str:
+        return f"it is larger than the limit of {self.object_mb} MB"
+
+    @property
+    def too_full(self) -> str:
+        return f"The node's disk has under {self.least_free_gb:g} GB free."
+
+
+class Retention(Section):
+    days: float | None = Field(default=None, ge=1)
+    most_gb: float | None = Field(default=None, gt=0)
 
 
 class Appearance(Section):
@@ -59,19 +120,19 @@ class Appearance(Section):
     colour: tuple[Channel, Channel, Channel] | None = None
 
 
-class Peer(Section):
-    ae_title: AeTitle
-    host: Host
-    port: Port | None = None
-    send: tuple[Modality, ...] = ()
+class Party(Section):
+    """Something that images come from, or that results go to."""
+
     rules: tuple[str, ...] | None = None
+    send: tuple[Modality, ...] = ()
+    send_images: bool = False
     holes: Literal["nested", "keyhole"] = "nested"
     structures: Mapping[str, Appearance] = {}
 
     @model_validator(mode="after")
     def is_consistent(self) -> Self:
-        if self.send and self.port is None:
-            raise ValueError("a peer with `send` needs a `port`")
+        if self.send_images and not self.send:
+            raise ValueError("`send_images` needs `send`")
         if len(set(self.send)) < len(self.send):
             raise ValueError("`send` names an object twice")
         for name in self.structures:
@@ -83,13 +144,57 @@ class Peer(Section):
         return self
 
 
+class Peer(Party):
+    ae_title: AeTitle
+    host: Host
+    port: Port | None = None
+    tls: bool = False
+    retrieve: Literal["get", "move"] | None = None
+
+    @model_validator(mode="after")
+    def can_be_called(self) -> Self:
+        if self.port is None and (self.send or self.retrieve):
+            raise ValueError(f"a peer with `{'send' if self.send else 'retrieve'}` needs a `port`")
+        return self
+
+
+class Folder(Party):
+    path: Place
+    watch: bool = False
+    remove: bool = False
+
+    @model_validator(mode="after")
+    def goes_one_way(self) -> Self:
+        if self.watch == bool(self.send):
+            raise ValueError("a folder needs either `watch = true` or `send`")
+        if self.remove and not self.watch:
+            raise ValueError("`remove` is for a folder with `watch = true`")
+        return self
+
+
 class Config(Section):
-    data_dir: Path = Path("data")
+    data_dir: Place = Field(default=Path("data"), validate_default=True)
+    database_url: str | None = None
+    shadow: bool = False
+    webhook: str | None = None
     listen: Listen = Listen()
+    tls: Tls | None = None
     console: Console = Console()
     jobs: Jobs = Jobs()
+    limits: Limits = Limits()
+    retention: Retention = Retention()
     peers: Mapping[Name, Peer] = {}
+    folders: Mapping[Name, Folder] = {}
     rules: Mapping[Name, Rule] = Field(default={}, validate_default=True)
+
+    @field_validator(*URLS)
+    @classmethod
+    def is_a_url(cls, url: str, info: ValidationInfo) -> str:
+        """The message does not quote it, since it may hold a secret."""
+        scheme = URLS[info.field_name or ""]
+        if not re.fullmatch(rf"{scheme}[!-~]+", url):
+            raise ValueError(f"must begin with {scheme.replace('?', '')}, and hold no space")
+        return url
 
     @field_validator("rules", mode="before")
     @classmethod
@@ -111,39 +216,81 @@ class Config(Section):
 
     @model_validator(mode="after")
     def names_exist(self) -> Self:
+        if twice := self.peers.keys() & self.folders.keys():
+            raise ValueError(f"a peer and a folder are both called {min(twice)}")
         for name, rule in self.rules.items():
             if unknown := set(rule.destinations or ()) - set(self.destinations):
                 raise ValueError(
-                    f"rules.{name}.destinations: {min(unknown)} is not a peer with `send`"
+                    f"rules.{name}.destinations: {min(unknown)} is not a peer with `send`, nor "
+                    "such a folder"
                 )
-        for name, peer in self.peers.items():
-            if unknown := set(peer.rules or ()) - set(self.rules):
+        for name, party in self.senders.items():
+            if unknown := set(party.rules or ()) - set(self.rules):
                 raise ValueError(
-                    f"peers.{name}.rules: there is no rule {min(unknown)}; the rules are "
-                    f"{', '.join(self.rules)}"
+                    f"{'peers' if name in self.peers else 'folders'}.{name}.rules: there is no "
+                    f"rule {min(unknown)}; the rules are {', '.join(self.rules)}"
                 )
-        callers = {(peer.ae_title, peer.host): peer.rules for peer in self.peers.values()}
+        callers = {(peer.ae_title, peer.host): peer for peer in self.peers.values()}
         for name, peer in self.peers.items():
-            if callers[peer.ae_title, peer.host] != peer.rules:
-                raise ValueError(f"peers.{name} shares its AE title and host, but not its `rules`")
+            twin = callers[peer.ae_title, peer.host]
+            if (twin.rules, twin.tls) != (peer.rules, peer.tls):
+                raise ValueError(
+                    f"peers.{name} shares its AE title and host, but not its `rules` or `tls`"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def parts_fit(self) -> Self:
+        if not self.tls and (self.listen.tls_port or any(p.tls for p in self.peers.values())):
+            raise ValueError("TLS needs a [tls] table, with `certificate`, `key` and `authority`")
+        ports = [self.listen.port, self.listen.tls_port, self.console.port]
+        if len(set(ports)) < len(ports):
+            raise ValueError("listen.port, listen.tls_port and console.port must differ")
+        if not (self.jobs.on_node or self.database_url):
+            raise ValueError("jobs.on_node = false needs workers, and they need a `database_url`")
+        places = {"data_dir": self.data_dir} | {n: each.path for n, each in self.folders.items()}
+        for name, folder in self.hot_folders.items():
+            for other, path in places.items():
+                one, another = folder.path.resolve(), path.resolve()
+                if other != name and (one.is_relative_to(another) or another.is_relative_to(one)):
+                    raise ValueError(f"the watched folder {name} overlaps {other}. Keep them apart")
         return self
 
     @property
-    def destinations(self) -> dict[str, Peer]:
-        return {name: peer for name, peer in self.peers.items() if peer.send}
+    def hot_folders(self) -> dict[str, Folder]:
+        return {name: folder for name, folder in self.folders.items() if folder.watch}
 
-    def destinations_of(self, rule: str) -> dict[str, Peer]:
-        named = self.rules[rule].destinations if rule in self.rules else None
-        return {n: peer for n, peer in self.destinations.items() if named is None or n in named}
+    @property
+    def senders(self) -> dict[str, Party]:
+        return {**self.peers, **self.hot_folders}
+
+    @property
+    def sources(self) -> list[str]:
+        """The peers that priors are fetched from."""
+        return [name for name, peer in self.peers.items() if peer.retrieve]
+
+    @property
+    def destinations(self) -> dict[str, Party]:
+        parties: dict[str, Party] = {**self.peers, **self.folders}
+        return {name: party for name, party in parties.items() if party.send}
+
+    def destinations_of(self, rule: str) -> dict[str, Party]:
+        if rule not in self.rules:
+            raise InputError(f"The settings no longer have the rule {rule}, to say where it sends.")
+        named = self.rules[rule].destinations
+        return {n: party for n, party in self.destinations.items() if named is None or n in named}
 
 
 def load_config(path: Path) -> Config:
     try:
-        config = Config.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
+        typed = tomllib.loads(path.read_text("utf-8-sig"))
+        return Config.model_validate(typed, context=path.absolute().parent)
     except FileNotFoundError:
         raise ConfigError(
             f"There is no {path}. Write one with `contourd init`, or name one with --config."
         ) from None
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
@@ -151,8 +298,6 @@ def load_config(path: Path) -> Config:
     except ValidationError as error:
         faults = "".join(f"\n  {describe(fault)}" for fault in error.errors())
         raise ConfigError(f"{path} needs mending:{faults}") from None
-    data_dir = path.absolute().parent / config.data_dir.expanduser()
-    return config.model_copy(update={"data_dir": data_dir})
 
 
 def describe(fault: ErrorDetails) -> str:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, Select, select
 from sqlalchemy.orm import Session, selectinload
 
+from agent import audit
 from agent.archive.tables import (
     AuditEntry,
     Delivery,
@@ -18,6 +20,7 @@ from agent.archive.tables import (
     JobState,
     Patient,
     Series,
+    Sighting,
     Status,
 )
 from pipelines.contract import InputError
@@ -47,6 +50,7 @@ def list_job(job: Job) -> Listing:
         "pipeline": f"{job.pipeline} {job.origin.get('version', '')}".strip(),
         "models": job.origin.get("models", []),
         "reason": job.reason,
+        "removed": job.removed,
         "findings": [*job.doubts, *job.findings],
         "structures": job.structures,
         "deliveries": [
@@ -68,7 +72,7 @@ def progress_of(job: Job) -> str:
     """A released job's state says nothing of whether it has arrived."""
     latest = {(each.destination, each.modality): each.state for each in job.deliveries}
     if job.state != JobState.RELEASED or not latest:
-        return job.state
+        return "shadowed" if job.origin.get("shadowed") and not latest else job.state
     for word, state in (UNDELIVERED | {"not all sent": DeliveryState.CANCELLED}).items():
         if state in latest.values():
             return word
@@ -98,6 +102,7 @@ def list_series(series: Series) -> Listing:
     return {
         "uid": series.uid,
         "patient_id": series.patient.patient_id,
+        "patient_name": series.patient_name,
         "study_uid": series.study_uid,
         "study_date": series.study_date,
         "modality": series.modality,
@@ -111,6 +116,8 @@ def list_series(series: Series) -> Listing:
 
 def gist_of_series(series: Listing) -> str:
     """The reason from the rule that came closest to taking it."""
+    if series["status"] == Status.REMOVED:
+        return "Retention has removed its files."
     deciding = [each for each in series["verdicts"] if each["status"] == series["status"]]
     if not deciding:
         return ""
@@ -131,16 +138,27 @@ def of_patient(patient_id: str | None) -> list[ColumnElement[bool]]:
     return [Patient.patient_id == patient_id] if patient_id else []
 
 
-def find_jobs(db: Session, state: str | None, patient_id: str | None, limit: int) -> Sequence[Job]:
-    query = select(Job).join(Job.patient).where(*of_patient(patient_id))
-    if state in UNDELIVERED:
-        query = query.where(Job.deliveries.any(Delivery.state == UNDELIVERED[state]))
-    elif state in list(JobState):
-        query = query.where(Job.state == state)
-    elif state:
-        raise InputError(f"The states are {', '.join([*JobState, *UNDELIVERED])}.")
-    query = query.options(selectinload(Job.deliveries))
-    return db.scalars(query.order_by(Job.id.desc()).limit(limit)).all()
+@dataclass(frozen=True)
+class JobFilter:
+    state: str | None = None
+    patient_id: str | None = None
+    rule: str | None = None
+    since: datetime | None = None
+
+    def query(self) -> Select[Job]:
+        query = select(Job).join(Job.patient).where(*of_patient(self.patient_id))
+        if self.state in UNDELIVERED:
+            undelivered = select(Delivery.job_id).filter_by(state=UNDELIVERED[self.state])
+            query = query.where(Job.id.in_(undelivered))
+        elif self.state in list(JobState):
+            query = query.where(Job.state == self.state)
+        elif self.state:
+            raise InputError(f"The states are {', '.join([*JobState, *UNDELIVERED])}.")
+        if self.rule:
+            query = query.where(Job.rule == self.rule)
+        if self.since:
+            query = query.where(Job.created_at >= self.since.timestamp())
+        return query.options(selectinload(Job.deliveries)).order_by(Job.id.desc())
 
 
 def find_series(
@@ -154,11 +172,15 @@ def find_series(
 
 def find_entries(db: Session, patient_id: str | None, limit: int) -> list[Listing]:
     """The latest entries of the audit trail, in their order."""
-    query = (
-        select(AuditEntry.body, Patient.patient_id)
-        .outerjoin(Patient, Patient.key == AuditEntry.patient_key)
-        .where(*of_patient(patient_id))
-        .order_by(AuditEntry.number.desc())
-    )
-    rows = db.execute(query.limit(limit)).all()
-    return [json.loads(body) | {"patient_id": patient} for body, patient in reversed(rows)]
+    query = audit.annotated().where(*of_patient(patient_id)).order_by(AuditEntry.number.desc())
+    entries = []
+    for entry, patient, remark in reversed(db.execute(query.limit(limit)).all()):
+        entries.append(json.loads(entry.body) | {"patient_id": patient})
+        if entries[-1]["details"].pop("remark_sha256", None):
+            entries[-1]["details"]["reason"] = remark or "erased"
+    return entries
+
+
+def unreadable_files(db: Session, folders: Iterable[str]) -> list[str]:
+    query = select(Sighting.problem).where(Sighting.folder.in_(folders))
+    return sorted(filter(None, db.scalars(query.where(Sighting.problem.is_not(None)).limit(100))))

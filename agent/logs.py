@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 import structlog
@@ -20,6 +21,17 @@ def without_message(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
     return entry
 
 
+class Stderr:
+    """A log that cannot be written, as on a full disk, must not stop the work."""
+
+    def write(self, line: str) -> None:
+        with suppress(OSError):
+            sys.stderr.write(f"{line}\n")
+            sys.stderr.flush()
+
+    debug = info = warning = error = critical = exception = write
+
+
 def configure_logging(level: int = logging.INFO) -> None:
     structlog.configure(
         processors=[
@@ -31,7 +43,7 @@ def configure_logging(level: int = logging.INFO) -> None:
             else structlog.processors.JSONRenderer(),
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
+        logger_factory=lambda *_: Stderr(),
     )
     # These libraries log patients' names and IDs.
     for library in ("pydicom", "pynetdicom", "highdicom"):

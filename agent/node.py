@@ -1,78 +1,69 @@
-"""The running node: listen, route what has settled, compute, deliver."""
+"""The running node: listen, route what has settled, compute, deliver, and be watched."""
 
 from __future__ import annotations
 
-import threading
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Self
 
 import structlog
 from filelock import FileLock, Timeout
-from sqlalchemy import select
 
 from agent import VERSION, audit
-from agent.archive.disk import DISK_FULL, is_disk_full
+from agent.archive.retention import apply_retention
 from agent.archive.store import Archive
-from agent.archive.tables import UNFINISHED, Job
-from agent.config import Config, ConfigError
+from agent.config import ConfigError
+from agent.console.server import Console
 from agent.delivery.outbox import Outbox
+from agent.intake.hotfolder import HotFolder
 from agent.intake.listener import Listener
-from agent.intake.settling import settled_series
-from agent.jobs.engine import Engine
-from agent.jobs.worker import Worker
-from agent.jobs.workflow import fail, perform
-from agent.plugins import pipelines_in_use
+from agent.intake.priors import Priors
+from agent.intake.settling import unrouted_series
+from agent.jobs.computing import Computing
+from agent.loops import Loops
+from agent.monitoring.health import Health
+from agent.monitoring.webhook import Webhook
+from agent.reloading import LiveConfig
 from agent.routing.router import Router
 from pipelines.contract import InputError
 
 log = structlog.get_logger()
-TICK_SECONDS = 0.25
-SWEEP_SECONDS = 10
-GIVEN_UP = "The node stopped, or could not write, each time that it tried this job. Retry it."
+SETTLING_SECONDS = 0.2
+IDLE_SECONDS = 2  # how late another process's change to the index may be noticed
+SWEEP_SECONDS = 5
+RETENTION_SECONDS = 600
 
 
 class Node:
     """A context manager. It stops its parts in the reverse of the order in which they started."""
 
-    def __init__(self, config: Config) -> None:
-        self.config = config
-        self.stopping = threading.Event()
+    def __init__(self, live: LiveConfig) -> None:
+        self.live, self.loops = live, Loops()
 
     def __enter__(self) -> Self:
-        config = self.config
-        if not config.peers:
+        config = self.live.config
+        if not config.senders:
             raise ConfigError("The settings name no [peers.NAME], so nobody could connect.")
-        pipelines = list(pipelines_in_use(config))
         with ExitStack() as parts:
-            self.archive = Archive(config.data_dir)
-            parts.callback(self.archive.close)
+            self.archive = archive = parts.enter_context(Archive.of(config))
             try:
                 parts.enter_context(FileLock(config.data_dir / "serve.lock", timeout=0))
             except Timeout:
                 raise InputError(f"Another contourd is serving {config.data_dir}.") from None
-            self.note(audit.STARTED)
-            parts.callback(self.note, audit.STOPPED)
+            user = audit.current_user()
+            audit.note(archive, audit.STARTED, user, version=VERSION, shadow=config.shadow)
+            parts.callback(audit.note, archive, audit.STOPPED, user, version=VERSION)
 
-            self.worker = Worker(pipelines, config.data_dir, config.jobs.time_limit_seconds)
-            parts.callback(self.worker.stop)
-            self.listener = Listener(self.archive, config)
-            self.listener.start()
-            parts.callback(self.listener.stop)
-            self.router = Router(self.archive, config)
-            self.started = time.monotonic()
-            self.engine = Engine(config.data_dir, self.perform)
-            parts.callback(self.engine.stop)
-            parts.callback(self.worker.stop)  # before the engine, which waits for the job in hand
-
-            self.repeat(parts, self.take_up, TICK_SECONDS)
-            self.repeat(parts, self.sweep, SWEEP_SECONDS)
-            for destination in config.destinations:
-                self.repeat(
-                    parts, Outbox(self.archive, config, destination).send_next, TICK_SECONDS
-                )
-            parts.callback(self.stopping.set)
+            self.computing = parts.enter_context(Computing(archive, self.live))
+            self.listener = parts.enter_context(Listener(archive, config))
+            self.folders = [
+                parts.enter_context(HotFolder(archive, config, name)) for name in config.hot_folders
+            ]
+            self.router, self.started = Router(archive, config), time.monotonic()
+            health = Health(archive, self.live, self.loops, self.folders)
+            self.console = parts.enter_context(Console(archive, self.live, health))
+            parts.callback(self.loops.stop)
+            self.start_loops()
             self.parts = parts.pop_all()
         listen = config.listen
         log.info("listening", ae_title=listen.ae_title, host=listen.host, port=listen.port)
@@ -82,67 +73,44 @@ class Node:
         self.parts.close()
         log.info("stopped")
 
-    def take_up(self) -> None:
+    def start_loops(self) -> None:
+        start, archive, config = self.loops.start, self.archive, self.live.config
+        start("routing", self.take_up, IDLE_SECONDS, archive.alarm())
+        start("queue", self.computing.sweep, SWEEP_SECONDS)
+        start("rules", self.reload_rules, 1)
+        start("console", self.console.ensure_running, SWEEP_SECONDS)
+        start("retention", lambda: apply_retention(archive, config.retention), RETENTION_SECONDS)
+        for folder in self.folders:
+            start(f"folder {folder.name}", folder.scan, SWEEP_SECONDS, folder.alarm)
+        for name in () if config.shadow else config.destinations:
+            outbox = Outbox(archive, config, name)
+            start(f"delivery to {name}", outbox.turn, IDLE_SECONDS, archive.alarm())
+        if config.sources:
+            start("priors", Priors(archive, config).turn, SWEEP_SECONDS, archive.alarm())
+        if config.webhook:
+            start("webhook", Webhook(archive, config.webhook).turn, SWEEP_SECONDS)
+
+    def take_up(self) -> float | None:
         """Route the series that have settled, and hand their jobs to the engine."""
-        quiet = self.config.listen.quiet_seconds
-        self.dispatch()
+        self.router.config = self.live.config
+        quiet = self.router.config.listen.quiet_seconds
+        self.computing.dispatch()
+        fed = self.listener.series_being_fed().union(*(each.feeding for each in self.folders))
+        settled, more_to_come = unrouted_series(self.archive, quiet, fed)
         if time.monotonic() - self.started < quiet:
-            return  # a sender that the last stop cut off gets time to go on
-        settled = settled_series(self.archive, quiet, self.listener.series_being_fed())
+            return SETTLING_SECONDS  # a sender that the last stop cut off gets time to go on
         until = time.monotonic() + 2
         for uid in settled:
             self.router.route(uid)
-            self.dispatch()
-            if time.monotonic() > until or self.stopping.is_set():
-                return  # look again, in case a more recent study has settled
+            self.computing.dispatch()
+            if time.monotonic() > until or self.loops.stopping.is_set():
+                return 0  # look again, in case a more recent study has settled
         self.router.catalogue.forget()
+        return SETTLING_SECONDS if more_to_come else None
 
-    def dispatch(self) -> None:
-        for job in self.unfinished(dispatched=False):
-            self.engine.submit(job)
-            with self.archive.writing() as db:
-                db.get_one(Job, job.id).dispatched = True
-
-    def perform(self, job_id: int) -> None:
-        def is_wanted() -> bool:
-            with self.archive.reading() as db:
-                return db.get_one(Job, job_id).state in UNFINISHED
-
-        try:
-            perform(self.archive, self.config, job_id, lambda t: self.worker.run(t, is_wanted))
-        except Exception as error:  # the job's boundary
-            log.exception("job crashed", job=job_id)
-            cause = DISK_FULL if is_disk_full(error) else f"It stopped with {type(error).__name__}."
-            fail(self.archive, job_id, cause)
-
-    def sweep(self) -> None:
-        if jobs := self.unfinished(dispatched=True):
-            for job in self.engine.given_up(jobs):
-                fail(self.archive, job.id, GIVEN_UP)
-
-    def unfinished(self, dispatched: bool) -> list[Job]:
-        query = select(Job).where(Job.state.in_(UNFINISHED)).filter_by(dispatched=dispatched)
-        with self.archive.reading() as db:
-            return list(db.scalars(query.order_by(Job.priority, Job.id)))
-
-    def note(self, event: audit.Event) -> None:
-        with self.archive.writing() as db:
-            audit.record(db, event, audit.current_user(), version=VERSION)
-
-    def repeat(self, parts: ExitStack, work: Callable[[], bool | None], pause: float) -> None:
-        """Call `work` on a thread of its own, without a pause for as long as it returns True."""
-
-        def loop() -> None:
-            while not self.stopping.is_set():
-                try:
-                    if not work():
-                        self.stopping.wait(pause)
-                except Exception as error:  # a full disk, say, must not end the loop for good
-                    log.exception(
-                        "will try again", step=work.__name__, disk_full=is_disk_full(error)
-                    )
-                    self.stopping.wait(SWEEP_SECONDS)
-
-        thread = threading.Thread(target=loop, name=work.__name__, daemon=True)
-        thread.start()
-        parts.callback(thread.join, 5)
+    def reload_rules(self) -> None:
+        before = self.live.config
+        self.live.look()
+        if self.live.config != before:
+            rules = [name for name, rule in self.live.config.rules.items() if rule.enabled]
+            audit.note(self.archive, audit.RULES_RELOADED, audit.NODE, rules=rules)

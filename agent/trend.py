@@ -38,7 +38,7 @@ def points_of(db: Session, patient_key: str) -> list[Point]:
     query = select(Job).join(Job.series).where(Series.patient_key == patient_key)
     volumes: dict[tuple[str, str], tuple[float, str]] = {}
     for job in db.scalars(query.where(Job.state == JobState.RELEASED).order_by(Job.id)):
-        if any(baseline.drawing_id in files for files in job.inputs.values()):
+        if baseline.drawing_id in job.input_ids:
             for each in job.structures:
                 if each["released"] and not each["cut"]:
                     volumes[job.series.study_date, each["name"]] = each["cm3"], "automatic"

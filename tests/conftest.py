@@ -8,6 +8,7 @@ from agent.cli.main import main
 from agent.demo.tps import PlanningSystem
 from agent.logs import configure_logging
 from tests.support import PLUGIN
+from tests.support.servers import serving_postgresql
 from tests.support.site import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -26,6 +27,24 @@ def site(tmp_path):
     site = Site(tmp_path)
     yield site
     site.archive.close()
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    with serving_postgresql() as new_database:
+        yield new_database
+
+
+@pytest.fixture
+def pg_site(tmp_path, postgresql):
+    site = Site(tmp_path, f'database_url = "{postgresql()}"')
+    yield site
+    site.archive.close()
+
+
+@pytest.fixture(params=["site", "pg_site"], ids=["SQLite", "PostgreSQL"])
+def any_site(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

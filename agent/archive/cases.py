@@ -21,7 +21,7 @@ def released_labels(archive: Archive) -> list[Reader]:
     """The last released revision of each scan's labels."""
     query = select(Job).filter_by(state=JobState.RELEASED).order_by(Job.id)
     with archive.writing() as db:
-        jobs = {job.slot: job for job in db.scalars(query) if job.origin.get("labels")}
+        jobs = {job.slot: job for job in db.scalars(query) if job.is_training_case}
         for job in jobs.values():
             audit.record(db, audit.TRAINED_ON, audit.current_user(), job.series, job=job.id)
     if not jobs:

@@ -7,6 +7,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from sqlalchemy.exc import OperationalError
@@ -19,6 +20,9 @@ def sync_folder(folder: Path) -> None:
     handle = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(handle)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some network file systems do not sync folders
+            raise
     finally:
         os.close(handle)
 
@@ -30,11 +34,15 @@ def make_folder(folder: Path) -> None:
         sync_folder(folder.parent)
 
 
-def write_file(path: Path, content: bytes) -> None:
+def write_file(path: Path, content: bytes, mode: int | None = None) -> None:
+    """Its owner alone can read it, unless a `mode` says otherwise."""
     make_folder(path.parent)
     handle, partial = tempfile.mkstemp(dir=path.parent, prefix=PARTIAL)
     try:
         with os.fdopen(handle, "wb") as file:
+            if mode is not None:
+                with suppress(PermissionError):  # a Windows share has its own permissions
+                    os.fchmod(handle, mode)
             file.write(content)
             file.flush()
             os.fsync(handle)

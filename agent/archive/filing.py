@@ -40,6 +40,10 @@ class Sender:
     association: str
     user: str | None = None
 
+    @property
+    def actor(self) -> str:
+        return self.user or f"peer {self.peer}"
+
 
 def store(archive: Archive, dataset: Dataset, content: bytes, sender: Sender) -> Arrival:
     """Returns once the file and its index entry are both on disk."""
@@ -48,15 +52,18 @@ def store(archive: Archive, dataset: Dataset, content: bytes, sender: Sender) ->
     series = hashlib.sha256(text(dataset, "SeriesInstanceUID").encode()).hexdigest()
     path = Path("images", series[:2], series[:32], f"{digest[:32]}.dcm")
     write_file(archive.folder / path, content)
-    return enter(archive, dataset, path, digest, sender)
+    arrival = enter(archive, dataset, path, digest, sender, len(content))
+    if not (archive.folder / path).exists():  # retention took its twin away in between
+        write_file(archive.folder / path, content)
+    return arrival
 
 
 def index_in_place(archive: Archive, header: Header) -> Arrival:
-    return enter(archive, header.dataset, header.path.absolute(), checksum(header.path), None)
+    return enter(archive, header.dataset, header.path.absolute(), checksum(header.path), None, 0)
 
 
 def enter(
-    archive: Archive, dataset: Dataset, path: Path, digest: str, sender: Sender | None
+    archive: Archive, dataset: Dataset, path: Path, digest: str, sender: Sender | None, size: int
 ) -> Arrival:
     keys = {
         "series_uid": text(dataset, "SeriesInstanceUID"),
@@ -68,7 +75,7 @@ def enter(
         this = this or Instance(**keys, digest=digest, path=str(path), received_at=time.time())
         used = next((copy for copy in copies if copy.current), None)
         uid = keys["series_uid"]
-        series = db.get(Series, uid) or Series(uid=uid, changes=0, peers=[], verdicts=[])
+        series = db.get(Series, uid) or Series(uid=uid, changes=0, size=0, peers=[], verdicts=[])
         arrival = Arrival.NEW if used is None else compare(archive, used, this, series)
         if arrival is not Arrival.SAME:
             this.current, this.changed = True, arrival is Arrival.CHANGED
@@ -82,6 +89,7 @@ def enter(
         # A resend is routed again too, since the rules may have changed. It opens no second job.
         series.last_arrival, series.unrouted = time.time(), True
         series.changes += 1
+        series.size += 0 if this in copies else size
         db.add(series)
         db.flush()
         db.add(this)
@@ -121,13 +129,13 @@ def describe(db: Session, series: Series, dataset: Dataset) -> None:
     series.frame_uid = text(dataset, "FrameOfReferenceUID")
     series.modality = text(dataset, "Modality")
     series.description = text(dataset, "SeriesDescription")
+    series.patient_name = text(dataset, "PatientName")
+    series.birth_date = text(dataset, "PatientBirthDate")
 
 
 def count(db: Session, sender: Sender, series_uid: str, arrival: Arrival) -> None:
     key = {"association": sender.association, "series_uid": series_uid}
-    receipt = db.get(Receipt, key) or Receipt(
-        **key, actor=sender.user or f"peer {sender.peer}", counts={}
-    )
+    receipt = db.get(Receipt, key) or Receipt(**key, actor=sender.actor, counts={})
     receipt.counts = receipt.counts | {arrival: receipt.counts.get(arrival, 0) + 1}
     db.add(receipt)
 

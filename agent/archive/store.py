@@ -2,70 +2,61 @@
 
 from __future__ import annotations
 
-import sqlite3
+import shutil
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from threading import Lock
-from typing import Any
+from typing import TYPE_CHECKING, Self
 
-from sqlalchemy import (
-    URL,
-    ColumnElement,
-    Connection,
-    create_engine,
-    event,
-    inspect,
-    select,
-    text,
-    update,
-)
+from sqlalchemy import ColumnElement, inspect, select, text, update
 from sqlalchemy.orm import Session
 
-from agent.archive.tables import Instance, Series
+from agent.archive.database import open_postgresql, open_sqlite
+from agent.archive.tables import Instance, Series, Status
 from pipelines.contract import InputError
+
+if TYPE_CHECKING:
+    from agent.config import Config
 
 INDEX = "index.sqlite"
 PREVIEW = "preview.png"
-SCHEMA = "0001"
+SCHEMA = "0002"
 MIGRATIONS = Path(__file__).parent / "migrations"
 
 
 class Archive:
     """A `scratch` archive serves one command. It waits neither for the disk nor for more images."""
 
-    def __init__(self, folder: Path, scratch: bool = False) -> None:
+    def __init__(self, folder: Path, url: str | None = None, scratch: bool = False) -> None:
         self.folder, self.scratch = folder, scratch
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.engine = create_engine(
-            URL.create("sqlite", database=str(folder / INDEX)),
-            connect_args={"timeout": 60},
-            hide_parameters=True,  # they would put patients' IDs into error messages
-            max_overflow=-1,
-        )
-        # SQLite makes a writer that finds the file busy sleep, so our threads queue here instead.
-        self.turn = Lock()
-
-        @event.listens_for(self.engine, "connect")
-        def configure(connection: sqlite3.Connection, _: Any) -> None:
-            connection.isolation_level = None
-            connection.execute("PRAGMA journal_mode = WAL")
-            connection.execute(f"PRAGMA synchronous = {'OFF' if scratch else 'FULL'}")
-            connection.execute("PRAGMA foreign_keys = ON")
-
-        @event.listens_for(self.engine, "begin")
-        def begin(connection: Connection) -> None:
-            writes = connection.get_execution_options().get("writes")
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
-
+        self.engine = open_postgresql(url) if url else open_sqlite(folder / INDEX, not scratch)
         self.writer = self.engine.execution_options(writes=True)
+        # SQLite makes a writer that finds the file busy sleep, so our threads queue here instead.
+        self.turn = threading.Lock()
+        self.alarms: list[threading.Event] = []
         self.migrate()
 
     @classmethod
-    def existing(cls, folder: Path) -> Archive:
-        if not (folder / INDEX).exists():
+    def of(cls, config: Config, must_exist: bool = False) -> Archive:
+        folder, url = config.data_dir, config.database_url
+        if url and (folder / INDEX).exists():
+            raise InputError(
+                f"{folder} has an index of its own, which database_url would hide. Move the data "
+                "with `contourd backup` and `contourd restore`."
+            )
+        if not url and not (folder / INDEX).exists() and (folder / "images").exists():
+            raise InputError(f"{folder} has images but no index. Set database_url, or restore it.")
+        if must_exist and not (folder if url else folder / INDEX).exists():
             raise InputError(f"{folder} holds no data yet. `contourd serve` creates it.")
-        return cls(folder)
+        return cls(folder, url)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
@@ -77,6 +68,13 @@ class Archive:
         """One transaction. It holds the database's write lock from its start to its commit."""
         with self.turn, Session(self.writer, expire_on_commit=False) as db, db.begin():
             yield db
+        for alarm in self.alarms:
+            alarm.set()
+
+    def alarm(self) -> threading.Event:
+        """An event that is set whenever this process has changed the index."""
+        self.alarms.append(threading.Event())
+        return self.alarms[-1]
 
     def path_of(self, instance: Instance) -> Path:
         return self.folder / instance.path
@@ -88,6 +86,9 @@ class Archive:
 
     def job_folder(self, job_id: int) -> Path:
         return self.folder / "results" / str(job_id)
+
+    def free_gb(self) -> float:
+        return shutil.disk_usage(self.folder).free / 1e9
 
     def close(self) -> None:
         self.engine.dispose()
@@ -105,11 +106,12 @@ class Archive:
         from alembic.config import Config
 
         with self.writer.begin() as connection:
-            config = Config(attributes={"connection": connection})
+            config = Config(attributes={"connection": connection, "folder": self.folder})
             config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
             command.upgrade(config, "head")
 
 
 def route_again(db: Session, *conditions: ColumnElement[bool]) -> None:
     """Have some series taken up anew."""
-    db.execute(update(Series).where(*conditions).values(unrouted=True, changes=Series.changes + 1))
+    kept = update(Series).where(*conditions, Series.status != Status.REMOVED)
+    db.execute(kept.values(unrouted=True, changes=Series.changes + 1))

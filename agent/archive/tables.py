@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
+import re
 import time
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, Double, ForeignKey, Index, MetaData, UniqueConstraint
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    MetaData,
+    String,
+    TypeDecorator,
+    UniqueConstraint,
+)
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 
@@ -22,6 +34,7 @@ class Status(StrEnum):
     PASSED_OVER = "passed over"
     OWN_OUTPUT = "own output"
     NO_MATCH = "no match"
+    REMOVED = "removed"
 
 
 class JobState(StrEnum):
@@ -46,6 +59,19 @@ class DeliveryState(StrEnum):
     CANCELLED = "cancelled"
 
 
+OUTSTANDING = (DeliveryState.PENDING, DeliveryState.REFUSED)
+IMAGES = "images"
+
+
+class Text(TypeDecorator[str]):
+    """PostgreSQL takes no null character, and neither database a lone surrogate."""
+
+    impl, cache_ok = String, True
+
+    def process_bind_param(self, value: str | None, _: Dialect) -> str | None:
+        return value and re.sub("[\0\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", value)
+
+
 class Base(DeclarativeBase):
     metadata = MetaData(
         naming_convention={
@@ -56,6 +82,7 @@ class Base(DeclarativeBase):
         }
     )
     type_annotation_map: ClassVar = {
+        str: Text,
         float: Double,
         dict[str, Any]: JSON,
         list[dict[str, Any]]: JSON,
@@ -85,6 +112,9 @@ class Series(Base):
     frame_uid: Mapped[str] = mapped_column(index=True)
     modality: Mapped[str]
     description: Mapped[str]
+    patient_name: Mapped[str]
+    birth_date: Mapped[str]
+    size: Mapped[int] = mapped_column(BigInteger, default=0)
     peers: Mapped[list[str]] = mapped_column(JSON)
     first_arrival: Mapped[float] = mapped_column(default=time.time)
     last_arrival: Mapped[float] = mapped_column(default=time.time, index=True)
@@ -96,6 +126,10 @@ class Series(Base):
     verdicts: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
 
     patient: Mapped[Patient] = relationship(lazy="joined", innerjoin=True)
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.patient_name, self.birth_date
 
 
 class Instance(Base):
@@ -152,7 +186,7 @@ class Job(Base):
 
     `inputs` maps the pipeline's input names to instance ids. `doubts` are known before the
     pipeline runs, and `findings` come from it. The patient is the one whom the inputs named, even
-    if the series is corrected later.
+    if the series is corrected later. Retention has deleted the files of one that is `removed`.
     """
 
     __tablename__ = "jobs"
@@ -178,14 +212,23 @@ class Job(Base):
     origin: Mapped[dict[str, Any]] = mapped_column(default=dict)
     created_at: Mapped[float] = mapped_column(default=time.time)
     finished_at: Mapped[float | None]
+    removed: Mapped[bool] = mapped_column(default=False)
 
     series: Mapped[Series] = relationship(lazy="joined", innerjoin=True)
     patient: Mapped[Patient] = relationship(lazy="joined", innerjoin=True)
     deliveries: Mapped[list[Delivery]] = relationship(order_by="Delivery.id", back_populates="job")
 
+    @property
+    def input_ids(self) -> set[int]:
+        return {each for files in self.inputs.values() for each in files}
+
+    @property
+    def is_training_case(self) -> bool:
+        return self.state == JobState.RELEASED and bool(self.origin.get("labels"))
+
 
 class Delivery(Base):
-    """The outbox: one object for one destination."""
+    """The outbox: one object for one destination or, as modality `images`, the whole scan."""
 
     __tablename__ = "deliveries"
     __table_args__ = (Index(None, "state", "destination", "due_at"),)
@@ -216,3 +259,57 @@ class AuditEntry(Base):
     patient_key: Mapped[str | None] = mapped_column(index=True)
     body: Mapped[str]
     hash: Mapped[str]
+
+
+class Remark(Base):
+    """What a person wrote with an audit entry. It may name a patient, so it can be erased."""
+
+    __tablename__ = "remarks"
+
+    number: Mapped[int] = mapped_column(ForeignKey("audit.number"), primary_key=True)
+    text: Mapped[str]
+
+
+class Bookmark(Base):
+    """The last audit entry that a reader has dealt with."""
+
+    __tablename__ = "bookmarks"
+
+    reader: Mapped[str] = mapped_column(primary_key=True)
+    number: Mapped[int]
+
+
+class Fetch(Base):
+    """What a series lacks, and a PACS may have. With no `due_at` the search is over."""
+
+    __tablename__ = "fetches"
+
+    series_uid: Mapped[str] = mapped_column(ForeignKey("series.uid"), primary_key=True)
+    want: Mapped[dict[str, Any]]
+    tries: Mapped[int] = mapped_column(default=0)
+    due_at: Mapped[float | None] = mapped_column(default=time.time, index=True)
+    message: Mapped[str | None]
+
+
+class Sighting(Base):
+    """A file in a hot folder that has been dealt with."""
+
+    __tablename__ = "sightings"
+
+    folder: Mapped[str] = mapped_column(primary_key=True)
+    mark: Mapped[str] = mapped_column(primary_key=True)
+    problem: Mapped[str | None]
+
+
+class Pause(Base):
+    __tablename__ = "pauses"
+
+    destination: Mapped[str] = mapped_column(primary_key=True)
+    since: Mapped[float] = mapped_column(default=time.time)
+
+
+class Heartbeat(Base):
+    __tablename__ = "heartbeats"
+
+    worker: Mapped[str] = mapped_column(primary_key=True)
+    beats: Mapped[int]

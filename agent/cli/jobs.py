@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from agent.cli.options import AsJson, ConfigFile, Limit, PatientId, open_archive, settings
-from agent.cli.terminal import print_json, print_table, say, short_time
+from agent.cli.options import AsJson, ConfigFile, DryRun, Limit, PatientId, open_archive, settings
+from agent.cli.terminal import complain, print_json, print_table, say, short_time
+from pipelines.contract import InputError
 
 if TYPE_CHECKING:
     from agent.jobs.actions import Actions
 
 app = typer.Typer(rich_markup_mode=None)
 JobId = Annotated[int, typer.Argument(metavar="JOB")]
+JobIds = Annotated[list[int] | None, typer.Argument(metavar="[JOB]...")]
+State = Annotated[str | None, typer.Option(help="Only jobs in this state, such as held.")]
+RuleName = Annotated[str | None, typer.Option(help="Only this rule's jobs.")]
+Since = Annotated[datetime | None, typer.Option(help="Only jobs opened since this day or time.")]
 
 
 def actions(config: Path | None, context: typer.Context) -> Actions:
@@ -29,20 +37,21 @@ def actions(config: Path | None, context: typer.Context) -> Actions:
 def listing(
     context: typer.Context,
     config: ConfigFile = None,
-    state: Annotated[
-        str | None, typer.Option(help="Only jobs in this state, such as held.")
-    ] = None,
+    state: State = None,
     patient: PatientId = None,
+    rule: RuleName = None,
+    since: Since = None,
     limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
     """List jobs, the newest first, or act on one."""
     if context.invoked_subcommand:
         return
-    from agent.listings import find_jobs, gist_of_job, list_job
+    from agent.listings import JobFilter, gist_of_job, list_job
 
     with open_archive(settings(config)).reading() as db:
-        jobs = [list_job(job) for job in find_jobs(db, state, patient, limit)]
+        query = JobFilter(state, patient, rule, since).query().limit(limit)
+        jobs = [list_job(job) for job in db.scalars(query)]
     if as_json:
         print_json(jobs)
         return
@@ -91,54 +100,130 @@ def show(
             print_table(header, rows)
 
 
+def act(
+    context: typer.Context, verb: str, usual_state: str | None, do: Callable[[Actions, int], str]
+) -> None:
+    """On the jobs that the command names, or else on those that its filters match."""
+    from agent.listings import JobFilter
+
+    given, earlier = context.params, context.parent.params if context.parent else {}
+    keys = ("state", "patient", "rule", "since")
+    state, *others = filters = [given[key] or earlier.get(key) for key in keys]
+    if bool(given["jobs"]) == any(filters):
+        raise typer.BadParameter("give either job numbers, or filters such as --state")
+    doer = replace(actions(given["config"], context), dry_run=given["dry_run"])
+    with doer.archive.reading() as db:
+        matching = (
+            db.scalars(JobFilter(state or usual_state, *others).query()) if any(filters) else ()
+        )
+        ids = given["jobs"] or [job.id for job in matching][::-1]
+    failures = 0
+    for job in ids:
+        try:
+            said = do(doer, job)
+            say(f"Would {verb} job {job}." if doer.dry_run else said)
+        except InputError as error:
+            failures += 1
+            complain(str(error))
+    if not ids:
+        say("No job matches.")
+    raise typer.Exit(min(failures, 1))
+
+
 @app.command()
-def retry(context: typer.Context, job: JobId, config: ConfigFile = None) -> None:
-    """Compute a job again, with the models that are active now."""
-    say(f"Queued as job {actions(config, context).retry(job).id}.")
+def retry(
+    context: typer.Context,
+    jobs: JobIds = None,
+    state: State = None,
+    patient: PatientId = None,
+    rule: RuleName = None,
+    since: Since = None,
+    dry_run: DryRun = False,
+    config: ConfigFile = None,
+) -> None:
+    """Compute jobs again, with the models that are active now. Filters take failed ones."""
+    act(context, "retry", "failed", lambda doer, job: f"Queued as job {doer.retry(job).id}.")
 
 
 @app.command()
 def release(
     context: typer.Context,
-    job: JobId,
+    jobs: JobIds = None,
     only: Annotated[
         list[str] | None, typer.Option(metavar="STRUCTURE", help="Send this one; may be repeated.")
     ] = None,
+    state: State = None,
+    patient: PatientId = None,
+    rule: RuleName = None,
+    since: Since = None,
+    dry_run: DryRun = False,
     config: ConfigFile = None,
 ) -> None:
-    """Send a held result, whole or in part."""
+    """Send held results, whole or in part."""
     names = [name.strip() for listed in only or () for name in listed.split(",")]
-    released = actions(config, context).release(job, names)
-    destinations = sorted({delivery.destination for delivery in released.deliveries})
-    kept = "the training cases" if released.origin.get("labels") else "no destination"
-    say(f"Released job {job} to {', '.join(destinations) or kept}.")
+
+    def do(doer: Actions, job: int) -> str:
+        return f"Released job {job} to {', '.join(doer.release(job, names)) or 'no destination'}."
+
+    act(context, "release", "held", do)
 
 
 @app.command()
 def reject(
     context: typer.Context,
-    job: JobId,
     reason: Annotated[str, typer.Option(help="Why; it goes into the audit trail.")],
+    jobs: JobIds = None,
+    state: State = None,
+    patient: PatientId = None,
+    rule: RuleName = None,
+    since: Since = None,
+    dry_run: DryRun = False,
     config: ConfigFile = None,
 ) -> None:
-    """Close a held result without sending it."""
-    actions(config, context).reject(job, reason)
-    say(f"Rejected job {job}.")
+    """Close held results without sending them."""
+
+    def do(doer: Actions, job: int) -> str:
+        doer.reject(job, reason)
+        return f"Rejected job {job}."
+
+    act(context, "reject", "held", do)
 
 
 @app.command()
 def resend(
     context: typer.Context,
-    job: JobId,
+    jobs: JobIds = None,
     to: Annotated[str | None, typer.Option(metavar="PEER", help="Only to this one.")] = None,
+    state: State = None,
+    patient: PatientId = None,
+    rule: RuleName = None,
+    since: Since = None,
+    dry_run: DryRun = False,
     config: ConfigFile = None,
 ) -> None:
-    """Send a released result again."""
-    say(f"Job {job} will be sent to {', '.join(actions(config, context).resend(job, to))}.")
+    """Send released results again."""
+
+    def do(doer: Actions, job: int) -> str:
+        return f"Job {job} will be sent to {', '.join(doer.resend(job, to))}."
+
+    act(context, "resend", "released", do)
 
 
 @app.command()
-def cancel(context: typer.Context, job: JobId, config: ConfigFile = None) -> None:
-    """Stop a job that is computing or still sending."""
-    actions(config, context).cancel(job)
-    say(f"Cancelled job {job}.")
+def cancel(
+    context: typer.Context,
+    jobs: JobIds = None,
+    state: State = None,
+    patient: PatientId = None,
+    rule: RuleName = None,
+    since: Since = None,
+    dry_run: DryRun = False,
+    config: ConfigFile = None,
+) -> None:
+    """Stop jobs that are computing or still sending. Filters take queued ones."""
+
+    def do(doer: Actions, job: int) -> str:
+        doer.cancel(job)
+        return f"Cancelled job {job}."
+
+    act(context, "cancel", "queued", do)

@@ -9,7 +9,17 @@ from typing import Annotated
 import typer
 
 from agent import NAME, NOTICE, VERSION
-from agent.cli import baselines, evaluate, folders, jobs, models, records, service, train
+from agent.cli import (
+    baselines,
+    evaluate,
+    folders,
+    jobs,
+    models,
+    operations,
+    records,
+    service,
+    train,
+)
 from agent.cli.terminal import complain
 from pipelines.contract import InputError
 
@@ -21,7 +31,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(service.demo, service.init, service.check, service.serve),
+    *(service.demo, service.init, service.check, service.serve, service.worker),
+    *(operations.status, operations.pause, operations.resume, operations.commission),
+    *(operations.backup, operations.restore, operations.retention, operations.erase),
     *(folders.run, folders.explain, folders.export, records.series),
     *(baselines.trend, evaluate.evaluate),
 ):
@@ -63,5 +75,5 @@ def main() -> None:
 
         if not isinstance(error, DatabaseError):
             raise
-        complain(f"The data folder's index cannot be used: {error.orig}.")
+        complain(f"The index cannot be used: {error.orig}.")
         sys.exit(1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -95,9 +95,8 @@ def changing(
     from agent.archive.models import Shelf
     from agent.archive.store import Archive
 
-    data_dir = settings(config, context).data_dir
-    with closing(Archive(data_dir)) as archive:
-        yield Shelf(data_dir), partial(audit.note, archive, actor=audit.current_user())
+    with Archive.of(settings(config, context)) as archive:
+        yield Shelf(archive.folder), partial(audit.note, archive, actor=audit.current_user())
 
 
 @app.command("import")

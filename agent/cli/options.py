@@ -20,6 +20,7 @@ ConfigFile = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and stop.")]
 Limit = Annotated[int, typer.Option(min=1, max=10**9, help="The most rows to show.")]
 PatientId = Annotated[str | None, typer.Option("--patient", help="Only this PatientID.")]
 Inputs = Annotated[
@@ -42,4 +43,4 @@ def given_earlier(context: typer.Context | None) -> Path | None:
 def open_archive(config: Config) -> Archive:
     from agent.archive.store import Archive
 
-    return Archive.existing(config.data_dir)
+    return Archive.of(config, must_exist=True)

@@ -23,16 +23,28 @@ def series(
     config: ConfigFile = None,
     patient: PatientId = None,
     limit: Limit = 50,
+    again: Annotated[bool, typer.Option("--again", help="Put them to today's rules.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List the series that have arrived, or show why each rule did or did not take one."""
+    from agent.archive.store import route_again
+    from agent.archive.tables import Fetch, Series
     from agent.listings import find_series, gist_of_series, list_series
 
-    with open_archive(settings(config)).reading() as db:
+    if again and not (uid or patient):
+        raise typer.BadParameter("give a UID or --patient", param_hint="--again")
+    archive = open_archive(settings(config))
+    with archive.reading() as db:
         found = [list_series(row) for row in find_series(db, uid, patient, limit)]
+        for each in found:
+            each["priors"] = (fetch := db.get(Fetch, each["uid"])) and fetch.message
     if uid and not found:
         raise InputError(f"No series {uid} has arrived.")
-    if as_json:
+    if again:
+        with archive.writing() as db:
+            route_again(db, Series.uid.in_([each["uid"] for each in found]))
+        say(f"The node will put {len(found)} series to its rules again.")
+    elif as_json:
         print_json(found)
     elif uid:
         for each in found:
@@ -62,6 +74,8 @@ def print_verdicts(listed: dict[str, Any]) -> None:
         ],
         empty="It is still arriving.",
     )
+    if listed.get("priors"):
+        say(f"Asked for what it lacks. {listed['priors']}")
     say()
 
 

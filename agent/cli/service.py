@@ -7,7 +7,7 @@ import threading
 from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -15,6 +15,9 @@ from agent import NOTICE
 from agent.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, Out, settings
 from agent.cli.terminal import print_json, print_table, say
 from pipelines.contract import InputError
+
+if TYPE_CHECKING:
+    from agent.reloading import LiveConfig
 
 
 def demo(out: Out = Path("demo-output")) -> None:
@@ -62,13 +65,28 @@ def check(config: ConfigFile = None, as_json: AsJson = False) -> None:
 
 def serve(config: ConfigFile = None) -> None:
     """Run the node until SIGTERM or Ctrl-C."""
+    stop, live = prepare_to_run(config)
+    from agent.node import Node
+
+    with Node(live):
+        stop.wait()
+
+
+def worker(config: ConfigFile = None) -> None:
+    """Compute jobs for a node that shares its database and data folder, until SIGTERM."""
+    stop, live = prepare_to_run(config)
+    from agent.jobs.helper import help_out
+
+    help_out(live, stop)
+
+
+def prepare_to_run(config: Path | None) -> tuple[threading.Event, LiveConfig]:
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
-    loaded = settings(config)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # changed rules are noticed without it
     from agent.logs import configure_logging
-    from agent.node import Node
+    from agent.reloading import LiveConfig
 
     configure_logging()
-    with Node(loaded):
-        stop.wait()
+    return stop, LiveConfig(config or DEFAULT_CONFIG)

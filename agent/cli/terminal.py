@@ -20,8 +20,8 @@ STYLES = {
     **dict.fromkeys(
         ("ok", "released", "sent", "routed", "baseline", "in use", "search box"), "green"
     ),
-    **dict.fromkeys(("held", "waiting", "sending"), "yellow"),
-    **dict.fromkeys(("failed", "refused", "unusable"), "red"),
+    **dict.fromkeys(("held", "waiting", "sending", "paused", "shadow", "shadowed"), "yellow"),
+    **dict.fromkeys(("failed", "refused", "unusable", "failing"), "red"),
 }
 PIPED_WIDTH = 200
 

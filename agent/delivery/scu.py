@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import socket
+import ssl
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,11 +13,12 @@ from typing import Any
 from pydicom import Dataset, uid
 from pynetdicom import build_context
 from pynetdicom.association import Association
+from pynetdicom.presentation import PresentationContext
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
-from agent.config import Peer
+from agent.config import Config, ConfigError, Peer, Tls
 from agent.dicom.files import UNCOMPRESSED
-from agent.network import NO_DELAY, PDU_BYTES, application_entity
+from agent.network import PDU_BYTES, TUNED, application_entity, tls_context
 
 LONGEST_EXPLICIT_VALUE = 65_534
 DUPLICATE = 0x0111
@@ -39,36 +42,79 @@ class Answer:
     message: str | None = None
 
 
-@contextmanager
-def connect(title: str, peer: Peer, classes: Iterable[str]) -> Iterator[Association]:
-    assert peer.port is not None
-    contexts = [build_context(kind, syntax) for kind in set(classes) for syntax in UNCOMPRESSED]
-    place = f"{peer.ae_title} at {peer.host}:{peer.port}"
-    handlers: list[Any] = [NO_DELAY]
-    try:
-        association = application_entity(title).associate(
-            peer.host, peer.port, contexts, peer.ae_title, PDU_BYTES, evt_handlers=handlers
-        )
-    except (OSError, UnicodeError, ValueError) as error:
-        raise UnreachableError(f"{place} cannot be reached: {error}") from error
-    if association.is_rejected:
-        answer: Any = association.acceptor.primitive
-        raise UnreachableError(
-            f"{place} rejected the association: {answer.reason_str}. It must know {title}."
-        )
-    # Where every context is rejected, pynetdicom aborts. That is a refusal, not an outage.
-    if not (association.is_established or association.rejected_contexts):
-        raise UnreachableError(f"{place} does not answer.")
-    try:
-        yield association
-    finally:
-        association.release()
+def contexts_for(
+    classes: Iterable[str], stored: Iterable[tuple[str, str]] = ()
+) -> list[PresentationContext]:
+    """One for each class and syntax: the uncompressed ones, and those of the `stored` files."""
+    pairs = {(kind, syntax) for kind in classes for syntax in UNCOMPRESSED} | set(stored)
+    return [build_context(kind, syntax) for kind, syntax in sorted(pairs)]
 
 
-def echo(title: str, peer: Peer) -> None:
-    with connect(title, peer, [Verification]) as association:
-        if not association.is_established or association.send_c_echo().get("Status") != 0:
-            raise UnreachableError(f"{peer.ae_title} takes the association, but not a C-ECHO.")
+@dataclass(frozen=True)
+class Caller:
+    """The node, as it presents itself to a peer."""
+
+    title: str
+    tls: Tls | None = None
+
+    @classmethod
+    def of(cls, config: Config) -> Caller:
+        return cls(config.listen.ae_title, config.tls)
+
+    @contextmanager
+    def connect(
+        self,
+        peer: Peer,
+        contexts: list[PresentationContext],
+        roles: Iterable[Any] = (),
+        handlers: Iterable[Any] = (),
+    ) -> Iterator[Association]:
+        assert peer.port is not None
+        place = f"{peer.ae_title} at {peer.host}:{peer.port}"
+        try:
+            tls = (
+                (tls_context(self.tls, server=False), peer.host) if self.tls and peer.tls else None
+            )
+            association = application_entity(self.title).associate(
+                *(peer.host, peer.port, contexts, peer.ae_title, PDU_BYTES, [*roles]),
+                tls_args=tls,
+                evt_handlers=[TUNED, *handlers],
+            )
+        except (OSError, UnicodeError, ValueError, ConfigError) as error:
+            raise UnreachableError(f"{place} cannot be reached: {error}") from error
+        if association.is_rejected:
+            answer: Any = association.acceptor.primitive
+            raise UnreachableError(
+                f"{place} rejected the association: {answer.reason_str}. It must know {self.title}."
+            )
+        # Where every context is rejected, pynetdicom aborts. That is a refusal, not an outage.
+        if not (association.is_established or association.rejected_contexts):
+            raise UnreachableError(f"{place} {why_silent(peer, tls and tls[0])}.")
+        try:
+            yield association
+        finally:
+            association.release()
+
+    def echo(self, peer: Peer) -> None:
+        with self.connect(peer, contexts_for([Verification])) as association:
+            if not association.is_established or association.send_c_echo().get("Status") != 0:
+                raise UnreachableError(f"{peer.ae_title} takes the association, but not a C-ECHO.")
+
+
+def why_silent(peer: Peer, tls: ssl.SSLContext | None) -> str:
+    """pynetdicom keeps the cause of a failed handshake to itself."""
+    if tls:
+        try:
+            with socket.create_connection((peer.host, peer.port), 10) as plain:
+                tls.wrap_socket(plain, server_hostname=peer.host).close()
+        except ssl.SSLCertVerificationError as error:
+            return f"has a certificate that is not trusted: {error.verify_message}".rstrip(".")
+        except ssl.SSLError as error:
+            return f"does not complete a TLS handshake ({error.reason})"
+        except OSError:
+            return "does not answer"
+        return "does not answer over TLS. It may not trust the node's certificate"
+    return "does not answer"
 
 
 def send(association: Association, dataset: Dataset) -> Answer:
@@ -81,8 +127,17 @@ def send(association: Association, dataset: Dataset) -> Answer:
         return Answer(Fate.REFUSED, f"It does not take {dataset.SOPClassUID.name}.")
     if uid.ImplicitVRLittleEndian not in syntaxes and has_long_contour(dataset):
         return Answer(Fate.REFUSED, "It takes only Explicit VR, in which a contour is too long.")
+    stored = dataset.file_meta.TransferSyntaxUID
+    if stored not in (*syntaxes, *UNCOMPRESSED):
+        if not syntaxes & {*UNCOMPRESSED} or not stored.is_little_endian:
+            return Answer(Fate.REFUSED, f"It does not take {stored.name}.")
+        if stored.is_compressed:
+            dataset.decompress(generate_instance_uid=False)
+        dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     try:
         reply = association.send_c_store(dataset)
+    except ValueError:
+        return Answer(Fate.REFUSED, "It takes no syntax in which the object can be written.")
     except RuntimeError:
         return Answer(Fate.LATER, "It closed the association.")
     if (status := reply.get("Status")) is None:

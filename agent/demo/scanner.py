@@ -11,7 +11,7 @@ import SimpleITK as sitk
 from pydicom import Dataset, FileMetaDataset, uid
 
 from agent.config import Peer
-from agent.delivery.scu import Answer, connect, send
+from agent.delivery.scu import Answer, Caller, contexts_for, send
 from agent.dicom.results import item
 
 CLASSES = {
@@ -75,5 +75,6 @@ def slices_of(image: sitk.Image, modality: str = "CT", **attributes: Any) -> lis
 
 
 def transmit(datasets: Sequence[Dataset], node: Peer, title: str = TITLE) -> list[Answer]:
-    with connect(title, node, [dataset.SOPClassUID for dataset in datasets]) as association:
+    contexts = contexts_for(dataset.SOPClassUID for dataset in datasets)
+    with Caller(title).connect(node, contexts) as association:
         return [send(association, dataset) for dataset in datasets]

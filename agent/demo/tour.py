@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from agent.archive.models import DEMO_MARK
 from agent.archive.store import PREVIEW, Archive
 from agent.archive.tables import UNFINISHED, Delivery, DeliveryState, Job, JobState, Series
 from agent.config import Peer
-from agent.delivery.scu import Fate, UnreachableError, echo
+from agent.delivery.scu import Caller, Fate, UnreachableError
 from agent.demo import scanner
 from agent.demo.patients import generate_patients, later_patients, psma_patients
 from agent.demo.tps import PlanningSystem
@@ -33,6 +33,12 @@ CONFIG = """
 [listen]
 port = {node}
 quiet_seconds = 1
+
+[console]
+port = {console}
+
+[limits]
+least_free_gb = 0.2
 
 [peers.scanner]
 ae_title = "SCANNER"
@@ -115,10 +121,12 @@ def take_tour(out: Path, tell: Callable[[str], None]) -> Tour:
         raise InputError(f"{out} holds other files. Give the demo an empty folder with --out.")
     with PlanningSystem(out / "tps") as tps:
         node = Peer(ae_title="CONTOURD", host="127.0.0.1", port=free_port())
-        config.write_text(MARK + CONFIG.format(node=node.port, tps=tps.port), "utf-8")
+        config.write_text(
+            MARK + CONFIG.format(node=node.port, tps=tps.port, console=free_port()), "utf-8"
+        )
         write_file(out / "data" / DEMO_MARK, b"Only this folder may use the demo's models.\n")
         tell(f"Starting the node on port {node.port}, and a stand-in TPS on port {tps.port}.")
-        with serving(config, node) as process, closing(Archive(out / "data")) as archive:
+        with serving(config, node) as process, Archive(out / "data") as archive:
             stage = Stage(config, node, process, archive, tell)
             tell("The patients are generated; no real person's scan is used.")
             stage.send(generate_patients(), scanner.TITLE)
@@ -161,7 +169,7 @@ def serving(config: Path, node: Peer) -> Iterator[subprocess.Popen[bytes]]:
 
 def answers(node: Peer) -> bool:
     try:
-        echo(scanner.TITLE, node)
+        Caller(scanner.TITLE).echo(node)
     except UnreachableError:
         return False
     return True

@@ -17,7 +17,7 @@ from agent.dicom.results import Origin, Region
 from agent.dicom.rtstruct import build_rtstruct
 from agent.dicom.stacks import lay_out
 from agent.names import colour_of
-from agent.network import NO_DELAY, application_entity
+from agent.network import TUNED, application_entity
 from agent.plain import file_name
 
 TITLE = "TPS"
@@ -42,7 +42,7 @@ class PlanningSystem:
 
     def __enter__(self) -> Self:
         self.folder.mkdir(parents=True, exist_ok=True)
-        handlers: list[Any] = [NO_DELAY, (evt.EVT_C_STORE, self.on_store)]
+        handlers: list[Any] = [TUNED, (evt.EVT_C_STORE, self.on_store)]
         server = self.ae.start_server(("127.0.0.1", self.port), False, evt_handlers=handlers)
         assert server is not None
         self.port = server.server_address[1]

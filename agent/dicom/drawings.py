@@ -19,6 +19,7 @@ from agent.dicom.files import Header, parts, pixels_of, read_header, text
 from agent.dicom.frames import frames_of
 from agent.dicom.rasters import Raster, Slab
 from agent.dicom.stacks import Layout, Stack
+from agent.limits import MOST_CONTOUR_POINTS, MOST_STRUCTURES
 from agent.names import split_side, standard_name
 from pipelines.contract import InputError
 from pipelines.geometry import Floats, touches_edge
@@ -170,14 +171,24 @@ class Drawing:
         )
 
 
+def limited(structures: Sequence[Dataset]) -> Sequence[Dataset]:
+    if (count := len(structures)) > MOST_STRUCTURES:
+        raise InputError(f"It has {count:,} structures; the limit is {MOST_STRUCTURES:,}.")
+    return structures
+
+
 def regions(rtstruct: Dataset) -> list[Roi]:
     contours: dict[int, list[Dataset]] = {}
     for item in rtstruct.get("ROIContourSequence", []):
         contours.setdefault(int(item.ReferencedROINumber), []).extend(
             item.get("ContourSequence") or []
         )
+    every = (contour.get_item("ContourData") for drawn in contours.values() for contour in drawn)
+    values = (each.value for each in every if each is not None and isinstance(each.value, bytes))
+    if (count := sum(value.count(b"\\") + 1 for value in values) // 3) > MOST_CONTOUR_POINTS:
+        raise InputError(f"It has {count:,} contour points; the limit is {MOST_CONTOUR_POINTS:,}.")
     rois = []
-    for item in rtstruct.StructureSetROISequence:
+    for item in limited(rtstruct.StructureSetROISequence):
         drawn = contours.get(int(item.ROINumber), [])
         closed = [c for c in drawn if text(c, "ContourGeometricType") in CLOSED]
         outlines = [points for points in map(points_of, closed) if len(points) >= 3]
@@ -218,7 +229,7 @@ def segments(header: Header) -> list[Roi]:
         return np.asarray(stored >= seg.get("MaximumFractionalValue", 1) / 2)
 
     rois = []
-    for item in seg.SegmentSequence:
+    for item in limited(seg.SegmentSequence):
         if number := item.SegmentNumber:  # 0 is a label map's background
             masks = ((plane, inside(index, number)) for index, plane in enumerate(planes))
             slabs = [Slab(p, mask, thickness and abs(thickness)) for p, mask in masks if mask.any()]

@@ -17,6 +17,7 @@ from pydicom.multival import MultiValue
 from pydicom.pixels import get_decoder, pixel_array
 from pydicom.pixels.utils import get_expected_length
 
+from agent.limits import MOST_KEY_CHARACTERS, MOST_VOXELS
 from pipelines.contract import InputError
 
 UNCOMPRESSED = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
@@ -28,6 +29,7 @@ LOSSLESS = (
     uid.RLELossless,
 )
 REQUIRED = ("SOPClassUID", "SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID")
+INDEXED = ("FrameOfReferenceUID", "PatientID", "IssuerOfPatientID", "StudyDate", "Modality")
 UNDEFINED_LENGTH = 0xFFFFFFFF
 
 
@@ -42,7 +44,8 @@ class Header:
 
 def text(dataset: Dataset, keyword: str) -> str:
     """An attribute as it was written, without its padding; empty where it is absent."""
-    return "\\".join(str(part).strip() for part in parts(dataset.get(keyword)))
+    joined = "\\".join(str(part).strip() for part in parts(dataset.get(keyword)))
+    return joined.replace("\0", "\N{REPLACEMENT CHARACTER}")
 
 
 def parts(value: Any) -> list[Any]:
@@ -91,8 +94,17 @@ def read_header(path: Path) -> Header:
     return Header(path, dataset, damage_to(dataset, path.stat().st_size))
 
 
-def missing_uids(dataset: Dataset) -> list[str]:
-    return [keyword for keyword in REQUIRED if not text(dataset, keyword)]
+def why_unfileable(dataset: Dataset) -> str | None:
+    try:
+        lengths = {keyword: len(text(dataset, keyword)) for keyword in (*REQUIRED, *INDEXED)}
+    except Exception as error:  # noqa: BLE001  (pydicom parses a value when it is first asked for)
+        return f"it is corrupt ({type(error).__name__})"
+    for keyword, length in lengths.items():
+        if length > MOST_KEY_CHARACTERS:
+            return f"its {keyword} has {length} characters"
+        if not length and keyword in REQUIRED:
+            return f"it has no {keyword}"
+    return None
 
 
 def damage_to(dataset: Dataset, size: int) -> str | None:
@@ -124,16 +136,26 @@ def damage_to(dataset: Dataset, size: int) -> str | None:
 def pixels_of(dataset: Dataset) -> NDArray[Any]:
     """Stored values, of shape (frame, row, column)."""
     try:
-        return np.asarray(pixel_array(dataset)).reshape(-1, dataset.Rows, dataset.Columns)
+        count = get_expected_length(dataset, "pixels")
+        if count <= MOST_VOXELS:  # compressed pixels can claim any size
+            return np.asarray(pixel_array(dataset)).reshape(-1, dataset.Rows, dataset.Columns)
     except Exception as error:  # each decoder has errors of its own
         raise InputError(
             f"The pixels of {text(dataset, 'SOPInstanceUID')} cannot be decoded "
             f"({dataset.file_meta.TransferSyntaxUID.name}). Send it again, uncompressed."
         ) from error
+    raise InputError(f"An object has {count:,} voxels; the limit is {MOST_VOXELS:,}.")
 
 
 def can_decode(syntax: uid.UID) -> bool:
     return get_decoder(syntax).is_available
+
+
+def syntaxes_for(sop_class: str) -> list[uid.UID]:
+    """Best first. Explicit VR keeps private types, but cannot hold long contours."""
+    if sop_class == uid.RTStructureSetStorage:
+        return list(UNCOMPRESSED[::-1])
+    return [*UNCOMPRESSED, *filter(can_decode, LOSSLESS)]
 
 
 def by_series(headers: Iterable[Header]) -> list[list[Header]]:

@@ -12,13 +12,13 @@ import SimpleITK as sitk
 from agent.dicom.files import Header, text
 from agent.dicom.frames import Frame, Plane, frames_of, plane_of
 from agent.dicom.repeats import heights, split, where
+from agent.limits import MOST_FRAMES, MOST_SLICES, MOST_VOXELS
 from pipelines.contract import InputError
 from pipelines.geometry import Floats
 
 ROUNDING_MM = 0.11  # some systems write positions with one decimal
 MOST_TILT_DEGREES = 35
 MOST_STRAYS = 3
-MOST_VOXELS = 1024 * 1024 * 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +97,10 @@ class Layout:
 
 
 def lay_out(headers: Sequence[Header]) -> Layout:
+    counts = (Frame(header).scalar("NumberOfFrames") or 1 for header in headers)
+    if (count := sum(counts)) > MOST_FRAMES:
+        too_many = f"The series has {count:,.0f} images; the limit is {MOST_FRAMES:,}."
+        return Layout([Frame(headers[0])], problem=too_many)
     frames = [frame for header in headers for frame in frames_of(header)]
     main, *others = like_planes(frames) or [[]]
     left_out = len(frames) - len(main)
@@ -151,6 +155,8 @@ def check_files(
 def even_stack(frames: Sequence[Frame]) -> Stack:
     if len(frames) < 2:
         raise InputError("A single slice is no volume.")
+    if len(frames) > MOST_SLICES:
+        raise InputError(f"The volume has {len(frames):,} slices; the limit is {MOST_SLICES:,}.")
     along = heights(frames)
     steps = np.diff(along)
     usual = float(np.quantile(steps, 0.5, method="lower"))

@@ -11,7 +11,8 @@ import numpy as np
 from agent.dicom.clocks import CLOCKS, COUNTERS, POSITIONS, Key
 from agent.dicom.frames import Frame
 from agent.dicom.repeats import heights, where
-from agent.dicom.stacks import MOST_VOXELS, Layout, Stack
+from agent.dicom.stacks import Layout, Stack
+from agent.limits import MOST_VOXELS
 from pipelines.contract import InputError
 from pipelines.geometry import Floats
 

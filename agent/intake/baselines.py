@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import uuid
 from collections.abc import Iterable
-from contextlib import closing
 from pathlib import Path
 
 from agent import audit
@@ -24,7 +23,7 @@ from pipelines.contract import InputError
 def add_baselines(config: Config, files: Iterable[Path]) -> tuple[list[str], list[str]]:
     """What was added, and what could not be. Only the drawings and their MR scans are copied."""
     configure_logging(logging.CRITICAL)
-    survey, sender = Survey(), Sender(None, uuid.uuid4().hex, audit.current_user())
+    survey, sender = Survey(config.limits), Sender(None, uuid.uuid4().hex, audit.current_user())
     headers = [header for header in survey.headers(files) if not header.damage]
     drawings = [Drawing(h) for h in headers if text(h.dataset, "Modality") in MODALITIES]
     if not drawings:
@@ -36,7 +35,7 @@ def add_baselines(config: Config, files: Iterable[Path]) -> tuple[list[str], lis
         and any(d.is_on(header.dataset) for d in drawings)
     ]
     added, problems = [], survey.unreadable
-    with closing(Archive(config.data_dir)) as archive:
+    with Archive.of(config) as archive:
         for header in (*scans, *(drawing.header for drawing in drawings)):
             store(archive, header.dataset, header.path.read_bytes(), sender)
         close_receipts(archive, sender.association)

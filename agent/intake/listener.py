@@ -4,108 +4,105 @@ from __future__ import annotations
 
 import ipaddress
 import socket
+import ssl
 import time
 import uuid
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import structlog
-from pydicom import Dataset, uid
+from pydicom import Dataset
 from pynetdicom import AllStoragePresentationContexts, evt
 from pynetdicom.association import Association
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
-from sqlalchemy.exc import OperationalError
 
 from agent import audit
-from agent.archive.disk import DISK_FULL, is_disk_full
-from agent.archive.filing import Sender, close_receipts, store
+from agent.archive.filing import Sender, close_receipts
 from agent.archive.store import Archive
 from agent.config import Config
-from agent.dicom.files import (
-    LOSSLESS,
-    UNCOMPRESSED,
-    can_decode,
-    damage_to,
-    missing_uids,
-    read,
-    text,
-)
-from agent.network import NO_DELAY, application_entity
+from agent.dicom.files import syntaxes_for
+from agent.intake.receiving import Visit
+from agent.network import TUNED, application_entity, tls_context
 from pipelines.contract import InputError
 
 log = structlog.get_logger()
-SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 UNKNOWN_CALLER, UNKNOWN_CALLED = 0x03, 0x07
-MOST_ASSOCIATIONS = 64
 REPEAT_SECONDS = 60
 
 
-@dataclass
-class Visit:
-    """An accepted association. `series` is the one that it last stored to."""
-
-    sender: Sender
-    series: str | None = None
-    refused: bool = False
-
-
 class Listener:
+    """A context manager."""
+
     def __init__(self, archive: Archive, config: Config) -> None:
         self.archive, self.config = archive, config
         self.visits: dict[Association, Visit] = {}
         self.turned_away: dict[str, float] = {}
         self.ae = application_entity(config.listen.ae_title)
-        self.ae.maximum_associations = MOST_ASSOCIATIONS
+        self.ae.maximum_associations = config.limits.associations
         self.ae.require_called_aet = True
         self.ae.add_supported_context(Verification)
-        # The acceptor's order wins. Explicit VR keeps private types, but cannot hold long contours.
-        syntaxes = [*UNCOMPRESSED, *filter(can_decode, LOSSLESS)]
-        for context in AllStoragePresentationContexts:
-            assert context.abstract_syntax is not None
-            is_contours = context.abstract_syntax == uid.RTStructureSetStorage
-            self.ae.add_supported_context(
-                context.abstract_syntax, list(UNCOMPRESSED[::-1] if is_contours else syntaxes)
-            )
+        for context in AllStoragePresentationContexts:  # the acceptor's order of syntaxes wins
+            kind = str(context.abstract_syntax)
+            self.ae.add_supported_context(kind, [*syntaxes_for(kind)])
 
-    def start(self) -> None:
+    def __enter__(self) -> Self:
         close_receipts(self.archive)
-        listen = self.config.listen
+        listen, tls = self.config.listen, self.config.tls
+        try:
+            if listen.tls_port and tls:
+                self.listen(listen.tls_port, tls_context(tls, server=True))
+            self.listen(listen.port, None)
+        except InputError:
+            self.ae.shutdown()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.ae.shutdown()
+        close_receipts(self.archive)
+
+    def listen(self, port: int, tls: ssl.SSLContext | None) -> None:
+        host = self.config.listen.host
         handlers: list[Any] = [
-            NO_DELAY,
-            (evt.EVT_REQUESTED, self.on_request),
+            TUNED,
+            (evt.EVT_REQUESTED, self.on_request, [tls is not None]),
             (evt.EVT_REJECTED, self.on_rejected),
+            (evt.EVT_DATA_RECV, self.on_data),
             (evt.EVT_C_STORE, self.on_store),
             (evt.EVT_CONN_CLOSE, self.on_close),
         ]
         try:
-            server = self.ae.start_server((listen.host, listen.port), False, evt_handlers=handlers)
+            server = self.ae.start_server((host, port), False, tls, handlers)
         except OSError as error:
             raise InputError(
-                f"Cannot listen on {listen.host}:{listen.port}: {error.strerror}. Stop what uses "
-                "that port, or change [listen]."
+                f"Cannot listen on {host}:{port}: {error.strerror}. Stop what uses that port, or "
+                "change [listen]."
             ) from error
         assert server is not None
         assert server.socket is not None
-        server.socket.listen(MOST_ASSOCIATIONS)  # pynetdicom's backlog is 5
-
-    def stop(self) -> None:
-        self.ae.shutdown()
-        close_receipts(self.archive)
+        server.socket.listen(socket.SOMAXCONN)  # pynetdicom's backlog is 5
 
     def series_being_fed(self) -> set[str]:
+        for association in [each for each in list(self.visits) if not each.is_alive()]:
+            if visit := self.visits.pop(association, None):  # not every end raises an event
+                visit.close()
         return {visit.series for visit in list(self.visits.values()) if visit.series}
 
-    def on_request(self, event: evt.Event) -> None:
-        association, peer = event.assoc, None
+    def on_request(self, event: evt.Event, is_tls: bool) -> None:
+        association, peer, reason = event.assoc, None, "No peer has this AE title and host."
         try:
-            peer = self.identify(calling_title(association), association.requestor.address)
+            name = self.identify(calling_title(association), association.requestor.address)
+            if name and self.config.peers[name].tls and not is_tls:
+                reason = "This peer must call the TLS port."
+            else:
+                peer = name
         finally:  # pynetdicom lets a caller in when this handler raises
             if peer:
-                self.visits[association] = Visit(Sender(peer, uuid.uuid4().hex))
+                sender = Sender(peer, uuid.uuid4().hex)
+                self.visits[association] = Visit(self.archive, self.config.limits, sender)
             else:
                 association.acse.send_reject(0x01, 0x01, UNKNOWN_CALLER)
-                self.report_stranger(association, "No peer has this AE title and host.")
+                self.report_stranger(association, reason)
                 association.kill()
 
     def identify(self, title: str, address: str) -> str | None:
@@ -134,41 +131,20 @@ class Listener:
         self.turned_away = {host: now} | recent
         log.warning("association rejected", host=host, ae_title=title, reason=reason)
         if host not in recent:
-            with self.archive.writing() as db:
-                audit.record(db, audit.TURNED_AWAY, f"host {host}", ae_title=title, reason=reason)
+            audit.note(
+                self.archive, audit.TURNED_AWAY, f"host {host}", ae_title=title, reason=reason
+            )
+
+    def on_data(self, event: evt.Event) -> None:
+        if visit := self.visits.get(event.assoc):
+            visit.on_data(event)
 
     def on_store(self, event: evt.Event) -> int | Dataset:
-        visit, content = self.visits[event.assoc], event.encoded_dataset()
-        try:
-            dataset = read(content)
-            if missing := missing_uids(dataset):
-                raise InputError(f"it has no {missing[0]}")
-            if damage := damage_to(dataset, len(content)):
-                raise InputError(damage)
-            visit.series = text(dataset, "SeriesInstanceUID")
-            store(self.archive, dataset, content, visit.sender)
-        except InputError as error:
-            return self.refuse(visit, CANNOT_UNDERSTAND, f"Not stored: {error}.")
-        except (OSError, OperationalError) as error:
-            log.exception("write failed", peer=visit.sender.peer)
-            cause = DISK_FULL if is_disk_full(error) else "The data folder cannot be written."
-            return self.refuse(visit, OUT_OF_RESOURCES, cause)
-        return SUCCESS
-
-    def refuse(self, visit: Visit, code: int, reason: str) -> Dataset:
-        log.error("object refused", peer=visit.sender.peer, reason=reason)
-        if not visit.refused:
-            visit.refused = True
-            with suppress(OperationalError), self.archive.writing() as db:
-                audit.record(db, audit.NOT_STORED, f"peer {visit.sender.peer}", reason=reason)
-        status = Dataset()
-        status.Status, status.ErrorComment = code, reason[:64]
-        return status
+        return self.visits[event.assoc].on_store(event)
 
     def on_close(self, event: evt.Event) -> None:
-        visit = self.visits.pop(event.assoc, None)
-        if visit and visit.series:
-            close_receipts(self.archive, visit.sender.association)
+        if visit := self.visits.pop(event.assoc, None):
+            visit.close()
 
 
 def calling_title(association: Association) -> str:

@@ -11,19 +11,24 @@ from agent.archive.store import Archive
 from agent.archive.tables import Series
 
 
-def settled_series(archive: Archive, quiet_seconds: float, being_fed: Collection[str]) -> list[str]:
-    """Unrouted series, the most recent study first.
+def unrouted_series(
+    archive: Archive, quiet_seconds: float, being_fed: Collection[str]
+) -> tuple[list[str], bool]:
+    """Those that have settled, the most recent study first, and whether others have yet to.
 
     A series also waits for its study's others of the same modality: one may be preferred to it.
     """
     now = time.time()
-    query = select(Series.uid, Series.study_uid, Series.modality, Series.last_arrival)
+    query = select(
+        Series.uid, Series.study_uid, Series.modality, Series.last_arrival, Series.study_date
+    )
     with archive.reading() as db:
-        wanted = query.where(Series.unrouted.is_(True) | (Series.due_at <= now))
-        rows = db.execute(wanted.order_by(Series.study_date.desc(), Series.study_uid)).all()
+        rows = db.execute(query.where(Series.unrouted.is_(True) | (Series.due_at <= now))).all()
+    rows = sorted(rows, key=lambda row: (row.study_date, row.study_uid), reverse=True)
     arriving = {
         (row.study_uid, row.modality)
         for row in rows
         if abs(now - row.last_arrival) < quiet_seconds or row.uid in being_fed
     }
-    return [row.uid for row in rows if (row.study_uid, row.modality) not in arriving]
+    settled = [row.uid for row in rows if (row.study_uid, row.modality) not in arriving]
+    return settled, bool(arriving)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 
 from sqlalchemy import select
@@ -10,7 +11,16 @@ from sqlalchemy.orm import Session
 
 from agent import audit
 from agent.archive.store import PREVIEW, Archive
-from agent.archive.tables import UNFINISHED, Atlas, DeliveryState, Instance, Job, JobState
+from agent.archive.tables import (
+    OUTSTANDING,
+    UNFINISHED,
+    Atlas,
+    DeliveryState,
+    Instance,
+    Job,
+    JobState,
+    Status,
+)
 from agent.config import Config
 from agent.jobs.orders import STANDING, Order, cancel_deliveries, give_rivals_a_turn, queue
 from agent.listings import Listing, list_job
@@ -34,35 +44,54 @@ def refuse_if_revised(db: Session, job: Job) -> None:
         raise InputError(f"Job {successor} revises job {job.id}. Use that one.")
 
 
+def refuse_if_outdated(db: Session, job: Job) -> None:
+    refuse_if_revised(db, job)
+    replaced = select(Instance.id).where(Instance.id.in_(job.input_ids), ~Instance.current)
+    retired = select(Atlas.id).where(Atlas.drawing_id.in_(job.input_ids), Atlas.retired)
+    if db.scalars(replaced).first() or db.scalars(retired).first():
+        raise InputError(f"An input of job {job.id} has since been replaced or retired.")
+    if job.series.status == Status.REMOVED:
+        raise InputError(f"Retention has removed the images of job {job.id}. Send them again.")
+
+
 @dataclass(frozen=True)
 class Actions:
+    """A `dry_run` makes every check, and changes nothing in the index."""
+
     archive: Archive
     config: Config
     actor: str
+    dry_run: bool = False
+
+    @contextmanager
+    def changing(self) -> Iterator[Session]:
+        with self.archive.writing() as db:
+            trial = db.begin_nested()
+            yield db
+            db.flush()
+            if self.dry_run:
+                db.expunge_all()
+                trial.rollback()
 
     def show(self, job_id: int) -> Listing:
-        with self.archive.writing() as db:
+        with self.changing() as db:
             job = find_job(db, job_id)
             audit.record(db, audit.VIEWED, self.actor, job.series, job=job.id)
             preview = self.archive.job_folder(job.id) / PREVIEW
-            return list_job(job) | {"preview": str(preview) if job.structures else None}
+            return list_job(job) | {"preview": str(preview) if preview.exists() else None}
 
     def retry(self, job_id: int) -> Job:
         """Compute the same input again with today's models, as a new job."""
         ended = [state for state in JobState if state not in UNFINISHED]
-        with self.archive.writing() as db:
+        with self.changing() as db:
             job = find_job(db, job_id, *ended, verb="retried")
-            refuse_if_revised(db, job)
-            inputs = [each for files in job.inputs.values() for each in files]
-            replaced = select(Instance.id).where(Instance.id.in_(inputs), ~Instance.current)
-            retired = select(Atlas.id).where(Atlas.drawing_id.in_(inputs), Atlas.retired)
-            if db.scalars(replaced).first() or db.scalars(retired).first():
-                raise InputError(f"An input of job {job.id} has since been replaced or retired.")
+            refuse_if_outdated(db, job)
             again = queue(db, Job(**{f.name: getattr(job, f.name) for f in fields(Order)}))
             audit.record(db, audit.RETRIED, self.actor, job.series, job=job.id, successor=again.id)
         return again
 
-    def release(self, job_id: int, only: Sequence[str] = ()) -> Job:
+    def release(self, job_id: int, only: Sequence[str] = ()) -> list[str]:
+        """Returns where it goes."""
         from agent.jobs.release import prepare_deliveries, release
 
         with self.archive.reading() as db:
@@ -73,20 +102,23 @@ class Actions:
             raise InputError(f"Job {job_id} has no {min(unknown)}. It has {', '.join(names)}.")
         left_out = sorted(set(names) - chosen)
         deliveries = prepare_deliveries(self.archive, self.config, job, left_out)
-        with self.archive.writing() as db:
+        places = sorted({each.destination for each in deliveries})
+        with self.changing() as db:
             job = find_job(db, job_id, JobState.HELD, verb="released")
             refuse_if_revised(db, job)
-            release(db, job, deliveries, self.actor, left_out)
-        return job
+            release(db, self.config, job, deliveries, self.actor, left_out)
+            return [*places, *["the training cases"] * job.is_training_case]
 
     def reject(self, job_id: int, reason: str) -> None:
-        with self.archive.writing() as db:
+        if not reason.strip():
+            raise InputError("Give a reason.")
+        with self.changing() as db:
             # Labels that turn out to be wrong must be able to leave the training cases.
-            also = [JobState.RELEASED] if find_job(db, job_id).origin.get("labels") else []
+            also = [JobState.RELEASED] if find_job(db, job_id).is_training_case else []
             job = find_job(db, job_id, JobState.HELD, *also, verb="rejected")
             job.state, job.reason = JobState.REJECTED, reason
             give_rivals_a_turn(db, job)
-            audit.record(db, audit.REJECTED, self.actor, job.series, job=job.id, reason=reason)
+            audit.record(db, audit.REJECTED, self.actor, job.series, reason, job=job.id)
 
     def resend(self, job_id: int, destination: str | None = None) -> list[str]:
         """Send the same objects again. A destination that never had them gets its own edition."""
@@ -94,6 +126,10 @@ class Actions:
 
         with self.archive.reading() as db:
             job = find_job(db, job_id, JobState.RELEASED, verb="resent")
+        if self.config.shadow:
+            raise InputError("The node is in shadow mode, and sends nothing.")
+        if job.removed:
+            raise InputError(f"Retention has removed the result of job {job_id}. Retry it.")
         known = self.config.destinations_of(job.rule)
         if not known or destination not in (None, *known):
             raise InputError(f"The destinations of job {job_id} are: {', '.join(known) or 'none'}.")
@@ -101,19 +137,19 @@ class Actions:
         deliveries = prepare_deliveries(self.archive, self.config, job, left_out)
         deliveries = [each for each in deliveries if destination in (None, each.destination)]
         chosen = sorted({each.destination for each in deliveries})
-        with self.archive.writing() as db:
+        with self.changing() as db:
             job = find_job(db, job_id, JobState.RELEASED, verb="resent")
-            refuse_if_revised(db, job)
+            refuse_if_outdated(db, job)
             for earlier in job.deliveries:
-                if earlier.state == DeliveryState.PENDING and earlier.destination in chosen:
+                if earlier.state in OUTSTANDING and earlier.destination in chosen:
                     earlier.state, earlier.message = DeliveryState.CANCELLED, "Queued anew."
             job.deliveries.extend(deliveries)
             audit.record(db, audit.RESENT, self.actor, job.series, job=job.id, destinations=chosen)
         return chosen
 
     def cancel(self, job_id: int) -> None:
-        """Stop a job that is computing, or what is left of a released one's deliveries."""
-        with self.archive.writing() as db:
+        """Stop a job that is computing, or give up what a released one has not delivered."""
+        with self.changing() as db:
             job = find_job(db, job_id, *UNFINISHED, JobState.RELEASED, verb="cancelled")
             why = f"Cancelled by {self.actor}."
             if job.state in UNFINISHED:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import shutil
+import time
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,12 +13,12 @@ from typing import Any
 import structlog
 from pydantic import BaseModel
 
-from agent.archive.disk import DISK_FULL, is_disk_full, write_file
+from agent.archive.disk import DISK_FULL, is_disk_full, write_folder
 from agent.archive.models import Shelf
 from agent.archive.store import PREVIEW
 from agent.dicom.results import Origin
 from agent.dicom.volumes import onto
-from agent.jobs.editions import PLAIN, Drawn, write_edition
+from agent.jobs.editions import PLAIN, Drawn, encode_edition
 from agent.jobs.inputs import advice_on, choose_models, load_inputs
 from agent.plugins import load_pipeline
 from pipelines.contract import Finding, InputError, Outcome, Result, Structure
@@ -23,11 +26,13 @@ from pipelines.geometry import volume_cm3
 from pipelines.quality import inspect
 
 log = structlog.get_logger()
+REPORT = "report.json"
 LABELS = Finding("These are training labels. Look at them, then release or reject.", Outcome.HELD)
 
 
 class Task(BaseModel):
     job: int
+    identity: str
     pipeline: str
     revision: int
     patient_key: str
@@ -39,32 +44,45 @@ class Task(BaseModel):
 class Report(BaseModel):
     """With an `error` there is nothing else."""
 
+    identity: str = ""
     findings: list[Finding] = []
     structures: list[Drawn] = []
     origin: dict[str, Any] = {}
+    seconds: dict[str, float] = {}
     error: str | None = None
 
 
 def compute(task: Task) -> Report:
     """The job's boundary: whatever goes wrong within it fails this job alone."""
     try:
-        return contour(task)
+        return stored_report(task) or contour(task)
     except InputError as error:
         return Report(error=str(error))
     except Exception as error:
         log.exception("job crashed", job=task.job)
         if is_disk_full(error):
-            return Report(error=f"{DISK_FULL} Free some space, then retry the job.")
+            return Report(error=DISK_FULL)
         return Report(error=f"The pipeline stopped with {type(error).__name__}: {error}")
+
+
+def stored_report(task: Task) -> Report | None:
+    """The first result to be written whole stands, however often a job is run, and by whom."""
+    with suppress(FileNotFoundError):
+        report = Report.model_validate_json((task.folder / REPORT).read_bytes())
+        if report.identity == task.identity:
+            return report
+    return None
 
 
 def contour(task: Task) -> Report:
     from agent.jobs.preview import draw_preview
 
-    pipeline = load_pipeline(task.pipeline)
+    began, pipeline = time.monotonic(), load_pipeline(task.pipeline)
     models = choose_models(pipeline, Shelf(task.data_dir))
     loaded = load_inputs(pipeline, task.inputs)
+    ready = time.monotonic()
     drawn = pipeline.run(**{name: each.value for name, each in loaded.items()}, **models)
+    done = time.monotonic()
 
     stacks = loaded[pipeline.draws_on].stacks
     scan = drawn.drawn_on or next(iter(stacks))
@@ -73,27 +91,40 @@ def contour(task: Task) -> Report:
     result = inspect(Result(on_slices, drawn.findings))
 
     versions = [model.version for model in models.values() if model]
-    origin = Origin(task.pipeline, pipeline.version, versions, task.revision)
-    structures = [summarise(each) for each in result.structures]
-    findings = list(result.findings)
-    if structures:
-        findings += [LABELS] if pipeline.makes_labels else []
-        findings += map(Finding, advice_on(pipeline, models))
-        shutil.rmtree(task.folder, ignore_errors=True)  # what a crash left behind was never sent
-        masks = {each.name: each.mask for each in result.structures}
-        write_edition(task.folder, PLAIN, structures, masks, stacks[scan], origin, task.patient_key)
-        picture = draw_preview(scan, masks, structures, origin, drawn)
-        write_file(task.folder / PREVIEW, picture)
-    return Report(
-        findings=findings,
-        structures=structures,
+    report = Report(
+        identity=task.identity,
+        findings=list(result.findings),
+        structures=[summarise(each) for each in result.structures],
         origin={
-            "version": origin.version,
+            "version": pipeline.version,
             "models": versions,
             "draws_on": pipeline.draws_on,
             "labels": pipeline.makes_labels,
         },
+        seconds={"load": round(ready - began, 3), "pipeline": round(done - ready, 3)},
     )
+    if not report.structures:
+        return report
+    report.findings += [LABELS] if pipeline.makes_labels else []
+    report.findings += map(Finding, advice_on(pipeline, models))
+    origin = Origin(task.pipeline, pipeline.version, versions, task.revision)
+    masks = {each.name: each.mask for each in result.structures}
+    objects = encode_edition(
+        PLAIN, report.structures, masks, stacks[scan], origin, task.patient_key
+    )
+    picture = draw_preview(scan, masks, report.structures, origin, drawn)
+    report.seconds["encode"] = round(time.monotonic() - done, 3)
+    files = {f"{PLAIN.name}/{name}": content for name, content in objects.items()}
+    return keep(task, files | {PREVIEW: picture, REPORT: report.model_dump_json().encode()})
+
+
+def keep(task: Task, files: Mapping[str, bytes]) -> Report:
+    if task.folder.exists() and not stored_report(task):
+        shutil.rmtree(task.folder)  # another job's, from before the index was put back
+    write_folder(task.folder, files)
+    report = stored_report(task)
+    assert report is not None
+    return report
 
 
 def summarise(structure: Structure) -> Drawn:

@@ -56,15 +56,14 @@ class Edition(BaseModel):
 PLAIN = Edition()
 
 
-def write_edition(
-    job_folder: Path,
+def encode_edition(
     edition: Edition,
     structures: Sequence[Drawn],
     masks: Mapping[str, sitk.Image],
     stack: Stack,
     origin: Origin,
     patient_key: str,
-) -> None:
+) -> dict[str, bytes]:
     from agent.dicom.encode import encode  # highdicom is slow to import
 
     regions = []
@@ -85,7 +84,7 @@ def write_edition(
     if len({region.label.casefold() for region in regions}) < len(regions):
         raise InputError("A destination's `structures` table gives two structures one name.")
     files = encode(regions, stack, replace(origin, replaces=edition.replaces), edition.keyholes)
-    write_folder(job_folder / edition.name, {f"{kind}.dcm": file for kind, file in files.items()})
+    return {f"{kind}.dcm": file for kind, file in files.items()}
 
 
 class Editions:
@@ -122,7 +121,8 @@ class Editions:
             job = self.job
             origin = Origin(job.pipeline, job.origin["version"], job.origin["models"], job.revision)
             patient = job.patient_key
-            write_edition(
-                self.folder, edition, self.structures, self.masks, self.stack, origin, patient
+            files = encode_edition(
+                edition, self.structures, self.masks, self.stack, origin, patient
             )
+            write_folder(self.folder / edition.name, files)
         return self.folder / edition.name

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from dbos import (
     DBOS,
@@ -15,25 +14,34 @@ from dbos import (
 
 from agent import NAME
 from agent.archive.tables import Job
+from agent.config import Config
 
 QUEUE = "jobs"
 # DBOS resumes only the work of its own version, which by default changes with every edit.
 WORKFLOW_VERSION = "1"
+NODE = "local"
 MOST_RECOVERIES = 10
 POLL_SECONDS = 0.25
-GIVEN_UP = ["ERROR", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
+GIVEN_UP = ("ERROR", "MAX_RECOVERY_ATTEMPTS_EXCEEDED")
+SUCCESS = "SUCCESS"
 
 
 class Engine:
     """`perform` gets a job's id. It may be called again for a job that a crash cut short."""
 
-    def __init__(self, data_dir: Path, perform: Callable[[int], None]) -> None:
+    def __init__(
+        self, config: Config, perform: Callable[[int], None], worker: str | None, computes: bool
+    ) -> None:
+        queue = config.database_url or f"sqlite:///{config.data_dir / 'queue.sqlite'}"
         DBOS(
             config={
                 "name": NAME,
-                "system_database_url": f"sqlite:///{data_dir / 'queue.sqlite'}",
+                "system_database_url": queue,
+                "sys_db_pool_size": 5,
                 "application_version": WORKFLOW_VERSION,
+                "executor_id": worker or NODE,
                 "serializer": DBOSPortableJSONSerializer(),
+                "notification_listener_polling_interval_sec": 60,  # no job waits for a message
                 "log_level": "CRITICAL",
             }
         )
@@ -51,6 +59,7 @@ class Engine:
             step(job_id)
 
         self.workflow = workflow
+        DBOS.listen_queues([QUEUE] if computes else [])
         DBOS.launch()
         DBOS.register_queue(
             QUEUE,
@@ -64,17 +73,25 @@ class Engine:
         with SetWorkflowID(workflow_id(job)), SetEnqueueOptions(priority=job.priority):
             DBOS.enqueue_workflow(QUEUE, self.workflow, job.id)
 
-    def given_up(self, jobs: Sequence[Job]) -> list[Job]:
-        """Those of some submitted jobs that the engine will not run again."""
-        by_id = {workflow_id(job): job for job in jobs}
-        ended = DBOS.list_workflows(
-            workflow_ids=list(by_id), status=GIVEN_UP, load_input=False, load_output=False
+    def tidy(self, unfinished: Sequence[Job]) -> tuple[list[Job], list[Job]]:
+        """Forget what is done. Returns those of some jobs that were given up, and those lost."""
+        known = DBOS.list_workflows(load_input=False, load_output=False)
+        states = {each.workflow_id: each.status for each in known}
+        if ended := [key for key, state in states.items() if state in (SUCCESS, *GIVEN_UP)]:
+            DBOS.delete_workflows(ended)
+        return (
+            [job for job in unfinished if states.get(workflow_id(job)) in GIVEN_UP],
+            [job for job in unfinished if workflow_id(job) not in states],
         )
-        return [by_id[workflow.workflow_id] for workflow in ended]
+
+    def take_back(self, worker: str) -> None:
+        """Put a dead worker's job back into the queue."""
+        DBOS.recover_workflows([worker])
 
     def stop(self) -> None:
         DBOS.destroy(destroy_registry=True)
 
 
 def workflow_id(job: Job) -> str:
-    return f"{job.identity}-{job.attempt}"
+    """With its number, since an erased patient's scan may come again."""
+    return f"{job.identity}-{job.attempt}-{job.id}"

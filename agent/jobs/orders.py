@@ -11,7 +11,15 @@ from sqlalchemy.orm import Session
 
 from agent import audit
 from agent.archive.store import route_again
-from agent.archive.tables import UNFINISHED, DeliveryState, Job, JobState, Series, Status
+from agent.archive.tables import (
+    OUTSTANDING,
+    UNFINISHED,
+    DeliveryState,
+    Job,
+    JobState,
+    Series,
+    Status,
+)
 from pipelines.contract import Finding, Outcome
 
 STANDING = (*UNFINISHED, JobState.HELD, JobState.RELEASED)
@@ -37,6 +45,8 @@ def open_job(db: Session, order: Order) -> Job:
     known = db.scalars(query).first()
     if known is None or known.state == JobState.WITHDRAWN:
         return queue(db, Job(**asdict(order)))
+    if known.removed:  # no new work, but a retry has its files again
+        known.inputs = order.inputs
     if known.state in STANDING:  # the inputs have gone back to what they were
         later = db.scalars(select(Job).where(Job.slot == known.slot, Job.id > known.id)).all()
         for other in later:
@@ -70,7 +80,7 @@ def withdraw_predecessors(db: Session, job: Job) -> None:
 def withdraw_users_of(db: Session, patient_key: str, instance_id: int, why: str) -> None:
     theirs = select(Job).where(Job.patient_key == patient_key, Job.state.in_(STANDING))
     for job in db.scalars(theirs).all():
-        if any(instance_id in files for files in job.inputs.values()):
+        if instance_id in job.input_ids:
             withdraw(db, job, why)
 
 
@@ -84,10 +94,10 @@ def withdraw(db: Session, job: Job, why: str) -> None:
 
 
 def cancel_deliveries(job: Job, why: str) -> int:
-    pending = [each for each in job.deliveries if each.state == DeliveryState.PENDING]
-    for delivery in pending:
+    unsent = [each for each in job.deliveries if each.state in OUTSTANDING]
+    for delivery in unsent:
         delivery.state, delivery.message = DeliveryState.CANCELLED, why
-    return len(pending)
+    return len(unsent)
 
 
 def give_rivals_a_turn(db: Session, job: Job) -> None:

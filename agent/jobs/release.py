@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from agent import audit
 from agent.archive.store import Archive
-from agent.archive.tables import Delivery, DeliveryState, Job, JobState
+from agent.archive.tables import IMAGES, Delivery, DeliveryState, Job, JobState
 from agent.config import Config
 from agent.dicom.files import read_header, text
 from agent.jobs.editions import Edition, Editions
@@ -19,9 +19,12 @@ def prepare_deliveries(
     archive: Archive, config: Config, job: Job, left_out: Sequence[str] = ()
 ) -> list[Delivery]:
     """Write the files. The rows that come back are not yet in the outbox."""
+    destinations = config.destinations_of(job.rule)
+    if config.shadow:
+        return []
     editions, deliveries = Editions(archive, job), []
     names = {drawn.name for drawn in editions.structures}
-    for destination, peer in config.destinations_of(job.rule).items():
+    for destination, peer in destinations.items():
         edition = Edition(
             keyholes=peer.holes == "keyhole",
             looks={name: look for name, look in sorted(peer.structures.items()) if name in names},
@@ -29,6 +32,11 @@ def prepare_deliveries(
             replaces=last_delivered(archive, job, destination),
         )
         folder = editions.ensure(edition)
+        if peer.send_images:
+            scan = Delivery(
+                destination=destination, modality=IMAGES, sop_uid=job.series_uid, path=""
+            )
+            deliveries.append(scan)
         for modality in peer.send:
             path = folder / f"{modality}.dcm"
             delivery = Delivery(
@@ -55,9 +63,14 @@ def last_delivered(archive: Archive, job: Job, destination: str) -> str | None:
 
 
 def release(
-    db: Session, job: Job, deliveries: Sequence[Delivery], actor: str, left_out: Sequence[str] = ()
+    db: Session,
+    config: Config,
+    job: Job,
+    deliveries: Sequence[Delivery],
+    actor: str,
+    left_out: Sequence[str] = (),
 ) -> None:
-    job.state = JobState.RELEASED
+    job.state, job.origin = JobState.RELEASED, job.origin | {"shadowed": config.shadow}
     job.structures = [each | {"released": each["name"] not in left_out} for each in job.structures]
     job.deliveries.extend(deliveries)
     audit.record(

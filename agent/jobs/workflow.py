@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import time
 from collections.abc import Callable
 from dataclasses import asdict
@@ -10,6 +11,7 @@ import structlog
 from sqlalchemy.orm import Session
 
 from agent import audit
+from agent.archive.disk import DISK_FULL
 from agent.archive.store import Archive
 from agent.archive.tables import UNFINISHED, Job, JobState
 from agent.config import Config
@@ -27,14 +29,15 @@ def perform(
 ) -> None:
     """Safe to repeat: nothing counts until the one transaction that ends the job."""
     with archive.writing() as db:
-        job = db.get_one(Job, job_id)
-        if job.state not in UNFINISHED:
+        if not (job := unfinished(db, job_id)):
             return
         job.state = JobState.RUNNING
     log.info("job started", job=job.id, rule=job.rule, series=job.series_uid)
-    started = time.monotonic()
+    started, queued = time.monotonic(), round(max(time.time() - job.created_at, 0), 3)
 
     report = compute(task_for(archive, config, job))
+    if report.error == DISK_FULL:
+        raise OSError(errno.ENOSPC, DISK_FULL)
     if report.error:
         fail(archive, job_id, report.error)
         return
@@ -48,23 +51,29 @@ def perform(
         return
 
     with archive.writing() as db:
-        job = db.get_one(Job, job_id)
-        if job.state not in UNFINISHED:
+        if not (job := unfinished(db, job_id)):
             return  # cancelled or revised meanwhile
         adopt(job, report)
         end(db, job, JobState(outcome))
         details = {"job": job.id, "pipeline": job.pipeline, "outcome": outcome}
+        details["seconds"] = {"queue": queued, **report.seconds}
         audit.record(db, audit.COMPUTED, audit.NODE, job.series, **details, **job.origin)
         if job.structures:
             withdraw_predecessors(db, job)
         if outcome == Outcome.RELEASED:
-            release(db, job, sending, audit.NODE)
+            release(db, config, job, sending, audit.NODE)
     log.info("job ended", job=job.id, state=job.state, seconds=round(time.monotonic() - started, 2))
+
+
+def unfinished(db: Session, job_id: int) -> Job | None:
+    job = db.get(Job, job_id)
+    return job if job and job.state in UNFINISHED else None
 
 
 def task_for(archive: Archive, config: Config, job: Job) -> Task:
     return Task(
         job=job.id,
+        identity=job.identity,
         pipeline=job.pipeline,
         revision=job.revision,
         patient_key=job.patient_key,
@@ -88,8 +97,7 @@ def end(db: Session, job: Job, state: JobState) -> None:
 
 def fail(archive: Archive, job_id: int, reason: str) -> None:
     with archive.writing() as db:
-        job = db.get_one(Job, job_id)
-        if job.state not in UNFINISHED:
+        if not (job := unfinished(db, job_id)):
             return
         job.reason = reason
         end(db, job, JobState.FAILED)

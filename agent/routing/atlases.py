@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import hashlib
-import re
 from collections.abc import Iterator, Sequence
 
-from pydicom import Dataset
 from sqlalchemy import select
 
 from agent.archive.baselines import atlases_of, in_use
 from agent.archive.tables import Atlas, Instance, Patient, Series, Status
 from agent.dicom.drawings import MODALITIES, Drawing
-from agent.dicom.files import text
 from agent.dicom.frames import Frame
 from agent.dicom.stacks import Stack
 from agent.names import GLANDS
 from agent.routing.catalogue import Catalogue, SeriesView
 from agent.routing.facts import day, facts_of
-from agent.routing.found import Found, InapplicableError, LackingError
+from agent.routing.found import Found, InapplicableError, LackingError, Want
+from agent.routing.identity import differences
 from pipelines.contract import Finding, InputError, Outcome
 from pipelines.geometry import centroid, volume_cm3, voxels
 
@@ -71,7 +69,10 @@ def scan_under(drawing: Drawing, catalogue: Catalogue) -> SeriesView:
         raise InputError("The series that it names has another PatientID or frame of reference.")
     if not scans:
         wanted = ", ".join(sorted(drawing.series_uids)) or "the T2"
-        raise LackingError(f"The scan that it was drawn on has not arrived. Send series {wanted}.")
+        raise LackingError(
+            f"The scan that it was drawn on has not arrived. Send series {wanted}.",
+            want=Want(sorted(drawing.series_uids)) if drawing.series_uids else None,
+        )
     if len(scans) > 1:
         raise InputError(f"It fits {len(scans)} series. Export it with a reference to just one.")
     return scans[0]
@@ -94,7 +95,8 @@ def find_baseline(view: SeriesView, catalogue: Catalogue) -> Found:
                 raise LackingError(
                     "No baseline yet: the one with this PatientID has another issuer."
                 )
-            raise LackingError(f"No baseline yet. {SEND_T2}")
+            want = Want(drawn_before=view.row.study_date) if day(view.frame, "StudyDate") else None
+            raise LackingError(f"No baseline yet. {SEND_T2}", want=want)
         drawing = db.get_one(Instance, atlas.drawing_id)
     scan = catalogue.series(atlas.series_uid)
     if view.row.study_uid == scan.row.study_uid:
@@ -106,7 +108,8 @@ def find_baseline(view: SeriesView, catalogue: Catalogue) -> Found:
     wait_for(scan)
     stack = Drawing.open(catalogue.archive.path_of(drawing)).stack_in(scan.layout)
     images = scan.files_of(stack.headers)
-    doubts = [*differences(view.frame.header.dataset, stack.headers[0].dataset)]
+    clashes = differences(view.row.identity, scan.row.identity)
+    doubts = [f"The patient's {each} differs from the baseline's." for each in clashes]
     if not atlas.chosen:
         doubts += rival_drawings(atlas, atlases, drawing, catalogue)
     if any(file.changed for file in images):
@@ -133,17 +136,6 @@ def rival_drawings(
         Series.last_arrival > drawing.received_at,
     ):
         yield f"A later structure set for the baseline's study was unusable. {mend}"
-
-
-def differences(later: Dataset, earlier: Dataset) -> Iterator[str]:
-    for keyword, words in (("PatientName", "name"), ("PatientBirthDate", "birth date")):
-        # Systems differ in case, in spacing, and in whether they keep middle names.
-        one, other = (
-            [re.sub(r"\W", "", part) for part in re.split("[=^]", text(each, keyword).casefold())]
-            for each in (later, earlier)
-        )
-        if any(one) and any(other) and "".join(one[:2]) != "".join(other[:2]):
-            yield f"The patient's {words} differs from the baseline's."
 
 
 def likeness_of(stack: Stack, baseline: Stack) -> float:

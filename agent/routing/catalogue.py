@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from sqlalchemy import ColumnElement, select
 
 from agent.archive.store import Archive
-from agent.archive.tables import Instance, Series
+from agent.archive.tables import Instance, Series, Status
 from agent.dicom.drawings import Drawing
 from agent.dicom.files import Header, read_header
 from agent.dicom.frames import Frame
@@ -102,7 +102,9 @@ class Catalogue:
     def where(self, *conditions: ColumnElement[bool]) -> list[SeriesView]:
         with self.archive.reading() as db:
             rows = db.scalars(
-                select(Series).where(*conditions).order_by(Series.first_arrival)
+                select(Series)
+                .where(*conditions, Series.status != Status.REMOVED)
+                .order_by(Series.first_arrival)
             ).all()
         views = []
         for row in rows:

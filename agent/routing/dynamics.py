@@ -13,7 +13,7 @@ from agent.dicom.timeseries import Timeline
 from agent.names import squash
 from agent.routing.catalogue import Catalogue, SeriesView
 from agent.routing.doubts import doubts_about
-from agent.routing.found import Found, InapplicableError, LackingError
+from agent.routing.found import Found, InapplicableError, LackingError, Want
 from pipelines.contract import Finding, InputError, Outcome
 
 SEARCH_BOX = "DCE_Search"
@@ -69,6 +69,13 @@ def appraise_box(drawing: Drawing) -> str:
     if drawing.names_a_ct:
         raise InputError(f"Its {SEARCH_BOX} is drawn on a CT. Draw it on the DCE study's images.")
     return f"Its {SEARCH_BOX} serves the DCE study in frame of reference {frame}."
+
+
+def images_wanted(drawing: Drawing, catalogue: Catalogue) -> Want | None:
+    """A run may be split over many series, of which the box names one."""
+    if catalogue.where(Series.frame_uid == box_in(drawing).frame_uid, Series.modality == "MR"):
+        return None
+    return Want(sorted(drawing.series_uids), whole_study=True) if drawing.series_uids else None
 
 
 def find_search_box(view: SeriesView, catalogue: Catalogue) -> Found:

@@ -28,7 +28,9 @@ def is_own_output(archive: Archive, header: Header) -> bool:
     query = select(Job).join(Job.series).where(Series.frame_uid.in_(drawing.frame_uids))
     with archive.reading() as db:
         jobs = [job for job in db.scalars(query) if job.structures]
-    return any(repeats(drawing, Editions(archive, job)) for job in jobs) if jobs else signed
+    if kept := [job for job in jobs if not job.removed]:
+        return any(repeats(drawing, Editions(archive, job)) for job in kept)
+    return signed or bool(jobs)  # with the result removed, only approval shows a person's hand
 
 
 def repeats(drawing: Drawing, result: Editions) -> bool:

@@ -10,13 +10,22 @@ from agent.routing.catalogue import SeriesView
 from pipelines.contract import Finding, InputError
 
 
+@dataclass(frozen=True)
+class Want:
+    """What to ask a PACS for: some series, or all the MR of their studies, or else drawings."""
+
+    series: list[str] = field(default_factory=list)
+    whole_study: bool = False
+    drawn_before: str = ""
+
+
 class LackingError(InputError):
     """Something that may yet arrive. The series is routed again when more of its patient does."""
 
-    def __init__(self, message: str, until: float | None = None) -> None:
+    def __init__(self, message: str, until: float | None = None, want: Want | None = None) -> None:
         """At the time `until` it is routed again even if nothing has."""
         super().__init__(message)
-        self.until = until
+        self.until, self.want = until, want
 
 
 class InapplicableError(InputError):

@@ -18,10 +18,11 @@ from agent.jobs.orders import Order
 from agent.plugins import load_pipeline
 from agent.routing.atlases import appraise_drawing
 from agent.routing.catalogue import Catalogue, SeriesView
-from agent.routing.dynamics import appraise_box
+from agent.routing.dynamics import appraise_box, images_wanted
 from agent.routing.echoes import is_own_output
 from agent.routing.facts import study_age_days
 from agent.routing.found import Found
+from agent.routing.identity import identity_doubts
 from agent.routing.rules import Rule
 from agent.routing.verdicts import Verdict, record, refusal
 from pipelines.contract import Finding, InputError, Outcome
@@ -40,6 +41,8 @@ class Router:
         self.catalogue = Catalogue(archive)
 
     def route(self, uid: str) -> None:
+        if not self.catalogue.where(Series.uid == uid):
+            return  # erased meanwhile
         self.catalogue.make_room_for(uid)
         view = self.catalogue.series(uid)
         changes = view.row.changes
@@ -52,8 +55,8 @@ class Router:
             reason = f"Its files could not be read ({type(error).__name__}). Send it again."
             verdicts = [Verdict(None, Status.UNUSABLE, [reason])]
         with self.archive.writing() as db:
-            series = db.get_one(Series, uid)
-            if series.changes != changes:
+            series = db.get(Series, uid)
+            if series is None or series.changes != changes:
                 return  # more arrived meanwhile, and the series will be taken up again
             record(db, series, verdicts)
         log.info("series routed", series=uid, status=series.status)
@@ -78,7 +81,7 @@ class Router:
     def objections(
         self, name: str, rule: Rule, view: SeriesView, siblings: Sequence[SeriesView]
     ) -> list[str]:
-        senders = [peer for key, peer in self.config.peers.items() if key in view.row.peers]
+        senders = [each for key, each in self.config.senders.items() if key in view.row.peers]
         if not (rule.enabled or self.only):
             return ["The rule is off."]
         if senders and all(peer.rules is not None and name not in peer.rules for peer in senders):
@@ -90,7 +93,8 @@ class Router:
         try:
             drawing = self.catalogue.drawing(header)
             if rule.store == "search box":
-                return Verdict(name, Status.SEARCH_BOX, [appraise_box(drawing)], file.id)
+                said, want = appraise_box(drawing), images_wanted(drawing, self.catalogue)
+                return Verdict(name, Status.SEARCH_BOX, [said], file.id, want=want)
             atlas = appraise_drawing(drawing, file, self.catalogue)
         except InputError as error:
             return refusal(name, error)
@@ -127,10 +131,12 @@ class Router:
         subjects = [each for found in inputs.values() for each in found.subjects] or [view]
         told = {fact: [value] for found in inputs.values() for fact, value in found.facts.items()}
         lookup = self.catalogue.lookup(view)
+        with self.archive.reading() as db:
+            doubts = [Finding(each, Outcome.HELD) for each in identity_doubts(db, view.row)]
         return Verdict(
             name,
             Status.ROUTED,
-            order=make_order(name, rule, subjects[0], inputs),
+            order=make_order(name, rule, subjects[0], inputs, doubts),
             subjects=frozenset(each.uid for each in subjects),
             rank=rule.rank(lambda fact: told.get(fact) or lookup(fact)),
         )
@@ -142,7 +148,9 @@ class Router:
             return db.scalars(latest).first() in FRUITLESS
 
 
-def make_order(name: str, rule: Rule, view: SeriesView, inputs: Mapping[str, Found]) -> Order:
+def make_order(
+    name: str, rule: Rule, view: SeriesView, inputs: Mapping[str, Found], doubts: Sequence[Finding]
+) -> Order:
     assert rule.pipeline is not None
     content = {
         key: found.content or sorted((file.sop_uid, file.digest) for file in found.files)
@@ -150,7 +158,7 @@ def make_order(name: str, rule: Rule, view: SeriesView, inputs: Mapping[str, Fou
         if found.files
     }
     subject = [view.row.study_uid, view.row.frame_uid] if rule.prefer else [view.uid]
-    findings = [finding for found in inputs.values() for finding in found.findings]
+    findings = [*doubts, *(finding for found in inputs.values() for finding in found.findings)]
     return Order(
         identity=digest([name, content]),
         slot=digest([name, *subject]),

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 from sqlalchemy import and_, select
 from sqlalchemy.orm import Session
 
 from agent.archive.baselines import adopt
 from agent.archive.store import route_again
-from agent.archive.tables import Atlas, Patient, Series, Status
+from agent.archive.tables import Atlas, Fetch, Patient, Series, Status
 from agent.dicom.drawings import MODALITIES
 from agent.jobs.orders import Order, open_job
 from agent.routing.catalogue import siblings_of
-from agent.routing.found import InapplicableError, LackingError
+from agent.routing.found import InapplicableError, LackingError, Want
 from pipelines.contract import InputError
 
 
@@ -35,11 +35,12 @@ class Verdict:
     subjects: frozenset[str] = frozenset()
     rank: Sequence[float] = ()
     until: float | None = None
+    want: Want | None = None
 
 
 def refusal(rule: str | None, error: InputError) -> Verdict:
     if isinstance(error, LackingError):
-        return Verdict(rule, Status.WAITING, [str(error)], until=error.until)
+        return Verdict(rule, Status.WAITING, [str(error)], until=error.until, want=error.want)
     status = Status.NO_MATCH if isinstance(error, InapplicableError) else Status.UNUSABLE
     return Verdict(rule, status, [str(error)])
 
@@ -63,6 +64,15 @@ def record(db: Session, series: Series, verdicts: Sequence[Verdict]) -> None:
     series.status = min((verdict.status for verdict in verdicts), key=list(Status).index)
     series.unrouted, series.routed_at = False, time.time()
     series.due_at = min((verdict.until for verdict in verdicts if verdict.until), default=None)
+    ask_for(db, series, next((verdict.want for verdict in verdicts if verdict.want), None))
+
+
+def ask_for(db: Session, series: Series, want: Want | None) -> None:
+    fetch = db.get(Fetch, series.uid)
+    if fetch and not want:
+        db.delete(fetch)
+    elif want and not (fetch and Want(**fetch.want) == want):
+        db.merge(Fetch(series_uid=series.uid, want=asdict(want), tries=0, due_at=time.time()))
 
 
 def wake_dependants(db: Session, series: Series, is_box: bool) -> None:

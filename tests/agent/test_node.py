@@ -1,47 +1,19 @@
 """The node as users run it: its own process, with its engine and worker."""
 
-import json
 import os
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 import toy
 
-from agent.config import Peer
 from agent.demo.scanner import new_study, transmit
-from agent.demo.tour import serving
 from agent.demo.tps import PlanningSystem
 from tests.support import call, program, wait_until
+from tests.support.running import address, is_alive, log_of, running, workers
 from tests.support.scans import series, toy_image
 from tests.support.visits import baseline, t2
-
-
-def address(site):
-    return Peer(ae_title="CONTOURD", host="127.0.0.1", port=site.port)
-
-
-@contextmanager
-def running(site):
-    with serving(site.path, address(site)) as process:
-        yield process
-
-
-def log_of(site):
-    lines = (site.path.parent / "node.log").read_text().splitlines(keepends=True)
-    return [json.loads(line) for line in lines if line.endswith("\n")]
-
-
-def workers(site):
-    return [entry["pid"] for entry in log_of(site) if entry["event"] == "worker ready"]
-
-
-def is_alive(pid):
-    status = Path(f"/proc/{pid}/status")
-    return status.exists() and "zombie" not in status.read_text()
 
 
 def test_a_scan_reaches_dcmtk_and_sigterm_stops_the_node_cleanly(site, tmp_path):

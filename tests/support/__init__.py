@@ -27,8 +27,9 @@ def program(name):
     pytest.skip(f"{name} is not installed")
 
 
-def call(name, *arguments):
-    return subprocess.run([program(name), *map(str, arguments)], capture_output=True, text=True)
+def call(name, *arguments, **options):
+    command = [program(name), *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **options)
 
 
 def validation_errors(path):
@@ -36,7 +37,7 @@ def validation_errors(path):
     return [line for line in report.splitlines() if line.startswith("Error")]
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it did not happen"

@@ -12,7 +12,7 @@ from agent.config import load_config
 from agent.delivery.outbox import Outbox
 from agent.demo.tour import free_port
 from agent.dicom.files import read
-from agent.intake.settling import settled_series
+from agent.intake.settling import unrouted_series
 from agent.jobs.actions import Actions
 from agent.jobs.compute import compute
 from agent.jobs.workflow import perform
@@ -21,9 +21,15 @@ from agent.routing.router import Router
 from tests.support.scans import as_bytes
 
 SETTINGS = """
+{top}
+
+[console]
+port = {console}
+
 [listen]
 port = {node}
 quiet_seconds = {quiet}
+{listen}
 
 [rules.planning-ct]
 pipeline = "toy"
@@ -50,14 +56,17 @@ send = ["RTSTRUCT", "SEG", "SR"]
 
 
 class Site:
-    def __init__(self, folder):
+    def __init__(self, folder, top=""):
         self.path, self.port, self.tps_port = folder / "contourd.toml", free_port(), free_port()
+        self.console_port, self.top = free_port(), top
         self.configure()
-        self.archive = Archive(self.config.data_dir)
+        self.archive = Archive.of(self.config)
 
-    def configure(self, more="", rule="", scanner="", quiet=0.3):
-        ports = {"node": self.port, "tps": self.tps_port}
-        text = SETTINGS.format(**ports, quiet=quiet, more=more, rule=rule, scanner=scanner)
+    def configure(self, more="", rule="", scanner="", quiet=0.3, listen=""):
+        ports = {"node": self.port, "tps": self.tps_port, "console": self.console_port}
+        text = SETTINGS.format(
+            **ports, top=self.top, quiet=quiet, listen=listen, more=more, rule=rule, scanner=scanner
+        )
         self.path.write_text(text)
         self.config = load_config(self.path)
 
@@ -73,7 +82,7 @@ class Site:
         return arrivals
 
     def route(self):
-        while uids := settled_series(self.archive, 0, ()):
+        while uids := unrouted_series(self.archive, 0, ())[0]:
             Router(self.archive, self.config).route(uids[0])
 
     def work(self):

@@ -2,22 +2,60 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
+from agent import audit
+from agent.archive.database import open_sqlite
 from agent.archive.filing import Arrival, Sender, close_receipts, store
 from agent.archive.store import INDEX, MIGRATIONS, SCHEMA, Archive
 from agent.archive.tables import Base
 from agent.dicom.files import read
 from pipelines.contract import InputError
 from tests.support.scans import as_bytes, series
+from tests.support.visits import baseline, t2
 
 
-def test_the_migrations_build_the_tables_that_the_code_uses(site):
+def test_the_migrations_build_the_tables_that_the_code_uses(any_site):
     assert ScriptDirectory(str(MIGRATIONS)).get_current_head() == SCHEMA
-    with site.archive.engine.connect() as connection:
+    with any_site.archive.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+
+
+def as_written_by(revision, index):
+    """Keep only the tables and columns that an earlier schema has."""
+    today = index.rename(index.with_name("today"))
+    engine = open_sqlite(index, durable=False)
+    with engine.begin() as connection:
+        config = Config(attributes={"connection": connection, "folder": index.parent})
+        config.set_main_option("script_location", str(MIGRATIONS))
+        command.upgrade(config, revision)
+    engine.dispose()
+    with closing(sqlite3.connect(index)) as db, db:
+        db.execute("ATTACH ? AS today", [str(today)])
+        for table in Base.metadata.tables:
+            if columns := [f'"{row[1]}"' for row in db.execute(f"PRAGMA main.table_info({table})")]:
+                listed = ", ".join(columns)
+                db.execute(
+                    f"INSERT INTO main.{table} ({listed}) SELECT {listed} FROM today.{table}"
+                )
+
+
+@pytest.mark.parametrize("revision", [f"{number:04}" for number in range(1, int(SCHEMA))])
+def test_an_earlier_index_opens_whole_and_carries_on(site, revision):
+    site.take([*baseline(), *(visit := t2(3))])
+    before = site.jobs(), site.trail(), site.verdict(visit[0])
+    site.archive.close()
+    as_written_by(revision, site.config.data_dir / INDEX)
+    site.archive = Archive.of(site.config)
+    assert (site.jobs(), site.trail(), site.verdict(visit[0])) == before
+    site.take(t2(6))
+    assert site.states() == ["sending", "sending"]
+    with site.archive.reading() as db:
+        assert audit.verify(db)[0] > len(before[1])
 
 
 def test_an_index_from_a_newer_release_is_left_alone(site):

@@ -7,10 +7,10 @@ from pydicom import uid
 from pynetdicom import AE
 
 from agent.config import Peer
-from agent.delivery.scu import Fate, UnreachableError, connect, echo, send
+from agent.delivery.scu import Caller, Fate, UnreachableError, contexts_for, send
 from agent.demo.scanner import new_study, transmit
 from agent.intake.listener import Listener
-from agent.intake.settling import settled_series
+from agent.intake.settling import unrouted_series
 from pipelines.contract import InputError
 from pipelines.geometry import upright
 from tests.support import call, wait_until
@@ -20,15 +20,17 @@ from tests.support.scans import save, series, toy_image, values
 @pytest.fixture
 def listener(site):
     site.configure(more='[peers.far]\nae_title = "FAR"\nhost = "127.0.0.9"')
-    listener = Listener(site.archive, site.config)
-    listener.start()
-    yield listener
-    listener.stop()
+    with Listener(site.archive, site.config) as listener:
+        yield listener
 
 
 @pytest.fixture
 def node(site, listener):
     return Peer(ae_title="CONTOURD", host="127.0.0.1", port=site.port)
+
+
+def settled_series(*arguments):
+    return unrouted_series(*arguments)[0]
 
 
 def stored(site):
@@ -55,7 +57,7 @@ def test_dcmtk_can_echo_and_store_with_one_audit_entry_for_the_series(site, node
 def test_a_wrong_title_or_host_is_turned_away_and_audited_once(site, node, calling, called):
     for _ in range(3):
         with pytest.raises(UnreachableError):
-            echo(calling, node.model_copy(update={"ae_title": called}))
+            Caller(calling).echo(node.model_copy(update={"ae_title": called}))
     assert wait_until(site.events) == ["association rejected"]
 
 
@@ -102,7 +104,7 @@ def test_text_in_uids_steers_no_path(site, node, tmp_path):
 
 def test_a_series_settles_only_when_quiet_and_no_association_feeds_it(site, listener, node):
     first, *_ = slices = series()
-    with connect("SCANNER", node, [first.SOPClassUID]) as association:
+    with Caller("SCANNER").connect(node, contexts_for([first.SOPClassUID])) as association:
         send(association, first)
         assert settled_series(site.archive, 0, listener.series_being_fed()) == []
     for dataset in slices[1:3]:
@@ -141,4 +143,18 @@ def test_every_wait_on_a_peer_has_a_limit(listener):
 
 def test_a_port_in_use_is_named(site, listener):
     with pytest.raises(InputError, match=f"Cannot listen on 127.0.0.1:{site.port}"):
-        Listener(site.archive, site.config).start()
+        Listener(site.archive, site.config).__enter__()
+
+
+def test_a_caller_that_stalls_within_a_pdu_is_dropped(site, node, monkeypatch):
+    monkeypatch.setattr("agent.network.IDLE_SECONDS", 0.2)
+    with socket.create_connection(("127.0.0.1", site.port), 20) as caller:
+        caller.sendall(b"\x01\0" + (500).to_bytes(4) + b"only a part")
+        assert caller.recv(1) == b""
+
+
+def test_a_pdu_that_claims_gigabytes_is_not_waited_for(site, node):
+    with socket.create_connection(("127.0.0.1", site.port), 20) as caller:
+        caller.sendall(b"\x01\0\xff\xff\xff\xff")
+        assert caller.recv(1) == b""
+    assert transmit(series()[:1], node)[0].fate is Fate.STORED

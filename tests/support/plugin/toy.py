@@ -19,7 +19,7 @@ from pipelines.contract import (
 )
 from pipelines.geometry import volume_cm3
 
-HANG, DIE, RAISE = 1, 2, 3
+HANG, DIE, RAISE, DAWDLE = 1, 2, 3, 4
 LEFT, RIGHT, STEM = 700, 800, 900
 
 
@@ -27,6 +27,8 @@ def run(scan):
     order = scan.image[0, 0, 0]
     if order == HANG:
         time.sleep(3600)
+    if order == DAWDLE:
+        time.sleep(2)
     if order == DIE:
         os._exit(9)
     if order == RAISE:

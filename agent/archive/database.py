@@ -1,0 +1,55 @@
+"""Connect to the index, on SQLite or PostgreSQL, so that both behave alike.
+
+A reader sees one moment throughout. A writer has the database to itself until it commits.
+"""
+
+from __future__ import annotations
+
+import sqlite3
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+
+WRITER_LOCK = 0x636F6E74
+# Parameters would put patients' IDs into error messages.
+COMMON: dict[str, Any] = {"hide_parameters": True, "max_overflow": -1}
+
+
+def is_writer(connection: Connection) -> bool:
+    return bool(connection.get_execution_options().get("writes"))
+
+
+def open_sqlite(path: Path, durable: bool) -> Engine:
+    url = URL.create("sqlite", database=str(path))
+    engine = create_engine(url, connect_args={"timeout": 60}, **COMMON)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: Any) -> None:
+        connection.isolation_level = None
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'OFF'}")
+        connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute("PRAGMA secure_delete = ON")
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if is_writer(connection) else "BEGIN")
+
+    return engine
+
+
+def open_postgresql(address: str) -> Engine:
+    url = make_url(address).set(drivername="postgresql+psycopg")
+    engine = create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10}, **COMMON)
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        if is_writer(connection):
+            # A machine that dies with the lock in hand must not keep it.
+            connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")
+            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({WRITER_LOCK})")
+        else:
+            connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+
+    return engine

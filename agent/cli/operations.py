@@ -1,0 +1,147 @@
+"""Look after a node: its state, its destinations, its backups and its patients' data."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agent.cli.options import AsJson, ConfigFile, DryRun, open_archive, settings
+from agent.cli.terminal import print_json, print_table, say, tracked
+
+Destination = Annotated[str, typer.Argument(help="A peer or folder with `send`.")]
+Backup = Annotated[Path, typer.Argument(metavar="DIR", file_okay=False)]
+
+
+def status(config: ConfigFile = None, as_json: AsJson = False) -> None:
+    """Show the queue, the held work, each destination's state, and unreadable files."""
+    from agent.listings import unreadable_files
+    from agent.monitoring.status import state_of
+
+    loaded = settings(config)
+    archive = open_archive(loaded)
+    with archive.reading() as db:
+        state, unreadable = state_of(db, loaded), unreadable_files(db, loaded.hot_folders)
+    if as_json:
+        print_json(asdict(state) | {"free_gb": archive.free_gb(), "unreadable": unreadable})
+        return
+    piles = {"Queued or running": state.queue, "Held": state.held}
+    rows = [
+        (name, f"{pile.count}" + f", the oldest for {age(pile.oldest_seconds)}" * bool(pile.count))
+        for name, pile in piles.items()
+    ]
+    rows += [("Arriving", f"{state.unrouted} series"), ("Free disk", f"{archive.free_gb():.1f} GB")]
+    rows += [("Workers", str(state.workers)), *(("Unreadable", each) for each in unreadable)]
+    print_table(("", ""), rows)
+    say()
+    print_table(
+        ("Destination", "State", "Waiting", "Refused", "Last answer"),
+        [(o.name, o.state, o.waiting.count, o.refused, o.message) for o in state.outlets],
+    )
+
+
+def age(seconds: float) -> timedelta:
+    return timedelta(seconds=round(seconds))
+
+
+def set_paused(destination: str, config: Path | None, paused: bool) -> None:
+    from agent.audit import current_user
+    from agent.delivery import pauses
+
+    loaded = settings(config)
+    pauses.set_paused(open_archive(loaded), loaded, destination, paused, current_user())
+
+
+def pause(destination: Destination, config: ConfigFile = None) -> None:
+    """Stop sending to a destination. Its results wait."""
+    set_paused(destination, config, True)
+    say(f"Nothing goes to {destination} until: contourd resume {destination}")
+
+
+def resume(destination: Destination, config: ConfigFile = None) -> None:
+    """Send to a paused destination again."""
+    set_paused(destination, config, False)
+    say(f"Results go to {destination} again.")
+
+
+def commission(destination: Destination, config: ConfigFile = None) -> None:
+    """Send a phantom with known structures to a destination, and say what it should show."""
+    from agent import commissioning
+    from agent.audit import current_user
+
+    inserts = commissioning.commission(settings(config), destination, current_user())
+    say(f"Sent patient {commissioning.PATIENT_ID}: a head-first supine CT of a water block.")
+    say("Import it. Each outline should hug its insert, on every slice:")
+    say()
+    header = ("Structure", "Shape", "Place in the patient", "cm3", "Centre (mm)", "HU")
+    print_table(header, [each.row for each in inserts])
+    say()
+    say("Centres are DICOM's x, y, z: towards the left, the back and the head.")
+    say("A system that ends a structure at its last slices' centres shows 5 to 10% less volume.")
+    say("If the Frame's hole is filled, change this destination's `holes`.")
+
+
+def backup(folder: Backup, config: ConfigFile = None) -> None:
+    """Copy the archive, also while the node runs. Repeat it to bring the copy up to date."""
+    from agent.archive.backup import back_up
+    from agent.audit import current_user
+
+    track = partial(tracked, description="Copying")
+    count = back_up(open_archive(settings(config)), folder, current_user(), track)
+    say(f"{folder} holds the index and {count} files. Keep the settings and TLS keys yourself.")
+
+
+def restore(folder: Backup, config: ConfigFile = None) -> None:
+    """Check a backup, and put it into an empty data folder."""
+    from agent.archive import backup
+    from agent.audit import current_user
+
+    loaded = settings(config)
+    paused = backup.restore(loaded, folder, current_user(), partial(tracked, description="Copying"))
+    say(f"Restored into {loaded.data_dir}.")
+    if paused:
+        say("Some work was under way, and may have gone out since. The destinations are paused.")
+        say("Look at `contourd jobs`, cancel what has arrived, then `contourd resume` each.")
+
+
+def erase(
+    patient_id: Annotated[str, typer.Argument(metavar="PATIENT_ID")],
+    issuer: Annotated[str | None, typer.Option(help="Where two issuers use that ID.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    dry_run: DryRun = False,
+    config: ConfigFile = None,
+) -> None:
+    """Erase all of one patient's images, results and baselines, for good."""
+    from agent.archive import erasure
+    from agent.audit import current_user
+
+    archive = open_archive(settings(config))
+    with archive.reading() as db:
+        held = erasure.holdings_of(db, archive, patient_id, issuer)
+    names = ", ".join(sorted({each.patient_name for each in held.series}))
+    counts = ", ".join(f"{count} {what}" for what, count in held.counts().items())
+    say(f"Patient {patient_id} ({names}): {counts}.")
+    if not dry_run and (yes or typer.confirm("Erase them for good?", abort=True)):
+        erasure.erase(archive, patient_id, issuer, current_user())
+        say("Erased. Backups, hot folders and destinations keep their own copies.")
+
+
+def retention(config: ConfigFile = None, as_json: AsJson = False) -> None:
+    """List the studies that [retention] would remove now. The running node removes them."""
+    from agent.archive.retention import expired
+    from agent.listings import clock
+
+    loaded = settings(config)
+    with open_archive(loaded).reading() as db:
+        rows = [
+            {"study": each.uid, "received": clock(each.last_arrival), "mb": round(each.size / 1e6)}
+            for each in expired(db, loaded.retention)
+        ]
+    if as_json:
+        print_json(rows)
+    else:
+        print_table(("Study", "Received", "MB"), [[*row.values()] for row in rows], "None is due.")

@@ -1,0 +1,84 @@
+"""Fetch from the PACS what a series lacks: a baseline, or the images under a structure set."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+
+import structlog
+from sqlalchemy import select
+
+from agent import audit
+from agent.archive.store import Archive
+from agent.archive.tables import Fetch, Series
+from agent.config import Config
+from agent.delivery.scu import UnreachableError
+from agent.dicom.drawings import MODALITIES
+from agent.intake.pacs import Entry, Pacs
+from agent.routing.found import Want
+from pipelines.contract import InputError
+
+log = structlog.get_logger()
+HOUR_SECONDS = 3600
+LOOK_AGAIN_HOURS = (1, 6, 24, 72, 168)  # a clinician may yet draw, or export, what is wanted
+OUTAGE_SECONDS = 60
+MOST_DRAWINGS = 20
+
+
+class Priors:
+    def __init__(self, archive: Archive, config: Config) -> None:
+        self.archive = archive
+        self.sources = [Pacs(archive, config, name) for name in config.sources]
+        self.rest_until = 0.0
+
+    def turn(self) -> float | None:
+        due = select(Fetch).where(Fetch.due_at <= time.time())
+        with self.archive.reading() as db:
+            fetch = db.scalars(due.order_by(Fetch.tries, Fetch.due_at.desc()).limit(1)).first()
+            if fetch is None or time.monotonic() < self.rest_until:
+                return None
+            series = db.get_one(Series, fetch.series_uid)
+        messages, is_down = [], []
+        for pacs in self.sources:
+            try:
+                messages.append(self.fetch(pacs, series, Want(**fetch.want)))
+            except (UnreachableError, InputError) as error:
+                messages.append(f"{pacs.name}: {error}")
+                is_down += [pacs.name] if isinstance(error, UnreachableError) else []
+                log.warning("fetch failed", peer=pacs.name, series=series.uid)
+        if len(is_down) == len(self.sources):
+            self.rest_until = time.monotonic() + OUTAGE_SECONDS
+        with self.archive.writing() as db:
+            if row := db.get(Fetch, fetch.series_uid):
+                row.message = " ".join(messages)
+                hours = LOOK_AGAIN_HOURS[row.tries :][:1]
+                row.tries += not is_down
+                wait = OUTAGE_SECONDS if is_down else hours and hours[0] * HOUR_SECONDS
+                row.due_at = time.time() + wait if wait else None
+        return 0
+
+    def fetch(self, pacs: Pacs, series: Series, want: Want) -> str:
+        wanted = choose(pacs.series_of(series.patient), want)
+        held = select(Series.uid).where(Series.uid.in_([e.uid for e in wanted]), Series.size > 0)
+        with self.archive.writing() as db:
+            # Named series are fetched again: what is held of them may be the part before a gap.
+            have = set() if want.series else set(db.scalars(held))
+            wanted = [entry for entry in wanted if entry.uid not in have]
+            audit.record(db, audit.QUERIED, audit.NODE, series, peer=pacs.name, found=len(wanted))
+        for entry in wanted:
+            pacs.retrieve(entry, series.patient)
+        return f"{pacs.name}: {f'{len(wanted)} series fetched' if wanted else 'nothing found'}."
+
+
+def choose(entries: Sequence[Entry], want: Want) -> list[Entry]:
+    """For a baseline, only the structure sets: one that has glands then asks for its own scan."""
+    named = [entry for entry in entries if entry.uid in want.series]
+    if want.whole_study:
+        studies = {entry.study for entry in named}
+        return [entry for entry in entries if entry.study in studies and entry.modality == "MR"]
+    if not want.drawn_before:
+        return named
+    earlier = [entry for entry in entries if "" < entry.day < want.drawn_before]
+    with_mr = {entry.study for entry in earlier if entry.modality == "MR"}
+    drawings = [e for e in earlier if e.study in with_mr and e.modality in MODALITIES]
+    return sorted(drawings, key=lambda entry: entry.day)[-MOST_DRAWINGS:]

@@ -1,0 +1,1 @@
+"""How the node is watched: its state, its metrics and its webhook."""

@@ -1,0 +1,38 @@
+"""Whether the running node can do its work. A peer that is down is not the node's fault."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlalchemy.exc import DBAPIError
+
+from agent.archive.store import Archive
+from agent.archive.tables import Job
+from agent.intake.hotfolder import HotFolder
+from agent.loops import Loops
+from agent.reloading import LiveConfig
+
+
+@dataclass(frozen=True)
+class Health:
+    archive: Archive
+    live: LiveConfig
+    loops: Loops
+    folders: Sequence[HotFolder] = ()
+
+    def problems(self) -> list[str]:
+        limits = self.live.config.limits
+        found = [f"The loop '{name}' is failing or stalled." for name in self.loops.troubled()]
+        found += [
+            f"Hot folder {each.name}: {each.problem}" for each in self.folders if each.problem
+        ]
+        try:
+            if self.archive.free_gb() < limits.least_free_gb:
+                found.append(limits.too_full)
+            with self.archive.reading() as db:
+                db.execute(select(Job.id).limit(1))
+        except (DBAPIError, OSError):
+            found.append("The archive cannot be read.")
+        return found

@@ -1,0 +1,101 @@
+"""Prometheus metrics. Their labels come from the settings and the code, never from DICOM."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    generate_latest,
+)
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+from sqlalchemy.orm import Session
+
+from agent import audit
+from agent.archive.tables import JobState
+from agent.monitoring.counters import DELIVERY_FAILURES
+from agent.monitoring.health import Health
+from agent.monitoring.status import Outlet, state_of
+
+SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600, 3600)
+ENDINGS = (JobState.RELEASED, JobState.HELD, JobState.SKIPPED, JobState.FAILED)
+BY_DESTINATION: dict[str, tuple[str, Callable[[Outlet], float]]] = {
+    "outbox_results": ("Results not yet sent.", lambda each: each.waiting.count),
+    "outbox_oldest_seconds": ("The oldest one's age.", lambda each: each.waiting.oldest_seconds),
+    "refused_results": ("Results that were refused for good.", lambda each: each.refused),
+    "destination_paused": ("1 while it is paused.", lambda each: each.state == "paused"),
+}
+
+
+class Metrics(Collector):
+    """Jobs are counted from the audit trail, so those of other machines count too."""
+
+    def __init__(self, health: Health) -> None:
+        self.health, self.lock, self.registry = health, threading.Lock(), CollectorRegistry()
+        self.jobs = Counter("contourd_jobs", "Jobs ended.", ["outcome"], registry=self.registry)
+        self.stages = Histogram(
+            "contourd_stage_seconds",
+            "A job's time in each stage.",
+            ["pipeline", "stage"],
+            registry=self.registry,
+            buckets=SECONDS,
+        )
+        for outcome in ENDINGS:  # an alert cannot see the first rise of a counter that was absent
+            self.jobs.labels(outcome)
+        for name in health.live.config.destinations:
+            DELIVERY_FAILURES.labels(name)
+        ProcessCollector(registry=self.registry)
+        self.registry.register(DELIVERY_FAILURES)
+        self.registry.register(self)
+        with health.archive.reading() as db:
+            self.counted = audit.length(db)
+
+    def text(self) -> bytes:
+        with self.lock:
+            with self.health.archive.reading() as db:
+                self.count_jobs(db)
+            return generate_latest(self.registry)
+
+    def count_jobs(self, db: Session) -> None:
+        for entry in audit.entries_after(db, self.counted):
+            self.counted = entry["number"]
+            if outcome := audit.outcome_in(entry):
+                self.jobs.labels(outcome).inc()
+                for stage, seconds in entry["details"].get("seconds", {}).items():
+                    self.stages.labels(entry["details"]["pipeline"], stage).observe(seconds)
+
+    def collect(self) -> Iterator[Metric]:
+        archive, live = self.health.archive, self.health.live
+        with archive.reading() as db:
+            state = state_of(db, live.config)
+        for name, meaning, value in (
+            ("healthy", "1 while /healthz answers 200.", not self.health.problems()),
+            ("settings_in_force", "0 if the file has unapplied changes.", not live.problem),
+            ("shadow", "1 in shadow mode.", live.config.shadow),
+            ("queue_depth", "Jobs queued or running.", state.queue.count),
+            ("oldest_job_seconds", "The age of the oldest of them.", state.queue.oldest_seconds),
+            ("held_jobs", "Results that wait for a person.", state.held.count),
+            ("oldest_held_seconds", "The longest such wait.", state.held.oldest_seconds),
+            ("unrouted_series", "Series that have no verdict yet.", state.unrouted),
+            ("last_arrival_timestamp_seconds", "When an image last came.", state.last_arrival or 0),
+            ("workers", "Processes that compute.", state.workers),
+            ("unreadable_files", "Such files in hot folders.", state.unreadable_files),
+            ("disk_free_bytes", "Free space for the data folder.", 1e9 * archive.free_gb()),
+            (
+                "disk_floor_bytes",
+                "Images are refused below it.",
+                1e9 * live.config.limits.least_free_gb,
+            ),
+        ):
+            yield GaugeMetricFamily(f"contourd_{name}", meaning, float(value))
+        for name, (meaning, value_of) in BY_DESTINATION.items():
+            family = GaugeMetricFamily(f"contourd_{name}", meaning, labels=["destination"])
+            for outlet in state.outlets:
+                family.add_metric([outlet.name], value_of(outlet))
+            yield family

@@ -1,0 +1,92 @@
+"""The state of the work, from the index alone. It names no patient."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from agent.archive.tables import (
+    UNFINISHED,
+    Delivery,
+    DeliveryState,
+    Heartbeat,
+    Job,
+    JobState,
+    Pause,
+    Series,
+    Sighting,
+)
+from agent.config import Config
+
+
+@dataclass(frozen=True)
+class Pile:
+    count: int
+    oldest_seconds: float
+
+
+@dataclass(frozen=True)
+class Outlet:
+    """A destination. Its counts are of results, not of objects."""
+
+    name: str
+    state: str
+    waiting: Pile
+    refused: int
+    message: str | None
+
+
+@dataclass(frozen=True)
+class State:
+    queue: Pile
+    held: Pile
+    unrouted: int
+    last_arrival: float | None
+    workers: int
+    unreadable_files: int
+    outlets: list[Outlet]
+
+
+def pile(count: int, oldest: float | None) -> Pile:
+    return Pile(count, max(time.time() - oldest, 0) if oldest else 0)
+
+
+def state_of(db: Session, config: Config) -> State:
+    queue = select(func.count(), func.min(Job.created_at)).where(Job.state.in_(UNFINISHED))
+    held = select(func.count(), func.min(Job.finished_at)).where(Job.state == JobState.HELD)
+    unreadable = Sighting.problem.is_not(None), Sighting.folder.in_(config.hot_folders)
+    # With those that have left the settings, but still have results waiting.
+    owed = select(Delivery.destination).filter_by(state=DeliveryState.PENDING).distinct()
+    names = dict.fromkeys([*config.destinations, *db.scalars(owed)])
+    return State(
+        queue=pile(*db.execute(queue).one()),
+        held=pile(*db.execute(held).one()),
+        unrouted=db.scalar(select(func.count()).where(Series.unrouted.is_(True))) or 0,
+        last_arrival=db.scalar(select(func.max(Series.last_arrival))),
+        workers=config.jobs.on_node + len(db.scalars(select(Heartbeat.worker)).all()),
+        unreadable_files=db.scalar(select(func.count()).where(*unreadable)) or 0,
+        outlets=[outlet(db, config, name) for name in names],
+    )
+
+
+def outlet(db: Session, config: Config, name: str) -> Outlet:
+    ours, results = Delivery.destination == name, func.count(Delivery.job_id.distinct())
+    pending = Delivery.state == DeliveryState.PENDING
+    since = select(results, func.min(Job.finished_at)).join(Delivery.job).where(ours, pending)
+    waiting = pile(*db.execute(since).one())
+    refused = db.scalar(select(results).where(ours, Delivery.state == DeliveryState.REFUSED)) or 0
+    said = select(Delivery.message).where(ours, pending, Delivery.tries > 0)
+    message = db.scalars(said.limit(1)).first()
+    states = {
+        "not in the settings": name not in config.destinations,
+        "shadow": config.shadow,
+        "paused": db.get(Pause, name),
+        "failing": message,
+        "refused": refused,
+        "sending": waiting.count,
+        "ok": True,
+    }
+    return Outlet(name, next(key for key in states if states[key]), waiting, refused, message)

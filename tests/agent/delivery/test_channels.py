@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+from pydicom import uid
+
+from agent.demo.tps import RESULTS, PlanningSystem
+from agent.dicom.drawings import Drawing
+from agent.dicom.files import read_header
+from agent.dicom.stacks import lay_out
+from pipelines.geometry import centroid, volume_cm3
+from tests.support import validation_errors
+from tests.support.scans import series
+
+WITH_CT = (*RESULTS, uid.CTImageStorage)
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_the_images_go_before_their_contours(site, tmp_path, compressed):
+    site.configure("send_images = true")
+    slices = series()
+    pixels = {each.SOPInstanceUID: each.pixel_array for each in slices}
+    for dataset in slices if compressed else ():
+        dataset.compress(uid.RLELossless, generate_instance_uid=False)
+    site.take(slices)
+    with PlanningSystem(tmp_path / "tps", site.tps_port, WITH_CT) as tps:
+        site.deliver()
+    assert [each.Modality for each in tps.received] == ["CT"] * 12 + ["RTSTRUCT", "SEG", "SR"]
+    assert all(np.array_equal(e.pixel_array, pixels[e.SOPInstanceUID]) for e in tps.received[:12])
+    assert site.events().count("sent") == 4
+
+
+def test_contours_wait_while_their_images_cannot_be_stored(site, tmp_path):
+    class Full(PlanningSystem):
+        def on_store(self, event):
+            return 0xA700 if event.dataset.Modality == "CT" else super().on_store(event)
+
+    site.configure("send_images = true")
+    site.take(series())
+    with Full(tmp_path / "tps", site.tps_port, WITH_CT) as tps:
+        site.deliver()
+    assert (tps.received, site.states()) == ([], ["sending"])
+
+
+def test_a_folder_that_is_not_mounted_is_waited_for(site, tmp_path):
+    site.configure('[folders.out]\npath = "out"\nsend = ["SEG"]', 'destinations = ["out"]')
+    site.take(series())
+    site.deliver("out")
+    assert (site.states(), (tmp_path / "out").exists()) == (["sending"], False)
+    (tmp_path / "out").mkdir()
+    site.deliver("out")
+    assert (site.states(), len(list(tmp_path.glob("out/P1/SEG_*.dcm")))) == (["sent"], 1)
+
+
+def test_a_paused_destination_gets_its_results_once_resumed(site, tps, contourd):
+    contourd("pause", "tps")
+    site.take(series())
+    site.deliver()
+    assert (tps.received, "paused" in contourd("status")[1]) == ([], True)
+    contourd("resume", "tps")
+    site.deliver()
+    assert (len(tps.received), site.events()[0]) == (3, "destination paused")
+
+
+def test_shadow_mode_sends_nothing_then_or_later_unless_asked(site, tps, contourd):
+    site.top = "shadow = true"
+    site.configure()
+    site.take(series())
+    assert "shadow mode" in contourd("jobs", "resend", 1)[1]
+    site.top = ""
+    site.configure()
+    site.deliver()
+    assert (tps.received, site.states()) == ([], ["shadowed"])
+    contourd("jobs", "resend", 1)
+    site.deliver()
+    assert (len(tps.received), site.states()) == (3, ["sent"])
+
+
+def test_the_commissioning_phantom_arrives_as_it_is_described(site, contourd, tmp_path):
+    with PlanningSystem(tmp_path / "tps", site.tps_port, WITH_CT):
+        code, printed = contourd("commission", "tps")
+    slices, others = sorted(tmp_path.glob("tps/CT*")), sorted(tmp_path.glob("tps/[RS]*"))
+    grid = lay_out(list(map(read_header, slices))).only_stack().grid()
+    masks = {roi.name: roi.rasterise(grid).mask for roi in Drawing.open(others[0]).rois}
+    volumes = {"Box_L": 2 * 3 * 4, "Ball_R": 4 / 3 * np.pi * 1.5**3, "Frame": (16 - 4 + 1) * 2}
+    assert {name: volume_cm3(m) for name, m in masks.items()} == pytest.approx(volumes, rel=0.01)
+    assert centroid(masks["Box_L"]) == pytest.approx([50, -25, 20])
+    assert (code, "24.0" in printed, "+50, -25, +20" in printed) == (0, True, True)
+    assert [error for path in (slices[0], *others) for error in validation_errors(path)] == []

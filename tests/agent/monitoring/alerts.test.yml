@@ -1,0 +1,24 @@
+rule_files: [../../../deploy/alerts.yml]
+tests:
+  - name: a destination that is down alerts, and one that is paused does not
+    input_series:
+      - {series: 'contourd_outbox_oldest_seconds{destination="down"}', values: 0+60x40}
+      - {series: 'contourd_outbox_oldest_seconds{destination="paused"}', values: 0+60x40}
+      - {series: 'contourd_destination_paused{destination="down"}', values: 0x40}
+      - {series: 'contourd_destination_paused{destination="paused"}', values: 1x40}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: ContourdDeliveryStuck, exp_alerts: []}
+      - eval_time: 30m
+        alertname: ContourdDeliveryStuck
+        exp_alerts:
+          - exp_labels: {severity: critical, destination: down}
+            exp_annotations: {summary: Results have not reached down for 15 minutes.}
+  - name: the first failed job alerts
+    input_series:
+      - {series: 'contourd_jobs_total{outcome="failed"}', values: 0x10 1x10}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: ContourdJobFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, outcome: failed}
+            exp_annotations: {summary: A job has failed within the hour.}

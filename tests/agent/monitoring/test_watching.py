@@ -1,0 +1,102 @@
+"""Health, metrics, the webhook and the alert rules."""
+
+import json
+import re
+import socket
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import toy
+
+from agent.demo.scanner import new_study, transmit
+from agent.monitoring.webhook import Webhook
+from tests.support import call, program, wait_until
+from tests.support.running import address, get, metrics, running
+from tests.support.scans import series, toy_image
+
+DEPLOY = Path(__file__).parents[3] / "deploy"
+
+
+@contextmanager
+def receiver(statuses):
+    posts = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(statuses.pop(0) if statuses else 200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/hook", posts
+        finally:
+            server.shutdown()
+
+
+def test_a_running_node_reports_its_work_and_names_no_patient(site):
+    with receiver([]) as (url, posts):
+        site.top = f'webhook = "{url}"'
+        site.configure()
+        with running(site):
+            assert wait_until(lambda: get(site, "/healthz")).json() == {"ok": True, "problems": []}
+            for image in (toy_image(), toy_image(cut=True), toy_image(toy.RAISE)):
+                transmit(series(image, new_study("SECRET")), address(site))
+            wait_until(lambda: len(posts) == 2 and sorted(site.states())[-1] == "sending")
+            wait_until(lambda: metrics(site)["contourd_delivery_failures_total tps"])
+            found, text = metrics(site), get(site, "/metrics").text
+    expected = {
+        "queue_depth": 0,
+        "held_jobs": 1,
+        "jobs_total failed": 1,
+        "outbox_results tps": 1,
+        "stage_seconds_count toy pipeline": 2,
+        "healthy": 1,
+    }
+    assert {name: found[f"contourd_{name}"] for name in expected} == expected
+    assert sorted(post["state"] for post in posts) == ["failed", "held"]
+    assert "SECRET" not in text + str(posts)
+    watched = set(re.findall(r"contourd_\w+", (DEPLOY / "alerts.yml").read_text()))
+    assert {name for name in watched if f"# TYPE {name} " not in text} == set()
+    linted = call("promtool", "check", "metrics", input=text)
+    assert linted.stdout + linted.stderr == ""
+
+
+def test_low_disk_makes_it_unhealthy_and_a_taken_port_stops_no_contouring(site, tps):
+    with socket.create_server(("127.0.0.1", site.console_port)), running(site):
+        transmit(series(), address(site))
+        wait_until(lambda: site.states() == ["sent"])
+    site.configure("[limits]\nleast_free_gb = 1e9")
+    with running(site):
+        health = wait_until(lambda: get(site, "/healthz"))
+        assert (health.status_code, "GB free" in health.text) == (503, True)
+        assert "0xA700" in transmit(series()[:1], address(site))[0].message
+
+
+def test_the_webhook_repeats_what_was_not_taken_even_after_a_restart(site):
+    with receiver([500]) as (url, posts):
+        Webhook(site.archive, url)
+        site.take(series(toy_image(cut=True)))
+        for _ in range(3):
+            Webhook(site.archive, url).turn()
+    assert [post["text"] for post in posts] == ["contourd: job 1 is held for review."] * 2
+
+
+def test_the_alert_rules_are_sound_and_each_is_explained():
+    assert call("promtool", "check", "rules", DEPLOY / "alerts.yml").returncode == 0
+    tried = call("promtool", "test", "rules", Path(__file__).with_name("alerts.test.yml"))
+    assert tried.returncode == 0, tried.stdout + tried.stderr
+    guide = (DEPLOY.parent / "docs" / "operations.md").read_text()
+    names = re.findall(r"alert: (\w+)", (DEPLOY / "alerts.yml").read_text())
+    assert [name for name in names if name not in guide] == []
+
+
+def test_the_systemd_units_are_sound(tmp_path):
+    for unit in DEPLOY.glob("*.service"):
+        text = unit.read_text().replace("/opt/contourd/bin/contourd", program("true"))
+        (tmp_path / unit.name).write_text(text)
+        verified = call("systemd-analyze", "verify", tmp_path / unit.name)
+        assert (verified.returncode, verified.stderr) == (0, "")

@@ -1,0 +1,41 @@
+"""200 series from 8 senders under random faults; then 200 more, to watch memory and files."""
+
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from agent.demo.scanner import new_study, transmit
+from agent.demo.tps import PlanningSystem
+from tests.support import wait_until
+from tests.support.chaos import Chaos
+from tests.support.running import address, running, workers
+from tests.support.scans import series
+from tests.support.site import Site
+
+
+def footprint(pid):
+    status = dict(line.split(":") for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    files = len(list(Path(f"/proc/{pid}/fd").iterdir()))
+    return f"{int(status['VmRSS'].split()[0]) / 1000:.0f} MB and {files} files"
+
+
+def endure(site):
+    with PlanningSystem(site.path.parent / "tps", site.tps_port) as tps, running(site) as node:
+        for done in range(1, 221):
+            transmit(series(study=new_study(f"P{done}")), address(site))
+            if done in (20, 120, 220):
+                wait_until(lambda done=done: len(tps.received) == 3 * done)
+                time.sleep(1)
+                worker = footprint(workers(site)[-1])
+                print(f"After {done} jobs: node {footprint(node.pid)}, worker {worker}")
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as folder:
+        site, began = Site(Path(folder)), time.monotonic()
+        site.configure(quiet=15)
+        chaos = Chaos(site, count=200, senders=8, pause=4)
+        print(f"{dict(chaos.run())} in {time.monotonic() - began:.0f} s")
+        print(f"{len(chaos.acknowledged)} images acknowledged. Faults: {dict(chaos.faults)}")
+    with TemporaryDirectory() as folder:
+        endure(Site(Path(folder)))
