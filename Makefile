@@ -13,8 +13,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/contourd demo
 
+# Two tests at a time, each on one thread: threads that share a core spin.
 test: install
-	$(BIN)/pytest --quiet
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

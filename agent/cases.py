@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 import SimpleITK as sitk
@@ -14,11 +14,11 @@ from agent.dicom.files import Header, by_series, files_under, text
 from agent.dicom.stacks import lay_out
 from agent.dicom.volumes import load_volume, onto
 from agent.intake.folders import Survey
-from agent.names import standard_name
+from agent.names import squash, standard_name
 from pipelines.contract import Case, InputError
 from pipelines.geometry import volume_cm3
 
-HELD_OUT_SHARE = 0.2
+Reader = Callable[[], Case]
 
 
 def case_folders(root: Path) -> list[Path]:
@@ -28,13 +28,8 @@ def case_folders(root: Path) -> list[Path]:
     return folders
 
 
-def hold_out(folders: Sequence[Path]) -> tuple[list[Path], list[Path]]:
-    """Training and validation cases. The split hangs on names alone, so a rerun repeats it."""
-    if len(folders) < 2:
-        raise InputError("Training needs at least two cases: one to learn from, one to score on.")
-    shuffled = sorted(folders, key=lambda folder: hashlib.sha256(bytes(Path(folder.name))).digest())
-    count = max(round(HELD_OUT_SHARE * len(folders)), 1)
-    return sorted(shuffled[count:]), sorted(shuffled[:count])
+def readers_of(root: Path, names: Sequence[str]) -> dict[str, list[Reader]]:
+    return {folder.name: [partial(read_case, folder, names)] for folder in case_folders(root)}
 
 
 def read_case(folder: Path, names: Sequence[str]) -> Case:
@@ -54,7 +49,8 @@ def read_nifti(
     found: dict[str, sitk.Image] = {}
     for path in files:
         stem = path.name[: path.name.lower().rindex(".nii")]
-        name = "ct" if stem.lower() == "ct" else standard_name(stem)
+        known = {squash(each): each for each in ("ct", *names)}
+        name = standard_name(stem) or known.get(squash(stem))
         if name in found:
             raise InputError(f"two files stand for {name}. Remove one.")
         if name in ("ct", *names):

@@ -20,7 +20,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
-from agent.names import standard_name
+from agent.names import squash, standard_name
 from agent.routing.rules import Rule
 from agent.settings import Name, Section, nearest
 from pipelines.contract import InputError
@@ -273,6 +273,12 @@ class Config(Section):
     def destinations(self) -> dict[str, Party]:
         parties: dict[str, Party] = {**self.peers, **self.folders}
         return {name: party for name, party in parties.items() if party.send}
+
+    @property
+    def aliases(self) -> dict[str, str]:
+        """From the names that destinations give structures, squashed, to the node's own."""
+        looks = (each for party in self.destinations.values() for each in party.structures.items())
+        return {squash(look.name): name for name, look in looks if look.name}
 
     def destinations_of(self, rule: str) -> dict[str, Party]:
         if rule not in self.rules:

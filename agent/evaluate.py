@@ -60,7 +60,7 @@ class Evaluation:
         return list(dict.fromkeys(pairs))
 
     def score(self, reference: Drawing, test: Drawing) -> Iterator[dict[str, Any]]:
-        patient = text(reference.dataset, "PatientID")
+        patient = reference.patient_id
         try:
             ours, theirs, scan = by_name(reference), by_name(test), self.grid_under(reference)
             for side, names in (

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, select
-from sqlalchemy.orm import Session, selectinload
+from sqlalchemy import ColumnElement, Select, SQLColumnExpression, or_, select
+from sqlalchemy.orm import Session, contains_eager, selectinload
 
 from agent import audit
 from agent.archive.tables import (
@@ -43,6 +44,8 @@ def list_job(job: Job) -> Listing:
         "rule": job.rule,
         "revision": job.revision,
         "patient_id": job.patient.patient_id,
+        "patient_key": job.patient_key,
+        "patient_name": job.series.patient_name,
         "study_date": job.series.study_date,
         "series_uid": job.series_uid,
         "created": clock(job.created_at),
@@ -102,6 +105,7 @@ def list_series(series: Series) -> Listing:
     return {
         "uid": series.uid,
         "patient_id": series.patient.patient_id,
+        "patient_key": series.patient_key,
         "patient_name": series.patient_name,
         "study_uid": series.study_uid,
         "study_date": series.study_date,
@@ -161,24 +165,63 @@ class JobFilter:
         return query.options(selectinload(Job.deliveries)).order_by(Job.id.desc())
 
 
+def matching(typed: str, *more: SQLColumnExpression[str]) -> list[ColumnElement[bool]]:
+    """Each word must stand in a series' patient, description or UIDs. None is a pattern."""
+    columns = Patient.patient_id, Series.patient_name, Series.description, Series.modality, *more
+    uids = Series.uid, Series.study_uid, Series.study_date
+    return [
+        or_(
+            *(column.icontains(word, autoescape=True) for column in columns),
+            *(uid.contains(word) for uid in uids if re.fullmatch(r"[\d.]{4,}", word)),
+        )
+        for word in re.findall(r"[^\s^,]+", typed)[:6]
+    ]
+
+
+def series_query() -> Select[Series]:
+    query = select(Series).join(Series.patient).options(contains_eager(Series.patient))
+    return query.order_by(Series.last_arrival.desc())
+
+
 def find_series(
     db: Session, uid_end: str | None, patient_id: str | None, limit: int
 ) -> Sequence[Series]:
-    query = select(Series).join(Patient).where(*of_patient(patient_id))
+    query = series_query().where(*of_patient(patient_id))
     if uid_end:
         query = query.where(Series.uid.endswith(uid_end, autoescape=True))
-    return db.scalars(query.order_by(Series.last_arrival.desc()).limit(limit)).all()
+    return db.scalars(query.limit(limit)).all()
 
 
 def find_entries(db: Session, patient_id: str | None, limit: int) -> list[Listing]:
     """The latest entries of the audit trail, in their order."""
     query = audit.annotated().where(*of_patient(patient_id)).order_by(AuditEntry.number.desc())
-    entries = []
-    for entry, patient, remark in reversed(db.execute(query.limit(limit)).all()):
-        entries.append(json.loads(entry.body) | {"patient_id": patient})
-        if entries[-1]["details"].pop("remark_sha256", None):
-            entries[-1]["details"]["reason"] = remark or "erased"
-    return entries
+    return [list_entry(*row) for row in reversed(db.execute(query.limit(limit)).all())]
+
+
+def list_entry(entry: AuditEntry, patient_id: str | None, remark: str | None) -> Listing:
+    listed: Listing = json.loads(entry.body) | {"patient_id": patient_id}
+    if listed["details"].pop("remark_sha256", None):
+        listed["details"]["reason"] = remark or "erased"
+    return listed
+
+
+def gist_of_entry(entry: Listing) -> str:
+    details = {key: value for key, value in entry["details"].items() if key != "patients"}
+    return json.dumps(details, ensure_ascii=False)[1:-1].replace('"', "")
+
+
+def recent_refusals(db: Session) -> list[Listing]:
+    """The callers and objects that were turned away within a day, each cause once."""
+    events, since = (
+        (audit.TURNED_AWAY.name, audit.NOT_STORED.name),
+        datetime.now(UTC) - timedelta(1),
+    )
+    latest = {
+        (entry["actor"], gist_of_entry(entry)): entry
+        for entry in audit.entries_after(db, audit.length(db) - 2000)
+        if entry["event"] in events and datetime.fromisoformat(entry["time"]) > since
+    }
+    return list(latest.values())[-5:]
 
 
 def unreadable_files(db: Session, folders: Iterable[str]) -> list[str]:

@@ -35,7 +35,7 @@ ORGANS = {
         ("tubarial", "tubarialis"),
     ),
     "Bone_Mandible": Organ(
-        ("91609006", "Mandible"), ((255, 230, 80),), ("mandible", "mandibula", "mandibule")
+        ("91609006", "Mandible"), ((225, 190, 0),), ("mandible", "mandibula", "mandibule")
     ),
     "Brainstem": Organ(("15926001", "Brainstem"), ((170, 120, 255),), ("brainstem",)),
 }
@@ -76,6 +76,12 @@ def split_side(name: str) -> tuple[str, str | None]:
     return (stem, side) if stem and side in SIDES else (name, None)
 
 
+def both_sides(typed: str) -> list[str]:
+    """The structures that a name asks for. A mirrored network learns a pair together."""
+    stem, side = split_side(standard_name(typed) or standard_name(f"{typed} L") or typed)
+    return [f"{stem}_L", f"{stem}_R"] if side else [stem]
+
+
 def partial_name(name: str) -> str:
     """TG-263 marks a partly drawn organ with a tilde, ahead of its side."""
     stem, side = split_side(name)
@@ -87,3 +93,7 @@ def colour_of(name: str) -> Colour:
     if stem not in ORGANS:
         return OTHER_COLOUR
     return ORGANS[stem].colours[-1 if side == "R" else 0]
+
+
+def shade_of(name: str) -> str:
+    return "#{:02x}{:02x}{:02x}".format(*colour_of(name))

@@ -61,7 +61,7 @@ class Node:
             ]
             self.router, self.started = Router(archive, config), time.monotonic()
             health = Health(archive, self.live, self.loops, self.folders)
-            self.console = parts.enter_context(Console(archive, self.live, health))
+            self.console = parts.enter_context(Console(health))
             parts.callback(self.loops.stop)
             self.start_loops()
             self.parts = parts.pop_all()
@@ -76,9 +76,9 @@ class Node:
     def start_loops(self) -> None:
         start, archive, config = self.loops.start, self.archive, self.live.config
         start("routing", self.take_up, IDLE_SECONDS, archive.alarm())
-        start("queue", self.computing.sweep, SWEEP_SECONDS)
+        start("queue", self.computing.feed, IDLE_SECONDS, self.computing.alarm)
         start("rules", self.reload_rules, 1)
-        start("console", self.console.ensure_running, SWEEP_SECONDS)
+        start("console", self.console.tend, SWEEP_SECONDS)
         start("retention", lambda: apply_retention(archive, config.retention), RETENTION_SECONDS)
         for folder in self.folders:
             start(f"folder {folder.name}", folder.scan, SWEEP_SECONDS, folder.alarm)
@@ -91,10 +91,9 @@ class Node:
             start("webhook", Webhook(archive, config.webhook).turn, SWEEP_SECONDS)
 
     def take_up(self) -> float | None:
-        """Route the series that have settled, and hand their jobs to the engine."""
+        """Route the series that have settled."""
         self.router.config = self.live.config
         quiet = self.router.config.listen.quiet_seconds
-        self.computing.dispatch()
         fed = self.listener.series_being_fed().union(*(each.feeding for each in self.folders))
         settled, more_to_come = unrouted_series(self.archive, quiet, fed)
         if time.monotonic() - self.started < quiet:
@@ -102,7 +101,6 @@ class Node:
         until = time.monotonic() + 2
         for uid in settled:
             self.router.route(uid)
-            self.computing.dispatch()
             if time.monotonic() > until or self.loops.stopping.is_set():
                 return 0  # look again, in case a more recent study has settled
         self.router.catalogue.forget()

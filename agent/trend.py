@@ -7,12 +7,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
+from typing import TYPE_CHECKING
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive.baselines import atlases_of, in_use, standing
 from agent.archive.tables import Atlas, Job, JobState, Series
+from agent.charts import line_chart, with_key
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 DAYS_PER_MONTH = 365.25 / 12
 WINDOWS_MONTHS = {3: (1.5, 4.5), 6: (4.5, 9), 12: (9, 15)}
@@ -103,20 +108,8 @@ def summarise(
     ]
 
 
-def plot(points: Sequence[Point], title: str, path: str) -> None:
-    from matplotlib.figure import Figure
-
-    from agent.names import colour_of
-
-    figure = Figure(figsize=(7, 4), layout="constrained")
-    axes = figure.subplots()
-    for name in dict.fromkeys(point.structure for point in points):
-        own = [point for point in points if point.structure == name]
-        colour = tuple(0.85 * channel / 255 for channel in colour_of(name))
-        axes.plot([p.months for p in own], [p.cm3 for p in own], "o-", color=colour, label=name)
-    axes.set(xlabel="Months since the baseline scan", ylabel="Volume (cm³)", ylim=(0, None))
-    axes.set_title(title, parse_math=False)
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside right upper", frameon=False)
-    figure.savefig(path, dpi=120)
+def chart(points: Sequence[Point]) -> Figure:
+    lines: dict[str, dict[float, float]] = defaultdict(dict)
+    for point in points:
+        lines[point.structure][point.months] = point.cm3
+    return with_key(line_chart(lines, "Months since the baseline scan", "Volume (cm³)"))

@@ -63,3 +63,9 @@ groups:
         expr: time() - (contourd_last_arrival_timestamp_seconds > 0) > 7 * 86400
         labels: {severity: info}
         annotations: {summary: No image has arrived for a week.}
+      - alert: ContourdAgreementDropped
+        expr: >-
+          contourd_agreement_dice{window="usual"} - ignoring (window)
+          contourd_agreement_dice{window="recent"} > 0.05
+        labels: {severity: warning}
+        annotations: {summary: "Clinicians change {{ $labels.structure }} more than they used to."}

@@ -152,8 +152,8 @@ class Structure:
 class Result:
     """`drawn_on` says which scan, where the input that it `draws_on` has more than one.
 
-    The preview alone shows the `overlays`, which are masks, and the `curves`, which are values by
-    seconds.
+    The `overlays` are masks for the preview. The `curves` are values by seconds, for the preview
+    and the console.
     """
 
     structures: Sequence[Structure] = ()

@@ -16,6 +16,7 @@ CARD = "card.json"
 WEIGHTS = "weights.safetensors"
 BUNDLED = Path(__file__).parent / "bundled"
 DEMO_MARK = "demo"
+LEARNT_FROM = "learnt_from"
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,39}$"
 
 
@@ -33,6 +34,15 @@ class Card(BaseModel):
     scores: dict[str, Any]
     limits: tuple[str, ...]
     sha256: str
+
+    @property
+    def learnt_from(self) -> set[str]:
+        """The names of the cases that it, or a model that it went on from, was trained on."""
+        return set(self.training.get(LEARNT_FROM, ()))
+
+    @property
+    def course(self) -> str:
+        return ", ".join(f"{k} {value}" for k, value in self.training.items() if k != LEARNT_FROM)
 
 
 @dataclass(frozen=True)

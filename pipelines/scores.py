@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import SimpleITK as sitk
 from scipy.spatial import KDTree
+from skimage.measure import find_contours
 
 from pipelines.geometry import (
     Bools,
@@ -36,6 +37,7 @@ class Agreement:
     hd95_mm: float
     largest_distance_mm: float
     surface_dice: float
+    added_path_mm: float
 
 
 def dice(first: Bools, second: Bools) -> float:
@@ -53,6 +55,23 @@ def surface(mask: sitk.Image) -> tuple[Floats, Floats]:
         centres.append(transform(affine, faces))
         areas.append(np.full(len(faces), np.linalg.norm(np.cross(*sides))))
     return np.concatenate(centres), np.concatenate(areas)
+
+
+def outline(plane: Bools, pixel_mm: Floats) -> tuple[Floats, Floats]:
+    """The middle and length of each step around a slice's shapes."""
+    rings = [ring * pixel_mm for ring in find_contours(np.pad(plane, 1), 0.5)] or [np.empty((0, 2))]
+    starts, ends = (np.concatenate([r[part] for r in rings]) for part in (np.s_[:-1], np.s_[1:]))
+    return (starts + ends) / 2, np.linalg.norm(ends - starts, axis=1)
+
+
+def added_path_mm(reference: sitk.Image, test: sitk.Image, tolerance_mm: float) -> float:
+    """How much outline one must draw, slice by slice, to turn the test into the reference."""
+    pixel_mm, added = np.array(reference.GetSpacing()[1::-1]), 0.0
+    for wanted, given in zip(voxels(reference), voxels(test), strict=True):
+        middles, lengths = outline(wanted, pixel_mm)
+        distances = KDTree(outline(given, pixel_mm)[0]).query(middles)[0]
+        added += lengths[distances > tolerance_mm + 1e-6].sum()
+    return float(added)
 
 
 def compare(reference: sitk.Image, test: sitk.Image, tolerance_mm: float = 2) -> Agreement:
@@ -76,4 +95,5 @@ def compare(reference: sitk.Image, test: sitk.Image, tolerance_mm: float = 2) ->
         ),
         largest_distance_mm=float(distances.max()),
         surface_dice=float(np.average(distances <= tolerance_mm + 1e-6, weights=areas)),
+        added_path_mm=added_path_mm(reference, test, tolerance_mm),
     )

@@ -37,9 +37,10 @@ class Regime:
     weight_decay: float = 0.05
     dice_weight: float = 1
     eased: bool = True
+    least_warm_up_steps: int = 1
 
     def rate_at(self, step: int, steps: int) -> float:
-        warm_up = min((step + 1) / (WARM_UP_SHARE * steps), 1)
+        warm_up = min((step + 1) / max(WARM_UP_SHARE * steps, self.least_warm_up_steps), 1)
         decay = (1 + math.cos(math.pi * step / steps)) / 2
         return self.learning_rate * (warm_up * decay if self.eased else 1)
 

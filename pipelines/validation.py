@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,9 +54,21 @@ def spread_of(values: Sequence[float]) -> float | None:
     return round(float(np.std(values, ddof=1)), 4) if len(values) > 1 else None
 
 
+def shuffled(names: Iterable[str]) -> list[str]:
+    """The order hangs on the names alone, so a rerun repeats a split."""
+    return sorted(names, key=lambda name: hashlib.sha256(ascii(name).encode()).digest())
+
+
+def hold_out(patients: Collection[str], seen: Collection[str] = ()) -> set[str]:
+    """A fifth of the patients to score on, from among those that no model has `seen`."""
+    if len(patients) < 2:
+        raise InputError("Training needs at least two cases: one to learn from, one to score on.")
+    if not (fresh := shuffled(set(patients) - set(seen))):
+        raise InputError("The active model learnt from all of these patients. Wait for new ones.")
+    return set(fresh[: max(round(len(patients) / 5), 1)])
+
+
 def folds_of(patients: Collection[str], count: int) -> list[set[str]]:
-    """The split hangs on names alone, so a rerun repeats it."""
     if len(patients) < count:
         raise InputError(f"{count} folds need {count} patients, and there are {len(patients)}.")
-    shuffled = sorted(patients, key=lambda name: hashlib.sha256(ascii(name).encode()).digest())
-    return [set(shuffled[first::count]) for first in range(count)]
+    return [set(shuffled(patients)[first::count]) for first in range(count)]

@@ -23,6 +23,7 @@ from agent.archive.tables import (
     Instance,
     Job,
     JobState,
+    Review,
     Series,
     Status,
 )
@@ -100,8 +101,11 @@ def is_spare(db: Session, study: Study) -> bool:
     ):
         return False
     uids = [each.uid for each in series]
-    drawn = Atlas.drawing_id.in_(select(Instance.id).where(Instance.series_uid.in_(uids)))
-    if db.scalars(select(Atlas.id).where(Atlas.series_uid.in_(uids) | drawn)).first():
+    files = select(Instance.id).where(Instance.series_uid.in_(uids))
+    atlases = select(Atlas.id).where(Atlas.series_uid.in_(uids) | Atlas.drawing_id.in_(files))
+    lessons = select(Job.id).join(Review).where(Review.teaches)
+    lessons = lessons.where(Job.series_uid.in_(uids) | Review.drawing_id.in_(files))
+    if db.scalars(atlases).first() or db.scalars(lessons).first():
         return False
     jobs = users_of(db, series, {file.id for file in files_of(db, series)})
     unsent = select(Delivery.id).where(

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 INDEX = "index.sqlite"
 PREVIEW = "preview.png"
-SCHEMA = "0002"
+SCHEMA = "0003"
 MIGRATIONS = Path(__file__).parent / "migrations"
 
 

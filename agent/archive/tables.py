@@ -29,6 +29,7 @@ class Status(StrEnum):
     ROUTED = "routed"
     BASELINE = "baseline"
     SEARCH_BOX = "search box"
+    REVIEW = "review"
     UNUSABLE = "unusable"
     WAITING = "waiting"
     PASSED_OVER = "passed over"
@@ -210,7 +211,7 @@ class Job(Base):
     findings: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
     structures: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
     origin: Mapped[dict[str, Any]] = mapped_column(default=dict)
-    created_at: Mapped[float] = mapped_column(default=time.time)
+    created_at: Mapped[float] = mapped_column(default=time.time, index=True)
     finished_at: Mapped[float | None]
     removed: Mapped[bool] = mapped_column(default=False)
 
@@ -248,6 +249,50 @@ class Delivery(Base):
     message: Mapped[str | None]
 
     job: Mapped[Job] = relationship(back_populates="deliveries")
+
+
+class Ruling(StrEnum):
+    ACCEPTED = "accepted"
+    EDITED = "edited"
+    UNTOUCHED = "untouched"  # in a set that was edited elsewhere, and not approved
+
+
+class Review(Base):
+    """What a clinician made of one structure of a result: number `roi`, from 0, of a drawing.
+
+    The scores outlive the drawing. A review that `teaches` makes its scan a training case.
+    """
+
+    __tablename__ = "reviews"
+
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    structure: Mapped[str] = mapped_column(primary_key=True)
+    drawing_id: Mapped[int | None] = mapped_column(
+        ForeignKey("instances.id", ondelete="SET NULL"), index=True
+    )
+    roi: Mapped[int]
+    drawn_at: Mapped[str]
+    received_at: Mapped[float]
+    ruling: Mapped[str]
+    teaches: Mapped[bool]
+    pipeline: Mapped[str]
+    model: Mapped[str]
+    dice: Mapped[float]
+    surface_dice: Mapped[float]
+    hd95_mm: Mapped[float]
+    added_path_mm: Mapped[float]
+
+    job: Mapped[Job] = relationship()
+
+
+class User(Base):
+    """An account for the console."""
+
+    __tablename__ = "users"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    role: Mapped[str]
+    password_hash: Mapped[str]
 
 
 class AuditEntry(Base):

@@ -163,7 +163,9 @@ def patient_trend(
         print_table(header, map(astuple, points))
     if plot or not as_json:
         path = plot or Path(f"trend-{file_name(patient)}.png")
-        trend.plot(points, printable(patient), str(path))
+        figure = trend.chart(points)
+        figure.suptitle(printable(patient), parse_math=False)
+        figure.savefig(path, dpi=120)
         if not as_json:
             say(f"Plot: {path}")
 

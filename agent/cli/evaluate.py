@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from agent.cli.options import AsJson
-from agent.cli.terminal import complain, print_json, print_table, say, tracked
+from agent.cli.terminal import complain, figure, print_json, print_table, say, tracked
 from agent.plain import write_csv
 from pipelines.contract import InputError
 
@@ -22,6 +22,7 @@ COLUMNS = {
     "hd95_mm": "HD95 mm",
     "largest_distance_mm": "Largest mm",
     "surface_dice": "Surface Dice",
+    "added_path_mm": "Added path mm",
 }
 
 
@@ -31,7 +32,9 @@ def evaluate(
     images: Annotated[
         Path | None, typer.Option(exists=True, help="The scans, if they lie elsewhere.")
     ] = None,
-    tolerance_mm: Annotated[float, typer.Option(min=0, help="For the surface Dice.")] = 2,
+    tolerance_mm: Annotated[
+        float, typer.Option(min=0, help="For surface Dice and added path.")
+    ] = 2,
     csv: Annotated[Path | None, typer.Option(dir_okay=False, help="Write the scores here.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -55,7 +58,7 @@ def evaluate(
         print_table(
             ("Patient", "Structure", *COLUMNS.values()),
             [
-                (r["patient_id"], r["structure"], *(f"{r[key]:.3g}" for key in COLUMNS))
+                (r["patient_id"], r["structure"], *(figure(r[key]) for key in COLUMNS))
                 for r in shown
             ],
         )

@@ -10,6 +10,7 @@ import typer
 
 from agent import NAME, NOTICE, VERSION
 from agent.cli import (
+    agreement,
     baselines,
     evaluate,
     folders,
@@ -19,6 +20,7 @@ from agent.cli import (
     records,
     service,
     train,
+    users,
 )
 from agent.cli.terminal import complain
 from pipelines.contract import InputError
@@ -35,13 +37,14 @@ for command in (
     *(operations.status, operations.pause, operations.resume, operations.commission),
     *(operations.backup, operations.restore, operations.retention, operations.erase),
     *(folders.run, folders.explain, folders.export, records.series),
-    *(baselines.trend, evaluate.evaluate),
+    *(baselines.trend, evaluate.evaluate, agreement.agreement),
 ):
     app.command()(command)
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(baselines.app, name="baselines")
 app.add_typer(models.app, name="models")
 app.add_typer(train.app, name="train")
+app.add_typer(users.app, name="users")
 app.add_typer(records.audit_app, name="audit")
 
 

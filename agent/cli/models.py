@@ -13,7 +13,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from agent.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, given_earlier, settings
+from agent.cli.options import (
+    DEFAULT_CONFIG,
+    AsJson,
+    ConfigFile,
+    create_archive,
+    given_earlier,
+    settings,
+)
 from agent.cli.terminal import print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -79,7 +86,7 @@ def print_card(model: Model) -> None:
     card = model.card
     rows = [(key, getattr(card, key)) for key in ("name", "kind", "data", "credit", "sha256")]
     rows.append(("structures", ", ".join(card.structures) or "none: it failed its validation"))
-    rows.append(("training", ", ".join(f"{key} {value}" for key, value in card.training.items())))
+    rows.append(("training", card.course))
     print_table(("", ""), [*rows, *(("limit", limit) for limit in card.limits)])
     for keys, scores in groupby(card.scores.items(), lambda row: tuple(row[1])):
         say()
@@ -93,9 +100,8 @@ def changing(
     """The shelf, and a way to audit what is done to it."""
     from agent import audit
     from agent.archive.models import Shelf
-    from agent.archive.store import Archive
 
-    with Archive.of(settings(config, context)) as archive:
+    with create_archive(settings(config, context)) as archive:
         yield Shelf(archive.folder), partial(audit.note, archive, actor=audit.current_user())
 
 

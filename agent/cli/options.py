@@ -44,3 +44,10 @@ def open_archive(config: Config) -> Archive:
     from agent.archive.store import Archive
 
     return Archive.of(config, must_exist=True)
+
+
+def create_archive(config: Config) -> Archive:
+    """For what can be set up before the node has ever run."""
+    from agent.archive.store import Archive
+
+    return Archive.of(config)

@@ -94,7 +94,7 @@ def trail(
     """Show the latest entries of the audit trail, or verify or export it."""
     if context.invoked_subcommand:
         return
-    from agent.listings import find_entries
+    from agent.listings import find_entries, gist_of_entry
 
     with open_archive(settings(config)).reading() as db:
         entries = find_entries(db, patient, limit)
@@ -108,7 +108,7 @@ def trail(
                 each["number"],
                 f"{datetime.fromisoformat(each['time']).astimezone():%Y-%m-%d %H:%M:%S}",
                 *(each[key] for key in ("event", "actor", "patient_id")),
-                json.dumps(each["details"], ensure_ascii=False)[1:-1].replace('"', ""),
+                gist_of_entry(each),
             )
             for each in entries
         ],

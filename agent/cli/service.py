@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 import threading
+from contextlib import suppress
 from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
@@ -20,17 +21,28 @@ if TYPE_CHECKING:
     from agent.reloading import LiveConfig
 
 
-def demo(out: Out = Path("demo-output")) -> None:
+def demo(
+    out: Out = Path("demo-output"),
+    keep_serving: Annotated[
+        bool, typer.Option("--serve", help="Afterwards, leave the console running.")
+    ] = False,
+) -> None:
     """Run the whole loop on loopback, with generated patients."""
     from agent.demo.tour import take_tour
 
     say(NOTICE)
-    tour = take_tour(out, say)
-    say()
-    print_table(("Generated patient", "Outcome", "At the TPS", "Details"), tour.rows)
-    say()
-    say(f"Preview: {tour.preview}")
-    say(f"Look further: contourd jobs --config {tour.config}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its node stops too
+    with take_tour(out, say) as tour:
+        say()
+        print_table(("Generated patient", "Outcome", "At the TPS", "Details"), tour.rows)
+        say()
+        say(f"Preview: {tour.preview}")
+        say(f"Look further with `contourd jobs` or `agreement`, and --config {tour.stage.config}")
+        if keep_serving:
+            with suppress(KeyboardInterrupt):
+                say(tour.stage.invite())
+                say("Ctrl-C ends the demo.")
+                tour.stage.process.wait()
 
 
 def init(

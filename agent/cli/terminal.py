@@ -18,7 +18,7 @@ from agent.plain import printable
 Item = TypeVar("Item")
 STYLES = {
     **dict.fromkeys(
-        ("ok", "released", "sent", "routed", "baseline", "in use", "search box"), "green"
+        ("ok", "released", "sent", "routed", "baseline", "in use", "search box", "review"), "green"
     ),
     **dict.fromkeys(("held", "waiting", "sending", "paused", "shadow", "shadowed"), "yellow"),
     **dict.fromkeys(("failed", "refused", "unusable", "failing"), "red"),
@@ -49,6 +49,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: 
         Console(width=None if sys.stdout.isatty() else PIPED_WIDTH).print(table)
     elif empty:
         say(empty)
+
+
+def figure(value: float) -> str:
+    return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def short_time(stamp: str | None) -> str:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -17,6 +18,8 @@ from agent.cli.terminal import progress_bars, say, tracked
 from pipelines.contract import InputError
 
 if TYPE_CHECKING:
+    from agent.archive.models import Shelf
+    from agent.cases import Reader
     from pipelines.models import Model
 
 app = typer.Typer(
@@ -36,39 +39,105 @@ ARTERIAL_INPUT = "Population arterial input: Parker et al., Magn Reson Med 2006"
 
 @app.command()
 def ct(
-    cases: Annotated[Path, CASES],
+    context: typer.Context,
     out: Out,
+    cases: Annotated[Path | None, CASES] = None,
+    from_archive: FromArchive = False,
+    start: Annotated[
+        str | None,
+        typer.Option("--from", metavar="MODEL", help="Go on from this model, and compare with it."),
+    ] = None,
+    add: Annotated[
+        list[str] | None,
+        typer.Option(metavar="STRUCTURE", help="Also learn this; may be repeated."),
+    ] = None,
     validation: Annotated[
         Path | None,
-        typer.Option(
-            exists=True, file_okay=False, help="Cases to score on; else a fifth of CASES."
-        ),
+        typer.Option(exists=True, file_okay=False, help="Cases to score on; else a fifth of them."),
     ] = None,
-    steps: Annotated[int, typer.Option(min=1, help="Training steps of the segmenter.")] = 12_000,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="Of the segmenter: 12,000; from a model, 1,500.")
+    ] = None,
     name: Name = None,
     data: Data = "A site's own CTs",
     credit: Credit = "",
+    config: ConfigFile = None,
 ) -> None:
-    """Train the planning-CT model. Repeat the command to resume."""
-    from agent.cases import case_folders, hold_out, read_case
+    """Train the planning-CT model; --from-archive fine-tunes the active one. Repeat to resume."""
+    require_one_source(cases, from_archive)
+    if add and not (start or from_archive):
+        raise typer.BadParameter("it needs --from-archive, or --from a model", param_hint="--add")
+    from agent.archive.cases import reviewed_scans
+    from agent.cases import readers_of
     from pipelines.ct.settings import STRUCTURES
     from pipelines.ct.train import train
+    from pipelines.ct.tune import tune
+    from pipelines.validation import hold_out
 
-    plan, folders = make_plan(out, name, data, credit), case_folders(cases)
-    learning, scoring = (folders, case_folders(validation)) if validation else hold_out(folders)
-    refuse_shared(learning, scoring)
-    for folder in tracked(scoring, "Checking"):  # a bad one must not wait to be found until the end
-        read_case(folder, STRUCTURES)
+    shelf = open_shelf(config, context)
+    earlier = model_to_go_on_from(shelf, start, "ct") or (
+        shelf.active("ct") if from_archive else None
+    )
+    added = [
+        n for n in structures_named(add or []) if not earlier or n not in earlier.card.structures
+    ]
+    names = [*(earlier.card.preprocessing["outputs"] if earlier else STRUCTURES), *added]
+    plan = make_plan(out, name, data, credit, shelf.is_demo or bool(earlier and earlier.is_demo))
+    patients = (
+        readers_of(cases, names) if cases else reviewed_scans(open_archive(settings(config)), names)
+    )
+    seen = earlier.card.learnt_from if earlier else set()
+    if from_archive:
+        patients = teachable(patients)
+    if validation:
+        refuse_shared(cases, validation)
+        others = readers_of(validation, names)
+    else:
+        others = {key: patients.pop(key) for key in sorted(hold_out(patients, seen))}
+    learning = [read for key in sorted(patients) for read in patients[key]]
+    scoring = [read for readers in others.values() for read in readers]
+    for read in tracked(scoring, "Checking"):  # a bad one must not wait to be found until the end
+        read()
     say(f"Training on {len(learning)} cases, and scoring on {len(scoring)}.")
     with progress_bars() as bars:
-        model = train(
-            (read_case(path, STRUCTURES) for path in bars.track(learning, description="Reading")),
-            (read_case(path, STRUCTURES) for path in bars.track(scoring, description="Scoring")),
+        model = (partial(tune, earlier, added) if earlier else train)(
+            (read() for read in bars.track(learning, description="Reading")),
+            (read() for read in bars.track(scoring, description="Scoring")),
             plan,
-            steps,
+            steps or (1_500 if earlier else 12_000),
             partial(reporter, bars),
         )
-    finish_training(model)
+    finish_training(model, [*(earlier.card.structures if earlier else STRUCTURES), *added])
+
+
+def teachable(patients: Mapping[str, Sequence[Reader]]) -> dict[str, list[Reader]]:
+    """Nobody can tidy an archive as one does a folder, so its faulty cases are left out."""
+    from pipelines.ct.train import with_parotids
+
+    sound: dict[str, list[Reader]] = {}
+    for key, read in tracked([(k, read) for k in patients for read in patients[k]], "Checking"):
+        try:
+            with_parotids(read())
+        except InputError as error:
+            say(f"Left out. {error}")
+        else:
+            sound.setdefault(key, []).append(read)
+    return sound
+
+
+def structures_named(typed: Sequence[str]) -> list[str]:
+    from agent.names import both_sides
+    from pipelines.tubarial import TUBARIALS
+
+    names = list(dict.fromkeys(name for each in typed for name in both_sides(each.strip())))
+    for name in names:
+        if name in TUBARIALS:
+            raise typer.BadParameter("those glands have `train tubarial`", param_hint="--add")
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,31}", name):
+            raise typer.BadParameter(
+                "use letters, digits and _, as TG-263 does", param_hint="--add"
+            )
+    return names
 
 
 @app.command()
@@ -126,11 +195,10 @@ def tubarial(
     config: ConfigFile = None,
 ) -> None:
     """Train the tubarial model. Repeat the command to resume."""
-    if from_archive == (cases is not None):
-        raise typer.BadParameter("give either CASES or --from-archive")
+    require_one_source(cases, from_archive)
     if paper and start:
         raise typer.BadParameter("a run that goes on --from a model keeps that model's settings")
-    from agent.archive.cases import Reader, released_labels
+    from agent.archive.cases import released_labels
     from agent.cases import case_folders, read_case
     from pipelines.ct import predictor
     from pipelines.tubarial import TUBARIALS
@@ -138,9 +206,7 @@ def tubarial(
     from pipelines.tubarial.train import Course, glands_of, train
 
     shelf = open_shelf(config, context)
-    earlier = find_model(shelf, start) if start else None
-    if earlier and earlier.card.kind != "tubarial":
-        raise InputError(f"{earlier.card.name} is a {earlier.card.kind} model.")
+    earlier = model_to_go_on_from(shelf, start, "tubarial")
     sizes = Settings(**earlier.card.preprocessing["settings"]) if earlier else Settings()
     sizes, names = PAPER if paper else sizes, (f"{structure}_L", f"{structure}_R")
     course = Course(names, sizes, epochs or (20 if sizes.whole_slices else 100), folds, earlier)
@@ -151,7 +217,7 @@ def tubarial(
     else:
         readers = released_labels(open_archive(settings(config)))
     scoring = case_folders(validation) if validation else []
-    refuse_shared(case_folders(cases) if cases else [], scoring)
+    refuse_shared(cases, validation)
     say(f"Training on {len(readers)} cases.")
     finder = predictor(shelf.active("ct"))
     glands = list(glands_of((read() for read in tracked(readers, "Reading")), finder, course))
@@ -165,15 +231,32 @@ def tubarial(
         print_card(model)
 
 
-def refuse_shared(learning: Sequence[Path], scoring: Sequence[Path]) -> None:
-    if shared := {path.resolve() for path in learning} & {path.resolve() for path in scoring}:
+def require_one_source(cases: Path | None, from_archive: bool) -> None:
+    if from_archive == (cases is not None):
+        raise typer.BadParameter("give either CASES or --from-archive")
+
+
+def model_to_go_on_from(shelf: Shelf, name: str | None, kind: str) -> Model | None:
+    model = find_model(shelf, name) if name else None
+    if model and model.card.kind != kind:
+        raise InputError(f"{model.card.name} is a {model.card.kind} model.")
+    return model
+
+
+def refuse_shared(*roots: Path | None) -> None:
+    from agent.cases import case_folders
+
+    learning, scoring = ({p.resolve() for p in case_folders(r)} if r else set() for r in roots)
+    if shared := learning & scoring:
         raise InputError(f"{min(shared)} is both a training and a validation case.")
 
 
-def finish_training(model: Model) -> None:
+def finish_training(model: Model, wanted: Sequence[str] = ()) -> None:
     print_card(model)
     if not model.card.structures:
         raise InputError("The model scored too low to be used. Add cases, or train for longer.")
+    if lacking := [name for name in wanted if name not in model.card.structures]:
+        say(f"It will not draw {', '.join(lacking)}, which did not pass the validation.")
     say(f"To use it: contourd models activate {model.folder}")
 
 

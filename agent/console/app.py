@@ -1,23 +1,45 @@
-"""The web application."""
+"""The web application. Whatever is not declared here, in the open, needs a sign-in."""
 
 from __future__ import annotations
 
-from fastapi import FastAPI, Response
-from fastapi.responses import JSONResponse
+import secrets
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import structlog
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, PlainTextResponse, RedirectResponse
+from fastapi.staticfiles import StaticFiles
 from fastapi.telemetry import TelemetryConfig
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.exceptions import HTTPException
+from starlette.middleware.sessions import SessionMiddleware
 
-from agent.archive.store import Archive
+from agent.console import entrance, lists, overview, patients, review
+from agent.console.access import Door, require_visitor
+from agent.console.pages import render
+from agent.console.viewer import Viewers
 from agent.monitoring.health import Health
 from agent.monitoring.metrics import Metrics
-from agent.reloading import LiveConfig
+from pipelines.contract import InputError
 
+log = structlog.get_logger()
 # Or variables in the environment could make it export requests, with their patient IDs.
 SILENT: TelemetryConfig = {"tracing": False, "metrics": False, "logs": False}
+MOST_FORM_BYTES = 65_536
+HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; "
+    "form-action 'self'; frame-ancestors 'none'",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
 
 
-def build_app(archive: Archive, live: LiveConfig, health: Health) -> FastAPI:
+def build_app(health: Health, viewers: Viewers) -> FastAPI:
     app, metrics = FastAPI(openapi_url=None, telemetry=SILENT), Metrics(health)
+    app.state.health, app.state.viewers, app.state.door = health, viewers, Door(health.archive)
 
     @app.get("/healthz")
     def healthz() -> Response:
@@ -28,4 +50,53 @@ def build_app(archive: Archive, live: LiveConfig, health: Health) -> FastAPI:
     def scrape() -> Response:
         return Response(metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
+    app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
+    app.include_router(entrance.router)
+    for part in (overview, lists, patients, review):
+        app.include_router(part.router, dependencies=[Depends(require_visitor)])
+    for kind in (HTTPException, RequestValidationError, InputError):
+        app.add_exception_handler(kind, explain)
+    app.middleware("http")(guard)
+    settings = health.live.config.console
+    app.add_middleware(
+        SessionMiddleware,
+        secret_key=secrets.token_urlsafe(),  # sessions end with the node
+        session_cookie=f"contourd-{settings.port}",
+        max_age=None,
+        https_only=bool(settings.certificate),
+    )
     return app
+
+
+async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
+    size = int(request.headers.get("content-length", 0))
+    if size > MOST_FORM_BYTES or "transfer-encoding" in request.headers:
+        return PlainTextResponse("That request is too large.", 413)
+    try:
+        response = await answer(request)
+    except Exception as error:  # the page's boundary
+        log.exception("page failed")
+        response = explain(request, error)
+    response.headers.update(HEADERS)
+    return response
+
+
+def explain(request: Request, error: Exception) -> Response:
+    match error:
+        case HTTPException(status_code=404, detail="Not Found"):
+            status, message = 404, "There is no such page."
+        case HTTPException():
+            status, message = error.status_code, error.detail
+        case RequestValidationError():
+            status, message = 400, "That address or form is not one that the console makes."
+        case InputError():
+            status, message = 409, str(error)
+        case _:
+            status, message = 500, "Something went wrong. The node's log says where."
+    if request.headers.get("accept") == "application/json":
+        return JSONResponse({"error": message}, status)
+    if status == 401:
+        if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
+            request.session["next"] = request.url.path[:200]
+        return RedirectResponse("/sign-in", 303)
+    return render(request, "error", status, message=message)

@@ -2,35 +2,46 @@
 
 from __future__ import annotations
 
+import asyncio
 import socket
 import threading
 from typing import Self
 
 import uvicorn
 
-from agent.archive.store import Archive
 from agent.console.app import build_app
+from agent.console.viewer import Viewers
 from agent.monitoring.health import Health
 from agent.network import console_context
-from agent.reloading import LiveConfig
+
+
+class QuietServer(uvicorn.Server):
+    """uvicorn's own wakes ten times a second, to see whether it should stop."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.stopping = threading.Event()
+
+    async def main_loop(self) -> None:
+        await asyncio.to_thread(self.stopping.wait)
 
 
 class Console:
     """A port that is taken must not stop the contouring, so it is tried again and again."""
 
-    def __init__(self, archive: Archive, live: LiveConfig, health: Health) -> None:
-        self.settings = settings = live.config.console
+    def __init__(self, health: Health) -> None:
+        self.settings = settings = health.live.config.console
+        self.viewers = Viewers(health.archive)
         console_context(settings)  # so that a bad certificate is named at the start
-        self.server = uvicorn.Server(
+        self.server = QuietServer(
             uvicorn.Config(
-                build_app(archive, live, health),
+                build_app(health, self.viewers),
                 ssl_certfile=settings.certificate,
                 ssl_keyfile=settings.key,
                 log_config=None,
                 log_level="critical",
                 access_log=False,  # a search's address holds a patient's ID
                 proxy_headers=False,
-                server_header=False,
                 lifespan="off",
                 limit_concurrency=200,
                 timeout_graceful_shutdown=2,
@@ -42,11 +53,12 @@ class Console:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.server.should_exit = True
+        self.server.stopping.set()
         if self.thread:
             self.thread.join(5)
 
-    def ensure_running(self) -> None:
+    def tend(self) -> None:
+        self.viewers.forget()
         if self.thread and self.thread.is_alive():
             return
         host, port = self.settings.host, self.settings.port

@@ -105,14 +105,16 @@ def why_silent(peer: Peer, tls: ssl.SSLContext | None) -> str:
     """pynetdicom keeps the cause of a failed handshake to itself."""
     if tls:
         try:
-            with socket.create_connection((peer.host, peer.port), 10) as plain:
+            plain = socket.create_connection((peer.host, peer.port), 10)
+        except OSError:
+            return "does not answer"
+        try:
+            with plain:
                 tls.wrap_socket(plain, server_hostname=peer.host).close()
         except ssl.SSLCertVerificationError as error:
             return f"has a certificate that is not trusted: {error.verify_message}".rstrip(".")
-        except ssl.SSLError as error:
-            return f"does not complete a TLS handshake ({error.reason})"
-        except OSError:
-            return "does not answer"
+        except OSError as error:
+            return f"does not complete a TLS handshake ({type(error).__name__})"
         return "does not answer over TLS. It may not trust the node's certificate"
     return "does not answer"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 import shutil
 import socket
 import subprocess
@@ -15,15 +16,17 @@ from pathlib import Path
 from pydicom import Dataset
 from sqlalchemy import select
 
+from agent.accounts import add_user
 from agent.archive.disk import write_file
 from agent.archive.models import DEMO_MARK
 from agent.archive.store import PREVIEW, Archive
 from agent.archive.tables import UNFINISHED, Delivery, DeliveryState, Job, JobState, Series
-from agent.config import Peer
+from agent.audit import current_user
+from agent.config import Peer, load_config
 from agent.delivery.scu import Caller, Fate, UnreachableError
 from agent.demo import scanner
 from agent.demo.patients import generate_patients, later_patients, psma_patients
-from agent.demo.tps import PlanningSystem
+from agent.demo.tps import PlanningSystem, reviewed
 from agent.listings import Listing, gist_of_job, list_job
 from agent.logs import configure_logging
 from pipelines.contract import InputError
@@ -67,7 +70,7 @@ PATIENCE_SECONDS = 300
 class Tour:
     rows: Sequence[Sequence[str]]
     preview: Path
-    config: Path
+    stage: Stage
 
 
 @dataclass(frozen=True)
@@ -102,6 +105,17 @@ class Stage:
         if done.returncode:
             raise InputError(f"That command failed. {done.stderr.strip()}")
 
+    def return_a_review(self, received: Sequence[Dataset]) -> None:
+        ours = next(d for d in received if (d.PatientID, d.Modality) == ("DEMO-CT", "RTSTRUCT"))
+        story = "its contours, back from the TPS: approved, with Parotid_L drawn wider"
+        self.send([(story, [reviewed(ours, {"Parotid_L": 1.25})])], "TPS")
+
+    def invite(self) -> str:
+        """Make an account, and say how to use it."""
+        password, port = secrets.token_urlsafe(12), load_config(self.config).console.port
+        add_user(self.archive, "demo", "reviewer", password, current_user())
+        return f"Open http://127.0.0.1:{port} and sign in as demo, with the password {password}"
+
     def learn_tubarial_glands(self, jobs: Iterable[Listing]) -> None:
         self.tell("The PETs' labels are held. Release them, and train a tiny model on them.")
         for job in jobs:
@@ -112,7 +126,9 @@ class Stage:
         self.command("models", "activate", model)
 
 
-def take_tour(out: Path, tell: Callable[[str], None]) -> Tour:
+@contextmanager
+def take_tour(out: Path, tell: Callable[[str], None]) -> Iterator[Tour]:
+    """The node and the TPS run for as long as the context lasts."""
     configure_logging()
     config = out / "contourd.toml"
     if config.is_file() and config.read_bytes().startswith(MARK.encode()):
@@ -132,13 +148,14 @@ def take_tour(out: Path, tell: Callable[[str], None]) -> Tour:
             stage.send(generate_patients(), scanner.TITLE)
             stage.send(psma_patients(), "PET")
             stage.learn_tubarial_glands(stage.wait())
+            stage.return_a_review(tps.received)
             stage.send(later_patients(), scanner.TITLE)
             jobs = stage.wait()
             stage.command("models", "rollback", "tubarial")
-    if jobs[-1]["state"] != JobState.RELEASED:
-        raise InputError(f"The last CT was not released. See: contourd jobs --config {config}")
-    rows = [row_of(job, tps.received) for job in jobs]
-    return Tour(rows, archive.job_folder(jobs[-1]["id"]) / PREVIEW, config)
+            if jobs[-1]["state"] != JobState.RELEASED:
+                raise InputError(f"The last CT was not released: contourd jobs --config {config}")
+            rows = [row_of(job, tps.received) for job in jobs]
+            yield Tour(rows, archive.job_folder(jobs[-1]["id"]) / PREVIEW, stage)
 
 
 def row_of(job: Listing, received: Sequence[Dataset]) -> tuple[str, ...]:

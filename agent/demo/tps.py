@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +12,7 @@ from pydicom import Dataset, uid
 from pynetdicom import evt
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
+from agent.dicom.drawings import points_of
 from agent.dicom.encode import as_file
 from agent.dicom.files import Header, read
 from agent.dicom.results import Origin, Region
@@ -74,3 +76,17 @@ def draw_structures(masks: Mapping[str, sitk.Image], slices: Sequence[Dataset]) 
     for roi in rtstruct.StructureSetROISequence:
         roi.ROIGenerationAlgorithm, roi.ROIDescription = "MANUAL", ""
     return rtstruct
+
+
+def reviewed(rtstruct: Dataset, widened: Mapping[str, float], approved: bool = True) -> Dataset:
+    """The set as a planning system exports it, with some structures made wider by a factor."""
+    export = copy.deepcopy(rtstruct)
+    export.SOPInstanceUID = export.file_meta.MediaStorageSOPInstanceUID = uid.generate_uid()
+    export.SeriesInstanceUID, export.Manufacturer = uid.generate_uid(), "Stand-in"
+    export.ApprovalStatus = "APPROVED" if approved else "UNAPPROVED"
+    for roi, drawn in zip(export.StructureSetROISequence, export.ROIContourSequence, strict=True):
+        for contour in drawn.ContourSequence if roi.ROIName in widened else ():
+            middle = (points := points_of(contour)).mean(0)
+            moved = middle + (points - middle) * widened[roi.ROIName]
+            contour.ContourData = [f"{value:.3f}" for value in moved.ravel()]
+    return export

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from agent.dicom.frames import frames_of
 from agent.dicom.rasters import Raster, Slab
 from agent.dicom.stacks import Layout, Stack
 from agent.limits import MOST_CONTOUR_POINTS, MOST_STRUCTURES
-from agent.names import split_side, standard_name
+from agent.names import split_side, squash, standard_name
 from pipelines.contract import InputError
 from pipelines.geometry import Floats, touches_edge
 
@@ -51,6 +52,10 @@ class Roi:
     def is_empty(self) -> bool:
         return not (self.outlines or self.slabs)
 
+    def stands_for(self, name: str, aliases: Mapping[str, str]) -> bool:
+        typed = squash(self.name)
+        return typed == squash(name) or name == aliases.get(typed, self.standard)
+
     def is_partial(self, mask: sitk.Image) -> bool:
         """Whether its name says so, or its mask runs off the scan."""
         return "~" in self.name or touches_edge(mask)
@@ -72,6 +77,7 @@ class Drawing:
             raise InputError(f"{header.path.name} is damaged: {header.damage}. Send it again.")
         self.header, self.dataset = header, header.dataset
         self.uid = text(self.dataset, "SOPInstanceUID")
+        self.patient_id = text(self.dataset, "PatientID")
 
     @classmethod
     def open(cls, path: Path) -> Drawing:
@@ -82,7 +88,9 @@ class Drawing:
         try:
             is_seg = text(self.dataset, "Modality") == "SEG"
             return segments(self.header) if is_seg else regions(self.dataset)
-        except (AttributeError, EOFError, LookupError, OSError, TypeError, ValueError) as error:
+        except InputError:
+            raise
+        except Exception as error:  # pydicom has no common error for broken bytes
             raise InputError(
                 f"The structures of {self.uid} are cut off or corrupt ({type(error).__name__}). "
                 "Export them again."
@@ -149,23 +157,21 @@ class Drawing:
         return next(filter(None, stamps), f"{datetime.fromtimestamp(received_at):%Y%m%d%H%M%S}")
 
     def organs(self, wanted: Collection[str]) -> dict[str, Roi]:
-        """The drawn ROIs that stand for some TG-263 names."""
+        """The drawn ROIs that stand for some names."""
         found: dict[str, Roi] = {}
-        for roi in self.rois:
-            if roi.standard in wanted and not roi.is_empty:
-                assert roi.standard is not None
-                if roi.standard in found:
-                    raise InputError(
-                        f"Both '{found[roi.standard].name}' and '{roi.name}' stand for "
-                        f"{roi.standard}. Rename or delete one, and send the structures again."
-                    )
-                found[roi.standard] = roi
+        for roi, name in product(self.rois, wanted):
+            is_it = not roi.is_empty and roi.stands_for(name, {})
+            if is_it and found.setdefault(name, roi) is not roi:
+                raise InputError(
+                    f"Both '{found[name].name}' and '{roi.name}' stand for {name}. Rename or "
+                    "delete one, and send the structures again."
+                )
         return found
 
     def is_on(self, image: Dataset) -> bool:
         """Whether it was drawn on an image's series, or names none and shares its frame."""
         return (
-            text(image, "PatientID") == text(self.dataset, "PatientID")
+            text(image, "PatientID") == self.patient_id
             and text(image, "FrameOfReferenceUID") in self.frame_uids
             and (not self.series_uids or text(image, "SeriesInstanceUID") in self.series_uids)
         )

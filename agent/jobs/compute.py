@@ -48,6 +48,7 @@ class Report(BaseModel):
     findings: list[Finding] = []
     structures: list[Drawn] = []
     origin: dict[str, Any] = {}
+    curves: Mapping[str, Mapping[float, float]] = {}
     seconds: dict[str, float] = {}
     error: str | None = None
 
@@ -67,10 +68,13 @@ def compute(task: Task) -> Report:
 
 def stored_report(task: Task) -> Report | None:
     """The first result to be written whole stands, however often a job is run, and by whom."""
+    report = report_in(task.folder)
+    return report if report and report.identity == task.identity else None
+
+
+def report_in(folder: Path) -> Report | None:
     with suppress(FileNotFoundError):
-        report = Report.model_validate_json((task.folder / REPORT).read_bytes())
-        if report.identity == task.identity:
-            return report
+        return Report.model_validate_json((folder / REPORT).read_bytes())
     return None
 
 
@@ -101,6 +105,7 @@ def contour(task: Task) -> Report:
             "draws_on": pipeline.draws_on,
             "labels": pipeline.makes_labels,
         },
+        curves=drawn.curves,
         seconds={"load": round(ready - began, 3), "pipeline": round(done - ready, 3)},
     )
     if not report.structures:

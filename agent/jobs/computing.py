@@ -7,8 +7,9 @@ from contextlib import ExitStack
 from typing import Self
 
 import structlog
-from sqlalchemy import delete, select
+from sqlalchemy import delete, select, update
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import load_only, raiseload
 
 from agent.archive.disk import is_disk_full
 from agent.archive.store import Archive
@@ -23,7 +24,8 @@ log = structlog.get_logger()
 BEAT_SECONDS = 2
 SILENT_SECONDS = 15
 GONE = -1
-RETRY_SECONDS = 5
+RETRY_SECONDS = SWEEP_SECONDS = 5
+REST_SECONDS, WAKE_SECONDS = 30, 0.1
 GIVEN_UP = "The node stopped each time that it tried this job. Retry it."
 
 
@@ -32,7 +34,9 @@ class Computing:
 
     def __init__(self, archive: Archive, live: LiveConfig, name: str | None = None) -> None:
         self.archive, self.live, self.name = archive, live, name
+        self.alarm, self.is_busy = archive.alarm(), False
         self.last_heard: dict[str, tuple[int, float]] = {}
+        self.swept_at, self.worked_at = 0.0, time.monotonic()
 
     def __enter__(self) -> Self:
         config = self.live.config
@@ -41,20 +45,27 @@ class Computing:
             if self.name:
                 self.beat()  # before it can take a job, or nobody would miss it
                 parts.callback(self.beat, GONE)
+            self.engine = Engine(config, self.take, self.name, computes)
+            parts.callback(self.engine.stop)
             if computes:
                 self.worker = Worker(
                     list(pipelines_in_use(config)), config.data_dir, config.jobs.time_limit_seconds
                 )
-                parts.callback(self.worker.stop)
-            self.engine = Engine(config, self.perform, self.name, computes)
-            parts.callback(self.engine.stop)
-            if computes:
                 parts.callback(self.worker.stop)  # before the engine, which waits for its job
+            self.engine.start()
             self.parts = parts.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.parts.close()
+
+    def take(self, job_id: int) -> None:
+        self.is_busy = True
+        try:
+            self.perform(job_id)
+        finally:
+            self.is_busy = False
+            self.alarm.set()
 
     def perform(self, job_id: int) -> None:
         """A full disk or a database that is down is no fault of the job's, so it waits."""
@@ -76,11 +87,34 @@ class Computing:
             if self.worker.stopping.wait(RETRY_SECONDS):
                 raise Interrupted
 
+    def feed(self) -> float | None:
+        """One turn at the queue. The engine polls even with nothing to do, so a lone one rests."""
+        with self.archive.reading() as db:
+            has_work = db.scalar(select(Job.id).where(Job.state.in_(UNFINISHED)).limit(1))
+        now, is_alone = time.monotonic(), not self.live.config.database_url
+        if has_work or self.is_busy:
+            self.worked_at = now
+        elif is_alone and now - self.worked_at > REST_SECONDS:
+            self.engine.stop()
+            return None
+        self.engine.start()
+        self.dispatch()
+        if now - self.swept_at > SWEEP_SECONDS:
+            self.swept_at = now
+            self.sweep()
+        if is_alone and has_work and not self.is_busy:
+            self.engine.wake()
+            return WAKE_SECONDS  # the engine may not yet have seen the last job end
+        return None
+
     def dispatch(self) -> None:
-        for job in self.unfinished(dispatched=False):
+        for job in (jobs := self.unfinished(dispatched=False)):
             self.engine.submit(job)
+        if jobs:
             with self.archive.writing() as db:
-                db.get_one(Job, job.id).dispatched = True
+                db.execute(
+                    update(Job).where(Job.id.in_(j.id for j in jobs)).values(dispatched=True)
+                )
 
     def sweep(self) -> None:
         jobs = self.unfinished(dispatched=True)
@@ -97,6 +131,7 @@ class Computing:
 
     def unfinished(self, dispatched: bool) -> list[Job]:
         query = select(Job).where(Job.state.in_(UNFINISHED)).filter_by(dispatched=dispatched)
+        query = query.options(load_only(Job.identity, Job.attempt, Job.priority), raiseload("*"))
         with self.archive.reading() as db:
             return list(db.scalars(query.order_by(Job.priority, Job.id)))
 

@@ -21,7 +21,8 @@ QUEUE = "jobs"
 WORKFLOW_VERSION = "1"
 NODE = "local"
 MOST_RECOVERIES = 10
-POLL_SECONDS = 0.25
+# Alone, the node wakes its queue itself. Workers on other machines have to ask.
+ALONE_POLL_SECONDS, SHARED_POLL_SECONDS = 30, 0.5
 GIVEN_UP = ("ERROR", "MAX_RECOVERY_ATTEMPTS_EXCEEDED")
 SUCCESS = "SUCCESS"
 
@@ -32,6 +33,14 @@ class Engine:
     def __init__(
         self, config: Config, perform: Callable[[int], None], worker: str | None, computes: bool
     ) -> None:
+        self.config, self.perform, self.worker, self.computes = config, perform, worker, computes
+        self.is_running = False
+
+    def start(self) -> None:
+        if self.is_running:
+            return
+        DBOS.destroy(destroy_registry=True)  # whatever a failed start left behind
+        config = self.config
         queue = config.database_url or f"sqlite:///{config.data_dir / 'queue.sqlite'}"
         DBOS(
             config={
@@ -39,16 +48,16 @@ class Engine:
                 "system_database_url": queue,
                 "sys_db_pool_size": 5,
                 "application_version": WORKFLOW_VERSION,
-                "executor_id": worker or NODE,
+                "executor_id": self.worker or NODE,
                 "serializer": DBOSPortableJSONSerializer(),
-                "notification_listener_polling_interval_sec": 60,  # no job waits for a message
+                "notification_listener_polling_interval_sec": 0.3,  # a stop waits this long
                 "log_level": "CRITICAL",
             }
         )
 
         @DBOS.step(name="perform")
         def step(job_id: int) -> None:
-            perform(job_id)
+            self.perform(job_id)
 
         @DBOS.workflow(
             name="job",
@@ -59,19 +68,23 @@ class Engine:
             step(job_id)
 
         self.workflow = workflow
-        DBOS.listen_queues([QUEUE] if computes else [])
+        DBOS.listen_queues([QUEUE] if self.computes else [])
         DBOS.launch()
         DBOS.register_queue(
             QUEUE,
             worker_concurrency=1,
-            polling_interval_sec=POLL_SECONDS,
+            polling_interval_sec=SHARED_POLL_SECONDS if config.database_url else ALONE_POLL_SECONDS,
             on_conflict="always_update",
         )
+        self.is_running = True
 
     def submit(self, job: Job) -> None:
         """Submitting a job twice runs it once."""
         with SetWorkflowID(workflow_id(job)), SetEnqueueOptions(priority=job.priority):
             DBOS.enqueue_workflow(QUEUE, self.workflow, job.id)
+
+    def wake(self) -> None:
+        DBOS.wake_queue(QUEUE)
 
     def tidy(self, unfinished: Sequence[Job]) -> tuple[list[Job], list[Job]]:
         """Forget what is done. Returns those of some jobs that were given up, and those lost."""
@@ -89,7 +102,9 @@ class Engine:
         DBOS.recover_workflows([worker])
 
     def stop(self) -> None:
-        DBOS.destroy(destroy_registry=True)
+        if self.is_running:
+            self.is_running = False
+            DBOS.destroy(destroy_registry=True)
 
 
 def workflow_id(job: Job) -> str:

@@ -18,7 +18,7 @@ from agent import NOTICE
 from agent.dicom.results import Origin
 from agent.jobs.editions import Drawn
 from agent.listings import volume_of
-from agent.names import colour_of
+from agent.names import shade_of
 from pipelines.contract import Result, Scan
 from pipelines.geometry import Floats, bounding_box, centroid, corners, voxels
 
@@ -66,7 +66,7 @@ def draw_preview(
             panel.imshow(opacity, cmap=ListedColormap([tints[name]]), alpha=opacity)
         for name, crop in crops.items():
             if (inside := cut_through(crop, grid, 0)).max() > 0.5:
-                panel.contour(inside, [0.5], colors=[shade(name)], linewidths=1.1)
+                panel.contour(inside, [0.5], colors=[shade_of(name)], linewidths=1.1)
         for x, mark in zip((0.02, 0.95), VIEWS[view][2], strict=True):
             panel.text(x, 0.5, mark, color="white", transform=panel.transAxes)
         panel.text(0.02, 0.95, view, color="silver", size=9, transform=panel.transAxes)
@@ -104,12 +104,8 @@ def cut_through(image: sitk.Image, grid: sitk.Image, outside: float) -> Floats:
     return np.asarray(sitk.GetArrayFromImage(plane)[0])
 
 
-def shade(name: str) -> str:
-    return "#{:02x}{:02x}{:02x}".format(*colour_of(name))
-
-
 def add_key(panel: Axes, structures: Sequence[Drawn], origin: Origin) -> None:
-    lines = [Line2D([], [], color=shade(drawn.name), linewidth=3) for drawn in structures]
+    lines = [Line2D([], [], color=shade_of(drawn.name), linewidth=3) for drawn in structures]
     labels = [f"{drawn.label()}  {volume_of(drawn.model_dump())}" for drawn in structures]
     panel.legend(lines, labels, loc="upper left", frameon=False, labelcolor="white", fontsize=11)
     notice = NOTICE.replace(". ", ".\n")
@@ -122,7 +118,7 @@ def add_chart(
 ) -> None:
     for name, curve in curves.items():
         chart.plot(
-            list(curve), list(curve.values()), color=tints.get(name, shade(name)), label=name
+            list(curve), list(curve.values()), color=tints.get(name, shade_of(name)), label=name
         )
     chart.set_facecolor("black")
     chart.spines[["left", "bottom"]].set_color("silver")

@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 
 from agent import audit
 from agent.archive.disk import DISK_FULL
+from agent.archive.reviews import look_for_reviews
 from agent.archive.store import Archive
 from agent.archive.tables import UNFINISHED, Job, JobState
 from agent.config import Config
@@ -60,6 +61,7 @@ def perform(
         audit.record(db, audit.COMPUTED, audit.NODE, job.series, **details, **job.origin)
         if job.structures:
             withdraw_predecessors(db, job)
+            look_for_reviews(db, job)
         if outcome == Outcome.RELEASED:
             release(db, config, job, sending, audit.NODE)
     log.info("job ended", job=job.id, state=job.state, seconds=round(time.monotonic() - started, 2))

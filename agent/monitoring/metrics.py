@@ -18,6 +18,7 @@ from prometheus_client.registry import Collector
 from sqlalchemy.orm import Session
 
 from agent import audit
+from agent.archive.reviews import recent_and_usual_dice
 from agent.archive.tables import JobState
 from agent.monitoring.counters import DELIVERY_FAILURES
 from agent.monitoring.health import Health
@@ -73,7 +74,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         archive, live = self.health.archive, self.health.live
         with archive.reading() as db:
-            state = state_of(db, live.config)
+            state, dices = state_of(db, live.config), recent_and_usual_dice(db)
         for name, meaning, value in (
             ("healthy", "1 while /healthz answers 200.", not self.health.problems()),
             ("settings_in_force", "0 if the file has unapplied changes.", not live.problem),
@@ -99,3 +100,11 @@ class Metrics(Collector):
             for outlet in state.outlets:
                 family.add_metric([outlet.name], value_of(outlet))
             yield family
+        agreement = GaugeMetricFamily(
+            "contourd_agreement_dice",
+            "Mean Dice with clinicians' contours: in recent reviews, and in those before.",
+            labels=["pipeline", "structure", "window"],
+        )
+        for labels, dice in dices.items():
+            agreement.add_metric(labels, dice)
+        yield agreement

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import SimpleITK as sitk
 from sqlalchemy import select
 
@@ -17,7 +19,7 @@ from pipelines.geometry import bounding_box, volume_cm3
 REDRAWN_PIXELS = 1  # a planning system stores contours in its own way, and moves them this much
 
 
-def is_own_output(archive: Archive, header: Header) -> bool:
+def is_own_output(archive: Archive, header: Header, aliases: Mapping[str, str]) -> bool:
     """True until a clinician has edited one of the node's structures, or approved the set."""
     signed = text(header.dataset, "Manufacturer") == NAME
     if text(header.dataset, "Modality") not in MODALITIES:
@@ -29,18 +31,19 @@ def is_own_output(archive: Archive, header: Header) -> bool:
     with archive.reading() as db:
         jobs = [job for job in db.scalars(query) if job.structures]
     if kept := [job for job in jobs if not job.removed]:
-        return any(repeats(drawing, Editions(archive, job)) for job in kept)
+        return any(repeats(drawing, Editions(archive, job), aliases) for job in kept)
     return signed or bool(jobs)  # with the result removed, only approval shows a person's hand
 
 
-def repeats(drawing: Drawing, result: Editions) -> bool:
+def repeats(drawing: Drawing, result: Editions, aliases: Mapping[str, str]) -> bool:
     """Whether it holds some of a result's structures, under any names, and none of them edited."""
     grid = result.stack.grid()
-    theirs = {roi: roi.rasterise(grid).mask for roi in drawing.rois if may_be_ours(roi, result)}
+    likely = (roi for roi in drawing.rois if may_be_ours(roi, result, aliases))
+    theirs = {roi: roi.rasterise(grid).mask for roi in likely}
     repeated: set[Roi] = set()
     for name, ours in result.masks.items():
         same = {roi for roi, mask in theirs.items() if is_unchanged(ours, mask)}
-        if any(name in (roi.standard, roi.name) and roi not in same for roi in theirs):
+        if any(roi.stands_for(name, aliases) and roi not in same for roi in theirs):
             return False
         repeated |= same
     # Glands that a person drew beside the node's tumour are theirs.
@@ -48,11 +51,11 @@ def repeats(drawing: Drawing, result: Editions) -> bool:
     return bool(repeated & glands if glands else repeated)
 
 
-def may_be_ours(roi: Roi, result: Editions) -> bool:
+def may_be_ours(roi: Roi, result: Editions, aliases: Mapping[str, str]) -> bool:
     """A set can hold a hundred structures, so only likely ones are filled in."""
     if roi.is_empty:
         return False
-    if roi.slabs or roi.standard in result.masks or roi.name in result.masks:
+    if roi.slabs or any(roi.stands_for(name, aliases) for name in result.masks):
         return True
     return any(
         abs(len(roi.outlines) - len(ours.outlines)) <= len(ours.outlines) / 2

@@ -23,6 +23,7 @@ from agent.routing.echoes import is_own_output
 from agent.routing.facts import study_age_days
 from agent.routing.found import Found
 from agent.routing.identity import identity_doubts
+from agent.routing.reviews import appraise_review, summary_of
 from agent.routing.rules import Rule
 from agent.routing.verdicts import Verdict, record, refusal
 from pipelines.contract import Finding, InputError, Outcome
@@ -62,7 +63,10 @@ class Router:
         log.info("series routed", series=uid, status=series.status)
 
     def consider(self, view: SeriesView) -> list[Verdict]:
-        foreign = [header for header in view.instances if not is_own_output(self.archive, header)]
+        aliases = self.config.aliases
+        foreign = [
+            each for each in view.instances if not is_own_output(self.archive, each, aliases)
+        ]
         verdicts = [] if foreign else [Verdict(None, Status.OWN_OUTPUT, [OWN_OUTPUT])]
         siblings = self.catalogue.siblings(view)
         for name, rule in self.config.rules.items():
@@ -95,6 +99,9 @@ class Router:
             if rule.store == "search box":
                 said, want = appraise_box(drawing), images_wanted(drawing, self.catalogue)
                 return Verdict(name, Status.SEARCH_BOX, [said], file.id, want=want)
+            if rule.store == "review":
+                reviews = appraise_review(drawing, file, self.archive, self.config.aliases)
+                return Verdict(name, Status.REVIEW, [summary_of(reviews)], file.id, reviews=reviews)
             atlas = appraise_drawing(drawing, file, self.catalogue)
         except InputError as error:
             return refusal(name, error)

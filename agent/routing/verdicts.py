@@ -10,8 +10,9 @@ from sqlalchemy import and_, select
 from sqlalchemy.orm import Session
 
 from agent.archive.baselines import adopt
+from agent.archive.reviews import keep_reviews
 from agent.archive.store import route_again
-from agent.archive.tables import Atlas, Fetch, Patient, Series, Status
+from agent.archive.tables import Atlas, Fetch, Patient, Review, Series, Status
 from agent.dicom.drawings import MODALITIES
 from agent.jobs.orders import Order, open_job
 from agent.routing.catalogue import siblings_of
@@ -36,6 +37,7 @@ class Verdict:
     rank: Sequence[float] = ()
     until: float | None = None
     want: Want | None = None
+    reviews: Sequence[Review] = ()
 
 
 def refusal(rule: str | None, error: InputError) -> Verdict:
@@ -51,6 +53,7 @@ def record(db: Session, series: Series, verdicts: Sequence[Verdict]) -> None:
     for verdict in verdicts:
         if verdict.atlas:
             adopt(db, verdict.atlas)
+        keep_reviews(db, verdict.reviews)
     series.verdicts = [
         {
             "rule": verdict.rule,

@@ -26,7 +26,7 @@ def run(ct: Scan, model: Model, tubarial: Model | None = None) -> Result:
     from pipelines.ct.anatomy import appraise
 
     prediction = predictor(model).predict(ct.image)
-    result = appraise(ct.image, prediction, model.card.structures)
+    result = appraise(ct.image, prediction, model.card)
     if tubarial is None or prediction.midpoint is None or not result.structures:
         return result
     glands = slicer(tubarial).glands(ct.image, prediction.midpoint)

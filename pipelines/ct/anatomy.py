@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import SimpleITK as sitk
@@ -12,6 +12,7 @@ from pipelines.contract import Finding, Outcome, Result, Structure
 from pipelines.ct.predict import Prediction
 from pipelines.ct.settings import PAROTIDS
 from pipelines.geometry import bounding_box, centroid, touches_edge, volume_cm3, voxels
+from pipelines.models import Card
 
 PLAUSIBLE_CM3 = {
     "Parotid_L": (6.0, 75.0),
@@ -36,11 +37,17 @@ NO_PAROTIDS = Finding(
 )
 
 
-def appraise(ct: sitk.Image, prediction: Prediction, names: Sequence[str]) -> Result:
-    masks = {name: mask for name, mask in prediction.masks.items() if name in names}
+def appraise(ct: sitk.Image, prediction: Prediction, card: Card) -> Result:
+    plausible = PLAUSIBLE_CM3 | card.preprocessing.get("plausible_cm3", {})
+    masks = {name: mask for name, mask in prediction.masks.items() if name in card.structures}
     volumes = {name: volume_cm3(mask) for name, mask in masks.items()}
-    drawn = {name: mask for name, mask in masks.items() if volumes[name] >= SPECK_CM3}
+    drawn = {
+        name: mask
+        for name, mask in masks.items()
+        if volumes[name] >= min(SPECK_CM3, plausible[name][0])
+    }
     cut = {name for name, mask in drawn.items() if touches_edge(mask) or meets_blank(ct, mask)}
+    cut |= prediction.outgrown & drawn.keys()
     if all(
         name not in drawn or (name in cut and volumes[name] < PLAUSIBLE_CM3[name][0])
         for name in PAROTIDS
@@ -52,7 +59,7 @@ def appraise(ct: sitk.Image, prediction: Prediction, names: Sequence[str]) -> Re
             mask if name in drawn else mask * 0,
             main=name in PAROTIDS,
             cut=name in cut,
-            plausible_cm3=PLAUSIBLE_CM3[name],
+            plausible_cm3=plausible[name],
         )
         for name, mask in masks.items()
     ]
@@ -72,10 +79,11 @@ def meets_blank(ct: sitk.Image, mask: sitk.Image) -> bool:
 
 
 def wrong_tissue(ct: sitk.Image, masks: Mapping[str, sitk.Image]) -> Iterator[str]:
-    for name, mask in masks.items():
+    for name, (low, high) in PLAUSIBLE_MEDIAN_HU.items():
+        if (mask := masks.get(name)) is None:
+            continue
         box = bounding_box(mask)
         median = np.median(sitk.GetArrayFromImage(ct[box])[voxels(mask[box])])
-        low, high = PLAUSIBLE_MEDIAN_HU[name]
         if not low <= median <= high:
             yield f"{name} has a median of {median:.0f} HU, where {low} to {high} is expected."
 

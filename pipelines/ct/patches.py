@@ -28,6 +28,7 @@ class Example:
     """A case, reduced to what training needs so that hundreds fit in memory."""
 
     def __init__(self, case: Case, settings: Settings) -> None:
+        self.name = case.name
         self.ct = Field(soften(case.image, settings.blur_mm), AIR_HU)
         self.corners = corners(case.image)
         self.masks: dict[str, Field] = {}

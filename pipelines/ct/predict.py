@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -23,6 +23,7 @@ from pipelines.geometry import (
     corners,
     on_grid,
     overlap,
+    to_index,
     upright,
     volume_cm3,
     voxels,
@@ -46,11 +47,13 @@ class Prediction:
     """`steadiness` is the Dice between a structure and its drawing on the mirrored scan.
 
     The `midpoint` lies between the parotids. Other glands are looked for from there.
+    `outgrown` structures reach the side of the box that is searched, and may go on beyond it.
     """
 
     masks: Mapping[str, sitk.Image] = field(default_factory=dict)
     steadiness: Mapping[str, float] = field(default_factory=dict)
     midpoint: Floats | None = None
+    outgrown: Set[str] = frozenset()
 
 
 class Predictor:
@@ -83,14 +86,16 @@ class Predictor:
         points = lattice(self.settings.box_voxels, spacing) + centre
         plain, mirrored = self.segment(scan.at(points))
         scanned = scan.covers(points).numpy()
-        masks, steadiness = {}, {}
+        masks, steadiness, outgrown = {}, {}, set()
         for name, one, other in zip(self.outputs, plain, mirrored, strict=True):
             coarse = upright((one + other) / 2, spacing, points[0, 0, 0].numpy())
             masks[name] = self.draw(name, coarse, ct, scan)
             steadiness[name] = dice((one > 0.5) & scanned, (other > 0.5) & scanned)
+            if volume_cm3(masks[name]) and reaches_side(masks[name], coarse):
+                outgrown.add(name)
         if all(volume_cm3(masks[name]) for name in PAROTIDS):
             midpoint = np.mean([centroid(masks[name]) for name in PAROTIDS], 0)
-        return Prediction(masks, steadiness, midpoint)
+        return Prediction(masks, steadiness, midpoint, outgrown)
 
     def draw(self, name: str, coarse: sitk.Image, ct: sitk.Image, scan: Field) -> sitk.Image:
         """Interpolate by cubic splines before cutting at one half, so that outlines are smooth."""
@@ -162,3 +167,8 @@ class Predictor:
             if gland.sum() * spacing.prod() / 1000 >= LEAST_LOCATED_CM3
         ]
         return np.mean(guesses, 0) if guesses else None
+
+
+def reaches_side(mask: sitk.Image, box: sitk.Image) -> bool:
+    ends = to_index(box, corners(mask[bounding_box(mask)]))
+    return bool((ends < 1).any() or (ends > np.array(box.GetSize()) - 2).any())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 
@@ -12,9 +12,10 @@ from pipelines.ct.network import Networks
 from pipelines.ct.patches import Example, Patches
 from pipelines.ct.predict import Predictor
 from pipelines.ct.settings import PAROTIDS, STRUCTURES, Settings
-from pipelines.models import Model, Plan, write_card
+from pipelines.geometry import centroid
+from pipelines.models import LEARNT_FROM, Model, Plan, write_card
 from pipelines.training import Checkpoint, Regime, StartStage, fit, recipe_of, save_weights
-from pipelines.validation import Figures, Trial, summarise
+from pipelines.validation import Trial, summarise
 
 LEAST_DICE = 0.75
 LIMITS = (
@@ -37,29 +38,43 @@ def train(
     examples = [Example(with_parotids(case), settings) for case in cases]
     torch.manual_seed(0)
     networks = Networks(settings, len(STRUCTURES))
+    shares = {"locator": 1 / 4, "segmenter": 1, "refiner": 2 / 3}
     patches = Patches(examples, STRUCTURES, settings)
-    centres = [{name: at.round(1).tolist() for name, at in e.centres.items()} for e in examples]
-    recipe = recipe_of(centres, settings, steps)
-    for stage, network, draw, count in (
-        ("locator", networks.locator, patches.for_locator, math.ceil(steps / 4)),
-        ("segmenter", networks.segmenter, patches.for_segmenter, steps),
-        ("refiner", networks.refiner, patches.for_refiner, math.ceil(steps * 2 / 3)),
-    ):
-        checkpoint = Checkpoint(plan.folder / f"{stage}.checkpoint", recipe)
-        fit(network, draw, count, checkpoint, start_stage(stage, count), Regime())
-    # Half precision halves the file. The scores are taken after rounding, as it will be served.
-    save_weights(networks.half(), plan)
-    scores = score(Predictor(networks.float(), settings, STRUCTURES), validation)
-    passed = tuple(name for name in scores if (scores[name]["dice"] or 0) >= LEAST_DICE)
+    predictor = fit_networks(networks, patches, shares, steps, Regime(), plan, start_stage)
+    (trials,) = try_out([predictor], validation)
+    scores = {name: summarise(tried) for name, tried in trials.items()}
     return write_card(
         plan,
         kind="ct",
-        structures=passed if set(PAROTIDS) <= set(passed) else (),
+        structures=usable([n for n in scores if (scores[n]["dice"] or 0) >= LEAST_DICE]),
         preprocessing={"outputs": STRUCTURES, "settings": settings.model_dump(mode="json")},
-        training={"cases": len(examples), "steps": steps},
+        training={"cases": len(examples), "steps": steps, LEARNT_FROM: [e.name for e in examples]},
         scores=scores,
         limits=LIMITS,
     )
+
+
+def fit_networks(
+    networks: Networks,
+    patches: Patches,
+    shares: Mapping[str, float],
+    steps: int,
+    regime: Regime,
+    plan: Plan,
+    start_stage: StartStage,
+) -> Predictor:
+    """Train each network that has a share of the steps, and save them all."""
+    centres = [{n: at.round(1).tolist() for n, at in e.centres.items()} for e in patches.examples]
+    first = sum(each.detach().abs().sum().item() for each in networks.parameters())
+    recipe = recipe_of(centres, patches.names, patches.settings, steps, f"{first:.5g}")
+    for stage, share in shares.items():
+        network, draw = getattr(networks, stage), getattr(patches, f"for_{stage}")
+        checkpoint = Checkpoint(plan.folder / f"{stage}.checkpoint", recipe)
+        count = math.ceil(steps * share)
+        fit(network, draw, count, checkpoint, start_stage(stage, count), regime)
+    # Half precision halves the file. The scores are taken after rounding, as it will be served.
+    save_weights(networks.half(), plan)
+    return Predictor(networks.float(), patches.settings, patches.names)
 
 
 def with_parotids(case: Case) -> Case:
@@ -68,14 +83,22 @@ def with_parotids(case: Case) -> Case:
             f"Case {case.name} has no {' or '.join(missing)}. Every training case needs both "
             "parotids, which mark the head's position: draw them, or leave the case out."
         )
+    left, right = (centroid(case.masks[name])[0] for name in PAROTIDS)
+    if left < right:
+        raise InputError(f"Case {case.name} has its parotids' sides swapped.")
     return case
 
 
-def score(predictor: Predictor, cases: Iterable[Case]) -> dict[str, Figures]:
-    """On each scan's own grid."""
-    trials: dict[str, list[Trial]] = {name: [] for name in predictor.outputs}
+def usable(passed: Sequence[str]) -> tuple[str, ...]:
+    return tuple(passed) if set(PAROTIDS) <= set(passed) else ()
+
+
+def try_out(predictors: Sequence[Predictor], cases: Iterable[Case]) -> list[dict[str, list[Trial]]]:
+    """Each predictor's trials by structure, on each scan's own grid."""
+    trials: list[dict[str, list[Trial]]] = [{n: [] for n in each.outputs} for each in predictors]
     for case in cases:
-        masks = predictor.predict(case.image).masks
-        for name in trials.keys() & case.masks.keys():
-            trials[name].append(Trial.of(case.masks[name], masks.get(name)))
-    return {name: summarise(tried) for name, tried in trials.items() if tried}
+        for predictor, its in zip(predictors, trials, strict=True):
+            masks = predictor.predict(case.image).masks
+            for name in its.keys() & case.masks.keys():
+                its[name].append(Trial.of(case.masks[name], masks.get(name)))
+    return [{name: tried for name, tried in its.items() if tried} for its in trials]

@@ -71,7 +71,7 @@ def test_results_go_only_to_a_tps_that_proves_itself(site, credentials, tmp_path
     with listening(receiver, site.tps_port):
         site.deliver()
     message = site.jobs()[0]["deliveries"][0]["message"]
-    assert said in message if said else message is None
+    assert said in message if said else message is None, message
     assert len(list((tmp_path / "tps").iterdir())) == (0 if said else 3)
 
 

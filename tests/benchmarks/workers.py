@@ -20,8 +20,7 @@ ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
 
 def seconds_with(count, folder, url):
     site = Site(folder, f'database_url = "{url}"')
-    site.configure("[jobs]\non_node = false")
-    site.path.write_text(site.path.read_text().replace('"toy"', '"ct"'))
+    site.configure("[jobs]\non_node = false", pipeline="ct")
     with PlanningSystem(folder / "tps", site.tps_port), running(site), ExitStack() as stack:
         for name in map(str, range(count)):
             stack.enter_context(helping(site, name, env=ONE_THREAD))

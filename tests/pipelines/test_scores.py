@@ -43,3 +43,10 @@ def test_a_far_speck_shows_in_the_largest_distance_but_not_in_hd95():
     solid = box(slice(2, 8), slice(2, 12), slice(2, 30))
     found = compare(solid, solid | box(4, 27, 10))
     assert (found.hd95_mm, found.largest_distance_mm) == (0, 16)
+
+
+def test_the_added_path_is_the_outline_that_the_test_lacks():
+    given = box(slice(2, 5), slice(2, 22), slice(2, 38))
+    further_slice = box(slice(2, 6), slice(2, 22), slice(2, 38))
+    assert compare(further_slice, given).added_path_mm == pytest.approx(2 * (20 + 18), rel=0.02)
+    assert compare(given, further_slice).added_path_mm == 0

@@ -32,7 +32,7 @@ quiet_seconds = {quiet}
 {listen}
 
 [rules.planning-ct]
-pipeline = "toy"
+pipeline = "{pipeline}"
 {rule}
 
 [rules.follow-up-t2]
@@ -62,11 +62,10 @@ class Site:
         self.configure()
         self.archive = Archive.of(self.config)
 
-    def configure(self, more="", rule="", scanner="", quiet=0.3, listen=""):
+    def configure(self, more="", rule="", scanner="", quiet=0.3, listen="", pipeline="toy"):
         ports = {"node": self.port, "tps": self.tps_port, "console": self.console_port}
-        text = SETTINGS.format(
-            **ports, top=self.top, quiet=quiet, listen=listen, more=more, rule=rule, scanner=scanner
-        )
+        parts = {"listen": listen, "more": more, "rule": rule, "scanner": scanner}
+        text = SETTINGS.format(**ports, **parts, top=self.top, quiet=quiet, pipeline=pipeline)
         self.path.write_text(text)
         self.config = load_config(self.path)
 
@@ -108,6 +107,9 @@ class Site:
 
     def states(self):
         return [job["progress"] for job in self.jobs()]
+
+    def result(self, job=1):
+        return read(self.archive.job_folder(job) / "plain" / "RTSTRUCT.dcm")
 
     def verdict(self, dataset):
         with self.archive.reading() as db:

@@ -8,7 +8,7 @@ from pydicom import dcmread
 from safetensors.torch import load_file, save_file
 
 from agent.archive.models import Shelf
-from agent.cases import hold_out, read_case
+from agent.cases import read_case
 from agent.demo.phantoms import head_ct
 from agent.demo.scanner import new_study
 from agent.jobs.inputs import choose_models
@@ -18,6 +18,7 @@ from pipelines.ct.settings import STRUCTURES
 from pipelines.geometry import volume_cm3
 from pipelines.models import BUNDLED, CARD, DEMO_MARK, WEIGHTS, checksum
 from pipelines.tubarial import TUBARIALS
+from pipelines.validation import hold_out
 from tests.support.checkpoints import seeded_state
 from tests.support.scans import clinicians, layout_of, save, series, toy_image, values
 
@@ -148,9 +149,10 @@ def test_the_nodes_unreviewed_output_is_no_training_label(tmp_path):
         read_case(dicom_case(tmp_path / "a", Manufacturer="contourd"), STRUCTURES)
 
 
-def test_a_fifth_of_the_cases_is_held_out(tmp_path):
-    learning, scoring = hold_out([tmp_path / str(number) for number in range(20)])
-    assert (len(learning), len(scoring), len({*learning, *scoring})) == (16, 4, 20)
+def test_a_fifth_of_the_cases_is_held_out_and_none_that_a_model_has_seen():
+    patients = [str(number) for number in range(20)]
+    assert len(scoring := hold_out(patients)) == 4
+    assert hold_out(patients, seen=scoring).isdisjoint(scoring)
 
 
 def test_training_scores_its_model_and_a_poor_one_cannot_be_used(site, contourd, tmp_path):

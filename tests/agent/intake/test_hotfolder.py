@@ -112,4 +112,4 @@ def test_a_small_file_that_inflates_past_the_limit_is_refused(site, inbox, conto
     bomb.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
     assert save([bomb], inbox)[0].stat().st_size < 10_000
     scan(site)
-    assert "larger than the limit of 1 MB" in contourd("status")[1]
+    assert "larger than the limit of 1 MB" in contourd("status", "--json")[1]

@@ -1,6 +1,7 @@
 rule_files: [../../../deploy/alerts.yml]
 tests:
   - name: a destination that is down alerts, and one that is paused does not
+    interval: 1m
     input_series:
       - {series: 'contourd_outbox_oldest_seconds{destination="down"}', values: 0+60x40}
       - {series: 'contourd_outbox_oldest_seconds{destination="paused"}', values: 0+60x40}
@@ -14,6 +15,7 @@ tests:
           - exp_labels: {severity: critical, destination: down}
             exp_annotations: {summary: Results have not reached down for 15 minutes.}
   - name: the first failed job alerts
+    interval: 1m
     input_series:
       - {series: 'contourd_jobs_total{outcome="failed"}', values: 0x10 1x10}
     alert_rule_test:
@@ -22,3 +24,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, outcome: failed}
             exp_annotations: {summary: A job has failed within the hour.}
+  - name: a drop in agreement alerts
+    interval: 1m
+    input_series:
+      - {series: 'contourd_agreement_dice{structure="A", window="usual"}', values: 0.9x10}
+      - {series: 'contourd_agreement_dice{structure="A", window="recent"}', values: 0.88x4 0.8x5}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: ContourdAgreementDropped, exp_alerts: []}
+      - eval_time: 8m
+        alertname: ContourdAgreementDropped
+        exp_alerts:
+          - exp_labels: {severity: warning, structure: A}
+            exp_annotations: {summary: Clinicians change A more than they used to.}

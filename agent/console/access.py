@@ -1,0 +1,137 @@
+"""Who is asking: sessions, sign-in attempts, forged forms, and the audit of what they see."""
+
+from __future__ import annotations
+
+import secrets
+import threading
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from fastapi import Depends, Form, HTTPException, Request
+
+from agent import accounts, audit
+from agent.archive.store import Archive
+from agent.archive.tables import Series, User
+
+IDLE_SECONDS, LONGEST_SECONDS = 30 * 60, 12 * 3600
+ATTEMPT_SECONDS = 15 * 60
+MOST_FAILURES = {"name and host": 5, "host": 30, "name": 30}
+AUDIT_AGAIN_SECONDS = 15 * 60
+
+
+@dataclass
+class Visitor:
+    """A signed-in person. Their session ends when their password changes."""
+
+    archive: Archive
+    user: User
+    began: float = field(default_factory=time.time)
+    last_seen: float = field(default_factory=time.time)
+    audited: dict[object, float] = field(default_factory=dict)
+
+    @property
+    def actor(self) -> str:
+        return f"console user {self.user.name}"
+
+    @property
+    def may_decide(self) -> bool:
+        return self.user.role == "reviewer"
+
+    @property
+    def is_stale(self) -> bool:
+        now = time.time()
+        return now - self.last_seen > IDLE_SECONDS or now - self.began > LONGEST_SECONDS
+
+    def is_news(self, sight: object) -> bool:
+        """Scrolling through a scan is one look, not hundreds."""
+        return time.time() - self.audited.get(sight, 0) > AUDIT_AGAIN_SECONDS
+
+    def views(self, series: Series, **what: object) -> None:
+        if self.is_news(sight := (series.patient_key, *what.items())):
+            with self.archive.writing() as db:
+                audit.record(db, audit.VIEWED, self.actor, series, **what)
+            self.audited[sight] = time.time()
+
+    def lists(self, page: str, patient_keys: Iterable[str | None]) -> None:
+        if keys := sorted(key for key in set(patient_keys) if key and self.is_news(key)):
+            audit.note(self.archive, audit.LISTED, self.actor, page=page, patients=keys)
+            self.audited |= dict.fromkeys(keys, time.time())
+
+
+class Door:
+    """The cookie holds a random ticket. What it stands for stays here, so signing out ends it."""
+
+    def __init__(self, archive: Archive) -> None:
+        self.archive, self.lock = archive, threading.Lock()
+        self.visitors: dict[str, Visitor] = {}
+        self.failures: list[tuple[float, dict[str, object]]] = []
+
+    def sign_in(self, request: Request, typed: str, password: str) -> None:
+        name, host = accounts.user_name(typed), request.client.host if request.client else ""
+        who: dict[str, object] = {"name and host": (name, host), "host": host, "name": name}
+        with self.lock:  # so that attempts cannot outrun their count, or their hashes the memory
+            self.failures = [f for f in self.failures if time.time() - f[0] < ATTEMPT_SECONDS]
+            for key, most in MOST_FAILURES.items():
+                if sum(earlier[key] == who[key] for _, earlier in self.failures) >= most:
+                    raise HTTPException(429, "Too many attempts. Try again in 15 minutes.")
+            with self.archive.reading() as db:
+                user = db.get(User, name)
+            if not accounts.is_password_of(user, password) or user is None:
+                self.failures.append((time.time(), who))
+                # An unknown name may be a password, typed into the wrong field.
+                known = user and user.name
+                audit.note(self.archive, audit.SIGN_IN_FAILED, f"host {host}", user=known)
+                raise HTTPException(401, "That name and password do not match.")
+            ticket, visitor = secrets.token_urlsafe(), Visitor(self.archive, user)
+            audit.note(self.archive, audit.SIGNED_IN, visitor.actor, host=host)
+            self.visitors = {t: v for t, v in [*self.visitors.items()] if not v.is_stale}
+            self.visitors[ticket] = visitor
+        request.session.clear()
+        request.session["ticket"] = ticket
+
+    def sign_out(self, request: Request) -> None:
+        if visitor := self.visitors.pop(request.session.get("ticket", ""), None):
+            audit.note(self.archive, audit.SIGNED_OUT, visitor.actor)
+        request.session.clear()
+
+    def admit(self, request: Request) -> Visitor | None:
+        visitor = self.visitors.get(request.session.get("ticket", ""))
+        if visitor is None or visitor.is_stale:
+            return None
+        with self.archive.reading() as db:
+            user = db.get(User, visitor.user.name)
+        if user is None or user.password_hash != visitor.user.password_hash:
+            return None
+        visitor.user, visitor.last_seen = user, time.time()
+        return visitor
+
+
+def form_token(request: Request) -> str:
+    if "token" not in request.session:
+        request.session["token"] = secrets.token_urlsafe()
+    return str(request.session["token"])
+
+
+def require_own_form(request: Request, token: Annotated[str, Form()] = "") -> None:
+    if not secrets.compare_digest(token.encode(), form_token(request).encode()):
+        raise HTTPException(403, "That form is out of date. Go back, reload it, and try again.")
+
+
+def require_visitor(request: Request) -> Visitor:
+    visitor: Visitor | None = request.app.state.door.admit(request)
+    if visitor is None:
+        raise HTTPException(401, "Sign in to see this.")
+    request.state.visitor = visitor
+    return visitor
+
+
+SignedIn = Annotated[Visitor, Depends(require_visitor)]
+
+
+def require_reviewer(request: Request, visitor: SignedIn) -> Visitor:
+    if not visitor.may_decide:
+        audit.note(visitor.archive, audit.FORBIDDEN, visitor.actor, path=request.url.path[:80])
+        raise HTTPException(403, "Only a reviewer can do that.")
+    return visitor

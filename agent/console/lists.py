@@ -1,0 +1,92 @@
+"""The pages that list things: jobs, series, agreement, models and the audit trail."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from datetime import date
+from statistics import mean
+
+from fastapi import APIRouter, Request, Response
+
+from agent import audit, charts
+from agent.archive.models import Shelf
+from agent.archive.reviews import agreement_by_month
+from agent.archive.tables import AuditEntry, Job, JobState, Series, Status
+from agent.console.access import SignedIn
+from agent.console.pages import PageNumber, Search, paged, render
+from agent.listings import (
+    UNDELIVERED,
+    JobFilter,
+    list_entry,
+    list_job,
+    list_series,
+    matching,
+    of_patient,
+    recent_refusals,
+    series_query,
+)
+
+router = APIRouter()
+
+
+@router.get("/jobs")
+def jobs(
+    request: Request, visitor: SignedIn, q: Search = "", state: str = "", page: PageNumber = 1
+) -> Response:
+    query = JobFilter(state).query()
+    if q.strip():
+        query = query.join(Job.series).where(*matching(q, Job.rule))
+    with visitor.archive.reading() as db:
+        found = paged(db, query, page)
+        listed = [list_job(job) for (job,) in found.rows]
+    visitor.lists("jobs", (each["patient_key"] for each in listed))
+    states = [*JobState, *UNDELIVERED]
+    return render(request, "jobs", jobs=listed, page=found, q=q, state=state, states=states)
+
+
+@router.get("/series")
+def series(
+    request: Request, visitor: SignedIn, q: Search = "", state: str = "", page: PageNumber = 1
+) -> Response:
+    query = series_query().where(*matching(q), *([Series.status == state] if state else []))
+    with visitor.archive.reading() as db:
+        found = paged(db, query, page)
+        listed = [list_series(row) for (row,) in found.rows]
+        refusals = [] if listed else recent_refusals(db)
+    visitor.lists("series", (each["patient_key"] for each in listed))
+    values = {"page": found, "q": q, "state": state, "states": list(Status)}
+    return render(request, "series", 200, series=listed, refusals=refusals, **values)
+
+
+@router.get("/agreement")
+def agreement(request: Request, visitor: SignedIn) -> Response:
+    with visitor.archive.reading() as db:
+        rows = agreement_by_month(db)
+    sums: dict[tuple[str, str], dict[date, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for row in reversed(rows):
+        month = date.fromisoformat(f"{row['month']}-01")
+        sums[row["pipeline"], row["structure"]][month] += [row["dice"]] * row["reviews"]
+    lines: dict[str, dict[str, dict[date, float]]] = defaultdict(dict)
+    for (pipeline, structure), months in sorted(sums.items()):
+        lines[pipeline][structure] = {month: mean(dices) for month, dices in months.items()}
+    pictures = {
+        name: charts.embedded(charts.by_month(each, "Dice")) for name, each in lines.items()
+    }
+    return render(request, "agreement", rows=rows, charts=pictures)
+
+
+@router.get("/models")
+def models(request: Request, visitor: SignedIn) -> Response:
+    shelf = Shelf(visitor.archive.folder)
+    listed = [(model.card, shelf.active(model.card.kind) == model) for model in shelf.all()]
+    return render(request, "models", models=sorted(listed, key=lambda each: not each[1]))
+
+
+@router.get("/audit")
+def trail(request: Request, visitor: SignedIn, q: Search = "", page: PageNumber = 1) -> Response:
+    query = audit.annotated().where(*of_patient(q.strip())).order_by(AuditEntry.number.desc())
+    with visitor.archive.reading() as db:
+        found = paged(db, query, page)
+    entries = [list_entry(*row) for row in found.rows]
+    visitor.lists("audit", (each["patient"] for each in entries))
+    return render(request, "audit", entries=entries, page=found, q=q)

@@ -1,0 +1,99 @@
+"""Fill a template. Every value in one is escaped."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any, Generic, TypeVar
+
+from fastapi import Query, Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from sqlalchemy import Select
+from sqlalchemy.orm import Session
+
+from agent import NOTICE, VERSION, listings
+from agent.console.access import form_token
+from agent.names import shade_of
+from agent.plain import printable
+
+Row = TypeVar("Row")
+PAGE_ROWS = 50
+PageNumber = Annotated[int, Query(ge=1, le=10**6)]
+Search = Annotated[str, Query(max_length=200)]
+TONES = {
+    "good": "ok released sent routed baseline review accepted active",
+    "wait": "held waiting sending paused shadow shadowed queued running arriving edited",
+    "bad": "failed refused unusable failing",
+}
+
+
+@dataclass(frozen=True)
+class Page(Generic[Row]):
+    """It knows whether more follow, but not how many: counting is slower than listing."""
+
+    rows: Sequence[Row]
+    number: int
+    has_more: bool
+
+
+def paged(db: Session, query: Select[*tuple[Any, ...]], number: int) -> Page[Any]:
+    rows = db.execute(query.offset((number - 1) * PAGE_ROWS).limit(PAGE_ROWS + 1)).all()
+    return Page(rows[:PAGE_ROWS], number, len(rows) > PAGE_ROWS)
+
+
+def moment(stamp: str | float | None) -> str:
+    if not stamp:
+        return ""
+    at = datetime.fromisoformat(stamp) if isinstance(stamp, str) else datetime.fromtimestamp(stamp)
+    return f"{at.astimezone():%Y-%m-%d %H:%M}"
+
+
+def day(dicom_date: str) -> str:
+    return re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", dicom_date) or "no date"
+
+
+def span(seconds: float) -> str:
+    units = (("days", 86_400), ("hours", 3600), ("minutes", 60))
+    counted = (f"{seconds // size:.0f} {unit}" for unit, size in units if seconds >= 2 * size)
+    return next(counted, "a minute")
+
+
+def shown(value: object) -> object:
+    """Control characters could hide or reverse the text around them."""
+    return printable(value) if type(value) is str else "" if value is None else value
+
+
+TEMPLATES = Environment(
+    loader=PackageLoader("agent.console"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=shown,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.globals |= {"notice": NOTICE, "version": VERSION}
+TEMPLATES.filters |= {
+    "moment": moment,
+    "day": day,
+    "span": span,
+    "shade": shade_of,
+    "person": lambda name: ", ".join(filter(None, name.split("=")[0].split("^"))),
+    "tone": lambda word: next((tone for tone in TONES if word in TONES[tone].split()), "plain"),
+    "job_gist": listings.gist_of_job,
+    "series_gist": listings.gist_of_series,
+    "details": listings.gist_of_entry,
+    "volume": listings.volume_of,
+}
+
+
+def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    common = {
+        "request": request,
+        "visitor": getattr(request.state, "visitor", None),
+        "token": form_token(request),
+        "said": request.session.pop("said", None),
+    }
+    return HTMLResponse(TEMPLATES.get_template(f"{template}.html").render(common | values), status)

@@ -1,0 +1,51 @@
+"""One patient's pages: their visits and volumes, and what each rule made of a study.
+
+An address holds the patient's random key, so that a browser's history holds no ID.
+"""
+
+from __future__ import annotations
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from sqlalchemy import select
+
+from agent import charts, trend
+from agent.archive.tables import Fetch, Job, Series
+from agent.console.access import SignedIn
+from agent.console.pages import render
+from agent.listings import JobFilter, list_job, list_series
+
+router = APIRouter()
+
+
+@router.get("/patients/{key}")
+def patient(request: Request, visitor: SignedIn, key: str) -> Response:
+    query = select(Series).filter_by(patient_key=key)
+    query = query.order_by(Series.study_date.desc(), Series.study_uid, Series.first_arrival)
+    with visitor.archive.reading() as db:
+        if not (series := db.scalars(query).all()):
+            raise HTTPException(404, "The archive holds no such patient.")
+        jobs = [
+            list_job(job) for job in db.scalars(JobFilter().query().where(Job.patient_key == key))
+        ]
+        points = trend.points_of(db, key)
+    visitor.views(series[0], page="patient")
+    listed = [list_series(row) for row in series]
+    chart = charts.embedded(trend.chart(points)) if points else None
+    return render(
+        request, "patient", first=series[0], series=listed, jobs=jobs, points=points, chart=chart
+    )
+
+
+@router.get("/patients/{key}/study")
+def study(request: Request, visitor: SignedIn, key: str, uid: str) -> Response:
+    query = select(Series).filter_by(patient_key=key, study_uid=uid).order_by(Series.first_arrival)
+    with visitor.archive.reading() as db:
+        if not (series := db.scalars(query).all()):
+            raise HTTPException(404, "The archive holds no such study.")
+        listed = [list_series(row) for row in series]
+        for each in listed:
+            each["priors"] = (fetch := db.get(Fetch, each["uid"])) and fetch.message
+        ids = {verdict["job"] for each in listed for verdict in each["verdicts"]} - {None}
+        jobs = {job.id: list_job(job) for job in db.scalars(select(Job).where(Job.id.in_(ids)))}
+    visitor.views(series[0], study=uid)
+    return render(request, "study", first=series[0], series=listed, jobs=jobs)

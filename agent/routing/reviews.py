@@ -1,0 +1,103 @@
+"""Pair a clinician's structure set with the node's result for the same scan, and score it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+
+import SimpleITK as sitk
+from sqlalchemy import select
+
+from agent.archive.store import Archive
+from agent.archive.tables import Instance, Job, Patient, Review, Ruling, Series
+from agent.dicom.drawings import Drawing
+from agent.jobs.editions import Editions
+from agent.routing.echoes import is_unchanged
+from agent.routing.found import InapplicableError
+from pipelines.contract import InputError
+from pipelines.geometry import volume_cm3
+
+
+def appraise_review(
+    drawing: Drawing, file: Instance, archive: Archive, aliases: Mapping[str, str]
+) -> list[Review]:
+    """Of several results, it is taken to come from the one that it changes least."""
+    results = results_under(drawing, file, archive)
+    if not results:
+        raise InapplicableError("The node has no result for the scan that it was drawn on.")
+    pair = partial(reviews_of, drawing, file, aliases)
+    reviews = max(
+        map(pair, reversed(results)),
+        key=lambda found: (bool(found), sum(each.ruling != Ruling.EDITED for each in found)),
+    )
+    if not reviews:
+        raise InapplicableError("It has none of the structures that the node drew on its scan.")
+    return reviews
+
+
+def results_under(drawing: Drawing, file: Instance, archive: Archive) -> list[Editions]:
+    """Those from before it arrived, or else the first: a later model may have learnt from it."""
+    query = select(Job).join(Job.series).join(Job.patient).where(~Job.removed).order_by(Job.id)
+    ours = Series.frame_uid.in_(drawing.frame_uids), Patient.patient_id == drawing.patient_id
+    with archive.reading() as db:
+        results = [
+            Editions(archive, job) for job in db.scalars(query.where(*ours)) if job.structures
+        ]
+    if named := drawing.series_uids:
+        results = [each for each in results if named & each.drawing.series_uids]
+    earlier = [each for each in results if (each.job.finished_at or 0) < file.received_at]
+    return earlier or results[:1]
+
+
+def reviews_of(
+    drawing: Drawing, file: Instance, aliases: Mapping[str, str], result: Editions
+) -> list[Review]:
+    from pipelines.scores import compare  # SciPy is slow to import
+
+    job, reviews = result.job, []
+    unchanged = Ruling.ACCEPTED if drawing.is_approved else Ruling.UNTOUCHED
+    for name, ours in result.masks.items():
+        if not (found := counterpart(drawing, name, ours, aliases)):
+            continue
+        number, theirs = found
+        scores = compare(theirs, ours)
+        review = Review(
+            job_id=job.id,
+            structure=name,
+            drawing_id=file.id,
+            roi=number,
+            drawn_at=drawing.drawn_at(file.received_at),
+            received_at=file.received_at,
+            ruling=unchanged if is_unchanged(ours, theirs) else Ruling.EDITED,
+            teaches=job.series.modality == "CT",
+            pipeline=job.pipeline,
+            model=", ".join(job.origin["models"]) or f"{job.pipeline} {job.origin['version']}",
+            dice=scores.dice,
+            surface_dice=scores.surface_dice,
+            hd95_mm=scores.hd95_mm,
+            added_path_mm=scores.added_path_mm,
+        )
+        reviews.append(review)
+    return reviews
+
+
+def counterpart(
+    drawing: Drawing, name: str, ours: sitk.Image, aliases: Mapping[str, str]
+) -> tuple[int, sitk.Image] | None:
+    """Clinicians often keep the node's contour beside their own. Theirs counts."""
+    masks = {
+        number: mask
+        for number, roi in enumerate(drawing.rois)
+        if roi.stands_for(name, aliases) and volume_cm3(mask := roi.rasterise(ours).mask)
+    }
+    edited = [number for number, mask in masks.items() if not is_unchanged(ours, mask)]
+    if len(edited) > 1:
+        first, second = (drawing.rois[number].name for number in edited[:2])
+        raise InputError(f"Both '{first}' and '{second}' stand for {name}. Rename or delete one.")
+    number = next(iter(edited or masks), None)
+    return None if number is None else (number, masks[number])
+
+
+def summary_of(reviews: list[Review]) -> str:
+    rulings = (f"{each.structure} {each.ruling} (Dice {each.dice:.2f})" for each in reviews)
+    return f"It reviews job {reviews[0].job_id}: {', '.join(rulings)}."

@@ -1,0 +1,106 @@
+"""Go on from a CT model with a site's own cases, and compare the two on other patients."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import torch
+
+from pipelines.contract import Case, InputError
+from pipelines.ct.network import Networks
+from pipelines.ct.patches import Example, Patches
+from pipelines.ct.predict import Predictor
+from pipelines.ct.train import LEAST_DICE, LIMITS, fit_networks, try_out, usable, with_parotids
+from pipelines.geometry import volume_cm3
+from pipelines.models import LEARNT_FROM, Model, Plan, write_card
+from pipelines.training import Regime, StartStage
+from pipelines.validation import summarise
+
+SHARES = {"segmenter": 1, "refiner": 2 / 3}  # the locator only finds the head, and can already
+REGIME = Regime(learning_rate=1e-3, least_warm_up_steps=30)
+LEAST_ADDED_DICE = 0.7
+NO_WORSE_DICE = 0.02
+LEAST_ADDED_CASES = 5
+
+
+def tune(
+    start: Model,
+    added: Sequence[str],
+    cases: Iterable[Case],
+    validation: Iterable[Case],
+    plan: Plan,
+    steps: int,
+    start_stage: StartStage,
+) -> Model:
+    earlier = Predictor.load(start)
+    outputs = list(dict.fromkeys([*earlier.outputs, *added]))
+    examples, volumes = [], defaultdict(list)
+    for case in cases:
+        examples.append(Example(with_parotids(completed(case, earlier)), earlier.settings))
+        for name, mask in case.masks.items():
+            volumes[name].append(volume_cm3(mask))
+    for name in added:
+        if len(volumes[name]) < LEAST_ADDED_CASES:
+            raise InputError(
+                f"{len(volumes[name])} of the training cases have {name}. A new structure needs "
+                f"{LEAST_ADDED_CASES} or more."
+            )
+    patches = Patches(examples, outputs, earlier.settings)
+    networks = widened(earlier, len(outputs))
+    tuned = fit_networks(networks, patches, SHARES, steps, REGIME, plan, start_stage)
+
+    before, after = try_out([earlier, tuned], validation)
+    scores, passed = {}, []
+    for name in outputs:
+        if name in after:
+            old = summarise(before.get(name, []))
+            scores[name] = summarise(after[name]) | {
+                f"earlier_{key}": old[key] for key in ("dice", "hd95_mm")
+            }
+            bar = min(LEAST_DICE, old["dice"] - NO_WORSE_DICE) if old["dice"] else LEAST_ADDED_DICE
+            is_wanted = name in (*start.card.structures, *added)
+            passed += [name] * (is_wanted and (scores[name]["dice"] or 0) >= max(bar, 0.5))
+        elif name in start.card.structures:
+            passed.append(name)
+    plausible = {name: (min(volumes[name]) / 2, max(volumes[name]) * 1.5) for name in added}
+    return write_card(
+        plan,
+        kind="ct",
+        structures=usable(passed) if scores else (),
+        preprocessing=start.card.preprocessing
+        | {
+            "outputs": outputs,
+            "plausible_cm3": start.card.preprocessing.get("plausible_cm3", {}) | plausible,
+        },
+        training={
+            "cases": len(examples),
+            "steps": steps,
+            "from": start.version,
+            LEARNT_FROM: sorted(start.card.learnt_from | {each.name for each in examples}),
+        },
+        scores=scores,
+        limits=[
+            *LIMITS,
+            *(f"No held-out case had {n} to score." for n in passed if n not in scores),
+        ],
+    )
+
+
+def completed(case: Case, earlier: Predictor) -> Case:
+    """What nobody drew is filled in by the earlier model, or the new one would forget it."""
+    if set(earlier.outputs) <= case.masks.keys():
+        return case
+    drawn = {n: mask for n, mask in earlier.predict(case.image).masks.items() if volume_cm3(mask)}
+    return replace(case, masks=drawn | dict(case.masks))
+
+
+def widened(earlier: Predictor, outputs: int) -> Networks:
+    """A copy of its networks, with fresh outputs after the ones that it has."""
+    torch.manual_seed(0)
+    networks = Networks(earlier.settings, outputs)
+    weights = networks.state_dict()
+    for name, learnt in earlier.networks.state_dict().items():
+        weights[name][tuple(map(slice, learnt.shape))] = learnt
+    return networks

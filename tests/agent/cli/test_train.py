@@ -1,0 +1,57 @@
+"""Fine-tuning from the archive, for a few steps. The benchmark `learning` shows what it gains."""
+
+import pytest
+import SimpleITK as sitk
+
+from agent.archive.models import Shelf
+from agent.demo.phantoms import head_ct
+from agent.demo.scanner import new_study
+from agent.demo.tps import draw_structures, reviewed
+from pipelines.contract import Scan
+from pipelines.ct import run
+from pipelines.ct.settings import STRUCTURES
+from pipelines.models import Model
+from tests.support.scans import series
+
+
+def send_reviewed_heads(site, count):
+    """Each has a further structure, and no brainstem. The first has its sides swapped."""
+    site.configure(pipeline="ct")
+    image = head_ct(pixel_mm=4)
+    masks = {each.name: each.mask for each in run(Scan(image), Shelf(None).active("ct")).structures}
+    masks["Spinal Cord"] = sitk.BinaryErode(masks.pop("Brainstem"), [1, 1, 0])
+    swapped = masks | {"Parotid_L": masks["Parotid_R"], "Parotid_R": masks["Parotid_L"]}
+    for number in range(count):
+        scan = series(image, new_study(f"P{number}"))
+        site.take([*scan, reviewed(draw_structures(masks if number else swapped, scan), {})])
+
+
+def test_the_active_model_is_tuned_and_compared_on_patients_that_neither_saw(site, contourd):
+    send_reviewed_heads(site, 7)
+    train = "train", "ct", "--from-archive", "--steps", 2
+    code, printed = contourd(*train, "--add", "SpinalCord", "--out", "first")
+    assert code == 0, printed
+    assert "sides swapped" in printed
+    assert "will not draw SpinalCord" in printed
+    card = Model.open(site.path.parent / "first").card
+    assert (card.structures, len(card.learnt_from)) == (STRUCTURES, 5)
+    assert card.scores["Parotid_L"]["earlier_dice"] == 1
+    assert card.scores["Parotid_L"]["dice"] > 0.8
+    assert Shelf(site.config.data_dir).active("ct").card.name == "openkbp"
+
+    contourd("models", "activate", "first")
+    contourd(*train, "--out", "second")
+    assert Model.open(site.path.parent / "second").card.learnt_from == card.learnt_from
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["--from-archive"], "No clinician's contours have come back"),
+        (["--from-archive", "--add", "../x"], "letters, digits"),
+        (["--from-archive", "--add", "tubarial"], "train tubarial"),
+        ([".", "--add", "SpinalCord"], "needs --from-archive"),
+    ],
+)
+def test_a_run_that_cannot_work_is_refused_at_once(site, contourd, arguments, said):
+    assert said in contourd("train", "ct", "--out", "model", *arguments)[1]

@@ -1,0 +1,30 @@
+import pytest
+
+from agent.demo.scanner import new_study
+from tests.support.console import Person, add_users, serving_console
+from tests.support.scans import series, toy_image
+
+
+@pytest.fixture
+def held(site):
+    site.take(scan := series(toy_image(cut=True), new_study("SECRET-ID", PatientName="Doe^Jane")))
+    return scan
+
+
+@pytest.fixture
+def console(site):
+    add_users(site)
+    with serving_console(site) as console:
+        yield console
+
+
+@pytest.fixture
+def reviewer(site, console):
+    with Person(site, "rita") as person:
+        yield person
+
+
+@pytest.fixture
+def stranger(site, console):
+    with Person(site) as person:
+        yield person

@@ -1,0 +1,51 @@
+"""A site's console on a real port, and a person who uses it."""
+
+import re
+from contextlib import contextmanager
+
+import httpx
+
+from agent.accounts import add_user
+from agent.console.server import Console
+from agent.loops import Loops
+from agent.monitoring.health import Health
+from agent.reloading import LiveConfig
+
+PASSWORD = "correct horse battery"
+
+
+def add_users(site):
+    for name, role in (("rita", "reviewer"), ("victor", "viewer")):
+        add_user(site.archive, name, role, PASSWORD, "user test")
+
+
+@contextmanager
+def serving_console(site):
+    with Console(Health(site.archive, LiveConfig(site.path), Loops())) as console:
+        console.tend()
+        yield console
+
+
+class Person(httpx.Client):
+    def __init__(self, site, name=None):
+        address, accept = f"http://127.0.0.1:{site.console_port}", {"accept": "text/html"}
+        super().__init__(
+            base_url=address, headers=accept, follow_redirects=True, trust_env=False, timeout=60
+        )
+        self.name = name
+
+    def __enter__(self):
+        super().__enter__()
+        assert not self.name or "Sign out" in self.sign_in(self.name).text
+        return self
+
+    def submit(self, path, **fields):
+        token = re.search('name="token" value="(.+?)"', self.get("/sign-in").text)[1]
+        return self.post(path, data={"token": token, **fields})
+
+    def sign_in(self, name, password=PASSWORD):
+        return self.submit("/sign-in", name=name, password=password)
+
+    def slice(self, job=1, axis=2, index=4, window="soft tissue", **more):
+        asked = {"axis": axis, "index": index, "window": window, **more}
+        return self.get(f"/jobs/{job}/slice", params=asked, headers={"accept": "application/json"})
