@@ -23,5 +23,12 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: install
-	$(BIN)/python -m tests.benchmarks
+# rt-utils is a peer for one benchmark, so it stays out of the environment itself.
+.venv/peers: install
+	test -d $@ || $(BIN)/pip install --quiet --no-deps --target $@ \
+		rt-utils==1.2.7 opencv-python-headless==5.1.0.95
+	rm -rf $@/tests  # its own, which would hide ours
+
+# `make bench ONLY="ct_speed receiving"` runs some of them.
+bench: .venv/peers
+	PYTHONPATH=$(CURDIR)/.venv/peers $(BIN)/python -m tests.benchmarks $(ONLY)

@@ -12,7 +12,7 @@ from agent.archive.disk import is_disk_full
 
 log = structlog.get_logger()
 RECOVERY_SECONDS = 5
-LEAST_PAUSE_SECONDS = 0.1
+LEAST_PAUSE_SECONDS = 0.05
 STALLED_SECONDS = 3600
 
 Work = Callable[[], float | None]

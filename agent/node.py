@@ -28,8 +28,9 @@ from agent.routing.router import Router
 from pipelines.contract import InputError
 
 log = structlog.get_logger()
-SETTLING_SECONDS = 0.2
-IDLE_SECONDS = 2  # how late another process's change to the index may be noticed
+SETTLING_SECONDS = 0.1
+READ_AHEAD_SECONDS = 0.5
+IDLE_SECONDS = 3  # how late another process's change to the index may be noticed
 SWEEP_SECONDS = 5
 RETENTION_SECONDS = 600
 
@@ -103,8 +104,12 @@ class Node:
             self.router.route(uid)
             if time.monotonic() > until or self.loops.stopping.is_set():
                 return 0  # look again, in case a more recent study has settled
-        self.router.catalogue.forget()
-        return SETTLING_SECONDS if more_to_come else None
+        if not more_to_come:
+            self.router.catalogue.forget()
+            return None
+        for uid in unrouted_series(self.archive, READ_AHEAD_SECONDS, fed)[0][:1]:
+            self.router.read_ahead(uid)
+        return SETTLING_SECONDS
 
     def reload_rules(self) -> None:
         before = self.live.config

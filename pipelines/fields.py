@@ -82,9 +82,12 @@ class Volume:
 
     def at(self, points: Tensor, beyond: str = "border") -> Tensor:
         """Linear interpolation, of shape (channel, ...). `beyond` is "border" or "zeros"."""
-        grid = self.unit_coordinates(points).reshape(1, 1, 1, -1, 3)
-        found = functional.grid_sample(self.values[None], grid, "bilinear", beyond, False)
-        return found.reshape(-1, *points.shape[:-1])
+        # On a CPU, grid_sample gives each item of a batch one thread. So the points are dealt out.
+        flat, lanes = self.unit_coordinates(points).reshape(-1, 3), torch.get_num_threads()
+        grid = functional.pad(flat, (0, 0, 0, -len(flat) % lanes)).view(lanes, 1, 1, -1, 3)
+        values = self.values.expand(lanes, -1, -1, -1, -1)
+        found = functional.grid_sample(values, grid, "bilinear", beyond, False)
+        return found.transpose(0, 1).flatten(1)[:, : len(flat)].reshape(-1, *points.shape[:-1])
 
 
 def moved(matrix: Tensor, points: Tensor) -> Tensor:

@@ -68,8 +68,9 @@ def volume_cm3(mask: sitk.Image) -> float:
 def bounding_box(mask: sitk.Image, margin: int = 0) -> tuple[slice, ...]:
     """The (column, row, slice) ranges that hold a mask that is not empty."""
     array = sitk.GetArrayViewFromImage(mask)
-    plane = array.any(0)
-    used = (np.flatnonzero(line) for line in (plane.any(0), plane.any(1), array.any((1, 2))))
+    slices = np.flatnonzero(array.max((1, 2)))  # far quicker than any()
+    plane = array[slices[0] : slices[-1] + 1].max(0)
+    used = np.flatnonzero(plane.max(0)), np.flatnonzero(plane.max(1)), slices
     return tuple(
         slice(max(int(found[0]) - margin, 0), min(int(found[-1]) + 1 + margin, size))
         for found, size in zip(used, mask.GetSize(), strict=True)

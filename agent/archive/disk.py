@@ -6,8 +6,8 @@ import errno
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sqlalchemy.exc import OperationalError
@@ -34,10 +34,11 @@ def make_folder(folder: Path) -> None:
         sync_folder(folder.parent)
 
 
-def write_file(path: Path, content: bytes, mode: int | None = None) -> None:
-    """Its owner alone can read it, unless a `mode` says otherwise."""
-    make_folder(path.parent)
-    handle, partial = tempfile.mkstemp(dir=path.parent, prefix=PARTIAL)
+@contextmanager
+def staged(folder: Path, content: bytes, mode: int | None = None) -> Iterator[Path]:
+    """A hidden file, safely on disk. It is removed afterwards, unless it was put in `place`."""
+    make_folder(folder)
+    handle, partial = tempfile.mkstemp(dir=folder, prefix=PARTIAL)
     try:
         with os.fdopen(handle, "wb") as file:
             if mode is not None:
@@ -46,11 +47,21 @@ def write_file(path: Path, content: bytes, mode: int | None = None) -> None:
             file.write(content)
             file.flush()
             os.fsync(handle)
-        Path(partial).replace(path)
-    except OSError:
-        Path(partial).unlink()
-        raise
+        yield Path(partial)
+    finally:
+        Path(partial).unlink(missing_ok=True)
+
+
+def place(partial: Path, path: Path) -> None:
+    make_folder(path.parent)
+    partial.replace(path)
     sync_folder(path.parent)
+
+
+def write_file(path: Path, content: bytes, mode: int | None = None) -> None:
+    """Its owner alone can read it, unless a `mode` says otherwise."""
+    with staged(path.parent, content, mode) as partial:
+        place(partial, path)
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:

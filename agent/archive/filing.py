@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import secrets
+import shutil
 import time
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -14,6 +17,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent import audit
+from agent.archive.appending import PATIENT_KEYWORDS, SERIES_KEYWORDS, append
 from agent.archive.disk import write_file
 from agent.archive.store import Archive
 from agent.archive.tables import Instance, Patient, Receipt, Series, Status
@@ -23,6 +27,7 @@ from agent.jobs.orders import withdraw_users_of
 from pipelines.contract import InputError
 from pipelines.models import checksum
 
+INCOMING = "images/incoming"
 REPLACED = "One of its inputs was sent again with other content."
 
 
@@ -45,34 +50,82 @@ class Sender:
         return self.user or f"peer {self.peer}"
 
 
+IN_PLACE = Sender(None, "in place", "the command")
+
+
+@dataclass(frozen=True)
+class Filed:
+    """An object as it lies in the data folder. `said` is what the index wants of its header."""
+
+    said: Mapping[str, str]
+    path: str
+    digest: str
+    content: bytes
+
+    @classmethod
+    def of(cls, dataset: Dataset, content: bytes) -> Filed:
+        digest, said = hashlib.sha256(content).hexdigest(), indexed_in(dataset)
+        return cls(
+            said, f"{folder_of(said['SeriesInstanceUID'])}/{digest[:32]}.dcm", digest, content
+        )
+
+
+def folder_of(series_uid: str) -> str:
+    """Paths are made of hashes alone, so nothing that a sender writes can steer them."""
+    name = hashlib.sha256(series_uid.encode()).hexdigest()
+    return f"images/{name[:2]}/{name[:32]}"
+
+
 def store(archive: Archive, dataset: Dataset, content: bytes, sender: Sender) -> Arrival:
     """Returns once the file and its index entry are both on disk."""
-    digest = hashlib.sha256(content).hexdigest()
-    # Paths are made of hashes alone, so nothing that a sender writes can steer them.
-    series = hashlib.sha256(text(dataset, "SeriesInstanceUID").encode()).hexdigest()
-    path = Path("images", series[:2], series[:32], f"{digest[:32]}.dcm")
-    write_file(archive.folder / path, content)
-    arrival = enter(archive, dataset, path, digest, sender, len(content))
-    if not (archive.folder / path).exists():  # retention took its twin away in between
-        write_file(archive.folder / path, content)
+    filed = Filed.of(dataset, content)
+    write_file(archive.folder / filed.path, content)
+    return index(archive, filed, sender)
+
+
+def index(archive: Archive, filed: Filed, sender: Sender) -> Arrival:
+    arrival = enter(archive, filed.said, filed.path, filed.digest, sender, len(filed.content))
+    if not (file := archive.folder / filed.path).exists():  # retention took its twin in between
+        write_file(file, filed.content)
     return arrival
 
 
-def index_in_place(archive: Archive, header: Header) -> Arrival:
-    return enter(archive, header.dataset, header.path.absolute(), checksum(header.path), None, 0)
+def recover(archive: Archive) -> None:
+    """Index and audit what the associations that a crash cut short had stored."""
+    shutil.rmtree(archive.folder / INCOMING, ignore_errors=True)
+    with archive.reading() as db:
+        receipts = db.scalars(select(Receipt)).all()
+    for receipt in receipts:
+        with archive.reading() as db:
+            known = set(db.scalars(select(Instance.path).filter_by(series_uid=receipt.series_uid)))
+        for file in sorted((archive.folder / folder_of(receipt.series_uid)).glob("*.dcm")):
+            if str(file.relative_to(archive.folder)) not in known:
+                with suppress(InputError):  # not one that the node wrote
+                    filed = Filed.of(read(content := file.read_bytes()), content)
+                    index(archive, filed, Sender(None, receipt.association, receipt.actor))
+    close_receipts(archive)
+
+
+def indexed_in(dataset: Dataset) -> dict[str, str]:
+    keywords = "SeriesInstanceUID", "SOPInstanceUID", *(SERIES_KEYWORDS | PATIENT_KEYWORDS).values()
+    return {keyword: text(dataset, keyword) for keyword in keywords}
+
+
+def index_in_place(archive: Archive, header: Header) -> None:
+    path = header.path.absolute()
+    enter(archive, indexed_in(header.dataset), str(path), checksum(path), IN_PLACE, 0)
 
 
 def enter(
-    archive: Archive, dataset: Dataset, path: Path, digest: str, sender: Sender | None, size: int
+    archive: Archive, said: Mapping[str, str], path: str, digest: str, sender: Sender, size: int
 ) -> Arrival:
-    keys = {
-        "series_uid": text(dataset, "SeriesInstanceUID"),
-        "sop_uid": text(dataset, "SOPInstanceUID"),
-    }
+    if append(archive, said, sender.association, size, path=path, digest=digest):
+        return Arrival.NEW
+    keys = {"series_uid": said["SeriesInstanceUID"], "sop_uid": said["SOPInstanceUID"]}
     with archive.writing() as db:
         copies = db.scalars(select(Instance).filter_by(**keys)).all()
         this = next((copy for copy in copies if copy.digest == digest), None)
-        this = this or Instance(**keys, digest=digest, path=str(path), received_at=time.time())
+        this = this or Instance(**keys, digest=digest, path=path, received_at=time.time())
         used = next((copy for copy in copies if copy.current), None)
         uid = keys["series_uid"]
         series = db.get(Series, uid) or Series(uid=uid, changes=0, size=0, peers=[], verdicts=[])
@@ -82,9 +135,9 @@ def enter(
             if used:
                 used.current = False
                 withdraw_users_of(db, series.patient_key, used.id, REPLACED)
-            describe(db, series, dataset)
+            describe(db, series, said)
             series.status = Status.ARRIVING
-        if sender and sender.peer and sender.peer not in series.peers:
+        if sender.peer and sender.peer not in series.peers:
             series.peers = [*series.peers, sender.peer]
         # A resend is routed again too, since the rules may have changed. It opens no second job.
         series.last_arrival, series.unrouted = time.time(), True
@@ -93,8 +146,7 @@ def enter(
         db.add(series)
         db.flush()
         db.add(this)
-        if sender:
-            count(db, sender, series.uid, arrival)
+        count(db, sender, series.uid, arrival)
     return arrival
 
 
@@ -105,10 +157,14 @@ def compare(archive: Archive, used: Instance, this: Instance, series: Series) ->
     if is_damaged(old):
         return Arrival.NEW
     earlier, later = read(old), read(new)
-    if contradicts(earlier, later):
+    try:
+        if contradicts(earlier, later):
+            return Arrival.CHANGED
+        is_fuller = says_more(earlier, later)
+    except Exception:  # noqa: BLE001  (a value that pydicom cannot parse must not block the index)
         return Arrival.CHANGED
     led_to_nothing = not any(verdict["job"] for verdict in series.verdicts)
-    return Arrival.NEW if led_to_nothing and says_more(earlier, later) else Arrival.SAME
+    return Arrival.NEW if led_to_nothing and is_fuller else Arrival.SAME
 
 
 def is_damaged(path: Path) -> bool:
@@ -118,19 +174,14 @@ def is_damaged(path: Path) -> bool:
         return True
 
 
-def describe(db: Session, series: Series, dataset: Dataset) -> None:
-    names = {"patient_id": text(dataset, "PatientID"), "issuer": text(dataset, "IssuerOfPatientID")}
+def describe(db: Session, series: Series, said: Mapping[str, str]) -> None:
+    names = {column: said[keyword] for column, keyword in PATIENT_KEYWORDS.items()}
     known = series.patient
     if known is None or (known.patient_id, known.issuer) != tuple(names.values()):
         found = db.scalars(select(Patient).filter_by(**names)).first()
         series.patient = found or Patient(key=secrets.token_hex(8), **names)
-    series.study_uid = text(dataset, "StudyInstanceUID")
-    series.study_date = text(dataset, "StudyDate")
-    series.frame_uid = text(dataset, "FrameOfReferenceUID")
-    series.modality = text(dataset, "Modality")
-    series.description = text(dataset, "SeriesDescription")
-    series.patient_name = text(dataset, "PatientName")
-    series.birth_date = text(dataset, "PatientBirthDate")
+    for column, keyword in SERIES_KEYWORDS.items():
+        setattr(series, column, said[keyword])
 
 
 def count(db: Session, sender: Sender, series_uid: str, arrival: Arrival) -> None:
@@ -141,7 +192,7 @@ def count(db: Session, sender: Sender, series_uid: str, arrival: Arrival) -> Non
 
 
 def close_receipts(archive: Archive, association: str | None = None) -> None:
-    """Audit what an association stored, or what any that a crash cut short did."""
+    """Audit what one association stored, or what all did."""
     query = select(Receipt).filter_by(**({"association": association} if association else {}))
     with archive.writing() as db:
         for receipt in db.scalars(query).all():

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
 
 import typer
 
-from agent import NAME, NOTICE, VERSION
+from agent import GARBAGE_THRESHOLD, NAME, NOTICE, VERSION
 from agent.cli import (
     agreement,
     baselines,
@@ -65,6 +67,8 @@ def options(
 
 def main() -> None:
     os.umask(0o077)  # nearly all that any command writes is about a patient
+    gc.set_threshold(GARBAGE_THRESHOLD)
+    atexit.register(gc.freeze)  # or the exit would walk every object once more
     try:
         app()
     except InputError as error:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from pydicom import Dataset
+from pydicom.tag import Tag
 
 from agent.dicom.files import Header, parts
 from pipelines.geometry import Floats
@@ -18,6 +19,10 @@ ENHANCED_NAMES = {
     "ImageType": "FrameType",
     "EchoTime": "EffectiveEchoTime",
     "InversionTime": "InversionTimes",
+}
+DECIMAL_TAGS = {
+    keyword: Tag(keyword)
+    for keyword in ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
 }
 
 
@@ -46,9 +51,16 @@ class Frame:
     def words(self, keyword: str) -> tuple[str, ...]:
         return tuple(str(value).strip().upper() for value in self.values(keyword))
 
+    def unparsed(self, keyword: str) -> list[bytes]:
+        """A classic file's decimal strings. numpy reads them ten times as fast as pydicom."""
+        if self.groups or not (tag := DECIMAL_TAGS.get(keyword)):
+            return []
+        value = getattr(self.header.dataset.get_item(tag), "value", None)
+        return value.rstrip(b"\0").split(b"\\") if isinstance(value, bytes) else []
+
     def numbers(self, keyword: str, count: int) -> Floats | None:
         try:
-            found = np.array(self.values(keyword), float)
+            found = np.array(self.unparsed(keyword) or self.values(keyword), float)
         except (TypeError, ValueError):
             return None
         return found if found.shape == (count,) and np.isfinite(found).all() else None

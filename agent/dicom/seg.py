@@ -23,7 +23,7 @@ SERIES_NUMBER = 9002
 
 def build_seg(regions: Sequence[Region], stack: Stack, origin: Origin) -> Dataset:
     arrays = [sitk.GetArrayViewFromImage(region.mask) for region in regions]
-    used = np.flatnonzero(np.any([array.any((1, 2)) for array in arrays], 0))
+    used = np.flatnonzero(np.any([array.max((1, 2)) for array in arrays], 0))
     frames = [stack.frames[index] for index in used]
     sources = [tidy(header.dataset) for header in dict.fromkeys(f.header for f in frames)]
     first = stack.frames[0]
@@ -43,7 +43,7 @@ def build_seg(regions: Sequence[Region], stack: Stack, origin: Origin) -> Datase
             source.SliceThickness = source.SpacingBetweenSlices = format_number_as_ds(spacing)
     return Segmentation(
         source_images=sources,
-        pixel_array=np.stack([array[used] for array in arrays], -1),
+        pixel_array=np.moveaxis(np.stack([array[used] for array in arrays]), 0, -1),
         segmentation_type="BINARY",
         segment_descriptions=[describe(*each, origin) for each in enumerate(regions, 1)],
         pixel_measures=highdicom.PixelMeasuresSequence(

@@ -17,10 +17,11 @@ from pynetdicom.association import Association
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from agent import audit
-from agent.archive.filing import Sender, close_receipts
+from agent.archive.filing import Sender, recover
 from agent.archive.store import Archive
 from agent.config import Config
 from agent.dicom.files import syntaxes_for
+from agent.intake.prompting import wait_instead_of_polling
 from agent.intake.receiving import Visit
 from agent.network import TUNED, application_entity, tls_context
 from pipelines.contract import InputError
@@ -46,7 +47,7 @@ class Listener:
             self.ae.add_supported_context(kind, [*syntaxes_for(kind)])
 
     def __enter__(self) -> Self:
-        close_receipts(self.archive)
+        recover(self.archive)
         listen, tls = self.config.listen, self.config.tls
         try:
             if listen.tls_port and tls:
@@ -59,13 +60,15 @@ class Listener:
 
     def __exit__(self, *_: object) -> None:
         self.ae.shutdown()
-        close_receipts(self.archive)
+        for association in list(self.visits):
+            self.close(association)
 
     def listen(self, port: int, tls: ssl.SSLContext | None) -> None:
         host = self.config.listen.host
         handlers: list[Any] = [
             TUNED,
             (evt.EVT_REQUESTED, self.on_request, [tls is not None]),
+            (evt.EVT_ESTABLISHED, self.on_established),
             (evt.EVT_REJECTED, self.on_rejected),
             (evt.EVT_DATA_RECV, self.on_data),
             (evt.EVT_C_STORE, self.on_store),
@@ -84,8 +87,7 @@ class Listener:
 
     def series_being_fed(self) -> set[str]:
         for association in [each for each in list(self.visits) if not each.is_alive()]:
-            if visit := self.visits.pop(association, None):  # not every end raises an event
-                visit.close()
+            self.close(association)  # not every end raises an event
         return {visit.series for visit in list(self.visits.values()) if visit.series}
 
     def on_request(self, event: evt.Event, is_tls: bool) -> None:
@@ -135,6 +137,15 @@ class Listener:
                 self.archive, audit.TURNED_AWAY, f"host {host}", ae_title=title, reason=reason
             )
 
+    def on_established(self, event: evt.Event) -> None:
+        visit = self.visits[event.assoc]
+
+        def catch_up() -> None:
+            with suppress(Exception):  # the next image, or the close, tries again and reports it
+                visit.catch_up()
+
+        wait_instead_of_polling(event.assoc, catch_up)
+
     def on_data(self, event: evt.Event) -> None:
         if visit := self.visits.get(event.assoc):
             visit.on_data(event)
@@ -143,8 +154,13 @@ class Listener:
         return self.visits[event.assoc].on_store(event)
 
     def on_close(self, event: evt.Event) -> None:
-        if visit := self.visits.pop(event.assoc, None):
+        self.close(event.assoc)
+
+    def close(self, association: Association) -> None:
+        """If the index cannot be written, the visit stays, and keeps its series from the rules."""
+        if visit := self.visits.get(association):
             visit.close()
+            self.visits.pop(association, None)
 
 
 def calling_title(association: Association) -> str:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from io import BytesIO
 from typing import Any
 
@@ -14,20 +16,25 @@ from pynetdicom import evt
 from sqlalchemy.exc import OperationalError
 
 from agent import audit
-from agent.archive.disk import DISK_FULL, is_disk_full
-from agent.archive.filing import Sender, close_receipts, store
+from agent.archive.disk import DISK_FULL, is_disk_full, place, staged
+from agent.archive.filing import INCOMING, Filed, Sender, close_receipts, index
 from agent.archive.store import Archive
 from agent.config import Limits
-from agent.dicom.files import damage_to, read, text, why_unfileable
+from agent.dicom.files import damage_to, read, why_unfileable
 from pipelines.contract import InputError
 
 log = structlog.get_logger()
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
+EXAMINERS = ThreadPoolExecutor(thread_name_prefix="examine")
 
 
 @dataclass
 class Visit:
-    """One association's deliveries. `series` is the one that it last stored to."""
+    """One association's deliveries. `series` is the one that it last stored to.
+
+    A series' first image is indexed before it is acknowledged, which leaves a receipt. Each further
+    one is indexed while the next is on its way; after a crash, the receipt leads to it.
+    """
 
     archive: Archive
     limits: Limits
@@ -36,6 +43,9 @@ class Visit:
     series: str | None = None
     refused: bool = False
     overflowed: bool = False
+    receipted: str | None = None
+    unindexed: Filed | None = None
+    lock: threading.RLock = field(default_factory=threading.RLock)
 
     def on_data(self, event: evt.Event) -> None:
         """pynetdicom gathers an object in memory. One past the limit is dropped as it comes."""
@@ -54,13 +64,7 @@ class Visit:
         if self.archive.free_gb() < self.limits.least_free_gb:
             return self.refuse(OUT_OF_RESOURCES, self.limits.too_full)
         try:
-            dataset = read(content)
-            if fault := why_unfileable(dataset) or damage_to(dataset, len(content)):
-                raise InputError(fault)
-            if not self.is_expected(dataset):
-                raise InputError("it was not asked for")
-            self.series = text(dataset, "SeriesInstanceUID")
-            store(self.archive, dataset, content, self.sender)
+            self.keep(content)
         except InputError as error:
             return self.refuse(CANNOT_UNDERSTAND, f"Not stored: {error}.")
         except (OSError, OperationalError) as error:
@@ -68,6 +72,34 @@ class Visit:
             cause = DISK_FULL if is_disk_full(error) else "The archive cannot be written."
             return self.refuse(OUT_OF_RESOURCES, cause)
         return SUCCESS
+
+    def examine(self, content: bytes) -> Filed:
+        dataset = read(content)
+        if fault := why_unfileable(dataset) or damage_to(dataset, len(content)):
+            raise InputError(fault)
+        if not self.is_expected(dataset):
+            raise InputError("it was not asked for")
+        return Filed.of(dataset, content)
+
+    def keep(self, content: bytes) -> None:
+        with self.lock:
+            self.catch_up()
+            examining = EXAMINERS.submit(self.examine, content)  # while this thread awaits the disk
+            with staged(self.archive.folder / INCOMING, content) as partial:
+                filed = examining.result()
+                self.series = filed.said["SeriesInstanceUID"]
+                place(partial, self.archive.folder / filed.path)
+            if self.series == self.receipted:
+                self.unindexed = filed
+            else:
+                index(self.archive, filed, self.sender)
+                self.receipted = self.series
+
+    def catch_up(self) -> None:
+        with self.lock:
+            if self.unindexed:
+                index(self.archive, self.unindexed, self.sender)
+                self.unindexed = None
 
     def refuse(self, code: int, reason: str) -> Dataset:
         log.error("object refused", peer=self.sender.peer, reason=reason)
@@ -80,5 +112,8 @@ class Visit:
         return status
 
     def close(self) -> None:
-        if self.series:
-            close_receipts(self.archive, self.sender.association)
+        with self.lock:
+            self.catch_up()
+            self.receipted = None
+            if self.series:
+                close_receipts(self.archive, self.sender.association)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any
 import structlog
 from pydantic import BaseModel
 
-from agent.archive.disk import DISK_FULL, is_disk_full, write_folder
+from agent.archive.disk import DISK_FULL, is_disk_full, write_file, write_folder
 from agent.archive.models import Shelf
 from agent.archive.store import PREVIEW
 from agent.dicom.results import Origin
@@ -28,6 +29,7 @@ from pipelines.quality import inspect
 log = structlog.get_logger()
 REPORT = "report.json"
 LABELS = Finding("These are training labels. Look at them, then release or reject.", Outcome.HELD)
+Schedule = Callable[[Callable[[], None]], None]
 
 
 class Task(BaseModel):
@@ -53,10 +55,13 @@ class Report(BaseModel):
     error: str | None = None
 
 
-def compute(task: Task) -> Report:
-    """The job's boundary: whatever goes wrong within it fails this job alone."""
+def compute(task: Task, later: Schedule = operator.call) -> Report:
+    """The job's boundary: whatever goes wrong within it fails this job alone.
+
+    The preview is handed to `later`, so that a worker can send the result on its way first.
+    """
     try:
-        return stored_report(task) or contour(task)
+        return stored_report(task) or contour(task, later)
     except InputError as error:
         return Report(error=str(error))
     except Exception as error:
@@ -78,7 +83,7 @@ def report_in(folder: Path) -> Report | None:
     return None
 
 
-def contour(task: Task) -> Report:
+def contour(task: Task, later: Schedule) -> Report:
     from agent.jobs.preview import draw_preview
 
     began, pipeline = time.monotonic(), load_pipeline(task.pipeline)
@@ -117,10 +122,16 @@ def contour(task: Task) -> Report:
     objects = encode_edition(
         PLAIN, report.structures, masks, stacks[scan], origin, task.patient_key
     )
-    picture = draw_preview(scan, masks, report.structures, origin, drawn)
     report.seconds["encode"] = round(time.monotonic() - done, 3)
     files = {f"{PLAIN.name}/{name}": content for name, content in objects.items()}
-    return keep(task, files | {PREVIEW: picture, REPORT: report.model_dump_json().encode()})
+    kept = keep(task, files | {REPORT: report.model_dump_json().encode()})
+    later(lambda: add_preview(task, draw_preview(scan, masks, report.structures, origin, drawn)))
+    return kept
+
+
+def add_preview(task: Task, picture: bytes) -> None:
+    if task.folder.exists():  # its patient may have been erased meanwhile
+        write_file(task.folder / PREVIEW, picture)
 
 
 def keep(task: Task, files: Mapping[str, bytes]) -> Report:

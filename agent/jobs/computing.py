@@ -25,7 +25,7 @@ BEAT_SECONDS = 2
 SILENT_SECONDS = 15
 GONE = -1
 RETRY_SECONDS = SWEEP_SECONDS = 5
-REST_SECONDS, WAKE_SECONDS = 30, 0.1
+REST_SECONDS, WAKE_SECONDS = 30, 0.05
 GIVEN_UP = "The node stopped each time that it tried this job. Retry it."
 
 

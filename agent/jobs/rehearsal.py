@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import structlog
 
+from agent import GARBAGE_THRESHOLD
 from agent.archive.models import Shelf
 from agent.demo.scanner import new_study, slices_of
 from agent.dicom.encode import encode
@@ -33,6 +34,7 @@ def warm_up(pipelines: Iterable[str], data_dir: Path) -> None:
         except Exception:  # each of its jobs will fail with the cause
             log.exception("pipeline not ready", pipeline=name)
     write_a_throwaway_result()
+    gc.set_threshold(GARBAGE_THRESHOLD)
     gc.freeze()  # or each job's garbage collections would walk all that the libraries hold
 
 

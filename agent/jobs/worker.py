@@ -19,6 +19,8 @@ from agent.logs import configure_logging
 log = structlog.get_logger()
 MOST_DEATHS = 3
 WATCH_SECONDS = 0.25
+# Has glibc keep a usual job's memory for the next. In a virtual machine, fresh pages cost a second.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**28), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
 
 class Interrupted(BaseException):
@@ -33,6 +35,7 @@ class Worker:
         self.spawn()
 
     def spawn(self) -> None:
+        os.environ.update(KEEP_MEMORY | os.environ.copy())
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=serve, args=(theirs, *self.arguments), daemon=True)
@@ -94,10 +97,19 @@ def serve(pipe: Connection, pipelines: Sequence[str], data_dir: Path) -> None:
     log.info("worker ready", pid=os.getpid())
     try:
         while True:
-            report = compute(Task.model_validate_json(pipe.recv_bytes()))
-            pipe.send_bytes(report.model_dump_json().encode())
+            answer(pipe, Task.model_validate_json(pipe.recv_bytes()))
     except (EOFError, ConnectionError):
         return
+
+
+def answer(pipe: Connection, task: Task) -> None:
+    chores: list[Callable[[], None]] = []
+    pipe.send_bytes(compute(task, chores.append).model_dump_json().encode())
+    for chore in chores:
+        try:
+            chore()
+        except Exception:  # the result stands without it
+            log.exception("no preview", job=task.job)
 
 
 def die_with_parent() -> None:

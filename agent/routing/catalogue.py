@@ -84,7 +84,7 @@ class Catalogue:
     def __init__(self, archive: Archive) -> None:
         self.archive = archive
         self.study: str | None = None
-        self.views: dict[tuple[str, float], SeriesView] = {}
+        self.views: dict[str, SeriesView] = {}
         self.runs: dict[tuple[SeriesView, ...], dict[SeriesView, Run]] = {}
         self.drawings: dict[Header, Drawing] = {}
 
@@ -108,7 +108,9 @@ class Catalogue:
             ).all()
         views = []
         for row in rows:
-            view = self.views.setdefault((row.uid, row.last_arrival), SeriesView(self.archive, row))
+            view = self.views.get(row.uid)
+            if view is None or view.row.last_arrival != row.last_arrival:
+                view = self.views[row.uid] = SeriesView(self.archive, row)
             view.row = row
             views.append(view)
         return views

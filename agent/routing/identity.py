@@ -29,8 +29,9 @@ def identity_doubts(db: Session, series: Series) -> list[str]:
     """A clash is settled once a later result under this identity was released all the same."""
     theirs = Series.patient_key == series.patient_key
     alike = Series.patient_name == series.patient_name, Series.birth_date == series.birth_date
-    released = select(func.max(Job.created_at)).join(Job.series).where(theirs, *alike)
-    released = released.where(Job.state == JobState.RELEASED)
+    # As a condition of the query, the state would have SQLite walk every released job.
+    latest = func.max(Job.created_at).filter(Job.state == JobState.RELEASED)
+    released = select(latest).select_from(Job).join(Job.series).where(theirs, *alike)
     doubts = []
     same_study = Series.study_uid == series.study_uid
     settled, study_settled = db.scalar(released) or 0, db.scalar(released.where(same_study)) or 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import structlog
 from sqlalchemy import select
@@ -40,6 +41,12 @@ class Router:
     def __init__(self, archive: Archive, config: Config, only: str | None = None) -> None:
         self.archive, self.config, self.only = archive, config, only
         self.catalogue = Catalogue(archive)
+
+    def read_ahead(self, uid: str) -> None:
+        """Use the quiet time to read a series' headers."""
+        with suppress(Exception):  # routing meets any fault again, and records it
+            self.catalogue.make_room_for(uid)
+            _ = self.catalogue.series(uid).facts
 
     def route(self, uid: str) -> None:
         if not self.catalogue.where(Series.uid == uid):

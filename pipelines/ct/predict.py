@@ -11,7 +11,7 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from pipelines.compute import best_device
+from pipelines.compute import best_device, best_precision
 from pipelines.ct.network import Networks, UNet
 from pipelines.ct.sampling import AIR_HU, DENSEST_HU, Field, lattice, mirror_of, soften
 from pipelines.ct.settings import PAROTIDS, Settings, other_side
@@ -126,16 +126,16 @@ class Predictor:
         within = places.abs().amax(-1) < 1
         hu = sharp.blurred(DENOISE_MM).values[0].clamp(AIR_HU, DENSEST_HU)
         inputs = scan.at(offsets * mirror + centre)[None], places[within], hu[within]
-        with torch.inference_mode():
+        with torch.inference_mode(), best_precision(self.device):
             logits = self.networks.refiner(*(each[None].to(self.device) for each in inputs))
         blended = torch.from_numpy(chance.clip(0, 1))
         blended[within] = blended[within].lerp(logits.sigmoid().flatten().cpu(), REFINER_WEIGHT)
         return np.asarray(sharp.holding(blended[None]).blurred(SMOOTHING_MM).values[0])
 
     def chances(self, network: UNet, hu: Tensor) -> Floats:
-        with torch.inference_mode():
-            found: Floats = network(hu[None, None].to(self.device))[0].sigmoid().cpu().numpy()
-        return found
+        with torch.inference_mode(), best_precision(self.device):
+            logits = network(hu[None, None].to(self.device))[0]
+        return np.asarray(logits.float().sigmoid().cpu())
 
     def segment(self, hu: Tensor) -> tuple[Floats, Floats]:
         """Each structure's probability from the box as it is, and from its mirror image."""

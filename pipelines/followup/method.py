@@ -9,7 +9,7 @@ import SimpleITK as sitk
 from scipy import ndimage
 from torch import Tensor
 
-from pipelines.compute import best_device
+from pipelines.compute import best_device, side_by_side
 from pipelines.contract import Baseline, Finding, Outcome, Result, Scan, Structure
 from pipelines.fields import Volume
 from pipelines.followup import Steps, rigid
@@ -38,16 +38,17 @@ def contour(scans: Sequence[Scan], baseline: Baseline, steps: Steps) -> Result:
     if warp is None:
         return Result(findings=[Finding("The scan does not reach the glands.", Outcome.SKIPPED)])
 
-    fixed, structures = volumes[scan].crop(warp.box), []
-    for name, drawn in baseline.masks.items():
-        mask = np.zeros(scan.image.GetSize()[::-1], bool)
+    fixed = volumes[scan].crop(warp.box)
+
+    def gland(name: str) -> Structure:
+        drawn, mask = baseline.masks[name], np.zeros(scan.image.GetSize()[::-1], bool)
         near = surround(moving, reach[name], MARGIN_MM + 2)
         assert near is not None
         mask[warp.box[::-1]] = follow(fixed, moving.crop(near), drawn[near], warp, steps)
         before = volume_cm3(drawn)
         low, high = (round(before * share, 1) for share in PLAUSIBLE_CHANGE)
         partial = name in baseline.partial
-        structure = Structure(
+        return Structure(
             name,
             on_grid(mask, scan.image),
             main=name.startswith("Parotid"),
@@ -55,7 +56,8 @@ def contour(scans: Sequence[Scan], baseline: Baseline, steps: Steps) -> Result:
             plausible_cm3=(low, high),
             baseline_cm3=None if partial else before,
         )
-        structures.append(structure)
+
+    structures = side_by_side(gland, list(baseline.masks))
     return Result(structures, list(appraise(warp, scan, baseline)), drawn_on=scan)
 
 

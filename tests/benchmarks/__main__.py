@@ -9,9 +9,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+from agent.jobs.worker import KEEP_MEMORY
 from tests.support import PLUGIN
 
-os.environ["PYTHONPATH"] = str(PLUGIN)
+os.environ["PYTHONPATH"] = os.pathsep.join([str(PLUGIN), os.environ.get("PYTHONPATH", ".")])
+os.environ.update(KEEP_MEMORY)  # as in the node's worker
 names = sys.argv[1:]
 for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
     if not module.name.startswith("_") and module.name in (names or [module.name]):

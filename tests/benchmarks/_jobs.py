@@ -1,5 +1,6 @@
-"""Time a job as the warm worker runs it: from DICOM files to RTSTRUCT, SEG, SR and preview."""
+"""Time a job as the warm worker runs it: from DICOM files to RTSTRUCT, SEG and SR."""
 
+import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,31 +10,45 @@ from agent.archive.tables import Job
 from agent.batch import open_batch
 from agent.demo.phantoms import head_ct
 from agent.jobs.compute import compute
+from agent.jobs.editions import Editions
 from agent.jobs.rehearsal import warm_up
 from agent.jobs.workflow import task_for
 from agent.logs import configure_logging
 from tests.benchmarks import median_seconds, peak_gb
+from tests.support.scans import save
 
 
-def planning_ct():
-    """512 x 512 x 150."""
+def planning_ct(slices=150):
+    """512 x 512, with a neck as long as it takes."""
+    neck = slices - 90
     head = head_ct(pixel_mm=1, z_mm=(-120, 105))
-    scan = sitk.ConstantPad(head, (111, 111, 60), (111, 111, 0), -1000)
-    scan[111:-111, 111:-111, :60] = sitk.JoinSeries([head[:, :, 0]] * 60)
+    scan = sitk.ConstantPad(head, (111, 111, neck), (111, 111, 0), -1000)
+    scan[111:-111, 111:-111, :neck] = sitk.JoinSeries([head[:, :, 0]] * neck)
     return scan
 
 
-def report_job(title, datasets):
+def time_job(datasets):
+    with TemporaryDirectory() as folder:
+        save(datasets, Path(folder))
+        return time_job_on(Path(folder))
+
+
+def time_job_on(scans, repeats=3):
+    """Its seconds, and its masks as they were written."""
     configure_logging(50)
     with TemporaryDirectory() as folder, open_batch() as batch:
-        for number, dataset in enumerate(datasets):
-            dataset.save_as(Path(folder, str(number)), enforce_file_format=True)
-        batch.index(sorted(Path(folder).iterdir()))
-        (job,) = batch.waiting_jobs()
+        batch.index(files := sorted(scans.iterdir()))
+        (job_id,) = batch.waiting_jobs()
         with batch.archive.reading() as db:
-            task = task_for(batch.archive, batch.config, db.get_one(Job, job))
+            task = task_for(batch.archive, batch.config, db.get_one(Job, job_id))
         warm_up([task.pipeline], task.data_dir)
-        report = compute(task)
-        assert report.structures, report
-        seconds = median_seconds(lambda: compute(task))
-    print(f"{title}: {seconds:.2f} s warm, {peak_gb():.2f} GB at the peak")
+        batch.perform(job_id, Path(folder, "out"))
+
+        def again():
+            shutil.rmtree(task.folder)
+            assert compute(task, later=lambda _: None).structures
+
+        seconds = median_seconds(again, repeats)
+        print(f"{len(files)} files, {peak_gb():.2f} GB at the peak; {compute(task).seconds}")
+        with batch.archive.reading() as db:
+            return seconds, Editions(batch.archive, db.get_one(Job, job_id)).masks

@@ -1,11 +1,61 @@
 """What the node's work is measured against."""
 
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import SimpleITK as sitk
 import torch
 from torch import nn
 
 from pipelines.tubarial.network import MultiResUNet, ResPath
 from pipelines.tubarial.settings import PAPER
 from tests.benchmarks import median_seconds
+from tests.support import call
+
+COMMON = {
+    "Registration": '"MultiResolutionRegistration"',
+    "Metric": '"AdvancedMattesMutualInformation"',
+    "Optimizer": '"AdaptiveStochasticGradientDescent"',
+    "Interpolator": '"LinearInterpolator"',
+    "ImageSampler": '"RandomCoordinate"',
+    "NewSamplesEveryIteration": '"true"',
+    "NumberOfResolutions": 3,
+    "ImagePyramidSchedule": "4 4 1 2 2 1 1 1 1",
+    "HowToCombineTransforms": '"Compose"',
+    "FinalBSplineInterpolationOrder": 1,
+    "WriteResultImage": '"false"',
+    "ResultImageFormat": '"nii"',
+    "ResultImagePixelType": '"float"',
+}
+STAGES = (
+    {"Transform": '"EulerTransform"', "AutomaticScalesEstimation": '"true"'}
+    | {"MaximumNumberOfIterations": 250, "NumberOfSpatialSamples": 2048},
+    {"Transform": '"BSplineTransform"', "FinalGridSpacingInPhysicalUnits": 10}
+    | {"MaximumNumberOfIterations": 500, "NumberOfSpatialSamples": 4096},
+)
+
+
+def elastix(fixed, moving, masks):
+    """The masks as it carries them over, and the seconds that the registration alone takes."""
+    with TemporaryDirectory() as scratch:
+        work, arguments = Path(scratch), []
+        for flag, image in (("-f", fixed), ("-m", moving)):
+            sitk.WriteImage(image, path := work / f"image{flag}.nii")
+            arguments += [flag, path]
+        for number, stage in enumerate(STAGES):
+            lines = (f"({key} {value})\n" for key, value in (COMMON | stage).items())
+            (work / f"{number}.txt").write_text("".join(lines))
+            arguments += ["-p", work / f"{number}.txt"]
+        start = time.perf_counter()
+        call("elastix", *arguments, "-out", work, check=True)
+        seconds, carried = time.perf_counter() - start, []
+        for mask in masks:
+            sitk.WriteImage(mask, work / "in.nii")
+            warp = "-in", work / "in.nii", "-tp", work / "TransformParameters.1.txt"
+            call("transformix", *warp, "-out", work, check=True)
+            carried.append(sitk.GetArrayFromImage(sitk.ReadImage(work / "result.nii")) > 0.5)
+    return carried, seconds
 
 
 class UnfusedPath(nn.Module):

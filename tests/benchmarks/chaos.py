@@ -8,15 +8,9 @@ from agent.demo.scanner import new_study, transmit
 from agent.demo.tps import PlanningSystem
 from tests.support import wait_until
 from tests.support.chaos import Chaos
-from tests.support.running import address, running, workers
+from tests.support.running import address, footprint, running, workers
 from tests.support.scans import series
 from tests.support.site import Site
-
-
-def footprint(pid):
-    status = dict(line.split(":") for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-    files = len(list(Path(f"/proc/{pid}/fd").iterdir()))
-    return f"{int(status['VmRSS'].split()[0]) / 1000:.0f} MB and {files} files"
 
 
 def endure(site):

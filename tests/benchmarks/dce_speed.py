@@ -9,12 +9,13 @@ from pipelines.dce.cascade import Tissue
 from pipelines.dce.curves import features_of
 from pipelines.dce.train import simulated_curves
 from pipelines.svm import Machine
-from tests.benchmarks import median_seconds
-from tests.benchmarks._jobs import report_job
+from tests.benchmarks import beside, median_seconds
+from tests.benchmarks._jobs import time_job
 
 if __name__ == "__main__":
     run = dce_study(0, 5.9, 380, size=(144, 144, 20)).series(**new_study("B"))
-    report_job(f"144 x 144 x 20 x {len(run)}, no box", [image for each in run for image in each])
+    seconds, _ = time_job([image for each in run for image in each])
+    print(f"A job of 144 x 144 x 20 x {len(run)}, with no box: {seconds:.2f} s")
 
     curves, labels, _ = simulated_curves(0, 250)
     features = features_of(curves)
@@ -23,4 +24,4 @@ if __name__ == "__main__":
     voxels = rng.choice(features, 100_000) + 0.1 * rng.standard_normal((100_000, 5), "f4")
     ours, theirs = (median_seconds(lambda m=m: m.predict(voxels)) for m in (machine, fitted))
     differing = np.count_nonzero(machine.predict(voxels) != fitted.predict(voxels))
-    print(f"{theirs / ours:.0f} times as fast as SVC.predict; {differing} of 100,000 labels differ")
+    beside("Classification", ours, "SVC.predict", theirs, f"{differing} of 100,000 labels differ.")

@@ -1,9 +1,6 @@
 """Registration beside elastix, on the real deformation of hearts from diastole to systole."""
 
-import subprocess
 import time
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import SimpleITK as sitk
@@ -13,30 +10,10 @@ from pipelines.followup.registration import register
 from pipelines.geometry import bounding_box, corners
 from pipelines.normalise import scaled
 from pipelines.scores import dice
-from tests.support import program, real_data
+from tests.benchmarks import _peers
+from tests.support import real_data
 
 LABELS = (1, 2, 3)
-COMMON = {
-    "Registration": '"MultiResolutionRegistration"',
-    "Metric": '"AdvancedMattesMutualInformation"',
-    "Optimizer": '"AdaptiveStochasticGradientDescent"',
-    "Interpolator": '"LinearInterpolator"',
-    "ImageSampler": '"RandomCoordinate"',
-    "NewSamplesEveryIteration": '"true"',
-    "NumberOfResolutions": 3,
-    "ImagePyramidSchedule": "4 4 1 2 2 1 1 1 1",
-    "HowToCombineTransforms": '"Compose"',
-    "FinalBSplineInterpolationOrder": 1,
-    "WriteResultImage": '"false"',
-    "ResultImageFormat": '"nii"',
-    "ResultImagePixelType": '"float"',
-}
-STAGES = (
-    {"Transform": '"EulerTransform"', "AutomaticScalesEstimation": '"true"'}
-    | {"MaximumNumberOfIterations": 250, "NumberOfSpatialSamples": 2048},
-    {"Transform": '"BSplineTransform"', "FinalGridSpacingInPhysicalUnits": 10}
-    | {"MaximumNumberOfIterations": 500, "NumberOfSpatialSamples": 4096},
-)
 
 
 def ours(folder):
@@ -53,26 +30,9 @@ def ours(folder):
 
 
 def elastix(folder):
-    with TemporaryDirectory() as scratch:
-        work, stages = Path(scratch), []
-        for number, stage in enumerate(STAGES):
-            lines = (f"({key} {value})\n" for key, value in (COMMON | stage).items())
-            (work / f"{number}.txt").write_text("".join(lines))
-            stages += ["-p", work / f"{number}.txt"]
-        images = ["-f", folder / "systole.nii.gz", "-m", folder / "diastole.nii.gz"]
-        start = time.perf_counter()
-        subprocess.run(
-            [program("elastix"), *images, *stages, "-out", work], check=True, capture_output=True
-        )
-        seconds, masks = time.perf_counter() - start, []
-        for label in LABELS:
-            sitk.WriteImage(
-                sitk.ReadImage(folder / "diastole_labels.nii.gz") == label, work / "in.nii"
-            )
-            warp = ["-in", work / "in.nii", "-tp", work / "TransformParameters.1.txt", "-out", work]
-            subprocess.run([program("transformix"), *warp], check=True, capture_output=True)
-            masks.append(sitk.GetArrayFromImage(sitk.ReadImage(work / "result.nii")) > 0.5)
-    return masks, seconds
+    names = "systole", "diastole", "diastole_labels"
+    fixed, moving, labels = (sitk.ReadImage(folder / f"{name}.nii.gz") for name in names)
+    return _peers.elastix(fixed, moving, [labels == label for label in LABELS])
 
 
 def report(method):

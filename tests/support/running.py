@@ -48,6 +48,12 @@ def is_alive(pid):
     return status.exists() and "zombie" not in status.read_text()
 
 
+def footprint(pid):
+    status = dict(line.split(":") for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    files = len(list(Path(f"/proc/{pid}/fd").iterdir()))
+    return f"{int(status['VmRSS'].split()[0]) / 1000:.0f} MB and {files} files"
+
+
 def get(site, path):
     try:
         return httpx.get(f"http://127.0.0.1:{site.console_port}{path}", trust_env=False)

@@ -10,10 +10,11 @@ from alembic.script import ScriptDirectory
 
 from agent import audit
 from agent.archive.database import open_sqlite
-from agent.archive.filing import Arrival, Sender, close_receipts, store
+from agent.archive.filing import Arrival, Sender, recover
 from agent.archive.store import INDEX, MIGRATIONS, SCHEMA, Archive
 from agent.archive.tables import Base
-from agent.dicom.files import read
+from agent.config import Limits
+from agent.intake.receiving import Visit
 from pipelines.contract import InputError
 from tests.support.scans import as_bytes, series
 from tests.support.visits import baseline, t2
@@ -74,8 +75,19 @@ def test_every_copy_of_an_object_is_kept(site):
     assert len(list(site.config.data_dir.rglob("*.dcm"))) == 2
 
 
-def test_what_a_crashed_association_stored_still_reaches_the_audit_trail(site):
-    content = as_bytes(series()[0])
-    store(site.archive, read(content), content, Sender("scanner", "cut short"))
-    close_receipts(Archive(site.config.data_dir))
-    assert site.events() == ["received"]
+def test_what_a_crashed_association_acknowledged_is_indexed_and_audited(any_site):
+    visit = Visit(any_site.archive, Limits(), Sender("scanner", "cut short"))
+    for content in map(as_bytes, series()):
+        visit.keep(content)
+    recover(any_site.archive)
+    assert [entry["details"] for entry in any_site.trail()] == [{"objects": {"new": 12}}]
+    any_site.work()
+    assert any_site.states() == ["sending"]
+
+
+def test_an_image_that_names_another_patient_is_not_added_unseen(site):
+    slices = series()
+    slices[-1].PatientID = "OTHER"
+    site.take(slices)
+    verdict = site.verdict(slices[0])
+    assert (verdict["patient_id"], verdict["status"]) == ("OTHER", "unusable")
