@@ -1,8 +1,7 @@
-"""The running node: listen, route what has settled, compute, deliver, and be watched."""
+"""The running node. `follow_studies` is the way of a study, from the socket to the TPS."""
 
 from __future__ import annotations
 
-import time
 from contextlib import ExitStack
 from typing import Self
 
@@ -18,31 +17,27 @@ from agent.delivery.outbox import Outbox
 from agent.intake.hotfolder import HotFolder
 from agent.intake.listener import Listener
 from agent.intake.priors import Priors
-from agent.intake.settling import unrouted_series
+from agent.intake.settling import Settling
 from agent.jobs.computing import Computing
 from agent.loops import Loops
 from agent.monitoring.health import Health
 from agent.monitoring.webhook import Webhook
 from agent.reloading import LiveConfig
-from agent.routing.router import Router
 from pipelines.contract import InputError
 
 log = structlog.get_logger()
-SETTLING_SECONDS = 0.1
-READ_AHEAD_SECONDS = 0.5
 IDLE_SECONDS = 3  # how late another process's change to the index may be noticed
-SWEEP_SECONDS = 5
-RETENTION_SECONDS = 600
+CHORE_SECONDS, RETENTION_SECONDS = 5, 600
 
 
 class Node:
-    """A context manager. It stops its parts in the reverse of the order in which they started."""
+    """A context manager. Its steps share nothing but the archive, so each survives a crash."""
 
     def __init__(self, live: LiveConfig) -> None:
         self.live, self.loops = live, Loops()
 
     def __enter__(self) -> Self:
-        config = self.live.config
+        config, user = self.live.config, audit.current_user()
         if not config.senders:
             raise ConfigError("The settings name no [peers.NAME], so nobody could connect.")
         with ExitStack() as parts:
@@ -51,20 +46,13 @@ class Node:
                 parts.enter_context(FileLock(config.data_dir / "serve.lock", timeout=0))
             except Timeout:
                 raise InputError(f"Another contourd is serving {config.data_dir}.") from None
-            user = audit.current_user()
             audit.note(archive, audit.STARTED, user, version=VERSION, shadow=config.shadow)
             parts.callback(audit.note, archive, audit.STOPPED, user, version=VERSION)
-
-            self.computing = parts.enter_context(Computing(archive, self.live))
-            self.listener = parts.enter_context(Listener(archive, config))
-            self.folders = [
-                parts.enter_context(HotFolder(archive, config, name)) for name in config.hot_folders
-            ]
-            self.router, self.started = Router(archive, config), time.monotonic()
-            health = Health(archive, self.live, self.loops, self.folders)
-            self.console = parts.enter_context(Console(health))
-            parts.callback(self.loops.stop)
-            self.start_loops()
+            try:
+                self.keep_house()  # first, so that the webhook misses nothing
+                self.follow_studies(parts)
+            finally:
+                parts.callback(self.loops.stop)  # parts stop in reverse, and the loops use them all
             self.parts = parts.pop_all()
         listen = config.listen
         log.info("listening", ae_title=listen.ae_title, host=listen.host, port=listen.port)
@@ -74,42 +62,42 @@ class Node:
         self.parts.close()
         log.info("stopped")
 
-    def start_loops(self) -> None:
-        start, archive, config = self.loops.start, self.archive, self.live.config
-        start("routing", self.take_up, IDLE_SECONDS, archive.alarm())
-        start("queue", self.computing.feed, IDLE_SECONDS, self.computing.alarm)
-        start("rules", self.reload_rules, 1)
-        start("console", self.console.tend, SWEEP_SECONDS)
-        start("retention", lambda: apply_retention(archive, config.retention), RETENTION_SECONDS)
-        for folder in self.folders:
-            start(f"folder {folder.name}", folder.scan, SWEEP_SECONDS, folder.alarm)
+    def follow_studies(self, parts: ExitStack) -> None:
+        archive, config, repeat = self.archive, self.live.config, self.loops.start
+
+        # Images arrive over DICOM or in a folder, and are filed in the archive.
+        listener = parts.enter_context(Listener(archive, config))
+        folders = [HotFolder(archive, config, name) for name in config.hot_folders]
+        for folder in map(parts.enter_context, folders):
+            repeat(f"folder {folder.name}", folder.scan, CHORE_SECONDS, folder.alarm)
+
+        # A series that has settled is put to the rules. They open a job, or say why not.
+        settling = Settling(archive, self.live, [listener, *folders])
+        repeat("routing", settling.turn, IDLE_SECONDS, archive.alarm())
+
+        # What a series lacks is asked of the PACS.
+        if config.sources:
+            repeat("priors", Priors(archive, config).turn, CHORE_SECONDS, archive.alarm())
+
+        # The worker runs each job's pipeline. Its result is skipped, held or released.
+        computing = parts.enter_context(Computing(archive, self.live))
+        repeat("queue", computing.feed, IDLE_SECONDS, computing.alarm)
+
+        # A person decides on what is held.
+        console = parts.enter_context(Console(Health(archive, self.live, self.loops, folders)))
+        repeat("console", console.tend, CHORE_SECONDS)
+
+        # What is released is sent to each destination, until it has arrived.
         for name in () if config.shadow else config.destinations:
             outbox = Outbox(archive, config, name)
-            start(f"delivery to {name}", outbox.turn, IDLE_SECONDS, archive.alarm())
-        if config.sources:
-            start("priors", Priors(archive, config).turn, SWEEP_SECONDS, archive.alarm())
-        if config.webhook:
-            start("webhook", Webhook(archive, config.webhook).turn, SWEEP_SECONDS)
+            repeat(f"delivery to {name}", outbox.turn, IDLE_SECONDS, archive.alarm())
 
-    def take_up(self) -> float | None:
-        """Route the series that have settled."""
-        self.router.config = self.live.config
-        quiet = self.router.config.listen.quiet_seconds
-        fed = self.listener.series_being_fed().union(*(each.feeding for each in self.folders))
-        settled, more_to_come = unrouted_series(self.archive, quiet, fed)
-        if time.monotonic() - self.started < quiet:
-            return SETTLING_SECONDS  # a sender that the last stop cut off gets time to go on
-        until = time.monotonic() + 2
-        for uid in settled:
-            self.router.route(uid)
-            if time.monotonic() > until or self.loops.stopping.is_set():
-                return 0  # look again, in case a more recent study has settled
-        if not more_to_come:
-            self.router.catalogue.forget()
-            return None
-        for uid in unrouted_series(self.archive, READ_AHEAD_SECONDS, fed)[0][:1]:
-            self.router.read_ahead(uid)
-        return SETTLING_SECONDS
+    def keep_house(self) -> None:
+        archive, config, repeat = self.archive, self.live.config, self.loops.start
+        repeat("rules", self.reload_rules, 1)
+        repeat("retention", lambda: apply_retention(archive, config.retention), RETENTION_SECONDS)
+        if config.webhook:
+            repeat("webhook", Webhook(archive, config.webhook).turn, CHORE_SECONDS)
 
     def reload_rules(self) -> None:
         before = self.live.config

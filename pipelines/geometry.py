@@ -79,10 +79,16 @@ def bounding_box(mask: sitk.Image, margin: int = 0) -> tuple[slice, ...]:
 
 def overlap(image: sitk.Image, points: ArrayLike) -> tuple[slice, ...] | None:
     """The (column, row, slice) ranges of an image that surround some points, if any."""
-    indices = to_index(image, points)
-    low = np.maximum(np.floor(indices.min(0)), 0).astype(int)
-    high = np.minimum(np.ceil(indices.max(0)) + 1, image.GetSize()).astype(int)
-    return tuple(map(slice, low.tolist(), high.tolist())) if (low < high).all() else None
+    return box_around(to_index(image, points), image.GetSize())
+
+
+def box_around(
+    indices: Floats, size: ArrayLike, margin: ArrayLike = 0, least: int = 1
+) -> tuple[slice, ...] | None:
+    """None if, within a grid of that size, a side would have under `least` voxels."""
+    low = np.maximum(np.floor(indices.min(0) - margin), 0).astype(int)
+    high = np.minimum(np.ceil(indices.max(0) + margin) + 1, size).astype(int)
+    return tuple(map(slice, low.tolist(), high.tolist())) if (high - low >= least).all() else None
 
 
 def centroid(mask: sitk.Image) -> Floats:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from agent.cases import case_folders, read_case
+from agent.cases.folders import case_folders, read_case
 from pipelines.ct.settings import STRUCTURES
 from pipelines.geometry import centroid, on_grid, touches_edge, upright
 

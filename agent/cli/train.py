@@ -19,7 +19,7 @@ from pipelines.contract import InputError
 
 if TYPE_CHECKING:
     from agent.archive.models import Shelf
-    from agent.cases import Reader
+    from agent.cases.folders import Reader
     from pipelines.models import Model
 
 app = typer.Typer(
@@ -67,8 +67,8 @@ def ct(
     require_one_source(cases, from_archive)
     if add and not (start or from_archive):
         raise typer.BadParameter("it needs --from-archive, or --from a model", param_hint="--add")
-    from agent.archive.cases import reviewed_scans
-    from agent.cases import readers_of
+    from agent.cases.folders import readers_of
+    from agent.cases.kept import reviewed_scans
     from pipelines.ct.settings import STRUCTURES
     from pipelines.ct.train import train
     from pipelines.ct.tune import tune
@@ -154,8 +154,8 @@ def dce(
     """Train the DCE model on studies with tumour, vessel, cavity and normal tissue drawn."""
     if simulated == (cases is not None):
         raise typer.BadParameter("give either CASES or --simulated")
-    from agent.cases import case_folders
-    from agent.dce_cases import read_drawn_study
+    from agent.cases.dce import read_drawn_study
+    from agent.cases.folders import case_folders
     from pipelines.dce.train import train_on_simulation, train_on_site
 
     if cases is None:
@@ -198,8 +198,8 @@ def tubarial(
     require_one_source(cases, from_archive)
     if paper and start:
         raise typer.BadParameter("a run that goes on --from a model keeps that model's settings")
-    from agent.archive.cases import released_labels
-    from agent.cases import case_folders, read_case
+    from agent.cases.folders import case_folders, read_case
+    from agent.cases.kept import released_labels
     from pipelines.ct import predictor
     from pipelines.tubarial import TUBARIALS
     from pipelines.tubarial.settings import PAPER, Settings
@@ -244,7 +244,7 @@ def model_to_go_on_from(shelf: Shelf, name: str | None, kind: str) -> Model | No
 
 
 def refuse_shared(*roots: Path | None) -> None:
-    from agent.cases import case_folders
+    from agent.cases.folders import case_folders
 
     learning, scoring = ({p.resolve() for p in case_folders(r)} if r else set() for r in roots)
     if shared := learning & scoring:

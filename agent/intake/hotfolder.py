@@ -59,6 +59,9 @@ class HotFolder(events.FileSystemEventHandler):
     def __exit__(self, *_: object) -> None:
         self.observer.stop()
 
+    def series_being_fed(self) -> frozenset[str]:
+        return self.feeding
+
     def on_any_event(self, event: events.FileSystemEvent) -> None:
         self.alarm.set()
 

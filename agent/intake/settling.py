@@ -1,14 +1,47 @@
-"""Which series have stopped arriving."""
+"""Hand the series that have stopped arriving to the rules."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from typing import Protocol
 
 from sqlalchemy import select
 
 from agent.archive.store import Archive
 from agent.archive.tables import Series
+from agent.reloading import LiveConfig
+from agent.routing.router import Router
+
+LOOK_SECONDS, READ_AHEAD_SECONDS, LONGEST_TURN_SECONDS = 0.1, 0.5, 2
+
+
+class Inlet(Protocol):
+    def series_being_fed(self) -> Collection[str]: ...
+
+
+class Settling:
+    def __init__(self, archive: Archive, live: LiveConfig, inlets: Sequence[Inlet]) -> None:
+        self.archive, self.live, self.inlets = archive, live, inlets
+        self.router, self.started = Router(archive, live.config), time.monotonic()
+
+    def turn(self) -> float | None:
+        self.router.config = self.live.config
+        quiet, began = self.router.config.listen.quiet_seconds, time.monotonic()
+        fed = {uid for inlet in self.inlets for uid in inlet.series_being_fed()}
+        if began - self.started < quiet:
+            return LOOK_SECONDS  # a sender that the last stop cut off gets time to go on
+        settled, more_to_come = unrouted_series(self.archive, quiet, fed)
+        for uid in settled:
+            self.router.route(uid)
+            if time.monotonic() - began > LONGEST_TURN_SECONDS:
+                return 0  # look again, in case a more recent study has settled
+        if not more_to_come:
+            self.router.catalogue.forget()
+            return None
+        for uid in unrouted_series(self.archive, READ_AHEAD_SECONDS, fed)[0][:1]:
+            self.router.read_ahead(uid)
+        return LOOK_SECONDS
 
 
 def unrouted_series(

@@ -67,8 +67,13 @@ def fit_networks(
     centres = [{n: at.round(1).tolist() for n, at in e.centres.items()} for e in patches.examples]
     first = sum(each.detach().abs().sum().item() for each in networks.parameters())
     recipe = recipe_of(centres, patches.names, patches.settings, steps, f"{first:.5g}")
+    stages = {
+        "locator": (networks.locator, patches.for_locator),
+        "segmenter": (networks.segmenter, patches.for_segmenter),
+        "refiner": (networks.refiner, patches.for_refiner),
+    }
     for stage, share in shares.items():
-        network, draw = getattr(networks, stage), getattr(patches, f"for_{stage}")
+        network, draw = stages[stage]
         checkpoint = Checkpoint(plan.folder / f"{stage}.checkpoint", recipe)
         count = math.ceil(steps * share)
         fit(network, draw, count, checkpoint, start_stage(stage, count), regime)

@@ -13,7 +13,7 @@ from pipelines.fields import Volume, moved
 from pipelines.followup import rigid
 from pipelines.followup.descent import Spline, minimise, sublattice, values_on
 from pipelines.followup.metric import correlation, hybrid
-from pipelines.geometry import Floats, transform
+from pipelines.geometry import Floats, box_around, transform
 from pipelines.normalise import prepared
 
 MARGIN_MM = 18
@@ -76,11 +76,7 @@ def register(fixed: Volume, moving: Volume, reach: Floats) -> Warp | None:
 
 def surround(volume: Volume, points: Floats, margin_mm: float) -> tuple[slice, ...] | None:
     indices = transform(np.linalg.inv(volume.affine), points)
-    low = np.maximum(np.floor(indices.min(0) - margin_mm / volume.spacing), 0).astype(int)
-    high = np.minimum(np.ceil(indices.max(0) + margin_mm / volume.spacing) + 1, volume.size)
-    if (high - low < 3).any():
-        return None
-    return tuple(map(slice, low.tolist(), high.astype(int).tolist()))
+    return box_around(indices, volume.size, margin_mm / volume.spacing, least=3)
 
 
 def deform(fixed: Volume, moving: Volume, points: Volume, stage: Stage, rng: Generator) -> Volume:

@@ -10,6 +10,8 @@ import toy
 
 from agent.demo.scanner import new_study, transmit
 from agent.demo.tps import PlanningSystem
+from agent.jobs.computing import Computing
+from agent.reloading import LiveConfig
 from tests.support import call, program, wait_until
 from tests.support.running import address, is_alive, log_of, running, workers
 from tests.support.scans import series, toy_image
@@ -94,3 +96,13 @@ def test_follow_ups_are_contoured_whether_they_come_before_their_baseline_or_aft
         transmit(t2(6), address(site))
         wait_until(lambda: site.states() == ["sent", "sent"])
     assert len(tps.received) == 6
+
+
+def test_an_engine_that_has_rested_takes_up_new_work(site, monkeypatch):
+    monkeypatch.setattr("agent.jobs.computing.REST_SECONDS", 0)
+    with Computing(site.archive, LiveConfig(site.path)) as computing:
+        for count in (1, 2):
+            wait_until(lambda: computing.feed() is None and not computing.engine.is_running)
+            site.receive(series(study=new_study(f"P{count}")))
+            site.route()
+            wait_until(lambda n=count: (computing.feed(), site.states())[1] == ["sending"] * n)

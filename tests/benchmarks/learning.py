@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import SimpleITK as sitk
 
-from agent.cases import case_folders, read_case
+from agent.cases.folders import case_folders, read_case
 from agent.demo.scanner import new_study, slices_of
 from agent.demo.tour import CONTOURD
 from agent.demo.tps import draw_structures

@@ -8,7 +8,7 @@ from pydicom import dcmread
 from safetensors.torch import load_file, save_file
 
 from agent.archive.models import Shelf
-from agent.cases import read_case
+from agent.cases.folders import read_case
 from agent.demo.phantoms import head_ct
 from agent.demo.scanner import new_study
 from agent.jobs.inputs import choose_models

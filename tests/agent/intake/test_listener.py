@@ -1,3 +1,4 @@
+import errno
 import resource
 import socket
 import stat
@@ -158,3 +159,22 @@ def test_a_pdu_that_claims_gigabytes_is_not_waited_for(site, node):
         caller.sendall(b"\x01\0\xff\xff\xff\xff")
         assert caller.recv(1) == b""
     assert transmit(series()[:1], node)[0].fate is Fate.STORED
+
+
+def test_an_acknowledged_image_is_indexed_once_the_index_can_be_written_again(
+    site, listener, node, monkeypatch
+):
+    def unwritable(*_, **__):
+        raise OSError(errno.ENOSPC, "full")
+
+    first, second, third = series()[:3]
+    with Caller("SCANNER").connect(node, contexts_for([first.SOPClassUID])) as association:
+        assert send(association, first).fate is Fate.STORED
+        monkeypatch.setattr("agent.archive.filing.append", unwritable)
+        assert [send(association, each).fate for each in (second, third)] == [
+            Fate.STORED,
+            Fate.LATER,
+        ]
+    monkeypatch.undo()
+    wait_until(lambda: not listener.series_being_fed())
+    assert site.trail()[-1]["details"] == {"objects": {"new": 2}}

@@ -125,6 +125,7 @@ def test_a_set_without_the_issuer_of_its_scan_still_counts(site):
     ],
 )
 def test_contours_that_make_no_baseline_say_what_to_send(site, scan, sent, names, status, reason):
+    site.configure(rule="enabled = false")
     slices = scan()
     site.take([*(slices if sent else []), rtstruct := drawn(slices, names=names)])
     assert (site.verdict(rtstruct)["status"], reason in site.reasons(rtstruct)) == (status, True)

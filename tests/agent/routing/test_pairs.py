@@ -3,7 +3,7 @@
 import pytest
 from pydicom.uid import generate_uid
 
-from agent.archive.cases import released_labels
+from agent.cases.kept import released_labels
 from agent.demo.psma import pet_slices
 from agent.demo.scanner import new_study
 from pipelines.contract import InputError

@@ -3,9 +3,9 @@ import json
 
 import pytest
 
-from agent.archive.cases import reviewed_scans
 from agent.archive.retention import apply_retention
 from agent.archive.reviews import agreement_by_month, recent_and_usual_dice
+from agent.cases.kept import reviewed_scans
 from agent.config import Retention
 from agent.demo.scanner import new_study
 from agent.demo.tps import draw_structures, reviewed

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from agent.cases import case_folders, read_case
+from agent.cases.folders import case_folders, read_case
 from agent.demo.phantoms import head_ct, water_cylinder
 from pipelines.contract import Scan
 from pipelines.ct import run

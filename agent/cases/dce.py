@@ -9,7 +9,7 @@ from pathlib import Path
 
 import SimpleITK as sitk
 
-from agent.cases import read_clinical
+from agent.cases.folders import read_clinical
 from agent.dicom.drawings import Roi
 from agent.dicom.files import files_under, text
 from agent.dicom.stacks import lay_out

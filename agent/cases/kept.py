@@ -11,7 +11,7 @@ from sqlalchemy.orm import joinedload
 from agent import audit
 from agent.archive.store import Archive
 from agent.archive.tables import Instance, Job, JobState, Review
-from agent.cases import Reader
+from agent.cases.folders import Reader
 from agent.dicom.drawings import Drawing
 from agent.dicom.volumes import load_volume, onto
 from agent.jobs.editions import Editions

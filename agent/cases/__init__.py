@@ -1,0 +1,1 @@
+"""Training cases: from folders, or from what the node has kept."""
