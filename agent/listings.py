@@ -45,7 +45,7 @@ def list_job(job: Job) -> Listing:
         "revision": job.revision,
         "patient_id": job.patient.patient_id,
         "patient_key": job.patient_key,
-        "patient_name": job.series.patient_name,
+        "patient_name": "" if job.is_refiled else job.series.patient_name,
         "study_date": job.series.study_date,
         "series_uid": job.series_uid,
         "created": clock(job.created_at),

@@ -38,11 +38,15 @@ class Scan:
 
 @dataclass(frozen=True)
 class Case:
-    """A scan and the masks drawn on it. A structure that is absent was not drawn."""
+    """A scan and the masks drawn on it. A structure that is absent was not drawn.
+
+    Masks that are `unchecked` are a model's own, so no model is scored against them.
+    """
 
     name: str
     image: sitk.Image
     masks: Mapping[str, sitk.Image]
+    unchecked: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

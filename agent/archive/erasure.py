@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from agent import audit
+from agent.archive.filing import folder_of
 from agent.archive.retention import files_of, removal_lock, remove_files, users_of
 from agent.archive.store import Archive
 from agent.archive.tables import (
@@ -36,9 +37,11 @@ class Holdings:
     series: Sequence[Series]
     files: Sequence[Instance]
     jobs: Sequence[Job]
+    strays: Sequence[Path]
 
     def counts(self) -> dict[str, int]:
-        return {"series": len(self.series), "files": len(self.files), "jobs": len(self.jobs)}
+        files = len(self.files) + len(self.strays)
+        return {"series": len(self.series), "files": files, "jobs": len(self.jobs)}
 
 
 def holdings_of(db: Session, archive: Archive, patient_id: str, issuer: str | None) -> Holdings:
@@ -47,32 +50,45 @@ def holdings_of(db: Session, archive: Archive, patient_id: str, issuer: str | No
     issuers = sorted({each.issuer for each in patients} - {""})
     if issuer is None and len(issuers) > 1:
         raise InputError(f"That ID has the issuers {', '.join(map(repr, issuers))}. Give --issuer.")
-    if issuer is not None:
-        meant = (issuer, "") if issuers == [issuer] else (issuer,)
-        patients = [each for each in patients if each.issuer in meant]
-    if not patients:
-        raise InputError("The archive holds no patient with that ID. `contourd series` lists them.")
+
+    def is_meant(its_id: str | None, its_issuer: str) -> bool:
+        could_be = issuer in (None, its_issuer) or (not its_issuer and issuers == [issuer])
+        return its_id == patient_id and could_be
+
+    patients = [each for each in patients if is_meant(each.patient_id, each.issuer)]
     keys = [each.key for each in patients]
     series = db.scalars(select(Series).where(Series.patient_key.in_(keys))).all()
-    files = {*files_of(db, series), *misfiled(db, archive, patients)}
+    # Those of a series that was since sent again as another patient's.
+    replaced = db.scalars(select(Instance).filter_by(current=False))
+    files = {*files_of(db, series), *(f for f in replaced if is_meant(*whose(archive.path_of(f))))}
+    strays = [path for path in unindexed(db, archive, series) if is_meant(*whose(path))]
+    if not patients and not strays:
+        raise InputError("The archive holds no patient with that ID. `contourd series` lists them.")
     jobs = {*db.scalars(select(Job).where(Job.patient_key.in_(keys)))}
     touched = db.scalars(select(Series).where(Series.uid.in_({f.series_uid for f in files}))).all()
     ids = {file.id for file in files}
     jobs |= {
         job for job in users_of(db, touched, ids) if job.series in series or ids & job.input_ids
     }
-    return Holdings(patients, series, list(files), list(jobs))
+    return Holdings(patients, series, list(files), list(jobs), strays)
 
 
-def misfiled(db: Session, archive: Archive, patients: Sequence[Patient]) -> list[Instance]:
-    """Copies under this patient's name, of series that were since sent again as another's."""
-    names, found = {(each.patient_id, each.issuer) for each in patients}, []
-    for file in db.scalars(select(Instance).filter_by(current=False)):
-        with suppress(InputError, OSError):
-            dataset = read_header(archive.path_of(file)).dataset
-            if (text(dataset, "PatientID"), text(dataset, "IssuerOfPatientID")) in names:
-                found.append(file)
-    return found
+def unindexed(db: Session, archive: Archive, series: Sequence[Series]) -> list[Path]:
+    """What a crash or a full disk left out of the index: in these series, or in no known one."""
+    others = set(db.scalars(select(Series.uid))) - {each.uid for each in series}
+    folders = {*archive.folder.glob("images/??/*")} - {
+        archive.folder / folder_of(u) for u in others
+    }
+    known = {archive.path_of(file) for file in files_of(db, series)}
+    return [path for folder in folders for path in folder.glob("*.dcm") if path not in known]
+
+
+def whose(path: Path) -> tuple[str | None, str]:
+    try:
+        dataset = read_header(path).dataset
+    except (InputError, OSError):
+        return None, ""
+    return text(dataset, "PatientID"), text(dataset, "IssuerOfPatientID")
 
 
 def erase(archive: Archive, patient_id: str, issuer: str | None, actor: str) -> dict[str, int]:
@@ -93,6 +109,8 @@ def erase(archive: Archive, patient_id: str, issuer: str | None, actor: str) -> 
             delete(Receipt).where(Receipt.series_uid.in_(uids)),
         ):
             db.execute(statement)
+        for path in held.strays:
+            path.unlink(missing_ok=True)
         remove_files(db, archive, held.files)
         for job in jobs:
             shutil.rmtree(archive.job_folder(job), ignore_errors=True)

@@ -7,26 +7,28 @@ import secrets
 import shutil
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+import structlog
 from pydicom import Dataset
-from sqlalchemy import select
+from sqlalchemy import delete, select
+from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from agent import audit
 from agent.archive.appending import PATIENT_KEYWORDS, SERIES_KEYWORDS, append
 from agent.archive.disk import write_file
 from agent.archive.store import Archive
-from agent.archive.tables import Instance, Patient, Receipt, Series, Status
+from agent.archive.tables import Instance, Patient, Receipt, Review, Series, Status
 from agent.dicom.copies import contradicts, says_more
 from agent.dicom.files import Header, read, read_header, text
 from agent.jobs.orders import withdraw_users_of
 from pipelines.contract import InputError
 from pipelines.models import checksum
 
+log = structlog.get_logger()
 INCOMING = "images/incoming"
 REPLACED = "One of its inputs was sent again with other content."
 
@@ -100,10 +102,17 @@ def recover(archive: Archive) -> None:
             known = set(db.scalars(select(Instance.path).filter_by(series_uid=receipt.series_uid)))
         for file in sorted((archive.folder / folder_of(receipt.series_uid)).glob("*.dcm")):
             if str(file.relative_to(archive.folder)) not in known:
-                with suppress(InputError):  # not one that the node wrote
-                    filed = Filed.of(read(content := file.read_bytes()), content)
-                    index(archive, filed, Sender(None, receipt.association, receipt.actor))
+                take_up(archive, file, Sender(None, receipt.association, receipt.actor))
     close_receipts(archive)
+
+
+def take_up(archive: Archive, file: Path, sender: Sender) -> None:
+    try:
+        index(archive, Filed.of(read(content := file.read_bytes()), content), sender)
+    except OperationalError:
+        raise  # the index itself is out of order, so the receipt must stay
+    except Exception:  # one file must not keep the node from starting
+        log.exception("cannot index", file=str(file))
 
 
 def indexed_in(dataset: Dataset) -> dict[str, str]:
@@ -135,6 +144,7 @@ def enter(
             if used:
                 used.current = False
                 withdraw_users_of(db, series.patient_key, used.id, REPLACED)
+                db.execute(delete(Review).filter_by(drawing_id=used.id))
             describe(db, series, said)
             series.status = Status.ARRIVING
         if sender.peer and sender.peer not in series.peers:
@@ -170,7 +180,7 @@ def compare(archive: Archive, used: Instance, this: Instance, series: Series) ->
 def is_damaged(path: Path) -> bool:
     try:
         return read_header(path).damage is not None
-    except (InputError, FileNotFoundError):
+    except (InputError, OSError):
         return True
 
 

@@ -12,28 +12,44 @@ from sqlalchemy.orm import Session
 
 from agent import audit
 from agent.archive.store import route_again
-from agent.archive.tables import Job, Patient, Review, Ruling, Series, Status
+from agent.archive.tables import Instance, Job, Patient, Review, Ruling, Series, Status
 from agent.listings import Listing
 
 SCORES = ("dice", "surface_dice", "hd95_mm", "added_path_mm")
 RECENT, USUAL = 10, 100
 
 
-def keep_reviews(db: Session, reviews: Sequence[Review]) -> None:
-    """For each structure, the set that was drawn last stands, whichever came first."""
-    fresh = []
-    for review in reviews:
-        known = db.get(Review, (review.job_id, review.structure))
-        if known is None or precedence(known) < precedence(review):
-            fresh.append(db.merge(review))
-    if fresh:
-        job, rulings = db.get_one(Job, fresh[0].job_id), {r.structure: r.ruling for r in fresh}
+def keep_reviews(db: Session, reviews: Sequence[Review], modality: str) -> None:
+    """For each structure, the set that was drawn last stands, whichever came first.
+
+    A structure set holds all that is left of a result. A SEG may hold just one structure.
+    """
+    if not reviews:
+        return
+    job, new = db.get_one(Job, reviews[0].job_id), {each.structure: each for each in reviews}
+    known = {each.structure: each for each in db.scalars(select(Review).filter_by(job_id=job.id))}
+    if modality == "RTSTRUCT":
+        whole = select(Review).join(Instance).join(Series).where(Series.modality == modality)
+        for other in db.scalars(whole.where(Review.job_id == job.id)).all():
+            if dated(other) > dated(reviews[0]):
+                new = {name: each for name, each in new.items() if name in known}
+            elif other.structure not in new:
+                db.delete(other)
+    if rulings := {
+        name: db.merge(each).ruling
+        for name, each in new.items()
+        if name not in known or precedence(known[name]) < precedence(each)
+    }:
         audit.record(db, audit.REVIEWED, audit.NODE, job.series, job=job.id, structures=rulings)
 
 
-def precedence(review: Review) -> tuple[str, bool, float]:
-    """Approving a set need not change its date."""
-    return review.drawn_at, review.ruling != Ruling.UNTOUCHED, review.received_at
+def dated(review: Review) -> tuple[str, float]:
+    return review.drawn_at, review.received_at
+
+
+def precedence(review: Review) -> tuple[bool, tuple[str, float]]:
+    """A contour that nobody may have looked at never displaces one that somebody did."""
+    return review.ruling != Ruling.UNTOUCHED, dated(review)
 
 
 def look_for_reviews(db: Session, job: Job) -> None:

@@ -224,6 +224,11 @@ class Job(Base):
         return {each for files in self.inputs.values() for each in files}
 
     @property
+    def is_refiled(self) -> bool:
+        """Whether its scan was since sent again as another patient's."""
+        return self.patient_key != self.series.patient_key
+
+    @property
     def is_training_case(self) -> bool:
         return self.state == JobState.RELEASED and bool(self.origin.get("labels"))
 

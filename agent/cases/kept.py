@@ -2,43 +2,56 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 from sqlalchemy import select
-from sqlalchemy.orm import joinedload
+from sqlalchemy.orm import Session, joinedload
 
 from agent import audit
+from agent.archive.disk import write_file
 from agent.archive.store import Archive
-from agent.archive.tables import Instance, Job, JobState, Review
+from agent.archive.tables import Instance, Job, JobState, Patient, Review, Ruling, Series
 from agent.cases.folders import Reader
 from agent.dicom.drawings import Drawing
 from agent.dicom.volumes import load_volume, onto
 from agent.jobs.editions import Editions
+from agent.routing.reviews import is_whole
 from pipelines.contract import Case, InputError
-from pipelines.geometry import touches_edge, volume_cm3
+from pipelines.geometry import volume_cm3
 
 
-def released_labels(archive: Archive) -> list[Reader]:
-    """The last released revision of each scan's labels."""
+def name_of(db: Session, job: Job) -> str:
+    """The first key under the patient's ID: one person's scans may come with and without issuer."""
+    query = select(Patient.key).join(Series).where(Patient.patient_id == job.patient.patient_id)
+    return db.scalar(query.order_by(Series.first_arrival).limit(1)) or job.patient_key
+
+
+def released_labels(archive: Archive) -> dict[str, list[Reader]]:
+    """By patient: the last released revision of each scan's labels."""
+    patients: dict[str, list[Reader]] = {}
     query = select(Job).filter_by(state=JobState.RELEASED).order_by(Job.id)
     with archive.writing() as db:
         jobs = {job.slot: job for job in db.scalars(query) if job.is_training_case}
         for job in jobs.values():
             audit.record(db, audit.TRAINED_ON, audit.current_user(), job.series, job=job.id)
+            name = name_of(db, job)
+            patients.setdefault(name, []).append(partial(read_labels, archive, job, name))
     if not jobs:
         raise InputError(
             "No labels have been released. Turn the rule psma-labels on, send PSMA PET/CTs, and "
             "release their jobs."
         )
-    return [partial(read_labels, archive, job) for job in jobs.values()]
+    return patients
 
 
-def read_labels(archive: Archive, job: Job) -> Case:
+def read_labels(archive: Archive, job: Job, patient: str) -> Case:
     result = Editions(archive, job)
     image = load_volume(result.stack)
     names = [each["name"] for each in job.structures if each["released"]]
-    return Case(job.patient_key, image, {name: onto(result.masks[name], image) for name in names})
+    return Case(patient, image, {name: onto(result.masks[name], image) for name in names})
 
 
 def reviewed_scans(archive: Archive, names: Sequence[str]) -> dict[str, list[Reader]]:
@@ -53,10 +66,11 @@ def reviewed_scans(archive: Archive, names: Sequence[str]) -> dict[str, list[Rea
         for found in scans.values():
             reviews = sorted(found.values(), key=lambda pair: pair[0].drawn_at)
             job = reviews[-1][0].job
-            if job.patient_key == job.series.patient_key:  # or the scan was since refiled
+            if not job.is_refiled:
                 audit.record(db, audit.TRAINED_ON, audit.current_user(), job.series, job=job.id)
-                reader = partial(read_reviewed, archive, reviews, names)
-                patients.setdefault(job.patient_key, []).append(reader)
+                name = name_of(db, job)
+                reader = partial(read_reviewed, archive, reviews, names, name)
+                patients.setdefault(name, []).append(reader)
     if not patients:
         raise InputError(
             "No clinician's contours have come back yet. Have the planning system send the node "
@@ -66,7 +80,7 @@ def reviewed_scans(archive: Archive, names: Sequence[str]) -> dict[str, list[Rea
 
 
 def read_reviewed(
-    archive: Archive, reviews: Sequence[tuple[Review, Instance]], names: Sequence[str]
+    archive: Archive, reviews: Sequence[tuple[Review, Instance]], names: Sequence[str], patient: str
 ) -> Case:
     drawings = {file.id: Drawing.open(archive.path_of(file)) for _, file in reviews}
     job, rois = reviews[-1][0].job, {r.structure: drawings[f.id].rois[r.roi] for r, f in reviews}
@@ -80,9 +94,16 @@ def read_reviewed(
     except InputError as error:
         raise InputError(f"The review of job {job.id}: {error}") from error
     # Where the scan goes on, a partly drawn organ would teach that the rest is not there.
-    whole = (
-        n
-        for n, m in masks.items()
-        if n in names and volume_cm3(m) and ("~" not in rois[n].name or touches_edge(m))
-    )
-    return Case(job.patient_key, image, {name: onto(masks[name], image) for name in whole})
+    whole = (n for n, m in masks.items() if n in names and volume_cm3(m) and is_whole(rois[n], m))
+    unchecked = frozenset(each.structure for each, _ in reviews if each.ruling == Ruling.UNTOUCHED)
+    return Case(patient, image, {name: onto(masks[name], image) for name in whole}, unchecked)
+
+
+def as_at_the_start(patients: dict[str, list[Reader]], run: Path) -> dict[str, list[Reader]]:
+    """The archive grows while a run is stopped. It resumes with the cases that it began with."""
+    roll = run / "cases.json"
+    if any(run.glob("*.checkpoint")) and roll.exists():
+        counts = json.loads(roll.read_bytes())
+        return {name: patients[name][: counts[name]] for name in patients if name in counts}
+    write_file(roll, json.dumps({name: len(its) for name, its in patients.items()}).encode())
+    return patients

@@ -68,7 +68,7 @@ def ct(
     if add and not (start or from_archive):
         raise typer.BadParameter("it needs --from-archive, or --from a model", param_hint="--add")
     from agent.cases.folders import readers_of
-    from agent.cases.kept import reviewed_scans
+    from agent.cases.kept import as_at_the_start, reviewed_scans
     from pipelines.ct.settings import STRUCTURES
     from pipelines.ct.train import train
     from pipelines.ct.tune import tune
@@ -88,10 +88,12 @@ def ct(
     )
     seen = earlier.card.learnt_from if earlier else set()
     if from_archive:
-        patients = teachable(patients)
+        patients = teachable(as_at_the_start(patients, out))
     if validation:
         refuse_shared(cases, validation)
         others = readers_of(validation, names)
+        if known := others.keys() & seen:
+            raise InputError(f"The earlier model learnt from {min(known)}. Score on other cases.")
     else:
         others = {key: patients.pop(key) for key in sorted(hold_out(patients, seen))}
     learning = [read for key in sorted(patients) for read in patients[key]]
@@ -199,7 +201,7 @@ def tubarial(
     if paper and start:
         raise typer.BadParameter("a run that goes on --from a model keeps that model's settings")
     from agent.cases.folders import case_folders, read_case
-    from agent.cases.kept import released_labels
+    from agent.cases.kept import as_at_the_start, released_labels
     from pipelines.ct import predictor
     from pipelines.tubarial import TUBARIALS
     from pipelines.tubarial.settings import PAPER, Settings
@@ -215,7 +217,8 @@ def tubarial(
     if cases:
         readers = [partial(read_case, folder, names) for folder in case_folders(cases)]
     else:
-        readers = released_labels(open_archive(settings(config)))
+        patients = as_at_the_start(released_labels(open_archive(settings(config))), out)
+        readers = [read for its in patients.values() for read in its]
     scoring = case_folders(validation) if validation else []
     refuse_shared(cases, validation)
     say(f"Training on {len(readers)} cases.")

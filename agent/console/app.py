@@ -97,6 +97,6 @@ def explain(request: Request, error: Exception) -> Response:
         return JSONResponse({"error": message}, status)
     if status == 401:
         if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
-            request.session["next"] = request.url.path[:200]
+            request.session["next"] = f"{request.url.path}?{request.url.query}".rstrip("?")[:500]
         return RedirectResponse("/sign-in", 303)
     return render(request, "error", status, message=message)

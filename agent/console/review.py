@@ -9,7 +9,7 @@ from fastapi.responses import RedirectResponse
 from sqlalchemy import select
 
 from agent import charts
-from agent.archive.tables import Job, JobState, Review
+from agent.archive.tables import Job, JobState, Review, Series
 from agent.console.access import SignedIn, Visitor, require_own_form, require_reviewer
 from agent.console.pages import render
 from agent.console.viewer import Viewer, Window
@@ -28,7 +28,8 @@ def job_for(visitor: Visitor, job_id: int) -> Job:
             job = find_job(db, job_id)
         except InputError:
             raise HTTPException(404, f"There is no job {job_id}.") from None
-    visitor.views(job.series, job=job.id)
+    seen = Series(uid=job.series_uid, study_uid=job.series.study_uid, patient_key=job.patient_key)
+    visitor.views(seen, job=job.id)
     return job
 
 

@@ -157,9 +157,8 @@ class Listener:
         self.close(event.assoc)
 
     def close(self, association: Association) -> None:
-        """If the index cannot be written, the visit stays, and keeps its series from the rules."""
-        if visit := self.visits.get(association):
-            visit.close()
+        """If it cannot be indexed, the visit stays, and keeps its own series from the rules."""
+        if (visit := self.visits.get(association)) and visit.try_to_close():
             self.visits.pop(association, None)
 
 

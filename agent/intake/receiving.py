@@ -43,6 +43,7 @@ class Visit:
     series: str | None = None
     refused: bool = False
     overflowed: bool = False
+    stuck: bool = False
     receipted: str | None = None
     unindexed: Filed | None = None
     lock: threading.RLock = field(default_factory=threading.RLock)
@@ -117,3 +118,13 @@ class Visit:
             self.receipted = None
             if self.series:
                 close_receipts(self.archive, self.sender.association)
+
+    def try_to_close(self) -> bool:
+        try:
+            self.close()
+        except Exception:  # one series' trouble must not stop the routing of the others
+            if not self.stuck:
+                log.exception("cannot index", peer=self.sender.peer, series=self.series)
+            self.stuck = True
+            return False
+        return True

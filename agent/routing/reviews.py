@@ -3,33 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial
+from statistics import fmean
 
 import SimpleITK as sitk
 from sqlalchemy import select
 
 from agent.archive.store import Archive
-from agent.archive.tables import Instance, Job, Patient, Review, Ruling, Series
-from agent.dicom.drawings import Drawing
+from agent.archive.tables import (
+    Delivery,
+    DeliveryState,
+    Instance,
+    Job,
+    Patient,
+    Review,
+    Ruling,
+    Series,
+)
+from agent.dicom.drawings import Drawing, Roi
 from agent.jobs.editions import Editions
 from agent.routing.echoes import is_unchanged
 from agent.routing.found import InapplicableError
 from pipelines.contract import InputError
-from pipelines.geometry import volume_cm3
+from pipelines.geometry import touches_edge, volume_cm3
 
 
 def appraise_review(
     drawing: Drawing, file: Instance, archive: Archive, aliases: Mapping[str, str]
 ) -> list[Review]:
-    """Of several results, it is taken to come from the one that it changes least."""
+    """Of several results, it comes from the one that it repeats, or else was likeliest to see."""
     results = results_under(drawing, file, archive)
     if not results:
         raise InapplicableError("The node has no result for the scan that it was drawn on.")
-    pair = partial(reviews_of, drawing, file, aliases)
-    reviews = max(
-        map(pair, reversed(results)),
-        key=lambda found: (bool(found), sum(each.ruling != Ruling.EDITED for each in found)),
-    )
+    ids = [each.job.id for each in results]
+    with archive.reading() as db:
+        reviewed = set(db.scalars(select(Review.job_id).where(Review.job_id.in_(ids))))
+        deliveries = select(Delivery.job_id).filter_by(state=DeliveryState.SENT)
+        sent = set(db.scalars(deliveries.where(Delivery.job_id.in_(ids))))
+
+    def likelihood(found: list[Review]) -> tuple[float, ...]:
+        job, repeated = found[0].job_id, sum(each.ruling != Ruling.EDITED for each in found)
+        return repeated, job in reviewed, job in sent, fmean(each.dice for each in found)
+
+    pairings = (reviews_of(drawing, file, aliases, each) for each in reversed(results))
+    reviews = max(filter(None, pairings), key=likelihood, default=None)
     if not reviews:
         raise InapplicableError("It has none of the structures that the node drew on its scan.")
     return reviews
@@ -84,11 +100,13 @@ def reviews_of(
 def counterpart(
     drawing: Drawing, name: str, ours: sitk.Image, aliases: Mapping[str, str]
 ) -> tuple[int, sitk.Image] | None:
-    """Clinicians often keep the node's contour beside their own. Theirs counts."""
+    """Clinicians often keep the node's contour beside their own. Theirs counts, if it is whole."""
     masks = {
         number: mask
         for number, roi in enumerate(drawing.rois)
-        if roi.stands_for(name, aliases) and volume_cm3(mask := roi.rasterise(ours).mask)
+        if roi.stands_for(name, aliases)
+        and volume_cm3(mask := roi.rasterise(ours).mask)
+        and (is_whole(roi, mask) or is_unchanged(ours, mask))
     }
     edited = [number for number, mask in masks.items() if not is_unchanged(ours, mask)]
     if len(edited) > 1:
@@ -96,6 +114,11 @@ def counterpart(
         raise InputError(f"Both '{first}' and '{second}' stand for {name}. Rename or delete one.")
     number = next(iter(edited or masks), None)
     return None if number is None else (number, masks[number])
+
+
+def is_whole(roi: Roi, mask: sitk.Image) -> bool:
+    """TG-263 marks a partly drawn organ with ~. It is all there is if the scan ends there."""
+    return "~" not in roi.name or touches_edge(mask)
 
 
 def summary_of(reviews: list[Review]) -> str:

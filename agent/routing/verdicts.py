@@ -53,7 +53,7 @@ def record(db: Session, series: Series, verdicts: Sequence[Verdict]) -> None:
     for verdict in verdicts:
         if verdict.atlas:
             adopt(db, verdict.atlas)
-        keep_reviews(db, verdict.reviews)
+        keep_reviews(db, verdict.reviews, series.modality)
     series.verdicts = [
         {
             "rule": verdict.rule,

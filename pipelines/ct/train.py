@@ -104,6 +104,6 @@ def try_out(predictors: Sequence[Predictor], cases: Iterable[Case]) -> list[dict
     for case in cases:
         for predictor, its in zip(predictors, trials, strict=True):
             masks = predictor.predict(case.image).masks
-            for name in its.keys() & case.masks.keys():
+            for name in (its.keys() & case.masks.keys()) - case.unchecked:
                 its[name].append(Trial.of(case.masks[name], masks.get(name)))
     return [{name: tried for name, tried in its.items() if tried} for its in trials]

@@ -38,7 +38,8 @@ def tune(
     outputs = list(dict.fromkeys([*earlier.outputs, *added]))
     examples, volumes = [], defaultdict(list)
     for case in cases:
-        examples.append(Example(with_parotids(completed(case, earlier)), earlier.settings))
+        whole = completed(case, earlier, start.card.structures)
+        examples.append(Example(with_parotids(whole), earlier.settings))
         for name, mask in case.masks.items():
             volumes[name].append(volume_cm3(mask))
     for name in added:
@@ -59,7 +60,9 @@ def tune(
             scores[name] = summarise(after[name]) | {
                 f"earlier_{key}": old[key] for key in ("dice", "hd95_mm")
             }
-            bar = min(LEAST_DICE, old["dice"] - NO_WORSE_DICE) if old["dice"] else LEAST_ADDED_DICE
+            bar = LEAST_ADDED_DICE
+            if name in start.card.structures:
+                bar = min(LEAST_DICE, (old["dice"] or 0) - NO_WORSE_DICE)
             is_wanted = name in (*start.card.structures, *added)
             passed += [name] * (is_wanted and (scores[name]["dice"] or 0) >= max(bar, 0.5))
         elif name in start.card.structures:
@@ -88,11 +91,12 @@ def tune(
     )
 
 
-def completed(case: Case, earlier: Predictor) -> Case:
+def completed(case: Case, earlier: Predictor, trusted: Sequence[str]) -> Case:
     """What nobody drew is filled in by the earlier model, or the new one would forget it."""
-    if set(earlier.outputs) <= case.masks.keys():
+    if set(trusted) <= case.masks.keys():
         return case
-    drawn = {n: mask for n, mask in earlier.predict(case.image).masks.items() if volume_cm3(mask)}
+    found = earlier.predict(case.image).masks
+    drawn = {name: mask for name, mask in found.items() if name in trusted and volume_cm3(mask)}
     return replace(case, masks=drawn | dict(case.masks))
 
 

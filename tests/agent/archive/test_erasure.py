@@ -1,7 +1,9 @@
 import pytest
 
+from agent.archive.disk import write_file
+from agent.archive.filing import Filed
 from agent.demo.scanner import new_study
-from tests.support.scans import series, toy_image
+from tests.support.scans import as_bytes, series, toy_image
 from tests.support.visits import baseline, t2
 
 NAME = "Forgotten^Person"
@@ -43,3 +45,14 @@ def test_an_unclear_request_erases_nobody(site, contourd, patient, said):
     assert (said in contourd("erase", patient, "--yes")[1], len(site.jobs())) == (True, 2)
     contourd("erase", "P1", "--issuer", "A", "--yes")
     assert len(site.jobs()) == 1
+
+
+@pytest.mark.parametrize("indexed", [0, 3])
+def test_an_image_that_a_crash_left_out_of_the_index_goes_too(site, contourd, indexed):
+    scan, others = series(study=new_study("ERASE-ME")), series(study=new_study("STAYS"))
+    site.receive(scan[:indexed])
+    for dataset in (scan[-1], others[0]):
+        filed = Filed.of(dataset, as_bytes(dataset))
+        write_file(site.archive.folder / filed.path, filed.content)
+    assert f"{indexed + 1} files" in contourd("erase", "ERASE-ME", "--yes")[1]
+    assert (b"ERASE-ME" in bytes_of(site), b"STAYS" in bytes_of(site)) == (False, True)

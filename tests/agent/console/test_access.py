@@ -119,3 +119,10 @@ def test_over_tls_the_cookie_is_kept_from_plain_http_and_from_scripts(site, tmp_
         reply = httpx.get(address, verify=context, trust_env=False)
     assert {"secure", "httponly"} <= set(reply.headers["set-cookie"].split("; "))
     assert reply.headers["cache-control"] == "no-store"
+
+
+def test_a_link_leads_to_its_study_after_signing_in(site, held, stranger):
+    key, uid = site.jobs()[0]["patient_key"], held[0].StudyInstanceUID
+    stranger.get(f"/patients/{key}/study", params={"uid": uid})
+    reply = stranger.sign_in("victor")
+    assert (reply.status_code, reply.url.params["uid"]) == (200, uid)

@@ -138,3 +138,12 @@ def test_an_erased_patients_scan_is_no_longer_shown(held, reviewer, contourd):
     assert reviewer.slice().status_code == 200
     contourd("erase", "SECRET-ID", "--yes")
     assert reviewer.slice().status_code == 404
+
+
+def test_a_job_keeps_its_patient_when_the_scan_is_corrected_to_another(site, held, reviewer):
+    for dataset in held:
+        dataset.update({"PatientID": "RIGHT", "PatientName": "Right^One"})
+    site.take(held)
+    page, first = reviewer.get("/jobs/1").text, site.jobs()[0]
+    assert ("SECRET-ID" in page, "Right" in page, first["patient_name"]) == (True, False, "")
+    assert site.trail()[-1]["patient"] == first["patient_key"]

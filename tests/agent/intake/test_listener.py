@@ -175,6 +175,8 @@ def test_an_acknowledged_image_is_indexed_once_the_index_can_be_written_again(
             Fate.STORED,
             Fate.LATER,
         ]
+    wait_until(lambda: not any(each.is_alive() for each in listener.visits))
+    assert listener.series_being_fed() == {first.SeriesInstanceUID}
     monkeypatch.undo()
     wait_until(lambda: not listener.series_being_fed())
     assert site.trail()[-1]["details"] == {"objects": {"new": 2}}

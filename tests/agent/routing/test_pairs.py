@@ -35,7 +35,7 @@ def test_released_labels_are_training_cases_and_go_nowhere(site, study, tps):
         released_labels(site.archive)
     site.actions.release(1, ["Parotid_L"])
     site.deliver()
-    (read,) = released_labels(site.archive)
+    ((read,),) = released_labels(site.archive).values()
     assert (list(read().masks), read().image.GetSize()) == (["Parotid_L"], toy_image().GetSize())
     assert (tps.received, site.events()[-1]) == ([], "read for training")
     site.actions.reject(1, "It holds the palate.")

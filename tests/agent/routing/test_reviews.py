@@ -112,6 +112,72 @@ def test_a_later_result_is_not_scored_against_an_earlier_review(site):
     )
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_structure_that_the_last_set_lacks_was_deleted(site, order):
+    site.take(scan := series())
+    draft = reviewed(site.result(), WIDER)
+    draft.StructureSetDate = "20200101"
+    for each in [draft, draw_structures({"Parotid_L": wider_gland()}, scan)][::order]:
+        site.take([each])
+    assert rulings(site) == {"Parotid_L": "edited"}
+
+
+def test_a_contour_that_was_left_alone_does_not_displace_an_edit(site):
+    site.take(series())
+    edit = reviewed(site.result(), WIDER)
+    edit.StructureSetDate = "20200101"
+    site.take([edit])
+    site.take([reviewed(site.result(), {"Brainstem": 1.6}, approved=False)])
+    assert rulings(site) == dict(zip(NAMES, ("edited", "accepted", "edited"), strict=True))
+
+
+def test_no_model_is_scored_against_a_contour_that_was_left_alone(site):
+    site.take(series())
+    site.take([reviewed(site.result(), WIDER, approved=False)])
+    ((read,),) = reviewed_scans(site.archive, NAMES).values()
+    assert read().unchecked == {"Parotid_R", "Brainstem"}
+
+
+def test_a_partly_drawn_organ_is_not_scored(site):
+    site.take(scan := series())
+    site.take([draw_structures({"Parotid~_L": wider_gland(), "Brainstem": wider_gland()}, scan)])
+    assert list(rulings(site)) == ["Brainstem"]
+
+
+def test_a_set_that_is_corrected_to_another_patient_takes_its_review_along(site):
+    site.take(series())
+    site.take([returned := reviewed(site.result(), WIDER)])
+    returned.PatientID = "OTHER"
+    site.take([returned])
+    assert agreement(site) == {}
+
+
+def test_contours_that_are_exported_again_after_a_retry_count_once(site):
+    site.take(series())
+    site.take([reviewed(site.result(), WIDER)])
+    site.actions.retry(1)
+    site.work()
+    site.take([reviewed(site.result(), WIDER)])
+    assert agreement(site)["Parotid_L"]["reviews"] == 1
+
+
+def test_an_edit_is_paired_with_the_result_that_was_sent(site, tps):
+    site.take(scan := series())
+    site.deliver()
+    site.actions.retry(1)
+    site.work()
+    site.take([edit := draw_structures({"Parotid_L": wider_gland()}, scan)])
+    assert "It reviews job 1:" in site.reasons(edit)
+
+
+def test_a_patients_scans_with_and_without_issuer_stay_on_one_side_of_a_split(site):
+    for issuer in ("", "HOSPITAL"):
+        site.take(scan := series(IssuerOfPatientID=issuer))
+        site.take([draw_structures({"Parotid_L": wider_gland()}, scan)])
+    ((name, readers),) = reviewed_scans(site.archive, NAMES).items()
+    assert [read().name for read in readers] == [name, name]
+
+
 def test_another_patients_set_is_not_paired(site):
     site.take(series())
     returned = reviewed(site.result(), WIDER)
