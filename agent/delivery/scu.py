@@ -90,6 +90,7 @@ class Caller:
         # Where every context is rejected, pynetdicom aborts. That is a refusal, not an outage.
         if not (association.is_established or association.rejected_contexts):
             raise UnreachableError(f"{place} {why_silent(peer, tls and tls[0])}.")
+        keep_replies_for_the_asker(association)
         try:
             yield association
         finally:
@@ -99,6 +100,16 @@ class Caller:
         with self.connect(peer, contexts_for([Verification])) as association:
             if not association.is_established or association.send_c_echo().get("Status") != 0:
                 raise UnreachableError(f"{peer.ae_title} takes the association, but not a C-ECHO.")
+
+
+def keep_replies_for_the_asker(association: Association) -> None:
+    """pynetdicom 3.0's reactor can miss its pause between two requests, and drop a reply.
+
+    It alone looks without blocking, and the node serves no requests where it is the caller.
+    """
+    messages: Any = association.dimse
+    take = messages.get_msg
+    messages.get_msg = lambda block=False: take(block=True) if block else (None, None)
 
 
 def why_silent(peer: Peer, tls: ssl.SSLContext | None) -> str:
