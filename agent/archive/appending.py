@@ -1,4 +1,4 @@
-"""Enter one more image of a series that is arriving: nearly all of a node's writes are these.
+"""Enter more images of a series that is arriving: nearly all of a node's writes are these.
 
 The statements are built once, and no objects are loaded. That is three times as fast.
 """
@@ -29,7 +29,9 @@ series, patients, instances, receipts = (
 )
 UID = bindparam("SeriesInstanceUID", type_=series.c.uid.type)
 OURS = receipts.c.association == bindparam("visit"), receipts.c.series_uid == UID
-COPIES = select(instances.c.id).filter_by(series_uid=UID, sop_uid=bindparam("SOPInstanceUID"))
+COPIES = select(instances.c.id).where(
+    instances.c.series_uid == UID, instances.c.sop_uid.in_(bindparam("images", expanding=True))
+)
 COUNTS_IF_ALIKE = select(receipts.c.counts).where(
     *OURS,
     series.c.uid == receipts.c.series_uid,
@@ -42,23 +44,36 @@ COUNTS_IF_ALIKE = select(receipts.c.counts).where(
 GROW = (
     update(series)
     .where(series.c.uid == UID)
-    .values(changes=series.c.changes + 1, size=series.c.size + bindparam("more"))
+    .values(changes=series.c.changes + bindparam("count"), size=series.c.size + bindparam("more"))
 )
 ADD, COUNT = insert(instances), update(receipts).where(*OURS)
 
 
 def append(
-    archive: Archive, said: Mapping[str, str], association: str, size: int, **file: str
+    archive: Archive,
+    said: Mapping[str, str],
+    association: str,
+    size: int,
+    files: Mapping[str, tuple[str, str]],
 ) -> bool:
-    """False, with nothing done, unless it is new and says what the association's last one said."""
-    uid, now = {"SeriesInstanceUID": said["SeriesInstanceUID"]}, time.time()
+    """False, with nothing done, unless all are new and say what the association's last one said.
+
+    `files` has the path and the digest for each SOPInstanceUID.
+    """
+    uid, now = said["SeriesInstanceUID"], time.time()
+    ours = {"SeriesInstanceUID": uid, "visit": association}
+    common = {"series_uid": uid, "received_at": now, "current": True}
     with archive.turn, archive.writer.begin() as connection:
-        counts = connection.scalar(COUNTS_IF_ALIKE, {**said, "visit": association})
+        counts = connection.scalar(COUNTS_IF_ALIKE, {**said, **ours, "images": list(files)})
         if not counts or "new" not in counts:
             return False
-        keys = {"series_uid": said["SeriesInstanceUID"], "sop_uid": said["SOPInstanceUID"]}
-        connection.execute(ADD, {**keys, **file, "received_at": now, "current": True})
-        connection.execute(GROW, {**uid, "more": size, "last_arrival": now})
-        counts["new"] += 1
-        connection.execute(COUNT, {**uid, "visit": association, "counts": counts})
+        rows = [
+            {**common, "sop_uid": image, "path": path, "digest": digest}
+            for image, (path, digest) in files.items()
+        ]
+        connection.execute(ADD, rows)
+        growth = {"count": len(files), "more": size, "last_arrival": now}
+        connection.execute(GROW, {"SeriesInstanceUID": uid, **growth})
+        counts["new"] += len(files)
+        connection.execute(COUNT, {**ours, "counts": counts})
     return True

@@ -6,7 +6,7 @@ import hashlib
 import secrets
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -87,9 +87,26 @@ def store(archive: Archive, dataset: Dataset, content: bytes, sender: Sender) ->
 
 def index(archive: Archive, filed: Filed, sender: Sender) -> Arrival:
     arrival = enter(archive, filed.said, filed.path, filed.digest, sender, len(filed.content))
+    keep_on_disk(archive, filed)
+    return arrival
+
+
+def index_together(archive: Archive, batch: Sequence[Filed], sender: Sender) -> bool:
+    """One commit for new images that say the same. False, with nothing done, for any others."""
+    files = {each.said["SOPInstanceUID"]: (each.path, each.digest) for each in batch}
+    said, *others = ({**each.said, "SOPInstanceUID": ""} for each in batch)
+    if len(files) < len(batch) or any(other != said for other in others):
+        return False
+    if not append(archive, said, sender.association, sum(len(f.content) for f in batch), files):
+        return False
+    for filed in batch:
+        keep_on_disk(archive, filed)
+    return True
+
+
+def keep_on_disk(archive: Archive, filed: Filed) -> None:
     if not (file := archive.folder / filed.path).exists():  # retention took its twin in between
         write_file(file, filed.content)
-    return arrival
 
 
 def recover(archive: Archive) -> None:
@@ -128,7 +145,7 @@ def index_in_place(archive: Archive, header: Header) -> None:
 def enter(
     archive: Archive, said: Mapping[str, str], path: str, digest: str, sender: Sender, size: int
 ) -> Arrival:
-    if append(archive, said, sender.association, size, path=path, digest=digest):
+    if append(archive, said, sender.association, size, {said["SOPInstanceUID"]: (path, digest)}):
         return Arrival.NEW
     keys = {"series_uid": said["SeriesInstanceUID"], "sop_uid": said["SOPInstanceUID"]}
     with archive.writing() as db:

@@ -141,7 +141,7 @@ class Listener:
         visit = self.visits[event.assoc]
 
         def catch_up() -> None:
-            with suppress(Exception):  # the next image, or the close, tries again and reports it
+            with suppress(Exception):  # a later image, or the close, tries again and reports it
                 visit.catch_up()
 
         wait_instead_of_polling(event.assoc, catch_up)

@@ -10,7 +10,6 @@ import queue
 import select
 import socket
 import ssl
-import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,8 +20,8 @@ from pynetdicom.association import Association
 LOOK_AROUND_SECONDS = 0.02  # how late a release, an abort or a time-out may be noticed
 
 
-def wait_instead_of_polling(association: Association, meanwhile: Callable[[], None]) -> None:
-    """`meanwhile` is called before each wait for a message."""
+def wait_instead_of_polling(association: Association, when_idle: Callable[[], None]) -> None:
+    """`when_idle` is called whenever the caller pauses."""
     link: Any = association.dul
     messages: Any = association.dimse
     bell, ringer = socket.socketpair()
@@ -31,10 +30,7 @@ def wait_instead_of_polling(association: Association, meanwhile: Callable[[], No
         weakref.finalize(link, end.close)
     look_for_data, send_pdu = link._is_transport_event, link.send_pdu
 
-    has_sent = threading.Event()
-
     def await_data() -> bool:
-        has_sent.set()
         connection = link.socket.socket
         is_buffered = isinstance(connection, ssl.SSLSocket) and connection.pending()
         if link.event_queue.empty() and not is_buffered:
@@ -44,7 +40,6 @@ def wait_instead_of_polling(association: Association, meanwhile: Callable[[], No
         return bool(look_for_data())
 
     def send_and_ring(primitive: object) -> None:
-        has_sent.clear()
         send_pdu(primitive)
         with suppress(OSError):
             ringer.send(b".")
@@ -52,11 +47,10 @@ def wait_instead_of_polling(association: Association, meanwhile: Callable[[], No
     def serve_while_asked(block: bool = False) -> tuple[None, None]:
         with suppress(queue.Empty):
             while association.is_established:
-                has_sent.wait(LOOK_AROUND_SECONDS)  # or this thread would hold the reply up
-                meanwhile()
                 context, message = messages.msg_queue.get(timeout=LOOK_AROUND_SECONDS)
                 if message:
                     association._serve_request(message, context)
+        when_idle()
         return None, None
 
     link._is_transport_event, link.send_pdu, link._run_loop_delay = await_data, send_and_ring, 0

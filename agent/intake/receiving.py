@@ -17,7 +17,7 @@ from sqlalchemy.exc import OperationalError
 
 from agent import audit
 from agent.archive.disk import DISK_FULL, is_disk_full, place, staged
-from agent.archive.filing import INCOMING, Filed, Sender, close_receipts, index
+from agent.archive.filing import INCOMING, Filed, Sender, close_receipts, index, index_together
 from agent.archive.store import Archive
 from agent.config import Limits
 from agent.dicom.files import damage_to, read, why_unfileable
@@ -25,6 +25,7 @@ from pipelines.contract import InputError
 
 log = structlog.get_logger()
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
+MOST_UNINDEXED, MOST_UNINDEXED_BYTES = 32, 32 * 2**20
 EXAMINERS = ThreadPoolExecutor(thread_name_prefix="examine")
 
 
@@ -32,8 +33,9 @@ EXAMINERS = ThreadPoolExecutor(thread_name_prefix="examine")
 class Visit:
     """One association's deliveries. `series` is the one that it last stored to.
 
-    A series' first image is indexed before it is acknowledged, which leaves a receipt. Each further
-    one is indexed while the next is on its way; after a crash, the receipt leads to it.
+    A series' first image is indexed before it is acknowledged, which leaves a receipt. Further
+    ones are indexed in batches, since a commit costs as much as the rest of an image's way. After a
+    crash, the receipt leads to them.
     """
 
     archive: Archive
@@ -45,7 +47,7 @@ class Visit:
     overflowed: bool = False
     stuck: bool = False
     receipted: str | None = None
-    unindexed: Filed | None = None
+    unindexed: list[Filed] = field(default_factory=list)
     lock: threading.RLock = field(default_factory=threading.RLock)
 
     def on_data(self, event: evt.Event) -> None:
@@ -84,23 +86,29 @@ class Visit:
 
     def keep(self, content: bytes) -> None:
         with self.lock:
-            self.catch_up()
+            size = sum(len(each.content) for each in self.unindexed)
+            if len(self.unindexed) >= MOST_UNINDEXED or size > MOST_UNINDEXED_BYTES:
+                self.catch_up()
             examining = EXAMINERS.submit(self.examine, content)  # while this thread awaits the disk
             with staged(self.archive.folder / INCOMING, content) as partial:
                 filed = examining.result()
+                if filed.said["SeriesInstanceUID"] != self.series:
+                    self.catch_up()  # the rules may take up the earlier series from now on
                 self.series = filed.said["SeriesInstanceUID"]
                 place(partial, self.archive.folder / filed.path)
             if self.series == self.receipted:
-                self.unindexed = filed
+                self.unindexed.append(filed)
             else:
                 index(self.archive, filed, self.sender)
                 self.receipted = self.series
 
     def catch_up(self) -> None:
         with self.lock:
-            if self.unindexed:
-                index(self.archive, self.unindexed, self.sender)
-                self.unindexed = None
+            if self.unindexed and index_together(self.archive, self.unindexed, self.sender):
+                self.unindexed.clear()
+            while self.unindexed:
+                index(self.archive, self.unindexed[0], self.sender)
+                del self.unindexed[0]
 
     def refuse(self, code: int, reason: str) -> Dataset:
         log.error("object refused", peer=self.sender.peer, reason=reason)

@@ -168,6 +168,7 @@ def test_an_acknowledged_image_is_indexed_once_the_index_can_be_written_again(
         raise OSError(errno.ENOSPC, "full")
 
     first, second, third = series()[:3]
+    monkeypatch.setattr("agent.intake.receiving.MOST_UNINDEXED", 1)
     with Caller("SCANNER").connect(node, contexts_for([first.SOPClassUID])) as association:
         assert send(association, first).fate is Fate.STORED
         monkeypatch.setattr("agent.archive.filing.append", unwritable)
