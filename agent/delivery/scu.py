@@ -103,13 +103,19 @@ class Caller:
 
 
 def keep_replies_for_the_asker(association: Association) -> None:
-    """pynetdicom 3.0's reactor can miss its pause between two requests, and drop a reply.
-
-    It alone looks without blocking, and the node serves no requests where it is the caller.
-    """
+    """Between two requests, pynetdicom 3.0 can drop a reply, or miss that the peer has gone."""
     messages: Any = association.dimse
     take = messages.get_msg
-    messages.get_msg = lambda block=False: take(block=True) if block else (None, None)
+
+    def take_reply(block: bool = False) -> tuple[int | None, object]:
+        if not block:  # its reactor, which has no requests to serve where the node is the caller
+            return None, None
+        context, reply = take(block=True)
+        if reply is None:  # or the next request would wait for its whole time-out
+            messages.msg_queue.put((None, None))
+        return context, reply
+
+    messages.get_msg = take_reply
 
 
 def why_silent(peer: Peer, tls: ssl.SSLContext | None) -> str:

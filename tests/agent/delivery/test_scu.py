@@ -5,6 +5,7 @@ from pynetdicom.sop_class import Verification
 
 from agent.delivery.scu import Caller, contexts_for
 from agent.intake.listener import Listener
+from tests.support import wait_until
 from tests.support.running import address
 
 
@@ -20,3 +21,14 @@ def test_a_reply_waits_for_its_asker_while_the_reactor_runs(site):
         time.sleep(0.3)  # the reactor's chance to take it
         _, reply = association.dimse.get_msg(block=True)
     assert reply.MessageIDBeingRespondedTo == 7
+
+
+def test_once_the_peer_has_gone_every_wait_is_told_so(site):
+    with (
+        Listener(site.archive, site.config) as listener,
+        Caller("SCANNER").connect(address(site), contexts_for([Verification])) as association,
+    ):
+        listener.ae.shutdown()
+        for _ in range(2):
+            wait_until(association.dimse.msg_queue.qsize, 10)
+            assert association.dimse.get_msg(block=True) == (None, None)
