@@ -192,7 +192,7 @@ def tubarial(
         str, typer.Option(help="To try the trainer on another pair of glands, such as Parotid.")
     ] = "Glnd_Tubarial",
     name: Name = None,
-    data: Data = "A site's own CTs, labelled from their PSMA PET",
+    data: Data = "A site's own CTs and labels",
     credit: Credit = "",
     config: ConfigFile = None,
 ) -> None:
