@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from statistics import median
 
 import torch
 
@@ -67,7 +68,8 @@ def tune(
             passed += [name] * (is_wanted and (scores[name]["dice"] or 0) >= max(bar, 0.5))
         elif name in start.card.structures:
             passed.append(name)
-    plausible = {name: (min(volumes[name]) / 2, max(volumes[name]) * 1.5) for name in added}
+    usual = {name: median(volumes[name]) for name in added}  # one stray drawing must not set it
+    plausible = {name: (cm3 / 3, cm3 * 3) for name, cm3 in usual.items()}
     return write_card(
         plan,
         kind="ct",

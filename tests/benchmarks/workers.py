@@ -14,7 +14,7 @@ from tests.support.running import helping, running, workers
 from tests.support.servers import serving_postgresql
 from tests.support.site import Site
 
-JOBS = 10
+JOBS = 30
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
 
 
