@@ -13,6 +13,7 @@ from sqlalchemy import ColumnElement, Select, SQLColumnExpression, or_, select
 from sqlalchemy.orm import Session, contains_eager, selectinload
 
 from agent import audit
+from agent.archive.database import Mentions
 from agent.archive.tables import (
     AuditEntry,
     Delivery,
@@ -171,7 +172,7 @@ def matching(typed: str, *more: SQLColumnExpression[str]) -> list[ColumnElement[
     uids = Series.uid, Series.study_uid, Series.study_date
     return [
         or_(
-            *(column.icontains(word, autoescape=True) for column in columns),
+            *(Mentions(column, word) for column in columns),
             *(uid.contains(word) for uid in uids if re.fullmatch(r"[\d.]{4,}", word)),
         )
         for word in re.findall(r"[^\s^,]+", typed)[:6]

@@ -9,7 +9,10 @@ import sqlite3
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, SQLColumnExpression, create_engine, event, make_url
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
 
 WRITER_LOCK = 0x636F6E74
 # Parameters would put patients' IDs into error messages.
@@ -53,3 +56,22 @@ def open_postgresql(address: str) -> Engine:
             connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
 
     return engine
+
+
+class Mentions(FunctionElement[bool]):
+    """Whether a column holds a word, in any case.
+
+    SQLite's LIKE ignores case by itself, at three times the speed of `icontains`.
+    """
+
+    inherit_cache = True
+
+    def __init__(self, column: SQLColumnExpression[str], word: str) -> None:
+        tests = column.contains, column.icontains
+        super().__init__(*(test(word, autoescape=True) for test in tests))
+
+
+@compiles(Mentions)
+def compile_mentions(element: Mentions, compiler: SQLCompiler, **options: Any) -> str:
+    plain, folded = element.clauses
+    return compiler.process(plain if compiler.dialect.name == "sqlite" else folded, **options)
