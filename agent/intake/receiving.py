@@ -34,8 +34,8 @@ class Visit:
     """One association's deliveries. `series` is the one that it last stored to.
 
     A series' first image is indexed before it is acknowledged, which leaves a receipt. Further
-    ones are indexed in batches, since a commit costs as much as the rest of an image's way. After a
-    crash, the receipt leads to them.
+    ones are indexed in batches, since a commit for each would slow the sender. After a crash, the
+    receipt leads to them.
     """
 
     archive: Archive
