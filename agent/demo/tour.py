@@ -136,10 +136,9 @@ def take_tour(out: Path, tell: Callable[[str], None]) -> Iterator[Tour]:
     if out.exists() and any(out.iterdir()):
         raise InputError(f"{out} holds other files. Give the demo an empty folder with --out.")
     with PlanningSystem(out / "tps") as tps:
-        node = Peer(ae_title="CONTOURD", host="127.0.0.1", port=free_port())
-        config.write_text(
-            MARK + CONFIG.format(node=node.port, tps=tps.port, console=free_port()), "utf-8"
-        )
+        port, console = two_free_ports()
+        node = Peer(ae_title="CONTOURD", host="127.0.0.1", port=port)
+        config.write_text(MARK + CONFIG.format(node=port, tps=tps.port, console=console), "utf-8")
         write_file(out / "data" / DEMO_MARK, b"Only this folder may use the demo's models.\n")
         tell(f"Starting the node on port {node.port}, and a stand-in TPS on port {tps.port}.")
         with serving(config, node) as process, Archive(out / "data") as archive:
@@ -166,9 +165,11 @@ def row_of(job: Listing, received: Sequence[Dataset]) -> tuple[str, ...]:
     return job["patient_id"], outcome, ", ".join(arrived), gist_of_job(job)
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+def two_free_ports() -> tuple[int, int]:
+    """Both are held at once, since the system may offer a closed port again."""
+    any_port = ("127.0.0.1", 0)
+    with socket.create_server(any_port) as first, socket.create_server(any_port) as second:
+        return first.getsockname()[1], second.getsockname()[1]
 
 
 @contextmanager

@@ -5,9 +5,9 @@ import socket
 import pytest
 import trustme
 
-from agent.demo.tour import free_port
 from agent.intake.listener import Listener
 from tests.support import call, program, wait_until
+from tests.support.ports import free_port
 from tests.support.scans import save, series
 from tests.support.servers import listening
 

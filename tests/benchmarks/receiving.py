@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import SimpleITK as sitk
 
-from agent.demo.tour import free_port
 from tests.benchmarks import beside, median_seconds
 from tests.support import call, wait_until
+from tests.support.ports import free_port
 from tests.support.running import running, workers
 from tests.support.scans import save, series
 from tests.support.servers import serving_orthanc

@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 
 import psycopg
 
-from agent.demo.tour import free_port
 from tests.support import program, wait_until
+from tests.support.ports import free_port
 
 
 def is_listening(port):

@@ -10,7 +10,6 @@ from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry, Delivery, Job, JobState, Series
 from agent.config import load_config
 from agent.delivery.outbox import Outbox
-from agent.demo.tour import free_port
 from agent.dicom.files import read
 from agent.intake.settling import unrouted_series
 from agent.jobs.actions import Actions
@@ -18,6 +17,7 @@ from agent.jobs.compute import compute
 from agent.jobs.workflow import perform
 from agent.listings import list_job, list_series
 from agent.routing.router import Router
+from tests.support.ports import free_port
 from tests.support.scans import as_bytes
 
 SETTINGS = """

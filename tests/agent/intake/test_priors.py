@@ -4,11 +4,11 @@ import pytest
 
 from agent.config import Peer
 from agent.demo.scanner import new_study, transmit
-from agent.demo.tour import free_port
 from agent.demo.tps import draw_structures
 from agent.intake.listener import Listener
 from agent.intake.priors import Priors
 from tests.support import wait_until
+from tests.support.ports import free_port
 from tests.support.running import address, running
 from tests.support.scans import series, toy_image
 from tests.support.servers import serving_orthanc
