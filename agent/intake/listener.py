@@ -59,6 +59,9 @@ class Listener:
         return self
 
     def __exit__(self, *_: object) -> None:
+        for association in self.ae.active_associations:
+            if association.requestor.primitive is None:
+                hang_up(association)
         self.ae.shutdown()
         for association in list(self.visits):
             self.close(association)
@@ -160,6 +163,15 @@ class Listener:
         """If it cannot be indexed, the visit stays, and keeps its own series from the rules."""
         if (visit := self.visits.get(association)) and visit.try_to_close():
             self.visits.pop(association, None)
+
+
+def hang_up(association: Association) -> None:
+    """PS3.8 knows no abort before the request, and pynetdicom's thread dies of one."""
+    link: Any = association.dul.socket
+    if connection := link.socket:
+        with suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
+    association.kill()
 
 
 def calling_title(association: Association) -> str:

@@ -154,6 +154,18 @@ def test_a_caller_that_stalls_within_a_pdu_is_dropped(site, node, monkeypatch):
         assert caller.recv(1) == b""
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+@pytest.mark.parametrize("said", [b"", b"\x01\0" + (500).to_bytes(4) + b"only a part"])
+def test_stopping_hangs_up_on_a_caller_that_has_asked_for_nothing(site, said):
+    with socket.socket() as caller:
+        with Listener(site.archive, site.config):
+            caller.connect(("127.0.0.1", site.port))
+            caller.sendall(said)
+            Caller("SCANNER").echo(Peer(ae_title="CONTOURD", host="127.0.0.1", port=site.port))
+        caller.settimeout(20)
+        assert caller.recv(1) == b""
+
+
 def test_a_pdu_that_claims_gigabytes_is_not_waited_for(site, node):
     with socket.create_connection(("127.0.0.1", site.port), 20) as caller:
         caller.sendall(b"\x01\0\xff\xff\xff\xff")
