@@ -7,7 +7,6 @@ import pytest
 from pydicom import uid
 from pynetdicom import AE
 
-from agent.config import Peer
 from agent.delivery.scu import Caller, Fate, UnreachableError, contexts_for, send
 from agent.demo.scanner import new_study, transmit
 from agent.intake.listener import Listener
@@ -15,6 +14,7 @@ from agent.intake.settling import unrouted_series
 from pipelines.contract import InputError
 from pipelines.geometry import upright
 from tests.support import call, wait_until
+from tests.support.running import address
 from tests.support.scans import save, series, toy_image, values
 
 
@@ -27,7 +27,7 @@ def listener(site):
 
 @pytest.fixture
 def node(site, listener):
-    return Peer(ae_title="CONTOURD", host="127.0.0.1", port=site.port)
+    return address(site)
 
 
 def settled_series(*arguments):
@@ -161,7 +161,7 @@ def test_stopping_hangs_up_on_a_caller_that_has_asked_for_nothing(site, said):
         with Listener(site.archive, site.config):
             caller.connect(("127.0.0.1", site.port))
             caller.sendall(said)
-            Caller("SCANNER").echo(Peer(ae_title="CONTOURD", host="127.0.0.1", port=site.port))
+            Caller("SCANNER").echo(address(site))
         caller.settimeout(20)
         assert caller.recv(1) == b""
 
