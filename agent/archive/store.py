@@ -13,7 +13,8 @@ from sqlalchemy import ColumnElement, inspect, select, text, update
 from sqlalchemy.orm import Session
 
 from agent.archive.database import open_postgresql, open_sqlite
-from agent.archive.tables import Instance, Series, Status
+from agent.archive.integrity import DamageError, is_sound
+from agent.archive.tables import Instance, Job, Series, Status
 from pipelines.contract import InputError
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 INDEX = "index.sqlite"
 PREVIEW = "preview.png"
-SCHEMA = "0003"
+SCHEMA = "0004"
 MIGRATIONS = Path(__file__).parent / "migrations"
 
 
@@ -79,10 +80,28 @@ class Archive:
     def path_of(self, instance: Instance) -> Path:
         return self.folder / instance.path
 
+    def sound_path_of(self, instance: Instance) -> Path:
+        """For whoever is about to use the file's content."""
+        if not is_sound(path := self.path_of(instance), instance.digest):
+            raise DamageError(
+                f"The stored copy of {instance.sop_uid} is missing or has changed on disk. "
+                "Send its series again, or restore it."
+            )
+        return path
+
+    def sound_result_of(self, job: Job, name: str) -> Path:
+        """`name` is a path within the job's folder."""
+        if not is_sound(path := self.job_folder(job.id) / name, job.digests.get(name)):
+            raise DamageError(
+                f"The result of job {job.id} is missing or has changed on disk. Retry the job."
+            )
+        return path
+
     def paths_of(self, ids: list[int]) -> list[Path]:
+        """Each is checked against its hash."""
         with self.reading() as db:
             rows = {row.id: row for row in db.scalars(select(Instance).where(Instance.id.in_(ids)))}
-        return [self.path_of(rows[each]) for each in ids]
+        return [self.sound_path_of(rows[each]) for each in ids]
 
     def job_folder(self, job_id: int) -> Path:
         return self.folder / "results" / str(job_id)

@@ -178,6 +178,7 @@ class Atlas(Base):
     partial: Mapped[dict[str, Any]]
     chosen: Mapped[bool] = mapped_column(default=False)
     retired: Mapped[bool] = mapped_column(default=False)
+    approved: Mapped[bool] = mapped_column(default=False)
 
     scan: Mapped[Series] = relationship(lazy="joined", innerjoin=True)
 
@@ -188,6 +189,10 @@ class Job(Base):
     `inputs` maps the pipeline's input names to instance ids. `doubts` are known before the
     pipeline runs, and `findings` come from it. The patient is the one whom the inputs named, even
     if the series is corrected later. Retention has deleted the files of one that is `removed`.
+
+    `holds` are what the settings and the patient's identity held against it when that was last
+    asked, and `clashes` mark the series that its identity then clashed with. `digests` has the
+    SHA-256 of each file in its folder but the preview, by its path there.
     """
 
     __tablename__ = "jobs"
@@ -209,6 +214,10 @@ class Job(Base):
     reason: Mapped[str | None]
     doubts: Mapped[list[dict[str, Any]]]
     findings: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
+    holds: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
+    clashes: Mapped[list[str]] = mapped_column(JSON, default=list)
+    released_by: Mapped[str | None]
+    digests: Mapped[dict[str, Any]] = mapped_column(default=dict)
     structures: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
     origin: Mapped[dict[str, Any]] = mapped_column(default=dict)
     created_at: Mapped[float] = mapped_column(default=time.time, index=True)
@@ -356,6 +365,25 @@ class Pause(Base):
 
     destination: Mapped[str] = mapped_column(primary_key=True)
     since: Mapped[float] = mapped_column(default=time.time)
+
+
+class FolderMark(Base):
+    """How to tell a destination folder from the bare mount point under it."""
+
+    __tablename__ = "folder_marks"
+
+    path: Mapped[str] = mapped_column(primary_key=True)
+    token: Mapped[str]
+    inode: Mapped[str]
+
+
+class Standing(Base):
+    """Whether a site's model, by its name and hash, has yet to be approved."""
+
+    __tablename__ = "standings"
+
+    model: Mapped[str] = mapped_column(primary_key=True)
+    on_probation: Mapped[bool]
 
 
 class Heartbeat(Base):
