@@ -8,6 +8,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -38,11 +39,16 @@ class Worker:
         os.environ.update(KEEP_MEMORY | os.environ.copy())
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=serve, args=(theirs, *self.arguments), daemon=True)
+        # No daemon, since that could have no children, and a plug-in may want some.
+        self.process = context.Process(target=serve, args=(theirs, *self.arguments))
         self.process.start()
         theirs.close()
+        assert self.process.pid
+        self.pid = self.process.pid
 
     def kill(self) -> None:
+        with suppress(ProcessLookupError):  # it may not have made its group yet
+            os.killpg(self.pid, signal.SIGKILL)
         self.process.kill()
         self.process.join()
         self.pipe.close()
@@ -77,6 +83,8 @@ class Worker:
         deadline = time.monotonic() + self.time_limit
         self.pipe.send_bytes(task.model_dump_json().encode())
         while not self.pipe.poll(WATCH_SECONDS):
+            if not self.process.is_alive():  # its children may be keeping the pipe open
+                raise EOFError
             if self.stopping.is_set():
                 raise Interrupted
             if time.monotonic() > deadline or not is_wanted():
@@ -86,9 +94,11 @@ class Worker:
 
 
 def serve(pipe: Connection, pipelines: Sequence[str], data_dir: Path) -> None:
-    # Ctrl-C and systemd signal the whole group, but the parent decides when this process ends.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+    os.setsid()  # so that whatever a plug-in starts ends with this process
+    # systemd signals every process, but the parent decides when this one ends. Its own children
+    # must still heed SIGTERM, with which a pool ends them.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     threading.Thread(target=die_with_parent, daemon=True).start()
     configure_logging()
     from agent.jobs.rehearsal import warm_up  # its libraries are for this process alone
@@ -99,7 +109,7 @@ def serve(pipe: Connection, pipelines: Sequence[str], data_dir: Path) -> None:
         while True:
             answer(pipe, Task.model_validate_json(pipe.recv_bytes()))
     except (EOFError, ConnectionError):
-        return
+        os.killpg(0, signal.SIGKILL)
 
 
 def answer(pipe: Connection, task: Task) -> None:
@@ -116,4 +126,4 @@ def die_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
-    os._exit(1)
+    os.killpg(0, signal.SIGKILL)

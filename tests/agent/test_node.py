@@ -25,7 +25,7 @@ def test_a_scan_reaches_dcmtk_and_sigterm_stops_the_node_cleanly(site, tmp_path)
         try:
             with running(site) as node:
                 wait_until(lambda: call("echoscu", "127.0.0.1", site.tps_port).returncode == 0)
-                transmit(series(study=new_study("SECRET-ID")), address(site))
+                transmit(series(toy_image(toy.POOL), new_study("SECRET-ID")), address(site))
                 wait_until(lambda: site.states() == ["sent"])
                 second = [sys.executable, "-m", "agent.cli", "serve", "--config", site.path]
                 assert b"Another contourd" in subprocess.run(second, capture_output=True).stderr

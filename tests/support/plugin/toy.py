@@ -1,5 +1,6 @@
 """A quick plug-in pipeline, without torch. A scan's first voxel tells it to misbehave."""
 
+import multiprocessing
 import os
 import time
 from dataclasses import replace
@@ -19,7 +20,7 @@ from pipelines.contract import (
 )
 from pipelines.geometry import volume_cm3
 
-HANG, DIE, RAISE, DAWDLE = 1, 2, 3, 4
+HANG, DIE, RAISE, DAWDLE, POOL = 1, 2, 3, 4, 5
 LEFT, RIGHT, STEM = 700, 800, 900
 
 
@@ -29,6 +30,11 @@ def run(scan):
         time.sleep(3600)
     if order == DAWDLE:
         time.sleep(2)
+    if order == POOL:
+        for method in ("fork", "spawn"):
+            with multiprocessing.get_context(method).Pool(1) as pool:
+                assert pool.apply(abs, [-1]) == 1
+                pool.apply_async(time.sleep, [3600])
     if order == DIE:
         os._exit(9)
     if order == RAISE:
