@@ -17,7 +17,7 @@ from pynetdicom.presentation import PresentationContext
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from agent.config import Config, ConfigError, Peer, Tls
-from agent.dicom.files import UNCOMPRESSED
+from agent.dicom.files import UNCOMPRESSED, decompress
 from agent.network import PDU_BYTES, TUNED, application_entity, tls_context
 
 LONGEST_EXPLICIT_VALUE = 65_534
@@ -151,7 +151,7 @@ def send(association: Association, dataset: Dataset) -> Answer:
         if not syntaxes & {*UNCOMPRESSED} or not stored.is_little_endian:
             return Answer(Fate.REFUSED, f"It does not take {stored.name}.")
         if stored.is_compressed:
-            dataset.decompress(generate_instance_uid=False)
+            decompress(dataset)
         dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     try:
         reply = association.send_c_store(dataset)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -13,10 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset, dcmread, uid
 from pydicom.dataelem import RawDataElement
+from pydicom.encaps import generate_frames
 from pydicom.multival import MultiValue
-from pydicom.pixels import get_decoder, pixel_array
+from pydicom.pixels import as_pixel_options, get_decoder, iter_pixels, pixel_array
 from pydicom.pixels.utils import get_expected_length
 
+from agent.dicom.decoder import DECODER
 from agent.limits import MOST_KEY_CHARACTERS, MOST_VOXELS
 from pipelines.contract import InputError
 
@@ -135,16 +138,54 @@ def damage_to(dataset: Dataset, size: int) -> str | None:
 
 def pixels_of(dataset: Dataset) -> NDArray[Any]:
     """Stored values, of shape (frame, row, column)."""
+    with decoding(dataset) as syntax:
+        pixels = np.stack([*each_frame(dataset)]) if syntax.is_compressed else pixel_array(dataset)
+        return np.asarray(pixels).reshape(-1, dataset.Rows, dataset.Columns)
+
+
+def each_frame(dataset: Dataset) -> Iterator[NDArray[Any]]:
+    with decoding(dataset) as syntax:
+        if not syntax.is_compressed:
+            yield from iter_pixels(dataset)
+            return
+        layout = as_pixel_options(dataset)
+        count, offsets = layout.pop("number_of_frames"), layout.pop("extended_offsets", None)
+        streams = generate_frames(
+            dataset.PixelData, number_of_frames=count, extended_offsets=offsets
+        )
+        for _, stream in zip(range(count), streams, strict=True):
+            if (frame := DECODER.decode(stream, syntax, layout)) is None:
+                raise ValueError("the stream is damaged")
+            yield frame
+
+
+@contextmanager
+def decoding(dataset: Dataset) -> Iterator[uid.UID]:
+    syntax = dataset.file_meta.TransferSyntaxUID
     try:
-        count = get_expected_length(dataset, "pixels")
-        if count <= MOST_VOXELS:  # compressed pixels can claim any size
-            return np.asarray(pixel_array(dataset)).reshape(-1, dataset.Rows, dataset.Columns)
-    except Exception as error:  # each decoder has errors of its own
+        # Compressed pixels can claim any size.
+        if (count := get_expected_length(dataset, "pixels")) > MOST_VOXELS:
+            raise InputError(f"An object has {count:,} voxels; the limit is {MOST_VOXELS:,}.")
+        yield syntax
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # pydicom has no common error for broken bytes
+        if isinstance(error, OSError) and (error.errno or isinstance(error, ChildProcessError)):
+            raise  # the machine's fault, not the file's
         raise InputError(
-            f"The pixels of {text(dataset, 'SOPInstanceUID')} cannot be decoded "
-            f"({dataset.file_meta.TransferSyntaxUID.name}). Send it again, uncompressed."
+            f"The pixels of {text(dataset, 'SOPInstanceUID')} are damaged or cannot be decoded "
+            f"({syntax.name}). Send it again, uncompressed."
         ) from error
-    raise InputError(f"An object has {count:,} voxels; the limit is {MOST_VOXELS:,}.")
+
+
+def decompress(dataset: Dataset) -> None:
+    """In place, for an image of grey values."""
+    stored = f"<{'ui'[dataset.PixelRepresentation]}{dataset.BitsAllocated // 8}"
+    pixels = pixels_of(dataset).astype(stored).tobytes()
+    for keyword in ("PixelData", "ExtendedOffsetTable", "ExtendedOffsetTableLengths"):
+        dataset.pop(keyword, None)
+    dataset.add_new("PixelData", "OW" if dataset.BitsAllocated > 8 else "OB", pixels)
+    dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
 
 
 def can_decode(syntax: uid.UID) -> bool:

@@ -88,7 +88,7 @@ def test_pixels_that_cannot_be_decoded_are_named(tmp_path):
     slices = series()
     slices[3].compress(uid.RLELossless)
     slices[3].file_meta.TransferSyntaxUID = uid.JPEGLSLossless
-    with pytest.raises(InputError, match=f"{slices[3].SOPInstanceUID} cannot be decoded"):
+    with pytest.raises(InputError, match=f"{slices[3].SOPInstanceUID} are damaged or cannot be"):
         volume_of(slices, tmp_path)
 
 

@@ -1,0 +1,55 @@
+"""A model that was never scored at this site proposes: its results are held until it is approved."""
+
+from __future__ import annotations
+
+import hashlib
+import socket
+from collections.abc import Iterable
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from agent import audit
+from agent.archive.tables import Standing
+from pipelines.contract import InputError
+from pipelines.models import BUNDLED, Model, models_in
+
+SCORED_HERE = "scored-here"
+
+
+def seal_of(model: Model) -> bytes:
+    return (
+        hashlib.sha256(f"{socket.gethostname()} {model.card.sha256}".encode()).hexdigest().encode()
+    )
+
+
+def mark_scored_here(model: Model) -> None:
+    """The mark counts on this machine alone, so it does not travel with the folder."""
+    (model.folder / SCORED_HERE).write_bytes(seal_of(model))
+
+
+def was_scored_here(model: Model) -> bool:
+    mark = model.folder / SCORED_HERE
+    return mark.is_file() and mark.read_bytes() == seal_of(model)
+
+
+def enrol(db: Session, model: Model, is_imported: bool) -> bool:
+    """Before the model can be used. Returns whether it is on probation."""
+    if model.card in (each.card for each in models_in(BUNDLED)):
+        return False
+    if not (standing := db.get(Standing, model.version)):
+        is_trusted = not is_imported and was_scored_here(model)
+        db.add(standing := Standing(model=model.version, on_probation=not is_trusted))
+    return standing.on_probation
+
+
+def on_probation(db: Session, versions: Iterable[str]) -> list[str]:
+    query = select(Standing.model).where(Standing.model.in_(versions), Standing.on_probation)
+    return sorted(db.scalars(query))
+
+
+def approve(db: Session, model: Model, actor: str) -> None:
+    if not enrol(db, model, is_imported=True):
+        raise InputError(f"{model.card.name} is not on probation.")
+    db.get_one(Standing, model.version).on_probation = False
+    audit.record(db, audit.MODEL_APPROVED, actor, model=model.version)

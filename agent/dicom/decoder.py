@@ -1,0 +1,113 @@
+"""Decode compressed pixels in a process of its own, since one wrong byte can crash a codec."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import re
+import resource
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from io import BytesIO
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom.encaps import encapsulate
+from pydicom.pixels import get_decoder
+from pydicom.uid import UID
+
+FRAME_SECONDS = 60
+MOST_MEMORY_BYTES = 2**32
+# libjpeg makes up what a stream lacks, and only prints this. Sound streams may have some padding.
+DAMAGE = re.compile(rb"Corrupt JPEG data: (?!\d extraneous)|Premature end of JPEG")
+
+
+class Decoder:
+    """The process starts when it is first needed, and ends when this one does."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.child: tuple[subprocess.Popen[bytes], Connection] | None = None
+        atexit.register(self.stop)
+
+    def decode(self, stream: bytes, syntax: str, layout: Mapping[str, Any]) -> NDArray[Any] | None:
+        """One frame, or None if it is damaged. `layout` has pydicom's decoding options."""
+        with self.lock:
+            for _ in range(2):  # the first death may have had another cause
+                pipe = self.start()
+                try:
+                    pipe.send_bytes(json.dumps([syntax, layout]).encode())
+                    pipe.send_bytes(stream)
+                    answer = pipe.recv_bytes()
+                except (EOFError, ConnectionError):
+                    self.stop()
+                except BaseException:
+                    self.stop()  # or its answer would be taken for the next frame's
+                    raise
+                else:
+                    return np.load(BytesIO(answer)) if answer else None
+        return None
+
+    def start(self) -> Connection:
+        if self.child is None:
+            ours, theirs = Pipe()
+            with theirs:
+                process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", __name__],
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    env=os.environ | {"OMP_NUM_THREADS": "1"},
+                    start_new_session=True,
+                )
+            self.child = process, ours
+            try:
+                ours.recv_bytes()
+            except EOFError:
+                self.stop()
+                raise ChildProcessError("The decoder's process did not start.") from None
+        return self.child[1]
+
+    def stop(self) -> None:
+        if self.child:
+            (process, pipe), self.child = self.child, None
+            pipe.close()
+            process.kill()
+            process.wait()
+
+
+DECODER = Decoder()
+
+
+def serve(pipe: Connection) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core dump would hold a patient's pixels
+    with suppress(ValueError):  # there is a lower limit already
+        resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY_BYTES, MOST_MEMORY_BYTES))
+    complaints, stderr = os.pipe()
+    os.dup2(stderr, 2)
+    for end in (complaints, stderr):
+        os.set_blocking(end, False)
+    with suppress(EOFError, ConnectionError), os.fdopen(complaints, "rb", 0) as said:
+        pipe.send_bytes(b"ready")
+        while True:
+            (syntax, layout), stream = json.loads(pipe.recv_bytes()), pipe.recv_bytes()
+            signal.alarm(FRAME_SECONDS)  # which ends this process, even within a codec
+            answer = BytesIO()
+            with suppress(Exception):  # each codec has errors of its own
+                np.save(answer, decode_here(stream, UID(syntax), layout))
+            signal.alarm(0)
+            pipe.send_bytes(b"" if DAMAGE.search(said.read() or b"") else answer.getvalue())
+
+
+def decode_here(stream: bytes, syntax: UID, layout: Mapping[str, Any]) -> NDArray[Any]:
+    return get_decoder(syntax).as_array(encapsulate([stream]), number_of_frames=1, **layout)[0]
+
+
+if __name__ == "__main__":
+    serve(Connection(0))

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from pydicom import uid
+from pydicom.encaps import encapsulate, generate_frames
+
+from agent.dicom.decoder import DECODER
+from agent.dicom.files import pixels_of, read
+from pipelines.contract import InputError
+from pipelines.geometry import upright
+from tests.support import call
+from tests.support.scans import enhanced, save, series
+
+NOISE = np.random.default_rng(0).integers(-1000, 2000, (2, 64, 64)).astype(np.float32)
+DAMAGES = {
+    "a wrong table": lambda stream: stream[:33] + b"\0" + stream[34:],
+    "half": lambda stream: stream[: len(stream) // 2],
+    "half, and its end mark": lambda stream: stream[: len(stream) // 2] + stream[-2:],
+    "a hole": lambda stream: stream[:1000] + stream[2000:],
+}
+
+
+@pytest.fixture(params=[uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEG2000Lossless])
+def compressed(request, tmp_path):
+    dataset = series(upright(NOISE, (1, 1, 1), (0, 0, 0)))[0]
+    pixels, (path,) = pixels_of(dataset), save([dataset], tmp_path)
+    if request.param == uid.JPEGLosslessSV1:
+        call("dcmcjpeg", path, path, check=True)
+        return read(path), pixels
+    dataset.compress(request.param)
+    return dataset, pixels
+
+
+def test_a_damaged_stream_is_refused_and_the_next_one_decodes(compressed):
+    dataset, pixels = compressed
+    (stream,) = generate_frames(dataset.PixelData, number_of_frames=1)
+    for name, damage in DAMAGES.items():
+        if name != "a wrong table" or dataset.file_meta.TransferSyntaxUID == uid.JPEGLosslessSV1:
+            dataset.PixelData = encapsulate([damage(stream)])
+            with pytest.raises(InputError, match="are damaged"):
+                pixels_of(dataset)
+    dataset.PixelData = encapsulate([stream])
+    assert np.array_equal(pixels_of(dataset), pixels)
+
+
+def test_a_decoder_that_was_killed_costs_no_image():
+    dataset = enhanced(series())
+    pixels = pixels_of(dataset)
+    dataset.compress(uid.RLELossless)
+    pixels_of(dataset)
+    DECODER.child[0].kill()
+    assert np.array_equal(pixels_of(dataset), pixels)
+
+
+def test_a_missing_frame_is_noticed():
+    dataset = enhanced(series())
+    dataset.compress(uid.RLELossless)
+    dataset.PixelData = encapsulate([*generate_frames(dataset.PixelData, number_of_frames=12)][1:])
+    with pytest.raises(InputError, match="are damaged"):
+        pixels_of(dataset)
