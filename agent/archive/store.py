@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 INDEX = "index.sqlite"
 PREVIEW = "preview.png"
-SCHEMA = "0004"
+SCHEMA = "0005"
 MIGRATIONS = Path(__file__).parent / "migrations"
 
 

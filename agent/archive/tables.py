@@ -102,7 +102,11 @@ class Patient(Base):
 
 
 class Series(Base):
-    """`changes` counts arrivals and other reasons to route it again, as is done at `due_at` too."""
+    """`changes` counts arrivals and other reasons to route it again, as is done at `due_at` too.
+
+    `longest_pause` is the seconds between two transfers of its parts. It is `refiled` if it came
+    under another identity first.
+    """
 
     __tablename__ = "series"
 
@@ -125,6 +129,8 @@ class Series(Base):
     due_at: Mapped[float | None] = mapped_column(index=True)
     status: Mapped[str] = mapped_column(default=Status.ARRIVING)
     verdicts: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
+    longest_pause: Mapped[float] = mapped_column(default=0)
+    refiled: Mapped[bool] = mapped_column(default=False)
 
     patient: Mapped[Patient] = relationship(lazy="joined", innerjoin=True)
 
@@ -152,8 +158,19 @@ class Instance(Base):
     changed: Mapped[bool] = mapped_column(default=False)
 
 
+class Course(StrEnum):
+    """Where a series stands in a transfer. Most senders finish one before they begin the next."""
+
+    CURRENT = "current"
+    FINISHED = "finished"
+    INTERLEAVED = "interleaved"
+
+
 class Receipt(Base):
-    """What an open association has stored so far. It becomes an audit entry, even after a crash."""
+    """What an open association has stored so far. It becomes an audit entry, even after a crash.
+
+    `began` and `reached` are the series' `changes` before its first object and after its latest.
+    """
 
     __tablename__ = "receipts"
 
@@ -161,6 +178,25 @@ class Receipt(Base):
     series_uid: Mapped[str] = mapped_column(ForeignKey("series.uid"), primary_key=True)
     actor: Mapped[str]
     counts: Mapped[dict[str, Any]]
+    began: Mapped[int] = mapped_column(default=0)
+    reached: Mapped[int] = mapped_column(default=0)
+    course: Mapped[str] = mapped_column(default=Course.CURRENT)
+
+
+class Shortfall(Base):
+    """A reason to think that part of a series has not come. The series may have no row yet.
+
+    `awaited` is the SOPInstanceUID or other mark of what is lacking, or empty for "the rest".
+    `reached` is the series' `changes` at the time.
+    """
+
+    __tablename__ = "shortfalls"
+
+    series_uid: Mapped[str] = mapped_column(primary_key=True)
+    awaited: Mapped[str] = mapped_column(primary_key=True)
+    cause: Mapped[str]
+    reached: Mapped[int]
+    noted_at: Mapped[float]
 
 
 class Atlas(Base):
@@ -346,6 +382,7 @@ class Fetch(Base):
     series_uid: Mapped[str] = mapped_column(ForeignKey("series.uid"), primary_key=True)
     want: Mapped[dict[str, Any]]
     tries: Mapped[int] = mapped_column(default=0)
+    tried_at: Mapped[float | None]
     due_at: Mapped[float | None] = mapped_column(default=time.time, index=True)
     message: Mapped[str | None]
 
