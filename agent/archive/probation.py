@@ -1,4 +1,4 @@
-"""A model that was never scored at this site proposes: its results are held until it is approved."""
+"""The results of a model that was never scored at this site are held until it is approved."""
 
 from __future__ import annotations
 

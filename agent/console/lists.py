@@ -10,6 +10,7 @@ from fastapi import APIRouter, Request, Response
 
 from agent import audit, charts
 from agent.archive.models import Shelf
+from agent.archive.probation import on_probation
 from agent.archive.reviews import agreement_by_month
 from agent.archive.tables import AuditEntry, Job, JobState, Series, Status
 from agent.console.access import SignedIn
@@ -25,6 +26,7 @@ from agent.listings import (
     recent_refusals,
     series_query,
 )
+from agent.plugins import model_needs, pipelines_in_use
 
 router = APIRouter()
 
@@ -78,8 +80,14 @@ def agreement(request: Request, visitor: SignedIn) -> Response:
 @router.get("/models")
 def models(request: Request, visitor: SignedIn) -> Response:
     shelf = Shelf(visitor.archive.folder)
-    listed = [(model.card, shelf.active(model.card.kind) == model) for model in shelf.all()]
-    return render(request, "models", models=sorted(listed, key=lambda each: not each[1]))
+    with visitor.archive.reading() as db:
+        untried = on_probation(db, [model.version for model in shelf.all()])
+    listed = [(m.card, shelf.active(m.card.kind) == m, m.version in untried) for m in shelf.all()]
+    pipelines = pipelines_in_use(request.app.state.health.live.config).values()
+    needs = (need for pipeline in pipelines for need in model_needs(pipeline).values())
+    advice = {need.if_absent for need in needs if need.if_absent and not shelf.active(need.kind)}
+    listed.sort(key=lambda each: not each[1])
+    return render(request, "models", models=listed, advice=sorted(advice))
 
 
 @router.get("/audit")

@@ -11,6 +11,7 @@ from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
 
 from agent import NAME
+from agent.dicom.remarks import LONG_TEXT, fitted, remarks_on
 from agent.dicom.results import Origin, Region, new_object, tidy
 from agent.dicom.stacks import Stack
 from pipelines.geometry import volume_cm3
@@ -22,6 +23,7 @@ IMAGING_PROCEDURE = Code("363679005", "SCT", "Imaging procedure")
 BASELINE_VOLUME = Code("BASELINE-VOLUME", "99CONTOURD", "Baseline volume")
 VOLUME_CHANGE = Code("VOLUME-CHANGE", "99CONTOURD", "Volume change from baseline")
 PERCENT = Code("%", "UCUM", "percent")
+EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
 PARTIAL = Code("255609007", "SCT", "Partial")
 
 
@@ -37,6 +39,8 @@ def build_report(regions: Sequence[Region], stack: Stack, origin: Origin, seg: D
             group(number, region, origin, seg, source) for number, region in enumerate(regions, 1)
         ],
     )
+    if remarks := remarks_on(origin):
+        report[0].ContentSequence.append(comments(remarks))
     return sr.Comprehensive3DSR(
         evidence=[source, *(header.dataset for header in stack.headers[1:]), seg],
         content=report,
@@ -44,6 +48,16 @@ def build_report(regions: Sequence[Region], stack: Stack, origin: Origin, seg: D
         specific_character_set=None,
         **new_object(origin, SERIES_NUMBER),
     )
+
+
+def comments(remarks: Sequence[str]) -> sr.ContainerContentItem:
+    """TID 1500 has a place for text, which highdicom does not fill."""
+    contains = sr.RelationshipTypeValues.CONTAINS
+    container = sr.ContainerContentItem(EVALUATIONS, relationship_type=contains)
+    container.ContentSequence = sr.ContentSequence(
+        [sr.TextContentItem(codes.DCM.Comment, fitted([r], LONG_TEXT), contains) for r in remarks]
+    )
+    return container
 
 
 def group(

@@ -19,6 +19,7 @@ from agent import NAME, VERSION
 from agent.dicom.files import text
 from agent.dicom.frames import Frame
 from agent.names import ORGANS, Colour, split_side
+from pipelines.contract import Finding, Outcome
 
 TYPE_2 = (
     *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID"),
@@ -58,13 +59,19 @@ class Region:
 
 @dataclass(frozen=True)
 class Origin:
-    """How a result was made. `replaces` is the UID of an earlier RTSTRUCT that was delivered."""
+    """How a result was made. `replaces` is the UID of an earlier RTSTRUCT that was delivered.
+
+    `structures` names all that were drawn, and `released_by` the person who let a held result go.
+    """
 
     pipeline: str
     version: str
     models: Sequence[str] = ()
     revision: int = 1
     replaces: str | None = None
+    findings: Sequence[Finding] = ()
+    structures: Sequence[str] = ()
+    released_by: str | None = None
 
     @property
     def label(self) -> str:
@@ -80,7 +87,8 @@ class Origin:
 
     @property
     def description(self) -> str:
-        return f"{self.label} automatic, unapproved"
+        is_doubted = any(each.outcome != Outcome.RELEASED for each in self.findings)
+        return f"{self.label} automatic, unapproved" + ", see findings" * is_doubted
 
 
 def new_object(origin: Origin, series_number: int) -> dict[str, Any]:

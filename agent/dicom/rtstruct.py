@@ -12,6 +12,7 @@ from pydicom.uid import RTStructureSetStorage
 
 from agent import NOTICE
 from agent.dicom.frames import plane_of
+from agent.dicom.remarks import SHORT_TEXT, fitted, remarks_on
 from agent.dicom.results import Origin, Region, item, new_object, reference, tidy
 from agent.dicom.rings import trace
 from agent.dicom.stacks import Stack
@@ -34,16 +35,17 @@ def build_rtstruct(
         **new_object(origin, SERIES_NUMBER),
     )
     rtstruct.copy_patient_and_study_information(source)
-    made_by = f"{origin.algorithm} {origin.algorithm_version}"
-    description = f"Made by {made_by}. {NOTICE}"
+    made_by = f"Made by {origin.algorithm} {origin.algorithm_version}. {NOTICE}"
     if origin.replaces:
-        description += f" Replaces structure set {origin.replaces}."
+        made_by += f" Replaces structure set {origin.replaces}."
         rtstruct.PredecessorStructureSetSequence = [
             item(
                 ReferencedSOPClassUID=RTStructureSetStorage,
                 ReferencedSOPInstanceUID=origin.replaces,
             )
         ]
+    made_by = fitted([made_by], SHORT_TEXT // 2)
+    remarks = fitted(remarks_on(origin), SHORT_TEXT - len(made_by) - 1)
     numbered = list(enumerate(regions, 1))
     rtstruct.update(
         item(
@@ -52,12 +54,12 @@ def build_rtstruct(
             PositionReferenceIndicator=source.PositionReferenceIndicator,
             StructureSetLabel=origin.label[:16],
             StructureSetName=origin.description,
-            StructureSetDescription=description,
+            StructureSetDescription=f"{remarks} {made_by}".strip(),
             StructureSetDate=rtstruct.SeriesDate,
             StructureSetTime=rtstruct.SeriesTime,
             ApprovalStatus="UNAPPROVED",
             ReferencedFrameOfReferenceSequence=[frame_of_reference(source, stack)],
-            StructureSetROISequence=[roi(*each, frame_uid, made_by[:64]) for each in numbered],
+            StructureSetROISequence=[roi(*each, frame_uid, origin) for each in numbered],
             RTROIObservationsSequence=[observation(*each) for each in numbered],
             ROIContourSequence=[
                 item(
@@ -85,12 +87,13 @@ def frame_of_reference(source: Dataset, stack: Stack) -> Dataset:
     return item(FrameOfReferenceUID=source.FrameOfReferenceUID, RTReferencedStudySequence=[study])
 
 
-def roi(number: int, region: Region, frame_uid: str, made_by: str) -> Dataset:
+def roi(number: int, region: Region, frame_uid: str, origin: Origin) -> Dataset:
+    made_by = f"{origin.algorithm} {origin.algorithm_version}"
     return item(
         ROINumber=number,
         ReferencedFrameOfReferenceUID=frame_uid,
         ROIName=region.label,
-        ROIDescription=made_by,
+        ROIDescription=fitted([*remarks_on(origin, region), made_by], SHORT_TEXT),
         ROIVolume=f"{volume_cm3(region.mask):.3f}",
         ROIGenerationAlgorithm="AUTOMATIC",
     )

@@ -15,6 +15,7 @@ from pydicom.sr.codedict import codes
 from pydicom.valuerep import format_number_as_ds
 
 from agent.dicom.frames import plane_of
+from agent.dicom.remarks import LONG_TEXT, SHORT_TEXT, fitted, remarks_on
 from agent.dicom.results import Origin, Region, new_object, tidy
 from agent.dicom.stacks import Stack
 
@@ -41,7 +42,7 @@ def build_seg(regions: Sequence[Region], stack: Stack, origin: Origin) -> Datase
             source.ImageOrientationPatient = orientation
             source.PixelSpacing = first.values("PixelSpacing")
             source.SliceThickness = source.SpacingBetweenSlices = format_number_as_ds(spacing)
-    return Segmentation(
+    seg = Segmentation(
         source_images=sources,
         pixel_array=np.moveaxis(np.stack([array[used] for array in arrays]), 0, -1),
         segmentation_type="BINARY",
@@ -56,6 +57,9 @@ def build_seg(regions: Sequence[Region], stack: Stack, origin: Origin) -> Datase
         **placement,
         **new_object(origin, SERIES_NUMBER),
     )
+    if remarks := remarks_on(origin):
+        seg.ImageComments = fitted(remarks, LONG_TEXT)
+    return seg
 
 
 def describe(number: int, region: Region, origin: Origin) -> SegmentDescription:
@@ -76,6 +80,8 @@ def describe(number: int, region: Region, origin: Origin) -> SegmentDescription:
         tracking_uid=region.tracking_uid,
         display_color=CIELabColor.from_rgb(*region.colour),
     )
+    if remarks := remarks_on(origin, region):
+        description.SegmentDescription = fitted(remarks, SHORT_TEXT)
     if region.side:
         description.SegmentedPropertyTypeCodeSequence[
             0

@@ -12,15 +12,16 @@ from pathlib import Path
 from typing import Any
 
 import structlog
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from agent.archive.disk import DISK_FULL, is_disk_full, write_file, write_folder
+from agent.archive.integrity import is_sound
 from agent.archive.models import Shelf
 from agent.archive.store import PREVIEW
 from agent.dicom.results import Origin
 from agent.dicom.volumes import onto
-from agent.jobs.editions import PLAIN, Drawn, encode_edition
-from agent.jobs.inputs import advice_on, choose_models, load_inputs
+from agent.jobs.editions import PLAIN, Drawn, digests_of, encode_edition
+from agent.jobs.inputs import choose_models, load_inputs
 from agent.plugins import load_pipeline
 from pipelines.contract import Finding, InputError, Outcome, Result, Structure
 from pipelines.geometry import volume_cm3
@@ -41,6 +42,7 @@ class Task(BaseModel):
     inputs: dict[str, list[Path]]
     data_dir: Path
     folder: Path
+    doubts: list[Finding] = []
 
 
 class Report(BaseModel):
@@ -52,6 +54,7 @@ class Report(BaseModel):
     origin: dict[str, Any] = {}
     curves: Mapping[str, Mapping[float, float]] = {}
     seconds: dict[str, float] = {}
+    digests: dict[str, str] = {}
     error: str | None = None
 
 
@@ -74,11 +77,14 @@ def compute(task: Task, later: Schedule = operator.call) -> Report:
 def stored_report(task: Task) -> Report | None:
     """The first result to be written whole stands, however often a job is run, and by whom."""
     report = report_in(task.folder)
-    return report if report and report.identity == task.identity else None
+    if not (report and report.identity == task.identity and report.digests):
+        return None
+    is_whole = all(is_sound(task.folder / name, each) for name, each in report.digests.items())
+    return report if is_whole else None
 
 
 def report_in(folder: Path) -> Report | None:
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, ValidationError):
         return Report.model_validate_json((folder / REPORT).read_bytes())
     return None
 
@@ -116,13 +122,14 @@ def contour(task: Task, later: Schedule) -> Report:
     if not report.structures:
         return report
     report.findings += [LABELS] if pipeline.makes_labels else []
-    report.findings += map(Finding, advice_on(pipeline, models))
-    origin = Origin(task.pipeline, pipeline.version, versions, task.revision)
+    findings = [*task.doubts, *report.findings]
+    origin = Origin(task.pipeline, pipeline.version, versions, task.revision, findings=findings)
     masks = {each.name: each.mask for each in result.structures}
     objects = encode_edition(
         PLAIN, report.structures, masks, stacks[scan], origin, task.patient_key
     )
     report.seconds["encode"] = round(time.monotonic() - done, 3)
+    report.digests = digests_of(PLAIN, objects)
     files = {f"{PLAIN.name}/{name}": content for name, content in objects.items()}
     kept = keep(task, files | {REPORT: report.model_dump_json().encode()})
     later(lambda: add_preview(task, draw_preview(scan, masks, report.structures, origin, drawn)))
@@ -136,7 +143,7 @@ def add_preview(task: Task, picture: bytes) -> None:
 
 def keep(task: Task, files: Mapping[str, bytes]) -> Report:
     if task.folder.exists() and not stored_report(task):
-        shutil.rmtree(task.folder)  # another job's, from before the index was put back
+        shutil.rmtree(task.folder)  # damaged, or another job's from before a restore
     write_folder(task.folder, files)
     report = stored_report(task)
     assert report is not None

@@ -7,10 +7,10 @@ first send. Every other edition is made from the plain one, whose contours are e
 from __future__ import annotations
 
 import hashlib
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 
 import SimpleITK as sitk
 from pydantic import BaseModel
@@ -18,14 +18,14 @@ from pydicom.uid import generate_uid
 
 from agent.archive.disk import write_folder
 from agent.archive.store import Archive
-from agent.archive.tables import Job
+from agent.archive.tables import UNFINISHED, Job
 from agent.config import Appearance
 from agent.dicom.drawings import Drawing
 from agent.dicom.files import by_series, read_header
 from agent.dicom.results import Origin, Region
 from agent.dicom.stacks import Stack, lay_out
 from agent.names import colour_of, partial_name
-from pipelines.contract import InputError
+from pipelines.contract import Finding, InputError, Outcome
 
 
 class Drawn(BaseModel):
@@ -46,6 +46,8 @@ class Edition(BaseModel):
     looks: Mapping[str, Appearance] = {}
     left_out: tuple[str, ...] = ()
     replaces: str | None = None
+    holds: tuple[str, ...] = ()
+    released_by: str | None = None
 
     @property
     def name(self) -> str:
@@ -83,8 +85,19 @@ def encode_edition(
             regions.append(region)
     if len({region.label.casefold() for region in regions}) < len(regions):
         raise InputError("A destination's `structures` table gives two structures one name.")
-    files = encode(regions, stack, replace(origin, replaces=edition.replaces), edition.keyholes)
+    origin = replace(
+        origin,
+        replaces=edition.replaces,
+        findings=[*(Finding(text, Outcome.HELD) for text in edition.holds), *origin.findings],
+        structures=[drawn.name for drawn in structures],
+        released_by=edition.released_by,
+    )
+    files = encode(regions, stack, origin, edition.keyholes)
     return {f"{kind}.dcm": file for kind, file in files.items()}
+
+
+def digests_of(edition: Edition, files: Mapping[str, bytes]) -> dict[str, str]:
+    return {f"{edition.name}/{name}": hashlib.sha256(files[name]).hexdigest() for name in files}
 
 
 class Editions:
@@ -97,7 +110,7 @@ class Editions:
 
     @cached_property
     def drawing(self) -> Drawing:
-        return Drawing.open(self.folder / PLAIN.name / "RTSTRUCT.dcm")
+        return Drawing.open(self.archive.sound_result_of(self.job, f"{PLAIN.name}/RTSTRUCT.dcm"))
 
     @cached_property
     def stack(self) -> Stack:
@@ -115,14 +128,27 @@ class Editions:
         pairs = zip(self.structures, self.drawing.rois, strict=True)
         return {drawn.name: roi.rasterise(grid).mask for drawn, roi in pairs}
 
-    def ensure(self, edition: Edition) -> Path:
-        """The edition's folder, written now if this is the first time that it is wanted."""
-        if not (self.folder / edition.name).is_dir():
-            job = self.job
-            origin = Origin(job.pipeline, job.origin["version"], job.origin["models"], job.revision)
-            patient = job.patient_key
-            files = encode_edition(
-                edition, self.structures, self.masks, self.stack, origin, patient
-            )
-            write_folder(self.folder / edition.name, files)
-        return self.folder / edition.name
+    def ensure(self, edition: Edition) -> None:
+        """Write the edition, if this is the first time that it is wanted."""
+        job, first = self.job, f"{edition.name}/RTSTRUCT.dcm"
+        if edition == PLAIN or self.is_written(first):
+            return
+        findings = [Finding(**each) for each in (*job.doubts, *job.findings)]
+        made = job.pipeline, job.origin["version"], job.origin["models"], job.revision
+        origin = Origin(*made, findings=findings)
+        files = encode_edition(
+            edition, self.structures, self.masks, self.stack, origin, job.patient_key
+        )
+        with self.archive.writing() as db:
+            if not (stored := db.get(Job, job.id)):
+                raise InputError(f"Job {job.id} has been erased.")
+            job.digests = job.digests | stored.digests
+            if not self.is_written(first):  # or another process was quicker
+                shutil.rmtree(self.folder / edition.name, ignore_errors=True)  # left by a crash
+                write_folder(self.folder / edition.name, files)
+                stored.digests = job.digests = job.digests | digests_of(edition, files)
+
+    def is_written(self, name: str) -> bool:
+        """A job that has not ended may have been computed anew, into an empty folder."""
+        is_there = self.job.state not in UNFINISHED or (self.folder / name).exists()
+        return name in self.job.digests and is_there

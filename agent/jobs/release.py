@@ -31,14 +31,14 @@ def prepare_deliveries(
             left_out=tuple(sorted(left_out)),
             replaces=last_delivered(archive, job, destination),
         )
-        folder = editions.ensure(edition)
+        editions.ensure(edition)
         if peer.send_images:
             scan = Delivery(
                 destination=destination, modality=IMAGES, sop_uid=job.series_uid, path=""
             )
             deliveries.append(scan)
         for modality in peer.send:
-            path = folder / f"{modality}.dcm"
+            path = archive.sound_result_of(job, f"{edition.name}/{modality}.dcm")
             delivery = Delivery(
                 destination=destination,
                 modality=modality,

@@ -12,14 +12,16 @@ from sqlalchemy.orm import Session
 
 from agent import audit
 from agent.archive.disk import DISK_FULL
+from agent.archive.integrity import DamageError
 from agent.archive.reviews import look_for_reviews
 from agent.archive.store import Archive
 from agent.archive.tables import UNFINISHED, Job, JobState
 from agent.config import Config
-from agent.jobs.compute import Report, Task
+from agent.jobs.compute import REPORT, Report, Task
 from agent.jobs.orders import give_rivals_a_turn, withdraw_predecessors
 from agent.jobs.release import prepare_deliveries, release
 from pipelines.contract import Finding, InputError, Outcome
+from pipelines.models import checksum
 from pipelines.quality import outcome_of
 
 log = structlog.get_logger()
@@ -36,7 +38,10 @@ def perform(
     log.info("job started", job=job.id, rule=job.rule, series=job.series_uid)
     started, queued = time.monotonic(), round(max(time.time() - job.created_at, 0), 3)
 
-    report = compute(task_for(archive, config, job))
+    try:
+        report = compute(task_for(archive, config, job))
+    except DamageError as error:
+        report = Report(error=f"{error} Then retry the job.")
     if report.error == DISK_FULL:
         raise OSError(errno.ENOSPC, DISK_FULL)
     if report.error:
@@ -44,6 +49,8 @@ def perform(
         return
 
     outcome = outcome_of([*(Finding(**doubt) for doubt in job.doubts), *report.findings])
+    if report.digests:
+        report.digests[REPORT] = checksum(archive.job_folder(job.id) / REPORT)
     adopt(job, report)
     try:
         sending = prepare_deliveries(archive, config, job) if outcome == Outcome.RELEASED else []
@@ -82,13 +89,14 @@ def task_for(archive: Archive, config: Config, job: Job) -> Task:
         inputs={name: archive.paths_of(ids) for name, ids in job.inputs.items()},
         data_dir=config.data_dir,
         folder=archive.job_folder(job.id),
+        doubts=[Finding(**doubt) for doubt in job.doubts],
     )
 
 
 def adopt(job: Job, report: Report) -> None:
     job.findings = [asdict(finding) for finding in report.findings]
     job.structures = [drawn.model_dump() for drawn in report.structures]
-    job.origin = report.origin
+    job.origin, job.digests = report.origin, job.digests | report.digests
 
 
 def end(db: Session, job: Job, state: JobState) -> None:

@@ -1,5 +1,6 @@
 """A quick plug-in pipeline, without torch. A scan's first voxel tells it to misbehave."""
 
+import gc
 import multiprocessing
 import os
 import time
@@ -35,6 +36,8 @@ def run(scan):
             with multiprocessing.get_context(method).Pool(1) as pool:
                 assert pool.apply(abs, [-1]) == 1
                 pool.apply_async(time.sleep, [3600])
+        del pool
+        gc.collect()  # or its semaphores are reported as leaked
     if order == DIE:
         os._exit(9)
     if order == RAISE:
