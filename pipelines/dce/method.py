@@ -22,7 +22,7 @@ PLAUSIBLE_CM3 = (LEAST_CM3, 300.0)
 MOST_MOTION_MM = 10
 SLACK = 1.1
 SIMULATED = "The model was trained on simulated curves, not on patients."
-NO_BOX = "No DCE_Search was drawn, and the model is not the site's own. Draw one, or review this."
+CUT_BY_BOX = "The tumour reaches the edge of the search box, and may go on. Draw a larger box."
 WORDS = {
     "frame_seconds": "The time between frames, in seconds,",
     "seconds_after_bolus": "The time scanned after the bolus, in seconds,",
@@ -87,21 +87,20 @@ def contour(series: TimeSeries, box: sitk.Image | None, model: Model) -> Result:
     curves = study.curves(searched)
     cascade = Cascade.load(model.verified_weights())
     labels, tumour, others = segment(cascade, curves, searched, grid.GetSpacing())
-    outside = list(outside_range(study.protocol, model.card.preprocessing["range"]))
-    is_simulated = model.card.training["source"] == "simulated"
+    doubts = [SIMULATED] * (model.card.training["source"] == "simulated")
+    doubts += outside_range(study.protocol, model.card.preprocessing["range"])
     if not tumour.any():
         place = "in the scan" if box is None else "in the search box"
-        said = [f"No tumour was found {place}.", *outside, *[SIMULATED] * is_simulated]
+        said = [f"No tumour was found {place}.", *doubts]
         return Result(findings=[Finding(" ".join(said), Outcome.SKIPPED)])
 
-    notes = [f"The bolus arrived at {study.bolus:.0f} s.", *[SIMULATED] * is_simulated]
+    notes = [f"The bolus arrived at {study.bolus:.0f} s."]
     if study.motion_mm:
         notes.append(f"Motion of up to {study.motion_mm:.1f} mm was corrected.")
     if others:
-        notes.append(f"{others} smaller regions also enhance like tumour, and were left out.")
+        doubts.append(f"Smaller regions that also enhance like tumour were left out: {others}.")
     if (ndimage.binary_dilation(tumour) & ~searched).any():
-        notes.append("The tumour reaches the edge of the search box.")
-    doubts = [*outside, *[NO_BOX] * (box is None and is_simulated)]
+        doubts.append(CUT_BY_BOX)
     if study.motion_mm > MOST_MOTION_MM:
         doubts.append("The patient moved too far for a rigid correction to be trusted.")
     removed = {tissue.name.lower(): (labels == tissue) & ~tumour for tissue in list(Tissue)[:-1]}

@@ -87,7 +87,7 @@ def test_the_demo_shows_each_outcome_with_the_real_model(contourd, tmp_path):
         "DEMO-SHORT": "held",
         "DEMO-PHANTOM": "skipped",
         "DEMO-T2": "released",
-        "DEMO-DCE": "released",
+        "DEMO-DCE": "held",
         **{f"DEMO-PSMA-{number}": "training" for number in (1, 2, 3)},
         "DEMO-TUBARIAL": "released",
     }

@@ -20,6 +20,7 @@ from pipelines.quality import inspect, outcome_of
 from tests.support.scans import values
 
 MODEL = Model.open(BUNDLED / "simulated-curves")
+OWN = Model(MODEL.folder, MODEL.card.model_copy(update={"training": {"source": "site"}}))
 STUDY = dce_study()
 
 
@@ -27,7 +28,7 @@ def series_of(study, **facts):
     return TimeSeries([Scan(f, study.attributes | facts) for f in study.frames], study.seconds)
 
 
-def contour(study, boxed=True, model=MODEL, **facts):
+def contour(study, boxed=True, model=OWN, **facts):
     """The outcome, the findings' text, and the overlap with the true tumour."""
     result = inspect(run(series_of(study, **facts), study.box if boxed else None, model))
     truth = voxels(study.tissues["Tumour"])
@@ -35,14 +36,28 @@ def contour(study, boxed=True, model=MODEL, **facts):
     return outcome_of(result.findings), " ".join(each.text for each in result.findings), overlap
 
 
-def test_with_a_box_the_tumour_is_released_and_the_result_says_simulated():
-    outcome, said, overlap = contour(STUDY)
-    assert (outcome, overlap > 0.8, "simulated curves" in said) == ("released", True, True)
+@pytest.mark.parametrize("boxed", [True, False])
+def test_only_a_model_that_has_seen_patients_releases(boxed):
+    outcome, said, overlap = contour(STUDY, boxed, MODEL)
+    assert (outcome, overlap > 0.8, "simulated curves" in said) == ("held", True, True)
+    assert contour(STUDY, boxed)[0] == "released"
 
 
-def test_without_a_box_only_a_sites_own_model_releases():
-    own = Model(MODEL.folder, MODEL.card.model_copy(update={"training": {"source": "site"}}))
-    assert [contour(STUDY, False, model)[0] for model in (MODEL, own)] == ["held", "released"]
+def only_doubt(study, box):
+    findings = inspect(run(series_of(study), box, OWN)).findings
+    (doubt,) = (each.text for each in findings if each.outcome == "held")
+    return doubt
+
+
+def test_a_tumour_that_the_box_cuts_is_held():
+    box = voxels(STUDY.box).copy()
+    box[:, :, : int(np.median(np.nonzero(voxels(STUDY.tissues["Tumour"]))[2]))] = False
+    assert "edge of the search box" in only_doubt(STUDY, on_grid(box, STUDY.box))
+
+
+def test_a_second_region_is_held():
+    frames = [sitk.Tile([frame, frame], [2, 1, 1]) for frame in STUDY.frames]
+    assert "also enhance like tumour" in only_doubt(replace(STUDY, frames=frames), None)
 
 
 def test_no_tumour_gives_no_contour():
