@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -16,7 +18,7 @@ CARD = "card.json"
 WEIGHTS = "weights.safetensors"
 BUNDLED = Path(__file__).parent / "bundled"
 DEMO_MARK = "demo"
-LEARNT_FROM = "learnt_from"
+LEARNT_FROM, SALT = "learnt_from", "salt"
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,39}$"
 
 
@@ -37,12 +39,39 @@ class Card(BaseModel):
 
     @property
     def learnt_from(self) -> set[str]:
-        """The names of the cases that it, or a model that it went on from, was trained on."""
+        """A mark for each case that it, or a model that it went on from, was trained on.
+
+        A card without a salt has the cases' names instead.
+        """
         return set(self.training.get(LEARNT_FROM, ()))
+
+    def seen_among(self, names: Iterable[str]) -> set[str]:
+        marks, salt = self.learnt_from, self.training.get(SALT)
+        return {name for name in names if (mark_of(name, salt) if salt else name) in marks}
+
+    def shown(self) -> dict[str, Any]:
+        """All of it that may be printed."""
+        hidden = {LEARNT_FROM: ["hidden"] * len(self.learnt_from)} if self.learnt_from else {}
+        return self.model_dump() | {"training": self.training | hidden}
 
     @property
     def course(self) -> str:
-        return ", ".join(f"{k} {value}" for k, value in self.training.items() if k != LEARNT_FROM)
+        told = (key for key in self.training if key not in (LEARNT_FROM, SALT))
+        return ", ".join(f"{key} {self.training[key]}" for key in told)
+
+
+def roll_of(names: Iterable[str], earlier: Card | None = None) -> dict[str, Any]:
+    """For a card's `training`: its cases, and those of the model that it went on from."""
+    inherited = earlier.learnt_from if earlier else set()
+    if not (salt := earlier.training.get(SALT) if earlier else None):
+        salt, names, inherited = secrets.token_hex(16), {*names, *inherited}, set()
+    return {SALT: salt, LEARNT_FROM: sorted(inherited | {mark_of(n, salt) for n in set(names)})}
+
+
+def mark_of(name: str, salt: str) -> str:
+    """Cases are often named after patients, and cards travel. So each guess is made costly."""
+    secret = name.encode(errors="surrogatepass")
+    return hashlib.scrypt(secret, salt=salt.encode(), n=2**14, r=8, p=2, dklen=8).hex()
 
 
 @dataclass(frozen=True)

@@ -86,15 +86,15 @@ def ct(
     patients = (
         readers_of(cases, names) if cases else reviewed_scans(open_archive(settings(config)), names)
     )
-    seen = earlier.card.learnt_from if earlier else set()
     if from_archive:
         patients = teachable(as_at_the_start(patients, out))
     if validation:
         refuse_shared(cases, validation)
         others = readers_of(validation, names)
-        if known := others.keys() & seen:
+        if earlier and (known := earlier.card.seen_among(others)):
             raise InputError(f"The earlier model learnt from {min(known)}. Score on other cases.")
     else:
+        seen = earlier.card.seen_among(patients) if earlier else set()
         others = {key: patients.pop(key) for key in sorted(hold_out(patients, seen))}
     learning = [read for key in sorted(patients) for read in patients[key]]
     scoring = [read for readers in others.values() for read in readers]
@@ -167,7 +167,7 @@ def dce(
         studies = map(read_drawn_study, tracked(case_folders(cases), "Reading"))
         plan = make_plan(out, name, data, credit)
         model = train_on_site(studies, plan, lambda splits: tracked(splits, "Scoring"))
-    finish_training(model)
+    finish_training(model, on_patients=not simulated)
 
 
 @app.command()
@@ -254,10 +254,14 @@ def refuse_shared(*roots: Path | None) -> None:
         raise InputError(f"{min(shared)} is both a training and a validation case.")
 
 
-def finish_training(model: Model, wanted: Sequence[str] = ()) -> None:
+def finish_training(model: Model, wanted: Sequence[str] = (), on_patients: bool = True) -> None:
+    from agent.archive.probation import mark_scored_here
+
     print_card(model)
     if not model.card.structures:
         raise InputError("The model scored too low to be used. Add cases, or train for longer.")
+    if on_patients:
+        mark_scored_here(model)
     if lacking := [name for name in wanted if name not in model.card.structures]:
         say(f"It will not draw {', '.join(lacking)}, which did not pass the validation.")
     say(f"To use it: contourd models activate {model.folder}")

@@ -13,7 +13,7 @@ from pipelines.ct.patches import Example, Patches
 from pipelines.ct.predict import Predictor
 from pipelines.ct.settings import PAROTIDS, STRUCTURES, Settings
 from pipelines.geometry import centroid
-from pipelines.models import LEARNT_FROM, Model, Plan, write_card
+from pipelines.models import Model, Plan, roll_of, write_card
 from pipelines.training import Checkpoint, Regime, StartStage, fit, recipe_of, save_weights
 from pipelines.validation import Trial, summarise
 
@@ -48,7 +48,7 @@ def train(
         kind="ct",
         structures=usable([n for n in scores if (scores[n]["dice"] or 0) >= LEAST_DICE]),
         preprocessing={"outputs": STRUCTURES, "settings": settings.model_dump(mode="json")},
-        training={"cases": len(examples), "steps": steps, LEARNT_FROM: [e.name for e in examples]},
+        training={"cases": len(examples), "steps": steps} | roll_of(each.name for each in examples),
         scores=scores,
         limits=LIMITS,
     )

@@ -15,7 +15,7 @@ from pipelines.ct.patches import Example, Patches
 from pipelines.ct.predict import Predictor
 from pipelines.ct.train import LEAST_DICE, LIMITS, fit_networks, try_out, usable, with_parotids
 from pipelines.geometry import volume_cm3
-from pipelines.models import LEARNT_FROM, Model, Plan, write_card
+from pipelines.models import Model, Plan, roll_of, write_card
 from pipelines.training import Regime, StartStage
 from pipelines.validation import summarise
 
@@ -83,7 +83,7 @@ def tune(
             "cases": len(examples),
             "steps": steps,
             "from": start.version,
-            LEARNT_FROM: sorted(start.card.learnt_from | {each.name for each in examples}),
+            **roll_of((each.name for each in examples), start.card),
         },
         scores=scores,
         limits=[

@@ -4,6 +4,7 @@ import pytest
 import SimpleITK as sitk
 
 from agent.archive.models import Shelf
+from agent.archive.probation import was_scored_here
 from agent.demo.phantoms import head_ct
 from agent.demo.scanner import new_study
 from agent.demo.tps import draw_structures, reviewed
@@ -35,6 +36,7 @@ def test_the_active_model_is_tuned_and_compared_on_patients_that_neither_saw(sit
     assert "will not draw SpinalCord" in printed
     card = Model.open(site.path.parent / "first").card
     assert (card.structures, len(card.learnt_from)) == (STRUCTURES, 5)
+    assert was_scored_here(Model.open(site.path.parent / "first"))
     assert card.scores["Parotid_L"]["earlier_dice"] == 1
     assert card.scores["Parotid_L"]["dice"] > 0.8
     assert Shelf(site.config.data_dir).active("ct").card.name == "openkbp"
