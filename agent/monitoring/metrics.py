@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from prometheus_client import (
     CollectorRegistry,
@@ -15,11 +16,13 @@ from prometheus_client import (
 )
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from agent import audit
 from agent.archive.reviews import recent_and_usual_dice
 from agent.archive.tables import JobState
+from agent.config import Config
 from agent.monitoring.counters import DELIVERY_FAILURES
 from agent.monitoring.health import Health
 from agent.monitoring.status import Outlet, state_of
@@ -47,6 +50,7 @@ class Metrics(Collector):
             registry=self.registry,
             buckets=SECONDS,
         )
+        self.of_index: list[Metric] = []  # empty while the index cannot be read
         for outcome in ENDINGS:  # an alert cannot see the first rise of a counter that was absent
             self.jobs.labels(outcome)
         for name in health.live.config.destinations:
@@ -59,8 +63,12 @@ class Metrics(Collector):
 
     def text(self) -> bytes:
         with self.lock:
-            with self.health.archive.reading() as db:
-                self.count_jobs(db)
+            try:
+                with self.health.archive.reading() as db:
+                    self.count_jobs(db)
+                    self.of_index = [*work_in(db, self.health.live.config)]
+            except DBAPIError:
+                self.of_index = []
             return generate_latest(self.registry)
 
     def count_jobs(self, db: Session) -> None:
@@ -72,39 +80,48 @@ class Metrics(Collector):
                     self.stages.labels(entry["details"]["pipeline"], stage).observe(seconds)
 
     def collect(self) -> Iterator[Metric]:
-        archive, live = self.health.archive, self.health.live
-        with archive.reading() as db:
-            state, dices = state_of(db, live.config), recent_and_usual_dice(db)
-        for name, meaning, value in (
-            ("healthy", "1 while /healthz answers 200.", not self.health.problems()),
+        health, live = self.health, self.health.live
+        floor = 1e9 * live.config.limits.least_free_gb
+        is_healthy = bool(self.of_index) and not health.problems()
+        yield from gauges(
+            ("healthy", "1 while /healthz answers 200.", is_healthy),
             ("settings_in_force", "0 if the file has unapplied changes.", not live.problem),
             ("shadow", "1 in shadow mode.", live.config.shadow),
-            ("queue_depth", "Jobs queued or running.", state.queue.count),
-            ("oldest_job_seconds", "The age of the oldest of them.", state.queue.oldest_seconds),
-            ("held_jobs", "Results that wait for a person.", state.held.count),
-            ("oldest_held_seconds", "The longest such wait.", state.held.oldest_seconds),
-            ("unrouted_series", "Series that have no verdict yet.", state.unrouted),
-            ("last_arrival_timestamp_seconds", "When an image last came.", state.last_arrival or 0),
-            ("workers", "Processes that compute.", state.workers),
-            ("unreadable_files", "Such files in hot folders.", state.unreadable_files),
-            ("disk_free_bytes", "Free space for the data folder.", 1e9 * archive.free_gb()),
-            (
-                "disk_floor_bytes",
-                "Images are refused below it.",
-                1e9 * live.config.limits.least_free_gb,
-            ),
-        ):
-            yield GaugeMetricFamily(f"contourd_{name}", meaning, float(value))
-        for name, (meaning, value_of) in BY_DESTINATION.items():
-            family = GaugeMetricFamily(f"contourd_{name}", meaning, labels=["destination"])
-            for outlet in state.outlets:
-                family.add_metric([outlet.name], value_of(outlet))
-            yield family
-        agreement = GaugeMetricFamily(
-            "contourd_agreement_dice",
-            "Mean Dice with clinicians' contours: in recent reviews, and in those before.",
-            labels=["pipeline", "structure", "window"],
+            ("disk_floor_bytes", "Images are refused below it.", floor),
         )
-        for labels, dice in dices.items():
-            agreement.add_metric(labels, dice)
-        yield agreement
+        with suppress(OSError):
+            free = 1e9 * health.archive.free_gb()
+            yield from gauges(("disk_free_bytes", "Free space for the data folder.", free))
+        yield from self.of_index
+
+
+def gauges(*rows: tuple[str, str, float]) -> Iterator[Metric]:
+    for name, meaning, value in rows:
+        yield GaugeMetricFamily(f"contourd_{name}", meaning, float(value))
+
+
+def work_in(db: Session, config: Config) -> Iterator[Metric]:
+    state = state_of(db, config)
+    yield from gauges(
+        ("queue_depth", "Jobs queued or running.", state.queue.count),
+        ("oldest_job_seconds", "The age of the oldest of them.", state.queue.oldest_seconds),
+        ("held_jobs", "Results that wait for a person.", state.held.count),
+        ("oldest_held_seconds", "The longest such wait.", state.held.oldest_seconds),
+        ("unrouted_series", "Series that have no verdict yet.", state.unrouted),
+        ("last_arrival_timestamp_seconds", "When an image last came.", state.last_arrival or 0),
+        ("workers", "Processes that compute.", state.workers),
+        ("unreadable_files", "Such files in hot folders.", state.unreadable_files),
+    )
+    for name, (meaning, value_of) in BY_DESTINATION.items():
+        family = GaugeMetricFamily(f"contourd_{name}", meaning, labels=["destination"])
+        for outlet in state.outlets:
+            family.add_metric([outlet.name], value_of(outlet))
+        yield family
+    agreement = GaugeMetricFamily(
+        "contourd_agreement_dice",
+        "Mean Dice with clinicians' contours: in recent reviews, and in those before.",
+        labels=["pipeline", "structure", "window"],
+    )
+    for labels, dice in recent_and_usual_dice(db).items():
+        agreement.add_metric(labels, dice)
+    yield agreement

@@ -36,3 +36,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, structure: A}
             exp_annotations: {summary: Clinicians change A more than they used to.}
+  - name: a database that is down alerts, though the node answers and its other gauges are gone
+    interval: 1m
+    input_series:
+      - {series: 'up{job="contourd"}', values: 1x20}
+      - {series: contourd_healthy, values: 1x4 0x15}
+    alert_rule_test:
+      - {eval_time: 12m, alertname: ContourdDown, exp_alerts: []}
+      - eval_time: 12m
+        alertname: ContourdUnhealthy
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: The node cannot do all of its work. /healthz says why.}

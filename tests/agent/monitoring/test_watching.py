@@ -8,10 +8,15 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+import psycopg
 import toy
 
 from agent.demo.scanner import new_study, transmit
+from agent.loops import Loops
+from agent.monitoring.health import Health
+from agent.monitoring.metrics import Metrics
 from agent.monitoring.webhook import Webhook
+from agent.reloading import LiveConfig
 from tests.support import call, program, wait_until
 from tests.support.running import address, get, metrics, running
 from tests.support.scans import series, toy_image
@@ -74,6 +79,20 @@ def test_low_disk_makes_it_unhealthy_and_a_taken_port_stops_no_contouring(site, 
         health = wait_until(lambda: get(site, "/healthz"))
         assert (health.status_code, "GB free" in health.text) == (503, True)
         assert "0xA700" in transmit(series()[:1], address(site))[0].message
+
+
+def test_metrics_say_what_they_can_while_the_database_is_down(pg_site):
+    scraped = Metrics(Health(pg_site.archive, LiveConfig(pg_site.path), Loops()))
+    server, name = pg_site.config.database_url.rsplit("/", 1)
+    with psycopg.connect(f"{server}/postgres", autocommit=True) as db:
+        db.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        ours = f"FROM pg_stat_activity WHERE datname = '{name}'"
+        db.execute(f"SELECT pg_terminate_backend(pid, 10000) {ours}")
+        down = scraped.text()
+        db.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+    words = (b"contourd_healthy 0.0", b"contourd_disk_free_bytes", b"contourd_queue_depth")
+    assert [word in down for word in words] == [True, True, False]
+    assert [word in scraped.text() for word in words] == [False, True, True]
 
 
 def test_the_webhook_repeats_what_was_not_taken_even_after_a_restart(site):
