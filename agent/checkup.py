@@ -12,8 +12,9 @@ from functools import partial
 
 from sqlalchemy.exc import DBAPIError
 
-from agent.archive.database import open_postgresql
+from agent.archive.database import open_postgresql, open_sqlite
 from agent.archive.models import Shelf
+from agent.archive.pairing import INDEX, require_openable, require_pair
 from agent.config import Config, Folder, Peer
 from agent.delivery.scu import Caller, UnreachableError
 from agent.dicom.files import LOSSLESS, can_decode
@@ -34,6 +35,7 @@ def check_up(config: Config) -> Iterator[Check]:
     yield check_disk(config)
     if config.database_url:
         yield check_database(config.database_url)
+    yield check_archive(config)
     yield from check_certificates(config)
     if config.shadow:
         yield Check("shadow mode", True, "It is on: everything is computed, and nothing is sent.")
@@ -71,6 +73,25 @@ def check_database(url: str) -> Check:
     finally:
         engine.dispose()
     return Check("database", True, f"PostgreSQL {version} answers")
+
+
+def check_archive(config: Config) -> Check:
+    """Whether the node would start on it. The index is neither created nor migrated."""
+    folder, url = config.data_dir, config.database_url
+    try:
+        require_openable(folder, url)
+        if url or (folder / INDEX).exists():
+            engine = open_postgresql(url) if url else open_sqlite(folder / INDEX, durable=True)
+            try:
+                with engine.connect() as connection:
+                    require_pair(connection, folder)
+            finally:
+                engine.dispose()
+    except (InputError, OSError) as error:
+        return Check("archive", False, str(error))
+    except DBAPIError as error:
+        return Check("archive", False, str(error.orig).splitlines()[0])
+    return Check("archive", True, "The index fits the data folder")
 
 
 def check_certificates(config: Config) -> Iterator[Check]:
@@ -118,7 +139,7 @@ def is_loopback(host: str) -> bool:
 def check_rule(name: str, pipeline: str, config: Config) -> Check:
     try:
         models = choose_models(load_pipeline(pipeline), Shelf(config.data_dir))
-    except InputError as error:
+    except (InputError, OSError) as error:
         return Check(f"rule {name}", False, str(error))
     parts = [
         f"pipeline {pipeline}",

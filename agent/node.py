@@ -9,6 +9,7 @@ import structlog
 from filelock import FileLock, Timeout
 
 from agent import VERSION, audit
+from agent.archive.pairing import forget_loss, note_head, require_pair
 from agent.archive.retention import apply_retention
 from agent.archive.store import Archive
 from agent.config import ConfigError
@@ -27,7 +28,7 @@ from pipelines.contract import InputError
 
 log = structlog.get_logger()
 IDLE_SECONDS = 3  # how late another process's change to the index may be noticed
-CHORE_SECONDS, RETENTION_SECONDS = 5, 600
+CHORE_SECONDS, HEAD_SECONDS, RETENTION_SECONDS = 5, 30, 600
 
 
 class Node:
@@ -46,6 +47,10 @@ class Node:
                 parts.enter_context(FileLock(config.data_dir / "serve.lock", timeout=0))
             except Timeout:
                 raise InputError(f"Another contourd is serving {config.data_dir}.") from None
+            with archive.engine.connect() as db:
+                require_pair(db, archive.folder)
+                forget_loss(db, archive.folder)
+            parts.callback(self.note_head)
             audit.note(archive, audit.STARTED, user, version=VERSION, shadow=config.shadow)
             parts.callback(audit.note, archive, audit.STOPPED, user, version=VERSION)
             try:
@@ -96,8 +101,14 @@ class Node:
         archive, config, repeat = self.archive, self.live.config, self.loops.start
         repeat("rules", self.reload_rules, 1)
         repeat("retention", lambda: apply_retention(archive, config.retention), RETENTION_SECONDS)
+        repeat("trail's head", self.note_head, HEAD_SECONDS)
         if config.webhook:
             repeat("webhook", Webhook(archive, config.webhook).turn, CHORE_SECONDS)
+
+    def note_head(self) -> None:
+        """So that an older index, put in this one's place, is noticed."""
+        with self.archive.engine.connect() as db:
+            note_head(db, self.archive.folder)
 
     def reload_rules(self) -> None:
         before = self.live.config

@@ -1,150 +1,131 @@
-"""Back up a running node, and restore it. A backup's index is SQLite, whatever the node's is."""
+"""Back up a running node. A backup's index is SQLite, whatever the node's is."""
 
 from __future__ import annotations
 
-import shutil
-from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from sqlalchemy import func, select, text, update
-from sqlalchemy.orm import Session
+from sqlalchemy import select
 
 from agent import audit
-from agent.archive.disk import PARTIAL, sync_folder, write_file
-from agent.archive.models import DEMO_MARK
-from agent.archive.retention import removal_lock
-from agent.archive.store import INDEX, Archive
-from agent.archive.tables import (
-    UNFINISHED,
-    AuditEntry,
-    Base,
-    Delivery,
-    DeliveryState,
-    Instance,
-    Job,
-    Pause,
-    Series,
+from agent.archive.copies import (
+    MARK,
+    SPARE,
+    clear_scratch,
+    contents_of,
+    copy_if_sound,
+    copy_rows,
+    digests_in,
+    opened,
+    prune,
+    seal,
+    sound_index,
 )
-from agent.config import Config
+from agent.archive.disk import PARTIAL, write_file
+from agent.archive.integrity import DamageError
+from agent.archive.inventory import (
+    REPORT,
+    Fault,
+    Stored,
+    Track,
+    digest_of,
+    faults_of_index,
+    files_under,
+    inventory,
+    models_under,
+    state_of,
+)
+from agent.archive.pairing import INDEX
+from agent.archive.retention import removal_lock
+from agent.archive.store import Archive
+from agent.archive.tables import AuditEntry, Instance
+from agent.archive.verification import Verdict
 from pipelines.contract import InputError
-from pipelines.models import checksum
+from pipelines.models import WEIGHTS
 
-MARK = "contourd-backup"
-FOLDERS = ("images", "results", "models")
-Track = Callable[[Sequence[Path]], Iterable[Path]]
+COPY_BACK = "Copy it back from the backup. If the change was meant, delete it there instead."
 
 
-def back_up(archive: Archive, target: Path, actor: str, track: Track) -> int:
-    """An earlier backup in `target` is brought up to date, and stays whole until then."""
+def back_up(archive: Archive, target: Path, actor: str, track: Track) -> Verdict:
+    """An earlier backup in `target` is mended and brought up to date, and is whole until then."""
     if target.resolve().is_relative_to(archive.folder.resolve()):
         raise InputError("A backup cannot lie within the data folder.")
-    if target.exists() and any(target.iterdir()) and not (target / MARK).exists():
+    if (contents := contents_of(target)) and MARK not in contents:
         raise InputError(f"{target} holds other files. Give an empty folder, or an earlier backup.")
-    refuse_another_nodes(archive, target)
-    write_file(target / MARK, b"Restore this with `contourd restore`. Do not serve from it.\n")
-    audit.note(archive, audit.BACKED_UP, actor)
-    with removal_lock(archive, -1), TemporaryDirectory(prefix=PARTIAL, dir=target) as scratch:
-        with Archive(Path(scratch)) as snapshot:
-            with archive.reading() as source, snapshot.writing() as db:
-                copy_rows(source, db)
-            with snapshot.reading() as db:
-                wanted = files_in(db, archive.folder)
-        for path in track(wanted):
-            # Images and results never change under their names. The choice of models does.
-            if path.suffix == ".active" or not (target / path).exists():
-                write_file(target / path, (archive.folder / path).read_bytes())
-        Path(scratch, INDEX).replace(target / INDEX)
-        sync_folder(target)
-    for path in set(files_under(target, *FOLDERS)) - set(wanted):
-        (target / path).unlink()
-    return len(wanted)
-
-
-def refuse_another_nodes(archive: Archive, target: Path) -> None:
-    """Updating would delete what that backup holds and this archive lacks."""
-    if not (target / INDEX).exists():
-        return
-    with TemporaryDirectory(prefix=PARTIAL, dir=target) as scratch, opened(target, scratch) as old:
-        with old.reading() as db:
-            last = db.scalars(select(AuditEntry).order_by(AuditEntry.number.desc())).first()
+    with removal_lock(archive, -1):
         with archive.reading() as db:
-            if (
-                last
-                and db.scalar(select(AuditEntry.hash).filter_by(number=last.number)) != last.hash
-            ):
-                raise InputError(f"{target} is a backup of other data. Give an empty folder.")
+            faults = faults_of_index(db)
+        if contents & {INDEX, SPARE}:
+            require_successor(archive, target, faults)
+        write_file(target / MARK, b"Restore this with `contourd restore`. Do not serve from it.\n")
+        audit.note(archive, audit.BACKED_UP, actor)
+        with TemporaryDirectory(prefix=PARTIAL, dir=target) as scratch:
+            with Archive(Path(scratch)) as snapshot:
+                with archive.reading() as source, snapshot.writing() as db:
+                    copy_rows(source, db)
+                with snapshot.reading() as db:
+                    files = with_hashes(inventory(db, archive.folder), archive.folder, target)
+            faults += filter(None, (mirror(file, archive.folder, target) for file in track(files)))
+            digests = {f.path: f.digest for f in files if f.digest and f.kind != "image"}
+            seal(target, Path(scratch, INDEX), digests)
+        prune(target, ("images", "results"), {file.path for file in files})
+        clear_scratch(target)
+    return Verdict(len(files), faults)
 
 
-def opened(backup: Path, scratch: str) -> Archive:
-    """A copy of its index, which may need migrating; the backup itself stays as it is."""
-    shutil.copyfile(backup / INDEX, Path(scratch, INDEX))
-    for name in FOLDERS:
-        Path(scratch, name).symlink_to(backup.absolute() / name)
-    return Archive(Path(scratch), scratch=True)
+def require_successor(archive: Archive, target: Path, faults: list[Fault]) -> None:
+    """Updating replaces the backup's index, and deletes what that lists and this one lacks."""
+    try:
+        with opened(target, within=target) as old, old.reading() as db:
+            is_sound = not faults_of_index(db)
+            if not (is_sound or sound_index(target)):
+                raise DamageError
+            last = db.scalars(select(AuditEntry).order_by(AuditEntry.number.desc())).first()
+    except DamageError:
+        is_sound, last = False, None
+    if faults and is_sound:
+        raise InputError(
+            f"{faults[0].problem} The backup in {target} is sound, and was left as it is. "
+            "Restore it, or give an empty folder."
+        )
+    with archive.reading() as db:
+        if last:
+            is_ours = db.scalar(select(AuditEntry.hash).filter_by(number=last.number)) == last.hash
+        else:
+            images = {*files_under(target, "images")}
+            is_ours = not images or not images.isdisjoint(db.scalars(select(Instance.path)))
+    if not is_ours:
+        raise InputError(f"{target} is a backup of other data. Give an empty folder.")
 
 
-def copy_rows(source: Session, target: Session) -> None:
-    for table in Base.metadata.sorted_tables:
-        rows = source.execute(select(table).execution_options(yield_per=2000))
-        for batch in rows.mappings().partitions():
-            target.execute(table.insert(), [dict(row) for row in batch])
-        if target.get_bind().dialect.name == "postgresql" and "id" in table.c:
-            sequence = func.pg_get_serial_sequence(text(f"'{table.name}'"), text("'id'"))
-            target.execute(select(func.setval(sequence, func.max(table.c.id))))
+def with_hashes(files: list[Stored], source: Path, target: Path) -> list[Stored]:
+    """A result or model never changes, so the backup vouches for what the index has no hash of.
+
+    That holds while the folder has the same report or weights: a number or name can be used again.
+    """
+    earlier = digests_in(target) | {f.path: f.digest for f in models_under(target) if f.digest}
+    now = {file.path: file for file in files}
+    vouched = {}
+    for path, digest in earlier.items():
+        is_model = not path.startswith("results/")
+        anchor = "/".join([*Path(path).parts[:2], WEIGHTS if is_model else REPORT])
+        owner = now.get(anchor, Stored(anchor, None, "model"))
+        is_same = owner.digest == earlier.get(anchor) if owner.digest else is_model
+        if is_same and not (path in now and now[path].digest) and (target / path).exists():
+            vouched[path] = replace(owner, path=path, digest=digest)
+    return [
+        replace(file, digest=digest_of(source / file.path)) if file.digest is None else file
+        for file in (now | vouched).values()
+    ]
 
 
-def files_under(root: Path, *folders: str) -> list[Path]:
-    found = (path.relative_to(root) for name in folders for path in (root / name).rglob("*"))
-    return [path for path in found if (root / path).is_file() and PARTIAL not in str(path)]
-
-
-def files_in(db: Session, root: Path) -> list[Path]:
-    """What the index in `db` stands on."""
-    ended = db.scalars(select(Job.id).where(Job.state.not_in(UNFINISHED), ~Job.removed))
-    others = files_under(root, "models", *(f"results/{job}" for job in ended))
-    marks = [Path(DEMO_MARK)] if (root / DEMO_MARK).exists() else []
-    return [*map(Path, db.scalars(select(Instance.path))), *others, *marks]
-
-
-def restore(config: Config, backup: Path, actor: str, track: Track) -> bool:
-    """Returns whether destinations were paused, since some work may have gone out already."""
-    if not (backup / MARK).exists() or not (backup / INDEX).exists():
-        raise InputError(f"{backup} is no finished backup.")
-    if config.data_dir.exists() and any(config.data_dir.iterdir()):
-        raise InputError(f"{config.data_dir} is not empty. Move it aside, or change data_dir.")
-    with TemporaryDirectory() as scratch, opened(backup, scratch) as old, old.reading() as source:
-        audit.verify(source)
-        digests = {Path(each.path): each.digest for each in source.scalars(select(Instance))}
-        sent = map(Path, source.scalars(select(Delivery.path).join(Job).where(~Job.removed)))
-        for path in track([*digests, *(path for path in sent if path.name)]):
-            if not (backup / path).is_file() or (
-                path in digests and checksum(backup / path) != digests[path]
-            ):
-                raise InputError(
-                    f"The backup's {path} is missing or damaged. Nothing was restored."
-                )
-        with Archive.of(config) as archive:
-            with archive.reading() as db:
-                if db.scalar(select(func.count()).select_from(AuditEntry)):
-                    raise InputError("The database holds another node's index. Give an empty one.")
-            for path in track(files_in(source, backup)):
-                write_file(archive.folder / path, (backup / path).read_bytes())
-            with archive.writing() as db:
-                copy_rows(source, db)
-                audit.record(db, audit.RESTORED, actor)
-                return hold_back(db, config)
-
-
-def hold_back(db: Session, config: Config) -> bool:
-    db.execute(update(Job).where(Job.state.in_(UNFINISHED)).values(dispatched=False))
-    outstanding = (
-        select(Job.id).where(Job.state.in_(UNFINISHED)),
-        select(Delivery.id).filter_by(state=DeliveryState.PENDING),
-        select(Series.uid).filter_by(unrouted=True),
-    )
-    if not any(db.scalars(query.limit(1)).first() for query in outstanding):
-        return False
-    for name in config.destinations:
-        db.merge(Pause(destination=name))
-    return True
+def mirror(file: Stored, source: Path, target: Path) -> Fault | None:
+    ours, theirs = source / file.path, target / file.path
+    if file.digest and digest_of(theirs) == file.digest:
+        if digest_of(ours) == file.digest:
+            return None
+        return file.fault(f"It is {state_of(ours)}. The backup keeps a sound copy.", COPY_BACK)
+    if copy_if_sound(ours, theirs, file.digest):
+        return None
+    return file.fault(f"It is {state_of(ours)}, and the backup has no copy known to be sound.")

@@ -9,7 +9,16 @@ import sqlite3
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, SQLColumnExpression, create_engine, event, make_url
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    SQLColumnExpression,
+    create_engine,
+    event,
+    make_url,
+    text,
+)
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
@@ -56,6 +65,25 @@ def open_postgresql(address: str) -> Engine:
             connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
 
     return engine
+
+
+def last_job_number(db: Connection) -> int:
+    """The highest that was ever given, even if that job has been erased."""
+    query = "SELECT pg_sequence_last_value(pg_get_serial_sequence('jobs', 'id')::regclass)"
+    if db.dialect.name == "sqlite":
+        query = "SELECT seq FROM sqlite_sequence WHERE name = 'jobs'"
+    return max(db.scalar(text(each)) or 0 for each in (query, "SELECT max(id) FROM jobs"))
+
+
+def skip_job_numbers(db: Connection, last: int) -> None:
+    """Have the next job's number be above `last`."""
+    if last <= last_job_number(db):
+        return
+    query = "SELECT setval(pg_get_serial_sequence('jobs', 'id'), :last)"
+    if db.dialect.name == "sqlite":
+        db.execute(text("DELETE FROM sqlite_sequence WHERE name = 'jobs'"))
+        query = "INSERT INTO sqlite_sequence VALUES ('jobs', :last)"
+    db.execute(text(query), {"last": last})
 
 
 class Mentions(FunctionElement[bool]):

@@ -7,12 +7,16 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from agent import audit
+from agent.archive.disk import PARTIAL
+from agent.archive.filing import folder_of
+from agent.archive.pairing import FILES_LOST, forget_loss
 from agent.archive.store import Archive
 from agent.archive.tables import (
     OUTSTANDING,
@@ -56,6 +60,7 @@ def apply_retention(archive: Archive, retention: Retention) -> None:
             with archive.writing() as db:
                 if is_spare(db, study):  # it may have come into use meanwhile
                     remove_study(db, archive, study)
+            end_removal(archive)
 
 
 def expired(db: Session, retention: Retention) -> list[Study]:
@@ -129,6 +134,11 @@ def remove_study(db: Session, archive: Archive, study: Study) -> None:
         db.execute(delete(Fetch).filter_by(series_uid=each.uid))
         count = sum(file.series_uid == each.uid for file in files)
         audit.record(db, audit.EXPIRED, audit.NODE, each, objects=count)
+    for each in series:  # what a crash left half written
+        for partial in (archive.folder / folder_of(each.uid)).glob(f"{PARTIAL}*"):
+            with suppress(FileNotFoundError):
+                if time.time() - partial.stat().st_mtime > YOUNGEST_SECONDS:
+                    partial.unlink()
     remove_files(db, archive, files)
 
 
@@ -137,8 +147,25 @@ def remove_files(db: Session, archive: Archive, files: Sequence[Instance]) -> No
     for file in files:
         db.delete(file)
     db.flush()
+    with suppress(OSError):  # a full disk is when files have to go
+        (archive.folder / FILES_LOST).touch()  # they may be the last, and the node must still start
     for file in files:
         archive.path_of(file).unlink(missing_ok=True)
     for folder in {archive.path_of(file).parent for file in files}:
         with suppress(OSError):  # it may hold other files
             folder.rmdir()
+
+
+def end_removal(archive: Archive) -> None:
+    """Once the transaction of `remove_files` is committed."""
+    with archive.engine.connect() as db:
+        forget_loss(db, archive.folder)
+
+
+def remove(path: Path) -> None:
+    """A file or a folder, if it is still there."""
+    with suppress(FileNotFoundError):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()

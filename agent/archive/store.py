@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from sqlalchemy import ColumnElement, inspect, select, text, update
+from sqlalchemy import ColumnElement, Connection, inspect, select, text, update
 from sqlalchemy.orm import Session
 
 from agent.archive.database import open_postgresql, open_sqlite
 from agent.archive.integrity import DamageError, is_sound
+from agent.archive.pairing import INDEX, require_openable, require_pair
 from agent.archive.tables import Instance, Job, Series, Status
 from pipelines.contract import InputError
 
 if TYPE_CHECKING:
     from agent.config import Config
 
-INDEX = "index.sqlite"
 PREVIEW = "preview.png"
 SCHEMA = "0005"
 MIGRATIONS = Path(__file__).parent / "migrations"
@@ -29,7 +29,14 @@ MIGRATIONS = Path(__file__).parent / "migrations"
 class Archive:
     """A `scratch` archive serves one command. It waits neither for the disk nor for more images."""
 
-    def __init__(self, folder: Path, url: str | None = None, scratch: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        url: str | None = None,
+        scratch: bool = False,
+        vet: Callable[[Connection, Path], None] | None = None,
+    ) -> None:
+        """`vet` may refuse an index that is about to be created or migrated."""
         self.folder, self.scratch = folder, scratch
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.engine = open_postgresql(url) if url else open_sqlite(folder / INDEX, not scratch)
@@ -37,21 +44,19 @@ class Archive:
         # SQLite makes a writer that finds the file busy sleep, so our threads queue here instead.
         self.turn = threading.Lock()
         self.alarms: list[threading.Event] = []
-        self.migrate()
+        try:
+            self.migrate(vet)
+        except BaseException:
+            self.close()
+            raise
 
     @classmethod
     def of(cls, config: Config, must_exist: bool = False) -> Archive:
         folder, url = config.data_dir, config.database_url
-        if url and (folder / INDEX).exists():
-            raise InputError(
-                f"{folder} has an index of its own, which database_url would hide. Move the data "
-                "with `contourd backup` and `contourd restore`."
-            )
-        if not url and not (folder / INDEX).exists() and (folder / "images").exists():
-            raise InputError(f"{folder} has images but no index. Set database_url, or restore it.")
+        require_openable(folder, url)
         if must_exist and not (folder if url else folder / INDEX).exists():
             raise InputError(f"{folder} holds no data yet. `contourd serve` creates it.")
-        return cls(folder, url)
+        return cls(folder, url, vet=require_pair)
 
     def __enter__(self) -> Self:
         return self
@@ -112,7 +117,7 @@ class Archive:
     def close(self) -> None:
         self.engine.dispose()
 
-    def migrate(self) -> None:
+    def migrate(self, vet: Callable[[Connection, Path], None] | None) -> None:
         with self.engine.connect() as connection:
             found = None
             if inspect(connection).has_table("alembic_version"):
@@ -125,6 +130,8 @@ class Archive:
         from alembic.config import Config
 
         with self.writer.begin() as connection:
+            if vet:
+                vet(connection, self.folder)
             config = Config(attributes={"connection": connection, "folder": self.folder})
             config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
             command.upgrade(config, "head")

@@ -37,7 +37,8 @@ app = typer.Typer(
 for command in (
     *(service.demo, service.init, service.check, service.serve, service.worker),
     *(operations.status, operations.pause, operations.resume, operations.commission),
-    *(operations.backup, operations.restore, operations.retention, operations.erase),
+    *(operations.verify, operations.backup, operations.restore),
+    *(operations.retention, operations.erase),
     *(folders.run, folders.explain, folders.export, records.series),
     *(baselines.trend, evaluate.evaluate, agreement.agreement),
 ):
@@ -82,5 +83,5 @@ def main() -> None:
 
         if not isinstance(error, DatabaseError):
             raise
-        complain(f"The index cannot be used: {error.orig}.")
+        complain(f"The index cannot be used: {error.orig}. If it is damaged, restore a backup.")
         sys.exit(1)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from agent.cli.options import AsJson, ConfigFile, DryRun, open_archive, settings
 from agent.cli.terminal import print_json, print_table, say, tracked
+
+if TYPE_CHECKING:
+    from agent.archive.inventory import Fault
 
 Destination = Annotated[str, typer.Argument(help="A peer or folder with `send`.")]
 Backup = Annotated[Path, typer.Argument(metavar="DIR", file_okay=False)]
@@ -85,27 +89,58 @@ def commission(destination: Destination, config: ConfigFile = None) -> None:
     say("If the Frame's hole is filled, change this destination's `holes`.")
 
 
+def print_faults(faults: Sequence[Fault]) -> None:
+    for fault in faults:
+        owner = f"job {fault.job}" if fault.job else fault.series and f"series {fault.series}"
+        subject = ", of ".join(filter(None, (fault.path, owner))) or fault.kind
+        say(f"{subject}: {fault.problem} {fault.remedy}")
+
+
+def verify(config: ConfigFile = None, as_json: AsJson = False) -> None:
+    """Check the index, the audit trail and every stored file, also while the node runs."""
+    from agent.archive import verification
+    from agent.audit import current_user
+
+    track = partial(tracked, description="Checking")
+    verdict = verification.verify(settings(config), current_user(), track)
+    if as_json:
+        print_json({"ok": not verdict.faults} | asdict(verdict))
+    elif verdict.faults:
+        print_faults(verdict.faults)
+        say(f"Checked {verdict.files} files. Faults: {len(verdict.faults)}.")
+    else:
+        say(f"The index, the audit trail and {verdict.files} files are sound.")
+    raise typer.Exit(1 if verdict.faults else 0)
+
+
 def backup(folder: Backup, config: ConfigFile = None) -> None:
-    """Copy the archive, also while the node runs. Repeat it to bring the copy up to date."""
+    """Copy the archive, also while the node runs. Repeat it to update and mend the copy."""
     from agent.archive.backup import back_up
     from agent.audit import current_user
 
     track = partial(tracked, description="Copying")
-    count = back_up(open_archive(settings(config)), folder, current_user(), track)
-    say(f"{folder} holds the index and {count} files. Keep the settings and TLS keys yourself.")
+    with open_archive(settings(config)) as archive:
+        verdict = back_up(archive, folder, current_user(), track)
+    print_faults(verdict.faults)
+    but = ", but for the faults above" * bool(verdict.faults)
+    say(f"{folder} holds the index and {verdict.files} files{but}.")
+    say("Keep the settings and TLS keys yourself.")
+    raise typer.Exit(1 if verdict.faults else 0)
 
 
 def restore(folder: Backup, config: ConfigFile = None) -> None:
-    """Check a backup, and put it into an empty data folder."""
-    from agent.archive import backup
+    """Put all that is sound in a backup into an empty data folder, and name the rest."""
+    from agent.archive import restoring
     from agent.audit import current_user
 
-    loaded = settings(config)
-    paused = backup.restore(loaded, folder, current_user(), partial(tracked, description="Copying"))
-    say(f"Restored into {loaded.data_dir}.")
+    loaded, track = settings(config), partial(tracked, description="Copying")
+    faults, paused = restoring.restore(loaded, folder, current_user(), track)
+    print_faults(faults)
+    say(f"Restored into {loaded.data_dir}{', but for the faults above' * bool(faults)}.")
     if paused:
         say("Some work was under way, and may have gone out since. The destinations are paused.")
         say("Look at `contourd jobs`, cancel what has arrived, then `contourd resume` each.")
+    raise typer.Exit(1 if faults else 0)
 
 
 def erase(
@@ -117,11 +152,18 @@ def erase(
 ) -> None:
     """Erase all of one patient's images, results and baselines, for good."""
     from agent.archive import erasure
+    from agent.archive.holdings import NoSuchPatientError, holdings_of
+    from agent.archive.scrubbing import scrub
     from agent.audit import current_user
 
     archive = open_archive(settings(config))
-    with archive.reading() as db:
-        held = erasure.holdings_of(db, archive, patient_id, issuer)
+    try:
+        with archive.reading() as db:
+            held = holdings_of(db, archive, patient_id, issuer)
+    except NoSuchPatientError:
+        if not dry_run and not scrub(archive):  # an earlier run may have ended before this step
+            say("The database's own files may still hold the names of erased patients.")
+        raise
     names = ", ".join(sorted({each.patient_name for each in held.series}))
     counts = ", ".join(f"{count} {what}" for what, count in held.counts().items())
     say(f"Patient {patient_id} ({names}): {counts}.")

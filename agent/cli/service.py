@@ -52,7 +52,10 @@ def init(
     path = folder / DEFAULT_CONFIG
     if path.exists():
         raise InputError(f"{path} exists, and was left as it is.")
-    folder.mkdir(parents=True, exist_ok=True)
+    for each in (*reversed(folder.parents), folder):
+        if not each.exists():
+            each.mkdir()
+            each.chmod(0o755)  # the node may run as another user
     path.write_bytes((files("agent") / "template.toml").read_bytes())
     path.chmod(0o644)
     say(f"Wrote {path}. Name your scanners and planning system in it, then run:")

@@ -7,11 +7,10 @@ import socket
 import threading
 
 import structlog
-from sqlalchemy import select
 
 from agent import VERSION, audit
+from agent.archive.pairing import has_images
 from agent.archive.store import Archive
-from agent.archive.tables import Instance
 from agent.config import ConfigError
 from agent.jobs.computing import BEAT_SECONDS, Computing
 from agent.loops import Loops
@@ -37,7 +36,7 @@ def help_out(live: LiveConfig, stop: threading.Event) -> None:
 
 def require_shared_folder(archive: Archive) -> None:
     """A worker with a folder of its own would fail every job that it took."""
-    with archive.reading() as db:
-        latest = db.scalars(select(Instance).order_by(Instance.id.desc()).limit(1)).first()
-    if not (archive.path_of(latest) if latest else archive.folder / "serve.lock").exists():
+    with archive.engine.connect() as db:
+        is_shared = has_images(db, archive.folder)
+    if not ((archive.folder / "serve.lock").exists() if is_shared is None else is_shared):
         raise ConfigError(f"{archive.folder} is not the node's data folder. Mount that one there.")

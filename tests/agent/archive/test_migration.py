@@ -1,0 +1,49 @@
+"""What the release with schema 0003 stored."""
+
+import shutil
+
+import pytest
+from sqlalchemy import select, update
+
+from agent import audit
+from agent.archive.database import open_postgresql, open_sqlite
+from agent.archive.store import INDEX, Archive
+from agent.archive.tables import Job, Standing
+from agent.demo.scanner import new_study
+from pipelines.contract import InputError
+from tests.support.damage import copy_as_of
+from tests.support.scans import series, toy_image
+
+REVIEW = {"text": "The rule holds every result for review.", "outcome": "held"}
+
+
+@pytest.mark.parametrize("kind", ["SQLite", "PostgreSQL"])
+def test_results_get_hashes_and_imported_models_probation(site, request, tmp_path, contourd, kind):
+    site.take([*series(), *series(toy_image(cut=True), new_study("P2"))])
+    with site.archive.writing() as db:
+        db.execute(update(Job).filter_by(id=2).values(doubts=[REVIEW]))
+        audit.record(db, audit.MODEL_IMPORTED, "user test", model="foreign 1")
+        for model in ("foreign 1", "own 2"):
+            audit.record(db, audit.MODEL_ACTIVATED, "user test", model=model)
+    data, states = site.config.data_dir, site.states()
+    url = request.getfixturevalue("postgresql")() if kind == "PostgreSQL" else None
+    copy_as_of(
+        "0003", site.archive, open_postgresql(url) if url else open_sqlite(data / "0", False)
+    )
+    site.archive.close()
+    (data / INDEX).unlink() if url else (data / "0").replace(data / INDEX)
+    site.top = f'database_url = "{url}"' if url else ""
+    site.configure()
+
+    shutil.move(data / "images", tmp_path / "unmounted")
+    with pytest.raises(InputError, match="none of the images"):  # it would hash nothing, for good
+        Archive.of(site.config)
+    shutil.move(tmp_path / "unmounted", data / "images")
+    with Archive.of(site.config) as site.archive, site.archive.reading() as db:
+        sent, held = db.scalars(select(Job).order_by(Job.id))
+        assert (site.states(), held.doubts, held.holds, sent.holds) == (states, [], [REVIEW], [])
+        names = {"report.json", *(f"plain/{kind}.dcm" for kind in ("RTSTRUCT", "SEG", "SR"))}
+        assert set(held.digests) == names <= set(sent.digests)
+        standings = {each.model: each.on_probation for each in db.scalars(select(Standing))}
+    assert standings == {"foreign 1": True, "own 2": False}
+    assert contourd("verify")[0] == 0
