@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
+import structlog
 from dbos import (
     DBOS,
     DBOSPortableJSONSerializer,
@@ -13,9 +16,14 @@ from dbos import (
 )
 
 from agent import NAME
+from agent.archive.pairing import QUEUE_FILE
 from agent.archive.tables import Job
 from agent.config import Config
+from agent.jobs.queuefile import is_damage, require_sound, set_aside
 
+log = structlog.get_logger()
+Answer = TypeVar("Answer")
+REBUILT = "The jobs are queued again from the index. Run `contourd verify`, and check the disk."
 QUEUE = "jobs"
 # DBOS resumes only the work of its own version, which by default changes with every edit.
 WORKFLOW_VERSION = "1"
@@ -35,13 +43,38 @@ class Engine:
     ) -> None:
         self.config, self.perform, self.worker, self.computes = config, perform, worker, computes
         self.is_running = False
+        self.file = None if config.database_url else config.data_dir / QUEUE_FILE
+        self.in_hand = threading.Lock()  # a job outlasts the queue that was set aside under it
 
     def start(self) -> None:
+        if not self.is_running:
+            self.mending(self.launch, check=True)
+
+    def mending(self, use: Callable[[], Answer], check: bool = False) -> Answer:
+        """A damaged queue gives way to an empty one. The index knows the jobs that it then lacks.
+
+        `check` reads the whole file first, since DBOS's own threads swallow their errors.
+        """
+        try:
+            if check and self.file:
+                require_sound(self.file, must_exist=self.is_running)
+            return use()
+        except Exception as error:
+            if not (self.file and is_damage(error)):
+                raise
+        self.is_running = False
+        DBOS.destroy(destroy_registry=True)
+        aside = set_aside(self.file)
+        log.error("queue damaged", moved_to=str(aside), remedy=REBUILT)
+        self.launch()
+        return use()
+
+    def launch(self) -> None:
         if self.is_running:
             return
         DBOS.destroy(destroy_registry=True)  # whatever a failed start left behind
         config = self.config
-        queue = config.database_url or f"sqlite:///{config.data_dir / 'queue.sqlite'}"
+        queue = config.database_url or f"sqlite:///{self.file}"
         DBOS(
             config={
                 "name": NAME,
@@ -57,7 +90,8 @@ class Engine:
 
         @DBOS.step(name="perform")
         def step(job_id: int) -> None:
-            self.perform(job_id)
+            with self.in_hand:
+                self.perform(job_id)
 
         @DBOS.workflow(
             name="job",
@@ -80,18 +114,19 @@ class Engine:
 
     def submit(self, job: Job) -> None:
         """Submitting a job twice runs it once."""
-        with SetWorkflowID(workflow_id(job)), SetEnqueueOptions(priority=job.priority):
-            DBOS.enqueue_workflow(QUEUE, self.workflow, job.id)
+
+        def enqueue() -> None:
+            with SetWorkflowID(workflow_id(job)), SetEnqueueOptions(priority=job.priority):
+                DBOS.enqueue_workflow(QUEUE, self.workflow, job.id)
+
+        self.mending(enqueue)
 
     def wake(self) -> None:
         DBOS.wake_queue(QUEUE)
 
     def tidy(self, unfinished: Sequence[Job]) -> tuple[list[Job], list[Job]]:
         """Forget what is done. Returns those of some jobs that were given up, and those lost."""
-        known = DBOS.list_workflows(load_input=False, load_output=False)
-        states = {each.workflow_id: each.status for each in known}
-        if ended := [key for key, state in states.items() if state in (SUCCESS, *GIVEN_UP)]:
-            DBOS.delete_workflows(ended)
+        states = self.mending(forget_ended, check=True)
         return (
             [job for job in unfinished if states.get(workflow_id(job)) in GIVEN_UP],
             [job for job in unfinished if workflow_id(job) not in states],
@@ -105,6 +140,15 @@ class Engine:
         if self.is_running:
             self.is_running = False
             DBOS.destroy(destroy_registry=True)
+
+
+def forget_ended() -> dict[str, str]:
+    """Returns each workflow's state as it was."""
+    known = DBOS.list_workflows(load_input=False, load_output=False)
+    states: dict[str, str] = {each.workflow_id: each.status for each in known}
+    if ended := [key for key, state in states.items() if state in (SUCCESS, *GIVEN_UP)]:
+        DBOS.delete_workflows(ended)
+    return states
 
 
 def workflow_id(job: Job) -> str:

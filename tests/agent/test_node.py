@@ -4,13 +4,17 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 
 import pytest
+import structlog
 import toy
 
+from agent.archive.tables import Job
 from agent.demo.scanner import new_study, transmit
 from agent.demo.tps import PlanningSystem
 from agent.jobs.computing import Computing
+from agent.jobs.engine import Engine
 from agent.reloading import LiveConfig
 from tests.support import call, program, wait_until
 from tests.support.running import address, is_alive, log_of, running, workers
@@ -106,3 +110,38 @@ def test_an_engine_that_has_rested_takes_up_new_work(site, monkeypatch):
             site.receive(series(study=new_study(f"P{count}")))
             site.route()
             wait_until(lambda n=count: (computing.feed(), site.states())[1] == ["sending"] * n)
+
+
+@pytest.mark.parametrize("keep", [None, 0, 0.5], ids=["deleted", "emptied", "overwritten"])
+def test_a_damaged_queue_is_set_aside_at_the_start_and_under_a_job(site, keep):
+    (file := site.config.data_dir / "queue.sqlite").write_bytes(b"no database" * 1000)
+    jobs = [Job(id=number, identity="a", attempt=1, priority=number) for number in (1, 2)]
+    steps, go_on = [], threading.Event()
+
+    def perform(job):
+        steps.append(job)
+        go_on.wait()
+        steps.append(-job)
+
+    engine = Engine(site.config, perform, None, True)
+    with structlog.testing.capture_logs() as log:
+        try:
+            engine.start()
+            engine.submit(jobs[0])
+            wait_until(lambda: engine.wake() or steps)
+            content = file.read_bytes()
+            file.write_bytes(content[: int((keep or 0) * len(content))] + b"x" * 9999 * bool(keep))
+            if keep is None:
+                file.unlink()
+            assert engine.tidy(jobs) == ([], jobs)
+            for job in jobs:
+                engine.submit(job)
+            engine.wake()
+            go_on.set()
+            wait_until(lambda: engine.wake() or -2 in steps)
+        finally:
+            go_on.set()
+            engine.stop()
+    assert steps == [1, -1, 1, -1, 2, -2]
+    assert [entry["event"] for entry in log] == ["queue damaged"] * 2
+    assert file.with_name("queue.sqlite.damaged").exists()
