@@ -18,7 +18,7 @@ from sqlalchemy import Connection, func, inspect, select, text
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from agent.archive.disk import PARTIAL, make_folder, place, write_file
+from agent.archive.disk import PARTIAL, is_disk_full, make_folder, place, write_file
 from agent.archive.integrity import DamageError
 from agent.archive.inventory import LOST_AND_FOUND, digest_of, files_under
 from agent.archive.pairing import FOLDERS, INDEX
@@ -128,7 +128,9 @@ def opened(backup: Path, within: Path | None = None) -> Iterator[Archive]:
         try:
             shutil.copyfile(sound_index(backup) or backup / INDEX, Path(scratch, INDEX))
             archive = Archive(Path(scratch), scratch=True, vet=require_tables)
-        except (DBAPIError, DamageError, ValueError, FileNotFoundError):
+        except (DBAPIError, DamageError, ValueError, FileNotFoundError) as error:
+            if is_disk_full(error):
+                raise
             raise beyond_repair(backup) from None
         with archive:
             yield archive

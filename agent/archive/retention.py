@@ -29,6 +29,7 @@ from agent.archive.tables import (
     JobState,
     Review,
     Series,
+    Shortfall,
     Status,
 )
 from agent.config import Retention
@@ -132,6 +133,7 @@ def remove_study(db: Session, archive: Archive, study: Study) -> None:
     for each in series:
         each.status, each.size, each.due_at = Status.REMOVED, 0, None
         db.execute(delete(Fetch).filter_by(series_uid=each.uid))
+        db.execute(delete(Shortfall).filter_by(series_uid=each.uid))
         count = sum(file.series_uid == each.uid for file in files)
         audit.record(db, audit.EXPIRED, audit.NODE, each, objects=count)
     for each in series:  # what a crash left half written

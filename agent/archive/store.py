@@ -46,8 +46,10 @@ class Archive:
         self.alarms: list[threading.Event] = []
         try:
             self.migrate(vet)
-        except BaseException:
+        except BaseException as error:
             self.close()
+            if isinstance(error, UnicodeDecodeError):  # SQLite's complaint quotes the bad bytes
+                raise DamageError("The index is damaged. Restore a backup.") from None
             raise
 
     @classmethod

@@ -49,6 +49,13 @@ def test_an_emptied_index_is_refused_by_every_command(site, refusal, contourd, k
     assert not check_archive(site.config).ok
 
 
+def test_an_index_whose_schema_is_garbled_is_refused(site, refusal):
+    site.archive.close()
+    index = site.config.data_dir / INDEX
+    index.write_bytes(index.read_bytes().replace(b"CREATE TABLE", b"CREATE T\xc1BLE"))
+    assert "damaged" in refusal()
+
+
 def test_an_empty_postgresql_database_is_refused_and_stays_empty(pg_site, postgresql, refusal):
     pg_site.receive(series())
     pg_site.top = f'database_url = "{postgresql()}"'

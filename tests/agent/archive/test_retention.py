@@ -1,8 +1,10 @@
+import os
 import time
 
 import pytest
 from sqlalchemy import update
 
+from agent.archive.filing import folder_of
 from agent.archive.retention import apply_retention
 from agent.archive.tables import Series
 from agent.config import Retention
@@ -29,8 +31,11 @@ def test_old_delivered_studies_go_and_recent_ones_stay(any_site, tmp_path):
     with PlanningSystem(tmp_path / "tps", site.tps_port):
         site.deliver()
     age(site, 31, old)
+    partial = site.config.data_dir / folder_of(old[0].SeriesInstanceUID) / ".partial-x.dcm"
+    partial.touch()
+    os.utime(partial, (0, 0))
     apply_retention(site.archive, Retention())
-    assert files(site) == 24
+    assert files(site) == 25
     apply_retention(site.archive, Retention(days=30))
     assert (files(site), files(site, "results"), site.events()[-1]) == (
         12,
