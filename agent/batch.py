@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,9 +12,12 @@ from tempfile import TemporaryDirectory
 from sqlalchemy import select
 
 from agent.archive.filing import index_in_place
+from agent.archive.shortfalls import note_lack
 from agent.archive.store import PREVIEW, Archive
 from agent.archive.tables import Job, JobState, Series, Status
 from agent.config import Config
+from agent.dicom.files import text
+from agent.intake.clues import UNREADABLE, clue_at, key_of
 from agent.intake.folders import Survey
 from agent.jobs.compute import compute
 from agent.jobs.editions import PLAIN
@@ -35,8 +39,15 @@ class Batch:
         self.router = Router(archive, self.config, rule)
 
     def index(self, files: Iterable[Path]) -> None:
+        beside: defaultdict[Path, set[str]] = defaultdict(set)
         for header in self.survey.headers(files):
             index_in_place(self.archive, header)
+            beside[header.path.parent].add(text(header.dataset, "SeriesInstanceUID"))
+        with self.archive.writing() as db:
+            for path in self.survey.lost:
+                clue = clue_at(path)
+                for series in [clue.series] if clue.series else beside[path.parent]:
+                    note_lack(db, series, clue.image or key_of(path), UNREADABLE)
 
     def route(self) -> None:
         query = select(Series.uid).filter_by(unrouted=True).order_by(Series.first_arrival)

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from sqlalchemy import bindparam, insert, select, update
 
 from agent.archive.store import Archive
-from agent.archive.tables import Instance, Patient, Receipt, Series, Status
+from agent.archive.tables import Course, Instance, Patient, Receipt, Series, Status
 
 SERIES_KEYWORDS = {
     "study_uid": "StudyInstanceUID",
@@ -34,6 +34,7 @@ COPIES = select(instances.c.id).where(
 )
 COUNTS_IF_ALIKE = select(receipts.c.counts).where(
     *OURS,
+    receipts.c.course != Course.FINISHED,
     series.c.uid == receipts.c.series_uid,
     series.c.status == Status.ARRIVING,
     series.c.patient_key == patients.c.key,
@@ -46,7 +47,8 @@ GROW = (
     .where(series.c.uid == UID)
     .values(changes=series.c.changes + bindparam("count"), size=series.c.size + bindparam("more"))
 )
-ADD, COUNT = insert(instances), update(receipts).where(*OURS)
+CHANGES = select(series.c.changes).where(series.c.uid == UID).scalar_subquery()
+ADD, COUNT = insert(instances), update(receipts).where(*OURS).values(reached=CHANGES)
 
 
 def append(

@@ -3,17 +3,42 @@
 from __future__ import annotations
 
 import errno
+import hashlib
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from sqlalchemy.exc import OperationalError
 
 PARTIAL = ".partial-"
 DISK_FULL = "The disk that holds the data folder is full."
+
+Content = bytes | BinaryIO
+"""An open file stands for what is too large to be held in memory."""
+
+
+def size_of(content: Content) -> int:
+    return len(content) if isinstance(content, bytes) else os.fstat(content.fileno()).st_size
+
+
+def chunks_of(content: Content) -> Iterator[bytes]:
+    if isinstance(content, bytes):
+        yield content
+    else:
+        content.seek(0)
+        while chunk := content.read(2**20):
+            yield chunk
+
+
+def digest_of(content: Content) -> str:
+    digest = hashlib.sha256()
+    for chunk in chunks_of(content):
+        digest.update(chunk)
+    return digest.hexdigest()
 
 
 def sync_folder(folder: Path) -> None:
@@ -35,7 +60,7 @@ def make_folder(folder: Path) -> None:
 
 
 @contextmanager
-def staged(folder: Path, content: bytes, mode: int | None = None) -> Iterator[Path]:
+def staged(folder: Path, content: Content, mode: int | None = None) -> Iterator[Path]:
     """A hidden file, safely on disk. It is removed afterwards, unless it was put in `place`."""
     make_folder(folder)
     handle, partial = tempfile.mkstemp(dir=folder, prefix=PARTIAL)
@@ -44,7 +69,7 @@ def staged(folder: Path, content: bytes, mode: int | None = None) -> Iterator[Pa
             if mode is not None:
                 with suppress(PermissionError):  # a Windows share has its own permissions
                     os.fchmod(handle, mode)
-            file.write(content)
+            file.writelines(chunks_of(content))
             file.flush()
             os.fsync(handle)
         yield Path(partial)
@@ -58,7 +83,7 @@ def place(partial: Path, path: Path) -> None:
     sync_folder(path.parent)
 
 
-def write_file(path: Path, content: bytes, mode: int | None = None) -> None:
+def write_file(path: Path, content: Content, mode: int | None = None) -> None:
     """Its owner alone can read it, unless a `mode` says otherwise."""
     with staged(path.parent, content, mode) as partial:
         place(partial, path)

@@ -7,30 +7,33 @@ import secrets
 import shutil
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
 import structlog
 from pydicom import Dataset
-from sqlalchemy import delete, select
-from sqlalchemy.exc import OperationalError
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
 from sqlalchemy.orm import Session
 
 from agent import audit
+from agent.archive import shortfalls
 from agent.archive.appending import PATIENT_KEYWORDS, SERIES_KEYWORDS, append
-from agent.archive.disk import write_file
+from agent.archive.disk import PARTIAL, Content, digest_of, place, size_of, staged, write_file
+from agent.archive.resends import REFILED, Likeness, likeness, names_another, refile, retire
 from agent.archive.store import Archive
-from agent.archive.tables import Instance, Patient, Receipt, Review, Series, Status
-from agent.dicom.copies import contradicts, says_more
-from agent.dicom.files import Header, read, read_header, text
-from agent.jobs.orders import withdraw_users_of
-from pipelines.contract import InputError
+from agent.archive.tables import Course, Instance, Patient, Receipt, Series, Shortfall, Status
+from agent.clock import CLOCK
+from agent.dicom.files import Header, read_header, text
+from agent.jobs.orders import STANDING
 from pipelines.models import checksum
 
 log = structlog.get_logger()
 INCOMING = "images/incoming"
-REPLACED = "One of its inputs was sent again with other content."
+STOPPED = "The node stopped during its transfer."
+LONGEST_PAUSE_SECONDS = 300  # what comes later is a new delivery
 
 
 class Arrival(StrEnum):
@@ -62,14 +65,14 @@ class Filed:
     said: Mapping[str, str]
     path: str
     digest: str
-    content: bytes
+    size: int
+    content: Content
 
     @classmethod
-    def of(cls, dataset: Dataset, content: bytes) -> Filed:
-        digest, said = hashlib.sha256(content).hexdigest(), indexed_in(dataset)
-        return cls(
-            said, f"{folder_of(said['SeriesInstanceUID'])}/{digest[:32]}.dcm", digest, content
-        )
+    def of(cls, dataset: Dataset, content: Content) -> Filed:
+        digest, said = digest_of(content), indexed_in(dataset)
+        path = f"{folder_of(said['SeriesInstanceUID'])}/{digest[:32]}.dcm"
+        return cls(said, path, digest, size_of(content), content)
 
 
 def folder_of(series_uid: str) -> str:
@@ -78,15 +81,21 @@ def folder_of(series_uid: str) -> str:
     return f"images/{name[:2]}/{name[:32]}"
 
 
-def store(archive: Archive, dataset: Dataset, content: bytes, sender: Sender) -> Arrival:
+def store(archive: Archive, dataset: Dataset, content: Content, sender: Sender) -> Arrival:
     """Returns once the file and its index entry are both on disk."""
-    filed = Filed.of(dataset, content)
-    write_file(archive.folder / filed.path, content)
-    return index(archive, filed, sender)
+    with staged(archive.folder / INCOMING, content) as partial:
+        return store_staged(archive, dataset, partial, sender)
+
+
+def store_staged(archive: Archive, dataset: Dataset, partial: Path, sender: Sender) -> Arrival:
+    with partial.open("rb") as content:
+        filed = Filed.of(dataset, content)
+        place(partial, archive.folder / filed.path)
+        return index(archive, filed, sender)
 
 
 def index(archive: Archive, filed: Filed, sender: Sender) -> Arrival:
-    arrival = enter(archive, filed.said, filed.path, filed.digest, sender, len(filed.content))
+    arrival = enter(archive, filed.said, filed.path, filed.digest, sender, filed.size)
     keep_on_disk(archive, filed)
     return arrival
 
@@ -97,7 +106,7 @@ def index_together(archive: Archive, batch: Sequence[Filed], sender: Sender) -> 
     said, *others = ({**each.said, "SOPInstanceUID": ""} for each in batch)
     if len(files) < len(batch) or any(other != said for other in others):
         return False
-    if not append(archive, said, sender.association, sum(len(f.content) for f in batch), files):
+    if not append(archive, said, sender.association, sum(each.size for each in batch), files):
         return False
     for filed in batch:
         keep_on_disk(archive, filed)
@@ -109,9 +118,18 @@ def keep_on_disk(archive: Archive, filed: Filed) -> None:
         write_file(file, filed.content)
 
 
+def mark_released(archive: Archive, association: str) -> None:
+    """The sender has finished. An empty file says so at once, even with the index out of order."""
+    with suppress(OSError):
+        release_mark(archive, association).touch()
+
+
+def release_mark(archive: Archive, association: str) -> Path:
+    return archive.folder / INCOMING / f"{PARTIAL}released-{association}"
+
+
 def recover(archive: Archive) -> None:
     """Index and audit what the associations that a crash cut short had stored."""
-    shutil.rmtree(archive.folder / INCOMING, ignore_errors=True)
     with archive.reading() as db:
         receipts = db.scalars(select(Receipt)).all()
     for receipt in receipts:
@@ -120,13 +138,21 @@ def recover(archive: Archive) -> None:
         for file in sorted((archive.folder / folder_of(receipt.series_uid)).glob("*.dcm")):
             if str(file.relative_to(archive.folder)) not in known:
                 take_up(archive, file, Sender(None, receipt.association, receipt.actor))
-    close_receipts(archive)
+    for association in dict.fromkeys(receipt.association for receipt in receipts):
+        was_released = release_mark(archive, association).exists()
+        close_receipts(archive, association, None if was_released else STOPPED)
+    with archive.writing() as db:
+        shortfalls.tidy(db)
+    shutil.rmtree(archive.folder / INCOMING, ignore_errors=True)
 
 
 def take_up(archive: Archive, file: Path, sender: Sender) -> None:
     try:
-        index(archive, Filed.of(read(content := file.read_bytes()), content), sender)
-    except OperationalError:
+        with file.open("rb") as content:
+            index(archive, Filed.of(read_header(file).dataset, content), sender)
+    except (DataError, IntegrityError):
+        log.exception("cannot index", file=str(file))
+    except DBAPIError:
         raise  # the index itself is out of order, so the receipt must stay
     except Exception:  # one file must not keep the node from starting
         log.exception("cannot index", file=str(file))
@@ -147,58 +173,82 @@ def enter(
 ) -> Arrival:
     if append(archive, said, sender.association, size, {said["SOPInstanceUID"]: (path, digest)}):
         return Arrival.NEW
-    keys = {"series_uid": said["SeriesInstanceUID"], "sop_uid": said["SOPInstanceUID"]}
-    with archive.writing() as db:
-        copies = db.scalars(select(Instance).filter_by(**keys)).all()
-        this = next((copy for copy in copies if copy.digest == digest), None)
-        this = this or Instance(**keys, digest=digest, path=path, received_at=time.time())
-        used = next((copy for copy in copies if copy.current), None)
-        uid = keys["series_uid"]
-        series = db.get(Series, uid) or Series(uid=uid, changes=0, size=0, peers=[], verdicts=[])
-        arrival = Arrival.NEW if used is None else compare(archive, used, this, series)
-        if arrival is not Arrival.SAME:
-            this.current, this.changed = True, arrival is Arrival.CHANGED
-            if used:
-                used.current = False
-                withdraw_users_of(db, series.patient_key, used.id, REPLACED)
-                db.execute(delete(Review).filter_by(drawing_id=used.id))
-            describe(db, series, said)
-            series.status = Status.ARRIVING
-        if sender.peer and sender.peer not in series.peers:
-            series.peers = [*series.peers, sender.peer]
-        # A resend is routed again too, since the rules may have changed. It opens no second job.
-        series.last_arrival, series.unrouted = time.time(), True
-        series.changes += 1
-        series.size += 0 if this in copies else size
-        db.add(series)
-        db.flush()
-        db.add(this)
-        count(db, sender, series.uid, arrival)
-    return arrival
+    uid = said["SeriesInstanceUID"]
+    keys = {"series_uid": uid, "sop_uid": said["SOPInstanceUID"]}
+    compared: dict[str, Likeness] = {}
+    while True:
+        with archive.writing() as db:
+            copies = db.scalars(select(Instance).filter_by(**keys)).all()
+            used = next((copy for copy in copies if copy.current), None)
+            if used is None or used.digest == digest or used.digest in compared:
+                this = next((copy for copy in copies if copy.digest == digest), None)
+                series = db.get(Series, uid) or new_series(uid)
+                series.size += 0 if this else size
+                this = this or Instance(**keys, digest=digest, path=path, received_at=time.time())
+                alike = compared.get(used.digest, Likeness.NO_BETTER) if used else None
+                arrival = arrival_of(alike, series)
+                admit(db, series, said, this, used, arrival, sender)
+                return arrival
+        compared[used.digest] = likeness(archive, used, path, digest)
 
 
-def compare(archive: Archive, used: Instance, this: Instance, series: Series) -> Arrival:
-    old, new = archive.path_of(used), archive.path_of(this)
-    if used is this or is_damaged(new):
-        return Arrival.SAME
-    if is_damaged(old):
-        return Arrival.NEW
-    earlier, later = read(old), read(new)
-    try:
-        if contradicts(earlier, later):
-            return Arrival.CHANGED
-        is_fuller = says_more(earlier, later)
-    except Exception:  # noqa: BLE001  (a value that pydicom cannot parse must not block the index)
+def new_series(uid: str) -> Series:
+    return Series(uid=uid, changes=0, size=0, peers=[], verdicts=[])
+
+
+def arrival_of(alike: Likeness | None, series: Series) -> Arrival:
+    if alike is Likeness.DIFFERENT:
         return Arrival.CHANGED
     led_to_nothing = not any(verdict["job"] for verdict in series.verdicts)
-    return Arrival.NEW if led_to_nothing and is_fuller else Arrival.SAME
+    if alike in (None, Likeness.SOUNDER) or (alike is Likeness.FULLER and led_to_nothing):
+        return Arrival.NEW
+    return Arrival.SAME
 
 
-def is_damaged(path: Path) -> bool:
-    try:
-        return read_header(path).damage is not None
-    except (InputError, OSError):
-        return True
+def admit(
+    db: Session,
+    series: Series,
+    said: Mapping[str, str],
+    this: Instance,
+    used: Instance | None,
+    arrival: Arrival,
+    sender: Sender,
+) -> None:
+    receipt = db.get(Receipt, (sender.association, series.uid))
+    if arrival is not Arrival.SAME:
+        is_known = series.patient is not None
+        is_other = is_known and names_another(series, said)
+        # Two identities among the new images of one transfer are a fault, and no correction.
+        is_mixed = receipt and Arrival.NEW in receipt.counts and series.status == Status.ARRIVING
+        if is_other:
+            shortfalls.withdraw_work_on(db, series, STANDING, REFILED)
+        if is_other and not is_mixed:
+            refile(db, series)
+            arrival = Arrival.CHANGED
+        elif used:
+            retire(db, series, used)
+        elif is_known and not receipt:
+            note_pause(db, series)
+        this.current, this.changed = True, arrival is Arrival.CHANGED
+        describe(db, series, said)
+        series.status = Status.ARRIVING
+    if sender.peer and sender.peer not in series.peers:
+        series.peers = [*series.peers, sender.peer]
+    # A resend is routed again too, since the rules may have changed. It opens no second job.
+    series.last_arrival, series.unrouted = time.time(), True
+    series.changes += 1
+    db.add(series)
+    db.flush()
+    db.add(this)
+    count(db, sender, series, arrival)
+
+
+def note_pause(db: Session, series: Series) -> None:
+    """The wait for the rest of a broken transfer says nothing of the sender's habits."""
+    pause = CLOCK.age(series.last_arrival)
+    was_short = db.scalars(select(Shortfall).filter_by(series_uid=series.uid)).first()
+    if series.modality in ("CT", "MR", "PT") and pause < LONGEST_PAUSE_SECONDS and not was_short:
+        series.longest_pause = max(series.longest_pause, pause)
 
 
 def describe(db: Session, series: Series, said: Mapping[str, str]) -> None:
@@ -211,18 +261,45 @@ def describe(db: Session, series: Series, said: Mapping[str, str]) -> None:
         setattr(series, column, said[keyword])
 
 
-def count(db: Session, sender: Sender, series_uid: str, arrival: Arrival) -> None:
-    key = {"association": sender.association, "series_uid": series_uid}
-    receipt = db.get(Receipt, key) or Receipt(**key, actor=sender.actor, counts={})
+def count(db: Session, sender: Sender, series: Series, arrival: Arrival) -> None:
+    key = {"association": sender.association, "series_uid": series.uid}
+    receipt = db.get(Receipt, key)
+    if receipt is None or receipt.course == Course.FINISHED:
+        others = receipts_of(db, sender.association, Receipt.course != Course.FINISHED)
+        if receipt or any(each.course == Course.INTERLEAVED for each in others):
+            course, others = Course.INTERLEAVED, receipts_of(db, sender.association)
+        else:
+            course = Course.CURRENT
+        for other in others:
+            other.course = Course.FINISHED if course == Course.CURRENT else course
+        began = series.changes - 1
+        receipt = receipt or Receipt(
+            **key, actor=sender.actor, counts={}, began=began, course=course
+        )
     receipt.counts = receipt.counts | {arrival: receipt.counts.get(arrival, 0) + 1}
+    receipt.reached = series.changes
     db.add(receipt)
 
 
-def close_receipts(archive: Archive, association: str | None = None) -> None:
-    """Audit what one association stored, or what all did."""
-    query = select(Receipt).filter_by(**({"association": association} if association else {}))
+def receipts_of(db: Session, association: str, *more: ColumnElement[bool]) -> Sequence[Receipt]:
+    return db.scalars(select(Receipt).filter_by(association=association).where(*more)).all()
+
+
+def credit_receipts(archive: Archive, association: str) -> None:
+    """An association that stays open has finished what it had to send for now."""
     with archive.writing() as db:
-        for receipt in db.scalars(query).all():
+        for receipt in receipts_of(db, association):
+            shortfalls.credit(db, receipt, is_finished=True)
+
+
+def close_receipts(archive: Archive, association: str, broken_by: str | None = None) -> None:
+    """Audit what one association stored. `broken_by` says why it ended before its time."""
+    with archive.writing() as db:
+        for receipt in receipts_of(db, association):
+            is_finished = not broken_by or receipt.course == Course.FINISHED
+            if broken_by and not is_finished:
+                shortfalls.note_break(db, receipt, broken_by)
+            shortfalls.credit(db, receipt, is_finished)
             event = audit.RECEIVED_AGAIN
             if Arrival.CHANGED in receipt.counts:
                 event = audit.RECEIVED_CHANGED
@@ -231,3 +308,4 @@ def close_receipts(archive: Archive, association: str | None = None) -> None:
             series = db.get_one(Series, receipt.series_uid)
             audit.record(db, event, receipt.actor, series, objects=receipt.counts)
             db.delete(receipt)
+    release_mark(archive, association).unlink(missing_ok=True)

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum, auto
+from itertools import zip_longest
+from typing import Any
 
 import numpy as np
-from pydicom import Dataset
+from pydicom import Dataset, uid
+from pydicom.dataelem import RawDataElement
 
-from agent.dicom.files import parts, pixels_of, text
+from agent.dicom.files import Header, each_frame, parts, pixels_of, text
 from pipelines.contract import InputError
 
 NAMING = ("PatientID", "StudyInstanceUID")
@@ -26,26 +33,43 @@ HELPFUL = (
 )
 
 
+class Pixels(Enum):
+    SAME = auto()
+    DIFFERENT = auto()
+    EARLIER_DAMAGED = auto()
+    LATER_DAMAGED = auto()
+
+
 def contradicts(earlier: Dataset, later: Dataset) -> bool:
-    """Whether they would lead to different results. What only one of them says is no conflict."""
-    earlier.remove_private_tags()
-    later.remove_private_tags()
+    """Whether their headers would lead to different results. What only one says is no conflict."""
     shared = {key for key in (*IDENTITY, *ROUNDING) if text(earlier, key) and text(later, key)}
     return (
         any(text(earlier, key) != text(later, key) for key in NAMING)
-        or any(spelling(earlier, key) != spelling(later, key) for key in shared & {*IDENTITY})
+        or any(
+            spelling(text(earlier, key)) != spelling(text(later, key))
+            for key in shared & {*IDENTITY}
+        )
         or any(are_apart(earlier, later, key) for key in shared & {*ROUNDING})
-        or any((earlier.get(key) or None) != (later.get(key) or None) for key in CONTENT)
-        or not same_values(earlier, later)
+        or any(public(earlier, key) != public(later, key) for key in CONTENT)
     )
 
 
+def public(dataset: Dataset, keyword: str) -> Dataset | None:
+    """One attribute alone, since a walk over the whole dataset would read its pixels."""
+    if not dataset.get(keyword):
+        return None
+    alone = Dataset()
+    alone.add(dataset[keyword])
+    alone.remove_private_tags()
+    return alone
+
+
 def says_more(earlier: Dataset, later: Dataset) -> bool:
-    return any(later.get(key) and later.get(key) != earlier.get(key) for key in HELPFUL)
+    return any(later.get(key) and public(later, key) != public(earlier, key) for key in HELPFUL)
 
 
-def spelling(dataset: Dataset, keyword: str) -> str:
-    return re.sub(r"[\s^=]", "", text(dataset, keyword).casefold())
+def spelling(words: str) -> str:
+    return re.sub(r"[\s^=]", "", words.casefold())
 
 
 def are_apart(earlier: Dataset, later: Dataset, keyword: str) -> bool:
@@ -56,15 +80,58 @@ def are_apart(earlier: Dataset, later: Dataset, keyword: str) -> bool:
         return True
 
 
-def same_values(*copies: Dataset) -> bool:
-    scales = [(c.get("RescaleSlope") or 1, c.get("RescaleIntercept") or 0) for c in copies]
-    if scales[0] == scales[1] and copies[0].get("PixelData") == copies[1].get("PixelData"):
-        return True
+def compare_pixels(earlier: Header, later: Header) -> Pixels:
+    """A frame at a time. One copy that cannot be decoded is no evidence of a change."""
+    with opened(earlier) as old, opened(later) as new:
+        if scale_of(old) == scale_of(new) and fingerprint(old) == fingerprint(new):
+            return Pixels.SAME
+        is_same, damaged = True, set[Pixels]()
+        for frames in zip_longest(values_of(old), values_of(new), fillvalue=np.empty(0)):
+            verdicts = Pixels.EARLIER_DAMAGED, Pixels.LATER_DAMAGED
+            damaged |= {said for said, each in zip(verdicts, frames, strict=True) if each is None}
+            is_same = is_same and np.array_equal(*frames)
+    if len(damaged) == 1:
+        return damaged.pop()
+    return Pixels.SAME if is_same and not damaged else Pixels.DIFFERENT
+
+
+@contextmanager
+def opened(header: Header) -> Iterator[Dataset]:
+    """Its pixels are read from the file as they are needed, and never all at once."""
+    dataset = header.dataset
+    with header.path.open("rb") as file:
+        pixels = dataset.get_item("PixelData", keep_deferred=True)
+        is_deflated = dataset.file_meta.TransferSyntaxUID == uid.DeflatedExplicitVRLittleEndian
+        can_stream = not (is_deflated or is_binary(dataset))
+        if can_stream and isinstance(pixels, RawDataElement) and pixels.value is None:
+            file.seek(pixels.value_tell)
+            dataset.add_new("PixelData", pixels.VR or "OW", file)
+        yield dataset
+
+
+def is_binary(dataset: Dataset) -> bool:
+    """Such frames need not begin on a byte, so they are unpacked together."""
+    return bool(dataset.get("BitsAllocated") == 1)
+
+
+def scale_of(dataset: Dataset) -> tuple[float, float]:
+    return float(dataset.get("RescaleSlope") or 1), float(dataset.get("RescaleIntercept") or 0)
+
+
+def fingerprint(dataset: Dataset) -> bytes:
+    pixels = dataset.get("PixelData") or b""
+    if isinstance(pixels, bytes):
+        return hashlib.sha256(pixels).digest()
+    start, digest = pixels.tell(), hashlib.file_digest(pixels, "sha256").digest()
+    pixels.seek(start)
+    return digest
+
+
+def values_of(dataset: Dataset) -> Iterator[Any]:
+    """Rescaled frames. None stands for the first that is damaged."""
+    slope, intercept = scale_of(dataset)
     try:
-        one, other = (
-            pixels_of(copy) * float(slope) + float(intercept)
-            for copy, (slope, intercept) in zip(copies, scales, strict=True)
-        )
+        for frame in pixels_of(dataset) if is_binary(dataset) else each_frame(dataset):
+            yield frame * slope + intercept
     except InputError:
-        return False
-    return np.array_equal(one, other)
+        yield None

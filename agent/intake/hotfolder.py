@@ -19,13 +19,18 @@ from watchdog.observers import Observer
 from watchdog.observers.api import BaseObserver
 
 from agent import audit
-from agent.archive.filing import Sender, close_receipts, store
+from agent.archive.disk import staged
+from agent.archive.filing import INCOMING, Sender, close_receipts, store_staged
+from agent.archive.shortfalls import drop, note_lack
 from agent.archive.store import Archive
-from agent.archive.tables import Sighting
+from agent.archive.tables import Series, Shortfall, Sighting
 from agent.config import Config
 from agent.dicom.files import text
+from agent.intake.backlog import Backlog, Waiting
+from agent.intake.clues import key_of
 from agent.intake.folders import Survey
 from agent.plain import printable
+from pipelines.contract import InputError
 
 log = structlog.get_logger()
 SCAN_SECONDS = 10
@@ -34,7 +39,6 @@ CHANGES = [
     *(events.FileCreatedEvent, events.FileModifiedEvent, events.FileMovedEvent),
     *(events.DirCreatedEvent, events.DirMovedEvent, events.EventsLostEvent),
 ]
-UNFINISHED_SUFFIXES = (".part", ".partial", ".tmp", ".filepart", ".crdownload")
 
 
 class HotFolder(events.FileSystemEventHandler):
@@ -47,11 +51,17 @@ class HotFolder(events.FileSystemEventHandler):
         self.archive, self.name, self.limits = archive, name, config.limits
         self.settings, self.quiet = config.hot_folders[name], config.listen.quiet_seconds
         self.alarm, self.observer = threading.Event(), Observer()
-        self.first_seen: dict[str, float] = {}
-        self.feeding: frozenset[str] = frozenset()
-        self.problem, self.rest_until = "", 0.0
+        self.backlog, self.sender = Backlog(self.quiet), self.new_sender()
+        self.problem, self.rest_until, self.cannot_remove = "", 0.0, False
+        self.is_unaudited = False
         with archive.reading() as db:
             self.dealt_with = set(db.scalars(select(Sighting.mark).filter_by(folder=name)))
+            unrouted = db.execute(select(Series.uid, Series.peers).filter_by(unrouted=True))
+            # Until the first scan has shown whether more of them lies in the folder.
+            self.feeding = frozenset(uid for uid, peers in unrouted if name in peers)
+
+    def new_sender(self) -> Sender:
+        return Sender(self.name, uuid.uuid4().hex, f"folder {self.name}")
 
     def __enter__(self) -> Self:
         return self
@@ -87,11 +97,16 @@ class HotFolder(events.FileSystemEventHandler):
         faults: list[str] = []
         present = dict(self.files(faults))
         self.rest_until = began + 10 * (time.monotonic() - began)  # a large share is slow to list
-        new = [mark for mark in present if mark not in self.dealt_with]
-        self.first_seen = {mark: self.first_seen.get(mark, time.monotonic()) for mark in new}
-        still = {m: present[m] for m in new if began - self.first_seen[m] >= self.quiet}
-        if still:
-            self.take_all(still, faults)
+        new = {mark: path for mark, path in present.items() if mark not in self.dealt_with}
+        self.backlog.update(new)
+        self.feeding |= self.backlog.series()
+        taken = self.take_all(self.backlog.still_since(began), faults)
+        self.note_lacks()
+        if self.is_unaudited:
+            close_receipts(self.archive, self.sender.association)
+            self.sender, self.is_unaudited = self.new_sender(), False
+        # More of what was just taken may have come meanwhile, which only the next scan shows.
+        self.feeding = frozenset(taken | self.backlog.series())
         if not faults and present:  # a share that is not mounted looks like an empty folder
             self.forget(self.dealt_with - present.keys())
         elif not faults:
@@ -99,7 +114,8 @@ class HotFolder(events.FileSystemEventHandler):
         if faults and faults[0] != self.problem:
             log.error("hot folder unusable", folder=self.name, reason=faults[0])
         self.problem = faults[0] if faults else ""
-        return min(self.quiet / 2, 1) if len(new) > len(still) else SCAN_SECONDS
+        is_busy = taken or (self.backlog.is_restless() and not faults)
+        return min(self.quiet / 2, 1) if is_busy else SCAN_SECONDS
 
     def files(self, faults: list[str]) -> Iterator[tuple[str, Path]]:
         def note(error: OSError) -> None:
@@ -108,47 +124,87 @@ class HotFolder(events.FileSystemEventHandler):
         for folder, folders, names in os.walk(self.settings.path, onerror=note):
             folders[:] = sorted(name for name in folders if not name.startswith("."))
             for name in sorted(names):
-                is_passing = name.startswith(".") or name.lower().endswith(UNFINISHED_SUFFIXES)
-                if not is_passing and (mark := mark_of(path := Path(folder, name))):
+                if mark := mark_of(path := Path(folder, name)):
                     yield mark, path
 
-    def take_all(self, files: dict[str, Path], faults: list[str]) -> None:
-        sender = Sender(self.name, uuid.uuid4().hex, f"folder {self.name}")
-        try:
-            for mark, path in files.items():
-                if self.archive.free_gb() < self.limits.least_free_gb:
-                    faults.append(self.limits.too_full)
-                    return
-                try:
-                    self.take(mark, path, sender)
-                except (PermissionError, BlockingIOError) as error:  # locked, perhaps; try again
-                    faults.append(f"A file in it cannot be read or removed: {error.strerror}.")
-                except FileNotFoundError:
-                    continue
-        finally:
-            self.feeding = frozenset()
-            close_receipts(self.archive, sender.association)
+    def take_all(self, files: list[Waiting], faults: list[str]) -> set[str]:
+        """Returns their series. A file that is not reached stays in the backlog."""
+        taken = set()
+        for file in files:
+            if self.archive.free_gb() < self.limits.least_free_gb:
+                faults.append(self.limits.too_full)
+                break
+            if file.is_passing:
+                self.backlog.give_up(file)
+                self.dealt_with.add(file.mark)
+            elif series := self.take(file, faults):
+                taken.add(series)
+        return taken
 
-    def take(self, mark: str, path: Path, sender: Sender) -> None:
+    def take(self, file: Waiting, faults: list[str]) -> str | None:
         """A file that is cut off is stored too, so that it stops its series until it is whole."""
-        survey, is_stored = Survey(self.limits), False
-        path.open("rb").close()
-        for header in survey.headers([path]):
-            content = path.read_bytes()
-            if mark_of(path) != mark:
-                return
-            self.feeding |= {text(header.dataset, "SeriesInstanceUID")}
-            store(self.archive, header.dataset, content, sender)
-            is_stored = not survey.unreadable
-        if is_stored and self.settings.remove and mark_of(path) == mark:
-            path.unlink()
-            return
-        problem = printable(survey.unreadable[0]) if survey.unreadable else None
+        survey, series, path = Survey(self.limits), None, file.path
+        try:
+            header = survey.header_of(path)
+        except InputError as error:
+            header = None
+            survey.unreadable.append(f"{path} cannot be read: {error}.")
+        except FileNotFoundError:
+            return None
+        except OSError as error:  # locked, or its share has a fault; it is tried again
+            faults.append(f"A file in it cannot be read: {error.strerror}.")
+            self.backlog.give_up(file)
+            return None
+        if header:
+            with path.open("rb") as source, staged(self.archive.folder / INCOMING, source) as copy:
+                if mark_of(path) != file.mark:
+                    return None
+                series, self.is_unaudited = text(header.dataset, "SeriesInstanceUID"), True
+                self.feeding |= {series}
+                store_staged(self.archive, header.dataset, copy, self.sender)
+            self.backlog.stored(file, series)
+        elif mark_of(path) != file.mark:
+            return None
+        elif survey.unreadable:
+            self.backlog.give_up(file)
+            self.note_lacks()
+        self.finish(file, printable(survey.unreadable[0]) if survey.unreadable else None, series)
+        return series
+
+    def finish(self, file: Waiting, problem: str | None, series: str | None) -> None:
+        is_stored = bool(series and not problem)
+        is_removed = is_stored and self.settings.remove and self.remove(file)
         with self.archive.writing() as db:
-            db.merge(Sighting(folder=self.name, mark=mark, problem=problem))
+            if is_stored:
+                drop(db, Shortfall.awaited == key_of(file.path))
+            if not is_removed:
+                db.merge(Sighting(folder=self.name, mark=file.mark, problem=problem))
             if problem:  # its name may be a patient's, so it stays out of the trail and the log
-                audit.record(db, audit.NOT_STORED, sender.actor, reason="A file is unreadable.")
-        self.dealt_with.add(mark)
+                reason = "A file is unreadable."
+                audit.record(db, audit.NOT_STORED, self.sender.actor, reason=reason)
+        if not is_removed:
+            self.dealt_with.add(file.mark)
+        self.backlog.discard(file)
+
+    def remove(self, file: Waiting) -> bool:
+        """A file that cannot be removed is remembered, as in a folder without `remove`."""
+        if mark_of(file.path) != file.mark:
+            return False
+        try:
+            file.path.unlink(missing_ok=True)
+        except OSError as error:
+            if not self.cannot_remove:
+                log.error("cannot remove files", folder=self.name, reason=error.strerror)
+            self.cannot_remove = True
+            return False
+        return True
+
+    def note_lacks(self) -> None:
+        if self.backlog.lacking:
+            with self.archive.writing() as db:
+                for (series, awaited), cause in self.backlog.lacking.items():
+                    note_lack(db, series, awaited, cause)
+            self.backlog.lacking.clear()
 
     def forget(self, marks: set[str]) -> None:
         if marks:

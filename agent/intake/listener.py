@@ -5,6 +5,8 @@ from __future__ import annotations
 import ipaddress
 import socket
 import ssl
+import sys
+import threading
 import time
 import uuid
 from contextlib import suppress
@@ -15,19 +17,21 @@ from pydicom import Dataset
 from pynetdicom import AllStoragePresentationContexts, evt
 from pynetdicom.association import Association
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
+from sqlalchemy.exc import SQLAlchemyError
 
 from agent import audit
 from agent.archive.filing import Sender, recover
 from agent.archive.store import Archive
 from agent.config import Config
 from agent.dicom.files import syntaxes_for
+from agent.intake.lobby import Lobby
 from agent.intake.prompting import wait_instead_of_polling
-from agent.intake.receiving import Visit
+from agent.intake.receiving import SUCCESS, Visit
 from agent.network import TUNED, application_entity, tls_context
 from pipelines.contract import InputError
 
 log = structlog.get_logger()
-UNKNOWN_CALLER, UNKNOWN_CALLED = 0x03, 0x07
+UNKNOWN_CALLER, TOO_MANY = (0x01, 0x01, 0x03), (0x02, 0x03, 0x02)  # result, source and reason
 REPEAT_SECONDS = 60
 
 
@@ -39,7 +43,8 @@ class Listener:
         self.visits: dict[Association, Visit] = {}
         self.turned_away: dict[str, float] = {}
         self.ae = application_entity(config.listen.ae_title)
-        self.ae.maximum_associations = config.limits.associations
+        self.lobby, self.admitting = Lobby(), threading.Lock()
+        self.ae.maximum_associations = sys.maxsize  # it would count connections that ask nothing
         self.ae.require_called_aet = True
         self.ae.add_supported_context(Verification)
         for context in AllStoragePresentationContexts:  # the acceptor's order of syntaxes wins
@@ -59,9 +64,10 @@ class Listener:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.lobby.close()
         for association in self.ae.active_associations:
             if association.requestor.primitive is None:
-                hang_up(association)
+                association.kill()  # PS3.8 knows no abort before the request
         self.ae.shutdown()
         for association in list(self.visits):
             self.close(association)
@@ -75,6 +81,7 @@ class Listener:
             (evt.EVT_REJECTED, self.on_rejected),
             (evt.EVT_DATA_RECV, self.on_data),
             (evt.EVT_C_STORE, self.on_store),
+            (evt.EVT_C_ECHO, self.on_echo),
             (evt.EVT_CONN_CLOSE, self.on_close),
         ]
         try:
@@ -86,15 +93,18 @@ class Listener:
             ) from error
         assert server is not None
         assert server.socket is not None
+        server.RequestHandlerClass = self.lobby.handler()
         server.socket.listen(socket.SOMAXCONN)  # pynetdicom's backlog is 5
 
     def series_being_fed(self) -> set[str]:
         for association in [each for each in list(self.visits) if not each.is_alive()]:
             self.close(association)  # not every end raises an event
-        return {visit.series for visit in list(self.visits.values()) if visit.series}
+        return {uid for visit in list(self.visits.values()) for uid in visit.series_being_fed()}
 
     def on_request(self, event: evt.Event, is_tls: bool) -> None:
         association, peer, reason = event.assoc, None, "No peer has this AE title and host."
+        link: Any = association.dul.socket
+        self.lobby.leaves(link.socket)
         try:
             name = self.identify(calling_title(association), association.requestor.address)
             if name and self.config.peers[name].tls and not is_tls:
@@ -102,13 +112,23 @@ class Listener:
             else:
                 peer = name
         finally:  # pynetdicom lets a caller in when this handler raises
-            if peer:
+            if not peer:
+                self.turn_away(association, UNKNOWN_CALLER, reason)
+            elif not self.admit(association, peer):
+                self.turn_away(association, TOO_MANY, "Too many associations.")
+
+    def admit(self, association: Association, peer: str) -> bool:
+        with self.admitting:
+            in_use = sum(not visit.ended for visit in list(self.visits.values()))
+            if has_room := in_use < self.config.limits.associations:
                 sender = Sender(peer, uuid.uuid4().hex)
                 self.visits[association] = Visit(self.archive, self.config.limits, sender)
-            else:
-                association.acse.send_reject(0x01, 0x01, UNKNOWN_CALLER)
-                self.report_stranger(association, reason)
-                association.kill()
+        return has_room
+
+    def turn_away(self, association: Association, codes: tuple[int, int, int], reason: str) -> None:
+        association.acse.send_reject(*codes)
+        self.report_stranger(association, reason)
+        association.kill()
 
     def identify(self, title: str, address: str) -> str | None:
         caller = ip_of(address)
@@ -120,10 +140,7 @@ class Listener:
         return None
 
     def on_rejected(self, event: evt.Event) -> None:
-        answer: Any = event.assoc.acceptor.primitive
-        wrong_title = f"It did not call {self.config.listen.ae_title}."
-        reason = wrong_title if answer.diagnostic == UNKNOWN_CALLED else "Too many associations."
-        self.report_stranger(event.assoc, reason)
+        self.report_stranger(event.assoc, f"It did not call {self.config.listen.ae_title}.")
 
     def report_stranger(self, association: Association, reason: str) -> None:
         """Once a minute for each host, so that a persistent one cannot fill the trail."""
@@ -136,9 +153,10 @@ class Listener:
         self.turned_away = {host: now} | recent
         log.warning("association rejected", host=host, ae_title=title, reason=reason)
         if host not in recent:
-            audit.note(
-                self.archive, audit.TURNED_AWAY, f"host {host}", ae_title=title, reason=reason
-            )
+            with suppress(SQLAlchemyError):  # the log has it
+                audit.note(
+                    self.archive, audit.TURNED_AWAY, f"host {host}", ae_title=title, reason=reason
+                )
 
     def on_established(self, event: evt.Event) -> None:
         visit = self.visits[event.assoc]
@@ -156,22 +174,20 @@ class Listener:
     def on_store(self, event: evt.Event) -> int | Dataset:
         return self.visits[event.assoc].on_store(event)
 
+    def on_echo(self, event: evt.Event) -> int:
+        with suppress(OSError, SQLAlchemyError):  # its series then goes on arriving
+            self.visits[event.assoc].on_echo()
+        return SUCCESS
+
     def on_close(self, event: evt.Event) -> None:
         self.close(event.assoc)
 
     def close(self, association: Association) -> None:
         """If it cannot be indexed, the visit stays, and keeps its own series from the rules."""
-        if (visit := self.visits.get(association)) and visit.try_to_close():
-            self.visits.pop(association, None)
-
-
-def hang_up(association: Association) -> None:
-    """PS3.8 knows no abort before the request, and pynetdicom's thread dies of one."""
-    link: Any = association.dul.socket
-    if connection := link.socket:
-        with suppress(OSError):
-            connection.shutdown(socket.SHUT_RDWR)
-    association.kill()
+        if visit := self.visits.get(association):
+            visit.end(association)
+            if visit.try_to_close():
+                self.visits.pop(association, None)
 
 
 def calling_title(association: Association) -> str:

@@ -5,16 +5,19 @@ from __future__ import annotations
 import re
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from pydicom import Dataset, uid
 from pynetdicom import build_context, build_role, evt
 from pynetdicom.association import Association
+from sqlalchemy import delete, func, select
+from sqlalchemy.orm import Session
 
+from agent.archive import shortfalls
 from agent.archive.filing import Sender
-from agent.archive.store import Archive
-from agent.archive.tables import Patient
+from agent.archive.store import Archive, route_again
+from agent.archive.tables import Patient, Series, Shortfall
 from agent.config import Config
 from agent.delivery.scu import Caller, UnreachableError, contexts_for
 from agent.dicom.files import syntaxes_for, text
@@ -28,9 +31,10 @@ CLASSES = (
     *(uid.RTStructureSetStorage, uid.SegmentationStorage, uid.UID("1.2.840.10008.5.1.4.1.1.66.7")),
 )
 PENDING = (0xFF00, 0xFF01)
-UNKNOWN_DESTINATION = 0xA801
+UNKNOWN_DESTINATION, SOME_TROUBLE = 0xA801, 0xB000
 MOST_MATCHES = 1000
 RETRIEVE_SECONDS = 600  # a PACS may be silent until a whole series has moved
+UNFETCHED = "Its retrieval from the PACS has not been completed."
 ONE_UID = re.compile(r"[0-9.]{1,64}")
 
 
@@ -80,6 +84,10 @@ class Pacs:
         return found
 
     def retrieve(self, entry: Entry, patient: Patient) -> None:
+        with short_until_done(self.archive, entry.uid):
+            self.move_or_get(entry, patient)
+
+    def move_or_get(self, entry: Entry, patient: Patient) -> None:
         asked = item(QueryRetrieveLevel="SERIES", StudyInstanceUID=entry.study)
         asked.SeriesInstanceUID = entry.uid
         if self.peer.retrieve == "move":
@@ -100,6 +108,7 @@ class Pacs:
             wanted = [*contexts_for([GET]), *contexts]
             with self.caller.connect(self.peer, wanted, roles, handlers) as association:
                 self.require(association, GET)
+                association.dimse_timeout = association.network_timeout = RETRIEVE_SECONDS
                 list(self.answers(association.send_c_get(asked, GET)))
 
     def require(self, association: Association, service: uid.UID) -> None:
@@ -114,10 +123,40 @@ class Pacs:
                 raise UnreachableError("It did not answer in time, or closed the association.")
             if status == UNKNOWN_DESTINATION:
                 raise InputError(f"It must know {self.caller.title} as a destination of C-MOVE.")
+            if status == SOME_TROUBLE:
+                if reply.get("NumberOfFailedSuboperations") == 0:
+                    return  # there were only warnings
+                raise InputError("It could not send every image (status 0xB000).")
             if status and status not in PENDING:
                 raise InputError(f"It answered with status 0x{status:04X}.")
             if status and match:
                 yield match
+
+
+@contextmanager
+def short_until_done(archive: Archive, series_uid: str) -> Iterator[None]:
+    """Noted beforehand, since a C-MOVE's own associations end properly even when it fails."""
+    key = series_uid, shortfalls.RETRIEVAL
+    ours = (Shortfall.series_uid == series_uid) & (Shortfall.awaited == shortfalls.RETRIEVAL)
+
+    def images(db: Session) -> int | None:
+        return db.scalar(select(func.count()).where(*shortfalls.images_of(series_uid)))
+
+    with archive.writing() as db:
+        before, was_short, is_done = images(db), db.get(Shortfall, key) is not None, False
+        shortfalls.note(db, *key, UNFETCHED, shortfalls.UNDER_WAY)
+    try:
+        yield
+        is_done = True
+    finally:
+        with archive.writing() as db:
+            if not was_short and images(db) == before:  # it is as whole as it was
+                db.execute(delete(Shortfall).where(ours))
+                route_again(db, Series.uid == series_uid)
+            elif is_done:
+                shortfalls.drop(db, ours)
+            else:
+                shortfalls.note_lack(db, *key, UNFETCHED)
 
 
 def is_of(dataset: Dataset, patient: Patient) -> bool:

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 
 import structlog
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from agent import audit
 from agent.archive.store import Archive
-from agent.archive.tables import Fetch, Series
+from agent.archive.tables import Fetch, Series, Shortfall
+from agent.clock import CLOCK
 from agent.config import Config
 from agent.delivery.scu import UnreachableError
 from agent.dicom.drawings import MODALITIES
@@ -22,7 +24,7 @@ log = structlog.get_logger()
 HOUR_SECONDS = 3600
 LOOK_AGAIN_HOURS = (1, 6, 24, 72, 168)  # a clinician may yet draw, or export, what is wanted
 OUTAGE_SECONDS = 60
-MOST_DRAWINGS = 20
+MOST_DRAWINGS, MOST_FAULTS_TOLD = 20, 3
 
 
 class Priors:
@@ -32,10 +34,10 @@ class Priors:
         self.rest_until = 0.0
 
     def turn(self) -> float | None:
-        due = select(Fetch).where(Fetch.due_at <= time.time())
+        if time.monotonic() < self.rest_until:
+            return None
         with self.archive.reading() as db:
-            fetch = db.scalars(due.order_by(Fetch.tries, Fetch.due_at.desc()).limit(1)).first()
-            if fetch is None or time.monotonic() < self.rest_until:
+            if (fetch := next_due(db)) is None:
                 return None
             series = db.get_one(Series, fetch.series_uid)
         messages, is_down = [], []
@@ -54,20 +56,40 @@ class Priors:
                 hours = LOOK_AGAIN_HOURS[row.tries :][:1]
                 row.tries += not is_down
                 wait = OUTAGE_SECONDS if is_down else hours and hours[0] * HOUR_SECONDS
-                row.due_at = time.time() + wait if wait else None
+                row.tried_at = time.time()
+                row.due_at = row.tried_at + wait if wait else None
         return 0
 
     def fetch(self, pacs: Pacs, series: Series, want: Want) -> str:
         wanted = choose(pacs.series_of(series.patient), want)
         held = select(Series.uid).where(Series.uid.in_([e.uid for e in wanted]), Series.size > 0)
+        held = held.where(Series.uid.not_in(select(Shortfall.series_uid)))
         with self.archive.writing() as db:
             # Named series are fetched again: what is held of them may be the part before a gap.
             have = set() if want.series else set(db.scalars(held))
             wanted = [entry for entry in wanted if entry.uid not in have]
             audit.record(db, audit.QUERIED, audit.NODE, series, peer=pacs.name, found=len(wanted))
+        faults = []
         for entry in wanted:
-            pacs.retrieve(entry, series.patient)
-        return f"{pacs.name}: {f'{len(wanted)} series fetched' if wanted else 'nothing found'}."
+            try:
+                pacs.retrieve(entry, series.patient)
+            except (UnreachableError, InputError) as error:
+                log.warning("fetch failed", peer=pacs.name, series=entry.uid)
+                faults.append(f"Series {entry.uid} failed: {error}")
+                if isinstance(error, UnreachableError):
+                    pacs.series_of(series.patient)  # this raises if the whole PACS is down
+        fetched = f"{len(wanted) - len(faults)} series fetched" if wanted else "nothing found"
+        return " ".join([f"{pacs.name}: {fetched}.", *faults[:MOST_FAULTS_TOLD]])
+
+
+def next_due(db: Session) -> Fetch | None:
+    """One that has not been tried is due at once, whatever the clock said when it was asked for."""
+    query = select(Fetch.series_uid, Fetch.tried_at, Fetch.due_at)
+    query = query.where(Fetch.due_at.is_not(None)).order_by(Fetch.tries, Fetch.due_at.desc())
+    for uid, tried_at, due_at in db.execute(query).all():
+        if not tried_at or CLOCK.remaining(tried_at, due_at) <= 0:
+            return db.get(Fetch, uid)
+    return None
 
 
 def choose(entries: Sequence[Entry], want: Want) -> list[Entry]:

@@ -8,25 +8,40 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from io import BytesIO
-from typing import Any
 
 import structlog
 from pydicom import Dataset
 from pynetdicom import evt
-from sqlalchemy.exc import OperationalError
+from pynetdicom.association import Association
+from sqlalchemy.exc import SQLAlchemyError
 
 from agent import audit
-from agent.archive.disk import DISK_FULL, is_disk_full, place, staged
-from agent.archive.filing import INCOMING, Filed, Sender, close_receipts, index, index_together
+from agent.archive.disk import DISK_FULL, Content, is_disk_full, place, size_of, staged
+from agent.archive.filing import (
+    INCOMING,
+    Filed,
+    Sender,
+    close_receipts,
+    credit_receipts,
+    index,
+    index_together,
+    mark_released,
+)
+from agent.archive.shortfalls import note_lack
 from agent.archive.store import Archive
 from agent.config import Limits
-from agent.dicom.files import damage_to, read, why_unfileable
+from agent.dicom.files import damage_to, read, read_header, why_unfileable
+from agent.intake.clues import Clue, clue_in
+from agent.intake.spooling import Spool, spool_if_large, start_of_unfinished
+from agent.limits import MOST_KEY_CHARACTERS
 from pipelines.contract import InputError
 
 log = structlog.get_logger()
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
+RELEASE_REQUEST = 0x05  # a PDU's type
 MOST_UNINDEXED, MOST_UNINDEXED_BYTES = 32, 32 * 2**20
 EXAMINERS = ThreadPoolExecutor(thread_name_prefix="examine")
+BROKEN_OFF = "Its transfer was broken off."
 
 
 @dataclass
@@ -36,6 +51,9 @@ class Visit:
     A series' first image is indexed before it is acknowledged, which leaves a receipt. Further
     ones are indexed in batches, since a commit for each would slow the sender. After a crash, the
     receipt leads to them.
+
+    `lacking` has the objects that were not stored, with the cause, until the index knows of them.
+    One that names no series counts against those before and after it, so it stays `unplaced`.
     """
 
     archive: Archive
@@ -43,64 +61,104 @@ class Visit:
     sender: Sender
     is_expected: Callable[[Dataset], bool] = lambda _: True
     series: str | None = None
+    begun: set[str] = field(default_factory=set)
+    interleaves: bool = False
+    rests: bool = False
+    released: bool = False
+    ended: bool = False
+    broken_by: str | None = None
     refused: bool = False
-    overflowed: bool = False
     stuck: bool = False
     receipted: str | None = None
     unindexed: list[Filed] = field(default_factory=list)
+    lacking: dict[Clue, str] = field(default_factory=dict)
+    unplaced: dict[str, str] = field(default_factory=dict)
     lock: threading.RLock = field(default_factory=threading.RLock)
 
+    def series_being_fed(self) -> set[str]:
+        fed = set(self.begun) if self.interleaves else {self.series or ""}
+        owed = {clue.series for clue in list(self.lacking)}
+        return (owed if self.rests else owed | fed) - {""}
+
     def on_data(self, event: evt.Event) -> None:
-        """pynetdicom gathers an object in memory. One past the limit is dropped as it comes."""
-        message: Any = event.assoc.dimse.message
-        if message is None:
-            return
-        gathered = max(message.data_set.tell(), message.encoded_command_set.tell())
-        if self.overflowed or gathered > self.limits.object_bytes:
-            self.overflowed = True
-            message.data_set, message.encoded_command_set = BytesIO(), BytesIO()
+        spool_if_large(event.assoc, self.archive.folder / INCOMING, self.limits.object_bytes)
+        if event.data[0] == RELEASE_REQUEST and not start_of_unfinished(event.assoc):
+            self.released = True
+            if self.series and not self.lacking:
+                mark_released(self.archive, self.sender.association)
+
+    def on_echo(self) -> None:
+        """A sender that keeps its association open is between two deliveries."""
+        with self.lock:
+            if self.series and not self.rests:
+                self.catch_up()
+                credit_receipts(self.archive, self.sender.association)
+                self.rests = True
 
     def on_store(self, event: evt.Event) -> int | Dataset:
-        content, overflowed, self.overflowed = event.encoded_dataset(), self.overflowed, False
-        if overflowed or len(content) > self.limits.object_bytes:
-            return self.refuse(CANNOT_UNDERSTAND, f"Not stored: {self.limits.too_large}.")
-        if self.archive.free_gb() < self.limits.least_free_gb:
-            return self.refuse(OUT_OF_RESOURCES, self.limits.too_full)
+        spool = event.request.DataSet
+        start = spool.start if isinstance(spool, Spool) else event.encoded_dataset()
+        if not (refusal := self.try_to_keep(spool if isinstance(spool, Spool) else start)):
+            return SUCCESS
+        clue, named = clue_in(BytesIO(start)), str(event.request.AffectedSOPInstanceUID)
+        return self.refuse(Clue(clue.series, clue.image or named[:MOST_KEY_CHARACTERS]), *refusal)
+
+    def try_to_keep(self, object_: bytes | Spool) -> tuple[int, str] | None:
         try:
+            if isinstance(object_, Spool) and object_.fault:
+                raise object_.fault
+            content = object_.file if isinstance(object_, Spool) else object_
+            if content is None or size_of(content) > self.limits.object_bytes:
+                raise InputError(self.limits.too_large)
+            if self.archive.free_gb() < self.limits.least_free_gb:
+                return OUT_OF_RESOURCES, self.limits.too_full
             self.keep(content)
         except InputError as error:
-            return self.refuse(CANNOT_UNDERSTAND, f"Not stored: {error}.")
-        except (OSError, OperationalError) as error:
+            return CANNOT_UNDERSTAND, f"Not stored: {error}."
+        except Exception as error:  # whatever it was, the series must learn of the refusal
             log.exception("write failed", peer=self.sender.peer)
             cause = DISK_FULL if is_disk_full(error) else "The archive cannot be written."
-            return self.refuse(OUT_OF_RESOURCES, cause)
-        return SUCCESS
+            return OUT_OF_RESOURCES, cause
+        return None
 
-    def examine(self, content: bytes) -> Filed:
-        dataset = read(content)
-        if fault := why_unfileable(dataset) or damage_to(dataset, len(content)):
+    def examine(self, content: Content, dataset: Dataset) -> Filed:
+        if fault := why_unfileable(dataset) or damage_to(dataset, size_of(content)):
             raise InputError(fault)
         if not self.is_expected(dataset):
             raise InputError("it was not asked for")
         return Filed.of(dataset, content)
 
-    def keep(self, content: bytes) -> None:
+    def keep(self, content: Content) -> None:
         with self.lock:
-            size = sum(len(each.content) for each in self.unindexed)
+            if self.ended:
+                raise InputError("its association has ended")
+            size = sum(each.size for each in self.unindexed)
             if len(self.unindexed) >= MOST_UNINDEXED or size > MOST_UNINDEXED_BYTES:
                 self.catch_up()
-            examining = EXAMINERS.submit(self.examine, content)  # while this thread awaits the disk
+            examining = None
+            if isinstance(content, bytes):  # while this thread awaits the disk
+                examining = EXAMINERS.submit(lambda: self.examine(content, read(content)))
             with staged(self.archive.folder / INCOMING, content) as partial:
-                filed = examining.result()
-                if filed.said["SeriesInstanceUID"] != self.series:
-                    self.catch_up()  # the rules may take up the earlier series from now on
-                self.series = filed.said["SeriesInstanceUID"]
+                if examining:
+                    filed = examining.result()
+                else:
+                    filed = self.examine(content, read_header(partial).dataset)
+                self.turn_to(filed.said["SeriesInstanceUID"])
                 place(partial, self.archive.folder / filed.path)
             if self.series == self.receipted:
                 self.unindexed.append(filed)
             else:
                 index(self.archive, filed, self.sender)
                 self.receipted = self.series
+
+    def turn_to(self, series: str) -> None:
+        self.lacking |= {Clue(series, image): cause for image, cause in self.unplaced.items()}
+        self.unplaced.clear()
+        if series != self.series:
+            self.catch_up()  # the rules may take up the earlier series from now on
+            self.interleaves |= series in self.begun
+            self.begun.add(series)
+        self.series, self.rests = series, False
 
     def catch_up(self) -> None:
         with self.lock:
@@ -109,23 +167,45 @@ class Visit:
             while self.unindexed:
                 index(self.archive, self.unindexed[0], self.sender)
                 del self.unindexed[0]
+            if self.lacking:
+                with self.archive.writing() as db:
+                    for clue, cause in self.lacking.items():
+                        note_lack(db, clue.series, clue.image, cause)
+                self.lacking.clear()
 
-    def refuse(self, code: int, reason: str) -> Dataset:
+    def refuse(self, clue: Clue, code: int, reason: str) -> Dataset:
         log.error("object refused", peer=self.sender.peer, reason=reason)
-        if not self.refused:
-            self.refused = True
-            with suppress(OperationalError):
+        cause = f"The node refused an image that came with it. {reason}"
+        with self.lock, suppress(OSError, SQLAlchemyError):  # the close tries again
+            if not clue.series:
+                self.unplaced[clue.image] = cause
+            if series := clue.series or self.series:
+                self.lacking[Clue(series, clue.image)] = cause
+            self.catch_up()
+            if not self.refused:
+                self.refused = True
                 audit.note(self.archive, audit.NOT_STORED, self.sender.actor, reason=reason)
         status = Dataset()
         status.Status, status.ErrorComment = code, reason[:64]
         return status
+
+    def end(self, association: Association) -> None:
+        """Work out what the way in which the association ended means for its series."""
+        with self.lock:
+            if not (self.ended or self.released):
+                clue = clue_in(BytesIO(start_of_unfinished(association)))
+                if clue.series and clue.image:
+                    self.lacking[clue] = BROKEN_OFF
+                has_moved_on = clue.series and clue.series not in self.begun
+                self.broken_by = None if has_moved_on and not self.interleaves else BROKEN_OFF
+            self.ended = True
 
     def close(self) -> None:
         with self.lock:
             self.catch_up()
             self.receipted = None
             if self.series:
-                close_receipts(self.archive, self.sender.association)
+                close_receipts(self.archive, self.sender.association, self.broken_by)
 
     def try_to_close(self) -> bool:
         try:

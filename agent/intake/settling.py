@@ -7,13 +7,18 @@ from collections.abc import Collection, Sequence
 from typing import Protocol
 
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from agent.archive.store import Archive
 from agent.archive.tables import Series
+from agent.clock import CLOCK
 from agent.reloading import LiveConfig
 from agent.routing.router import Router
 
 LOOK_SECONDS, READ_AHEAD_SECONDS, LONGEST_TURN_SECONDS = 0.1, 0.5, 2
+PATIENCE = 3  # times the longest pause that a sender has shown
+MOST_QUIET_TIMES = 10
+REMEMBERED_SECONDS = 86_400
 
 
 class Inlet(Protocol):
@@ -51,17 +56,37 @@ def unrouted_series(
 
     A series also waits for its study's others of the same modality: one may be preferred to it.
     """
-    now = time.time()
-    query = select(
-        Series.uid, Series.study_uid, Series.modality, Series.last_arrival, Series.study_date
-    )
+    CLOCK.look()
+    kind = Series.study_uid, Series.modality
+    times = Series.study_date, Series.last_arrival, Series.routed_at, Series.due_at
+    query = select(Series.uid, Series.unrouted, Series.peers, *kind, *times)
     with archive.reading() as db:
-        rows = db.execute(query.where(Series.unrouted.is_(True) | (Series.due_at <= now))).all()
+        rows = [
+            row
+            for row in db.execute(query.where(Series.unrouted.is_(True) | (Series.due_at > 0)))
+            if row.unrouted or CLOCK.remaining(row.routed_at, row.due_at) <= 0
+        ]
+        longer = longer_quiet_times(db, quiet_seconds) if rows else {}
     rows = sorted(rows, key=lambda row: (row.study_date, row.study_uid), reverse=True)
+
+    def is_quiet(last_arrival: float, peers: Sequence[str]) -> bool:
+        return CLOCK.age(last_arrival) >= max([quiet_seconds, *(longer.get(p, 0) for p in peers)])
+
     arriving = {
         (row.study_uid, row.modality)
         for row in rows
-        if abs(now - row.last_arrival) < quiet_seconds or row.uid in being_fed
+        if row.uid in being_fed or not is_quiet(row.last_arrival, row.peers)
     }
     settled = [row.uid for row in rows if (row.study_uid, row.modality) not in arriving]
     return settled, bool(arriving)
+
+
+def longer_quiet_times(db: Session, quiet_seconds: float) -> dict[str, float]:
+    """For each sender that has lately paused within a series. A longer pause is no habit."""
+    most = MOST_QUIET_TIMES * quiet_seconds
+    paused = select(Series.peers, Series.longest_pause).where(
+        Series.longest_pause.between(quiet_seconds / PATIENCE, most),
+        (Series.last_arrival > time.time() - REMEMBERED_SECONDS) | Series.unrouted.is_(True),
+    )
+    rows = db.execute(paused.order_by(Series.longest_pause))
+    return {peer: min(PATIENCE * pause, most) for peers, pause in rows for peer in peers}

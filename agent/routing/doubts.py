@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from agent.dicom.stacks import Stack
+from agent.routing.arrival import doubts_about_arrival
 from agent.routing.catalogue import SeriesView
 from agent.routing.facts import ADULT_YEARS, patient_age_years
 from pipelines.contract import Finding, Outcome
@@ -15,6 +16,8 @@ from pipelines.contract import Finding, Outcome
 def doubts_about(view: SeriesView, stack: Stack, alone: bool = True) -> Iterator[Finding]:
     """A stack that is not `alone` has its run's others to show what slices it should have."""
     frame = stack.frames[0]
+    if alone:
+        yield from doubts_about_arrival(view, is_whole(view, stack))
     yield from map(Finding, view.layout.notes)
     if any(each.words("LossyImageCompression") == ("01",) for each in stack.frames):
         yield Finding("The images have been through lossy compression.")
@@ -23,9 +26,18 @@ def doubts_about(view: SeriesView, stack: Stack, alone: bool = True) -> Iterator
     held = [*missing_slices(view, stack)] if alone else []
     if (age := patient_age_years(frame)) is not None and age < ADULT_YEARS:
         held.append(f"The patient is under {ADULT_YEARS}; the methods are meant for adults.")
-    if changed := sum(file.changed for file in view.files_of(stack.headers)):
+    changed = sum(file.changed for file in view.files_of(stack.headers))
+    if changed > view.row.refiled:  # the image that refiled the series has its own finding
         held.append(f"{changed} images were sent again under their UIDs with other content.")
     yield from (Finding(text, Outcome.HELD) for text in held)
+
+
+def is_whole(view: SeriesView, stack: Stack) -> bool:
+    """Whether the images themselves show that no more of the volume can follow."""
+    frame = stack.frames[0]
+    if len(stack.headers) == 1:
+        return not frame.values("ConcatenationUID")
+    return frame.scalar("ImagesInAcquisition") == len(view.instances)
 
 
 def missing_slices(view: SeriesView, stack: Stack) -> Iterator[str]:

@@ -7,10 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from agent.archive.shortfalls import REST
 from agent.archive.tables import Instance, Patient, Series, Status
+from agent.clock import CLOCK
 from agent.dicom.drawings import MODALITIES, Drawing, Roi
 from agent.dicom.timeseries import Timeline
 from agent.names import squash
+from agent.routing.arrival import REFILED, findings_of, shortfalls_near, wait_for_rest
 from agent.routing.catalogue import Catalogue, SeriesView
 from agent.routing.doubts import doubts_about
 from agent.routing.found import Found, InapplicableError, LackingError, Want
@@ -31,23 +34,42 @@ def find_time_series(view: SeriesView, catalogue: Catalogue) -> Found:
     gap = timeline.gap()
     if gap and gap[1]:
         raise LackingError(f"{gap[0]} Send it, or the whole study again.")
-    if not catalogue.archive.scratch and (due := complete_at(timeline, volumes)) > time.time():
-        raise LackingError(f"{len(volumes)} time points have come, and more may follow.", due)
+    lacks = doubts_about_transfer(run.members, is_whole=timeline.announced == len(volumes))
+    if not catalogue.archive.scratch and (wait := seconds_to_wait(timeline, volumes)) > 0:
+        said = f"{len(volumes)} time points have come, and more may follow."
+        raise LackingError(said, time.time() + wait)
     doubts = dict.fromkeys(
         doubt
         for stack in timeline.stacks
         for doubt in doubts_about(owners[stack.headers[0]], stack, alone=False)
     )
-    findings = [*doubts, *([Finding(gap[0], Outcome.HELD)] if gap else [])]
+    findings = [*lacks, *doubts, *([Finding(gap[0], Outcome.HELD)] if gap else [])]
     files = list(dict.fromkeys(file for volume in volumes for file in volume))
     return Found(files, findings, subjects=[owners[timeline.stacks[0].headers[0]], *run.members])
 
 
-def complete_at(timeline: Timeline, volumes: Sequence[Sequence[Instance]]) -> float:
-    """When to stop expecting another time point, from the pace of the scan and of its arrival."""
+def doubts_about_transfer(members: Sequence[SeriesView], is_whole: bool) -> list[Finding]:
+    """A time point that came in part may be no member. A break is over once the run has gone on."""
+
+    def newest(view: SeriesView) -> int:
+        return max(file.id for file in view.instances.values())
+
+    uids, last = {member.uid for member in members}, max(map(newest, members))
+    counted = [
+        each
+        for owner, each in shortfalls_near(members[0])
+        if (owner.uid in uids and each.awaited != REST)
+        or (not is_whole and (each.awaited != REST or newest(owner) >= last))
+    ]
+    wait_for_rest(members[0], counted)
+    return [*findings_of(counted), *([REFILED] if any(m.row.refiled for m in members) else [])]
+
+
+def seconds_to_wait(timeline: Timeline, volumes: Sequence[Sequence[Instance]]) -> float:
+    """How long to expect another time point, from the pace of the scan and of its arrival."""
     if timeline.announced == len(volumes):
         return 0
-    arrivals = np.sort([max(file.received_at for file in volume) for volume in volumes])
+    arrivals = np.sort([-min(CLOCK.age(file.received_at) for file in each) for each in volumes])
     pauses, seconds = np.sort(np.diff(arrivals, prepend=arrivals[0])), timeline.real_seconds()
     # The longest pause is passed over: it may be the wait for one straggler.
     pace = max(pauses[-2:][0], np.diff(seconds, prepend=0)[-3:].max())

@@ -13,6 +13,7 @@ from agent.delivery.scu import Caller, Fate, UnreachableError, contexts_for
 from agent.demo.scanner import transmit
 from agent.demo.tour import CONTOURD
 from agent.dicom import drawings, stacks
+from agent.dicom.files import read
 from agent.intake.listener import Listener
 from pipelines.contract import InputError
 from tests.support import wait_until
@@ -20,18 +21,20 @@ from tests.support.running import address, get, running
 from tests.support.scans import drawn_by_points, layout_of, save, series
 
 
-def test_an_object_past_the_limit_is_refused_without_being_held_in_memory(site):
-    site.configure("[limits]\nobject_mb = 5")
-    huge, *others = series()[:3]
-    huge.PixelData = bytes(300_000_000)
+def test_a_large_object_is_stored_or_refused_without_being_held_in_memory(site):
+    site.configure("[limits]\nobject_mb = 210")
+    huge, large, small = series()[:3]
+    huge.PixelData, large.PixelData = bytes(220_000_000), bytes(200_000_000)
     with running(site) as node:
         wait_until(lambda: get(site, "/healthz"))
         status = Path(f"/proc/{node.pid}/status").read_text()
         used = int(status.split("VmData:")[1].split()[0]) * 1024
         resource.prlimit(node.pid, resource.RLIMIT_DATA, (used + 150_000_000,) * 2)
-        refused, *stored = transmit([huge, *others], address(site))
-    assert "larger than the limit of 5 MB" in refused.message
+        refused, *stored = transmit([huge, large, small], address(site))
+    assert "larger than the limit of 210 MB" in refused.message
     assert [each.fate for each in stored] == [Fate.STORED] * 2
+    kept = max(site.config.data_dir.rglob("*.dcm"), key=lambda path: path.stat().st_size)
+    assert read(kept) == large
 
 
 def test_an_association_past_the_limit_is_turned_away_until_one_ends(site):
@@ -43,7 +46,7 @@ def test_an_association_past_the_limit_is_turned_away_until_one_ends(site):
             pytest.raises(UnreachableError, match=r"limit exceeded"),
         ):
             caller.echo(address(site))
-        wait_until(lambda: not listener.ae.active_associations)
+        wait_until(lambda: not listener.visits)
         caller.echo(address(site))
 
 

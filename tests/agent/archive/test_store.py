@@ -10,7 +10,7 @@ from alembic.script import ScriptDirectory
 
 from agent import audit
 from agent.archive.database import open_sqlite
-from agent.archive.filing import Arrival, Sender, recover
+from agent.archive.filing import Arrival, Sender, mark_released, recover
 from agent.archive.store import INDEX, MIGRATIONS, SCHEMA, Archive
 from agent.archive.tables import Base
 from agent.config import Limits
@@ -77,12 +77,24 @@ def test_every_copy_of_an_object_is_kept(site):
 
 def test_what_a_crashed_association_acknowledged_is_indexed_and_audited(any_site):
     visit = Visit(any_site.archive, Limits(), Sender("scanner", "cut short"))
-    for content in map(as_bytes, series()):
+    for content in map(as_bytes, slices := series()):
         visit.keep(content)
     recover(any_site.archive)
     assert [entry["details"] for entry in any_site.trail()] == [{"objects": {"new": 12}}]
     any_site.work()
+    assert (any_site.jobs(), "The node stopped" in any_site.reasons(slices[0])) == ([], True)
+    any_site.take(slices[-1:])
     assert any_site.states() == ["sending"]
+
+
+def test_a_crash_just_after_the_release_interrupts_nothing(site):
+    visit = Visit(site.archive, Limits(), Sender("scanner", "released"))
+    for content in map(as_bytes, slices := series()):
+        visit.keep(content)
+    mark_released(site.archive, "released")
+    recover(site.archive)
+    site.route()
+    assert site.verdict(slices[0])["status"] == "routed"
 
 
 def test_an_image_that_names_another_patient_is_not_added_unseen(site):

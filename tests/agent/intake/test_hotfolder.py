@@ -1,13 +1,19 @@
+import errno
 import os
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 from pydicom import uid
+from sqlalchemy.exc import OperationalError
 
+from agent.archive.filing import index
 from agent.demo.scanner import new_study
 from agent.intake.hotfolder import HotFolder
+from agent.intake.settling import unrouted_series
 from tests.support import wait_until
+from tests.support.clocks import Clocks
 from tests.support.running import running
 from tests.support.scans import save, series
 
@@ -113,3 +119,96 @@ def test_a_small_file_that_inflates_past_the_limit_is_refused(site, inbox, conto
     assert save([bomb], inbox)[0].stat().st_size < 10_000
     scan(site)
     assert "larger than the limit of 1 MB" in contourd("status", "--json")[1]
+
+
+@pytest.fixture
+def clocks(site, inbox, monkeypatch):
+    site.configure(SETTINGS + "remove = true", quiet=10)
+    return Clocks(site, monkeypatch)
+
+
+@pytest.fixture
+def look(site, clocks):
+    """One scan after some seconds. Returns the series that have then settled."""
+
+    def look(seconds=11):
+        clocks.passed += seconds
+        folder.rest_until = 0
+        folder.scan()
+        return unrouted_series(site.archive, 0, folder.series_being_fed())[0]
+
+    with HotFolder(site.archive, site.config, "inbox") as folder:
+        yield look
+
+
+def test_a_series_does_not_settle_between_the_passes_that_read_it(site, inbox, look):
+    slices = series()
+    save(slices[:10], inbox)
+    look()
+    save(slices[10:11], inbox)
+    assert (look(), look(5), look(6)) == ([], [], [])
+    save(slices[11:], inbox)  # while the last pass was reading
+    assert (look(1), look(), look()) == ([], [], [slices[0].SeriesInstanceUID])
+    site.work()
+    assert (site.states(), list(inbox.iterdir())) == (["sending"], [])
+
+
+@pytest.mark.parametrize("kept", [0, 200])
+def test_an_unreadable_file_holds_the_series_beside_it_until_it_is_mended(
+    site, inbox, look, clocks, kept
+):
+    last = save(series(), inbox / "one")[-1]
+    save(series(study=new_study("P2")), inbox / "two")
+    whole = last.read_bytes()
+    last.write_bytes(whole[:kept])
+    assert len(look() + look() + look()) == 2
+    site.work()
+    clocks.wait(601)
+    assert (site.states(), "cannot be read" in str(site.jobs()[1])) == (["sending", "held"], True)
+    last.write_bytes(whole)
+    assert len(look() + look() + look()) == 1
+    site.work()
+    assert site.states() == ["sending", "withdrawn", "sending"]
+
+
+@pytest.mark.parametrize("mishap", ["vanishes", "stalls"])
+def test_a_series_waits_for_a_file_that_was_seen_but_never_read(site, inbox, look, mishap):
+    last = save(slices := series(), inbox)[-1]
+    if mishap == "stalls":
+        last.rename(f"{last}.part")
+    look()
+    last.unlink(missing_ok=True)
+    assert look() + look() == [slices[0].SeriesInstanceUID]
+    site.work()
+    assert site.verdict(slices[0])["status"] == "waiting"
+
+
+def test_a_read_only_folder_is_read_once_though_nothing_can_be_removed(
+    site, inbox, look, monkeypatch
+):
+    def unlink(path, missing_ok=False, real=Path.unlink):
+        if path.parent == inbox:
+            raise OSError(errno.EROFS, "Read-only file system")
+        real(path, missing_ok)
+
+    monkeypatch.setattr(Path, "unlink", unlink)
+    save(series(), inbox)
+    assert len(look() + look() + look()) == 1
+    assert [entry["details"] for entry in site.trail()] == [{"objects": {"new": 12}}]
+
+
+def test_an_outage_of_the_index_within_a_pass_loses_nothing(site, inbox, look, monkeypatch):
+    turns = iter(range(99))
+
+    def flaky(*arguments):
+        if next(turns) == 10:
+            raise OperationalError("", None, OSError())
+        return index(*arguments)
+
+    monkeypatch.setattr("agent.archive.filing.index", flaky)
+    save(series(), inbox)
+    look()
+    with pytest.raises(OperationalError):
+        look()
+    assert (look(), len(look())) == ([], 1)
+    assert [entry["details"] for entry in site.trail()] == [{"objects": {"new": 12}}]

@@ -1,11 +1,14 @@
 import errno
 import resource
+import select
 import socket
 import stat
+from contextlib import ExitStack
 
 import pytest
 from pydicom import uid
 from pynetdicom import AE
+from pynetdicom.sop_class import Verification
 
 from agent.delivery.scu import Caller, Fate, UnreachableError, contexts_for, send
 from agent.demo.scanner import new_study, transmit
@@ -193,3 +196,63 @@ def test_an_acknowledged_image_is_indexed_once_the_index_can_be_written_again(
     monkeypatch.undo()
     wait_until(lambda: not listener.series_being_fed())
     assert site.trail()[-1]["details"] == {"objects": {"new": 2}}
+
+
+def settle(site, listener):
+    wait_until(lambda: not (listener.series_being_fed() or listener.visits))
+    site.work()
+
+
+@pytest.mark.parametrize("mishap", ["abort", "drop", "stop"])
+def test_a_series_that_was_broken_off_waits_for_the_rest(site, listener, node, mishap):
+    slices = series()
+    with Caller("SCANNER").connect(node, contexts_for([uid.CTImageStorage])) as association:
+        for dataset in slices[:10]:
+            send(association, dataset)
+        if mishap == "abort":
+            association.abort()
+        elif mishap == "drop":
+            association.dul.socket.socket.shutdown(socket.SHUT_RDWR)
+        else:
+            listener.__exit__()
+        wait_until(lambda: not association.is_established)
+    settle(site, listener)
+    assert (site.jobs(), "broken off" in site.reasons(slices[0])) == ([], True)
+    site.take(slices[10:])
+    assert site.states() == ["sending"]
+
+
+@pytest.mark.parametrize("refused", [0, 11])
+@pytest.mark.parametrize("fault", ["PixelData", "SeriesInstanceUID"])
+def test_a_series_waits_for_an_image_that_was_refused(site, listener, node, refused, fault):
+    slices = series()
+    lost = slices[refused].pop(fault)
+    transmit(slices, node)
+    transmit(slices[5:6], node)
+    settle(site, listener)
+    assert (site.jobs(), "refused an image" in site.reasons(slices[5])) == ([], True)
+    slices[refused].add(lost)
+    transmit([slices[refused]], node)
+    settle(site, listener)
+    assert site.states() == ["sending"]
+
+
+def test_an_echo_does_not_keep_a_series_arriving(site, listener, node):
+    contexts = contexts_for([uid.CTImageStorage, Verification])
+    with Caller("SCANNER").connect(node, contexts) as association:
+        for dataset in series():
+            send(association, dataset)
+        assert (association.send_c_echo().Status, listener.series_being_fed()) == (0, set())
+        site.work()
+        association.abort()
+    settle(site, listener)
+    assert site.states() == ["sending"]
+
+
+def test_silent_connections_keep_no_sender_out(site, node, monkeypatch):
+    monkeypatch.setattr("agent.intake.lobby.MOST_SILENT_CONNECTIONS", 80)
+    with ExitStack() as stack:
+        place = "127.0.0.1", site.port
+        silent = [stack.enter_context(socket.create_connection(place, 20)) for _ in range(90)]
+        assert transmit(series()[:1], node)[0].fate is Fate.STORED
+        assert select.select(silent, [], [], 20)[0][0].recv(1) == b""

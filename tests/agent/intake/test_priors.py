@@ -1,13 +1,21 @@
-"""Fetching from a real Orthanc."""
+"""Fetching from a real Orthanc, and from a PACS with faults."""
+
+import time
 
 import pytest
+from pynetdicom import AE, evt
+from sqlalchemy import select
 
+from agent.archive.tables import Shortfall
 from agent.config import Peer
 from agent.demo.scanner import new_study, transmit
 from agent.demo.tps import draw_structures
+from agent.dicom.results import item
 from agent.intake.listener import Listener
+from agent.intake.pacs import CLASSES, FIND, GET
 from agent.intake.priors import Priors
 from tests.support import wait_until
+from tests.support.clocks import Clocks
 from tests.support.ports import free_port
 from tests.support.running import address, running
 from tests.support.scans import series, toy_image
@@ -80,3 +88,55 @@ def test_a_pacs_that_is_down_is_named_and_asked_again_later(site, contourd):
     fetch(site)
     assert "does not answer" in contourd("series", scan[0].SeriesInstanceUID)[1]
     assert site.verdict(scan[0])["status"] == "waiting"
+
+
+@pytest.mark.parametrize("step", [3600, -3600])
+def test_a_step_of_the_clock_neither_hastens_nor_delays_the_next_try(site, monkeypatch, step):
+    clocks = Clocks(site, monkeypatch)
+    site.configure(PACS.format(free_port(), "get"))
+    site.take(t2(6, PatientID="*"))
+    priors = Priors(site.archive, site.config)
+    clocks.step(step)
+    assert priors.turn() == 0
+    clocks.passed += 10
+    clocks.step(2 * step)
+    assert priors.turn() is None
+    clocks.passed += 3601
+    assert priors.turn() == 0
+
+
+def test_series_that_fail_block_no_other_and_count_as_incomplete(site, contourd, monkeypatch):
+    monkeypatch.setattr("agent.network.IDLE_SECONDS", 2)
+    study = new_study("P1")
+    scans = aborted, partial, slow = [t2(study=study) for _ in range(3)]
+
+    def on_find(event):
+        for scan in scans[: 1 if event.identifier.QueryRetrieveLevel == "STUDY" else None]:
+            yield 0xFF00, item(**study, Modality="MR", SeriesInstanceUID=scan[0].SeriesInstanceUID)
+
+    def on_get(event):
+        (scan,) = (s for s in scans if s[0].SeriesInstanceUID == event.identifier.SeriesInstanceUID)
+        yield len(scan)
+        time.sleep(2.2 * (scan is slow))
+        yield from ((0xFF00, image) for image in scan[: 12 if scan is slow else 10])
+        if scan is aborted:
+            event.assoc.abort()
+        elif scan is partial:
+            yield 0xB000, item(FailedSOPInstanceUIDList=[s.SOPInstanceUID for s in scan[10:]])
+
+    pacs, port = AE("PACS"), free_port()
+    for kind in (FIND, GET):
+        pacs.add_supported_context(kind)
+    pacs.add_supported_context(CLASSES[0], scu_role=True, scp_role=True)
+    handlers = [(evt.EVT_C_FIND, on_find), (evt.EVT_C_GET, on_get)]
+    pacs.start_server(("127.0.0.1", port), block=False, evt_handlers=handlers)
+    site.configure(PACS.format(port, "get"))
+    site.take([box := draw_structures({"DCE_Search": toy_image() > 0}, slow)])
+    try:
+        Priors(site.archive, site.config).turn()
+    finally:
+        pacs.shutdown()
+    assert "1 series fetched" in contourd("series", box.SeriesInstanceUID)[1]
+    with site.archive.reading() as db:
+        short = set(db.scalars(select(Shortfall.series_uid)))
+    assert short == {aborted[0].SeriesInstanceUID, partial[0].SeriesInstanceUID}

@@ -1,5 +1,4 @@
 import json
-import time
 
 import pytest
 import SimpleITK as sitk
@@ -8,6 +7,7 @@ from agent.demo.dce import dce_study
 from agent.demo.scanner import new_study
 from agent.demo.tps import draw_structures
 from tests.support import validation_errors
+from tests.support.clocks import Clocks
 from tests.support.dynamics import SECONDS, as_enhanced, flat, time_points
 from tests.support.scans import save, series, toy_image
 from tests.support.visits import drawn, t2
@@ -15,15 +15,7 @@ from tests.support.visits import drawn, t2
 
 @pytest.fixture
 def wait(site, monkeypatch):
-    """Let some seconds pass for the node, and have it do what is then due."""
-    real, ahead = time.time, [0]
-    monkeypatch.setattr(time, "time", lambda: real() + ahead[0])
-
-    def wait(seconds):
-        ahead[0] += seconds
-        site.work()
-
-    return wait
+    return Clocks(site, monkeypatch).wait
 
 
 def box_on(slices, level=700, **changes):

@@ -1,0 +1,113 @@
+"""Remember that part of a series has not come, until it has."""
+
+from __future__ import annotations
+
+import time
+
+from sqlalchemy import ColumnElement, delete, func, select, update
+from sqlalchemy.orm import Session
+
+from agent.archive.store import route_again
+from agent.archive.tables import (
+    UNFINISHED,
+    Course,
+    Instance,
+    Job,
+    JobState,
+    Receipt,
+    Series,
+    Shortfall,
+    Status,
+)
+from agent.jobs.orders import STANDING, withdraw
+
+REST, RETRIEVAL, FILE = "", "retrieval", "file "  # what may be awaited, other than an image
+UNDER_WAY = 2**31 - 1  # as `reached`: no transfer is later than this
+UNCLAIMED_SECONDS = 7 * 86_400
+
+
+def note_break(db: Session, receipt: Receipt, cause: str) -> None:
+    """A transfer that brought nothing new, or whose series has settled since, broke nothing."""
+    series = db.get_one(Series, receipt.series_uid)
+    if series.status == Status.ARRIVING and receipt.counts.keys() & {"new", "changed"}:
+        note(db, series.uid, REST, cause, receipt.reached)
+
+
+def note_lack(db: Session, series_uid: str, awaited: str, cause: str) -> None:
+    """Something certain has not come. What was made without it may no longer go out unseen."""
+    if db.scalar(select(Instance.id).where(*images_of(series_uid), Instance.sop_uid == awaited)):
+        return
+    is_news = db.get(Shortfall, (series_uid, awaited)) is None
+    series = db.get(Series, series_uid)
+    note(db, series_uid, awaited, cause, series.changes if series else 0)
+    if series and is_news:
+        reconsider(db, series, STANDING, cause)
+
+
+def note(db: Session, series_uid: str, awaited: str, cause: str, reached: int) -> None:
+    keys = {"series_uid": series_uid, "awaited": awaited}
+    db.merge(Shortfall(**keys, cause=cause, reached=reached, noted_at=time.time()))
+    route_again(db, Series.uid == series_uid)
+
+
+def credit(db: Session, receipt: Receipt, is_finished: bool) -> None:
+    """Drop the shortfalls that a transfer has made good."""
+    uid = receipt.series_uid
+    made_good: ColumnElement[bool] = Shortfall.awaited.in_(
+        select(Instance.sop_uid).where(*images_of(uid))
+    )
+    if is_finished:
+        held = db.scalar(select(func.count()).where(*images_of(uid))) or 0
+        brought_all = sum(receipt.counts.values()) >= held
+        # A transfer that ran beside this one may have had other images to bring.
+        ours, earlier = Shortfall.series_uid == uid, Shortfall.reached <= receipt.began
+        made_good |= ours & earlier & Shortfall.awaited.in_((REST, RETRIEVAL))
+        if brought_all:
+            made_good |= ours & (Shortfall.awaited == REST)
+        if brought_all and {"new", "already held"} <= receipt.counts.keys():
+            # A whole resend, with more than before, has what an unreadable file had.
+            made_good |= ours & earlier & Shortfall.awaited.startswith(FILE)
+        # A dead connection may be noticed long after its sender has called again.
+        others = Receipt.series_uid == uid, Receipt.association != receipt.association
+        overtaken = Receipt.reached <= (receipt.reached if brought_all else receipt.began)
+        db.execute(update(Receipt).where(*others, overtaken).values(course=Course.FINISHED))
+    drop(db, made_good)
+
+
+def drop(db: Session, which: ColumnElement[bool]) -> None:
+    for uid in set(db.scalars(delete(Shortfall).where(which).returning(Shortfall.series_uid))):
+        if series := db.get(Series, uid):
+            reconsider(db, series, (*UNFINISHED, JobState.HELD), "The rest of a series has come.")
+
+
+def reconsider(db: Session, series: Series, states: tuple[JobState, ...], why: str) -> None:
+    """The same images make the same job, so one that stands would keep its earlier findings."""
+    if series.status == Status.REMOVED:
+        return
+    users = withdraw_work_on(db, series, states, why)
+    series.status = Status.ARRIVING  # so that whatever waits for it is woken
+    route_again(db, Series.uid.in_([series.uid, *(job.series_uid for job in users)]))
+
+
+def withdraw_work_on(
+    db: Session, series: Series, states: tuple[JobState, ...], why: str
+) -> list[Job]:
+    """Whichever input of a job the series is."""
+    ids = set(db.scalars(select(Instance.id).where(*images_of(series.uid))))
+    theirs = select(Job).where(Job.patient_key == series.patient_key, Job.state.in_(states))
+    users = [job for job in db.scalars(theirs).all() if ids & job.input_ids]
+    for job in users:
+        withdraw(db, job, why)
+    return users
+
+
+def tidy(db: Session) -> None:
+    """At a start, when no retrieval is under way. A series that never came is forgotten in time."""
+    db.execute(update(Shortfall).filter_by(reached=UNDER_WAY).values(reached=0))
+    unclaimed = ~select(Series.uid).where(Series.uid == Shortfall.series_uid).exists()
+    old = Shortfall.noted_at < time.time() - UNCLAIMED_SECONDS
+    db.execute(delete(Shortfall).where(unclaimed, old))
+
+
+def images_of(series_uid: str) -> tuple[ColumnElement[bool], ...]:
+    return Instance.series_uid == series_uid, Instance.current.is_(True)
