@@ -21,7 +21,11 @@ def scaled(scan: Volume) -> Volume:
 def prepared(scan: Volume, mm: float) -> Volume:
     """A scaled scan at one resolution, in two channels: locally normalised, and as it is."""
     level = scan.coarsened(mm)
-    window = WINDOW_VOXELS * mm
-    detail = level.values - level.blurred(window).values
-    spread = (level.holding(detail.square()).blurred(window).values + NOISE_FLOOR**2).sqrt()
-    return level.holding(torch.cat([detail / spread, level.values]))
+    return level.holding(torch.cat([normalised(level, WINDOW_VOXELS * mm), level.values]))
+
+
+def normalised(scan: Volume, window_mm: float) -> torch.Tensor:
+    """Its values less their local mean, over their local spread."""
+    detail = scan.values - scan.blurred(window_mm).values
+    spread = (scan.holding(detail.square()).blurred(window_mm).values + NOISE_FLOOR**2).sqrt()
+    return detail / spread

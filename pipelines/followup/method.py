@@ -15,12 +15,14 @@ from pipelines.fields import Volume
 from pipelines.followup import Steps, rigid
 from pipelines.followup.border import carry, depth_inside, fit_border
 from pipelines.followup.classify import MARGIN_MM, classify
+from pipelines.followup.likeness import likeness
 from pipelines.followup.registration import Warp, register, surround
 from pipelines.geometry import Bools, bounding_box, corners, on_grid, volume_cm3
 from pipelines.morphology import drop_islands
 from pipelines.normalise import scaled
 
 LEAST_MATCH = 0.6
+LEAST_LIKENESS = 0.68  # midway between strangers and one person; see the benchmark `people`
 MOST_FOLDING = 0.002
 PLAUSIBLE_CHANGE = (0.35, 1.35)
 LEAST_PART = 0.1  # of the gland's largest piece: an accessory lobe may be drawn apart
@@ -34,9 +36,11 @@ def contour(scans: Sequence[Scan], baseline: Baseline, steps: Steps) -> Result:
     if len(scans) > 1:
         scan = max(scans, key=lambda each: rigid.search(volumes[each], moving)[0])
     reach = {name: corners(mask[bounding_box(mask)]) for name, mask in baseline.masks.items()}
-    warp = register(volumes[scan], moving, np.concatenate(list(reach.values())))
+    around = np.concatenate(list(reach.values()))
+    warp = register(volumes[scan], moving, around)
     if warp is None:
-        return Result(findings=[Finding("The scan does not reach the glands.", Outcome.SKIPPED)])
+        said = "The scan does not reach the glands, or shows another body part or person."
+        return Result(findings=[Finding(said, Outcome.SKIPPED)])
 
     fixed = volumes[scan].crop(warp.box)
 
@@ -58,7 +62,8 @@ def contour(scans: Sequence[Scan], baseline: Baseline, steps: Steps) -> Result:
         )
 
     structures = side_by_side(gland, list(baseline.masks))
-    return Result(structures, list(appraise(warp, scan, baseline)), drawn_on=scan)
+    person = whose(likeness(volumes[scan], moving, warp.rigid, around))
+    return Result(structures, [person, *appraise(warp, scan, baseline)], drawn_on=scan)
 
 
 def follow(fixed: Volume, baseline: Volume, drawn: sitk.Image, warp: Warp, steps: Steps) -> Bools:
@@ -90,6 +95,21 @@ def fullest(share: Tensor) -> Bools:
     if not count:
         return np.zeros(shares.shape, bool)
     return np.asarray(shares >= np.partition(shares.ravel(), -count)[-count])
+
+
+def whose(alike: float | None) -> Finding:
+    if alike is None:
+        return Finding(
+            "The visits share too little of the spine and skull base to rule out another person.",
+            Outcome.HELD,
+        )
+    if alike < LEAST_LIKENESS:
+        return Finding(
+            "This may be another person: the spine and skull base differ from the baseline's "
+            f"(likeness {alike:.2f}, under {LEAST_LIKENESS}). Check whose both scans are.",
+            Outcome.HELD,
+        )
+    return Finding(f"The spine and skull base match the baseline's (likeness {alike:.2f}).")
 
 
 def appraise(warp: Warp, scan: Scan, baseline: Baseline) -> Iterator[Finding]:

@@ -44,7 +44,7 @@ class Warp:
     """For each voxel of a box of the follow-up, the point of the baseline that it shows.
 
     `match` is the correlation of the locally normalised images; `folding` is the share of the box
-    that the warp turns inside out.
+    that the warp turns inside out. `rigid` is the matrix that it started from.
     """
 
     box: tuple[slice, ...]
@@ -52,6 +52,7 @@ class Warp:
     match: float
     folding: float
     fat_differs: bool
+    rigid: Floats
 
 
 def register(fixed: Volume, moving: Volume, reach: Floats) -> Warp | None:
@@ -71,7 +72,7 @@ def register(fixed: Volume, moving: Volume, reach: Floats) -> Warp | None:
         points = deform(fixed, moving, points, stage, rng)
     here, there = paired(ours, other, points)
     match = correlation(here[0], there[0])
-    return Warp(box, points, match, folding(points), fat_differs(here[1], there[1]))
+    return Warp(box, points, match, folding(points), fat_differs(here[1], there[1]), matrix)
 
 
 def surround(volume: Volume, points: Floats, margin_mm: float) -> tuple[slice, ...] | None:

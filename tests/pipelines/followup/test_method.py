@@ -15,6 +15,7 @@ from pipelines.followup.registration import folding
 from pipelines.geometry import index_to_patient, on_grid, upright, volume_cm3, voxels
 from pipelines.quality import inspect, outcome_of
 from pipelines.scores import dice
+from tests.support import people
 from tests.support.scans import values
 
 BEFORE, DRAWN = neck_t2(1)
@@ -94,6 +95,18 @@ def test_another_body_part_is_not_released():
         np.random.default_rng(0).random((40, 176, 176), "f4"), (2, 5, 5)
     )
     assert follow(on_grid(np.where(blobs > 0.5, 700, 200).astype("f4"), SAME))[0] != "released"
+
+
+@pytest.mark.parametrize(
+    ("who", "outcome"), [("same-person", "released"), ("another-person", "held")]
+)
+def test_real_people_are_told_apart_in_spite_of_treatment(who, outcome):
+    before = people.coarser(people.head("baseline"))
+    muscle = sitk.Resample(people.muscles()["Parotid_L"], before, interpolator=1)
+    after = people.operated(people.thinner(people.coarser(people.head(who))))
+    result = Steps(False, False).run([Scan(after)], Baseline(Scan(before), {"Parotid_L": muscle}))
+    said = result.findings[0]
+    assert (said.outcome, "another person" in said.text) == (outcome, outcome == "held")
 
 
 def test_a_poor_match_is_held():
