@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -21,8 +21,9 @@ def atlases_of(db: Session, patient_key: str) -> Sequence[Atlas]:
 
 
 def standing(atlases: Sequence[Atlas]) -> list[Atlas]:
-    """For each scan, the set that was chosen or else drawn last."""
-    usable = sorted((each for each in atlases if not each.retired), key=lambda each: each.chosen)
+    """For each scan, the set that was chosen, or else approved, or else drawn last."""
+    usable = [each for each in atlases if not each.retired]
+    usable.sort(key=lambda each: (each.chosen, each.approved))
     return list({each.series_uid: each for each in usable}.values())
 
 
@@ -36,29 +37,74 @@ def in_use(atlases: Sequence[Atlas]) -> Atlas | None:
 def state_of(atlas: Atlas, atlases: Sequence[Atlas]) -> str:
     if atlas is in_use(atlases):
         return "in use"
+    if is_dropped(atlas):
+        return "dropped"
     return "retired" if atlas.retired else "spare" if atlas in standing(atlases) else "replaced"
 
 
-def adopt(db: Session, atlas: Atlas) -> None:
-    on_scan = select(Atlas).filter_by(series_uid=atlas.series_uid)
+def is_dropped(atlas: Atlas) -> bool:
+    """No gland of it counts as a clinician's."""
+    return not atlas.volumes
+
+
+def adopt(db: Session, atlas: Atlas, is_repeat: bool) -> Atlas:
+    """Returns the row that stands for it. `is_repeat` says that its file was adopted before."""
+    query = select(Atlas).filter_by(series_uid=atlas.series_uid)
+    on_scan = db.scalars(query.order_by(Atlas.drawn_at, Atlas.id)).all()
     known = db.scalars(select(Atlas).filter_by(drawing_id=atlas.drawing_id)).first()
     if known:
-        known.volumes, known.partial, known.digest = atlas.volumes, atlas.partial, atlas.digest
-        return
-    for twin in standing(db.scalars(on_scan.order_by(Atlas.drawn_at, Atlas.id)).all()):
+        return refresh(db, known, atlas)
+    for twin in reversed(on_scan) if is_repeat else standing(on_scan):
         if twin.digest == atlas.digest:  # the same contours, exported again
-            twin.drawn_at = max(twin.drawn_at, atlas.drawn_at)
-            return
+            twin.drawn_at = twin.drawn_at if is_repeat else max(twin.drawn_at, atlas.drawn_at)
+            twin.approved |= atlas.approved
+            route_follow_ups(db, twin)
+            return twin
     db.add(atlas)
     db.flush()
-    for other in atlases_of(db, atlas.scan.patient_key):
-        if (
-            other.chosen
-            and other.series_uid == atlas.series_uid
-            and other.drawn_at <= atlas.drawn_at
-        ):
+    for other in on_scan:
+        if other.chosen and other.drawn_at <= atlas.drawn_at and other.approved <= atlas.approved:
             other.chosen, atlas.chosen = False, True  # a correction inherits the choice
     changed(db, atlas, audit.BASELINE_STORED, audit.NODE)
+    return atlas
+
+
+def refresh(db: Session, known: Atlas, atlas: Atlas) -> Atlas:
+    if known.volumes.keys() - atlas.volumes.keys():
+        why = "A gland of its baseline is no clinician's."
+        withdraw_users_of(db, known.scan.patient_key, known.drawing_id, why)
+    if known.digest != atlas.digest or known.approved < atlas.approved:
+        route_follow_ups(db, known)
+    if not known.digest:  # it was dropped, not retired by a user
+        known.retired = False
+        changed(db, known, audit.BASELINE_STORED, audit.NODE)
+    known.volumes, known.partial, known.digest = atlas.volumes, atlas.partial, atlas.digest
+    known.approved |= atlas.approved
+    return known
+
+
+def drop_atlases(db: Session, drawing_ids: Collection[int]) -> bool:
+    """Their rows stay, retired, so that no job that used one can be tried again."""
+    found = db.scalars(select(Atlas).where(Atlas.drawing_id.in_(drawing_ids)))
+    dropped = [atlas for atlas in found if not is_dropped(atlas)]
+    for atlas in dropped:
+        if not atlas.retired:  # what a user retired stays so under any export of it
+            atlas.digest = ""
+        atlas.retired, atlas.chosen, atlas.volumes, atlas.partial = True, False, {}, {}
+        changed(db, atlas, audit.BASELINE_RETIRED, audit.NODE)
+    return bool(dropped)
+
+
+def passed_over(db: Session, atlas: Atlas) -> list[str]:
+    """Why a set is not used for its scan, if that is for want of approval."""
+    return [
+        f"It is not approved, so approved baseline {other.id} stays. To use it all the same: "
+        f"contourd baselines choose {atlas.id}."
+        for other in standing(atlases_of(db, atlas.scan.patient_key))
+        if other.series_uid == atlas.series_uid
+        and other.approved > atlas.approved
+        and not atlas.retired
+    ]
 
 
 def find_atlas(db: Session, atlas_id: int) -> Atlas:
@@ -70,6 +116,11 @@ def find_atlas(db: Session, atlas_id: int) -> Atlas:
 
 def choose(db: Session, atlas_id: int, actor: str) -> None:
     atlas = find_atlas(db, atlas_id)
+    if is_dropped(atlas):
+        raise InputError(
+            f"Baseline {atlas.id} was rejected, or is automatic and unapproved. Have a clinician "
+            "approve a set, and send that."
+        )
     for other in atlases_of(db, atlas.scan.patient_key):
         other.chosen = other is atlas
     atlas.retired = False
@@ -85,6 +136,10 @@ def retire(db: Session, atlas_id: int, actor: str) -> None:
 
 def changed(db: Session, atlas: Atlas, event: audit.Event, actor: str) -> None:
     audit.record(db, event, actor, atlas.scan, baseline=atlas.id)
+    route_follow_ups(db, atlas)
+
+
+def route_follow_ups(db: Session, atlas: Atlas) -> None:
     route_again(db, Series.patient_key == atlas.scan.patient_key, Series.modality == "MR")
 
 
@@ -117,6 +172,7 @@ def list_atlas(db: Session, atlas: Atlas) -> Listing:
         "series_uid": atlas.series_uid,
         "drawing_uid": db.get_one(Instance, atlas.drawing_id).sop_uid,
         "drawn_at": atlas.drawn_at,
+        "approved": atlas.approved,
         "volumes_cm3": atlas.volumes,
         "partial": [name for name, is_partial in atlas.partial.items() if is_partial],
     }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from statistics import mean
 
@@ -41,6 +41,17 @@ def keep_reviews(db: Session, reviews: Sequence[Review], modality: str) -> None:
         if name not in known or precedence(known[name]) < precedence(each)
     }:
         audit.record(db, audit.REVIEWED, audit.NODE, job.series, job=job.id, structures=rulings)
+
+
+def drop_reviews(db: Session, drawing_ids: Collection[int], kept: Sequence[Review] = ()) -> bool:
+    """Forget what some files were taken to say, but for the contours that are `kept`."""
+    still = {(each.structure, each.roi) for each in kept}
+    found = db.scalars(select(Review).where(Review.drawing_id.in_(drawing_ids)))
+    dropped = [each for each in found if (each.structure, each.roi) not in still]
+    for review in dropped:
+        db.delete(review)
+    db.flush()
+    return bool(dropped)
 
 
 def dated(review: Review) -> tuple[str, float]:

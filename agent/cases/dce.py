@@ -9,7 +9,7 @@ from pathlib import Path
 
 import SimpleITK as sitk
 
-from agent.cases.folders import read_clinical
+from agent.cases.folders import NO_CLINICIANS, read_clinical
 from agent.dicom.drawings import Roi
 from agent.dicom.files import files_under, text
 from agent.dicom.stacks import lay_out
@@ -62,7 +62,9 @@ def read(folder: Path) -> DrawnStudy:
         roi
         for drawing in drawings
         for roi in drawing.rois
-        if roi.frame_uid == text(image, "FrameOfReferenceUID") and not roi.is_empty
+        if roi.frame_uid == text(image, "FrameOfReferenceUID")
+        and not roi.is_empty
+        and drawing.is_clinicians(roi)
     ]
 
     def union(pattern: str) -> sitk.Image | None:
@@ -73,6 +75,6 @@ def read(folder: Path) -> DrawnStudy:
 
     tissues = {tissue: union(pattern) for tissue, pattern in ROI_NAMES.items()}
     if lacking := [tissue.name.title() for tissue, mask in tissues.items() if mask is None]:
-        raise InputError(f"no ROI on its images is named {' or '.join(lacking)}.")
+        raise InputError(f"no ROI on its images is named {' or '.join(lacking)}. {NO_CLINICIANS}")
     patient = text(image, "PatientID") or folder.name
     return DrawnStudy(folder.name, patient, loaded.value, tissues, union(squash(SEARCH_BOX)))

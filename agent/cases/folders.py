@@ -9,6 +9,7 @@ from pathlib import Path
 import SimpleITK as sitk
 
 from agent import NAME
+from agent.dicom.approvals import overrules
 from agent.dicom.drawings import MODALITIES, Drawing
 from agent.dicom.files import Header, by_series, files_under, text
 from agent.dicom.stacks import lay_out
@@ -19,6 +20,7 @@ from pipelines.contract import Case, InputError
 from pipelines.geometry import volume_cm3
 
 Reader = Callable[[], Case]
+NO_CLINICIANS = "A REJECTED set does not count, nor do unapproved AUTOMATIC contours."
 
 
 def case_folders(root: Path) -> list[Path]:
@@ -77,24 +79,31 @@ def read_dicom(
         (drawing, headers)
         for drawing in drawings
         for headers in series
-        if drawing.is_on(headers[0].dataset) and drawing.organs(names)
+        if drawing.is_on(headers[0].dataset) and drawing.clinicians_organs(names)
     ]
     if len(pairs) != 1:
         raise InputError(
-            f"it needs one CT with one clinician's RTSTRUCT or SEG on it, and has {len(pairs)}."
+            f"it needs one CT with one clinician's RTSTRUCT or SEG on it, and has {len(pairs)}. "
+            f"{NO_CLINICIANS}"
         )
     drawing, headers = pairs[0]
     stack = lay_out(headers).only_stack()
-    masks = {name: roi.rasterise(stack.grid()).mask for name, roi in drawing.organs(names).items()}
+    rois = drawing.clinicians_organs(names)
+    masks = {name: roi.rasterise(stack.grid()).mask for name, roi in rois.items()}
     return load_volume(stack), masks
 
 
 def read_clinical(files: Iterable[Path], modality: str) -> tuple[list[list[Header]], list[Drawing]]:
-    """A case's series of one modality, and its drawings, less the node's own unreviewed ones."""
+    """A case's series of one modality, and its drawings, less rejected ones and the node's own."""
     survey = Survey()
     headers = list(survey.headers(files))
     if survey.unreadable:
         raise InputError(survey.unreadable[0])
     series = by_series(each for each in headers if text(each.dataset, "Modality") == modality)
-    drawings = (Drawing(each) for each in headers if text(each.dataset, "Modality") in MODALITIES)
-    return series, [d for d in drawings if d.is_approved or text(d.dataset, "Manufacturer") != NAME]
+    drawings = [Drawing(each) for each in headers if text(each.dataset, "Modality") in MODALITIES]
+    return series, [
+        drawing
+        for drawing in drawings
+        if (drawing.is_approved or text(drawing.dataset, "Manufacturer") != NAME)
+        and not any(overrules(other, drawing) for other in drawings)
+    ]

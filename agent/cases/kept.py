@@ -87,7 +87,7 @@ def read_reviewed(
     others = [name for name in names if name not in rois]
     try:
         for drawing in drawings.values():
-            rois |= drawing.organs(others)
+            rois |= drawing.clinicians_organs(others)
         stack = Editions(archive, job).stack
         image, grid = load_volume(stack), stack.grid()
         masks = {name: roi.rasterise(grid).mask for name, roi in rois.items()}

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.uid import UID
 
+from agent import NAME
 from agent.dicom import rasters
 from agent.dicom.files import Header, parts, pixels_of, read_header, text
 from agent.dicom.frames import frames_of
@@ -39,7 +40,10 @@ SEG_SIDES = {"7771000": "L", "24028007": "R"}
 
 @dataclass(frozen=True, eq=False)
 class Roi:
-    """Outlines in millimetres, or a SEG's planes. `standard` is its TG-263 name, if it has one."""
+    """Outlines in millimetres, or a SEG's planes. `standard` is its TG-263 name, if it has one.
+
+    One that is `signed` says that this program drew it.
+    """
 
     name: str
     standard: str | None
@@ -47,6 +51,8 @@ class Roi:
     outlines: Sequence[Floats] = ()
     slabs: Sequence[Slab] = ()
     notes: Sequence[str] = field(default_factory=list)
+    automatic: bool = False
+    signed: bool = False
 
     @property
     def is_empty(self) -> bool:
@@ -151,22 +157,48 @@ class Drawing:
     def is_approved(self) -> bool:
         return text(self.dataset, "ApprovalStatus") == "APPROVED"
 
+    @property
+    def is_rejected(self) -> bool:
+        return text(self.dataset, "ApprovalStatus") == "REJECTED"
+
+    def is_clinicians(self, roi: Roi, began_as_ours: bool = False) -> bool:
+        """Not in a rejected set, nor if other software drew it and nobody approved it.
+
+        The node's own contours still say AUTOMATIC once they are edited, so they pass. Where a
+        planning system has dropped their marks, only their shape shows that they `began_as_ours`.
+        """
+        if self.is_rejected:
+            return False
+        if self.is_approved or roi.signed or not roi.automatic:
+            return True
+        if any(each.signed for each in self.rois):
+            return False
+        return began_as_ours or is_signed(self.dataset, "Manufacturer", "StructureSetDescription")
+
+    @property
+    def stamp(self) -> str:
+        stamps = (text(self.dataset, day) + text(self.dataset, clock) for day, clock in STAMPS)
+        return next(filter(None, stamps), "")
+
     def drawn_at(self, received_at: float) -> str:
         """As YYYYMMDDHHMMSS, for ordering. A set that does not say counts from its arrival."""
-        stamps = (text(self.dataset, day) + text(self.dataset, clock) for day, clock in STAMPS)
-        return next(filter(None, stamps), f"{datetime.fromtimestamp(received_at):%Y%m%d%H%M%S}")
+        return self.stamp or f"{datetime.fromtimestamp(received_at):%Y%m%d%H%M%S}"
 
     def organs(self, wanted: Collection[str]) -> dict[str, Roi]:
-        """The drawn ROIs that stand for some names."""
+        """The drawn ROIs that stand for some names: a clinician's alone, if it shows any such."""
+        drawn = [roi for roi in self.rois if not roi.is_empty]
+        pairs = [(roi, name) for roi, name in product(drawn, wanted) if roi.stands_for(name, {})]
         found: dict[str, Roi] = {}
-        for roi, name in product(self.rois, wanted):
-            is_it = not roi.is_empty and roi.stands_for(name, {})
-            if is_it and found.setdefault(name, roi) is not roi:
+        for roi, name in [pair for pair in pairs if self.is_clinicians(pair[0])] or pairs:
+            if found.setdefault(name, roi) is not roi:
                 raise InputError(
                     f"Both '{found[name].name}' and '{roi.name}' stand for {name}. Rename or "
                     "delete one, and send the structures again."
                 )
         return found
+
+    def clinicians_organs(self, wanted: Collection[str]) -> dict[str, Roi]:
+        return {name: roi for name, roi in self.organs(wanted).items() if self.is_clinicians(roi)}
 
     def is_on(self, image: Dataset) -> bool:
         """Whether it was drawn on an image's series, or names none and shares its frame."""
@@ -175,6 +207,10 @@ class Drawing:
             and text(image, "FrameOfReferenceUID") in self.frame_uids
             and (not self.series_uids or text(image, "SeriesInstanceUID") in self.series_uids)
         )
+
+
+def is_signed(dataset: Dataset, *keywords: str) -> bool:
+    return any(NAME in text(dataset, keyword) for keyword in keywords)
 
 
 def limited(structures: Sequence[Dataset]) -> Sequence[Dataset]:
@@ -201,7 +237,16 @@ def regions(rtstruct: Dataset) -> list[Roi]:
         skipped = len(drawn) - len(outlines)
         notes = [f"{skipped} points or open lines enclose nothing, and were left out."]
         name, frame = text(item, "ROIName"), text(item, "ReferencedFrameOfReferenceUID")
-        rois.append(Roi(name, standard_name(name), frame, outlines, notes=notes if skipped else []))
+        roi = Roi(
+            name,
+            standard_name(name),
+            frame,
+            outlines,
+            notes=notes if skipped else [],
+            automatic=text(item, "ROIGenerationAlgorithm").upper() == "AUTOMATIC",
+            signed=is_signed(item, "ROIDescription", "ROIGenerationDescription"),
+        )
+        rois.append(roi)
     return rois
 
 
@@ -240,8 +285,15 @@ def segments(header: Header) -> list[Roi]:
             masks = ((plane, inside(index, number)) for index, plane in enumerate(planes))
             slabs = [Slab(p, mask, thickness and abs(thickness)) for p, mask in masks if mask.any()]
             name = text(item, "SegmentLabel")
-            standard = standard_name(name) or coded_name(item)
-            rois.append(Roi(name, standard, text(seg, "FrameOfReferenceUID"), slabs=slabs))
+            roi = Roi(
+                name,
+                standard_name(name) or coded_name(item),
+                text(seg, "FrameOfReferenceUID"),
+                slabs=slabs,
+                automatic=text(item, "SegmentAlgorithmType").upper() == "AUTOMATIC",
+                signed=is_signed(item, "SegmentAlgorithmName"),
+            )
+            rois.append(roi)
     return rois
 
 

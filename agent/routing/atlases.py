@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import hashlib
+import time
 from collections.abc import Iterator, Sequence
 
 from sqlalchemy import select
 
 from agent.archive.baselines import atlases_of, in_use
 from agent.archive.tables import Atlas, Instance, Patient, Series, Status
-from agent.dicom.drawings import MODALITIES, Drawing
+from agent.dicom.drawings import MODALITIES, Drawing, Roi
 from agent.dicom.frames import Frame
 from agent.dicom.stacks import Stack
 from agent.names import GLANDS
+from agent.routing.authors import clinicians_among, refuse_if_rejected, refuse_if_rejected_since
 from agent.routing.catalogue import Catalogue, SeriesView
 from agent.routing.facts import day, facts_of
 from agent.routing.found import Found, InapplicableError, LackingError, Want
@@ -22,12 +24,16 @@ from pipelines.geometry import centroid, volume_cm3, voxels
 
 SEND_T2 = "Draw the glands on the T2 MRI from before treatment, and send both."
 LEAST_CM3 = 0.5
+ASK_AGAIN_SECONDS = 60
 
 
 def appraise_drawing(drawing: Drawing, file: Instance, catalogue: Catalogue) -> Atlas:
+    refuse_if_rejected(drawing, file, catalogue.archive)
     glands = drawing.organs(GLANDS)
     if not glands:
         raise InapplicableError("It has no parotid or submandibular gland with a side in its name.")
+    refuse_if_rejected_since(glands.values(), drawing, file, catalogue.archive)
+    clinicians_among(every_gland(drawing), drawing, file, catalogue.archive, {})
     scan = scan_under(drawing, catalogue)
     wait_for(scan)
     stack = drawing.stack_in(scan.layout)
@@ -55,7 +61,13 @@ def appraise_drawing(drawing: Drawing, file: Instance, catalogue: Catalogue) -> 
         digest=digest.hexdigest(),
         volumes=volumes,
         partial=partial,
+        approved=drawing.is_approved,
     )
+
+
+def every_gland(drawing: Drawing) -> list[Roi]:
+    drawn = (roi for roi in drawing.rois if not roi.is_empty)
+    return [roi for roi in drawn if any(roi.stands_for(name, {}) for name in GLANDS)]
 
 
 def scan_under(drawing: Drawing, catalogue: Catalogue) -> SeriesView:
@@ -83,6 +95,17 @@ def wait_for(scan: SeriesView) -> None:
         raise LackingError(f"Series {scan.uid}, the baseline's scan, is still arriving.")
 
 
+def wait_for_sets(patient: Patient, catalogue: Catalogue) -> None:
+    """Until each has been looked at again, the one in use may be one that no longer counts."""
+    if catalogue.where(
+        Series.patient.has(Patient.patient_id == patient.patient_id),
+        Series.status == Status.BASELINE,
+        Series.unrouted,
+    ):
+        until = time.time() + ASK_AGAIN_SECONDS
+        raise LackingError("The patient's baselines are being looked at again.", until)
+
+
 def find_baseline(view: SeriesView, catalogue: Catalogue) -> Found:
     patient = view.row.patient
     if not patient.patient_id:
@@ -106,7 +129,9 @@ def find_baseline(view: SeriesView, catalogue: Catalogue) -> Found:
     if view.row.study_date <= scan.row.study_date:
         raise InapplicableError(f"It is not later than baseline {atlas.id}.")
     wait_for(scan)
-    stack = Drawing.open(catalogue.archive.path_of(drawing)).stack_in(scan.layout)
+    wait_for_sets(patient, catalogue)
+    drawn = Drawing.open(catalogue.archive.path_of(drawing))
+    stack = drawn.stack_in(scan.layout)
     images = scan.files_of(stack.headers)
     clashes = differences(view.row.identity, scan.row.identity)
     doubts = [f"The patient's {each} differs from the baseline's." for each in clashes]
@@ -116,6 +141,9 @@ def find_baseline(view: SeriesView, catalogue: Catalogue) -> Found:
         doubts.append("The baseline's images were sent again under their UIDs with other content.")
     likeness = max(likeness_of(kind[0], stack) for kind in view.layout.kinds)
     findings = [Finding(doubt, Outcome.HELD) for doubt in doubts]
+    if left_out := {roi.standard or roi.name for roi in every_gland(drawn)} - atlas.volumes.keys():
+        names = ", ".join(sorted(left_out))
+        findings.append(Finding(f"The baseline's {names} is left out: AUTOMATIC and unapproved."))
     return Found([drawing, *images], findings, {"like_baseline": likeness})
 
 
@@ -125,7 +153,10 @@ def rival_drawings(
     """Signs that the set in use is not all that the clinician meant. Choosing it settles them."""
     mend = f"Send one set with every gland, or confirm this one: baselines choose {atlas.id}."
     replaced = (
-        each for each in atlases if each.series_uid == atlas.series_uid and not each.retired
+        each
+        for each in atlases
+        if each.series_uid == atlas.series_uid
+        and not (each.retired or each.drawn_at > atlas.drawn_at)
     )
     if dropped := {name for each in replaced for name in each.volumes} - atlas.volumes.keys():
         yield f"The baseline lacks {', '.join(sorted(dropped))}, which an earlier set has. {mend}"

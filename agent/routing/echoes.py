@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import SimpleITK as sitk
 from sqlalchemy import select
@@ -14,31 +14,55 @@ from agent.dicom.drawings import MODALITIES, Drawing, Roi
 from agent.dicom.files import Header, text
 from agent.jobs.editions import Editions
 from agent.names import GLANDS
-from pipelines.geometry import bounding_box, volume_cm3
+from pipelines.geometry import bounding_box, volume_cm3, voxels
 
 REDRAWN_PIXELS = 1  # a planning system stores contours in its own way, and moves them this much
+UNEDITED_SHARE = 1 / 3  # of a structure's slices; another program would not match so many exactly
 
 
 def is_own_output(archive: Archive, header: Header, aliases: Mapping[str, str]) -> bool:
-    """True until a clinician has edited one of the node's structures, or approved the set."""
+    """True until a clinician has edited one of the node's structures, or ruled on the set."""
     signed = text(header.dataset, "Manufacturer") == NAME
     if text(header.dataset, "Modality") not in MODALITIES:
         return signed
     drawing = Drawing(header)
-    if drawing.is_approved:
+    if drawing.is_approved or drawing.is_rejected:
         return False
+    if kept := results_near(drawing, archive):
+        return any(repeats(drawing, result, aliases) for result in kept)
+    # With the result removed, only approval shows a person's hand.
+    return signed or bool(jobs_near(drawing, archive))
+
+
+def jobs_near(drawing: Drawing, archive: Archive) -> list[Job]:
     query = select(Job).join(Job.series).where(Series.frame_uid.in_(drawing.frame_uids))
     with archive.reading() as db:
-        jobs = [job for job in db.scalars(query) if job.structures]
-    if kept := [job for job in jobs if not job.removed]:
-        return any(repeats(drawing, Editions(archive, job), aliases) for job in kept)
-    return signed or bool(jobs)  # with the result removed, only approval shows a person's hand
+        return [job for job in db.scalars(query) if job.structures]
 
 
-def repeats(drawing: Drawing, result: Editions, aliases: Mapping[str, str]) -> bool:
+def results_near(drawing: Drawing, archive: Archive) -> list[Editions]:
+    return [Editions(archive, job) for job in jobs_near(drawing, archive) if not job.removed]
+
+
+def began_as(drawing: Drawing, result: Editions, aliases: Mapping[str, str]) -> bool:
+    """Whether it is a result, edited. An editor leaves some structure, or some slices, alone."""
+    for name, ours in result.masks.items():
+        for roi in drawing.rois:
+            if roi.stands_for(name, aliases):
+                theirs = roi.rasterise(ours).mask
+                drawn = voxels(ours).any((1, 2))
+                same = (voxels(ours) == voxels(theirs)).all((1, 2))[drawn]
+                if is_unchanged(ours, theirs) or same.mean() >= UNEDITED_SHARE:
+                    return True
+    return False
+
+
+def repeats(
+    drawing: Drawing, result: Editions, aliases: Mapping[str, str], ignored: Collection[Roi] = ()
+) -> bool:
     """Whether it holds some of a result's structures, under any names, and none of them edited."""
-    grid = result.stack.grid()
-    likely = (roi for roi in drawing.rois if may_be_ours(roi, result, aliases))
+    grid, rois = result.stack.grid(), [roi for roi in drawing.rois if roi not in ignored]
+    likely = (roi for roi in rois if may_be_ours(roi, result, aliases))
     theirs = {roi: roi.rasterise(grid).mask for roi in likely}
     repeated: set[Roi] = set()
     for name, ours in result.masks.items():
@@ -47,7 +71,7 @@ def repeats(drawing: Drawing, result: Editions, aliases: Mapping[str, str]) -> b
             return False
         repeated |= same
     # Glands that a person drew beside the node's tumour are theirs.
-    glands = {roi for roi in drawing.rois if roi.standard in GLANDS and not roi.is_empty}
+    glands = {roi for roi in rois if roi.standard in GLANDS and not roi.is_empty}
     return bool(repeated & glands if glands else repeated)
 
 

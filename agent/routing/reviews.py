@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from statistics import fmean
 
 import SimpleITK as sitk
@@ -21,6 +21,7 @@ from agent.archive.tables import (
 )
 from agent.dicom.drawings import Drawing, Roi
 from agent.jobs.editions import Editions
+from agent.routing.authors import clinicians_among, refuse_if_rejected
 from agent.routing.echoes import is_unchanged
 from agent.routing.found import InapplicableError
 from pipelines.contract import InputError
@@ -31,9 +32,14 @@ def appraise_review(
     drawing: Drawing, file: Instance, archive: Archive, aliases: Mapping[str, str]
 ) -> list[Review]:
     """Of several results, it comes from the one that it repeats, or else was likeliest to see."""
+    refuse_if_rejected(drawing, file, archive)
     results = results_under(drawing, file, archive)
     if not results:
         raise InapplicableError("The node has no result for the scan that it was drawn on.")
+    names = {structure.name for each in results for structure in each.structures}
+    drawn = [roi for roi in drawing.rois if not roi.is_empty]
+    paired = [roi for roi in drawn if any(roi.stands_for(name, aliases) for name in names)]
+    rois = clinicians_among(paired, drawing, file, archive, aliases)
     ids = [each.job.id for each in results]
     with archive.reading() as db:
         reviewed = set(db.scalars(select(Review.job_id).where(Review.job_id.in_(ids))))
@@ -44,7 +50,7 @@ def appraise_review(
         job, repeated = found[0].job_id, sum(each.ruling != Ruling.EDITED for each in found)
         return repeated, job in reviewed, job in sent, fmean(each.dice for each in found)
 
-    pairings = (reviews_of(drawing, file, aliases, each) for each in reversed(results))
+    pairings = (reviews_of(drawing, rois, file, aliases, each) for each in reversed(results))
     reviews = max(filter(None, pairings), key=likelihood, default=None)
     if not reviews:
         raise InapplicableError("It has none of the structures that the node drew on its scan.")
@@ -66,14 +72,18 @@ def results_under(drawing: Drawing, file: Instance, archive: Archive) -> list[Ed
 
 
 def reviews_of(
-    drawing: Drawing, file: Instance, aliases: Mapping[str, str], result: Editions
+    drawing: Drawing,
+    rois: Collection[Roi],
+    file: Instance,
+    aliases: Mapping[str, str],
+    result: Editions,
 ) -> list[Review]:
     from pipelines.scores import compare  # SciPy is slow to import
 
     job, reviews = result.job, []
     unchanged = Ruling.ACCEPTED if drawing.is_approved else Ruling.UNTOUCHED
     for name, ours in result.masks.items():
-        if not (found := counterpart(drawing, name, ours, aliases)):
+        if not (found := counterpart(drawing, rois, name, ours, aliases)):
             continue
         number, theirs = found
         scores = compare(theirs, ours)
@@ -98,13 +108,14 @@ def reviews_of(
 
 
 def counterpart(
-    drawing: Drawing, name: str, ours: sitk.Image, aliases: Mapping[str, str]
+    drawing: Drawing, rois: Collection[Roi], name: str, ours: sitk.Image, aliases: Mapping[str, str]
 ) -> tuple[int, sitk.Image] | None:
     """Clinicians often keep the node's contour beside their own. Theirs counts, if it is whole."""
     masks = {
         number: mask
         for number, roi in enumerate(drawing.rois)
-        if roi.stands_for(name, aliases)
+        if roi in rois
+        and roi.stands_for(name, aliases)
         and volume_cm3(mask := roi.rasterise(ours).mask)
         and (is_whole(roi, mask) or is_unchanged(ours, mask))
     }

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from itertools import product
 
-from sqlalchemy import and_, select
+from sqlalchemy import ColumnElement, and_, select
 from sqlalchemy.orm import Session
 
-from agent.archive.baselines import adopt
-from agent.archive.reviews import keep_reviews
+from agent.archive.baselines import adopt, drop_atlases, passed_over
+from agent.archive.reviews import drop_reviews, keep_reviews
 from agent.archive.store import route_again
-from agent.archive.tables import Atlas, Fetch, Patient, Review, Series, Status
+from agent.archive.tables import Atlas, Fetch, Instance, Patient, Review, Series, Status
 from agent.dicom.drawings import MODALITIES
-from agent.jobs.orders import Order, open_job
+from agent.jobs.orders import Order, open_job, withdraw_users_of
+from agent.routing.authors import DisownedError, RejectedError
 from agent.routing.catalogue import siblings_of
 from agent.routing.found import InapplicableError, LackingError, Want
 from pipelines.contract import InputError
+
+IN_USE = (Status.BASELINE, Status.REVIEW, Status.SEARCH_BOX)
 
 
 @dataclass(frozen=True)
@@ -38,11 +42,14 @@ class Verdict:
     until: float | None = None
     want: Want | None = None
     reviews: Sequence[Review] = ()
+    disowned: DisownedError | None = None
 
 
 def refusal(rule: str | None, error: InputError) -> Verdict:
     if isinstance(error, LackingError):
         return Verdict(rule, Status.WAITING, [str(error)], until=error.until, want=error.want)
+    if isinstance(error, DisownedError):
+        return Verdict(rule, Status.NO_MATCH, [str(error)], error.file, disowned=error)
     status = Status.NO_MATCH if isinstance(error, InapplicableError) else Status.UNUSABLE
     return Verdict(rule, status, [str(error)])
 
@@ -50,10 +57,8 @@ def refusal(rule: str | None, error: InputError) -> Verdict:
 def record(db: Session, series: Series, verdicts: Sequence[Verdict]) -> None:
     if series.status == Status.ARRIVING:
         wake_dependants(db, series, any(each.status == Status.SEARCH_BOX for each in verdicts))
-    for verdict in verdicts:
-        if verdict.atlas:
-            adopt(db, verdict.atlas)
-        keep_reviews(db, verdict.reviews, series.modality)
+    if series.modality in MODALITIES:
+        verdicts = keep_drawings(db, series, verdicts)
     series.verdicts = [
         {
             "rule": verdict.rule,
@@ -70,6 +75,61 @@ def record(db: Session, series: Series, verdicts: Sequence[Verdict]) -> None:
     ask_for(db, series, next((verdict.want for verdict in verdicts if verdict.want), None))
 
 
+def keep_drawings(db: Session, series: Series, verdicts: Sequence[Verdict]) -> list[Verdict]:
+    """Make the baselines, reviews and search boxes agree with the verdicts on a series' sets."""
+    was = {(each["file"], each["status"]) for each in series.verdicts}
+    rejected = {v.file: v.disowned for v in verdicts if isinstance(v.disowned, RejectedError)}
+    # Another export of a rejected set falls with it, and one that a set displaced counts again.
+    unsettles = series.status == Status.ARRIVING and bool(rejected)
+    kept = []
+    for verdict in verdicts:
+        if verdict.file in rejected:
+            verdict = refusal(verdict.rule, rejected[verdict.file])
+        elif verdict.atlas:
+            atlas = adopt(db, verdict.atlas, (verdict.file, Status.BASELINE) in was)
+            verdict = replace(verdict, reasons=[*verdict.reasons, *passed_over(db, atlas)])
+        elif verdict.reviews:
+            unsettles |= drop_reviews(db, [verdict.file or 0], verdict.reviews)
+            keep_reviews(db, verdict.reviews, series.modality)
+        kept.append(verdict)
+    for error in (verdict.disowned for verdict in verdicts if verdict.disowned):
+        unsettles |= disown(db, series, error, verdicts)
+    theirs = namesakes_of(series)
+    if unsettles:
+        route_again(db, *theirs, Series.status.in_(IN_USE))
+    if rejected and any(status == Status.SEARCH_BOX for _, status in was):
+        route_again(db, *theirs, Series.modality == "MR", Series.status == Status.ROUTED)
+    if series.status == Status.BASELINE:
+        route_again(db, *theirs, Series.modality == "MR", Series.status == Status.WAITING)
+    return kept
+
+
+def disown(db: Session, series: Series, error: DisownedError, verdicts: Sequence[Verdict]) -> bool:
+    """Undo what rests on a file, or on the copies that it replaced. Returns whether any did."""
+    uid, is_rejected = db.get_one(Instance, error.file).sop_uid, isinstance(error, RejectedError)
+    copies = select(Instance.id).filter_by(series_uid=series.uid, sop_uid=uid)
+    if not is_rejected:
+        approved = select(Atlas.drawing_id).where(Atlas.approved)
+        copies = copies.where(Instance.current | Instance.id.not_in(approved))
+    files = db.scalars(copies).all()
+    # Its glands may be a program's while its other organs are a clinician's, or the reverse.
+    its = {each.status for each in verdicts if each.file == error.file and not is_rejected}
+    had_reviews = Status.REVIEW not in its and drop_reviews(db, files)
+    had_atlas = Status.BASELINE not in its and drop_atlases(db, files)
+    if is_rejected or had_atlas:
+        why = "A structure set that it rests on was rejected, or is automatic and unapproved."
+        keys = select(Patient.key).filter_by(patient_id=series.patient.patient_id)
+        for key, file in product(db.scalars(keys).all(), files):
+            withdraw_users_of(db, key, file, why)
+    return had_reviews or had_atlas
+
+
+def namesakes_of(series: Series) -> list[ColumnElement[bool]]:
+    """The patient's other series: by PatientID alone, as planning systems often drop the issuer."""
+    keys = select(Patient.key).filter_by(patient_id=series.patient.patient_id)
+    return [Series.patient_key.in_(keys), Series.uid != series.uid]
+
+
 def ask_for(db: Session, series: Series, want: Want | None) -> None:
     fetch = db.get(Fetch, series.uid)
     if fetch and not want:
@@ -80,9 +140,7 @@ def ask_for(db: Session, series: Series, want: Want | None) -> None:
 
 def wake_dependants(db: Session, series: Series, is_box: bool) -> None:
     """A new arrival may be what another series lacked, or complete a run or a baseline."""
-    # By PatientID alone, since planning systems often drop the issuer.
-    namesakes = select(Patient.key).filter_by(patient_id=series.patient.patient_id)
-    theirs = Series.patient_key.in_(namesakes), Series.uid != series.uid
+    theirs = namesakes_of(series)
     if is_box:
         route_again(db, *theirs, Series.modality == "MR", Series.status == Status.ROUTED)
     useful = Series.status.in_(

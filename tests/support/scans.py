@@ -104,7 +104,18 @@ def clinicians(masks, stack, **changes):
     """A structure set as a planning system exports it."""
     files = encode(regions_of(masks, stack), stack, Origin("toy", "7"))
     fresh = {"Manufacturer": "A TPS", "SeriesInstanceUID": uid.generate_uid()}
-    return under_new_uids(read(files["RTSTRUCT"]), **fresh | changes)
+    rtstruct = under_new_uids(read(files["RTSTRUCT"]), **fresh | changes)
+    return drawn_by("MANUAL", rtstruct)
+
+
+def drawn_by(algorithm, rtstruct, only=None):
+    """The set with no mark of the node, and with all its ROIs or `only` some made in one way."""
+    rtstruct.pop("StructureSetDescription", None)
+    for roi in rtstruct.StructureSetROISequence:
+        roi.ROIDescription = ""
+        if only is None or roi.ROIName in only:
+            roi.ROIGenerationAlgorithm = algorithm
+    return rtstruct
 
 
 def drawn_by_points(folder, contours, name="Organ", syntax=uid.ImplicitVRLittleEndian):
