@@ -33,8 +33,10 @@ UNSCRUBBED = (
 
 def erase(archive: Archive, patient_id: str, issuer: str | None, actor: str) -> dict[str, int]:
     with removal_lock(archive, -1):
+        with archive.reading() as db:
+            seen = holdings_of(db, archive, patient_id, issuer)
         with archive.writing() as db:
-            held = holdings_of(db, archive, patient_id, issuer)
+            held = holdings_of(db, archive, patient_id, issuer, seen)
             if running := [job.id for job in held.jobs if job.state == JobState.RUNNING]:
                 raise InputError(f"Job {running[0]} is computing. Let it end, or cancel it, first.")
             remove_holdings(db, archive, held)

@@ -77,8 +77,13 @@ def whose(path: Path) -> tuple[str, str] | None:
     return None
 
 
-def holdings_of(db: Session, archive: Archive, patient_id: str, issuer: str | None) -> Holdings:
-    """Planning systems often drop the issuer, so what has none counts as this patient's too."""
+def holdings_of(
+    db: Session, archive: Archive, patient_id: str, issuer: str | None, seen: Holdings | None = None
+) -> Holdings:
+    """Planning systems often drop the issuer, so what has none counts as this patient's too.
+
+    What was `seen` a moment ago spares a writer the long search among other patients' files.
+    """
     patients = db.scalars(select(Patient).filter_by(patient_id=patient_id)).all()
     issuers = sorted({each.issuer for each in patients} - {""})
     if issuer is None and len(issuers) > 1:
@@ -90,8 +95,15 @@ def holdings_of(db: Session, archive: Archive, patient_id: str, issuer: str | No
     person = Person(patient_id, meant, frozenset(each.patient_name for each in series))
 
     files = {*files_of(db, series)}
-    files |= {f for f in refiled(db, keys) if f not in files and person.is_in(archive.path_of(f))}
-    strays = [*strays_of(db, archive, person, series)]
+    folders = (archive.folder / folder_of(each.uid) for each in series)
+    strays = {path for each in folders for path in each.glob("*")} - {*map(archive.path_of, files)}
+    if seen:
+        files |= {*db.scalars(select(Instance).where(Instance.id.in_(f.id for f in seen.files)))}
+        strays |= {*seen.strays}
+    else:
+        others = (file for file in refiled(db, keys) if file not in files)
+        files |= {file for file in others if person.is_in(archive.path_of(file))}
+        strays |= {*strays_of(db, archive, person)}
     if not (patients or files or strays):
         raise NoSuchPatientError(
             "The archive holds no patient with that ID. `contourd series` lists them."
@@ -103,7 +115,7 @@ def holdings_of(db: Session, archive: Archive, patient_id: str, issuer: str | No
         job for job in users_of(db, touched, ids) if job.series in series or ids & job.input_ids
     }
     patients += former_identities(db, archive, series, jobs, keys)
-    return Holdings(patients, series, list(files), list(jobs), strays)
+    return Holdings(patients, series, list(files), list(jobs), list(strays))
 
 
 def refiled(db: Session, keys: Sequence[str]) -> Sequence[Instance]:
@@ -132,13 +144,10 @@ def former_identities(
     return [p for p in db.scalars(bare) if p.key in owners or (p.patient_id, p.issuer) in ids]
 
 
-def strays_of(
-    db: Session, archive: Archive, person: Person, series: Sequence[Series]
-) -> Iterator[Path]:
+def strays_of(db: Session, archive: Archive, person: Person) -> Iterator[Path]:
     """What a crash or a full disk left out of the index, whole or half written."""
     root = archive.folder
     known = set(db.scalars(select(Instance.path)))
-    ours = {root / folder_of(each.uid) for each in series}
     jobs = set(map(str, db.scalars(select(Job.id).where(~Job.removed))))
     for path in (
         *(path for path in root.glob("images/??/*/*") if str(path.relative_to(root)) not in known),
@@ -146,7 +155,7 @@ def strays_of(
         *(path for path in root.glob("results/*") if path.name not in jobs),
     ):
         with suppress(FileNotFoundError, PermissionError):  # it was put in place meanwhile
-            if path.parent in ours or person.is_in(path) or is_abandoned(path):
+            if person.is_in(path) or is_abandoned(path):
                 yield path
 
 

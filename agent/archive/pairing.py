@@ -77,7 +77,7 @@ def require_openable(folder: Path, url: str | None) -> None:
 
 def is_used(folder: Path) -> bool:
     return any(
-        next(folder.glob(each), None) for each in (HEAD, QUEUE_FILE, "images/??", "results/*")
+        next(folder.glob(each), None) for each in (HEAD, QUEUE_FILE, "images/??", "results/[0-9]*")
     )
 
 

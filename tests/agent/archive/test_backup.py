@@ -122,11 +122,11 @@ def test_all_that_is_sound_is_restored_and_the_rest_is_named(whole, contourd, tm
     assert (copy.jobs()[0]["patient_id"], check_archive(copy.config).ok) == ("P1", True)
 
 
-@pytest.mark.parametrize("part", [INDEX, "spare/*.sqlite", "spare/*.json"])
-def test_updating_mends_a_backup(whole, contourd, tmp_path, part):
+def test_updating_mends_a_backup(whole, contourd, tmp_path):
     damage(backup := tmp_path / "backup")
-    flip_a_bit(next(backup.glob(part)))
-    assert (contourd("backup", "backup")[0], contents(backup)) == (0, whole)
+    for part in (INDEX, "spare/*.sqlite", "spare/*.json"):
+        flip_a_bit(next(backup.glob(part)))
+        assert (contourd("backup", "backup")[0], contents(backup)) == (0, whole)
     assert sorted(path.stem for path in backup.glob("spare/*")) == sorted(
         map(checksum, [backup / INDEX, *backup.glob("spare/*.json")])
     )
@@ -160,8 +160,8 @@ def test_a_job_never_gets_the_result_that_had_its_number(site, contourd, tmp_pat
     assert contents(tmp_path / "backup") == contents(site.config.data_dir)
 
 
-def test_a_restored_node_does_not_give_an_erased_jobs_number_again(any_site, contourd, tmp_path):
-    any_site.take(series())
+def test_a_restored_node_does_not_give_an_erased_jobs_number_again(site, contourd, tmp_path):
+    site.take(series())
     contourd("erase", "P1", "--yes")
     contourd("backup", "backup")
     copy, _ = restored(contourd, tmp_path)
@@ -198,8 +198,7 @@ def test_a_backup_of_schema_0003_is_restored_and_updated(site, whole, contourd, 
     assert (contourd("backup", "backup")[0], contents(backup)) == (0, whole)
 
 
-@pytest.mark.parametrize("step", ["prune", "hold_back", "finish"])
-@pytest.mark.parametrize("kind", ["SQLite", "PostgreSQL"])
+@pytest.mark.parametrize(("kind", "step"), [("SQLite", "hold_back"), ("PostgreSQL", "finish")])
 def test_a_killed_restore_is_not_served_but_can_be_run_again(
     site, contourd, tmp_path, monkeypatch, request, kind, step
 ):

@@ -97,7 +97,8 @@ def test_a_new_site_starts_even_after_a_crash_on_its_first_image(site, refusal):
     assert refusal() == ""
     site.archive.close()
     shutil.rmtree(data := site.config.data_dir)
-    (data / "lost+found").mkdir(parents=True)
+    for mount in (data, data / "images", data / "results"):
+        (mount / "lost+found").mkdir(parents=True)
     (data / INDEX).touch()
     assert refusal() == ""
 
