@@ -28,7 +28,7 @@ class Clue:
 
 
 def clue_in(stream: BinaryIO) -> Clue:
-    passed = []
+    passed: list[bool] = []
 
     def is_past(tag: BaseTag, *_: object) -> bool:
         passed.append(tag > Tag("SeriesInstanceUID"))

@@ -87,7 +87,7 @@ def next_due(db: Session) -> Fetch | None:
     query = select(Fetch.series_uid, Fetch.tried_at, Fetch.due_at)
     query = query.where(Fetch.due_at.is_not(None)).order_by(Fetch.tries, Fetch.due_at.desc())
     for uid, tried_at, due_at in db.execute(query).all():
-        if not tried_at or CLOCK.remaining(tried_at, due_at) <= 0:
+        if not (tried_at and due_at) or CLOCK.remaining(tried_at, due_at) <= 0:
             return db.get(Fetch, uid)
     return None
 

@@ -8,11 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from io import BytesIO
+from typing import cast
 
 import structlog
 from pydicom import Dataset
 from pynetdicom import evt
 from pynetdicom.association import Association
+from pynetdicom.dimse_primitives import C_STORE
 from sqlalchemy.exc import SQLAlchemyError
 
 from agent import audit
@@ -96,11 +98,12 @@ class Visit:
                 self.rests = True
 
     def on_store(self, event: evt.Event) -> int | Dataset:
-        spool = event.request.DataSet
+        request = cast(C_STORE, event.request)
+        spool = request.DataSet
         start = spool.start if isinstance(spool, Spool) else event.encoded_dataset()
         if not (refusal := self.try_to_keep(spool if isinstance(spool, Spool) else start)):
             return SUCCESS
-        clue, named = clue_in(BytesIO(start)), str(event.request.AffectedSOPInstanceUID)
+        clue, named = clue_in(BytesIO(start)), str(request.AffectedSOPInstanceUID)
         return self.refuse(Clue(clue.series, clue.image or named[:MOST_KEY_CHARACTERS]), *refusal)
 
     def try_to_keep(self, object_: bytes | Spool) -> tuple[int, str] | None:
