@@ -82,7 +82,7 @@ def reviewed_scans(archive: Archive, names: Sequence[str]) -> dict[str, list[Rea
 def read_reviewed(
     archive: Archive, reviews: Sequence[tuple[Review, Instance]], names: Sequence[str], patient: str
 ) -> Case:
-    drawings = {file.id: Drawing.open(archive.path_of(file)) for _, file in reviews}
+    drawings = {file.id: Drawing.open(archive.sound_path_of(file)) for _, file in reviews}
     job, rois = reviews[-1][0].job, {r.structure: drawings[f.id].rois[r.roi] for r, f in reviews}
     others = [name for name in names if name not in rois]
     try:

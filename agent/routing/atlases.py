@@ -100,7 +100,7 @@ def wait_for_sets(patient: Patient, catalogue: Catalogue) -> None:
     if catalogue.where(
         Series.patient.has(Patient.patient_id == patient.patient_id),
         Series.status == Status.BASELINE,
-        Series.unrouted,
+        Series.unrouted.is_(True),
     ):
         until = time.time() + ASK_AGAIN_SECONDS
         raise LackingError("The patient's baselines are being looked at again.", until)

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
-
-from sqlalchemy import select
+from collections.abc import Collection, Mapping
 
 from agent.archive.store import Archive
-from agent.archive.tables import Instance, Patient, Series
+from agent.archive.tables import Instance
 from agent.dicom.approvals import holds_all, is_later, overrules
 from agent.dicom.drawings import Drawing, Roi
 from agent.routing.echoes import began_as, repeats, results_near
 from agent.routing.found import InapplicableError
-from pipelines.contract import InputError
+from agent.routing.rulings import ruled_sets
 
 
 class DisownedError(InapplicableError):
@@ -31,7 +28,7 @@ class RejectedError(DisownedError):
 def refuse_if_rejected(drawing: Drawing, file: Instance, archive: Archive) -> None:
     if drawing.is_rejected:
         raise RejectedError("Its ApprovalStatus is REJECTED. Send a corrected set.", file)
-    for other, received_at in ruled_sets(drawing, file, archive):
+    for other, received_at in ruled_sets(drawing, archive):
         if overrules(other, drawing, received_at >= file.received_at):
             said = f"It was also sent as REJECTED, in {other.uid}. Send a corrected set."
             raise RejectedError(said, file)
@@ -41,7 +38,7 @@ def refuse_if_rejected_since(
     rois: Collection[Roi], drawing: Drawing, file: Instance, archive: Archive
 ) -> None:
     """A draft's glands may have gone unchanged into a set that was then rejected."""
-    for other, _ in () if drawing.is_approved else ruled_sets(drawing, file, archive):
+    for other, _ in () if drawing.is_approved else ruled_sets(drawing, archive):
         if other.is_rejected and is_later(other, drawing) and holds_all(other, rois):
             said = f"Its contours were also sent as REJECTED, in {other.uid}. Send corrected ones."
             raise DisownedError(said, file)
@@ -61,7 +58,7 @@ def clinicians_among(
     is_ours = any(began_as(drawing, result, aliases) for result in results)
     kept = [roi for roi in rois if drawing.is_clinicians(roi, is_ours)]
     theirs = [roi for roi in rois if roi not in kept]
-    if not theirs or is_approved_elsewhere(theirs, drawing, file, archive):
+    if not theirs or is_approved_elsewhere(theirs, drawing, archive):
         return list(rois)
     if not kept or any(repeats(drawing, each, aliases, theirs) for each in results):
         mend = "Have a clinician approve the set, and send it again."
@@ -73,28 +70,11 @@ def clinicians_among(
     return kept
 
 
-def is_approved_elsewhere(
-    rois: Collection[Roi], drawing: Drawing, file: Instance, archive: Archive
-) -> bool:
-    others = list(ruled_sets(drawing, file, archive))
+def is_approved_elsewhere(rois: Collection[Roi], drawing: Drawing, archive: Archive) -> bool:
+    others = list(ruled_sets(drawing, archive))
     return any(
         other.is_approved
         and holds_all(other, rois)
         and not any(overrules(each, other, at >= approved_at) for each, at in others)
         for other, approved_at in others
     )
-
-
-def ruled_sets(
-    drawing: Drawing, file: Instance, archive: Archive
-) -> Iterator[tuple[Drawing, float]]:
-    """The patient's other sets that were approved or rejected, and when each came."""
-    query = select(Instance).join(Series).join(Patient).where(Instance.current)
-    theirs = Patient.patient_id == drawing.patient_id, Series.modality == "RTSTRUCT"
-    with archive.reading() as db:
-        files = db.scalars(query.where(*theirs, Instance.id != file.id)).all()
-    for each in files:
-        with suppress(InputError, OSError):  # one that cannot be read has a verdict of its own
-            other = Drawing.open(archive.path_of(each))
-            if (other.is_approved or other.is_rejected) and other.rois:
-                yield other, each.received_at

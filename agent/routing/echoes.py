@@ -10,10 +10,12 @@ from sqlalchemy import select
 from agent import NAME
 from agent.archive.store import Archive
 from agent.archive.tables import Job, Series
+from agent.dicom.approvals import overrules
 from agent.dicom.drawings import MODALITIES, Drawing, Roi
 from agent.dicom.files import Header, text
 from agent.jobs.editions import Editions
 from agent.names import GLANDS
+from agent.routing.rulings import ruled_sets
 from pipelines.geometry import bounding_box, volume_cm3, voxels
 
 REDRAWN_PIXELS = 1  # a planning system stores contours in its own way, and moves them this much
@@ -27,6 +29,8 @@ def is_own_output(archive: Archive, header: Header, aliases: Mapping[str, str]) 
         return signed
     drawing = Drawing(header)
     if drawing.is_approved or drawing.is_rejected:
+        return False
+    if any(overrules(other, drawing) for other, _ in ruled_sets(drawing, archive)):
         return False
     if kept := results_near(drawing, archive):
         return any(repeats(drawing, result, aliases) for result in kept)
