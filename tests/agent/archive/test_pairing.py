@@ -36,7 +36,7 @@ def test_an_emptied_index_is_refused_by_every_command(site, refusal, contourd, k
     index = site.config.data_dir / INDEX
     site.archive.close()
     blank = index.read_bytes()
-    site.receive(series())
+    site.receive(series()[:2])
     site.archive.close()
     index.write_bytes(blank if kind == "no rows" else b"")
     if kind == "no tables":
@@ -57,7 +57,7 @@ def test_an_index_whose_schema_is_garbled_is_refused(site, refusal):
 
 
 def test_an_empty_postgresql_database_is_refused_and_stays_empty(pg_site, postgresql, refusal):
-    pg_site.receive(series())
+    pg_site.receive(series()[:2])
     pg_site.top = f'database_url = "{postgresql()}"'
     pg_site.configure()
     assert ["The index is empty" in refusal() for _ in range(2)] == [True, True]
@@ -71,10 +71,10 @@ def test_an_index_that_would_use_job_numbers_again_is_refused(any_site, refusal)
 
 
 def test_an_older_index_is_refused_even_if_no_result_shows_it(site, refusal):
-    site.receive(series())
+    site.receive(series()[:2])
     site.archive.close()
     older = (index := site.config.data_dir / INDEX).read_bytes()
-    site.receive(series(study=new_study("P2")))
+    site.receive(series(study=new_study("P2"))[:1])
     assert refusal() == ""
     site.archive.close()
     index.write_bytes(older)
@@ -84,7 +84,7 @@ def test_an_older_index_is_refused_even_if_no_result_shows_it(site, refusal):
 
 
 def test_an_index_without_its_images_is_refused_until_they_are_given_up(site, refusal):
-    site.receive(series())
+    site.receive(series()[:2])
     shutil.rmtree(site.config.data_dir / "images")
     assert "none of the images" in refusal()
     (site.config.data_dir / FILES_LOST).touch()
