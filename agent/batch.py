@@ -13,14 +13,15 @@ from sqlalchemy import select
 
 from agent.archive.filing import index_in_place
 from agent.archive.shortfalls import note_lack
+from agent.archive.probation import on_probation_at
 from agent.archive.store import PREVIEW, Archive
-from agent.archive.tables import Job, JobState, Series, Status
+from agent.archive.tables import Job, JobState, Series, Standing, Status
 from agent.config import Config
 from agent.dicom.files import text
 from agent.intake.clues import UNREADABLE, clue_at, key_of
 from agent.intake.folders import Survey
 from agent.jobs.compute import compute
-from agent.jobs.editions import PLAIN
+from agent.jobs.editions import Edition, Editions
 from agent.jobs.workflow import perform
 from agent.listings import Listing, gist_of_job, gist_of_series, list_job, list_series
 from agent.plain import file_name
@@ -37,6 +38,9 @@ class Batch:
         self.config = settings.model_copy(update={"peers": {}, "folders": {}, "shadow": False})
         self.archive, self.survey = archive, Survey(settings.limits)
         self.router = Router(archive, self.config, rule)
+        with archive.writing() as db:
+            untried = on_probation_at(config) if config else []
+            db.add_all(Standing(model=model, on_probation=True) for model in untried)
 
     def index(self, files: Iterable[Path]) -> None:
         beside: defaultdict[Path, set[str]] = defaultdict(set)
@@ -63,14 +67,16 @@ class Batch:
             return list(db.scalars(select(Job.id).filter_by(state=JobState.QUEUED)))
 
     def perform(self, job_id: int, out: Path) -> None:
-        perform(self.archive, self.config, job_id, compute)
+        perform(self.archive, lambda: self.config, job_id, compute)
         with self.archive.reading() as db:
             job = db.get_one(Job, job_id)
         for state in KEPT:  # an earlier run's result for this very input
             shutil.rmtree(out / state / folder_name(job), ignore_errors=True)
         if job.state in KEPT:
             source, target = self.archive.job_folder(job.id), out / job.state / folder_name(job)
-            shutil.copytree(source / PLAIN.name, target)
+            edition = Edition(holds=tuple(each["text"] for each in job.holds))
+            Editions(self.archive, job).ensure(edition)
+            shutil.copytree(source / edition.name, target)
             shutil.copy(source / PREVIEW, target)
 
     def series(self) -> list[Listing]:

@@ -96,7 +96,7 @@ def commission(config: Config, name: str, actor: str) -> list[Insert]:
         write_folder(Path(scratch, edition.name), files)
         headers += [read_header(Path(scratch, edition.name, f"{kind}.dcm")) for kind in party.send]
         try:
-            with open_channel(config, name, [each.dataset for each in headers]) as send:
+            with open_channel(archive, config, name, [each.dataset for each in headers]) as send:
                 for header in headers:
                     if (answer := send(header.path)).fate is not Fate.STORED:
                         kind = header.dataset.Modality

@@ -55,7 +55,7 @@ def list_job(job: Job) -> Listing:
         "models": job.origin.get("models", []),
         "reason": job.reason,
         "removed": job.removed,
-        "findings": [*job.doubts, *job.findings],
+        "findings": [*job.holds, *job.doubts, *job.findings],
         "structures": job.structures,
         "deliveries": [
             {

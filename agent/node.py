@@ -20,6 +20,7 @@ from agent.intake.listener import Listener
 from agent.intake.priors import Priors
 from agent.intake.settling import Settling
 from agent.jobs.computing import Computing
+from agent.jobs.release import reconsider
 from agent.loops import Loops
 from agent.monitoring.health import Health
 from agent.monitoring.webhook import Webhook
@@ -94,7 +95,9 @@ class Node:
 
         # What is released is sent to each destination, until it has arrived.
         for name in () if config.shadow else config.destinations:
-            outbox = Outbox(archive, config, name)
+            outbox = Outbox(
+                archive, config, name, lambda db, job: reconsider(db, self.live.config, job)
+            )
             repeat(f"delivery to {name}", outbox.turn, IDLE_SECONDS, archive.alarm())
 
     def keep_house(self) -> None:

@@ -10,7 +10,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent import audit
+from agent.archive.store import Archive
 from agent.archive.tables import Standing
+from agent.config import Config
 from pipelines.contract import InputError
 from pipelines.models import BUNDLED, Model, models_in
 
@@ -46,6 +48,14 @@ def enrol(db: Session, model: Model, is_imported: bool) -> bool:
 def on_probation(db: Session, versions: Iterable[str]) -> list[str]:
     query = select(Standing.model).where(Standing.model.in_(versions), Standing.on_probation)
     return sorted(db.scalars(query))
+
+
+def on_probation_at(config: Config) -> list[str]:
+    """A site with no models of its own may have no index yet."""
+    if not (own := [model.version for model in models_in(config.data_dir / "models")]):
+        return []
+    with Archive.of(config) as archive, archive.reading() as db:
+        return on_probation(db, own)
 
 
 def approve(db: Session, model: Model, actor: str) -> None:

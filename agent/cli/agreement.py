@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from agent.cli.options import AsJson, ConfigFile, open_archive, settings
 from agent.cli.terminal import figure, print_json, print_table
 
 
 def agreement(config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Show how much clinicians changed the contours, by month, structure and model."""
-    from agent.archive.reviews import SCORES, agreement_by_month
+    from agent.archive.reviews import agreement_by_month
 
     with open_archive(settings(config)).reading() as db:
         rows = agreement_by_month(db)
     if as_json:
         print_json(rows)
         return
+    mend = "Send the node the structure sets that clinicians edit or approve."
+    print_agreement(rows, f"No reviews yet. {mend}")
+
+
+def print_agreement(rows: list[dict[str, Any]], empty: str) -> None:
+    from agent.archive.reviews import SCORES
+
     keys = "month", "structure", "model", "reviews", "accepted", "edited"
     print_table(
         (*map(str.title, keys), "Dice", "Surface Dice", "HD95 mm", "Added path mm"),
         [(*map(row.get, keys), *(figure(row[score]) for score in SCORES)) for row in rows],
-        empty="No reviews yet. Send the node the structure sets that clinicians edit or approve.",
+        empty,
     )

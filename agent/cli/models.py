@@ -1,11 +1,10 @@
-"""List, show, import, activate and roll back models."""
+"""List, show, import, activate, approve and roll back models."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from agent.cli.agreement import print_agreement
 from agent.cli.options import (
     DEFAULT_CONFIG,
     AsJson,
@@ -25,6 +25,7 @@ from agent.cli.terminal import print_json, print_table, say
 
 if TYPE_CHECKING:
     from agent.archive.models import Shelf
+    from agent.archive.store import Archive
     from pipelines.models import Model, Plan
 
 app = typer.Typer(rich_markup_mode=None)
@@ -47,7 +48,7 @@ def find_model(shelf: Shelf, name: str) -> Model:
 
 @app.callback(invoke_without_command=True)
 def models(context: typer.Context, config: ConfigFile = None, as_json: AsJson = False) -> None:
-    """List, show, import, activate and roll back models."""
+    """List, show, import, activate, approve and roll back models."""
     if not context.invoked_subcommand:
         list_models(context, config, as_json)
 
@@ -55,18 +56,33 @@ def models(context: typer.Context, config: ConfigFile = None, as_json: AsJson = 
 @app.command("list")
 def list_models(context: typer.Context, config: ConfigFile = None, as_json: AsJson = False) -> None:
     """List the bundled models and the site's own."""
+    from agent.archive.probation import on_probation_at
+
     shelf = open_shelf(config, context)
+    untried = on_probation_at(settings(config, context)) if shelf.folder else []
     listed: list[dict[str, Any]] = [
         model.card.model_dump(include={"name", "kind", "structures", "sha256"})
-        | {"active": shelf.active(model.card.kind) == model}
+        | {
+            "active": shelf.active(model.card.kind) == model,
+            "on_probation": model.version in untried,
+        }
         for model in shelf.all()
     ]
     if as_json:
         print_json(listed)
         return
     print_table(
-        ("Model", "Kind", "Active", "Structures"),
-        [(m["name"], m["kind"], "yes" * m["active"], ", ".join(m["structures"])) for m in listed],
+        ("Model", "Kind", "Active", "Probation", "Structures"),
+        [
+            (
+                m["name"],
+                m["kind"],
+                "yes" * m["active"],
+                "yes" * m["on_probation"],
+                ", ".join(m["structures"]),
+            )
+            for m in listed
+        ],
     )
 
 
@@ -94,15 +110,15 @@ def print_card(model: Model) -> None:
 
 
 @contextmanager
-def changing(
-    config: Path | None, context: typer.Context
-) -> Iterator[tuple[Shelf, Callable[..., None]]]:
-    """The shelf, and a way to audit what is done to it."""
-    from agent import audit
+def changing(config: Path | None, context: typer.Context) -> Iterator[tuple[Shelf, Archive]]:
     from agent.archive.models import Shelf
 
     with create_archive(settings(config, context)) as archive:
-        yield Shelf(archive.folder), partial(audit.note, archive, actor=audit.current_user())
+        yield Shelf(archive.folder), archive
+
+
+def note_probation(model: Model) -> None:
+    say(f"Its results are held until: contourd models approve {model.card.name}")
 
 
 @app.command("import")
@@ -117,30 +133,58 @@ def import_model(
 ) -> None:
     """Copy a model in. It is not used until it is activated."""
     from agent import audit
+    from agent.archive.probation import enrol
     from pipelines.models import CARD, WEIGHTS, Model
     from pipelines.tubarial import published
 
-    with changing(config, context) as (shelf, note), TemporaryDirectory() as scratch:
+    with changing(config, context) as (shelf, archive), TemporaryDirectory() as scratch:
         if source.is_dir() or source.name in (CARD, WEIGHTS):
             model = Model.open(source if source.is_dir() else source.parent)
         else:
             plan = make_plan(Path(scratch), name, published.DATA, published.CREDIT)
             model = published.import_published(source, plan)
         model = shelf.add(model)
-        note(audit.MODEL_IMPORTED, model=model.version)
+        with archive.writing() as db:
+            is_on_probation = enrol(db, model, is_imported=True)
+            audit.record(db, audit.MODEL_IMPORTED, audit.current_user(), model=model.version)
     print_card(model)
     say(f"To use it: contourd models activate {model.card.name}")
+    if is_on_probation:
+        note_probation(model)
 
 
 @app.command()
 def activate(context: typer.Context, name: ModelName, config: ConfigFile = None) -> None:
     """Use a model from the next job on. Earlier results stay as they are."""
     from agent import audit
+    from agent.archive.probation import enrol
 
-    with changing(config, context) as (shelf, note):
-        shelf.activate(model := find_model(shelf, name))
-        note(audit.MODEL_ACTIVATED, model=model.version)
+    with changing(config, context) as (shelf, archive):
+        shelf.add(model := find_model(shelf, name))
+        with archive.writing() as db:
+            is_on_probation = enrol(db, model, is_imported=False)
+        shelf.activate(model)
+        audit.note(archive, audit.MODEL_ACTIVATED, audit.current_user(), model=model.version)
     say(f"{model.card.name} is now the active {model.card.kind} model.")
+    if is_on_probation:
+        note_probation(model)
+
+
+@app.command()
+def approve(context: typer.Context, name: ModelName, config: ConfigFile = None) -> None:
+    """End a model's probation, after showing how it agrees with this site's clinicians."""
+    from agent import audit
+    from agent.archive import probation
+    from agent.archive.reviews import agreement_by_month
+
+    with changing(config, context) as (shelf, archive):
+        model = shelf.named(name)
+        with archive.reading() as db:
+            rows = [row for row in agreement_by_month(db) if model.version in row["model"]]
+        print_agreement(rows, "No clinician's contours have been compared with this model's.")
+        with archive.writing() as db:
+            probation.approve(db, model, audit.current_user())
+    say(f"{name} is approved. What is held already stays held: see contourd jobs --state held")
 
 
 @app.command()
@@ -152,10 +196,16 @@ def rollback(
     """Undo the last activation of a kind of model."""
     from agent import audit
 
-    with changing(config, context) as (shelf, note):
+    with changing(config, context) as (shelf, archive):
         shelf.roll_back(kind)
         model = shelf.active(kind)
-        note(audit.ROLLED_BACK, kind=kind, model=model and model.version)
+        audit.note(
+            archive,
+            audit.ROLLED_BACK,
+            audit.current_user(),
+            kind=kind,
+            model=model and model.version,
+        )
     say(f"The active {kind} model is now {model.card.name if model else 'none'}.")
 
 

@@ -9,12 +9,13 @@ from fastapi.responses import RedirectResponse
 from sqlalchemy import select
 
 from agent import charts
+from agent.archive.integrity import is_sound
 from agent.archive.tables import Job, JobState, Review, Series
 from agent.console.access import SignedIn, Visitor, require_own_form, require_reviewer
 from agent.console.pages import render
 from agent.console.viewer import Viewer, Window
 from agent.jobs.actions import Actions, find_job
-from agent.jobs.compute import report_in
+from agent.jobs.compute import REPORT, report_in
 from agent.listings import list_job
 from pipelines.contract import InputError
 
@@ -40,7 +41,8 @@ def show(request: Request, visitor: SignedIn, job_id: int) -> Response:
         job = find_job(db, job_id)
         listed, reviews = list_job(job), db.scalars(select(Review).filter_by(job_id=job_id)).all()
         others = db.scalars(select(Job.id).where(Job.slot == job.slot, Job.id != job.id)).all()
-    report = report_in(visitor.archive.job_folder(job_id))
+    folder = visitor.archive.job_folder(job_id)
+    report = is_sound(folder / REPORT, job.digests.get(REPORT)) and report_in(folder)
     curves = report and report.curves and charts.embedded(charts.curves(report.curves))
     is_reviewable = job.state == JobState.HELD or job.is_training_case
     values = {"reviews": reviews, "others": others, "curves": curves, "rejectable": is_reviewable}

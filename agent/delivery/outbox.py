@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import structlog
 from sqlalchemy import Select, select, update
-from sqlalchemy.orm import aliased, contains_eager
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session, aliased, contains_eager
 
 from agent import audit
 from agent.archive.store import Archive
 from agent.archive.tables import IMAGES, UNFINISHED, Delivery, DeliveryState, Job, Pause
 from agent.config import Config
 from agent.delivery.channels import Send, open_channel
+from agent.delivery.folders import require_mounted
 from agent.delivery.scu import Answer, Fate, UnreachableError
 from agent.dicom.files import Header, read_header
 from agent.monitoring.counters import DELIVERY_FAILURES
@@ -21,12 +25,19 @@ from pipelines.contract import InputError
 
 log = structlog.get_logger()
 LONGEST_WAIT_SECONDS = 60
-MOST_OBJECTIONS = 10
+# Counted in tries, a minute apart, so that a step of the clock cannot cut the day short.
+OBJECTIONS_TO_REPORT, MOST_OBJECTIONS = 10, 24 * 60 + 5
+
+Reconsider = Callable[[Session, Job], None]
+"""Asked just before a result is sent. It cancels the deliveries that may no longer go."""
 
 
 class Outbox:
-    def __init__(self, archive: Archive, config: Config, destination: str) -> None:
+    def __init__(
+        self, archive: Archive, config: Config, destination: str, reconsider: Reconsider
+    ) -> None:
         self.archive, self.config, self.destination = archive, config, destination
+        self.reconsider, self.knows_its_folder = reconsider, destination not in config.folders
         self.pending = (
             Delivery.state == DeliveryState.PENDING,
             Delivery.destination == destination,
@@ -36,26 +47,50 @@ class Outbox:
             db.execute(update(Delivery).where(*self.pending).values(due_at=0))
 
     def turn(self) -> float | None:
+        if not self.knows_its_folder:  # now, since its share may be gone by the first result
+            with suppress(UnreachableError):
+                folder = self.config.folders[self.destination].path
+                require_mounted(self.archive, self.destination, folder)
+                self.knows_its_folder = True
         return 0 if self.send_next() else None
 
     def send_next(self) -> bool:
         """Send one job's objects over one association. False if nothing was due."""
         if not (due := self.due()):
             return False
-        if not (parcels := self.load(due)):
+        parcels = {}
+        for delivery in due:
+            with self.alone(delivery):
+                parcels[delivery] = [*map(read_header, self.files_of(delivery))]
+        if not parcels:
             return True
         samples = [header.dataset for headers in parcels.values() for header in headers]
         try:
-            with open_channel(self.config, self.destination, samples) as send:
+            with open_channel(self.archive, self.config, self.destination, samples) as send:
                 self.announce(list(parcels))
                 for delivery, headers in parcels.items():
-                    if self.is_next(delivery):
-                        self.settle([delivery], send_all(send, headers))
+                    with self.alone(delivery):
+                        if self.is_next(delivery):
+                            self.settle([delivery], send_all(send, headers))
         except UnreachableError as error:
             with self.archive.reading() as db:
                 waiting = db.scalars(select(Delivery).where(*self.pending)).all()
             self.settle(waiting, Answer(Fate.LATER, str(error)))
         return True
+
+    @contextmanager
+    def alone(self, delivery: Delivery) -> Iterator[None]:
+        """What goes wrong with one object must not hold up the destination's others."""
+        try:
+            yield
+        except (UnreachableError, DBAPIError):
+            raise
+        except InputError as error:
+            self.settle([delivery], Answer(Fate.REFUSED, str(error)))
+        except Exception as error:
+            log.exception("cannot send", job=delivery.job_id)
+            cause = getattr(error, "strerror", None) or type(error).__name__
+            self.settle([delivery], Answer(Fate.OBJECTED, f"It cannot be read or sent: {cause}."))
 
     def ready(self) -> Select[Delivery]:
         """Contours wait for their images, and a result for a revision that is being computed."""
@@ -71,28 +106,25 @@ class Outbox:
         return select(Delivery).join(Job).where(*self.pending, ~revising.exists(), ~ahead.exists())
 
     def due(self) -> Sequence[Delivery]:
-        anything = select(Delivery.id).where(*self.pending, Delivery.due_at <= time.time())
+        # A time that is further off than any wait was set before the clock stepped back.
+        now = time.time()
+        is_due = ~Delivery.due_at.between(now, now + 2 * LONGEST_WAIT_SECONDS)
+        anything = select(Delivery.id).where(*self.pending, is_due)
         with self.archive.reading() as db:
             if not db.scalars(anything.limit(1)).first():
                 return []
-            due = self.ready().where(Delivery.due_at <= time.time())
+            due = self.ready().where(is_due)
             if not (first := db.scalars(due.order_by(Job.priority, Job.id).limit(1)).first()):
                 return []
             ours = due.where(Job.id == first.job_id).options(contains_eager(Delivery.job))
             return db.scalars(ours.order_by(Delivery.id)).all()
 
-    def load(self, deliveries: Sequence[Delivery]) -> dict[Delivery, list[Header]]:
-        parcels = {}
-        for delivery in deliveries:
-            job, paths = delivery.job, [self.archive.folder / delivery.path]
-            if delivery.modality == IMAGES:
-                paths = self.archive.paths_of(job.inputs[job.origin["draws_on"]])
-            try:
-                parcels[delivery] = list(map(read_header, paths))
-            except (InputError, OSError):
-                reason = f"{delivery.path or 'An image'} is missing or unreadable. Retry the job."
-                self.settle([delivery], Answer(Fate.REFUSED, reason))
-        return parcels
+    def files_of(self, delivery: Delivery) -> list[Path]:
+        job = delivery.job
+        if delivery.modality == IMAGES:
+            return self.archive.paths_of(job.inputs[job.origin["draws_on"]])
+        within = (self.archive.folder / delivery.path).relative_to(self.archive.job_folder(job.id))
+        return [self.archive.sound_result_of(job, str(within))]
 
     def is_next(self, delivery: Delivery) -> bool:
         """It may have been cancelled or paused meanwhile."""
@@ -102,10 +134,13 @@ class Outbox:
             )
 
     def announce(self, deliveries: Sequence[Delivery]) -> None:
-        """On the first try that reaches the peer, so that a long outage fills no trail."""
+        """Once the peer is reached, so that a long outage fills no trail."""
         with self.archive.writing() as db:
-            job = db.get_one(Job, deliveries[0].job_id)
-            fresh = [db.get_one(Delivery, each.id) for each in deliveries if not each.begun]
+            if not (job := db.get(Job, deliveries[0].job_id)):
+                return  # erased meanwhile
+            self.reconsider(db, job)
+            ours = select(Delivery).where(Delivery.id.in_(each.id for each in deliveries))
+            fresh = db.scalars(ours.where(*self.pending, ~Delivery.begun)).all()
             for delivery in fresh:
                 delivery.begun = True
             if fresh:
@@ -144,7 +179,7 @@ def send_all(send: Send, headers: Sequence[Header]) -> Answer:
 
 
 def apply(delivery: Delivery, answer: Answer) -> audit.Event | None:
-    """Note a try on its row. If that ends the delivery, return the event to audit."""
+    """Note a try on its row. Returns the event to audit, if there is one."""
     delivery.tries += 1
     delivery.objections += answer.fate is Fate.OBJECTED
     delivery.message = answer.message
@@ -155,4 +190,5 @@ def apply(delivery: Delivery, answer: Answer) -> audit.Event | None:
         delivery.state = DeliveryState.REFUSED
         return audit.NOT_SENT
     delivery.due_at = time.time() + min(2 ** min(delivery.tries, 6), LONGEST_WAIT_SECONDS)
-    return None
+    is_lasting = answer.fate is Fate.OBJECTED and delivery.objections == OBJECTIONS_TO_REPORT
+    return audit.DELAYED if is_lasting else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import errno
 import json
 import os
 import re
@@ -71,7 +72,7 @@ class Decoder:
                 ours.recv_bytes()
             except EOFError:
                 self.stop()
-                raise ChildProcessError("The decoder's process did not start.") from None
+                raise OSError(errno.ECHILD, "The decoder's process did not start") from None
         return self.child[1]
 
     def stop(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -83,13 +84,18 @@ def read(source: Path | bytes, defer_size: int | None = None) -> Dataset:
     try:
         stream = BytesIO(source) if isinstance(source, bytes) else source
         dataset = dcmread(stream, defer_size, force=True)
-    except (FileNotFoundError, PermissionError):
-        raise
     except Exception as error:  # pydicom has no common error for broken bytes
+        if is_machines_fault(error):
+            raise
         raise InputError(f"it is cut off or corrupt ({type(error).__name__})") from error
     if "TransferSyntaxUID" not in dataset.file_meta:
         dataset.file_meta.TransferSyntaxUID = UNCOMPRESSED[bool(dataset.original_encoding[0])]
     return dataset
+
+
+def is_machines_fault(error: Exception) -> bool:
+    """pydicom raises an OSError of its own for a file that ends early, which has no number."""
+    return isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)
 
 
 def read_header(path: Path) -> Header:
@@ -170,8 +176,8 @@ def decoding(dataset: Dataset) -> Iterator[uid.UID]:
     except (InputError, MemoryError):
         raise
     except Exception as error:  # pydicom has no common error for broken bytes
-        if isinstance(error, OSError) and (error.errno or isinstance(error, ChildProcessError)):
-            raise  # the machine's fault, not the file's
+        if is_machines_fault(error):
+            raise
         raise InputError(
             f"The pixels of {text(dataset, 'SOPInstanceUID')} are damaged or cannot be decoded "
             f"({syntax.name}). Send it again, uncompressed."

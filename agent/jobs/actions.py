@@ -10,6 +10,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent import audit
+from agent.archive.job_states import move
 from agent.archive.store import PREVIEW, Archive
 from agent.archive.tables import (
     OUTSTANDING,
@@ -23,6 +24,7 @@ from agent.archive.tables import (
 )
 from agent.config import Config
 from agent.jobs.orders import STANDING, Order, cancel_deliveries, give_rivals_a_turn, queue
+from agent.jobs.release import decide, release
 from agent.listings import Listing, list_job
 from pipelines.contract import InputError
 
@@ -38,14 +40,19 @@ def find_job(db: Session, job_id: int, *states: JobState, verb: str = "") -> Job
     return job
 
 
-def refuse_if_revised(db: Session, job: Job) -> None:
-    later = select(Job.id).where(Job.slot == job.slot, Job.id > job.id, Job.state.in_(STANDING))
-    if successor := db.scalars(later).first():
-        raise InputError(f"Job {successor} revises job {job.id}. Use that one.")
+def refuse_for(news: Sequence[str], job: Job) -> None:
+    if news:
+        raise InputError(
+            f"Since job {job.id} was held: {' '.join(news)} Check that, then release it again."
+        )
 
 
 def refuse_if_outdated(db: Session, job: Job) -> None:
-    refuse_if_revised(db, job)
+    if job.is_refiled:
+        raise InputError(f"The scan of job {job.id} has since been sent as another patient's.")
+    later = select(Job.id).where(Job.slot == job.slot, Job.id > job.id, Job.state.in_(STANDING))
+    if successor := db.scalars(later).first():
+        raise InputError(f"Job {successor} revises job {job.id}. Use that one.")
     replaced = select(Instance.id).where(Instance.id.in_(job.input_ids), ~Instance.current)
     retired = select(Atlas.id).where(Atlas.drawing_id.in_(job.input_ids), Atlas.retired)
     if db.scalars(replaced).first() or db.scalars(retired).first():
@@ -92,20 +99,27 @@ class Actions:
 
     def release(self, job_id: int, only: Sequence[str] = ()) -> list[str]:
         """Returns where it goes."""
-        from agent.jobs.release import prepare_deliveries, release
+        from agent.jobs.deliveries import prepare_deliveries, without_doubles
 
-        with self.archive.reading() as db:
+        with self.changing() as db:
             job = find_job(db, job_id, JobState.HELD, verb="released")
+            refuse_if_outdated(db, job)
+            news = (decision := decide(db, self.config, job)).news_for(job)
+            decision.note_on(job)
+        refuse_for(news, job)
         names = [each["name"] for each in job.structures]
         chosen = {name.replace("~", "") for name in only} or set(names)
         if unknown := chosen - set(names):
             raise InputError(f"Job {job_id} has no {min(unknown)}. It has {', '.join(names)}.")
         left_out = sorted(set(names) - chosen)
-        deliveries = prepare_deliveries(self.archive, self.config, job, left_out)
+        deliveries = prepare_deliveries(self.archive, self.config, job, self.actor, left_out)
         places = sorted({each.destination for each in deliveries})
         with self.changing() as db:
             job = find_job(db, job_id, JobState.HELD, verb="released")
-            refuse_if_revised(db, job)
+            refuse_if_outdated(db, job)
+            refuse_for(decide(db, self.config, job).news_for(job), job)
+            if not left_out:
+                deliveries = list(without_doubles(job, deliveries))
             release(db, self.config, job, deliveries, self.actor, left_out)
             return [*places, *["the training cases"] * job.is_training_case]
 
@@ -116,13 +130,13 @@ class Actions:
             # Labels that turn out to be wrong must be able to leave the training cases.
             also = [JobState.RELEASED] if find_job(db, job_id).is_training_case else []
             job = find_job(db, job_id, JobState.HELD, *also, verb="rejected")
-            job.state, job.reason = JobState.REJECTED, reason
+            move(job, JobState.REJECTED, reason)
             give_rivals_a_turn(db, job)
             audit.record(db, audit.REJECTED, self.actor, job.series, reason, job=job.id)
 
     def resend(self, job_id: int, destination: str | None = None) -> list[str]:
         """Send the same objects again. A destination that never had them gets its own edition."""
-        from agent.jobs.release import prepare_deliveries
+        from agent.jobs.deliveries import prepare_deliveries
 
         with self.archive.reading() as db:
             job = find_job(db, job_id, JobState.RELEASED, verb="resent")
@@ -134,7 +148,7 @@ class Actions:
         if not known or destination not in (None, *known):
             raise InputError(f"The destinations of job {job_id} are: {', '.join(known) or 'none'}.")
         left_out = [each["name"] for each in job.structures if not each["released"]]
-        deliveries = prepare_deliveries(self.archive, self.config, job, left_out)
+        deliveries = prepare_deliveries(self.archive, self.config, job, job.released_by, left_out)
         deliveries = [each for each in deliveries if destination in (None, each.destination)]
         chosen = sorted({each.destination for each in deliveries})
         with self.changing() as db:
@@ -153,7 +167,7 @@ class Actions:
             job = find_job(db, job_id, *UNFINISHED, JobState.RELEASED, verb="cancelled")
             why = f"Cancelled by {self.actor}."
             if job.state in UNFINISHED:
-                job.state, job.reason = JobState.CANCELLED, why
+                move(job, JobState.CANCELLED, why)
             elif not cancel_deliveries(job, why):
                 raise InputError(f"Job {job_id} has nothing left to send.")
             audit.record(db, audit.CANCELLED, self.actor, job.series, job=job.id)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from contextlib import ExitStack
+from functools import partial
 from typing import Self
 
 import structlog
@@ -76,10 +77,8 @@ class Computing:
 
         while True:
             try:
-                config = self.live.config
-                return perform(
-                    self.archive, config, job_id, lambda t: self.worker.run(t, is_wanted)
-                )
+                run = partial(self.worker.run, is_wanted=is_wanted)
+                return perform(self.archive, lambda: self.live.config, job_id, run)
             except Exception as error:  # the job's boundary
                 log.exception("job crashed", job=job_id, disk_full=is_disk_full(error))
                 if not (is_disk_full(error) or isinstance(error, OperationalError)):

@@ -10,6 +10,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from agent import audit
+from agent.archive.job_states import move
 from agent.archive.store import route_again
 from agent.archive.tables import (
     OUTSTANDING,
@@ -88,8 +89,8 @@ def withdraw(db: Session, job: Job, why: str) -> None:
     """Stop whatever of a job has not gone out. One that has been sent stays released."""
     cancel_deliveries(job, why)
     sent = any(each.state == DeliveryState.SENT for each in job.deliveries)
-    if job.state in STANDING and not sent:
-        job.state, job.reason = JobState.WITHDRAWN, why
+    if job.state in STANDING and not (sent and job.state == JobState.RELEASED):
+        move(job, JobState.WITHDRAWN, why)
         audit.record(db, audit.WITHDRAWN, audit.NODE, job.series, job=job.id, reason=why)
 
 

@@ -1,65 +1,66 @@
-"""Put a result into the outbox, in the edition that each destination wants."""
+"""Whether a result may go out. Every way out asks `decide`, in the transaction that lets it go."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent import audit
-from agent.archive.store import Archive
-from agent.archive.tables import IMAGES, Delivery, DeliveryState, Job, JobState
+from agent.archive.job_states import move
+from agent.archive.probation import on_probation
+from agent.archive.tables import OUTSTANDING, Delivery, DeliveryState, Job, JobState
 from agent.config import Config
-from agent.dicom.files import read_header, text
-from agent.jobs.editions import Edition, Editions
+from agent.jobs.orders import cancel_deliveries
+from agent.routing.identity import identity_clashes
+from pipelines.contract import Finding, Outcome
+from pipelines.quality import outcome_of
+
+REFILED = "Its scan has since been sent again as another patient's."
 
 
-def prepare_deliveries(
-    archive: Archive, config: Config, job: Job, left_out: Sequence[str] = ()
-) -> list[Delivery]:
-    """Write the files. The rows that come back are not yet in the outbox."""
-    destinations = config.destinations_of(job.rule)
-    if config.shadow:
-        return []
-    editions, deliveries = Editions(archive, job), []
-    names = {drawn.name for drawn in editions.structures}
-    for destination, peer in destinations.items():
-        edition = Edition(
-            keyholes=peer.holes == "keyhole",
-            looks={name: look for name, look in sorted(peer.structures.items()) if name in names},
-            left_out=tuple(sorted(left_out)),
-            replaces=last_delivered(archive, job, destination),
-        )
-        editions.ensure(edition)
-        if peer.send_images:
-            scan = Delivery(
-                destination=destination, modality=IMAGES, sop_uid=job.series_uid, path=""
-            )
-            deliveries.append(scan)
-        for modality in peer.send:
-            path = archive.sound_result_of(job, f"{edition.name}/{modality}.dcm")
-            delivery = Delivery(
-                destination=destination,
-                modality=modality,
-                sop_uid=text(read_header(path).dataset, "SOPInstanceUID"),
-                path=str(path.relative_to(archive.folder)),
-            )
-            deliveries.append(delivery)
-    return deliveries
+@dataclass(frozen=True)
+class Decision:
+    """`holds` come from the settings and the patient's identity as they are now.
+
+    `clashes` are those of them that concern the identity, by the other series' mark.
+    """
+
+    outcome: Outcome
+    holds: Sequence[Finding]
+    clashes: dict[str, list[str]]
+
+    def note_on(self, job: Job) -> None:
+        job.holds = [*job.holds, *(h for h in map(asdict, self.holds) if h not in job.holds)]
+        job.clashes = sorted({*job.clashes, *self.clashes})
+
+    def news_for(self, job: Job) -> list[str]:
+        """The clashes that whoever looked at the job cannot have seen."""
+        unseen = (said for mark, said in self.clashes.items() if mark not in job.clashes)
+        return list(dict.fromkeys(text for said in unseen for text in said))
 
 
-def last_delivered(archive: Archive, job: Job, destination: str) -> str | None:
-    """The structure set that this job's revises, if the destination has it."""
-    query = (
-        select(Delivery.sop_uid)
-        .filter_by(destination=destination, modality="RTSTRUCT", state=DeliveryState.SENT)
-        .join(Job)
-        .where(Job.slot == job.slot, Job.id < job.id)
-        .order_by(Delivery.id.desc())
-    )
-    with archive.reading() as db:
-        return db.scalars(query).first()
+def decide(db: Session, config: Config, job: Job) -> Decision:
+    if not job.structures:
+        return Decision(Outcome.SKIPPED, [], {})
+    clashes = {"refiled": [REFILED]} if job.is_refiled else identity_clashes(db, job.series)
+    texts = [*(text for said in clashes.values() for text in said), *reviews_due(db, config, job)]
+    holds = [Finding(text, Outcome.HELD) for text in dict.fromkeys(texts)]
+    return Decision(outcome_of([*findings_of(job), *holds]), holds, clashes)
+
+
+def findings_of(job: Job) -> list[Finding]:
+    return [Finding(**each) for each in (*job.doubts, *job.findings)]
+
+
+def reviews_due(db: Session, config: Config, job: Job) -> Iterator[str]:
+    if not (rule := config.rules.get(job.rule)):
+        yield f"The settings no longer have the rule {job.rule}."
+    elif rule.release == "review":
+        yield "The rule holds every result for review."
+    for model in on_probation(db, job.origin["models"]):
+        yield f"The model {model} has not been approved at this site."
 
 
 def release(
@@ -67,18 +68,38 @@ def release(
     config: Config,
     job: Job,
     deliveries: Sequence[Delivery],
-    actor: str,
+    person: str | None = None,
     left_out: Sequence[str] = (),
 ) -> None:
-    job.state, job.origin = JobState.RELEASED, job.origin | {"shadowed": config.shadow}
+    move(job, JobState.RELEASED)
+    job.released_by, job.origin = person, job.origin | {"shadowed": config.shadow}
     job.structures = [each | {"released": each["name"] not in left_out} for each in job.structures]
     job.deliveries.extend(deliveries)
     audit.record(
         db,
         audit.RELEASED,
-        actor,
+        person or audit.NODE,
         job.series,
         job=job.id,
         structures=[each["name"] for each in job.structures if each["released"]],
         destinations=sorted({delivery.destination for delivery in deliveries}),
     )
+
+
+def reconsider(db: Session, config: Config, job: Job) -> None:
+    """Before a result that has waited is sent. A person's release stands for all that they saw."""
+    decision = decide(db, config, job)
+    was_reviewed = job.holds or outcome_of(findings_of(job)) is Outcome.HELD
+    if decision.news_for(job) if was_reviewed else decision.holds:
+        decision.note_on(job)
+        cancel_deliveries(job, "It was held again.")
+        move(job, JobState.HELD)
+        audit.record(db, audit.HELD_AGAIN, audit.NODE, job.series, job=job.id)
+    elif job.rule in config.rules:
+        dropped = config.destinations.keys() - config.destinations_of(job.rule)
+        for each in job.deliveries:
+            if each.state in OUTSTANDING and each.destination in dropped:
+                each.state, each.message = (
+                    DeliveryState.CANCELLED,
+                    "The rule has dropped it.",
+                )

@@ -13,33 +13,33 @@ from sqlalchemy.orm import Session
 from agent import audit
 from agent.archive.disk import DISK_FULL
 from agent.archive.integrity import DamageError
+from agent.archive.job_states import move
 from agent.archive.reviews import look_for_reviews
 from agent.archive.store import Archive
 from agent.archive.tables import UNFINISHED, Job, JobState
 from agent.config import Config
 from agent.jobs.compute import REPORT, Report, Task
+from agent.jobs.deliveries import prepare_deliveries
 from agent.jobs.orders import give_rivals_a_turn, withdraw_predecessors
-from agent.jobs.release import prepare_deliveries, release
+from agent.jobs.release import decide, release
 from pipelines.contract import Finding, InputError, Outcome
 from pipelines.models import checksum
-from pipelines.quality import outcome_of
 
 log = structlog.get_logger()
 
 
 def perform(
-    archive: Archive, config: Config, job_id: int, compute: Callable[[Task], Report]
+    archive: Archive, settings: Callable[[], Config], job_id: int, compute: Callable[[Task], Report]
 ) -> None:
     """Safe to repeat: nothing counts until the one transaction that ends the job."""
     with archive.writing() as db:
         if not (job := unfinished(db, job_id)):
             return
-        job.state = JobState.RUNNING
+        move(job, JobState.RUNNING)
     log.info("job started", job=job.id, rule=job.rule, series=job.series_uid)
     started, queued = time.monotonic(), round(max(time.time() - job.created_at, 0), 3)
-
     try:
-        report = compute(task_for(archive, config, job))
+        report = compute(task_for(archive, settings(), job))
     except DamageError as error:
         report = Report(error=f"{error} Then retry the job.")
     if report.error == DISK_FULL:
@@ -47,31 +47,48 @@ def perform(
     if report.error:
         fail(archive, job_id, report.error)
         return
-
-    outcome = outcome_of([*(Finding(**doubt) for doubt in job.doubts), *report.findings])
+    report.seconds = {"queue": queued, **report.seconds}
     if report.digests:
         report.digests[REPORT] = checksum(archive.job_folder(job.id) / REPORT)
-    adopt(job, report)
     try:
-        sending = prepare_deliveries(archive, config, job) if outcome == Outcome.RELEASED else []
+        while not finish(archive, settings, job_id, report):
+            log.info("decision changed", job=job.id)
     except InputError as error:
         fail(archive, job_id, str(error))
-        return
+    log.info("job ended", job=job.id, seconds=round(time.monotonic() - started, 2))
 
+
+def finish(archive: Archive, settings: Callable[[], Config], job_id: int, report: Report) -> bool:
+    """Files are written ahead of the transaction. False if its decision needs other ones."""
+    config = settings()
+    with archive.reading() as db, db.no_autoflush:
+        if not (job := unfinished(db, job_id)):
+            return True  # cancelled or revised meanwhile
+        adopt(job, report)
+        expected = decide(db, config, job).outcome
+    sending = prepare_deliveries(archive, config, job) if expected is Outcome.RELEASED else []
     with archive.writing() as db:
         if not (job := unfinished(db, job_id)):
-            return  # cancelled or revised meanwhile
+            return True
         adopt(job, report)
-        end(db, job, JobState(outcome))
-        details = {"job": job.id, "pipeline": job.pipeline, "outcome": outcome}
-        details["seconds"] = {"queue": queued, **report.seconds}
+        decision = decide(db, config, job)
+        if decision.outcome is not expected or settings() is not config:
+            db.rollback()
+            return False
+        decision.note_on(job)
+        details = {"job": job.id, "pipeline": job.pipeline, "outcome": decision.outcome}
+        details["seconds"] = report.seconds
         audit.record(db, audit.COMPUTED, audit.NODE, job.series, **details, **job.origin)
         if job.structures:
             withdraw_predecessors(db, job)
             look_for_reviews(db, job)
-        if outcome == Outcome.RELEASED:
-            release(db, config, job, sending, audit.NODE)
-    log.info("job ended", job=job.id, state=job.state, seconds=round(time.monotonic() - started, 2))
+        else:
+            give_rivals_a_turn(db, job)
+        if decision.outcome is Outcome.RELEASED:
+            release(db, config, job, sending)
+        else:
+            move(job, JobState(decision.outcome))
+    return True
 
 
 def unfinished(db: Session, job_id: int) -> Job | None:
@@ -99,17 +116,11 @@ def adopt(job: Job, report: Report) -> None:
     job.origin, job.digests = report.origin, job.digests | report.digests
 
 
-def end(db: Session, job: Job, state: JobState) -> None:
-    job.state, job.finished_at = state, time.time()
-    if not job.structures:
-        give_rivals_a_turn(db, job)
-
-
 def fail(archive: Archive, job_id: int, reason: str) -> None:
     with archive.writing() as db:
         if not (job := unfinished(db, job_id)):
             return
-        job.reason = reason
-        end(db, job, JobState.FAILED)
+        move(job, JobState.FAILED, reason)
+        give_rivals_a_turn(db, job)
         audit.record(db, audit.FAILED, audit.NODE, job.series, job=job.id)
     log.error("job failed", job=job_id)

@@ -16,7 +16,17 @@ log = structlog.get_logger()
 READER = "webhook"
 RETRY_SECONDS = 60
 TIMEOUT_SECONDS = 10
-WORDS = {"held": "is held for review", "failed": "has failed", "refused": "was refused by {}"}
+WORDS = {
+    "held": "is held for review",
+    "failed": "has failed",
+    "refused": "was refused by {}",
+    "delayed": "is not being taken by {}; the node keeps trying",
+}
+STATES = {
+    audit.NOT_SENT.name: "refused",
+    audit.DELAYED.name: "delayed",
+    audit.HELD_AGAIN.name: "held",
+}
 
 
 class Webhook:
@@ -60,7 +70,7 @@ class Webhook:
 
 def message_for(entry: dict[str, Any]) -> dict[str, Any] | None:
     """Without the reasons, which may quote a scan's headers."""
-    state = "refused" if entry["event"] == audit.NOT_SENT.name else audit.outcome_in(entry)
+    state = STATES.get(entry["event"]) or audit.outcome_in(entry)
     if state is None or state not in WORDS:
         return None
     job, where = entry["details"]["job"], entry["details"].get("destination")

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
 
+from pydicom import Dataset
 from sqlalchemy import ColumnElement, select
 
+from agent.archive.integrity import DamageError
 from agent.archive.store import Archive
 from agent.archive.tables import Instance, Series, Status
 from agent.dicom.drawings import Drawing
@@ -24,13 +26,26 @@ LEAST_DYNAMIC = 3
 class SeriesView:
     def __init__(self, archive: Archive, row: Series) -> None:
         self.archive, self.row, self.uid = archive, row, row.uid
+        self.damage: DamageError | None = None
 
     @cached_property
     def instances(self) -> dict[Header, Instance]:
         query = select(Instance).filter_by(series_uid=self.uid, current=True).order_by(Instance.id)
         with self.archive.reading() as db:
             rows = db.scalars(query).all()
-        return {read_header(self.archive.path_of(row)): row for row in rows}
+        return {self.header_of(row): row for row in rows}
+
+    def header_of(self, file: Instance) -> Header:
+        """Nothing is read from a file that has changed, nor does it stop other series."""
+        try:
+            return read_header(self.archive.sound_path_of(file))
+        except DamageError as error:
+            self.damage = error
+            return Header(self.archive.path_of(file), Dataset(), "it has changed on disk")
+
+    def require_sound_files(self) -> None:
+        if self.instances and self.damage:
+            raise self.damage
 
     @cached_property
     def layout(self) -> Layout:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import re
 from collections.abc import Iterator
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive.tables import Job, JobState, Series
@@ -25,21 +27,30 @@ def differences(one: Identity, other: Identity) -> Iterator[str]:
             yield words
 
 
-def identity_doubts(db: Session, series: Series) -> list[str]:
-    """A clash is settled once a later result under this identity was released all the same."""
+def identity_clashes(db: Session, series: Series) -> dict[str, list[str]]:
+    """By the mark of each series that it clashes with, unless a person has accepted that clash.
+
+    They do so by releasing a result under this identity all the same.
+    """
     theirs = Series.patient_key == series.patient_key
+    near = db.scalars(select(Series).where(theirs | (Series.study_uid == series.study_uid)))
+    clashes = {mark_of(other): said for other in near if (said := clash_of(series, other))}
+    if not clashes:
+        return {}
     alike = Series.patient_name == series.patient_name, Series.birth_date == series.birth_date
-    # As a condition of the query, the state would have SQLite walk every released job.
-    latest = func.max(Job.created_at).filter(Job.state == JobState.RELEASED)
-    released = select(latest).select_from(Job).join(Job.series).where(theirs, *alike)
-    doubts = []
-    same_study = Series.study_uid == series.study_uid
-    settled, study_settled = db.scalar(released) or 0, db.scalar(released.where(same_study)) or 0
-    for other in db.scalars(select(Series).where(theirs | same_study)):
-        if other.patient.patient_id != series.patient.patient_id:
-            if other.first_arrival > study_settled:
-                doubts.append("This study has also arrived under another PatientID.")
-        elif series.patient.patient_id and other.first_arrival > settled:
-            clashes = differences(series.identity, other.identity)
-            doubts += [f"This PatientID has also arrived with another {each}." for each in clashes]
-    return list(dict.fromkeys(doubts))
+    jobs = db.execute(select(Job.state, Job.clashes).join(Job.series).where(theirs, *alike))
+    accepted = {mark for state, marks in jobs if state == JobState.RELEASED for mark in marks}
+    return {mark: said for mark, said in clashes.items() if mark not in accepted}
+
+
+def clash_of(series: Series, other: Series) -> list[str]:
+    if other.patient.patient_id != series.patient.patient_id:
+        return ["This study has also arrived under another PatientID."]
+    unlike = differences(series.identity, other.identity) if series.patient.patient_id else ()
+    return [f"This PatientID has also arrived with another {each}." for each in unlike]
+
+
+def mark_of(series: Series) -> str:
+    """It is stored. The patient's random key keeps it from naming anyone after an erasure."""
+    said = json.dumps([series.patient_key, series.uid, *series.identity])
+    return hashlib.sha256(said.encode()).hexdigest()[:16]

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import json
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import structlog
 from sqlalchemy import select
+from sqlalchemy.exc import InterfaceError, OperationalError
 
 from agent.archive.store import Archive
 from agent.archive.tables import Job, JobState, Series, Status
@@ -23,14 +25,13 @@ from agent.routing.dynamics import appraise_box, images_wanted
 from agent.routing.echoes import is_own_output
 from agent.routing.facts import study_age_days
 from agent.routing.found import Found
-from agent.routing.identity import identity_doubts
 from agent.routing.reviews import appraise_review, summary_of
 from agent.routing.rules import Rule
 from agent.routing.verdicts import Verdict, record, refusal
-from pipelines.contract import Finding, InputError, Outcome
+from pipelines.contract import InputError
 
 log = structlog.get_logger()
-REVIEW = Finding("The rule holds every result for review.", Outcome.HELD)
+AGAIN_SECONDS = 60
 FRUITLESS = (JobState.SKIPPED, JobState.FAILED, JobState.REJECTED)
 OWN_OUTPUT = "This is the node's own output, neither edited nor approved."
 
@@ -58,6 +59,12 @@ class Router:
             verdicts = self.consider(view)
         except InputError as error:
             verdicts = [refusal(None, error)]
+        except (OperationalError, InterfaceError):
+            raise  # no fault of the series', which stays to be routed
+        except (OSError, MemoryError) as error:
+            log.exception("routing put off", series=uid)
+            reason = f"Its files cannot be read just now ({type(error).__name__})."
+            verdicts = [Verdict(None, Status.WAITING, [reason], until=time.time() + AGAIN_SECONDS)]
         except Exception as error:  # one odd series must not stop the others
             log.exception("routing failed", series=uid)
             reason = f"Its files could not be read ({type(error).__name__}). Send it again."
@@ -70,6 +77,7 @@ class Router:
         log.info("series routed", series=uid, status=series.status)
 
     def consider(self, view: SeriesView) -> list[Verdict]:
+        view.require_sound_files()
         aliases = self.config.aliases
         foreign = [
             each for each in view.instances if not is_own_output(self.archive, each, aliases)
@@ -145,12 +153,10 @@ class Router:
         subjects = [each for found in inputs.values() for each in found.subjects] or [view]
         told = {fact: [value] for found in inputs.values() for fact, value in found.facts.items()}
         lookup = self.catalogue.lookup(view)
-        with self.archive.reading() as db:
-            doubts = [Finding(each, Outcome.HELD) for each in identity_doubts(db, view.row)]
         return Verdict(
             name,
             Status.ROUTED,
-            order=make_order(name, rule, subjects[0], inputs, doubts),
+            order=make_order(name, rule, subjects[0], inputs),
             subjects=frozenset(each.uid for each in subjects),
             rank=rule.rank(lambda fact: told.get(fact) or lookup(fact)),
         )
@@ -162,9 +168,7 @@ class Router:
             return db.scalars(latest).first() in FRUITLESS
 
 
-def make_order(
-    name: str, rule: Rule, view: SeriesView, inputs: Mapping[str, Found], doubts: Sequence[Finding]
-) -> Order:
+def make_order(name: str, rule: Rule, view: SeriesView, inputs: Mapping[str, Found]) -> Order:
     assert rule.pipeline is not None
     content = {
         key: found.content or sorted((file.sop_uid, file.digest) for file in found.files)
@@ -172,7 +176,6 @@ def make_order(
         if found.files
     }
     subject = [view.row.study_uid, view.row.frame_uid] if rule.prefer else [view.uid]
-    findings = [*doubts, *(finding for found in inputs.values() for finding in found.findings)]
     return Order(
         identity=digest([name, content]),
         slot=digest([name, *subject]),
@@ -181,7 +184,7 @@ def make_order(
         series_uid=view.uid,
         patient_key=view.row.patient_key,
         inputs={key: [file.id for file in found.files] for key, found in inputs.items()},
-        doubts=[*findings, REVIEW] if rule.release == "review" else findings,
+        doubts=[finding for found in inputs.values() for finding in found.findings],
         priority=1 + max(study_age_days(view.frame) or 0, 0),
     )
 

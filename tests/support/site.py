@@ -14,6 +14,7 @@ from agent.dicom.files import read
 from agent.intake.settling import unrouted_series
 from agent.jobs.actions import Actions
 from agent.jobs.compute import compute
+from agent.jobs.release import reconsider
 from agent.jobs.workflow import perform
 from agent.listings import list_job, list_series
 from agent.routing.router import Router
@@ -87,17 +88,22 @@ class Site:
     def work(self):
         self.route()
         while queued := [job for job in self.jobs() if job["state"] == JobState.QUEUED]:
-            perform(self.archive, self.config, queued[0]["id"], compute)
+            perform(self.archive, lambda: self.config, queued[0]["id"], compute)
             self.route()
 
     def take(self, datasets):
         self.receive(datasets)
         self.work()
 
+    def outbox(self, destination="tps"):
+        return Outbox(
+            self.archive, self.config, destination, lambda db, job: reconsider(db, self.config, job)
+        )
+
     def deliver(self, destination="tps"):
         with self.archive.writing() as db:
             db.execute(update(Delivery).values(due_at=0))
-        outbox = Outbox(self.archive, self.config, destination)
+        outbox = self.outbox(destination)
         while outbox.send_next():
             pass
 

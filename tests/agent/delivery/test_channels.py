@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from pydicom import uid
 
+from agent.delivery.folders import MARK
 from agent.demo.tps import RESULTS, PlanningSystem
 from agent.dicom.drawings import Drawing
 from agent.dicom.files import read_header
@@ -48,6 +49,34 @@ def test_a_folder_that_is_not_mounted_is_waited_for(site, tmp_path):
     (tmp_path / "out").mkdir()
     site.deliver("out")
     assert (site.states(), len(list(tmp_path.glob("out/P1/SEG_*.dcm")))) == (["sent"], 1)
+
+
+def test_a_bare_mount_point_swallows_no_result(site, tmp_path, contourd):
+    site.configure('[folders.out]\npath = "out"\nsend = ["SEG"]', 'destinations = ["out"]')
+    (out := tmp_path / "out").mkdir()
+    site.outbox("out").turn()
+    (out / MARK).unlink()  # as an importer that clears the folder does
+    site.take(series())
+    site.deliver("out")
+    out.rename(tmp_path / "share")
+    out.mkdir()
+    site.take(series())
+    site.deliver("out")
+    assert (site.states(), [*out.iterdir()]) == (["sent", "sending"], [])
+    assert "may not be mounted" in contourd("status")[1]
+    contourd("resume", "out")
+    site.deliver("out")
+    assert site.states() == ["sent", "sent"]
+
+
+def test_a_share_that_was_never_mounted_is_known_from_fstab(site, tmp_path, monkeypatch):
+    site.configure('[folders.out]\npath = "a share/out"\nsend = ["SEG"]', 'destinations = ["out"]')
+    (tmp_path / "a share" / "out").mkdir(parents=True)
+    (tmp_path / "fstab").write_text(f"# a\n/dev/a / ext4\n//tps/in {tmp_path}/a\\040share cifs\n")
+    monkeypatch.setattr("agent.delivery.folders.FSTAB", tmp_path / "fstab")
+    site.take(series())
+    site.deliver("out")
+    assert site.jobs()[0]["deliveries"][0]["message"] == f"{tmp_path}/a share is not mounted."
 
 
 def test_a_paused_destination_gets_its_results_once_resumed(site, tps, contourd):

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import toy
 from pydicom import uid
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from agent.archive.tables import Delivery
-from agent.delivery.outbox import MOST_OBJECTIONS, apply
+from agent.delivery.outbox import apply
 from agent.delivery.scu import Answer, Fate
 from agent.demo.tps import PlanningSystem
 from pipelines.geometry import upright
@@ -61,12 +61,24 @@ def test_a_refusal_is_final_and_blocks_no_other_object(site):
     assert "not sent" in site.events()
 
 
-def test_an_objection_that_never_ends_becomes_a_refusal(site):
+def test_an_objection_is_reported_soon_and_becomes_a_refusal_after_a_day(site):
     site.take(series())
-    with Scripted(site, [0xC000] * 99):
-        for _ in range(MOST_OBJECTIONS):
-            site.deliver()
-    assert states(site) == ["refused"] * 3
+    with site.archive.reading() as db:
+        delivery, events, waited = db.scalars(select(Delivery)).first(), [], 0
+    while delivery.state == "pending":
+        events.append(apply(delivery, Answer(Fate.OBJECTED)))
+        waited += max(delivery.due_at - time.time(), 0)
+    assert [event.name for event in events if event] == ["sending delayed", "not sent"]
+    assert 24 <= waited / 3600 < 25
+
+
+def test_a_retry_is_not_put_off_by_a_clock_that_stepped_back(site, tps):
+    site.take(series())
+    outbox = site.outbox()
+    for ahead, is_sent in ((30, False), (3600, True)):
+        with site.archive.writing() as db:
+            db.execute(update(Delivery).values(due_at=time.time() + ahead))
+        assert outbox.send_next() == is_sent
 
 
 @pytest.mark.parametrize(

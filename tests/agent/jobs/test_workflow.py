@@ -59,7 +59,7 @@ def test_a_minor_structure_that_is_cut_off_is_marked(site, tps):
 def test_running_a_job_twice_changes_nothing(site):
     site.take(series())
     before = site.jobs(), site.trail()
-    perform(site.archive, site.config, 1, compute)
+    perform(site.archive, lambda: site.config, 1, compute)
     assert (site.jobs(), site.trail()) == before
 
 
@@ -138,7 +138,9 @@ def test_a_retry_is_a_revision_and_the_old_job_then_refuses_actions(site, tps):
 def test_a_job_cancelled_while_it_computes_releases_nothing(site):
     site.receive(series())
     site.route()
-    perform(site.archive, site.config, 1, lambda task: site.actions.cancel(1) or compute(task))
+    perform(
+        site.archive, lambda: site.config, 1, lambda task: site.actions.cancel(1) or compute(task)
+    )
     assert (site.states(), site.jobs()[0]["deliveries"]) == (["cancelled"], [])
 
 

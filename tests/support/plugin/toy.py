@@ -9,6 +9,7 @@ from dataclasses import replace
 from pipelines.contract import (
     Finding,
     NeedsBaseline,
+    NeedsModel,
     NeedsPairedCT,
     NeedsSearchBox,
     NeedsTimeSeries,
@@ -79,4 +80,7 @@ DCE = Pipeline("1", {"series": NeedsTimeSeries(), "box": NeedsSearchBox()}, "ser
 
 LABELS = Pipeline(
     "1", {"pet": NeedsVolume(), "ct": NeedsPairedCT()}, "ct", lambda pet, ct: run(ct), None, True
+)
+MODELLED = Pipeline(
+    "1", {"scan": NeedsVolume(), "model": NeedsModel("toy")}, "scan", lambda scan, model: run(scan)
 )

@@ -1,0 +1,25 @@
+"""A job's states, and the one function that changes them."""
+
+from __future__ import annotations
+
+import time
+
+from agent.archive.tables import UNFINISHED, Job, JobState
+
+STOPPED = (JobState.FAILED, JobState.CANCELLED, JobState.WITHDRAWN)
+COMPUTED = (JobState.RELEASED, JobState.HELD, JobState.SKIPPED)
+TRANSITIONS = {
+    JobState.QUEUED: (JobState.RUNNING, *STOPPED),
+    JobState.RUNNING: (JobState.RUNNING, *COMPUTED, *STOPPED),  # it runs again after a crash
+    JobState.HELD: (JobState.RELEASED, JobState.REJECTED, JobState.WITHDRAWN),
+    # Held again before it has gone out, or rejected as a training case.
+    JobState.RELEASED: (JobState.HELD, JobState.REJECTED, JobState.WITHDRAWN),
+}
+
+
+def move(job: Job, state: JobState, reason: str | None = None) -> None:
+    if state not in TRANSITIONS.get(JobState(job.state), ()):
+        raise ValueError(f"A job that is {job.state} cannot become {state}.")
+    if job.state in UNFINISHED and state in (*COMPUTED, JobState.FAILED):
+        job.finished_at = time.time()
+    job.state, job.reason = state, reason

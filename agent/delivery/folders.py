@@ -1,0 +1,88 @@
+"""Put results into a destination folder, once it is known to be the folder that was meant.
+
+A share that is not mounted leaves an empty folder in its place, which would swallow them.
+"""
+
+from __future__ import annotations
+
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+from sqlalchemy import delete
+
+from agent.archive.disk import write_file
+from agent.archive.store import Archive
+from agent.archive.tables import FolderMark
+from agent.delivery.scu import Answer, Fate, UnreachableError
+from agent.dicom.files import read, text
+from agent.plain import file_name
+
+MARK = ".contourd-destination"
+FSTAB = Path("/etc/fstab")
+
+
+def require_mounted(archive: Archive, name: str, folder: Path) -> None:
+    """It is known by a file in it or, where an importer clears that away, by its inode."""
+    try:
+        if not folder.is_dir():
+            raise UnreachableError(f"The folder {folder} does not exist.")
+        if place := unmounted_above(folder):
+            raise UnreachableError(f"{place} is not mounted.")
+        with archive.reading() as db:
+            known = db.get(FolderMark, str(folder))
+        found, mark = folder.stat(), folder / MARK
+        inode = f"{found.st_dev} {found.st_ino}"
+        token = mark.read_text("latin-1") if mark.exists() else None
+        if known and known.token != token and known.inode != inode:
+            raise UnreachableError(
+                f"{folder} is not the folder that it was: its share may not be mounted. If it was "
+                f"replaced on purpose, run `contourd resume {name}`."
+            )
+        if not token:
+            token = known.token if known else secrets.token_hex(8)
+            write_file(mark, token.encode(), found.st_mode & 0o666)
+    except OSError as error:
+        raise UnreachableError(f"The folder cannot be written: {error.strerror}.") from error
+    if not known or (known.token, known.inode) != (token, inode):
+        with archive.writing() as db:
+            db.merge(FolderMark(path=str(folder), token=token, inode=inode))
+
+
+def unmounted_above(folder: Path) -> Path | None:
+    """For a folder that has never been seen mounted, only the system's table can tell."""
+    rows = map(bytes.split, FSTAB.read_bytes().splitlines()) if FSTAB.is_file() else ()
+    listed = (row[1].replace(rb"\040", b" ") for row in rows if row[1:] and row[0][:1] != b"#")
+    above = (p for p in map(Path, map(os.fsdecode, listed)) if folder.resolve().is_relative_to(p))
+    return next((place for place in above if not is_mounted(place)), None)
+
+
+def is_mounted(place: Path) -> bool:
+    """Path.is_mount misses a bind mount within one file system."""
+    name = os.fsencode(place).replace(b" ", rb"\040")
+    table = Path("/proc/self/mounts")
+    return place.is_mount() or (table.exists() and b" %s " % name in table.read_bytes())
+
+
+def accept_anew(archive: Archive, folder: Path) -> None:
+    with archive.writing() as db:
+        db.execute(delete(FolderMark).filter_by(path=str(folder)))
+
+
+def put(folder: Path, source: Path) -> Answer:
+    """Whoever may read the folder may read the file. It appears whole, or not at all."""
+    content = source.read_bytes()
+    dataset = read(content)
+    patient = folder / file_name(text(dataset, "PatientID"))
+    name = file_name(f"{text(dataset, 'Modality')}_{text(dataset, 'SOPInstanceUID')}")
+    try:
+        mode = folder.stat().st_mode & 0o2777
+        if not patient.is_dir():
+            patient.mkdir()
+            with suppress(PermissionError):
+                patient.chmod(mode)
+        write_file(patient / f"{name}.dcm", content, mode & 0o666)
+    except OSError as error:
+        return Answer(Fate.LATER, f"The folder cannot be written: {error.strerror}.")
+    return Answer(Fate.STORED)

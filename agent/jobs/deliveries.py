@@ -1,0 +1,78 @@
+"""A result's rows for the outbox, in the edition that each destination wants."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from sqlalchemy import select
+
+from agent.archive.store import Archive
+from agent.archive.tables import IMAGES, Delivery, DeliveryState, Job
+from agent.config import Config
+from agent.dicom.files import read_header, text
+from agent.jobs.editions import Edition, Editions
+
+
+def prepare_deliveries(
+    archive: Archive,
+    config: Config,
+    job: Job,
+    person: str | None = None,
+    left_out: Sequence[str] = (),
+) -> list[Delivery]:
+    """Write the files. The rows that come back are not yet in the outbox."""
+    destinations = config.destinations_of(job.rule)
+    if config.shadow:
+        return []
+    editions, deliveries = Editions(archive, job), []
+    names = {drawn.name for drawn in editions.structures}
+    for destination, peer in destinations.items():
+        edition = Edition(
+            keyholes=peer.holes == "keyhole",
+            looks={name: look for name, look in sorted(peer.structures.items()) if name in names},
+            left_out=tuple(sorted(left_out)),
+            replaces=last_delivered(archive, job, destination),
+            holds=tuple(each["text"] for each in job.holds if person),
+            released_by=person,
+        )
+        editions.ensure(edition)
+        if peer.send_images:
+            scan = Delivery(
+                destination=destination, modality=IMAGES, sop_uid=job.series_uid, path=""
+            )
+            deliveries.append(scan)
+        for modality in peer.send:
+            path = archive.sound_result_of(job, f"{edition.name}/{modality}.dcm")
+            delivery = Delivery(
+                destination=destination,
+                modality=modality,
+                sop_uid=text(read_header(path).dataset, "SOPInstanceUID"),
+                path=str(path.relative_to(archive.folder)),
+            )
+            deliveries.append(delivery)
+    return deliveries
+
+
+def without_doubles(job: Job, deliveries: Sequence[Delivery]) -> Iterator[Delivery]:
+    """For a job that was held again: who has a part of it gets the rest, of the same edition."""
+    latest = {(each.destination, each.modality): each for each in job.deliveries}
+    served = {each.destination for each in job.deliveries if each.begun and each.path}
+    for new in deliveries:
+        earlier = latest.get((new.destination, new.modality))
+        if earlier and new.destination in served:
+            new.sop_uid, new.path = earlier.sop_uid, earlier.path
+        if not (earlier and earlier.state == DeliveryState.SENT):
+            yield new
+
+
+def last_delivered(archive: Archive, job: Job, destination: str) -> str | None:
+    """The structure set that this job's revises, if the destination has it."""
+    query = (
+        select(Delivery.sop_uid)
+        .filter_by(destination=destination, modality="RTSTRUCT", state=DeliveryState.SENT)
+        .join(Job)
+        .where(Job.slot == job.slot, Job.id < job.id)
+        .order_by(Delivery.id.desc())
+    )
+    with archive.reading() as db:
+        return db.scalars(query).first()

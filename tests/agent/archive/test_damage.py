@@ -1,0 +1,76 @@
+"""Files that change on disk are never used or sent, and stop no other work."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from sqlalchemy import select
+from sqlalchemy.exc import OperationalError
+
+from agent.archive.tables import Instance
+from agent.demo.scanner import new_study
+from agent.routing.router import Router
+from pipelines.contract import InputError
+from tests.support.scans import series, toy_image
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[-5] ^= 1
+    path.write_bytes(content)
+
+
+def spoil_an_image(site):
+    with site.archive.reading() as db:
+        flip_a_bit(site.archive.path_of(db.scalars(select(Instance)).first()))
+
+
+def test_an_image_that_changed_before_routing_stops_its_series_alone(site):
+    site.receive(slices := series(study=(study := new_study("P1"))))
+    spoil_an_image(site)
+    site.take(series(study=study))
+    assert ("changed on disk" in site.reasons(slices[0]), site.states()) == (True, ["sending"])
+
+
+def test_an_image_that_changed_in_the_queue_fails_its_job_until_it_is_resent(site):
+    site.receive(slices := series())
+    site.route()
+    spoil_an_image(site)
+    site.work()
+    assert "changed on disk" in site.jobs()[0]["reason"]
+    site.take(slices)
+    site.actions.retry(1)
+    site.work()
+    assert site.states() == ["failed", "sending"]
+
+
+@pytest.mark.parametrize("spoil", [flip_a_bit, lambda path: path.write_bytes(b""), Path.unlink])
+def test_a_changed_result_is_not_sent_and_blocks_no_other(site, tps, spoil):
+    site.take(series())
+    site.take(series(study=new_study("P2")))
+    path = site.archive.job_folder(1) / "plain" / "RTSTRUCT.dcm"
+    spoil(path)
+    site.deliver()
+    assert site.states() == ["refused", "sent"]
+    assert [each.PatientID for each in tps.received if each.Modality == "RTSTRUCT"] == ["P2"]
+
+
+def test_a_changed_result_cannot_be_released_in_another_edition(site):
+    site.take(series(toy_image(cut=True)))
+    flip_a_bit(site.archive.job_folder(1) / "plain" / "RTSTRUCT.dcm")
+    with pytest.raises(InputError, match="changed on disk"):
+        site.actions.release(1, ["Parotid_R"])
+
+
+@pytest.mark.parametrize("fault", [OperationalError("", None, OSError()), OSError(5, "I/O error")])
+def test_a_passing_fault_in_routing_is_no_verdict_for_good(site, monkeypatch, fault):
+    def fail(*_):
+        raise fault
+
+    site.receive(slices := series())
+    with monkeypatch.context() as patch, suppress(OperationalError):
+        patch.setattr(Router, "consider", fail)
+        patch.setattr("agent.routing.router.AGAIN_SECONDS", 0)
+        Router(site.archive, site.config).route(slices[0].SeriesInstanceUID)
+    site.work()
+    assert site.states() == ["sending"]

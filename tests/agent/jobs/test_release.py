@@ -1,0 +1,189 @@
+import json
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agent.archive.job_states import TRANSITIONS, move
+from agent.archive.probation import mark_scored_here
+from agent.archive.tables import Job, JobState
+from agent.demo.tps import PlanningSystem
+from agent.dicom.files import read
+from agent.dicom.remarks import fitted
+from agent.jobs.actions import Actions
+from agent.jobs.compute import compute
+from agent.jobs.workflow import perform
+from pipelines.contract import InputError
+from pipelines.models import BUNDLED, CARD, Model
+from tests.support import validation_errors
+from tests.support.scans import save, series, toy_image
+
+
+def review_everything(site):
+    site.configure(rule='release = "review"')
+
+
+def bring_a_namesake(site):
+    site.receive(series(modality="MR", PatientName="Someone^Else"))
+
+
+def remove_the_rule(site):
+    rules = {name: rule for name, rule in site.config.rules.items() if name != "planning-ct"}
+    site.config = site.config.model_copy(update={"rules": rules})
+
+
+def while_queued(site, change):
+    site.receive(series())
+    site.route()
+    change(site)
+    perform(site.archive, lambda: site.config, 1, compute)
+
+
+def while_computing(site, change):
+    site.receive(series())
+    site.route()
+    perform(site.archive, lambda: site.config, 1, lambda task: change(site) or compute(task))
+
+
+def while_waiting_to_be_sent(site, change):
+    site.take(series())
+    change(site)
+
+
+def before_a_retry(site, change):
+    site.take(series())
+    change(site)
+    site.actions.retry(1)
+    perform(site.archive, lambda: site.config, 2, compute)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [(review_everything, "review"), (bring_a_namesake, "name"), (remove_the_rule, "no longer")],
+)
+@pytest.mark.parametrize(
+    "moment", [while_queued, while_computing, while_waiting_to_be_sent, before_a_retry]
+)
+def test_what_has_come_since_a_job_was_opened_holds_it(site, tps, moment, change, cause):
+    moment(site, change)
+    site.deliver()
+    job = site.jobs()[-1]
+    assert (job["state"], tps.received) == ("held", [])
+    assert cause in job["findings"][0]["text"]
+
+
+def test_a_retry_is_released_once_review_is_switched_off(site):
+    review_everything(site)
+    site.take(series())
+    site.configure()
+    site.actions.retry(1)
+    site.work()
+    assert site.states() == ["withdrawn", "sending"]
+
+
+def test_a_person_must_have_seen_a_clash_to_accept_it(site, tps):
+    site.take(series(toy_image(cut=True)))
+    bring_a_namesake(site)
+    with pytest.raises(InputError, match=r"Since job 1 was held: .* another name"):
+        site.actions.release(1)
+    site.actions.release(1)
+    review_everything(site)
+    site.deliver()
+    assert (site.states(), len(tps.received)) == (["sent"], 3)
+
+
+def test_a_result_that_is_held_again_in_mid_delivery_arrives_once(site, tmp_path):
+    class Full(PlanningSystem):
+        def on_store(self, event):
+            return 0xA700 if self.received and is_full else super().on_store(event)
+
+    site.take(series())
+    with Full(tmp_path / "tps", site.tps_port) as tps:
+        is_full = True
+        site.deliver()
+        is_full = False
+        bring_a_namesake(site)
+        site.deliver()
+        assert (site.states(), len(tps.received)) == (["held"], 1)
+        site.actions.release(1)
+        site.deliver()
+    assert [each.Modality for each in tps.received] == ["RTSTRUCT", "SEG", "SR"]
+    assert site.states() == ["sent"]
+
+
+def test_nothing_goes_to_a_destination_that_its_rule_has_dropped(site, tps):
+    site.take(series())
+    site.configure(rule="destinations = []")
+    site.deliver()
+    assert (site.states(), tps.received) == (["not all sent"], [])
+
+
+def test_an_ended_job_stays_as_it_ended():
+    for state in set(JobState) - set(TRANSITIONS):
+        with pytest.raises(ValueError, match="cannot become"):
+            move(Job(state=state), JobState.RELEASED)
+
+
+@pytest.fixture
+def own_model(site, tmp_path):
+    site.configure(pipeline="toy-modelled")
+    folder = shutil.copytree(BUNDLED / "simulated-curves", tmp_path / "own")
+    card = json.loads((folder / CARD).read_text()) | {"name": "own", "kind": "toy"}
+    (folder / CARD).write_text(json.dumps(card))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("is_trained_here", "is_imported", "state"),
+    [(False, True, "held"), (False, False, "held"), (True, True, "held"), (True, False, "sending")],
+)
+def test_a_model_from_elsewhere_is_on_probation(
+    site, contourd, own_model, is_trained_here, is_imported, state
+):
+    if is_trained_here:
+        mark_scored_here(Model.open(own_model))
+    if is_imported:
+        contourd("models", "import", own_model)
+    assert ("models approve own" in contourd("models", "activate", own_model)[1]) == (
+        state == "held"
+    )
+    site.take(series())
+    assert site.states() == [state]
+
+
+def test_approval_ends_probation_for_the_node_and_for_run(site, contourd, own_model, tmp_path):
+    contourd("models", "activate", own_model)
+    save(series(), tmp_path / "in")
+    contourd("run", "in", "--out", "before", "--config", site.path)
+    assert "No clinician's contours" in contourd("models", "approve", "own")[1]
+    contourd("run", "in", "--out", "after", "--config", site.path)
+    site.take(series())
+    (held,) = tmp_path.glob("before/held/*/RTSTRUCT.dcm")
+    assert "not been approved" in read(held).StructureSetDescription
+    assert (site.states(), (tmp_path / "after" / "released").exists()) == (["sending"], True)
+    assert "model approved" in site.events()
+    assert "not on probation" in contourd("models", "approve", "simulated-curves")[1]
+
+
+def test_findings_and_who_released_them_reach_the_planning_system(site, tps):
+    review_everything(site)
+    site.take(series(toy_image(cut=True), PatientBirthDate="20200101"))
+    Actions(site.archive, site.config, "user jörg").release(1)
+    site.deliver()
+    rtstruct, seg, report = tps.received
+    comments = " ".join(each.TextValue for each in report.ContentSequence[-1].ContentSequence)
+    for said in (rtstruct.StructureSetDescription, seg.ImageComments, comments):
+        assert all(words in said for words in ("user jorg", "review", "under 18", "L is cut off"))
+    rois = [roi.ROIDescription for roi in rtstruct.StructureSetROISequence]
+    segments = [each.SegmentDescription for each in seg.SegmentSequence]
+    for left, right, _ in (rois, segments):
+        assert ("cut off" in left, "cut off" in right, "under 18" in right) == (True, False, True)
+    assert "see findings" in rtstruct.SeriesDescription
+    assert [error for path in tps.folder.iterdir() for error in validation_errors(path)] == []
+
+
+@given(st.lists(st.text(max_size=200)), st.integers(64, 1024))
+def test_any_findings_fit_their_attribute(sentences, length):
+    text = fitted(sentences, length)
+    assert (len(text.encode("ascii")) <= length, text.isprintable()) == (True, True)
