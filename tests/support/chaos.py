@@ -4,28 +4,30 @@ import os
 import random
 import resource
 import signal
+import socket
 import subprocess
-import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from sqlalchemy import select
 
 from agent import audit
-from agent.archive.tables import Instance
-from agent.delivery.scu import Fate, UnreachableError
-from agent.demo.scanner import new_study, transmit
-from agent.demo.tour import CONTOURD, is_idle
+from agent.archive.tables import UNFINISHED, Delivery, Instance, Job, Series
+from agent.delivery.scu import Caller, Fate, UnreachableError, contexts_for, send
+from agent.demo.tour import CONTOURD
 from agent.demo.tps import PlanningSystem
 from pipelines.models import checksum
 from tests.support import wait_until
+from tests.support.mishaps import SLICES, story
 from tests.support.running import address
-from tests.support.scans import series, toy_image
 from tests.support.servers import is_listening
 
-FAULTS = ("kill the node", "kill the worker", "fill the disk")
+FAULTS = (
+    *("kill the node", "kill the worker", "fill the disk", "spoil the queue"),
+    *("spoil a result", "crowd the port"),
+)
 
 
 class FicklePlanningSystem(PlanningSystem):
@@ -34,28 +36,24 @@ class FicklePlanningSystem(PlanningSystem):
         self.rng, self.faults, self.is_fickle = random.Random(seed), Counter(), True
 
     def on_store(self, event):
-        moods = ["stores"] * 12 + ["drops", "stores and drops", "stalls", "refuses"]
+        moods = ["stores"] * 12 + ["drops", "stores and drops", "stalls", "refuses", "objects"]
         mood = self.rng.choice(moods) if self.is_fickle else "stores"
         self.faults[f"the TPS {mood}"] += mood != "stores"
         if mood == "stalls":
             time.sleep(1)
         status = super().on_store(event) if mood.startswith(("stores", "stalls")) else 0xA700
+        status = 0xC211 if mood == "objects" else status
         if mood.endswith("drops"):
             event.assoc.dul.socket.close()
         return status
 
 
 class Chaos:
-    """One scan in ten has a gap and one is empty, so that not every series ends in a result."""
-
-    def __init__(self, site, count, senders, pause, seed=0):
+    def __init__(self, site, count, senders, pause, calm=(1, 6), seed=0):
+        """`pause` is the mean time before each scan, and `calm` the range between two faults."""
         self.site, self.senders, self.pause, self.rng = site, senders, pause, random.Random(seed)
-        self.scans = [self.scan(number) for number in range(count)]
-        self.acknowledged, self.faults, self.sent = set(), Counter(), threading.Event()
-
-    def scan(self, number):
-        slices = series(toy_image(empty=number % 10 == 3), new_study(f"P{number}"))
-        return slices[:4] + slices[5:] if number % 10 == 7 else slices
+        self.calm, self.stories = calm, [story(number) for number in range(count)]
+        self.acknowledged, self.faults, self.spoilt = set(), Counter(), set()
 
     def start_node(self):
         command = [*CONTOURD, "serve", "--config", self.site.path]
@@ -63,15 +61,28 @@ class Chaos:
             self.node = subprocess.Popen(command, stderr=log)
         wait_until(lambda: is_listening(self.site.port))
 
-    def send(self, slices):
-        """As a scanner does: whatever was not acknowledged is sent again, and nothing else."""
+    def tell(self, story):
         time.sleep(self.rng.uniform(0, 2 * self.pause))
-        deadline = time.monotonic() + 300
+        for transfer in story.transfers:
+            self.send(transfer)
+            if transfer.aborts and transfer is not story.transfers[-1]:
+                time.sleep(1.5 * self.site.config.listen.quiet_seconds)
+
+    def send(self, transfer):
+        """As a scanner does: whatever was not acknowledged is sent again, and nothing else."""
+        deadline, slices = time.monotonic() + 300, transfer.slices
+        stored = {(each.SOPClassUID, each.file_meta.TransferSyntaxUID) for each in slices}
+        contexts = contexts_for((kind for kind, _ in stored), stored)
         while slices := [each for each in slices if each.SOPInstanceUID not in self.acknowledged]:
             assert time.monotonic() < deadline, "the node never took a scan"
-            with suppress(UnreachableError):
-                answers = zip(slices, transmit(slices, address(self.site)), strict=True)
-                self.acknowledged |= {s.SOPInstanceUID for s, a in answers if a.fate is Fate.STORED}
+            with (
+                suppress(UnreachableError),
+                Caller("SCANNER").connect(address(self.site), contexts) as association,
+            ):
+                taken = [each for each in slices if send(association, each).fate is Fate.STORED]
+                self.acknowledged |= {each.SOPInstanceUID for each in taken}
+                if transfer.aborts:
+                    association.abort()
             time.sleep(0.3)
 
     def children(self):
@@ -80,13 +91,23 @@ class Chaos:
 
     def inflict(self, fault):
         self.faults[fault] += 1
-        if fault == "kill the node":
+        if fault in ("kill the node", "spoil the queue"):
             self.node.kill()
             self.node.wait()
+            if fault == "spoil the queue":
+                for path in self.site.archive.folder.glob("queue.sqlite*"):
+                    path.write_bytes(self.rng.randbytes(8192))
             self.start_node()
         elif fault == "kill the worker":
             for pid in self.children()[-1:]:
                 os.kill(pid, signal.SIGKILL)
+        elif fault == "spoil a result":
+            self.spoil_a_result()
+        elif fault == "crowd the port":
+            with ExitStack() as idle, suppress(OSError):
+                for _ in range(100):
+                    idle.enter_context(socket.create_connection(("127.0.0.1", self.site.port)))
+                time.sleep(2)
         else:  # no file of theirs can grow, as on a full disk
             for limit in (1, resource.RLIM_INFINITY):
                 for pid in (self.node.pid, *self.children()):
@@ -96,48 +117,80 @@ class Chaos:
                         )
                 time.sleep(2)
 
+    def spoil_a_result(self):
+        """The last in the outbox, which is likeliest to be read after it has changed."""
+        unsent = select(Delivery).filter_by(state="pending", modality="RTSTRUCT")
+        with self.site.archive.reading() as db:
+            if delivery := db.scalars(unsent.order_by(Delivery.id.desc())).first():
+                path = self.site.archive.folder / delivery.path
+                self.spoilt.add(delivery.job.patient.patient_id)
+                (changed := path.with_suffix("")).write_bytes(
+                    path.read_bytes().replace(b"Brainstem", b"Brainstel")
+                )
+                changed.replace(path)
+
     def run(self):
         site, folder = self.site, self.site.path.parent / "tps"
         with FicklePlanningSystem(folder, site.tps_port, 0) as self.tps:
             self.start_node()
             try:
                 with ThreadPoolExecutor(self.senders) as pool:
-                    sending = [pool.submit(self.send, scan) for scan in self.scans]
+                    sending = [pool.submit(self.tell, each) for each in self.stories]
                     while not all(each.done() for each in sending) or not self.faults:
                         for fault in self.rng.sample(FAULTS, len(FAULTS)):
-                            time.sleep(self.rng.uniform(1, 6))
+                            time.sleep(self.rng.uniform(*self.calm))
                             self.inflict(fault)
                     assert not any(each.exception() for each in sending)
                 self.tps.is_fickle = False
-                wait_until(lambda: is_idle(site.archive), 600)
+                wait_until(self.is_done, 3600)
             finally:
                 self.node.terminate()
                 self.node.wait()
         self.faults += self.tps.faults
         return self.reckon()
 
+    def is_done(self):
+        """A series that waits for the rest of itself has its reason, and is not waited for."""
+        outstanding = (
+            select(Series.uid).where(Series.unrouted),
+            select(Job.id).where(Job.state.in_(UNFINISHED)),
+            select(Delivery.id).filter_by(state="pending"),
+        )
+        time.sleep(0.5)
+        with self.site.archive.reading() as db:
+            return not any(db.scalar(select(query.exists())) for query in outstanding)
+
     def reckon(self):
-        """How many series ended each way. Only the first two ways are right."""
+        """How many series ended each way."""
         archive, ends = self.site.archive, Counter()
         with archive.reading() as db:
             audit.verify(db)
             files = db.scalars(select(Instance)).all()
         whole = {each.sop_uid for each in files if checksum(archive.path_of(each)) == each.digest}
-        ends["images lost"] = len(self.acknowledged - whole)
-        jobs = self.site.jobs()
-        for first, *_ in self.scans:
-            arrived = {
-                each.SOPInstanceUID: each.Modality
-                for each in self.tps.received
-                if each.PatientID == first.PatientID
-            }
-            last = [job for job in jobs if job["patient_id"] == first.PatientID][-1:]
-            verdict = self.site.verdict(first)["status"]
-            state = last[0]["state"] if last and verdict == "routed" else verdict
-            if sorted(arrived.values()) == ["RTSTRUCT", "SEG", "SR"] and state == "released":
-                ends["one result"] += 1
-            elif not arrived and state in ("skipped", "unusable", "failed"):
-                ends[f"a stated reason: {state}"] += 1
+        ends["wrong: images lost"] = len(self.acknowledged - whole)
+        states = {job["patient_id"]: job["state"] for job in self.site.jobs()}
+        received = defaultdict(dict)
+        for each in self.tps.received:
+            received[each.PatientID][each.SOPInstanceUID] = each
+        for each in self.stories:
+            first = each.transfers[-1].slices[0]
+            patient, verdict = first.PatientID, self.site.verdict(first)["status"]
+            objects = sorted(received.pop(patient, {}).values(), key=lambda each: each.Modality)
+            kinds, end = [e.Modality for e in objects], states.get(patient, verdict)
+            if end == "released" and kinds == ["RTSTRUCT", "SEG", "SR"] and is_whole(objects[0]):
+                end = "one result"
+            if patient in self.spoilt and end == "released" and kinds == ["SEG", "SR"]:
+                ends["a stated reason: changed on disk"] += 1
+            elif end in each.ends and (end == "one result" or not objects):
+                ends[end if objects else f"a stated reason: {end}"] += 1
             else:
-                ends[f"wrong: {state}, with {len(arrived)} objects"] += 1
+                ends[f"wrong: {end} for {each.ends[0]}, with {len(objects)} objects"] += 1
+        ends["wrong: another patient's"] = len(received)
         return +ends
+
+
+def is_whole(rtstruct):
+    study = rtstruct.ReferencedFrameOfReferenceSequence[0].RTReferencedStudySequence[0]
+    names = [roi.ROIName for roi in rtstruct.StructureSetROISequence]
+    images = study.RTReferencedSeriesSequence[0].ContourImageSequence
+    return (len(images), names) == (SLICES, ["Parotid_L", "Parotid_R", "Brainstem"])
