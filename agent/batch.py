@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 from sqlalchemy import select
 
 from agent.archive.filing import index_in_place
-from agent.archive.shortfalls import note_lack
 from agent.archive.probation import on_probation_at
+from agent.archive.shortfalls import note_lack
 from agent.archive.store import PREVIEW, Archive
 from agent.archive.tables import Job, JobState, Series, Standing, Status
 from agent.config import Config

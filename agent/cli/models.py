@@ -93,7 +93,7 @@ def show(
     """Show a model's card: its data, scores and limits."""
     model = find_model(open_shelf(config, context), name)
     if as_json:
-        print_json(model.card.model_dump())
+        print_json(model.card.shown())
     else:
         print_card(model)
 

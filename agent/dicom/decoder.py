@@ -107,7 +107,8 @@ def serve(pipe: Connection) -> None:
 
 
 def decode_here(stream: bytes, syntax: UID, layout: Mapping[str, Any]) -> NDArray[Any]:
-    return get_decoder(syntax).as_array(encapsulate([stream]), number_of_frames=1, **layout)[0]
+    frame, _ = get_decoder(syntax).as_array(encapsulate([stream]), number_of_frames=1, **layout)
+    return np.asarray(frame)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -17,6 +18,7 @@ from pydantic import BaseModel
 from pydicom.uid import generate_uid
 
 from agent.archive.disk import write_folder
+from agent.archive.integrity import DamageError
 from agent.archive.store import Archive
 from agent.archive.tables import UNFINISHED, Job
 from agent.config import Appearance
@@ -107,6 +109,13 @@ class Editions:
         self.archive, self.job = archive, job
         self.folder = archive.job_folder(job.id)
         self.structures = [Drawn(**each) for each in job.structures]
+
+    @property
+    def is_usable(self) -> bool:
+        """A result that is gone or damaged must not stop a clinician's set for the same scan."""
+        with suppress(DamageError):
+            return bool(self.structures and not self.job.removed and self.stack)
+        return False
 
     @cached_property
     def drawing(self) -> Drawing:

@@ -45,7 +45,8 @@ def jobs_near(drawing: Drawing, archive: Archive) -> list[Job]:
 
 
 def results_near(drawing: Drawing, archive: Archive) -> list[Editions]:
-    return [Editions(archive, job) for job in jobs_near(drawing, archive) if not job.removed]
+    results = (Editions(archive, job) for job in jobs_near(drawing, archive))
+    return [each for each in results if each.is_usable]
 
 
 def began_as(drawing: Drawing, result: Editions, aliases: Mapping[str, str]) -> bool:

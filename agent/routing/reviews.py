@@ -59,12 +59,11 @@ def appraise_review(
 
 def results_under(drawing: Drawing, file: Instance, archive: Archive) -> list[Editions]:
     """Those from before it arrived, or else the first: a later model may have learnt from it."""
-    query = select(Job).join(Job.series).join(Job.patient).where(~Job.removed).order_by(Job.id)
+    query = select(Job).join(Job.series).join(Job.patient).order_by(Job.id)
     ours = Series.frame_uid.in_(drawing.frame_uids), Patient.patient_id == drawing.patient_id
     with archive.reading() as db:
-        results = [
-            Editions(archive, job) for job in db.scalars(query.where(*ours)) if job.structures
-        ]
+        results = [Editions(archive, job) for job in db.scalars(query.where(*ours))]
+    results = [each for each in results if each.is_usable]
     if named := drawing.series_uids:
         results = [each for each in results if named & each.drawing.series_uids]
     earlier = [each for each in results if (each.job.finished_at or 0) < file.received_at]

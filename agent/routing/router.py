@@ -20,6 +20,7 @@ from agent.jobs.inputs import find_inputs
 from agent.jobs.orders import Order
 from agent.plugins import load_pipeline
 from agent.routing.atlases import appraise_drawing
+from agent.routing.authors import refuse_if_rejected
 from agent.routing.catalogue import Catalogue, SeriesView
 from agent.routing.dynamics import appraise_box, images_wanted
 from agent.routing.echoes import is_own_output
@@ -112,6 +113,7 @@ class Router:
         try:
             drawing = self.catalogue.drawing(header)
             if rule.store == "search box":
+                refuse_if_rejected(drawing, file, self.archive)
                 said, want = appraise_box(drawing), images_wanted(drawing, self.catalogue)
                 return Verdict(name, Status.SEARCH_BOX, [said], file.id, want=want)
             if rule.store == "review":

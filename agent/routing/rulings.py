@@ -21,6 +21,6 @@ def ruled_sets(drawing: Drawing, archive: Archive) -> Iterator[tuple[Drawing, fl
         files = db.scalars(query.where(*theirs)).all()
     for each in (file for file in files if archive.path_of(file) != drawing.header.path):
         with suppress(InputError, OSError):  # one that cannot be read has a verdict of its own
-            other = Drawing.open(archive.path_of(each))
+            other = Drawing.open(archive.sound_path_of(each))
             if (other.is_approved or other.is_rejected) and other.rois:
                 yield other, each.received_at

@@ -9,6 +9,7 @@ from sqlalchemy.exc import OperationalError
 
 from agent.archive.tables import Instance
 from agent.demo.scanner import new_study
+from agent.demo.tps import reviewed
 from agent.routing.router import Router
 from pipelines.contract import InputError
 from tests.support.scans import series, toy_image
@@ -60,6 +61,15 @@ def test_a_changed_result_cannot_be_released_in_another_edition(site):
     flip_a_bit(site.archive.job_folder(1) / "plain" / "RTSTRUCT.dcm")
     with pytest.raises(InputError, match="changed on disk"):
         site.actions.release(1, ["Parotid_R"])
+
+
+def test_a_clinicians_set_is_compared_with_the_result_that_is_sound(site):
+    site.take(series())
+    flip_a_bit(site.archive.job_folder(1) / "plain" / "RTSTRUCT.dcm")
+    site.actions.retry(1)
+    site.work()
+    site.take([edited := reviewed(site.result(2), {"Parotid_L": 1.5})])
+    assert "It reviews job 2" in site.reasons(edited)
 
 
 @pytest.mark.parametrize("fault", [OperationalError("", None, OSError()), OSError(5, "I/O error")])

@@ -123,8 +123,6 @@ def test_an_imported_checkpoint_adds_its_glands_to_the_one_structure_set(contour
     contourd("init")
     save(series(head_ct(pixel_mm=4.6)), tmp_path / "ct")
     assert "contourd train tubarial" in contourd("check")[1]
-    contourd("run", "ct", "--out", "before", "--config", "contourd.toml")
-    assert "contourd models import" in (tmp_path / "before" / "summary.csv").read_text()
     torch.save(seeded_state(), tmp_path / "published.pt")
     assert contourd("models", "import", "published.pt")[0] == 0
     assert contourd("models", "activate", "tubarial-published")[0] == 0

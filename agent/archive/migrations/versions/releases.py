@@ -34,14 +34,15 @@ def upgrade() -> None:
     describe_jobs()
     put_imported_models_on_probation()
     # A rejected set, or another vendor's automatic one, may have been taken for a clinician's.
-    op.execute("UPDATE series SET unrouted = true WHERE status IN ('baseline', 'review')")
+    op.execute(
+        "UPDATE series SET unrouted = true WHERE status IN ('baseline', 'review', 'search box')"
+    )
 
 
 def describe_jobs() -> None:
     db = op.get_bind()
     lists = (sa.column(name, sa.JSON) for name in ("doubts", "holds", "clashes", "digests"))
-    names = map(sa.column, ("id", "state", "series_uid", "created_at"))
-    jobs = sa.table("jobs", *lists, *names)
+    jobs = sa.table("jobs", *lists, *(sa.column(n) for n in ("id", "series_uid", "created_at")))
     for job in db.execute(sa.select(jobs)).all():
         holds = [each for each in job.doubts if each["text"].startswith(OF_THE_MOMENT)]
         changes = {
