@@ -107,7 +107,7 @@ def serve(pipe: Connection) -> None:
 
 
 def decode_here(stream: bytes, syntax: UID, layout: Mapping[str, Any]) -> NDArray[Any]:
-    frame, _ = get_decoder(syntax).as_array(encapsulate([stream]), number_of_frames=1, **layout)
+    frame, _ = get_decoder(syntax).as_array(encapsulate([stream]), **layout)
     return np.asarray(frame)
 
 

@@ -155,7 +155,8 @@ def each_frame(dataset: Dataset) -> Iterator[NDArray[Any]]:
             yield from iter_pixels(dataset)
             return
         layout = as_pixel_options(dataset)
-        count, offsets = layout.pop("number_of_frames"), layout.pop("extended_offsets", None)
+        count, offsets = layout["number_of_frames"], layout.pop("extended_offsets", None)
+        layout["number_of_frames"] = 1
         streams = generate_frames(
             dataset.PixelData, number_of_frames=count, extended_offsets=offsets
         )
