@@ -77,13 +77,16 @@ class Visit:
     unplaced: dict[str, str] = field(default_factory=dict)
     lock: threading.RLock = field(default_factory=threading.RLock)
 
+    def __post_init__(self) -> None:
+        self.incoming = self.archive.folder / INCOMING
+
     def series_being_fed(self) -> set[str]:
         fed = set(self.begun) if self.interleaves else {self.series or ""}
         owed = {clue.series for clue in list(self.lacking)}
         return (owed if self.rests else owed | fed) - {""}
 
     def on_data(self, event: evt.Event) -> None:
-        spool_if_large(event.assoc, self.archive.folder / INCOMING, self.limits.object_bytes)
+        spool_if_large(event.assoc, self.incoming, self.limits.object_bytes)
         if event.data[0] == RELEASE_REQUEST and not start_of_unfinished(event.assoc):
             self.released = True
             if self.series and not self.lacking:
@@ -141,7 +144,7 @@ class Visit:
             examining = None
             if isinstance(content, bytes):  # while this thread awaits the disk
                 examining = EXAMINERS.submit(lambda: self.examine(content, read(content)))
-            with staged(self.archive.folder / INCOMING, content) as partial:
+            with staged(self.incoming, content) as partial:
                 if examining:
                     filed = examining.result()
                 else:

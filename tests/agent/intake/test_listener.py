@@ -256,3 +256,27 @@ def test_silent_connections_keep_no_sender_out(site, node, monkeypatch):
         silent = [stack.enter_context(socket.create_connection(place, 20)) for _ in range(90)]
         assert transmit(series()[:1], node)[0].fate is Fate.STORED
         assert select.select(silent, [], [], 20)[0][0].recv(1) == b""
+
+
+def test_an_abort_within_the_next_series_first_image_spares_the_one_before(site, listener, node):
+    whole, cut = series(), series(study=new_study("P2"))
+    with Caller("SCANNER").connect(node, contexts_for([uid.CTImageStorage])) as association:
+        for dataset in whole:
+            send(association, dataset)
+        send_pdu = association.dul.send_pdu
+
+        def abort_within_the_object(primitive):
+            for number, (context, fragment) in enumerate(
+                fragments := getattr(primitive, "presentation_data_value_list", [])
+            ):
+                if fragment[0] == 0x02:  # a data set's last fragment
+                    fragments[number] = context, b"\0" + fragment[1:-100]
+                    send_pdu(primitive)
+                    return association.abort()
+            return send_pdu(primitive)
+
+        association.dul.send_pdu, association.dimse_timeout = abort_within_the_object, 0.01
+        send(association, cut[-1])
+    transmit(cut[:-1], node)
+    settle(site, listener)
+    assert [site.verdict(scan[0])["status"] for scan in (whole, cut)] == ["routed", "waiting"]
