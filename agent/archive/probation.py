@@ -59,7 +59,7 @@ def on_probation_at(config: Config) -> list[str]:
 
 
 def approve(db: Session, model: Model, actor: str) -> None:
-    if not enrol(db, model, is_imported=True):
+    if not (on_probation(db, [model.version]) or enrol(db, model, is_imported=True)):
         raise InputError(f"{model.card.name} is not on probation.")
     db.get_one(Standing, model.version).on_probation = False
     audit.record(db, audit.MODEL_APPROVED, actor, model=model.version)

@@ -15,6 +15,7 @@ from agent.archive.store import Archive
 from agent.archive.tables import Instance, Review, Series, Shortfall
 from agent.dicom.copies import Pixels, compare_pixels, contradicts, says_more, spelling
 from agent.dicom.files import Header, read_header
+from agent.dicom.identity import differences
 from agent.jobs.orders import withdraw_users_of
 from pipelines.contract import InputError
 
@@ -68,13 +69,9 @@ def names_another(series: Series, said: Mapping[str, str]) -> bool:
         said["StudyInstanceUID"],
     ):
         return True
-    pairs = (
-        (series.patient.issuer, said["IssuerOfPatientID"]),
-        (series.patient_name, said["PatientName"]),
-        (series.birth_date, said["PatientBirthDate"]),
-    )
-    spelled = ((spelling(ours), spelling(theirs)) for ours, theirs in pairs)
-    return any(ours and theirs and ours != theirs for ours, theirs in spelled)
+    issuers = {spelling(series.patient.issuer), spelling(said["IssuerOfPatientID"])} - {""}
+    theirs = said["PatientName"], said["PatientBirthDate"]
+    return len(issuers) > 1 or any(differences(series.identity, theirs))
 
 
 def retire(db: Session, series: Series, copy: Instance) -> None:

@@ -61,7 +61,8 @@ def credit(db: Session, receipt: Receipt, is_finished: bool) -> None:
         brought_all = sum(receipt.counts.values()) >= held
         # A transfer that ran beside this one may have had other images to bring.
         ours, earlier = Shortfall.series_uid == uid, Shortfall.reached <= receipt.began
-        made_good |= ours & earlier & Shortfall.awaited.in_((REST, RETRIEVAL))
+        if brought_all or receipt.counts.keys() & {"new", "changed"}:
+            made_good |= ours & earlier & Shortfall.awaited.in_((REST, RETRIEVAL))
         if brought_all:
             made_good |= ours & (Shortfall.awaited == REST)
         if brought_all and {"new", "already held"} <= receipt.counts.keys():

@@ -10,8 +10,6 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
-from sqlalchemy import delete
-
 from agent.archive.disk import write_file
 from agent.archive.store import Archive
 from agent.archive.tables import FolderMark
@@ -63,11 +61,6 @@ def is_mounted(place: Path) -> bool:
     name = os.fsencode(place).replace(b" ", rb"\040")
     table = Path("/proc/self/mounts")
     return place.is_mount() or (table.exists() and b" %s " % name in table.read_bytes())
-
-
-def accept_anew(archive: Archive, folder: Path) -> None:
-    with archive.writing() as db:
-        db.execute(delete(FolderMark).filter_by(path=str(folder)))
 
 
 def put(folder: Path, source: Path) -> Answer:

@@ -14,7 +14,16 @@ from sqlalchemy.orm import Session, aliased, contains_eager
 
 from agent import audit
 from agent.archive.store import Archive
-from agent.archive.tables import IMAGES, UNFINISHED, Delivery, DeliveryState, Job, Pause
+from agent.archive.tables import (
+    IMAGES,
+    UNFINISHED,
+    Delivery,
+    DeliveryState,
+    Job,
+    Pause,
+    Series,
+    Status,
+)
 from agent.config import Config
 from agent.delivery.channels import Send, open_channel
 from agent.delivery.folders import require_mounted
@@ -93,7 +102,7 @@ class Outbox:
             self.settle([delivery], Answer(Fate.OBJECTED, f"It cannot be read or sent: {cause}."))
 
     def ready(self) -> Select[Delivery]:
-        """Contours wait for their images, and a result for a revision that is being computed."""
+        """Contours wait for their images, and a result for more of its scan, or for a revision."""
         other, images = aliased(Job), aliased(Delivery)
         revising = select(other.id).where(other.slot == Job.slot, other.state.in_(UNFINISHED))
         ahead = select(images.id).where(
@@ -103,7 +112,8 @@ class Outbox:
             images.modality == IMAGES,
             images.state == DeliveryState.PENDING,
         )
-        return select(Delivery).join(Job).where(*self.pending, ~revising.exists(), ~ahead.exists())
+        query = select(Delivery).join(Job).join(Job.series).where(Series.status != Status.ARRIVING)
+        return query.where(*self.pending, ~revising.exists(), ~ahead.exists())
 
     def due(self) -> Sequence[Delivery]:
         # A time that is further off than any wait was set before the clock stepped back.

@@ -6,18 +6,17 @@ from sqlalchemy import delete, update
 
 from agent import audit
 from agent.archive.store import Archive
-from agent.archive.tables import Delivery, DeliveryState, Pause
+from agent.archive.tables import Delivery, DeliveryState, FolderMark, Pause
 from agent.config import Config
-from agent.delivery.folders import accept_anew
 from pipelines.contract import InputError
 
 
 def set_paused(archive: Archive, config: Config, name: str, paused: bool, actor: str) -> None:
     require_destination(config, name)
-    if name in config.folders and not paused:
-        accept_anew(archive, config.folders[name].path)
     with archive.writing() as db:
         if paused == bool(db.get(Pause, name)):
+            if name in config.folders and not paused:  # it can only be waiting for its folder
+                db.execute(delete(FolderMark).filter_by(path=str(config.folders[name].path)))
             return
         if paused:
             db.add(Pause(destination=name))

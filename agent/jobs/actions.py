@@ -10,6 +10,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent import audit
+from agent.archive.baselines import atlases_of, standing
 from agent.archive.job_states import move
 from agent.archive.store import PREVIEW, Archive
 from agent.archive.tables import (
@@ -53,7 +54,11 @@ def refuse_if_outdated(db: Session, job: Job) -> None:
     later = select(Job.id).where(Job.slot == job.slot, Job.id > job.id, Job.state.in_(STANDING))
     if successor := db.scalars(later).first():
         raise InputError(f"Job {successor} revises job {job.id}. Use that one.")
-    replaced = select(Instance.id).where(Instance.id.in_(job.input_ids), ~Instance.current)
+    # A baseline outlives its file, if that is sent again with the same contours, as on approval.
+    lasting = {each.drawing_id for each in standing(atlases_of(db, job.patient_key))}
+    replaced = select(Instance.id).where(
+        Instance.id.in_(job.input_ids - lasting), ~Instance.current
+    )
     retired = select(Atlas.id).where(Atlas.drawing_id.in_(job.input_ids), Atlas.retired)
     if db.scalars(replaced).first() or db.scalars(retired).first():
         raise InputError(f"An input of job {job.id} has since been replaced or retired.")
@@ -93,6 +98,10 @@ class Actions:
         with self.changing() as db:
             job = find_job(db, job_id, *ended, verb="retried")
             refuse_if_outdated(db, job)
+            if (status := job.series.status) in (Status.ARRIVING, Status.WAITING, Status.UNUSABLE):
+                raise InputError(
+                    f"The series of job {job_id} is now {status}. `contourd series` says why."
+                )
             again = queue(db, Job(**{f.name: getattr(job, f.name) for f in fields(Order)}))
             audit.record(db, audit.RETRIED, self.actor, job.series, job=job.id, successor=again.id)
         return again

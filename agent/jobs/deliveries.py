@@ -56,7 +56,7 @@ def prepare_deliveries(
 def without_doubles(job: Job, deliveries: Sequence[Delivery]) -> Iterator[Delivery]:
     """For a job that was held again: who has a part of it gets the rest, of the same edition."""
     latest = {(each.destination, each.modality): each for each in job.deliveries}
-    served = {each.destination for each in job.deliveries if each.begun and each.path}
+    served = {each.destination for each in job.deliveries if each.sent_at and each.path}
     for new in deliveries:
         earlier = latest.get((new.destination, new.modality))
         if earlier and new.destination in served:

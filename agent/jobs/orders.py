@@ -16,6 +16,7 @@ from agent.archive.tables import (
     OUTSTANDING,
     UNFINISHED,
     DeliveryState,
+    Instance,
     Job,
     JobState,
     Series,
@@ -24,6 +25,7 @@ from agent.archive.tables import (
 from pipelines.contract import Finding, Outcome
 
 STANDING = (*UNFINISHED, JobState.HELD, JobState.RELEASED)
+SAME_SCAN = ("patient_key", "study_uid", "frame_uid", "modality")
 SIBLING_REJECTED = Finding("A result for another series of this scan was rejected.", Outcome.HELD)
 
 
@@ -82,6 +84,15 @@ def withdraw_users_of(db: Session, patient_key: str, instance_id: int, why: str)
     theirs = select(Job).where(Job.patient_key == patient_key, Job.state.in_(STANDING))
     for job in db.scalars(theirs).all():
         if instance_id in job.input_ids:
+            withdraw(db, job, why)
+
+
+def withdraw_outgrown(db: Session, series: Series, rule: str | None, why: str) -> None:
+    """More of a scan has come, and the rule cannot use the whole. The part is no better."""
+    same = (getattr(Series, key) == getattr(series, key) for key in SAME_SCAN)
+    latest = db.scalar(select(func.max(Instance.id)).join(Series).where(*same)) or 0
+    for job in db.scalars(select(Job).filter_by(series_uid=series.uid)).all():
+        if rule in (None, job.rule) and latest > max(job.input_ids, default=latest):
             withdraw(db, job, why)
 
 

@@ -12,13 +12,14 @@ from agent.archive.baselines import atlases_of, in_use
 from agent.archive.tables import Atlas, Instance, Patient, Series, Status
 from agent.dicom.drawings import MODALITIES, Drawing, Roi
 from agent.dicom.frames import Frame
+from agent.dicom.identity import differences
 from agent.dicom.stacks import Stack
 from agent.names import GLANDS
+from agent.routing.arrival import doubts_about_arrival
 from agent.routing.authors import clinicians_among, refuse_if_rejected, refuse_if_rejected_since
 from agent.routing.catalogue import Catalogue, SeriesView
 from agent.routing.facts import day, facts_of
 from agent.routing.found import Found, InapplicableError, LackingError, Want
-from agent.routing.identity import differences
 from pipelines.contract import Finding, InputError, Outcome
 from pipelines.geometry import centroid, volume_cm3, voxels
 
@@ -140,7 +141,7 @@ def find_baseline(view: SeriesView, catalogue: Catalogue) -> Found:
     if any(file.changed for file in images):
         doubts.append("The baseline's images were sent again under their UIDs with other content.")
     likeness = max(likeness_of(kind[0], stack) for kind in view.layout.kinds)
-    findings = [Finding(doubt, Outcome.HELD) for doubt in doubts]
+    findings = [*(Finding(doubt, Outcome.HELD) for doubt in doubts), *doubts_about_arrival(scan)]
     if left_out := {roi.standard or roi.name for roi in every_gland(drawn)} - atlas.volumes.keys():
         names = ", ".join(sorted(left_out))
         findings.append(Finding(f"The baseline's {names} is left out: AUTOMATIC and unapproved."))

@@ -4,27 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import json
-import re
-from collections.abc import Iterator
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive.tables import Job, JobState, Series
-
-Identity = tuple[str, str]
-"""A name and a birth date, as they were written."""
-
-
-def differences(one: Identity, other: Identity) -> Iterator[str]:
-    for ours, theirs, words in zip(one, other, ("name", "birth date"), strict=True):
-        # Systems differ in case, in spacing, and in whether they keep middle names.
-        first, second = (
-            [re.sub(r"\W", "", part) for part in re.split("[=^]", each.casefold())]
-            for each in (ours, theirs)
-        )
-        if any(first) and any(second) and "".join(first[:2]) != "".join(second[:2]):
-            yield words
+from agent.dicom.identity import differences
 
 
 def identity_clashes(db: Session, series: Series) -> dict[str, list[str]]:

@@ -15,7 +15,7 @@ from agent.archive.reviews import drop_reviews, keep_reviews
 from agent.archive.store import route_again
 from agent.archive.tables import Atlas, Fetch, Instance, Patient, Review, Series, Status
 from agent.dicom.drawings import MODALITIES
-from agent.jobs.orders import Order, open_job, withdraw_users_of
+from agent.jobs.orders import Order, open_job, withdraw_outgrown, withdraw_users_of
 from agent.routing.authors import DisownedError, RejectedError
 from agent.routing.catalogue import siblings_of
 from agent.routing.found import InapplicableError, LackingError, Want
@@ -59,6 +59,9 @@ def record(db: Session, series: Series, verdicts: Sequence[Verdict]) -> None:
         wake_dependants(db, series, any(each.status == Status.SEARCH_BOX for each in verdicts))
     if series.modality in MODALITIES:
         verdicts = keep_drawings(db, series, verdicts)
+    for verdict in verdicts:
+        if verdict.status in (Status.WAITING, Status.UNUSABLE):
+            withdraw_outgrown(db, series, verdict.rule, " ".join(verdict.reasons))
     series.verdicts = [
         {
             "rule": verdict.rule,

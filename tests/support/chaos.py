@@ -69,11 +69,11 @@ class Chaos:
                 time.sleep(1.5 * self.site.config.listen.quiet_seconds)
 
     def send(self, transfer):
-        """As a scanner does: whatever was not acknowledged is sent again, and nothing else."""
+        """What was not acknowledged is sent again; all of it, if just the release failed."""
         deadline, slices = time.monotonic() + 300, transfer.slices
         stored = {(each.SOPClassUID, each.file_meta.TransferSyntaxUID) for each in slices}
         contexts = contexts_for((kind for kind, _ in stored), stored)
-        while slices := [each for each in slices if each.SOPInstanceUID not in self.acknowledged]:
+        while slices:
             assert time.monotonic() < deadline, "the node never took a scan"
             with (
                 suppress(UnreachableError),
@@ -83,6 +83,9 @@ class Chaos:
                 self.acknowledged |= {each.SOPInstanceUID for each in taken}
                 if transfer.aborts:
                     association.abort()
+                slices = [each for each in slices if not any(each is one for one in taken)]
+            if not (slices or transfer.aborts or association.is_released):
+                slices = transfer.slices
             time.sleep(0.3)
 
     def children(self):

@@ -74,11 +74,11 @@ class Site:
     def actions(self):
         return Actions(self.archive, self.config, "user test")
 
-    def receive(self, datasets, peer="scanner"):
+    def receive(self, datasets, peer="scanner", broken_by=None):
         sender = Sender(peer, uuid.uuid4().hex)
         files = [as_bytes(dataset) for dataset in datasets]
         arrivals = [store(self.archive, read(file), file, sender) for file in files]
-        close_receipts(self.archive, sender.association)
+        close_receipts(self.archive, sender.association, broken_by)
         return arrivals
 
     def route(self):
@@ -88,8 +88,12 @@ class Site:
     def work(self):
         self.route()
         while queued := [job for job in self.jobs() if job["state"] == JobState.QUEUED]:
-            perform(self.archive, lambda: self.config, queued[0]["id"], compute)
+            perform(self.archive, lambda: self.config, queued[0]["id"], self.compute)
             self.route()
+
+    def compute(self, task):
+        """Without the preview, which would take most of the time."""
+        return compute(task, later=lambda _: None)
 
     def take(self, datasets):
         self.receive(datasets)

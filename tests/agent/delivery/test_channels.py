@@ -60,6 +60,8 @@ def test_a_bare_mount_point_swallows_no_result(site, tmp_path, contourd):
     site.deliver("out")
     out.rename(tmp_path / "share")
     out.mkdir()
+    contourd("pause", "out")
+    contourd("resume", "out")
     site.take(series())
     site.deliver("out")
     assert (site.states(), [*out.iterdir()]) == (["sent", "sending"], [])

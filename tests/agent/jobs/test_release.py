@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -18,6 +19,7 @@ from pipelines.contract import InputError
 from pipelines.models import BUNDLED, CARD, Model
 from tests.support import validation_errors
 from tests.support.scans import save, series, toy_image
+from tests.support.visits import baseline, t2
 
 
 def review_everything(site):
@@ -187,3 +189,38 @@ def test_findings_and_who_released_them_reach_the_planning_system(site, tps):
 def test_any_findings_fit_their_attribute(sentences, length):
     text = fitted(sentences, length)
     assert (len(text.encode("ascii")) <= length, text.isprintable()) == (True, True)
+
+
+@pytest.mark.parametrize(("more", "broken_by"), [(np.s_[12:15], "Aborted."), (np.s_[14:], None)])
+def test_the_first_part_of_a_scan_does_not_go_out_once_more_has_come(site, tps, more, broken_by):
+    slices = series(toy_image(slices=20))
+    site.take(slices[:12])
+    site.receive(slices[more], broken_by=broken_by)
+    site.deliver()
+    site.work()
+    site.deliver()
+    assert (site.states(), tps.received) == (["withdrawn"], [])
+    with pytest.raises(InputError, match=r"is now (waiting|unusable)"):
+        site.actions.retry(1)
+
+
+def test_one_repeated_image_is_not_the_rest_of_a_scan(site):
+    site.receive((slices := series(toy_image(slices=20)))[:12], broken_by="Aborted.")
+    site.take(slices[:1])
+    assert (site.verdict(slices[0])["status"], site.jobs()) == ("waiting", [])
+
+
+def test_a_middle_name_on_a_late_image_is_no_other_patient(site):
+    site.receive((slices := series(PatientName="Doe^John"))[:-1])
+    slices[-1].PatientName = "Doe^John^M"
+    site.take(slices[-1:])
+    assert site.states() == ["sending"]
+
+
+def test_a_baseline_that_is_approved_under_its_own_uid_still_serves(site):
+    site.configure(more='[rules.held]\npipeline = "toy-followup"\nrelease = "review"\nwhen = {}')
+    site.take(slices := baseline())
+    slices[-1].ApprovalStatus = "APPROVED"
+    site.take([slices[-1], *t2(3)])
+    (held,) = (job["id"] for job in site.jobs() if job["state"] == "held")
+    assert site.actions.release(held) == ["tps"]

@@ -33,6 +33,7 @@ def upgrade() -> None:
     )
     describe_jobs()
     put_imported_models_on_probation()
+    hold_unsent_simulated_work()
     # A rejected set, or another vendor's automatic one, may have been taken for a clinician's.
     op.execute(
         "UPDATE series SET unrouted = true WHERE status IN ('baseline', 'review', 'search box')"
@@ -71,6 +72,21 @@ def digests_of(job: int) -> dict[str, str]:
         with suppress(OSError):  # a lost file must not keep the archive shut
             digests[str(path.relative_to(folder))] = hashlib.sha256(path.read_bytes()).hexdigest()
     return digests
+
+
+def hold_unsent_simulated_work() -> None:
+    """The bundled DCE model's results are now always held."""
+    db, said = op.get_bind(), "Its model has never seen a patient."
+    unsent = sa.text(
+        "SELECT DISTINCT jobs.id FROM jobs JOIN deliveries ON job_id = jobs.id WHERE jobs.state = "
+        "'released' AND deliveries.state = 'pending' AND CAST(origin AS text) LIKE :model"
+    )
+    jobs = sa.table("jobs", sa.column("id"), sa.column("state"), sa.column("holds", sa.JSON))
+    cancel = "UPDATE deliveries SET state = 'cancelled' WHERE state = 'pending' AND job_id = :job"
+    for job in db.scalars(unsent, {"model": '%"simulated-curves %'}).all():
+        holds = [{"text": said, "outcome": "held"}]
+        db.execute(sa.update(jobs).where(jobs.c.id == job).values(state="held", holds=holds))
+        db.execute(sa.text(cancel), {"job": job})
 
 
 def put_imported_models_on_probation() -> None:
