@@ -275,7 +275,7 @@ class Config(Section):
         return {name: party for name, party in parties.items() if party.send}
 
     @property
-    def aliases(self) -> dict[str, str]:
+    def spellings(self) -> dict[str, str]:
         """From the names that destinations give structures, squashed, to the node's own."""
         looks = (each for party in self.destinations.values() for each in party.structures.items())
         return {squash(look.name): name for name, look in looks if look.name}

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 Colour = tuple[int, int, int]
+
+
+Aliases = Mapping[str, str]
+NO_ALIASES: Aliases = {}
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,11 @@ def partial_name(name: str) -> str:
     """TG-263 marks a partly drawn organ with a tilde, ahead of its side."""
     stem, side = split_side(name)
     return f"{stem}~_{side}" if side else f"{name}~"
+
+
+def code_of(name: str) -> tuple[str, str] | None:
+    organ = ORGANS.get(split_side(name)[0])
+    return organ.code if organ else None
 
 
 def colour_of(name: str) -> Colour:

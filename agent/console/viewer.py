@@ -15,6 +15,7 @@ from agent.console.slices import PLANES, Slices, picture
 from agent.dicom.volumes import load_volume
 from agent.jobs.editions import Editions
 from agent.jobs.inputs import SUPPLIES, Loaded
+from agent.names import NO_ALIASES, Aliases
 from agent.plugins import load_pipeline
 from agent.routing.dynamics import SEARCH_BOX
 from pipelines.contract import Baseline, InputError, Scan
@@ -27,7 +28,7 @@ MOST_KEPT, KEPT_SECONDS = 3, 600
 
 
 class Viewer:
-    def __init__(self, archive: Archive, job: Job) -> None:
+    def __init__(self, archive: Archive, job: Job, aliases: Aliases) -> None:
         result = Editions(archive, job)
         image, masks, self.names = load_volume(result.stack), dict(result.masks), [*result.masks]
         self.is_ct = result.stack.frames[0].words("Modality") == ("CT",)
@@ -39,7 +40,7 @@ class Viewer:
         pet = None
         for name in job.inputs.keys() & needs.keys() - {job.origin["draws_on"]}:
             paths = archive.paths_of(job.inputs[name])
-            match SUPPLIES[type(needs[name])].load(paths, subject).value:
+            match SUPPLIES[type(needs[name])].load(paths, subject, aliases).value:
                 case Baseline(scan=scan, masks=drawn):
                     self.baseline = Slices(scan.image, drawn)
                 case Scan(image=uptake, facts={"modality": "PT"}):
@@ -100,8 +101,8 @@ def brightest(slices: Slices) -> float:
 class Viewers:
     """The last few results looked at stay in memory for a while, so that scrolling is quick."""
 
-    def __init__(self, archive: Archive) -> None:
-        self.archive, self.loading = archive, threading.Lock()
+    def __init__(self, archive: Archive, aliases: Aliases = NO_ALIASES) -> None:
+        self.archive, self.aliases, self.loading = archive, aliases, threading.Lock()
         self.kept: dict[int, tuple[float, Viewer]] = {}
 
     def of(self, job: Job) -> Viewer:
@@ -110,7 +111,10 @@ class Viewers:
         if not (found := self.kept.get(job.id)):
             with self.loading:
                 self.forget(MOST_KEPT - 1)
-                found = self.kept.get(job.id) or (time.monotonic(), Viewer(self.archive, job))
+                found = self.kept.get(job.id) or (
+                    time.monotonic(),
+                    Viewer(self.archive, job, self.aliases),
+                )
                 self.kept[job.id] = found
         self.kept[job.id] = time.monotonic(), found[1]
         return found[1]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from itertools import product
@@ -22,7 +22,7 @@ from agent.dicom.frames import frames_of
 from agent.dicom.rasters import Raster, Slab
 from agent.dicom.stacks import Layout, Stack
 from agent.limits import MOST_CONTOUR_POINTS, MOST_STRUCTURES
-from agent.names import split_side, squash, standard_name
+from agent.names import NO_ALIASES, Aliases, split_side, squash, standard_name
 from pipelines.contract import InputError
 from pipelines.geometry import Floats, touches_edge
 
@@ -58,9 +58,8 @@ class Roi:
     def is_empty(self) -> bool:
         return not (self.outlines or self.slabs)
 
-    def stands_for(self, name: str, aliases: Mapping[str, str]) -> bool:
-        typed = squash(self.name)
-        return typed == squash(name) or name == aliases.get(typed, self.standard)
+    def stands_for(self, name: str) -> bool:
+        return squash(self.name) == squash(name) or name == self.standard
 
     def is_partial(self, mask: sitk.Image) -> bool:
         """Whether its name says so, or its mask runs off the scan."""
@@ -78,22 +77,23 @@ class Roi:
 class Drawing:
     """A structure set or a segmentation."""
 
-    def __init__(self, header: Header) -> None:
+    def __init__(self, header: Header, aliases: Aliases = NO_ALIASES) -> None:
         if header.damage:
             raise InputError(f"{header.path.name} is damaged: {header.damage}. Send it again.")
-        self.header, self.dataset = header, header.dataset
+        self.header, self.dataset, self.aliases = header, header.dataset, aliases
         self.uid = text(self.dataset, "SOPInstanceUID")
         self.patient_id = text(self.dataset, "PatientID")
 
     @classmethod
-    def open(cls, path: Path) -> Drawing:
-        return cls(read_header(path))
+    def open(cls, path: Path, aliases: Aliases = NO_ALIASES) -> Drawing:
+        return cls(read_header(path), aliases)
 
     @cached_property
     def rois(self) -> list[Roi]:
         try:
             is_seg = text(self.dataset, "Modality") == "SEG"
-            return segments(self.header) if is_seg else regions(self.dataset)
+            rois = segments(self.header) if is_seg else regions(self.dataset)
+            return [replace(r, standard=self.aliases.get(squash(r.name), r.standard)) for r in rois]
         except InputError:
             raise
         except Exception as error:  # pydicom has no common error for broken bytes
@@ -187,7 +187,7 @@ class Drawing:
     def organs(self, wanted: Collection[str]) -> dict[str, Roi]:
         """The drawn ROIs that stand for some names: a clinician's alone, if it shows any such."""
         drawn = [roi for roi in self.rois if not roi.is_empty]
-        pairs = [(roi, name) for roi, name in product(drawn, wanted) if roi.stands_for(name, {})]
+        pairs = [(roi, name) for roi, name in product(drawn, wanted) if roi.stands_for(name)]
         found: dict[str, Roi] = {}
         for roi, name in [pair for pair in pairs if self.is_clinicians(pair[0])] or pairs:
             if found.setdefault(name, roi) is not roi:

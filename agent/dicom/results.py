@@ -18,7 +18,7 @@ from pydicom.valuerep import DA, TM
 from agent import NAME, VERSION
 from agent.dicom.files import text
 from agent.dicom.frames import Frame
-from agent.names import ORGANS, Colour, split_side
+from agent.names import Colour, code_of, split_side
 from pipelines.contract import Finding, Outcome
 
 TYPE_2 = (
@@ -47,8 +47,8 @@ class Region:
 
     @property
     def code(self) -> Code:
-        if organ := ORGANS.get(split_side(self.name)[0]):
-            return Code(organ.code[0], "SCT", organ.code[1])
+        if code := code_of(self.name):
+            return Code(code[0], "SCT", code[1])
         general: Code = codes.SCT.NeoplasmPrimary if self.is_tumour else codes.SCT.Tissue
         return general
 

@@ -43,6 +43,7 @@ class Task(BaseModel):
     data_dir: Path
     folder: Path
     doubts: list[Finding] = []
+    aliases: dict[str, str] = {}
 
 
 class Report(BaseModel):
@@ -94,7 +95,7 @@ def contour(task: Task, later: Schedule) -> Report:
 
     began, pipeline = time.monotonic(), load_pipeline(task.pipeline)
     models = choose_models(pipeline, Shelf(task.data_dir))
-    loaded = load_inputs(pipeline, task.inputs)
+    loaded = load_inputs(pipeline, task.inputs, task.aliases)
     ready = time.monotonic()
     drawn = pipeline.run(**{name: each.value for name, each in loaded.items()}, **models)
     done = time.monotonic()

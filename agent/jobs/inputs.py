@@ -14,7 +14,7 @@ from agent.dicom.stacks import Layout, Stack, lay_out
 from agent.dicom.suv import to_suv
 from agent.dicom.timeseries import assemble
 from agent.dicom.volumes import load_volume, load_volumes, onto
-from agent.names import GLANDS
+from agent.names import GLANDS, Aliases
 from agent.plugins import model_needs
 from agent.routing.atlases import find_baseline
 from agent.routing.catalogue import Catalogue, SeriesView
@@ -58,7 +58,7 @@ class Supply:
     """
 
     find: Callable[[SeriesView, Catalogue], Found]
-    load: Callable[[Sequence[Path], Loaded | None], Loaded]
+    load: Callable[[Sequence[Path], Loaded | None, Aliases], Loaded]
 
 
 def layout_of(paths: Sequence[Path]) -> Layout:
@@ -75,7 +75,7 @@ def find_volume(view: SeriesView, _: Catalogue) -> Found:
     return Found(view.files_of(stack.headers), [*units, *doubts_about(view, stack)])
 
 
-def load_scan(paths: Sequence[Path], _: Loaded | None) -> Loaded:
+def load_scan(paths: Sequence[Path], *_: object) -> Loaded:
     stack = layout_of(paths).only_stack()
     return Loaded(scan := scan_of(stack), {scan: stack})
 
@@ -87,13 +87,13 @@ def find_variants(view: SeriesView, _: Catalogue) -> Found:
     return Found(view.files_of(headers), list(doubts))
 
 
-def load_variants(paths: Sequence[Path], _: Loaded | None) -> Loaded:
+def load_variants(paths: Sequence[Path], *_: object) -> Loaded:
     stacks = {scan_of(kind[0]): kind[0] for kind in layout_of(paths).sound_kinds()}
     return Loaded(list(stacks), stacks)
 
 
-def load_baseline(paths: Sequence[Path], _: Loaded | None) -> Loaded:
-    drawing = Drawing.open(paths[0])
+def load_baseline(paths: Sequence[Path], _: Loaded | None, aliases: Aliases) -> Loaded:
+    drawing = Drawing.open(paths[0], aliases)
     stack = drawing.stack_in(layout_of(paths[1:]))
     scan, grid, glands = scan_of(stack), stack.grid(), drawing.organs(GLANDS)
     masks = {name: glands[name].rasterise(grid).mask for name in GLANDS if name in glands}
@@ -102,14 +102,14 @@ def load_baseline(paths: Sequence[Path], _: Loaded | None) -> Loaded:
     return Loaded(Baseline(scan, masks, frozenset(partial)))
 
 
-def load_time_series(paths: Sequence[Path], _: Loaded | None) -> Loaded:
+def load_time_series(paths: Sequence[Path], *_: object) -> Loaded:
     timeline = assemble([lay_out(headers) for headers in by_series(map(read_header, paths))])
     volumes, facts = load_volumes(timeline.stacks), facts_of(timeline.stacks[0])
     stacks = {Scan(v, facts): stack for v, stack in zip(volumes, timeline.stacks, strict=True)}
     return Loaded(TimeSeries(list(stacks), timeline.real_seconds().tolist()), stacks)
 
 
-def load_search_box(paths: Sequence[Path], subject: Loaded | None) -> Loaded:
+def load_search_box(paths: Sequence[Path], subject: Loaded | None, _: Aliases) -> Loaded:
     if not paths or subject is None:
         return Loaded(None)
     scan, stack = next(iter(subject.stacks.items()))
@@ -140,11 +140,13 @@ def find_inputs(pipeline: Pipeline, view: SeriesView, catalogue: Catalogue) -> d
     }
 
 
-def load_inputs(pipeline: Pipeline, paths: Mapping[str, Sequence[Path]]) -> dict[str, Loaded]:
+def load_inputs(
+    pipeline: Pipeline, paths: Mapping[str, Sequence[Path]], aliases: Aliases
+) -> dict[str, Loaded]:
     loaded: dict[str, Loaded] = {}
     for name in sorted(paths, key=lambda name: name != pipeline.draws_on):
         load = SUPPLIES[type(pipeline.inputs[name])].load
-        loaded[name] = load(paths[name], loaded.get(pipeline.draws_on))
+        loaded[name] = load(paths[name], loaded.get(pipeline.draws_on), aliases)
     return loaded
 
 

@@ -107,6 +107,7 @@ def task_for(archive: Archive, config: Config, job: Job) -> Task:
         data_dir=config.data_dir,
         folder=archive.job_folder(job.id),
         doubts=[Finding(**doubt) for doubt in job.doubts],
+        aliases=config.spellings,
     )
 
 

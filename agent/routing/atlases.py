@@ -28,13 +28,13 @@ LEAST_CM3 = 0.5
 ASK_AGAIN_SECONDS = 60
 
 
-def appraise_drawing(drawing: Drawing, file: Instance, catalogue: Catalogue) -> Atlas:
+def appraise_drawing(drawing: Drawing, file: Instance, catalogue: Catalogue) -> tuple[Atlas, str]:
     refuse_if_rejected(drawing, file, catalogue.archive)
     glands = drawing.organs(GLANDS)
     if not glands:
         raise InapplicableError("It has no parotid or submandibular gland with a side in its name.")
     refuse_if_rejected_since(glands.values(), drawing, file, catalogue.archive)
-    clinicians_among(every_gland(drawing), drawing, file, catalogue.archive, {})
+    clinicians_among(every_gland(drawing), drawing, file, catalogue.archive)
     scan = scan_under(drawing, catalogue)
     wait_for(scan)
     stack = drawing.stack_in(scan.layout)
@@ -63,12 +63,12 @@ def appraise_drawing(drawing: Drawing, file: Instance, catalogue: Catalogue) -> 
         volumes=volumes,
         partial=partial,
         approved=drawing.is_approved,
-    )
+    ), f"It has {', '.join(volumes)}."
 
 
 def every_gland(drawing: Drawing) -> list[Roi]:
     drawn = (roi for roi in drawing.rois if not roi.is_empty)
-    return [roi for roi in drawn if any(roi.stands_for(name, {}) for name in GLANDS)]
+    return [roi for roi in drawn if any(roi.stands_for(name) for name in GLANDS)]
 
 
 def scan_under(drawing: Drawing, catalogue: Catalogue) -> SeriesView:
@@ -131,7 +131,7 @@ def find_baseline(view: SeriesView, catalogue: Catalogue) -> Found:
         raise InapplicableError(f"It is not later than baseline {atlas.id}.")
     wait_for(scan)
     wait_for_sets(patient, catalogue)
-    drawn = Drawing.open(catalogue.archive.path_of(drawing))
+    drawn = Drawing.open(catalogue.archive.path_of(drawing), catalogue.aliases)
     stack = drawn.stack_in(scan.layout)
     images = scan.files_of(stack.headers)
     clashes = differences(view.row.identity, scan.row.identity)

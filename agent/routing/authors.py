@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from agent.archive.store import Archive
 from agent.archive.tables import Instance
@@ -49,18 +49,17 @@ def clinicians_among(
     drawing: Drawing,
     file: Instance,
     archive: Archive,
-    aliases: Mapping[str, str],
 ) -> list[Roi]:
     """Those that count as a clinician's. Raises if other software drew all that is new in them."""
     if all(map(drawing.is_clinicians, rois)):
         return list(rois)
     results = results_near(drawing, archive)
-    is_ours = any(began_as(drawing, result, aliases) for result in results)
+    is_ours = any(began_as(drawing, result) for result in results)
     kept = [roi for roi in rois if drawing.is_clinicians(roi, is_ours)]
     theirs = [roi for roi in rois if roi not in kept]
     if not theirs or is_approved_elsewhere(theirs, drawing, archive):
         return list(rois)
-    if not kept or any(repeats(drawing, each, aliases, theirs) for each in results):
+    if not kept or any(repeats(drawing, each, theirs) for each in results):
         mend = "Have a clinician approve the set, and send it again."
         if theirs[0].slabs:
             mend = "Once a clinician has checked them, send them as SEMIAUTOMATIC."

@@ -16,6 +16,7 @@ from agent.dicom.files import Header, read_header
 from agent.dicom.frames import Frame
 from agent.dicom.stacks import Layout, lay_out
 from agent.dicom.timeseries import Timeline, assemble, same_run
+from agent.names import Aliases
 from agent.routing.facts import derive_facts, shows_uptake
 from agent.routing.rules import FACTS, Lookup, Value
 from pipelines.contract import InputError
@@ -96,8 +97,8 @@ class Run:
 class Catalogue:
     """Remembers what it has read, since a study's series are routed one after another."""
 
-    def __init__(self, archive: Archive) -> None:
-        self.archive = archive
+    def __init__(self, archive: Archive, aliases: Aliases) -> None:
+        self.archive, self.aliases = archive, aliases
         self.study: str | None = None
         self.views: dict[str, SeriesView] = {}
         self.runs: dict[tuple[SeriesView, ...], dict[SeriesView, Run]] = {}
@@ -134,7 +135,7 @@ class Catalogue:
         return self.where(Series.uid == uid)[0]
 
     def drawing(self, header: Header) -> Drawing:
-        return self.drawings.setdefault(header, Drawing(header))
+        return self.drawings.setdefault(header, Drawing(header, self.aliases))
 
     def siblings(self, view: SeriesView) -> list[SeriesView]:
         """The series of one modality, study and frame of reference, this one included."""

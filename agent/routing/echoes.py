@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 import SimpleITK as sitk
 from sqlalchemy import select
@@ -15,6 +15,7 @@ from agent.dicom.drawings import MODALITIES, Drawing, Roi
 from agent.dicom.files import Header, text
 from agent.jobs.editions import Editions
 from agent.names import GLANDS
+from agent.routing.catalogue import Catalogue
 from agent.routing.rulings import ruled_sets
 from pipelines.geometry import bounding_box, volume_cm3, voxels
 
@@ -22,18 +23,18 @@ REDRAWN_PIXELS = 1  # a planning system stores contours in its own way, and move
 UNEDITED_SHARE = 1 / 3  # of a structure's slices; another program would not match so many exactly
 
 
-def is_own_output(archive: Archive, header: Header, aliases: Mapping[str, str]) -> bool:
+def is_own_output(header: Header, catalogue: Catalogue) -> bool:
     """True until a clinician has edited one of the node's structures, or ruled on the set."""
     signed = text(header.dataset, "Manufacturer") == NAME
     if text(header.dataset, "Modality") not in MODALITIES:
         return signed
-    drawing = Drawing(header)
+    drawing, archive = catalogue.drawing(header), catalogue.archive
     if drawing.is_approved or drawing.is_rejected:
         return False
     if any(overrules(other, drawing) for other, _ in ruled_sets(drawing, archive)):
         return False
     if kept := results_near(drawing, archive):
-        return any(repeats(drawing, result, aliases) for result in kept)
+        return any(repeats(drawing, result) for result in kept)
     # With the result removed, only approval shows a person's hand.
     return signed or bool(jobs_near(drawing, archive))
 
@@ -49,11 +50,11 @@ def results_near(drawing: Drawing, archive: Archive) -> list[Editions]:
     return [each for each in results if each.is_usable]
 
 
-def began_as(drawing: Drawing, result: Editions, aliases: Mapping[str, str]) -> bool:
+def began_as(drawing: Drawing, result: Editions) -> bool:
     """Whether it is a result, edited. An editor leaves some structure, or some slices, alone."""
     for name, ours in result.masks.items():
         for roi in drawing.rois:
-            if roi.stands_for(name, aliases):
+            if roi.stands_for(name):
                 theirs = roi.rasterise(ours).mask
                 drawn = voxels(ours).any((1, 2))
                 same = (voxels(ours) == voxels(theirs)).all((1, 2))[drawn]
@@ -62,17 +63,15 @@ def began_as(drawing: Drawing, result: Editions, aliases: Mapping[str, str]) -> 
     return False
 
 
-def repeats(
-    drawing: Drawing, result: Editions, aliases: Mapping[str, str], ignored: Collection[Roi] = ()
-) -> bool:
+def repeats(drawing: Drawing, result: Editions, ignored: Collection[Roi] = ()) -> bool:
     """Whether it holds some of a result's structures, under any names, and none of them edited."""
     grid, rois = result.stack.grid(), [roi for roi in drawing.rois if roi not in ignored]
-    likely = (roi for roi in rois if may_be_ours(roi, result, aliases))
+    likely = (roi for roi in rois if may_be_ours(roi, result))
     theirs = {roi: roi.rasterise(grid).mask for roi in likely}
     repeated: set[Roi] = set()
     for name, ours in result.masks.items():
         same = {roi for roi, mask in theirs.items() if is_unchanged(ours, mask)}
-        if any(roi.stands_for(name, aliases) and roi not in same for roi in theirs):
+        if any(roi.stands_for(name) and roi not in same for roi in theirs):
             return False
         repeated |= same
     # Glands that a person drew beside the node's tumour are theirs.
@@ -80,11 +79,11 @@ def repeats(
     return bool(repeated & glands if glands else repeated)
 
 
-def may_be_ours(roi: Roi, result: Editions, aliases: Mapping[str, str]) -> bool:
+def may_be_ours(roi: Roi, result: Editions) -> bool:
     """A set can hold a hundred structures, so only likely ones are filled in."""
     if roi.is_empty:
         return False
-    if roi.slabs or any(roi.stands_for(name, aliases) for name in result.masks):
+    if roi.slabs or any(roi.stands_for(name) for name in result.masks):
         return True
     return any(
         abs(len(roi.outlines) - len(ours.outlines)) <= len(ours.outlines) / 2

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from statistics import fmean
 
 import SimpleITK as sitk
@@ -28,9 +28,7 @@ from pipelines.contract import InputError
 from pipelines.geometry import touches_edge, volume_cm3
 
 
-def appraise_review(
-    drawing: Drawing, file: Instance, archive: Archive, aliases: Mapping[str, str]
-) -> list[Review]:
+def appraise_review(drawing: Drawing, file: Instance, archive: Archive) -> list[Review]:
     """Of several results, it comes from the one that it repeats, or else was likeliest to see."""
     refuse_if_rejected(drawing, file, archive)
     results = results_under(drawing, file, archive)
@@ -38,8 +36,8 @@ def appraise_review(
         raise InapplicableError("The node has no result for the scan that it was drawn on.")
     names = {structure.name for each in results for structure in each.structures}
     drawn = [roi for roi in drawing.rois if not roi.is_empty]
-    paired = [roi for roi in drawn if any(roi.stands_for(name, aliases) for name in names)]
-    rois = clinicians_among(paired, drawing, file, archive, aliases)
+    paired = [roi for roi in drawn if any(roi.stands_for(name) for name in names)]
+    rois = clinicians_among(paired, drawing, file, archive)
     ids = [each.job.id for each in results]
     with archive.reading() as db:
         reviewed = set(db.scalars(select(Review.job_id).where(Review.job_id.in_(ids))))
@@ -50,7 +48,7 @@ def appraise_review(
         job, repeated = found[0].job_id, sum(each.ruling != Ruling.EDITED for each in found)
         return repeated, job in reviewed, job in sent, fmean(each.dice for each in found)
 
-    pairings = (reviews_of(drawing, rois, file, aliases, each) for each in reversed(results))
+    pairings = (reviews_of(drawing, rois, file, each) for each in reversed(results))
     reviews = max(filter(None, pairings), key=likelihood, default=None)
     if not reviews:
         raise InapplicableError("It has none of the structures that the node drew on its scan.")
@@ -74,7 +72,6 @@ def reviews_of(
     drawing: Drawing,
     rois: Collection[Roi],
     file: Instance,
-    aliases: Mapping[str, str],
     result: Editions,
 ) -> list[Review]:
     from pipelines.scores import compare  # SciPy is slow to import
@@ -82,7 +79,7 @@ def reviews_of(
     job, reviews = result.job, []
     unchanged = Ruling.ACCEPTED if drawing.is_approved else Ruling.UNTOUCHED
     for name, ours in result.masks.items():
-        if not (found := counterpart(drawing, rois, name, ours, aliases)):
+        if not (found := counterpart(drawing, rois, name, ours)):
             continue
         number, theirs = found
         scores = compare(theirs, ours)
@@ -107,14 +104,14 @@ def reviews_of(
 
 
 def counterpart(
-    drawing: Drawing, rois: Collection[Roi], name: str, ours: sitk.Image, aliases: Mapping[str, str]
+    drawing: Drawing, rois: Collection[Roi], name: str, ours: sitk.Image
 ) -> tuple[int, sitk.Image] | None:
     """Clinicians often keep the node's contour beside their own. Theirs counts, if it is whole."""
     masks = {
         number: mask
         for number, roi in enumerate(drawing.rois)
         if roi in rois
-        and roi.stands_for(name, aliases)
+        and roi.stands_for(name)
         and volume_cm3(mask := roi.rasterise(ours).mask)
         and (is_whole(roi, mask) or is_unchanged(ours, mask))
     }

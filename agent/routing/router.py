@@ -42,7 +42,7 @@ class Router:
 
     def __init__(self, archive: Archive, config: Config, only: str | None = None) -> None:
         self.archive, self.config, self.only = archive, config, only
-        self.catalogue = Catalogue(archive)
+        self.catalogue = Catalogue(archive, config.spellings)
 
     def read_ahead(self, uid: str) -> None:
         """Use the quiet time to read a series' headers."""
@@ -79,10 +79,7 @@ class Router:
 
     def consider(self, view: SeriesView) -> list[Verdict]:
         view.require_sound_files()
-        aliases = self.config.aliases
-        foreign = [
-            each for each in view.instances if not is_own_output(self.archive, each, aliases)
-        ]
+        foreign = [each for each in view.instances if not is_own_output(each, self.catalogue)]
         verdicts = [] if foreign else [Verdict(None, Status.OWN_OUTPUT, [OWN_OUTPUT])]
         siblings = self.catalogue.siblings(view)
         for name, rule in self.config.rules.items():
@@ -117,14 +114,12 @@ class Router:
                 said, want = appraise_box(drawing), images_wanted(drawing, self.catalogue)
                 return Verdict(name, Status.SEARCH_BOX, [said], file.id, want=want)
             if rule.store == "review":
-                reviews = appraise_review(drawing, file, self.archive, self.config.aliases)
+                reviews = appraise_review(drawing, file, self.archive)
                 return Verdict(name, Status.REVIEW, [summary_of(reviews)], file.id, reviews=reviews)
-            atlas = appraise_drawing(drawing, file, self.catalogue)
+            atlas, said = appraise_drawing(drawing, file, self.catalogue)
         except InputError as error:
             return refusal(name, error)
-        return Verdict(
-            name, Status.BASELINE, [f"It has {', '.join(atlas.volumes)}."], file.id, atlas
-        )
+        return Verdict(name, Status.BASELINE, [said], file.id, atlas)
 
     def apply(
         self, name: str, rule: Rule, view: SeriesView, siblings: Sequence[SeriesView]
