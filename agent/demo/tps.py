@@ -69,7 +69,7 @@ def draw_structures(masks: Mapping[str, sitk.Image], slices: Sequence[Dataset]) 
         Region(name, name, "ORGAN", colour_of(name), mask, False, "")
         for name, mask in masks.items()
     ]
-    rtstruct = read(as_file(build_rtstruct(regions, stack, Origin("", "")), slices[0]))
+    rtstruct = read(as_file(build_rtstruct(regions, stack, Origin("", "")), stack.headers[0]))
     rtstruct.Manufacturer = rtstruct.ManufacturerModelName = "Stand-in"
     rtstruct.StructureSetLabel = rtstruct.SeriesDescription = "Stand-in"
     del rtstruct.StructureSetName, rtstruct.StructureSetDescription

@@ -7,7 +7,8 @@ from io import BytesIO
 
 from pydicom import Dataset
 
-from agent.dicom.files import read, text
+from agent.dicom.files import Header, read, read_header, text
+from agent.dicom.inherited import inherit
 from agent.dicom.report import build_report
 from agent.dicom.results import Origin, Region
 from agent.dicom.rtstruct import build_rtstruct
@@ -28,12 +29,16 @@ def encode(
         seg,
         build_report(regions, stack, origin, seg),
     ]
-    return {each.Modality: as_file(each, stack.headers[0].dataset) for each in objects}
+    return {each.Modality: as_file(each, stack.headers[0]) for each in objects}
 
 
-def as_file(result: Dataset, source: Dataset) -> bytes:
+def as_file(result: Dataset, header: Header) -> bytes:
+    source = header.dataset
+    result.pop("SpecificCharacterSet", None)
     if source.get("SpecificCharacterSet"):
         result.SpecificCharacterSet = source.SpecificCharacterSet
+    if header.path.is_file():  # generated images have none
+        inherit(result, read_header(header.path).dataset)
     buffer = BytesIO()
     result.save_as(buffer, enforce_file_format=True)
     written = read(buffer.getvalue())

@@ -10,11 +10,22 @@ from scipy.spatial.transform import Rotation
 from agent.demo.scanner import new_study
 from agent.dicom.drawings import Drawing
 from agent.dicom.encode import encode
-from agent.dicom.results import Origin
+from agent.dicom.files import read_header
+from agent.dicom.results import Origin, item
+from agent.dicom.stacks import lay_out
 from pipelines.contract import InputError
 from pipelines.geometry import upright
 from tests.support import validation_errors
-from tests.support.scans import encoded, enhanced, layout_of, regions_of, series, toy_image, values
+from tests.support.scans import (
+    encoded,
+    enhanced,
+    layout_of,
+    regions_of,
+    save,
+    series,
+    toy_image,
+    values,
+)
 
 
 def glands():
@@ -164,6 +175,43 @@ def test_a_name_keeps_its_character_set(tmp_path, characters, name):
     for path in write(tmp_path, series(study=study))[1].values():
         written = dcmread(path)
         assert (written.SpecificCharacterSet, written.PatientName) == (characters, name)
+
+
+@pytest.mark.parametrize(
+    ("characters", "name"),
+    [
+        ("ISO_IR 192", "Prüfung^Bär".encode("latin-1")),
+        ("", "Prüfung^Bär".encode()),
+        ("ISO_IR 13", "ﾔﾏﾀﾞ^ﾀﾛｳ A".encode("shift_jis")),
+        (["ISO 2022 IR 13", "ISO 2022 IR 87"], b"\xd4\xcf\xc0\xde^\xc0\xdb\xb3=\x1b$B;3ED\x1b(J"),
+        (["", "ISO 2022 IR 87"], b"Miyamoto=\x1b$B5\\K\\\x1b(B^\x1b$B-!\x1b(B"),
+        ("ISO_IR 100", b"One^Two^Three^Four^Five^Six"),
+    ],
+)
+def test_inherited_text_keeps_its_very_bytes(tmp_path, characters, name):
+    name += b" " * (len(name) % 2)
+    keywords = "PatientName", "PatientID", "StudyDescription", "ReferringPhysicianName"
+    blanks = dict.fromkeys(keywords, "Q" * len(name))
+    slices = series(SpecificCharacterSet=characters, **blanks)
+    for path in (paths := save(slices, tmp_path)):
+        path.write_bytes(path.read_bytes().replace(b"Q" * len(name), name))
+    stack = lay_out([*map(read_header, paths)]).only_stack()
+    for path in encoded(glands(), stack, tmp_path).values():
+        written = dcmread(path)
+        assert [written.get_item(keyword).value for keyword in keywords] == [name] * 4
+        assert written.get("SpecificCharacterSet", "") == characters
+
+
+def test_hollow_references_and_codes_are_not_inherited(tmp_path):
+    whole = item(ReferencedSOPClassUID="1.2.840.10008.3.1.2.3.1", ReferencedSOPInstanceUID="1.2")
+    hollow = item(ReferencedSOPClassUID="", ReferencedSOPInstanceUID="1.3")
+    slices = series(
+        ReferencedStudySequence=[hollow, whole],
+        ReferencedPatientSequence=[item()],
+        ProcedureCodeSequence=[item(CodeValue="", CodingSchemeDesignator="", CodeMeaning="Neck")],
+    )
+    for path in write(tmp_path, slices)[1].values():
+        assert (validation_errors(path), dcmread(path).ReferencedStudySequence) == ([], [whole])
 
 
 def test_a_name_that_would_change_on_the_way_stops_the_result(tmp_path):
