@@ -20,6 +20,7 @@ from sqlalchemy.orm import Session
 
 from agent import audit
 from agent.archive import shortfalls
+from agent.archive.annexes import SCANS, key_for, uid_of
 from agent.archive.appending import PATIENT_KEYWORDS, SERIES_KEYWORDS, append
 from agent.archive.disk import PARTIAL, Content, digest_of, place, size_of, staged, write_file
 from agent.archive.resends import REFILED, Likeness, likeness, names_another, refile, retire
@@ -77,7 +78,7 @@ class Filed:
 
 def folder_of(series_uid: str) -> str:
     """Paths are made of hashes alone, so nothing that a sender writes can steer them."""
-    name = hashlib.sha256(series_uid.encode()).hexdigest()
+    name = hashlib.sha256(uid_of(series_uid).encode()).hexdigest()
     return f"images/{name[:2]}/{name[:32]}"
 
 
@@ -173,11 +174,11 @@ def enter(
 ) -> Arrival:
     if append(archive, said, sender.association, size, {said["SOPInstanceUID"]: (path, digest)}):
         return Arrival.NEW
-    uid = said["SeriesInstanceUID"]
-    keys = {"series_uid": uid, "sop_uid": said["SOPInstanceUID"]}
     compared: dict[str, Likeness] = {}
     while True:
         with archive.writing() as db:
+            uid = key_for(db, said["SeriesInstanceUID"], said["Modality"])
+            keys = {"series_uid": uid, "sop_uid": said["SOPInstanceUID"]}
             copies = db.scalars(select(Instance).filter_by(**keys)).all()
             used = next((copy for copy in copies if copy.current), None)
             if used is None or used.digest == digest or used.digest in compared:
@@ -247,7 +248,7 @@ def note_pause(db: Session, series: Series) -> None:
     """The wait for the rest of a broken transfer says nothing of the sender's habits."""
     pause = CLOCK.age(series.last_arrival)
     was_short = db.scalars(select(Shortfall).filter_by(series_uid=series.uid)).first()
-    if series.modality in ("CT", "MR", "PT") and pause < LONGEST_PAUSE_SECONDS and not was_short:
+    if series.modality in SCANS and pause < LONGEST_PAUSE_SECONDS and not was_short:
         series.longest_pause = max(series.longest_pause, pause)
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
+from agent.archive.annexes import uid_of
 from agent.archive.disk import PARTIAL
 from agent.archive.filing import INCOMING, folder_of
 from agent.archive.retention import files_of, users_of
@@ -96,7 +97,12 @@ def holdings_of(
 
     files = {*files_of(db, series)}
     folders = (archive.folder / folder_of(each.uid) for each in series)
-    strays = {path for each in folders for path in each.glob("*")} - {*map(archive.path_of, files)}
+    found = {str(path.relative_to(archive.folder)) for each in folders for path in each.glob("*")}
+    # A folder also holds the objects that borrowed its series' UID, which may be another's.
+    uids = {uid_of(each.uid) for each in series}
+    sharers = [key for key in db.scalars(select(Series.uid)) if uid_of(key) in uids]
+    known = db.scalars(select(Instance.path).where(Instance.series_uid.in_(sharers)))
+    strays = {archive.folder / path for path in found - {*known}}
     if seen:
         files |= {*db.scalars(select(Instance).where(Instance.id.in_(f.id for f in seen.files)))}
         strays |= {*seen.strays}
