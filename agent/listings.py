@@ -128,15 +128,9 @@ def gist_of_series(series: Listing) -> str:
         return ""
     if jobs := [f"job {each['job']}" for each in deciding if each["job"]]:
         return ", ".join(jobs)
-    closest = min(deciding, key=distance)
+    closest = min(deciding, key=lambda each: each.get("distance", 0))
     reason = closest["reasons"][0] if closest["reasons"] else ""
     return f"{closest['rule']}: {reason}" if series["status"] == Status.NO_MATCH else reason
-
-
-def distance(verdict: Listing) -> tuple[bool, bool, int]:
-    """A rule for another modality or weighting is farther off than one that misses a detail."""
-    first = "".join(verdict["reasons"][:1])
-    return first.startswith("Modality"), first.startswith("weighting"), len(verdict["reasons"])
 
 
 def of_patient(patient_id: str | None) -> list[ColumnElement[bool]]:
@@ -214,7 +208,7 @@ def gist_of_entry(entry: Listing) -> str:
 def recent_refusals(db: Session) -> list[Listing]:
     """The callers and objects that were turned away within a day, each cause once."""
     events, since = (
-        (audit.TURNED_AWAY.name, audit.NOT_STORED.name),
+        (audit.TURNED_AWAY.name, audit.NOT_STORED.name, audit.DECLINED.name),
         datetime.now(UTC) - timedelta(1),
     )
     latest = {

@@ -33,6 +33,8 @@ from pipelines.contract import InputError
 
 log = structlog.get_logger()
 AGAIN_SECONDS = 60
+# A rule for another kind of scan is farther off than one that misses any number of details.
+KINDS = {"Modality": 1000, "weighting": 100}
 FRUITLESS = (JobState.SKIPPED, JobState.FAILED, JobState.REJECTED)
 OWN_OUTPUT = "This is the node's own output, neither edited nor approved."
 
@@ -87,23 +89,30 @@ class Router:
             headers = list(view.instances) if rule.store == "search box" else foreign
             if not headers or (self.only not in (None, name) and not rule.store):
                 continue
-            if objections := self.objections(name, rule, view, siblings):
-                verdicts.append(Verdict(name, Status.NO_MATCH, objections))
+            if mismatch := self.mismatch(name, rule, view, siblings):
+                verdicts.append(mismatch)
             elif rule.store:
                 verdicts += [self.store(name, rule, header, view) for header in headers]
             else:
                 verdicts.append(self.apply(name, rule, view, siblings))
         return verdicts
 
-    def objections(
+    def mismatch(
         self, name: str, rule: Rule, view: SeriesView, siblings: Sequence[SeriesView]
-    ) -> list[str]:
+    ) -> Verdict | None:
+        lookup = self.catalogue.lookup(view, siblings)
+        reasons = rule.objections(lookup)
+        kinds = (
+            key for key in KINDS if key in rule.when and any(rule.when[key].unmet(lookup(key)))
+        )
+        distance = KINDS.get(next(kinds, ""), 0) + 2 * len(reasons)
         senders = [each for key, each in self.config.senders.items() if key in view.row.peers]
         if not (rule.enabled or self.only):
-            return ["The rule is off."]
-        if senders and all(peer.rules is not None and name not in peer.rules for peer in senders):
-            return [f"Peer {', '.join(view.row.peers)} may not trigger it."]
-        return rule.objections(self.catalogue.lookup(view, siblings))
+            reasons, distance = [*reasons, "The rule is off."], distance + 1
+        elif senders and all(peer.rules is not None and name not in peer.rules for peer in senders):
+            barred = f"Peer {', '.join(view.row.peers)} may not trigger it."
+            reasons, distance = [*reasons, barred], distance + 1
+        return Verdict(name, Status.NO_MATCH, reasons, distance=distance) if reasons else None
 
     def store(self, name: str, rule: Rule, header: Header, view: SeriesView) -> Verdict:
         file = view.instances[header]
@@ -131,7 +140,7 @@ class Router:
         rivals: list[Verdict] = []
         for sibling in siblings:
             seen = any(sibling.uid in rival.subjects for rival in rivals)
-            if not (seen or self.objections(name, rule, sibling, siblings)):
+            if not (seen or self.mismatch(name, rule, sibling, siblings)):
                 is_ours = sibling.uid in verdict.subjects
                 rivals.append(verdict if is_ours else self.fill(name, rule, sibling))
         live = [each for each in rivals if each.order and not self.was_fruitless(each.order)]

@@ -29,6 +29,7 @@ class Verdict:
     """What one rule, or with no `rule` the node itself, makes of a series or of one `file` of it.
 
     An `order` covers the series in `subjects`, and competes with its siblings' by `rank`.
+    The `distance` says how far the rule was from matching.
     """
 
     rule: str | None
@@ -39,6 +40,7 @@ class Verdict:
     order: Order | None = None
     subjects: frozenset[str] = frozenset()
     rank: Sequence[float] = ()
+    distance: int = 0
     until: float | None = None
     want: Want | None = None
     reviews: Sequence[Review] = ()
@@ -68,6 +70,7 @@ def record(db: Session, series: Series, verdicts: Sequence[Verdict]) -> None:
             "status": verdict.status,
             "reasons": verdict.reasons,
             "file": verdict.file,
+            "distance": verdict.distance,
             "job": open_job(db, verdict.order).id if verdict.order else None,
         }
         for verdict in verdicts

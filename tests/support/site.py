@@ -13,7 +13,7 @@ from agent.delivery.outbox import Outbox
 from agent.dicom.files import read
 from agent.intake.settling import unrouted_series
 from agent.jobs.actions import Actions
-from agent.jobs.compute import compute
+from agent.jobs.compute import add_preview, compute
 from agent.jobs.release import reconsider
 from agent.jobs.workflow import perform
 from agent.listings import list_job, list_series
@@ -92,8 +92,8 @@ class Site:
             self.route()
 
     def compute(self, task):
-        """Without the preview, which would take most of the time."""
-        return compute(task, later=lambda _: None)
+        """Drawing a real preview would take much of the time."""
+        return compute(task, later=lambda _: add_preview(task, b"a picture"))
 
     def take(self, datasets):
         self.receive(datasets)

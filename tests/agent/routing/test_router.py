@@ -7,6 +7,7 @@ from pydicom import uid
 from agent.demo.scanner import new_study
 from agent.dicom.files import read
 from agent.jobs.editions import PLAIN
+from agent.listings import gist_of_series
 from tests.support.scans import clinicians, layout_of, series, toy_image, under_new_uids, values
 
 
@@ -203,3 +204,20 @@ def test_after_a_rejection_the_next_series_is_offered_but_held(site):
     site.actions.reject(1, "cut off")
     site.work()
     assert site.states() == ["rejected", "held"]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "gist"),
+    [
+        (
+            {"DistanceSourceToPatient": 1000, "ImageComments": "Gated, 50%"},
+            "planning-ct: cone_beam",
+        ),
+        ({"modality": "MR", "EchoTime": 10, "RepetitionTime": 600}, "dce: time_points is 1"),
+        ({"modality": "PT"}, "psma-labels: attenuation_corrected is false"),
+        ({"modality": "PT", "CorrectedImage": "ATTN"}, "psma-labels: The rule is off"),
+    ],
+)
+def test_a_series_gets_the_cause_from_the_rule_that_came_closest(site, attributes, gist):
+    site.take(slices := series(**attributes))
+    assert gist_of_series(site.verdict(slices[0])).startswith(gist)

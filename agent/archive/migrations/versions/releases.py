@@ -34,6 +34,7 @@ def upgrade() -> None:
     describe_jobs()
     put_imported_models_on_probation()
     hold_unsent_simulated_work()
+    rank_mismatches()
     # A rejected set, or another vendor's automatic one, may have been taken for a clinician's.
     op.execute(
         "UPDATE series SET unrouted = true WHERE status IN ('baseline', 'review', 'search box')"
@@ -72,6 +73,19 @@ def digests_of(job: int) -> dict[str, str]:
         with suppress(OSError):  # a lost file must not keep the archive shut
             digests[str(path.relative_to(folder))] = hashlib.sha256(path.read_bytes()).hexdigest()
     return digests
+
+
+def rank_mismatches() -> None:
+    """How far each rule was from taking a series, which only its words have told so far."""
+    db, far = op.get_bind(), {"Modality": 1000, "The": 2000, "Peer": 2000, "weighting": 100}
+    series = sa.table(
+        "series", sa.column("uid"), sa.column("status"), sa.column("verdicts", sa.JSON)
+    )
+    for row in db.execute(sa.select(series).where(series.c.status == "no match")).all():
+        for each in row.verdicts:
+            word = "".join(each["reasons"][:1]).partition(" ")[0]
+            each["distance"] = far.get(word, 0) + 2 * len(each["reasons"])
+        db.execute(sa.update(series).where(series.c.uid == row.uid).values(verdicts=row.verdicts))
 
 
 def hold_unsent_simulated_work() -> None:
