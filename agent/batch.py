@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shutil
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,8 +16,7 @@ from agent.archive.shortfalls import note_lack
 from agent.archive.store import PREVIEW, Archive
 from agent.archive.tables import Job, JobState, Series, Standing, Status
 from agent.config import Config
-from agent.dicom.files import text
-from agent.intake.clues import UNREADABLE, clue_at, key_of
+from agent.intake.clues import UNREADABLE
 from agent.intake.folders import Survey
 from agent.jobs.compute import compute
 from agent.jobs.editions import Edition, Editions
@@ -36,22 +34,18 @@ class Batch:
         # Nothing is sent from here, so there are no peers.
         settings = config or Config(data_dir=archive.folder)
         self.config = settings.model_copy(update={"peers": {}, "folders": {}, "shadow": False})
-        self.archive, self.survey = archive, Survey(settings.limits)
+        self.archive, self.survey = archive, Survey(settings.limits, archive.folder)
         self.router = Router(archive, self.config, rule)
         with archive.writing() as db:
             untried = on_probation_at(config) if config else []
             db.add_all(Standing(model=model, on_probation=True) for model in untried)
 
     def index(self, files: Iterable[Path]) -> None:
-        beside: defaultdict[Path, set[str]] = defaultdict(set)
         for header in self.survey.headers(files):
             index_in_place(self.archive, header)
-            beside[header.path.parent].add(text(header.dataset, "SeriesInstanceUID"))
         with self.archive.writing() as db:
-            for path in self.survey.lost:
-                clue = clue_at(path)
-                for series in [clue.series] if clue.series else beside[path.parent]:
-                    note_lack(db, series, clue.image or key_of(path), UNREADABLE)
+            for series, awaited in self.survey.lacks():
+                note_lack(db, series, awaited, UNREADABLE)
 
     def route(self) -> None:
         query = select(Series.uid).filter_by(unrouted=True).order_by(Series.first_arrival)

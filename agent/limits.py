@@ -9,3 +9,4 @@ MOST_KEY_CHARACTERS = 256  # of a UID or patient ID, where DICOM allows 64
 MOST_PDU_BYTES = 2**24
 MOST_BYTES_IN_MEMORY = 2**24  # of an object that is being received
 MOST_SILENT_CONNECTIONS = 128
+MOST_ZIP_FILES, MOST_ZIP_BYTES = 100_000, 20 * 10**9  # once it is unpacked

@@ -80,11 +80,11 @@ def show(
 @app.command()
 def add(context: typer.Context, paths: Inputs, config: ConfigFile = None) -> None:
     """Copy a T2 and its structure set into the archive, as if they had been sent."""
-    from agent.dicom.files import files_under
     from agent.intake.baselines import add_baselines
+    from agent.intake.bundles import files_given
 
     added, problems = add_baselines(
-        settings(config, context), tracked([*files_under(paths)], "Reading")
+        settings(config, context), tracked(files_given(paths), "Reading")
     )
     for problem in problems:
         complain(problem)

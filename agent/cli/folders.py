@@ -30,7 +30,7 @@ def indexed(paths: list[Path], config: Path | None, rule: str | None) -> Iterato
     """Exits with 1 afterwards if a file could not be read."""
     from agent.batch import open_batch
     from agent.config import load_config
-    from agent.dicom.files import files_under
+    from agent.intake.bundles import files_given
     from agent.logs import configure_logging
     from agent.plugins import pipelines_in_use
 
@@ -40,7 +40,7 @@ def indexed(paths: list[Path], config: Path | None, rule: str | None) -> Iterato
             known = ", ".join(batch.config.rules)
             raise typer.BadParameter(f"the rules are {known}", param_hint="--rule")
         pipelines_in_use(batch.config)
-        batch.index(tracked(list(files_under(paths)), "Reading"))
+        batch.index(tracked(files_given(paths), "Reading"))
         for problem in batch.survey.unreadable:
             complain(problem)
         if not batch.series():

@@ -20,9 +20,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydicom import Dataset
 from pydicom.encaps import encapsulate
 from pydicom.pixels import get_decoder
-from pydicom.uid import UID
+from pydicom.uid import UID, JPEGExtended12Bit, SecondaryCaptureImageStorage
 
 FRAME_SECONDS = 60
 MOST_MEMORY_BYTES = 2**32
@@ -107,8 +108,27 @@ def serve(pipe: Connection) -> None:
 
 
 def decode_here(stream: bytes, syntax: UID, layout: Mapping[str, Any]) -> NDArray[Any]:
+    if syntax == JPEGExtended12Bit and layout["bits_stored"] > 8:
+        return decode_with_itk(stream, layout)
     frame, _ = get_decoder(syntax).as_array(encapsulate([stream]), **layout)
     return np.asarray(frame)
+
+
+def decode_with_itk(stream: bytes, layout: Mapping[str, Any]) -> NDArray[Any]:
+    """pydicom's own decoders of 12-bit JPEG are all under the GPL."""
+    import SimpleITK as sitk
+
+    image, blank = Dataset(), np.zeros((layout["rows"], layout["columns"]), np.uint16)
+    image.SOPClassUID = SecondaryCaptureImageStorage
+    image.set_pixel_data(blank, "MONOCHROME2", 12)
+    image.file_meta.TransferSyntaxUID, image.PixelData = JPEGExtended12Bit, encapsulate([stream])
+    with os.fdopen(os.memfd_create("frame"), "wb") as file:  # so that no disk ever has it
+        image.save_as(file, enforce_file_format=True)
+        file.flush()
+        decoded = sitk.ReadImage(f"/proc/self/fd/{file.fileno()}", imageIO="GDCMImageIO")
+    frame = sitk.GetArrayFromImage(decoded).reshape(blank.shape).astype(np.uint16)
+    unused = 16 - layout["bits_stored"]
+    return (frame << unused).view(np.int16) >> unused if layout["pixel_representation"] else frame
 
 
 if __name__ == "__main__":

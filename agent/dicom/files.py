@@ -32,6 +32,12 @@ LOSSLESS = (
     uid.JPEG2000Lossless,
     uid.RLELossless,
 )
+# Taken only from a sender that offers nothing better, since some of them may lose detail.
+OTHERS = (
+    *(uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.JPEG2000, uid.HTJ2K),
+    *(uid.JPEGLSNearLossless, uid.JPEGExtended12Bit, uid.JPEGBaseline8Bit),
+)
+RARE = (uid.DeflatedExplicitVRLittleEndian, uid.ExplicitVRBigEndian)
 REQUIRED = ("SOPClassUID", "SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID")
 INDEXED = ("FrameOfReferenceUID", "PatientID", "IssuerOfPatientID", "StudyDate", "Modality")
 UNDEFINED_LENGTH = 0xFFFFFFFF
@@ -202,8 +208,8 @@ def can_decode(syntax: uid.UID) -> bool:
 def syntaxes_for(sop_class: str) -> list[uid.UID]:
     """Best first. Explicit VR keeps private types, but cannot hold long contours."""
     if sop_class == uid.RTStructureSetStorage:
-        return list(UNCOMPRESSED[::-1])
-    return [*UNCOMPRESSED, *filter(can_decode, LOSSLESS)]
+        return [*UNCOMPRESSED[::-1], *RARE]
+    return [*UNCOMPRESSED, *filter(can_decode, (*LOSSLESS, *RARE, *OTHERS))]
 
 
 def by_series(headers: Iterable[Header]) -> list[list[Header]]:

@@ -10,6 +10,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Self
 
 import structlog
@@ -19,15 +20,16 @@ from watchdog.observers import Observer
 from watchdog.observers.api import BaseObserver
 
 from agent import audit
-from agent.archive.disk import staged
-from agent.archive.filing import INCOMING, Sender, close_receipts, store_staged
+from agent.archive.disk import PARTIAL, make_folder, staged
+from agent.archive.filing import INCOMING, Sender, close_receipts, store, store_staged
 from agent.archive.shortfalls import drop, note_lack
 from agent.archive.store import Archive
 from agent.archive.tables import Series, Shortfall, Sighting
 from agent.config import Config
 from agent.dicom.files import text
 from agent.intake.backlog import Backlog, Waiting
-from agent.intake.clues import key_of
+from agent.intake.bundles import is_zip
+from agent.intake.clues import UNREADABLE, key_of
 from agent.intake.folders import Survey
 from agent.plain import printable
 from pipelines.contract import InputError
@@ -137,6 +139,8 @@ class HotFolder(events.FileSystemEventHandler):
             if file.is_passing:
                 self.backlog.give_up(file)
                 self.dealt_with.add(file.mark)
+            elif is_zip(file.path):
+                taken |= self.take_zip(file, faults)
             elif series := self.take(file, faults):
                 taken.add(series)
         return taken
@@ -148,7 +152,7 @@ class HotFolder(events.FileSystemEventHandler):
             header = survey.header_of(path)
         except InputError as error:
             header = None
-            survey.unreadable.append(f"{path} cannot be read: {error}.")
+            survey.note(path, str(error))
         except FileNotFoundError:
             return None
         except OSError as error:  # locked, or its share has a fault; it is tried again
@@ -168,11 +172,35 @@ class HotFolder(events.FileSystemEventHandler):
         elif survey.unreadable:
             self.backlog.give_up(file)
             self.note_lacks()
-        self.finish(file, printable(survey.unreadable[0]) if survey.unreadable else None, series)
+        self.finish(file, survey, bool(series))
         return series
 
-    def finish(self, file: Waiting, problem: str | None, series: str | None) -> None:
-        is_stored = bool(series and not problem)
+    def take_zip(self, file: Waiting, faults: list[str]) -> set[str]:
+        make_folder(incoming := self.archive.folder / INCOMING)
+        with TemporaryDirectory(prefix=PARTIAL, dir=incoming) as scratch:
+            survey, members, taken = Survey(self.limits, Path(scratch)), [], set()
+            try:
+                members = survey.unpack(file.path)
+            except InputError as error:
+                survey.note(file.path, str(error))
+            except OSError as error:  # it is tried again
+                faults.append(f"A zip in it cannot be unpacked: {error.strerror}.")
+                return taken
+            if mark_of(file.path) != file.mark:
+                return taken
+            for header in survey.headers(members):
+                taken.add(text(header.dataset, "SeriesInstanceUID"))
+                self.feeding, self.is_unaudited = self.feeding | taken, True
+                with header.path.open("rb") as content:
+                    store(self.archive, header.dataset, content, self.sender)
+            self.backlog.lacking |= dict.fromkeys(survey.lacks(), UNREADABLE)
+        self.note_lacks()
+        self.finish(file, survey, bool(taken))
+        return taken
+
+    def finish(self, file: Waiting, survey: Survey, has_series: bool) -> None:
+        problem = printable(survey.unreadable[0]) if survey.unreadable else None
+        is_stored = has_series and not problem
         is_removed = is_stored and self.settings.remove and self.remove(file)
         with self.archive.writing() as db:
             if is_stored:

@@ -14,6 +14,7 @@ from typing import Any, Self
 
 import structlog
 from pydicom import Dataset
+from pydicom.uid import UID
 from pynetdicom import AllStoragePresentationContexts, evt
 from pynetdicom.association import Association
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
@@ -32,7 +33,8 @@ from pipelines.contract import InputError
 
 log = structlog.get_logger()
 UNKNOWN_CALLER, TOO_MANY = (0x01, 0x01, 0x03), (0x02, 0x03, 0x02)  # result, source and reason
-REPEAT_SECONDS = 60
+REPEAT_SECONDS, DAY_SECONDS = 60, 86_400
+UNKNOWN_CLASS = 0x03
 
 
 class Listener:
@@ -42,6 +44,7 @@ class Listener:
         self.archive, self.config = archive, config
         self.visits: dict[Association, Visit] = {}
         self.turned_away: dict[str, float] = {}
+        self.declined: dict[tuple[str | None, ...], float] = {}
         self.ae = application_entity(config.listen.ae_title)
         self.lobby, self.admitting = Lobby(), threading.Lock()
         self.ae.maximum_associations = sys.maxsize  # it would count connections that ask nothing
@@ -158,8 +161,21 @@ class Listener:
                     self.archive, audit.TURNED_AWAY, f"host {host}", ae_title=title, reason=reason
                 )
 
+    def report_declined(self, association: Association, sender: Sender) -> None:
+        """Many senders offer all that they know each time, so the trail gets it once a day."""
+        if not (declined := declined_in(association)):
+            return
+        log.warning("offer declined", peer=sender.peer, declined=declined)
+        now, key = time.monotonic(), (sender.peer, *declined)
+        self.declined = {k: at for k, at in [*self.declined.items()] if now - at < DAY_SECONDS}
+        if self.declined.setdefault(key, now) == now:
+            with suppress(SQLAlchemyError):  # the log has it
+                reason = f"It offered what the node cannot take: {'; '.join(declined)}."
+                audit.note(self.archive, audit.DECLINED, sender.actor, reason=reason)
+
     def on_established(self, event: evt.Event) -> None:
         visit = self.visits[event.assoc]
+        self.report_declined(event.assoc, visit.sender)
 
         def catch_up() -> None:
             with suppress(Exception):  # a later image, or the close, tries again and reports it
@@ -188,6 +204,18 @@ class Listener:
             visit.end(association)
             if visit.try_to_close():
                 self.visits.pop(association, None)
+
+
+def declined_in(association: Association) -> list[str]:
+    """The SOP classes, and the transfer syntaxes, that were turned down."""
+    results = {each.context_id: each.result for each in association.rejected_contexts}
+    declined = set()
+    for offer in association.requestor.requested_contexts:
+        if results.get(offer.context_id) == UNKNOWN_CLASS:
+            declined.add(f"SOP class {UID(offer.abstract_syntax or '').name}")
+        elif offer.context_id in results:
+            declined |= {f"transfer syntax {syntax.name}" for syntax in offer.transfer_syntax}
+    return sorted(declined)
 
 
 def calling_title(association: Association) -> str:

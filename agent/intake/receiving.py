@@ -34,6 +34,7 @@ from agent.archive.store import Archive
 from agent.config import Limits
 from agent.dicom.files import damage_to, read, read_header, why_unfileable
 from agent.intake.clues import Clue, clue_in
+from agent.intake.folders import refuse_if_too_large
 from agent.intake.spooling import Spool, spool_if_large, start_of_unfinished
 from agent.limits import MOST_KEY_CHARACTERS
 from pipelines.contract import InputError
@@ -114,8 +115,9 @@ class Visit:
             if isinstance(object_, Spool) and object_.fault:
                 raise object_.fault
             content = object_.file if isinstance(object_, Spool) else object_
-            if content is None or size_of(content) > self.limits.object_bytes:
+            if content is None:
                 raise InputError(self.limits.too_large)
+            refuse_if_too_large(content, self.limits)
             if self.archive.free_gb() < self.limits.least_free_gb:
                 return OUT_OF_RESOURCES, self.limits.too_full
             self.keep(content)

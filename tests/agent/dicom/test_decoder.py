@@ -8,7 +8,7 @@ from agent.dicom.files import pixels_of, read
 from pipelines.contract import InputError
 from pipelines.geometry import upright
 from tests.support import call
-from tests.support.scans import enhanced, save, series
+from tests.support.scans import enhanced, save, series, toy_image
 
 NOISE = np.random.default_rng(0).integers(-1000, 2000, (2, 64, 64)).astype(np.float32)
 DAMAGES = {
@@ -57,3 +57,11 @@ def test_a_missing_frame_is_noticed():
     dataset.PixelData = encapsulate([*generate_frames(dataset.PixelData, number_of_frames=12)][1:])
     with pytest.raises(InputError, match="are damaged"):
         pixels_of(dataset)
+
+
+def test_twelve_bit_jpeg_decodes_as_dcmtk_has_it(tmp_path):
+    (path,) = save(series(toy_image())[5:6], tmp_path)
+    call("dcmcjpeg", "+ee", path, path, check=True)
+    call("dcmdjpeg", path, plain := tmp_path / "plain", check=True)
+    assert read(path).BitsStored == 12
+    assert np.abs(pixels_of(read(path)).astype(int) - pixels_of(read(plain))).max() <= 1

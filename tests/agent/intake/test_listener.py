@@ -7,11 +7,12 @@ from contextlib import ExitStack
 
 import pytest
 from pydicom import uid
-from pynetdicom import AE
+from pynetdicom import AE, build_context
 from pynetdicom.sop_class import Verification
 
 from agent.delivery.scu import Caller, Fate, UnreachableError, contexts_for, send
 from agent.demo.scanner import new_study, transmit
+from agent.dicom.files import pixels_of, read
 from agent.intake.listener import Listener
 from agent.intake.settling import unrouted_series
 from pipelines.contract import InputError
@@ -65,16 +66,32 @@ def test_a_wrong_title_or_host_is_turned_away_and_audited_once(site, node, calli
     assert wait_until(site.events) == ["association rejected"]
 
 
-def test_lossless_syntaxes_are_accepted_and_lossy_ones_are_not(site, node):
-    offered = [uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEG2000Lossless, uid.RLELossless]
+def test_what_can_be_decoded_is_accepted_and_the_rest_leaves_a_trace(site, node):
+    offered = [uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEG2000, uid.JPEGExtended12Bit]
     scanner = AE("SCANNER")
-    for syntax in (*offered, uid.JPEGBaseline8Bit, uid.JPEG2000):
-        scanner.add_requested_context(uid.CTImageStorage, syntax)
+    for syntaxes in (*offered, uid.MPEG2MPML, [uid.JPEGBaseline8Bit, uid.RLELossless]):
+        scanner.add_requested_context(uid.CTImageStorage, syntaxes)
     scanner.add_requested_context(uid.RTStructureSetStorage, uid.UncompressedTransferSyntaxes[::-1])
-    association = scanner.associate("127.0.0.1", site.port, ae_title="CONTOURD")
-    accepted = [context.transfer_syntax[0] for context in association.accepted_contexts]
-    association.release()
-    assert accepted == [*offered, uid.ImplicitVRLittleEndian]
+    scanner.add_requested_context("1.2.3.4")
+    for _ in range(2):
+        association = scanner.associate("127.0.0.1", site.port, ae_title="CONTOURD")
+        accepted = [context.transfer_syntax[0] for context in association.accepted_contexts]
+        association.release()
+    assert accepted == [*offered, uid.RLELossless, uid.ImplicitVRLittleEndian]
+    (entry,) = wait_until(site.trail)
+    assert entry["actor"] == "peer scanner"
+    assert "SOP class 1.2.3.4; transfer syntax MPEG2" in entry["details"]["reason"]
+
+
+@pytest.mark.parametrize("option", ["+td", "+tb"])
+def test_deflated_and_big_endian_senders_need_not_convert(site, node, tmp_path, option):
+    (path,) = save(slices := series()[5:6], tmp_path)
+    call("dcmconv", option, path, path, check=True)
+    dataset = read(path)
+    contexts = [build_context(dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID)]
+    with Caller("SCANNER").connect(node, contexts) as association:
+        assert association.send_c_store(path).Status == 0
+    assert (pixels_of(read(*stored(site))) == pixels_of(slices[0])).all()
 
 
 def test_a_cut_off_image_is_refused_and_the_others_are_kept(site, node):
