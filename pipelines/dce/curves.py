@@ -75,16 +75,27 @@ def find_bolus(signals: Floats, seconds: Floats) -> float | None:
 
     `signals` is (time, z, y, x). None if nothing enhances.
     """
+    rise = strong_rise(signals)
+    if rise[len(seconds) // 2 :].mean() <= 0.2 * muscle_level(signals):
+        return None
+    return arrival(rise, seconds)
+
+
+def starts_at_rest(signals: Floats) -> bool:
+    """Whether the first two time points are alike, which shows that both precede the contrast."""
+    rise = strong_rise(signals)
+    return bool(rise[1] < min(ONSET_SHARE * rise.max(), np.diff(rise).max() / 3))
+
+
+def strong_rise(signals: Floats) -> Floats:
+    """The mean gain since the first time point, of the voxels that gain most."""
     step = max(round(max(signals.shape[2:]) / 100), 1)
     coarse = ndimage.uniform_filter(signals[:, :, ::step, ::step], (1, 1, 2, 2))
-    curves = coarse.reshape(len(seconds), -1)
+    curves = coarse.reshape(len(signals), -1)
     rise = curves - curves[0]
     # What contrast brightens stays bright, while a voxel that motion brightens does not.
-    lasting = np.median(rise[len(seconds) // 2 :], 0)
-    strong = rise[:, lasting >= np.quantile(lasting, 0.97)]
-    if strong[len(seconds) // 2 :].mean() < 0.2 * muscle_level(signals):
-        return None
-    return arrival(strong.mean(1), seconds)
+    lasting = np.median(rise[len(signals) // 2 :], 0)
+    return np.asarray(rise[:, lasting >= np.quantile(lasting, 0.97)].mean(1))
 
 
 def arrival(mean: Floats, seconds: Floats) -> float:

@@ -11,7 +11,14 @@ from scipy import ndimage
 
 from pipelines.contract import Finding, InputError, Outcome, Result, Scan, Structure, TimeSeries
 from pipelines.dce.cascade import Cascade, Tissue
-from pipelines.dce.curves import CLOCK, Protocol, enhancement, find_bolus, muscle_level
+from pipelines.dce.curves import (
+    CLOCK,
+    Protocol,
+    enhancement,
+    find_bolus,
+    muscle_level,
+    starts_at_rest,
+)
 from pipelines.dce.motion import correct_motion
 from pipelines.dce.regions import LEAST_CM3, segment
 from pipelines.geometry import Bools, Floats, index_to_patient, on_grid, voxels
@@ -22,6 +29,8 @@ PLAUSIBLE_CM3 = (LEAST_CM3, 300.0)
 MOST_MOTION_MM = 10
 SLACK = 1.1
 SIMULATED = "The model was trained on simulated curves, not on patients."
+SLOW_FRAME_SECONDS = 30  # such protocols have just one time point before contrast
+NO_BASELINE = "The signal rises from the start, so no time point is known to be pre-contrast."
 CUT_BY_BOX = "The tumour reaches the edge of the search box, and may go on. Draw a larger box."
 WORDS = {
     "frame_seconds": "The time between frames, in seconds,",
@@ -81,7 +90,9 @@ class Study:
 def contour(series: TimeSeries, box: sitk.Image | None, model: Model) -> Result:
     study = Study.prepare(series)
     if study is None:
-        raise InputError("No bolus arrives: the study has no contrast, or began after it came.")
+        raise InputError(
+            "No bolus arrives: the study has no contrast, or no pre-contrast time point."
+        )
     grid = study.shown.image
     searched = np.ones(study.signals.shape[1:], bool) if box is None else voxels(box)
     curves = study.curves(searched)
@@ -89,7 +100,10 @@ def contour(series: TimeSeries, box: sitk.Image | None, model: Model) -> Result:
     labels, tumour, others = segment(cascade, curves, searched, grid.GetSpacing())
     doubts = [SIMULATED] * (model.card.training["source"] == "simulated")
     doubts += outside_range(study.protocol, model.card.preprocessing["range"])
+    has_baseline = starts_at_rest(study.signals)
     if not tumour.any():
+        if not has_baseline:
+            raise InputError(f"{NO_BASELINE} Send the time points from before the injection.")
         place = "in the scan" if box is None else "in the search box"
         said = [f"No tumour was found {place}.", *doubts]
         return Result(findings=[Finding(" ".join(said), Outcome.SKIPPED)])
@@ -97,6 +111,8 @@ def contour(series: TimeSeries, box: sitk.Image | None, model: Model) -> Result:
     notes = [f"The bolus arrived at {study.bolus:.0f} s."]
     if study.motion_mm:
         notes.append(f"Motion of up to {study.motion_mm:.1f} mm was corrected.")
+    if not has_baseline and study.seconds[1] - study.seconds[0] < SLOW_FRAME_SECONDS:
+        doubts.append(f"{NO_BASELINE} The tumour may be drawn too small.")
     if others:
         doubts.append(f"Smaller regions that also enhance like tumour were left out: {others}.")
     if (ndimage.binary_dilation(tumour) & ~searched).any():

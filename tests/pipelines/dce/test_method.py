@@ -105,6 +105,16 @@ def test_a_study_without_a_bolus_says_so():
         contour(replace(STUDY, frames=STUDY.frames[:3] * 8))
 
 
+@pytest.mark.parametrize("first", [4, 6, 10])
+def test_a_study_that_begins_after_the_bolus_is_neither_released_nor_called_clear(first):
+    late = replace(STUDY, frames=STUDY.frames[first:], seconds=STUDY.seconds[:-first])
+    try:
+        outcome, said, _ = contour(late)
+    except InputError as error:
+        outcome, said = "held", str(error)
+    assert (outcome, "pre-contrast" in said) == ("held", True)
+
+
 def test_surface_coil_shading_and_a_blank_border_do_no_harm():
     shading = np.geomspace(6, 1, 96, dtype="f4")[:, None] * (np.arange(96) > 5)
     frames = [on_grid(values(frame) * shading, frame) for frame in STUDY.frames]
