@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from datetime import date, datetime, time
+from typing import TypeVar
 
 from pydicom.valuerep import DA, DT, TM
 
+from agent.dicom.decimals import UnreadableError
 from agent.dicom.frames import Frame
 
 Key = Callable[[Frame], float | None]
+Parsed = TypeVar("Parsed")
 EPOCH = datetime(2000, 1, 1)
 DAY_SECONDS = 86_400
 
@@ -18,12 +22,20 @@ def seconds_at(day: date, clock: time) -> float:
     return (datetime.combine(day, clock) - EPOCH).total_seconds()
 
 
+def parsed(kind: Callable[[str], Parsed], frame: Frame, keyword: str) -> Parsed | None:
+    """Old systems write 10:15:30 and 2001.02.03. Anonymisers write a date of zeros for none."""
+    written = "".join(frame.words(keyword)).replace(":", "").strip("\0")
+    if not written or (kind is not TM and not written.strip("0.")):
+        return None
+    try:
+        return kind(re.sub(r"(\.\d{6})\d+", r"\1", written))
+    except (ValueError, OverflowError):
+        raise UnreadableError(keyword, "is no valid date or time") from None
+
+
 def stamp(keyword: str) -> Key:
     def seconds(frame: Frame) -> float | None:
-        try:
-            moment = DT("".join(frame.words(keyword)))
-        except ValueError:
-            return None
+        moment = parsed(DT, frame, keyword)
         return seconds_at(moment.date(), moment.time()) if moment else None
 
     return seconds
@@ -31,16 +43,13 @@ def stamp(keyword: str) -> Key:
 
 def time_of_day(date_keyword: str, time_keyword: str) -> Key:
     def seconds(frame: Frame) -> float | None:
-        try:
-            clock = TM("".join(frame.words(time_keyword)).replace(":", ""))
-            day = DA("".join(frame.words(date_keyword) or frame.words("StudyDate")))
-            begun = TM("".join(frame.words("StudyTime")).replace(":", ""))
-        except ValueError:
+        if (clock := parsed(TM, frame, time_keyword)) is None:
             return None
-        if clock is None:
-            return None
+        if day := parsed(DA, frame, date_keyword):
+            return seconds_at(day, clock)
         # With no date of its own, a time half a day before the study's start is past midnight.
-        next_day = not frame.words(date_keyword) and begun and begun.hour - clock.hour > 12
+        day, begun = parsed(DA, frame, "StudyDate"), parsed(TM, frame, "StudyTime")
+        next_day = begun and begun.hour - clock.hour > 12
         return seconds_at(day or EPOCH, clock) + (DAY_SECONDS if next_day else 0)
 
     return seconds

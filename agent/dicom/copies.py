@@ -8,13 +8,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydicom import Dataset, uid
 from pydicom.dataelem import RawDataElement
 
-from agent.dicom.files import Header, each_frame, parts, pixels_of, text
+from agent.dicom.files import Header, each_frame, pixels_of, text
+from agent.dicom.frames import Frame
 from pipelines.contract import InputError
 
 NAMING = ("PatientID", "StudyInstanceUID")
@@ -72,12 +74,16 @@ def spelling(words: str) -> str:
     return re.sub(r"[\s^=]", "", words.casefold())
 
 
+def as_frame(dataset: Dataset) -> Frame:
+    return Frame(Header(Path(), dataset))
+
+
 def are_apart(earlier: Dataset, later: Dataset, keyword: str) -> bool:
     try:
-        one, other = (np.array(parts(each.get(keyword)), float) for each in (earlier, later))
+        one, other = (np.array(as_frame(each).values(keyword), float) for each in (earlier, later))
         return not np.allclose(one, other, 0, ROUNDING[keyword])
-    except ValueError:
-        return True
+    except (ValueError, InputError):
+        return text(earlier, keyword) != text(later, keyword)
 
 
 def compare_pixels(earlier: Header, later: Header) -> Pixels:
@@ -114,8 +120,8 @@ def is_binary(dataset: Dataset) -> bool:
     return bool(dataset.get("BitsAllocated") == 1)
 
 
-def scale_of(dataset: Dataset) -> tuple[float, float]:
-    return float(dataset.get("RescaleSlope") or 1), float(dataset.get("RescaleIntercept") or 0)
+def scale_of(dataset: Dataset) -> list[str]:
+    return [text(dataset, keyword) for keyword in ("RescaleSlope", "RescaleIntercept")]
 
 
 def fingerprint(dataset: Dataset) -> bytes:
@@ -129,9 +135,9 @@ def fingerprint(dataset: Dataset) -> bytes:
 
 def values_of(dataset: Dataset) -> Iterator[Any]:
     """Rescaled frames. None stands for the first that is damaged."""
-    slope, intercept = scale_of(dataset)
     try:
+        slope, intercept = (as_frame(dataset).scalar(f"Rescale{n}") for n in ("Slope", "Intercept"))
         for frame in pixels_of(dataset) if is_binary(dataset) else each_frame(dataset):
-            yield frame * slope + intercept
+            yield frame * (slope or 1.0) + (intercept or 0.0)
     except InputError:
         yield None

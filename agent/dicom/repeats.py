@@ -34,6 +34,10 @@ def by_position(frames: Slices) -> list[list[Frame]]:
     return [[frames[i] for i in place] for place in by_height(heights(frames), SAME_PLACE_MM)]
 
 
+def kind_of(frame: Frame) -> tuple[tuple[str, ...], ...]:
+    return tuple(map(frame.words, KIND_TAGS))
+
+
 def split(frames: Slices) -> list[list[Slices]]:
     """For each kind of image, its volumes in order of time; each volume in order of position."""
     places = by_position(frames)
@@ -41,7 +45,7 @@ def split(frames: Slices) -> list[list[Slices]]:
         return [[[place[0] for place in places]]]
     kinds = defaultdict(list)
     for frame in frames:
-        kinds[tuple(map(frame.words, KIND_TAGS))].append(frame)
+        kinds[kind_of(frame)].append(frame)
     return [kind for name in sorted(kinds) for kind in split_by_time(by_position(kinds[name]))]
 
 

@@ -109,9 +109,9 @@ def observation(number: int, region: Region) -> Dataset:
 
 
 def contours(mask: sitk.Image, stack: Stack, keyholes: bool) -> Iterator[Dataset]:
-    columns, rows, slices = bounding_box(mask)
-    array = sitk.GetArrayViewFromImage(mask)
-    for index in range(slices.start, slices.stop):
+    columns, rows, _ = bounding_box(mask)
+    array = stack.slices_of(mask)
+    for index in np.flatnonzero(array[:, rows, columns].max((1, 2))):
         frame = stack.frames[index]
         for ring in trace(array[index, rows, columns] > 0, keyholes):
             points = plane_of(frame).to_patient(ring + np.array([columns.start, rows.start]))

@@ -7,7 +7,6 @@ from typing import Any
 
 import highdicom
 import numpy as np
-import SimpleITK as sitk
 from highdicom.color import CIELabColor
 from highdicom.seg import Segmentation, SegmentDescription
 from pydicom import Dataset
@@ -16,14 +15,16 @@ from pydicom.valuerep import format_number_as_ds
 
 from agent.dicom.frames import plane_of
 from agent.dicom.remarks import LONG_TEXT, SHORT_TEXT, fitted, remarks_on
+from agent.dicom.repeats import heights
 from agent.dicom.results import Origin, Region, new_object, tidy
+from agent.dicom.spacing import borders_of
 from agent.dicom.stacks import Stack
 
 SERIES_NUMBER = 9002
 
 
 def build_seg(regions: Sequence[Region], stack: Stack, origin: Origin) -> Dataset:
-    arrays = [sitk.GetArrayViewFromImage(region.mask) for region in regions]
+    arrays = [stack.slices_of(region.mask) for region in regions]
     used = np.flatnonzero(np.any([array.max((1, 2)) for array in arrays], 0))
     frames = [stack.frames[index] for index in used]
     sources = [tidy(header.dataset) for header in dict.fromkeys(f.header for f in frames)]
@@ -38,7 +39,9 @@ def build_seg(regions: Sequence[Region], stack: Stack, origin: Origin) -> Datase
             for frame in frames
         ]
     else:
-        for source in sources:  # highdicom wants these present, and equal to the last digit
+        # highdicom wants these present, readable, and equal to the last digit.
+        for source, frame in zip(sources, frames, strict=True):
+            source.ImagePositionPatient = frame.values("ImagePositionPatient")
             source.ImageOrientationPatient = orientation
             source.PixelSpacing = first.values("PixelSpacing")
             source.SliceThickness = source.SpacingBetweenSlices = format_number_as_ds(spacing)
@@ -57,9 +60,23 @@ def build_seg(regions: Sequence[Region], stack: Stack, origin: Origin) -> Datase
         **placement,
         **new_object(origin, SERIES_NUMBER),
     )
+    if stack.lattice:
+        state_thicknesses(seg, stack)
     if remarks := remarks_on(origin):
         seg.ImageComments = fitted(remarks, LONG_TEXT)
     return seg
+
+
+def state_thicknesses(seg: Dataset, stack: Stack) -> None:
+    """Unevenly spaced frames have no common spacing, and each is as thick as its slab."""
+    along, shared = heights(stack.frames), seg.SharedFunctionalGroupsSequence[0]
+    pixel_mm, slabs = shared.PixelMeasuresSequence[0].PixelSpacing, np.diff(borders_of(along))
+    del shared.PixelMeasuresSequence
+    seg.pop("DimensionOrganizationType", None)
+    for groups in seg.PerFrameFunctionalGroupsSequence:
+        position = np.array(groups.PlanePositionSequence[0].ImagePositionPatient, float)
+        slab = slabs[np.abs(along - position @ stack.first.axes[2]).argmin()]
+        groups.PixelMeasuresSequence = highdicom.PixelMeasuresSequence(pixel_mm, round(slab, 4))
 
 
 def describe(number: int, region: Region, origin: Origin) -> SegmentDescription:

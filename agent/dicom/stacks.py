@@ -1,17 +1,22 @@
-"""Sort a series' frames into even stacks of slices, or say why they form none."""
+"""Sort a series' frames into stacks of slices, or say why they form none."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
+from numpy.typing import NDArray
 
-from agent.dicom.files import Header, text
+from agent.dicom.files import Header
 from agent.dicom.frames import Frame, Plane, frames_of, plane_of
-from agent.dicom.repeats import heights, split, where
+from agent.dicom.passes import MOST_PHASES, joined, without_copies
+from agent.dicom.repeats import SAME_PLACE_MM, heights, split, where
+from agent.dicom.spacing import Lattice
 from agent.limits import MOST_FRAMES, MOST_SLICES, MOST_VOXELS
 from pipelines.contract import InputError
 from pipelines.geometry import Floats
@@ -19,13 +24,34 @@ from pipelines.geometry import Floats
 ROUNDING_MM = 0.11  # some systems write positions with one decimal
 MOST_TILT_DEGREES = 35
 MOST_STRAYS = 3
+GAP_FACTOR = 1.5  # a lost slice doubles a step
 
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """Evenly spaced frames, in order along their normal."""
+    """Frames in order along their normal. With a `lattice` they are unevenly spaced."""
 
     frames: tuple[Frame, ...]
+    lattice: Lattice | None = None
+
+    @property
+    def places(self) -> Floats:
+        """Where each frame lies among the grid's planes."""
+        return self.lattice.places if self.lattice else np.arange(float(len(self.frames)))
+
+    @property
+    def depth(self) -> int:
+        """How many planes the grid has."""
+        return int(self.lattice.edges[-1]) if self.lattice else len(self.frames)
+
+    @property
+    def origin(self) -> Floats:
+        return np.asarray(self.first.position - self.places[0] * self.step)
+
+    def slices_of(self, mask: sitk.Image) -> NDArray[Any]:
+        """Of a mask on the grid, one plane for each frame."""
+        array = sitk.GetArrayViewFromImage(mask)
+        return array[self.lattice.own_planes] if self.lattice else array
 
     @property
     def first(self) -> Plane:
@@ -33,11 +59,11 @@ class Stack:
 
     @cached_property
     def step(self) -> Floats:
-        """From one slice to the next. Gantry tilt turns it away from the normal."""
+        """From one plane of the grid to the next. Gantry tilt turns it away from the normal."""
         span = plane_of(self.frames[-1]).position - self.first.position
         if np.abs(self.first.axes[:2] @ span).max() <= ROUNDING_MM:
             span = self.first.axes[2] * (span @ self.first.axes[2])
-        return np.asarray(span / (len(self.frames) - 1))
+        return np.asarray(span / np.ptp(self.places))
 
     @property
     def tilt_degrees(self) -> float:
@@ -51,14 +77,15 @@ class Stack:
     def place(self, image: sitk.Image) -> sitk.Image:
         """Give an image this stack's geometry, which is sheared if the gantry was tilted."""
         length = np.linalg.norm(self.step)
-        image.SetOrigin(self.first.position.tolist())
+        image.SetOrigin(self.origin.tolist())
         image.SetSpacing([*self.first.pixel_mm.tolist(), float(length)])
         directions = np.column_stack([*self.first.axes[:2], self.step / length])
         image.SetDirection(directions.ravel().tolist())
         return image
 
     def grid(self) -> sitk.Image:
-        return self.place(sitk.Image([*self.first.size, len(self.frames)], sitk.sitkUInt8))
+        grid = self.place(sitk.Image([*self.first.size, self.depth], sitk.sitkUInt8))
+        return self.lattice.mark(grid) if self.lattice else grid
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +114,14 @@ class Layout:
             raise InputError(self.problem)
         return self.kinds
 
+    @property
+    def has_phases(self) -> bool:
+        is_few = len(self.kinds) == 1 and 1 < len(self.stacks) <= MOST_PHASES
+        return is_few and self.frames[0].is_ct
+
     def only_stack(self) -> Stack:
-        if sum(map(len, self.sound_kinds())) > 1:
+        """Of a CT's contrast phases, the first."""
+        if sum(map(len, self.sound_kinds())) > 1 and not self.has_phases:
             raise InputError(
                 f"The series holds {len(self.stacks)} volumes at the same positions (echoes, "
                 "image types or time points). Send the wanted one as a series of its own."
@@ -97,27 +130,46 @@ class Layout:
 
 
 def lay_out(headers: Sequence[Header]) -> Layout:
-    counts = (Frame(header).scalar("NumberOfFrames") or 1 for header in headers)
-    if (count := sum(counts)) > MOST_FRAMES:
-        too_many = f"The series has {count:,.0f} images; the limit is {MOST_FRAMES:,}."
-        return Layout([Frame(headers[0])], problem=too_many)
-    frames = [frame for header in headers for frame in frames_of(header)]
-    main, *others = like_planes(frames) or [[]]
-    left_out = len(frames) - len(main)
-    notes = [f"{left_out} localizers or other stray images were left out."] if left_out else []
+    frames, notes = [Frame(headers[0])], []
     try:
-        check_files(headers, main, others)
-        kinds = [[even_stack(volume) for volume in kind] for kind in split(main)]
+        counts = (max(Frame(header).scalar("NumberOfFrames") or 1, 1) for header in headers)
+        if (count := sum(counts)) > MOST_FRAMES:
+            raise InputError(f"The series has {count:,.0f} images; the limit is {MOST_FRAMES:,}.")
+        frames = every = [frame for header in headers for frame in frames_of(header)]
+        main, *others = like_planes(every) or [[]]
+        frames = main or every
+        if left_out := len(every) - len(main):
+            notes.append(f"{left_out} localizers or other stray images were left out.")
+        check_files(headers, every, main, others)
+        kinds, mended = stacks_of(main)
     except InputError as error:
-        return Layout(main or frames, notes=notes, problem=str(error))
-    return Layout(kinds[0][0].frames, kinds, notes)
+        return Layout(frames, notes=notes, problem=str(error))
+    return Layout(kinds[0][0].frames, kinds, [*notes, *mended])
+
+
+def stacks_of(frames: Sequence[Frame]) -> tuple[list[list[Stack]], list[str]]:
+    """The frames as they are, if they form even stacks. Else without those that repeat others."""
+    with suppress(InputError):
+        kinds = [[stack_of(volume) for volume in kind] for kind in split(frames)]
+        if not any(stack.lattice for kind in kinds for stack in kind):
+            return kinds, []
+    distinct = without_copies(frames)
+    kept, notes = joined(distinct), []
+    if copies := len(frames) - len(distinct):
+        notes.append(f"{copies} images that repeat others, pixel for pixel, were left out.")
+    if overlap := len(distinct) - len(kept):
+        notes.append(
+            "The series holds passes that overlap. Where they do, the one with the most slices, "
+            f"or the earliest of equals, was used; {overlap} images were left out."
+        )
+    return [[stack_of(volume) for volume in kind] for kind in split(kept)], notes
 
 
 def like_planes(frames: Sequence[Frame]) -> list[list[Frame]]:
     """Groups of one orientation, size and pixel spacing, the largest first."""
     groups: list[list[Frame]] = []
     for frame in frames:
-        if frame.plane and "LOCALIZER" not in frame.words("ImageType"):
+        if frame.plane and not is_localizer(frame):
             group = next((g for g in groups if plane_of(g[0]).is_like(frame.plane)), None)
             if group is None:
                 groups.append([frame])
@@ -126,12 +178,22 @@ def like_planes(frames: Sequence[Frame]) -> list[list[Frame]]:
     return sorted(groups, key=len, reverse=True)
 
 
+def is_localizer(frame: Frame) -> bool:
+    return "LOCALIZER" in frame.words("ImageType")
+
+
 def check_files(
-    headers: Sequence[Header], main: Sequence[Frame], others: Sequence[Sequence[Frame]]
+    headers: Sequence[Header],
+    frames: Sequence[Frame],
+    main: Sequence[Frame],
+    others: Sequence[Sequence[Frame]],
 ) -> None:
     for header in headers:
         if header.damage:
             raise InputError(f"{header.path.name} is damaged: {header.damage}. Send it again.")
+    for frame in frames:
+        if not (frame.plane or is_localizer(frame)):
+            frame.read_plane()  # names an attribute that is there, but cannot be read
     if not main:
         raise InputError("No image has a usable position, orientation and pixel spacing.")
     if sum(map(len, others)) > MOST_STRAYS:
@@ -141,18 +203,18 @@ def check_files(
         )
     if (count := len(main) * int(np.prod(plane_of(main[0]).size))) > MOST_VOXELS:
         raise InputError(f"The series has {count:,} voxels; the limit is {MOST_VOXELS:,}.")
-    datasets = [header.dataset for header in dict.fromkeys(frame.header for frame in main)]
-    if not all(text(dataset, "FrameOfReferenceUID") for dataset in datasets):
+    files = [Frame(header) for header in dict.fromkeys(frame.header for frame in main)]
+    if not all(file.values("FrameOfReferenceUID") for file in files):
         raise InputError(
             "The images have no FrameOfReferenceUID, so no contour could be tied to them. "
             "Export them with it."
         )
     for keyword in ("PatientID", "StudyInstanceUID", "FrameOfReferenceUID"):
-        if len({text(dataset, keyword) for dataset in datasets}) > 1:
+        if len({tuple(str(part).strip() for part in file.values(keyword)) for file in files}) > 1:
             raise InputError(f"The images of this series differ in {keyword}.")
 
 
-def even_stack(frames: Sequence[Frame]) -> Stack:
+def stack_of(frames: Sequence[Frame]) -> Stack:
     if len(frames) < 2:
         raise InputError("A single slice is no volume.")
     if len(frames) > MOST_SLICES:
@@ -161,10 +223,17 @@ def even_stack(frames: Sequence[Frame]) -> Stack:
     steps = np.diff(along)
     usual = float(np.quantile(steps, 0.5, method="lower"))
     tolerance = max(min(ROUNDING_MM, usual / 4), 0.02 * usual)
-    if np.abs(along - np.linspace(along[0], along[-1], len(along))).max() > tolerance:
-        raise InputError(describe_unevenness(frames, steps, usual, tolerance))
     stack = Stack(tuple(frames))
-    expected = stack.first.position + np.outer(np.arange(len(frames)), stack.step)
+    if np.abs(along - np.linspace(along[0], along[-1], len(along))).max() > tolerance:
+        if steps.min() <= SAME_PLACE_MM or not is_complete(frames, steps):
+            raise InputError(describe_unevenness(frames, steps, usual, tolerance))
+        stack = Stack(tuple(frames), Lattice.through(along))
+        if stack.depth > MOST_SLICES or stack.depth * np.prod(stack.first.size) > MOST_VOXELS:
+            raise InputError(
+                f"Slices {steps.min():.2f} to {steps.max():.2f} mm apart need too fine a grid. "
+                "Reconstruct the series with one spacing."
+            )
+    expected = stack.origin + np.outer(stack.places, stack.step)
     adrift = np.array([plane_of(frame).position for frame in frames]) - expected
     sideways = np.abs(adrift @ stack.first.axes[:2].T).max(1)
     if sideways.max() > max(2 * ROUNDING_MM, stack.first.pixel_mm.min() / 4):
@@ -178,6 +247,20 @@ def even_stack(frames: Sequence[Frame]) -> Stack:
             f"{MOST_TILT_DEGREES}."
         )
     return stack
+
+
+def is_complete(frames: Sequence[Frame], steps: Floats) -> bool:
+    """Whether the slices' thicknesses or numbers show that uneven steps hide no lost slice."""
+    thick = np.array([frame.scalar("SliceThickness") or 0 for frame in frames])
+    is_wide = np.ones(len(steps), bool)
+    if thick.min() > SAME_PLACE_MM:
+        pitch = steps / np.maximum(thick[:-1], thick[1:])
+        is_wide = pitch >= GAP_FACTOR * min(float(np.median(pitch)), 1)
+    # An export may number what is left afresh, so numbers do not excuse a step that stands alone.
+    beside = np.maximum(np.append(steps[1:], 0), np.append(0, steps[:-1]))
+    numbers = np.diff([frame.scalar("InstanceNumber") or 0 for frame in frames])
+    is_numbered = bool((np.abs(numbers) == 1).all())
+    return not (is_wide & (steps >= GAP_FACTOR * beside) if is_numbered else is_wide).any()
 
 
 def describe_unevenness(
@@ -194,5 +277,6 @@ def describe_unevenness(
         )
     return (
         f"The slices are unevenly spaced: mostly {usual:.2f} mm, but {steps[first]:.2f} mm "
-        f"{between}. Reconstruct the series with one spacing."
+        f"{between}, and neither their numbers nor their thicknesses show that none is missing. "
+        "Send the series again, or reconstruct it with one spacing."
     )

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pydicom import Dataset
 
 from agent.dicom.clocks import CLOCKS, DAY_SECONDS, stamp, time_of_day
-from agent.dicom.files import Header, text
-from agent.dicom.frames import Frame
-from agent.dicom.results import item
+from agent.dicom.decimals import UnreadableError
+from agent.dicom.files import Header
+from agent.dicom.frames import Frame, parsing
 from pipelines.contract import InputError
 
 PHILIPS_TO_SUV, PHILIPS_TO_ACTIVITY, GE_SCAN_START = 0x70531000, 0x70531009, 0x0009100D
@@ -63,18 +63,16 @@ def is_attenuation_corrected(frame: Frame) -> bool:
 
 
 def injection_of(frame: Frame) -> Frame:
-    given = frame.header.dataset.get("RadiopharmaceuticalInformationSequence")
-    return Frame(Header(frame.header.path, given[0] if given else Dataset()))
+    return frame.within("RadiopharmaceuticalInformationSequence")
 
 
 def tracer_of(frame: Frame) -> str | None:
     """A scanner with no entry for PSMA records FDG, and then only a description tells."""
-    injection = injection_of(frame).header.dataset
-    names = [text(injection, "Radiopharmaceutical")]
-    names += [
-        text(code, "CodeMeaning") for code in injection.get("RadiopharmaceuticalCodeSequence") or ()
-    ]
-    for said in (" ".join(names).upper(), " ".join(frame.words("SeriesDescription"))):
+    injection = injection_of(frame)
+    names = [*injection.words("Radiopharmaceutical")]
+    for code in injection.items("RadiopharmaceuticalCodeSequence"):
+        names += code.words("CodeMeaning")
+    for said in (" ".join(names), " ".join(frame.words("SeriesDescription"))):
         for tracer, pattern in TRACERS.items():
             if re.search(pattern, said):
                 return tracer
@@ -120,13 +118,24 @@ def private(frame: Frame, vendor: str, tag: int, keyword: str) -> Frame:
     """A vendor's attribute under a public name. In Implicit VR it comes as bytes."""
     dataset = frame.header.dataset
     is_theirs = "".join(frame.words("Manufacturer")).startswith(vendor) and tag in dataset
-    value = dataset[tag].value if is_theirs else None
+    with parsing(name_of(tag)):
+        value = dataset[tag].value if is_theirs else None
     said = value.decode("ascii", "ignore") if isinstance(value, bytes) else str(value or "")
-    return Frame(Header(frame.header.path, item(**{keyword: said.strip("\0 ")})))
+    holder = Dataset()
+    holder.add_new(keyword, "UT", said.strip("\0 "))
+    return Frame(Header(frame.header.path, holder))
+
+
+def name_of(tag: int) -> str:
+    return f"({tag >> 16:04X},{tag & 0xFFFF:04X})"
 
 
 def philips_factors(frames: Sequence[Frame], tag: int) -> list[float]:
-    factors = [private(f, "PHILIPS", tag, "TextValue").scalar("TextValue") or 0 for f in frames]
+    keyword = "RescaleSlope"  # any decimal string
+    try:
+        factors = [private(f, "PHILIPS", tag, keyword).scalar(keyword) or 0 for f in frames]
+    except UnreadableError:
+        raise UnreadableError(name_of(tag), "is no number") from None
     return factors if min(factors) > 0 else []
 
 

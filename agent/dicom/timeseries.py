@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from agent.dicom.clocks import CLOCKS, COUNTERS, POSITIONS, Key
+from agent.dicom.decimals import UnreadableError
 from agent.dicom.frames import Frame
 from agent.dicom.repeats import heights, where
 from agent.dicom.stacks import Layout, Stack
@@ -19,6 +22,9 @@ from pipelines.geometry import Floats
 PROTOCOL = ("ImageType", "ScanningSequence", "RepetitionTime", "EchoTime", "FlipAngle")
 UNWANTED_KINDS = {"P", "PHASE", "R", "REAL", "I", "F", "FAT", "OP", "OPP_PHASE", "OUT_OF_PHASE"}
 LEAST_INTERVAL_SECONDS = 0.2
+LONGEST_INJECTION_SECONDS = 300  # from the last time point before contrast to the next
+LONGEST_STRIDE = 2.5  # times the run's own, for a later part under another description
+FLIP_ANGLE_MAP = re.compile(r"MAP|VFA|FLIP|(?<![A-Z])(FA[ _=-]?\d|B1)|\d ?DEG")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,19 +51,34 @@ class Timeline:
     @property
     def announced(self) -> int | None:
         """How many time points the scanner said there would be."""
-        count = self.stacks[0].frames[0].scalar("NumberOfTemporalPositions")
-        return int(count) if count and count > 1 else None
+        first, last = (
+            self.stacks[end].frames[0].scalar("NumberOfTemporalPositions") or 0 for end in (0, -1)
+        )
+        before = max(self.seams, default=-1) + 1
+        # Parts under different descriptions may each announce only their own.
+        count = first if not before or (first == last and first > before) else before + last
+        return int(count) if count - before > 1 else None
+
+    @property
+    def seams(self) -> list[int]:
+        """The time points after which the description changes. A protocol may pause there."""
+        names = [description_of(stack.frames[0]) for stack in self.stacks]
+        return [index for index, (one, other) in enumerate(pairwise(names)) if one != other]
 
     def gap(self) -> tuple[str, bool] | None:
         """A missing time point, and whether that is certain: a protocol may also pause."""
         for name in POSITIONS:
             if (counts := self.counts(name)) is not None:
-                expected = range(1, max(int(min(counts[-1], 1e4)), self.announced or 0) + 1)
+                counts = counts + (counts[0] == 0)  # some scanners count from 0
+                expected = range(1, int(min(max(counts[-1], self.announced or 0), 1e4)) + 1)
                 if lacking := sorted(set(expected) - set(counts.tolist())):
                     return f"Time point {lacking[0]} of {expected[-1]} is missing.", True
                 return None
         steps, counts = np.diff(self.real_seconds()), self.counts("AcquisitionNumber")
+        seams = self.seams
         for index, step in enumerate(steps):
+            if index in seams:
+                continue
             place = f"between {steps[:index].sum():.0f} s and {steps[: index + 1].sum():.0f} s"
             beside = np.delete(steps[max(index - 1, 0) : index + 2], min(index, 1))
             if counts is not None:
@@ -70,21 +91,74 @@ class Timeline:
         return None
 
 
+def description_of(frame: Frame) -> str:
+    """Without what counts seconds or phases."""
+    return re.sub(r"^PH\d+/|[\d.]+", "", " ".join(frame.words("SeriesDescription")))
+
+
 def protocol_of(frame: Frame) -> Hashable:
-    """What the series of one dynamic run share. Their descriptions may count seconds or phases."""
-    description = re.sub(r"^PH\d+/|[\d.]+", "", " ".join(frame.words("SeriesDescription")))
+    """What the series of one dynamic run share.
+
+    A quick T1 sequence may change its description at the injection, so that is left to `one_run`.
+    """
+    is_quick = 0 < (frame.scalar("RepetitionTime") or 0) < 100
+    is_map = FLIP_ANGLE_MAP.search(" ".join(frame.words("SeriesDescription")))
+    description = None if is_quick and not is_map else description_of(frame)
     return description, *map(frame.words, PROTOCOL)
 
 
 def same_run(first: Layout, second: Layout) -> bool:
+    """Whether geometry and sequence allow it."""
     one, other = first.frames[0], second.frames[0]
     if not (one.plane and other.plane and one.plane.is_like(other.plane)):
         return False
-    if protocol_of(one) != protocol_of(other):
-        return False
+    try:
+        if protocol_of(one) != protocol_of(other):
+            return False
+    except UnreadableError:
+        return False  # which must not spoil the other series
     ours, theirs = heights(first.frames), heights(second.frames)
     shared = min(ours.max(), theirs.max()) - max(ours.min(), theirs.min())
     return bool(shared >= 0.5 * min(np.ptp(ours), np.ptp(theirs)))
+
+
+def one_run(layouts: Sequence[Layout]) -> list[Layout]:
+    """Of like series, those of the commonest description, and others that adjoin them in time."""
+    parts = defaultdict(list)
+    for layout in layouts:
+        parts[description_of(layout.frames[0])].append(layout)
+    if len(parts) == 1:
+        return list(layouts)
+    main, *others = sorted(
+        (parts[name] for name in sorted(parts)),
+        key=lambda part: -sum(len(each.kinds[0]) if each.kinds else 1 for each in part),
+    )
+    for key in CLOCKS.values():
+        if len(ours := times_in(main, key)) > 1 and np.ptp(ours) > LEAST_INTERVAL_SECONDS:
+            break
+    else:
+        return main
+    stride, run = LONGEST_STRIDE * np.diff(ours)[-3:].max(), list(main)
+    timed = [(times, part) for part in others if len(times := times_in(part, key))]
+    earlier = [pair for pair in timed if 0 < ours[0] - pair[0][-1] <= LONGEST_INJECTION_SECONDS]
+    if earlier:  # only the nearest: a test run or a map may come before it
+        run += max(earlier, key=lambda pair: pair[0][-1])[1]
+    end = ours[-1]
+    for times, part in sorted(timed, key=lambda pair: pair[0][0]):
+        if 0 < times[0] - end <= stride:
+            run, end = run + part, times[-1]
+    return [layout for layout in layouts if layout in run]
+
+
+def times_in(layouts: Sequence[Layout], key: Key) -> Floats:
+    """In order. A series that forms no stack still says roughly when it was scanned."""
+    volumes = (
+        frames
+        for each in layouts
+        for frames in ([s.frames for s in each.kinds[0]] if each.kinds else [each.frames])
+    )
+    times = (key(frames[len(frames) // 2]) for frames in volumes)
+    return np.sort([time for time in times if time is not None])
 
 
 def main_kind(layout: Layout) -> Sequence[Stack]:
@@ -104,7 +178,8 @@ def values_of(stacks: Sequence[Stack], key: Key) -> Floats | None:
 
 
 def assemble(layouts: Sequence[Layout]) -> Timeline:
-    """From the series of one run."""
+    """From series that `same_run` allows to be one."""
+    layouts = one_run(layouts)
     for layout in layouts:
         if layout.problem and len(layouts) > 1:
             raise InputError(f"{name_of(layout.frames[0])}: {layout.problem}")
@@ -125,9 +200,7 @@ def assemble(layouts: Sequence[Layout]) -> Timeline:
 
 def check_alike(stacks: Sequence[Stack]) -> None:
     fullest = max(stacks, key=lambda stack: len(stack.frames))
-    if (
-        count := len(stacks) * len(fullest.frames) * int(np.prod(fullest.first.size))
-    ) > MOST_VOXELS:
+    if (count := len(stacks) * fullest.depth * int(np.prod(fullest.first.size))) > MOST_VOXELS:
         raise InputError(f"The time series has {count:,} voxels; the limit is {MOST_VOXELS:,}.")
     for stack in stacks:
         moved = np.abs(stack.first.position - fullest.first.position).max() > 0.2
@@ -136,7 +209,7 @@ def check_alike(stacks: Sequence[Stack]) -> None:
             raise InputError(
                 f"{name_of(stack.frames[0])} lacks its slice at {lacking}. Send it again."
             )
-        if moved or np.abs(stack.step - fullest.step).max() > 0.02:
+        if moved or stack.depth != fullest.depth or np.abs(stack.step - fullest.step).max() > 0.02:
             raise InputError(
                 f"{name_of(stack.frames[0])} lies elsewhere than the other time points."
             )

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
+from numpy.typing import NDArray
 
+from agent.dicom.decimals import UnreadableError
 from agent.dicom.files import pixels_of, read
+from agent.dicom.frames import Frame
+from agent.dicom.spacing import in_slabs
 from agent.dicom.stacks import Stack
 from agent.dicom.suv import to_suv
 from pipelines.contract import InputError
@@ -21,16 +27,27 @@ def load_volumes(stacks: Sequence[Stack]) -> list[sitk.Image]:
     for stack in stacks:
         array = np.empty((len(stack.frames), *stack.first.size[::-1]), np.float32)
         for plane, frame in zip(array, stack.frames, strict=True):
-            stored = stored_in(frame.header.path)
-            if len(stored) != (frame.scalar("NumberOfFrames") or 1):
-                raise InputError(f"{frame.header.path.name} holds colours, not measured values.")
-            plane[:] = stored[(frame.number or 1) - 1]
-            plane *= frame.scalar("RescaleSlope") or 1
-            plane += frame.scalar("RescaleIntercept") or 0
+            plane[:] = plane_in(stored_in(frame.header.path), frame)
+            slope, intercept = frame.rescale()
+            if not slope and plane.any():  # some PETs give their blank slices a slope of 0
+                raise UnreadableError("RescaleSlope", "is 0")
+            plane *= slope
+            plane += intercept
         if stack.frames[0].words("Modality") == ("PT",):
             array *= np.reshape(to_suv(stack.frames).factors, (-1, 1, 1))
+        if stack.lattice:
+            array = stack.lattice.spread(array)
         volumes.append(squared(stack.place(sitk.GetImageFromArray(array)), stack))
     return volumes
+
+
+def plane_in(stored: NDArray[Any], frame: Frame) -> NDArray[Any]:
+    name, count = frame.header.path.name, frame.scalar("NumberOfFrames") or 1
+    if len(stored) != count:
+        raise InputError(f"{name} holds colours, not measured values.")
+    if (frame.number or 1) > count or (frame.plane and stored.shape[:0:-1] != frame.plane.size):
+        raise InputError(f"{name} describes other frames than it holds. Send it again.")
+    return np.asarray(stored[(frame.number or 1) - 1])
 
 
 def load_volume(stack: Stack) -> sitk.Image:
@@ -41,7 +58,7 @@ def squared(image: sitk.Image, stack: Stack) -> sitk.Image:
     """An image with square corners. Tilted slices slide within their planes to make one."""
     if stack.tilt_degrees < 1e-4:
         return image
-    plane, count = stack.first, len(stack.frames)
+    plane, count = replace(stack.first, position=stack.origin), stack.depth
     drift = plane.axes[:2] @ stack.step * (count - 1) / plane.pixel_mm
     before, after = np.floor(np.minimum(drift, 0)), np.ceil(np.maximum(drift, 0))
     size = (plane.size + after - before).astype(int)
@@ -56,6 +73,6 @@ def squared(image: sitk.Image, stack: Stack) -> sitk.Image:
 
 
 def onto(mask: sitk.Image, grid: sitk.Image) -> sitk.Image:
-    if mask.IsSameImageGeometryAs(grid):
-        return mask
-    return sitk.Resample(mask, grid, interpolator=sitk.sitkNearestNeighbor)
+    if not mask.IsSameImageGeometryAs(grid):
+        mask = sitk.Resample(mask, grid, interpolator=sitk.sitkNearestNeighbor)
+    return in_slabs(mask, grid)

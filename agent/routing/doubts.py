@@ -6,16 +6,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from agent.dicom.repeats import heights
 from agent.dicom.stacks import Stack
 from agent.routing.arrival import doubts_about_arrival
 from agent.routing.catalogue import SeriesView
 from agent.routing.facts import ADULT_YEARS, patient_age_years
-from pipelines.contract import Finding, Outcome
+from agent.routing.spectra import is_hounsfield, is_material_map
+from pipelines.contract import Finding, InputError, Outcome
 
 
 def doubts_about(view: SeriesView, stack: Stack, alone: bool = True) -> Iterator[Finding]:
     """A stack that is not `alone` has its run's others to show what slices it should have."""
     frame = stack.frames[0]
+    check_values(stack)
     if alone:
         yield from doubts_about_arrival(view, is_whole(view, stack))
     yield from map(Finding, view.layout.notes)
@@ -23,13 +26,38 @@ def doubts_about(view: SeriesView, stack: Stack, alone: bool = True) -> Iterator
         yield Finding("The images have been through lossy compression.")
     if stack.tilt_degrees > 0.1:
         yield Finding(f"A gantry tilt of {stack.tilt_degrees:.1f} degrees was resampled.")
+    if stack.lattice:
+        steps = np.diff(heights(stack.frames))
+        yield Finding(
+            f"The slices lie {steps.min():.2f} to {steps.max():.2f} mm apart, with none missing. "
+            "Volumes count each as reaching halfway to its neighbours."
+        )
+    if view.layout.has_phases:
+        phases = view.layout.stacks
+        yield Finding(
+            f"The series holds {len(phases)} phases at the same positions. "
+            f"Number {phases.index(stack) + 1}, in order of acquisition, was used."
+        )
     held = [*missing_slices(view, stack)] if alone else []
+    if frame.is_ct and is_material_map(frame):
+        held.append("The CT is a dual-energy material map. Send its conventional reconstruction.")
     if (age := patient_age_years(frame)) is not None and age < ADULT_YEARS:
         held.append(f"The patient is under {ADULT_YEARS}; the methods are meant for adults.")
     changed = sum(file.changed for file in view.files_of(stack.headers))
     if changed > view.row.refiled:  # the image that refiled the series has its own finding
         held.append(f"{changed} images were sent again under their UIDs with other content.")
     yield from (Finding(text, Outcome.HELD) for text in held)
+
+
+def check_values(stack: Stack) -> None:
+    """Whatever a rule allows, a CT must be in HU."""
+    for frame in stack.frames:
+        frame.rescale()
+    if stack.frames[0].is_ct and not is_hounsfield(stack.frames[0]):
+        raise InputError(
+            "The CT is a dual-energy map whose values are not in HU. Send its conventional or "
+            "70 keV reconstruction."
+        )
 
 
 def is_whole(view: SeriesView, stack: Stack) -> bool:

@@ -4,25 +4,39 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import date, datetime
 
 import numpy as np
 
 from agent.dicom.clocks import number
+from agent.dicom.decimals import UnreadableError
 from agent.dicom.files import pixels_of, read
 from agent.dicom.frames import Frame
 from agent.dicom.repeats import by_position, heights
 from agent.dicom.stacks import Layout, Stack
 from agent.dicom.suv import is_attenuation_corrected, tracer_of
+from agent.dicom.volumes import plane_in
+from agent.routing import spectra
 from agent.routing.rules import Value
 
+Teller = Callable[[Frame], Value | None]
 ADULT_YEARS = 18
 AGE_UNITS_PER_YEAR = {"D": 365.25, "W": 52.18, "M": 12, "Y": 1}
 LEAST_PLANE_COSINE = np.cos(np.radians(40))
 ON_BOARD_IMAGERS = re.compile(r"ON.?BOARD|PATIENT VERIFICATION|\bOBI\b|\bXVI\b|\bPVA\b|CBCT")
 PROJECTIONS = re.compile(r"LOCALIZER|PROJECTION|(^|[ _])(MIP|MINIP|MIN_IP|MAX_IP|MAXIMUM|MINIMUM)")
 # A percentage alone is no sign: scanners give the strength of iterative reconstruction so.
-BINNED = re.compile(r"(GATED|RESP|PHASE|4D|T=).*\d ?%|\d ?% ?(IN|EX)\b|^CT ?_?\d+(\.\d)? ?%")
+BINNED = re.compile(
+    r"(GATED|RESP|PHASE|4D|\bT ?=).*\d ?%|\d ?% ?((IN|EX)\b|PHASE)|^CT ?_?\d+(\.\d)? ?%"
+)
+NOT_BREATHING = re.compile(
+    r"(ASIR([ _-]?V)?|\b(AR|AV|SS|IR|DLIR|DOSE|BLEND|STRENGTH))[ _:=-]*\d+ ?%"
+    r"|(VEN(OUS)?|ART(ERIAL)?|PORTAL|PV|DELAY(ED)?|LATE|EARLY|NATIVE|CONTRAST|ENHANCED|EQUILIBRIUM"
+    r"|NEPHRO\w*|EXCRETORY|PARENCHYMAL|SINGLE|DUAL|TRIPLE|MULTI"
+    r"|VEN(OE|Ö)SE?|ARTERIELLE?)[ ._-]*PHASE"
+    r"|PHASE[ _-]*(VEINEUSE|ART[EÉ]RIELLE|PORTALE|TARDIVE|VENOUS|ARTERIAL)"
+)
 DIXON_PARTS = {
     "water": {"WATER", "W", "DIXW"},
     "fat": {"FAT", "F", "DIXF"},
@@ -40,28 +54,41 @@ SHARP_KERNELS = re.compile(r"BONE|LUNG|EDGE|SHARP|^[BHIJU][A-Z]?[6-9]\d|^Y[A-F]$
 
 
 def derive_facts(layout: Layout) -> dict[str, Value]:
+    """A fact that rests on an unreadable attribute names it, and so meets no rule's condition."""
     frame = layout.frames[0]
-    image_type = frame.words("ImageType")
-    facts = geometry(layout) | {
-        "modality": "".join(frame.words("Modality")),
-        "study_age_days": study_age_days(frame),
-        "patient_age_years": patient_age_years(frame),
-        "original": "ORIGINAL" in image_type,
-        "projection": any(PROJECTIONS.search(word) for word in image_type[2:]),
-    }
-    facts |= {
-        name: tell(frame) for name, tell in BY_MODALITY.get(frame.words("Modality"), {}).items()
-    }
+    facts = geometry(layout)
+    for name, tell in tellers_for(frame).items():
+        try:
+            facts[name] = tell(frame)
+        except UnreadableError as error:
+            facts[name] = unknown(error)
     return {name: value for name, value in facts.items() if value is not None}
 
 
+def unknown(error: UnreadableError) -> str:
+    return f"unknown, as {error.keyword} cannot be read"
+
+
+def tellers_for(frame: Frame) -> dict[str, Teller]:
+    with suppress(UnreadableError):
+        return COMMON | BY_MODALITY.get(frame.words("Modality"), {})
+    return COMMON
+
+
 def facts_of(stack: Stack) -> dict[str, Value]:
+    """For a pipeline, which computes with them: an unreadable one is refused."""
+    for tell in tellers_for(stack.frames[0]).values():
+        tell(stack.frames[0])
     return derive_facts(Layout.of([stack]))
 
 
 def geometry(layout: Layout) -> dict[str, Value | None]:
     frames = [frame for frame in layout.frames if frame.plane]
     if not frames or not (plane := frames[0].plane):
+        try:
+            layout.frames[0].read_plane()
+        except UnreadableError as error:
+            return {"plane": unknown(error)}
         return {}
     normal, count = np.abs(plane.axes[2]), len(places := by_position(frames))
     length = float(np.ptp(heights(frames)))
@@ -115,7 +142,8 @@ def is_cone_beam(frame: Frame) -> bool:
 
 def is_breathing_phase(frame: Frame) -> bool:
     return frame.scalar("NominalPercentageOfRespiratoryPhase") is not None or any(
-        BINNED.search(said(frame, keyword)) for keyword in ("SeriesDescription", "ImageComments")
+        BINNED.search(NOT_BREATHING.sub("", said(frame, keyword)))
+        for keyword in ("SeriesDescription", "ImageComments")
     )
 
 
@@ -174,21 +202,27 @@ def shows_uptake(stacks: Sequence[Stack]) -> bool:
     chosen = np.unique(np.linspace(0, len(stacks) - 1, UPTAKE_SAMPLES).round().astype(int))
     frames = [stacks[index].frames[len(stacks[index].frames) // 2] for index in chosen]
     files = {path: pixels_of(read(path)) for path in {frame.header.path for frame in frames}}
-    means = np.array(
-        [
-            files[f.header.path][(f.number or 1) - 1].mean() * (f.scalar("RescaleSlope") or 1)
-            for f in frames
-        ]
-    )
+    means = np.array([plane_in(files[f.header.path], f).mean() * f.rescale()[0] for f in frames])
     rise = (means / np.maximum(np.minimum.accumulate(means), 1e-6)).max()
     return bool(UPTAKE_RANGE[0] < rise < UPTAKE_RANGE[1])
 
 
-BY_MODALITY: dict[tuple[str, ...], dict[str, Callable[[Frame], Value | None]]] = {
+COMMON: dict[str, Teller] = {
+    "modality": lambda frame: "".join(frame.words("Modality")),
+    "study_age_days": study_age_days,
+    "patient_age_years": patient_age_years,
+    "original": lambda frame: "ORIGINAL" in frame.words("ImageType"),
+    "projection": lambda frame: any(map(PROJECTIONS.search, frame.words("ImageType")[2:])),
+}
+BY_MODALITY: dict[tuple[str, ...], dict[str, Teller]] = {
     ("CT",): {
         "cone_beam": is_cone_beam,
         "breathing_phase": is_breathing_phase,
         "sharp_kernel": has_sharp_kernel,
+        "hounsfield": spectra.is_hounsfield,
+        "material_map": spectra.is_material_map,
+        "monoenergetic": spectra.is_monoenergetic,
+        "kev_from_70": spectra.kev_from_70,
     },
     ("PT",): {"tracer": tracer_of, "attenuation_corrected": is_attenuation_corrected},
     ("MR",): {

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from agent.archive.tables import Series, Status
 from agent.routing.catalogue import Catalogue, SeriesView
 from agent.routing.doubts import doubts_about
@@ -29,7 +31,9 @@ def find_paired_ct(view: SeriesView, catalogue: Catalogue) -> Found:
     volumes = [
         scan
         for scan in aligned
-        if int(scan.facts.get("slices", 0)) >= LEAST_SLICES and not scan.facts["projection"]
+        if int(scan.facts.get("slices", 0)) >= LEAST_SLICES
+        and not scan.facts["projection"]
+        and scan.facts.get("hounsfield")
     ]
     if not volumes:
         raise LackingError("Its CT has not arrived. Send the CT that was scanned together with it.")
@@ -43,5 +47,8 @@ def find_paired_ct(view: SeriesView, catalogue: Catalogue) -> Found:
 def rank(ct: SeriesView) -> tuple[Value, ...]:
     """The one most like a planning CT. A longer one is likelier to hold the head."""
     facts = ct.facts
-    kind = facts["plane"] == "axial", not facts["sharp_kernel"], round(int(facts["length_mm"]), -2)
-    return *kind, -float(facts["pixel_mm"]), facts["slices"]
+    kind = facts["plane"] == "axial", not facts["material_map"], not facts["sharp_kernel"]
+    off = facts.get("kev_from_70")
+    energy = not facts["monoenergetic"], -off if isinstance(off, float) else -math.inf
+    extent = round(int(facts["length_mm"]), -2), -float(facts["pixel_mm"]), facts["slices"]
+    return *kind, *energy, *extent

@@ -11,7 +11,7 @@ from pydicom import FileMetaDataset, uid
 from agent.demo.scanner import new_study, slices_of
 from agent.dicom.drawings import Drawing
 from agent.dicom.encode import encode
-from agent.dicom.files import read, read_header
+from agent.dicom.files import parts, read, read_header
 from agent.dicom.results import Origin, Region, item
 from agent.dicom.stacks import lay_out
 from pipelines.geometry import on_grid, upright
@@ -56,6 +56,25 @@ def under_new_uids(dataset, **changes):
     twin.update({"SOPInstanceUID": uid.generate_uid(), **changes})
     twin.file_meta.MediaStorageSOPInstanceUID = twin.SOPInstanceUID
     return twin
+
+
+def unevenly(steps=(3,) * 5 + (6,) * 6, **attributes):
+    """The toy scan with these steps between its slices, each as thick as the step before it."""
+    slices = series(**attributes)
+    for dataset, z, step in zip(slices, np.cumsum([100, *steps]), [steps[0], *steps], strict=True):
+        dataset.ImagePositionPatient = [-20, -30, f"{z:.4f}"]
+        dataset.update({"SliceThickness": step} | attributes)
+    return slices
+
+
+def with_commas(dataset):
+    """As an exporter writes it whose computer has a decimal comma."""
+    dataset = read(as_bytes(dataset))
+    for element in [each for each in dataset.iterall() if each.VR == "DS" and each.VM]:
+        written = [f"{value:.6f}".replace(".", ",") for value in parts(element.value)]
+        element.VR, element.value = "LO", written
+    dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+    return read(as_bytes(dataset))
 
 
 def enhanced(slices):

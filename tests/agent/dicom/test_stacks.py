@@ -10,7 +10,16 @@ from agent.dicom.volumes import load_volume, onto
 from pipelines.contract import InputError
 from pipelines.geometry import centroid, volume_cm3
 from tests.support import call, real_data
-from tests.support.scans import enhanced, layout_of, save, series, toy_image, under_new_uids, values
+from tests.support.scans import (
+    enhanced,
+    layout_of,
+    save,
+    series,
+    toy_image,
+    under_new_uids,
+    unevenly,
+    values,
+)
 
 POSITIONS = {
     "HFS": "LPS",
@@ -122,7 +131,7 @@ def test_a_localizer_in_the_series_is_left_out_and_noted(tmp_path):
     ("tag", "shape"), [("EchoNumbers", [1, 1]), ("TemporalPositionIdentifier", [2])]
 )
 def test_repeated_positions_are_split_by_echo_or_time(tmp_path, tag, shape):
-    first = series(**{tag: 1})
+    first = series(modality="MR", **{tag: 1})
     layout = layout_of([*first, *(under_new_uids(each, **{tag: 2}) for each in first)], tmp_path)
     assert [len(kind) for kind in layout.kinds] == shape
     with pytest.raises(InputError, match="holds 2 volumes"):
@@ -145,10 +154,20 @@ def changed(keyword, value):
 
 FAULTS = {
     r"2 slices are missing.*z = 112\.0 mm and z = 121\.0": lambda s: s[:5] + s[7:],
-    r"unevenly spaced: mostly 3\.00 mm, but 4\.00": lambda s: shifted(
-        s, [(0, 0, max(n - 8, 0)) for n in range(12)]
+    r"unevenly spaced: mostly 3\.00 mm, but 5\.00": lambda s: unevenly(
+        (3,) * 8 + (5,) * 3, SliceThickness=3, InstanceNumber=1
     ),
-    r"2 images lie at z = 109\.0": lambda s: [*s, under_new_uids(s[3])],
+    r"slices are missing; the first gap is between z = 115\.0": lambda s: unevenly(
+        (3,) * 5 + (6,) + (3,) * 5, SliceThickness=3
+    ),
+    r"1 slices are missing; the first gap is between z = 103\.0": lambda s: [
+        under_new_uids(each, SliceThickness=6) for each in s[:2] + s[3:]
+    ],
+    r"mostly 6\.00 mm, but 3\.00": lambda s: (uneven := unevenly())[:2] + uneven[3:],
+    r"2 images lie at z = 109\.0": lambda s: [*s, under_new_uids(s[3], PixelData=s[0].PixelData)],
+    "holds 5 volumes": lambda s: [
+        under_new_uids(each, AcquisitionNumber=n) for n in range(5) for each in s
+    ],
     "mixes 2 orientations": turned,
     "gantry tilt or shift cannot be resampled": lambda s: shifted(
         s, [(0, 4 * (n > 5), 0) for n in range(12)]

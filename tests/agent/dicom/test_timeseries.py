@@ -50,6 +50,12 @@ LAYOUTS = {
         time_points(lambda n, at: {"AcquisitionTime": clock(at + 3540, 23)}, StudyTime="233000")
     ),
     "a series exported twice": exported_twice,
+    "counted from 0": lambda: flat(
+        time_points(
+            lambda n, at: {"TemporalPositionIdentifier": n - 1, "AcquisitionTime": clock(at)},
+            NumberOfTemporalPositions=7,
+        )
+    ),
 }
 
 

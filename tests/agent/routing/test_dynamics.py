@@ -8,7 +8,7 @@ from agent.demo.scanner import new_study
 from agent.demo.tps import draw_structures
 from tests.support import validation_errors
 from tests.support.clocks import Clocks
-from tests.support.dynamics import SECONDS, as_enhanced, flat, time_points
+from tests.support.dynamics import SECONDS, T1, as_enhanced, clock, flat, time_points
 from tests.support.scans import save, series, toy_image
 from tests.support.visits import drawn, t2
 
@@ -150,6 +150,28 @@ def test_phases_that_are_numbered_in_their_descriptions_join_the_unnumbered_firs
     site.take(flat(points))
     wait(900)
     assert [job["series_uid"] for job in site.jobs()] == [points[0][0].SeriesInstanceUID]
+
+
+def test_a_run_is_joined_across_descriptions_and_leaves_other_scans_out(site):
+    scans = [("fa20 map", 0, 1), ("pre", 30, 2), ("pre", 60, 2), ("late", 1500, 1)]
+    scans += [("dyn", at, 3) for at in (180, 210, 240)]
+    study, image = new_study("P") | T1, toy_image(slices=9)
+    points = [
+        series(
+            image + at / 10,
+            study,
+            "MR",
+            SeriesDescription=name,
+            AcquisitionTime=clock(at),
+            NumberOfTemporalPositions=count,
+        )
+        for name, at, count in scans
+    ]
+    site.take(flat(points))
+    (job,) = site.jobs()
+    assert job["findings"][0]["text"] == str([0.0, 30.0, 150.0, 180.0, 210.0])
+    assert "missing" not in str(job)
+    assert [site.verdict(points[n][0])["status"] for n in (0, 3)] == ["no match"] * 2
 
 
 def test_glands_drawn_beside_the_nodes_tumour_are_a_clinicians(site, wait):

@@ -27,6 +27,8 @@ def test_a_ct_needs_no_description_body_part_or_primary_flag(site):
         ({"NominalPercentageOfRespiratoryPhase": 0}, "breathing_phase is true"),
         ({"ImageType": ["DERIVED", "SECONDARY", "MIP"]}, "projection is true"),
         ({"ImageOrientationPatient": [1, 0, 0, 0, 0, -1]}, "plane is coronal"),
+        ({"RescaleType": "MGML"}, "hounsfield is false"),
+        ({"RescaleSlope": 0}, "RescaleSlope is missing or 0"),
         ({"modality": "MR"}, "Modality is MR; the rule wants CT"),
     ],
 )

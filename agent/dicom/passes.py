@@ -1,0 +1,87 @@
+"""Make one volume of a series that shows some positions more than once."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Hashable
+from functools import lru_cache
+
+import numpy as np
+
+from agent.dicom.clocks import CLOCKS
+from agent.dicom.files import pixels_of, read
+from agent.dicom.frames import Frame
+from agent.dicom.repeats import ORDERS, SAME_PLACE_MM, Slices, by_position, heights, kind_of, serial
+
+MOST_PHASES = 4  # more are a 4D-CT or a perfusion study
+LEAST_SEAM = 0.4  # of a pass's spacing
+
+
+def turn_of(frame: Frame) -> tuple[float, float, float]:
+    clocks = (key(frame) for name, key in CLOCKS.items() if "Acquisition" in name)
+    return frame.scalar("AcquisitionNumber") or 0, next(filter(None, clocks), 0), serial(frame)
+
+
+def without_copies(frames: Slices) -> list[Frame]:
+    """Pixels are read only of images that nothing else tells apart."""
+    stored_in = lru_cache(1)(lambda path: pixels_of(read(path)))
+
+    def occasion(frame: Frame) -> Hashable:
+        if frame.is_ct:
+            return turn_of(frame)[:2]
+        return kind_of(frame), *(key(frame) for key in ORDERS)
+
+    def content(frame: Frame) -> Hashable:
+        index = (frame.number or 1) - 1
+        pixels = stored_in(frame.header.path)[index : index + 1].tobytes()
+        scale = frame.scalar("RescaleSlope"), frame.scalar("RescaleIntercept")
+        return hashlib.sha256(pixels).digest(), scale
+
+    kept: list[Frame] = []
+    for place in by_position(frames):
+        alike = defaultdict(list)
+        for frame in sorted(place, key=lambda f: (serial(f), f.words("SOPInstanceUID"))):
+            alike[occasion(frame)].append(frame)
+        for twins in alike.values():
+            kept += {content(f): f for f in twins[::-1]}.values() if len(twins) > 1 else twins
+    return kept
+
+
+def passes_of(frames: Slices) -> list[list[Frame]]:
+    """In order of acquisition. A pass ends with its number, or where the table turns back."""
+    ordered = sorted(frames, key=turn_of)
+    passes, heading = [[ordered[0]]], 0.0
+    for frame, step in zip(ordered[1:], np.diff(heights(ordered)), strict=True):
+        goes_on = abs(step) > SAME_PLACE_MM and step * heading >= 0
+        if goes_on and turn_of(frame)[0] == turn_of(passes[-1][-1])[0]:
+            passes[-1].append(frame)
+            heading = step
+        else:
+            passes.append([frame])
+            heading = 0
+    return passes
+
+
+def joined(frames: Slices) -> list[Frame]:
+    """A CT's pass with the most slices, or the earliest of equals, and what others add beyond it.
+
+    Where the headers show no passes, all the frames are returned.
+    """
+    if not frames[0].is_ct or len(set(map(turn_of, frames))) < len(frames):
+        return list(frames)
+    passes = sorted(passes_of(frames), key=len, reverse=True)
+    if len(passes[-1]) < 2 or len(set(map(kind_of, frames))) > 1:
+        return list(frames)
+    height = dict(zip(frames, heights(frames), strict=True))
+    kept: list[Frame] = []
+    spans: list[tuple[float, float]] = []
+    for frames_of_pass in passes:
+        along = np.array([height[frame] for frame in frames_of_pass])
+        depths = sum(((low < along) & (along < high) for low, high in spans), np.zeros(len(along)))
+        if depths.max() >= MOST_PHASES:
+            return list(frames)
+        kept += [frame for frame, depth in zip(frames_of_pass, depths, strict=True) if not depth]
+        margin = LEAST_SEAM * np.abs(np.diff(along)).min()
+        spans.append((along.min() - margin, along.max() + margin))
+    return kept

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydicom import uid
+
+from agent.demo.scanner import new_study
+from agent.dicom.stacks import lay_out
+from agent.dicom.volumes import load_volume
+from pipelines.geometry import upright
+from tests.support.scans import (
+    enhanced,
+    layout_of,
+    series,
+    toy_image,
+    under_new_uids,
+    values,
+    with_commas,
+)
+
+STUDY = new_study("P") | {"SeriesInstanceUID": uid.generate_uid()}
+
+
+def scanned(level, z, count, first=1, **tags):
+    """A pass from z upwards in steps of 3 mm, whose pixels are all `level`."""
+    slices = series(upright(np.full((count, 2, 2), level), (1, 1, 3), (0, 0, z)), STUDY, **tags)
+    for number, dataset in enumerate(slices, first):
+        dataset.InstanceNumber = number
+    return slices
+
+
+@pytest.mark.parametrize(
+    ("second", "levels"),
+    [
+        ({"z": 0, "count": 4, "AcquisitionNumber": 2}, [1] * 4),
+        ({"z": 0, "count": 4, "first": 5}, [1] * 4),
+        ({"z": 0.5, "count": 4, "AcquisitionNumber": 2}, [1] * 4),
+        ({"z": -3, "count": 5, "AcquisitionNumber": 2}, [2] * 5),
+        ({"z": 6, "count": 4, "AcquisitionNumber": 2}, [1, 1, 1, 1, 2, 2]),
+        ({"z": 9, "count": 3, "first": 5}, [1, 1, 1, 1, 2, 2]),
+        ({"z": 7, "count": 4, "AcquisitionNumber": 2}, [1, 1, 1, 1, 2, 2]),
+    ],
+)
+def test_the_fullest_or_first_pass_is_used_and_others_extend_it(tmp_path, second, levels):
+    slices = scanned(1, 0, 4, AcquisitionNumber=1) + scanned(2, **{"AcquisitionNumber": 1} | second)
+    for order in (1, -1):
+        stack = layout_of(slices[::order], tmp_path).only_stack()
+        assert stack.slices_of(volume := load_volume(stack))[:, 0, 0].tolist() == levels
+        assert lay_out(stack.headers).only_stack().grid().GetSize() == volume.GetSize()
+
+
+def test_the_choice_of_a_phase_is_a_finding(site):
+    first = series(AcquisitionNumber=1)
+    site.take([*(under_new_uids(each, AcquisitionNumber=2) for each in first), *first])
+    assert (site.states(), "2 phases" in str(site.jobs())) == (["sending"], True)
+    contour = site.result().ROIContourSequence[0].ContourSequence[0]
+    assert contour.ContourImageSequence[0].ReferencedSOPInstanceUID == first[2].SOPInstanceUID
+
+
+@settings(max_examples=20)
+@given(seed=st.integers(0, 9999))
+def test_one_scan_stored_in_equivalent_ways_gives_the_same_voxels(tmp_path_factory, seed):
+    rng, image = np.random.default_rng(seed), toy_image()[20:25, 4:8, :5]
+    slope, intercept = rng.choice([1, 0.5, -2]), rng.choice([0, -1024, 100])
+    stored = sitk.DICOMOrient(
+        (image - float(intercept)) / float(slope), rng.choice(["LPS", "RPI", "ALS", "PIR"])
+    )
+    slices = series(stored, RescaleSlope=float(slope), RescaleIntercept=float(intercept))
+    match rng.integers(5):
+        case 0:
+            slices = [enhanced(slices)]
+        case 1:
+            slices += [under_new_uids(slices[1], InstanceNumber=99, ContentTime="1200")]
+        case 2:
+            slices += [*map(under_new_uids, slices)]
+        case 3:
+            slices = slices[:3] + [under_new_uids(s, AcquisitionNumber=2) for s in slices[1:]]
+    if rng.random() < 0.5:
+        slices = [*map(with_commas, slices)]
+    shuffled = [slices[index] for index in rng.permutation(len(slices))]
+    stack = layout_of(shuffled, tmp_path_factory.mktemp("case")).only_stack()
+    found = sitk.DICOMOrient(load_volume(stack))
+    assert np.array_equal(values(found), values(image))
+    assert found.GetOrigin() + found.GetSpacing() == image.GetOrigin() + image.GetSpacing()
