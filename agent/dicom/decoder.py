@@ -128,7 +128,8 @@ def decode_with_itk(stream: bytes, layout: Mapping[str, Any]) -> NDArray[Any]:
         decoded = sitk.ReadImage(f"/proc/self/fd/{file.fileno()}", imageIO="GDCMImageIO")
     frame = sitk.GetArrayFromImage(decoded).reshape(blank.shape).astype(np.uint16)
     unused = 16 - layout["bits_stored"]
-    return (frame << unused).view(np.int16) >> unused if layout["pixel_representation"] else frame
+    signed = (frame << unused).view(np.int16) >> unused
+    return np.asarray(signed if layout["pixel_representation"] else frame)
 
 
 if __name__ == "__main__":

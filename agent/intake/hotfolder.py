@@ -178,7 +178,7 @@ class HotFolder(events.FileSystemEventHandler):
     def take_zip(self, file: Waiting, faults: list[str]) -> set[str]:
         make_folder(incoming := self.archive.folder / INCOMING)
         with TemporaryDirectory(prefix=PARTIAL, dir=incoming) as scratch:
-            survey, members, taken = Survey(self.limits, Path(scratch)), [], set()
+            survey, members, taken = Survey(self.limits, Path(scratch)), [], set[str]()
             try:
                 members = survey.unpack(file.path)
             except InputError as error:
