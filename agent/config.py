@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import tomllib
 from collections.abc import Mapping
+from difflib import get_close_matches
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -20,7 +21,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
-from agent.names import squash, standard_name
+from agent.names import GLANDS, PAIRS, every_name, is_one_piece, squash, standard_name
 from agent.routing.rules import Rule
 from agent.settings import Name, Section, nearest
 from pipelines.contract import InputError
@@ -45,6 +46,7 @@ PATTERN_HINTS = {
     r"^[A-Za-z0-9_.:-]+$": "must be one host name or IP address",
     r"^[A-Z0-9_ ]{1,16}$": "must be a DICOM term in capitals, such as ORGAN",
 }
+BUILT_IN = (*GLANDS, "Glnd_Tubarial_L", "Glnd_Tubarial_R", "Bone_Mandible", "Brainstem")
 URLS = {"database_url": "postgresql://", "webhook": "https?://"}
 LOOPBACK = re.compile(r"localhost|::1|127(\.\d+){3}", re.IGNORECASE)
 
@@ -136,7 +138,8 @@ class Party(Section):
         if len(set(self.send)) < len(self.send):
             raise ValueError("`send` names an object twice")
         for name in self.structures:
-            if (standard := standard_name(name)) not in (None, name):
+            # Any other name may be a plug-in's, or a site's own model's.
+            if (standard := standard_name(name)) in BUILT_IN and standard != name:
                 raise ValueError(f"no structure is called `{name}`. Did you mean `{standard}`?")
         labels = [(look.name or name).casefold() for name, look in self.structures.items()]
         if len(set(labels)) < len(labels):
@@ -185,6 +188,7 @@ class Config(Section):
     retention: Retention = Retention()
     peers: Mapping[Name, Peer] = {}
     folders: Mapping[Name, Folder] = {}
+    aliases: Mapping[Label, tuple[str, ...]] = {}
     rules: Mapping[Name, Rule] = Field(default={}, validate_default=True)
 
     @field_validator(*URLS)
@@ -195,6 +199,31 @@ class Config(Section):
         if not re.fullmatch(rf"{scheme}[!-~]+", url):
             raise ValueError(f"must begin with {scheme.replace('?', '')}, and hold no space")
         return url
+
+    @field_validator("aliases", mode="before")
+    @classmethod
+    def as_lists(cls, typed: Any) -> Any:
+        if not isinstance(typed, dict):
+            raise ValueError('must be a table, with lines such as Parotid_L = ["OSD li"]')
+        return {
+            name: its if isinstance(its, list | tuple) else [its] for name, its in typed.items()
+        }
+
+    @model_validator(mode="after")
+    def aliases_are_clear(self) -> Self:
+        owners = {squash(name): name for name in self.aliases} | self.names_sent
+        for name, spellings in self.aliases.items():
+            if hint := misspelt(name):
+                raise ValueError(f"aliases: no structure is called `{name}`. {hint}")
+            for typed in spellings:
+                other = standard_name(typed) or owners.setdefault(squash(typed), name)
+                if not squash(typed):
+                    raise ValueError(f"aliases.{name}: a spelling is empty")
+                if other != name:
+                    raise ValueError(f"aliases.{name}: `{typed}` already stands for {other}")
+                if is_one_piece(name) and re.search("prv|ptv", typed, re.IGNORECASE):
+                    raise ValueError(f"aliases.{name}: `{typed}` is a planning volume, no organ")
+        return self
 
     @field_validator("rules", mode="before")
     @classmethod
@@ -276,6 +305,12 @@ class Config(Section):
 
     @property
     def spellings(self) -> dict[str, str]:
+        """From the site's own names for structures, squashed, to the node's."""
+        typed = {squash(each): name for name, its in self.aliases.items() for each in its}
+        return self.names_sent | typed
+
+    @property
+    def names_sent(self) -> dict[str, str]:
         """From the names that destinations give structures, squashed, to the node's own."""
         looks = (each for party in self.destinations.values() for each in party.structures.items())
         return {squash(look.name): name for name, look in looks if look.name}
@@ -285,6 +320,15 @@ class Config(Section):
             raise InputError(f"The settings no longer have the rule {rule}, to say where it sends.")
         named = self.rules[rule].destinations
         return {n: party for n, party in self.destinations.items() if named is None or n in named}
+
+
+def misspelt(name: str) -> str:
+    """What was meant, if a name is nearly one of the table's. Any other is the site's own."""
+    if stem := next((stem for stem in PAIRS if standard_name(f"{name} L") == f"{stem}_L"), None):
+        return f"Give its side: `{stem}_L` or `{stem}_R`."
+    close = [] if re.search(r"\d", name) else get_close_matches(name, every_name(), 1, 0.9)
+    meant = standard_name(name) or next(iter(close), name)
+    return f"Did you mean `{meant}`?" if meant != name else ""
 
 
 def load_config(path: Path) -> Config:

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import SimpleITK as sitk
 
-from agent.dicom.drawings import MODALITIES, Drawing, Roi
+from agent.dicom.drawings import MODALITIES, Drawing
 from agent.dicom.files import Header, files_under, text
 from agent.dicom.rasters import grid_around, own_slabs
+from agent.dicom.rois import Roi
 from agent.dicom.stacks import lay_out
 from agent.intake.folders import Survey
-from agent.names import squash
+from agent.names import GLANDS, Aliases, squash
 from pipelines.contract import InputError
 from pipelines.geometry import volume_cm3
 from pipelines.scores import compare
@@ -28,6 +29,7 @@ class Evaluation:
     """`problems` are what could not be compared; `notes` are structures that only one side has."""
 
     tolerance_mm: float
+    aliases: Aliases
     images: dict[str, dict[str, Header]] = field(default_factory=lambda: defaultdict(dict))
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -40,7 +42,7 @@ class Evaluation:
             if modality in ("CT", "MR", "PT"):
                 self.images[text(header.dataset, "SeriesInstanceUID")][uid] = header
             elif modality in MODALITIES and not header.damage:
-                drawings[uid] = Drawing(header)
+                drawings[uid] = Drawing(header, self.aliases)
         self.problems += survey.unreadable
         return list(drawings.values())
 
@@ -51,23 +53,20 @@ class Evaluation:
         for frame in sorted({uid for each in (*references, *tests) for uid in each.frame_uids}):
             ours, theirs = on_frame(references, frame), on_frame(tests, frame)
             if len(ours) == len(theirs) == 1:
-                pairs.append((ours[0], theirs[0]))
+                pairs.append((ours[0].within(frame), theirs[0].within(frame)))
             else:
                 self.problems.append(
                     f"{(ours or theirs)[0].header.path}: its frame of reference has {len(ours)} "
                     f"reference and {len(theirs)} test sets, where one of each is needed."
                 )
-        return list(dict.fromkeys(pairs))
+        return pairs
 
     def score(self, reference: Drawing, test: Drawing) -> Iterator[dict[str, Any]]:
         patient = reference.patient_id
         try:
             ours, theirs, scan = by_name(reference), by_name(test), self.grid_under(reference)
-            for side, names in (
-                ("test", ours.keys() - theirs),
-                ("reference", theirs.keys() - ours),
-            ):
-                if names:
+            for side, one, other in (("test", ours, theirs), ("reference", theirs, ours)):
+                if names := [roi.name for key, roi in one.items() if key not in other]:
                     self.notes.append(f"{patient}: not in the {side}: {', '.join(sorted(names))}")
             for key in (key for key in ours if key in theirs):
                 rois = ours[key], theirs[key]
@@ -83,11 +82,9 @@ class Evaluation:
             self.problems.append(f"{patient}: {error}")
 
     def grid_under(self, drawing: Drawing) -> sitk.Image | None:
-        for files in self.images.values():
-            headers = list(files.values())
-            if drawing.is_on(headers[0].dataset):
-                return drawing.stack_in(lay_out(headers)).grid()
-        return None
+        series = [list(files.values()) for files in self.images.values()]
+        fits = drawing.scans_among(series)
+        return drawing.stack_in(lay_out(series[fits[0]])).grid() if fits else None
 
 
 def own_grid(rois: Sequence[Roi]) -> sitk.Image:
@@ -99,12 +96,16 @@ def own_grid(rois: Sequence[Roi]) -> sitk.Image:
 def on_frame(drawings: Sequence[Drawing], frame: str) -> list[Drawing]:
     """A result's SEG repeats its RTSTRUCT, so it counts only where there is none."""
     here = [each for each in drawings if frame in each.frame_uids]
-    return [each for each in here if text(each.dataset, "Modality") == "RTSTRUCT"] or here
+    return [each for each in here if not each.is_seg] or here
 
 
 def by_name(drawing: Drawing) -> dict[str, Roi]:
-    named: dict[str, Roi] = {}
-    for roi in drawing.rois:
-        if not roi.is_empty and named.setdefault(roi.standard or squash(roi.name), roi) is not roi:
+    """`Body` and `External` may both be there. Each then goes by its own name."""
+    drawn, named = [roi for roi in drawing.rois if not roi.is_empty], dict[str, Roi]()
+    counts = Counter(roi.standard for roi in drawn)
+    for roi in drawn:
+        if counts[roi.standard] > 1 and roi.standard not in GLANDS:
+            roi = replace(roi, standard=None)
+        if named.setdefault(squash(roi.standard or roi.name), roi) is not roi:
             raise InputError(f"{drawing.header.path} has two structures that stand for {roi.name}.")
     return named

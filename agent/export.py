@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,7 @@ def export(view: SeriesView, catalogue: Catalogue, out: Path) -> Iterator[Writte
             yield from export_volumes(view, catalogue.run_of(view), subject, out)
         elif view.row.modality in MODALITIES:
             for header in view.instances:
-                yield from export_masks(Drawing(header), catalogue.where(), out)
+                yield from export_masks(catalogue.drawing(header), catalogue.where(), out)
         else:
             yield Written(subject, None, "It is neither a volume nor a set of structures.")
     except InputError as error:
@@ -78,24 +79,29 @@ def write_time_series(volumes: list[sitk.Image], timeline: Timeline, path: Path)
 def export_masks(
     drawing: Drawing, everything: Sequence[SeriesView], out: Path
 ) -> Iterator[Written]:
-    scans = [
-        view
-        for view in everything
-        if view.row.modality in IMAGES and drawing.is_on(view.frame.header.dataset)
-    ]
-    if len(scans) != 1:
+    """Each structure goes onto its own scan, since a set may span several."""
+    views = [view for view in everything if view.row.modality in IMAGES]
+    series = [list(view.instances) for view in views]
+    places = {roi: drawing.only({roi}.__contains__).scans_among(series) for roi in drawing.rois}
+    if not any(len(found) == 1 for found in places.values()):
         raise InputError(
-            f"{len(scans) or 'No'} series here fit the {len(drawing.rois)} structures of "
-            f"{drawing.uid}. Export them together with the one series that they were drawn on."
+            f"{len(drawing.scans_among(series)) or 'No'} series here fit the {len(places)} "
+            f"structures of {drawing.uid}. Export them together with the one series that they were "
+            "drawn on."
         )
-    stack, taken = drawing.stack_in(scans[0].layout), set()
-    slices = stack.grid()
-    volume = load_volume(stack) if stack.tilt_degrees else slices
-    for number, roi in enumerate(drawing.rois, 1):
-        if roi.is_empty or roi.frame_uid != scans[0].row.frame_uid:
-            why = "It has no closed contour." if roi.is_empty else "It lies on another scan."
-            yield Written(roi.name, None, why)
+
+    @cache
+    def grids(place: int) -> tuple[sitk.Image, sitk.Image]:
+        stack = drawing.stack_in(views[place].layout)
+        return stack.grid(), load_volume(stack) if stack.tilt_degrees else stack.grid()
+
+    taken = set()
+    for number, (roi, found) in enumerate(places.items(), 1):
+        if roi.is_empty or len(found) != 1:
+            why = f"It fits {len(found)} series." if found else "It lies on another scan."
+            yield Written(roi.name, None, "It has no closed contour." if roi.is_empty else why)
             continue
+        slices, volume = grids(found[0])
         name = file_name(roi.name)
         while name.casefold() in taken:
             name += f"_{number}"

@@ -10,8 +10,8 @@ from pathlib import Path
 import SimpleITK as sitk
 
 from agent.cases.folders import NO_CLINICIANS, read_clinical
-from agent.dicom.drawings import Roi
 from agent.dicom.files import files_under, text
+from agent.dicom.rois import Roi
 from agent.dicom.stacks import lay_out
 from agent.dicom.timeseries import same_run
 from agent.dicom.volumes import onto

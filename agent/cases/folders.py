@@ -8,14 +8,13 @@ from pathlib import Path
 
 import SimpleITK as sitk
 
-from agent import NAME
 from agent.dicom.approvals import overrules
 from agent.dicom.drawings import MODALITIES, Drawing
 from agent.dicom.files import Header, by_series, files_under, text
 from agent.dicom.stacks import lay_out
 from agent.dicom.volumes import load_volume, onto
 from agent.intake.folders import Survey
-from agent.names import squash, standard_name
+from agent.names import NO_ALIASES, Aliases, has_makers_mark, squash, standard_name
 from pipelines.contract import Case, InputError
 from pipelines.geometry import volume_cm3
 
@@ -30,15 +29,17 @@ def case_folders(root: Path) -> list[Path]:
     return folders
 
 
-def readers_of(root: Path, names: Sequence[str]) -> dict[str, list[Reader]]:
-    return {folder.name: [partial(read_case, folder, names)] for folder in case_folders(root)}
+def readers_of(root: Path, names: Sequence[str], aliases: Aliases) -> dict[str, list[Reader]]:
+    return {each.name: [partial(read_case, each, names, aliases)] for each in case_folders(root)}
 
 
-def read_case(folder: Path, names: Sequence[str]) -> Case:
+def read_case(folder: Path, names: Sequence[str], aliases: Aliases = NO_ALIASES) -> Case:
     files = [path for path in files_under([folder]) if not path.name.startswith(".")]
     nifti = [path for path in files if path.name.lower().endswith((".nii", ".nii.gz"))]
     try:
-        image, masks = read_nifti(nifti, names) if nifti else read_dicom(files, names)
+        image, masks = (
+            read_nifti(nifti, names, aliases) if nifti else read_dicom(files, names, aliases)
+        )
     except InputError as error:
         raise InputError(f"Case {folder.name}: {error}") from error
     drawn = {name: onto(masks[name], image) for name in names if name in masks}
@@ -46,17 +47,21 @@ def read_case(folder: Path, names: Sequence[str]) -> Case:
 
 
 def read_nifti(
-    files: Sequence[Path], names: Sequence[str]
+    files: Sequence[Path], names: Sequence[str], aliases: Aliases
 ) -> tuple[sitk.Image, dict[str, sitk.Image]]:
     found: dict[str, sitk.Image] = {}
-    for path in files:
-        stem = path.name[: path.name.lower().rindex(".nii")]
-        known = {squash(each): each for each in ("ct", *names)}
-        name = standard_name(stem) or known.get(squash(stem))
+    marked: set[str] = set()
+    for path in sorted(files, key=lambda path: has_makers_mark(stem_of(path))):
+        stem = stem_of(path)
+        known = {squash(standard_name(each) or each): each for each in ("ct", *names)}
+        name = known.get(squash(standard_name(stem, aliases) or stem))
+        if name and has_makers_mark(stem):
+            if name in found.keys() - marked:
+                continue
+            marked.add(name)
         if name in found:
             raise InputError(f"two files stand for {name}. Remove one.")
-        if name in ("ct", *names):
-            assert name is not None
+        if name:
             try:
                 found[name] = sitk.ReadImage(path, sitk.sitkFloat32)
             except RuntimeError as error:
@@ -71,15 +76,20 @@ def read_nifti(
     return image, {name: mask > 0.5 for name, mask in found.items()}
 
 
+def stem_of(path: Path) -> str:
+    return path.name[: path.name.lower().rindex(".nii")]
+
+
 def read_dicom(
-    files: Sequence[Path], names: Sequence[str]
+    files: Sequence[Path], names: Sequence[str], aliases: Aliases
 ) -> tuple[sitk.Image, dict[str, sitk.Image]]:
-    series, drawings = read_clinical(files, "CT")
+    series, drawings = read_clinical(files, "CT", aliases)
     pairs = [
-        (drawing, headers)
+        (part, series[number])
         for drawing in drawings
-        for headers in series
-        if drawing.is_on(headers[0].dataset) and drawing.clinicians_organs(names)
+        for part in map(drawing.within, drawing.frame_uids)
+        for number in part.scans_among(series)
+        if part.clinicians_organs(names)
     ]
     if len(pairs) != 1:
         raise InputError(
@@ -93,17 +103,20 @@ def read_dicom(
     return load_volume(stack), masks
 
 
-def read_clinical(files: Iterable[Path], modality: str) -> tuple[list[list[Header]], list[Drawing]]:
+def read_clinical(
+    files: Iterable[Path], modality: str, aliases: Aliases = NO_ALIASES
+) -> tuple[list[list[Header]], list[Drawing]]:
     """A case's series of one modality, and its drawings, less rejected ones and the node's own."""
     survey = Survey()
     headers = list(survey.headers(files))
     if survey.unreadable:
         raise InputError(survey.unreadable[0])
     series = by_series(each for each in headers if text(each.dataset, "Modality") == modality)
-    drawings = [Drawing(each) for each in headers if text(each.dataset, "Modality") in MODALITIES]
+    drawings = [
+        Drawing(each, aliases) for each in headers if text(each.dataset, "Modality") in MODALITIES
+    ]
     return series, [
         drawing
         for drawing in drawings
-        if (drawing.is_approved or text(drawing.dataset, "Manufacturer") != NAME)
-        and not any(overrules(other, drawing) for other in drawings)
+        if not drawing.is_ours and not any(overrules(other, drawing) for other in drawings)
     ]

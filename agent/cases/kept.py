@@ -18,6 +18,7 @@ from agent.cases.folders import Reader
 from agent.dicom.drawings import Drawing
 from agent.dicom.volumes import load_volume, onto
 from agent.jobs.editions import Editions
+from agent.names import NO_ALIASES, Aliases
 from agent.routing.reviews import is_whole
 from pipelines.contract import Case, InputError
 from pipelines.geometry import volume_cm3
@@ -54,7 +55,9 @@ def read_labels(archive: Archive, job: Job, patient: str) -> Case:
     return Case(patient, image, {name: onto(result.masks[name], image) for name in names})
 
 
-def reviewed_scans(archive: Archive, names: Sequence[str]) -> dict[str, list[Reader]]:
+def reviewed_scans(
+    archive: Archive, names: Sequence[str], aliases: Aliases = NO_ALIASES
+) -> dict[str, list[Reader]]:
     """By patient: each CT that a clinician reviewed, with their contours of some structures."""
     query = select(Review, Instance).join(Instance).where(Review.teaches, Instance.current)
     query = query.options(joinedload(Review.job)).order_by(Review.drawn_at, Review.received_at)
@@ -69,7 +72,7 @@ def reviewed_scans(archive: Archive, names: Sequence[str]) -> dict[str, list[Rea
             if not job.is_refiled:
                 audit.record(db, audit.TRAINED_ON, audit.current_user(), job.series, job=job.id)
                 name = name_of(db, job)
-                reader = partial(read_reviewed, archive, reviews, names, name)
+                reader = partial(read_reviewed, archive, reviews, names, name, aliases)
                 patients.setdefault(name, []).append(reader)
     if not patients:
         raise InputError(
@@ -80,14 +83,18 @@ def reviewed_scans(archive: Archive, names: Sequence[str]) -> dict[str, list[Rea
 
 
 def read_reviewed(
-    archive: Archive, reviews: Sequence[tuple[Review, Instance]], names: Sequence[str], patient: str
+    archive: Archive,
+    reviews: Sequence[tuple[Review, Instance]],
+    names: Sequence[str],
+    patient: str,
+    aliases: Aliases,
 ) -> Case:
-    drawings = {file.id: Drawing.open(archive.sound_path_of(file)) for _, file in reviews}
+    drawings = {file.id: Drawing.open(archive.sound_path_of(file), aliases) for _, file in reviews}
     job, rois = reviews[-1][0].job, {r.structure: drawings[f.id].rois[r.roi] for r, f in reviews}
     others = [name for name in names if name not in rois]
     try:
         for drawing in drawings.values():
-            rois |= drawing.clinicians_organs(others)
+            rois |= drawing.within(job.series.frame_uid).clinicians_organs(others)
         stack = Editions(archive, job).stack
         image, grid = load_volume(stack), stack.grid()
         masks = {name: roi.rasterise(grid).mask for name, roi in rois.items()}

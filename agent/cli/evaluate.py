@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agent.cli.options import AsJson
+from agent.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, settings
 from agent.cli.terminal import complain, figure, print_json, print_table, say, tracked
 from agent.plain import write_csv
 from pipelines.contract import InputError
@@ -36,12 +36,13 @@ def evaluate(
         float, typer.Option(min=0, help="For surface Dice and added path.")
     ] = 2,
     csv: Annotated[Path | None, typer.Option(dir_okay=False, help="Write the scores here.")] = None,
+    config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare two structure sets, or two folders of them, by overlap, volume and distance."""
     from agent.evaluate import Evaluation
 
-    evaluation = Evaluation(tolerance_mm)
+    evaluation = Evaluation(tolerance_mm, aliases_in(config))
     evaluation.gather([images] if images else [])
     pairs = evaluation.pair(evaluation.gather([reference]), evaluation.gather([test]))
     rows = [row for pair in tracked(pairs, "Comparing") for row in evaluation.score(*pair)]
@@ -65,6 +66,11 @@ def evaluate(
         for note in evaluation.notes:
             say(note)
     raise typer.Exit(1 if evaluation.problems else 0)
+
+
+def aliases_in(path: Path | None) -> dict[str, str]:
+    """For the commands that also work without settings."""
+    return settings(path).spellings if path or DEFAULT_CONFIG.exists() else {}
 
 
 def means(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.progress import Progress
 
+from agent.cli.evaluate import aliases_in
 from agent.cli.models import find_model, make_plan, open_shelf, print_card
 from agent.cli.options import ConfigFile, Out, open_archive, settings
 from agent.cli.terminal import progress_bars, say, tracked
@@ -20,6 +21,7 @@ from pipelines.contract import InputError
 if TYPE_CHECKING:
     from agent.archive.models import Shelf
     from agent.cases.folders import Reader
+    from agent.names import Aliases
     from pipelines.models import Model
 
 app = typer.Typer(
@@ -74,23 +76,23 @@ def ct(
     from pipelines.ct.tune import tune
     from pipelines.validation import hold_out
 
-    shelf = open_shelf(config, context)
+    shelf, aliases = open_shelf(config, context), aliases_in(config)
     earlier = model_to_go_on_from(shelf, start, "ct") or (
         shelf.active("ct") if from_archive else None
     )
-    added = [
-        n for n in structures_named(add or []) if not earlier or n not in earlier.card.structures
-    ]
+    added = structures_named(add or [], earlier, aliases)
     names = [*(earlier.card.preprocessing["outputs"] if earlier else STRUCTURES), *added]
     plan = make_plan(out, name, data, credit, shelf.is_demo or bool(earlier and earlier.is_demo))
     patients = (
-        readers_of(cases, names) if cases else reviewed_scans(open_archive(settings(config)), names)
+        readers_of(cases, names, aliases)
+        if cases
+        else reviewed_scans(open_archive(settings(config)), names, aliases)
     )
     if from_archive:
         patients = teachable(as_at_the_start(patients, out))
     if validation:
         refuse_shared(cases, validation)
-        others = readers_of(validation, names)
+        others = readers_of(validation, names, aliases)
         if earlier and (known := earlier.card.seen_among(others)):
             raise InputError(f"The earlier model learnt from {min(known)}. Score on other cases.")
     else:
@@ -127,11 +129,14 @@ def teachable(patients: Mapping[str, Sequence[Reader]]) -> dict[str, list[Reader
     return sound
 
 
-def structures_named(typed: Sequence[str]) -> list[str]:
-    from agent.names import both_sides
+def structures_named(typed: Sequence[str], earlier: Model | None, aliases: Aliases) -> list[str]:
+    """Those that a model does not draw yet. One that it has an output for keeps that name."""
+    from agent.names import both_sides, standard_name
     from pipelines.tubarial import TUBARIALS
 
-    names = list(dict.fromkeys(name for each in typed for name in both_sides(each.strip())))
+    own = {standard_name(n): n for n in earlier.card.preprocessing["outputs"]} if earlier else {}
+    asked = (name for each in typed for name in both_sides(each.strip(), aliases))
+    names = list(dict.fromkeys(own.get(name, name) for name in asked))
     for name in names:
         if name in TUBARIALS:
             raise typer.BadParameter("those glands have `train tubarial`", param_hint="--add")
@@ -139,7 +144,7 @@ def structures_named(typed: Sequence[str]) -> list[str]:
             raise typer.BadParameter(
                 "use letters, digits and _, as TG-263 does", param_hint="--add"
             )
-    return names
+    return [name for name in names if not earlier or name not in earlier.card.structures]
 
 
 @app.command()
@@ -207,7 +212,7 @@ def tubarial(
     from pipelines.tubarial.settings import PAPER, Settings
     from pipelines.tubarial.train import Course, glands_of, train
 
-    shelf = open_shelf(config, context)
+    shelf, aliases = open_shelf(config, context), aliases_in(config)
     earlier = model_to_go_on_from(shelf, start, "tubarial")
     sizes = Settings(**earlier.card.preprocessing["settings"]) if earlier else Settings()
     sizes, names = PAPER if paper else sizes, (f"{structure}_L", f"{structure}_R")
@@ -215,7 +220,7 @@ def tubarial(
     plan = make_plan(out, name, data, credit, shelf.is_demo or bool(earlier and earlier.is_demo))
     readers: list[Reader]
     if cases:
-        readers = [partial(read_case, folder, names) for folder in case_folders(cases)]
+        readers = [partial(read_case, folder, names, aliases) for folder in case_folders(cases)]
     else:
         patients = as_at_the_start(released_labels(open_archive(settings(config))), out)
         readers = [read for its in patients.values() for read in its]
@@ -224,7 +229,7 @@ def tubarial(
     say(f"Training on {len(readers)} cases.")
     finder = predictor(shelf.active("ct"))
     glands = list(glands_of((read() for read in tracked(readers, "Reading")), finder, course))
-    others = (read_case(folder, names) for folder in tracked(scoring, "Reading"))
+    others = (read_case(folder, names, aliases) for folder in tracked(scoring, "Reading"))
     scored = list(glands_of(others, finder, course))
     with progress_bars() as bars:
         model = train(glands, scored, course, plan, partial(reporter, bars))

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from agent.dicom.drawings import Drawing, Roi
-from agent.dicom.files import text
+from agent.dicom.drawings import Drawing
+from agent.dicom.rois import Roi
 
 SAME_MM = 0.1
 
@@ -27,14 +27,10 @@ def overrules(rejected: Drawing, other: Drawing, came_later: bool = True) -> boo
 
 
 def is_later(one: Drawing, other: Drawing, if_undated: bool = True) -> bool:
-    ours, theirs = reviewed_at(one), reviewed_at(other)
+    ours, theirs = one.reviewed_at, other.reviewed_at
     if not (ours and theirs):
         ours, theirs = one.stamp, other.stamp
     return ours > theirs if ours and theirs and ours != theirs else if_undated
-
-
-def reviewed_at(drawing: Drawing) -> str:
-    return text(drawing.dataset, "ReviewDate") + text(drawing.dataset, "ReviewTime")
 
 
 def holds_all(drawing: Drawing, rois: Iterable[Roi]) -> bool:

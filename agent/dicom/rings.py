@@ -7,11 +7,14 @@ number of times. Each therefore undoes the other exactly.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 from skimage.measure import find_contours
 
 from pipelines.geometry import Bools, Floats
+
+REPEAT_MM = 0.2
 
 
 def trace(plane: Bools, keyholes: bool = False) -> list[Floats]:
@@ -63,3 +66,30 @@ def fill(rings: Sequence[Floats], shape: tuple[int, int]) -> Bools:
     crossings = np.zeros((height, width + 1), np.uint8)
     np.bitwise_xor.at(crossings, (row, np.clip(np.ceil(column), 0, width).astype(int)), 1)
     return np.asarray(np.bitwise_xor.accumulate(crossings, axis=1)[:, :-1] > 0)
+
+
+def without_repeats(outlines: Sequence[Floats]) -> list[Floats]:
+    """A repeat would cancel its outline. It may run the other way, start elsewhere or be rounded.
+
+    These are in millimetres. Only outlines with the same bounding box are compared.
+    """
+    boxes = np.array([[*each.min(0), *each.max(0)] for each in outlines]).reshape(-1, 6)
+    order = np.argsort(boxes.sum(1), kind="stable")
+    firsts = np.searchsorted(boxes.sum(1)[order], boxes.sum(1)[order] - 6 * REPEAT_MM)
+    kept = np.ones(len(outlines), bool)
+    for place, index in enumerate(order):
+        near, one = order[firsts[place] : place], outlines[index]
+        near = near[kept[near] & (np.abs(boxes[near] - boxes[index]) < REPEAT_MM).all(1)]
+        if any(runs_along(one, outlines[i]) and runs_along(outlines[i], one) for i in near):
+            kept[index] = False
+    return list(compress(outlines, kept))
+
+
+def runs_along(one: Floats, other: Floats) -> bool:
+    edges = np.roll(other, -1, 0) - other
+    lengths = np.maximum((edges**2).sum(1), 1e-12)
+    for point in one[:: len(one) // 32 + 1]:
+        shares = np.clip(((point - other) * edges).sum(1) / lengths, 0, 1)
+        if np.linalg.norm(other + shares[:, None] * edges - point, axis=1).min() > REPEAT_MM:
+            return False
+    return True

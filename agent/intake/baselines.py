@@ -13,7 +13,8 @@ from agent.archive.store import Archive
 from agent.archive.tables import Status
 from agent.config import Config
 from agent.dicom.drawings import MODALITIES, Drawing
-from agent.dicom.files import text
+from agent.dicom.files import by_series, text
+from agent.dicom.glands import is_gland
 from agent.intake.folders import Survey
 from agent.logs import configure_logging
 from agent.routing.router import Router
@@ -25,15 +26,14 @@ def add_baselines(config: Config, files: Iterable[Path]) -> tuple[list[str], lis
     configure_logging(logging.CRITICAL)
     survey, sender = Survey(config.limits), Sender(None, uuid.uuid4().hex, audit.current_user())
     headers = [header for header in survey.headers(files) if not header.damage]
-    drawings = [Drawing(h) for h in headers if text(h.dataset, "Modality") in MODALITIES]
+    drawings = [
+        Drawing(h, config.spellings) for h in headers if text(h.dataset, "Modality") in MODALITIES
+    ]
     if not drawings:
         raise InputError("There is no RTSTRUCT or SEG among these files.")
-    scans = [
-        header
-        for header in headers
-        if text(header.dataset, "Modality") == "MR"
-        and any(d.is_on(header.dataset) for d in drawings)
-    ]
+    images = by_series(each for each in headers if text(each.dataset, "Modality") == "MR")
+    under = {number for each in drawings for number in each.only(is_gland).scans_among(images)}
+    scans = [header for number in sorted(under) for header in images[number]]
     added, problems = [], survey.unreadable
     with Archive.of(config) as archive:
         for header in (*scans, *(drawing.header for drawing in drawings)):

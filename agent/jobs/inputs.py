@@ -10,11 +10,12 @@ from typing import Any
 from agent.archive.models import Shelf
 from agent.dicom.drawings import Drawing
 from agent.dicom.files import by_series, read_header
+from agent.dicom.glands import Glands
 from agent.dicom.stacks import Layout, Stack, lay_out
 from agent.dicom.suv import to_suv
 from agent.dicom.timeseries import assemble
 from agent.dicom.volumes import load_volume, load_volumes, onto
-from agent.names import GLANDS, Aliases
+from agent.names import Aliases
 from agent.plugins import model_needs
 from agent.routing.atlases import find_baseline
 from agent.routing.catalogue import Catalogue, SeriesView
@@ -93,13 +94,10 @@ def load_variants(paths: Sequence[Path], *_: object) -> Loaded:
 
 
 def load_baseline(paths: Sequence[Path], _: Loaded | None, aliases: Aliases) -> Loaded:
-    drawing = Drawing.open(paths[0], aliases)
-    stack = drawing.stack_in(layout_of(paths[1:]))
-    scan, grid, glands = scan_of(stack), stack.grid(), drawing.organs(GLANDS)
-    masks = {name: glands[name].rasterise(grid).mask for name in GLANDS if name in glands}
-    partial = {name for name in masks if glands[name].is_partial(masks[name])}
-    masks = {name: onto(mask, scan.image) for name, mask in masks.items()}
-    return Loaded(Baseline(scan, masks, frozenset(partial)))
+    glands = Glands(Drawing.open(paths[0], aliases), layout_of(paths[1:]))
+    scan = scan_of(glands.stack)
+    masks = {name: onto(glands.masks[name], scan.image) for name in glands.rois}
+    return Loaded(Baseline(scan, masks, frozenset(n for n in masks if glands.partial[n])))
 
 
 def load_time_series(paths: Sequence[Path], *_: object) -> Loaded:

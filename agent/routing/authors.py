@@ -7,7 +7,8 @@ from collections.abc import Collection
 from agent.archive.store import Archive
 from agent.archive.tables import Instance
 from agent.dicom.approvals import holds_all, is_later, overrules
-from agent.dicom.drawings import Drawing, Roi
+from agent.dicom.drawings import Drawing
+from agent.dicom.rois import Roi
 from agent.routing.echoes import began_as, repeats, results_near
 from agent.routing.found import InapplicableError
 from agent.routing.rulings import ruled_sets

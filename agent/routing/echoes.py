@@ -11,8 +11,9 @@ from agent import NAME
 from agent.archive.store import Archive
 from agent.archive.tables import Job, Series
 from agent.dicom.approvals import overrules
-from agent.dicom.drawings import MODALITIES, Drawing, Roi
+from agent.dicom.drawings import MODALITIES, Drawing
 from agent.dicom.files import Header, text
+from agent.dicom.rois import Roi
 from agent.jobs.editions import Editions
 from agent.names import GLANDS
 from agent.routing.catalogue import Catalogue
@@ -53,9 +54,9 @@ def results_near(drawing: Drawing, archive: Archive) -> list[Editions]:
 def began_as(drawing: Drawing, result: Editions) -> bool:
     """Whether it is a result, edited. An editor leaves some structure, or some slices, alone."""
     for name, ours in result.masks.items():
-        for roi in drawing.rois:
+        for roi in drawing.within(result.job.series.frame_uid).rois:
             if roi.stands_for(name):
-                theirs = roi.rasterise(ours).mask
+                theirs = roi.rasterise(ours, as_drawn=True).mask
                 drawn = voxels(ours).any((1, 2))
                 same = (voxels(ours) == voxels(theirs)).all((1, 2))[drawn]
                 if is_unchanged(ours, theirs) or same.mean() >= UNEDITED_SHARE:
@@ -67,7 +68,7 @@ def repeats(drawing: Drawing, result: Editions, ignored: Collection[Roi] = ()) -
     """Whether it holds some of a result's structures, under any names, and none of them edited."""
     grid, rois = result.stack.grid(), [roi for roi in drawing.rois if roi not in ignored]
     likely = (roi for roi in rois if may_be_ours(roi, result))
-    theirs = {roi: roi.rasterise(grid).mask for roi in likely}
+    theirs = {roi: roi.rasterise(grid, as_drawn=True).mask for roi in likely}
     repeated: set[Roi] = set()
     for name, ours in result.masks.items():
         same = {roi for roi, mask in theirs.items() if is_unchanged(ours, mask)}
@@ -81,7 +82,7 @@ def repeats(drawing: Drawing, result: Editions, ignored: Collection[Roi] = ()) -
 
 def may_be_ours(roi: Roi, result: Editions) -> bool:
     """A set can hold a hundred structures, so only likely ones are filled in."""
-    if roi.is_empty:
+    if roi.is_empty or roi.frame_uid != result.job.series.frame_uid:
         return False
     if roi.slabs or any(roi.stands_for(name) for name in result.masks):
         return True

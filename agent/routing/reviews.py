@@ -19,7 +19,8 @@ from agent.archive.tables import (
     Ruling,
     Series,
 )
-from agent.dicom.drawings import Drawing, Roi
+from agent.dicom.drawings import Drawing
+from agent.dicom.rois import Roi
 from agent.jobs.editions import Editions
 from agent.routing.authors import clinicians_among, refuse_if_rejected
 from agent.routing.echoes import is_unchanged
@@ -77,6 +78,7 @@ def reviews_of(
     from pipelines.scores import compare  # SciPy is slow to import
 
     job, reviews = result.job, []
+    rois = [roi for roi in rois if roi.frame_uid == job.series.frame_uid]
     unchanged = Ruling.ACCEPTED if drawing.is_approved else Ruling.UNTOUCHED
     for name, ours in result.masks.items():
         if not (found := counterpart(drawing, rois, name, ours)):
@@ -107,20 +109,19 @@ def counterpart(
     drawing: Drawing, rois: Collection[Roi], name: str, ours: sitk.Image
 ) -> tuple[int, sitk.Image] | None:
     """Clinicians often keep the node's contour beside their own. Theirs counts, if it is whole."""
-    masks = {
-        number: mask
-        for number, roi in enumerate(drawing.rois)
-        if roi in rois
-        and roi.stands_for(name)
-        and volume_cm3(mask := roi.rasterise(ours).mask)
-        and (is_whole(roi, mask) or is_unchanged(ours, mask))
-    }
+    masks = {}
+    for number, roi in enumerate(drawing.rois):
+        if roi in rois and roi.stands_for(name):
+            mask = roi.rasterise(ours, as_drawn=True).mask
+            if is_unchanged(ours, mask) or (
+                volume_cm3(mask := roi.rasterise(ours).mask) and is_whole(roi, mask)
+            ):
+                masks[number] = mask
     edited = [number for number, mask in masks.items() if not is_unchanged(ours, mask)]
     if len(edited) > 1:
         first, second = (drawing.rois[number].name for number in edited[:2])
         raise InputError(f"Both '{first}' and '{second}' stand for {name}. Rename or delete one.")
-    number = next(iter(edited or masks), None)
-    return None if number is None else (number, masks[number])
+    return next(((number, masks[number]) for number in edited or masks), None)
 
 
 def is_whole(roi: Roi, mask: sitk.Image) -> bool:

@@ -36,5 +36,16 @@ def test_folders_are_paired_by_frame_and_what_is_left_over_is_named(contourd, tm
     code, printed = contourd("evaluate", "reference", "test", "--csv", "scores.csv")
     assert (code, "1 reference and 0 test sets" in printed) == (1, True)
     assert "mean of 2" in printed
-    assert "not in the test: onlyhere" in printed
+    assert "not in the test: Only here" in printed
     assert len((tmp_path / "scores.csv").read_text().splitlines()) == 3
+
+
+def test_aliases_pair_structures_and_other_names_stay_whole(contourd, tmp_path):
+    stack = layout_of(series(), tmp_path / "images").only_stack()
+    for side, name in (("reference", "OSD li"), ("test", "Parotid_L")):
+        masks = dict.fromkeys((name, "PTV_7000", "Body", "External"), GLAND)
+        save([clinicians(masks, stack)], tmp_path / side)
+    (tmp_path / "site.toml").write_text('[aliases]\nParotid_L = ["OSD li"]')
+    printed = contourd("evaluate", "reference", "test", "--config", "site.toml", "--json")[1]
+    names = [row["structure"] for row in json.loads(printed)]
+    assert names == ["Parotid_L", "PTV_7000", "Body", "External"]

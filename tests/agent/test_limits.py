@@ -12,7 +12,7 @@ from pydicom.encaps import encapsulate
 from agent.delivery.scu import Caller, Fate, UnreachableError, contexts_for
 from agent.demo.scanner import transmit
 from agent.demo.tour import CONTOURD
-from agent.dicom import drawings, stacks
+from agent.dicom import rois, stacks
 from agent.dicom.files import read
 from agent.intake.listener import Listener
 from pipelines.contract import InputError
@@ -77,8 +77,8 @@ def test_too_many_slices_are_named(tmp_path, monkeypatch):
 
 
 def test_too_many_contour_points_are_named_before_they_are_parsed(tmp_path, monkeypatch):
-    monkeypatch.setattr(drawings, "MOST_CONTOUR_POINTS", 99)
-    monkeypatch.setattr(drawings, "points_of", None)
+    monkeypatch.setattr(rois, "MOST_CONTOUR_POINTS", 99)
+    monkeypatch.setattr(rois, "points_of", None)
     drawing = drawn_by_points(tmp_path, [("CLOSED_PLANAR", np.zeros((50, 3)))] * 2)
     with pytest.raises(InputError, match="100 contour points; the limit is 99"):
         _ = drawing.rois

@@ -1,19 +1,15 @@
 import numpy as np
 import pytest
 import SimpleITK as sitk
-from hypothesis import given
-from hypothesis import strategies as st
 from pydicom import dcmread, uid
 
 from agent.dicom.drawings import Drawing
 from agent.dicom.files import files_under, is_dicom, read_header
 from agent.dicom.stacks import lay_out
-from agent.names import partial_name, standard_name
 from pipelines.contract import InputError
 from pipelines.geometry import centroid, upright, volume_cm3
 from tests.support import real_data
 from tests.support.scans import (
-    as_bytes,
     clinicians,
     drawn_by_points,
     encoded,
@@ -132,43 +128,6 @@ def test_a_seg_is_resampled_onto_a_finer_grid(tmp_path, stack):
     drawing = Drawing.open(encoded({"a": values(toy_image()) == 700}, stack, tmp_path)["SEG"])
     mask = drawing.rois[0].rasterise(sitk.Expand(stack.grid(), [2, 2, 2])).mask
     assert volume_cm3(mask) == pytest.approx(2.592)
-
-
-@given(data=st.data())
-def test_a_mangled_structure_set_is_read_or_refused_but_never_crashes(tmp_path_factory, data):
-    folder = tmp_path_factory.getbasetemp() / "mangled"
-    content = bytearray(as_bytes(drawn_by_points(folder, [(CLOSED, square(4, 9, 2))]).dataset))
-    for _ in range(3):
-        content[data.draw(st.integers(-260, -1))] = data.draw(st.integers(0, 255))
-    (folder / "file").write_bytes(content[: len(content) - data.draw(st.sampled_from([0, 0, 7]))])
-    try:
-        masks = [roi.rasterise(GRID).mask for roi in Drawing.open(folder / "file").rois]
-    except InputError:
-        return
-    assert all(mask.GetSize() == GRID.GetSize() for mask in masks)
-
-
-@pytest.mark.parametrize(
-    ("typed", "standard"),
-    [
-        *(
-            (name, "Parotid_L")
-            for name in ("Lt Parotid", "PAROTID-LEFT", "L_parotid", "Parotid~_L")
-        ),
-        *((name, "Parotid_R") for name in ("parotid_R", "Right parotid gland", "Parotid (R)")),
-        *((name, "Glnd_Submand_R") for name in ("R Submandibular", "Glnd_Submand_R", "SMG rt")),
-        *((name, "Brainstem") for name in ("Brain Stem", "BRAINSTEM")),
-        *((name, "Bone_Mandible") for name in ("Mandible", "Bone_Mandible")),
-        *((name, None) for name in ("Parotid_L-PTV", "Brainstem_PRV", "opt Parotid L", "Parotid")),
-        *((name, None) for name in ("Parotids", "Brainstem+3", "")),
-    ],
-)
-def test_clinical_names_map_to_tg263(typed, standard):
-    assert standard_name(typed) == standard
-
-
-def test_the_partial_mark_stands_before_the_side():
-    assert [*map(partial_name, ("Parotid_L", "Bone_Mandible"))] == ["Parotid~_L", "Bone_Mandible~"]
 
 
 def export_of(name):

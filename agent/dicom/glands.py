@@ -1,0 +1,91 @@
+"""The salivary glands of a baseline, read in one way for routing and for the worker."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from functools import cached_property
+
+from agent.dicom.drawings import Drawing
+from agent.dicom.rois import Roi
+from agent.dicom.stacks import Layout
+from agent.names import GLANDS, glands_like, is_helper, squash, standard_name
+from pipelines.geometry import touches_edge, volume_cm3, voxels
+
+LEAST_SLICES = 3
+
+
+def is_gland(roi: Roi) -> bool:
+    return not roi.is_empty and roi.standard in GLANDS
+
+
+class Glands:
+    """Those that a set has on one scan."""
+
+    def __init__(self, drawing: Drawing, layout: Layout) -> None:
+        frame = layout.frames[0].values("FrameOfReferenceUID")
+        self.whole_set, self.drawing = drawing, drawing.within(str(frame[0]) if frame else "")
+        self.stack = self.drawing.only(is_gland).stack_in(layout)
+        found, grid = self.drawing.organs(GLANDS), self.stack.grid()
+        self.rois = {name: found[name] for name in GLANDS if name in found}
+        self.rasters = {name: roi.rasterise(grid) for name, roi in self.rois.items()}
+        self.masks = {name: self.rasters[name].mask for name in sorted(self.rois)}
+        self.volumes = {name: round(volume_cm3(mask), 3) for name, mask in self.masks.items()}
+        self.partial = {
+            name: "~" in self.rois[name].name or touches_edge(mask) or self.rasters[name].is_clipped
+            for name, mask in self.masks.items()
+        }
+
+    @cached_property
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for name, mask in self.masks.items():
+            digest.update(f"{name} {self.partial[name]}".encode() + voxels(mask).tobytes())
+        return digest.hexdigest()
+
+    @property
+    def is_verbatim(self) -> bool:
+        """Whether its masks follow from the file alone, with no alias and nothing mended."""
+        return not any(
+            raster.filled
+            or raster.repeats
+            or roi.has_own_type
+            or standard_name(roi.name, self.drawing.aliases) != standard_name(roi.name)
+            for roi, raster in zip(self.rois.values(), self.rasters.values(), strict=True)
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"{name}: {note}"
+            for name, roi in self.rois.items()
+            for note in (*roi.notes, *self.rasters[name].notes)
+        ]
+
+    def unused(self) -> Iterator[tuple[Roi, bool]]:
+        """Each ROI that looks like a gland, and whether a gland may be lacking for want of it.
+
+        A helper, the union of a pair or a program's copy is harmless beside the gland itself.
+        """
+        for roi in self.whole_set.rois:
+            if (roi.is_empty and not roi.notes) or (is_gland(roi) and roi in self.drawing.rois):
+                continue
+            known = roi.standard or standard_name(roi.name, self.drawing.aliases)
+            if meant := [n for n in GLANDS if n == known] if known else glands_like(roi.name):
+                is_union = len(meant) > 1 and not squash(roi.name)[-1].isdigit()
+                is_spare = bool(known) or is_union or is_helper(roi.name)
+                yield roi, not (is_spare and self.rois.keys() >= set(meant))
+
+    def doubts(self) -> Iterator[str]:
+        """Signs that what was read is not all that the clinician drew, or not a whole gland."""
+        for roi in (roi for roi, matters in self.unused() if matters):
+            why = "Rename it, or add its name to [aliases]."
+            if roi.is_empty or roi.standard:
+                why = "It has no closed contour on the baseline's scan."
+            yield f"The baseline's '{roi.name}' looks like a gland, and was not used. {why}"
+        for name, raster in self.rasters.items():
+            if raster.gap_mm:
+                yield f"The baseline's {name} has a gap of {raster.gap_mm:.0f} mm. Draw it whole."
+            slices = int(voxels(raster.mask).any((1, 2)).sum())
+            if slices < LEAST_SLICES and not self.partial[name]:
+                yield f"The baseline's {name} is drawn on just {slices} of its slices."
