@@ -56,13 +56,13 @@ class Lattice:
     @cached_property
     def edges(self) -> NDArray[np.int_]:
         """Each slab's first plane, and lastly the number of planes."""
-        return np.floor(borders_of(self.places) + 1.001).astype(int)
+        return np.asarray(np.floor(borders_of(self.places) + 1.001), int)
 
     @property
     def own_planes(self) -> NDArray[np.int_]:
         """Of each slab's planes, the one nearest to its slice."""
         nearest = np.floor(self.places + 0.501).astype(int)
-        return np.clip(nearest, self.edges[:-1], self.edges[1:] - 1)
+        return np.asarray(np.clip(nearest, self.edges[:-1], self.edges[1:] - 1))
 
     def spread(self, slices: NDArray[Any]) -> NDArray[Any]:
         return np.repeat(slices, np.diff(self.edges), 0)

@@ -51,7 +51,7 @@ class Stack:
     def slices_of(self, mask: sitk.Image) -> NDArray[Any]:
         """Of a mask on the grid, one plane for each frame."""
         array = sitk.GetArrayViewFromImage(mask)
-        return array[self.lattice.own_planes] if self.lattice else array
+        return np.asarray(array[self.lattice.own_planes] if self.lattice else array)
 
     @property
     def first(self) -> Plane:

@@ -24,6 +24,17 @@ def test_each_slice_counts_to_halfway_to_its_neighbours(tmp_path, thin, thick, t
     assert volume_cm3(mask) == pytest.approx(AREA_MM2 * (3.5 * thin + 2.5 * thick) / 1000, rel=0.01)
 
 
+def test_uneven_slices_may_also_be_tilted(tmp_path):
+    slices = unevenly((3,) * 6 + (6,) * 5)
+    for dataset in slices:
+        dataset.ImagePositionPatient[1] = (dataset.ImagePositionPatient[2] - 100) / 4
+    stack = layout_of(slices, tmp_path).only_stack()
+    mask = onto(abs(load_volume(stack) - 700) < 200, stack.grid())
+    found, drawn = stack.slices_of(mask) > 0, values(toy_image()) == 700
+    assert (found & drawn).sum() > 0.85 * drawn.sum()
+    assert np.flatnonzero((found & drawn).any((1, 2))).tolist() == [2, 3, 4, 5, 6, 7]
+
+
 @pytest.mark.parametrize("multi_frame", [False, True])
 def test_results_lie_on_the_real_slices_and_read_back_exactly(tmp_path, multi_frame):
     slices = unevenly()
