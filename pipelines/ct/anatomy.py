@@ -11,6 +11,7 @@ from scipy import ndimage
 from pipelines.contract import Finding, Outcome, Result, Structure
 from pipelines.ct.predict import Prediction
 from pipelines.ct.settings import PAROTIDS
+from pipelines.ct.surgery import signs_of_surgery
 from pipelines.geometry import bounding_box, centroid, touches_edge, volume_cm3, voxels
 from pipelines.models import Card
 
@@ -65,6 +66,7 @@ def appraise(ct: sitk.Image, prediction: Prediction, card: Card) -> Result:
     ]
     whole = {name: mask for name, mask in drawn.items() if name not in cut}
     doubts = [*wrong_tissue(ct, drawn), *wrong_places(drawn), *unsteady(prediction, whole)]
+    doubts += signs_of_surgery(ct, {name: whole[name] for name in PAROTIDS if name in whole})
     return Result(structures, [Finding(text, Outcome.HELD) for text in doubts])
 
 

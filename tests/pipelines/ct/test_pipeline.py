@@ -15,6 +15,7 @@ from pipelines.models import BUNDLED, Model
 from pipelines.quality import inspect, outcome_of
 from pipelines.scores import dice
 from tests.support import real_data
+from tests.support.surgery import operated
 
 MODEL = Model.open(BUNDLED / "openkbp")
 
@@ -83,6 +84,12 @@ def test_a_field_of_view_that_cuts_a_parotid_is_held(head):
     hu = sitk.GetArrayFromImage(head)
     hu[:, :, 103:] = -2048
     assert contour(on_grid(hu, head))[0] == "held"
+
+
+def test_a_flap_in_a_parotid_s_place_is_held(head, plain):
+    flap = operated(head, plain["Parotid_R"], 40, np.random.default_rng(0))
+    findings = run(Scan(flap), MODEL).findings
+    assert {each.outcome for each in findings if "surgery" in each.text} == {"held"}
 
 
 @pytest.mark.parametrize("axes", [(0, 2), (1, 2), (0, 1)])

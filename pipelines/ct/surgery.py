@@ -1,0 +1,120 @@
+"""Whether the tissue within a parotid's outline is gland, or what surgery left in its place.
+
+The network goes by position, and outlines a flap or a scar as readily as a gland. Real glands
+range from nearly fat to denser than muscle, so each is judged against the patient's own tissues.
+The limits lie at the ends of what OpenKBP's training patients show.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+from scipy import ndimage
+
+from pipelines.ct.sampling import AIR_HU, mirror_of, soften
+from pipelines.geometry import (
+    Bools,
+    Floats,
+    bounding_box,
+    corners,
+    cuboid,
+    overlap,
+    upright,
+    voxels,
+)
+
+REMEDY = "Check whether surgery has replaced the gland, or a part of it."
+# Dental streaks lie in a few slices, which can fill one side's upper or lower half.
+MOST_ASYMMETRY_HU = {"outer": 30, "inner": 30, "front": 30, "back": 30, "upper": 50, "lower": 50}
+LEAST_ABOVE_FAT_HU = 25
+MOST_OUTWARD_RISE_HU = 25
+# A dense gland is told from scar or fluid by its vessels alone. The further its HU lies below
+# muscle's, the less of them is asked for; below the first of these levels, none.
+BESIDE_MUSCLE_HU, LEAST_VESSELS_HU = (-40, -10), (4, 14)
+
+# One coarse grid for every scan, so that pixel size and noise bear little on the measures.
+GRID_MM, BLUR_MM = 2.0, (1.6, 1.6, 1.0)
+SURROUND_MM, RIM_MM = 20, 4
+FAT_HU, MUSCLE_HU, SOFT_HU = (-150, -60), (15, 100), 250
+
+
+@dataclass(frozen=True)
+class Gland:
+    """Median HU in each half, and how far the outer half's brightest twentieth is above its own."""
+
+    halves: Mapping[str, float]
+    vessels: float
+
+
+@dataclass(frozen=True)
+class Tissues:
+    glands: Mapping[str, Gland]
+    fat: float
+    muscle: float
+
+
+def signs_of_surgery(ct: sitk.Image, parotids: Mapping[str, sitk.Image]) -> Iterator[str]:
+    if parotids:
+        for sign in signs(measure(ct, parotids)):
+            yield f"{sign} {REMEDY}"
+
+
+def signs(tissues: Tissues) -> Iterator[str]:
+    for name, gland in tissues.glands.items():
+        outer, inner = gland.halves["outer"], gland.halves["inner"]
+        least_vessels = np.interp(outer - tissues.muscle, BESIDE_MUSCLE_HU, LEAST_VESSELS_HU, 0)
+        start = f"The outer half of {name} is {outer:.0f} HU"
+        if outer < tissues.fat + LEAST_ABOVE_FAT_HU:
+            yield f"{start}, much like the fat around it ({tissues.fat:.0f} HU)."
+        elif gland.vessels < least_vessels:
+            yield f"{start} and shows no vessels, like scar, muscle or fluid."
+        elif outer > inner + MOST_OUTWARD_RISE_HU:
+            yield f"{start}, far denser than its inner half ({inner:.0f} HU)."
+    if len(tissues.glands) == 2:
+        (name, one), (other_name, other) = tissues.glands.items()
+        for half, most in MOST_ASYMMETRY_HU.items():
+            if abs(one.halves[half] - other.halves[half]) > most:
+                yield (
+                    f"The {half} half of {name} is {one.halves[half]:.0f} HU, and of {other_name} "
+                    f"{other.halves[half]:.0f} HU, though a person's two are usually alike."
+                )
+                break
+
+
+def measure(ct: sitk.Image, parotids: Mapping[str, sitk.Image]) -> Tissues:
+    crops = {name: mask[bounding_box(mask)] for name, mask in parotids.items()}
+    reach = np.concatenate([corners(crop) for crop in crops.values()])
+    low, high = reach.min(0) - SURROUND_MM, reach.max(0) + SURROUND_MM
+    grid = upright(np.zeros(((high - low) / GRID_MM).astype(int)[::-1], bool), [GRID_MM] * 3, low)
+    soft = soften(ct[overlap(ct, cuboid(low, high))], BLUR_MM)
+    hu = sitk.GetArrayFromImage(sitk.Resample(soft, grid, defaultPixelValue=AIR_HU))
+    # Beside air and bone, blur gives any value at all.
+    around, glands = ndimage.binary_erosion(abs(hu) < SOFT_HU, iterations=2), {}
+    for name, crop in crops.items():
+        inside = voxels(sitk.Resample(crop, grid, interpolator=sitk.sitkNearestNeighbor))
+        around &= ~inside
+        if inside.any():
+            glands[name] = gland_of(hu, inside, outward=int(mirror_of(name)[0]))
+    # Most fat lies in thin sheets that blur brightens, so the purest of it is the darker part.
+    return Tissues(glands, level(hu[around], FAT_HU, 0.25), level(hu[around], MUSCLE_HU, 0.5))
+
+
+def gland_of(hu: Floats, inside: Bools, outward: int) -> Gland:
+    (box,) = ndimage.find_objects(inside.view(np.uint8))
+    depth = ndimage.distance_transform_edt(np.pad(inside[box], 1), GRID_MM)[1:-1, 1:-1, 1:-1]
+    core = depth >= min(RIM_MM, np.median(depth[inside[box]]))
+    values, (z, y, x) = hu[box][core], np.nonzero(core)
+    x = x * outward
+    towards = {"outer": x, "inner": -x, "upper": z, "lower": -z, "back": y, "front": -y}
+    halves = {half: values[place >= np.median(place)] for half, place in towards.items()}
+    medians = {half: float(np.median(each)) for half, each in halves.items()}
+    return Gland(medians, float(np.quantile(halves["outer"], 0.95)) - medians["outer"])
+
+
+def level(hu: Floats, span: tuple[int, int], quantile: float) -> float:
+    """A tissue's HU in this scan, or the middle of its span if the scan shows none."""
+    found = hu[(hu > span[0]) & (hu < span[1])]
+    return float(np.quantile(found, quantile) if found.size else np.mean(span))
