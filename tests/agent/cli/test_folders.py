@@ -42,7 +42,8 @@ def test_trouble_is_named_and_the_rest_is_still_done(run, tmp_path):
     save(series(study=new_study("gap")), tmp_path / "in")[5].unlink()
     last = save(series(study=new_study("cut")), tmp_path / "in")[-1]
     last.write_bytes(last.read_bytes()[:-50])
-    (tmp_path / "in" / "empty.dcm").touch()
+    (tmp_path / "in" / "apart").mkdir()  # or it would hold the series beside it
+    (tmp_path / "in" / "apart" / "empty.dcm").touch()
     code, printed = run()
     outcomes = {patient: row["outcome"] for patient, row in summary(tmp_path).items()}
     assert outcomes == {"good": "released", "short": "held", "gap": "unusable", "cut": "unusable"}
