@@ -17,6 +17,7 @@ from agent import NAME
 from agent.dicom.files import Header, is_machines_fault, read_header, text
 from agent.dicom.rasters import on_slices
 from agent.dicom.rois import Link, Roi, is_signed, items, links_in, points_of, regions, segments
+from agent.dicom.spacing import as_if_even
 from agent.dicom.stacks import Layout, Stack, lay_out
 from agent.names import NO_ALIASES, Aliases, has_makers_mark
 from pipelines.contract import InputError
@@ -129,12 +130,9 @@ class Drawing:
         """Whether every contour lies on one of a series' slices."""
         with suppress(InputError):
             grid = self.stack_in(lay_out(headers)).grid()
-            drawn = [
-                to_index(grid, points)
-                for roi in self.within(text(headers[0].dataset, "FrameOfReferenceUID")).rois
-                for points in (*roi.outlines, *(slab.corners for slab in roi.slabs))
-            ]
-            slices = on_slices(drawn, grid)
+            rois = self.within(text(headers[0].dataset, "FrameOfReferenceUID")).rois
+            planes, grid, _ = as_if_even([each for roi in rois for each in roi.planes], grid)
+            slices = on_slices([to_index(grid, each) for each in planes], grid)
             return slices is not None and all(0 <= index < grid.GetDepth() for index in slices)
         return False
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import SimpleITK as sitk
@@ -17,6 +17,7 @@ from agent.dicom import rasters
 from agent.dicom.files import Header, parts, pixels_of, text
 from agent.dicom.frames import Frame, frames_of
 from agent.dicom.rasters import Gaps, Raster, Slab
+from agent.dicom.spacing import Lattice, as_if_even, in_slabs
 from agent.limits import MOST_CONTOUR_POINTS, MOST_STRUCTURES
 from agent.names import (
     Aliases,
@@ -28,7 +29,7 @@ from agent.names import (
     standard_name,
 )
 from pipelines.contract import InputError
-from pipelines.geometry import Floats
+from pipelines.geometry import Floats, to_index
 
 Link = tuple[str, str, int | None]  # an image's SOP class, instance and frame
 CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
@@ -63,6 +64,11 @@ class Roi:
         return not (self.outlines or self.slabs)
 
     @property
+    def planes(self) -> Sequence[Floats]:
+        """Points that span each plane that it is drawn on."""
+        return self.outlines or [slab.corners for slab in self.slabs]
+
+    @property
     def names_a_ct(self) -> bool:
         return any("CT Image" in UID(kind).name for kind, *_ in self.images)
 
@@ -77,11 +83,36 @@ class Roi:
         gaps = Gaps.FILL_ORGAN if is_one_piece(self.standard) else Gaps.FILL_SKIPS
         gaps = Gaps.LEAVE if as_drawn or self.exact else gaps
         try:
-            if self.slabs:
-                return rasters.from_slabs(self.slabs, grid, gaps)
-            return rasters.from_outlines(self.outlines, grid, gaps)
+            if moved := self.on_slices_of(grid):
+                roi, even, back = moved
+                raster = roi.fill(even, gaps)
+                return replace(raster, mask=back(raster.mask))
+            raster = self.fill(grid, gaps)
+            return replace(raster, mask=in_slabs(raster.mask, grid))
         except InputError as error:
             raise InputError(f"{self.name} cannot be used: {error}") from error
+
+    def fill(self, grid: sitk.Image, gaps: Gaps) -> Raster:
+        if self.slabs:
+            return rasters.from_slabs(self.slabs, grid, gaps)
+        return rasters.from_outlines(self.outlines, grid, gaps)
+
+    def on_slices_of(
+        self, grid: sitk.Image
+    ) -> tuple[Roi, sitk.Image, Callable[[sitk.Image], sitk.Image]] | None:
+        """If it lies on a grid's uneven slices: itself on even ones, their grid, the way back."""
+        if not Lattice.of(grid):
+            return None
+        moved, even, back = as_if_even(self.planes, grid)
+        if rasters.on_slices([to_index(even, each) for each in moved], even) is None:
+            return None
+        if not self.slabs:
+            return replace(self, outlines=moved), even, back
+        slabs = [
+            Slab(replace(slab.plane, position=corners[0]), slab.pixels, None)
+            for slab, corners in zip(self.slabs, moved, strict=True)
+        ]
+        return replace(self, slabs=slabs), even, back
 
 
 def items(dataset: Dataset, *keywords: str) -> list[Dataset]:

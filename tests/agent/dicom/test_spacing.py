@@ -2,9 +2,7 @@ import numpy as np
 import pytest
 from pydicom import dcmread
 
-from agent.dicom import rasters
 from agent.dicom.drawings import Drawing
-from agent.dicom.spacing import as_if_even, in_slabs
 from agent.dicom.volumes import load_volume, onto
 from pipelines.geometry import volume_cm3
 from tests.support import validation_errors
@@ -58,7 +56,6 @@ def test_results_lie_on_the_real_slices_and_read_back_exactly(tmp_path, multi_fr
     assert sorted(thick) == [3, 3, 3, 4.5, 6, 6]
     assert rtstruct.StructureSetROISequence[0].ROIVolume == AREA_MM2 * sum(thick) / 1000
     assert multi_frame or not [error for f in files.values() for error in validation_errors(f)]
-    (outlined,), (filled,) = (Drawing.open(files[each]).rois for each in ("RTSTRUCT", "SEG"))
-    outlines, even, back = as_if_even(outlined.outlines, grid)
-    assert np.array_equal(values(back(rasters.from_outlines(outlines, even).mask)), values(mask))
-    assert np.array_equal(values(in_slabs(filled.rasterise(grid).mask, grid)), values(mask))
+    for kind in ("RTSTRUCT", "SEG"):
+        (roi,) = Drawing.open(files[kind]).rois
+        assert np.array_equal(values(roi.rasterise(grid).mask), values(mask))
