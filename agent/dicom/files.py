@@ -141,7 +141,7 @@ def damage_to(dataset: Dataset, size: int) -> str | None:
     if isinstance(pixels, RawDataElement) and pixels.length != UNDEFINED_LENGTH:
         try:
             lacking = get_expected_length(dataset) - pixels.length
-        except (AttributeError, TypeError, ValueError):
+        except Exception:  # noqa: BLE001  (pydicom parses a value when it is first asked for)
             return "it does not say how its pixels are laid out"
         if lacking > 0:
             return f"it is cut off: {lacking} bytes of pixels are missing"

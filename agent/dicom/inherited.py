@@ -2,8 +2,16 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
 from pydicom import DataElement, Dataset
 from pydicom.valuerep import CUSTOMIZABLE_CHARSET_VR, PersonName
+
+from agent.dicom.files import Header
+from agent.dicom.frames import Frame
+from pipelines.contract import InputError
 
 REFERENCE = ("ReferencedSOPClassUID", "ReferencedSOPInstanceUID")
 CODE_VALUES = ("CodeValue", "LongCodeValue", "URNCodeValue")
@@ -24,9 +32,20 @@ def inherit(result: Dataset, source: Dataset) -> None:
         is_text = ours.VR in CUSTOMIZABLE_CHARSET_VR
         if ours.VR == "SQ":
             inherit_items(result, ours, source[tag])
+        elif ours.VR == "DS":
+            result[tag] = DataElement(tag, "DS", readable(source, ours.keyword))
         elif is_text and isinstance(raw.value, bytes) and ours.value == source[tag].value:
             value = PersonName(raw.value) if ours.VR == "PN" else raw.value
             result[tag] = DataElement(tag, ours.VR, value, already_converted=True)
+
+
+def readable(source: Dataset, keyword: str) -> list[Any]:
+    """A weight or size with a decimal point, or else nothing."""
+    frame = Frame(Header(Path(), source))
+    with suppress(InputError):
+        frame.scalar(keyword)
+        return frame.values(keyword)
+    return []
 
 
 def inherit_items(result: Dataset, ours: DataElement, theirs: DataElement) -> None:

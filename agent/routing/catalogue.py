@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache, cached_property
 
 from pydicom import Dataset
@@ -15,7 +16,7 @@ from agent.dicom.drawings import Drawing
 from agent.dicom.files import Header, read_header
 from agent.dicom.frames import Frame
 from agent.dicom.stacks import Layout, lay_out
-from agent.dicom.timeseries import Timeline, assemble, same_run
+from agent.dicom.timeseries import Timeline, assemble, one_run, same_run
 from agent.names import Aliases
 from agent.routing.facts import derive_facts, shows_uptake
 from agent.routing.rules import FACTS, Lookup, Value
@@ -147,10 +148,8 @@ class Catalogue:
         family = tuple(siblings or self.siblings(view))
         runs = self.runs.setdefault(family, {})
         if view not in runs:
-            run = Run(
-                [each for each in family if each is view or same_run(view.layout, each.layout)]
-                or [view]
-            )
+            alike = [each for each in family if each is view or same_run(view.layout, each.layout)]
+            run = Run(run_with(view, alike))
             runs |= dict.fromkeys((view, *run.members), run)
         return runs[view]
 
@@ -169,6 +168,17 @@ class Catalogue:
             return list(dict.fromkeys(facts[name] for facts in sources if name in facts))
 
         return values
+
+
+def run_with(view: SeriesView, alike: Sequence[SeriesView]) -> list[SeriesView]:
+    """Like series may hold several runs, or scans that belong to none."""
+    with suppress(InputError):  # an unreadable time is named when the run is assembled
+        while view in alike:
+            layouts = one_run([each.layout for each in alike])
+            if view.layout in layouts:
+                return [each for each in alike if each.layout in layouts]
+            alike = [each for each in alike if each.layout not in layouts]
+    return list(alike) if view in alike else [view]
 
 
 def siblings_of(series: Series) -> list[ColumnElement[bool]]:

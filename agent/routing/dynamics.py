@@ -11,10 +11,10 @@ from agent.archive.shortfalls import REST
 from agent.archive.tables import Instance, Patient, Series, Status
 from agent.clock import CLOCK
 from agent.dicom.drawings import MODALITIES, Drawing, Roi
-from agent.dicom.timeseries import Timeline, one_run
+from agent.dicom.timeseries import Timeline
 from agent.names import squash
 from agent.routing.arrival import REFILED, findings_of, shortfalls_near, wait_for_rest
-from agent.routing.catalogue import LEAST_DYNAMIC, Catalogue, SeriesView
+from agent.routing.catalogue import Catalogue, SeriesView
 from agent.routing.doubts import doubts_about
 from agent.routing.found import Found, InapplicableError, LackingError, Want
 from pipelines.contract import Finding, InputError, Outcome
@@ -27,20 +27,14 @@ SHORTEST_RUN_SECONDS = 150
 
 def find_time_series(view: SeriesView, catalogue: Catalogue) -> Found:
     run = catalogue.run_of(view)
-    layouts = one_run([member.layout for member in run.members])
-    members = [member for member in run.members if member.layout in layouts]
-    if view not in members:
-        raise InapplicableError("It has a dynamic run's sequence, but was scanned apart from it.")
     timeline = run.timeline
-    if len(members) < len(run.members) and len(timeline.stacks) < LEAST_DYNAMIC:
-        raise InapplicableError("The series that share its sequence form no dynamic run.")
     timeline.real_seconds()
-    owners = {header: member for member in members for header in member.instances}
+    owners = {header: member for member in run.members for header in member.instances}
     volumes = [[owners[h].instances[h] for h in stack.headers] for stack in timeline.stacks]
     gap = timeline.gap()
     if gap and gap[1]:
         raise LackingError(f"{gap[0]} Send it, or the whole study again.")
-    lacks = doubts_about_transfer(members, is_whole=timeline.announced == len(volumes))
+    lacks = doubts_about_transfer(run.members, is_whole=timeline.announced == len(volumes))
     if not catalogue.archive.scratch and (wait := seconds_to_wait(timeline, volumes)) > 0:
         said = f"{len(volumes)} time points have come, and more may follow."
         raise LackingError(said, time.time() + wait)
@@ -51,7 +45,7 @@ def find_time_series(view: SeriesView, catalogue: Catalogue) -> Found:
     )
     findings = [*lacks, *doubts, *([Finding(gap[0], Outcome.HELD)] if gap else [])]
     files = list(dict.fromkeys(file for volume in volumes for file in volume))
-    return Found(files, findings, subjects=[owners[timeline.stacks[0].headers[0]], *members])
+    return Found(files, findings, subjects=[owners[timeline.stacks[0].headers[0]], *run.members])
 
 
 def doubts_about_transfer(members: Sequence[SeriesView], is_whole: bool) -> list[Finding]:

@@ -83,7 +83,9 @@ def test_a_copy_with_commas_is_the_same_image(tmp_path):
 
 
 def test_results_on_images_with_commas_are_valid(tmp_path):
-    stack = layout_of([*map(with_commas, series(SMALL))], tmp_path / "in").only_stack()
+    stack = layout_of(
+        [*map(with_commas, series(SMALL, PatientWeight=70.5))], tmp_path / "in"
+    ).only_stack()
     files = encoded({"Parotid_L": values(SMALL) == 700}, stack, tmp_path / "out")
     assert [error for path in files.values() for error in validation_errors(path)] == []
     assert dcmread(files["RTSTRUCT"]).StructureSetROISequence[0].ROIVolume == 1.296

@@ -59,3 +59,16 @@ def test_results_lie_on_the_real_slices_and_read_back_exactly(tmp_path, multi_fr
     for kind in ("RTSTRUCT", "SEG"):
         (roi,) = Drawing.open(files[kind]).rois
         assert np.array_equal(values(roi.rasterise(grid).mask), values(mask))
+
+
+def test_another_edition_has_the_stored_contours(site, tps):
+    site.configure(more='structures.Parotid_L.name = "Left"')
+    site.take(unevenly((3,) * 5 + (5,) * 6))
+    site.deliver()
+    plain, sent = site.result(), next(each for each in tps.received if each.Modality == "RTSTRUCT")
+    assert "Left" in [roi.ROIName for roi in sent.StructureSetROISequence]
+    assert sent.ROIContourSequence == plain.ROIContourSequence
+    for ours, theirs in zip(
+        plain.StructureSetROISequence, sent.StructureSetROISequence, strict=True
+    ):
+        assert ours.ROIVolume == theirs.ROIVolume
