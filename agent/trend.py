@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -45,7 +46,7 @@ def points_of(db: Session, patient_key: str) -> list[Point]:
     for job in db.scalars(query.where(Job.state == JobState.RELEASED).order_by(Job.id)):
         if baseline.drawing_id in job.input_ids:
             for each in job.structures:
-                if each["released"] and not each["cut"]:
+                if each["released"] and not each["cut"] and is_read_alike(each, baseline):
                     volumes[job.series.study_date, each["name"]] = each["cm3"], "automatic"
     start = baseline.scan.study_date
     for atlas in (*(each for each in standing(atlases) if each.scan.study_date > start), baseline):
@@ -63,6 +64,12 @@ def points_of(db: Session, patient_key: str) -> list[Point]:
         )
         for (day, name), (cm3, source) in sorted(volumes.items())
     ]
+
+
+def is_read_alike(structure: dict[str, Any], baseline: Atlas) -> bool:
+    """Not if its job began from another volume than the baseline's file is now read to have."""
+    then, now = structure.get("baseline_cm3"), baseline.volumes.get(structure["name"])
+    return not (then and now) or math.isclose(then, now, rel_tol=0.02)
 
 
 def whole(atlas: Atlas) -> Iterator[tuple[str, float]]:

@@ -91,11 +91,11 @@ def explain(
             print_verdicts(series)
 
 
-def export(paths: Inputs, out: Out) -> None:
+def export(paths: Inputs, out: Out, config: OptionalConfig = None) -> None:
     """Write volumes and structures as NIfTI, as the node sees them."""
     from agent import export as exporting
 
-    with indexed(paths, None, None) as batch:
+    with indexed(paths, config, None) as batch:
         catalogue = batch.router.catalogue
         written = [
             each

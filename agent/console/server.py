@@ -31,7 +31,7 @@ class Console:
 
     def __init__(self, health: Health) -> None:
         self.settings = settings = health.live.config.console
-        self.viewers = Viewers(health.archive)
+        self.viewers = Viewers(health.archive, health.live.config.spellings)
         console_context(settings)  # so that a bad certificate is named at the start
         self.server = QuietServer(
             uvicorn.Config(

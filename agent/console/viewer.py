@@ -15,7 +15,7 @@ from agent.console.slices import PLANES, Slices, picture
 from agent.dicom.volumes import load_volume
 from agent.jobs.editions import Editions
 from agent.jobs.inputs import SUPPLIES, Loaded
-from agent.names import NO_ALIASES, Aliases
+from agent.names import Aliases
 from agent.plugins import load_pipeline
 from agent.routing.dynamics import SEARCH_BOX
 from pipelines.contract import Baseline, InputError, Scan
@@ -101,7 +101,7 @@ def brightest(slices: Slices) -> float:
 class Viewers:
     """The last few results looked at stay in memory for a while, so that scrolling is quick."""
 
-    def __init__(self, archive: Archive, aliases: Aliases = NO_ALIASES) -> None:
+    def __init__(self, archive: Archive, aliases: Aliases) -> None:
         self.archive, self.aliases, self.loading = archive, aliases, threading.Lock()
         self.kept: dict[int, tuple[float, Viewer]] = {}
 

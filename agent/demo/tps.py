@@ -12,10 +12,10 @@ from pydicom import Dataset, uid
 from pynetdicom import evt
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
-from agent.dicom.drawings import points_of
 from agent.dicom.encode import as_file
 from agent.dicom.files import Header, read
 from agent.dicom.results import Origin, Region
+from agent.dicom.rois import points_of
 from agent.dicom.rtstruct import build_rtstruct
 from agent.dicom.stacks import lay_out
 from agent.names import colour_of

@@ -7,10 +7,12 @@ import uuid
 from collections.abc import Iterable
 from pathlib import Path
 
+from sqlalchemy import select
+
 from agent import audit
 from agent.archive.filing import Sender, close_receipts, store
 from agent.archive.store import Archive
-from agent.archive.tables import Status
+from agent.archive.tables import Instance, Status
 from agent.config import Config
 from agent.dicom.drawings import MODALITIES, Drawing
 from agent.dicom.files import by_series, text
@@ -40,7 +42,10 @@ def add_baselines(config: Config, files: Iterable[Path]) -> tuple[list[str], lis
             store(archive, header.dataset, header.path.read_bytes(), sender)
         close_receipts(archive, sender.association)
         router = Router(archive, config, only="baseline")
-        for uid in dict.fromkeys(text(each.dataset, "SeriesInstanceUID") for each in drawings):
+        filed = select(Instance.series_uid).where(Instance.sop_uid.in_(d.uid for d in drawings))
+        with archive.reading() as db:
+            uids = db.scalars(filed.filter_by(current=True).distinct()).all()
+        for uid in uids:
             router.route(uid)
             verdicts = router.catalogue.series(uid).row.verdicts
             for verdict in (each for each in verdicts if each["rule"] in (None, "baseline")):

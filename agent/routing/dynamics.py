@@ -10,7 +10,8 @@ import numpy as np
 from agent.archive.shortfalls import REST
 from agent.archive.tables import Instance, Patient, Series, Status
 from agent.clock import CLOCK
-from agent.dicom.drawings import MODALITIES, Drawing, Roi
+from agent.dicom.drawings import MODALITIES, Drawing
+from agent.dicom.rois import Roi
 from agent.dicom.timeseries import Timeline
 from agent.names import squash
 from agent.routing.arrival import REFILED, findings_of, shortfalls_near, wait_for_rest
@@ -88,7 +89,7 @@ def box_in(drawing: Drawing) -> Roi:
 
 def appraise_box(drawing: Drawing) -> str:
     frame = box_in(drawing).frame_uid
-    if drawing.names_a_ct:
+    if box_in(drawing).names_a_ct:
         raise InputError(f"Its {SEARCH_BOX} is drawn on a CT. Draw it on the DCE study's images.")
     return f"Its {SEARCH_BOX} serves the DCE study in frame of reference {frame}."
 

@@ -1,6 +1,8 @@
 import csv
 import json
 
+from agent.archive.tables import Job
+from agent.trend import points_of
 from tests.support.scans import toy_image
 from tests.support.visits import baseline, drawn, t2
 
@@ -42,3 +44,13 @@ def test_a_cohort_is_summarised_and_names_nobody(site, contourd, tmp_path):
     assert len({row["pseudonym"] for row in csv.DictReader(text.splitlines())}) == 2
     summary = (tmp_path / "cohort-summary.csv").read_text("utf-8-sig").splitlines()
     assert summary[1:3] == ["Parotid_L,3,2,-8.3,11.8", "Parotid_L,12,1,-33.3,"]
+
+
+def test_a_result_from_another_reading_of_the_baseline_is_left_out(site):
+    site.take([*baseline(), *t2(3)])
+    with site.archive.writing() as db:
+        job = db.get_one(Job, 1)
+        left, right = job.structures
+        job.structures = [left | {"baseline_cm3": left["baseline_cm3"] / 2}, right]
+        points = points_of(db, job.patient_key)
+    assert [each.structure for each in points if each.source == "automatic"] == ["Parotid_R"]
