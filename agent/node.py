@@ -8,23 +8,24 @@ from typing import Self
 import structlog
 from filelock import FileLock, Timeout
 
-from agent import VERSION, audit
-from agent.archive.pairing import forget_loss, note_head, require_pair
-from agent.archive.retention import apply_retention
+from agent import VERSION
+from agent.archive import audit
+from agent.archive.index_checks import forget_loss, note_head, require_pair
 from agent.archive.store import Archive
-from agent.config import ConfigError
+from agent.common.loops import Loops
+from agent.config.live import LiveConfig
+from agent.config.schema import ConfigError
 from agent.console.server import Console
 from agent.delivery.outbox import Outbox
 from agent.intake.hotfolder import HotFolder
 from agent.intake.listener import Listener
 from agent.intake.priors import Priors
-from agent.intake.settling import Settling
-from agent.jobs.computing import Computing
+from agent.jobs.dispatcher import Computing
 from agent.jobs.release import reconsider
-from agent.loops import Loops
 from agent.monitoring.health import Health
 from agent.monitoring.webhook import Webhook
-from agent.reloading import LiveConfig
+from agent.routing.settling import Settling
+from agent.upkeep.retention import apply_retention
 from pipelines.contract import InputError
 
 log = structlog.get_logger()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from pipelines.contract import Finding, Outcome, Result, Structure
-from pipelines.geometry import centroid, touches_edge, volume_cm3
+from pipelines.imaging.geometry import centroid, touches_edge, volume_cm3
 
 
 def outcome_of(findings: Iterable[Finding]) -> Outcome:

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import settings
 
 from agent.cli.main import main
+from agent.common.logs import configure_logging
 from agent.demo.tps import PlanningSystem
-from agent.logs import configure_logging
 from tests.support import PLUGIN
 from tests.support.servers import serving_postgresql
 from tests.support.site import Site

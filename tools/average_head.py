@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from agent.cases.folders import case_folders, read_case
+from agent.training.folder_cases import case_folders, read_case
 from pipelines.ct.settings import STRUCTURES
-from pipelines.geometry import centroid, on_grid, touches_edge, upright
+from pipelines.imaging.geometry import centroid, on_grid, touches_edge, upright
 
 GRID = upright(np.zeros((96, 104, 104), bool), (2.5, 2.5, 2.5), (-129, -139, -125))
 ROUNDS = 3

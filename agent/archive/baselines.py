@@ -7,11 +7,11 @@ from collections.abc import Collection, Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from agent import audit
+from agent.archive import audit
+from agent.archive.orders import withdraw_users_of
 from agent.archive.store import route_again
 from agent.archive.tables import Atlas, Instance, Patient, Series
-from agent.jobs.orders import withdraw_users_of
-from agent.listings import Listing, of_patient
+from agent.reports.listings import Listing, of_patient
 from pipelines.contract import InputError
 
 

@@ -18,17 +18,16 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
 from sqlalchemy.orm import Session
 
-from agent import audit
-from agent.archive import shortfalls
+from agent.archive import audit, shortfalls
 from agent.archive.annexes import SCANS, key_for, uid_of
 from agent.archive.appending import PATIENT_KEYWORDS, SERIES_KEYWORDS, append
-from agent.archive.disk import PARTIAL, Content, digest_of, place, size_of, staged, write_file
+from agent.archive.orders import STANDING
 from agent.archive.resends import REFILED, Likeness, likeness, names_another, refile, retire
 from agent.archive.store import Archive
 from agent.archive.tables import Course, Instance, Patient, Receipt, Series, Shortfall, Status
-from agent.clock import CLOCK
+from agent.common.clock import CLOCK
+from agent.common.disk import PARTIAL, Content, digest_of, place, size_of, staged, write_file
 from agent.dicom.files import Header, read_header, text
-from agent.jobs.orders import STANDING
 from pipelines.models import checksum
 
 log = structlog.get_logger()

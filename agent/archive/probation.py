@@ -9,10 +9,10 @@ from collections.abc import Iterable
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from agent import audit
+from agent.archive import audit
 from agent.archive.store import Archive
 from agent.archive.tables import Standing
-from agent.config import Config
+from agent.config.schema import Config
 from pipelines.contract import InputError
 from pipelines.models import BUNDLED, Model, models_in
 

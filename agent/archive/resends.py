@@ -10,13 +10,13 @@ from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from agent.archive.integrity import is_sound
+from agent.archive.orders import withdraw_users_of
 from agent.archive.shortfalls import images_of
 from agent.archive.store import Archive
 from agent.archive.tables import Instance, Review, Series, Shortfall
-from agent.dicom.copies import Pixels, compare_pixels, contradicts, says_more, spelling
+from agent.dicom.compare import Pixels, compare_pixels, contradicts, says_more, spelling
 from agent.dicom.files import Header, read_header
 from agent.dicom.identity import differences
-from agent.jobs.orders import withdraw_users_of
 from pipelines.contract import InputError
 
 REPLACED = "One of its inputs was sent again with other content."

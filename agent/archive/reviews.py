@@ -10,10 +10,10 @@ from statistics import mean
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from agent import audit
+from agent.archive import audit
 from agent.archive.store import route_again
 from agent.archive.tables import Instance, Job, Patient, Review, Ruling, Series, Status
-from agent.listings import Listing
+from agent.reports.listings import Listing
 
 SCORES = ("dice", "surface_dice", "hd95_mm", "added_path_mm")
 RECENT, USUAL = 10, 100

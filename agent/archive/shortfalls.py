@@ -7,6 +7,7 @@ import time
 from sqlalchemy import ColumnElement, delete, func, select, update
 from sqlalchemy.orm import Session
 
+from agent.archive.orders import STANDING, withdraw
 from agent.archive.store import route_again
 from agent.archive.tables import (
     UNFINISHED,
@@ -19,7 +20,6 @@ from agent.archive.tables import (
     Shortfall,
     Status,
 )
-from agent.jobs.orders import STANDING, withdraw
 
 REST, RETRIEVAL, FILE = "", "retrieval", "file "  # what may be awaited, other than an image
 UNDER_WAY = 2**31 - 1  # as `reached`: no transfer is later than this

@@ -13,13 +13,13 @@ from sqlalchemy import ColumnElement, Connection, inspect, select, text, update
 from sqlalchemy.orm import Session
 
 from agent.archive.database import open_postgresql, open_sqlite
+from agent.archive.index_checks import INDEX, require_openable, require_pair
 from agent.archive.integrity import DamageError, is_sound
-from agent.archive.pairing import INDEX, require_openable, require_pair
 from agent.archive.tables import Instance, Job, Series, Status
 from pipelines.contract import InputError
 
 if TYPE_CHECKING:
-    from agent.config import Config
+    from agent.config.schema import Config
 
 PREVIEW = "preview.png"
 SCHEMA = "0005"

@@ -10,7 +10,7 @@ import typer
 
 from agent.cli.options import AsJson, ConfigFile, Inputs, Limit, PatientId, open_archive, settings
 from agent.cli.terminal import complain, print_json, print_table, say, tracked
-from agent.plain import file_name, printable, write_csv
+from agent.common.escaping import file_name, printable, write_csv
 from pipelines.contract import InputError
 
 app = typer.Typer(rich_markup_mode=None)
@@ -63,7 +63,7 @@ def show(
     context: typer.Context, baseline: BaselineId, config: ConfigFile = None, as_json: AsJson = False
 ) -> None:
     """Show where a baseline came from, and its volumes."""
-    from agent import audit
+    from agent.archive import audit
     from agent.archive.baselines import find_atlas, list_atlas
 
     with open_archive(settings(config, context)).writing() as db:
@@ -80,8 +80,8 @@ def show(
 @app.command()
 def add(context: typer.Context, paths: Inputs, config: ConfigFile = None) -> None:
     """Copy a T2 and its structure set into the archive, as if they had been sent."""
-    from agent.intake.baselines import add_baselines
     from agent.intake.bundles import files_given
+    from agent.tools.add_baselines import add_baselines
 
     added, problems = add_baselines(
         settings(config, context), tracked(files_given(paths), "Reading")
@@ -96,8 +96,7 @@ def add(context: typer.Context, paths: Inputs, config: ConfigFile = None) -> Non
 @app.command()
 def choose(context: typer.Context, baseline: BaselineId, config: ConfigFile = None) -> None:
     """Use this baseline for its patient. Later scans are contoured again, as revisions."""
-    from agent import audit
-    from agent.archive import baselines
+    from agent.archive import audit, baselines
 
     with open_archive(settings(config, context)).writing() as db:
         baselines.choose(db, baseline, audit.current_user())
@@ -107,8 +106,7 @@ def choose(context: typer.Context, baseline: BaselineId, config: ConfigFile = No
 @app.command()
 def retire(context: typer.Context, baseline: BaselineId, config: ConfigFile = None) -> None:
     """Stop using a baseline. `choose` brings it back."""
-    from agent import audit
-    from agent.archive import baselines
+    from agent.archive import audit, baselines
 
     with open_archive(settings(config, context)).writing() as db:
         baselines.retire(db, baseline, audit.current_user())
@@ -145,8 +143,9 @@ def trend(
 def patient_trend(
     patient: str, issuer: str | None, plot: Path | None, config: Path | None, as_json: bool
 ) -> None:
-    from agent import audit, trend
+    from agent.archive import audit
     from agent.archive.baselines import baseline_in_use
+    from agent.reports import trend
 
     if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise typer.BadParameter("name a .png, .pdf or .svg file", param_hint="--plot")
@@ -173,7 +172,8 @@ def patient_trend(
 def cohort_trend(
     csv: Path | None, treatment_months: float, config: Path | None, as_json: bool
 ) -> None:
-    from agent import audit, trend
+    from agent.archive import audit
+    from agent.reports import trend
 
     archive = open_archive(settings(config))
     with archive.reading() as db:

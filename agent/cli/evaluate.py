@@ -10,7 +10,7 @@ import typer
 
 from agent.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, settings
 from agent.cli.terminal import complain, figure, print_json, print_table, say, tracked
-from agent.plain import write_csv
+from agent.common.escaping import write_csv
 from pipelines.contract import InputError
 
 Side = Annotated[Path, typer.Argument(exists=True, help="An RTSTRUCT or SEG, or a folder of them.")]
@@ -40,7 +40,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Compare two structure sets, or two folders of them, by overlap, volume and distance."""
-    from agent.evaluate import Evaluation
+    from agent.tools.scoring import Evaluation
 
     evaluation = Evaluation(tolerance_mm, aliases_in(config))
     evaluation.gather([images] if images else [])

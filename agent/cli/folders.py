@@ -13,11 +13,11 @@ import typer
 from agent.cli.options import AsJson, Inputs, Out
 from agent.cli.records import print_verdicts
 from agent.cli.terminal import complain, print_json, print_table, say, tracked
-from agent.plain import write_csv
+from agent.common.escaping import write_csv
 from pipelines.contract import InputError
 
 if TYPE_CHECKING:
-    from agent.batch import Batch
+    from agent.tools.batch import Batch
 
 OptionalConfig = Annotated[
     Path | None, typer.Option("--config", help="Use this site's rules and models.")
@@ -28,11 +28,11 @@ OneRule = Annotated[str | None, typer.Option(help="Try this rule alone, even if 
 @contextmanager
 def indexed(paths: list[Path], config: Path | None, rule: str | None) -> Iterator[Batch]:
     """Exits with 1 afterwards if a file could not be read."""
-    from agent.batch import open_batch
-    from agent.config import load_config
+    from agent.common.logs import configure_logging
+    from agent.config.plugins import pipelines_in_use
+    from agent.config.schema import load_config
     from agent.intake.bundles import files_given
-    from agent.logs import configure_logging
-    from agent.plugins import pipelines_in_use
+    from agent.tools.batch import open_batch
 
     configure_logging(logging.CRITICAL)
     with open_batch(load_config(config) if config else None, rule) as batch:
@@ -52,7 +52,7 @@ def indexed(paths: list[Path], config: Path | None, rule: str | None) -> Iterato
 
 def run(paths: Inputs, out: Out, config: OptionalConfig = None, rule: OneRule = None) -> None:
     """Contour the scans in some folders. Nothing is sent."""
-    from agent.batch import TROUBLE
+    from agent.tools.batch import TROUBLE
 
     out.mkdir(parents=True, exist_ok=True)
     with indexed(paths, config, rule) as batch:
@@ -93,7 +93,7 @@ def explain(
 
 def export(paths: Inputs, out: Out, config: OptionalConfig = None) -> None:
     """Write volumes and structures as NIfTI, as the node sees them."""
-    from agent import export as exporting
+    from agent.tools import export as exporting
 
     with indexed(paths, config, None) as batch:
         catalogue = batch.router.catalogue

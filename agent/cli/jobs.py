@@ -26,7 +26,7 @@ Since = Annotated[datetime | None, typer.Option(help="Only jobs opened since thi
 
 
 def actions(config: Path | None, context: typer.Context) -> Actions:
-    from agent.audit import current_user
+    from agent.archive.audit import current_user
     from agent.jobs.actions import Actions
 
     loaded = settings(config, context)
@@ -47,7 +47,7 @@ def listing(
     """List jobs, the newest first, or act on one."""
     if context.invoked_subcommand:
         return
-    from agent.listings import JobFilter, gist_of_job, list_job
+    from agent.reports.listings import JobFilter, gist_of_job, list_job
 
     with open_archive(settings(config)).reading() as db:
         query = JobFilter(state, patient, rule, since).query().limit(limit)
@@ -70,7 +70,7 @@ def show(
     context: typer.Context, job: JobId, config: ConfigFile = None, as_json: AsJson = False
 ) -> None:
     """Show a job's findings, structures and deliveries."""
-    from agent.listings import volume_of
+    from agent.reports.listings import volume_of
 
     shown = actions(config, context).show(job)
     if as_json:
@@ -104,7 +104,7 @@ def act(
     context: typer.Context, verb: str, usual_state: str | None, do: Callable[[Actions, int], str]
 ) -> None:
     """On the jobs that the command names, or else on those that its filters match."""
-    from agent.listings import JobFilter
+    from agent.reports.listings import JobFilter
 
     given, earlier = context.params, context.parent.params if context.parent else {}
     keys = ("state", "patient", "rule", "since")

@@ -24,7 +24,7 @@ from agent.cli.options import (
 from agent.cli.terminal import print_json, print_table, say
 
 if TYPE_CHECKING:
-    from agent.archive.models import Shelf
+    from agent.archive.model_store import Shelf
     from agent.archive.store import Archive
     from pipelines.models import Model, Plan
 
@@ -34,7 +34,7 @@ ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A name, or a mo
 
 def open_shelf(config: Path | None, context: typer.Context) -> Shelf:
     """The bundled models can be looked at before there are any settings."""
-    from agent.archive.models import Shelf
+    from agent.archive.model_store import Shelf
 
     has_site = config or given_earlier(context) or DEFAULT_CONFIG.exists()
     return Shelf(settings(config, context).data_dir if has_site else None)
@@ -111,7 +111,7 @@ def print_card(model: Model) -> None:
 
 @contextmanager
 def changing(config: Path | None, context: typer.Context) -> Iterator[tuple[Shelf, Archive]]:
-    from agent.archive.models import Shelf
+    from agent.archive.model_store import Shelf
 
     with create_archive(settings(config, context)) as archive:
         yield Shelf(archive.folder), archive
@@ -132,7 +132,7 @@ def import_model(
     config: ConfigFile = None,
 ) -> None:
     """Copy a model in. It is not used until it is activated."""
-    from agent import audit
+    from agent.archive import audit
     from agent.archive.probation import enrol
     from pipelines.models import CARD, WEIGHTS, Model
     from pipelines.tubarial import published
@@ -156,7 +156,7 @@ def import_model(
 @app.command()
 def activate(context: typer.Context, name: ModelName, config: ConfigFile = None) -> None:
     """Use a model from the next job on. Earlier results stay as they are."""
-    from agent import audit
+    from agent.archive import audit
     from agent.archive.probation import enrol
 
     with changing(config, context) as (shelf, archive):
@@ -173,8 +173,7 @@ def activate(context: typer.Context, name: ModelName, config: ConfigFile = None)
 @app.command()
 def approve(context: typer.Context, name: ModelName, config: ConfigFile = None) -> None:
     """End a model's probation, after showing how it agrees with this site's clinicians."""
-    from agent import audit
-    from agent.archive import probation
+    from agent.archive import audit, probation
     from agent.archive.reviews import agreement_by_month
 
     with changing(config, context) as (shelf, archive):
@@ -194,7 +193,7 @@ def rollback(
     config: ConfigFile = None,
 ) -> None:
     """Undo the last activation of a kind of model."""
-    from agent import audit
+    from agent.archive import audit
 
     with changing(config, context) as (shelf, archive):
         shelf.roll_back(kind)

@@ -15,7 +15,7 @@ from agent.cli.options import AsJson, ConfigFile, DryRun, open_archive, settings
 from agent.cli.terminal import print_json, print_table, say, tracked
 
 if TYPE_CHECKING:
-    from agent.archive.inventory import Fault
+    from agent.upkeep.inventory import Fault
 
 Destination = Annotated[str, typer.Argument(help="A peer or folder with `send`.")]
 Backup = Annotated[Path, typer.Argument(metavar="DIR", file_okay=False)]
@@ -23,8 +23,8 @@ Backup = Annotated[Path, typer.Argument(metavar="DIR", file_okay=False)]
 
 def status(config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Show the queue, the held work, each destination's state, and unreadable files."""
-    from agent.listings import unreadable_files
     from agent.monitoring.status import state_of
+    from agent.reports.listings import unreadable_files
 
     loaded = settings(config)
     archive = open_archive(loaded)
@@ -53,7 +53,7 @@ def age(seconds: float) -> timedelta:
 
 
 def set_paused(destination: str, config: Path | None, paused: bool) -> None:
-    from agent.audit import current_user
+    from agent.archive.audit import current_user
     from agent.delivery import pauses
 
     loaded = settings(config)
@@ -74,8 +74,8 @@ def resume(destination: Destination, config: ConfigFile = None) -> None:
 
 def commission(destination: Destination, config: ConfigFile = None) -> None:
     """Send a phantom with known structures to a destination, and say what it should show."""
-    from agent import commissioning
-    from agent.audit import current_user
+    from agent.archive.audit import current_user
+    from agent.tools import commissioning
 
     inserts = commissioning.commission(settings(config), destination, current_user())
     say(f"Sent patient {commissioning.PATIENT_ID}: a head-first supine CT of a water block.")
@@ -98,8 +98,8 @@ def print_faults(faults: Sequence[Fault]) -> None:
 
 def verify(config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Check the index, the audit trail and every stored file, also while the node runs."""
-    from agent.archive import verification
-    from agent.audit import current_user
+    from agent.archive.audit import current_user
+    from agent.upkeep import verification
 
     track = partial(tracked, description="Checking")
     verdict = verification.verify(settings(config), current_user(), track)
@@ -115,8 +115,8 @@ def verify(config: ConfigFile = None, as_json: AsJson = False) -> None:
 
 def backup(folder: Backup, config: ConfigFile = None) -> None:
     """Copy the archive, also while the node runs. Repeat it to update and mend the copy."""
-    from agent.archive.backup import back_up
-    from agent.audit import current_user
+    from agent.archive.audit import current_user
+    from agent.upkeep.backup import back_up
 
     track = partial(tracked, description="Copying")
     with open_archive(settings(config)) as archive:
@@ -130,8 +130,8 @@ def backup(folder: Backup, config: ConfigFile = None) -> None:
 
 def restore(folder: Backup, config: ConfigFile = None) -> None:
     """Put all that is sound in a backup into an empty data folder, and name the rest."""
-    from agent.archive import restoring
-    from agent.audit import current_user
+    from agent.archive.audit import current_user
+    from agent.upkeep import restoring
 
     loaded, track = settings(config), partial(tracked, description="Copying")
     faults, paused = restoring.restore(loaded, folder, current_user(), track)
@@ -151,10 +151,10 @@ def erase(
     config: ConfigFile = None,
 ) -> None:
     """Erase all of one patient's images, results and baselines, for good."""
-    from agent.archive import erasure
-    from agent.archive.holdings import NoSuchPatientError, holdings_of
-    from agent.archive.scrubbing import scrub
-    from agent.audit import current_user
+    from agent.archive.audit import current_user
+    from agent.upkeep import erasure
+    from agent.upkeep.holdings import NoSuchPatientError, holdings_of
+    from agent.upkeep.scrubbing import scrub
 
     archive = open_archive(settings(config))
     try:
@@ -174,8 +174,8 @@ def erase(
 
 def retention(config: ConfigFile = None, as_json: AsJson = False) -> None:
     """List the studies that [retention] would remove now. The running node removes them."""
-    from agent.archive.retention import expired
-    from agent.listings import clock
+    from agent.reports.listings import clock
+    from agent.upkeep.retention import expired
 
     loaded = settings(config)
     with open_archive(loaded).reading() as db:

@@ -29,7 +29,7 @@ def series(
     """List the series that have arrived, or show why each rule did or did not take one."""
     from agent.archive.store import route_again
     from agent.archive.tables import Fetch, Series
-    from agent.listings import find_series, gist_of_series, list_series
+    from agent.reports.listings import find_series, gist_of_series, list_series
 
     if again and not (uid or patient):
         raise typer.BadParameter("give a UID or --patient", param_hint="--again")
@@ -94,7 +94,7 @@ def trail(
     """Show the latest entries of the audit trail, or verify or export it."""
     if context.invoked_subcommand:
         return
-    from agent.listings import find_entries, gist_of_entry
+    from agent.reports.listings import find_entries, gist_of_entry
 
     with open_archive(settings(config)).reading() as db:
         entries = find_entries(db, patient, limit)
@@ -125,7 +125,7 @@ def verify(
     config: ConfigFile = None,
 ) -> None:
     """Check that no entry was edited, removed or moved."""
-    from agent import audit
+    from agent.archive import audit
 
     with open_archive(settings(config, context)).reading() as db:
         count, last = audit.verify(db, head and head.strip().lower())
@@ -141,7 +141,7 @@ def export(
     config: ConfigFile = None,
 ) -> None:
     """Write the whole trail as JSON lines, with its hashes."""
-    from agent import audit
+    from agent.archive import audit
 
     archive = open_archive(settings(config, context))
     with archive.writing() as db:

@@ -18,7 +18,7 @@ from agent.cli.terminal import print_json, print_table, say
 from pipelines.contract import InputError
 
 if TYPE_CHECKING:
-    from agent.reloading import LiveConfig
+    from agent.config.live import LiveConfig
 
 
 def demo(
@@ -56,7 +56,7 @@ def init(
         if not each.exists():
             each.mkdir()
             each.chmod(0o755)  # the node may run as another user
-    path.write_bytes((files("agent") / "template.toml").read_bytes())
+    path.write_bytes((files("agent.config") / "template.toml").read_bytes())
     path.chmod(0o644)
     say(f"Wrote {path}. Name your scanners and planning system in it, then run:")
     say(f"  contourd check --config {path}")
@@ -65,8 +65,8 @@ def init(
 def check(config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Validate the settings, C-ECHO each peer, and report on disk, models and decoders."""
     loaded = settings(config)
-    from agent.checkup import check_up
-    from agent.logs import configure_logging
+    from agent.common.logs import configure_logging
+    from agent.tools.checkup import check_up
 
     configure_logging()
     checks = list(check_up(loaded))
@@ -90,7 +90,7 @@ def serve(config: ConfigFile = None) -> None:
 def worker(config: ConfigFile = None) -> None:
     """Compute jobs for a node that shares its database and data folder, until SIGTERM."""
     stop, live = prepare_to_run(config)
-    from agent.jobs.helper import help_out
+    from agent.jobs.remote_worker import help_out
 
     help_out(live, stop)
 
@@ -100,8 +100,8 @@ def prepare_to_run(config: Path | None) -> tuple[threading.Event, LiveConfig]:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # changed rules are noticed without it
-    from agent.logs import configure_logging
-    from agent.reloading import LiveConfig
+    from agent.common.logs import configure_logging
+    from agent.config.live import LiveConfig
 
     configure_logging()
     return stop, LiveConfig(config or DEFAULT_CONFIG)

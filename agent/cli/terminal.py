@@ -13,7 +13,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
-from agent.plain import printable
+from agent.common.escaping import printable
 
 Item = TypeVar("Item")
 STYLES = {

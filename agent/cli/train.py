@@ -19,9 +19,9 @@ from agent.cli.terminal import progress_bars, say, tracked
 from pipelines.contract import InputError
 
 if TYPE_CHECKING:
-    from agent.archive.models import Shelf
-    from agent.cases.folders import Reader
-    from agent.names import Aliases
+    from agent.archive.model_store import Shelf
+    from agent.common.structure_names import Aliases
+    from agent.training.folder_cases import Reader
     from pipelines.models import Model
 
 app = typer.Typer(
@@ -69,12 +69,12 @@ def ct(
     require_one_source(cases, from_archive)
     if add and not (start or from_archive):
         raise typer.BadParameter("it needs --from-archive, or --from a model", param_hint="--add")
-    from agent.cases.folders import readers_of
-    from agent.cases.kept import as_at_the_start, reviewed_scans
+    from agent.training.archive_cases import as_at_the_start, reviewed_scans
+    from agent.training.folder_cases import readers_of
     from pipelines.ct.settings import STRUCTURES
     from pipelines.ct.train import train
     from pipelines.ct.tune import tune
-    from pipelines.validation import hold_out
+    from pipelines.learning.validation import hold_out
 
     shelf, aliases = open_shelf(config, context), aliases_in(config)
     earlier = model_to_go_on_from(shelf, start, "ct") or (
@@ -131,7 +131,7 @@ def teachable(patients: Mapping[str, Sequence[Reader]]) -> dict[str, list[Reader
 
 def structures_named(typed: Sequence[str], earlier: Model | None, aliases: Aliases) -> list[str]:
     """Those that a model does not draw yet. One that it has an output for keeps that name."""
-    from agent.names import both_sides, standard_name
+    from agent.common.structure_names import both_sides, standard_name
     from pipelines.tubarial import TUBARIALS
 
     own = {standard_name(n): n for n in earlier.card.preprocessing["outputs"]} if earlier else {}
@@ -161,8 +161,8 @@ def dce(
     """Train the DCE model on studies with tumour, vessel, cavity and normal tissue drawn."""
     if simulated == (cases is not None):
         raise typer.BadParameter("give either CASES or --simulated")
-    from agent.cases.dce import read_drawn_study
-    from agent.cases.folders import case_folders
+    from agent.training.dce_cases import read_drawn_study
+    from agent.training.folder_cases import case_folders
     from pipelines.dce.train import train_on_simulation, train_on_site
 
     if cases is None:
@@ -205,8 +205,8 @@ def tubarial(
     require_one_source(cases, from_archive)
     if paper and start:
         raise typer.BadParameter("a run that goes on --from a model keeps that model's settings")
-    from agent.cases.folders import case_folders, read_case
-    from agent.cases.kept import as_at_the_start, released_labels
+    from agent.training.archive_cases import as_at_the_start, released_labels
+    from agent.training.folder_cases import case_folders, read_case
     from pipelines.ct import predictor
     from pipelines.tubarial import TUBARIALS
     from pipelines.tubarial.settings import PAPER, Settings
@@ -252,7 +252,7 @@ def model_to_go_on_from(shelf: Shelf, name: str | None, kind: str) -> Model | No
 
 
 def refuse_shared(*roots: Path | None) -> None:
-    from agent.cases.folders import case_folders
+    from agent.training.folder_cases import case_folders
 
     learning, scoring = ({p.resolve() for p in case_folders(r)} if r else set() for r in roots)
     if shared := learning & scoring:

@@ -46,7 +46,7 @@ def add(
     config: ConfigFile = None,
 ) -> None:
     """Make an account. The password is asked for, or read from standard input."""
-    from agent import accounts, audit
+    from agent.archive import accounts, audit
 
     archive = create_archive(settings(config, context))
     accounts.add_user(archive, name, role, ask_password(), audit.current_user())
@@ -56,7 +56,7 @@ def add(
 @app.command()
 def role(context: typer.Context, name: str, role: Role, config: ConfigFile = None) -> None:
     """Change what a user may do."""
-    from agent import accounts, audit
+    from agent.archive import accounts, audit
 
     accounts.set_role(create_archive(settings(config, context)), name, role, audit.current_user())
     say(f"{name} is now a {role}.")
@@ -65,7 +65,7 @@ def role(context: typer.Context, name: str, role: Role, config: ConfigFile = Non
 @app.command()
 def password(context: typer.Context, name: str, config: ConfigFile = None) -> None:
     """Set a new password. That signs the user out everywhere."""
-    from agent import accounts, audit
+    from agent.archive import accounts, audit
 
     archive = create_archive(settings(config, context))
     accounts.set_password(archive, name, ask_password(), audit.current_user())
@@ -75,7 +75,7 @@ def password(context: typer.Context, name: str, config: ConfigFile = None) -> No
 @app.command()
 def remove(context: typer.Context, name: str, config: ConfigFile = None) -> None:
     """Remove an account. Its entries stay in the audit trail."""
-    from agent import accounts, audit
+    from agent.archive import accounts, audit
 
     accounts.remove_user(create_archive(settings(config, context)), name, audit.current_user())
     say(f"{name} can no longer sign in.")

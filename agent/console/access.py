@@ -11,7 +11,7 @@ from typing import Annotated
 
 from fastapi import Depends, Form, HTTPException, Request
 
-from agent import accounts, audit
+from agent.archive import accounts, audit
 from agent.archive.store import Archive
 from agent.archive.tables import Series, User
 

@@ -16,7 +16,8 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 from starlette.middleware.sessions import SessionMiddleware
 
-from agent.console import entrance, lists, overview, patients, review
+from agent.console import lists, overview, patients, review
+from agent.console import sign_in as entrance
 from agent.console.access import Door, require_visitor
 from agent.console.pages import render
 from agent.console.viewer import Viewers

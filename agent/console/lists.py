@@ -8,14 +8,16 @@ from statistics import mean
 
 from fastapi import APIRouter, Request, Response
 
-from agent import audit, charts
-from agent.archive.models import Shelf
+from agent.archive import audit
+from agent.archive.model_store import Shelf
 from agent.archive.probation import on_probation
 from agent.archive.reviews import agreement_by_month
 from agent.archive.tables import AuditEntry, Job, JobState, Series, Status
+from agent.config.plugins import model_needs, pipelines_in_use
 from agent.console.access import SignedIn
 from agent.console.pages import PageNumber, Search, paged, render
-from agent.listings import (
+from agent.reports import charts
+from agent.reports.listings import (
     UNDELIVERED,
     JobFilter,
     list_entry,
@@ -26,7 +28,6 @@ from agent.listings import (
     recent_refusals,
     series_query,
 )
-from agent.plugins import model_needs, pipelines_in_use
 
 router = APIRouter()
 

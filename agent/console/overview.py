@@ -13,9 +13,15 @@ from sqlalchemy.orm import aliased
 from agent.archive.tables import Job, Series, Status
 from agent.console.access import SignedIn
 from agent.console.pages import render
-from agent.listings import JobFilter, list_job, list_series, recent_refusals, unreadable_files
 from agent.monitoring.health import Health
 from agent.monitoring.status import state_of
+from agent.reports.listings import (
+    JobFilter,
+    list_job,
+    list_series,
+    recent_refusals,
+    unreadable_files,
+)
 
 router = APIRouter()
 MOST_ROWS = 10

@@ -14,10 +14,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from sqlalchemy import Select
 from sqlalchemy.orm import Session
 
-from agent import NOTICE, VERSION, listings
+from agent import NOTICE, VERSION
+from agent.common.escaping import printable
+from agent.common.structure_names import shade_of
 from agent.console.access import form_token
-from agent.names import shade_of
-from agent.plain import printable
+from agent.reports import listings
 
 Row = TypeVar("Row")
 PAGE_ROWS = 50

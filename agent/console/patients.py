@@ -8,11 +8,11 @@ from __future__ import annotations
 from fastapi import APIRouter, HTTPException, Request, Response
 from sqlalchemy import select
 
-from agent import charts, trend
 from agent.archive.tables import Fetch, Job, Series
 from agent.console.access import SignedIn
 from agent.console.pages import render
-from agent.listings import JobFilter, list_job, list_series
+from agent.reports import charts, trend
+from agent.reports.listings import JobFilter, list_job, list_series
 
 router = APIRouter()
 

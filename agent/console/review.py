@@ -8,15 +8,15 @@ from fastapi import APIRouter, Depends, Form, HTTPException, Query, Request, Res
 from fastapi.responses import RedirectResponse
 from sqlalchemy import select
 
-from agent import charts
 from agent.archive.integrity import is_sound
 from agent.archive.tables import Job, JobState, Review, Series
 from agent.console.access import SignedIn, Visitor, require_own_form, require_reviewer
 from agent.console.pages import render
 from agent.console.viewer import Viewer, Window
 from agent.jobs.actions import Actions, find_job
-from agent.jobs.compute import REPORT, report_in
-from agent.listings import list_job
+from agent.jobs.task import REPORT, report_in
+from agent.reports import charts
+from agent.reports.listings import list_job
 from pipelines.contract import InputError
 
 router = APIRouter()

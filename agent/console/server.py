@@ -11,8 +11,8 @@ import uvicorn
 
 from agent.console.app import build_app
 from agent.console.viewer import Viewers
+from agent.dimse.association import console_context
 from agent.monitoring.health import Health
-from agent.network import console_context
 
 
 class QuietServer(uvicorn.Server):

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from agent.dicom.volumes import onto
-from pipelines.geometry import Bools, bounding_box, volume_cm3, voxels
+from pipelines.imaging.geometry import Bools, bounding_box, volume_cm3, voxels
 
 PLANES = ("sagittal", "coronal", "axial")
 SIDES = ("RL", "AP", "IS")  # where each of the patient's axes comes from, and goes to

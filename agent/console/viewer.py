@@ -11,13 +11,13 @@ import SimpleITK as sitk
 
 from agent.archive.store import Archive
 from agent.archive.tables import Job
+from agent.common.structure_names import Aliases
+from agent.config.plugins import load_pipeline
 from agent.console.slices import PLANES, Slices, picture
 from agent.dicom.volumes import load_volume
-from agent.jobs.editions import Editions
-from agent.jobs.inputs import SUPPLIES, Loaded
-from agent.names import Aliases
-from agent.plugins import load_pipeline
-from agent.routing.dynamics import SEARCH_BOX
+from agent.inputs.supplies import SUPPLIES, Loaded
+from agent.inputs.time_series import SEARCH_BOX
+from agent.results.encodings import Editions
 from pipelines.contract import Baseline, InputError, Scan
 
 Window = Literal["soft tissue", "bone", "brain", "normal", "brighter", "darker"]

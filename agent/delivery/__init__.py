@@ -1,1 +1,1 @@
-"""The outbox and the storage SCU."""
+"""The outbox, and its channels to destinations."""

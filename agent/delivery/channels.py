@@ -9,10 +9,10 @@ from pathlib import Path
 from pydicom import Dataset
 
 from agent.archive.store import Archive
-from agent.config import Config, Folder, Peer
+from agent.config.schema import Config, Folder, Peer
 from agent.delivery.folders import put, require_mounted
-from agent.delivery.scu import Answer, Caller, contexts_for, send
 from agent.dicom.files import read
+from agent.dimse.scu import Answer, Caller, contexts_for, send
 
 Send = Callable[[Path], Answer]
 

@@ -10,12 +10,12 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
-from agent.archive.disk import write_file
 from agent.archive.store import Archive
 from agent.archive.tables import FolderMark
-from agent.delivery.scu import Answer, Fate, UnreachableError
+from agent.common.disk import write_file
+from agent.common.escaping import file_name
 from agent.dicom.files import read, text
-from agent.plain import file_name
+from agent.dimse.scu import Answer, Fate, UnreachableError
 
 MARK = ".contourd-destination"
 FSTAB = Path("/etc/fstab")

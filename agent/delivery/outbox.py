@@ -12,7 +12,7 @@ from sqlalchemy import Select, select, update
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session, aliased, contains_eager
 
-from agent import audit
+from agent.archive import audit
 from agent.archive.store import Archive
 from agent.archive.tables import (
     IMAGES,
@@ -24,12 +24,12 @@ from agent.archive.tables import (
     Series,
     Status,
 )
-from agent.config import Config
+from agent.config.schema import Config
 from agent.delivery.channels import Send, open_channel
+from agent.delivery.counters import DELIVERY_FAILURES
 from agent.delivery.folders import require_mounted
-from agent.delivery.scu import Answer, Fate, UnreachableError
 from agent.dicom.files import Header, read_header
-from agent.monitoring.counters import DELIVERY_FAILURES
+from agent.dimse.scu import Answer, Fate, UnreachableError
 from pipelines.contract import InputError
 
 log = structlog.get_logger()

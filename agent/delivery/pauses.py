@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from sqlalchemy import delete, update
 
-from agent import audit
+from agent.archive import audit
 from agent.archive.store import Archive
 from agent.archive.tables import Delivery, DeliveryState, FolderMark, Pause
-from agent.config import Config
+from agent.config.schema import Config
 from pipelines.contract import InputError
 
 

@@ -16,7 +16,7 @@ from agent.demo.phantoms import AIR_HU, average_head
 from agent.demo.scanner import slices_of
 from pipelines.dce import simulate
 from pipelines.dce.curves import Protocol
-from pipelines.geometry import bounding_box, index_to_patient, on_grid, transform, upright
+from pipelines.imaging.geometry import bounding_box, index_to_patient, on_grid, transform, upright
 
 TUMOUR = simulate.Kinetics((0.25, 0.6), (0.28, 0.45), (0.01, 0.05), (1.0, 1.3))
 BOLUS_SECONDS = 32

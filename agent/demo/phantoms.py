@@ -9,7 +9,14 @@ import SimpleITK as sitk
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from pipelines.geometry import Floats, index_to_patient, on_grid, to_index, transform, upright
+from pipelines.imaging.geometry import (
+    Floats,
+    index_to_patient,
+    on_grid,
+    to_index,
+    transform,
+    upright,
+)
 
 AIR_HU = -1000
 T2_BY_HU = {-700: 0, -300: 500, -90: 820, -30: 720, 30: 300, 120: 220, 350: 70}

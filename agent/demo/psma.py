@@ -11,8 +11,8 @@ from scipy import ndimage
 
 from agent.demo.phantoms import PAROTID_CENTRES, PAROTID_RADII_MM, head_ct, posture_of
 from agent.demo.scanner import slices_of
-from agent.dicom.results import item
-from pipelines.geometry import Floats, index_to_patient, on_grid, transform
+from agent.dicom.result_header import item
+from pipelines.imaging.geometry import Floats, index_to_patient, on_grid, transform
 
 KG, BECQUERELS, HALF_LIFE_SECONDS, UPTAKE_SECONDS = 80, 320e6, 6586.2, 3600
 BLUR_MM = 2.5

@@ -10,9 +10,9 @@ import numpy as np
 import SimpleITK as sitk
 from pydicom import Dataset, FileMetaDataset, uid
 
-from agent.config import Peer
-from agent.delivery.scu import Answer, Caller, contexts_for, send
-from agent.dicom.results import item
+from agent.config.schema import Peer
+from agent.dicom.result_header import item
+from agent.dimse.scu import Answer, Caller, contexts_for, send
 
 CLASSES = {
     "CT": uid.CTImageStorage,

@@ -16,19 +16,19 @@ from pathlib import Path
 from pydicom import Dataset
 from sqlalchemy import select
 
-from agent.accounts import add_user
-from agent.archive.disk import write_file
-from agent.archive.models import DEMO_MARK
+from agent.archive.accounts import add_user
+from agent.archive.audit import current_user
+from agent.archive.model_store import DEMO_MARK
 from agent.archive.store import PREVIEW, Archive
 from agent.archive.tables import UNFINISHED, Delivery, DeliveryState, Job, JobState, Series
-from agent.audit import current_user
-from agent.config import Peer, load_config
-from agent.delivery.scu import Caller, Fate, UnreachableError
+from agent.common.disk import write_file
+from agent.common.logs import configure_logging
+from agent.config.schema import Peer, load_config
 from agent.demo import scanner
-from agent.demo.patients import generate_patients, later_patients, psma_patients
+from agent.demo.scenarios import generate_patients, later_patients, psma_patients
 from agent.demo.tps import PlanningSystem, reviewed
-from agent.listings import Listing, gist_of_job, list_job
-from agent.logs import configure_logging
+from agent.dimse.scu import Caller, Fate, UnreachableError
+from agent.reports.listings import Listing, gist_of_job, list_job
 from pipelines.contract import InputError
 
 MARK = "# Written by `contourd demo`, which replaces this folder when it runs again.\n"

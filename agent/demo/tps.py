@@ -12,15 +12,15 @@ from pydicom import Dataset, uid
 from pynetdicom import evt
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
+from agent.common.escaping import file_name
+from agent.common.structure_names import colour_of
 from agent.dicom.encode import as_file
 from agent.dicom.files import Header, read
-from agent.dicom.results import Origin, Region
+from agent.dicom.result_header import Origin, Region
 from agent.dicom.rois import points_of
 from agent.dicom.rtstruct import build_rtstruct
 from agent.dicom.stacks import lay_out
-from agent.names import colour_of
-from agent.network import TUNED, application_entity
-from agent.plain import file_name
+from agent.dimse.association import TUNED, application_entity
 
 TITLE = "TPS"
 RESULTS = (uid.RTStructureSetStorage, uid.SegmentationStorage, uid.Comprehensive3DSRStorage)

@@ -14,14 +14,14 @@ from pathlib import Path
 from pydicom import Dataset
 
 from agent import NAME
+from agent.common.structure_names import NO_ALIASES, Aliases, has_makers_mark
 from agent.dicom.files import Header, is_machines_fault, read_header, text
 from agent.dicom.rasters import on_slices
 from agent.dicom.rois import Link, Roi, is_signed, items, links_in, regions, segments
 from agent.dicom.spacing import as_if_even
 from agent.dicom.stacks import Layout, Stack, lay_out
-from agent.names import NO_ALIASES, Aliases, has_makers_mark
 from pipelines.contract import InputError
-from pipelines.geometry import to_index
+from pipelines.imaging.geometry import to_index
 
 MODALITIES = ("RTSTRUCT", "SEG")
 STAMPS = (

@@ -9,10 +9,10 @@ from pydicom import Dataset
 
 from agent.dicom.files import Header, read, read_header, text
 from agent.dicom.inherited import inherit
-from agent.dicom.report import build_report
-from agent.dicom.results import Origin, Region
+from agent.dicom.result_header import Origin, Region
 from agent.dicom.rtstruct import build_rtstruct
 from agent.dicom.seg import build_seg
+from agent.dicom.sr import build_report
 from agent.dicom.stacks import Stack
 from pipelines.contract import InputError
 

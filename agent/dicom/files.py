@@ -20,8 +20,8 @@ from pydicom.multival import MultiValue
 from pydicom.pixels import as_pixel_options, get_decoder, iter_pixels, pixel_array
 from pydicom.pixels.utils import get_expected_length
 
+from agent.common.limits import MOST_KEY_CHARACTERS, MOST_VOXELS
 from agent.dicom.decoder import DECODER
-from agent.limits import MOST_KEY_CHARACTERS, MOST_VOXELS
 from pipelines.contract import InputError
 
 UNCOMPRESSED = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)

@@ -21,7 +21,7 @@ from agent.dicom.decimals import (
     with_points,
 )
 from agent.dicom.files import Header, is_machines_fault, parts
-from pipelines.geometry import Floats
+from pipelines.imaging.geometry import Floats
 
 ENHANCED_NAMES = {
     "ImageType": "FrameType",

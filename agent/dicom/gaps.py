@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from pipelines.geometry import Bools, Floats
+from pipelines.imaging.geometry import Bools, Floats
 
 WIDEST_STEP_MM = 20.5
 USUAL_STEP_MM = 10.5

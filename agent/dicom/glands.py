@@ -6,11 +6,11 @@ import hashlib
 from collections.abc import Iterator
 from functools import cached_property
 
+from agent.common.structure_names import GLANDS, glands_like, is_helper, squash, standard_name
 from agent.dicom.drawings import Drawing
 from agent.dicom.rois import Roi
 from agent.dicom.stacks import Layout
-from agent.names import GLANDS, glands_like, is_helper, squash, standard_name
-from pipelines.geometry import touches_edge, volume_cm3, voxels
+from pipelines.imaging.geometry import touches_edge, volume_cm3, voxels
 
 LEAST_SLICES = 3
 

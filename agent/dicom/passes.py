@@ -9,10 +9,18 @@ from functools import lru_cache
 
 import numpy as np
 
-from agent.dicom.clocks import CLOCKS
+from agent.dicom.acquisition_time import CLOCKS
 from agent.dicom.files import pixels_of, read
 from agent.dicom.frames import Frame
-from agent.dicom.repeats import ORDERS, SAME_PLACE_MM, Slices, by_position, heights, kind_of, serial
+from agent.dicom.split_series import (
+    ORDERS,
+    SAME_PLACE_MM,
+    Slices,
+    by_position,
+    heights,
+    kind_of,
+    serial,
+)
 
 MOST_PHASES = 4  # more are a 4D-CT or a perfusion study
 LEAST_SEAM = 0.4  # of a pass's spacing

@@ -11,9 +11,9 @@ import SimpleITK as sitk
 
 from agent.dicom.frames import Plane
 from agent.dicom.gaps import between
-from agent.dicom.rings import fill, without_repeats
+from agent.dicom.outlines import fill, without_repeats
 from pipelines.contract import InputError
-from pipelines.geometry import Bools, Floats, by_height, cuboid, on_grid, overlap, to_index
+from pipelines.imaging.geometry import Bools, Floats, by_height, cuboid, on_grid, overlap, to_index
 
 SAME_PLANE_MM = 0.1
 SNAP_SHARE = 0.1  # of the slice spacing

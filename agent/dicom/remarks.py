@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from agent.dicom.results import Origin, Region
+from agent.dicom.result_header import Origin, Region
 from pipelines.contract import Finding, Outcome
 
 SHORT_TEXT, LONG_TEXT = 1024, 10_240

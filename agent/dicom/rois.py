@@ -13,13 +13,8 @@ from pydicom.dataelem import RawDataElement
 from pydicom.uid import UID
 
 from agent import NAME
-from agent.dicom import rasters
-from agent.dicom.files import Header, parts, pixels_of, text
-from agent.dicom.frames import Frame, frames_of
-from agent.dicom.rasters import Gaps, Raster, Slab
-from agent.dicom.spacing import Lattice, as_if_even, in_slabs
-from agent.limits import MOST_CONTOUR_POINTS, MOST_STRUCTURES
-from agent.names import (
+from agent.common.limits import MOST_CONTOUR_POINTS, MOST_STRUCTURES
+from agent.common.structure_names import (
     Aliases,
     glands_like,
     is_helper,
@@ -28,8 +23,13 @@ from agent.names import (
     squash,
     standard_name,
 )
+from agent.dicom import rasters
+from agent.dicom.files import Header, parts, pixels_of, text
+from agent.dicom.frames import Frame, frames_of
+from agent.dicom.rasters import Gaps, Raster, Slab
+from agent.dicom.spacing import Lattice, as_if_even, in_slabs
 from pipelines.contract import InputError
-from pipelines.geometry import Floats, to_index
+from pipelines.imaging.geometry import Floats, to_index
 
 Link = tuple[str, str, int | None]  # an image's SOP class, instance and frame
 CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")

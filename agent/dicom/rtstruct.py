@@ -12,11 +12,11 @@ from pydicom.uid import RTStructureSetStorage
 
 from agent import NOTICE
 from agent.dicom.frames import plane_of
+from agent.dicom.outlines import trace
 from agent.dicom.remarks import SHORT_TEXT, fitted, remarks_on
-from agent.dicom.results import Origin, Region, item, new_object, reference, tidy
-from agent.dicom.rings import trace
+from agent.dicom.result_header import Origin, Region, item, new_object, reference, tidy
 from agent.dicom.stacks import Stack
-from pipelines.geometry import Floats, bounding_box, volume_cm3
+from pipelines.imaging.geometry import Floats, bounding_box, volume_cm3
 
 SERIES_NUMBER = 9001
 STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"

@@ -15,9 +15,9 @@ from pydicom.valuerep import format_number_as_ds
 
 from agent.dicom.frames import plane_of
 from agent.dicom.remarks import LONG_TEXT, SHORT_TEXT, fitted, remarks_on
-from agent.dicom.repeats import heights
-from agent.dicom.results import Origin, Region, new_object, tidy
+from agent.dicom.result_header import Origin, Region, new_object, tidy
 from agent.dicom.spacing import borders_of
+from agent.dicom.split_series import heights
 from agent.dicom.stacks import Stack
 
 SERIES_NUMBER = 9002

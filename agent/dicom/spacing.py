@@ -17,7 +17,7 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
 
-from pipelines.geometry import Floats, index_to_patient, on_grid, to_index, transform
+from pipelines.imaging.geometry import Floats, index_to_patient, on_grid, to_index, transform
 
 MARK = "contourd slices"
 MOST_DIVISIONS = 4

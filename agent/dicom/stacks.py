@@ -12,14 +12,14 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
 
+from agent.common.limits import MOST_FRAMES, MOST_SLICES, MOST_VOXELS
 from agent.dicom.files import Header
 from agent.dicom.frames import Frame, Plane, frames_of, plane_of
 from agent.dicom.passes import MOST_PHASES, joined, without_copies
-from agent.dicom.repeats import SAME_PLACE_MM, heights, split, where
 from agent.dicom.spacing import Lattice
-from agent.limits import MOST_FRAMES, MOST_SLICES, MOST_VOXELS
+from agent.dicom.split_series import SAME_PLACE_MM, heights, split, where
 from pipelines.contract import InputError
-from pipelines.geometry import Floats
+from pipelines.imaging.geometry import Floats
 
 ROUNDING_MM = 0.11  # some systems write positions with one decimal
 MOST_TILT_DEGREES = 35

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from pydicom import Dataset
 
-from agent.dicom.clocks import CLOCKS, DAY_SECONDS, stamp, time_of_day
+from agent.dicom.acquisition_time import CLOCKS, DAY_SECONDS, stamp, time_of_day
 from agent.dicom.decimals import UnreadableError
 from agent.dicom.files import Header
 from agent.dicom.frames import Frame, parsing

@@ -10,14 +10,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from agent.dicom.clocks import CLOCKS, COUNTERS, POSITIONS, Key
+from agent.common.limits import MOST_VOXELS
+from agent.dicom.acquisition_time import CLOCKS, COUNTERS, POSITIONS, Key
 from agent.dicom.decimals import UnreadableError
 from agent.dicom.frames import Frame
-from agent.dicom.repeats import heights, where
+from agent.dicom.split_series import heights, where
 from agent.dicom.stacks import Layout, Stack
-from agent.limits import MOST_VOXELS
 from pipelines.contract import InputError
-from pipelines.geometry import Floats
+from pipelines.imaging.geometry import Floats
 
 PROTOCOL = ("ImageType", "ScanningSequence", "RepetitionTime", "EchoTime", "FlipAngle")
 UNWANTED_KINDS = {"P", "PHASE", "R", "REAL", "I", "F", "FAT", "OP", "OPP_PHASE", "OUT_OF_PHASE"}

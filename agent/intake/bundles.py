@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path, PureWindowsPath
 
-from agent.config import Limits
+from agent.common.escaping import file_name
+from agent.common.limits import MOST_ZIP_BYTES, MOST_ZIP_FILES
+from agent.config.schema import Limits
 from agent.dicom.files import files_under, parts, read
-from agent.limits import MOST_ZIP_BYTES, MOST_ZIP_FILES
-from agent.plain import file_name
 from pipelines.contract import InputError
 
 ENCRYPTED = 0x1

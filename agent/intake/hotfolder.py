@@ -19,19 +19,19 @@ from watchdog import events
 from watchdog.observers import Observer
 from watchdog.observers.api import BaseObserver
 
-from agent import audit
-from agent.archive.disk import PARTIAL, make_folder, staged
+from agent.archive import audit
 from agent.archive.filing import INCOMING, Sender, close_receipts, store, store_staged
 from agent.archive.shortfalls import drop, note_lack
 from agent.archive.store import Archive
 from agent.archive.tables import Series, Shortfall, Sighting
-from agent.config import Config
+from agent.common.disk import PARTIAL, make_folder, staged
+from agent.common.escaping import printable
+from agent.config.schema import Config
 from agent.dicom.files import text
 from agent.intake.backlog import Backlog, Waiting
 from agent.intake.bundles import is_zip
-from agent.intake.clues import UNREADABLE, key_of
-from agent.intake.folders import Survey
-from agent.plain import printable
+from agent.intake.lost_objects import UNREADABLE, key_of
+from agent.intake.survey import Survey
 from pipelines.contract import InputError
 
 log = structlog.get_logger()

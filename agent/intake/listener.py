@@ -20,15 +20,15 @@ from pynetdicom.association import Association
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from sqlalchemy.exc import SQLAlchemyError
 
-from agent import audit
+from agent.archive import audit
 from agent.archive.filing import Sender, recover
 from agent.archive.store import Archive
-from agent.config import Config
+from agent.config.schema import Config
 from agent.dicom.files import syntaxes_for
-from agent.intake.lobby import Lobby
+from agent.dimse.association import TUNED, application_entity, tls_context
 from agent.intake.prompting import wait_instead_of_polling
 from agent.intake.receiving import SUCCESS, Visit
-from agent.network import TUNED, application_entity, tls_context
+from agent.intake.silent_connections import Lobby
 from pipelines.contract import InputError
 
 log = structlog.get_logger()

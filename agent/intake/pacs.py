@@ -18,10 +18,10 @@ from agent.archive import shortfalls
 from agent.archive.filing import Sender
 from agent.archive.store import Archive, route_again
 from agent.archive.tables import Patient, Series, Shortfall
-from agent.config import Config
-from agent.delivery.scu import Caller, UnreachableError, contexts_for
+from agent.config.schema import Config
 from agent.dicom.files import syntaxes_for, text
-from agent.dicom.results import item
+from agent.dicom.result_header import item
+from agent.dimse.scu import Caller, UnreachableError, contexts_for
 from agent.intake.receiving import Visit
 from pipelines.contract import InputError
 

@@ -9,15 +9,15 @@ import structlog
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from agent import audit
+from agent.archive import audit
 from agent.archive.store import Archive
 from agent.archive.tables import Fetch, Series, Shortfall
-from agent.clock import CLOCK
-from agent.config import Config
-from agent.delivery.scu import UnreachableError
+from agent.common.clock import CLOCK
+from agent.config.schema import Config
 from agent.dicom.drawings import MODALITIES
+from agent.dimse.scu import UnreachableError
+from agent.inputs.search import Want
 from agent.intake.pacs import Entry, Pacs
-from agent.routing.found import Want
 from pipelines.contract import InputError
 
 log = structlog.get_logger()

@@ -17,8 +17,7 @@ from pynetdicom.association import Association
 from pynetdicom.dimse_primitives import C_STORE
 from sqlalchemy.exc import SQLAlchemyError
 
-from agent import audit
-from agent.archive.disk import DISK_FULL, Content, is_disk_full, place, size_of, staged
+from agent.archive import audit
 from agent.archive.filing import (
     INCOMING,
     Filed,
@@ -31,12 +30,13 @@ from agent.archive.filing import (
 )
 from agent.archive.shortfalls import note_lack
 from agent.archive.store import Archive
-from agent.config import Limits
+from agent.common.disk import DISK_FULL, Content, is_disk_full, place, size_of, staged
+from agent.common.limits import MOST_KEY_CHARACTERS
+from agent.config.schema import Limits
 from agent.dicom.files import damage_to, read, read_header, why_unfileable
-from agent.intake.clues import Clue, clue_in
-from agent.intake.folders import refuse_if_too_large
+from agent.intake.lost_objects import Clue, clue_in
 from agent.intake.spooling import Spool, spool_if_large, start_of_unfinished
-from agent.limits import MOST_KEY_CHARACTERS
+from agent.intake.survey import refuse_if_too_large
 from pipelines.contract import InputError
 
 log = structlog.get_logger()

@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 from pynetdicom.association import Association
 from pynetdicom.dsutils import create_file_meta, encode_file_meta
 
-from agent.archive.disk import PARTIAL, make_folder
-from agent.limits import MOST_BYTES_IN_MEMORY
+from agent.common.disk import PARTIAL, make_folder
+from agent.common.limits import MOST_BYTES_IN_MEMORY
 
 START_BYTES = 2**20
 

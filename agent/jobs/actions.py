@@ -9,9 +9,10 @@ from dataclasses import dataclass, fields
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from agent import audit
+from agent.archive import audit
 from agent.archive.baselines import atlases_of, standing
 from agent.archive.job_states import move
+from agent.archive.orders import STANDING, Order, cancel_deliveries, give_rivals_a_turn, queue
 from agent.archive.store import PREVIEW, Archive
 from agent.archive.tables import (
     OUTSTANDING,
@@ -23,10 +24,9 @@ from agent.archive.tables import (
     JobState,
     Status,
 )
-from agent.config import Config
-from agent.jobs.orders import STANDING, Order, cancel_deliveries, give_rivals_a_turn, queue
+from agent.config.schema import Config
 from agent.jobs.release import decide, release
-from agent.listings import Listing, list_job
+from agent.reports.listings import Listing, list_job
 from pipelines.contract import InputError
 
 

@@ -8,9 +8,9 @@ from sqlalchemy import select
 
 from agent.archive.store import Archive
 from agent.archive.tables import IMAGES, Delivery, DeliveryState, Job
-from agent.config import Config
+from agent.config.schema import Config
 from agent.dicom.files import read_header, text
-from agent.jobs.editions import Edition, Editions
+from agent.results.encodings import Edition, Editions
 
 
 def prepare_deliveries(

@@ -16,10 +16,10 @@ from dbos import (
 )
 
 from agent import NAME
-from agent.archive.pairing import QUEUE_FILE
+from agent.archive.index_checks import QUEUE_FILE
 from agent.archive.tables import Job
-from agent.config import Config
-from agent.jobs.queuefile import is_damage, require_sound, set_aside
+from agent.config.schema import Config
+from agent.jobs.queue_file import is_damage, require_sound, set_aside
 
 log = structlog.get_logger()
 Answer = TypeVar("Answer")

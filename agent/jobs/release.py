@@ -7,13 +7,13 @@ from dataclasses import asdict, dataclass
 
 from sqlalchemy.orm import Session
 
-from agent import audit
+from agent.archive import audit
 from agent.archive.job_states import move
+from agent.archive.orders import cancel_deliveries
 from agent.archive.probation import on_probation
 from agent.archive.tables import OUTSTANDING, Delivery, DeliveryState, Job, JobState
-from agent.config import Config
-from agent.jobs.orders import cancel_deliveries
-from agent.routing.identity import identity_clashes
+from agent.config.schema import Config
+from agent.inputs.identity_checks import identity_clashes
 from pipelines.contract import Finding, Outcome
 from pipelines.quality import outcome_of
 

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import structlog
 
-from agent.jobs.compute import Report, Task, compute
-from agent.logs import configure_logging
+from agent.common.logs import configure_logging
+from agent.jobs.task import Report, Task, compute
 
 log = structlog.get_logger()
 MOST_DEATHS = 3
@@ -101,7 +101,7 @@ def serve(pipe: Connection, pipelines: Sequence[str], data_dir: Path) -> None:
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     threading.Thread(target=die_with_parent, daemon=True).start()
     configure_logging()
-    from agent.jobs.rehearsal import warm_up  # its libraries are for this process alone
+    from agent.jobs.warm_up import warm_up  # its libraries are for this process alone
 
     warm_up(pipelines, data_dir)
     log.info("worker ready", pid=os.getpid())

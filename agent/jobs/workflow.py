@@ -10,18 +10,18 @@ from dataclasses import asdict
 import structlog
 from sqlalchemy.orm import Session
 
-from agent import audit
-from agent.archive.disk import DISK_FULL
+from agent.archive import audit
 from agent.archive.integrity import DamageError
 from agent.archive.job_states import move
+from agent.archive.orders import give_rivals_a_turn, withdraw_predecessors
 from agent.archive.reviews import look_for_reviews
 from agent.archive.store import Archive
 from agent.archive.tables import UNFINISHED, Job, JobState
-from agent.config import Config
-from agent.jobs.compute import REPORT, Report, Task
+from agent.common.disk import DISK_FULL
+from agent.config.schema import Config
 from agent.jobs.deliveries import prepare_deliveries
-from agent.jobs.orders import give_rivals_a_turn, withdraw_predecessors
 from agent.jobs.release import decide, release
+from agent.jobs.task import REPORT, Report, Task
 from pipelines.contract import Finding, InputError, Outcome
 from pipelines.models import checksum
 

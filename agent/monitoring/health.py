@@ -10,9 +10,9 @@ from sqlalchemy.exc import DBAPIError
 
 from agent.archive.store import Archive
 from agent.archive.tables import Job
+from agent.common.loops import Loops
+from agent.config.live import LiveConfig
 from agent.intake.hotfolder import HotFolder
-from agent.loops import Loops
-from agent.reloading import LiveConfig
 
 
 @dataclass(frozen=True)

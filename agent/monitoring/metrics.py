@@ -19,11 +19,11 @@ from prometheus_client.registry import Collector
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from agent import audit
+from agent.archive import audit
 from agent.archive.reviews import recent_and_usual_dice
 from agent.archive.tables import JobState
-from agent.config import Config
-from agent.monitoring.counters import DELIVERY_FAILURES
+from agent.config.schema import Config
+from agent.delivery.counters import DELIVERY_FAILURES
 from agent.monitoring.health import Health
 from agent.monitoring.status import Outlet, state_of
 

@@ -19,7 +19,7 @@ from agent.archive.tables import (
     Series,
     Sighting,
 )
-from agent.config import Config
+from agent.config.schema import Config
 
 
 @dataclass(frozen=True)

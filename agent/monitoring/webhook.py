@@ -8,7 +8,8 @@ from typing import Any
 import httpx
 import structlog
 
-from agent import NAME, audit
+from agent import NAME
+from agent.archive import audit
 from agent.archive.store import Archive
 from agent.archive.tables import Bookmark
 

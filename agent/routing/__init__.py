@@ -1,1 +1,1 @@
-"""Facts about a series, the rules over them, and the verdict that follows."""
+"""Put settled series to the rules, and record the verdicts and orders."""

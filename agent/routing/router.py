@@ -12,22 +12,22 @@ import structlog
 from sqlalchemy import select
 from sqlalchemy.exc import InterfaceError, OperationalError
 
+from agent.archive.orders import Order
 from agent.archive.store import Archive
 from agent.archive.tables import Job, JobState, Series, Status
-from agent.config import Config
+from agent.config.plugins import load_pipeline
+from agent.config.rules import Rule
+from agent.config.schema import Config
 from agent.dicom.files import Header
-from agent.jobs.inputs import find_inputs
-from agent.jobs.orders import Order
-from agent.plugins import load_pipeline
-from agent.routing.atlases import appraise_drawing
-from agent.routing.authors import refuse_if_rejected
-from agent.routing.catalogue import Catalogue, SeriesView
-from agent.routing.dynamics import appraise_box, images_wanted
-from agent.routing.echoes import is_own_output
-from agent.routing.facts import study_age_days
-from agent.routing.found import Found
-from agent.routing.reviews import appraise_review, summary_of
-from agent.routing.rules import Rule
+from agent.inputs.baseline import appraise_drawing
+from agent.inputs.catalogue import Catalogue, SeriesView
+from agent.inputs.facts import study_age_days
+from agent.inputs.search import Found
+from agent.inputs.supplies import find_inputs
+from agent.inputs.time_series import appraise_box, images_wanted
+from agent.routing.authorship import refuse_if_rejected
+from agent.routing.own_output import is_own_output
+from agent.routing.review_matching import appraise_review, summary_of
 from agent.routing.verdicts import Verdict, record, refusal
 from pipelines.contract import InputError
 

@@ -11,14 +11,14 @@ from sqlalchemy import ColumnElement, and_, select
 from sqlalchemy.orm import Session
 
 from agent.archive.baselines import adopt, drop_atlases, passed_over
+from agent.archive.orders import Order, open_job, withdraw_outgrown, withdraw_users_of
 from agent.archive.reviews import drop_reviews, keep_reviews
 from agent.archive.store import route_again
 from agent.archive.tables import Atlas, Fetch, Instance, Patient, Review, Series, Status
 from agent.dicom.drawings import MODALITIES
-from agent.jobs.orders import Order, open_job, withdraw_outgrown, withdraw_users_of
-from agent.routing.authors import DisownedError, RejectedError
-from agent.routing.catalogue import siblings_of
-from agent.routing.found import InapplicableError, LackingError, Want
+from agent.inputs.catalogue import siblings_of
+from agent.inputs.search import InapplicableError, LackingError, Want
+from agent.routing.authorship import DisownedError, RejectedError
 from pipelines.contract import InputError
 
 IN_USE = (Status.BASELINE, Status.REVIEW, Status.SEARCH_BOX)

@@ -12,7 +12,7 @@ from pipelines.contract import Finding, Outcome, Result, Structure
 from pipelines.ct.predict import Prediction
 from pipelines.ct.settings import PAROTIDS
 from pipelines.ct.surgery import signs_of_surgery
-from pipelines.geometry import bounding_box, centroid, touches_edge, volume_cm3, voxels
+from pipelines.imaging.geometry import bounding_box, centroid, touches_edge, volume_cm3, voxels
 from pipelines.models import Card
 
 PLAUSIBLE_CM3 = {

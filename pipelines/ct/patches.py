@@ -11,12 +11,28 @@ from numpy.random import Generator
 from torch import Tensor
 
 from pipelines.contract import Case
-from pipelines.ct import augment
-from pipelines.ct.sampling import AIR_HU, DENSEST_HU, Field, lattice, mirror_of, reduce, soften
 from pipelines.ct.settings import PAROTIDS, Settings, other_side
-from pipelines.geometry import Floats, bounding_box, centroid, corners, on_grid, overlap, voxels
-from pipelines.morphology import drop_islands
-from pipelines.training import Batch
+from pipelines.imaging.ct_sampling import (
+    AIR_HU,
+    DENSEST_HU,
+    Field,
+    lattice,
+    mirror_of,
+    reduce,
+    soften,
+)
+from pipelines.imaging.geometry import (
+    Floats,
+    bounding_box,
+    centroid,
+    corners,
+    on_grid,
+    overlap,
+    voxels,
+)
+from pipelines.imaging.morphology import drop_islands
+from pipelines.learning import augment
+from pipelines.learning.loop import Batch
 
 REACH_MM = np.array([130, 80, 80])
 JUDGED_VOXELS = 9000

@@ -11,12 +11,12 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from pipelines.compute import best_device, best_precision
 from pipelines.ct.network import Networks, UNet
-from pipelines.ct.sampling import AIR_HU, DENSEST_HU, Field, lattice, mirror_of, soften
 from pipelines.ct.settings import PAROTIDS, Settings, other_side
-from pipelines.fields import Volume
-from pipelines.geometry import (
+from pipelines.imaging.ct_sampling import AIR_HU, DENSEST_HU, Field, lattice, mirror_of, soften
+from pipelines.imaging.device import best_device, best_precision
+from pipelines.imaging.fields import Volume
+from pipelines.imaging.geometry import (
     Floats,
     bounding_box,
     centroid,
@@ -28,10 +28,10 @@ from pipelines.geometry import (
     volume_cm3,
     voxels,
 )
+from pipelines.imaging.morphology import drop_islands
+from pipelines.imaging.scores import dice
+from pipelines.learning.loop import load_weights
 from pipelines.models import Model
-from pipelines.morphology import drop_islands
-from pipelines.scores import dice
-from pipelines.training import load_weights
 
 TISSUE_HU = -500
 HEAD_RADIUS_MM = 110

@@ -14,8 +14,8 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
-from pipelines.ct.sampling import AIR_HU, mirror_of, soften
-from pipelines.geometry import (
+from pipelines.imaging.ct_sampling import AIR_HU, mirror_of, soften
+from pipelines.imaging.geometry import (
     Bools,
     Floats,
     bounding_box,

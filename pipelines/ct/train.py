@@ -12,10 +12,10 @@ from pipelines.ct.network import Networks
 from pipelines.ct.patches import Example, Patches
 from pipelines.ct.predict import Predictor
 from pipelines.ct.settings import PAROTIDS, STRUCTURES, Settings
-from pipelines.geometry import centroid
+from pipelines.imaging.geometry import centroid
+from pipelines.learning.loop import Checkpoint, Regime, StartStage, fit, recipe_of, save_weights
+from pipelines.learning.validation import Trial, summarise
 from pipelines.models import Model, Plan, roll_of, write_card
-from pipelines.training import Checkpoint, Regime, StartStage, fit, recipe_of, save_weights
-from pipelines.validation import Trial, summarise
 
 LEAST_DICE = 0.75
 LIMITS = (

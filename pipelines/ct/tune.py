@@ -14,10 +14,10 @@ from pipelines.ct.network import Networks
 from pipelines.ct.patches import Example, Patches
 from pipelines.ct.predict import Predictor
 from pipelines.ct.train import LEAST_DICE, LIMITS, fit_networks, try_out, usable, with_parotids
-from pipelines.geometry import volume_cm3
+from pipelines.imaging.geometry import volume_cm3
+from pipelines.learning.loop import Regime, StartStage
+from pipelines.learning.validation import summarise
 from pipelines.models import Model, Plan, roll_of, write_card
-from pipelines.training import Regime, StartStage
-from pipelines.validation import summarise
 
 SHARES = {"segmenter": 1, "refiner": 2 / 3}  # the locator only finds the head, and can already
 REGIME = Regime(learning_rate=1e-3, least_warm_up_steps=30)

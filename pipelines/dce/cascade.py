@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
 from pipelines.dce.curves import FEATURES, features_of
-from pipelines.geometry import Floats
-from pipelines.svm import Machine, train_machine
+from pipelines.imaging.geometry import Floats
+from pipelines.learning.svm import Machine, train_machine
 
 Labels = NDArray[np.integer[Any]]
 GRID = {"C": (1, 10, 100), "gamma": (0.1, 0.3, 1.0)}

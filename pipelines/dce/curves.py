@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from pipelines.geometry import Floats
+from pipelines.imaging.geometry import Floats
 
 CLOCK = np.arange(0.0, 241, 5)
 """Seconds from the bolus' arrival. A shorter study's last value is held to the end."""

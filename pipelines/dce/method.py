@@ -21,7 +21,7 @@ from pipelines.dce.curves import (
 )
 from pipelines.dce.motion import correct_motion
 from pipelines.dce.regions import LEAST_CM3, segment
-from pipelines.geometry import Bools, Floats, index_to_patient, on_grid, voxels
+from pipelines.imaging.geometry import Bools, Floats, index_to_patient, on_grid, voxels
 from pipelines.models import Model
 
 SHOWN_AFTER_SECONDS = 90

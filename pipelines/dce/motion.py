@@ -7,9 +7,9 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from pipelines.fields import Volume, moved
-from pipelines.geometry import Floats, transform
-from pipelines.normalise import prepared
+from pipelines.imaging.fields import Volume, moved
+from pipelines.imaging.geometry import Floats, transform
+from pipelines.imaging.normalise import prepared
 
 LEVELS_MM = (7, 3)
 POINTS, ITERATIONS = 6000, 6

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import ndimage
 
 from pipelines.dce.cascade import Cascade, Labels, Tissue
-from pipelines.geometry import Bools, Floats
-from pipelines.morphology import drop_islands
+from pipelines.imaging.geometry import Bools, Floats
+from pipelines.imaging.morphology import drop_islands
 
 LEAST_CM3 = 0.5
 THINNEST_MM = 2.2  # a radius: mucosa and the blur around a vessel enhance like tumour, but are thin

@@ -10,7 +10,7 @@ from scipy.signal import fftconvolve
 
 from pipelines.dce.cascade import Labels, Tissue
 from pipelines.dce.curves import Protocol, arrival, enhancement
-from pipelines.geometry import Floats
+from pipelines.imaging.geometry import Floats
 
 Range = tuple[float, float]
 SECONDS = np.arange(0.0, 640)  # from the bolus' first trace

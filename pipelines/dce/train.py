@@ -14,7 +14,7 @@ from pipelines.dce import simulate
 from pipelines.dce.cascade import Cascade, Labels, Tissue, train_cascade
 from pipelines.dce.method import Study
 from pipelines.dce.regions import segment
-from pipelines.geometry import Bools, Floats, bounding_box, voxels
+from pipelines.imaging.geometry import Bools, Floats, bounding_box, voxels
 from pipelines.models import WEIGHTS, Model, Plan, write_card
 
 SPLITS = 10

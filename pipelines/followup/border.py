@@ -18,8 +18,8 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from pipelines.fields import Volume
-from pipelines.followup.descent import Spline, minimise, sublattice, values_on
+from pipelines.imaging.fields import Volume
+from pipelines.registration.descent import Spline, minimise, sublattice, values_on
 
 DEPTH_STEP_MM = 0.8
 DEPTHS_MM = DEPTH_STEP_MM * np.arange(-1, 4)

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from pipelines.followup.border import Gland
 from pipelines.followup.features import features_at
-from pipelines.geometry import Floats
-from pipelines.svm import train_machine
+from pipelines.imaging.geometry import Floats
+from pipelines.learning.svm import train_machine
 
 MARGIN_MM = 10
 SAMPLES_PER_CLASS = 200

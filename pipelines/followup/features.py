@@ -11,7 +11,7 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 from torch.nn import functional
 
-from pipelines.fields import Volume
+from pipelines.imaging.fields import Volume
 
 WAVELENGTHS_MM = (3, 5, 8, 13)
 ANGLES = np.radians([0, 45, 90, 135])

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from pipelines.fields import Volume, moved
-from pipelines.followup import rigid
-from pipelines.followup.registration import TISSUE, Stage, deform, surround
-from pipelines.geometry import Floats, cuboid, transform
-from pipelines.normalise import normalised, prepared
+from pipelines.imaging.fields import Volume, moved
+from pipelines.imaging.geometry import Floats, cuboid, transform
+from pipelines.imaging.normalise import normalised, prepared
+from pipelines.registration import rigid
+from pipelines.registration.deformable import TISSUE, Stage, deform, surround
 
 # Around the neck's middle at the glands' height: the upper spine and the skull base.
 CORE_MM = np.array([[-40, -35, -45], [40, 45, 55]])

@@ -9,17 +9,18 @@ import SimpleITK as sitk
 from scipy import ndimage
 from torch import Tensor
 
-from pipelines.compute import best_device, side_by_side
 from pipelines.contract import Baseline, Finding, Outcome, Result, Scan, Structure
-from pipelines.fields import Volume
-from pipelines.followup import Steps, rigid
+from pipelines.followup import Steps
 from pipelines.followup.border import carry, depth_inside, fit_border
 from pipelines.followup.classify import MARGIN_MM, classify
 from pipelines.followup.likeness import likeness
-from pipelines.followup.registration import Warp, register, surround
-from pipelines.geometry import Bools, bounding_box, corners, on_grid, volume_cm3
-from pipelines.morphology import drop_islands
-from pipelines.normalise import scaled
+from pipelines.imaging.device import best_device, side_by_side
+from pipelines.imaging.fields import Volume
+from pipelines.imaging.geometry import Bools, bounding_box, corners, on_grid, volume_cm3
+from pipelines.imaging.morphology import drop_islands
+from pipelines.imaging.normalise import scaled
+from pipelines.registration import rigid
+from pipelines.registration.deformable import Warp, register, surround
 
 LEAST_MATCH = 0.6
 LEAST_LIKENESS = 0.68  # midway between strangers and one person; see the benchmark `people`

@@ -14,8 +14,8 @@ from pipelines.contract import Finding, InputError, Outcome, Result, Scan, Struc
 from pipelines.ct.anatomy import NO_PAROTIDS
 from pipelines.ct.predict import Prediction
 from pipelines.ct.settings import PAROTIDS
-from pipelines.fields import Volume
-from pipelines.geometry import (
+from pipelines.imaging.fields import Volume
+from pipelines.imaging.geometry import (
     Bools,
     Floats,
     bounding_box,
@@ -26,7 +26,7 @@ from pipelines.geometry import (
     volume_cm3,
     voxels,
 )
-from pipelines.morphology import drop_islands
+from pipelines.imaging.morphology import drop_islands
 from pipelines.tubarial import PLAUSIBLE_CM3, TUBARIALS
 
 PAPER_SUV = 1.0

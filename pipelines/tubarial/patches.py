@@ -12,11 +12,11 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from pipelines.ct import augment
-from pipelines.ct.sampling import Field
-from pipelines.geometry import Floats, bounding_box, on_grid, voxels
-from pipelines.morphology import drop_islands
-from pipelines.training import Batch
+from pipelines.imaging.ct_sampling import Field
+from pipelines.imaging.geometry import Floats, bounding_box, on_grid, voxels
+from pipelines.imaging.morphology import drop_islands
+from pipelines.learning import augment
+from pipelines.learning.loop import Batch
 from pipelines.tubarial.network import channels_of
 from pipelines.tubarial.settings import Settings
 from pipelines.tubarial.slab import Slab

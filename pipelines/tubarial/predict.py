@@ -9,12 +9,12 @@ import numpy as np
 import SimpleITK as sitk
 import torch
 
-from pipelines.compute import best_device, best_precision
 from pipelines.contract import Structure
-from pipelines.geometry import Floats, on_grid, overlap, touches_edge, voxels
+from pipelines.imaging.device import best_device, best_precision
+from pipelines.imaging.geometry import Floats, on_grid, overlap, touches_edge, voxels
+from pipelines.imaging.morphology import drop_islands
+from pipelines.learning.loop import load_weights
 from pipelines.models import Model
-from pipelines.morphology import drop_islands
-from pipelines.training import load_weights
 from pipelines.tubarial import PLAUSIBLE_CM3, TUBARIALS
 from pipelines.tubarial.network import MultiResUNet, channels_of
 from pipelines.tubarial.settings import Settings

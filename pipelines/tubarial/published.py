@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 
 from pipelines.contract import InputError
+from pipelines.learning.loop import save_weights
 from pipelines.models import Model, Plan, checksum, write_card
-from pipelines.training import save_weights
 from pipelines.tubarial import TUBARIALS
 from pipelines.tubarial.network import MultiResUNet
 from pipelines.tubarial.settings import PAPER

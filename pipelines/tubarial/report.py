@@ -8,8 +8,8 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import stats
 
-from pipelines.geometry import voxels
-from pipelines.validation import Figures, Trial, mean_of, spread_of
+from pipelines.imaging.geometry import voxels
+from pipelines.learning.validation import Figures, Trial, mean_of, spread_of
 
 AGREEMENT = ("dice", "hd95_mm", "jaccard")
 

@@ -9,9 +9,9 @@ import SimpleITK as sitk
 import torch
 from torch import Tensor
 
-from pipelines.ct.sampling import AIR_HU, Field, reduce
-from pipelines.fields import Volume
-from pipelines.geometry import Floats, corners, cuboid, index_to_patient, overlap, upright
+from pipelines.imaging.ct_sampling import AIR_HU, Field, reduce
+from pipelines.imaging.fields import Volume
+from pipelines.imaging.geometry import Floats, corners, cuboid, index_to_patient, overlap, upright
 from pipelines.tubarial.settings import Settings
 
 SURROUND_MM = 30

@@ -12,16 +12,16 @@ import torch
 
 from pipelines.contract import Case, InputError
 from pipelines.ct.predict import Predictor
-from pipelines.geometry import Floats, bounding_box, corners, overlap, voxels
+from pipelines.imaging.geometry import Floats, bounding_box, corners, overlap, voxels
+from pipelines.imaging.scores import dice
+from pipelines.learning.loop import Checkpoint, Regime, StartStage, fit, recipe_of, save_weights
+from pipelines.learning.validation import Trial, folds_of, summarise
 from pipelines.models import Model, Plan, write_card
-from pipelines.scores import dice
-from pipelines.training import Checkpoint, Regime, StartStage, fit, recipe_of, save_weights
 from pipelines.tubarial.network import MultiResUNet
 from pipelines.tubarial.patches import Gland, Slices
 from pipelines.tubarial.predict import Slicer, draw
 from pipelines.tubarial.report import across_folds, sizes_compared
 from pipelines.tubarial.settings import Settings
-from pipelines.validation import Trial, folds_of, summarise
 
 LEAST_DICE = 0.5
 HEAD_MM = np.array([140, 120, 110])

@@ -11,11 +11,11 @@ import structlog
 import toy
 
 from agent.archive.tables import Job
+from agent.config.live import LiveConfig
 from agent.demo.scanner import new_study, transmit
 from agent.demo.tps import PlanningSystem
-from agent.jobs.computing import Computing
+from agent.jobs.dispatcher import Computing
 from agent.jobs.engine import Engine
-from agent.reloading import LiveConfig
 from tests.support import call, program, wait_until
 from tests.support.running import address, is_alive, log_of, running, workers
 from tests.support.scans import series, toy_image
@@ -103,7 +103,7 @@ def test_follow_ups_are_contoured_whether_they_come_before_their_baseline_or_aft
 
 
 def test_an_engine_that_has_rested_takes_up_new_work(site, monkeypatch):
-    monkeypatch.setattr("agent.jobs.computing.REST_SECONDS", 0)
+    monkeypatch.setattr("agent.jobs.dispatcher.REST_SECONDS", 0)
     with Computing(site.archive, LiveConfig(site.path)) as computing:
         for count in (1, 2):
             wait_until(lambda: computing.feed() is None and not computing.engine.is_running)

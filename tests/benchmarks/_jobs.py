@@ -7,13 +7,13 @@ from tempfile import TemporaryDirectory
 import SimpleITK as sitk
 
 from agent.archive.tables import Job
-from agent.batch import open_batch
+from agent.common.logs import configure_logging
 from agent.demo.phantoms import head_ct
-from agent.jobs.compute import compute
-from agent.jobs.editions import Editions
-from agent.jobs.rehearsal import warm_up
+from agent.jobs.task import compute
+from agent.jobs.warm_up import warm_up
 from agent.jobs.workflow import task_for
-from agent.logs import configure_logging
+from agent.results.encodings import Editions
+from agent.tools.batch import open_batch
 from tests.benchmarks import median_seconds, peak_gb
 from tests.support.scans import save
 

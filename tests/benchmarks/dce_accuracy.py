@@ -12,7 +12,7 @@ from pipelines.dce.curves import Protocol
 from pipelines.dce.method import Study
 from pipelines.dce.regions import segment
 from pipelines.dce.train import agreement
-from pipelines.geometry import upright, voxels
+from pipelines.imaging.geometry import upright, voxels
 from pipelines.models import BUNDLED, Model
 from tests.support import real_data
 

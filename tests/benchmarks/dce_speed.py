@@ -8,7 +8,7 @@ from agent.demo.scanner import new_study
 from pipelines.dce.cascade import Tissue
 from pipelines.dce.curves import features_of
 from pipelines.dce.train import simulated_curves
-from pipelines.svm import Machine
+from pipelines.learning.svm import Machine
 from tests.benchmarks import beside, median_seconds
 from tests.benchmarks._jobs import time_job
 

@@ -4,10 +4,10 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
-from agent.names import GLANDS
+from agent.common.structure_names import GLANDS
 from pipelines.contract import Baseline, Scan
 from pipelines.followup import Steps
-from pipelines.geometry import (
+from pipelines.imaging.geometry import (
     centroid,
     corners,
     index_to_patient,
@@ -17,7 +17,7 @@ from pipelines.geometry import (
     upright,
     voxels,
 )
-from pipelines.scores import dice
+from pipelines.imaging.scores import dice
 from tests.support import real_data
 
 PAROTIDS = GLANDS[:2]

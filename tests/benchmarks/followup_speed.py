@@ -6,8 +6,8 @@ import numpy as np
 
 from agent.demo.scanner import T2, new_study, slices_of
 from agent.demo.tps import draw_structures
-from pipelines.geometry import voxels
-from pipelines.scores import dice
+from pipelines.imaging.geometry import voxels
+from pipelines.imaging.scores import dice
 from tests.benchmarks import beside
 from tests.benchmarks._jobs import time_job
 from tests.benchmarks._peers import elastix

@@ -12,13 +12,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import SimpleITK as sitk
 
-from agent.cases.folders import case_folders, read_case
+from agent.common.logs import configure_logging
 from agent.demo.scanner import new_study, slices_of
 from agent.demo.tour import CONTOURD
 from agent.demo.tps import draw_structures
-from agent.logs import configure_logging
+from agent.training.folder_cases import case_folders, read_case
 from pipelines.ct.settings import PAROTIDS, STRUCTURES
-from pipelines.geometry import bounding_box
+from pipelines.imaging.geometry import bounding_box
 from tests.support import DATA
 from tests.support.site import Site
 

@@ -4,9 +4,9 @@ from collections import Counter
 
 import numpy as np
 
-from agent.cases.folders import case_folders, read_case, read_clinical
 from agent.dicom.stacks import lay_out
 from agent.dicom.volumes import load_volume
+from agent.training.folder_cases import case_folders, read_case, read_clinical
 from pipelines.contract import Outcome
 from pipelines.ct import predictor
 from pipelines.ct.anatomy import appraise

@@ -5,11 +5,11 @@ import time
 import numpy as np
 import SimpleITK as sitk
 
-from pipelines.fields import Volume
-from pipelines.followup.registration import register
-from pipelines.geometry import bounding_box, corners
-from pipelines.normalise import scaled
-from pipelines.scores import dice
+from pipelines.imaging.fields import Volume
+from pipelines.imaging.geometry import bounding_box, corners
+from pipelines.imaging.normalise import scaled
+from pipelines.imaging.scores import dice
+from pipelines.registration.deformable import register
 from tests.benchmarks import _peers
 from tests.support import real_data
 

@@ -6,15 +6,15 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from rt_utils import RTStructBuilder
 
-from agent.archive.models import Shelf
+from agent.archive.model_store import Shelf
 from agent.demo.scanner import new_study, slices_of
 from agent.dicom.drawings import Drawing
 from agent.dicom.encode import as_file
-from agent.dicom.results import Origin
+from agent.dicom.result_header import Origin
 from agent.dicom.rtstruct import build_rtstruct
-from agent.jobs.inputs import layout_of
+from agent.inputs.supplies import layout_of
 from pipelines.ct import predictor
-from pipelines.geometry import voxels
+from pipelines.imaging.geometry import voxels
 from tests.benchmarks import beside, median_seconds
 from tests.benchmarks._jobs import planning_ct
 from tests.support.scans import regions_of, save

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pipelines.contract import Finding, Outcome, Result, Structure
-from pipelines.geometry import upright
+from pipelines.imaging.geometry import upright
 from pipelines.quality import inspect, outcome_of
 
 

@@ -13,11 +13,11 @@ from contextlib import ExitStack, suppress
 
 from sqlalchemy import select
 
-from agent import audit
+from agent.archive import audit
 from agent.archive.tables import UNFINISHED, Delivery, Instance, Job, Series
-from agent.delivery.scu import Caller, Fate, UnreachableError, contexts_for, send
 from agent.demo.tour import CONTOURD
 from agent.demo.tps import PlanningSystem
+from agent.dimse.scu import Caller, Fate, UnreachableError, contexts_for, send
 from pipelines.models import checksum
 from tests.support import wait_until
 from tests.support.mishaps import SLICES, story

@@ -2,7 +2,7 @@
 
 import time
 
-from agent.clock import CLOCK, Clock
+from agent.common.clock import CLOCK, Clock
 
 
 class Clocks:

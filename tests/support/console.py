@@ -5,11 +5,11 @@ from contextlib import contextmanager
 
 import httpx
 
-from agent.accounts import add_user
+from agent.archive.accounts import add_user
+from agent.common.loops import Loops
+from agent.config.live import LiveConfig
 from agent.console.server import Console
-from agent.loops import Loops
 from agent.monitoring.health import Health
-from agent.reloading import LiveConfig
 
 PASSWORD = "correct horse battery"
 

@@ -4,11 +4,11 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
-from pipelines.fields import Volume
-from pipelines.followup import rigid
 from pipelines.followup.likeness import likeness
-from pipelines.geometry import bounding_box, corners, on_grid, transform
-from pipelines.normalise import prepared, scaled
+from pipelines.imaging.fields import Volume
+from pipelines.imaging.geometry import bounding_box, corners, on_grid, transform
+from pipelines.imaging.normalise import prepared, scaled
+from pipelines.registration import rigid
 from tests.support import real_data
 from tests.support.scans import values
 

@@ -12,9 +12,9 @@ from agent.demo.scanner import new_study, slices_of
 from agent.dicom.drawings import Drawing
 from agent.dicom.encode import encode
 from agent.dicom.files import parts, read, read_header
-from agent.dicom.results import Origin, Region, item
+from agent.dicom.result_header import Origin, Region, item
 from agent.dicom.stacks import lay_out
-from pipelines.geometry import on_grid, upright
+from pipelines.imaging.geometry import on_grid, upright
 
 
 def toy_image(order=0, cut=False, empty=False, slices=12):

@@ -8,16 +8,16 @@ from sqlalchemy import select, update
 from agent.archive.filing import Sender, close_receipts, store
 from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry, Delivery, Job, JobState, Series
-from agent.config import load_config
+from agent.config.schema import load_config
 from agent.delivery.outbox import Outbox
 from agent.dicom.files import read
-from agent.intake.settling import unrouted_series
 from agent.jobs.actions import Actions
-from agent.jobs.compute import add_preview, compute
 from agent.jobs.release import reconsider
+from agent.jobs.task import add_preview, compute
 from agent.jobs.workflow import perform
-from agent.listings import list_job, list_series
+from agent.reports.listings import list_job, list_series
 from agent.routing.router import Router
+from agent.routing.settling import unrouted_series
 from tests.support.ports import free_port
 from tests.support.scans import as_bytes
 

@@ -4,7 +4,7 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
-from pipelines.geometry import bounding_box, on_grid, voxels
+from pipelines.imaging.geometry import bounding_box, on_grid, voxels
 
 FILLS_HU = {"fat": (-115, -90), "scar or muscle": (20, 60), "fluid": (0, 15)}
 MARGIN_MM = 2

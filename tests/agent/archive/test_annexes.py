@@ -1,7 +1,7 @@
 import pytest
 
-from agent.archive.erasure import erase
-from agent.archive.verification import examine
+from agent.upkeep.erasure import erase
+from agent.upkeep.verification import examine
 from tests.support.visits import drawn, t2
 
 

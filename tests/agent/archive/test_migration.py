@@ -5,7 +5,7 @@ import shutil
 import pytest
 from sqlalchemy import select, update
 
-from agent import audit
+from agent.archive import audit
 from agent.archive.database import open_postgresql, open_sqlite
 from agent.archive.store import INDEX, Archive
 from agent.archive.tables import Job, Standing

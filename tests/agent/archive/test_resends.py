@@ -10,7 +10,7 @@ from sqlalchemy import select
 from agent.archive import resends
 from agent.archive.filing import Arrival
 from agent.archive.tables import Instance
-from agent.dicom.copies import Pixels, compare_pixels
+from agent.dicom.compare import Pixels, compare_pixels
 from agent.dicom.files import read_header
 from tests.support.scans import save, series, under_new_uids
 

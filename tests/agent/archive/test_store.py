@@ -8,12 +8,12 @@ from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from agent import audit
+from agent.archive import audit
 from agent.archive.database import open_sqlite
 from agent.archive.filing import Arrival, Sender, mark_released, recover
 from agent.archive.store import INDEX, MIGRATIONS, SCHEMA, Archive
 from agent.archive.tables import Base
-from agent.config import Limits
+from agent.config.schema import Limits
 from agent.intake.receiving import Visit
 from pipelines.contract import InputError
 from tests.support.scans import as_bytes, series

@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from agent.archive.pairing import require_owner
-from agent.config import Peer
+from agent.archive.index_checks import require_owner
+from agent.config.schema import Peer
 from agent.demo.scanner import transmit
 from pipelines.contract import InputError
 from tests.support import wait_until
@@ -26,8 +26,8 @@ PROJECT = Path(__file__).parents[3]
 AS_NOBODY = """
 import os, pathlib, pwd, sys, unittest.mock
 import agent.cli.main, agent.node
-agent.jobs.computing.Worker = unittest.mock.Mock()
-with agent.node.Node(agent.reloading.LiveConfig(pathlib.Path(sys.argv.pop(1)))):
+agent.jobs.dispatcher.Worker = unittest.mock.Mock()
+with agent.node.Node(agent.config.live.LiveConfig(pathlib.Path(sys.argv.pop(1)))):
     user = pwd.getpwnam("nobody")
 os.setgroups([]), os.setgid(user.pw_gid), os.setuid(user.pw_uid)
 agent.cli.main.main()

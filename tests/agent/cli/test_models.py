@@ -7,18 +7,18 @@ import torch
 from pydicom import dcmread
 from safetensors.torch import load_file, save_file
 
-from agent.archive.models import Shelf
-from agent.cases.folders import read_case
+from agent.archive.model_store import Shelf
+from agent.config.plugins import load_pipeline
 from agent.demo.phantoms import head_ct
 from agent.demo.scanner import new_study
-from agent.jobs.inputs import choose_models
-from agent.plugins import load_pipeline
+from agent.inputs.supplies import choose_models
+from agent.training.folder_cases import read_case
 from pipelines.contract import InputError
 from pipelines.ct.settings import STRUCTURES
-from pipelines.geometry import volume_cm3
+from pipelines.imaging.geometry import volume_cm3
+from pipelines.learning.validation import hold_out
 from pipelines.models import BUNDLED, CARD, DEMO_MARK, WEIGHTS, checksum
 from pipelines.tubarial import TUBARIALS
-from pipelines.validation import hold_out
 from tests.support.checkpoints import seeded_state
 from tests.support.scans import clinicians, layout_of, save, series, toy_image, values
 

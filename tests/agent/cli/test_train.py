@@ -3,7 +3,7 @@
 import pytest
 import SimpleITK as sitk
 
-from agent.archive.models import Shelf
+from agent.archive.model_store import Shelf
 from agent.archive.probation import was_scored_here
 from agent.demo.phantoms import head_ct
 from agent.demo.scanner import new_study

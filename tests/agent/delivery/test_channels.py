@@ -7,7 +7,7 @@ from agent.demo.tps import RESULTS, PlanningSystem
 from agent.dicom.drawings import Drawing
 from agent.dicom.files import read_header
 from agent.dicom.stacks import lay_out
-from pipelines.geometry import centroid, volume_cm3
+from pipelines.imaging.geometry import centroid, volume_cm3
 from tests.support import validation_errors
 from tests.support.scans import series
 

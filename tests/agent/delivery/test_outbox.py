@@ -8,9 +8,9 @@ from sqlalchemy import select, update
 
 from agent.archive.tables import Delivery
 from agent.delivery.outbox import apply
-from agent.delivery.scu import Answer, Fate
 from agent.demo.tps import PlanningSystem
-from pipelines.geometry import upright
+from agent.dimse.scu import Answer, Fate
+from pipelines.imaging.geometry import upright
 from tests.support.scans import series
 
 

@@ -4,10 +4,10 @@ from pydicom import dcmread
 
 from agent.demo.psma import pet_slices
 from agent.demo.scanner import new_study
-from agent.dicom.copies import Pixels, compare_pixels, contradicts
+from agent.dicom.compare import Pixels, compare_pixels, contradicts
 from agent.dicom.files import read, read_header
 from agent.dicom.volumes import load_volume
-from agent.routing.facts import derive_facts, facts_of
+from agent.inputs.facts import derive_facts, facts_of
 from pipelines.contract import InputError
 from tests.support import validation_errors
 from tests.support.fuzz import set_bytes

@@ -6,7 +6,7 @@ from pydicom.encaps import encapsulate, generate_frames
 from agent.dicom.decoder import DECODER
 from agent.dicom.files import pixels_of, read
 from pipelines.contract import InputError
-from pipelines.geometry import upright
+from pipelines.imaging.geometry import upright
 from tests.support import call
 from tests.support.scans import enhanced, save, series, toy_image
 

@@ -7,7 +7,7 @@ from agent.dicom.drawings import Drawing
 from agent.dicom.files import files_under, is_dicom, read_header
 from agent.dicom.stacks import lay_out
 from pipelines.contract import InputError
-from pipelines.geometry import centroid, upright, volume_cm3
+from pipelines.imaging.geometry import centroid, upright, volume_cm3
 from tests.support import real_data
 from tests.support.scans import (
     clinicians,

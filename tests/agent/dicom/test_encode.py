@@ -11,10 +11,10 @@ from agent.demo.scanner import new_study
 from agent.dicom.drawings import Drawing
 from agent.dicom.encode import encode
 from agent.dicom.files import read_header
-from agent.dicom.results import Origin, item
+from agent.dicom.result_header import Origin, item
 from agent.dicom.stacks import lay_out
 from pipelines.contract import InputError
-from pipelines.geometry import upright
+from pipelines.imaging.geometry import upright
 from tests.support import validation_errors
 from tests.support.scans import (
     encoded,

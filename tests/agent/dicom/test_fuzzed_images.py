@@ -9,9 +9,9 @@ from agent.dicom.files import by_series, read_header, why_unfileable
 from agent.dicom.stacks import lay_out
 from agent.dicom.timeseries import assemble, same_run
 from agent.dicom.volumes import load_volume, load_volumes
-from agent.routing.facts import derive_facts, facts_of, shows_uptake
+from agent.inputs.facts import derive_facts, facts_of, shows_uptake
 from pipelines.contract import InputError
-from pipelines.geometry import upright
+from pipelines.imaging.geometry import upright
 from tests.support.dynamics import T1, clock, flat
 from tests.support.fuzz import fuzz
 from tests.support.scans import enhanced, series, under_new_uids, values

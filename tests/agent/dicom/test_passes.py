@@ -8,7 +8,7 @@ from pydicom import uid
 from agent.demo.scanner import new_study
 from agent.dicom.stacks import lay_out
 from agent.dicom.volumes import load_volume
-from pipelines.geometry import upright
+from pipelines.imaging.geometry import upright
 from tests.support.scans import (
     enhanced,
     layout_of,

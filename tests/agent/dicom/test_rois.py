@@ -12,10 +12,10 @@ from pydicom.filewriter import write_sequence
 
 from agent.dicom.drawings import Drawing
 from agent.dicom.glands import Glands
-from agent.dicom.results import item
+from agent.dicom.result_header import item
 from agent.dicom.rois import points_of
-from agent.evaluate import own_grid
-from pipelines.geometry import upright, volume_cm3
+from agent.tools.scoring import own_grid
+from pipelines.imaging.geometry import upright, volume_cm3
 from tests.support.fuzz import fuzz
 from tests.support.scans import drawn_by_points, encoded, layout_of, save, series, values
 

@@ -4,7 +4,7 @@ from pydicom import dcmread
 
 from agent.dicom.drawings import Drawing
 from agent.dicom.volumes import load_volume, onto
-from pipelines.geometry import volume_cm3
+from pipelines.imaging.geometry import volume_cm3
 from tests.support import validation_errors
 from tests.support.scans import encoded, enhanced, item, layout_of, toy_image, unevenly, values
 

@@ -8,7 +8,7 @@ from agent.dicom.files import files_under, is_dicom, read_header
 from agent.dicom.stacks import lay_out
 from agent.dicom.volumes import load_volume, onto
 from pipelines.contract import InputError
-from pipelines.geometry import centroid, volume_cm3
+from pipelines.imaging.geometry import centroid, volume_cm3
 from tests.support import call, real_data
 from tests.support.scans import (
     enhanced,

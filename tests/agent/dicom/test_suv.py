@@ -6,7 +6,7 @@ from agent.demo.psma import pet_slices
 from agent.demo.scanner import new_study
 from agent.dicom.volumes import load_volume
 from pipelines.contract import InputError
-from pipelines.geometry import upright
+from pipelines.imaging.geometry import upright
 from tests.support import DATA, real_data
 from tests.support.scans import layout_of, values
 

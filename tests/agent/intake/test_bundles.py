@@ -2,9 +2,9 @@ import zipfile
 
 import pytest
 
-from agent.config import Limits
+from agent.config.schema import Limits
 from agent.intake.bundles import files_given
-from agent.intake.folders import Survey
+from agent.intake.survey import Survey
 from tests.agent.intake.test_hotfolder import SETTINGS, scan
 from tests.support import call
 from tests.support.scans import as_bytes, series

@@ -11,7 +11,7 @@ from sqlalchemy.exc import OperationalError
 from agent.archive.filing import index
 from agent.demo.scanner import new_study
 from agent.intake.hotfolder import HotFolder
-from agent.intake.settling import unrouted_series
+from agent.routing.settling import unrouted_series
 from tests.support import wait_until
 from tests.support.clocks import Clocks
 from tests.support.running import running

@@ -10,13 +10,13 @@ from pydicom import uid
 from pynetdicom import AE, build_context
 from pynetdicom.sop_class import Verification
 
-from agent.delivery.scu import Caller, Fate, UnreachableError, contexts_for, send
 from agent.demo.scanner import new_study, transmit
 from agent.dicom.files import pixels_of, read
+from agent.dimse.scu import Caller, Fate, UnreachableError, contexts_for, send
 from agent.intake.listener import Listener
-from agent.intake.settling import unrouted_series
+from agent.routing.settling import unrouted_series
 from pipelines.contract import InputError
-from pipelines.geometry import upright
+from pipelines.imaging.geometry import upright
 from tests.support import call, wait_until
 from tests.support.running import address
 from tests.support.scans import save, series, toy_image, values
@@ -168,7 +168,7 @@ def test_a_port_in_use_is_named(site, listener):
 
 
 def test_a_caller_that_stalls_within_a_pdu_is_dropped(site, node, monkeypatch):
-    monkeypatch.setattr("agent.network.IDLE_SECONDS", 0.2)
+    monkeypatch.setattr("agent.dimse.association.IDLE_SECONDS", 0.2)
     with socket.create_connection(("127.0.0.1", site.port), 20) as caller:
         caller.sendall(b"\x01\0" + (500).to_bytes(4) + b"only a part")
         assert caller.recv(1) == b""
@@ -267,7 +267,7 @@ def test_an_echo_does_not_keep_a_series_arriving(site, listener, node):
 
 
 def test_silent_connections_keep_no_sender_out(site, node, monkeypatch):
-    monkeypatch.setattr("agent.intake.lobby.MOST_SILENT_CONNECTIONS", 80)
+    monkeypatch.setattr("agent.intake.silent_connections.MOST_SILENT_CONNECTIONS", 80)
     with ExitStack() as stack:
         place = "127.0.0.1", site.port
         silent = [stack.enter_context(socket.create_connection(place, 20)) for _ in range(90)]

@@ -7,10 +7,10 @@ from pynetdicom import AE, evt
 from sqlalchemy import select
 
 from agent.archive.tables import Shortfall
-from agent.config import Peer
+from agent.config.schema import Peer
 from agent.demo.scanner import new_study, transmit
 from agent.demo.tps import draw_structures
-from agent.dicom.results import item
+from agent.dicom.result_header import item
 from agent.intake.listener import Listener
 from agent.intake.pacs import CLASSES, FIND, GET
 from agent.intake.priors import Priors
@@ -106,7 +106,7 @@ def test_a_step_of_the_clock_neither_hastens_nor_delays_the_next_try(site, monke
 
 
 def test_series_that_fail_block_no_other_and_count_as_incomplete(site, contourd, monkeypatch):
-    monkeypatch.setattr("agent.network.IDLE_SECONDS", 2)
+    monkeypatch.setattr("agent.dimse.association.IDLE_SECONDS", 2)
     study = new_study("P1")
     scans = aborted, partial, slow = [t2(study=study) for _ in range(3)]
 

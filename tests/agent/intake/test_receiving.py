@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from agent.archive.filing import Sender
 from agent.archive.tables import Instance, Series
-from agent.config import Limits
+from agent.config.schema import Limits
 from agent.intake.receiving import Visit
 from tests.support.scans import as_bytes, series
 

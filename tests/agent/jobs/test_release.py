@@ -13,7 +13,7 @@ from agent.demo.tps import PlanningSystem
 from agent.dicom.files import read
 from agent.dicom.remarks import fitted
 from agent.jobs.actions import Actions
-from agent.jobs.compute import compute
+from agent.jobs.task import compute
 from agent.jobs.workflow import perform
 from pipelines.contract import InputError
 from pipelines.models import BUNDLED, CARD, Model

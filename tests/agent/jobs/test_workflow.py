@@ -2,7 +2,7 @@ import pytest
 import toy
 
 from agent.dicom.drawings import Drawing
-from agent.jobs.compute import compute
+from agent.jobs.task import compute
 from agent.jobs.workflow import perform
 from pipelines.contract import InputError
 from tests.support import validation_errors

@@ -11,12 +11,12 @@ from pathlib import Path
 import psycopg
 import toy
 
+from agent.common.loops import Loops
+from agent.config.live import LiveConfig
 from agent.demo.scanner import new_study, transmit
-from agent.loops import Loops
 from agent.monitoring.health import Health
 from agent.monitoring.metrics import Metrics
 from agent.monitoring.webhook import Webhook
-from agent.reloading import LiveConfig
 from tests.support import call, program, wait_until
 from tests.support.running import address, get, metrics, running
 from tests.support.scans import series, toy_image

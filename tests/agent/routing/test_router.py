@@ -6,8 +6,8 @@ from pydicom import uid
 
 from agent.demo.scanner import new_study
 from agent.dicom.files import read
-from agent.jobs.editions import PLAIN
-from agent.listings import gist_of_series
+from agent.reports.listings import gist_of_series
+from agent.results.encodings import PLAIN
 from tests.support.scans import clinicians, layout_of, series, toy_image, under_new_uids, values
 
 

@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from agent.cases.folders import case_folders, read_case
 from agent.demo.phantoms import head_ct, water_cylinder
+from agent.training.folder_cases import case_folders, read_case
 from pipelines.contract import Scan
 from pipelines.ct import run
 from pipelines.ct.settings import PAROTIDS, STRUCTURES
 from pipelines.ct.train import LEAST_DICE
-from pipelines.geometry import centroid, on_grid, voxels
+from pipelines.imaging.geometry import centroid, on_grid, voxels
+from pipelines.imaging.scores import dice
 from pipelines.models import BUNDLED, Model
 from pipelines.quality import inspect, outcome_of
-from pipelines.scores import dice
 from tests.support import real_data
 from tests.support.surgery import operated
 

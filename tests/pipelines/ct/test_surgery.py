@@ -6,7 +6,7 @@ import SimpleITK as sitk
 
 from pipelines.ct.settings import PAROTIDS
 from pipelines.ct.surgery import signs_of_surgery
-from pipelines.geometry import upright
+from pipelines.imaging.geometry import upright
 from tests.support.surgery import operated
 
 LEFT, RIGHT = PAROTIDS

@@ -14,7 +14,7 @@ from pipelines.dce.curves import CLOCK, Protocol, features_of
 from pipelines.dce.method import Study
 from pipelines.dce.regions import segment
 from pipelines.dce.train import agreement
-from pipelines.geometry import on_grid, voxels
+from pipelines.imaging.geometry import on_grid, voxels
 from pipelines.models import BUNDLED, Model
 from pipelines.quality import inspect, outcome_of
 from tests.support.scans import values

@@ -8,13 +8,13 @@ from scipy import ndimage
 
 from agent.demo.phantoms import neck_t2
 from pipelines.contract import Baseline, Scan
-from pipelines.fields import Volume
 from pipelines.followup import Steps
 from pipelines.followup.features import WAVELENGTHS_MM, features_at
-from pipelines.followup.registration import folding
-from pipelines.geometry import index_to_patient, on_grid, upright, volume_cm3, voxels
+from pipelines.imaging.fields import Volume
+from pipelines.imaging.geometry import index_to_patient, on_grid, upright, volume_cm3, voxels
+from pipelines.imaging.scores import dice
 from pipelines.quality import inspect, outcome_of
-from pipelines.scores import dice
+from pipelines.registration.deformable import folding
 from tests.support import people
 from tests.support.scans import values
 

@@ -6,11 +6,11 @@ from agent.demo.phantoms import head_ct
 from agent.demo.psma import psma_uptake
 from pipelines.contract import InputError, Scan
 from pipelines.ct import predictor
-from pipelines.geometry import centroid, index_to_patient, on_grid, transform, voxels
+from pipelines.imaging.geometry import centroid, index_to_patient, on_grid, transform, voxels
+from pipelines.imaging.scores import dice
 from pipelines.models import BUNDLED, Model
 from pipelines.psma.labels import label
 from pipelines.quality import inspect, outcome_of
-from pipelines.scores import dice
 
 CT = head_ct(3, pixel_mm=1.5)
 SUV, TRUTH = psma_uptake(3, CT)

@@ -6,7 +6,7 @@ import SimpleITK as sitk
 import torch
 
 from pipelines.contract import InputError
-from pipelines.geometry import upright
+from pipelines.imaging.geometry import upright
 from pipelines.models import Plan
 from pipelines.tubarial.network import channels_of
 from pipelines.tubarial.predict import Slicer

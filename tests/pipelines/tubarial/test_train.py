@@ -6,15 +6,15 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from pipelines.contract import InputError
-from pipelines.geometry import centroid, on_grid, upright, voxels
+from pipelines.imaging.geometry import centroid, on_grid, upright, voxels
+from pipelines.imaging.scores import dice
+from pipelines.learning.validation import Trial, folds_of, summarise
 from pipelines.models import Plan
-from pipelines.scores import dice
 from pipelines.tubarial import TUBARIALS, train
 from pipelines.tubarial.patches import Gland, distort
 from pipelines.tubarial.predict import Slicer, bridge_gaps
 from pipelines.tubarial.report import size_of, sizes_compared
 from pipelines.tubarial.settings import PAPER, Settings
-from pipelines.validation import Trial, folds_of, summarise
 
 TINY = Settings(widths=(12, 24), context_mm=(0,))
 

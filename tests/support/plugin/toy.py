@@ -20,7 +20,7 @@ from pipelines.contract import (
     Result,
     Structure,
 )
-from pipelines.geometry import volume_cm3
+from pipelines.imaging.geometry import volume_cm3
 
 HANG, DIE, RAISE, DAWDLE, POOL = 1, 2, 3, 4, 5
 LEFT, RIGHT, STEM = 700, 800, 900

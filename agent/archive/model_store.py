@@ -1,0 +1,102 @@
+"""The models that a site has, and which one of each kind is active."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from agent.common.disk import write_file, write_folder
+from agent.config.plugins import needs_of_kind
+from pipelines.contract import InputError
+from pipelines.models import BUNDLED, CARD, WEIGHTS, Model, models_in
+
+DEMO_MARK = "generated-patients"
+
+
+class Shelf:
+    """With no data folder it holds the bundled models alone.
+
+    The file `KIND.active` lists the site's choices, a name a line. The last one holds.
+    """
+
+    def __init__(self, data_dir: Path | None) -> None:
+        self.folder = data_dir and data_dir / "models"
+        self.is_demo = bool(data_dir and (data_dir / DEMO_MARK).exists())
+
+    def all(self) -> list[Model]:
+        return [*models_in(BUNDLED), *(models_in(self.folder) if self.folder else [])]
+
+    def named(self, name: str) -> Model:
+        models = {model.card.name: model for model in self.all()}
+        if name not in models:
+            raise InputError(f"There is no model '{name}'. The models are {', '.join(models)}.")
+        return models[name]
+
+    def choices(self, kind: str) -> list[str]:
+        if self.folder and (path := self.folder / f"{kind}.active").exists():
+            return path.read_text("utf-8").split()
+        return []
+
+    def active(self, kind: str) -> Model | None:
+        """The site's choice, or else the bundled model of that kind."""
+        if choices := self.choices(kind):
+            return self.named(choices[-1])
+        return next((model for model in models_in(BUNDLED) if model.card.kind == kind), None)
+
+    def add(self, model: Model) -> Model:
+        """Copy a model in, so that its folder can go."""
+        assert self.folder is not None
+        self.vet(model)
+        name = model.card.name
+        namesake = next((known for known in self.all() if known.card.name == name), None)
+        if namesake is None:
+            files = {file: (model.folder / file).read_bytes() for file in (WEIGHTS, CARD)}
+            write_folder(self.folder / name, files)
+        elif namesake.card != model.card:
+            raise InputError(f"Another model is called '{name}'. Change the name in {CARD}.")
+        stored = self.named(name)
+        stored.verified_weights()
+        return stored
+
+    def activate(self, model: Model) -> None:
+        card = self.add(model).card
+        if (choices := self.choices(card.kind))[-1:] != [card.name]:
+            self.choose(card.kind, [*choices, card.name])
+
+    def roll_back(self, kind: str) -> None:
+        """Undo the last activation."""
+        if not (choices := self.choices(kind)):
+            raise InputError(f"No {kind} model has been activated, so there is nothing to undo.")
+        if choices[:-1]:
+            self.vet(self.named(choices[-2]))
+        self.choose(kind, choices[:-1])
+
+    def choose(self, kind: str, names: list[str]) -> None:
+        assert self.folder is not None
+        write_file(self.folder / f"{kind}.active", "".join(f"{n}\n" for n in names).encode())
+
+    def refuse_demo(self, model: Model) -> None:
+        if model.is_demo and not self.is_demo:
+            raise InputError(
+                f"{model.card.name} learnt from the demo's generated patients. It cannot be used "
+                "on a real node."
+            )
+
+    def vet(self, model: Model) -> None:
+        """Load it as a job would, so that a damaged or mismatched one fails here."""
+        name, kind = model.card.name, model.card.kind
+        model.verified_weights()
+        if not model.card.structures:
+            raise InputError(f"{name} did not pass its validation, so it cannot be used.")
+        if not (needs := needs_of_kind(kind)):
+            raise InputError(f"No installed pipeline takes a model of {name}'s kind, '{kind}'.")
+        try:
+            self.refuse_demo(model)
+            for load in {need.load for need in needs if need.load}:
+                load(model)
+        except InputError:
+            raise
+        except Exception as error:  # each library has its own error for tensors that do not fit
+            raise InputError(
+                f"The weights of {name} do not fit its card, or a {kind} model "
+                f"({type(error).__name__})."
+            ) from error

@@ -1,0 +1,118 @@
+"""Open jobs: once for each identity, and as revisions where an input has changed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from agent.archive import audit
+from agent.archive.job_states import move
+from agent.archive.store import route_again
+from agent.archive.tables import (
+    OUTSTANDING,
+    UNFINISHED,
+    DeliveryState,
+    Instance,
+    Job,
+    JobState,
+    Series,
+    Status,
+)
+from pipelines.contract import Finding, Outcome
+
+STANDING = (*UNFINISHED, JobState.HELD, JobState.RELEASED)
+SAME_SCAN = ("patient_key", "study_uid", "frame_uid", "modality")
+SIBLING_REJECTED = Finding("A result for another series of this scan was rejected.", Outcome.HELD)
+
+
+@dataclass(frozen=True)
+class Order:
+    identity: str
+    slot: str
+    rule: str
+    pipeline: str
+    series_uid: str
+    patient_key: str
+    inputs: dict[str, Any]
+    doubts: Sequence[Finding]
+    priority: int
+
+
+def open_job(db: Session, order: Order) -> Job:
+    """The job for an order: the one that exists, unless a revision pushed that aside."""
+    query = select(Job).filter_by(identity=order.identity).order_by(Job.id.desc())
+    known = db.scalars(query).first()
+    if known is None or known.state == JobState.WITHDRAWN:
+        return queue(db, Job(**asdict(order)))
+    if known.removed:  # no new work, but a retry has its files again
+        known.inputs = order.inputs
+    if known.state in STANDING:  # the inputs have gone back to what they were
+        later = db.scalars(select(Job).where(Job.slot == known.slot, Job.id > known.id)).all()
+        for other in later:
+            withdraw(db, other, f"Job {known.id}'s inputs hold again.")
+        if any(other.state == JobState.RELEASED for other in later):
+            return queue(db, Job(**asdict(order)))
+    return known
+
+
+def queue(db: Session, job: Job) -> Job:
+    earlier = db.scalars(select(Job).filter_by(slot=job.slot)).all()
+    attempts = db.scalar(select(func.max(Job.attempt)).filter_by(identity=job.identity))
+    job.attempt = (attempts or 0) + 1
+    job.revision = 1 + max((other.revision for other in earlier if other.structures), default=0)
+    if any(o.state == JobState.REJECTED and o.series_uid != job.series_uid for o in earlier):
+        job.doubts = [*job.doubts, asdict(SIBLING_REJECTED)]
+    db.add(job)
+    db.flush()
+    for other in earlier:
+        if other.state in UNFINISHED:
+            withdraw(db, other, f"Job {job.id} revises this one.")
+    return job
+
+
+def withdraw_predecessors(db: Session, job: Job) -> None:
+    """Once a revision has contours, no earlier result may still go out."""
+    for other in db.scalars(select(Job).where(Job.slot == job.slot, Job.id < job.id)).all():
+        withdraw(db, other, f"Job {job.id} revises this one.")
+
+
+def withdraw_users_of(db: Session, patient_key: str, instance_id: int, why: str) -> None:
+    theirs = select(Job).where(Job.patient_key == patient_key, Job.state.in_(STANDING))
+    for job in db.scalars(theirs).all():
+        if instance_id in job.input_ids:
+            withdraw(db, job, why)
+
+
+def withdraw_outgrown(db: Session, series: Series, rule: str | None, why: str) -> None:
+    """More of a scan has come, and the rule cannot use the whole. The part is no better."""
+    same = (getattr(Series, key) == getattr(series, key) for key in SAME_SCAN)
+    latest = db.scalar(select(func.max(Instance.id)).join(Series).where(*same)) or 0
+    for job in db.scalars(select(Job).filter_by(series_uid=series.uid)).all():
+        if rule in (None, job.rule) and latest > max(job.input_ids, default=latest):
+            withdraw(db, job, why)
+
+
+def withdraw(db: Session, job: Job, why: str) -> None:
+    """Stop whatever of a job has not gone out. One that has been sent stays released."""
+    cancel_deliveries(job, why)
+    sent = any(each.state == DeliveryState.SENT for each in job.deliveries)
+    if job.state in STANDING and not (sent and job.state == JobState.RELEASED):
+        move(job, JobState.WITHDRAWN, why)
+        audit.record(db, audit.WITHDRAWN, audit.NODE, job.series, job=job.id, reason=why)
+
+
+def cancel_deliveries(job: Job, why: str) -> int:
+    unsent = [each for each in job.deliveries if each.state in OUTSTANDING]
+    for delivery in unsent:
+        delivery.state, delivery.message = DeliveryState.CANCELLED, why
+    return len(unsent)
+
+
+def give_rivals_a_turn(db: Session, job: Job) -> None:
+    """A job has come to nothing, so a series that its rule liked less may be taken instead."""
+    rivals = Series.status.in_((Status.PASSED_OVER, Status.ROUTED))
+    route_again(db, Series.study_uid == job.series.study_uid, rivals)

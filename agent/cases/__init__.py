@@ -1,1 +1,0 @@
-"""Training cases: from folders, or from what the node has kept."""

@@ -1,0 +1,1 @@
+"""What every layer may use. It knows neither DICOM nor the index."""

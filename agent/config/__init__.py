@@ -1,0 +1,1 @@
+"""The settings, their rules, and the installed pipelines."""

@@ -1,0 +1,137 @@
+"""Rules as data: conditions on DICOM attributes and on derived facts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any, Literal, Self
+
+from pydantic import field_validator, model_validator
+
+from agent.config.section import Section, nearest
+
+Value = bool | int | float | str
+Lookup = Callable[[str], Sequence[Value]]
+"""From a keyword or a fact's name to its values; there are none where it is absent."""
+
+FACTS = (
+    *("peer", "plane", "slices", "slice_spacing_mm", "pixel_mm", "length_mm", "time_points"),
+    *("weighting", "study_age_days", "patient_age_years", "original", "sharp_kernel"),
+    *("cone_beam", "breathing_phase", "projection", "dixon", "fat_suppressed", "like_baseline"),
+    *("derived_map", "contrast_uptake", "tracer", "attenuation_corrected"),
+    *("hounsfield", "material_map", "monoenergetic", "kev_from_70"),
+)
+
+
+class Condition(Section):
+    """Text is compared without regard to case, and may hold the wildcards * and ?."""
+
+    one_of: tuple[Value, ...] | None = None
+    none_of: tuple[Value, ...] | None = None
+    at_least: float | None = None
+    at_most: float | None = None
+    present: bool | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def from_shorthand(cls, typed: Any) -> Any:
+        return typed if isinstance(typed, dict) else {"one_of": typed}
+
+    @field_validator("one_of", "none_of", mode="before")
+    @classmethod
+    def as_list(cls, typed: Any) -> Any:
+        listed = typed if isinstance(typed, list | tuple) else [typed]
+        if not all(isinstance(value, Value) for value in listed):
+            raise ValueError("give text, a number, true or false, or a list of them")
+        return listed
+
+    def unmet(self, values: Sequence[Value]) -> Iterator[str]:
+        """What the condition asks for and the values do not give."""
+        numbers = [number for value in values if (number := as_number(value)) is not None]
+        if self.one_of is not None and not any_match(values, self.one_of):
+            yield " or ".join(map(show, self.one_of))
+        if self.none_of is not None and any_match(values, self.none_of):
+            yield "none of " + ", ".join(map(show, self.none_of))
+        if self.at_least is not None and not (numbers and min(numbers) >= self.at_least):
+            yield f"at least {self.at_least:g}"
+        if self.at_most is not None and not (numbers and max(numbers) <= self.at_most):
+            yield f"at most {self.at_most:g}"
+        if self.present is not None and bool(values) != self.present:
+            yield "a value" if self.present else "no value"
+
+
+class Rule(Section):
+    pipeline: str | None = None
+    store: Literal["baseline", "search box", "review"] | None = None
+    enabled: bool = True
+    when: Mapping[str, Condition]
+    prefer: tuple[str, ...] = ()
+    destinations: tuple[str, ...] | None = None
+    release: Literal["auto", "review"] = "auto"
+
+    @field_validator("when", "prefer")
+    @classmethod
+    def names_are_known(cls, names: Any) -> Any:
+        for name in names:
+            check_name(name.removeprefix("-") if isinstance(names, tuple) else name)
+        return names
+
+    @model_validator(mode="after")
+    def does_one_thing(self) -> Self:
+        if (self.pipeline is None) == (self.store is None):
+            raise ValueError("a rule needs either `pipeline` or `store`")
+        return self
+
+    def objections(self, lookup: Lookup) -> list[str]:
+        """Why a series does not match; nothing if it does."""
+        objections = []
+        for name, condition in self.when.items():
+            found = ", ".join(map(show, values := lookup(name))) or "absent"
+            objections += [
+                f"{name} is {found}; the rule wants {w}." for w in condition.unmet(values)
+            ]
+            if objections and name == "Modality":
+                break  # the other conditions are about another kind of object
+        return objections
+
+    def rank(self, lookup: Lookup) -> list[float]:
+        """Higher is better. A leading minus prefers the lowest value; an absent one comes last."""
+        ranks = []
+        for term in self.prefer:
+            number = as_number(next(iter(lookup(term.removeprefix("-"))), ""))
+            sign = -1 if term.startswith("-") else 1
+            ranks.append(float("-inf") if number is None else sign * number)
+        return ranks
+
+
+def check_name(name: str) -> None:
+    if name in FACTS or name == "Modality":
+        return
+    from pydicom.datadict import keyword_dict  # slow to import, and the default rules need none
+
+    if name not in keyword_dict:
+        hint = nearest(name, [*FACTS, *keyword_dict]) or f"The facts are {', '.join(FACTS)}."
+        raise ValueError(f"`{name}` is neither a DICOM keyword nor a fact. {hint}")
+
+
+def as_number(value: Value) -> float | None:
+    try:
+        return float(value)
+    except ValueError:
+        return None
+
+
+def any_match(values: Sequence[Value], patterns: Sequence[Value]) -> bool:
+    return any(matches(value, pattern) for value in values for pattern in patterns)
+
+
+def matches(value: Value, pattern: Value) -> bool:
+    if isinstance(pattern, str):
+        return fnmatchcase(show(value).casefold(), pattern.strip().casefold().replace("[", "[[]"))
+    return as_number(value) == pattern
+
+
+def show(value: Value) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:g}" if isinstance(value, float) else str(value)

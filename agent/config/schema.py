@@ -1,0 +1,367 @@
+"""The TOML file as typed, frozen settings."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Mapping
+from difflib import get_close_matches
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    StringConstraints,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from agent.common.structure_names import (
+    GLANDS,
+    PAIRS,
+    every_name,
+    is_one_piece,
+    squash,
+    standard_name,
+)
+from agent.config.rules import Rule
+from agent.config.section import Name, Section, nearest
+from pipelines.contract import InputError
+
+
+def beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    if "\0" in str(path):
+        raise ValueError("a path cannot hold a null character")
+    return Path(info.context or "", path.expanduser() if path.parts[:1] == ("~",) else path)
+
+
+Modality = Literal["RTSTRUCT", "SEG", "SR"]
+Port = Annotated[int, Field(ge=1, le=65535, strict=True)]
+Channel = Annotated[int, Field(ge=0, le=255)]
+Place = Annotated[Path, AfterValidator(beside_the_file)]
+ASCII = r"^[ -\[\]-~]+$"  # printable, without the backslash that separates DICOM values
+AeTitle = Annotated[str, StringConstraints(strip_whitespace=True, max_length=16, pattern=ASCII)]
+Label = Annotated[str, StringConstraints(strip_whitespace=True, max_length=63, pattern=ASCII)]
+Host = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[A-Za-z0-9_.:-]+$")]
+PATTERN_HINTS = {
+    ASCII: "must be ASCII text, not empty and without a backslash",
+    r"^[A-Za-z0-9_.:-]+$": "must be one host name or IP address",
+    r"^[A-Z0-9_ ]{1,16}$": "must be a DICOM term in capitals, such as ORGAN",
+}
+BUILT_IN = (*GLANDS, "Glnd_Tubarial_L", "Glnd_Tubarial_R", "Bone_Mandible", "Brainstem")
+URLS = {"database_url": "postgresql://", "webhook": "https?://"}
+LOOPBACK = re.compile(r"localhost|::1|127(\.\d+){3}", re.IGNORECASE)
+
+
+class ConfigError(InputError):
+    """The configuration file is missing or wrong."""
+
+    exit_code = 2
+
+
+class Listen(Section):
+    ae_title: AeTitle = "CONTOURD"
+    host: Host = "127.0.0.1"
+    port: Port = 11112
+    tls_port: Port | None = None
+    quiet_seconds: float = Field(default=15, gt=0, le=86_400)
+
+
+class Tls(Section):
+    certificate: Place
+    key: Place
+    authority: Place
+
+
+class Console(Section):
+    host: Host = "127.0.0.1"
+    port: Port = 8080
+    certificate: Place | None = None
+    key: Place | None = None
+
+    @model_validator(mode="after")
+    def is_private(self) -> Self:
+        if bool(self.certificate) != bool(self.key):
+            raise ValueError("`certificate` and `key` go together")
+        if not (self.certificate or LOOPBACK.fullmatch(self.host)):
+            raise ValueError("beyond loopback the console needs a `certificate` and its `key`")
+        return self
+
+
+class Jobs(Section):
+    time_limit_seconds: float = Field(default=600, gt=0, le=86_400)
+    on_node: bool = True
+
+
+class Limits(Section):
+    object_mb: int = Field(default=2000, ge=1, le=4000)
+    associations: int = Field(default=64, ge=1, le=512)
+    least_free_gb: float = Field(default=2, ge=0)
+
+    @property
+    def object_bytes(self) -> int:
+        return self.object_mb * 10**6
+
+    @property
+    def too_large(self) -> str:
+        return f"it is larger than the limit of {self.object_mb} MB"
+
+    @property
+    def too_full(self) -> str:
+        return f"The node's disk has under {self.least_free_gb:g} GB free."
+
+
+class Retention(Section):
+    days: float | None = Field(default=None, ge=1)
+    most_gb: float | None = Field(default=None, gt=0)
+
+
+class Appearance(Section):
+    """How a destination wants one structure."""
+
+    name: Label | None = None
+    type: Annotated[str, StringConstraints(pattern=r"^[A-Z0-9_ ]{1,16}$")] | None = None
+    colour: tuple[Channel, Channel, Channel] | None = None
+
+
+class Party(Section):
+    """Something that images come from, or that results go to."""
+
+    rules: tuple[str, ...] | None = None
+    send: tuple[Modality, ...] = ()
+    send_images: bool = False
+    holes: Literal["nested", "keyhole"] = "nested"
+    structures: Mapping[str, Appearance] = {}
+
+    @model_validator(mode="after")
+    def is_consistent(self) -> Self:
+        if self.send_images and not self.send:
+            raise ValueError("`send_images` needs `send`")
+        if len(set(self.send)) < len(self.send):
+            raise ValueError("`send` names an object twice")
+        for name in self.structures:
+            # Any other name may be a plug-in's, or a site's own model's.
+            if (standard := standard_name(name)) in BUILT_IN and standard != name:
+                raise ValueError(f"no structure is called `{name}`. Did you mean `{standard}`?")
+        labels = [(look.name or name).casefold() for name, look in self.structures.items()]
+        if len(set(labels)) < len(labels):
+            raise ValueError("two structures are given one name")
+        return self
+
+
+class Peer(Party):
+    ae_title: AeTitle
+    host: Host
+    port: Port | None = None
+    tls: bool = False
+    retrieve: Literal["get", "move"] | None = None
+
+    @model_validator(mode="after")
+    def can_be_called(self) -> Self:
+        if self.port is None and (self.send or self.retrieve):
+            raise ValueError(f"a peer with `{'send' if self.send else 'retrieve'}` needs a `port`")
+        return self
+
+
+class Folder(Party):
+    path: Place
+    watch: bool = False
+    remove: bool = False
+
+    @model_validator(mode="after")
+    def goes_one_way(self) -> Self:
+        if self.watch == bool(self.send):
+            raise ValueError("a folder needs either `watch = true` or `send`")
+        if self.remove and not self.watch:
+            raise ValueError("`remove` is for a folder with `watch = true`")
+        return self
+
+
+class Config(Section):
+    data_dir: Place = Field(default=Path("data"), validate_default=True)
+    database_url: str | None = None
+    shadow: bool = False
+    webhook: str | None = None
+    listen: Listen = Listen()
+    tls: Tls | None = None
+    console: Console = Console()
+    jobs: Jobs = Jobs()
+    limits: Limits = Limits()
+    retention: Retention = Retention()
+    peers: Mapping[Name, Peer] = {}
+    folders: Mapping[Name, Folder] = {}
+    aliases: Mapping[Label, tuple[str, ...]] = {}
+    rules: Mapping[Name, Rule] = Field(default={}, validate_default=True)
+
+    @field_validator(*URLS)
+    @classmethod
+    def is_a_url(cls, url: str, info: ValidationInfo) -> str:
+        """The message does not quote it, since it may hold a secret."""
+        scheme = URLS[info.field_name or ""]
+        if not re.fullmatch(rf"{scheme}[!-~]+", url):
+            raise ValueError(f"must begin with {scheme.replace('?', '')}, and hold no space")
+        return url
+
+    @field_validator("aliases", mode="before")
+    @classmethod
+    def as_lists(cls, typed: Any) -> Any:
+        if not isinstance(typed, dict):
+            raise ValueError('must be a table, with lines such as Parotid_L = ["OSD li"]')
+        return {
+            name: its if isinstance(its, list | tuple) else [its] for name, its in typed.items()
+        }
+
+    @model_validator(mode="after")
+    def aliases_are_clear(self) -> Self:
+        owners = {squash(name): name for name in self.aliases} | self.names_sent
+        for name, spellings in self.aliases.items():
+            if hint := misspelt(name):
+                raise ValueError(f"aliases: no structure is called `{name}`. {hint}")
+            for typed in spellings:
+                other = standard_name(typed) or owners.setdefault(squash(typed), name)
+                if not squash(typed):
+                    raise ValueError(f"aliases.{name}: a spelling is empty")
+                if other != name:
+                    raise ValueError(f"aliases.{name}: `{typed}` already stands for {other}")
+                if is_one_piece(name) and re.search("prv|ptv", typed, re.IGNORECASE):
+                    raise ValueError(f"aliases.{name}: `{typed}` is a planning volume, no organ")
+        return self
+
+    @field_validator("rules", mode="before")
+    @classmethod
+    def over_the_defaults(cls, typed: Any) -> Any:
+        """A rule with a default rule's name changes only the keys and conditions that it gives."""
+        if not isinstance(typed, dict):
+            return typed
+        text = (files("agent.config") / "defaults.toml").read_text("utf-8")
+        rules = tomllib.loads(text)["rules"]
+        for name, changes in typed.items():
+            if name in rules and isinstance(changes, dict):
+                if isinstance(changes.get("when"), dict):
+                    changes = changes | {"when": rules[name]["when"] | changes["when"]}
+                changes = rules[name] | changes
+            elif isinstance(changes, dict) and not {"pipeline", "store"} & changes.keys():
+                raise ValueError(f"a new rule `{name}` needs a `pipeline`. {nearest(name, rules)}")
+            rules[name] = changes
+        return rules
+
+    @model_validator(mode="after")
+    def names_exist(self) -> Self:
+        if twice := self.peers.keys() & self.folders.keys():
+            raise ValueError(f"a peer and a folder are both called {min(twice)}")
+        for name, rule in self.rules.items():
+            if unknown := set(rule.destinations or ()) - set(self.destinations):
+                raise ValueError(
+                    f"rules.{name}.destinations: {min(unknown)} is not a peer with `send`, nor "
+                    "such a folder"
+                )
+        for name, party in self.senders.items():
+            if unknown := set(party.rules or ()) - set(self.rules):
+                raise ValueError(
+                    f"{'peers' if name in self.peers else 'folders'}.{name}.rules: there is no "
+                    f"rule {min(unknown)}; the rules are {', '.join(self.rules)}"
+                )
+        callers = {(peer.ae_title, peer.host): peer for peer in self.peers.values()}
+        for name, peer in self.peers.items():
+            twin = callers[peer.ae_title, peer.host]
+            if (twin.rules, twin.tls) != (peer.rules, peer.tls):
+                raise ValueError(
+                    f"peers.{name} shares its AE title and host, but not its `rules` or `tls`"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def parts_fit(self) -> Self:
+        if not self.tls and (self.listen.tls_port or any(p.tls for p in self.peers.values())):
+            raise ValueError("TLS needs a [tls] table, with `certificate`, `key` and `authority`")
+        ports = [self.listen.port, self.listen.tls_port, self.console.port]
+        if len(set(ports)) < len(ports):
+            raise ValueError("listen.port, listen.tls_port and console.port must differ")
+        if not (self.jobs.on_node or self.database_url):
+            raise ValueError("jobs.on_node = false needs workers, and they need a `database_url`")
+        places = {"data_dir": self.data_dir} | {n: each.path for n, each in self.folders.items()}
+        for name, folder in self.hot_folders.items():
+            for other, path in places.items():
+                one, another = folder.path.resolve(), path.resolve()
+                if other != name and (one.is_relative_to(another) or another.is_relative_to(one)):
+                    raise ValueError(f"the watched folder {name} overlaps {other}. Keep them apart")
+        return self
+
+    @property
+    def hot_folders(self) -> dict[str, Folder]:
+        return {name: folder for name, folder in self.folders.items() if folder.watch}
+
+    @property
+    def senders(self) -> dict[str, Party]:
+        return {**self.peers, **self.hot_folders}
+
+    @property
+    def sources(self) -> list[str]:
+        """The peers that priors are fetched from."""
+        return [name for name, peer in self.peers.items() if peer.retrieve]
+
+    @property
+    def destinations(self) -> dict[str, Party]:
+        parties: dict[str, Party] = {**self.peers, **self.folders}
+        return {name: party for name, party in parties.items() if party.send}
+
+    @property
+    def spellings(self) -> dict[str, str]:
+        """From the site's own names for structures, squashed, to the node's."""
+        typed = {squash(each): name for name, its in self.aliases.items() for each in its}
+        return self.names_sent | typed
+
+    @property
+    def names_sent(self) -> dict[str, str]:
+        """From the names that destinations give structures, squashed, to the node's own."""
+        looks = (each for party in self.destinations.values() for each in party.structures.items())
+        return {squash(look.name): name for name, look in looks if look.name}
+
+    def destinations_of(self, rule: str) -> dict[str, Party]:
+        if rule not in self.rules:
+            raise InputError(f"The settings no longer have the rule {rule}, to say where it sends.")
+        named = self.rules[rule].destinations
+        return {n: party for n, party in self.destinations.items() if named is None or n in named}
+
+
+def misspelt(name: str) -> str:
+    """What was meant, if a name is nearly one of the table's. Any other is the site's own."""
+    if stem := next((stem for stem in PAIRS if standard_name(f"{name} L") == f"{stem}_L"), None):
+        return f"Give its side: `{stem}_L` or `{stem}_R`."
+    close = [] if re.search(r"\d", name) else get_close_matches(name, every_name(), 1, 0.9)
+    meant = standard_name(name) or next(iter(close), name)
+    return f"Did you mean `{meant}`?" if meant != name else ""
+
+
+def load_config(path: Path) -> Config:
+    try:
+        typed = tomllib.loads(path.read_text("utf-8-sig"))
+        return Config.model_validate(typed, context=path.absolute().parent)
+    except FileNotFoundError:
+        raise ConfigError(
+            f"There is no {path}. Write one with `contourd init`, or name one with --config."
+        ) from None
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+    except ValidationError as error:
+        faults = "".join(f"\n  {describe(fault)}" for fault in error.errors())
+        raise ConfigError(f"{path} needs mending:{faults}") from None
+
+
+def describe(fault: ErrorDetails) -> str:
+    message = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "string_pattern_mismatch":
+        message = PATTERN_HINTS.get(fault["ctx"]["pattern"], "must be letters, digits, - and _")
+    if isinstance(fault["input"], str | int | float) and fault["type"] != "value_error":
+        message += f" (it is {fault['input']!r})"
+    place = ".".join(str(part) for part in fault["loc"])
+    return f"{place}: {message}" if place else message

@@ -1,0 +1,95 @@
+"""Between a plane of a mask and closed outlines, in (column, row) pixel coordinates.
+
+Outlines run midway between voxel centres, and filling asks which centres they enclose an odd
+number of times. Each therefore undoes the other exactly.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+from skimage.measure import find_contours
+
+from pipelines.imaging.geometry import Bools, Floats
+
+REPEAT_MM = 0.2
+
+
+def trace(plane: Bools, keyholes: bool = False) -> list[Floats]:
+    """A hole is a ring of its own or, with `keyholes`, joins the ring around it by a slit."""
+    padded = np.pad(plane, 1)
+    rings = [ring[:-1, ::-1] for ring in find_contours(padded, 0.5)]
+    if keyholes:
+        rings = join_holes(rings, padded)
+    return [corners_of(ring) - 1 for ring in rings]
+
+
+def corners_of(ring: Floats) -> Floats:
+    arriving, leaving = ring - np.roll(ring, 1, 0), np.roll(ring, -1, 0) - ring
+    return np.asarray(ring[arriving[:, 0] * leaving[:, 1] != arriving[:, 1] * leaving[:, 0]])
+
+
+def join_holes(rings: Sequence[Floats], plane: Bools) -> list[Floats]:
+    """Cut from the top of each hole straight up, through the mask, to the next outline."""
+    joined: list[Floats] = []
+    for ring in sorted(rings, key=lambda ring: ring[:, 1].min()):
+        ring = np.roll(ring, -ring[:, 1].argmin(), 0)
+        column, row = int(ring[0, 0]), int(ring[0, 1] - 0.5)
+        if not plane[row, column]:
+            joined.append(ring)
+            continue
+        end = column, np.flatnonzero(~plane[:row, column])[-1] + 0.5
+        for index, host in enumerate(joined):
+            if len(hits := np.flatnonzero((host == end).all(1))):
+                at = hits[0]
+                joined[index] = np.concatenate([host[: at + 1], ring, ring[:1], host[at:]])
+                break
+    return joined
+
+
+def fill(rings: Sequence[Floats], shape: tuple[int, int]) -> Bools:
+    """The even-odd rule, so that nested rings, keyholes and either winding all work."""
+    height, width = shape
+    start = np.concatenate(rings)
+    end = np.concatenate([np.roll(ring, -1, 0) for ring in rings])
+    # An edge owns its top end only, and is walked downwards, so that a slit's two sides cancel.
+    top = np.where((start[:, 1] <= end[:, 1])[:, None], start, end)
+    bottom = np.where((start[:, 1] <= end[:, 1])[:, None], end, start)
+    first, last = (np.clip(np.ceil(point[:, 1]), 0, height).astype(int) for point in (top, bottom))
+    counts = last - first
+    edge = np.repeat(np.arange(len(counts)), counts)
+    row = first[edge] + np.arange(len(edge)) - (np.cumsum(counts) - counts)[edge]
+    run, rise = (bottom - top)[edge].T
+    column = top[edge, 0] + (row - top[edge, 1]) * run / rise
+    crossings = np.zeros((height, width + 1), np.uint8)
+    np.bitwise_xor.at(crossings, (row, np.clip(np.ceil(column), 0, width).astype(int)), 1)
+    return np.asarray(np.bitwise_xor.accumulate(crossings, axis=1)[:, :-1] > 0)
+
+
+def without_repeats(outlines: Sequence[Floats]) -> list[Floats]:
+    """A repeat would cancel its outline. It may run the other way, start elsewhere or be rounded.
+
+    These are in millimetres. Only outlines with the same bounding box are compared.
+    """
+    boxes = np.array([[*each.min(0), *each.max(0)] for each in outlines]).reshape(-1, 6)
+    order = np.argsort(boxes.sum(1), kind="stable")
+    firsts = np.searchsorted(boxes.sum(1)[order], boxes.sum(1)[order] - 6 * REPEAT_MM)
+    kept = np.ones(len(outlines), bool)
+    for place, index in enumerate(order):
+        near, one = order[firsts[place] : place], outlines[index]
+        near = near[kept[near] & (np.abs(boxes[near] - boxes[index]) < REPEAT_MM).all(1)]
+        if any(runs_along(one, outlines[i]) and runs_along(outlines[i], one) for i in near):
+            kept[index] = False
+    return list(compress(outlines, kept))
+
+
+def runs_along(one: Floats, other: Floats) -> bool:
+    edges = np.roll(other, -1, 0) - other
+    lengths = np.maximum((edges**2).sum(1), 1e-12)
+    for point in one[:: len(one) // 32 + 1]:
+        shares = np.clip(((point - other) * edges).sum(1) / lengths, 0, 1)
+        if np.linalg.norm(other + shares[:, None] * edges - point, axis=1).min() > REPEAT_MM:
+            return False
+    return True

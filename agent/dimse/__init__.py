@@ -1,0 +1,1 @@
+"""DICOM associations, and the node as a caller."""

@@ -1,0 +1,178 @@
+"""Send objects to a peer, and say what became of each."""
+
+from __future__ import annotations
+
+import socket
+import ssl
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from pydicom import Dataset, uid
+from pynetdicom import build_context
+from pynetdicom.association import Association
+from pynetdicom.presentation import PresentationContext
+from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
+
+from agent.config.schema import Config, ConfigError, Peer, Tls
+from agent.dicom.files import UNCOMPRESSED, decompress
+from agent.dimse.association import PDU_BYTES, TUNED, application_entity, tls_context
+
+LONGEST_EXPLICIT_VALUE = 65_534
+DUPLICATE = 0x0111
+NEVER = {0x0117, 0x0122, 0x0124, *range(0xA900, 0xAA00)}
+
+
+class UnreachableError(Exception):
+    """No association came about. The message says why."""
+
+
+class Fate(Enum):
+    STORED = auto()
+    LATER = auto()
+    OBJECTED = auto()  # "cannot understand", which receivers also answer to faults of their own
+    REFUSED = auto()
+
+
+@dataclass(frozen=True)
+class Answer:
+    fate: Fate
+    message: str | None = None
+
+
+def contexts_for(
+    classes: Iterable[str], stored: Iterable[tuple[str, str]] = ()
+) -> list[PresentationContext]:
+    """One for each class and syntax: the uncompressed ones, and those of the `stored` files."""
+    pairs = {(kind, syntax) for kind in classes for syntax in UNCOMPRESSED} | set(stored)
+    return [build_context(kind, syntax) for kind, syntax in sorted(pairs)]
+
+
+@dataclass(frozen=True)
+class Caller:
+    """The node, as it presents itself to a peer."""
+
+    title: str
+    tls: Tls | None = None
+
+    @classmethod
+    def of(cls, config: Config) -> Caller:
+        return cls(config.listen.ae_title, config.tls)
+
+    @contextmanager
+    def connect(
+        self,
+        peer: Peer,
+        contexts: list[PresentationContext],
+        roles: Iterable[Any] = (),
+        handlers: Iterable[Any] = (),
+    ) -> Iterator[Association]:
+        assert peer.port is not None
+        place = f"{peer.ae_title} at {peer.host}:{peer.port}"
+        try:
+            tls = (
+                (tls_context(self.tls, server=False), peer.host) if self.tls and peer.tls else None
+            )
+            association = application_entity(self.title).associate(
+                *(peer.host, peer.port, contexts, peer.ae_title, PDU_BYTES, [*roles]),
+                tls_args=tls,
+                evt_handlers=[TUNED, *handlers],
+            )
+        except (OSError, UnicodeError, ValueError, ConfigError) as error:
+            raise UnreachableError(f"{place} cannot be reached: {error}") from error
+        if association.is_rejected:
+            answer: Any = association.acceptor.primitive
+            raise UnreachableError(
+                f"{place} rejected the association: {answer.reason_str}. It must know {self.title}."
+            )
+        # Where every context is rejected, pynetdicom aborts. That is a refusal, not an outage.
+        if not (association.is_established or association.rejected_contexts):
+            raise UnreachableError(f"{place} {why_silent(peer, tls and tls[0])}.")
+        keep_replies_for_the_asker(association)
+        try:
+            yield association
+        finally:
+            association.release()
+
+    def echo(self, peer: Peer) -> None:
+        with self.connect(peer, contexts_for([Verification])) as association:
+            if not association.is_established or association.send_c_echo().get("Status") != 0:
+                raise UnreachableError(f"{peer.ae_title} takes the association, but not a C-ECHO.")
+
+
+def keep_replies_for_the_asker(association: Association) -> None:
+    """Between two requests, pynetdicom 3.0 can drop a reply, or miss that the peer has gone."""
+    messages: Any = association.dimse
+    take = messages.get_msg
+
+    def take_reply(block: bool = False) -> tuple[int | None, object]:
+        if not block:  # its reactor, which has no requests to serve where the node is the caller
+            return None, None
+        context, reply = take(block=True)
+        if reply is None:  # or the next request would wait for its whole time-out
+            messages.msg_queue.put((None, None))
+        return context, reply
+
+    messages.get_msg = take_reply
+
+
+def why_silent(peer: Peer, tls: ssl.SSLContext | None) -> str:
+    """pynetdicom keeps the cause of a failed handshake to itself."""
+    if tls:
+        try:
+            plain = socket.create_connection((peer.host, peer.port), 10)
+        except OSError:
+            return "does not answer"
+        try:
+            with plain:
+                tls.wrap_socket(plain, server_hostname=peer.host).close()
+        except ssl.SSLCertVerificationError as error:
+            return f"has a certificate that is not trusted: {error.verify_message}".rstrip(".")
+        except OSError as error:
+            return f"does not complete a TLS handshake ({type(error).__name__})"
+        return "does not answer over TLS. It may not trust the node's certificate"
+    return "does not answer"
+
+
+def send(association: Association, dataset: Dataset) -> Answer:
+    syntaxes = {
+        context.transfer_syntax[0]
+        for context in association.accepted_contexts
+        if context.abstract_syntax == dataset.SOPClassUID
+    }
+    if not syntaxes:
+        return Answer(Fate.REFUSED, f"It does not take {dataset.SOPClassUID.name}.")
+    if uid.ImplicitVRLittleEndian not in syntaxes and has_long_contour(dataset):
+        return Answer(Fate.REFUSED, "It takes only Explicit VR, in which a contour is too long.")
+    stored = dataset.file_meta.TransferSyntaxUID
+    if stored not in (*syntaxes, *UNCOMPRESSED):
+        if not syntaxes & {*UNCOMPRESSED} or not stored.is_little_endian:
+            return Answer(Fate.REFUSED, f"It does not take {stored.name}.")
+        if stored.is_compressed:
+            decompress(dataset)
+        dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    try:
+        reply = association.send_c_store(dataset)
+    except ValueError:
+        return Answer(Fate.REFUSED, "It takes no syntax in which the object can be written.")
+    except RuntimeError:
+        return Answer(Fate.LATER, "It closed the association.")
+    if (status := reply.get("Status")) is None:
+        return Answer(Fate.LATER, "It did not answer in time, or closed the association.")
+    said = f"status 0x{status:04X} {reply.get('ErrorComment', '')}".strip()
+    if status in (0, DUPLICATE):
+        return Answer(Fate.STORED)
+    if status >> 12 == 0xB or status in (0x0001, 0x0107, 0x0116):
+        return Answer(Fate.STORED, f"Stored with a warning: {said}.")
+    fate = Fate.REFUSED if status in NEVER else Fate.OBJECTED if status >> 12 == 0xC else Fate.LATER
+    return Answer(fate, f"It answered with {said}.")
+
+
+def has_long_contour(dataset: Dataset) -> bool:
+    return any(
+        len(contour.get_item("ContourData").value) > LONGEST_EXPLICIT_VALUE
+        for roi in dataset.get("ROIContourSequence", [])
+        for contour in roi.ContourSequence
+    )

@@ -1,0 +1,221 @@
+"""Decide whether a structure set can be a baseline, and find the baseline for a follow-up."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+
+from sqlalchemy import select
+
+from agent.archive.baselines import adopt, atlases_of, in_use
+from agent.archive.tables import Atlas, Instance, Patient, Series, Status
+from agent.common.structure_names import GLANDS, glands_like
+from agent.dicom.drawings import MODALITIES, Drawing
+from agent.dicom.frames import Frame
+from agent.dicom.glands import Glands, is_gland
+from agent.dicom.identity import differences
+from agent.dicom.stacks import Stack
+from agent.inputs.arrival_checks import doubts_about_arrival
+from agent.inputs.catalogue import Catalogue, SeriesView
+from agent.inputs.facts import day, facts_of
+from agent.inputs.search import Found, InapplicableError, LackingError, Want
+from agent.routing.authorship import clinicians_among, refuse_if_rejected, refuse_if_rejected_since
+from pipelines.contract import Finding, InputError, Outcome
+from pipelines.imaging.geometry import centroid
+
+SEND_T2 = "Draw the glands on the T2 MRI from before treatment, and send both."
+LEAST_CM3 = 0.5
+ASK_AGAIN_SECONDS = 60
+
+
+def appraise_drawing(drawing: Drawing, file: Instance, catalogue: Catalogue) -> tuple[Atlas, str]:
+    """The baseline, and what to say of it."""
+    refuse_if_rejected(drawing, file, catalogue.archive)
+    drawn = drawing.only(is_gland)
+    if not drawn.rois:
+        alike = [f"'{r.name}'" for r in drawing.rois if not r.is_empty and glands_like(r.name)]
+        mend = f" If {', '.join(alike)} is one, rename it or add it to [aliases]." * bool(alike)
+        raise InapplicableError(
+            f"It has no parotid or submandibular gland with a side in its name.{mend}"
+        )
+    # A set may hold the glands twice: on the planning CT, and on the T2.
+    drawn = min(
+        map(drawn.within, sorted(drawn.frame_uids)),
+        key=lambda part: (is_on_a_ct(part, catalogue), -len(part.rois)),
+    )
+    refuse_if_rejected_since(drawn.organs(GLANDS).values(), drawing, file, catalogue.archive)
+    clinicians_among(drawn.rois, drawing, file, catalogue.archive)
+    scan = scan_under(drawn, catalogue)
+    wait_for(scan)
+    if (weighting := facts_of(drawn.stack_in(scan.layout)).get("weighting")) != "T2":
+        why = f"Its scan's weighting is {weighting or 'unknown'}. {SEND_T2}"
+        named = {uid for _, uid, _ in drawn.images} & {f.sop_uid for f in scan.instances.values()}
+        if named or len(drawn.series_uids) == 1:
+            raise InapplicableError(why)
+        raise LackingError(why)  # it does not say, so a T2 that comes later may fit as well
+    if not (scan.row.patient.patient_id and day(scan.frame, "StudyDate")):
+        raise InputError("Its scan lacks a PatientID or StudyDate, so no follow-up could find it.")
+    glands = Glands(drawing, scan.layout)
+    atlas = atlas_of(glands, file, scan)
+    spare = [f"'{roi.name}' is not used." for roi, matters in glands.unused() if not matters]
+    said = [f"It has {', '.join(atlas.volumes)}.", *glands.notes, *spare, *glands.doubts()]
+    return atlas, " ".join(said)
+
+
+def atlas_of(glands: Glands, file: Instance, scan: SeriesView) -> Atlas:
+    if not glands.rois:
+        raise InputError("No name in the baseline is a gland's any more. Put back its [aliases].")
+    for name, cm3 in glands.volumes.items():
+        if cm3 < LEAST_CM3:
+            typed = glands.rois[name].name
+            raise InputError(f"'{typed}' has under {LEAST_CM3} cm3 on the scan. Redraw it.")
+    places = {name: centroid(mask)[0] for name, mask in glands.masks.items()}
+    for left, right in zip(GLANDS[::2], GLANDS[1::2], strict=True):
+        if left in places and right in places and places[left] < places[right]:
+            raise InputError(f"The sides seem swapped: {left} lies to the right of {right}.")
+    return Atlas(
+        drawing_id=file.id,
+        series_uid=scan.uid,
+        drawn_at=glands.drawing.drawn_at(file.received_at),
+        digest=glands.digest,
+        volumes=glands.volumes,
+        partial=glands.partial,
+        approved=glands.drawing.is_approved,
+    )
+
+
+def is_on_a_ct(drawing: Drawing, catalogue: Catalogue) -> bool:
+    if drawing.images or drawing.series_uids:
+        where = Series.uid.in_(drawing.series_uids)
+    else:
+        where = Series.frame_uid.in_(drawing.frame_uids)
+    named = catalogue.where(where, Series.modality.in_(("CT", "MR")))
+    return drawing.names_a_ct or {view.row.modality for view in named} == {"CT"}
+
+
+def scan_under(drawing: Drawing, catalogue: Catalogue) -> SeriesView:
+    """Where the set does not say, and several series fit, the T2 among them is meant."""
+    images = Series.modality.in_(("CT", "MR", "PT"))
+    named = Series.uid.in_(drawing.series_uids) | Series.frame_uid.in_(drawing.frame_uids)
+    near = catalogue.where(images, named)
+    scans = [near[n] for n in drawing.scans_among([list(view.instances) for view in near])]
+    if drawing.names_a_ct or any(view.row.modality == "CT" for view in scans):
+        raise InapplicableError(f"Its contours are drawn on a CT. {SEND_T2}")
+    if any(view.uid in drawing.series_uids for view in near) and not scans:
+        raise InputError("The series that it names has another PatientID or frame of reference.")
+    if not scans:
+        wanted = ", ".join(sorted(drawing.series_uids)) or "the T2"
+        raise LackingError(
+            f"The scan that it was drawn on has not arrived. Send series {wanted}.",
+            want=Want(sorted(drawing.series_uids)) if drawing.series_uids else None,
+        )
+    scans = [view for view in scans if view.facts.get("weighting") == "T2"] or scans[:1]
+    if len(scans) > 1:
+        raise InputError(f"It fits {len(scans)} series. Export it with a reference to just one.")
+    return scans[0]
+
+
+def wait_for(scan: SeriesView) -> None:
+    if scan.row.status == Status.ARRIVING and scan.row.peers:
+        raise LackingError(f"Series {scan.uid}, the baseline's scan, is still arriving.")
+
+
+def wait_for_sets(patient: Patient, catalogue: Catalogue) -> None:
+    """Until each has been looked at again, the one in use may be one that no longer counts."""
+    if catalogue.where(
+        Series.patient.has(Patient.patient_id == patient.patient_id),
+        Series.status == Status.BASELINE,
+        Series.unrouted.is_(True),
+    ):
+        until = time.time() + ASK_AGAIN_SECONDS
+        raise LackingError("The patient's baselines are being looked at again.", until)
+
+
+def find_baseline(view: SeriesView, catalogue: Catalogue) -> Found:
+    patient = view.row.patient
+    if not patient.patient_id:
+        raise InputError("It has no PatientID, so its baseline cannot be found.")
+    with catalogue.archive.reading() as db:
+        atlas = in_use(atlases := atlases_of(db, patient.key))
+        if atlas is None:
+            namesakes = select(Atlas).join(Series).join(Patient).where(~Atlas.retired)
+            if db.scalars(namesakes.where(Patient.patient_id == patient.patient_id)).first():
+                raise LackingError(
+                    "No baseline yet: the one with this PatientID has another issuer."
+                )
+            want = Want(drawn_before=view.row.study_date) if day(view.frame, "StudyDate") else None
+            raise LackingError(f"No baseline yet. {SEND_T2}", want=want)
+        drawing = db.get_one(Instance, atlas.drawing_id)
+    scan = catalogue.series(atlas.series_uid)
+    if view.row.study_uid == scan.row.study_uid:
+        raise InapplicableError(f"It belongs to the visit of baseline {atlas.id}.")
+    if not day(view.frame, "StudyDate"):
+        raise InputError("It has no StudyDate, so it cannot be shown to follow its baseline.")
+    if view.row.study_date <= scan.row.study_date:
+        raise InapplicableError(f"It is not later than baseline {atlas.id}.")
+    wait_for(scan)
+    wait_for_sets(patient, catalogue)
+    drawn = Drawing.open(catalogue.archive.path_of(drawing), catalogue.aliases)
+    glands = Glands(drawn, scan.layout)
+    if glands.digest != atlas.digest:  # the aliases have changed, or the way that it is read
+        with catalogue.archive.writing() as db:
+            adopt(db, atlas_of(glands, drawing, scan), is_repeat=True)
+        raise LackingError("The patient's baseline has been read again.", time.time())
+    images = scan.files_of(glands.stack.headers)
+    clashes = differences(view.row.identity, scan.row.identity)
+    doubts = [f"The patient's {each} differs from the baseline's." for each in clashes]
+    misgivings = [] if atlas.chosen else list(glands.doubts())
+    if misgivings:
+        doubts += [*misgivings, f"To use the baseline as it is: baselines choose {atlas.id}."]
+    if not atlas.chosen:
+        doubts += rival_drawings(atlas, atlases, drawing, catalogue)
+    if any(file.changed for file in images):
+        doubts.append("The baseline's images were sent again under their UIDs with other content.")
+    likeness = max(likeness_of(kind[0], glands.stack) for kind in view.layout.kinds)
+    findings = [*(Finding(doubt, Outcome.HELD) for doubt in doubts), *doubts_about_arrival(scan)]
+    if left_out := {r.standard or "" for r in glands.drawing.rois if is_gland(r)} - {*glands.rois}:
+        names = ", ".join(sorted(left_out))
+        findings.append(Finding(f"The baseline's {names} is left out: AUTOMATIC and unapproved."))
+    files, content = [drawing, *images], None
+    if misgivings or not glands.is_verbatim:  # then the same files, read otherwise, are new work
+        content = [sorted((f.sop_uid, f.digest) for f in files), glands.digest, bool(misgivings)]
+    return Found(files, findings, {"like_baseline": likeness}, content=content)
+
+
+def rival_drawings(
+    atlas: Atlas, atlases: Sequence[Atlas], drawing: Instance, catalogue: Catalogue
+) -> Iterator[str]:
+    """Signs that the set in use is not all that the clinician meant. Choosing it settles them."""
+    mend = f"Send one set with every gland, or confirm this one: baselines choose {atlas.id}."
+    replaced = (
+        each
+        for each in atlases
+        if each.series_uid == atlas.series_uid
+        and not (each.retired or each.drawn_at > atlas.drawn_at)
+    )
+    if dropped := {name for each in replaced for name in each.volumes} - atlas.volumes.keys():
+        yield f"The baseline lacks {', '.join(sorted(dropped))}, which an earlier set has. {mend}"
+    if catalogue.where(
+        Series.study_uid == atlas.scan.study_uid,
+        Series.modality.in_(MODALITIES),
+        Series.status == Status.UNUSABLE,
+        Series.last_arrival > drawing.received_at,
+    ):
+        yield f"A later structure set for the baseline's study was unusable. {mend}"
+
+
+def likeness_of(stack: Stack, baseline: Stack) -> float:
+    """Higher for the image that is more like the baseline, by what matters most first."""
+    ours, theirs = facts_of(stack), facts_of(baseline)
+
+    def same(fact: str, default: object = None) -> bool:
+        return ours.get(fact, default) == theirs.get(fact, default)
+
+    def echo(frame: Frame) -> float:
+        return frame.scalar("EchoTime") or 0
+
+    odd_part = ours.get("dixon") in ("fat", "opposed") and not same("dixon")
+    apart = min(abs(echo(stack.frames[0]) - echo(baseline.frames[0])) / 200, 0.9)
+    return round(
+        8 * (not odd_part) + 4 * same("fat_suppressed", False) + 2 * same("plane") - apart, 1
+    )

@@ -1,0 +1,48 @@
+"""What the search for a pipeline's input can end in."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from agent.archive.tables import Instance
+from agent.inputs.catalogue import SeriesView
+from pipelines.contract import Finding, InputError
+
+
+@dataclass(frozen=True)
+class Want:
+    """What to ask a PACS for: some series, or all the MR of their studies, or else drawings."""
+
+    series: list[str] = field(default_factory=list)
+    whole_study: bool = False
+    drawn_before: str = ""
+
+
+class LackingError(InputError):
+    """Something that may yet arrive. The series is routed again when more of its patient does."""
+
+    def __init__(self, message: str, until: float | None = None, want: Want | None = None) -> None:
+        """At the time `until` it is routed again even if nothing has."""
+        super().__init__(message)
+        self.until, self.want = until, want
+
+
+class InapplicableError(InputError):
+    """Nothing is wrong with the series, but the rule is not meant for it."""
+
+
+@dataclass(frozen=True)
+class Found:
+    """The files for one input.
+
+    `facts` are those that only this input can tell; a rule's `prefer` may use them. `subjects` are
+    the series that together are the matched one, led by the one that the job is filed under.
+    `content` stands for the files in the job's identity.
+    """
+
+    files: Sequence[Instance]
+    findings: Sequence[Finding] = ()
+    facts: Mapping[str, float] = field(default_factory=dict)
+    subjects: Sequence[SeriesView] = ()
+    content: object = None

@@ -1,0 +1,167 @@
+"""Fill a pipeline's declared inputs. Each kind of need has one way to be found and loaded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from agent.archive.model_store import Shelf
+from agent.common.structure_names import Aliases
+from agent.config.plugins import model_needs
+from agent.dicom.drawings import Drawing
+from agent.dicom.files import by_series, read_header
+from agent.dicom.glands import Glands
+from agent.dicom.stacks import Layout, Stack, lay_out
+from agent.dicom.suv import to_suv
+from agent.dicom.timeseries import assemble
+from agent.dicom.volumes import load_volume, load_volumes, onto
+from agent.inputs.baseline import find_baseline
+from agent.inputs.catalogue import Catalogue, SeriesView
+from agent.inputs.facts import facts_of
+from agent.inputs.header_checks import doubts_about
+from agent.inputs.paired_ct import find_paired_ct
+from agent.inputs.search import Found
+from agent.inputs.time_series import SEARCH_BOX, box_in, find_search_box, find_time_series
+from pipelines.contract import (
+    Baseline,
+    Finding,
+    InputError,
+    NeedsBaseline,
+    NeedsModel,
+    NeedsPairedCT,
+    NeedsSearchBox,
+    NeedsTimeSeries,
+    NeedsVariants,
+    NeedsVolume,
+    Pipeline,
+    Scan,
+    TimeSeries,
+)
+from pipelines.imaging.geometry import volume_cm3
+from pipelines.models import Model
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """`stacks` holds, for each scan that can be drawn on, the slices that its contours go to."""
+
+    value: Any
+    stacks: Mapping[Scan, Stack] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Supply:
+    """`find` runs in routing and reads no image's pixels. `load` runs in the worker.
+
+    It gets the files that were found and, unless it is the first, the input that is drawn on.
+    """
+
+    find: Callable[[SeriesView, Catalogue], Found]
+    load: Callable[[Sequence[Path], Loaded | None, Aliases], Loaded]
+
+
+def layout_of(paths: Sequence[Path]) -> Layout:
+    return lay_out([read_header(path) for path in paths])
+
+
+def scan_of(stack: Stack) -> Scan:
+    return Scan(load_volume(stack), facts_of(stack))
+
+
+def find_volume(view: SeriesView, _: Catalogue) -> Found:
+    stack = view.layout.only_stack()
+    units = [Finding(to_suv(stack.frames).note)] if view.row.modality == "PT" else []
+    return Found(view.files_of(stack.headers), [*units, *doubts_about(view, stack)])
+
+
+def load_scan(paths: Sequence[Path], *_: object) -> Loaded:
+    stack = layout_of(paths).only_stack()
+    return Loaded(scan := scan_of(stack), {scan: stack})
+
+
+def find_variants(view: SeriesView, _: Catalogue) -> Found:
+    stacks = [kind[0] for kind in view.layout.sound_kinds()]
+    headers = dict.fromkeys(header for stack in stacks for header in stack.headers)
+    doubts = dict.fromkeys(doubt for stack in stacks for doubt in doubts_about(view, stack))
+    return Found(view.files_of(headers), list(doubts))
+
+
+def load_variants(paths: Sequence[Path], *_: object) -> Loaded:
+    stacks = {scan_of(kind[0]): kind[0] for kind in layout_of(paths).sound_kinds()}
+    return Loaded(list(stacks), stacks)
+
+
+def load_baseline(paths: Sequence[Path], _: Loaded | None, aliases: Aliases) -> Loaded:
+    glands = Glands(Drawing.open(paths[0], aliases), layout_of(paths[1:]))
+    scan = scan_of(glands.stack)
+    masks = {name: onto(glands.masks[name], scan.image) for name in glands.rois}
+    return Loaded(Baseline(scan, masks, frozenset(n for n in masks if glands.partial[n])))
+
+
+def load_time_series(paths: Sequence[Path], *_: object) -> Loaded:
+    timeline = assemble([lay_out(headers) for headers in by_series(map(read_header, paths))])
+    volumes, facts = load_volumes(timeline.stacks), facts_of(timeline.stacks[0])
+    stacks = {Scan(v, facts): stack for v, stack in zip(volumes, timeline.stacks, strict=True)}
+    return Loaded(TimeSeries(list(stacks), timeline.real_seconds().tolist()), stacks)
+
+
+def load_search_box(paths: Sequence[Path], subject: Loaded | None, _: Aliases) -> Loaded:
+    if not paths or subject is None:
+        return Loaded(None)
+    scan, stack = next(iter(subject.stacks.items()))
+    mask = box_in(Drawing.open(paths[0])).rasterise(stack.grid()).mask
+    if not volume_cm3(mask):
+        raise InputError(
+            f"{SEARCH_BOX} lies outside the images. Draw it on them, and send it again."
+        )
+    return Loaded(onto(mask, scan.image))
+
+
+SUPPLIES: dict[type, Supply] = {
+    NeedsVolume: Supply(find_volume, load_scan),
+    NeedsVariants: Supply(find_variants, load_variants),
+    NeedsBaseline: Supply(find_baseline, load_baseline),
+    NeedsTimeSeries: Supply(find_time_series, load_time_series),
+    NeedsPairedCT: Supply(find_paired_ct, load_scan),
+    NeedsSearchBox: Supply(find_search_box, load_search_box),
+}
+
+
+def find_inputs(pipeline: Pipeline, view: SeriesView, catalogue: Catalogue) -> dict[str, Found]:
+    """Models are left out: they are no part of a job's identity, and are chosen when it runs."""
+    return {
+        name: SUPPLIES[type(need)].find(view, catalogue)
+        for name, need in pipeline.inputs.items()
+        if not isinstance(need, NeedsModel)
+    }
+
+
+def load_inputs(
+    pipeline: Pipeline, paths: Mapping[str, Sequence[Path]], aliases: Aliases
+) -> dict[str, Loaded]:
+    loaded: dict[str, Loaded] = {}
+    for name in sorted(paths, key=lambda name: name != pipeline.draws_on):
+        load = SUPPLIES[type(pipeline.inputs[name])].load
+        loaded[name] = load(paths[name], loaded.get(pipeline.draws_on), aliases)
+    return loaded
+
+
+def choose_models(pipeline: Pipeline, shelf: Shelf) -> dict[str, Model | None]:
+    models = {}
+    for name, need in model_needs(pipeline).items():
+        models[name] = model = shelf.active(need.kind)
+        if model:
+            shelf.refuse_demo(model)
+        elif not need.optional:
+            raise InputError(
+                f"No {need.kind} model is active. Choose one with `contourd models activate`."
+            )
+    return models
+
+
+def advice_on(pipeline: Pipeline, models: Mapping[str, Model | None]) -> list[str]:
+    """How to get the models that a pipeline can do without, and lacks."""
+    needs = model_needs(pipeline).items()
+    return [need.if_absent for name, need in needs if need.if_absent and not models[name]]

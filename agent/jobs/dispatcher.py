@@ -1,0 +1,156 @@
+"""One process's share of the computing: the node's own, or that of a `contourd worker`."""
+
+from __future__ import annotations
+
+import time
+from contextlib import ExitStack
+from functools import partial
+from typing import Self
+
+import structlog
+from sqlalchemy import delete, select, update
+from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import load_only, raiseload
+
+from agent.archive.store import Archive
+from agent.archive.tables import UNFINISHED, Heartbeat, Job
+from agent.common.disk import is_disk_full
+from agent.config.live import LiveConfig
+from agent.config.plugins import pipelines_in_use
+from agent.jobs.engine import Engine
+from agent.jobs.worker import Interrupted, Worker
+from agent.jobs.workflow import fail, perform
+
+log = structlog.get_logger()
+BEAT_SECONDS = 2
+SILENT_SECONDS = 15
+GONE = -1
+RETRY_SECONDS = SWEEP_SECONDS = 5
+REST_SECONDS, WAKE_SECONDS = 30, 0.05
+GIVEN_UP = "The node stopped each time that it tried this job. Retry it."
+
+
+class Computing:
+    """A context manager. The node's own has no `name`, and also feeds and tends the queue."""
+
+    def __init__(self, archive: Archive, live: LiveConfig, name: str | None = None) -> None:
+        self.archive, self.live, self.name = archive, live, name
+        self.alarm, self.is_busy = archive.alarm(), False
+        self.last_heard: dict[str, tuple[int, float]] = {}
+        self.swept_at, self.worked_at = 0.0, time.monotonic()
+
+    def __enter__(self) -> Self:
+        config = self.live.config
+        computes = bool(self.name or config.jobs.on_node)
+        with ExitStack() as parts:
+            if self.name:
+                self.beat()  # before it can take a job, or nobody would miss it
+                parts.callback(self.beat, GONE)
+            self.engine = Engine(config, self.take, self.name, computes)
+            parts.callback(self.engine.stop)
+            if computes:
+                self.worker = Worker(
+                    list(pipelines_in_use(config)), config.data_dir, config.jobs.time_limit_seconds
+                )
+                parts.callback(self.worker.stop)  # before the engine, which waits for its job
+            self.engine.start()
+            self.parts = parts.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.parts.close()
+
+    def take(self, job_id: int) -> None:
+        self.is_busy = True
+        try:
+            self.perform(job_id)
+        finally:
+            self.is_busy = False
+            self.alarm.set()
+
+    def perform(self, job_id: int) -> None:
+        """A full disk or a database that is down is no fault of the job's, so it waits."""
+
+        def is_wanted() -> bool:
+            with self.archive.reading() as db:
+                return db.scalar(select(Job.state).filter_by(id=job_id)) in UNFINISHED
+
+        while True:
+            try:
+                run = partial(self.worker.run, is_wanted=is_wanted)
+                return perform(self.archive, lambda: self.live.config, job_id, run)
+            except Exception as error:  # the job's boundary
+                log.exception("job crashed", job=job_id, disk_full=is_disk_full(error))
+                if not (is_disk_full(error) or isinstance(error, OperationalError)):
+                    return fail(self.archive, job_id, f"It stopped with {type(error).__name__}.")
+            if self.worker.stopping.wait(RETRY_SECONDS):
+                raise Interrupted
+
+    def feed(self) -> float | None:
+        """One turn at the queue. The engine polls even with nothing to do, so a lone one rests."""
+        with self.archive.reading() as db:
+            has_work = db.scalar(select(Job.id).where(Job.state.in_(UNFINISHED)).limit(1))
+        now, is_alone = time.monotonic(), not self.live.config.database_url
+        if has_work or self.is_busy:
+            self.worked_at = now
+        elif is_alone and now - self.worked_at > REST_SECONDS:
+            self.engine.stop()
+            return None
+        self.engine.start()
+        self.dispatch()
+        if now - self.swept_at > SWEEP_SECONDS:
+            self.swept_at = now
+            self.sweep()
+        if is_alone and has_work and not self.is_busy:
+            self.engine.wake()
+            return WAKE_SECONDS  # the engine may not yet have seen the last job end
+        return None
+
+    def dispatch(self) -> None:
+        for job in (jobs := self.unfinished(dispatched=False)):
+            self.engine.submit(job)
+        if jobs:
+            with self.archive.writing() as db:
+                db.execute(
+                    update(Job).where(Job.id.in_(j.id for j in jobs)).values(dispatched=True)
+                )
+
+    def sweep(self) -> None:
+        jobs = self.unfinished(dispatched=True)
+        given_up, lost = self.engine.tidy(jobs)
+        for job in given_up:
+            fail(self.archive, job.id, GIVEN_UP)
+        for job in lost:
+            self.engine.submit(job)
+        for name in self.silent_workers():
+            self.engine.take_back(name)
+            with self.archive.writing() as db:
+                db.execute(delete(Heartbeat).filter_by(worker=name))
+            log.warning("worker gone", worker=name)
+
+    def unfinished(self, dispatched: bool) -> list[Job]:
+        query = select(Job).where(Job.state.in_(UNFINISHED)).filter_by(dispatched=dispatched)
+        query = query.options(load_only(Job.identity, Job.attempt, Job.priority), raiseload("*"))
+        with self.archive.reading() as db:
+            return list(db.scalars(query.order_by(Job.priority, Job.id)))
+
+    def beat(self, count: int | None = None) -> None:
+        with self.archive.writing() as db:
+            heart = db.get(Heartbeat, self.name) or Heartbeat(worker=self.name, beats=0)
+            heart.beats = count or heart.beats + 1
+            db.add(heart)
+
+    def silent_workers(self) -> list[str]:
+        """Beats are counted, not dated, since the machines' clocks may differ."""
+        with self.archive.reading() as db:
+            beats = {each.worker: each.beats for each in db.scalars(select(Heartbeat))}
+        now, before = time.monotonic(), self.last_heard
+        self.last_heard = {
+            name: before[name] if name in before and before[name][0] == count else (count, now)
+            for name, count in beats.items()
+        }
+        return [
+            name
+            for name, (count, at) in self.last_heard.items()
+            if count == GONE or now - at > SILENT_SECONDS
+        ]

@@ -1,0 +1,163 @@
+"""The computing part of a job: load, run the pipeline, pass the gate, encode."""
+
+from __future__ import annotations
+
+import operator
+import shutil
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import structlog
+from pydantic import BaseModel, ValidationError
+
+from agent.archive.integrity import is_sound
+from agent.archive.model_store import Shelf
+from agent.archive.store import PREVIEW
+from agent.common.disk import DISK_FULL, is_disk_full, write_file, write_folder
+from agent.config.plugins import load_pipeline
+from agent.dicom.result_header import Origin
+from agent.dicom.volumes import onto
+from agent.inputs.supplies import choose_models, load_inputs
+from agent.results.encodings import PLAIN, Drawn, digests_of, encode_edition
+from pipelines.contract import Finding, InputError, Outcome, Result, Structure
+from pipelines.imaging.geometry import volume_cm3
+from pipelines.quality import inspect
+
+log = structlog.get_logger()
+REPORT = "report.json"
+LABELS = Finding("These are training labels. Look at them, then release or reject.", Outcome.HELD)
+Schedule = Callable[[Callable[[], None]], None]
+
+
+class Task(BaseModel):
+    job: int
+    identity: str
+    pipeline: str
+    revision: int
+    patient_key: str
+    inputs: dict[str, list[Path]]
+    data_dir: Path
+    folder: Path
+    doubts: list[Finding] = []
+    aliases: dict[str, str] = {}
+
+
+class Report(BaseModel):
+    """With an `error` there is nothing else."""
+
+    identity: str = ""
+    findings: list[Finding] = []
+    structures: list[Drawn] = []
+    origin: dict[str, Any] = {}
+    curves: Mapping[str, Mapping[float, float]] = {}
+    seconds: dict[str, float] = {}
+    digests: dict[str, str] = {}
+    error: str | None = None
+
+
+def compute(task: Task, later: Schedule = operator.call) -> Report:
+    """The job's boundary: whatever goes wrong within it fails this job alone.
+
+    The preview is handed to `later`, so that a worker can send the result on its way first.
+    """
+    try:
+        return stored_report(task) or contour(task, later)
+    except InputError as error:
+        return Report(error=str(error))
+    except Exception as error:
+        log.exception("job crashed", job=task.job)
+        if is_disk_full(error):
+            return Report(error=DISK_FULL)
+        return Report(error=f"The pipeline stopped with {type(error).__name__}: {error}")
+
+
+def stored_report(task: Task) -> Report | None:
+    """The first result to be written whole stands, however often a job is run, and by whom."""
+    report = report_in(task.folder)
+    if not (report and report.identity == task.identity and report.digests):
+        return None
+    is_whole = all(is_sound(task.folder / name, each) for name, each in report.digests.items())
+    return report if is_whole else None
+
+
+def report_in(folder: Path) -> Report | None:
+    with suppress(FileNotFoundError, ValidationError):
+        return Report.model_validate_json((folder / REPORT).read_bytes())
+    return None
+
+
+def contour(task: Task, later: Schedule) -> Report:
+    from agent.results.preview import draw_preview
+
+    began, pipeline = time.monotonic(), load_pipeline(task.pipeline)
+    models = choose_models(pipeline, Shelf(task.data_dir))
+    loaded = load_inputs(pipeline, task.inputs, task.aliases)
+    ready = time.monotonic()
+    drawn = pipeline.run(**{name: each.value for name, each in loaded.items()}, **models)
+    done = time.monotonic()
+
+    stacks = loaded[pipeline.draws_on].stacks
+    scan = drawn.drawn_on or next(iter(stacks))
+    grid = stacks[scan].grid()
+    on_slices = [replace(each, mask=onto(each.mask, grid)) for each in drawn.structures]
+    result = inspect(Result(on_slices, drawn.findings))
+
+    versions = [model.version for model in models.values() if model]
+    report = Report(
+        identity=task.identity,
+        findings=list(result.findings),
+        structures=[summarise(each) for each in result.structures],
+        origin={
+            "version": pipeline.version,
+            "models": versions,
+            "draws_on": pipeline.draws_on,
+            "labels": pipeline.makes_labels,
+        },
+        curves=drawn.curves,
+        seconds={"load": round(ready - began, 3), "pipeline": round(done - ready, 3)},
+    )
+    if not report.structures:
+        return report
+    report.findings += [LABELS] if pipeline.makes_labels else []
+    findings = [*task.doubts, *report.findings]
+    origin = Origin(task.pipeline, pipeline.version, versions, task.revision, findings=findings)
+    masks = {each.name: each.mask for each in result.structures}
+    objects = encode_edition(
+        PLAIN, report.structures, masks, stacks[scan], origin, task.patient_key
+    )
+    report.seconds["encode"] = round(time.monotonic() - done, 3)
+    report.digests = digests_of(PLAIN, objects)
+    files = {f"{PLAIN.name}/{name}": content for name, content in objects.items()}
+    kept = keep(task, files | {REPORT: report.model_dump_json().encode()})
+    later(lambda: add_preview(task, draw_preview(scan, masks, report.structures, origin, drawn)))
+    return kept
+
+
+def add_preview(task: Task, picture: bytes) -> None:
+    if task.folder.exists():  # its patient may have been erased meanwhile
+        write_file(task.folder / PREVIEW, picture)
+
+
+def keep(task: Task, files: Mapping[str, bytes]) -> Report:
+    if task.folder.exists() and not stored_report(task):
+        shutil.rmtree(task.folder)  # damaged, or another job's from before a restore
+    write_folder(task.folder, files)
+    report = stored_report(task)
+    assert report is not None
+    return report
+
+
+def summarise(structure: Structure) -> Drawn:
+    """A gland that is cut off has lost volume to the scan's end, so its change is withheld."""
+    before = None if structure.cut else structure.baseline_cm3
+    return Drawn(
+        name=structure.name,
+        role=structure.role,
+        cut=structure.cut,
+        cm3=round(volume_cm3(structure.mask), 3),
+        baseline_cm3=before and round(before, 3),
+    )

@@ -1,0 +1,47 @@
+"""Warm a new worker up, so that its first job is as quick as its second."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import structlog
+
+from agent import GARBAGE_THRESHOLD
+from agent.archive.model_store import Shelf
+from agent.config.plugins import load_pipeline
+from agent.demo.scanner import new_study, slices_of
+from agent.dicom.encode import encode
+from agent.dicom.files import Header
+from agent.dicom.result_header import Origin, Region
+from agent.dicom.stacks import lay_out
+from agent.inputs.supplies import choose_models
+from agent.results.encodings import Drawn
+from agent.results.preview import draw_preview
+from pipelines.contract import Result, Scan
+from pipelines.imaging.geometry import upright
+
+log = structlog.get_logger()
+
+
+def warm_up(pipelines: Iterable[str], data_dir: Path) -> None:
+    for name in pipelines:
+        try:
+            if (pipeline := load_pipeline(name)).warm_up:
+                pipeline.warm_up(**choose_models(pipeline, Shelf(data_dir)))
+        except Exception:  # each of its jobs will fail with the cause
+            log.exception("pipeline not ready", pipeline=name)
+    write_a_throwaway_result()
+    gc.set_threshold(GARBAGE_THRESHOLD)
+    gc.freeze()  # or each job's garbage collections would walk all that the libraries hold
+
+
+def write_a_throwaway_result() -> None:
+    """highdicom loads the standard's tables, and matplotlib its fonts, on first use."""
+    image, origin = upright(np.ones((2, 4, 4), np.float32), (1, 1, 1), (0, 0, 0)), Origin("a", "1")
+    stack = lay_out([Header(Path(), each) for each in slices_of(image, **new_study("a"))]).stacks[0]
+    encode([Region("a", "a", "ORGAN", (0, 0, 0), image > 0, False, "1")], stack, origin)
+    drawn = Drawn(name="a", role="ORGAN", cut=False, cm3=0)
+    draw_preview(Scan(image), {"a": image > 0}, [drawn], origin, Result())

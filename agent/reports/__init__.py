@@ -1,0 +1,1 @@
+"""Read-only records and charts, for commands and pages."""

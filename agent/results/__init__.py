@@ -1,0 +1,1 @@
+"""A job's stored result: its encodings and its preview."""

@@ -1,0 +1,163 @@
+"""A result's DICOM objects, as each destination wants them.
+
+An edition is a folder that appears whole and never changes, so its UIDs are fixed before the
+first send. Every other edition is made from the plain one, whose contours are exact.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+import SimpleITK as sitk
+from pydantic import BaseModel
+from pydicom.uid import generate_uid
+
+from agent.archive.integrity import DamageError
+from agent.archive.store import Archive
+from agent.archive.tables import UNFINISHED, Job
+from agent.common.disk import write_folder
+from agent.common.structure_names import colour_of, partial_name
+from agent.config.schema import Appearance
+from agent.dicom.drawings import Drawing
+from agent.dicom.files import by_series, read_header
+from agent.dicom.result_header import Origin, Region
+from agent.dicom.stacks import Stack, lay_out
+from pipelines.contract import Finding, InputError, Outcome
+
+
+class Drawn(BaseModel):
+    """A structure of a result, without its mask."""
+
+    name: str
+    role: str
+    cut: bool
+    cm3: float
+    baseline_cm3: float | None = None
+
+    def label(self, mapped: str | None = None) -> str:
+        return partial_name(mapped or self.name) if self.cut else mapped or self.name
+
+
+class Edition(BaseModel):
+    keyholes: bool = False
+    looks: Mapping[str, Appearance] = {}
+    left_out: tuple[str, ...] = ()
+    replaces: str | None = None
+    holds: tuple[str, ...] = ()
+    released_by: str | None = None
+
+    @property
+    def name(self) -> str:
+        wishes = self.model_dump_json(exclude_defaults=True)
+        return "plain" if wishes == "{}" else hashlib.sha256(wishes.encode()).hexdigest()[:12]
+
+
+PLAIN = Edition()
+
+
+def encode_edition(
+    edition: Edition,
+    structures: Sequence[Drawn],
+    masks: Mapping[str, sitk.Image],
+    stack: Stack,
+    origin: Origin,
+    patient_key: str,
+) -> dict[str, bytes]:
+    from agent.dicom.encode import encode  # highdicom is slow to import
+
+    regions = []
+    for drawn in structures:
+        if drawn.name not in edition.left_out:
+            look = edition.looks.get(drawn.name, Appearance())
+            region = Region(
+                name=drawn.name,
+                label=drawn.label(look.name),
+                role=look.type or drawn.role,
+                colour=look.colour or colour_of(drawn.name),
+                mask=masks[drawn.name],
+                cut=drawn.cut,
+                baseline_cm3=drawn.baseline_cm3,
+                tracking_uid=generate_uid(entropy_srcs=[patient_key, drawn.name]),
+            )
+            regions.append(region)
+    if len({region.label.casefold() for region in regions}) < len(regions):
+        raise InputError("A destination's `structures` table gives two structures one name.")
+    origin = replace(
+        origin,
+        replaces=edition.replaces,
+        findings=[*(Finding(text, Outcome.HELD) for text in edition.holds), *origin.findings],
+        structures=[drawn.name for drawn in structures],
+        released_by=edition.released_by,
+    )
+    files = encode(regions, stack, origin, edition.keyholes)
+    return {f"{kind}.dcm": file for kind, file in files.items()}
+
+
+def digests_of(edition: Edition, files: Mapping[str, bytes]) -> dict[str, str]:
+    return {f"{edition.name}/{name}": hashlib.sha256(files[name]).hexdigest() for name in files}
+
+
+class Editions:
+    """The stored result of a finished job."""
+
+    def __init__(self, archive: Archive, job: Job) -> None:
+        self.archive, self.job = archive, job
+        self.folder = archive.job_folder(job.id)
+        self.structures = [Drawn(**each) for each in job.structures]
+
+    @property
+    def is_usable(self) -> bool:
+        """A result that is gone or damaged must not stop a clinician's set for the same scan."""
+        with suppress(DamageError):
+            return bool(self.structures and not self.job.removed and self.stack)
+        return False
+
+    @cached_property
+    def drawing(self) -> Drawing:
+        return Drawing.open(self.archive.sound_result_of(self.job, f"{PLAIN.name}/RTSTRUCT.dcm"))
+
+    @cached_property
+    def stack(self) -> Stack:
+        paths = self.archive.paths_of(self.job.inputs[self.job.origin["draws_on"]])
+        (headers,) = (
+            headers
+            for headers in by_series(map(read_header, paths))
+            if self.drawing.is_on(headers[0].dataset)
+        )
+        return self.drawing.stack_in(lay_out(headers))
+
+    @cached_property
+    def masks(self) -> dict[str, sitk.Image]:
+        grid = self.stack.grid()
+        pairs = zip(self.structures, self.drawing.rois, strict=True)
+        return {drawn.name: roi.rasterise(grid).mask for drawn, roi in pairs}
+
+    def ensure(self, edition: Edition) -> None:
+        """Write the edition, if this is the first time that it is wanted."""
+        job, first = self.job, f"{edition.name}/RTSTRUCT.dcm"
+        if edition == PLAIN or self.is_written(first):
+            return
+        findings = [Finding(**each) for each in (*job.doubts, *job.findings)]
+        made = job.pipeline, job.origin["version"], job.origin["models"], job.revision
+        origin = Origin(*made, findings=findings)
+        files = encode_edition(
+            edition, self.structures, self.masks, self.stack, origin, job.patient_key
+        )
+        with self.archive.writing() as db:
+            if not (stored := db.get(Job, job.id)):
+                raise InputError(f"Job {job.id} has been erased.")
+            job.digests = job.digests | stored.digests
+            if not self.is_written(first):  # or another process was quicker
+                shutil.rmtree(self.folder / edition.name, ignore_errors=True)  # left by a crash
+                write_folder(self.folder / edition.name, files)
+                stored.digests = job.digests = job.digests | digests_of(edition, files)
+
+    def is_written(self, name: str) -> bool:
+        """A job that has not ended may have been computed anew, into an empty folder."""
+        is_there = self.job.state not in UNFINISHED or (self.folder / name).exists()
+        return name in self.job.digests and is_there

@@ -1,0 +1,92 @@
+"""Hand the series that have stopped arriving to the rules."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Sequence
+from typing import Protocol
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from agent.archive.store import Archive
+from agent.archive.tables import Series
+from agent.common.clock import CLOCK
+from agent.config.live import LiveConfig
+from agent.routing.router import Router
+
+LOOK_SECONDS, READ_AHEAD_SECONDS, LONGEST_TURN_SECONDS = 0.1, 0.5, 2
+PATIENCE = 3  # times the longest pause that a sender has shown
+MOST_QUIET_TIMES = 10
+REMEMBERED_SECONDS = 86_400
+
+
+class Inlet(Protocol):
+    def series_being_fed(self) -> Collection[str]: ...
+
+
+class Settling:
+    def __init__(self, archive: Archive, live: LiveConfig, inlets: Sequence[Inlet]) -> None:
+        self.archive, self.live, self.inlets = archive, live, inlets
+        self.router, self.started = Router(archive, live.config), time.monotonic()
+
+    def turn(self) -> float | None:
+        self.router.config = self.live.config
+        quiet, began = self.router.config.listen.quiet_seconds, time.monotonic()
+        fed = {uid for inlet in self.inlets for uid in inlet.series_being_fed()}
+        if began - self.started < quiet:
+            return LOOK_SECONDS  # a sender that the last stop cut off gets time to go on
+        settled, more_to_come = unrouted_series(self.archive, quiet, fed)
+        for uid in settled:
+            self.router.route(uid)
+            if time.monotonic() - began > LONGEST_TURN_SECONDS:
+                return 0  # look again, in case a more recent study has settled
+        if not more_to_come:
+            self.router.catalogue.forget()
+            return None
+        for uid in unrouted_series(self.archive, READ_AHEAD_SECONDS, fed)[0][:1]:
+            self.router.read_ahead(uid)
+        return LOOK_SECONDS
+
+
+def unrouted_series(
+    archive: Archive, quiet_seconds: float, being_fed: Collection[str]
+) -> tuple[list[str], bool]:
+    """Those that have settled, the most recent study first, and whether others have yet to.
+
+    A series also waits for its study's others of the same modality: one may be preferred to it.
+    """
+    CLOCK.look()
+    kind = Series.study_uid, Series.modality
+    times = Series.study_date, Series.last_arrival, Series.routed_at, Series.due_at
+    query = select(Series.uid, Series.unrouted, Series.peers, *kind, *times)
+    with archive.reading() as db:
+        rows = [
+            row
+            for row in db.execute(query.where(Series.unrouted.is_(True) | (Series.due_at > 0)))
+            if row.unrouted or CLOCK.remaining(row.routed_at, row.due_at) <= 0
+        ]
+        longer = longer_quiet_times(db, quiet_seconds) if rows else {}
+    rows = sorted(rows, key=lambda row: (row.study_date, row.study_uid), reverse=True)
+
+    def is_quiet(last_arrival: float, peers: Sequence[str]) -> bool:
+        return CLOCK.age(last_arrival) >= max([quiet_seconds, *(longer.get(p, 0) for p in peers)])
+
+    arriving = {
+        (row.study_uid, row.modality)
+        for row in rows
+        if row.uid in being_fed or not is_quiet(row.last_arrival, row.peers)
+    }
+    settled = [row.uid for row in rows if (row.study_uid, row.modality) not in arriving]
+    return settled, bool(arriving)
+
+
+def longer_quiet_times(db: Session, quiet_seconds: float) -> dict[str, float]:
+    """For each sender that has lately paused within a series. A longer pause is no habit."""
+    most = MOST_QUIET_TIMES * quiet_seconds
+    paused = select(Series.peers, Series.longest_pause).where(
+        Series.longest_pause.between(quiet_seconds / PATIENCE, most),
+        (Series.last_arrival > time.time() - REMEMBERED_SECONDS) | Series.unrouted.is_(True),
+    )
+    rows = db.execute(paused.order_by(Series.longest_pause))
+    return {peer: min(PATIENCE * pause, most) for peers, pause in rows for peer in peers}

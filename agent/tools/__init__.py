@@ -1,0 +1,1 @@
+"""The work of the one-off commands: run, export, evaluate, check and commission."""

@@ -1,0 +1,150 @@
+"""What `contourd check` looks at: everything that the node needs in order to work."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import shutil
+import socket
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from sqlalchemy.exc import DBAPIError
+
+from agent.archive.database import open_postgresql, open_sqlite
+from agent.archive.index_checks import INDEX, require_openable, require_pair
+from agent.archive.model_store import Shelf
+from agent.config.plugins import load_pipeline
+from agent.config.schema import Config, Folder, Peer
+from agent.dicom.files import LOSSLESS, can_decode
+from agent.dimse.association import console_context, tls_context
+from agent.dimse.scu import Caller, UnreachableError
+from agent.inputs.supplies import advice_on, choose_models
+from pipelines.contract import InputError
+
+
+@dataclass(frozen=True)
+class Check:
+    subject: str
+    ok: bool
+    detail: str
+
+
+def check_up(config: Config) -> Iterator[Check]:
+    yield check_disk(config)
+    if config.database_url:
+        yield check_database(config.database_url)
+    yield check_archive(config)
+    yield from check_certificates(config)
+    if config.shadow:
+        yield Check("shadow mode", True, "It is on: everything is computed, and nothing is sent.")
+    for name, folder in config.folders.items():
+        yield check_folder(f"folder {name}", folder)
+    if not config.senders:
+        yield Check("peers", False, "There are none, so nobody may connect. Add a [peers.NAME].")
+    for name, peer in config.peers.items():
+        yield check_peer(f"peer {name}", peer, config)
+    for name, rule in config.rules.items():
+        if rule.enabled and rule.pipeline:
+            yield check_rule(name, rule.pipeline, config)
+    lacking = [syntax.name for syntax in LOSSLESS if not can_decode(syntax)]
+    works = "JPEG Lossless, JPEG-LS, JPEG 2000 and RLE"
+    yield Check("decoders", not lacking, f"Missing: {', '.join(lacking)}" if lacking else works)
+
+
+def check_disk(config: Config) -> Check:
+    folder = next(path for path in (config.data_dir, *config.data_dir.parents) if path.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        return Check("disk", False, f"This user cannot write into {folder}.")
+    free = shutil.disk_usage(folder).free / 1e9
+    return Check(
+        "disk", free >= config.limits.least_free_gb, f"{free:.1f} GB free for {config.data_dir}"
+    )
+
+
+def check_database(url: str) -> Check:
+    engine = open_postgresql(url)
+    try:
+        with engine.connect() as connection:
+            version = ".".join(map(str, connection.dialect.server_version_info or ()))
+    except DBAPIError as error:
+        return Check("database", False, str(error.orig).splitlines()[0])
+    finally:
+        engine.dispose()
+    return Check("database", True, f"PostgreSQL {version} answers")
+
+
+def check_archive(config: Config) -> Check:
+    """Whether the node would start on it. The index is neither created nor migrated."""
+    folder, url = config.data_dir, config.database_url
+    try:
+        require_openable(folder, url)
+        if url or (folder / INDEX).exists():
+            engine = open_postgresql(url) if url else open_sqlite(folder / INDEX, durable=True)
+            try:
+                with engine.connect() as connection:
+                    require_pair(connection, folder)
+            finally:
+                engine.dispose()
+    except (InputError, OSError) as error:
+        return Check("archive", False, str(error))
+    except DBAPIError as error:
+        return Check("archive", False, str(error.orig).splitlines()[0])
+    return Check("archive", True, "The index fits the data folder")
+
+
+def check_certificates(config: Config) -> Iterator[Check]:
+    for subject, load in (
+        ("tls", config.tls and partial(tls_context, config.tls, server=True)),
+        ("console", config.console.certificate and partial(console_context, config.console)),
+    ):
+        try:
+            if load and load():
+                yield Check(subject, True, "The certificate and its key match")
+        except InputError as error:
+            yield Check(subject, False, str(error))
+
+
+def check_folder(subject: str, folder: Folder) -> Check:
+    writes = folder.remove or not folder.watch
+    if not folder.path.is_dir():
+        return Check(subject, False, f"{folder.path} does not exist. Create or mount it.")
+    if not os.access(folder.path, os.X_OK | (os.W_OK if writes else os.R_OK)):
+        return Check(subject, False, f"This user cannot {'write' if writes else 'read'} there.")
+    return Check(subject, True, f"{folder.path} {'is watched' if folder.watch else 'gets results'}")
+
+
+def check_peer(subject: str, peer: Peer, config: Config) -> Check:
+    try:
+        if is_loopback(config.listen.host) and not is_loopback(peer.host) and not peer.send:
+            mend = 'The node listens on loopback alone. Set host = "0.0.0.0" under [listen].'
+            return Check(subject, False, mend)
+        if peer.port is None:
+            socket.getaddrinfo(peer.host, None)
+            return Check(subject, True, f"{peer.ae_title} may send from {peer.host}")
+        Caller.of(config).echo(peer)
+    except UnreachableError as error:
+        return Check(subject, False, str(error))
+    except (OSError, UnicodeError) as error:
+        return Check(subject, False, f"A host name cannot be looked up: {error}")
+    return Check(subject, True, f"{peer.ae_title} at {peer.host}:{peer.port} answers C-ECHO")
+
+
+def is_loopback(host: str) -> bool:
+    addresses = (str(found[4][0]) for found in socket.getaddrinfo(host, None))
+    return all(ipaddress.ip_address(address).is_loopback for address in addresses)
+
+
+def check_rule(name: str, pipeline: str, config: Config) -> Check:
+    try:
+        models = choose_models(load_pipeline(pipeline), Shelf(config.data_dir))
+    except (InputError, OSError) as error:
+        return Check(f"rule {name}", False, str(error))
+    parts = [
+        f"pipeline {pipeline}",
+        *(f"model {model.version}" for model in models.values() if model),
+        f"to {', '.join(config.destinations_of(name)) or 'no destination'}",
+    ]
+    advice = advice_on(load_pipeline(pipeline), models)
+    return Check(f"rule {name}", True, ". ".join([", ".join(parts), *advice]))

@@ -1,0 +1,125 @@
+"""Write what the node sees as NIfTI: volumes, and the structures drawn on them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from agent.common.escaping import file_name
+from agent.dicom.drawings import MODALITIES, Drawing
+from agent.dicom.stacks import Layout
+from agent.dicom.suv import to_suv
+from agent.dicom.timeseries import Timeline, assemble
+from agent.dicom.volumes import load_volume, load_volumes, onto
+from agent.inputs.catalogue import LEAST_DYNAMIC, Catalogue, Run, SeriesView
+from pipelines.contract import InputError
+
+IMAGES = ("CT", "MR", "PT")
+
+
+@dataclass(frozen=True)
+class Written:
+    """With no `path`, the note says why nothing was written."""
+
+    subject: str
+    path: Path | None
+    note: str = ""
+    failed: bool = False
+
+
+def export(view: SeriesView, catalogue: Catalogue, out: Path) -> Iterator[Written]:
+    subject = f"{view.row.modality} {view.uid}"
+    try:
+        if view.row.modality in IMAGES:
+            yield from export_volumes(view, catalogue.run_of(view), subject, out)
+        elif view.row.modality in MODALITIES:
+            for header in view.instances:
+                yield from export_masks(catalogue.drawing(header), catalogue.where(), out)
+        else:
+            yield Written(subject, None, "It is neither a volume nor a set of structures.")
+    except InputError as error:
+        yield Written(subject, None, str(error), failed=True)
+
+
+def export_volumes(view: SeriesView, run: Run, subject: str, out: Path) -> Iterator[Written]:
+    """A run that is split over series is filed under that of its first time point."""
+    timelines = [assemble([Layout.of(kind)]) for kind in view.layout.sound_kinds()]
+    if len(run.members) >= LEAST_DYNAMIC:
+        timelines = [run.timeline] if run.timeline.stacks[0] in view.layout.stacks else []
+    for number, timeline in enumerate(timelines, 1):
+        path = out / f"{file_name(view.uid)}{f'_{number}' if number > 1 else ''}.nii.gz"
+        volumes, notes = load_volumes(timeline.stacks), list(view.layout.notes)
+        if view.row.modality == "PT":
+            notes.append(to_suv(timeline.stacks[0].frames).note)
+        if len(volumes) == 1:
+            write_nifti(volumes[0], path)
+        else:
+            notes += write_time_series(volumes, timeline, path)
+        yield Written(subject, path, " ".join(notes))
+
+
+def write_time_series(volumes: list[sitk.Image], timeline: Timeline, path: Path) -> list[str]:
+    """NIfTI holds one interval, so the real times go into a JSON file beside it."""
+    seconds = None if timeline.seconds is None else timeline.seconds.round(3).tolist()
+    write_nifti(sitk.JoinSeries(volumes, 0, float(np.median(np.diff(seconds or [0, 1])))), path)
+    times = {"seconds": seconds, "clock": timeline.clock}
+    path.with_suffix("").with_suffix(".json").write_text(json.dumps(times), "utf-8")
+    if seconds is None:
+        return [f"{len(volumes)} time points, with no usable times; they are in numbered order."]
+    gap = timeline.gap()
+    return [f"{len(volumes)} time points, by {timeline.clock}.", *([gap[0]] if gap else [])]
+
+
+def export_masks(
+    drawing: Drawing, everything: Sequence[SeriesView], out: Path
+) -> Iterator[Written]:
+    """Each structure goes onto its own scan, since a set may span several."""
+    views = [view for view in everything if view.row.modality in IMAGES]
+    series = [list(view.instances) for view in views]
+    places = {roi: drawing.only({roi}.__contains__).scans_among(series) for roi in drawing.rois}
+    if not any(len(found) == 1 for found in places.values()):
+        raise InputError(
+            f"{len(drawing.scans_among(series)) or 'No'} series here fit the {len(places)} "
+            f"structures of {drawing.uid}. Export them together with the one series that they were "
+            "drawn on."
+        )
+
+    @cache
+    def grids(place: int) -> tuple[sitk.Image, sitk.Image]:
+        stack = drawing.stack_in(views[place].layout)
+        return stack.grid(), load_volume(stack) if stack.tilt_degrees else stack.grid()
+
+    taken = set()
+    for number, (roi, found) in enumerate(places.items(), 1):
+        if roi.is_empty or len(found) != 1:
+            why = f"It fits {len(found)} series." if found else "It lies on another scan."
+            yield Written(roi.name, None, "It has no closed contour." if roi.is_empty else why)
+            continue
+        slices, volume = grids(found[0])
+        name = file_name(roi.name)
+        while name.casefold() in taken:
+            name += f"_{number}"
+        taken.add(name.casefold())
+        try:
+            raster = roi.rasterise(slices)
+        except InputError as error:
+            yield Written(roi.name, None, str(error), failed=True)
+            continue
+        path = out / file_name(drawing.uid) / f"{name}.nii.gz"
+        write_nifti(onto(raster.mask, volume), path)
+        known = [f"It is {roi.standard}."] if roi.standard not in (None, roi.name) else []
+        yield Written(roi.name, path, " ".join([*known, *roi.notes, *raster.notes]))
+
+
+def write_nifti(image: sitk.Image, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        sitk.WriteImage(image, path)
+    except RuntimeError as error:
+        raise InputError(f"{path} cannot be written. The disk may be full.") from error

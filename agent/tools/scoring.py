@@ -1,0 +1,111 @@
+"""Compare two structure sets, or two folders of them, structure by structure."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import SimpleITK as sitk
+
+from agent.common.structure_names import GLANDS, Aliases, squash
+from agent.dicom.drawings import MODALITIES, Drawing
+from agent.dicom.files import Header, files_under, text
+from agent.dicom.rasters import grid_around, own_slabs
+from agent.dicom.rois import Roi
+from agent.dicom.stacks import lay_out
+from agent.intake.survey import Survey
+from pipelines.contract import InputError
+from pipelines.imaging.geometry import volume_cm3
+from pipelines.imaging.scores import compare
+
+PIXEL_MM = 0.5
+
+
+@dataclass
+class Evaluation:
+    """`problems` are what could not be compared; `notes` are structures that only one side has."""
+
+    tolerance_mm: float
+    aliases: Aliases
+    images: dict[str, dict[str, Header]] = field(default_factory=lambda: defaultdict(dict))
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def gather(self, paths: Iterable[Path]) -> list[Drawing]:
+        """The drawings beneath some paths. Any images there are kept, to serve as grids."""
+        survey, drawings = Survey(), {}
+        for header in survey.headers(files_under(paths)):
+            modality, uid = text(header.dataset, "Modality"), text(header.dataset, "SOPInstanceUID")
+            if modality in ("CT", "MR", "PT"):
+                self.images[text(header.dataset, "SeriesInstanceUID")][uid] = header
+            elif modality in MODALITIES and not header.damage:
+                drawings[uid] = Drawing(header, self.aliases)
+        self.problems += survey.unreadable
+        return list(drawings.values())
+
+    def pair(
+        self, references: Sequence[Drawing], tests: Sequence[Drawing]
+    ) -> list[tuple[Drawing, Drawing]]:
+        pairs = []
+        for frame in sorted({uid for each in (*references, *tests) for uid in each.frame_uids}):
+            ours, theirs = on_frame(references, frame), on_frame(tests, frame)
+            if len(ours) == len(theirs) == 1:
+                pairs.append((ours[0].within(frame), theirs[0].within(frame)))
+            else:
+                self.problems.append(
+                    f"{(ours or theirs)[0].header.path}: its frame of reference has {len(ours)} "
+                    f"reference and {len(theirs)} test sets, where one of each is needed."
+                )
+        return pairs
+
+    def score(self, reference: Drawing, test: Drawing) -> Iterator[dict[str, Any]]:
+        patient = reference.patient_id
+        try:
+            ours, theirs, scan = by_name(reference), by_name(test), self.grid_under(reference)
+            for side, one, other in (("test", ours, theirs), ("reference", theirs, ours)):
+                if names := [roi.name for key, roi in one.items() if key not in other]:
+                    self.notes.append(f"{patient}: not in the {side}: {', '.join(sorted(names))}")
+            for key in (key for key in ours if key in theirs):
+                rois = ours[key], theirs[key]
+                grid = own_grid(rois) if scan is None else scan
+                masks = [roi.rasterise(grid).mask for roi in rois]
+                name = rois[0].standard or rois[0].name
+                if all(map(volume_cm3, masks)):
+                    scores = asdict(compare(masks[0], masks[1], self.tolerance_mm))
+                    yield {"patient_id": patient, "structure": name} | scores
+                else:
+                    self.problems.append(f"{patient}: {name} encloses no voxel on one side.")
+        except InputError as error:
+            self.problems.append(f"{patient}: {error}")
+
+    def grid_under(self, drawing: Drawing) -> sitk.Image | None:
+        series = [list(files.values()) for files in self.images.values()]
+        fits = drawing.scans_among(series)
+        return drawing.stack_in(lay_out(series[fits[0]])).grid() if fits else None
+
+
+def own_grid(rois: Sequence[Roi]) -> sitk.Image:
+    """A SEG's pixels are the image's own, so it goes first."""
+    ordered = sorted(rois, key=lambda roi: not roi.slabs)
+    return grid_around([roi.slabs or own_slabs(roi.outlines, PIXEL_MM) for roi in ordered])
+
+
+def on_frame(drawings: Sequence[Drawing], frame: str) -> list[Drawing]:
+    """A result's SEG repeats its RTSTRUCT, so it counts only where there is none."""
+    here = [each for each in drawings if frame in each.frame_uids]
+    return [each for each in here if not each.is_seg] or here
+
+
+def by_name(drawing: Drawing) -> dict[str, Roi]:
+    """`Body` and `External` may both be there. Each then goes by its own name."""
+    drawn, named = [roi for roi in drawing.rois if not roi.is_empty], dict[str, Roi]()
+    counts = Counter(roi.standard for roi in drawn)
+    for roi in drawn:
+        if counts[roi.standard] > 1 and roi.standard not in GLANDS:
+            roi = replace(roi, standard=None)
+        if named.setdefault(squash(roi.standard or roi.name), roi) is not roi:
+            raise InputError(f"{drawing.header.path} has two structures that stand for {roi.name}.")
+    return named

@@ -1,0 +1,1 @@
+"""Look after the archive: verify, back up, restore, expire and erase."""

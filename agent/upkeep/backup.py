@@ -1,0 +1,131 @@
+"""Back up a running node. A backup's index is SQLite, whatever the node's is."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from sqlalchemy import select
+
+from agent.archive import audit
+from agent.archive.index_checks import INDEX
+from agent.archive.integrity import DamageError
+from agent.archive.store import Archive
+from agent.archive.tables import AuditEntry, Instance
+from agent.common.disk import PARTIAL, write_file
+from agent.upkeep.backup_folder import (
+    MARK,
+    SPARE,
+    clear_scratch,
+    contents_of,
+    copy_if_sound,
+    copy_rows,
+    digests_in,
+    opened,
+    prune,
+    seal,
+    sound_index,
+)
+from agent.upkeep.inventory import (
+    REPORT,
+    Fault,
+    Stored,
+    Track,
+    digest_of,
+    faults_of_index,
+    files_under,
+    inventory,
+    models_under,
+    state_of,
+)
+from agent.upkeep.retention import removal_lock
+from agent.upkeep.verification import Verdict
+from pipelines.contract import InputError
+from pipelines.models import WEIGHTS
+
+COPY_BACK = "Copy it back from the backup. If the change was meant, delete it there instead."
+
+
+def back_up(archive: Archive, target: Path, actor: str, track: Track) -> Verdict:
+    """An earlier backup in `target` is mended and brought up to date, and is whole until then."""
+    if target.resolve().is_relative_to(archive.folder.resolve()):
+        raise InputError("A backup cannot lie within the data folder.")
+    if (contents := contents_of(target)) and MARK not in contents:
+        raise InputError(f"{target} holds other files. Give an empty folder, or an earlier backup.")
+    with removal_lock(archive, -1):
+        with archive.reading() as db:
+            faults = faults_of_index(db)
+        if contents & {INDEX, SPARE}:
+            require_successor(archive, target, faults)
+        write_file(target / MARK, b"Restore this with `contourd restore`. Do not serve from it.\n")
+        audit.note(archive, audit.BACKED_UP, actor)
+        with TemporaryDirectory(prefix=PARTIAL, dir=target) as scratch:
+            with Archive(Path(scratch)) as snapshot:
+                with archive.reading() as source, snapshot.writing() as db:
+                    copy_rows(source, db)
+                with snapshot.reading() as db:
+                    files = with_hashes(inventory(db, archive.folder), archive.folder, target)
+            faults += filter(None, (mirror(file, archive.folder, target) for file in track(files)))
+            digests = {f.path: f.digest for f in files if f.digest and f.kind != "image"}
+            seal(target, Path(scratch, INDEX), digests)
+        prune(target, ("images", "results"), {file.path for file in files})
+        clear_scratch(target)
+    return Verdict(len(files), faults)
+
+
+def require_successor(archive: Archive, target: Path, faults: list[Fault]) -> None:
+    """Updating replaces the backup's index, and deletes what that lists and this one lacks."""
+    try:
+        with opened(target, within=target) as old, old.reading() as db:
+            is_sound = not faults_of_index(db)
+            if not (is_sound or sound_index(target)):
+                raise DamageError
+            last = db.scalars(select(AuditEntry).order_by(AuditEntry.number.desc())).first()
+    except DamageError:
+        is_sound, last = False, None
+    if faults and is_sound:
+        raise InputError(
+            f"{faults[0].problem} The backup in {target} is sound, and was left as it is. "
+            "Restore it, or give an empty folder."
+        )
+    with archive.reading() as db:
+        if last:
+            is_ours = db.scalar(select(AuditEntry.hash).filter_by(number=last.number)) == last.hash
+        else:
+            images = {*files_under(target, "images")}
+            is_ours = not images or not images.isdisjoint(db.scalars(select(Instance.path)))
+    if not is_ours:
+        raise InputError(f"{target} is a backup of other data. Give an empty folder.")
+
+
+def with_hashes(files: list[Stored], source: Path, target: Path) -> list[Stored]:
+    """A result or model never changes, so the backup vouches for what the index has no hash of.
+
+    That holds while the folder has the same report or weights: a number or name can be used again.
+    """
+    earlier = digests_in(target) | {f.path: f.digest for f in models_under(target) if f.digest}
+    now = {file.path: file for file in files}
+    vouched = {}
+    for path, digest in earlier.items():
+        is_model = not path.startswith("results/")
+        anchor = "/".join([*Path(path).parts[:2], WEIGHTS if is_model else REPORT])
+        owner = now.get(anchor, Stored(anchor, None, "model"))
+        is_same = owner.digest == earlier.get(anchor) if owner.digest else is_model
+        if is_same and not (path in now and now[path].digest) and (target / path).exists():
+            vouched[path] = replace(owner, path=path, digest=digest)
+    return [
+        replace(file, digest=digest_of(source / file.path)) if file.digest is None else file
+        for file in (now | vouched).values()
+    ]
+
+
+def mirror(file: Stored, source: Path, target: Path) -> Fault | None:
+    ours, theirs = source / file.path, target / file.path
+    if file.digest and digest_of(theirs) == file.digest:
+        if digest_of(ours) == file.digest:
+            return None
+        return file.fault(f"It is {state_of(ours)}. The backup keeps a sound copy.", COPY_BACK)
+    if copy_if_sound(ours, theirs, file.digest):
+        return None
+    return file.fault(f"It is {state_of(ours)}, and the backup has no copy known to be sound.")

@@ -1,0 +1,76 @@
+"""Erase one patient. The audit trail keeps its entries, under a key that now names nobody."""
+
+from __future__ import annotations
+
+from sqlalchemy import delete, select, update
+from sqlalchemy.orm import Session
+
+from agent.archive import audit
+from agent.archive.store import Archive, route_again
+from agent.archive.tables import (
+    Atlas,
+    AuditEntry,
+    Delivery,
+    Fetch,
+    Job,
+    JobState,
+    Patient,
+    Receipt,
+    Remark,
+    Series,
+    Shortfall,
+)
+from agent.upkeep.holdings import Holdings, holdings_of
+from agent.upkeep.retention import end_removal, removal_lock, remove, remove_files
+from agent.upkeep.scrubbing import scrub
+from pipelines.contract import InputError
+
+UNSCRUBBED = (
+    "The patient is erased, but the database's own files may still hold the name: a long query "
+    "was open, or this role does not own the database. Mend that, and run this again."
+)
+
+
+def erase(archive: Archive, patient_id: str, issuer: str | None, actor: str) -> dict[str, int]:
+    with removal_lock(archive, -1):
+        with archive.reading() as db:
+            seen = holdings_of(db, archive, patient_id, issuer)
+        with archive.writing() as db:
+            held = holdings_of(db, archive, patient_id, issuer, seen)
+            if running := [job.id for job in held.jobs if job.state == JobState.RUNNING]:
+                raise InputError(f"Job {running[0]} is computing. Let it end, or cancel it, first.")
+            remove_holdings(db, archive, held)
+            keys = [each.key for each in held.patients]
+            audit.record(db, audit.ERASED, actor, keys=keys, **held.counts())
+        end_removal(archive)
+        if not scrub(archive):
+            raise InputError(UNSCRUBBED)
+    return held.counts()
+
+
+def remove_holdings(db: Session, archive: Archive, held: Holdings) -> None:
+    jobs, keys = [job.id for job in held.jobs], [each.key for each in held.patients]
+    uids, files = [each.uid for each in held.series], {file.id for file in held.files}
+    entries = select(AuditEntry.number).where(AuditEntry.patient_key.in_(keys))
+    drawn = [atlas.id for atlas in db.scalars(select(Atlas)) if atlas.drawing_id in files]
+    for statement in (
+        delete(Remark).where(Remark.number.in_(entries)),
+        delete(Delivery).where(Delivery.job_id.in_(jobs)),
+        delete(Job).where(Job.id.in_(jobs)),
+        delete(Atlas).where(Atlas.series_uid.in_(uids) | Atlas.id.in_(drawn)),
+        delete(Fetch).where(Fetch.series_uid.in_(uids)),
+        delete(Receipt).where(Receipt.series_uid.in_(uids)),
+        delete(Shortfall).where(Shortfall.series_uid.in_(uids)),
+    ):
+        db.execute(statement)
+    # A series that is now another patient's stays, without these files.
+    shared = [file for file in held.files if file.series_uid not in uids]
+    for file in shared:
+        size = path.stat().st_size if (path := archive.path_of(file)).exists() else 0
+        db.execute(update(Series).filter_by(uid=file.series_uid).values(size=Series.size - size))
+    route_again(db, Series.uid.in_({file.series_uid for file in shared if file.current}))
+    for path in (*held.strays, *map(archive.job_folder, jobs)):
+        remove(path)
+    remove_files(db, archive, held.files)
+    db.execute(delete(Series).where(Series.uid.in_(uids)))
+    db.execute(delete(Patient).where(Patient.key.in_(keys)))

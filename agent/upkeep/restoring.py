@@ -1,0 +1,178 @@
+"""Put all that is sound in a backup into an empty data folder. It can be killed and run again."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from sqlalchemy import Connection, inspect, select, text, update
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session
+
+from agent.archive import audit
+from agent.archive.database import skip_job_numbers
+from agent.archive.index_checks import (
+    FILES_LOST,
+    FOLDERS,
+    INDEX,
+    RESTORING,
+    forget_loss,
+    require_owner,
+)
+from agent.archive.store import Archive
+from agent.archive.tables import UNFINISHED, AuditEntry, Delivery, DeliveryState, Job, Pause, Series
+from agent.common.disk import make_folder, sync_folder
+from agent.config.schema import Config
+from agent.upkeep.backup_folder import (
+    MARK,
+    beyond_repair,
+    clear_scratch,
+    contents_of,
+    copy_if_sound,
+    copy_rows,
+    digests_in,
+    opened,
+    prune,
+    sound_index,
+)
+from agent.upkeep.inventory import (
+    Fault,
+    Stored,
+    Track,
+    digest_of,
+    faults_of_index,
+    inventory,
+    state_of,
+)
+from pipelines.contract import InputError
+
+LOCK = "serve.lock"
+JOB_NUMBER = re.compile(r'"job": (\d+)')  # no parser, since an entry may be damaged
+TAKEN = "The database holds another node's index. Give an empty one."
+
+
+def restore(config: Config, backup: Path, actor: str, track: Track) -> tuple[list[Fault], bool]:
+    """Also says whether destinations were paused, since some work may have gone out already."""
+    folder = config.data_dir
+    if not (sound_index(backup) or contents_of(backup) >= {MARK, INDEX}):
+        raise InputError(f"{backup} is no finished backup.")
+    require_owner(folder)
+    if (contents := contents_of(folder) - {LOCK}) and RESTORING not in contents:
+        raise InputError(f"{folder} is not empty. Move it aside, or change data_dir.")
+    make_folder(folder)
+    try:
+        with FileLock(folder / LOCK, timeout=0):
+            clear_scratch(folder)
+            with opened(backup, within=folder) as old:
+                return put_back(config, old, backup, actor, track)
+    except Timeout:
+        raise InputError(f"Another contourd is using {folder}.") from None
+
+
+def put_back(
+    config: Config, old: Archive, backup: Path, actor: str, track: Track
+) -> tuple[list[Fault], bool]:
+    folder, mark = config.data_dir, config.data_dir / RESTORING
+    with old.reading() as source:
+        faults = [
+            replace(each, remedy="Prefer another backup.") for each in faults_of_index(source)
+        ]
+    with old.reading() as source:
+        try:
+            files = with_hashes(inventory(source, backup), backup)
+        except (DBAPIError, ValueError):
+            raise beyond_repair(backup) from None
+        is_rerun = mark.exists()
+        mark.touch()
+        sync_folder(folder)
+        try:
+            archive, has_rows = open_target(config, source, is_rerun)
+        except (InputError, DBAPIError):
+            if config.database_url and not is_rerun:
+                finish(folder)
+            raise
+        with archive:
+            restored = set()
+            for file in track(files):
+                ours, theirs = folder / file.path, backup / file.path
+                is_there = is_rerun and file.digest and digest_of(ours) == file.digest
+                if is_there or copy_if_sound(theirs, ours, file.digest):
+                    restored.add(file.path)
+                else:
+                    faults.append(file.fault(f"It is {state_of(theirs)} in the backup."))
+            prune(folder, FOLDERS, restored)
+            (folder / FILES_LOST).touch()
+            with archive.writing() as db:
+                if not has_rows:
+                    take_rows(source, db, backup)
+                    audit.record(db, audit.RESTORED, actor, faults=len(faults))
+                is_paused = hold_back(db, config)
+                forget_loss(db.connection(), folder)
+    finish(folder)
+    return faults, is_paused
+
+
+def finish(folder: Path) -> None:
+    (folder / RESTORING).unlink()
+    sync_folder(folder)
+
+
+def with_hashes(files: list[Stored], backup: Path) -> list[Stored]:
+    listed = digests_in(backup)
+    known = {path: Stored(path, None, "model") for path in listed if path.startswith("models/")}
+    return [
+        replace(file, digest=listed.get(file.path, own_hash(file, backup)))
+        if not file.digest
+        else file
+        for file in (known | {file.path: file for file in files}).values()
+    ]
+
+
+def own_hash(file: Stored, backup: Path) -> str | None:
+    return digest_of(backup / file.path) if file.digest is None else file.digest
+
+
+def open_target(config: Config, source: Session, is_rerun: bool) -> tuple[Archive, bool]:
+    """With whether it has the rows already, from a run that was killed at its very end."""
+    archive = Archive(config.data_dir, config.database_url, vet=require_blank)
+    hashes = select(AuditEntry.hash).order_by(AuditEntry.number.desc()).limit(2)
+    with archive.reading() as db:
+        latest = db.scalars(hashes).all()
+    if latest and not (is_rerun and latest[-1] == source.scalars(hashes).first()):
+        archive.close()
+        raise InputError(TAKEN)
+    return archive, bool(latest)
+
+
+def require_blank(db: Connection, _: Path) -> None:
+    if inspect(db).has_table("audit") and db.scalar(text("SELECT 1 FROM audit LIMIT 1")):
+        raise InputError(TAKEN)
+
+
+def take_rows(source: Session, db: Session, backup: Path) -> None:
+    try:
+        copy_rows(source, db)
+    except (DBAPIError, ValueError):
+        if not sound_index(backup) and any(f.kind == "index" for f in faults_of_index(source)):
+            raise beyond_repair(backup) from None
+        raise
+    # The trail speaks of erased jobs too, so their numbers are not given again.
+    bodies = source.scalars(select(AuditEntry.body).execution_options(yield_per=2000))
+    numbers = (int(found[1]) for body in bodies if (found := JOB_NUMBER.search(body)))
+    skip_job_numbers(db.connection(), max(numbers, default=0))
+
+
+def hold_back(db: Session, config: Config) -> bool:
+    db.execute(update(Job).where(Job.state.in_(UNFINISHED)).values(dispatched=False))
+    outstanding = (
+        select(Job.id).where(Job.state.in_(UNFINISHED)),
+        select(Delivery.id).filter_by(state=DeliveryState.PENDING),
+        select(Series.uid).filter_by(unrouted=True),
+    )
+    if not any(db.scalars(query.limit(1)).first() for query in outstanding):
+        return False
+    for name in config.destinations:
+        db.merge(Pause(destination=name))
+    return True

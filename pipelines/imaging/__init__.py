@@ -1,0 +1,1 @@
+"""Geometry, sampling, morphology and scores, and the device that computes them."""

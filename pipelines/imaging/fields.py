@@ -1,0 +1,101 @@
+"""Images as torch tensors that can be blurred, and read at any points in the patient."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.nn import functional
+
+from pipelines.imaging.geometry import Floats, index_to_patient
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """`values` has the shape (channel, slice, row, column); `affine` takes (x, y, z) indices."""
+
+    values: Tensor
+    affine: Floats
+
+    @classmethod
+    def of(cls, image: sitk.Image, device: torch.device | None = None) -> Volume:
+        array = np.array(sitk.GetArrayViewFromImage(image), np.float32)
+        return cls(torch.from_numpy(array)[None].to(device), index_to_patient(image))
+
+    @property
+    def size(self) -> Floats:
+        return np.array(self.values.shape[:0:-1], float)
+
+    @property
+    def spacing(self) -> Floats:
+        return np.asarray(np.linalg.norm(self.affine[:3, :3], axis=0))
+
+    def holding(self, values: Tensor) -> Volume:
+        return Volume(values, self.affine)
+
+    def tensor(self, array: ArrayLike) -> Tensor:
+        return torch.as_tensor(np.asarray(array), dtype=torch.float32, device=self.values.device)
+
+    def crop(self, box: Sequence[slice]) -> Volume:
+        """`box` runs (column, row, slice)."""
+        affine = self.affine.copy()
+        affine[:3, 3] += affine[:3, :3] @ [part.start for part in box]
+        return Volume(self.values[:, box[2], box[1], box[0]].contiguous(), affine)
+
+    def blurred(self, sigma_mm: ArrayLike, steps: ArrayLike = 1) -> Volume:
+        """A Gaussian blur, kept at every `steps` voxels. The edges do not darken."""
+        strides = np.broadcast_to(steps, 3)
+        sigmas = np.maximum(np.asarray(sigma_mm) / self.spacing, 1e-3)
+        matrices = []
+        for count, sigma, stride in zip(self.size, sigmas, strides, strict=True):
+            apart = np.arange(0, count, stride)[:, None] - np.arange(count)
+            # Cut the tails: denormal numbers slow a matrix product tenfold.
+            weights = np.exp(-0.5 * (apart / sigma) ** 2) * (np.abs(apart) <= 4 * sigma)
+            matrices.append(self.tensor(weights / weights.sum(1, keepdims=True)))
+        return Volume(along_axes(self.values, matrices), self.affine * [*strides, 1])
+
+    def coarsened(self, mm: float) -> Volume:
+        """As a scan with voxels of about `mm` would show it."""
+        lacking = np.sqrt(np.maximum(mm**2 - self.spacing**2, 0)) / 2
+        return self.blurred(lacking, np.maximum(np.floor(mm / self.spacing + 0.25), 1))
+
+    def points(self, indices: Sequence[Tensor] | None = None) -> Tensor:
+        """The voxels' centres, or those at some columns, rows and slices; (z, y, x, 3)."""
+        x, y, z = indices or [self.tensor(np.arange(count)) for count in self.size]
+        across, down, up, origin = self.tensor(self.affine[:3].T)
+        planes = (z[:, None] * up + origin)[:, None, None]
+        points: Tensor = x[:, None] * across + (y[:, None] * down)[:, None] + planes
+        return points
+
+    def unit_coordinates(self, points: Tensor) -> Tensor:
+        to_unit = np.diag([*(2 / self.size), 1])  # grid_sample puts the outer faces at -1 and 1
+        to_unit[:3, 3] = 1 / self.size - 1
+        return moved(self.tensor(to_unit @ np.linalg.inv(self.affine)), points)
+
+    def covers(self, points: Tensor) -> Tensor:
+        return self.unit_coordinates(points).abs().amax(-1) <= 1
+
+    def at(self, points: Tensor, beyond: str = "border") -> Tensor:
+        """Linear interpolation, of shape (channel, ...). `beyond` is "border" or "zeros"."""
+        # On a CPU, grid_sample gives each item of a batch one thread. So the points are dealt out.
+        flat, lanes = self.unit_coordinates(points).reshape(-1, 3), torch.get_num_threads()
+        grid = functional.pad(flat, (0, 0, 0, -len(flat) % lanes)).view(lanes, 1, 1, -1, 3)
+        values = self.values.expand(lanes, -1, -1, -1, -1)
+        found = functional.grid_sample(values, grid, "bilinear", beyond, False)
+        return found.transpose(0, 1).flatten(1)[:, : len(flat)].reshape(-1, *points.shape[:-1])
+
+
+def moved(matrix: Tensor, points: Tensor) -> Tensor:
+    return points @ matrix[:3, :3].T + matrix[:3, 3]
+
+
+def along_axes(values: Tensor, matrices: Sequence[Tensor]) -> Tensor:
+    """Multiply the columns, rows and slices of (channel, z, y, x) values by a matrix each."""
+    x, y, z = matrices
+    planes = y @ (values @ x.T)
+    return torch.unflatten(z @ planes.flatten(2), 2, planes.shape[2:])

@@ -1,0 +1,122 @@
+"""Rigid, then deformable registration of a baseline to a follow-up, around the glands."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from pipelines.imaging.fields import Volume, moved
+from pipelines.imaging.geometry import Floats, box_around, transform
+from pipelines.imaging.normalise import prepared
+from pipelines.registration import rigid
+from pipelines.registration.descent import Spline, minimise, sublattice, values_on
+from pipelines.registration.metric import correlation, hybrid
+
+MARGIN_MM = 18
+TISSUE = 0.12
+JUDGED_AT_MM = 3.0
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One B-spline grid, with knots `knots_mm` apart, fitted to images of `resolution_mm`."""
+
+    resolution_mm: float
+    knots_mm: float
+    steps: int
+    samples: int
+    stiffness: float
+
+
+STAGES = (
+    Stage(4, 28, 40, 8000, 10),
+    Stage(2.4, 16, 50, 16_000, 10),
+    Stage(1.4, 11, 70, 30_000, 10),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Warp:
+    """For each voxel of a box of the follow-up, the point of the baseline that it shows.
+
+    `match` is the correlation of the locally normalised images; `folding` is the share of the box
+    that the warp turns inside out. `rigid` is the matrix that it started from.
+    """
+
+    box: tuple[slice, ...]
+    points: Volume
+    match: float
+    folding: float
+    fat_differs: bool
+    rigid: Floats
+
+
+def register(fixed: Volume, moving: Volume, reach: Floats) -> Warp | None:
+    """`reach` holds points of the moving scan to surround. None if the fixed one has none of it."""
+    rng = np.random.default_rng(0)
+    _, matrix = rigid.search(fixed, moving)
+    matrix = rigid.refine(prepared(fixed, 6), prepared(moving, 6), matrix, rng)
+    box = surround(fixed, transform(np.linalg.inv(matrix), reach), MARGIN_MM)
+    theirs = surround(moving, reach, 2 * MARGIN_MM)
+    if box is None or theirs is None:
+        return None
+    fixed, moving = fixed.crop(box), moving.crop(theirs)
+    ours, other = prepared(fixed, JUDGED_AT_MM), prepared(moving, JUDGED_AT_MM)
+    matrix = rigid.refine(ours, other, matrix, rng)
+    points = fixed.holding(moved(fixed.tensor(matrix), fixed.points()).movedim(-1, 0))
+    for stage in STAGES:
+        points = deform(fixed, moving, points, stage, rng)
+    here, there = paired(ours, other, points)
+    match = correlation(here[0], there[0])
+    return Warp(box, points, match, folding(points), fat_differs(here[1], there[1]), matrix)
+
+
+def surround(volume: Volume, points: Floats, margin_mm: float) -> tuple[slice, ...] | None:
+    indices = transform(np.linalg.inv(volume.affine), points)
+    return box_around(indices, volume.size, margin_mm / volume.spacing, least=3)
+
+
+def deform(fixed: Volume, moving: Volume, points: Volume, stage: Stage, rng: Generator) -> Volume:
+    ours, theirs = prepared(fixed, stage.resolution_mm), prepared(moving, stage.resolution_mm)
+    sx, sy, sz = steps = np.round(ours.spacing / fixed.spacing).astype(int).tolist()
+    known = ours.holding(torch.cat([ours.values, points.values[:, ::sz, ::sy, ::sx]]))
+    spline = Spline(fixed, stage.knots_mm)
+
+    def loss(knots: Tensor) -> Tensor:
+        indices = sublattice(ours, stage.samples, rng)
+        sampled = values_on(known, indices)
+        shift = spline.field(knots, [i * step for i, step in zip(indices, steps, strict=True)])
+        there = (sampled[2:] + shift).movedim(0, -1)
+        unlike = hybrid(sampled[:2], theirs.at(there), theirs.covers(there.detach()).float())
+        return unlike + stage.stiffness * spline.bending(knots)
+
+    (knots,) = minimise(loss, [spline.zeros(3)], [stage.resolution_mm / 5], stage.steps)
+    return points.holding(points.values + spline.field(knots))
+
+
+def paired(ours: Volume, theirs: Volume, points: Volume) -> tuple[Tensor, Tensor]:
+    """Both scans' channels at the points that either shows as tissue."""
+    there = points.at(ours.points()).movedim(0, -1)
+    other = theirs.at(there)
+    counted = theirs.covers(there) & (torch.maximum(ours.values[1], other[1]) > TISSUE)
+    return ours.values[:, counted], other[:, counted]
+
+
+def fat_differs(first: Tensor, second: Tensor) -> bool:
+    """Fat is the brightest tissue of a T2, and among the darkest once it is suppressed."""
+    return len(first) > 100 and any(
+        dark[bright > bright.quantile(0.8)].median() < dark.median()
+        for bright, dark in ((first, second), (second, first))
+    )
+
+
+def folding(points: Volume) -> float:
+    sparse = points.values[:, :, ::2, ::2]
+    corner = sparse[:, :-1, :-1, :-1]
+    across, down = sparse[:, :-1, :-1, 1:] - corner, sparse[:, :-1, 1:, :-1] - corner
+    volumes = (torch.linalg.cross(across, down, dim=0) * (sparse[:, 1:, :-1, :-1] - corner)).sum(0)
+    return float((volumes * np.sign(np.linalg.det(points.affine)) <= 0).float().mean())

@@ -1,0 +1,90 @@
+"""Rigid registration: a search over all shifts, then descent on the hybrid metric."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from pipelines.imaging.fields import Volume, moved
+from pipelines.imaging.geometry import Floats, cuboid, transform
+from pipelines.imaging.normalise import prepared
+from pipelines.registration.descent import minimise, sublattice, values_on
+from pipelines.registration.metric import hybrid
+
+SEARCH_MM = 7.0
+NODS_DEGREES = (0, -14, 14)
+LEAST_OVERLAP = 0.3
+LEVER_MM = 70  # a turn is measured by how far it moves a point at this distance
+STEPS, SAMPLES = 30, 4000
+
+
+def search(fixed: Volume, moving: Volume) -> tuple[float, Floats]:
+    """The best whole-voxel shift at each of a few nods, wherever the two fields of view lie.
+
+    Returns its correlation, and the 4 x 4 matrix from the fixed scan's points to the moving one's.
+    """
+    ours, theirs = prepared(fixed, SEARCH_MM), prepared(moving, SEARCH_MM)
+    target, target_affine = on_lattice(ours, np.eye(4))
+    best = (-np.inf, np.eye(4))
+    for degrees in NODS_DEGREES:
+        nod = np.eye(4)
+        nod[:3, :3] = Rotation.from_euler("x", degrees, degrees=True).as_matrix()
+        source, source_affine = on_lattice(theirs, nod)
+        score, shift = best_shift(target, source)
+        slide = np.eye(4)
+        slide[:3, 3] = shift
+        if score > best[0]:
+            best = score, source_affine @ slide @ np.linalg.inv(target_affine)
+    return best
+
+
+def on_lattice(level: Volume, turn: Floats) -> tuple[Tensor, Floats]:
+    """Normalised values and coverage, on a turned lattice of cubes around the whole scan."""
+    reach = transform(turn.T @ level.affine, cuboid(np.zeros(3), level.size - 1))
+    affine = np.diag([SEARCH_MM] * 3 + [1.0])
+    affine[:3, 3] = reach.min(0)
+    size = (np.ptp(reach, axis=0) / SEARCH_MM).astype(int) + 1
+    points = Volume(level.values.new_zeros(1, *size[::-1]), turn @ affine).points()
+    covered = level.covers(points)
+    return torch.stack([level.at(points)[0] * covered, covered]), turn @ affine
+
+
+def best_shift(target: Tensor, source: Tensor) -> tuple[float, Floats]:
+    """Correlation over the overlap, for all shifts at once by Fourier transform."""
+    shape = [a + b for a, b in zip(target.shape[1:], source.shape[1:], strict=True)]
+    ours, theirs = (
+        torch.fft.rfftn(torch.stack([each[0], each[0].square(), each[1]]), shape)
+        for each in (target, source)
+    )
+    product, our_energy, their_energy = torch.fft.irfftn(
+        ours[[0, 1, 2]].conj() * theirs[[0, 2, 1]], shape
+    )
+    shared = (our_energy.clamp(min=1e-3) * their_energy.clamp(min=1e-3)).sqrt()
+    share = shared / shared.max()
+    # A small overlap matches well by chance more easily.
+    scores = torch.where(share > LEAST_OVERLAP, product / shared * share**0.25, -1)
+    index = np.array(np.unravel_index(int(scores.argmax()), shape))
+    shift = np.where(index >= source.shape[1:], index - shape, index)
+    return float(scores.max()), shift[::-1]
+
+
+def refine(fixed: Volume, moving: Volume, start: Floats, rng: Generator) -> Floats:
+    """Both are `prepared` at one resolution."""
+    centre = fixed.tensor(transform(fixed.affine, (fixed.size - 1) / 2))
+    initial, generators = fixed.tensor(start), fixed.tensor(np.cross(np.eye(3)[:, None], np.eye(3)))
+
+    def matrix(parameters: Tensor) -> Tensor:
+        turn = torch.linalg.matrix_exp(generators @ parameters[:3] / LEVER_MM)
+        shift = centre + parameters[3:] - turn @ centre
+        return initial @ torch.cat([torch.column_stack([turn, shift]), initial[3:]])
+
+    def loss(parameters: Tensor) -> Tensor:
+        indices = sublattice(fixed, SAMPLES, rng)
+        points = moved(matrix(parameters), fixed.points(indices))
+        return hybrid(values_on(fixed, indices), moving.at(points), moving.covers(points).float())
+
+    (found,) = minimise(loss, [initial.new_zeros(6)], [fixed.spacing.min() / 4], STEPS)
+    return np.asarray(matrix(found).cpu().numpy(), float)

@@ -1,0 +1,65 @@
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from agent.dicom.files import Header
+from agent.dicom.frames import Frame
+from agent.dicom.result_header import item
+from agent.dicom.stacks import Layout
+from agent.inputs.facts import derive_facts
+
+
+def facts(description="", **tags):
+    dataset = item(Modality="CT", SeriesDescription=description, **tags)
+    return derive_facts(Layout([Frame(Header(Path(), dataset))]))
+
+
+@pytest.mark.parametrize(
+    "label",
+    [
+        *("Gated, 50.0%, iDose (3)", "T=30%,PR=25% -> 34%", "Resp 2.0 B30f 75% Ex", "CT_90%"),
+        *("4DCT Phase 20%", "Phase 0% ASiR-V 40%", "4D venous phase 50%", "10% phase"),
+    ],
+)
+def test_a_breathing_phase_is_known_by_its_label(label):
+    assert facts(label)["breathing_phase"]
+
+
+@pytest.mark.parametrize(
+    "label",
+    [
+        *("Venous phase ASiR-V 40%", "Arterial Phase 30% ASIR", "Phase 2 neck ASIR 50%"),
+        *("late_phase AR50%", "Neck 40%", "Phase veineuse 40% ASiR"),
+    ],
+)
+def test_a_contrast_phase_or_a_reconstructions_strength_is_none(label):
+    assert not facts(label)["breathing_phase"]
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {"RescaleType": "Z_EFF"},
+        {"RescaleType": "100ug/cm3"},
+        {"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "MAT_SPECIFIC"]},
+        *({"description": each} for each in ("Iodine(Water)", "Eff-Z", "Iodine Density [mg/ml]")),
+    ],
+)
+def test_a_map_in_other_units_is_known(tags):
+    assert not facts(**tags)["hounsfield"]
+
+
+def test_the_conventional_reconstruction_is_preferred_and_then_the_one_near_70_kev(site):
+    stated = [item(MonoenergeticEnergyEquivalent=68)]
+    best_first = [
+        facts("Neck with iodine contrast", RescaleType="US"),
+        facts("Iodine 40 keV", MultienergyCTCharacteristicsSequence=stated),
+        facts("MonoE 75keV[HU]"),
+        facts("DE_Neck ME_50"),
+        facts("DE Neck VNC", ImageType=["ORIGINAL"]),
+    ]
+    rule = site.config.rules["planning-ct"]
+    ranks = [rule.rank(lambda name, f=f: [f[name]] if name in f else []) for f in best_first]
+    assert all(each["hounsfield"] for each in best_first)
+    assert all(one > other for one, other in pairwise(ranks))

@@ -1,0 +1,102 @@
+import os
+import time
+
+import pytest
+from sqlalchemy import update
+
+from agent.archive.filing import folder_of
+from agent.archive.tables import Series
+from agent.config.schema import Retention
+from agent.demo.psma import pet_slices
+from agent.demo.scanner import new_study
+from agent.demo.tps import PlanningSystem
+from agent.upkeep.retention import apply_retention
+from tests.support.scans import series, toy_image
+from tests.support.visits import baseline, t2
+
+
+def age(site, days, *scans):
+    chosen = [Series.uid.in_([scan[0].SeriesInstanceUID for scan in scans])] if scans else []
+    with site.archive.writing() as db:
+        db.execute(update(Series).where(*chosen).values(last_arrival=time.time() - days * 86_400))
+
+
+def files(site, folder="images"):
+    return len(list((site.config.data_dir / folder).rglob("*.dcm")))
+
+
+def test_old_delivered_studies_go_and_recent_ones_stay(any_site, tmp_path):
+    site, old, recent = any_site, series(), series(study=new_study("P2"))
+    site.take([*old, *recent])
+    with PlanningSystem(tmp_path / "tps", site.tps_port):
+        site.deliver()
+    age(site, 31, old)
+    partial = site.config.data_dir / folder_of(old[0].SeriesInstanceUID) / ".partial-x.dcm"
+    partial.touch()
+    os.utime(partial, (0, 0))
+    apply_retention(site.archive, Retention())
+    assert files(site) == 25
+    apply_retention(site.archive, Retention(days=30))
+    assert (files(site), files(site, "results"), site.events()[-1]) == (
+        12,
+        3,
+        "removed by retention",
+    )
+    assert [site.verdict(scan[0])["status"] for scan in (old, recent)] == ["removed", "routed"]
+
+
+def test_past_the_size_the_oldest_go_first(site, contourd):
+    scans = [series(toy_image(empty=True), new_study(f"P{number}")) for number in range(3)]
+    for days, scan in zip((2, 3, 1), scans, strict=True):
+        site.take(scan)
+        age(site, days, scan)
+    size = sum(path.stat().st_size for path in site.config.data_dir.rglob("*.dcm"))
+    site.configure(f"[retention]\nmost_gb = {0.7 * size / 1e9}")
+    assert scans[1][0].StudyInstanceUID in contourd("retention")[1]
+    apply_retention(site.archive, site.config.retention)
+    assert [site.verdict(scan[0])["status"] for scan in scans] == ["routed", "removed", "routed"]
+
+
+@pytest.mark.parametrize("kind", ["held", "undelivered", "refused", "atlas", "training case"])
+def test_what_is_still_needed_is_never_removed(site, tmp_path, kind):
+    study = new_study("P")
+    if kind == "training case":
+        site.configure(
+            '[rules.psma-labels]\nenabled = true\npipeline = "toy-labels"', "enabled = false"
+        )
+        site.take([*series(study=study), *pet_slices(toy_image() / 1000, **study)])
+        site.actions.release(1)
+    else:
+        site.take(baseline() if kind == "atlas" else series(toy_image(cut=kind == "held")))
+    if kind == "refused":
+        with PlanningSystem(tmp_path / "tps", site.tps_port, classes=()):
+            site.deliver()
+    before = files(site), files(site, "results")
+    age(site, 1000)
+    apply_retention(site.archive, Retention(days=1, most_gb=1e-9))
+    assert (files(site), files(site, "results")) == before
+
+
+def test_a_removed_follow_up_keeps_its_point_in_the_trend(site, tps, contourd):
+    site.take([*baseline(), *t2(3)])
+    site.deliver()
+    before = contourd("trend", "P")
+    age(site, 100)
+    apply_retention(site.archive, Retention(days=30))
+    site.take(t2(6))
+    assert site.states() == ["sent", "sending"]
+    assert set(before[1].split()) <= set(contourd("trend", "P")[1].split())
+
+
+def test_a_removed_scan_sent_again_is_no_new_work_but_can_be_retried(site, tps, contourd):
+    site.take(scan := series())
+    site.deliver()
+    age(site, 100)
+    apply_retention(site.archive, Retention(days=30))
+    assert "removed the images" in contourd("jobs", "retry", 1)[1]
+    assert "removed the result" in contourd("jobs", "resend", 1)[1]
+    site.take(scan)
+    assert site.states() == ["sent"]
+    site.actions.retry(1)
+    site.work()
+    assert site.states() == ["sent", "sending"]
