@@ -9,9 +9,8 @@ from sqlalchemy.orm import Session
 
 from agent.archive import audit
 from agent.archive.orders import withdraw_users_of
-from agent.archive.store import route_again
-from agent.archive.tables import Atlas, Instance, Patient, Series
-from agent.reports.listings import Listing, of_patient
+from agent.archive.store import of_patient, route_again
+from agent.archive.tables import Atlas, Patient, Series
 from pipelines.contract import InputError
 
 
@@ -160,19 +159,3 @@ def baseline_in_use(db: Session, patient_id: str, issuer: str | None) -> Atlas:
     if (atlas := in_use(atlases_of(db, key))) is None:
         raise InputError("That patient has no baseline. `contourd baselines` lists those who have.")
     return atlas
-
-
-def list_atlas(db: Session, atlas: Atlas) -> Listing:
-    return {
-        "id": atlas.id,
-        "state": state_of(atlas, atlases_of(db, atlas.scan.patient_key)),
-        "patient_id": atlas.scan.patient.patient_id,
-        "issuer": atlas.scan.patient.issuer,
-        "study_date": atlas.scan.study_date,
-        "series_uid": atlas.series_uid,
-        "drawing_uid": db.get_one(Instance, atlas.drawing_id).sop_uid,
-        "drawn_at": atlas.drawn_at,
-        "approved": atlas.approved,
-        "volumes_cm3": atlas.volumes,
-        "partial": [name for name, is_partial in atlas.partial.items() if is_partial],
-    }

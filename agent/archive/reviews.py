@@ -1,22 +1,15 @@
-"""Clinicians' reviews of the node's contours, and the agreement that they add up to."""
+"""Clinicians' reviews of the node's contours."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
-from datetime import datetime
-from statistics import mean
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
 from agent.archive.store import route_again
 from agent.archive.tables import Instance, Job, Patient, Review, Ruling, Series, Status
-from agent.reports.listings import Listing
-
-SCORES = ("dice", "surface_dice", "hd95_mm", "added_path_mm")
-RECENT, USUAL = 10, 100
 
 
 def keep_reviews(db: Session, reviews: Sequence[Review], modality: str) -> None:
@@ -72,34 +65,3 @@ def look_for_reviews(db: Session, job: Job) -> None:
         Series.status.in_((Status.NO_MATCH, Status.ARRIVING))
         | ((Series.study_uid == job.series.study_uid) & (Series.status != Status.OWN_OUTPUT)),
     )
-
-
-def agreement_by_month(db: Session) -> list[Listing]:
-    """Means for each month, structure and model, the latest month first."""
-    groups = defaultdict(list)
-    columns = Review.received_at, Review.pipeline, Review.structure, Review.model, Review.ruling
-    for row in db.execute(select(*columns, *(getattr(Review, score) for score in SCORES))):
-        month = f"{datetime.fromtimestamp(row.received_at):%Y-%m}"
-        groups[month, row.pipeline, row.structure, row.model].append(row)
-    listed = [
-        dict(zip(("month", "pipeline", "structure", "model"), key, strict=True))
-        | {"reviews": len(rows)}
-        | {ruling.value: sum(row.ruling == ruling for row in rows) for ruling in Ruling}
-        | {score: round(mean(getattr(row, score) for row in rows), 3) for score in SCORES}
-        for key, rows in sorted(groups.items())
-    ]
-    return sorted(listed, key=lambda each: each["month"], reverse=True)
-
-
-def recent_and_usual_dice(db: Session) -> dict[tuple[str, str, str], float]:
-    """By pipeline, structure and window: the last few reviews, and those before them.
-
-    A window with too few to tell is left out.
-    """
-    keys = Review.pipeline, Review.structure
-    age = func.row_number().over(partition_by=keys, order_by=Review.received_at.desc()).label("age")
-    ranked, windows = select(*keys, Review.dice, age).subquery(), defaultdict(list)
-    for row in db.execute(select(ranked).where(ranked.c.age <= RECENT + USUAL)):
-        window = "recent" if row.age <= RECENT else "usual"
-        windows[row.pipeline, row.structure, window].append(row.dice)
-    return {key: mean(dices) for key, dices in windows.items() if len(dices) >= RECENT}

@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 from agent.archive.database import open_postgresql, open_sqlite
 from agent.archive.index_checks import INDEX, require_openable, require_pair
 from agent.archive.integrity import DamageError, is_sound
-from agent.archive.tables import Instance, Job, Series, Status
+from agent.archive.tables import Instance, Job, Patient, Series, Status
 from pipelines.contract import InputError
 
 if TYPE_CHECKING:
@@ -143,3 +143,7 @@ def route_again(db: Session, *conditions: ColumnElement[bool]) -> None:
     """Have some series taken up anew."""
     kept = update(Series).where(*conditions, Series.status != Status.REMOVED)
     db.execute(kept.values(unrouted=True, changes=Series.changes + 1))
+
+
+def of_patient(patient_id: str | None) -> list[ColumnElement[bool]]:
+    return [Patient.patient_id == patient_id] if patient_id else []

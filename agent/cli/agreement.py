@@ -10,7 +10,7 @@ from agent.cli.terminal import figure, print_json, print_table
 
 def agreement(config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Show how much clinicians changed the contours, by month, structure and model."""
-    from agent.archive.reviews import agreement_by_month
+    from agent.reports.agreement import agreement_by_month
 
     with open_archive(settings(config)).reading() as db:
         rows = agreement_by_month(db)
@@ -22,7 +22,7 @@ def agreement(config: ConfigFile = None, as_json: AsJson = False) -> None:
 
 
 def print_agreement(rows: list[dict[str, Any]], empty: str) -> None:
-    from agent.archive.reviews import SCORES
+    from agent.reports.agreement import SCORES
 
     keys = "month", "structure", "model", "reviews", "accepted", "edited"
     print_table(

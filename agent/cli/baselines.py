@@ -44,7 +44,8 @@ def list_baselines(
     as_json: AsJson = False,
 ) -> None:
     """List baselines, the newest first."""
-    from agent.archive.baselines import find_atlases, list_atlas
+    from agent.archive.baselines import find_atlases
+    from agent.reports.baselines import list_atlas
 
     with open_archive(settings(config, context)).reading() as db:
         listed = [list_atlas(db, atlas) for atlas in find_atlases(db, patient, limit)]
@@ -64,7 +65,8 @@ def show(
 ) -> None:
     """Show where a baseline came from, and its volumes."""
     from agent.archive import audit
-    from agent.archive.baselines import find_atlas, list_atlas
+    from agent.archive.baselines import find_atlas
+    from agent.reports.baselines import list_atlas
 
     with open_archive(settings(config, context)).writing() as db:
         atlas = find_atlas(db, baseline)

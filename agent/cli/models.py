@@ -174,7 +174,7 @@ def activate(context: typer.Context, name: ModelName, config: ConfigFile = None)
 def approve(context: typer.Context, name: ModelName, config: ConfigFile = None) -> None:
     """End a model's probation, after showing how it agrees with this site's clinicians."""
     from agent.archive import audit, probation
-    from agent.archive.reviews import agreement_by_month
+    from agent.reports.agreement import agreement_by_month
 
     with changing(config, context) as (shelf, archive):
         model = shelf.named(name)

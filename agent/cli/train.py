@@ -227,7 +227,7 @@ def tubarial(
     scoring = case_folders(validation) if validation else []
     refuse_shared(cases, validation)
     say(f"Training on {len(readers)} cases.")
-    finder = predictor(shelf.active("ct"))
+    finder = predictor(shelf.active("ct")).midpoint_in
     glands = list(glands_of((read() for read in tracked(readers, "Reading")), finder, course))
     others = (read_case(folder, names, aliases) for folder in tracked(scoring, "Reading"))
     scored = list(glands_of(others, finder, course))

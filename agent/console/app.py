@@ -16,8 +16,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 from starlette.middleware.sessions import SessionMiddleware
 
-from agent.console import lists, overview, patients, review
-from agent.console import sign_in as entrance
+from agent.console import lists, overview, patients, review, sign_in
 from agent.console.access import Door, require_visitor
 from agent.console.pages import render
 from agent.console.viewer import Viewers
@@ -52,7 +51,7 @@ def build_app(health: Health, viewers: Viewers) -> FastAPI:
         return Response(metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
-    app.include_router(entrance.router)
+    app.include_router(sign_in.router)
     for part in (overview, lists, patients, review):
         app.include_router(part.router, dependencies=[Depends(require_visitor)])
     for kind in (HTTPException, RequestValidationError, InputError):

@@ -11,12 +11,13 @@ from fastapi import APIRouter, Request, Response
 from agent.archive import audit
 from agent.archive.model_store import Shelf
 from agent.archive.probation import on_probation
-from agent.archive.reviews import agreement_by_month
+from agent.archive.store import of_patient
 from agent.archive.tables import AuditEntry, Job, JobState, Series, Status
 from agent.config.plugins import model_needs, pipelines_in_use
 from agent.console.access import SignedIn
 from agent.console.pages import PageNumber, Search, paged, render
 from agent.reports import charts
+from agent.reports.agreement import agreement_by_month
 from agent.reports.listings import (
     UNDELIVERED,
     JobFilter,
@@ -24,7 +25,6 @@ from agent.reports.listings import (
     list_job,
     list_series,
     matching,
-    of_patient,
     recent_refusals,
     series_query,
 )

@@ -9,9 +9,9 @@ from typing import Self
 
 import uvicorn
 
+from agent.config.tls import console_context
 from agent.console.app import build_app
 from agent.console.viewer import Viewers
-from agent.dimse.association import console_context
 from agent.monitoring.health import Health
 
 

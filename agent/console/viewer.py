@@ -15,8 +15,8 @@ from agent.common.structure_names import Aliases
 from agent.config.plugins import load_pipeline
 from agent.console.slices import PLANES, Slices, picture
 from agent.dicom.volumes import load_volume
+from agent.inputs.search_box import SEARCH_BOX
 from agent.inputs.supplies import SUPPLIES, Loaded
-from agent.inputs.time_series import SEARCH_BOX
 from agent.results.encodings import Editions
 from pipelines.contract import Baseline, InputError, Scan
 

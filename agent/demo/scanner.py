@@ -2,23 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from datetime import date
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-import SimpleITK as sitk
-from pydicom import Dataset, FileMetaDataset, uid
+from pydicom import Dataset
 
 from agent.config.schema import Peer
-from agent.dicom.result_header import item
 from agent.dimse.scu import Answer, Caller, contexts_for, send
 
-CLASSES = {
-    "CT": uid.CTImageStorage,
-    "MR": uid.MRImageStorage,
-    "PT": uid.PositronEmissionTomographyImageStorage,
-}
 TITLE = "SCANNER"
 T2: dict[str, Any] = {
     "ScanningSequence": "SE",
@@ -26,52 +17,6 @@ T2: dict[str, Any] = {
     "RepetitionTime": 3500,
     "EchoTime": 100,
 }
-
-
-def new_study(patient_id: str, day: date | None = None, **attributes: Any) -> dict[str, Any]:
-    """The attributes that all series of one visit share."""
-    return {
-        "SpecificCharacterSet": "ISO_IR 192",
-        "PatientID": patient_id,
-        "PatientName": f"Generated^{patient_id}",
-        "PatientBirthDate": "19600101",
-        "PatientSex": "O",
-        "StudyInstanceUID": uid.generate_uid(),
-        "StudyDate": f"{day or date.today():%Y%m%d}",
-        "StudyTime": "090000",
-        "FrameOfReferenceUID": uid.generate_uid(),
-        "Manufacturer": "Stand-in",
-        **attributes,
-    }
-
-
-def decimals(values: Iterable[float]) -> list[str]:
-    return [f"{value:.6f}" for value in values]
-
-
-def slices_of(image: sitk.Image, modality: str = "CT", **attributes: Any) -> list[Dataset]:
-    across, down, _ = np.reshape(image.GetDirection(), (3, 3)).T
-    shared = {
-        "SOPClassUID": CLASSES[modality],
-        "Modality": modality,
-        "SeriesInstanceUID": uid.generate_uid(),
-        "SeriesNumber": 1,
-        "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
-        "ImageOrientationPatient": decimals([*across, *down]),
-        "PixelSpacing": decimals(image.GetSpacing()[1::-1]),
-        "SliceThickness": f"{image.GetSpacing()[2]:.3f}",
-        "RescaleSlope": 1,
-        "RescaleIntercept": 0,
-    }
-    slices = []
-    for index, plane in enumerate(sitk.GetArrayViewFromImage(image)):
-        position = decimals(image.TransformIndexToPhysicalPoint((0, 0, index)))
-        own = {"InstanceNumber": index + 1, "ImagePositionPatient": position}
-        dataset = item(**shared | own | attributes)
-        dataset.file_meta = FileMetaDataset()
-        dataset.set_pixel_data(np.round(plane).astype("<i2"), "MONOCHROME2", 16)
-        slices.append(dataset)
-    return slices
 
 
 def transmit(datasets: Sequence[Dataset], node: Peer, title: str = TITLE) -> list[Answer]:

@@ -10,8 +10,9 @@ from pydicom import Dataset
 from agent.demo.dce import dce_study
 from agent.demo.phantoms import head_ct, neck_t2, water_cylinder
 from agent.demo.psma import pet_ct
-from agent.demo.scanner import T2, new_study, slices_of
+from agent.demo.scanner import T2
 from agent.demo.tps import draw_structures
+from agent.dicom.synthetic import new_study, slices_of
 
 
 def generate_patients() -> Iterator[tuple[str, list[Dataset]]]:

@@ -17,8 +17,9 @@ from pynetdicom.presentation import PresentationContext
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from agent.config.schema import Config, ConfigError, Peer, Tls
+from agent.config.tls import tls_context
 from agent.dicom.files import UNCOMPRESSED, decompress
-from agent.dimse.association import PDU_BYTES, TUNED, application_entity, tls_context
+from agent.dimse.association import PDU_BYTES, TUNED, application_entity
 
 LONGEST_EXPLICIT_VALUE = 65_534
 DUPLICATE = 0x0111

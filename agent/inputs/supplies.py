@@ -23,7 +23,8 @@ from agent.inputs.facts import facts_of
 from agent.inputs.header_checks import doubts_about
 from agent.inputs.paired_ct import find_paired_ct
 from agent.inputs.search import Found
-from agent.inputs.time_series import SEARCH_BOX, box_in, find_search_box, find_time_series
+from agent.inputs.search_box import SEARCH_BOX, box_in, find_search_box
+from agent.inputs.time_series import find_time_series
 from pipelines.contract import (
     Baseline,
     Finding,

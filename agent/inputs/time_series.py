@@ -1,4 +1,4 @@
-"""Find a whole time series among a study's series, and the search box drawn for it."""
+"""Find a whole time series among a study's series."""
 
 from __future__ import annotations
 
@@ -8,19 +8,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from agent.archive.shortfalls import REST
-from agent.archive.tables import Instance, Patient, Series, Status
+from agent.archive.tables import Instance
 from agent.common.clock import CLOCK
-from agent.common.structure_names import squash
-from agent.dicom.drawings import MODALITIES, Drawing
-from agent.dicom.rois import Roi
 from agent.dicom.timeseries import Timeline
 from agent.inputs.arrival_checks import REFILED, findings_of, shortfalls_near, wait_for_rest
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.header_checks import doubts_about
-from agent.inputs.search import Found, InapplicableError, LackingError, Want
-from pipelines.contract import Finding, InputError, Outcome
+from agent.inputs.search import Found, LackingError
+from pipelines.contract import Finding, Outcome
 
-SEARCH_BOX = "DCE_Search"
 PATIENCE = 2.5  # times the pause after which the next time point would be due
 LONGEST_WAIT_SECONDS = 600
 SHORTEST_RUN_SECONDS = 150
@@ -76,44 +72,3 @@ def seconds_to_wait(timeline: Timeline, volumes: Sequence[Sequence[Instance]]) -
     pace = max(pauses[-2:][0], np.diff(seconds, prepend=0)[-3:].max())
     wait = max(PATIENCE * pace, SHORTEST_RUN_SECONDS - seconds[-1])
     return float(arrivals[-1] + min(wait, LONGEST_WAIT_SECONDS))
-
-
-def box_in(drawing: Drawing) -> Roi:
-    boxes = [r for r in drawing.rois if squash(r.name) == squash(SEARCH_BOX) and not r.is_empty]
-    if not boxes:
-        raise InapplicableError(f"It has no {SEARCH_BOX} with a contour.")
-    if len(boxes) > 1:
-        raise InputError(f"Two structures are named {SEARCH_BOX}. Rename or delete one.")
-    return boxes[0]
-
-
-def appraise_box(drawing: Drawing) -> str:
-    frame = box_in(drawing).frame_uid
-    if box_in(drawing).names_a_ct:
-        raise InputError(f"Its {SEARCH_BOX} is drawn on a CT. Draw it on the DCE study's images.")
-    return f"Its {SEARCH_BOX} serves the DCE study in frame of reference {frame}."
-
-
-def images_wanted(drawing: Drawing, catalogue: Catalogue) -> Want | None:
-    """A run may be split over many series, of which the box names one."""
-    if catalogue.where(Series.frame_uid == box_in(drawing).frame_uid, Series.modality == "MR"):
-        return None
-    return Want(sorted(drawing.series_uids), whole_study=True) if drawing.series_uids else None
-
-
-def find_search_box(view: SeriesView, catalogue: Catalogue) -> Found:
-    """The latest box. It counts by its shape, since every later export of the set repeats it."""
-    theirs = Series.patient.has(Patient.patient_id == view.row.patient.patient_id)
-    boxes = []
-    for other in catalogue.where(theirs, Series.modality.in_(MODALITIES)):
-        taken = {each["file"] for each in other.row.verdicts if each["status"] == Status.SEARCH_BOX}
-        for header, file in other.instances.items() if taken else ():
-            drawing = catalogue.drawing(header) if file.id in taken else None
-            if drawing and box_in(drawing).frame_uid == view.row.frame_uid:
-                boxes.append((drawing.drawn_at(file.received_at), file.id, file, box_in(drawing)))
-    if not boxes:
-        return Found([])
-    *_, file, box = max(boxes)
-    every = np.concatenate([*box.outlines, *(slab.points for slab in box.slabs)])
-    shape = np.round([every.min(0), every.max(0), every.mean(0)], 1)
-    return Found([file], content=shape.tolist())

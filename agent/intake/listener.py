@@ -24,8 +24,9 @@ from agent.archive import audit
 from agent.archive.filing import Sender, recover
 from agent.archive.store import Archive
 from agent.config.schema import Config
+from agent.config.tls import tls_context
 from agent.dicom.files import syntaxes_for
-from agent.dimse.association import TUNED, application_entity, tls_context
+from agent.dimse.association import TUNED, application_entity
 from agent.intake.prompting import wait_instead_of_polling
 from agent.intake.receiving import SUCCESS, Visit
 from agent.intake.silent_connections import Lobby

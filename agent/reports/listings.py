@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session, contains_eager, selectinload
 
 from agent.archive import audit
 from agent.archive.database import Mentions
+from agent.archive.store import of_patient
 from agent.archive.tables import (
     AuditEntry,
     Delivery,
@@ -131,10 +132,6 @@ def gist_of_series(series: Listing) -> str:
     closest = min(deciding, key=lambda each: each.get("distance", 0))
     reason = closest["reasons"][0] if closest["reasons"] else ""
     return f"{closest['rule']}: {reason}" if series["status"] == Status.NO_MATCH else reason
-
-
-def of_patient(patient_id: str | None) -> list[ColumnElement[bool]]:
-    return [Patient.patient_id == patient_id] if patient_id else []
 
 
 @dataclass(frozen=True)

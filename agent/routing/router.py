@@ -19,13 +19,13 @@ from agent.config.plugins import load_pipeline
 from agent.config.rules import Rule
 from agent.config.schema import Config
 from agent.dicom.files import Header
-from agent.inputs.baseline import appraise_drawing
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.facts import study_age_days
 from agent.inputs.search import Found
+from agent.inputs.search_box import appraise_box, images_wanted
 from agent.inputs.supplies import find_inputs
-from agent.inputs.time_series import appraise_box, images_wanted
 from agent.routing.authorship import refuse_if_rejected
+from agent.routing.baseline_matching import appraise_drawing
 from agent.routing.own_output import is_own_output
 from agent.routing.review_matching import appraise_review, summary_of
 from agent.routing.verdicts import Verdict, record, refusal

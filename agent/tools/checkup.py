@@ -17,8 +17,8 @@ from agent.archive.index_checks import INDEX, require_openable, require_pair
 from agent.archive.model_store import Shelf
 from agent.config.plugins import load_pipeline
 from agent.config.schema import Config, Folder, Peer
+from agent.config.tls import console_context, tls_context
 from agent.dicom.files import LOSSLESS, can_decode
-from agent.dimse.association import console_context, tls_context
 from agent.dimse.scu import Caller, UnreachableError
 from agent.inputs.supplies import advice_on, choose_models
 from pipelines.contract import InputError

@@ -16,10 +16,10 @@ from agent.common.disk import write_folder
 from agent.config.schema import Config
 from agent.delivery.channels import open_channel
 from agent.delivery.pauses import require_destination
-from agent.demo.scanner import new_study, slices_of
 from agent.dicom.files import read_header
 from agent.dicom.result_header import Origin
 from agent.dicom.stacks import lay_out
+from agent.dicom.synthetic import new_study, slices_of
 from agent.dimse.scu import Fate, UnreachableError
 from agent.results.encodings import Drawn, Edition, encode_edition
 from pipelines.contract import InputError

@@ -16,8 +16,8 @@ from agent.dicom.stacks import lay_out
 from agent.dicom.timeseries import same_run
 from agent.dicom.volumes import onto
 from agent.inputs.facts import is_derived_map, weighting
+from agent.inputs.search_box import SEARCH_BOX
 from agent.inputs.supplies import load_time_series
-from agent.inputs.time_series import SEARCH_BOX
 from agent.training.folder_cases import NO_CLINICIANS, read_clinical
 from pipelines.contract import InputError
 from pipelines.dce.cascade import Tissue

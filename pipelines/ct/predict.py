@@ -97,6 +97,9 @@ class Predictor:
             midpoint = np.mean([centroid(masks[name]) for name in PAROTIDS], 0)
         return Prediction(masks, steadiness, midpoint, outgrown)
 
+    def midpoint_in(self, ct: sitk.Image) -> Floats | None:
+        return self.predict(ct).midpoint
+
     def draw(self, name: str, coarse: sitk.Image, ct: sitk.Image, scan: Field) -> sitk.Image:
         """Interpolate by cubic splines before cutting at one half, so that outlines are smooth."""
         mask, likely = np.zeros(ct.GetSize()[::-1], bool), coarse > 0.4

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pydantic import BaseModel, ConfigDict
 
+from pipelines.imaging.geometry import Triple
+
 PAROTIDS = ("Parotid_L", "Parotid_R")
 STRUCTURES = (*PAROTIDS, "Bone_Mandible", "Brainstem")
-
-Triple = tuple[float, float, float]
 
 
 class Stage(BaseModel):

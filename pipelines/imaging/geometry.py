@@ -9,6 +9,8 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import ArrayLike, NDArray
 
+Triple = tuple[float, float, float]
+
 Floats = NDArray[np.floating[Any]]
 Bools = NDArray[np.bool_]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pydantic import BaseModel, ConfigDict
 
-from pipelines.ct.settings import Triple
+from pipelines.imaging.geometry import Triple
 
 
 class Settings(BaseModel):

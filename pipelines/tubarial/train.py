@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import SimpleITK as sitk
 import torch
 
 from pipelines.contract import Case, InputError
-from pipelines.ct.predict import Predictor
 from pipelines.imaging.geometry import Floats, bounding_box, corners, overlap, voxels
 from pipelines.imaging.scores import dice
 from pipelines.learning.loop import Checkpoint, Regime, StartStage, fit, recipe_of, save_weights
@@ -47,11 +47,13 @@ class Course:
     start: Model | None = None
 
 
-def glands_of(cases: Iterable[Case], finder: Predictor, course: Course) -> Iterator[Gland]:
+def glands_of(
+    cases: Iterable[Case], find_midpoint: Callable[[sitk.Image], Floats | None], course: Course
+) -> Iterator[Gland]:
     for case in cases:
         if not case.masks.keys() & set(course.names):
             raise InputError(f"Case {case.name} has neither {' nor '.join(course.names)}.")
-        if (midpoint := finder.predict(case.image).midpoint) is None:
+        if (midpoint := find_midpoint(case.image)) is None:
             raise InputError(f"Case {case.name} does not show the parotids, which mark the slab.")
         reach = HEAD_MM * ([10, 10, 1] if course.settings.whole_slices else 1)
         drawn = [corners(mask[bounding_box(mask)]) for mask in case.masks.values()]

@@ -4,8 +4,9 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from agent.demo.scanner import new_study, transmit
+from agent.demo.scanner import transmit
 from agent.demo.tps import PlanningSystem
+from agent.dicom.synthetic import new_study
 from tests.support import wait_until
 from tests.support.chaos import Chaos
 from tests.support.running import address, footprint, running, workers

@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.svm import SVC
 
 from agent.demo.dce import dce_study
-from agent.demo.scanner import new_study
+from agent.dicom.synthetic import new_study
 from pipelines.dce.cascade import Tissue
 from pipelines.dce.curves import features_of
 from pipelines.dce.train import simulated_curves

@@ -4,8 +4,9 @@ from datetime import date
 
 import numpy as np
 
-from agent.demo.scanner import T2, new_study, slices_of
+from agent.demo.scanner import T2
 from agent.demo.tps import draw_structures
+from agent.dicom.synthetic import new_study, slices_of
 from pipelines.imaging.geometry import voxels
 from pipelines.imaging.scores import dice
 from tests.benchmarks import beside

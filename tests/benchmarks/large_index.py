@@ -10,8 +10,8 @@ from sqlalchemy import insert, select
 
 from agent.archive.tables import AuditEntry, Delivery, Job, Patient, Series
 from agent.common.logs import configure_logging
-from agent.demo.scanner import new_study, slices_of
 from agent.demo.tour import CONTOURD
+from agent.dicom.synthetic import new_study, slices_of
 from tests.benchmarks import median_seconds
 from tests.benchmarks._jobs import planning_ct
 from tests.support.console import Person, add_users, serving_console

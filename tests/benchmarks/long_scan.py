@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from agent.demo.scanner import new_study, slices_of
+from agent.dicom.synthetic import new_study, slices_of
 from tests.benchmarks._jobs import planning_ct, time_job_on
 from tests.support.scans import save
 

@@ -7,11 +7,11 @@ import numpy as np
 from rt_utils import RTStructBuilder
 
 from agent.archive.model_store import Shelf
-from agent.demo.scanner import new_study, slices_of
 from agent.dicom.drawings import Drawing
 from agent.dicom.encode import as_file
 from agent.dicom.result_header import Origin
 from agent.dicom.rtstruct import build_rtstruct
+from agent.dicom.synthetic import new_study, slices_of
 from agent.inputs.supplies import layout_of
 from pipelines.ct import predictor
 from pipelines.imaging.geometry import voxels

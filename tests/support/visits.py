@@ -2,8 +2,9 @@
 
 from datetime import date, timedelta
 
-from agent.demo.scanner import T2, new_study
+from agent.demo.scanner import T2
 from agent.demo.tps import draw_structures
+from agent.dicom.synthetic import new_study
 from tests.support.scans import series, toy_image
 
 

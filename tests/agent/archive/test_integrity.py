@@ -8,8 +8,8 @@ from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 
 from agent.archive.tables import Instance
-from agent.demo.scanner import new_study
 from agent.demo.tps import reviewed
+from agent.dicom.synthetic import new_study
 from agent.routing.router import Router
 from pipelines.contract import InputError
 from tests.support.scans import series, toy_image

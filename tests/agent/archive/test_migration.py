@@ -9,7 +9,7 @@ from agent.archive import audit
 from agent.archive.database import open_postgresql, open_sqlite
 from agent.archive.store import INDEX, Archive
 from agent.archive.tables import Job, Standing
-from agent.demo.scanner import new_study
+from agent.dicom.synthetic import new_study
 from pipelines.contract import InputError
 from tests.support.damage import copy_as_of
 from tests.support.scans import series, toy_image

@@ -5,7 +5,7 @@ import sys
 from pydicom import dcmread
 
 from agent.config.schema import load_config
-from agent.demo.scanner import new_study
+from agent.dicom.synthetic import new_study
 from pipelines.tubarial import TUBARIALS
 from tests.support import validation_errors
 from tests.support.scans import series, toy_image
@@ -70,7 +70,8 @@ def test_series_says_why_nothing_happened(site, contourd):
 
 
 def test_only_the_worker_imports_torch():
-    modules = "agent.cli.main, agent.node, agent.tools.batch, pipelines.ct, pipelines.followup, pipelines.dce"
+    modules = "agent.cli.main, agent.node, agent.tools.batch"
+    modules += ", pipelines.ct, pipelines.followup, pipelines.dce"
     script = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
     assert b"torch" not in loaded.split()

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from agent.config.rules import FACTS
 from agent.config.schema import ConfigError, load_config
-from agent.demo.scanner import new_study
 from agent.dicom.drawings import Drawing
+from agent.dicom.synthetic import new_study
 from pipelines.contract import InputError
 from tests.support.scans import (
     as_bytes,

@@ -1,7 +1,8 @@
 import pytest
 
 from agent.config.live import LiveConfig
-from agent.demo.scanner import new_study, transmit
+from agent.demo.scanner import transmit
+from agent.dicom.synthetic import new_study
 from tests.support import wait_until
 from tests.support.running import address, get, metrics, running
 from tests.support.scans import series

@@ -8,7 +8,7 @@ from tests.support import wait_until
 from tests.support.running import address, running
 from tests.support.scans import series
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "bones"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "bones"
 RULE = '[rules.bones]\npipeline = "bones"\nwhen = { Modality = "CT" }'
 
 

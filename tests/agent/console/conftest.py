@@ -1,6 +1,6 @@
 import pytest
 
-from agent.demo.scanner import new_study
+from agent.dicom.synthetic import new_study
 from tests.support.console import Person, add_users, serving_console
 from tests.support.scans import series, toy_image
 

@@ -3,7 +3,8 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from agent.demo.scanner import new_study, transmit
+from agent.demo.scanner import transmit
+from agent.dicom.synthetic import new_study
 from tests.support import program, wait_until
 from tests.support.console import PASSWORD, add_users
 from tests.support.running import address, get, running

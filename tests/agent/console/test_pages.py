@@ -8,8 +8,8 @@ import SimpleITK as sitk
 from PIL import Image
 
 from agent.demo.psma import pet_slices
-from agent.demo.scanner import new_study
 from agent.demo.tps import reviewed
+from agent.dicom.synthetic import new_study
 from tests.support.console import Person, add_users, serving_console
 from tests.support.scans import series, toy_image
 from tests.support.visits import baseline, t2

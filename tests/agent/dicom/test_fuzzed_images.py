@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from agent.demo.psma import pet_slices
-from agent.demo.scanner import new_study
 from agent.dicom.files import by_series, read_header, why_unfileable
 from agent.dicom.stacks import lay_out
+from agent.dicom.synthetic import new_study
 from agent.dicom.timeseries import assemble, same_run
 from agent.dicom.volumes import load_volume, load_volumes
 from agent.inputs.facts import derive_facts, facts_of, shows_uptake

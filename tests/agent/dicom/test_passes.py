@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydicom import uid
 
-from agent.demo.scanner import new_study
 from agent.dicom.stacks import lay_out
+from agent.dicom.synthetic import new_study
 from agent.dicom.volumes import load_volume
 from pipelines.imaging.geometry import upright
 from tests.support.scans import (

@@ -3,7 +3,7 @@ import pytest
 from pydicom import dcmread, uid
 
 from agent.demo.psma import pet_slices
-from agent.demo.scanner import new_study
+from agent.dicom.synthetic import new_study
 from agent.dicom.volumes import load_volume
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import upright

@@ -6,8 +6,8 @@ import highdicom
 import pytest
 from pydicom import uid
 
-from agent.demo.scanner import new_study
 from agent.dicom.files import read
+from agent.dicom.synthetic import new_study
 from tests.support import validation_errors
 from tests.support.scans import (
     encoded,

@@ -3,7 +3,7 @@
 import pytest
 
 from agent.archive.filing import Sender, close_receipts, store
-from agent.demo.scanner import new_study
+from agent.dicom.synthetic import new_study
 from agent.routing.settling import unrouted_series
 from tests.support.clocks import Clocks
 from tests.support.dynamics import flat, time_points

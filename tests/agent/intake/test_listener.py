@@ -10,8 +10,9 @@ from pydicom import uid
 from pynetdicom import AE, build_context
 from pynetdicom.sop_class import Verification
 
-from agent.demo.scanner import new_study, transmit
+from agent.demo.scanner import transmit
 from agent.dicom.files import pixels_of, read
+from agent.dicom.synthetic import new_study
 from agent.dimse.scu import Caller, Fate, UnreachableError, contexts_for, send
 from agent.intake.listener import Listener
 from agent.routing.settling import unrouted_series

@@ -8,9 +8,10 @@ from sqlalchemy import select
 
 from agent.archive.tables import Shortfall
 from agent.config.schema import Peer
-from agent.demo.scanner import new_study, transmit
+from agent.demo.scanner import transmit
 from agent.demo.tps import draw_structures
 from agent.dicom.result_header import item
+from agent.dicom.synthetic import new_study
 from agent.intake.listener import Listener
 from agent.intake.pacs import CLASSES, FIND, GET
 from agent.intake.priors import Priors

@@ -7,8 +7,9 @@ import toy
 from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 
-from agent.demo.scanner import new_study, transmit
+from agent.demo.scanner import transmit
 from agent.demo.tps import PlanningSystem
+from agent.dicom.synthetic import new_study
 from tests.support import wait_until
 from tests.support.running import address, helping, log_of, running, workers
 from tests.support.scans import series, toy_image

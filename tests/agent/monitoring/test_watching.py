@@ -13,7 +13,8 @@ import toy
 
 from agent.common.loops import Loops
 from agent.config.live import LiveConfig
-from agent.demo.scanner import new_study, transmit
+from agent.demo.scanner import transmit
+from agent.dicom.synthetic import new_study
 from agent.monitoring.health import Health
 from agent.monitoring.metrics import Metrics
 from agent.monitoring.webhook import Webhook

@@ -3,10 +3,10 @@ import json
 
 import pytest
 
-from agent.archive.reviews import agreement_by_month, recent_and_usual_dice
 from agent.config.schema import Retention
-from agent.demo.scanner import new_study
 from agent.demo.tps import draw_structures, reviewed
+from agent.dicom.synthetic import new_study
+from agent.reports.agreement import agreement_by_month, recent_and_usual_dice
 from agent.training.archive_cases import reviewed_scans
 from agent.upkeep.retention import apply_retention
 from pipelines.imaging.geometry import volume_cm3
@@ -187,7 +187,7 @@ def test_another_patients_set_is_not_paired(site):
 
 
 def test_recent_reviews_are_set_against_those_before(any_site, monkeypatch):
-    monkeypatch.setattr("agent.archive.reviews.RECENT", 2)
+    monkeypatch.setattr("agent.reports.agreement.RECENT", 2)
     for number in range(4):
         any_site.take(scan := series(study=new_study(f"P{number}")))
         drawn = draw_structures({"Parotid_L": wider_gland()}, scan)

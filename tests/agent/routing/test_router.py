@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from pydicom import uid
 
-from agent.demo.scanner import new_study
 from agent.dicom.files import read
+from agent.dicom.synthetic import new_study
 from agent.reports.listings import gist_of_series
 from agent.results.encodings import PLAIN
 from tests.support.scans import clinicians, layout_of, series, toy_image, under_new_uids, values

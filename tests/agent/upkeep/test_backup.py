@@ -9,8 +9,9 @@ from sqlalchemy import update
 from agent.archive.database import open_sqlite
 from agent.archive.index_checks import FOLDERS, INDEX
 from agent.archive.tables import Instance
-from agent.demo.scanner import new_study, transmit
+from agent.demo.scanner import transmit
 from agent.demo.tps import PlanningSystem
+from agent.dicom.synthetic import new_study
 from agent.tools.checkup import check_archive
 from agent.upkeep.backup_folder import copy_if_sound
 from pipelines.models import checksum

@@ -7,7 +7,7 @@ from sqlalchemy import create_engine, text
 
 from agent.archive.filing import INCOMING, Filed
 from agent.common.disk import write_file
-from agent.demo.scanner import new_study
+from agent.dicom.synthetic import new_study
 from tests.support.scans import as_bytes, series, toy_image
 from tests.support.visits import baseline, t2
 

@@ -8,8 +8,8 @@ from agent.archive.filing import folder_of
 from agent.archive.tables import Series
 from agent.config.schema import Retention
 from agent.demo.psma import pet_slices
-from agent.demo.scanner import new_study
 from agent.demo.tps import PlanningSystem
+from agent.dicom.synthetic import new_study
 from agent.upkeep.retention import apply_retention
 from tests.support.scans import series, toy_image
 from tests.support.visits import baseline, t2

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from pipelines.learning import loop as training
+from pipelines.learning import loop
 from pipelines.learning.loop import Batch, Checkpoint, Regime, fit, masked_loss
 
 
@@ -23,7 +23,7 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch):
         if done == 25:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", -1)
     unbroken, steps = trained(tmp_path / "a", lambda *_: None), []
     with pytest.raises(KeyboardInterrupt):
         trained(tmp_path / "b", stop)
