@@ -89,7 +89,7 @@ def find_baseline(view: SeriesView, catalogue: Catalogue) -> Found:
         raise InapplicableError(f"It is not later than baseline {atlas.id}.")
     wait_for(scan)
     wait_for_sets(patient, catalogue)
-    drawn = Drawing.open(catalogue.archive.path_of(drawing), catalogue.aliases)
+    drawn = Drawing.open(catalogue.archive.sound_path_of(drawing), catalogue.aliases)
     glands = Glands(drawn, scan.layout)
     if glands.digest != atlas.digest:  # the aliases have changed, or the way that it is read
         with catalogue.archive.writing() as db:
