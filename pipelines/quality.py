@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from pipelines.contract import Finding, Outcome, Result, Structure
+from pipelines.contract import Code, Finding, Outcome, Result, Structure
 from pipelines.imaging.geometry import centroid, touches_edge, volume_cm3
+
+
+def hold(code: Code, text: str) -> Finding:
+    return Finding(text, Outcome.HELD, code)
 
 
 def outcome_of(findings: Iterable[Finding]) -> Outcome:
@@ -23,16 +27,22 @@ def inspect(result: Result) -> Result:
     for structure in result.structures:
         outcome = Outcome.HELD if structure.main else Outcome.RELEASED
         if not volume_cm3(structure.mask):
-            findings.append(Finding(f"{structure.name} was not found.", outcome))
+            findings.append(
+                Finding(f"{structure.name} was not found.", outcome, Code.STRUCTURE_MISSING)
+            )
             continue
         structure = replace(structure, cut=structure.cut or touches_edge(structure.mask))
         if structure.cut:
-            findings.append(Finding(f"{structure.name} is cut off by the scan's end.", outcome))
+            findings.append(
+                Finding(
+                    f"{structure.name} is cut off by the scan's end.", outcome, Code.STRUCTURE_CUT
+                )
+            )
         structures.append(structure)
     if not structures:
-        findings.append(Finding("The pipeline drew nothing.", Outcome.SKIPPED))
+        findings.append(Finding("The pipeline drew nothing.", Outcome.SKIPPED, Code.NOTHING_DRAWN))
     doubts = [*implausible_volumes(structures), *mismatched_pairs(structures)]
-    return Result(structures, [*findings, *(Finding(text, Outcome.HELD) for text in doubts)])
+    return Result(structures, [*findings, *(hold(Code.IMPLAUSIBLE, text) for text in doubts)])
 
 
 def implausible_volumes(structures: Sequence[Structure]) -> Iterator[str]:

@@ -14,6 +14,7 @@ from typing import Any
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
+from agent.archive.records import Record
 from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry, Patient, Remark, Series
 from pipelines.contract import InputError
@@ -30,6 +31,23 @@ class Event:
     action: str
     type: int | None = None
     outcome: int = 0
+
+
+class Entry(Record):
+    """What an entry's body says."""
+
+    number: int
+    time: str
+    event: str
+    code: int
+    type: int | None
+    action: str
+    outcome: int
+    actor: str
+    patient: str | None
+    study: str | None
+    series: str | None
+    details: dict[str, Any]
 
 
 STARTED = Event("started", 110100, "E", 110120)
@@ -144,15 +162,15 @@ def length(db: Session) -> int:
     return db.scalar(select(func.max(AuditEntry.number))) or 0
 
 
-def entries_after(db: Session, number: int, limit: int | None = None) -> Iterator[dict[str, Any]]:
+def entries_after(db: Session, number: int, limit: int | None = None) -> Iterator[Entry]:
     query = select(AuditEntry.body).where(AuditEntry.number > number).order_by(AuditEntry.number)
-    return map(json.loads, db.scalars(query.limit(limit)))
+    return (Entry(**json.loads(body)) for body in db.scalars(query.limit(limit)))
 
 
-def outcome_in(entry: dict[str, Any]) -> str | None:
+def outcome_in(entry: Entry) -> str | None:
     """How a job's computing ended, if that is what the entry records."""
-    ends = {FAILED.name: "failed", COMPUTED.name: entry["details"].get("outcome")}
-    return ends.get(entry["event"])
+    ends = {FAILED.name: "failed", COMPUTED.name: entry.details.get("outcome")}
+    return ends.get(entry.event)
 
 
 def verify(db: Session, head: str | None = None) -> tuple[int, str]:

@@ -199,7 +199,7 @@ def new_series(uid: str) -> Series:
 def arrival_of(alike: Likeness | None, series: Series) -> Arrival:
     if alike is Likeness.DIFFERENT:
         return Arrival.CHANGED
-    led_to_nothing = not any(verdict["job"] for verdict in series.verdicts)
+    led_to_nothing = not any(verdict.job for verdict in series.verdicts)
     if alike in (None, Likeness.SOUNDER) or (alike is Likeness.FULLER and led_to_nothing):
         return Arrival.NEW
     return Arrival.SAME

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from agent.archive.tables import UNFINISHED, Job, JobState
+from pipelines.contract import Code
 
 STOPPED = (JobState.FAILED, JobState.CANCELLED, JobState.WITHDRAWN)
 COMPUTED = (JobState.RELEASED, JobState.HELD, JobState.SKIPPED)
@@ -17,9 +18,9 @@ TRANSITIONS = {
 }
 
 
-def move(job: Job, state: JobState, reason: str | None = None) -> None:
+def move(job: Job, state: JobState, reason: str | None = None, code: Code | None = None) -> None:
     if state not in TRANSITIONS.get(JobState(job.state), ()):
         raise ValueError(f"A job that is {job.state} cannot become {state}.")
     if job.state in UNFINISHED and state in (*COMPUTED, JobState.FAILED):
         job.finished_at = time.time()
-    job.state, job.reason = state, reason
+    job.state, job.reason, job.reason_code = state, reason, code

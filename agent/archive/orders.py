@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
@@ -22,11 +20,13 @@ from agent.archive.tables import (
     Series,
     Status,
 )
-from pipelines.contract import Finding, Outcome
+from pipelines.contract import Code, Finding, Outcome
 
 STANDING = (*UNFINISHED, JobState.HELD, JobState.RELEASED)
 SAME_SCAN = ("patient_key", "study_uid", "frame_uid", "modality")
-SIBLING_REJECTED = Finding("A result for another series of this scan was rejected.", Outcome.HELD)
+SIBLING_REJECTED = Finding(
+    "A result for another series of this scan was rejected.", Outcome.HELD, Code.SIBLING_REJECTED
+)
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class Order:
     pipeline: str
     series_uid: str
     patient_key: str
-    inputs: dict[str, Any]
-    doubts: Sequence[Finding]
+    inputs: dict[str, list[int]]
+    doubts: list[Finding]
     priority: int
 
 
@@ -47,7 +47,7 @@ def open_job(db: Session, order: Order) -> Job:
     query = select(Job).filter_by(identity=order.identity).order_by(Job.id.desc())
     known = db.scalars(query).first()
     if known is None or known.state == JobState.WITHDRAWN:
-        return queue(db, Job(**asdict(order)))
+        return queue(db, Job(**vars(order)))
     if known.removed:  # no new work, but a retry has its files again
         known.inputs = order.inputs
     if known.state in STANDING:  # the inputs have gone back to what they were
@@ -55,7 +55,7 @@ def open_job(db: Session, order: Order) -> Job:
         for other in later:
             withdraw(db, other, f"Job {known.id}'s inputs hold again.")
         if any(other.state == JobState.RELEASED for other in later):
-            return queue(db, Job(**asdict(order)))
+            return queue(db, Job(**vars(order)))
     return known
 
 
@@ -65,7 +65,7 @@ def queue(db: Session, job: Job) -> Job:
     job.attempt = (attempts or 0) + 1
     job.revision = 1 + max((other.revision for other in earlier if other.structures), default=0)
     if any(o.state == JobState.REJECTED and o.series_uid != job.series_uid for o in earlier):
-        job.doubts = [*job.doubts, asdict(SIBLING_REJECTED)]
+        job.doubts = [*job.doubts, SIBLING_REJECTED]
     db.add(job)
     db.flush()
     for other in earlier:
@@ -101,7 +101,7 @@ def withdraw(db: Session, job: Job, why: str) -> None:
     cancel_deliveries(job, why)
     sent = any(each.state == DeliveryState.SENT for each in job.deliveries)
     if job.state in STANDING and not (sent and job.state == JobState.RELEASED):
-        move(job, JobState.WITHDRAWN, why)
+        move(job, JobState.WITHDRAWN, why, Code.SUPERSEDED)
         audit.record(db, audit.WITHDRAWN, audit.NODE, job.series, job=job.id, reason=why)
 
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from agent.config.schema import Config
 
 PREVIEW = "preview.png"
-SCHEMA = "0005"
+SCHEMA = "0006"
 MIGRATIONS = Path(__file__).parent / "migrations"
 
 

@@ -21,6 +21,9 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from agent.archive.records import Drawn, Provenance, StoredVerdict, Typed, Want
+from pipelines.contract import Finding
+
 
 class Status(StrEnum):
     """A series' verdict is the first of these that any rule gives it."""
@@ -73,6 +76,16 @@ class Text(TypeDecorator[str]):
         return value and re.sub("[\0\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", value)
 
 
+PLAIN_JSON = (
+    dict[str, str],
+    dict[str, int],
+    dict[str, float],
+    dict[str, bool],
+    dict[str, list[int]],
+)
+RECORDS = (list[Finding], list[Drawn], list[StoredVerdict], Provenance, Want)
+
+
 class Base(DeclarativeBase):
     metadata = MetaData(
         naming_convention={
@@ -82,11 +95,11 @@ class Base(DeclarativeBase):
             "fk": "fk_%(table_name)s_%(column_0_name)s",
         }
     )
-    type_annotation_map: ClassVar = {
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
         str: Text,
         float: Double,
-        dict[str, Any]: JSON,
-        list[dict[str, Any]]: JSON,
+        **dict.fromkeys(PLAIN_JSON, JSON),
+        **{kind: Typed(kind) for kind in RECORDS},
     }
 
 
@@ -128,7 +141,7 @@ class Series(Base):
     routed_at: Mapped[float | None]
     due_at: Mapped[float | None] = mapped_column(index=True)
     status: Mapped[str] = mapped_column(default=Status.ARRIVING)
-    verdicts: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
+    verdicts: Mapped[list[StoredVerdict]] = mapped_column(default=list)
     longest_pause: Mapped[float] = mapped_column(default=0)
     refiled: Mapped[bool] = mapped_column(default=False)
 
@@ -177,7 +190,7 @@ class Receipt(Base):
     association: Mapped[str] = mapped_column(primary_key=True)
     series_uid: Mapped[str] = mapped_column(ForeignKey("series.uid"), primary_key=True)
     actor: Mapped[str]
-    counts: Mapped[dict[str, Any]]
+    counts: Mapped[dict[str, int]]
     began: Mapped[int] = mapped_column(default=0)
     reached: Mapped[int] = mapped_column(default=0)
     course: Mapped[str] = mapped_column(default=Course.CURRENT)
@@ -210,8 +223,8 @@ class Atlas(Base):
     series_uid: Mapped[str] = mapped_column(ForeignKey("series.uid"), index=True)
     drawn_at: Mapped[str]
     digest: Mapped[str]
-    volumes: Mapped[dict[str, Any]]
-    partial: Mapped[dict[str, Any]]
+    volumes: Mapped[dict[str, float]]
+    partial: Mapped[dict[str, bool]]
     chosen: Mapped[bool] = mapped_column(default=False)
     retired: Mapped[bool] = mapped_column(default=False)
     approved: Mapped[bool] = mapped_column(default=False)
@@ -243,19 +256,20 @@ class Job(Base):
     pipeline: Mapped[str]
     series_uid: Mapped[str] = mapped_column(ForeignKey("series.uid"), index=True)
     patient_key: Mapped[str] = mapped_column(ForeignKey("patients.key"), index=True)
-    inputs: Mapped[dict[str, Any]]
+    inputs: Mapped[dict[str, list[int]]]
     priority: Mapped[int]
     state: Mapped[str] = mapped_column(default=JobState.QUEUED, index=True)
     dispatched: Mapped[bool] = mapped_column(default=False)
     reason: Mapped[str | None]
-    doubts: Mapped[list[dict[str, Any]]]
-    findings: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
-    holds: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
+    reason_code: Mapped[str | None]
+    doubts: Mapped[list[Finding]]
+    findings: Mapped[list[Finding]] = mapped_column(default=list)
+    holds: Mapped[list[Finding]] = mapped_column(default=list)
     clashes: Mapped[list[str]] = mapped_column(JSON, default=list)
     released_by: Mapped[str | None]
-    digests: Mapped[dict[str, Any]] = mapped_column(default=dict)
-    structures: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
-    origin: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    digests: Mapped[dict[str, str]] = mapped_column(default=dict)
+    structures: Mapped[list[Drawn]] = mapped_column(default=list)
+    origin: Mapped[Provenance] = mapped_column(default=Provenance())
     created_at: Mapped[float] = mapped_column(default=time.time, index=True)
     finished_at: Mapped[float | None]
     removed: Mapped[bool] = mapped_column(default=False)
@@ -275,7 +289,7 @@ class Job(Base):
 
     @property
     def is_training_case(self) -> bool:
-        return self.state == JobState.RELEASED and bool(self.origin.get("labels"))
+        return self.state == JobState.RELEASED and self.origin.labels
 
 
 class Delivery(Base):
@@ -380,7 +394,7 @@ class Fetch(Base):
     __tablename__ = "fetches"
 
     series_uid: Mapped[str] = mapped_column(ForeignKey("series.uid"), primary_key=True)
-    want: Mapped[dict[str, Any]]
+    want: Mapped[Want]
     tries: Mapped[int] = mapped_column(default=0)
     tried_at: Mapped[float | None]
     due_at: Mapped[float | None] = mapped_column(default=time.time, index=True)

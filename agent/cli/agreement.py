@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from agent.cli.options import AsJson, ConfigFile, open_archive, settings
 from agent.cli.terminal import figure, print_json, print_table
+
+if TYPE_CHECKING:
+    from agent.reports.agreement import MonthsAgreement
 
 
 def agreement(config: ConfigFile = None, as_json: AsJson = False) -> None:
@@ -21,12 +25,12 @@ def agreement(config: ConfigFile = None, as_json: AsJson = False) -> None:
     print_agreement(rows, f"No reviews yet. {mend}")
 
 
-def print_agreement(rows: list[dict[str, Any]], empty: str) -> None:
+def print_agreement(rows: list[MonthsAgreement], empty: str) -> None:
     from agent.reports.agreement import SCORES
 
     keys = "month", "structure", "model", "reviews", "accepted", "edited"
     print_table(
         (*map(str.title, keys), "Dice", "Surface Dice", "HD95 mm", "Added path mm"),
-        [(*map(row.get, keys), *(figure(row[score]) for score in SCORES)) for row in rows],
+        [(*attrgetter(*keys)(row), *map(figure, attrgetter(*SCORES)(row))) for row in rows],
         empty,
     )

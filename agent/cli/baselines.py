@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict, astuple
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,13 +13,16 @@ from agent.cli.terminal import complain, print_json, print_table, say, tracked
 from agent.common.escaping import file_name, printable, write_csv
 from pipelines.contract import InputError
 
+if TYPE_CHECKING:
+    from agent.reports.baselines import BaselineListing
+
 app = typer.Typer(rich_markup_mode=None)
 BaselineId = Annotated[int, typer.Argument(metavar="BASELINE")]
 
 
-def glands(listed: dict[str, Any]) -> str:
-    volumes = listed["volumes_cm3"].items()
-    return ", ".join(f"{n}{'~' * (n in listed['partial'])} {cm3:.1f} cm3" for n, cm3 in volumes)
+def glands(listed: BaselineListing) -> str:
+    volumes = listed.volumes_cm3.items()
+    return ", ".join(f"{n}{'~' * (n in listed.partial)} {cm3:.1f} cm3" for n, cm3 in volumes)
 
 
 @app.callback(invoke_without_command=True)
@@ -54,7 +57,7 @@ def list_baselines(
         return
     print_table(
         ("Baseline", "Patient", "Scanned", "State", "Glands"),
-        [(b["id"], b["patient_id"], b["study_date"], b["state"], glands(b)) for b in listed],
+        [(b.id, b.patient_id, b.study_date, b.state, glands(b)) for b in listed],
         empty="No baselines. Send a T2 with a clinician's structure set of its glands.",
     )
 
@@ -75,7 +78,7 @@ def show(
     if as_json:
         print_json(listed)
         return
-    facts = [(key, value) for key, value in listed.items() if key not in ("volumes_cm3", "partial")]
+    facts = [(key, value) for key, value in listed if key not in ("volumes_cm3", "partial")]
     print_table(("", ""), [*facts, ("glands", glands(listed))])
 
 

@@ -60,16 +60,13 @@ def run(paths: Inputs, out: Out, config: OptionalConfig = None, rule: OneRule = 
             for job in tracked(jobs, "Contouring"):
                 batch.perform(job, out)
         rows = batch.summary()
-        write_csv(out / "summary.csv", list(rows[0]), [list(row.values()) for row in rows])
+        write_csv(out / "summary.csv", rows[0]._fields, rows)
         print_table(
             ("Patient", "Series", "Outcome", "Details", "Notes"),
-            [
-                [row[key] for key in ("patient_id", "modality", "outcome", "details", "notes")]
-                for row in rows
-            ],
+            [(row.patient_id, row.modality, row.outcome, row.details, row.notes) for row in rows],
         )
         say(f"Results and summary.csv are in {out}")
-    if any(row["outcome"] in TROUBLE for row in rows):
+    if any(row.outcome in TROUBLE for row in rows):
         raise typer.Exit(1)
 
 
@@ -79,16 +76,14 @@ def explain(
     """Show each series, each rule, and why it does or does not match."""
     with indexed(paths, config, rule) as batch:
         batch.route()
-        listed = batch.series()
-        for series in listed:
-            view = batch.router.catalogue.series(series["uid"])
-            series["facts"] = view.facts | batch.router.catalogue.run_of(view).facts
-            series["verdicts"] = [verdict | {"job": None} for verdict in series["verdicts"]]
+        explained = [
+            (series, batch.facts_of(series.uid)) for series in batch.series(with_jobs=False)
+        ]
         if as_json:
-            print_json(listed)
+            print_json([dict(series, facts=facts) for series, facts in explained])
             return
-        for series in listed:
-            print_verdicts(series)
+        for series, facts in explained:
+            print_verdicts(series, facts)
 
 
 def export(paths: Inputs, out: Out, config: OptionalConfig = None) -> None:

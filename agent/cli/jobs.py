@@ -47,7 +47,7 @@ def listing(
     """List jobs, the newest first, or act on one."""
     if context.invoked_subcommand:
         return
-    from agent.reports.listings import JobFilter, gist_of_job, list_job
+    from agent.reports.jobs import JobFilter, gist_of_job, list_job
 
     with open_archive(settings(config)).reading() as db:
         query = JobFilter(state, patient, rule, since).query().limit(limit)
@@ -58,7 +58,7 @@ def listing(
     print_table(
         ("Job", "Opened", "Patient", "Rule", "State", "Details"),
         [
-            (j["id"], short_time(j["created"]), j["patient_id"], j["rule"], j["progress"], gist)
+            (j.id, short_time(j.created), j.patient_id, j.rule, j.progress, gist)
             for j, gist in zip(jobs, map(gist_of_job, jobs), strict=True)
         ],
         empty="No jobs. `contourd series` shows what has arrived, and why it led to none.",
@@ -70,28 +70,31 @@ def show(
     context: typer.Context, job: JobId, config: ConfigFile = None, as_json: AsJson = False
 ) -> None:
     """Show a job's findings, structures and deliveries."""
-    from agent.reports.listings import volume_of
+    from agent.archive.store import PREVIEW
+    from agent.reports.jobs import volume_of
 
-    shown = actions(config, context).show(job)
+    doer = actions(config, context)
+    shown, preview = doer.show(job), doer.archive.job_folder(job) / PREVIEW
+    fields = dict(shown, preview=str(preview) if preview.exists() else None)
     if as_json:
-        print_json(shown)
+        print_json(fields)
         return
     keys = ("id", "state", "reason", "rule", "revision", "patient_id", "study_date", "series_uid")
-    facts = [(key, shown[key]) for key in (*keys, "created", "pipeline", "preview") if shown[key]]
-    print_table(("", ""), [*facts, *(("model", model) for model in shown["models"])])
+    facts = [(key, fields[key]) for key in (*keys, "created", "pipeline", "preview") if fields[key]]
+    print_table(("", ""), [*facts, *(("model", model) for model in shown.models)])
     tables: dict[tuple[str, ...], list[Any]] = {
-        ("Finding", "Outcome"): [(each["text"], each["outcome"]) for each in shown["findings"]],
+        ("Finding", "Outcome"): [(each.text, each.outcome) for each in shown.findings],
         ("Structure", "Volume", ""): [
             (
-                each["name"],
+                each.name,
                 volume_of(each),
-                "cut off" * each["cut"] if each.get("released", True) else "left out",
+                "left out" if each.is_left_out else "cut off" * each.cut,
             )
-            for each in shown["structures"]
+            for each in shown.structures
         ],
         ("Destination", "Object", "State", "Tries", "Message"): [
-            [each[key] for key in ("destination", "modality", "state", "tries", "message")]
-            for each in shown["deliveries"]
+            (each.destination, each.modality, each.state, each.tries, each.message)
+            for each in shown.deliveries
         ],
     }
     for header, rows in tables.items():
@@ -104,7 +107,7 @@ def act(
     context: typer.Context, verb: str, usual_state: str | None, do: Callable[[Actions, int], str]
 ) -> None:
     """On the jobs that the command names, or else on those that its filters match."""
-    from agent.reports.listings import JobFilter
+    from agent.reports.jobs import JobFilter
 
     given, earlier = context.params, context.parent.params if context.parent else {}
     keys = ("state", "patient", "rule", "since")

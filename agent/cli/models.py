@@ -179,7 +179,7 @@ def approve(context: typer.Context, name: ModelName, config: ConfigFile = None) 
     with changing(config, context) as (shelf, archive):
         model = shelf.named(name)
         with archive.reading() as db:
-            rows = [row for row in agreement_by_month(db) if model.version in row["model"]]
+            rows = [row for row in agreement_by_month(db) if model.version in row.model]
         print_agreement(rows, "No clinician's contours have been compared with this model's.")
         with archive.writing() as db:
             probation.approve(db, model, audit.current_user())

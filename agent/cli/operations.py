@@ -23,8 +23,7 @@ Backup = Annotated[Path, typer.Argument(metavar="DIR", file_okay=False)]
 
 def status(config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Show the queue, the held work, each destination's state, and unreadable files."""
-    from agent.monitoring.status import state_of
-    from agent.reports.listings import unreadable_files
+    from agent.monitoring.status import state_of, unreadable_files
 
     loaded = settings(config)
     archive = open_archive(loaded)
@@ -174,13 +173,17 @@ def erase(
 
 def retention(config: ConfigFile = None, as_json: AsJson = False) -> None:
     """List the studies that [retention] would remove now. The running node removes them."""
-    from agent.reports.listings import clock
+    from agent.common.clock import local_time
     from agent.upkeep.retention import expired
 
     loaded = settings(config)
     with open_archive(loaded).reading() as db:
         rows = [
-            {"study": each.uid, "received": clock(each.last_arrival), "mb": round(each.size / 1e6)}
+            {
+                "study": each.uid,
+                "received": local_time(each.last_arrival),
+                "mb": round(each.size / 1e6),
+            }
             for each in expired(db, loaded.retention)
         ]
     if as_json:

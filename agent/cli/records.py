@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import json
 import sys
+from collections.abc import Mapping
 from contextlib import nullcontext
 from datetime import datetime
+from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from agent.cli.options import AsJson, ConfigFile, Limit, PatientId, open_archive, settings
 from agent.cli.terminal import print_json, print_table, say, short_time
 from pipelines.contract import InputError
+
+if TYPE_CHECKING:
+    from agent.reports.series import SeriesListing
 
 audit_app = typer.Typer(rich_markup_mode=None)
 
@@ -29,20 +34,19 @@ def series(
     """List the series that have arrived, or show why each rule did or did not take one."""
     from agent.archive.store import route_again
     from agent.archive.tables import Fetch, Series
-    from agent.reports.listings import find_series, gist_of_series, list_series
+    from agent.reports.series import find_series, gist_of_series, list_series
 
     if again and not (uid or patient):
         raise typer.BadParameter("give a UID or --patient", param_hint="--again")
     archive = open_archive(settings(config))
     with archive.reading() as db:
-        found = [list_series(row) for row in find_series(db, uid, patient, limit)]
-        for each in found:
-            each["priors"] = (fetch := db.get(Fetch, each["uid"])) and fetch.message
+        rows = find_series(db, uid, patient, limit)
+        found = [list_series(row, db.get(Fetch, row.uid)) for row in rows]
     if uid and not found:
         raise InputError(f"No series {uid} has arrived.")
     if again:
         with archive.writing() as db:
-            route_again(db, Series.uid.in_([each["uid"] for each in found]))
+            route_again(db, Series.uid.in_([each.uid for each in found]))
         say(f"The node will put {len(found)} series to its rules again.")
     elif as_json:
         print_json(found)
@@ -54,28 +58,28 @@ def series(
         print_table(
             ("UID's end", "Received", "Patient", "Modality", "Description", "Verdict", "Details"),
             [
-                (s["uid"][-8:], short_time(s["received"]), *map(s.get, keys), gist_of_series(s))
+                (s.uid[-8:], short_time(s.received), *attrgetter(*keys)(s), gist_of_series(s))
                 for s in found
             ],
             empty="Nothing has arrived.",
         )
 
 
-def print_verdicts(listed: dict[str, Any]) -> None:
-    say(f"{listed['modality']} {listed['uid']} {listed['description']}")
-    say(f"Patient {listed['patient_id']}, study of {listed['study_date'] or 'no date'}")
-    if facts := listed.get("facts"):
+def print_verdicts(listed: SeriesListing, facts: Mapping[str, object] | None = None) -> None:
+    say(f"{listed.modality} {listed.uid} {listed.description}")
+    say(f"Patient {listed.patient_id}, study of {listed.study_date or 'no date'}")
+    if facts:
         say(", ".join(f"{name} = {json.dumps(value)}" for name, value in facts.items()))
     print_table(
         ("Rule", "Verdict", "Why"),
         [
-            (each["rule"], each["status"], " ".join(each["reasons"]) or routed(each["job"]))
-            for each in listed["verdicts"]
+            (each.rule, each.status, " ".join(each.reasons) or routed(each.job))
+            for each in listed.verdicts
         ],
         empty="It is still arriving.",
     )
-    if listed.get("priors"):
-        say(f"Asked for what it lacks. {listed['priors']}")
+    if listed.priors:
+        say(f"Asked for what it lacks. {listed.priors}")
     say()
 
 
@@ -94,7 +98,7 @@ def trail(
     """Show the latest entries of the audit trail, or verify or export it."""
     if context.invoked_subcommand:
         return
-    from agent.reports.listings import find_entries, gist_of_entry
+    from agent.reports.trail import find_entries, gist_of_entry
 
     with open_archive(settings(config)).reading() as db:
         entries = find_entries(db, patient, limit)
@@ -105,9 +109,9 @@ def trail(
         ("No.", "Time", "Event", "By", "Patient", "Details"),
         [
             (
-                each["number"],
-                f"{datetime.fromisoformat(each['time']).astimezone():%Y-%m-%d %H:%M:%S}",
-                *(each[key] for key in ("event", "actor", "patient_id")),
+                each.number,
+                f"{datetime.fromisoformat(each.time).astimezone():%Y-%m-%d %H:%M:%S}",
+                *(each.event, each.actor, each.patient_id),
                 gist_of_entry(each),
             )
             for each in entries

@@ -35,7 +35,9 @@ def complain(message: str) -> None:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+    from pydantic_core import to_jsonable_python
+
+    print(json.dumps(value, indent=2, default=to_jsonable_python))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import dataclass
+from datetime import datetime
 
 LEAST_STEP_SECONDS = 0.25
 MOST_ERAS = 100
@@ -50,3 +51,9 @@ class Clock:
 
 
 CLOCK = Clock()
+
+
+def local_time(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")

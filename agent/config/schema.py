@@ -31,7 +31,7 @@ from agent.common.structure_names import (
 )
 from agent.config.rules import Rule
 from agent.config.section import Name, Section, nearest
-from pipelines.contract import InputError
+from pipelines.contract import Code, InputError
 
 
 def beside_the_file(path: Path, info: ValidationInfo) -> Path:
@@ -61,7 +61,7 @@ LOOPBACK = re.compile(r"localhost|::1|127(\.\d+){3}", re.IGNORECASE)
 class ConfigError(InputError):
     """The configuration file is missing or wrong."""
 
-    exit_code = 2
+    code, exit_code = Code.BAD_SETTINGS, 2
 
 
 class Listen(Section):

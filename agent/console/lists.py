@@ -18,16 +18,9 @@ from agent.console.access import SignedIn
 from agent.console.pages import PageNumber, Search, paged, render
 from agent.reports import charts
 from agent.reports.agreement import agreement_by_month
-from agent.reports.listings import (
-    UNDELIVERED,
-    JobFilter,
-    list_entry,
-    list_job,
-    list_series,
-    matching,
-    recent_refusals,
-    series_query,
-)
+from agent.reports.jobs import UNDELIVERED, JobFilter, list_job
+from agent.reports.series import list_series, matching, series_query
+from agent.reports.trail import list_entry, recent_refusals
 
 router = APIRouter()
 
@@ -42,7 +35,7 @@ def jobs(
     with visitor.archive.reading() as db:
         found = paged(db, query, page)
         listed = [list_job(job) for (job,) in found.rows]
-    visitor.lists("jobs", (each["patient_key"] for each in listed))
+    visitor.lists("jobs", (each.patient_key for each in listed))
     states = [*JobState, *UNDELIVERED]
     return render(request, "jobs", jobs=listed, page=found, q=q, state=state, states=states)
 
@@ -56,7 +49,7 @@ def series(
         found = paged(db, query, page)
         listed = [list_series(row) for (row,) in found.rows]
         refusals = [] if listed else recent_refusals(db)
-    visitor.lists("series", (each["patient_key"] for each in listed))
+    visitor.lists("series", (each.patient_key for each in listed))
     values = {"page": found, "q": q, "state": state, "states": list(Status)}
     return render(request, "series", 200, series=listed, refusals=refusals, **values)
 
@@ -67,8 +60,8 @@ def agreement(request: Request, visitor: SignedIn) -> Response:
         rows = agreement_by_month(db)
     sums: dict[tuple[str, str], dict[date, list[float]]] = defaultdict(lambda: defaultdict(list))
     for row in reversed(rows):
-        month = date.fromisoformat(f"{row['month']}-01")
-        sums[row["pipeline"], row["structure"]][month] += [row["dice"]] * row["reviews"]
+        month = date.fromisoformat(f"{row.month}-01")
+        sums[row.pipeline, row.structure][month] += [row.dice] * row.reviews
     lines: dict[str, dict[str, dict[date, float]]] = defaultdict(dict)
     for (pipeline, structure), months in sorted(sums.items()):
         lines[pipeline][structure] = {month: mean(dices) for month, dices in months.items()}
@@ -97,5 +90,5 @@ def trail(request: Request, visitor: SignedIn, q: Search = "", page: PageNumber 
     with visitor.archive.reading() as db:
         found = paged(db, query, page)
     entries = [list_entry(*row) for row in found.rows]
-    visitor.lists("audit", (each["patient"] for each in entries))
+    visitor.lists("audit", (each.patient for each in entries))
     return render(request, "audit", entries=entries, page=found, q=q)

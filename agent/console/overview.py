@@ -14,14 +14,10 @@ from agent.archive.tables import Job, Series, Status
 from agent.console.access import SignedIn
 from agent.console.pages import render
 from agent.monitoring.health import Health
-from agent.monitoring.status import state_of
-from agent.reports.listings import (
-    JobFilter,
-    list_job,
-    list_series,
-    recent_refusals,
-    unreadable_files,
-)
+from agent.monitoring.status import state_of, unreadable_files
+from agent.reports.jobs import JobFilter, JobListing, list_job
+from agent.reports.series import SeriesListing, list_series
+from agent.reports.trail import recent_refusals
 
 router = APIRouter()
 MOST_ROWS = 10
@@ -54,8 +50,12 @@ def overview(request: Request, visitor: SignedIn) -> Response:
         state, refusals = state_of(db, config), recent_refusals(db)
         problems = [*health.problems(), health.live.problem]
         problems += unreadable_files(db, config.hot_folders)[:MOST_ROWS]
-    listed = [*series, *latest, *(job for each in jobs.values() for job in each)]
-    visitor.lists("overview", (each["patient_key"] for each in listed))
+    listed: list[JobListing | SeriesListing] = [
+        *series,
+        *latest,
+        *(job for each in jobs.values() for job in each),
+    ]
+    visitor.lists("overview", (each.patient_key for each in listed))
     return render(
         request,
         "overview",

@@ -18,7 +18,9 @@ from agent import NOTICE, VERSION
 from agent.common.escaping import printable
 from agent.common.structure_names import shade_of
 from agent.console.access import form_token
-from agent.reports import listings
+from agent.reports.jobs import gist_of_job, volume_of
+from agent.reports.series import gist_of_series
+from agent.reports.trail import gist_of_entry
 
 Row = TypeVar("Row")
 PAGE_ROWS = 50
@@ -83,10 +85,10 @@ TEMPLATES.filters |= {
     "shade": shade_of,
     "person": lambda name: ", ".join(filter(None, name.split("=")[0].split("^"))),
     "tone": lambda word: next((tone for tone in TONES if word in TONES[tone].split()), "plain"),
-    "job_gist": listings.gist_of_job,
-    "series_gist": listings.gist_of_series,
-    "details": listings.gist_of_entry,
-    "volume": listings.volume_of,
+    "job_gist": gist_of_job,
+    "series_gist": gist_of_series,
+    "details": gist_of_entry,
+    "volume": volume_of,
 }
 
 

@@ -12,7 +12,8 @@ from agent.archive.tables import Fetch, Job, Series
 from agent.console.access import SignedIn
 from agent.console.pages import render
 from agent.reports import charts, trend
-from agent.reports.listings import JobFilter, list_job, list_series
+from agent.reports.jobs import JobFilter, list_job
+from agent.reports.series import list_series
 
 router = APIRouter()
 
@@ -42,10 +43,8 @@ def study(request: Request, visitor: SignedIn, key: str, uid: str) -> Response:
     with visitor.archive.reading() as db:
         if not (series := db.scalars(query).all()):
             raise HTTPException(404, "The archive holds no such study.")
-        listed = [list_series(row) for row in series]
-        for each in listed:
-            each["priors"] = (fetch := db.get(Fetch, each["uid"])) and fetch.message
-        ids = {verdict["job"] for each in listed for verdict in each["verdicts"]} - {None}
+        listed = [list_series(row, db.get(Fetch, row.uid)) for row in series]
+        ids = {verdict.job for each in listed for verdict in each.verdicts} - {None}
         jobs = {job.id: list_job(job) for job in db.scalars(select(Job).where(Job.id.in_(ids)))}
     visitor.views(series[0], study=uid)
     return render(request, "study", first=series[0], series=listed, jobs=jobs)

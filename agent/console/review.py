@@ -16,7 +16,7 @@ from agent.console.viewer import Viewer, Window
 from agent.jobs.actions import Actions, find_job
 from agent.jobs.task import REPORT, report_in
 from agent.reports import charts
-from agent.reports.listings import list_job
+from agent.reports.jobs import list_job
 from pipelines.contract import InputError
 
 router = APIRouter()

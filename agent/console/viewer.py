@@ -38,7 +38,7 @@ class Viewer:
         )
         self.baseline: Slices | None = None
         pet = None
-        for name in job.inputs.keys() & needs.keys() - {job.origin["draws_on"]}:
+        for name in job.inputs.keys() & needs.keys() - {job.origin.draws_on}:
             paths = archive.paths_of(job.inputs[name])
             match SUPPLIES[type(needs[name])].load(paths, subject, aliases).value:
                 case Baseline(scan=scan, masks=drawn):

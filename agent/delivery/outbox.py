@@ -132,7 +132,7 @@ class Outbox:
     def files_of(self, delivery: Delivery) -> list[Path]:
         job = delivery.job
         if delivery.modality == IMAGES:
-            return self.archive.paths_of(job.inputs[job.origin["draws_on"]])
+            return self.archive.paths_of(job.inputs[job.origin.draws_on])
         within = (self.archive.folder / delivery.path).relative_to(self.archive.job_folder(job.id))
         return [self.archive.sound_result_of(job, str(within))]
 

@@ -28,7 +28,7 @@ from agent.demo import scanner
 from agent.demo.scenarios import generate_patients, later_patients, psma_patients
 from agent.demo.tps import PlanningSystem, reviewed
 from agent.dimse.scu import Caller, Fate, UnreachableError
-from agent.reports.listings import Listing, gist_of_job, list_job
+from agent.reports.jobs import JobListing, gist_of_job, list_job
 from pipelines.contract import InputError
 
 MARK = "# Written by `contourd demo`, which replaces this folder when it runs again.\n"
@@ -90,7 +90,7 @@ class Stage:
             if failed := [each for each in answers if each.fate is not Fate.STORED]:
                 raise InputError(f"The node did not store an image. {failed[0].message}")
 
-    def wait(self) -> list[Listing]:
+    def wait(self) -> list[JobListing]:
         self.tell("Waiting for the contours.")
         wait_for(lambda: is_idle(self.archive), self.process, self.config)
         with self.archive.reading() as db:
@@ -116,11 +116,11 @@ class Stage:
         add_user(self.archive, "demo", "reviewer", password, current_user())
         return f"Open http://127.0.0.1:{port} and sign in as demo, with the password {password}"
 
-    def learn_tubarial_glands(self, jobs: Iterable[Listing]) -> None:
+    def learn_tubarial_glands(self, jobs: Iterable[JobListing]) -> None:
         self.tell("The PETs' labels are held. Release them, and train a tiny model on them.")
         for job in jobs:
-            if job["rule"] == "psma-labels":
-                self.command("jobs", "release", job["id"])
+            if job.rule == "psma-labels":
+                self.command("jobs", "release", job.id)
         model = self.config.parent / "demo-tubarial"
         self.command(*TRAIN.split(), "--data", "Generated PET/CTs", "--out", model)
         self.command("models", "activate", model)
@@ -151,18 +151,18 @@ def take_tour(out: Path, tell: Callable[[str], None]) -> Iterator[Tour]:
             stage.send(later_patients(), scanner.TITLE)
             jobs = stage.wait()
             stage.command("models", "rollback", "tubarial")
-            if jobs[-1]["state"] != JobState.RELEASED:
+            if jobs[-1].state != JobState.RELEASED:
                 raise InputError(f"The last CT was not released: contourd jobs --config {config}")
             rows = [row_of(job, tps.received) for job in jobs]
-            yield Tour(rows, archive.job_folder(jobs[-1]["id"]) / PREVIEW, stage)
+            yield Tour(rows, archive.job_folder(jobs[-1].id) / PREVIEW, stage)
 
 
-def row_of(job: Listing, received: Sequence[Dataset]) -> tuple[str, ...]:
-    sent = {delivery["sop_uid"] for delivery in job["deliveries"]}
+def row_of(job: JobListing, received: Sequence[Dataset]) -> tuple[str, ...]:
+    sent = {delivery.sop_uid for delivery in job.deliveries}
     arrived = [dataset.Modality for dataset in received if dataset.SOPInstanceUID in sent]
-    is_case = job["rule"] == "psma-labels" and job["state"] == JobState.RELEASED
-    outcome = "training case" if is_case else job["state"]
-    return job["patient_id"], outcome, ", ".join(arrived), gist_of_job(job)
+    is_case = job.rule == "psma-labels" and job.state == JobState.RELEASED
+    outcome = "training case" if is_case else job.state
+    return job.patient_id, outcome, ", ".join(arrived), gist_of_job(job)
 
 
 def two_free_ports() -> tuple[int, int]:

@@ -12,12 +12,13 @@ from agent.archive.tables import Series, Shortfall, Status
 from agent.common.clock import CLOCK
 from agent.inputs.catalogue import SeriesView, siblings_of
 from agent.inputs.search import LackingError
-from pipelines.contract import Finding, Outcome
+from pipelines.contract import Code, Finding
+from pipelines.quality import hold
 
 WAIT_SECONDS = 600
-REFILED = Finding(
+REFILED = hold(
+    Code.IDENTITY_CLASH,
     "The series first came under another patient ID, name, birth date or study. Check whose it is.",
-    Outcome.HELD,
 )
 
 
@@ -64,6 +65,6 @@ def wait_for_rest(view: SeriesView, shortfalls: Sequence[Shortfall]) -> None:
 
 def findings_of(shortfalls: Sequence[Shortfall]) -> list[Finding]:
     return [
-        Finding(f"The scan may be incomplete. {cause} Send the series again.", Outcome.HELD)
+        hold(Code.INCOMPLETE_SCAN, f"The scan may be incomplete. {cause} Send the series again.")
         for cause in dict.fromkeys(each.cause for each in shortfalls)
     ]

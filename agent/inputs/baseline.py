@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from sqlalchemy import select
 
 from agent.archive.baselines import adopt, atlases_of, in_use
+from agent.archive.records import Want
 from agent.archive.tables import Atlas, Instance, Patient, Series, Status
 from agent.common.structure_names import GLANDS
 from agent.dicom.drawings import MODALITIES, Drawing
@@ -18,9 +19,10 @@ from agent.dicom.stacks import Stack
 from agent.inputs.arrival_checks import doubts_about_arrival
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.facts import day, facts_of
-from agent.inputs.search import Found, InapplicableError, LackingError, Want
-from pipelines.contract import Finding, InputError, Outcome
+from agent.inputs.search import Found, InapplicableError, LackingError
+from pipelines.contract import Code, Finding, InputError
 from pipelines.imaging.geometry import centroid
+from pipelines.quality import hold
 
 SEND_T2 = "Draw the glands on the T2 MRI from before treatment, and send both."
 LEAST_CM3 = 0.5
@@ -97,7 +99,8 @@ def find_baseline(view: SeriesView, catalogue: Catalogue) -> Found:
         raise LackingError("The patient's baseline has been read again.", time.time())
     images = scan.files_of(glands.stack.headers)
     clashes = differences(view.row.identity, scan.row.identity)
-    doubts = [f"The patient's {each} differs from the baseline's." for each in clashes]
+    unlike = [f"The patient's {each} differs from the baseline's." for each in clashes]
+    doubts: list[str] = []
     misgivings = [] if atlas.chosen else list(glands.doubts())
     if misgivings:
         doubts += [*misgivings, f"To use the baseline as it is: baselines choose {atlas.id}."]
@@ -106,7 +109,11 @@ def find_baseline(view: SeriesView, catalogue: Catalogue) -> Found:
     if any(file.changed for file in images):
         doubts.append("The baseline's images were sent again under their UIDs with other content.")
     likeness = max(likeness_of(kind[0], glands.stack) for kind in view.layout.kinds)
-    findings = [*(Finding(doubt, Outcome.HELD) for doubt in doubts), *doubts_about_arrival(scan)]
+    findings = [hold(Code.IDENTITY_CLASH, text) for text in unlike]
+    findings += [
+        *(hold(Code.BASELINE_DOUBTED, doubt) for doubt in doubts),
+        *doubts_about_arrival(scan),
+    ]
     if left_out := {r.standard or "" for r in glands.drawing.rois if is_gland(r)} - {*glands.rois}:
         names = ", ".join(sorted(left_out))
         findings.append(Finding(f"The baseline's {names} is left out: AUTOMATIC and unapproved."))

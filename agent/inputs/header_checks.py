@@ -12,7 +12,8 @@ from agent.inputs.arrival_checks import doubts_about_arrival
 from agent.inputs.catalogue import SeriesView
 from agent.inputs.facts import ADULT_YEARS, patient_age_years
 from agent.inputs.spectra import is_hounsfield, is_material_map
-from pipelines.contract import Finding, InputError, Outcome
+from pipelines.contract import Code, Finding, InputError
+from pipelines.quality import hold
 
 
 def doubts_about(view: SeriesView, stack: Stack, alone: bool = True) -> Iterator[Finding]:
@@ -21,32 +22,38 @@ def doubts_about(view: SeriesView, stack: Stack, alone: bool = True) -> Iterator
     check_values(stack)
     if alone:
         yield from doubts_about_arrival(view, is_whole(view, stack))
-    yield from map(Finding, view.layout.notes)
+        yield from (hold(Code.INCOMPLETE_SCAN, text) for text in missing_slices(view, stack))
+    yield from (Finding(text, code=Code.INPUT_NOTE) for text in notes_on(view, stack))
+    if frame.is_ct and is_material_map(frame):
+        said = "The CT is a dual-energy material map. Send its conventional reconstruction."
+        yield hold(Code.UNUSUAL_INPUT, said)
+    if (age := patient_age_years(frame)) is not None and age < ADULT_YEARS:
+        said = f"The patient is under {ADULT_YEARS}; the methods are meant for adults."
+        yield hold(Code.CHILD, said)
+    changed = sum(file.changed for file in view.files_of(stack.headers))
+    if changed > view.row.refiled:  # the image that refiled the series has its own finding
+        said = f"{changed} images were sent again under their UIDs with other content."
+        yield hold(Code.INPUT_CHANGED, said)
+
+
+def notes_on(view: SeriesView, stack: Stack) -> Iterator[str]:
+    yield from view.layout.notes
     if any(each.words("LossyImageCompression") == ("01",) for each in stack.frames):
-        yield Finding("The images have been through lossy compression.")
+        yield "The images have been through lossy compression."
     if stack.tilt_degrees > 0.1:
-        yield Finding(f"A gantry tilt of {stack.tilt_degrees:.1f} degrees was resampled.")
+        yield f"A gantry tilt of {stack.tilt_degrees:.1f} degrees was resampled."
     if stack.lattice:
         steps = np.diff(heights(stack.frames))
-        yield Finding(
+        yield (
             f"The slices lie {steps.min():.2f} to {steps.max():.2f} mm apart, with none missing. "
             "Volumes count each as reaching halfway to its neighbours."
         )
     if view.layout.has_phases:
         phases = view.layout.stacks
-        yield Finding(
+        yield (
             f"The series holds {len(phases)} phases at the same positions. "
             f"Number {phases.index(stack) + 1}, in order of acquisition, was used."
         )
-    held = [*missing_slices(view, stack)] if alone else []
-    if frame.is_ct and is_material_map(frame):
-        held.append("The CT is a dual-energy material map. Send its conventional reconstruction.")
-    if (age := patient_age_years(frame)) is not None and age < ADULT_YEARS:
-        held.append(f"The patient is under {ADULT_YEARS}; the methods are meant for adults.")
-    changed = sum(file.changed for file in view.files_of(stack.headers))
-    if changed > view.row.refiled:  # the image that refiled the series has its own finding
-        held.append(f"{changed} images were sent again under their UIDs with other content.")
-    yield from (Finding(text, Outcome.HELD) for text in held)
 
 
 def check_values(stack: Stack) -> None:

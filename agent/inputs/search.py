@@ -5,22 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from agent.archive.records import Want
 from agent.archive.tables import Instance
 from agent.inputs.catalogue import SeriesView
-from pipelines.contract import Finding, InputError
-
-
-@dataclass(frozen=True)
-class Want:
-    """What to ask a PACS for: some series, or all the MR of their studies, or else drawings."""
-
-    series: list[str] = field(default_factory=list)
-    whole_study: bool = False
-    drawn_before: str = ""
+from pipelines.contract import Code, Finding, InputError
 
 
 class LackingError(InputError):
     """Something that may yet arrive. The series is routed again when more of its patient does."""
+
+    code = Code.INPUT_AWAITED
 
     def __init__(self, message: str, until: float | None = None, want: Want | None = None) -> None:
         """At the time `until` it is routed again even if nothing has."""
@@ -30,6 +24,8 @@ class LackingError(InputError):
 
 class InapplicableError(InputError):
     """Nothing is wrong with the series, but the rule is not meant for it."""
+
+    code = Code.INAPPLICABLE
 
 
 @dataclass(frozen=True)

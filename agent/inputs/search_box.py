@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from agent.archive.records import Want
 from agent.archive.tables import Patient, Series, Status
 from agent.common.structure_names import squash
 from agent.dicom.drawings import MODALITIES, Drawing
 from agent.dicom.rois import Roi
 from agent.inputs.catalogue import Catalogue, SeriesView
-from agent.inputs.search import Found, InapplicableError, Want
+from agent.inputs.search import Found, InapplicableError
 from pipelines.contract import InputError
 
 SEARCH_BOX = "DCE_Search"
@@ -35,7 +36,9 @@ def images_wanted(drawing: Drawing, catalogue: Catalogue) -> Want | None:
     """A run may be split over many series, of which the box names one."""
     if catalogue.where(Series.frame_uid == box_in(drawing).frame_uid, Series.modality == "MR"):
         return None
-    return Want(sorted(drawing.series_uids), whole_study=True) if drawing.series_uids else None
+    return (
+        Want(series=sorted(drawing.series_uids), whole_study=True) if drawing.series_uids else None
+    )
 
 
 def find_search_box(view: SeriesView, catalogue: Catalogue) -> Found:
@@ -43,7 +46,7 @@ def find_search_box(view: SeriesView, catalogue: Catalogue) -> Found:
     theirs = Series.patient.has(Patient.patient_id == view.row.patient.patient_id)
     boxes = []
     for other in catalogue.where(theirs, Series.modality.in_(MODALITIES)):
-        taken = {each["file"] for each in other.row.verdicts if each["status"] == Status.SEARCH_BOX}
+        taken = {each.file for each in other.row.verdicts if each.status == Status.SEARCH_BOX}
         for header, file in other.instances.items() if taken else ():
             drawing = catalogue.drawing(header) if file.id in taken else None
             if drawing and box_in(drawing).frame_uid == view.row.frame_uid:

@@ -15,7 +15,8 @@ from agent.inputs.arrival_checks import REFILED, findings_of, shortfalls_near, w
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.header_checks import doubts_about
 from agent.inputs.search import Found, LackingError
-from pipelines.contract import Finding, Outcome
+from pipelines.contract import Code, Finding
+from pipelines.quality import hold
 
 PATIENCE = 2.5  # times the pause after which the next time point would be due
 LONGEST_WAIT_SECONDS = 600
@@ -40,7 +41,7 @@ def find_time_series(view: SeriesView, catalogue: Catalogue) -> Found:
         for stack in timeline.stacks
         for doubt in doubts_about(owners[stack.headers[0]], stack, alone=False)
     )
-    findings = [*lacks, *doubts, *([Finding(gap[0], Outcome.HELD)] if gap else [])]
+    findings = [*lacks, *doubts, *([hold(Code.INCOMPLETE_SCAN, gap[0])] if gap else [])]
     files = list(dict.fromkeys(file for volume in volumes for file in volume))
     return Found(files, findings, subjects=[owners[timeline.stacks[0].headers[0]], *run.members])
 

@@ -10,13 +10,13 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
+from agent.archive.records import Want
 from agent.archive.store import Archive
 from agent.archive.tables import Fetch, Series, Shortfall
 from agent.common.clock import CLOCK
 from agent.config.schema import Config
 from agent.dicom.drawings import MODALITIES
 from agent.dimse.scu import UnreachableError
-from agent.inputs.search import Want
 from agent.intake.pacs import Entry, Pacs
 from pipelines.contract import InputError
 
@@ -43,7 +43,7 @@ class Priors:
         messages, is_down = [], []
         for pacs in self.sources:
             try:
-                messages.append(self.fetch(pacs, series, Want(**fetch.want)))
+                messages.append(self.fetch(pacs, series, fetch.want))
             except (UnreachableError, InputError) as error:
                 messages.append(f"{pacs.name}: {error}")
                 is_down += [pacs.name] if isinstance(error, UnreachableError) else []

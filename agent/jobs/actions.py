@@ -13,7 +13,7 @@ from agent.archive import audit
 from agent.archive.baselines import atlases_of, standing
 from agent.archive.job_states import move
 from agent.archive.orders import STANDING, Order, cancel_deliveries, give_rivals_a_turn, queue
-from agent.archive.store import PREVIEW, Archive
+from agent.archive.store import Archive
 from agent.archive.tables import (
     OUTSTANDING,
     UNFINISHED,
@@ -26,8 +26,8 @@ from agent.archive.tables import (
 )
 from agent.config.schema import Config
 from agent.jobs.release import decide, release
-from agent.reports.listings import Listing, list_job
-from pipelines.contract import InputError
+from agent.reports.jobs import JobListing, list_job
+from pipelines.contract import Code, InputError
 
 
 def find_job(db: Session, job_id: int, *states: JobState, verb: str = "") -> Job:
@@ -85,12 +85,11 @@ class Actions:
                 db.expunge_all()
                 trial.rollback()
 
-    def show(self, job_id: int) -> Listing:
+    def show(self, job_id: int) -> JobListing:
         with self.changing() as db:
             job = find_job(db, job_id)
             audit.record(db, audit.VIEWED, self.actor, job.series, job=job.id)
-            preview = self.archive.job_folder(job.id) / PREVIEW
-            return list_job(job) | {"preview": str(preview) if preview.exists() else None}
+            return list_job(job)
 
     def retry(self, job_id: int) -> Job:
         """Compute the same input again with today's models, as a new job."""
@@ -116,7 +115,7 @@ class Actions:
             news = (decision := decide(db, self.config, job)).news_for(job)
             decision.note_on(job)
         refuse_for(news, job)
-        names = [each["name"] for each in job.structures]
+        names = [each.name for each in job.structures]
         chosen = {name.replace("~", "") for name in only} or set(names)
         if unknown := chosen - set(names):
             raise InputError(f"Job {job_id} has no {min(unknown)}. It has {', '.join(names)}.")
@@ -139,7 +138,7 @@ class Actions:
             # Labels that turn out to be wrong must be able to leave the training cases.
             also = [JobState.RELEASED] if find_job(db, job_id).is_training_case else []
             job = find_job(db, job_id, JobState.HELD, *also, verb="rejected")
-            move(job, JobState.REJECTED, reason)
+            move(job, JobState.REJECTED, reason, Code.BY_A_PERSON)
             give_rivals_a_turn(db, job)
             audit.record(db, audit.REJECTED, self.actor, job.series, reason, job=job.id)
 
@@ -156,7 +155,7 @@ class Actions:
         known = self.config.destinations_of(job.rule)
         if not known or destination not in (None, *known):
             raise InputError(f"The destinations of job {job_id} are: {', '.join(known) or 'none'}.")
-        left_out = [each["name"] for each in job.structures if not each["released"]]
+        left_out = [each.name for each in job.structures if not each.released]
         deliveries = prepare_deliveries(self.archive, self.config, job, job.released_by, left_out)
         deliveries = [each for each in deliveries if destination in (None, each.destination)]
         chosen = sorted({each.destination for each in deliveries})
@@ -176,7 +175,7 @@ class Actions:
             job = find_job(db, job_id, *UNFINISHED, JobState.RELEASED, verb="cancelled")
             why = f"Cancelled by {self.actor}."
             if job.state in UNFINISHED:
-                move(job, JobState.CANCELLED, why)
+                move(job, JobState.CANCELLED, why, Code.BY_A_PERSON)
             elif not cancel_deliveries(job, why):
                 raise InputError(f"Job {job_id} has nothing left to send.")
             audit.record(db, audit.CANCELLED, self.actor, job.series, job=job.id)

@@ -32,7 +32,7 @@ def prepare_deliveries(
             looks={name: look for name, look in sorted(peer.structures.items()) if name in names},
             left_out=tuple(sorted(left_out)),
             replaces=last_delivered(archive, job, destination),
-            holds=tuple(each["text"] for each in job.holds if person),
+            holds=tuple(each.text for each in job.holds if person),
             released_by=person,
         )
         editions.ensure(edition)

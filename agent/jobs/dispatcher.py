@@ -20,6 +20,7 @@ from agent.config.plugins import pipelines_in_use
 from agent.jobs.engine import Engine
 from agent.jobs.worker import Interrupted, Worker
 from agent.jobs.workflow import fail, perform
+from pipelines.contract import Code
 
 log = structlog.get_logger()
 BEAT_SECONDS = 2
@@ -82,7 +83,8 @@ class Computing:
             except Exception as error:  # the job's boundary
                 log.exception("job crashed", job=job_id, disk_full=is_disk_full(error))
                 if not (is_disk_full(error) or isinstance(error, OperationalError)):
-                    return fail(self.archive, job_id, f"It stopped with {type(error).__name__}.")
+                    said = f"It stopped with {type(error).__name__}."
+                    return fail(self.archive, job_id, said, Code.CRASH)
             if self.worker.stopping.wait(RETRY_SECONDS):
                 raise Interrupted
 
@@ -119,7 +121,7 @@ class Computing:
         jobs = self.unfinished(dispatched=True)
         given_up, lost = self.engine.tidy(jobs)
         for job in given_up:
-            fail(self.archive, job.id, GIVEN_UP)
+            fail(self.archive, job.id, GIVEN_UP, Code.CRASH)
         for job in lost:
             self.engine.submit(job)
         for name in self.silent_workers():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from sqlalchemy.orm import Session
 
@@ -14,8 +14,8 @@ from agent.archive.probation import on_probation
 from agent.archive.tables import OUTSTANDING, Delivery, DeliveryState, Job, JobState
 from agent.config.schema import Config
 from agent.inputs.identity_checks import identity_clashes
-from pipelines.contract import Finding, Outcome
-from pipelines.quality import outcome_of
+from pipelines.contract import Code, Finding, Outcome
+from pipelines.quality import hold, outcome_of
 
 REFILED = "Its scan has since been sent again as another patient's."
 
@@ -32,7 +32,7 @@ class Decision:
     clashes: dict[str, list[str]]
 
     def note_on(self, job: Job) -> None:
-        job.holds = [*job.holds, *(h for h in map(asdict, self.holds) if h not in job.holds)]
+        job.holds = list({each.text: each for each in (*job.holds, *self.holds)}.values())
         job.clashes = sorted({*job.clashes, *self.clashes})
 
     def news_for(self, job: Job) -> list[str]:
@@ -45,22 +45,18 @@ def decide(db: Session, config: Config, job: Job) -> Decision:
     if not job.structures:
         return Decision(Outcome.SKIPPED, [], {})
     clashes = {"refiled": [REFILED]} if job.is_refiled else identity_clashes(db, job.series)
-    texts = [*(text for said in clashes.values() for text in said), *reviews_due(db, config, job)]
-    holds = [Finding(text, Outcome.HELD) for text in dict.fromkeys(texts)]
-    return Decision(outcome_of([*findings_of(job), *holds]), holds, clashes)
+    texts = dict.fromkeys(text for said in clashes.values() for text in said)
+    holds = [*(hold(Code.IDENTITY_CLASH, text) for text in texts), *reviews_due(db, config, job)]
+    return Decision(outcome_of([*job.doubts, *job.findings, *holds]), holds, clashes)
 
 
-def findings_of(job: Job) -> list[Finding]:
-    return [Finding(**each) for each in (*job.doubts, *job.findings)]
-
-
-def reviews_due(db: Session, config: Config, job: Job) -> Iterator[str]:
+def reviews_due(db: Session, config: Config, job: Job) -> Iterator[Finding]:
     if not (rule := config.rules.get(job.rule)):
-        yield f"The settings no longer have the rule {job.rule}."
+        yield hold(Code.BAD_SETTINGS, f"The settings no longer have the rule {job.rule}.")
     elif rule.release == "review":
-        yield "The rule holds every result for review."
-    for model in on_probation(db, job.origin["models"]):
-        yield f"The model {model} has not been approved at this site."
+        yield hold(Code.REVIEW_RULE, "The rule holds every result for review.")
+    for model in on_probation(db, job.origin.models):
+        yield hold(Code.MODEL_UNPROVEN, f"The model {model} has not been approved at this site.")
 
 
 def release(
@@ -72,8 +68,10 @@ def release(
     left_out: Sequence[str] = (),
 ) -> None:
     move(job, JobState.RELEASED)
-    job.released_by, job.origin = person, job.origin | {"shadowed": config.shadow}
-    job.structures = [each | {"released": each["name"] not in left_out} for each in job.structures]
+    job.released_by, job.origin = person, job.origin.model_copy(update={"shadowed": config.shadow})
+    job.structures = [
+        each.model_copy(update={"released": each.name not in left_out}) for each in job.structures
+    ]
     job.deliveries.extend(deliveries)
     audit.record(
         db,
@@ -81,7 +79,7 @@ def release(
         person or audit.NODE,
         job.series,
         job=job.id,
-        structures=[each["name"] for each in job.structures if each["released"]],
+        structures=[each.name for each in job.structures if each.released],
         destinations=sorted({delivery.destination for delivery in deliveries}),
     )
 
@@ -89,7 +87,7 @@ def release(
 def reconsider(db: Session, config: Config, job: Job) -> None:
     """Before a result that has waited is sent. A person's release stands for all that they saw."""
     decision = decide(db, config, job)
-    was_reviewed = job.holds or outcome_of(findings_of(job)) is Outcome.HELD
+    was_reviewed = job.holds or outcome_of([*job.doubts, *job.findings]) is Outcome.HELD
     if decision.news_for(job) if was_reviewed else decision.holds:
         decision.note_on(job)
         cancel_deliveries(job, "It was held again.")

@@ -9,27 +9,29 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import structlog
 from pydantic import BaseModel, ValidationError
 
 from agent.archive.integrity import is_sound
 from agent.archive.model_store import Shelf
+from agent.archive.records import Drawn, Provenance
 from agent.archive.store import PREVIEW
 from agent.common.disk import DISK_FULL, is_disk_full, write_file, write_folder
 from agent.config.plugins import load_pipeline
 from agent.dicom.result_header import Origin
 from agent.dicom.volumes import onto
 from agent.inputs.supplies import choose_models, load_inputs
-from agent.results.encodings import PLAIN, Drawn, digests_of, encode_edition
-from pipelines.contract import Finding, InputError, Outcome, Result, Structure
+from agent.results.encodings import PLAIN, digests_of, encode_edition
+from pipelines.contract import Code, Finding, InputError, Result, Structure
 from pipelines.imaging.geometry import volume_cm3
-from pipelines.quality import inspect
+from pipelines.quality import hold, inspect
 
 log = structlog.get_logger()
 REPORT = "report.json"
-LABELS = Finding("These are training labels. Look at them, then release or reject.", Outcome.HELD)
+LABELS = hold(
+    Code.TRAINING_LABELS, "These are training labels. Look at them, then release or reject."
+)
 Schedule = Callable[[Callable[[], None]], None]
 
 
@@ -47,16 +49,17 @@ class Task(BaseModel):
 
 
 class Report(BaseModel):
-    """With an `error` there is nothing else."""
+    """With an `error`, and its `code`, there is nothing else."""
 
     identity: str = ""
     findings: list[Finding] = []
     structures: list[Drawn] = []
-    origin: dict[str, Any] = {}
+    origin: Provenance = Provenance()
     curves: Mapping[str, Mapping[float, float]] = {}
     seconds: dict[str, float] = {}
     digests: dict[str, str] = {}
     error: str | None = None
+    code: Code = Code.OTHER
 
 
 def compute(task: Task, later: Schedule = operator.call) -> Report:
@@ -67,12 +70,13 @@ def compute(task: Task, later: Schedule = operator.call) -> Report:
     try:
         return stored_report(task) or contour(task, later)
     except InputError as error:
-        return Report(error=str(error))
+        return Report(error=str(error), code=error.code)
     except Exception as error:
         log.exception("job crashed", job=task.job)
         if is_disk_full(error):
-            return Report(error=DISK_FULL)
-        return Report(error=f"The pipeline stopped with {type(error).__name__}: {error}")
+            return Report(error=DISK_FULL, code=Code.DISK_FULL)
+        said = f"The pipeline stopped with {type(error).__name__}: {error}"
+        return Report(error=said, code=Code.CRASH)
 
 
 def stored_report(task: Task) -> Report | None:
@@ -111,12 +115,12 @@ def contour(task: Task, later: Schedule) -> Report:
         identity=task.identity,
         findings=list(result.findings),
         structures=[summarise(each) for each in result.structures],
-        origin={
-            "version": pipeline.version,
-            "models": versions,
-            "draws_on": pipeline.draws_on,
-            "labels": pipeline.makes_labels,
-        },
+        origin=Provenance(
+            version=pipeline.version,
+            models=versions,
+            draws_on=pipeline.draws_on,
+            labels=pipeline.makes_labels,
+        ),
         curves=drawn.curves,
         seconds={"load": round(ready - began, 3), "pipeline": round(done - ready, 3)},
     )

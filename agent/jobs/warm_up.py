@@ -11,6 +11,7 @@ import structlog
 
 from agent import GARBAGE_THRESHOLD
 from agent.archive.model_store import Shelf
+from agent.archive.records import Drawn
 from agent.config.plugins import load_pipeline
 from agent.dicom.encode import encode
 from agent.dicom.files import Header
@@ -18,7 +19,6 @@ from agent.dicom.result_header import Origin, Region
 from agent.dicom.stacks import lay_out
 from agent.dicom.synthetic import new_study, slices_of
 from agent.inputs.supplies import choose_models
-from agent.results.encodings import Drawn
 from agent.results.preview import draw_preview
 from pipelines.contract import Result, Scan
 from pipelines.imaging.geometry import upright

@@ -16,6 +16,7 @@ import structlog
 
 from agent.common.logs import configure_logging
 from agent.jobs.task import Report, Task, compute
+from pipelines.contract import Code
 
 log = structlog.get_logger()
 MOST_DEATHS = 3
@@ -72,7 +73,8 @@ class Worker:
                     self.replace()  # or its answer would be taken for the next job's
                     raise
         return Report(
-            error=f"The worker died {MOST_DEATHS} times on this series. It may be out of memory."
+            error=f"The worker died {MOST_DEATHS} times on this series. It may be out of memory.",
+            code=Code.CRASH,
         )
 
     def replace(self) -> None:
@@ -89,7 +91,8 @@ class Worker:
                 raise Interrupted
             if time.monotonic() > deadline or not is_wanted():
                 self.replace()
-                return Report(error=f"It ran past the time limit of {self.time_limit:g} s.")
+                said = f"It ran past the time limit of {self.time_limit:g} s."
+                return Report(error=said, code=Code.TIME_LIMIT)
         return Report.model_validate_json(self.pipe.recv_bytes())
 
 

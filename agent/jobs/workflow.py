@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import time
 from collections.abc import Callable
-from dataclasses import asdict
 
 import structlog
 from sqlalchemy.orm import Session
@@ -22,7 +21,7 @@ from agent.config.schema import Config
 from agent.jobs.deliveries import prepare_deliveries
 from agent.jobs.release import decide, release
 from agent.jobs.task import REPORT, Report, Task
-from pipelines.contract import Finding, InputError, Outcome
+from pipelines.contract import Code, InputError, Outcome
 from pipelines.models import checksum
 
 log = structlog.get_logger()
@@ -41,11 +40,11 @@ def perform(
     try:
         report = compute(task_for(archive, settings(), job))
     except DamageError as error:
-        report = Report(error=f"{error} Then retry the job.")
-    if report.error == DISK_FULL:
+        report = Report(error=f"{error} Then retry the job.", code=error.code)
+    if report.code is Code.DISK_FULL:
         raise OSError(errno.ENOSPC, DISK_FULL)
     if report.error:
-        fail(archive, job_id, report.error)
+        fail(archive, job_id, report.error, report.code)
         return
     report.seconds = {"queue": queued, **report.seconds}
     if report.digests:
@@ -54,7 +53,7 @@ def perform(
         while not finish(archive, settings, job_id, report):
             log.info("decision changed", job=job.id)
     except InputError as error:
-        fail(archive, job_id, str(error))
+        fail(archive, job_id, str(error), error.code)
     log.info("job ended", job=job.id, seconds=round(time.monotonic() - started, 2))
 
 
@@ -78,7 +77,8 @@ def finish(archive: Archive, settings: Callable[[], Config], job_id: int, report
         decision.note_on(job)
         details = {"job": job.id, "pipeline": job.pipeline, "outcome": decision.outcome}
         details["seconds"] = report.seconds
-        audit.record(db, audit.COMPUTED, audit.NODE, job.series, **details, **job.origin)
+        details |= job.origin.model_dump(exclude={"shadowed"})
+        audit.record(db, audit.COMPUTED, audit.NODE, job.series, **details)
         if job.structures:
             withdraw_predecessors(db, job)
             look_for_reviews(db, job)
@@ -106,22 +106,22 @@ def task_for(archive: Archive, config: Config, job: Job) -> Task:
         inputs={name: archive.paths_of(ids) for name, ids in job.inputs.items()},
         data_dir=config.data_dir,
         folder=archive.job_folder(job.id),
-        doubts=[Finding(**doubt) for doubt in job.doubts],
+        doubts=job.doubts,
         aliases=config.spellings,
     )
 
 
 def adopt(job: Job, report: Report) -> None:
-    job.findings = [asdict(finding) for finding in report.findings]
-    job.structures = [drawn.model_dump() for drawn in report.structures]
+    job.findings = report.findings
+    job.structures = report.structures
     job.origin, job.digests = report.origin, job.digests | report.digests
 
 
-def fail(archive: Archive, job_id: int, reason: str) -> None:
+def fail(archive: Archive, job_id: int, reason: str, code: Code) -> None:
     with archive.writing() as db:
         if not (job := unfinished(db, job_id)):
             return
-        move(job, JobState.FAILED, reason)
+        move(job, JobState.FAILED, reason, code)
         give_rivals_a_turn(db, job)
-        audit.record(db, audit.FAILED, audit.NODE, job.series, job=job.id)
-    log.error("job failed", job=job_id)
+        audit.record(db, audit.FAILED, audit.NODE, job.series, job=job.id, code=code)
+    log.error("job failed", job=job_id, code=code)

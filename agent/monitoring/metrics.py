@@ -73,11 +73,11 @@ class Metrics(Collector):
 
     def count_jobs(self, db: Session) -> None:
         for entry in audit.entries_after(db, self.counted):
-            self.counted = entry["number"]
+            self.counted = entry.number
             if outcome := audit.outcome_in(entry):
                 self.jobs.labels(outcome).inc()
-                for stage, seconds in entry["details"].get("seconds", {}).items():
-                    self.stages.labels(entry["details"]["pipeline"], stage).observe(seconds)
+                for stage, seconds in entry.details.get("seconds", {}).items():
+                    self.stages.labels(entry.details["pipeline"], stage).observe(seconds)
 
     def collect(self) -> Iterator[Metric]:
         health, live = self.health, self.health.live

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sqlalchemy import func, select
@@ -90,3 +91,8 @@ def outlet(db: Session, config: Config, name: str) -> Outlet:
         "ok": True,
     }
     return Outlet(name, next(key for key in states if states[key]), waiting, refused, message)
+
+
+def unreadable_files(db: Session, folders: Iterable[str]) -> list[str]:
+    query = select(Sighting.problem).where(Sighting.folder.in_(folders))
+    return sorted(filter(None, db.scalars(query.where(Sighting.problem.is_not(None)).limit(100))))

@@ -45,7 +45,7 @@ class Webhook:
         for entry in entries:
             if (message := message_for(entry)) and not self.post(message):
                 return RETRY_SECONDS
-            self.told = entry["number"]
+            self.told = entry.number
             if message or entry is entries[-1]:
                 with self.archive.writing() as db:
                     db.get_one(Bookmark, READER).number = self.told
@@ -69,17 +69,17 @@ class Webhook:
         return reply.is_success
 
 
-def message_for(entry: dict[str, Any]) -> dict[str, Any] | None:
+def message_for(entry: audit.Entry) -> dict[str, Any] | None:
     """Without the reasons, which may quote a scan's headers."""
-    state = STATES.get(entry["event"]) or audit.outcome_in(entry)
+    state = STATES.get(entry.event) or audit.outcome_in(entry)
     if state is None or state not in WORDS:
         return None
-    job, where = entry["details"]["job"], entry["details"].get("destination")
+    job, where = entry.details["job"], entry.details.get("destination")
     said = WORDS[state].format(where)
     return {
         "text": f"{NAME}: job {job} {said}.",
         "job": job,
         "state": state,
-        "time": entry["time"],
-        "audit_entry": entry["number"],
+        "time": entry.time,
+        "audit_entry": entry.number,
     }

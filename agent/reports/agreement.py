@@ -9,14 +9,31 @@ from statistics import mean
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from agent.archive.records import Record
 from agent.archive.tables import Review, Ruling
-from agent.reports.listings import Listing
 
 SCORES = ("dice", "surface_dice", "hd95_mm", "added_path_mm")
 RECENT, USUAL = 10, 100
 
 
-def agreement_by_month(db: Session) -> list[Listing]:
+class MonthsAgreement(Record):
+    """How many reviews there were, of each ruling, and their mean scores."""
+
+    month: str
+    pipeline: str
+    structure: str
+    model: str
+    reviews: int
+    accepted: int
+    edited: int
+    untouched: int
+    dice: float
+    surface_dice: float
+    hd95_mm: float
+    added_path_mm: float
+
+
+def agreement_by_month(db: Session) -> list[MonthsAgreement]:
     """Means for each month, structure and model, the latest month first."""
     groups = defaultdict(list)
     columns = Review.received_at, Review.pipeline, Review.structure, Review.model, Review.ruling
@@ -30,7 +47,9 @@ def agreement_by_month(db: Session) -> list[Listing]:
         | {score: round(mean(getattr(row, score) for row in rows), 3) for score in SCORES}
         for key, rows in sorted(groups.items())
     ]
-    return sorted(listed, key=lambda each: each["month"], reverse=True)
+    return sorted(
+        map(MonthsAgreement.model_validate, listed), key=lambda each: each.month, reverse=True
+    )
 
 
 def recent_and_usual_dice(db: Session) -> dict[tuple[str, str, str], float]:

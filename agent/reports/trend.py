@@ -8,12 +8,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive.baselines import atlases_of, in_use, standing
+from agent.archive.records import Drawn
 from agent.archive.tables import Atlas, Job, JobState, Series
 from agent.reports.charts import line_chart, with_key
 
@@ -46,8 +47,8 @@ def points_of(db: Session, patient_key: str) -> list[Point]:
     for job in db.scalars(query.where(Job.state == JobState.RELEASED).order_by(Job.id)):
         if baseline.drawing_id in job.input_ids:
             for each in job.structures:
-                if each["released"] and not each["cut"] and is_read_alike(each, baseline):
-                    volumes[job.series.study_date, each["name"]] = each["cm3"], "automatic"
+                if each.released and not each.cut and is_read_alike(each, baseline):
+                    volumes[job.series.study_date, each.name] = each.cm3, "automatic"
     start = baseline.scan.study_date
     for atlas in (*(each for each in standing(atlases) if each.scan.study_date > start), baseline):
         source = "baseline" if atlas is baseline else "clinician"
@@ -66,9 +67,9 @@ def points_of(db: Session, patient_key: str) -> list[Point]:
     ]
 
 
-def is_read_alike(structure: dict[str, Any], baseline: Atlas) -> bool:
+def is_read_alike(structure: Drawn, baseline: Atlas) -> bool:
     """Not if its job began from another volume than the baseline's file is now read to have."""
-    then, now = structure.get("baseline_cm3"), baseline.volumes.get(structure["name"])
+    then, now = structure.get("baseline_cm3"), baseline.volumes.get(structure.name)
     return not (then and now) or math.isclose(then, now, rel_tol=0.02)
 
 

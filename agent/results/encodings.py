@@ -18,29 +18,17 @@ from pydantic import BaseModel
 from pydicom.uid import generate_uid
 
 from agent.archive.integrity import DamageError
+from agent.archive.records import Drawn
 from agent.archive.store import Archive
 from agent.archive.tables import UNFINISHED, Job
 from agent.common.disk import write_folder
-from agent.common.structure_names import colour_of, partial_name
+from agent.common.structure_names import colour_of
 from agent.config.schema import Appearance
 from agent.dicom.drawings import Drawing
 from agent.dicom.files import by_series, read_header
 from agent.dicom.result_header import Origin, Region
 from agent.dicom.stacks import Stack, lay_out
 from pipelines.contract import Finding, InputError, Outcome
-
-
-class Drawn(BaseModel):
-    """A structure of a result, without its mask."""
-
-    name: str
-    role: str
-    cut: bool
-    cm3: float
-    baseline_cm3: float | None = None
-
-    def label(self, mapped: str | None = None) -> str:
-        return partial_name(mapped or self.name) if self.cut else mapped or self.name
 
 
 class Edition(BaseModel):
@@ -108,7 +96,7 @@ class Editions:
     def __init__(self, archive: Archive, job: Job) -> None:
         self.archive, self.job = archive, job
         self.folder = archive.job_folder(job.id)
-        self.structures = [Drawn(**each) for each in job.structures]
+        self.structures = job.structures
 
     @property
     def is_usable(self) -> bool:
@@ -123,7 +111,7 @@ class Editions:
 
     @cached_property
     def stack(self) -> Stack:
-        paths = self.archive.paths_of(self.job.inputs[self.job.origin["draws_on"]])
+        paths = self.archive.paths_of(self.job.inputs[self.job.origin.draws_on])
         (headers,) = (
             headers
             for headers in by_series(map(read_header, paths))
@@ -142,8 +130,8 @@ class Editions:
         job, first = self.job, f"{edition.name}/RTSTRUCT.dcm"
         if edition == PLAIN or self.is_written(first):
             return
-        findings = [Finding(**each) for each in (*job.doubts, *job.findings)]
-        made = job.pipeline, job.origin["version"], job.origin["models"], job.revision
+        findings = [*job.doubts, *job.findings]
+        made = job.pipeline, job.origin.version, job.origin.models, job.revision
         origin = Origin(*made, findings=findings)
         files = encode_edition(
             edition, self.structures, self.masks, self.stack, origin, job.patient_key

@@ -15,10 +15,10 @@ from matplotlib.lines import Line2D
 from scipy.optimize import linear_sum_assignment
 
 from agent import NOTICE
+from agent.archive.records import Drawn
 from agent.common.structure_names import shade_of
 from agent.dicom.result_header import Origin
-from agent.reports.listings import volume_of
-from agent.results.encodings import Drawn
+from agent.reports.jobs import volume_of
 from pipelines.contract import Result, Scan
 from pipelines.imaging.geometry import Floats, bounding_box, centroid, corners, voxels
 
@@ -106,7 +106,7 @@ def cut_through(image: sitk.Image, grid: sitk.Image, outside: float) -> Floats:
 
 def add_key(panel: Axes, structures: Sequence[Drawn], origin: Origin) -> None:
     lines = [Line2D([], [], color=shade_of(drawn.name), linewidth=3) for drawn in structures]
-    labels = [f"{drawn.label()}  {volume_of(drawn.model_dump())}" for drawn in structures]
+    labels = [f"{drawn.label()}  {volume_of(drawn)}" for drawn in structures]
     panel.legend(lines, labels, loc="upper left", frameon=False, labelcolor="white", fontsize=11)
     notice = NOTICE.replace(". ", ".\n")
     caption = "\n".join([f"{origin.algorithm} {origin.version}", *origin.models, notice])

@@ -12,10 +12,13 @@ from agent.dicom.rois import Roi
 from agent.inputs.search import InapplicableError
 from agent.routing.own_output import began_as, repeats, results_near
 from agent.routing.ruled_sets import ruled_sets
+from pipelines.contract import Code
 
 
 class DisownedError(InapplicableError):
     """No clinician stands behind a file's contours, so nothing may rest on them."""
+
+    code = Code.NOT_A_CLINICIANS
 
     def __init__(self, message: str, file: Instance) -> None:
         super().__init__(message)

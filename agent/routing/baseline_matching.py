@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from agent.archive.records import Want
 from agent.archive.tables import Atlas, Instance, Series
 from agent.common.structure_names import GLANDS, glands_like
 from agent.dicom.drawings import Drawing
@@ -9,7 +10,7 @@ from agent.dicom.glands import Glands, is_gland
 from agent.inputs.baseline import SEND_T2, atlas_of, wait_for
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.facts import day, facts_of
-from agent.inputs.search import InapplicableError, LackingError, Want
+from agent.inputs.search import InapplicableError, LackingError
 from agent.routing.authorship import clinicians_among, refuse_if_rejected, refuse_if_rejected_since
 from pipelines.contract import InputError
 
@@ -71,7 +72,7 @@ def scan_under(drawing: Drawing, catalogue: Catalogue) -> SeriesView:
         wanted = ", ".join(sorted(drawing.series_uids)) or "the T2"
         raise LackingError(
             f"The scan that it was drawn on has not arrived. Send series {wanted}.",
-            want=Want(sorted(drawing.series_uids)) if drawing.series_uids else None,
+            want=Want(series=sorted(drawing.series_uids)) if drawing.series_uids else None,
         )
     scans = [view for view in scans if view.facts.get("weighting") == "T2"] or scans[:1]
     if len(scans) > 1:

@@ -95,7 +95,7 @@ def reviews_of(
             ruling=unchanged if is_unchanged(ours, theirs) else Ruling.EDITED,
             teaches=job.series.modality == "CT",
             pipeline=job.pipeline,
-            model=", ".join(job.origin["models"]) or f"{job.pipeline} {job.origin['version']}",
+            model=", ".join(job.origin.models) or f"{job.pipeline} {job.origin.version}",
             dice=scores.dice,
             surface_dice=scores.surface_dice,
             hd95_mm=scores.hd95_mm,

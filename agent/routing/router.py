@@ -21,7 +21,7 @@ from agent.config.schema import Config
 from agent.dicom.files import Header
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.facts import study_age_days
-from agent.inputs.search import Found
+from agent.inputs.search import Found, LackingError
 from agent.inputs.search_box import appraise_box, images_wanted
 from agent.inputs.supplies import find_inputs
 from agent.routing.authorship import refuse_if_rejected
@@ -29,7 +29,7 @@ from agent.routing.baseline_matching import appraise_drawing
 from agent.routing.own_output import is_own_output
 from agent.routing.review_matching import appraise_review, summary_of
 from agent.routing.verdicts import Verdict, record, refusal
-from pipelines.contract import InputError
+from pipelines.contract import Code, InputError
 
 log = structlog.get_logger()
 AGAIN_SECONDS = 60
@@ -67,11 +67,11 @@ class Router:
         except (OSError, MemoryError) as error:
             log.exception("routing put off", series=uid)
             reason = f"Its files cannot be read just now ({type(error).__name__})."
-            verdicts = [Verdict(None, Status.WAITING, [reason], until=time.time() + AGAIN_SECONDS)]
+            verdicts = [refusal(None, LackingError(reason, time.time() + AGAIN_SECONDS))]
         except Exception as error:  # one odd series must not stop the others
             log.exception("routing failed", series=uid)
             reason = f"Its files could not be read ({type(error).__name__}). Send it again."
-            verdicts = [Verdict(None, Status.UNUSABLE, [reason])]
+            verdicts = [Verdict(None, Status.UNUSABLE, [reason], code=Code.CRASH)]
         with self.archive.writing() as db:
             series = db.get(Series, uid)
             if series is None or series.changes != changes:
@@ -82,7 +82,11 @@ class Router:
     def consider(self, view: SeriesView) -> list[Verdict]:
         view.require_sound_files()
         foreign = [each for each in view.instances if not is_own_output(each, self.catalogue)]
-        verdicts = [] if foreign else [Verdict(None, Status.OWN_OUTPUT, [OWN_OUTPUT])]
+        verdicts = (
+            []
+            if foreign
+            else [Verdict(None, Status.OWN_OUTPUT, [OWN_OUTPUT], code=Code.OWN_OUTPUT)]
+        )
         siblings = self.catalogue.siblings(view)
         for name, rule in self.config.rules.items():
             # A box that someone adds to the node's own structure set is still theirs.
@@ -101,18 +105,27 @@ class Router:
         self, name: str, rule: Rule, view: SeriesView, siblings: Sequence[SeriesView]
     ) -> Verdict | None:
         lookup = self.catalogue.lookup(view, siblings)
-        reasons = rule.objections(lookup)
-        kinds = (
+        unmet = (
             key for key in KINDS if key in rule.when and any(rule.when[key].unmet(lookup(key)))
         )
-        distance = KINDS.get(next(kinds, ""), 0) + 2 * len(reasons)
+        distance = KINDS.get(next(unmet, ""), 0)
+        code = Code.OTHER_KIND_OF_SCAN if distance else Code.CONDITION_UNMET
+        reasons = dict.fromkeys(rule.objections(lookup), code)
+        distance += 2 * len(reasons)
+        if bar := self.bar_to(name, rule, view):
+            reasons, distance = reasons | bar, distance + 1
+        if not reasons:
+            return None
+        code = next(iter(reasons.values()))
+        return Verdict(name, Status.NO_MATCH, list(reasons), code=code, distance=distance)
+
+    def bar_to(self, name: str, rule: Rule, view: SeriesView) -> dict[str, Code]:
         senders = [each for key, each in self.config.senders.items() if key in view.row.peers]
         if not (rule.enabled or self.only):
-            reasons, distance = [*reasons, "The rule is off."], distance + 1
-        elif senders and all(peer.rules is not None and name not in peer.rules for peer in senders):
-            barred = f"Peer {', '.join(view.row.peers)} may not trigger it."
-            reasons, distance = [*reasons, barred], distance + 1
-        return Verdict(name, Status.NO_MATCH, reasons, distance=distance) if reasons else None
+            return {"The rule is off.": Code.RULE_OFF}
+        if senders and all(peer.rules is not None and name not in peer.rules for peer in senders):
+            return {f"Peer {', '.join(view.row.peers)} may not trigger it.": Code.PEER_BARRED}
+        return {}
 
     def store(self, name: str, rule: Rule, header: Header, view: SeriesView) -> Verdict:
         file = view.instances[header]
@@ -148,7 +161,7 @@ class Router:
         if best is verdict or best.order is None:
             return verdict
         reason = f"The rule takes one series of a scan, and prefers {best.order.series_uid}."
-        return Verdict(name, Status.PASSED_OVER, [reason])
+        return Verdict(name, Status.PASSED_OVER, [reason], code=Code.RIVAL_PREFERRED)
 
     def fill(self, name: str, rule: Rule, view: SeriesView) -> Verdict:
         assert rule.pipeline is not None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 
 from sqlalchemy import ColumnElement, and_, select
@@ -12,14 +12,15 @@ from sqlalchemy.orm import Session
 
 from agent.archive.baselines import adopt, drop_atlases, passed_over
 from agent.archive.orders import Order, open_job, withdraw_outgrown, withdraw_users_of
+from agent.archive.records import StoredVerdict, Want
 from agent.archive.reviews import drop_reviews, keep_reviews
 from agent.archive.store import route_again
 from agent.archive.tables import Atlas, Fetch, Instance, Patient, Review, Series, Status
 from agent.dicom.drawings import MODALITIES
 from agent.inputs.catalogue import siblings_of
-from agent.inputs.search import InapplicableError, LackingError, Want
+from agent.inputs.search import InapplicableError, LackingError
 from agent.routing.authorship import DisownedError, RejectedError
-from pipelines.contract import InputError
+from pipelines.contract import Code, InputError
 
 IN_USE = (Status.BASELINE, Status.REVIEW, Status.SEARCH_BOX)
 
@@ -40,6 +41,7 @@ class Verdict:
     order: Order | None = None
     subjects: frozenset[str] = frozenset()
     rank: Sequence[float] = ()
+    code: Code | None = None
     distance: int = 0
     until: float | None = None
     want: Want | None = None
@@ -48,12 +50,13 @@ class Verdict:
 
 
 def refusal(rule: str | None, error: InputError) -> Verdict:
+    verdict = Verdict(rule, Status.UNUSABLE, [str(error)], code=error.code)
     if isinstance(error, LackingError):
-        return Verdict(rule, Status.WAITING, [str(error)], until=error.until, want=error.want)
+        return replace(verdict, status=Status.WAITING, until=error.until, want=error.want)
     if isinstance(error, DisownedError):
-        return Verdict(rule, Status.NO_MATCH, [str(error)], error.file, disowned=error)
-    status = Status.NO_MATCH if isinstance(error, InapplicableError) else Status.UNUSABLE
-    return Verdict(rule, status, [str(error)])
+        verdict = replace(verdict, file=error.file, disowned=error)
+    is_inapplicable = isinstance(error, InapplicableError)
+    return replace(verdict, status=Status.NO_MATCH) if is_inapplicable else verdict
 
 
 def record(db: Session, series: Series, verdicts: Sequence[Verdict]) -> None:
@@ -65,14 +68,15 @@ def record(db: Session, series: Series, verdicts: Sequence[Verdict]) -> None:
         if verdict.status in (Status.WAITING, Status.UNUSABLE):
             withdraw_outgrown(db, series, verdict.rule, " ".join(verdict.reasons))
     series.verdicts = [
-        {
-            "rule": verdict.rule,
-            "status": verdict.status,
-            "reasons": verdict.reasons,
-            "file": verdict.file,
-            "distance": verdict.distance,
-            "job": open_job(db, verdict.order).id if verdict.order else None,
-        }
+        StoredVerdict(
+            rule=verdict.rule,
+            status=verdict.status,
+            reasons=verdict.reasons,
+            file=verdict.file,
+            job=open_job(db, verdict.order).id if verdict.order else None,
+            distance=verdict.distance,
+            code=verdict.code,
+        )
         for verdict in verdicts
     ]
     series.status = min((verdict.status for verdict in verdicts), key=list(Status).index)
@@ -83,7 +87,7 @@ def record(db: Session, series: Series, verdicts: Sequence[Verdict]) -> None:
 
 def keep_drawings(db: Session, series: Series, verdicts: Sequence[Verdict]) -> list[Verdict]:
     """Make the baselines, reviews and search boxes agree with the verdicts on a series' sets."""
-    was = {(each["file"], each["status"]) for each in series.verdicts}
+    was = {(each.file, each.status) for each in series.verdicts}
     rejected = {v.file: v.disowned for v in verdicts if isinstance(v.disowned, RejectedError)}
     # Another export of a rejected set falls with it, and one that a set displaced counts again.
     unsettles = series.status == Status.ARRIVING and bool(rejected)
@@ -140,8 +144,8 @@ def ask_for(db: Session, series: Series, want: Want | None) -> None:
     fetch = db.get(Fetch, series.uid)
     if fetch and not want:
         db.delete(fetch)
-    elif want and not (fetch and Want(**fetch.want) == want):
-        db.merge(Fetch(series_uid=series.uid, want=asdict(want), tries=0, due_at=time.time()))
+    elif want and not (fetch and fetch.want == want):
+        db.merge(Fetch(series_uid=series.uid, want=want, tries=0, due_at=time.time()))
 
 
 def wake_dependants(db: Session, series: Series, is_box: bool) -> None:

@@ -48,9 +48,9 @@ def add_baselines(config: Config, files: Iterable[Path]) -> tuple[list[str], lis
         for uid in uids:
             router.route(uid)
             verdicts = router.catalogue.series(uid).row.verdicts
-            for verdict in (each for each in verdicts if each["rule"] in (None, "baseline")):
-                why = " ".join(verdict["reasons"])
-                if verdict["status"] == Status.BASELINE:
+            for verdict in (each for each in verdicts if each.rule in (None, "baseline")):
+                why = " ".join(verdict.reasons)
+                if verdict.status == Status.BASELINE:
                     added.append(f"Added series {uid} as a baseline. {why}")
                 else:
                     problems.append(f"Series {uid} is no baseline. {why}")

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from sqlalchemy import select
 
@@ -16,17 +17,32 @@ from agent.archive.shortfalls import note_lack
 from agent.archive.store import PREVIEW, Archive
 from agent.archive.tables import Job, JobState, Series, Standing, Status
 from agent.common.escaping import file_name
+from agent.config.rules import Value
 from agent.config.schema import Config
 from agent.intake.lost_objects import UNREADABLE
 from agent.intake.survey import Survey
 from agent.jobs.task import compute
 from agent.jobs.workflow import perform
-from agent.reports.listings import Listing, gist_of_job, gist_of_series, list_job, list_series
+from agent.reports.jobs import gist_of_job, list_job
+from agent.reports.series import SeriesListing, gist_of_series, list_series
 from agent.results.encodings import Edition, Editions
 from agent.routing.router import Router
+from pipelines.contract import Outcome
 
 KEPT = (JobState.RELEASED, JobState.HELD)
 TROUBLE = (JobState.HELD, JobState.FAILED, Status.UNUSABLE, Status.WAITING)
+
+
+class SummaryRow(NamedTuple):
+    patient_id: str
+    study_date: str
+    modality: str
+    uid: str
+    outcome: str
+    details: str
+    folder: str = ""
+    models: str = ""
+    notes: str = ""
 
 
 class Batch:
@@ -68,40 +84,42 @@ class Batch:
             shutil.rmtree(out / state / folder_name(job), ignore_errors=True)
         if job.state in KEPT:
             source, target = self.archive.job_folder(job.id), out / job.state / folder_name(job)
-            edition = Edition(holds=tuple(each["text"] for each in job.holds))
+            edition = Edition(holds=tuple(each.text for each in job.holds))
             Editions(self.archive, job).ensure(edition)
             shutil.copytree(source / edition.name, target)
             shutil.copy(source / PREVIEW, target)
 
-    def series(self) -> list[Listing]:
+    def series(self, with_jobs: bool = True) -> list[SeriesListing]:
         with self.archive.reading() as db:
-            rows = db.scalars(select(Series).order_by(Series.first_arrival))
-            return [list_series(row) for row in rows]
+            rows = db.scalars(select(Series).order_by(Series.first_arrival)).all()
+        for row in () if with_jobs else rows:
+            row.verdicts = [each.model_copy(update={"job": None}) for each in row.verdicts]
+        return [list_series(row) for row in rows]
 
-    def summary(self) -> list[Listing]:
+    def facts_of(self, uid: str) -> dict[str, Value]:
+        view = self.router.catalogue.series(uid)
+        return view.facts | self.router.catalogue.run_of(view).facts
+
+    def summary(self) -> list[SummaryRow]:
         """A row for each job, and for each series that led to none."""
         rows = []
         for series in self.series():
-            row = {key: series[key] for key in ("patient_id", "study_date", "modality", "uid")}
-            ids = [verdict["job"] for verdict in series["verdicts"] if verdict["job"]]
+            subject = series.patient_id, series.study_date, series.modality, series.uid
+            ids = [verdict.job for verdict in series.verdicts if verdict.job]
             if not ids:
-                details = gist_of_series(series)
-                row |= {"outcome": series["status"], "details": details}
-                rows.append(row | {"folder": "", "models": "", "notes": ""})
+                rows.append(SummaryRow(*subject, series.status, gist_of_series(series)))
             with self.archive.reading() as db:
                 for job in (db.get_one(Job, job_id) for job_id in ids):
-                    if job.series_uid != series["uid"]:
-                        continue  # a further time point of that job's series
-                    folder = f"{job.state}/{folder_name(job)}" if job.state in KEPT else ""
-                    listed = list_job(job)
-                    row |= {"outcome": job.state, "details": gist_of_job(listed), "folder": folder}
-                    notes = " ".join(notes_on(listed))
-                    rows.append(row | {"models": ", ".join(listed["models"]), "notes": notes})
+                    if job.series_uid == series.uid:  # and not a further time point of it
+                        rows.append(SummaryRow(*subject, *outcome_of(job)))
         return rows
 
 
-def notes_on(job: Listing) -> list[str]:
-    return [each["text"] for each in job["findings"] if each["outcome"] == JobState.RELEASED]
+def outcome_of(job: Job) -> tuple[str, str, str, str, str]:
+    listed = list_job(job)
+    folder = f"{job.state}/{folder_name(job)}" if job.state in KEPT else ""
+    notes = (each.text for each in listed.findings if each.outcome is Outcome.RELEASED)
+    return job.state, gist_of_job(listed), folder, ", ".join(listed.models), " ".join(notes)
 
 
 def folder_name(job: Job) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from agent.archive import audit
+from agent.archive.records import Drawn
 from agent.archive.store import Archive
 from agent.common.disk import write_folder
 from agent.config.schema import Config
@@ -21,7 +22,7 @@ from agent.dicom.result_header import Origin
 from agent.dicom.stacks import lay_out
 from agent.dicom.synthetic import new_study, slices_of
 from agent.dimse.scu import Fate, UnreachableError
-from agent.results.encodings import Drawn, Edition, encode_edition
+from agent.results.encodings import Edition, encode_edition
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import centroid, on_grid, upright, volume_cm3
 

@@ -51,7 +51,7 @@ def released_labels(archive: Archive) -> dict[str, list[Reader]]:
 def read_labels(archive: Archive, job: Job, patient: str) -> Case:
     result = Editions(archive, job)
     image = load_volume(result.stack)
-    names = [each["name"] for each in job.structures if each["released"]]
+    names = [each.name for each in job.structures if each.released]
     return Case(patient, image, {name: onto(result.masks[name], image) for name in names})
 
 

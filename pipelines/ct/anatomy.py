@@ -8,12 +8,13 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
-from pipelines.contract import Finding, Outcome, Result, Structure
+from pipelines.contract import Code, Finding, Outcome, Result, Structure
 from pipelines.ct.predict import Prediction
 from pipelines.ct.settings import PAROTIDS
 from pipelines.ct.surgery import signs_of_surgery
 from pipelines.imaging.geometry import bounding_box, centroid, touches_edge, volume_cm3, voxels
 from pipelines.models import Card
+from pipelines.quality import hold
 
 PLAUSIBLE_CM3 = {
     "Parotid_L": (6.0, 75.0),
@@ -35,6 +36,7 @@ PADDING_HU = -1100  # below any air: scanners mark what lies outside the field o
 NO_PAROTIDS = Finding(
     "The scan shows little or none of the parotids, or its orientation tags are wrong.",
     Outcome.SKIPPED,
+    Code.NOTHING_DRAWN,
 )
 
 
@@ -66,8 +68,9 @@ def appraise(ct: sitk.Image, prediction: Prediction, card: Card) -> Result:
     ]
     whole = {name: mask for name, mask in drawn.items() if name not in cut}
     doubts = [*wrong_tissue(ct, drawn), *wrong_places(drawn), *unsteady(prediction, whole)]
-    doubts += signs_of_surgery(ct, {name: whole[name] for name in PAROTIDS if name in whole})
-    return Result(structures, [Finding(text, Outcome.HELD) for text in doubts])
+    surgery = signs_of_surgery(ct, {name: whole[name] for name in PAROTIDS if name in whole})
+    findings = [hold(Code.IMPLAUSIBLE, text) for text in doubts]
+    return Result(structures, [*findings, *(hold(Code.SIGNS_OF_SURGERY, text) for text in surgery)])
 
 
 def meets_blank(ct: sitk.Image, mask: sitk.Image) -> bool:

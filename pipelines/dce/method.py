@@ -9,7 +9,16 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
-from pipelines.contract import Finding, InputError, Outcome, Result, Scan, Structure, TimeSeries
+from pipelines.contract import (
+    Code,
+    Finding,
+    InputError,
+    Outcome,
+    Result,
+    Scan,
+    Structure,
+    TimeSeries,
+)
 from pipelines.dce.cascade import Cascade, Tissue
 from pipelines.dce.curves import (
     CLOCK,
@@ -23,6 +32,7 @@ from pipelines.dce.motion import correct_motion
 from pipelines.dce.regions import LEAST_CM3, segment
 from pipelines.imaging.geometry import Bools, Floats, index_to_patient, on_grid, voxels
 from pipelines.models import Model
+from pipelines.quality import hold
 
 SHOWN_AFTER_SECONDS = 90
 PLAUSIBLE_CM3 = (LEAST_CM3, 300.0)
@@ -98,31 +108,34 @@ def contour(series: TimeSeries, box: sitk.Image | None, model: Model) -> Result:
     curves = study.curves(searched)
     cascade = Cascade.load(model.verified_weights())
     labels, tumour, others = segment(cascade, curves, searched, grid.GetSpacing())
-    doubts = [SIMULATED] * (model.card.training["source"] == "simulated")
-    doubts += outside_range(study.protocol, model.card.preprocessing["range"])
+    doubts = [hold(Code.MODEL_UNPROVEN, SIMULATED)] * (model.card.training["source"] == "simulated")
+    unlike = outside_range(study.protocol, model.card.preprocessing["range"])
+    doubts += [hold(Code.MODEL_UNPROVEN, text) for text in unlike]
     has_baseline = starts_at_rest(study.signals)
     if not tumour.any():
         if not has_baseline:
             raise InputError(f"{NO_BASELINE} Send the time points from before the injection.")
         place = "in the scan" if box is None else "in the search box"
-        said = [f"No tumour was found {place}.", *doubts]
-        return Result(findings=[Finding(" ".join(said), Outcome.SKIPPED)])
+        said = [f"No tumour was found {place}.", *(each.text for each in doubts)]
+        return Result(findings=[Finding(" ".join(said), Outcome.SKIPPED, Code.NOTHING_DRAWN)])
 
     notes = [f"The bolus arrived at {study.bolus:.0f} s."]
     if study.motion_mm:
         notes.append(f"Motion of up to {study.motion_mm:.1f} mm was corrected.")
     if not has_baseline and study.seconds[1] - study.seconds[0] < SLOW_FRAME_SECONDS:
-        doubts.append(f"{NO_BASELINE} The tumour may be drawn too small.")
+        doubts.append(hold(Code.UNUSUAL_INPUT, f"{NO_BASELINE} The tumour may be drawn too small."))
     if others:
-        doubts.append(f"Smaller regions that also enhance like tumour were left out: {others}.")
+        left_out = f"Smaller regions that also enhance like tumour were left out: {others}."
+        doubts.append(hold(Code.IMPLAUSIBLE, left_out))
     if (ndimage.binary_dilation(tumour) & ~searched).any():
-        doubts.append(CUT_BY_BOX)
+        doubts.append(hold(Code.STRUCTURE_CUT, CUT_BY_BOX))
     if study.motion_mm > MOST_MOTION_MM:
-        doubts.append("The patient moved too far for a rigid correction to be trusted.")
+        moved = "The patient moved too far for a rigid correction to be trusted."
+        doubts.append(hold(Code.POOR_MATCH, moved))
     removed = {tissue.name.lower(): (labels == tissue) & ~tumour for tissue in list(Tissue)[:-1]}
     return Result(
         [Structure("GTVp", on_grid(tumour, grid), True, plausible_cm3=PLAUSIBLE_CM3, role="GTV")],
-        [*map(Finding, notes), *(Finding(doubt, Outcome.HELD) for doubt in doubts)],
+        [*map(Finding, notes), *doubts],
         drawn_on=study.shown,
         overlays={name: on_grid(mask, grid) for name, mask in removed.items()},
         curves={

@@ -9,7 +9,7 @@ import SimpleITK as sitk
 from scipy import ndimage
 from torch import Tensor
 
-from pipelines.contract import Baseline, Finding, Outcome, Result, Scan, Structure
+from pipelines.contract import Baseline, Code, Finding, Outcome, Result, Scan, Structure
 from pipelines.followup import Steps
 from pipelines.followup.border import carry, depth_inside, fit_border
 from pipelines.followup.classify import MARGIN_MM, classify
@@ -19,6 +19,7 @@ from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import Bools, bounding_box, corners, on_grid, volume_cm3
 from pipelines.imaging.morphology import drop_islands
 from pipelines.imaging.normalise import scaled
+from pipelines.quality import hold
 from pipelines.registration import rigid
 from pipelines.registration.deformable import Warp, register, surround
 
@@ -41,7 +42,7 @@ def contour(scans: Sequence[Scan], baseline: Baseline, steps: Steps) -> Result:
     warp = register(volumes[scan], moving, around)
     if warp is None:
         said = "The scan does not reach the glands, or shows another body part or person."
-        return Result(findings=[Finding(said, Outcome.SKIPPED)])
+        return Result(findings=[Finding(said, Outcome.SKIPPED, Code.NOTHING_DRAWN)])
 
     fixed = volumes[scan].crop(warp.box)
 
@@ -100,15 +101,15 @@ def fullest(share: Tensor) -> Bools:
 
 def whose(alike: float | None) -> Finding:
     if alike is None:
-        return Finding(
+        return hold(
+            Code.POOR_MATCH,
             "The visits share too little of the spine and skull base to rule out another person.",
-            Outcome.HELD,
         )
     if alike < LEAST_LIKENESS:
-        return Finding(
+        return hold(
+            Code.ANOTHER_PERSON,
             "This may be another person: the spine and skull base differ from the baseline's "
             f"(likeness {alike:.2f}, under {LEAST_LIKENESS}). Check whose both scans are.",
-            Outcome.HELD,
         )
     return Finding(f"The spine and skull base match the baseline's (likeness {alike:.2f}).")
 
@@ -116,14 +117,14 @@ def whose(alike: float | None) -> Finding:
 def appraise(warp: Warp, scan: Scan, baseline: Baseline) -> Iterator[Finding]:
     quality = f"match {warp.match:.2f}, {warp.folding:.2%} folded"
     if warp.match < LEAST_MATCH or warp.folding > MOST_FOLDING:
-        yield Finding(
+        yield hold(
+            Code.POOR_MATCH,
             f"The registration is poor ({quality}): this may be another body part or patient.",
-            Outcome.HELD,
         )
     else:
         yield Finding(f"Registration: {quality}.")
     stated = [each.facts.get("fat_suppressed") for each in (scan, baseline.scan)]
     if warp.fat_differs or (None not in stated and stated[0] != stated[1]):
-        yield Finding("Fat suppression seems to differ between the two visits.", Outcome.HELD)
+        yield hold(Code.UNUSUAL_INPUT, "Fat suppression seems to differ between the two visits.")
     for name in sorted(baseline.partial):
         yield Finding(f"{name} is only partly drawn on the baseline, so no change is given.")

@@ -10,7 +10,7 @@ from scipy import ndimage
 from skimage.morphology import h_maxima
 from skimage.segmentation import watershed
 
-from pipelines.contract import Finding, InputError, Outcome, Result, Scan, Structure
+from pipelines.contract import Code, Finding, InputError, Outcome, Result, Scan, Structure
 from pipelines.ct.anatomy import NO_PAROTIDS
 from pipelines.ct.predict import Prediction
 from pipelines.ct.settings import PAROTIDS
@@ -27,6 +27,7 @@ from pipelines.imaging.geometry import (
     voxels,
 )
 from pipelines.imaging.morphology import drop_islands
+from pipelines.quality import hold
 from pipelines.tubarial import PLAUSIBLE_CM3, TUBARIALS
 
 PAPER_SUV = 1.0
@@ -53,7 +54,7 @@ def label(pet: Scan, ct: sitk.Image, found: Prediction, share_of_peak: float | N
     uptake = sitk.Resample(pet.image, ct[box], interpolator=sitk.sitkLinear)
     organs = {name: mask[box] for name, mask in found.masks.items() if volume_cm3(mask[box])}
     if objection := why_not_psma(uptake, organs):
-        return Result(findings=[Finding(objection, Outcome.SKIPPED)])
+        return Result(findings=[Finding(objection, Outcome.SKIPPED, Code.NOTHING_DRAWN)])
     volume = Volume.of(uptake)
     places, suv = head_coordinates(volume, found), volume.values[0].numpy()
     scanned = Volume.of(pet.image).covers(volume.points()).numpy()
@@ -73,7 +74,7 @@ def label(pet: Scan, ct: sitk.Image, found: Prediction, share_of_peak: float | N
         )
         if (ndimage.binary_dilation(gland) & ~within(places, GLAND_MM)).any():
             spilt = f"{name} spills out of the nasopharynx. {'' if share_of_peak else ADVICE}"
-            findings.append(Finding(spilt.strip(), Outcome.HELD))
+            findings.append(hold(Code.IMPLAUSIBLE, spilt.strip()))
     return Result(structures, findings, overlays={"SUVbw over 1": uptake > PAPER_SUV})
 
 
@@ -126,7 +127,7 @@ def why_not_psma(uptake: sitk.Image, organs: Mapping[str, sitk.Image]) -> str | 
 
 def doubts(pet: Scan, uptake: sitk.Image, organs: Mapping[str, sitk.Image]) -> Iterator[Finding]:
     if pet.facts.get("tracer") != "PSMA":
-        yield Finding("The headers do not name a PSMA tracer.", Outcome.HELD)
+        yield hold(Code.UNUSUAL_INPUT, "The headers do not name a PSMA tracer.")
     shifts = []
     for name in PAROTIDS:
         near = bounding_box(organs[name], margin=12)
@@ -137,4 +138,4 @@ def doubts(pet: Scan, uptake: sitk.Image, organs: Mapping[str, sitk.Image]) -> I
             )
     if (apart := np.linalg.norm(np.mean(shifts, 0))) > MOST_APART_MM:
         moved = f"The parotids' uptake lies {apart:.0f} mm from them: the head may have moved."
-        yield Finding(moved, Outcome.HELD)
+        yield hold(Code.POOR_MATCH, moved)

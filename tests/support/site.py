@@ -15,7 +15,8 @@ from agent.jobs.actions import Actions
 from agent.jobs.release import reconsider
 from agent.jobs.task import add_preview, compute
 from agent.jobs.workflow import perform
-from agent.reports.listings import list_job, list_series
+from agent.reports.jobs import list_job
+from agent.reports.series import list_series
 from agent.routing.router import Router
 from agent.routing.settling import unrouted_series
 from tests.support.ports import free_port
@@ -113,7 +114,10 @@ class Site:
 
     def jobs(self):
         with self.archive.reading() as db:
-            return [list_job(job) for job in db.scalars(select(Job).order_by(Job.id))]
+            return [
+                list_job(job).model_dump(mode="json")
+                for job in db.scalars(select(Job).order_by(Job.id))
+            ]
 
     def states(self):
         return [job["progress"] for job in self.jobs()]
@@ -123,7 +127,9 @@ class Site:
 
     def verdict(self, dataset):
         with self.archive.reading() as db:
-            return list_series(db.get_one(Series, dataset.SeriesInstanceUID))
+            return list_series(db.get_one(Series, dataset.SeriesInstanceUID)).model_dump(
+                mode="json"
+            )
 
     def reasons(self, dataset):
         return " ".join(r for each in self.verdict(dataset)["verdicts"] for r in each["reasons"])

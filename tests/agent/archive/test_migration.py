@@ -1,20 +1,21 @@
 """What the release with schema 0003 stored."""
 
+import json
 import shutil
 
 import pytest
-from sqlalchemy import select, update
+from sqlalchemy import select, text, update
 
 from agent.archive import audit
 from agent.archive.database import open_postgresql, open_sqlite
 from agent.archive.store import INDEX, Archive
-from agent.archive.tables import Job, Standing
+from agent.archive.tables import Job, Series, Standing
 from agent.dicom.synthetic import new_study
-from pipelines.contract import InputError
+from pipelines.contract import Finding, InputError, Outcome
 from tests.support.damage import copy_as_of
 from tests.support.scans import series, toy_image
 
-REVIEW = {"text": "The rule holds every result for review.", "outcome": "held"}
+REVIEW = Finding("The rule holds every result for review.", Outcome.HELD)
 
 
 @pytest.mark.parametrize("kind", ["SQLite", "PostgreSQL"])
@@ -47,3 +48,21 @@ def test_results_get_hashes_and_imported_models_probation(site, request, tmp_pat
         standings = {each.model: each.on_probation for each in db.scalars(select(Standing))}
     assert standings == {"foreign 1": True, "own 2": False}
     assert contourd("verify")[0] == 0
+
+
+def test_records_read_the_json_of_the_first_release(site):
+    site.take(series())
+    stored = {
+        "findings": '[{"text": "A note.", "outcome": "released"}]',
+        "structures": '[{"name": "A", "role": "ORGAN", "cut": false, "cm3": 1, "baseline_cm3": 2}]',
+        "origin": "{}",
+    }
+    verdicts = '[{"rule": "a", "status": "routed", "reasons": [], "file": null, "job": 1}]'
+    with site.archive.writing() as db:
+        db.execute(text(f"UPDATE jobs SET {', '.join(f'{k} = :{k}' for k in stored)}"), stored)
+        db.execute(text("UPDATE series SET verdicts = :verdicts"), {"verdicts": verdicts})
+    (job,) = site.jobs()
+    assert job["findings"] == [{"text": "A note.", "outcome": "released", "code": "other"}]
+    assert (job["structures"], job["models"]) == (json.loads(stored["structures"]), [])
+    with site.archive.reading() as db:
+        assert db.scalars(select(Series.verdicts)).one()[0].job == 1

@@ -10,6 +10,7 @@ from agent.archive.tables import Atlas, Job, Series
 from agent.demo.tps import draw_structures, reviewed
 from agent.dicom.drawings import Drawing
 from agent.dicom.files import read
+from agent.reports.baselines import list_atlas
 from agent.training.archive_cases import reviewed_scans
 from agent.training.folder_cases import read_case
 from pipelines.contract import InputError
@@ -41,7 +42,7 @@ def again(rtstruct, status, same_uid=False):
 def states(site):
     with site.archive.reading() as db:
         found = baselines.find_atlases(db, None)
-        return [baselines.list_atlas(db, each)["state"] for each in reversed(found)]
+        return [list_atlas(db, each).state for each in reversed(found)]
 
 
 def upgrade(site):

@@ -18,7 +18,7 @@ WIDER = {"Parotid_L": 1.6}
 
 def agreement(site):
     with site.archive.reading() as db:
-        return {row["structure"]: row for row in agreement_by_month(db)}
+        return {row.structure: dict(row) for row in agreement_by_month(db)}
 
 
 def rulings(site):

@@ -6,7 +6,7 @@ from pydicom import uid
 
 from agent.dicom.files import read
 from agent.dicom.synthetic import new_study
-from agent.reports.listings import gist_of_series
+from agent.reports.series import SeriesListing, gist_of_series
 from agent.results.encodings import PLAIN
 from tests.support.scans import clinicians, layout_of, series, toy_image, under_new_uids, values
 
@@ -222,4 +222,4 @@ def test_after_a_rejection_the_next_series_is_offered_but_held(site):
 )
 def test_a_series_gets_the_cause_from_the_rule_that_came_closest(site, attributes, gist):
     site.take(slices := series(**attributes))
-    assert gist_of_series(site.verdict(slices[0])).startswith(gist)
+    assert gist_of_series(SeriesListing(**site.verdict(slices[0]))).startswith(gist)

@@ -1,0 +1,84 @@
+"""The records that the index keeps as JSON. A field that older rows lack has a default."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from sqlalchemy import JSON, Dialect, TypeDecorator
+
+from agent.common.structure_names import partial_name
+from pipelines.contract import Code
+
+
+class Record(BaseModel):
+    """Frozen, since the index notices a new value but not a change within one."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+class Drawn(Record):
+    """A structure of a result, without its mask. `released` is set when the result is."""
+
+    name: str
+    role: str
+    cut: bool
+    cm3: float
+    baseline_cm3: float | None = None
+    released: bool | None = Field(default=None, exclude_if=lambda value: value is None)
+
+    @property
+    def is_left_out(self) -> bool:
+        return self.released is False
+
+    def label(self, mapped: str | None = None) -> str:
+        return partial_name(mapped or self.name) if self.cut else mapped or self.name
+
+
+class Provenance(Record):
+    """How a job was computed: the pipeline's version, its models, and the input drawn on."""
+
+    version: str = ""
+    models: list[str] = []
+    draws_on: str = ""
+    labels: bool = False
+    shadowed: bool = False
+
+
+class StoredVerdict(Record):
+    """What a rule made of a series, or of one `file` of it, and the `job` that followed.
+
+    The `distance` says how far the rule was from matching.
+    """
+
+    rule: str | None
+    status: str
+    reasons: list[str]
+    file: int | None = None
+    job: int | None = None
+    distance: int = 0
+    code: Code | None = None
+
+
+class Want(Record):
+    """What to ask a PACS for: some series, or all the MR of their studies, or else drawings."""
+
+    series: list[str] = []
+    whole_study: bool = False
+    drawn_before: str = ""
+
+
+class Typed(TypeDecorator[Any]):
+    """A JSON column whose value has a type."""
+
+    impl, cache_ok = JSON, True
+
+    def __init__(self, kind: Any) -> None:
+        super().__init__()
+        self.kind, self.adapter = kind, TypeAdapter(kind)
+
+    def process_bind_param(self, value: Any, _: Dialect) -> Any:
+        return self.adapter.dump_python(value, mode="json")
+
+    def process_result_value(self, value: Any, _: Dialect) -> Any:
+        return self.adapter.validate_python(value)
