@@ -69,7 +69,7 @@ def points_of(db: Session, patient_key: str) -> list[Point]:
 
 def is_read_alike(structure: Drawn, baseline: Atlas) -> bool:
     """Not if its job began from another volume than the baseline's file is now read to have."""
-    then, now = structure.get("baseline_cm3"), baseline.volumes.get(structure.name)
+    then, now = structure.baseline_cm3, baseline.volumes.get(structure.name)
     return not (then and now) or math.isclose(then, now, rel_tol=0.02)
 
 
