@@ -7,6 +7,7 @@ from hypothesis import settings
 from agent.cli.main import main
 from agent.common.logs import configure_logging
 from agent.demo.tps import PlanningSystem
+from pipelines.imaging.device_choice import choose_device
 from tests.support import PLUGIN
 from tests.support.servers import serving_postgresql
 from tests.support.site import Site
@@ -20,6 +21,7 @@ def surroundings(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(PLUGIN), prepend=os.pathsep)
     monkeypatch.delenv("CONTOURD_CONFIG", raising=False)
     configure_logging()
+    choose_device("auto")
 
 
 @pytest.fixture

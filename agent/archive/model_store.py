@@ -31,6 +31,10 @@ class Shelf:
             raise InputError(f"There is no model '{name}'. The models are {', '.join(models)}.")
         return models[name]
 
+    def find(self, name_or_folder: str) -> Model:
+        folder = Path(name_or_folder)
+        return Model.open(folder) if folder.is_dir() else self.named(name_or_folder)
+
     def choices(self, kind: str) -> list[str]:
         if self.folder and (path := self.folder / f"{kind}.active").exists():
             return path.read_text("utf-8").split()

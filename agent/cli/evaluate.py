@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agent.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, settings
+from agent.cli.options import AsJson, ConfigFile, settings_if_any
 from agent.cli.terminal import complain, figure, print_json, print_table, say, tracked
 from agent.common.escaping import write_csv
 from pipelines.contract import InputError
@@ -42,7 +42,8 @@ def evaluate(
     """Compare two structure sets, or two folders of them, by overlap, volume and distance."""
     from agent.tools.scoring import Evaluation
 
-    evaluation = Evaluation(tolerance_mm, aliases_in(config))
+    site = settings_if_any(config)
+    evaluation = Evaluation(tolerance_mm, site.spellings if site else {})
     evaluation.gather([images] if images else [])
     pairs = evaluation.pair(evaluation.gather([reference]), evaluation.gather([test]))
     rows = [row for pair in tracked(pairs, "Comparing") for row in evaluation.score(*pair)]
@@ -66,11 +67,6 @@ def evaluate(
         for note in evaluation.notes:
             say(note)
     raise typer.Exit(1 if evaluation.problems else 0)
-
-
-def aliases_in(path: Path | None) -> dict[str, str]:
-    """For the commands that also work without settings."""
-    return settings(path).spellings if path or DEFAULT_CONFIG.exists() else {}
 
 
 def means(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import groupby
@@ -14,19 +13,18 @@ import typer
 
 from agent.cli.agreement import print_agreement
 from agent.cli.options import (
-    DEFAULT_CONFIG,
     AsJson,
     ConfigFile,
     create_archive,
-    given_earlier,
     settings,
+    settings_if_any,
 )
 from agent.cli.terminal import print_json, print_table, say
 
 if TYPE_CHECKING:
     from agent.archive.model_store import Shelf
     from agent.archive.store import Archive
-    from pipelines.models import Model, Plan
+    from pipelines.models import Model
 
 app = typer.Typer(rich_markup_mode=None)
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A name, or a model's folder.")]
@@ -36,14 +34,8 @@ def open_shelf(config: Path | None, context: typer.Context) -> Shelf:
     """The bundled models can be looked at before there are any settings."""
     from agent.archive.model_store import Shelf
 
-    has_site = config or given_earlier(context) or DEFAULT_CONFIG.exists()
-    return Shelf(settings(config, context).data_dir if has_site else None)
-
-
-def find_model(shelf: Shelf, name: str) -> Model:
-    from pipelines.models import Model
-
-    return Model.open(Path(name)) if Path(name).is_dir() else shelf.named(name)
+    site = settings_if_any(config, context)
+    return Shelf(site.data_dir if site else None)
 
 
 @app.callback(invoke_without_command=True)
@@ -91,7 +83,7 @@ def show(
     context: typer.Context, name: ModelName, config: ConfigFile = None, as_json: AsJson = False
 ) -> None:
     """Show a model's card: its data, scores and limits."""
-    model = find_model(open_shelf(config, context), name)
+    model = open_shelf(config, context).find(name)
     if as_json:
         print_json(model.card.shown())
     else:
@@ -134,6 +126,7 @@ def import_model(
     """Copy a model in. It is not used until it is activated."""
     from agent.archive import audit
     from agent.archive.probation import enrol
+    from agent.training.runs import make_plan
     from pipelines.models import CARD, WEIGHTS, Model
     from pipelines.tubarial import published
 
@@ -160,7 +153,7 @@ def activate(context: typer.Context, name: ModelName, config: ConfigFile = None)
     from agent.archive.probation import enrol
 
     with changing(config, context) as (shelf, archive):
-        shelf.add(model := find_model(shelf, name))
+        shelf.add(model := shelf.find(name))
         with archive.writing() as db:
             is_on_probation = enrol(db, model, is_imported=False)
         shelf.activate(model)
@@ -206,15 +199,3 @@ def rollback(
             model=model and model.version,
         )
     say(f"The active {kind} model is now {model.card.name if model else 'none'}.")
-
-
-def make_plan(out: Path, name: str | None, data: str, credit: str, is_demo: bool = False) -> Plan:
-    from pipelines.models import NAME_PATTERN, Plan
-
-    name = name or out.resolve().name
-    if not re.fullmatch(NAME_PATTERN, name):
-        raise typer.BadParameter(
-            "use up to 40 letters, digits, dots and dashes", param_hint="--name"
-        )
-    out.mkdir(parents=True, exist_ok=True)
-    return Plan(out, name, data, credit, is_demo)

@@ -36,6 +36,12 @@ def settings(path: Path | None, context: typer.Context | None = None) -> Config:
     return load_config(Path(path or given_earlier(context) or DEFAULT_CONFIG))
 
 
+def settings_if_any(path: Path | None, context: typer.Context | None = None) -> Config | None:
+    """For what also works before there is a site."""
+    has_site = path or given_earlier(context) or DEFAULT_CONFIG.exists()
+    return settings(path, context) if has_site else None
+
+
 def given_earlier(context: typer.Context | None) -> Path | None:
     return context.parent.params.get("config") if context and context.parent else None
 

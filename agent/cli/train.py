@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-import re
 import time
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.progress import Progress
 
-from agent.cli.evaluate import aliases_in
-from agent.cli.models import find_model, make_plan, open_shelf, print_card
-from agent.cli.options import ConfigFile, Out, open_archive, settings
-from agent.cli.terminal import progress_bars, say, tracked
+from agent.cli.models import print_card
+from agent.cli.options import ConfigFile, Out, settings, settings_if_any
+from agent.cli.terminal import Item, progress_bars, say
 from pipelines.contract import InputError
+from pipelines.imaging.device_choice import choose_device, with_cpu_fallback
 
 if TYPE_CHECKING:
-    from agent.archive.model_store import Shelf
-    from agent.common.structure_names import Aliases
-    from agent.training.folder_cases import Reader
-    from pipelines.models import Model
+    from agent.config.schema import Config
+    from agent.training.runs import Trained
 
 app = typer.Typer(
     help="Train a model on a site's cases.", no_args_is_help=True, rich_markup_mode=None
@@ -35,8 +33,7 @@ FromArchive = Annotated[
     bool, typer.Option("--from-archive", help="Use the training cases that the node has kept.")
 ]
 LOG_SECONDS = 60
-SIMULATION = "Curves simulated by the extended Tofts model and the spoiled gradient-echo equation"
-ARTERIAL_INPUT = "Population arterial input: Parker et al., Magn Reson Med 2006"
+TUBARIAL_STEM = "Glnd_Tubarial"
 
 
 @app.command()
@@ -69,82 +66,14 @@ def ct(
     require_one_source(cases, from_archive)
     if add and not (start or from_archive):
         raise typer.BadParameter("it needs --from-archive, or --from a model", param_hint="--add")
-    from agent.training.archive_cases import as_at_the_start, reviewed_scans
-    from agent.training.folder_cases import readers_of
-    from pipelines.ct.settings import STRUCTURES
-    from pipelines.ct.train import train
-    from pipelines.ct.tune import tune
-    from pipelines.learning.validation import hold_out
+    from agent.training.ct import train_ct
+    from agent.training.runs import Run
 
-    shelf, aliases = open_shelf(config, context), aliases_in(config)
-    earlier = model_to_go_on_from(shelf, start, "ct") or (
-        shelf.active("ct") if from_archive else None
-    )
-    added = structures_named(add or [], earlier, aliases)
-    names = [*(earlier.card.preprocessing["outputs"] if earlier else STRUCTURES), *added]
-    plan = make_plan(out, name, data, credit, shelf.is_demo or bool(earlier and earlier.is_demo))
-    patients = (
-        readers_of(cases, names, aliases)
-        if cases
-        else reviewed_scans(open_archive(settings(config)), names, aliases)
-    )
-    if from_archive:
-        patients = teachable(as_at_the_start(patients, out))
-    if validation:
-        refuse_shared(cases, validation)
-        others = readers_of(validation, names, aliases)
-        if earlier and (known := earlier.card.seen_among(others)):
-            raise InputError(f"The earlier model learnt from {min(known)}. Score on other cases.")
-    else:
-        seen = earlier.card.seen_among(patients) if earlier else set()
-        others = {key: patients.pop(key) for key in sorted(hold_out(patients, seen))}
-    learning = [read for key in sorted(patients) for read in patients[key]]
-    scoring = [read for readers in others.values() for read in readers]
-    for read in tracked(scoring, "Checking"):  # a bad one must not wait to be found until the end
-        read()
-    say(f"Training on {len(learning)} cases, and scoring on {len(scoring)}.")
-    with progress_bars() as bars:
-        model = (partial(tune, earlier, added) if earlier else train)(
-            (read() for read in bars.track(learning, description="Reading")),
-            (read() for read in bars.track(scoring, description="Scoring")),
-            plan,
-            steps or (1_500 if earlier else 12_000),
-            partial(reporter, bars),
-        )
-    finish_training(model, [*(earlier.card.structures if earlier else STRUCTURES), *added])
-
-
-def teachable(patients: Mapping[str, Sequence[Reader]]) -> dict[str, list[Reader]]:
-    """Nobody can tidy an archive as one does a folder, so its faulty cases are left out."""
-    from pipelines.ct.train import with_parotids
-
-    sound: dict[str, list[Reader]] = {}
-    for key, read in tracked([(k, read) for k in patients for read in patients[k]], "Checking"):
-        try:
-            with_parotids(read())
-        except InputError as error:
-            say(f"Left out. {error}")
-        else:
-            sound.setdefault(key, []).append(read)
-    return sound
-
-
-def structures_named(typed: Sequence[str], earlier: Model | None, aliases: Aliases) -> list[str]:
-    """Those that a model does not draw yet. One that it has an output for keeps that name."""
-    from agent.common.structure_names import both_sides, standard_name
-    from pipelines.tubarial import TUBARIALS
-
-    own = {standard_name(n): n for n in earlier.card.preprocessing["outputs"]} if earlier else {}
-    asked = (name for each in typed for name in both_sides(each.strip(), aliases))
-    names = list(dict.fromkeys(own.get(name, name) for name in asked))
-    for name in names:
-        if name in TUBARIALS:
-            raise typer.BadParameter("those glands have `train tubarial`", param_hint="--add")
-        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,31}", name):
-            raise typer.BadParameter(
-                "use letters, digits and _, as TG-263 does", param_hint="--add"
-            )
-    return [name for name in names if not earlier or name not in earlier.card.structures]
+    site = site_for(config, context, from_archive)
+    with watching() as terminal:
+        run = Run(site, terminal, out, name, data, credit, cases, validation, start)
+        trained = on_chosen_device(site, lambda: train_ct(run, add or [], steps))
+    report(trained)
 
 
 @app.command()
@@ -161,18 +90,12 @@ def dce(
     """Train the DCE model on studies with tumour, vessel, cavity and normal tissue drawn."""
     if simulated == (cases is not None):
         raise typer.BadParameter("give either CASES or --simulated")
-    from agent.training.dce_cases import read_drawn_study
-    from agent.training.folder_cases import case_folders
-    from pipelines.dce.train import train_on_simulation, train_on_site
+    from agent.training.dce import train_dce
+    from agent.training.runs import Run
 
-    if cases is None:
-        say("Simulating curves, and tuning the three classifiers on them.")
-        model = train_on_simulation(make_plan(out, name, SIMULATION, ARTERIAL_INPUT))
-    else:
-        studies = map(read_drawn_study, tracked(case_folders(cases), "Reading"))
-        plan = make_plan(out, name, data, credit)
-        model = train_on_site(studies, plan, lambda splits: tracked(splits, "Scoring"))
-    finish_training(model, on_patients=not simulated)
+    with watching() as terminal:
+        trained = train_dce(Run(None, terminal, out, name, data, credit, cases))
+    report(trained)
 
 
 @app.command()
@@ -195,7 +118,7 @@ def tubarial(
     ] = False,
     structure: Annotated[
         str, typer.Option(help="To try the trainer on another pair of glands, such as Parotid.")
-    ] = "Glnd_Tubarial",
+    ] = TUBARIAL_STEM,
     name: Name = None,
     data: Data = "A site's own CTs and labels",
     credit: Credit = "",
@@ -205,38 +128,19 @@ def tubarial(
     require_one_source(cases, from_archive)
     if paper and start:
         raise typer.BadParameter("a run that goes on --from a model keeps that model's settings")
-    from agent.training.archive_cases import as_at_the_start, released_labels
-    from agent.training.folder_cases import case_folders, read_case
-    from pipelines.ct import predictor
-    from pipelines.tubarial import TUBARIALS
-    from pipelines.tubarial.settings import PAPER, Settings
-    from pipelines.tubarial.train import Course, glands_of, train
+    from agent.training.runs import Run
+    from agent.training.tubarial import train_tubarial
 
-    shelf, aliases = open_shelf(config, context), aliases_in(config)
-    earlier = model_to_go_on_from(shelf, start, "tubarial")
-    sizes = Settings(**earlier.card.preprocessing["settings"]) if earlier else Settings()
-    sizes, names = PAPER if paper else sizes, (f"{structure}_L", f"{structure}_R")
-    course = Course(names, sizes, epochs or (20 if sizes.whole_slices else 100), folds, earlier)
-    plan = make_plan(out, name, data, credit, shelf.is_demo or bool(earlier and earlier.is_demo))
-    readers: list[Reader]
-    if cases:
-        readers = [partial(read_case, folder, names, aliases) for folder in case_folders(cases)]
+    site = site_for(config, context, from_archive)
+    with watching() as terminal:
+        run = Run(site, terminal, out, name, data, credit, cases, validation, start)
+        trained = on_chosen_device(
+            site, lambda: train_tubarial(run, structure, epochs, folds, paper)
+        )
+    if structure == TUBARIAL_STEM:
+        report(trained)
     else:
-        patients = as_at_the_start(released_labels(open_archive(settings(config))), out)
-        readers = [read for its in patients.values() for read in its]
-    scoring = case_folders(validation) if validation else []
-    refuse_shared(cases, validation)
-    say(f"Training on {len(readers)} cases.")
-    finder = predictor(shelf.active("ct")).midpoint_in
-    glands = list(glands_of((read() for read in tracked(readers, "Reading")), finder, course))
-    others = (read_case(folder, names, aliases) for folder in tracked(scoring, "Reading"))
-    scored = list(glands_of(others, finder, course))
-    with progress_bars() as bars:
-        model = train(glands, scored, course, plan, partial(reporter, bars))
-    if names == TUBARIALS:
-        finish_training(model)
-    else:
-        print_card(model)
+        print_card(trained.model)
 
 
 def require_one_source(cases: Path | None, from_archive: bool) -> None:
@@ -244,43 +148,50 @@ def require_one_source(cases: Path | None, from_archive: bool) -> None:
         raise typer.BadParameter("give either CASES or --from-archive")
 
 
-def model_to_go_on_from(shelf: Shelf, name: str | None, kind: str) -> Model | None:
-    model = find_model(shelf, name) if name else None
-    if model and model.card.kind != kind:
-        raise InputError(f"{model.card.name} is a {model.card.kind} model.")
-    return model
+def site_for(config: Path | None, context: typer.Context, is_needed: bool) -> Config | None:
+    return settings(config, context) if is_needed else settings_if_any(config, context)
 
 
-def refuse_shared(*roots: Path | None) -> None:
-    from agent.training.folder_cases import case_folders
-
-    learning, scoring = ({p.resolve() for p in case_folders(r)} if r else set() for r in roots)
-    if shared := learning & scoring:
-        raise InputError(f"{min(shared)} is both a training and a validation case.")
+def on_chosen_device(site: Config | None, train: Callable[[], Trained]) -> Trained:
+    choose_device(site.jobs.device if site else "auto")
+    return with_cpu_fallback(train, lambda: say("The GPU is out of memory. Going on with the CPU."))
 
 
-def finish_training(model: Model, wanted: Sequence[str] = (), on_patients: bool = True) -> None:
-    from agent.archive.probation import mark_scored_here
-
-    print_card(model)
-    if not model.card.structures:
+def report(trained: Trained) -> None:
+    print_card(trained.model)
+    if not trained.model.card.structures:
         raise InputError("The model scored too low to be used. Add cases, or train for longer.")
-    if on_patients:
-        mark_scored_here(model)
-    if lacking := [name for name in wanted if name not in model.card.structures]:
-        say(f"It will not draw {', '.join(lacking)}, which did not pass the validation.")
-    say(f"To use it: contourd models activate {model.folder}")
+    if trained.withheld:
+        say(f"It will not draw {', '.join(trained.withheld)}, which did not pass the validation.")
+    say(f"To use it: contourd models activate {trained.model.folder}")
 
 
-def reporter(bars: Progress, stage: str, total: int) -> Callable[[int, float], None]:
-    """A bar on a terminal; elsewhere, a line a minute."""
-    task, said = bars.add_task(stage, total=total), time.monotonic()
+@dataclass(frozen=True)
+class Terminal:
+    """Bars on a terminal; elsewhere, a line a minute."""
 
-    def report(done: int, loss: float) -> None:
-        nonlocal said
-        bars.update(task, completed=done, description=f"{stage}, loss {loss:.3f}")
-        if bars.disable and (done == total or time.monotonic() - said > LOG_SECONDS):
-            said = time.monotonic()
-            say(f"{stage}: step {done} of {total}, loss {loss:.3f}")
+    bars: Progress
 
-    return report
+    def say(self, message: str) -> None:
+        say(message)
+
+    def track(self, items: Sequence[Item], description: str) -> Iterable[Item]:
+        return self.bars.track(items, description=description)
+
+    def stage(self, name: str, steps: int) -> Callable[[int, float], None]:
+        task, said = self.bars.add_task(name, total=steps), time.monotonic()
+
+        def progress(done: int, loss: float) -> None:
+            nonlocal said
+            self.bars.update(task, completed=done, description=f"{name}, loss {loss:.3f}")
+            if self.bars.disable and (done == steps or time.monotonic() - said > LOG_SECONDS):
+                said = time.monotonic()
+                say(f"{name}: step {done} of {steps}, loss {loss:.3f}")
+
+        return progress
+
+
+@contextmanager
+def watching() -> Iterator[Terminal]:
+    with progress_bars() as bars:
+        yield Terminal(bars)

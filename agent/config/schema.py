@@ -32,6 +32,7 @@ from agent.common.structure_names import (
 from agent.config.rules import Rule
 from agent.config.section import Name, Section, nearest
 from pipelines.contract import Code, InputError
+from pipelines.imaging.device_choice import Choice
 
 
 def beside_the_file(path: Path, info: ValidationInfo) -> Path:
@@ -96,6 +97,7 @@ class Console(Section):
 class Jobs(Section):
     time_limit_seconds: float = Field(default=600, gt=0, le=86_400)
     on_node: bool = True
+    device: Choice = "auto"
 
 
 class Limits(Section):

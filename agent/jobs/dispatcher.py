@@ -16,7 +16,6 @@ from agent.archive.store import Archive
 from agent.archive.tables import UNFINISHED, Heartbeat, Job
 from agent.common.disk import is_disk_full
 from agent.config.live import LiveConfig
-from agent.config.plugins import pipelines_in_use
 from agent.jobs.engine import Engine
 from agent.jobs.worker import Interrupted, Worker
 from agent.jobs.workflow import fail, perform
@@ -50,9 +49,7 @@ class Computing:
             self.engine = Engine(config, self.take, self.name, computes)
             parts.callback(self.engine.stop)
             if computes:
-                self.worker = Worker(
-                    list(pipelines_in_use(config)), config.data_dir, config.jobs.time_limit_seconds
-                )
+                self.worker = Worker(config)
                 parts.callback(self.worker.stop)  # before the engine, which waits for its job
             self.engine.start()
             self.parts = parts.pop_all()

@@ -15,8 +15,11 @@ from pathlib import Path
 import structlog
 
 from agent.common.logs import configure_logging
+from agent.config.plugins import pipelines_in_use
+from agent.config.schema import Config
 from agent.jobs.task import Report, Task, compute
 from pipelines.contract import Code
+from pipelines.imaging.device_choice import Choice, choose_device
 
 log = structlog.get_logger()
 MOST_DEATHS = 3
@@ -30,8 +33,9 @@ class Interrupted(BaseException):
 
 
 class Worker:
-    def __init__(self, pipelines: Sequence[str], data_dir: Path, time_limit: float) -> None:
-        self.arguments, self.time_limit = (list(pipelines), data_dir), time_limit
+    def __init__(self, config: Config) -> None:
+        self.arguments = list(pipelines_in_use(config)), config.data_dir, config.jobs.device
+        self.time_limit = config.jobs.time_limit_seconds
         self.stopping = threading.Event()
         self.busy = threading.Lock()
         self.spawn()
@@ -96,7 +100,7 @@ class Worker:
         return Report.model_validate_json(self.pipe.recv_bytes())
 
 
-def serve(pipe: Connection, pipelines: Sequence[str], data_dir: Path) -> None:
+def serve(pipe: Connection, pipelines: Sequence[str], data_dir: Path, device: Choice) -> None:
     os.setsid()  # so that whatever a plug-in starts ends with this process
     # systemd signals every process, but the parent decides when this one ends. Its own children
     # must still heed SIGTERM, with which a pool ends them.
@@ -104,6 +108,7 @@ def serve(pipe: Connection, pipelines: Sequence[str], data_dir: Path) -> None:
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     threading.Thread(target=die_with_parent, daemon=True).start()
     configure_logging()
+    choose_device(device)
     from agent.jobs.warm_up import warm_up  # its libraries are for this process alone
 
     warm_up(pipelines, data_dir)

@@ -28,6 +28,7 @@ from agent.reports.series import SeriesListing, gist_of_series, list_series
 from agent.results.encodings import Edition, Editions
 from agent.routing.router import Router
 from pipelines.contract import Outcome
+from pipelines.imaging.device_choice import choose_device
 
 KEPT = (JobState.RELEASED, JobState.HELD)
 TROUBLE = (JobState.HELD, JobState.FAILED, Status.UNUSABLE, Status.WAITING)
@@ -51,6 +52,7 @@ class Batch:
         settings = config or Config(data_dir=archive.folder)
         self.config = settings.model_copy(update={"peers": {}, "folders": {}, "shadow": False})
         self.archive, self.survey = archive, Survey(settings.limits, archive.folder)
+        choose_device(settings.jobs.device)
         self.router = Router(archive, self.config, rule)
         with archive.writing() as db:
             untried = on_probation_at(config) if config else []

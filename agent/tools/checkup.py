@@ -22,6 +22,7 @@ from agent.dicom.files import LOSSLESS, can_decode
 from agent.dimse.scu import Caller, UnreachableError
 from agent.inputs.supplies import advice_on, choose_models
 from pipelines.contract import InputError
+from pipelines.imaging.device_choice import choose_device
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,20 @@ def check_up(config: Config) -> Iterator[Check]:
     for name, rule in config.rules.items():
         if rule.enabled and rule.pipeline:
             yield check_rule(name, rule.pipeline, config)
+    yield check_device(config)
     lacking = [syntax.name for syntax in LOSSLESS if not can_decode(syntax)]
     works = "JPEG Lossless, JPEG-LS, JPEG 2000 and RLE"
     yield Check("decoders", not lacking, f"Missing: {', '.join(lacking)}" if lacking else works)
+
+
+def check_device(config: Config) -> Check:
+    from pipelines.imaging.device import describe_device  # torch is slow to import
+
+    choose_device(config.jobs.device)
+    try:
+        return Check("device", True, describe_device())
+    except InputError as error:
+        return Check("device", False, str(error))
 
 
 def check_disk(config: Config) -> Check:

@@ -58,8 +58,7 @@ class Prediction:
 
 class Predictor:
     def __init__(self, networks: Networks, settings: Settings, outputs: Sequence[str]) -> None:
-        self.device = best_device()
-        self.networks = networks.to(self.device).eval()
+        self.networks, self.device = networks.eval(), torch.device("cpu")
         self.settings, self.outputs = settings, list(outputs)
 
     @classmethod
@@ -70,12 +69,19 @@ class Predictor:
         load_weights(networks, model)
         return cls(networks, settings, outputs)
 
+    def move(self) -> None:
+        """Each time, since one scan may have had to do without the GPU."""
+        self.device = best_device()
+        self.networks.to(self.device)
+
     def warm_up(self) -> None:
         """torch prepares its convolutions for a shape the first time that it meets it."""
+        self.move()
         self.chances(self.networks.segmenter, torch.zeros(self.settings.box_voxels[::-1]))
 
     def predict(self, ct: sitk.Image) -> Prediction:
         """A scan with no parotid in it gives no masks."""
+        self.move()
         soft = soften(ct, self.settings.blur_mm)
         scan = Field(soft, AIR_HU)
         midpoint = self.locate(soft, scan)

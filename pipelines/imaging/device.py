@@ -11,6 +11,9 @@ import SimpleITK as sitk
 import torch
 from threadpoolctl import threadpool_limits
 
+from pipelines.contract import InputError
+from pipelines.imaging import device_choice
+
 Item = TypeVar("Item")
 Made = TypeVar("Made")
 
@@ -38,14 +41,26 @@ def side_by_side(work: Callable[[Item], Made], items: Sequence[Item]) -> list[Ma
 
 
 def best_device() -> torch.device:
+    if device_choice.chosen == "cpu":
+        return torch.device("cpu")
+    if device_choice.chosen == "cuda" and not torch.cuda.is_available():
+        raise InputError('jobs.device is "cuda", but torch finds no GPU. Set it to "auto".')
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def describe_device() -> str:
+    device = best_device()
+    name = f"The CPU, on {torch.get_num_threads()} threads"
+    if device.type == "cuda":
+        name = torch.cuda.get_device_name(device)
+    return f"{name}, in {'bfloat16' if has_fast_bfloat16(device) else 'float32'}"
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
     """Without instructions for it, bfloat16 is several times slower than float32."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def best_precision(device: torch.device) -> torch.autocast:

@@ -33,7 +33,7 @@ class Slicer:
         settings = Settings.model_validate(model.card.preprocessing["settings"])
         network = MultiResUNet(settings)
         load_weights(network, model)
-        return cls(network.to(best_device()).eval(), settings)
+        return cls(network.eval(), settings)
 
     def glands(self, ct: sitk.Image, midpoint: Floats) -> list[Structure]:
         structures = []
@@ -45,6 +45,7 @@ class Slicer:
 
     def chances(self, slab: Slab) -> sitk.Image:
         device, pixels, found = best_device(), slab.pixels(), []
+        self.network.to(device)  # each time, since one scan may have had to do without the GPU
         at_once = 1 if self.settings.whole_slices else len(slab)
         for indices in torch.arange(len(slab)).split(at_once):
             hu = torch.stack([slab.scan.at(slab.points(i, pixels)) for i in indices.tolist()])

@@ -2,9 +2,11 @@ import os
 import subprocess
 import sys
 
+import pytest
 import torch
 
-from pipelines.imaging.device import side_by_side
+from pipelines.imaging.device import best_device, side_by_side
+from pipelines.imaging.device_choice import choose_device, with_cpu_fallback
 
 COUNT = """
 import pipelines.imaging.device, SimpleITK, torch
@@ -22,3 +24,34 @@ def test_work_side_by_side_keeps_its_order_and_gives_the_threads_back():
     threads = torch.get_num_threads()
     assert side_by_side(abs, [-3, 2, -1]) == [3, 2, 1]
     assert torch.get_num_threads() == threads
+
+
+@pytest.mark.parametrize(
+    ("choice", "has_gpu", "kind"),
+    [("auto", False, "cpu"), ("auto", True, "cuda"), ("cpu", True, "cpu"), ("cuda", True, "cuda")],
+)
+def test_the_setting_chooses_the_device(monkeypatch, choice, has_gpu, kind):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: has_gpu)
+    choose_device(choice)
+    assert best_device().type == kind
+
+
+def test_work_that_finds_the_gpu_full_is_done_on_the_cpu_that_once(monkeypatch):
+    def work():
+        if best_device().type == "cuda":
+            raise torch.OutOfMemoryError
+        return "done"
+
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    reports = []
+    assert with_cpu_fallback(work, lambda: reports.append("full")) == "done"
+    assert (reports, best_device().type) == (["full"], "cuda")
+    with pytest.raises(RuntimeError, match="size"):
+        with_cpu_fallback(lambda: torch.ones(2) + torch.ones(3), pytest.fail)
+
+
+def test_check_reports_the_device_and_a_gpu_that_is_not_there(site, contourd, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    assert "The CPU, on" in contourd("check")[1]
+    site.configure('[jobs]\ndevice = "cuda"')
+    assert "torch finds no GPU" in contourd("check")[1]

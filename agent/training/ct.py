@@ -1,0 +1,92 @@
+"""Train the planning-CT model, or tune one: on which cases, from which model, and for how long."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from agent.common.structure_names import Aliases, both_sides, standard_name
+from agent.training.archive_cases import as_at_the_start, reviewed_scans
+from agent.training.folder_cases import Reader, readers_of
+from agent.training.runs import BadOptionError, Onlooker, Run, Trained
+from pipelines.contract import InputError
+from pipelines.ct.settings import STRUCTURES
+from pipelines.ct.train import train, with_parotids
+from pipelines.ct.tune import tune
+from pipelines.learning.validation import hold_out
+from pipelines.models import Model
+from pipelines.tubarial import TUBARIALS
+
+STEPS, TUNING_STEPS = 12_000, 1_500
+
+
+def train_ct(run: Run, add: Sequence[str], steps: int | None) -> Trained:
+    """A run on the archive tunes the active model, unless it is given another."""
+    earlier = run.starting_model("ct") or (None if run.cases else run.shelf.active("ct"))
+    added = structures_named(add, earlier, run.aliases)
+    names = [*(earlier.card.preprocessing["outputs"] if earlier else STRUCTURES), *added]
+    plan, onlooker = run.plan(earlier), run.onlooker
+    learning, scoring = split_cases(run, names, earlier)
+    for read in onlooker.track(scoring, "Checking"):  # a bad one must not be found only at the end
+        read()
+    onlooker.say(f"Training on {len(learning)} cases, and scoring on {len(scoring)}.")
+    model = (partial(tune, earlier, added) if earlier else train)(
+        (read() for read in onlooker.track(learning, "Reading")),
+        (read() for read in onlooker.track(scoring, "Scoring")),
+        plan,
+        steps or (TUNING_STEPS if earlier else STEPS),
+        onlooker.stage,
+    )
+    return Trained.on_patients(
+        model, [*(earlier.card.structures if earlier else STRUCTURES), *added]
+    )
+
+
+def split_cases(
+    run: Run, names: Sequence[str], earlier: Model | None
+) -> tuple[list[Reader], list[Reader]]:
+    """Those to learn from, and those to score on, which neither model may have seen."""
+    if run.cases:
+        patients = readers_of(run.cases, names, run.aliases)
+    else:
+        reviewed = reviewed_scans(run.archive(), names, run.aliases)
+        patients = teachable(as_at_the_start(reviewed, run.out), run.onlooker)
+    if run.validation:
+        others = readers_of(run.validation, names, run.aliases)
+        if earlier and (known := earlier.card.seen_among(others)):
+            raise InputError(f"The earlier model learnt from {min(known)}. Score on other cases.")
+    else:
+        seen = earlier.card.seen_among(patients) if earlier else set()
+        others = {key: patients.pop(key) for key in sorted(hold_out(patients, seen))}
+    learning = [read for key in sorted(patients) for read in patients[key]]
+    return learning, [read for readers in others.values() for read in readers]
+
+
+def teachable(
+    patients: Mapping[str, Sequence[Reader]], onlooker: Onlooker
+) -> dict[str, list[Reader]]:
+    """Nobody can tidy an archive as one does a folder, so its faulty cases are left out."""
+    sound: dict[str, list[Reader]] = {}
+    cases = [(key, read) for key, readers in patients.items() for read in readers]
+    for key, read in onlooker.track(cases, "Checking"):
+        try:
+            with_parotids(read())
+        except InputError as error:
+            onlooker.say(f"Left out. {error}")
+        else:
+            sound.setdefault(key, []).append(read)
+    return sound
+
+
+def structures_named(typed: Sequence[str], earlier: Model | None, aliases: Aliases) -> list[str]:
+    """Those that a model does not draw yet. One that it has an output for keeps that name."""
+    own = {standard_name(n): n for n in earlier.card.preprocessing["outputs"]} if earlier else {}
+    asked = (name for each in typed for name in both_sides(each.strip(), aliases))
+    names = list(dict.fromkeys(own.get(name, name) for name in asked))
+    for name in names:
+        if name in TUBARIALS:
+            raise BadOptionError("--add cannot learn those glands, which have `train tubarial`.")
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,31}", name):
+            raise BadOptionError("For --add, use letters, digits and _, as TG-263 does.")
+    return [name for name in names if not earlier or name not in earlier.card.structures]

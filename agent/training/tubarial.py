@@ -1,0 +1,38 @@
+"""Train the tubarial model: on which cases, at which size, and for how long."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from agent.training.archive_cases import as_at_the_start, released_labels
+from agent.training.folder_cases import Reader, readers_of
+from agent.training.runs import Run, Trained
+from pipelines.ct import predictor
+from pipelines.tubarial.patches import Gland
+from pipelines.tubarial.settings import PAPER, Settings
+from pipelines.tubarial.train import Course, glands_of, train
+
+EPOCHS, PAPER_EPOCHS = 100, 20
+
+
+def train_tubarial(run: Run, stem: str, epochs: int | None, folds: int, paper: bool) -> Trained:
+    earlier, names = run.starting_model("tubarial"), (f"{stem}_L", f"{stem}_R")
+    sizes = Settings(**earlier.card.preprocessing["settings"]) if earlier else Settings()
+    sizes = PAPER if paper else sizes
+    epochs = epochs or (PAPER_EPOCHS if sizes.whole_slices else EPOCHS)
+    course, plan = Course(names, sizes, epochs, folds, earlier), run.plan(earlier)
+    if run.cases:
+        patients = readers_of(run.cases, names, run.aliases)
+    else:
+        patients = as_at_the_start(released_labels(run.archive()), run.out)
+    others = readers_of(run.validation, names, run.aliases) if run.validation else {}
+    learning, scoring = ([r for its in each.values() for r in its] for each in (patients, others))
+    run.onlooker.say(f"Training on {len(learning)} cases.")
+    find_midpoint = predictor(run.shelf.active("ct")).midpoint_in
+
+    def glands_in(readers: Sequence[Reader]) -> list[Gland]:
+        cases = (read() for read in run.onlooker.track(readers, "Reading"))
+        return list(glands_of(cases, find_midpoint, course))
+
+    model = train(glands_in(learning), glands_in(scoring), course, plan, run.onlooker.stage)
+    return Trained.on_patients(model)
