@@ -20,7 +20,7 @@ from agent.delivery.outbox import Outbox
 from agent.intake.hotfolder import HotFolder
 from agent.intake.listener import Listener
 from agent.intake.priors import Priors
-from agent.jobs.dispatcher import Computing
+from agent.jobs.dispatcher import Dispatcher
 from agent.jobs.release import reconsider
 from agent.monitoring.health import Health
 from agent.monitoring.webhook import Webhook
@@ -87,8 +87,8 @@ class Node:
             repeat("priors", Priors(archive, config).turn, CHORE_SECONDS, archive.alarm())
 
         # The worker runs each job's pipeline. Its result is skipped, held or released.
-        computing = parts.enter_context(Computing(archive, self.live))
-        repeat("queue", computing.feed, IDLE_SECONDS, computing.alarm)
+        dispatcher = parts.enter_context(Dispatcher(archive, self.live))
+        repeat("queue", dispatcher.feed, IDLE_SECONDS, dispatcher.alarm)
 
         # A person decides on what is held.
         console = parts.enter_context(Console(Health(archive, self.live, self.loops, folders)))

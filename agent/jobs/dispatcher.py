@@ -30,7 +30,7 @@ REST_SECONDS, WAKE_SECONDS = 30, 0.05
 GIVEN_UP = "The node stopped each time that it tried this job. Retry it."
 
 
-class Computing:
+class Dispatcher:
     """A context manager. The node's own has no `name`, and also feeds and tends the queue."""
 
     def __init__(self, archive: Archive, live: LiveConfig, name: str | None = None) -> None:

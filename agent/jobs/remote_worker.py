@@ -15,7 +15,7 @@ from agent.archive.store import Archive
 from agent.common.loops import Loops
 from agent.config.live import LiveConfig
 from agent.config.schema import ConfigError
-from agent.jobs.dispatcher import BEAT_SECONDS, Computing
+from agent.jobs.dispatcher import BEAT_SECONDS, Dispatcher
 
 log = structlog.get_logger()
 
@@ -27,8 +27,8 @@ def help_out(live: LiveConfig, stop: threading.Event) -> None:
     with Archive.of(live.config, must_exist=True) as archive:
         require_shared_folder(archive)
         audit.note(archive, audit.STARTED, audit.current_user(), version=VERSION, worker=name)
-        with Computing(archive, live, name) as computing:
-            loops.start("heartbeat", computing.beat, BEAT_SECONDS)
+        with Dispatcher(archive, live, name) as dispatcher:
+            loops.start("heartbeat", dispatcher.beat, BEAT_SECONDS)
             loops.start("rules", live.look, 1)
             log.info("working", worker=name)
             stop.wait()

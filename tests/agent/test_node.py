@@ -15,7 +15,7 @@ from agent.config.live import LiveConfig
 from agent.demo.scanner import transmit
 from agent.demo.tps import PlanningSystem
 from agent.dicom.synthetic import new_study
-from agent.jobs.dispatcher import Computing
+from agent.jobs.dispatcher import Dispatcher
 from agent.jobs.engine import Engine
 from tests.support import call, program, wait_until
 from tests.support.running import address, is_alive, log_of, running, workers
@@ -105,12 +105,12 @@ def test_follow_ups_are_contoured_whether_they_come_before_their_baseline_or_aft
 
 def test_an_engine_that_has_rested_takes_up_new_work(site, monkeypatch):
     monkeypatch.setattr("agent.jobs.dispatcher.REST_SECONDS", 0)
-    with Computing(site.archive, LiveConfig(site.path)) as computing:
+    with Dispatcher(site.archive, LiveConfig(site.path)) as dispatcher:
         for count in (1, 2):
-            wait_until(lambda: computing.feed() is None and not computing.engine.is_running)
+            wait_until(lambda: dispatcher.feed() is None and not dispatcher.engine.is_running)
             site.receive(series(study=new_study(f"P{count}")))
             site.route()
-            wait_until(lambda n=count: (computing.feed(), site.states())[1] == ["sending"] * n)
+            wait_until(lambda n=count: (dispatcher.feed(), site.states())[1] == ["sending"] * n)
 
 
 @pytest.mark.parametrize("keep", [None, 0, 0.5], ids=["deleted", "emptied", "overwritten"])
