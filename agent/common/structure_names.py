@@ -7,6 +7,7 @@ import tomllib
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from difflib import get_close_matches
 from functools import lru_cache
 from importlib.resources import files
@@ -36,9 +37,11 @@ NO_GLAND = re.compile(r"^([cgip]tv|ln\b)|\b(ln|lk|nodes?|nodal|lymph\w*|level)\b
 
 
 def fold(name: str) -> str:
-    """Without case or accents."""
+    """Without case or accents, even where UTF-8 was read as Latin-1."""
+    with suppress(UnicodeError):
+        name = name.encode("latin-1").decode()
     letters = unicodedata.normalize("NFKD", name).casefold().translate(LETTERS)
-    return re.sub("[\u0300-\u036f]", "", letters)
+    return re.sub("[\u0300-\u036f\ufffd]", "", letters)
 
 
 def squash(name: str) -> str:

@@ -19,7 +19,7 @@ FACTS = (
     *("weighting", "study_age_days", "patient_age_years", "original", "sharp_kernel"),
     *("cone_beam", "breathing_phase", "projection", "dixon", "fat_suppressed", "like_baseline"),
     *("derived_map", "contrast_uptake", "tracer", "attenuation_corrected"),
-    *("hounsfield", "material_map", "monoenergetic", "kev_from_70"),
+    *("hounsfield", "material_map", "single_tube", "monoenergetic", "kev_from_70"),
 )
 
 

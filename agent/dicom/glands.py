@@ -6,7 +6,16 @@ import hashlib
 from collections.abc import Iterator
 from functools import cached_property
 
-from agent.common.structure_names import GLANDS, glands_like, is_helper, squash, standard_name
+from agent.common.structure_names import (
+    GLANDS,
+    glands_like,
+    is_helper,
+    sides_in,
+    split_side,
+    squash,
+    standard_name,
+    words_in,
+)
 from agent.dicom.drawings import Drawing
 from agent.dicom.rois import Roi
 from agent.dicom.stacks import Layout
@@ -71,10 +80,17 @@ class Glands:
             if (roi.is_empty and not roi.notes) or (is_gland(roi) and roi in self.drawing.rois):
                 continue
             known = roi.standard or standard_name(roi.name, self.drawing.aliases)
-            if meant := [n for n in GLANDS if n == known] if known else glands_like(roi.name):
+            if meant := [n for n in GLANDS if n == known] if known else self.may_mean(roi.name):
                 is_union = len(meant) > 1 and not squash(roi.name)[-1].isdigit()
                 is_spare = bool(known) or is_union or is_helper(roi.name)
                 yield roi, not (is_spare and self.rois.keys() >= set(meant))
+
+    def may_mean(self, name: str) -> list[str]:
+        """Any unknown name with a side may be the partner that a lone gland lacks."""
+        if (alike := glands_like(name)) or is_helper(name):
+            return alike
+        stems, sides = {split_side(each)[0] for each in self.rois}, sides_in(words_in(name))
+        return sorted({f"{stem}_{side}" for stem in stems for side in sides} - self.rois.keys())
 
     def doubts(self) -> Iterator[str]:
         """Signs that what was read is not all that the clinician drew, or not a whole gland."""

@@ -15,6 +15,7 @@ from skimage.measure import find_contours
 from pipelines.imaging.geometry import Bools, Floats
 
 REPEAT_MM = 0.2
+RETRACED_SHARE = 0.7
 
 
 def trace(plane: Bools, keyholes: bool = False) -> list[Floats]:
@@ -50,7 +51,29 @@ def join_holes(rings: Sequence[Floats], plane: Bools) -> list[Floats]:
 
 
 def fill(rings: Sequence[Floats], shape: tuple[int, int]) -> Bools:
-    """The even-odd rule, so that nested rings, keyholes and either winding all work."""
+    """A ring that all but retraces a larger one is a second try at it, and no hole in it."""
+    boxes = np.array([[*ring.min(0), *ring.max(0)] for ring in rings])
+    sides, kept = boxes[:, 2:] - boxes[:, :2], list[int]()
+    for index in np.argsort(-sides.prod(1), kind="stable"):
+        apart = np.abs(boxes[kept] - boxes[index]).max(1)
+        near = compress(kept, apart < (1 - RETRACED_SHARE) * sides[index].max())
+        if not any(retraces(rings[index], rings[other], shape) for other in near):
+            kept.append(index)
+    return even_odd([rings[index] for index in kept], shape)
+
+
+def retraces(ring: Floats, larger: Floats, shape: tuple[int, int]) -> bool:
+    """The inside of a thin wall keeps clear of its outside."""
+    ours, theirs = even_odd([ring], shape), even_odd([larger], shape)
+    if np.count_nonzero(ours & theirs) < RETRACED_SHARE * np.count_nonzero(ours | theirs):
+        return False
+    padded = np.pad(theirs, 1)
+    core = padded[:-2, 1:-1] & padded[2:, 1:-1] & padded[1:-1, :-2] & padded[1:-1, 2:]
+    return bool((ours > core).any())
+
+
+def even_odd(rings: Sequence[Floats], shape: tuple[int, int]) -> Bools:
+    """By that rule, nested rings, keyholes and either winding all work."""
     height, width = shape
     start = np.concatenate(rings)
     end = np.concatenate([np.roll(ring, -1, 0) for ring in rings])

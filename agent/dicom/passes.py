@@ -36,9 +36,7 @@ def without_copies(frames: Slices) -> list[Frame]:
     stored_in = lru_cache(1)(lambda path: pixels_of(read(path)))
 
     def occasion(frame: Frame) -> Hashable:
-        if frame.is_ct:
-            return turn_of(frame)[:2]
-        return kind_of(frame), *(key(frame) for key in ORDERS)
+        return None if frame.is_ct else (kind_of(frame), *(key(frame) for key in ORDERS))
 
     def content(frame: Frame) -> Hashable:
         index = (frame.number or 1) - 1
@@ -69,6 +67,12 @@ def passes_of(frames: Slices) -> list[list[Frame]]:
             passes.append([frame])
             heading = 0
     return passes
+
+
+def are_interleaved(frames: Slices) -> bool:
+    """Two phases that are half a slice apart look like one even stack."""
+    numbers = [turn_of(frame)[0] for frame in frames] if frames[0].is_ct else []
+    return np.count_nonzero(np.diff(numbers)) >= len(set(numbers)) > 1
 
 
 def joined(frames: Slices) -> list[Frame]:

@@ -32,6 +32,7 @@ BINNED = re.compile(
 )
 NOT_BREATHING = re.compile(
     r"(ASIR([ _-]?V)?|\b(AR|AV|SS|IR|DLIR|DOSE|BLEND|STRENGTH))[ _:=-]*\d+ ?%"
+    r"|\d+ ?% ?(ASIR|DLIR|IR\b)(?![ _-]?V?[ _:=-]*\d)|NON.?GATED"
     r"|(VEN(OUS)?|ART(ERIAL)?|PORTAL|PV|DELAY(ED)?|LATE|EARLY|NATIVE|CONTRAST|ENHANCED|EQUILIBRIUM"
     r"|NEPHRO\w*|EXCRETORY|PARENCHYMAL|SINGLE|DUAL|TRIPLE|MULTI"
     r"|VEN(OE|Ö)SE?|ARTERIELLE?)[ ._-]*PHASE"
@@ -221,6 +222,7 @@ BY_MODALITY: dict[tuple[str, ...], dict[str, Teller]] = {
         "sharp_kernel": has_sharp_kernel,
         "hounsfield": spectra.is_hounsfield,
         "material_map": spectra.is_material_map,
+        "single_tube": spectra.is_single_tube,
         "monoenergetic": spectra.is_monoenergetic,
         "kev_from_70": spectra.kev_from_70,
     },

@@ -15,9 +15,11 @@ NAMED_UNITS = re.compile(
     r"|\bZ ?EFF|\bEFF(ECTIVE)? ?(Z\b|ATOMIC)|ELECTRON DENS|\bRHO\b"
 )
 NAMED_MAPS = re.compile(
-    r"\b(VNC|VUE|VNCA|VNI)\b|VIRTUAL (NON|UN|NATIVE)|CALCIUM SUPP|URIC ACID|\bMATERIAL DENS"
-    r"|(?<!WITH )\bIODINE\b(?! CONTRAST)"
+    r"\b(VNC|VNCA|VNI)\b|VIRTUAL (NON|UN|NATIVE)|CALCIUM SUPP|URIC ACID|\bMATERIAL DENS"
+    r"|\bVUE\b(?! (AXIALE|CORONALE|SAGITTALE|D[EU]\b|D'))"  # in French, it is a view
+    r"|\b(DE|DECT|GSI|SPECTRAL|DUAL)\b.*(?<!WITH )\bIODINE\b(?! CONTRAST)"
 )
+ONE_TUBE = re.compile(r"DET [AB]\b|\b[AB] (SN ?)?\d{2,3} ?KV|\b(LOW|HIGH) ?KV")
 NAMED_ENERGY = re.compile(r"(?<![\d.])(\d{2,3})(?:\.\d+)? ?KEV|\b(?:MONO ?E?|VMI|ME) ?(\d{2,3})\b")
 
 
@@ -49,6 +51,12 @@ def is_material_map(frame: Frame) -> bool:
     if "VMI" in types or stated_kev(frame):
         return False
     return any(NAMED_MAPS.search(name) or NAMED_UNITS.search(name) for name in names_of(frame))
+
+
+def is_single_tube(frame: Frame) -> bool:
+    """The low or the high voltage alone, and not their mix."""
+    types = (word.replace("_", " ") for word in frame.words("ImageType")[2:])
+    return any(map(ONE_TUBE.search, (*types, *names_of(frame))))
 
 
 def kev_of(frame: Frame) -> float | None:

@@ -12,10 +12,11 @@ import SimpleITK as sitk
 
 from agent.common.structure_names import GLANDS, Aliases, squash
 from agent.dicom.drawings import MODALITIES, Drawing
-from agent.dicom.files import Header, files_under, text
+from agent.dicom.files import Header, text
 from agent.dicom.rasters import grid_around, own_slabs
 from agent.dicom.rois import Roi
 from agent.dicom.stacks import lay_out
+from agent.intake.bundles import files_given
 from agent.intake.survey import Survey
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import volume_cm3
@@ -37,7 +38,7 @@ class Evaluation:
     def gather(self, paths: Iterable[Path]) -> list[Drawing]:
         """The drawings beneath some paths. Any images there are kept, to serve as grids."""
         survey, drawings = Survey(), {}
-        for header in survey.headers(files_under(paths)):
+        for header in survey.headers(files_given(paths)):
             modality, uid = text(header.dataset, "Modality"), text(header.dataset, "SOPInstanceUID")
             if modality in ("CT", "MR", "PT"):
                 self.images[text(header.dataset, "SeriesInstanceUID")][uid] = header

@@ -58,3 +58,14 @@ def test_winding_is_ignored():
 
 def test_points_on_a_straight_edge_are_dropped():
     assert len(trace(np.ones((200, 300), bool))[0]) == 8
+
+
+@pytest.mark.parametrize(
+    ("second", "area"),
+    [(lambda r: r + 0.6, 1), (lambda r: r[::5], 1), (lambda r: (r - 25) * 0.9 + 25, 0.19)],
+    ids=["shifted", "with fewer points", "the inside of a thin wall"],
+)
+def test_a_second_try_at_an_outline_does_not_cancel_it(second, area):
+    turns = np.linspace(0, 2 * np.pi, 80, endpoint=False)
+    ring = 25 + 20 * np.column_stack([np.cos(turns), np.sin(turns)])
+    assert fill([second(ring), ring], (50, 50)).sum() == pytest.approx(area * 400 * np.pi, rel=0.05)

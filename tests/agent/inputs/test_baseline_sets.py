@@ -89,3 +89,13 @@ def test_a_set_goes_by_its_contours_images_and_then_by_geometry(site, case):
     site.take([*other, *slices, *(t1 if case == "the wrong one named" else [])])
     assert site.verdict(rtstruct)["status"] == "baseline"
     assert "belongs to the visit of baseline 1" in site.reasons(slices[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "state"),
+    [("ParÃ³tida izq", "sending"), ("Par\ufffdtida izq", "held"), ("PG_L", "held")],
+)
+def test_a_lone_glands_partner_is_never_dropped_without_a_word(site, name, state):
+    site.take([*(slices := t2()), drawn(slices, names=(name, "Parotid_R")), *t2(3)])
+    (job,) = site.jobs()
+    assert (job["progress"], len(job["structures"])) == (state, 1 + (state == "sending"))

@@ -31,6 +31,7 @@ def test_a_breathing_phase_is_known_by_its_label(label):
     [
         *("Venous phase ASiR-V 40%", "Arterial Phase 30% ASIR", "Phase 2 neck ASIR 50%"),
         *("late_phase AR50%", "Neck 40%", "Phase veineuse 40% ASiR"),
+        *("CE phase 40% ASIR", "Spätphase 40% ASIR", "CT 40% ASIR", "Non-gated 40%"),
     ],
 )
 def test_a_contrast_phase_or_a_reconstructions_strength_is_none(label):
@@ -50,6 +51,11 @@ def test_a_map_in_other_units_is_known(tags):
     assert not facts(**tags)["hounsfield"]
 
 
+@pytest.mark.parametrize("label", ["COU vue axiale", "NECK W/O IODINE", "Neck Iodine 350"])
+def test_an_ordinary_scan_is_no_map(label):
+    assert not facts(label)["material_map"]
+
+
 def test_the_conventional_reconstruction_is_preferred_and_then_the_one_near_70_kev(site):
     stated = [item(MonoenergeticEnergyEquivalent=68)]
     best_first = [
@@ -57,6 +63,7 @@ def test_the_conventional_reconstruction_is_preferred_and_then_the_one_near_70_k
         facts("Iodine 40 keV", MultienergyCTCharacteristicsSequence=stated),
         facts("MonoE 75keV[HU]"),
         facts("DE_Neck ME_50"),
+        facts("DE_Neck A_80kV", ImageType=["ORIGINAL"]),
         facts("DE Neck VNC", ImageType=["ORIGINAL"]),
     ]
     rule = site.config.rules["planning-ct"]

@@ -51,6 +51,6 @@ def test_a_result_from_another_reading_of_the_baseline_is_left_out(site):
     with site.archive.writing() as db:
         job = db.get_one(Job, 1)
         left, right = job.structures
-        job.structures = [left | {"baseline_cm3": left["baseline_cm3"] / 2}, right]
+        job.structures = [left.model_copy(update={"baseline_cm3": left.baseline_cm3 / 2}), right]
         points = points_of(db, job.patient_key)
     assert [each.structure for each in points if each.source == "automatic"] == ["Parotid_R"]
