@@ -2,13 +2,31 @@
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import entry_points
+from typing import get_args
 
 from agent.config.schema import Config, ConfigError
-from pipelines.contract import NeedsModel, Pipeline
+from pipelines.contract import (
+    Code,
+    Need,
+    NeedsModel,
+    NeedsPairedCT,
+    NeedsTimeSeries,
+    NeedsVariants,
+    NeedsVolume,
+    Pipeline,
+)
 
 GROUP = "contourd.pipelines"
+SCANS = (NeedsVolume, NeedsVariants, NeedsTimeSeries, NeedsPairedCT)
+
+
+class PluginError(ConfigError):
+    code = Code.PIPELINE_FAULT
 
 
 @cache
@@ -18,10 +36,47 @@ def load_pipeline(name: str) -> Pipeline:
         raise ConfigError(
             f"There is no pipeline '{name}'. Installed: {', '.join(sorted(installed.names))}."
         )
-    pipeline = installed[name].load()
+    entry, blame = installed[name], f"The pipeline '{name}' is at fault:"
+    try:
+        pipeline = entry.load()
+    except (Exception, SystemExit) as error:
+        raise PluginError(
+            f"{blame} {entry.value} cannot be imported ({type(error).__name__}: {error}). Mend or "
+            "reinstall its package, or turn off the rules that name it."
+        ) from error
     if not isinstance(pipeline, Pipeline):
-        raise ConfigError(f"{installed[name].value} is not a pipelines.contract.Pipeline.")
+        raise PluginError(f"{blame} {entry.value} is not a pipelines.contract.Pipeline.")
+    if fault := next(faults_of(pipeline), None):
+        raise PluginError(f"{blame} {fault}")
     return pipeline
+
+
+def faults_of(pipeline: Pipeline) -> Iterator[str]:
+    """Each check relies on those before it, so take only the first."""
+    inputs = pipeline.inputs
+    if not isinstance(pipeline.version, str):
+        yield f'`version` is {pipeline.version!r}; it must be text, such as "1".'
+    if not isinstance(inputs, Mapping) or not all(isinstance(name, str) for name in inputs):
+        yield '`inputs` must map names to needs, as in {"ct": NeedsVolume()}.'
+    for name, need in inputs.items():
+        if isinstance(need, NeedsModel):
+            if not isinstance(need.kind, str) or not (need.load is None or callable(need.load)):
+                yield f"the input '{name}' needs text as `kind`, and a function or None as `load`."
+        elif type(need) not in get_args(Need):
+            yield f"the input '{name}' is {need!r}; it must be one of {listed(get_args(Need))}."
+    scans = [name for name, need in inputs.items() if isinstance(need, SCANS)]
+    if pipeline.draws_on not in scans:
+        valid = " or ".join(map(repr, scans)) or f"one of {listed(SCANS)}"
+        yield f"`draws_on` is {pipeline.draws_on!r}; it must name an input that is a scan: {valid}."
+    try:
+        with suppress(ValueError):  # a compiled function may not say what it takes
+            inspect.signature(pipeline.run, follow_wrapped=False).bind(**inputs)
+    except TypeError as error:
+        yield f"`run` must be a function that takes {', '.join(inputs)} by keyword: {error}."
+
+
+def listed(needs: tuple[type, ...]) -> str:
+    return ", ".join(f"{need.__name__}()" for need in needs)
 
 
 def pipelines_in_use(config: Config) -> dict[str, Pipeline]:
@@ -30,12 +85,12 @@ def pipelines_in_use(config: Config) -> dict[str, Pipeline]:
 
 
 def needs_of_kind(kind: str) -> list[NeedsModel]:
-    return [
-        need
-        for name in sorted(entry_points(group=GROUP).names)
-        for need in model_needs(load_pipeline(name)).values()
-        if need.kind == kind
-    ]
+    """A faulty plug-in must not stand in the way of other pipelines' models."""
+    needs: list[NeedsModel] = []
+    for name in sorted(entry_points(group=GROUP).names):
+        with suppress(PluginError):
+            needs += model_needs(load_pipeline(name)).values()
+    return [need for need in needs if need.kind == kind]
 
 
 def model_needs(pipeline: Pipeline) -> dict[str, NeedsModel]:
