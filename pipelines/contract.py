@@ -4,6 +4,9 @@ A pipeline names its inputs and says what kind each one is. The node finds and l
 calls `run` with one keyword argument for each. All images are `SimpleITK.Image`s in patient
 (LPS) millimetres. The node imports a pipeline's declaration in its listener, so `run` should
 import heavy libraries only when it is called.
+
+The node checks a declaration when it starts, and each result when it is returned. A breach has the
+code `PIPELINE_FAULT`, and a message that names the field and what would be valid.
 """
 
 from __future__ import annotations
@@ -182,13 +185,19 @@ class Finding:
     code: Code = Code.OTHER
 
 
+Role = Literal["ORGAN", "GTV"]
+
+
 @dataclass(frozen=True)
 class Structure:
-    """A mask on the grid of the input that the pipeline `draws_on`, under its TG-263 name.
+    """A mask of 0 and 1 under its TG-263 name, which is unique and has at most 64 characters.
+
+    The mask lies on the grid of the input that the pipeline `draws_on`, whole or cropped to any
+    box, as by `mask[10:40, 20:60, 5:9]`. One on another grid is resampled to its nearest voxels.
 
     The quality gate holds a result whose `main` structure is empty or cut by the scan's end, or
     in which a whole structure's volume is outside `plausible_cm3`. It sets `cut` on a mask that
-    reaches a face of its grid; a pipeline may set it for other reasons.
+    reaches a face of the scan, not of its own box; a pipeline may set it for other reasons.
     """
 
     name: str
@@ -196,7 +205,7 @@ class Structure:
     main: bool = False
     cut: bool = False
     plausible_cm3: tuple[float, float] | None = None
-    role: Literal["ORGAN", "GTV"] = "ORGAN"
+    role: Role = "ORGAN"
     baseline_cm3: float | None = None
 
 
@@ -205,7 +214,8 @@ class Result:
     """`drawn_on` says which scan, where the input that it `draws_on` has more than one.
 
     The `overlays` are masks for the preview. The `curves` are values by seconds, for the preview
-    and the console.
+    and the console. `structures` may be a generator: each mask is cropped as it comes, which saves
+    memory where there are many.
     """
 
     structures: Sequence[Structure] = ()
@@ -219,6 +229,7 @@ class Result:
 class Pipeline:
     """Register an instance in the `contourd.pipelines` entry-point group.
 
+    `draws_on` names the input that is contoured: a volume, variants, a time series or a paired CT.
     `warm_up` takes the pipeline's models as keyword arguments. A new worker calls it once.
     What a pipeline that `makes_labels` draws is always held, and once released is a training case.
     """

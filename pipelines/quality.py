@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+import SimpleITK as sitk
+
 from pipelines.contract import Code, Finding, Outcome, Result, Structure
 from pipelines.imaging.geometry import centroid, touches_edge, volume_cm3
 
@@ -19,8 +21,11 @@ def outcome_of(findings: Iterable[Finding]) -> Outcome:
     return next((o for o in (Outcome.SKIPPED, Outcome.HELD) if o in asked), Outcome.RELEASED)
 
 
-def inspect(result: Result) -> Result:
-    """Drop empty structures, mark those that are cut off, and add what the checks find."""
+def inspect(result: Result, grid: sitk.Image | None = None) -> Result:
+    """Drop empty structures, mark those that are cut off, and add what the checks find.
+
+    Masks that are cropped need the `grid` that they were cropped from.
+    """
     if outcome_of(result.findings) is Outcome.SKIPPED:
         return Result(findings=result.findings)
     findings, structures = list(result.findings), []
@@ -31,7 +36,7 @@ def inspect(result: Result) -> Result:
                 Finding(f"{structure.name} was not found.", outcome, Code.STRUCTURE_MISSING)
             )
             continue
-        structure = replace(structure, cut=structure.cut or touches_edge(structure.mask))
+        structure = replace(structure, cut=structure.cut or touches_edge(structure.mask, grid))
         if structure.cut:
             findings.append(
                 Finding(

@@ -13,8 +13,8 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 from PIL import Image
 
-from agent.dicom.volumes import onto
-from pipelines.imaging.geometry import Bools, bounding_box, volume_cm3, voxels
+from agent.dicom.volumes import crop_onto
+from pipelines.imaging.geometry import Bools, corner_in, volume_cm3, voxels
 
 PLANES = ("sagittal", "coronal", "axial")
 SIDES = ("RL", "AP", "IS")  # where each of the patient's axes comes from, and goes to
@@ -40,9 +40,8 @@ class Slices:
         self.image, self.patches = sitk.DICOMOrient(image, "LPS"), {}
         self.size, self.spacing = self.image.GetSize(), np.array(self.image.GetSpacing())
         for name, mask in masks.items():
-            if volume_cm3(mask := onto(mask, self.image)):
-                box = bounding_box(mask)
-                self.patches[name] = Patch(voxels(mask[box]), np.array([s.start for s in box]))
+            if volume_cm3(crop := crop_onto(mask, self.image)):
+                self.patches[name] = Patch(voxels(crop), corner_in(self.image, crop))
 
     def extent_of(self, names: list[str]) -> NDArray[np.int_]:
         """The first index that some of its masks use along each axis, and the last."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from io import BytesIO
 
 from pydicom import Dataset
+from pydicom.charset import convert_encodings, default_encoding
 
 from agent.dicom.files import Header, read, read_header, text
 from agent.dicom.inherited import inherit
@@ -16,6 +17,7 @@ from agent.dicom.sr import build_report
 from agent.dicom.stacks import Stack
 from pipelines.contract import InputError
 
+LARGE = 16_384  # bytes: the pixels need not be copied to read a name
 IDENTITY = ("PatientID", "IssuerOfPatientID", "PatientName", "StudyInstanceUID")
 
 
@@ -39,9 +41,10 @@ def as_file(result: Dataset, header: Header) -> bytes:
         result.SpecificCharacterSet = source.SpecificCharacterSet
     if header.path.is_file():  # generated images have none
         inherit(result, read_header(header.path).dataset)
+    keep_packed(result)
     buffer = BytesIO()
     result.save_as(buffer, enforce_file_format=True)
-    written = read(buffer.getvalue())
+    written = read(buffer.getvalue(), defer_size=LARGE)
     # pydicom writes question marks for what a character set lacks, and raises nothing.
     for keyword in IDENTITY:
         if text(written, keyword) != text(source, keyword):
@@ -50,3 +53,13 @@ def as_file(result: Dataset, header: Header) -> bytes:
                 "result could be filed under another patient. Correct the images."
             )
     return buffer.getvalue()
+
+
+def keep_packed(result: Dataset) -> None:
+    """pydicom parses raw sequences to write them anew, unless their encoding is the file's."""
+    characters = result.get("SpecificCharacterSet")
+    result.set_original_encoding(
+        result.file_meta.TransferSyntaxUID.is_implicit_VR,
+        True,
+        convert_encodings(characters) if characters else default_encoding,
+    )

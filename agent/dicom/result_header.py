@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 import SimpleITK as sitk
 from pydicom import Dataset
+from pydicom.charset import convert_encodings, decode_bytes, encode_string
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
@@ -25,12 +28,13 @@ TYPE_2 = (
     *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID"),
     *("StudyDate", "StudyTime", "ReferringPhysicianName", "PositionReferenceIndicator"),
 )
+LONGEST_LABEL = 64
 SIDE_CODES = {"L": codes.SCT.Left, "R": codes.SCT.Right}
 
 
 @dataclass(frozen=True, eq=False)
 class Region:
-    """A mask on the source's slices. `label` is what a destination calls the TG-263 `name`."""
+    """A mask on the source's grid, or a crop of it. A destination calls the `name` by `label`."""
 
     name: str
     label: str
@@ -128,6 +132,15 @@ def tidy(source: Dataset) -> Dataset:
     return dataset
 
 
+def is_writable(label: str, source: Dataset) -> bool:
+    """A result keeps its source's character set, and pydicom writes ? for what that lacks."""
+    encodings = convert_encodings(source.get("SpecificCharacterSet") or None)
+    with warnings.catch_warnings(action="ignore"), suppress(UnicodeError):
+        written = decode_bytes(encode_string(label, encodings), encodings, set())
+        return written == label and len(label) <= LONGEST_LABEL
+    return False
+
+
 def item(**attributes: Any) -> Dataset:
     dataset = Dataset()
     for keyword, value in attributes.items():
@@ -135,11 +148,13 @@ def item(**attributes: Any) -> Dataset:
     return dataset
 
 
-def reference(frame: Frame) -> Dataset:
+def reference(frame: Frame, whole: bool = False) -> dict[str, str]:
+    """The attributes that point to a frame, or to the `whole` image that holds it."""
     source = frame.header.dataset
-    link = item(
-        ReferencedSOPClassUID=source.SOPClassUID, ReferencedSOPInstanceUID=source.SOPInstanceUID
+    link = {
+        "ReferencedSOPClassUID": text(source, "SOPClassUID"),
+        "ReferencedSOPInstanceUID": text(source, "SOPInstanceUID"),
+    }
+    return (
+        link | {"ReferencedFrameNumber": str(frame.number)} if frame.number and not whole else link
     )
-    if frame.number:
-        link.ReferencedFrameNumber = frame.number
-    return link

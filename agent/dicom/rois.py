@@ -29,7 +29,7 @@ from agent.dicom.frames import Frame, frames_of
 from agent.dicom.rasters import Gaps, Raster, Slab
 from agent.dicom.spacing import Lattice, as_if_even, in_slabs
 from pipelines.contract import InputError
-from pipelines.imaging.geometry import Floats, to_index
+from pipelines.imaging.geometry import Floats, cropped, overlap, to_index
 
 Link = tuple[str, str, int | None]  # an image's SOP class, instance and frame
 CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
@@ -91,6 +91,13 @@ class Roi:
             return replace(raster, mask=in_slabs(raster.mask, grid))
         except InputError as error:
             raise InputError(f"{self.name} cannot be used: {error}") from error
+
+    def crop_on(self, grid: sitk.Image) -> sitk.Image:
+        """Its mask as a crop of the grid. Only the rows and columns that it spans are filled."""
+        if box := overlap(grid, np.concatenate(self.planes)) if self.planes else None:
+            part, lattice = grid[box[0], box[1], :], Lattice.of(grid)
+            grid = lattice.mark(part) if lattice else part
+        return cropped(self.rasterise(grid).mask)
 
     def fill(self, grid: sitk.Image, gaps: Gaps) -> Raster:
         if self.slabs:

@@ -7,16 +7,18 @@ from collections.abc import Iterator, Sequence
 import highdicom
 import numpy as np
 import SimpleITK as sitk
-from pydicom import DataElement, Dataset
+from pydicom import Dataset
 from pydicom.uid import RTStructureSetStorage
 
 from agent import NOTICE
+from agent.dicom.files import text
 from agent.dicom.frames import plane_of
 from agent.dicom.outlines import trace
+from agent.dicom.packing import packed, sequence
 from agent.dicom.remarks import SHORT_TEXT, fitted, remarks_on
 from agent.dicom.result_header import Origin, Region, item, new_object, reference, tidy
 from agent.dicom.stacks import Stack
-from pipelines.imaging.geometry import Floats, bounding_box, volume_cm3
+from pipelines.imaging.geometry import volume_cm3
 
 SERIES_NUMBER = 9001
 STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
@@ -58,33 +60,45 @@ def build_rtstruct(
             StructureSetDate=rtstruct.SeriesDate,
             StructureSetTime=rtstruct.SeriesTime,
             ApprovalStatus="UNAPPROVED",
-            ReferencedFrameOfReferenceSequence=[frame_of_reference(source, stack)],
             StructureSetROISequence=[roi(*each, frame_uid, origin) for each in numbered],
             RTROIObservationsSequence=[observation(*each) for each in numbered],
-            ROIContourSequence=[
-                item(
-                    ReferencedROINumber=number,
-                    ROIDisplayColor=list(region.colour),
-                    ContourSequence=list(contours(region.mask, stack, keyholes)),
-                )
-                for number, region in numbered
-            ],
         )
     )
+    links = [packed(implicit=True, **reference(frame)) for frame in stack.frames]
+    drawn = [
+        packed(
+            implicit=True,
+            ReferencedROINumber=str(number),
+            ROIDisplayColor="\\".join(map(str, region.colour)),
+            ContourSequence=list(contours(region.mask, stack, links, keyholes)),
+        )
+        for number, region in numbered
+    ]
+    for keyword, items in (
+        ("ReferencedFrameOfReferenceSequence", [frame_of_reference(source, links)]),
+        ("ROIContourSequence", drawn),
+    ):
+        rtstruct[keyword] = sequence(keyword, items, implicit=True)
     return rtstruct
 
 
-def frame_of_reference(source: Dataset, stack: Stack) -> Dataset:
-    series = item(
-        SeriesInstanceUID=source.SeriesInstanceUID,
-        ContourImageSequence=[reference(frame) for frame in stack.frames],
+def frame_of_reference(source: Dataset, links: Sequence[bytes]) -> bytes:
+    series = packed(
+        implicit=True,
+        SeriesInstanceUID=text(source, "SeriesInstanceUID"),
+        ContourImageSequence=links,
     )
-    study = item(
+    study = packed(
+        implicit=True,
         ReferencedSOPClassUID=STUDY_CLASS,
-        ReferencedSOPInstanceUID=source.StudyInstanceUID,
+        ReferencedSOPInstanceUID=text(source, "StudyInstanceUID"),
         RTReferencedSeriesSequence=[series],
     )
-    return item(FrameOfReferenceUID=source.FrameOfReferenceUID, RTReferencedStudySequence=[study])
+    return packed(
+        implicit=True,
+        FrameOfReferenceUID=text(source, "FrameOfReferenceUID"),
+        RTReferencedStudySequence=[study],
+    )
 
 
 def roi(number: int, region: Region, frame_uid: str, origin: Origin) -> Dataset:
@@ -108,23 +122,18 @@ def observation(number: int, region: Region) -> Dataset:
     )
 
 
-def contours(mask: sitk.Image, stack: Stack, keyholes: bool) -> Iterator[Dataset]:
-    columns, rows, _ = bounding_box(mask)
-    array = stack.slices_of(mask)
-    for index in np.flatnonzero(array[:, rows, columns].max((1, 2))):
-        frame = stack.frames[index]
-        for ring in trace(array[index, rows, columns] > 0, keyholes):
-            points = plane_of(frame).to_patient(ring + np.array([columns.start, rows.start]))
-            contour = item(
-                ContourImageSequence=[reference(frame)],
+def contours(
+    mask: sitk.Image, stack: Stack, links: Sequence[bytes], keyholes: bool
+) -> Iterator[bytes]:
+    """Four decimals stay within the 16 bytes that a number may have."""
+    for section in stack.sections_of(mask):
+        plane, (rows, columns) = plane_of(stack.frames[section.index]), section.window
+        for ring in trace(section.pixels, keyholes):
+            points = plane.to_patient(ring + np.array([columns.start, rows.start]))
+            yield packed(
+                implicit=True,
+                ContourImageSequence=[links[section.index]],
                 ContourGeometricType="CLOSED_PLANAR",
-                NumberOfContourPoints=len(points),
+                NumberOfContourPoints=str(len(points)),
+                ContourData="\\".join(["%.4f"] * points.size) % tuple(points.ravel().tolist()),
             )
-            contour.add(contour_data(points))
-            yield contour
-
-
-def contour_data(points: Floats) -> DataElement:
-    """Four decimals stay within DS's 16 bytes. As bytes they skip pydicom's object per number."""
-    encoded = "\\".join(f"{value:.4f}" for value in points.ravel().tolist()).encode("ascii")
-    return DataElement("ContourData", "OB", encoded + b" " * (len(encoded) % 2))

@@ -13,22 +13,31 @@ from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.valuerep import format_number_as_ds
 
-from agent.dicom.frames import plane_of
+from agent.dicom.frames import Frame, plane_of
 from agent.dicom.remarks import LONG_TEXT, SHORT_TEXT, fitted, remarks_on
-from agent.dicom.result_header import Origin, Region, new_object, tidy
-from agent.dicom.spacing import borders_of
-from agent.dicom.split_series import heights
+from agent.dicom.result_header import Origin, Region, item, new_object, reference, tidy
+from agent.dicom.seg_frames import set_frames
 from agent.dicom.stacks import Stack
 
 SERIES_NUMBER = 9002
 
 
 def build_seg(regions: Sequence[Region], stack: Stack, origin: Origin) -> Dataset:
-    arrays = [stack.slices_of(region.mask) for region in regions]
-    used = np.flatnonzero(np.any([array.max((1, 2)) for array in arrays], 0))
-    frames = [stack.frames[index] for index in used]
-    sources = [tidy(header.dataset) for header in dict.fromkeys(f.header for f in frames)]
-    first = stack.frames[0]
+    segments = [stack.sections_of(region.mask) for region in regions]
+    used = [stack.frames[i] for i in sorted({each.index for its in segments for each in its})]
+    seg = skeleton(regions, stack, used[0], origin)
+    set_frames(seg, segments, stack)
+    sources = {frame.header: frame for frame in used}.values()
+    seg.SourceImageSequence = [item(**reference(frame, whole=True)) for frame in sources]
+    seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence = list(seg.SourceImageSequence)
+    if remarks := remarks_on(origin):
+        seg.ImageComments = fitted(remarks, LONG_TEXT)
+    return seg
+
+
+def skeleton(regions: Sequence[Region], stack: Stack, frame: Frame, origin: Origin) -> Dataset:
+    """All that does not depend on the masks. Its one frame is a stand-in."""
+    source, first = tidy(frame.header.dataset), stack.frames[0]
     orientation = first.values("ImageOrientationPatient")
     spacing = float(stack.step @ stack.first.axes[2])
     placement: dict[str, Any] = {}
@@ -36,23 +45,20 @@ def build_seg(regions: Sequence[Region], stack: Stack, origin: Origin) -> Datase
         placement["plane_orientation"] = highdicom.PlaneOrientationSequence("PATIENT", orientation)
         placement["plane_positions"] = [
             highdicom.PlanePositionSequence("PATIENT", plane_of(frame).position.tolist())
-            for frame in frames
         ]
     else:
-        # highdicom wants these present, readable, and equal to the last digit.
-        for source, frame in zip(sources, frames, strict=True):
-            source.ImagePositionPatient = frame.values("ImagePositionPatient")
-            source.ImageOrientationPatient = orientation
-            source.PixelSpacing = first.values("PixelSpacing")
-            source.SliceThickness = source.SpacingBetweenSlices = format_number_as_ds(spacing)
+        # highdicom wants these present and readable.
+        source.ImagePositionPatient = frame.values("ImagePositionPatient")
+        source.ImageOrientationPatient = orientation
+        source.PixelSpacing = first.values("PixelSpacing")
+        source.SliceThickness = source.SpacingBetweenSlices = format_number_as_ds(spacing)
+    measures = first.values("PixelSpacing"), spacing, spacing
     seg = Segmentation(
-        source_images=sources,
-        pixel_array=np.moveaxis(np.stack([array[used] for array in arrays]), 0, -1),
+        source_images=[source],
+        pixel_array=np.ones((1, *stack.first.size[::-1]), np.uint8),
         segmentation_type="BINARY",
         segment_descriptions=[describe(*each, origin) for each in enumerate(regions, 1)],
-        pixel_measures=highdicom.PixelMeasuresSequence(
-            first.values("PixelSpacing"), spacing, spacing
-        ),
+        pixel_measures=highdicom.PixelMeasuresSequence(*measures),
         content_qualification="RESEARCH",
         content_label="AUTOMATIC",
         content_description=origin.description,
@@ -60,23 +66,10 @@ def build_seg(regions: Sequence[Region], stack: Stack, origin: Origin) -> Datase
         **placement,
         **new_object(origin, SERIES_NUMBER),
     )
-    if stack.lattice:
-        state_thicknesses(seg, stack)
-    if remarks := remarks_on(origin):
-        seg.ImageComments = fitted(remarks, LONG_TEXT)
+    # From a single position, highdicom may have worked out a spacing of its own.
+    shared = seg.SharedFunctionalGroupsSequence[0]
+    shared.PixelMeasuresSequence = highdicom.PixelMeasuresSequence(*measures)
     return seg
-
-
-def state_thicknesses(seg: Dataset, stack: Stack) -> None:
-    """Unevenly spaced frames have no common spacing, and each is as thick as its slab."""
-    along, shared = heights(stack.frames), seg.SharedFunctionalGroupsSequence[0]
-    pixel_mm, slabs = shared.PixelMeasuresSequence[0].PixelSpacing, np.diff(borders_of(along))
-    del shared.PixelMeasuresSequence
-    seg.pop("DimensionOrganizationType", None)
-    for groups in seg.PerFrameFunctionalGroupsSequence:
-        position = np.array(groups.PlanePositionSequence[0].ImagePositionPatient, float)
-        slab = slabs[np.abs(along - position @ stack.first.axes[2]).argmin()]
-        groups.PixelMeasuresSequence = highdicom.PixelMeasuresSequence(pixel_mm, round(slab, 4))
 
 
 def describe(number: int, region: Region, origin: Origin) -> SegmentDescription:

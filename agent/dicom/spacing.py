@@ -17,7 +17,16 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
 
-from pipelines.imaging.geometry import Floats, index_to_patient, on_grid, to_index, transform
+from pipelines.imaging.geometry import (
+    Floats,
+    at_corner,
+    corner_in,
+    index_to_patient,
+    nothing_on,
+    on_grid,
+    to_index,
+    transform,
+)
 
 MARK = "contourd slices"
 MOST_DIVISIONS = 4
@@ -64,6 +73,10 @@ class Lattice:
         nearest = np.floor(self.places + 0.501).astype(int)
         return np.asarray(np.clip(nearest, self.edges[:-1], self.edges[1:] - 1))
 
+    def slices_within(self, start: int, count: int) -> NDArray[np.int_]:
+        """The slices whose own planes are among some consecutive ones."""
+        return np.flatnonzero((self.own_planes >= start) & (self.own_planes < start + count))
+
     def spread(self, slices: NDArray[Any]) -> NDArray[Any]:
         return np.repeat(slices, np.diff(self.edges), 0)
 
@@ -78,6 +91,17 @@ def in_slabs(mask: sitk.Image, grid: sitk.Image) -> sitk.Image:
         return mask
     slices = sitk.GetArrayViewFromImage(mask)[lattice.own_planes]
     return lattice.mark(on_grid(lattice.spread(slices), grid))
+
+
+def crop_in_slabs(crop: sitk.Image, grid: sitk.Image) -> sitk.Image:
+    """As `in_slabs`, for a crop of the grid. It grows or shrinks to whole slabs."""
+    if not (lattice := Lattice.of(grid)):
+        return crop
+    (column, row, start), array = corner_in(grid, crop), sitk.GetArrayViewFromImage(crop)
+    if not len(held := lattice.slices_within(start, len(array))):
+        return nothing_on(grid)
+    planes = np.repeat(lattice.own_planes[held], np.diff(lattice.edges)[held])
+    return at_corner(array[planes - start], grid, (column, row, lattice.edges[held[0]]))
 
 
 def as_if_even(

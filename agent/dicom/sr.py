@@ -32,22 +32,27 @@ def build_report(regions: Sequence[Region], stack: Stack, origin: Origin, seg: D
         codes.DCM.Device, sr.DeviceObserverIdentifyingAttributes(DEVICE_UID, name=NAME)
     )
     source = tidy(stack.headers[0].dataset)
+    first, *others = (group(*each, origin, seg, source) for each in enumerate(regions, 1))
     report = sr.MeasurementReport(
         observation_context=sr.ObservationContext(observer_device_context=observer),
         procedure_reported=IMAGING_PROCEDURE,
-        imaging_measurements=[
-            group(number, region, origin, seg, source) for number, region in enumerate(regions, 1)
-        ],
+        imaging_measurements=[first],
     )
     if remarks := remarks_on(origin):
         report[0].ContentSequence.append(comments(remarks))
-    return sr.Comprehensive3DSR(
+    document = sr.Comprehensive3DSR(
         evidence=[source, *(header.dataset for header in stack.headers[1:]), seg],
         content=report,
         is_complete=True,
         specific_character_set=None,
         **new_object(origin, SERIES_NUMBER),
     )
+    # The constructor copies and searches its content, slowly. The others cite the same evidence.
+    (measurements,) = (
+        each for each in document.ContentSequence if each.name == codes.DCM.ImagingMeasurements
+    )
+    measurements.ContentSequence.extend(each[0] for each in others)
+    return document
 
 
 def comments(remarks: Sequence[str]) -> sr.ContainerContentItem:

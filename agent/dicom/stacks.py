@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
-from numpy.typing import NDArray
 
 from agent.common.limits import MOST_FRAMES, MOST_SLICES, MOST_VOXELS
 from agent.dicom.files import Header
@@ -19,12 +17,21 @@ from agent.dicom.passes import MOST_PHASES, joined, without_copies
 from agent.dicom.spacing import Lattice
 from agent.dicom.split_series import SAME_PLACE_MM, heights, split, where
 from pipelines.contract import InputError
-from pipelines.imaging.geometry import Floats
+from pipelines.imaging.geometry import Bools, Floats, corner_in, cropped, voxels
 
 ROUNDING_MM = 0.11  # some systems write positions with one decimal
 MOST_TILT_DEGREES = 35
 MOST_STRAYS = 3
 GAP_FACTOR = 1.5  # a lost slice doubles a step
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    """A mask on one frame of a stack: the `pixels` within a `window` of rows and columns."""
+
+    index: int
+    window: tuple[slice, slice]
+    pixels: Bools
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +55,17 @@ class Stack:
     def origin(self) -> Floats:
         return np.asarray(self.first.position - self.places[0] * self.step)
 
-    def slices_of(self, mask: sitk.Image) -> NDArray[Any]:
-        """Of a mask on the grid, one plane for each frame."""
-        array = sitk.GetArrayViewFromImage(mask)
-        return np.asarray(array[self.lattice.own_planes] if self.lattice else array)
+    def sections_of(self, mask: sitk.Image) -> list[Section]:
+        """Of a mask on the grid or a crop of it, one for each frame that it is drawn on."""
+        array = voxels(crop := cropped(mask))
+        column, row, start = corner_in(self.place(sitk.Image([1] * 3, sitk.sitkUInt8)), crop)
+        window = slice(row, row + array.shape[1]), slice(column, column + array.shape[2])
+        planes = self.lattice.own_planes if self.lattice else np.arange(len(self.frames))
+        return [
+            Section(index, window, array[plane])
+            for index, plane in enumerate((planes - start).tolist())
+            if 0 <= plane < len(array) and array[plane].any()
+        ]
 
     @property
     def first(self) -> Plane:
@@ -69,6 +83,10 @@ class Stack:
     def tilt_degrees(self) -> float:
         sideways = np.linalg.norm(self.first.axes[:2] @ self.step)
         return float(np.degrees(np.arctan2(sideways, self.step @ self.first.axes[2])))
+
+    @property
+    def is_tilted(self) -> bool:
+        return self.tilt_degrees >= 1e-4
 
     @property
     def headers(self) -> list[Header]:

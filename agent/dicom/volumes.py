@@ -14,10 +14,23 @@ from numpy.typing import NDArray
 from agent.dicom.decimals import UnreadableError
 from agent.dicom.files import pixels_of, read
 from agent.dicom.frames import Frame
-from agent.dicom.spacing import in_slabs
+from agent.dicom.spacing import crop_in_slabs, in_slabs
 from agent.dicom.stacks import Stack
 from agent.dicom.suv import to_suv
 from pipelines.contract import InputError
+from pipelines.imaging.geometry import (
+    Box,
+    box_of,
+    cropped,
+    cuboid,
+    index_to_patient,
+    nothing_on,
+    overlap,
+    transform,
+    voxels,
+)
+
+HAIR = 1e-6  # of a voxel
 
 
 def load_volumes(stacks: Sequence[Stack]) -> list[sitk.Image]:
@@ -56,7 +69,7 @@ def load_volume(stack: Stack) -> sitk.Image:
 
 def squared(image: sitk.Image, stack: Stack) -> sitk.Image:
     """An image with square corners. Tilted slices slide within their planes to make one."""
-    if stack.tilt_degrees < 1e-4:
+    if not stack.is_tilted:
         return image
     plane, count = replace(stack.first, position=stack.origin), stack.depth
     drift = plane.axes[:2] @ stack.step * (count - 1) / plane.pixel_mm
@@ -76,3 +89,28 @@ def onto(mask: sitk.Image, grid: sitk.Image) -> sitk.Image:
     if not mask.IsSameImageGeometryAs(grid):
         mask = sitk.Resample(mask, grid, interpolator=sitk.sitkNearestNeighbor)
     return in_slabs(mask, grid)
+
+
+def crop_onto(mask: sitk.Image, grid: sitk.Image, box: Box | None = None) -> sitk.Image:
+    """The voxels that `onto` gives, cropped. The mask's own `box` is found, unless it is given."""
+    if not (box := box or box_of(mask)):
+        return nothing_on(grid)
+    crop = mask[box]
+    if not mask.IsSameImageGeometryAs(grid):
+        # Where voxels fall midway between the mask's, rounding decides, and it depends on the box.
+        crop, other = (resampled_near(crop, grid, shift) for shift in (-HAIR, HAIR))
+        if not np.array_equal(voxels(crop), voxels(other)):
+            return cropped(onto(mask, grid))
+    return cropped(crop_in_slabs(crop, grid))
+
+
+def resampled_near(crop: sitk.Image, grid: sitk.Image, shift: float) -> sitk.Image:
+    """On the part of the grid around it, once it is moved by a share of a voxel."""
+    affine = index_to_patient(crop)
+    box = overlap(
+        grid, transform(affine, cuboid(np.full(3, -1.0), np.array(crop.GetSize(), float)))
+    )
+    if not box:
+        return nothing_on(grid)
+    move = sitk.TranslationTransform(3, (affine[:3, :3].sum(1) * shift).tolist())
+    return sitk.Resample(crop, grid[box], move, sitk.sitkNearestNeighbor)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import operator
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import structlog
@@ -19,11 +18,13 @@ from agent.archive.records import Drawn, Provenance
 from agent.archive.store import PREVIEW
 from agent.common.disk import DISK_FULL, is_disk_full, write_file, write_folder
 from agent.config.plugins import load_pipeline
-from agent.dicom.result_header import Origin
-from agent.dicom.volumes import onto
+from agent.dicom.result_header import LONGEST_LABEL, Origin, is_writable
+from agent.dicom.stacks import Stack
+from agent.dicom.volumes import crop_onto
 from agent.inputs.supplies import choose_models, load_inputs
 from agent.results.encodings import PLAIN, digests_of, encode_edition
-from pipelines.contract import Code, Finding, InputError, Result, Structure
+from pipelines.conformance import BreachError, conformed, scan_drawn_on
+from pipelines.contract import Code, Finding, InputError, Structure
 from pipelines.imaging.geometry import volume_cm3
 from pipelines.quality import hold, inspect
 
@@ -71,6 +72,9 @@ def compute(task: Task, later: Schedule = operator.call) -> Report:
         return stored_report(task) or contour(task, later)
     except InputError as error:
         return Report(error=str(error), code=error.code)
+    except BreachError as error:
+        said = f"The pipeline '{task.pipeline}' is at fault: {error}"
+        return Report(error=said, code=Code.PIPELINE_FAULT)
     except Exception as error:
         log.exception("job crashed", job=task.job)
         if is_disk_full(error):
@@ -102,13 +106,12 @@ def contour(task: Task, later: Schedule) -> Report:
     loaded = load_inputs(pipeline, task.inputs, task.aliases)
     ready = time.monotonic()
     drawn = pipeline.run(**{name: each.value for name, each in loaded.items()}, **models)
-    done = time.monotonic()
-
     stacks = loaded[pipeline.draws_on].stacks
-    scan = drawn.drawn_on or next(iter(stacks))
+    scan = scan_drawn_on(drawn, stacks)
     grid = stacks[scan].grid()
-    on_slices = [replace(each, mask=onto(each.mask, grid)) for each in drawn.structures]
-    result = inspect(Result(on_slices, drawn.findings))
+    drawn = conformed(drawn, lambda mask, box: crop_onto(mask, grid, box))  # frees the full masks
+    done = time.monotonic()
+    result = inspect(drawn, grid)
 
     versions = [model.version for model in models.values() if model]
     report = Report(
@@ -126,6 +129,7 @@ def contour(task: Task, later: Schedule) -> Report:
     )
     if not report.structures:
         return report
+    require_writable(report.structures, stacks[scan])
     report.findings += [LABELS] if pipeline.makes_labels else []
     findings = [*task.doubts, *report.findings]
     origin = Origin(task.pipeline, pipeline.version, versions, task.revision, findings=findings)
@@ -139,6 +143,16 @@ def contour(task: Task, later: Schedule) -> Report:
     kept = keep(task, files | {REPORT: report.model_dump_json().encode()})
     later(lambda: add_preview(task, draw_preview(scan, masks, report.structures, origin, drawn)))
     return kept
+
+
+def require_writable(structures: Sequence[Drawn], stack: Stack) -> None:
+    for drawn in structures:
+        if not is_writable(drawn.label(), stack.headers[0].dataset):
+            raise BreachError(
+                f"the name '{drawn.label()}' cannot be written; it must fit the scan's character "
+                f"set, as ASCII always does, and {LONGEST_LABEL} characters with the ~ that marks "
+                "a cut structure."
+            )
 
 
 def add_preview(task: Task, picture: bytes) -> None:

@@ -121,9 +121,10 @@ class Editions:
 
     @cached_property
     def masks(self) -> dict[str, sitk.Image]:
+        """Each is a crop of the stack's grid."""
         grid = self.stack.grid()
         pairs = zip(self.structures, self.drawing.rois, strict=True)
-        return {drawn.name: roi.rasterise(grid).mask for drawn, roi in pairs}
+        return {drawn.name: roi.crop_on(grid) for drawn, roi in pairs}
 
     def ensure(self, edition: Edition) -> None:
         """Write the edition, if this is the first time that it is wanted."""

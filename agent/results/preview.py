@@ -8,6 +8,7 @@ from itertools import cycle
 
 import numpy as np
 import SimpleITK as sitk
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
@@ -20,10 +21,12 @@ from agent.common.structure_names import shade_of
 from agent.dicom.result_header import Origin
 from agent.reports.jobs import volume_of
 from pipelines.contract import Result, Scan
-from pipelines.imaging.geometry import Floats, bounding_box, centroid, corners, voxels
+from pipelines.imaging.geometry import Floats, centroid, corners, cropped, to_index, voxels
 
 CT_WINDOW = (-180, 260)
 PIXELS = 320
+MARGIN = (2, 2, 2)
+KEY_ROWS = 9  # at full size
 TINTS = ("#ffd23f", "#4d8dff", "#3ecf8e")
 # Each view's directions to the right and down the page, in LPS, and the marks at its sides.
 VIEWS = {
@@ -33,6 +36,7 @@ VIEWS = {
 }
 
 
+@rc_context({"text.parse_math": False})  # a name may have dollar signs
 def draw_preview(
     scan: Scan,
     masks: Mapping[str, sitk.Image],
@@ -41,7 +45,7 @@ def draw_preview(
     result: Result,
 ) -> bytes:
     tints = dict(zip(result.overlays, cycle(TINTS)))
-    crops = {name: mask[bounding_box(mask, margin=2)] for name, mask in masks.items()}
+    crops = {name: sitk.ConstantPad(cropped(mask), MARGIN, MARGIN) for name, mask in masks.items()}
     reach = np.concatenate([corners(crop) for crop in crops.values()])
     middle, width = (reach.min(0) + reach.max(0)) / 2, max(np.ptp(reach, axis=0).max() + 50, 160)
     first = next(iter(crops.values()))
@@ -65,7 +69,7 @@ def draw_preview(
             opacity = 0.3 * cut_through(overlay, grid, 0)
             panel.imshow(opacity, cmap=ListedColormap([tints[name]]), alpha=opacity)
         for name, crop in crops.items():
-            if (inside := cut_through(crop, grid, 0)).max() > 0.5:
+            if is_crossed(crop, grid) and (inside := cut_through(crop, grid, 0)).max() > 0.5:
                 panel.contour(inside, [0.5], colors=[shade_of(name)], linewidths=1.1)
         for x, mark in zip((0.02, 0.95), VIEWS[view][2], strict=True):
             panel.text(x, 0.5, mark, color="white", transform=panel.transAxes)
@@ -99,6 +103,11 @@ def view_grid(view: str, centre: Floats, width_mm: float, scan: sitk.Image) -> s
     return grid
 
 
+def is_crossed(crop: sitk.Image, grid: sitk.Image) -> bool:
+    depths = to_index(grid, corners(crop))[:, 2]
+    return bool(depths.min() <= 0 <= depths.max())
+
+
 def cut_through(image: sitk.Image, grid: sitk.Image, outside: float) -> Floats:
     plane = sitk.Resample(image, grid, defaultPixelValue=outside, outputPixelType=sitk.sitkFloat32)
     return np.asarray(sitk.GetArrayFromImage(plane)[0])
@@ -107,7 +116,16 @@ def cut_through(image: sitk.Image, grid: sitk.Image, outside: float) -> Floats:
 def add_key(panel: Axes, structures: Sequence[Drawn], origin: Origin) -> None:
     lines = [Line2D([], [], color=shade_of(drawn.name), linewidth=3) for drawn in structures]
     labels = [f"{drawn.label()}  {volume_of(drawn)}" for drawn in structures]
-    panel.legend(lines, labels, loc="upper left", frameon=False, labelcolor="white", fontsize=11)
+    size, columns = (11, 1) if len(lines) <= KEY_ROWS else (6, 2)
+    panel.legend(
+        lines,
+        labels,
+        loc="upper left",
+        frameon=False,
+        labelcolor="white",
+        fontsize=size,
+        ncols=columns,
+    )
     notice = NOTICE.replace(". ", ".\n")
     caption = "\n".join([f"{origin.algorithm} {origin.version}", *origin.models, notice])
     panel.text(0.04, 0.04, caption, color="silver", size=8.5, transform=panel.transAxes)

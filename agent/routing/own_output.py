@@ -18,7 +18,7 @@ from agent.dicom.rois import Roi
 from agent.inputs.catalogue import Catalogue
 from agent.results.encodings import Editions
 from agent.routing.ruled_sets import ruled_sets
-from pipelines.imaging.geometry import bounding_box, volume_cm3, voxels
+from pipelines.imaging.geometry import cropped, in_one_box, volume_cm3, voxels
 
 REDRAWN_PIXELS = 1  # a planning system stores contours in its own way, and moves them this much
 UNEDITED_SHARE = 1 / 3  # of a structure's slices; another program would not match so many exactly
@@ -53,10 +53,11 @@ def results_near(drawing: Drawing, archive: Archive) -> list[Editions]:
 
 def began_as(drawing: Drawing, result: Editions) -> bool:
     """Whether it is a result, edited. An editor leaves some structure, or some slices, alone."""
-    for name, ours in result.masks.items():
+    grid = result.stack.grid()
+    for name, crop in result.masks.items():
         for roi in drawing.within(result.job.series.frame_uid).rois:
             if roi.stands_for(name):
-                theirs = roi.rasterise(ours, as_drawn=True).mask
+                ours, theirs = in_one_box(crop, cropped(roi.rasterise(grid, as_drawn=True).mask))
                 drawn = voxels(ours).any((1, 2))
                 same = (voxels(ours) == voxels(theirs)).all((1, 2))[drawn]
                 if is_unchanged(ours, theirs) or same.mean() >= UNEDITED_SHARE:
@@ -68,7 +69,7 @@ def repeats(drawing: Drawing, result: Editions, ignored: Collection[Roi] = ()) -
     """Whether it holds some of a result's structures, under any names, and none of them edited."""
     grid, rois = result.stack.grid(), [roi for roi in drawing.rois if roi not in ignored]
     likely = (roi for roi in rois if may_be_ours(roi, result))
-    theirs = {roi: roi.rasterise(grid, as_drawn=True).mask for roi in likely}
+    theirs = {roi: cropped(roi.rasterise(grid, as_drawn=True).mask) for roi in likely}
     repeated: set[Roi] = set()
     for name, ours in result.masks.items():
         same = {roi for roi, mask in theirs.items() if is_unchanged(ours, mask)}
@@ -93,9 +94,10 @@ def may_be_ours(roi: Roi, result: Editions) -> bool:
 
 
 def is_unchanged(ours: sitk.Image, theirs: sitk.Image) -> bool:
+    """Of two masks on one grid, whole or cropped."""
     if not volume_cm3(theirs) or not 0.9 < volume_cm3(theirs) / volume_cm3(ours) < 1.1:
         return False
-    box = bounding_box(ours | theirs)
-    one, other, reach = ours[box], theirs[box], [REDRAWN_PIXELS, REDRAWN_PIXELS, 0]
+    one, other = in_one_box(cropped(ours), cropped(theirs))
+    reach = [REDRAWN_PIXELS, REDRAWN_PIXELS, 0]
     strays = (one > sitk.BinaryDilate(other, reach)) | (other > sitk.BinaryDilate(one, reach))
     return not volume_cm3(strays)

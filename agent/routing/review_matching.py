@@ -26,7 +26,7 @@ from agent.results.encodings import Editions
 from agent.routing.authorship import clinicians_among, refuse_if_rejected
 from agent.routing.own_output import is_unchanged
 from pipelines.contract import InputError
-from pipelines.imaging.geometry import touches_edge, volume_cm3
+from pipelines.imaging.geometry import touches_edge, volume_cm3, widened
 
 
 def appraise_review(drawing: Drawing, file: Instance, archive: Archive) -> list[Review]:
@@ -77,14 +77,14 @@ def reviews_of(
 ) -> list[Review]:
     from pipelines.imaging.scores import compare  # SciPy is slow to import
 
-    job, reviews = result.job, []
+    job, grid, reviews = result.job, result.stack.grid(), []
     rois = [roi for roi in rois if roi.frame_uid == job.series.frame_uid]
     unchanged = Ruling.ACCEPTED if drawing.is_approved else Ruling.UNTOUCHED
     for name, ours in result.masks.items():
-        if not (found := counterpart(drawing, rois, name, ours)):
+        if not (found := counterpart(drawing, rois, name, ours, grid)):
             continue
         number, theirs = found
-        scores = compare(theirs, ours)
+        scores = compare(theirs, widened(ours, grid))
         review = Review(
             job_id=job.id,
             structure=name,
@@ -106,15 +106,15 @@ def reviews_of(
 
 
 def counterpart(
-    drawing: Drawing, rois: Collection[Roi], name: str, ours: sitk.Image
+    drawing: Drawing, rois: Collection[Roi], name: str, ours: sitk.Image, grid: sitk.Image
 ) -> tuple[int, sitk.Image] | None:
     """Clinicians often keep the node's contour beside their own. Theirs counts, if it is whole."""
     masks = {}
     for number, roi in enumerate(drawing.rois):
         if roi in rois and roi.stands_for(name):
-            mask = roi.rasterise(ours, as_drawn=True).mask
+            mask = roi.rasterise(grid, as_drawn=True).mask
             if is_unchanged(ours, mask) or (
-                volume_cm3(mask := roi.rasterise(ours).mask) and is_whole(roi, mask)
+                volume_cm3(mask := roi.rasterise(grid).mask) and is_whole(roi, mask)
             ):
                 masks[number] = mask
     edited = [number for number, mask in masks.items() if not is_unchanged(ours, mask)]

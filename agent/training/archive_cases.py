@@ -21,7 +21,7 @@ from agent.results.encodings import Editions
 from agent.routing.review_matching import is_whole
 from agent.training.folder_cases import Reader
 from pipelines.contract import Case, InputError
-from pipelines.imaging.geometry import volume_cm3
+from pipelines.imaging.geometry import volume_cm3, widened
 
 
 def name_of(db: Session, job: Job) -> str:
@@ -50,9 +50,10 @@ def released_labels(archive: Archive) -> dict[str, list[Reader]]:
 
 def read_labels(archive: Archive, job: Job, patient: str) -> Case:
     result = Editions(archive, job)
-    image = load_volume(result.stack)
+    image, grid = load_volume(result.stack), result.stack.grid()
     names = [each.name for each in job.structures if each.released]
-    return Case(patient, image, {name: onto(result.masks[name], image) for name in names})
+    masks = {name: onto(widened(result.masks[name], grid), image) for name in names}
+    return Case(patient, image, masks)
 
 
 def reviewed_scans(

@@ -13,6 +13,7 @@ Triple = tuple[float, float, float]
 
 Floats = NDArray[np.floating[Any]]
 Bools = NDArray[np.bool_]
+Box = tuple[slice, ...]  # (column, row, slice) ranges
 
 
 def index_to_patient(image: sitk.Image) -> Floats:
@@ -67,10 +68,12 @@ def volume_cm3(mask: sitk.Image) -> float:
     return float(count * abs(np.linalg.det(index_to_patient(mask))) / 1000)
 
 
-def bounding_box(mask: sitk.Image, margin: int = 0) -> tuple[slice, ...]:
-    """The (column, row, slice) ranges that hold a mask that is not empty."""
+def box_of(mask: sitk.Image, margin: int = 0) -> Box | None:
+    """The ranges that hold a mask, or None if it is empty."""
     array = sitk.GetArrayViewFromImage(mask)
     slices = np.flatnonzero(array.max((1, 2)))  # far quicker than any()
+    if not len(slices):
+        return None
     plane = array[slices[0] : slices[-1] + 1].max(0)
     used = np.flatnonzero(plane.max(0)), np.flatnonzero(plane.max(1)), slices
     return tuple(
@@ -79,14 +82,61 @@ def bounding_box(mask: sitk.Image, margin: int = 0) -> tuple[slice, ...]:
     )
 
 
-def overlap(image: sitk.Image, points: ArrayLike) -> tuple[slice, ...] | None:
+def bounding_box(mask: sitk.Image, margin: int = 0) -> Box:
+    """The ranges that hold a mask that is not empty."""
+    if not (box := box_of(mask, margin)):
+        raise IndexError("The mask is empty.")
+    return box
+
+
+def cropped(mask: sitk.Image, margin: int = 0) -> sitk.Image:
+    """Of an empty mask, one voxel is left."""
+    crop: sitk.Image = mask[box_of(mask, margin) or (slice(1),) * 3]
+    return crop
+
+
+def corner_in(grid: sitk.Image, crop: sitk.Image) -> NDArray[np.int_]:
+    """The (column, row, slice) at which a crop of a grid begins."""
+    return np.asarray(np.rint(to_index(grid, crop.GetOrigin())), int)
+
+
+def at_corner(array: NDArray[Any], grid: sitk.Image, corner: ArrayLike) -> sitk.Image:
+    """A (slice, row, column) array as the crop of a grid that begins at a (column, row, slice)."""
+    crop = upright(array, grid.GetSpacing(), transform(index_to_patient(grid), corner))
+    crop.SetDirection(grid.GetDirection())
+    return crop
+
+
+def nothing_on(grid: sitk.Image) -> sitk.Image:
+    """An empty mask, cropped."""
+    return at_corner(np.zeros((1, 1, 1), bool), grid, (0, 0, 0))
+
+
+def widened(crop: sitk.Image, grid: sitk.Image) -> sitk.Image:
+    """A crop of a grid, on the whole of it."""
+    mask = sitk.Image(grid.GetSize(), crop.GetPixelID())
+    mask.CopyInformation(grid)
+    corner = corner_in(grid, crop)
+    mask[tuple(map(slice, corner.tolist(), (corner + crop.GetSize()).tolist()))] = crop
+    return mask
+
+
+def in_one_box(one: sitk.Image, other: sitk.Image) -> tuple[sitk.Image, sitk.Image]:
+    """Two crops of one grid, widened just enough to lie voxel on voxel."""
+    corner = corner_in(one, other)
+    low, high = np.minimum(corner, 0), np.maximum(corner + other.GetSize(), one.GetSize())
+    box = at_corner(np.zeros((high - low)[::-1], bool), one, low)
+    return widened(one, box), widened(other, box)
+
+
+def overlap(image: sitk.Image, points: ArrayLike) -> Box | None:
     """The (column, row, slice) ranges of an image that surround some points, if any."""
     return box_around(to_index(image, points), image.GetSize())
 
 
 def box_around(
     indices: Floats, size: ArrayLike, margin: ArrayLike = 0, least: int = 1
-) -> tuple[slice, ...] | None:
+) -> Box | None:
     """None if, within a grid of that size, a side would have under `least` voxels."""
     low = np.maximum(np.floor(indices.min(0) - margin), 0).astype(int)
     high = np.minimum(np.ceil(indices.max(0) + margin) + 1, size).astype(int)
@@ -105,7 +155,16 @@ def by_height(heights: ArrayLike, tolerance: float) -> list[list[int]]:
     return [group.tolist() for group in np.split(order, breaks)]
 
 
-def touches_edge(mask: sitk.Image) -> bool:
-    """Whether the mask reaches a face of its grid, so that the organ may go on beyond it."""
-    array = sitk.GetArrayViewFromImage(mask)
-    return any(array.take([0, -1], axis).any() for axis in range(3))
+def touches_edge(mask: sitk.Image, grid: sitk.Image | None = None) -> bool:
+    """Whether the mask reaches a face of its grid, so that the organ may go on beyond it.
+
+    Of a crop, only the faces count that it shares with the `grid` that it was cropped from.
+    """
+    grid, array = mask if grid is None else grid, sitk.GetArrayViewFromImage(mask)
+    corner = corner_in(grid, mask)
+    faces = {0: corner <= 0, -1: corner + mask.GetSize() >= grid.GetSize()}
+    return any(
+        array.take(end, 2 - axis).any()
+        for end, is_shared in faces.items()
+        for axis in np.flatnonzero(is_shared).tolist()
+    )

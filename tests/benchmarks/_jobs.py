@@ -14,6 +14,7 @@ from agent.jobs.warm_up import warm_up
 from agent.jobs.workflow import task_for
 from agent.results.encodings import Editions
 from agent.tools.batch import open_batch
+from pipelines.imaging.geometry import widened
 from tests.benchmarks import median_seconds, peak_gb
 from tests.support.scans import save
 
@@ -51,4 +52,6 @@ def time_job_on(scans, repeats=3):
         seconds = median_seconds(again, repeats)
         print(f"{len(files)} files, {peak_gb():.2f} GB at the peak; {compute(task).seconds}")
         with batch.archive.reading() as db:
-            return seconds, Editions(batch.archive, db.get_one(Job, job_id)).masks
+            result = Editions(batch.archive, db.get_one(Job, job_id))
+            grid = result.stack.grid()
+            return seconds, {name: widened(crop, grid) for name, crop in result.masks.items()}

@@ -26,7 +26,7 @@ def ours(scan, path, masks):
     def write():
         stack = layout_of([*scan.iterdir()]).only_stack()
         rtstruct = build_rtstruct(regions, stack, Origin("a", "1"))
-        path.write_bytes(as_file(rtstruct, stack.headers[0].dataset))
+        path.write_bytes(as_file(rtstruct, stack.headers[0]))
 
     def read():
         grid = layout_of([*scan.iterdir()]).only_stack().grid()

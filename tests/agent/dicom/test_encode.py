@@ -55,6 +55,25 @@ def test_any_mask_on_any_grid_comes_back_exactly(tmp_path_factory, seed, keyhole
             assert np.array_equal(values(roi.rasterise(stack.grid()).mask), masks[roi.name])
 
 
+@pytest.mark.parametrize("multi_frame", [False, True])
+def test_highdicom_reads_frames_that_begin_within_a_byte(tmp_path, multi_frame):
+    image, rng = toy_image()[:7, :5, :6], np.random.default_rng(0)
+    masks = {"a": rng.random((6, 5, 7)) < 0.5, "b": np.zeros((6, 5, 7), bool)}
+    masks["b"][2:4, 1:4, 2:5] = True
+    masks["a"][2:4, 2, 3] = True
+    slices = [enhanced(series(image))] if multi_frame else series(image)
+    seg = highdicom.seg.segread(write(tmp_path, slices, masks)[1]["SEG"])
+    volume = seg.get_volume()
+    assert np.array_equal(volume.array[::-1], np.stack([*masks.values()], -1))
+    assert (volume.spacing, seg.SegmentsOverlap, seg.NumberOfFrames) == ((3, 2, 1.5), "YES", 8)
+    source = seg.PerFrameFunctionalGroupsSequence[-1].DerivationImageSequence[0]
+    assert source.DerivationCodeSequence[0].CodeValue == "113076"
+    (link,) = source.SourceImageSequence
+    assert (link.ReferencedSOPInstanceUID, link.get("ReferencedFrameNumber")) == (
+        (slices[0].SOPInstanceUID, 4) if multi_frame else (slices[2].SOPInstanceUID, None)
+    )
+
+
 def test_a_voxel_is_outlined_at_the_millimetres_that_the_standard_gives(tmp_path):
     # Prone and feet first: a row runs to +x in steps of 1.5, a column to -y in steps of 2.
     image = toy_image()

@@ -46,7 +46,8 @@ def test_the_fullest_or_first_pass_is_used_and_others_extend_it(tmp_path, second
     slices = scanned(1, 0, 4, AcquisitionNumber=1) + scanned(2, **{"AcquisitionNumber": 1} | second)
     for order in (1, -1):
         stack = layout_of(slices[::order], tmp_path).only_stack()
-        assert stack.slices_of(volume := load_volume(stack))[:, 0, 0].tolist() == levels
+        planes = stack.lattice.own_planes if stack.lattice else slice(None)
+        assert values(volume := load_volume(stack))[planes, 0, 0].tolist() == levels
         assert lay_out(stack.headers).only_stack().grid().GetSize() == volume.GetSize()
 
 

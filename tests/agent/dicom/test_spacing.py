@@ -18,7 +18,7 @@ AREA_MM2 = 8 * 6 * 3  # of the toy's left gland, on slices 2 to 7
 def test_each_slice_counts_to_halfway_to_its_neighbours(tmp_path, thin, thick, tags):
     stack = layout_of(unevenly((thin,) * 5 + (thick,) * 6, **tags), tmp_path).only_stack()
     mask = onto(load_volume(stack) == 700, stack.grid())
-    assert np.array_equal(stack.slices_of(mask), values(toy_image()) == 700)
+    assert np.array_equal(values(mask)[stack.lattice.own_planes], values(toy_image()) == 700)
     assert volume_cm3(mask) == pytest.approx(AREA_MM2 * (3.5 * thin + 2.5 * thick) / 1000, rel=0.01)
 
 
@@ -28,7 +28,7 @@ def test_uneven_slices_may_also_be_tilted(tmp_path):
         dataset.ImagePositionPatient[1] = (dataset.ImagePositionPatient[2] - 100) / 4
     stack = layout_of(slices, tmp_path).only_stack()
     mask = onto(abs(load_volume(stack) - 700) < 200, stack.grid())
-    found, drawn = stack.slices_of(mask) > 0, values(toy_image()) == 700
+    found, drawn = values(mask)[stack.lattice.own_planes] > 0, values(toy_image()) == 700
     assert (found & drawn).sum() > 0.85 * drawn.sum()
     assert np.flatnonzero((found & drawn).any((1, 2))).tolist() == [2, 3, 4, 5, 6, 7]
 

@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from agent.dicom.volumes import crop_onto, load_volume, onto
+from pipelines.imaging.geometry import cropped, on_grid, touches_edge, widened
+from tests.support.scans import layout_of, unevenly, values
+
+
+@pytest.mark.parametrize("slope", [0, 0.23, 1 / 3])  # the last puts voxels midway between others
+@pytest.mark.parametrize("steps", [(3,) * 11, (3,) * 5 + (5,) * 6])
+def test_a_crop_has_the_voxels_that_the_full_mask_has(tmp_path, steps, slope):
+    slices, rng = unevenly(steps), np.random.default_rng(0)
+    for dataset in slices:
+        dataset.ImagePositionPatient[1] = round((dataset.ImagePositionPatient[2] - 100) * slope, 4)
+    stack = layout_of(slices, tmp_path).only_stack()
+    image, grid = load_volume(stack), stack.grid()
+    for source in (image, sitk.Shrink(image, [2, 2, 2])) * 10:
+        array = np.zeros(source.GetSize()[::-1], bool)
+        box = tuple(slice(*sorted(rng.choice(n + 1, 2, replace=False))) for n in array.shape)
+        array[box] = rng.random(array[box].shape) < 0.7
+        crop, full = (move(on_grid(array, source), grid) for move in (crop_onto, onto))
+        assert np.array_equal(values(widened(crop, grid)), values(full))
+        assert crop.GetSize() == cropped(full).GetSize()
+        assert touches_edge(crop, grid) == touches_edge(full)

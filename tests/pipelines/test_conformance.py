@@ -1,0 +1,76 @@
+import math
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from pipelines.conformance import BreachError, conformed, scan_drawn_on
+from pipelines.contract import Finding, Outcome, Result, Scan, Structure
+from pipelines.imaging.geometry import upright, volume_cm3
+
+MASK = upright(np.pad(np.ones((2, 2, 2), bool), 2), (10, 10, 10), (0, 0, 0))
+FLOATS = sitk.Cast(MASK, sitk.sitkFloat32)
+SCAN = Scan(FLOATS)
+
+
+def checked(result):
+    assert scan_drawn_on(result, [SCAN]) is SCAN
+    return conformed(result, lambda mask, box: mask[box])
+
+
+def one(name="Gland", mask=MASK, **options):
+    return Result([Structure(name, mask, **options)])
+
+
+@pytest.mark.parametrize(
+    ("result", "said"),
+    [
+        (None, "`run` returned is None"),
+        (Result(drawn_on=Scan(FLOATS)), "`drawn_on`"),
+        (Result(Structure("Gland", MASK)), "`structures` .* a sequence"),
+        (Result([MASK]), "an item of `structures`"),
+        (one(role="PTV"), "`role` of Gland is 'PTV'; it must be one of ORGAN, GTV"),
+        (one(mask=np.ones((2, 2, 2))), "mask of Gland is of type ndarray"),
+        (one(mask=MASK[:, :, 2]), "3D"),
+        (one(mask=sitk.Compose(MASK, MASK)), "one real number"),
+        (one(mask=FLOATS * 0.7), "Gland holds the value 0.7"),
+        (one(mask=FLOATS * math.nan), "value nan"),
+        (one(mask=FLOATS * -1), "value -1"),
+        (one(mask=MASK * 255), "value 255"),
+        (one(mask=MASK + 1), "value 2"),
+        *((one(name), "`name`") for name in ("", " ", "a" * 65, "a\\b", "a\n", "\ud800", 3)),
+        (Result([Structure("Eye", MASK), Structure("eye", MASK)]), "'eye' is given twice"),
+        (one(main="no"), "`main` of Gland"),
+        *((one(plausible_cm3=r), "`plausible_cm3`") for r in (3, (4, 2), (0, math.nan), [1])),
+        *((one(baseline_cm3=each), "`baseline_cm3`") for each in (math.inf, -1, "big")),
+        (Result(findings=["Look at it."]), "`findings` .* a `Finding`"),
+        (Result(findings=[Finding("a", "hold")]), "one of released, held, skipped"),
+        (Result(findings=[Finding(None)]), "`text`"),
+        (Result(findings=[Finding("a", code="mine")]), "`code`"),
+        (Result(overlays={"fat": MASK * 255}), "overlay fat"),
+        (Result(overlays=[MASK]), "`overlays`"),
+        (Result(curves={"artery": [1, 2]}), "curve artery"),
+        (Result(curves={"artery": {0: math.nan}}), "curve artery is nan"),
+    ],
+)
+def test_a_breach_is_named(result, said):
+    with pytest.raises(BreachError, match=said):
+        checked(result)
+
+
+def test_what_is_plainly_meant_is_converted():
+    masks = FLOATS, sitk.Cast(MASK, sitk.sitkInt16)
+    options = {"main": np.True_, "plausible_cm3": [1, math.inf], "role": "gtv"}
+    result = checked(
+        Result(
+            (Structure(f"GTV{n}", mask, **options) for n, mask in enumerate(masks)),
+            (Finding("Look.", "held"),),
+            curves={"artery": {np.int64(1): np.float32(2)}},
+        )
+    )
+    for each in result.structures:
+        assert (each.mask.GetPixelID(), round(volume_cm3(each.mask))) == (sitk.sitkUInt8, 8)
+        assert (each.main, each.plausible_cm3, each.role) == (True, (1, math.inf), "GTV")
+    assert len(result.structures) == 2
+    assert result.findings[0].outcome is Outcome.HELD
+    assert repr(result.curves) == "{'artery': {1.0: 2.0}}"
