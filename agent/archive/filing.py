@@ -26,7 +26,7 @@ from agent.archive.resends import REFILED, Likeness, likeness, names_another, re
 from agent.archive.store import Archive
 from agent.archive.tables import Course, Instance, Patient, Receipt, Series, Shortfall, Status
 from agent.common.clock import CLOCK
-from agent.common.disk import PARTIAL, Content, digest_of, place, size_of, staged, write_file
+from agent.common.disk import PARTIAL, Content, chunks_of, place, size_of, staged, write_file
 from agent.dicom.files import Header, read_header, text
 from pipelines.models import checksum
 
@@ -70,7 +70,10 @@ class Filed:
 
     @classmethod
     def of(cls, dataset: Dataset, content: Content) -> Filed:
-        digest, said = digest_of(content), indexed_in(dataset)
+        said, hashed = indexed_in(dataset), hashlib.sha256()
+        for chunk in chunks_of(content):
+            hashed.update(chunk)
+        digest = hashed.hexdigest()
         path = f"{folder_of(said['SeriesInstanceUID'])}/{digest[:32]}.dcm"
         return cls(said, path, digest, size_of(content), content)
 
@@ -83,7 +86,7 @@ def folder_of(series_uid: str) -> str:
 
 def store(archive: Archive, dataset: Dataset, content: Content, sender: Sender) -> Arrival:
     """Returns once the file and its index entry are both on disk."""
-    with staged(archive.folder / INCOMING, content) as partial:
+    with staged(archive.folder / INCOMING, chunks_of(content)) as partial:
         return store_staged(archive, dataset, partial, sender)
 
 

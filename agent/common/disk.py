@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import errno
-import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -34,13 +33,6 @@ def chunks_of(content: Content) -> Iterator[bytes]:
             yield chunk
 
 
-def digest_of(content: Content) -> str:
-    digest = hashlib.sha256()
-    for chunk in chunks_of(content):
-        digest.update(chunk)
-    return digest.hexdigest()
-
-
 def sync_folder(folder: Path) -> None:
     handle = os.open(folder, os.O_RDONLY)
     try:
@@ -60,7 +52,12 @@ def make_folder(folder: Path) -> None:
 
 
 @contextmanager
-def staged(folder: Path, content: Content, mode: int | None = None) -> Iterator[Path]:
+def staged(
+    folder: Path,
+    chunks: Iterable[bytes],
+    mode: int | None = None,
+    before_sync: Callable[[Path], None] = lambda _: None,
+) -> Iterator[Path]:
     """A hidden file, safely on disk. It is removed afterwards, unless it was put in `place`."""
     make_folder(folder)
     handle, partial = tempfile.mkstemp(dir=folder, prefix=PARTIAL)
@@ -69,8 +66,9 @@ def staged(folder: Path, content: Content, mode: int | None = None) -> Iterator[
             if mode is not None:
                 with suppress(PermissionError):  # a Windows share has its own permissions
                     os.fchmod(handle, mode)
-            file.writelines(chunks_of(content))
+            file.writelines(chunks)
             file.flush()
+            before_sync(Path(partial))
             os.fsync(handle)
         yield Path(partial)
     finally:
@@ -85,7 +83,7 @@ def place(partial: Path, path: Path) -> None:
 
 def write_file(path: Path, content: Content, mode: int | None = None) -> None:
     """Its owner alone can read it, unless a `mode` says otherwise."""
-    with staged(path.parent, content, mode) as partial:
+    with staged(path.parent, chunks_of(content), mode) as partial:
         place(partial, path)
 
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import socket
-from typing import Any
 
 from pynetdicom import AE, _config, evt
 
 from agent import NAME, VERSION
-from agent.common.limits import MOST_PDU_BYTES
+from agent.dimse.workarounds import connection_of, limit_pdus
 
 PDU_BYTES = 128 * 1024
 IDLE_SECONDS = 60
@@ -26,24 +25,12 @@ def application_entity(title: str) -> AE:
 
 
 def tune_connection(event: evt.Event) -> None:
-    link: Any = event.assoc.dul.socket
-    connection = link.socket
+    connection = connection_of(event.assoc)
     # Nagle's algorithm and delayed ACKs together cost 40 ms for each message.
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # pynetdicom's own time-outs do not reach a peer that stalls within a PDU.
     connection.settimeout(IDLE_SECONDS)
-
-    def receive(count: int) -> bytearray:
-        """pynetdicom reads 4 KB at a time, and as many as a PDU claims to have."""
-        if count > MOST_PDU_BYTES:
-            raise ConnectionAbortedError("the PDU is larger than was agreed")
-        content, filled = bytearray(count), 0
-        while filled < count and (more := connection.recv_into(memoryview(content)[filled:])):
-            filled += more
-        del content[filled:]
-        return content
-
-    link.recv = receive
+    limit_pdus(event.assoc)
 
 
 TUNED = (evt.EVT_CONN_OPEN, tune_connection)

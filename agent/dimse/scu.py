@@ -20,6 +20,7 @@ from agent.config.schema import Config, ConfigError, Peer, Tls
 from agent.config.tls import tls_context
 from agent.dicom.files import UNCOMPRESSED, decompress
 from agent.dimse.association import PDU_BYTES, TUNED, application_entity
+from agent.dimse.workarounds import keep_replies_for_the_asker, why_rejected
 
 LONGEST_EXPLICIT_VALUE = 65_534
 DUPLICATE = 0x0111
@@ -84,9 +85,9 @@ class Caller:
         except (OSError, UnicodeError, ValueError, ConfigError) as error:
             raise UnreachableError(f"{place} cannot be reached: {error}") from error
         if association.is_rejected:
-            answer: Any = association.acceptor.primitive
+            reason = why_rejected(association)
             raise UnreachableError(
-                f"{place} rejected the association: {answer.reason_str}. It must know {self.title}."
+                f"{place} rejected the association: {reason}. It must know {self.title}."
             )
         # Where every context is rejected, pynetdicom aborts. That is a refusal, not an outage.
         if not (association.is_established or association.rejected_contexts):
@@ -101,22 +102,6 @@ class Caller:
         with self.connect(peer, contexts_for([Verification])) as association:
             if not association.is_established or association.send_c_echo().get("Status") != 0:
                 raise UnreachableError(f"{peer.ae_title} takes the association, but not a C-ECHO.")
-
-
-def keep_replies_for_the_asker(association: Association) -> None:
-    """Between two requests, pynetdicom 3.0 can drop a reply, or miss that the peer has gone."""
-    messages: Any = association.dimse
-    take = messages.get_msg
-
-    def take_reply(block: bool = False) -> tuple[int | None, object]:
-        if not block:  # its reactor, which has no requests to serve where the node is the caller
-            return None, None
-        context, reply = take(block=True)
-        if reply is None:  # or the next request would wait for its whole time-out
-            messages.msg_queue.put((None, None))
-        return context, reply
-
-    messages.get_msg = take_reply
 
 
 def why_silent(peer: Peer, tls: ssl.SSLContext | None) -> str:

@@ -24,7 +24,7 @@ from agent.archive.filing import INCOMING, Sender, close_receipts, store, store_
 from agent.archive.shortfalls import drop, note_lack
 from agent.archive.store import Archive
 from agent.archive.tables import Series, Shortfall, Sighting
-from agent.common.disk import PARTIAL, make_folder, staged
+from agent.common.disk import PARTIAL, chunks_of, make_folder, staged
 from agent.common.escaping import printable
 from agent.config.schema import Config
 from agent.dicom.files import text
@@ -160,7 +160,8 @@ class HotFolder(events.FileSystemEventHandler):
             self.backlog.give_up(file)
             return None
         if header:
-            with path.open("rb") as source, staged(self.archive.folder / INCOMING, source) as copy:
+            incoming = self.archive.folder / INCOMING
+            with path.open("rb") as source, staged(incoming, chunks_of(source)) as copy:
                 if mark_of(path) != file.mark:
                     return None
                 series, self.is_unaudited = text(header.dataset, "SeriesInstanceUID"), True

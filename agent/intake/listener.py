@@ -26,8 +26,8 @@ from agent.archive.store import Archive
 from agent.config.schema import Config
 from agent.config.tls import tls_context
 from agent.dicom.files import syntaxes_for
+from agent.dimse import workarounds
 from agent.dimse.association import TUNED, application_entity
-from agent.intake.prompting import wait_instead_of_polling
 from agent.intake.receiving import SUCCESS, Visit
 from agent.intake.silent_connections import Lobby
 from pipelines.contract import InputError
@@ -70,8 +70,7 @@ class Listener:
     def __exit__(self, *_: object) -> None:
         self.lobby.close()
         for association in self.ae.active_associations:
-            if association.requestor.primitive is None:
-                association.kill()  # PS3.8 knows no abort before the request
+            workarounds.end_if_unasked(association)
         self.ae.shutdown()
         for association in list(self.visits):
             self.close(association)
@@ -96,9 +95,8 @@ class Listener:
                 "change [listen]."
             ) from error
         assert server is not None
-        assert server.socket is not None
-        server.RequestHandlerClass = self.lobby.handler()
-        server.socket.listen(socket.SOMAXCONN)  # pynetdicom's backlog is 5
+        workarounds.screen_connections(server, self.lobby.has_spoken)
+        workarounds.lengthen_backlog(server)
 
     def series_being_fed(self) -> set[str]:
         for association in [each for each in list(self.visits) if not each.is_alive()]:
@@ -107,10 +105,10 @@ class Listener:
 
     def on_request(self, event: evt.Event, is_tls: bool) -> None:
         association, peer, reason = event.assoc, None, "No peer has this AE title and host."
-        link: Any = association.dul.socket
-        self.lobby.leaves(link.socket)
+        self.lobby.leaves(workarounds.connection_of(association))
         try:
-            name = self.identify(calling_title(association), association.requestor.address)
+            title = workarounds.calling_title(association)
+            name = self.identify(title, association.requestor.address)
             if name and self.config.peers[name].tls and not is_tls:
                 reason = "This peer must call the TLS port."
             else:
@@ -130,7 +128,7 @@ class Listener:
         return has_room
 
     def turn_away(self, association: Association, codes: tuple[int, int, int], reason: str) -> None:
-        association.acse.send_reject(*codes)
+        workarounds.send_rejection(association, *codes)
         self.report_stranger(association, reason)
         association.kill()
 
@@ -148,11 +146,8 @@ class Listener:
 
     def report_stranger(self, association: Association, reason: str) -> None:
         """Once a minute for each host, so that a persistent one cannot fill the trail."""
-        host, title, now = (
-            association.requestor.address,
-            calling_title(association),
-            time.monotonic(),
-        )
+        host, title = association.requestor.address, workarounds.calling_title(association)
+        now = time.monotonic()
         recent = {h: at for h, at in list(self.turned_away.items()) if now - at < REPEAT_SECONDS}
         self.turned_away = {host: now} | recent
         log.warning("association rejected", host=host, ae_title=title, reason=reason)
@@ -182,7 +177,8 @@ class Listener:
             with suppress(Exception):  # a later image, or the close, tries again and reports it
                 visit.catch_up()
 
-        wait_instead_of_polling(event.assoc, catch_up)
+        workarounds.wait_instead_of_polling(event.assoc, catch_up)
+        workarounds.answer_success_quickly(event.assoc)
 
     def on_data(self, event: evt.Event) -> None:
         if visit := self.visits.get(event.assoc):
@@ -217,11 +213,6 @@ def declined_in(association: Association) -> list[str]:
         elif offer.context_id in results:
             declined |= {f"transfer syntax {syntax.name}" for syntax in offer.transfer_syntax}
     return sorted(declined)
-
-
-def calling_title(association: Association) -> str:
-    request: Any = association.requestor.primitive
-    return str(request.calling_ae_title).strip()
 
 
 def ip_of(address: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from io import BytesIO
+from pathlib import Path
 from typing import cast
 
 import structlog
@@ -30,10 +31,12 @@ from agent.archive.filing import (
 )
 from agent.archive.shortfalls import note_lack
 from agent.archive.store import Archive
-from agent.common.disk import DISK_FULL, Content, is_disk_full, place, size_of, staged
+from agent.common.disk import DISK_FULL, Content, chunks_of, is_disk_full, place, size_of, staged
 from agent.common.limits import MOST_KEY_CHARACTERS
 from agent.config.schema import Limits
 from agent.dicom.files import damage_to, read, read_header, why_unfileable
+from agent.dimse.encoding import file_start
+from agent.dimse.workarounds import drop_endless_command
 from agent.intake.lost_objects import Clue, clue_in
 from agent.intake.spooling import Spool, spool_if_large, start_of_unfinished
 from agent.intake.survey import refuse_if_too_large
@@ -87,6 +90,7 @@ class Visit:
         return (owed if self.rests else owed | fed) - {""}
 
     def on_data(self, event: evt.Event) -> None:
+        drop_endless_command(event.assoc)
         spool_if_large(event.assoc, self.incoming, self.limits.object_bytes)
         if event.data[0] == RELEASE_REQUEST and not start_of_unfinished(event.assoc):
             self.released = True
@@ -103,11 +107,15 @@ class Visit:
 
     def on_store(self, event: evt.Event) -> int | Dataset:
         request = cast(C_STORE, event.request)
-        spool = request.DataSet
-        start = spool.start if isinstance(spool, Spool) else event.encoded_dataset()
+        spool, named = request.DataSet, str(request.AffectedSOPInstanceUID)
+        if isinstance(spool, Spool):
+            start = spool.start
+        else:
+            kind, syntax = str(request.AffectedSOPClassUID), event.context.transfer_syntax
+            start = file_start(kind, named, syntax) + event.encoded_dataset(include_meta=False)
         if not (refusal := self.try_to_keep(spool if isinstance(spool, Spool) else start)):
             return SUCCESS
-        clue, named = clue_in(BytesIO(start)), str(request.AffectedSOPInstanceUID)
+        clue = clue_in(BytesIO(start))
         return self.refuse(Clue(clue.series, clue.image or named[:MOST_KEY_CHARACTERS]), *refusal)
 
     def try_to_keep(self, object_: bytes | Spool) -> tuple[int, str] | None:
@@ -129,7 +137,8 @@ class Visit:
             return OUT_OF_RESOURCES, cause
         return None
 
-    def examine(self, content: Content, dataset: Dataset) -> Filed:
+    def examine(self, content: Content, partial: Path) -> Filed:
+        dataset = read(content) if isinstance(content, bytes) else read_header(partial).dataset
         if fault := why_unfileable(dataset) or damage_to(dataset, size_of(content)):
             raise InputError(fault)
         if not self.is_expected(dataset):
@@ -143,14 +152,15 @@ class Visit:
             size = sum(each.size for each in self.unindexed)
             if len(self.unindexed) >= MOST_UNINDEXED or size > MOST_UNINDEXED_BYTES:
                 self.catch_up()
-            examining = None
-            if isinstance(content, bytes):  # while this thread awaits the disk
-                examining = EXAMINERS.submit(lambda: self.examine(content, read(content)))
-            with staged(self.incoming, content) as partial:
-                if examining:
-                    filed = examining.result()
-                else:
-                    filed = self.examine(content, read_header(partial).dataset)
+            examining: Future[Filed]
+
+            def begin_examining(partial: Path) -> None:
+                nonlocal examining
+                examining = EXAMINERS.submit(self.examine, content, partial)
+
+            # While this thread awaits the disk. Any sooner, and they would vie for the GIL.
+            with staged(self.incoming, chunks_of(content), before_sync=begin_examining) as partial:
+                filed = examining.result()
                 self.turn_to(filed.said["SeriesInstanceUID"])
                 place(partial, self.archive.folder / filed.path)
             if self.series == self.receipted:

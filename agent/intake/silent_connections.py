@@ -7,8 +7,6 @@ import socket
 import threading
 from contextlib import suppress
 
-from pynetdicom.transport import RequestHandler
-
 from agent.common.limits import MOST_SILENT_CONNECTIONS
 
 SILENT_SECONDS = 30
@@ -20,16 +18,6 @@ class Lobby:
     def __init__(self) -> None:
         self.waiting: dict[socket.socket, None] = {}
         self.lock, self.is_open = threading.Lock(), True
-
-    def handler(self) -> type[RequestHandler]:
-        has_spoken = self.has_spoken
-
-        class Handler(RequestHandler):
-            def handle(self) -> None:
-                if has_spoken(self.request):
-                    super().handle()
-
-        return Handler
 
     def has_spoken(self, connection: socket.socket) -> bool:
         """It stays in the lobby until it `leaves`, since it may stall within its request."""

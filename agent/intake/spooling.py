@@ -1,4 +1,4 @@
-"""Keep a large object out of memory while it arrives. This reaches into pynetdicom 3.0."""
+"""Keep a large object out of memory while it arrives."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from pynetdicom.association import Association
-from pynetdicom.dsutils import create_file_meta, encode_file_meta
 
 from agent.common.disk import PARTIAL, make_folder
 from agent.common.limits import MOST_BYTES_IN_MEMORY
+from agent.dimse.workarounds import arriving_data, arriving_file_start, divert_data
 
 START_BYTES = 2**20
 
@@ -49,36 +49,16 @@ class Spool(BytesIO):
 
 
 def spool_if_large(association: Association, folder: Path, most_bytes: int) -> None:
-    """pynetdicom's own spooling is for every object of the process, in /tmp, with no limit."""
-    message: Any = association.dimse.message
-    if message is None:
-        return
-    if message.encoded_command_set.tell() > MOST_BYTES_IN_MEMORY:
-        message.encoded_command_set = BytesIO()  # no command is so long
-    if message.data_set.tell() > min(MOST_BYTES_IN_MEMORY, most_bytes):
-        meta, gathered = meta_of(association), message.data_set.getvalue()
-        message.data_set = Spool(folder, meta, gathered, most_bytes)
+    data = arriving_data(association)
+    if data and data.tell() > min(MOST_BYTES_IN_MEMORY, most_bytes):
+        meta = arriving_file_start(association)
+        divert_data(association, Spool(folder, meta, data.getvalue(), most_bytes))
 
 
 def start_of_unfinished(association: Association) -> bytes:
     """The first bytes of the object that was on its way, if one was."""
-    message: Any = association.dimse.message
-    if message is None:
+    if (data := arriving_data(association)) is None:
         return b""
-    if isinstance(message.data_set, Spool):
-        return message.data_set.start
-    return meta_of(association) + bytes(message.data_set.getvalue()[:START_BYTES])
-
-
-def meta_of(association: Association) -> bytes:
-    """What `Event.encoded_dataset` puts before a data set; nothing for other messages."""
-    message: Any = association.dimse.message
-    kind, image = (message.command_set.get(f"AffectedSOP{k}UID") for k in ("Class", "Instance"))
-    for context in association.accepted_contexts:
-        if kind and image and context.context_id == message.context_id:
-            syntax = context.transfer_syntax[0]
-            meta = create_file_meta(
-                sop_class_uid=kind, sop_instance_uid=image, transfer_syntax=syntax
-            )
-            return bytes(128) + b"DICM" + encode_file_meta(meta)
-    return b""
+    if isinstance(data, Spool):
+        return data.start
+    return arriving_file_start(association) + data.getvalue()[:START_BYTES]

@@ -12,7 +12,7 @@ import shutil
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import NamedTemporaryFile, TemporaryDirectory
+from tempfile import TemporaryDirectory
 
 from sqlalchemy import Connection, func, inspect, select, text
 from sqlalchemy.exc import DBAPIError
@@ -22,14 +22,13 @@ from agent.archive.index_checks import FOLDERS, INDEX
 from agent.archive.integrity import DamageError
 from agent.archive.store import Archive
 from agent.archive.tables import Base
-from agent.common.disk import PARTIAL, is_disk_full, make_folder, place, write_file
+from agent.common.disk import PARTIAL, chunks_of, is_disk_full, place, staged, write_file
 from agent.upkeep.inventory import LOST_AND_FOUND, digest_of, files_under
 from agent.upkeep.retention import remove
 from pipelines.models import checksum
 
 MARK = "contourd-backup"
 SPARE = "spare"
-CHUNK_BYTES = 2**20
 
 
 def contents_of(folder: Path) -> set[str]:
@@ -46,28 +45,18 @@ def clear_scratch(folder: Path) -> None:
 
 def copy_if_sound(source: Path, target: Path, digest: str | None) -> bool:
     """The target is left alone unless what was read has that hash."""
-    make_folder(target.parent)
     seen = hashlib.sha256()
-    with NamedTemporaryFile(dir=target.parent, prefix=PARTIAL, delete=False) as copy:
-        try:
-            for chunk in chunks_of(source):
+
+    def as_much_as_can_be_read() -> Iterator[bytes]:
+        with suppress(OSError), source.open("rb") as file:
+            for chunk in chunks_of(file):
                 seen.update(chunk)
-                copy.write(chunk)
-            if seen.hexdigest() != digest:
-                return False
-            copy.flush()
-            os.fsync(copy.fileno())
-            place(Path(copy.name), target)
-        finally:
-            Path(copy.name).unlink(missing_ok=True)
-    return True
+                yield chunk
 
-
-def chunks_of(path: Path) -> Iterator[bytes]:
-    """As much as can be read."""
-    with suppress(OSError), path.open("rb") as file:
-        while chunk := file.read(CHUNK_BYTES):
-            yield chunk
+    with staged(target.parent, as_much_as_can_be_read()) as copy:
+        if is_sound := seen.hexdigest() == digest:
+            place(copy, target)
+    return is_sound
 
 
 def prune(root: Path, folders: Collection[str], wanted: Collection[str]) -> None:

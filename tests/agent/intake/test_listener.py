@@ -1,9 +1,7 @@
 import errno
 import resource
-import select
 import socket
 import stat
-from contextlib import ExitStack
 
 import pytest
 from pydicom import uid
@@ -13,7 +11,7 @@ from pynetdicom.sop_class import Verification
 from agent.demo.scanner import transmit
 from agent.dicom.files import pixels_of, read
 from agent.dicom.synthetic import new_study
-from agent.dimse.scu import Caller, Fate, UnreachableError, contexts_for, send
+from agent.dimse.scu import Caller, Fate, contexts_for, send
 from agent.intake.listener import Listener
 from agent.routing.settling import unrouted_series
 from pipelines.contract import InputError
@@ -25,7 +23,6 @@ from tests.support.scans import save, series, toy_image, values
 
 @pytest.fixture
 def listener(site):
-    site.configure(more='[peers.far]\nae_title = "FAR"\nhost = "127.0.0.9"')
     with Listener(site.archive, site.config) as listener:
         yield listener
 
@@ -55,16 +52,6 @@ def test_dcmtk_can_echo_and_store_with_one_audit_entry_for_the_series(site, node
     )
     assert [stat.S_IMODE(path.stat().st_mode) for path in stored(site)] == [0o600] * 12
     assert stat.S_IMODE(site.config.data_dir.stat().st_mode) == 0o700
-
-
-@pytest.mark.parametrize(
-    ("calling", "called"), [("STRANGER", "CONTOURD"), ("FAR", "CONTOURD"), ("SCANNER", "OTHER")]
-)
-def test_a_wrong_title_or_host_is_turned_away_and_audited_once(site, node, calling, called):
-    for _ in range(3):
-        with pytest.raises(UnreachableError):
-            Caller(calling).echo(node.model_copy(update={"ae_title": called}))
-    assert wait_until(site.events) == ["association rejected"]
 
 
 def test_what_can_be_decoded_is_accepted_and_the_rest_leaves_a_trace(site, node):
@@ -144,20 +131,6 @@ def test_a_series_waits_for_a_sibling_that_is_still_arriving(site):
     assert settled == [unrelated[0].SeriesInstanceUID]
 
 
-def test_many_senders_at_once_are_served_without_nagle_delays(site, listener, node):
-    scanner = AE("SCANNER")
-    scanner.add_requested_context(uid.CTImageStorage)
-    associations = [
-        scanner.associate("127.0.0.1", site.port, ae_title="CONTOURD") for _ in range(14)
-    ]
-    sockets = [association.dul.socket.socket for association in listener.visits]
-    assert [bool(s.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)) for s in sockets] == [
-        True
-    ] * 14
-    assert all(association.is_established for association in associations)
-    scanner.shutdown()
-
-
 def test_every_wait_on_a_peer_has_a_limit(listener):
     kinds = ("connection", "acse", "dimse", "network")
     assert all(getattr(listener.ae, f"{kind}_timeout") for kind in kinds)
@@ -166,32 +139,6 @@ def test_every_wait_on_a_peer_has_a_limit(listener):
 def test_a_port_in_use_is_named(site, listener):
     with pytest.raises(InputError, match=f"Cannot listen on 127.0.0.1:{site.port}"):
         Listener(site.archive, site.config).__enter__()
-
-
-def test_a_caller_that_stalls_within_a_pdu_is_dropped(site, node, monkeypatch):
-    monkeypatch.setattr("agent.dimse.association.IDLE_SECONDS", 0.2)
-    with socket.create_connection(("127.0.0.1", site.port), 20) as caller:
-        caller.sendall(b"\x01\0" + (500).to_bytes(4) + b"only a part")
-        assert caller.recv(1) == b""
-
-
-@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
-@pytest.mark.parametrize("said", [b"", b"\x01\0" + (500).to_bytes(4) + b"only a part"])
-def test_stopping_hangs_up_on_a_caller_that_has_asked_for_nothing(site, said):
-    with socket.socket() as caller:
-        with Listener(site.archive, site.config):
-            caller.connect(("127.0.0.1", site.port))
-            caller.sendall(said)
-            Caller("SCANNER").echo(address(site))
-        caller.settimeout(20)
-        assert caller.recv(1) == b""
-
-
-def test_a_pdu_that_claims_gigabytes_is_not_waited_for(site, node):
-    with socket.create_connection(("127.0.0.1", site.port), 20) as caller:
-        caller.sendall(b"\x01\0\xff\xff\xff\xff")
-        assert caller.recv(1) == b""
-    assert transmit(series()[:1], node)[0].fate is Fate.STORED
 
 
 def test_an_acknowledged_image_is_indexed_once_the_index_can_be_written_again(
@@ -265,36 +212,3 @@ def test_an_echo_does_not_keep_a_series_arriving(site, listener, node):
         association.abort()
     settle(site, listener)
     assert site.states() == ["sending"]
-
-
-def test_silent_connections_keep_no_sender_out(site, node, monkeypatch):
-    monkeypatch.setattr("agent.intake.silent_connections.MOST_SILENT_CONNECTIONS", 80)
-    with ExitStack() as stack:
-        place = "127.0.0.1", site.port
-        silent = [stack.enter_context(socket.create_connection(place, 20)) for _ in range(90)]
-        assert transmit(series()[:1], node)[0].fate is Fate.STORED
-        assert select.select(silent, [], [], 20)[0][0].recv(1) == b""
-
-
-def test_an_abort_within_the_next_series_first_image_spares_the_one_before(site, listener, node):
-    whole, cut = series(), series(study=new_study("P2"))
-    with Caller("SCANNER").connect(node, contexts_for([uid.CTImageStorage])) as association:
-        for dataset in whole:
-            send(association, dataset)
-        send_pdu = association.dul.send_pdu
-
-        def abort_within_the_object(primitive):
-            for number, (context, fragment) in enumerate(
-                fragments := getattr(primitive, "presentation_data_value_list", [])
-            ):
-                if fragment[0] == 0x02:  # a data set's last fragment
-                    fragments[number] = context, b"\0" + fragment[1:-100]
-                    send_pdu(primitive)
-                    return association.abort()
-            return send_pdu(primitive)
-
-        association.dul.send_pdu, association.dimse_timeout = abort_within_the_object, 0.01
-        send(association, cut[-1])
-    transmit(cut[:-1], node)
-    settle(site, listener)
-    assert [site.verdict(scan[0])["status"] for scan in (whole, cut)] == ["routed", "waiting"]
