@@ -10,6 +10,7 @@ from collections.abc import Mapping
 
 from sqlalchemy import bindparam, insert, select, update
 
+from agent.archive.receipts import Arrival
 from agent.archive.store import Archive
 from agent.archive.tables import Course, Instance, Patient, Receipt, Series, Status
 
@@ -67,7 +68,7 @@ def append(
     common = {"series_uid": uid, "received_at": now, "current": True}
     with archive.turn, archive.writer.begin() as connection:
         counts = connection.scalar(COUNTS_IF_ALIKE, {**said, **ours, "images": list(files)})
-        if not counts or "new" not in counts:
+        if not counts or Arrival.NEW not in counts:
             return False
         rows = [
             {**common, "sop_uid": image, "path": path, "digest": digest}
@@ -76,6 +77,6 @@ def append(
         connection.execute(ADD, rows)
         growth = {"count": len(files), "more": size, "last_arrival": now}
         connection.execute(GROW, {"SeriesInstanceUID": uid, **growth})
-        counts["new"] += len(files)
+        counts[Arrival.NEW] += len(files)
         connection.execute(COUNT, {**ours, "counts": counts})
     return True

@@ -4,42 +4,31 @@ from __future__ import annotations
 
 import hashlib
 import secrets
-import shutil
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
 
-import structlog
 from pydicom import Dataset
-from sqlalchemy import ColumnElement, select
-from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from agent.archive import audit, shortfalls
+from agent.archive import shortfalls
 from agent.archive.annexes import SCANS, key_for, uid_of
 from agent.archive.appending import PATIENT_KEYWORDS, SERIES_KEYWORDS, append
 from agent.archive.orders import STANDING
+from agent.archive.receipts import Arrival, count
+from agent.archive.receipts import close_receipts as close_receipts
 from agent.archive.resends import REFILED, Likeness, likeness, names_another, refile, retire
 from agent.archive.store import Archive
-from agent.archive.tables import Course, Instance, Patient, Receipt, Series, Shortfall, Status
+from agent.archive.tables import Instance, Patient, Receipt, Series, Shortfall, Status
 from agent.common.clock import CLOCK
-from agent.common.disk import PARTIAL, Content, chunks_of, place, size_of, staged, write_file
-from agent.dicom.files import Header, read_header, text
+from agent.common.disk import Content, chunks_of, place, size_of, staged, write_file
+from agent.dicom.files import Header, text
 from pipelines.models import checksum
 
-log = structlog.get_logger()
 INCOMING = "images/incoming"
-STOPPED = "The node stopped during its transfer."
 LONGEST_PAUSE_SECONDS = 300  # what comes later is a new delivery
-
-
-class Arrival(StrEnum):
-    NEW = "new"
-    SAME = "already held"
-    CHANGED = "changed"
 
 
 @dataclass(frozen=True)
@@ -119,46 +108,6 @@ def index_together(archive: Archive, batch: Sequence[Filed], sender: Sender) -> 
 def keep_on_disk(archive: Archive, filed: Filed) -> None:
     if not (file := archive.folder / filed.path).exists():  # retention took its twin in between
         write_file(file, filed.content)
-
-
-def mark_released(archive: Archive, association: str) -> None:
-    """The sender has finished. An empty file says so at once, even with the index out of order."""
-    with suppress(OSError):
-        release_mark(archive, association).touch()
-
-
-def release_mark(archive: Archive, association: str) -> Path:
-    return archive.folder / INCOMING / f"{PARTIAL}released-{association}"
-
-
-def recover(archive: Archive) -> None:
-    """Index and audit what the associations that a crash cut short had stored."""
-    with archive.reading() as db:
-        receipts = db.scalars(select(Receipt)).all()
-    for receipt in receipts:
-        with archive.reading() as db:
-            known = set(db.scalars(select(Instance.path).filter_by(series_uid=receipt.series_uid)))
-        for file in sorted((archive.folder / folder_of(receipt.series_uid)).glob("*.dcm")):
-            if str(file.relative_to(archive.folder)) not in known:
-                take_up(archive, file, Sender(None, receipt.association, receipt.actor))
-    for association in dict.fromkeys(receipt.association for receipt in receipts):
-        was_released = release_mark(archive, association).exists()
-        close_receipts(archive, association, None if was_released else STOPPED)
-    with archive.writing() as db:
-        shortfalls.tidy(db)
-    shutil.rmtree(archive.folder / INCOMING, ignore_errors=True)
-
-
-def take_up(archive: Archive, file: Path, sender: Sender) -> None:
-    try:
-        with file.open("rb") as content:
-            index(archive, Filed.of(read_header(file).dataset, content), sender)
-    except (DataError, IntegrityError):
-        log.exception("cannot index", file=str(file))
-    except DBAPIError:
-        raise  # the index itself is out of order, so the receipt must stay
-    except Exception:  # one file must not keep the node from starting
-        log.exception("cannot index", file=str(file))
 
 
 def indexed_in(dataset: Dataset) -> dict[str, str]:
@@ -243,7 +192,7 @@ def admit(
     db.add(series)
     db.flush()
     db.add(this)
-    count(db, sender, series, arrival)
+    count(db, sender.association, sender.actor, series, arrival)
 
 
 def note_pause(db: Session, series: Series) -> None:
@@ -262,53 +211,3 @@ def describe(db: Session, series: Series, said: Mapping[str, str]) -> None:
         series.patient = found or Patient(key=secrets.token_hex(8), **names)
     for column, keyword in SERIES_KEYWORDS.items():
         setattr(series, column, said[keyword])
-
-
-def count(db: Session, sender: Sender, series: Series, arrival: Arrival) -> None:
-    key = {"association": sender.association, "series_uid": series.uid}
-    receipt = db.get(Receipt, key)
-    if receipt is None or receipt.course == Course.FINISHED:
-        others = receipts_of(db, sender.association, Receipt.course != Course.FINISHED)
-        if receipt or any(each.course == Course.INTERLEAVED for each in others):
-            course, others = Course.INTERLEAVED, receipts_of(db, sender.association)
-        else:
-            course = Course.CURRENT
-        for other in others:
-            other.course = Course.FINISHED if course == Course.CURRENT else course
-        began = series.changes - 1
-        receipt = receipt or Receipt(
-            **key, actor=sender.actor, counts={}, began=began, course=course
-        )
-    receipt.counts = receipt.counts | {arrival: receipt.counts.get(arrival, 0) + 1}
-    receipt.reached = series.changes
-    db.add(receipt)
-
-
-def receipts_of(db: Session, association: str, *more: ColumnElement[bool]) -> Sequence[Receipt]:
-    return db.scalars(select(Receipt).filter_by(association=association).where(*more)).all()
-
-
-def credit_receipts(archive: Archive, association: str) -> None:
-    """An association that stays open has finished what it had to send for now."""
-    with archive.writing() as db:
-        for receipt in receipts_of(db, association):
-            shortfalls.credit(db, receipt, is_finished=True)
-
-
-def close_receipts(archive: Archive, association: str, broken_by: str | None = None) -> None:
-    """Audit what one association stored. `broken_by` says why it ended before its time."""
-    with archive.writing() as db:
-        for receipt in receipts_of(db, association):
-            is_finished = not broken_by or receipt.course == Course.FINISHED
-            if broken_by and not is_finished:
-                shortfalls.note_break(db, receipt, broken_by)
-            shortfalls.credit(db, receipt, is_finished)
-            event = audit.RECEIVED_AGAIN
-            if Arrival.CHANGED in receipt.counts:
-                event = audit.RECEIVED_CHANGED
-            elif Arrival.NEW in receipt.counts:
-                event = audit.RECEIVED
-            series = db.get_one(Series, receipt.series_uid)
-            audit.record(db, event, receipt.actor, series, objects=receipt.counts)
-            db.delete(receipt)
-    release_mark(archive, association).unlink(missing_ok=True)

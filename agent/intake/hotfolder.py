@@ -20,7 +20,8 @@ from watchdog.observers import Observer
 from watchdog.observers.api import BaseObserver
 
 from agent.archive import audit
-from agent.archive.filing import INCOMING, Sender, close_receipts, store, store_staged
+from agent.archive.filing import INCOMING, Sender, store, store_staged
+from agent.archive.receipts import close_receipts
 from agent.archive.shortfalls import drop, note_lack
 from agent.archive.store import Archive
 from agent.archive.tables import Series, Shortfall, Sighting

@@ -19,16 +19,9 @@ from pynetdicom.dimse_primitives import C_STORE
 from sqlalchemy.exc import SQLAlchemyError
 
 from agent.archive import audit
-from agent.archive.filing import (
-    INCOMING,
-    Filed,
-    Sender,
-    close_receipts,
-    credit_receipts,
-    index,
-    index_together,
-    mark_released,
-)
+from agent.archive.filing import INCOMING, Filed, Sender, index, index_together
+from agent.archive.receipts import close_receipts, credit_receipts
+from agent.archive.recovery import mark_released, release_mark
 from agent.archive.shortfalls import note_lack
 from agent.archive.store import Archive
 from agent.common.disk import DISK_FULL, Content, chunks_of, is_disk_full, place, size_of, staged
@@ -224,6 +217,7 @@ class Visit:
             self.receipted = None
             if self.series:
                 close_receipts(self.archive, self.sender.association, self.broken_by)
+                release_mark(self.archive, self.sender.association).unlink(missing_ok=True)
 
     def try_to_close(self) -> bool:
         try:

@@ -8,7 +8,7 @@ from pydicom.encaps import encapsulate
 from sqlalchemy import select
 
 from agent.archive import resends
-from agent.archive.filing import Arrival
+from agent.archive.receipts import Arrival
 from agent.archive.tables import Instance
 from agent.dicom.compare import Pixels, compare_pixels
 from agent.dicom.files import read_header

@@ -2,7 +2,8 @@
 
 import pytest
 
-from agent.archive.filing import Sender, close_receipts, store
+from agent.archive.filing import Sender, store
+from agent.archive.receipts import close_receipts
 from agent.dicom.synthetic import new_study
 from agent.routing.settling import unrouted_series
 from tests.support.clocks import Clocks
