@@ -1,38 +1,48 @@
-"""The two ways out: a DICOM association, or a folder. Each is opened for one result."""
+"""The ways out. A new kind of destination needs a `Channel`, and a case in `channel_to`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Protocol
 
 from pydicom import Dataset
+from sqlalchemy.orm import Session
 
 from agent.archive.store import Archive
 from agent.config.schema import Config, Folder, Peer
-from agent.delivery.folders import put, require_mounted
-from agent.dicom.files import read
-from agent.dimse.scu import Answer, Caller, contexts_for, send
+from agent.delivery.folders import FolderChannel
+from agent.delivery.peers import PeerChannel
+from agent.dimse.scu import Answer, Caller
 
 Send = Callable[[Path], Answer]
 
 
-@contextmanager
-def open_channel(
-    archive: Archive, config: Config, name: str, samples: Iterable[Dataset]
-) -> Iterator[Send]:
-    """The `samples` show which kinds of object will be sent."""
+class Channel(Protocol):
+    """`get_to_know` and `open` raise `UnreachableError` while the destination is away."""
+
+    def get_to_know(self) -> None:
+        """Note how to tell the destination again. It is tried from the node's start."""
+
+    def forget(self, db: Session) -> None:
+        """A person has said that the destination was replaced on purpose."""
+
+    def open(self, samples: Iterable[Dataset]) -> AbstractContextManager[Send]:
+        """For one result. The `samples` show which kinds of object will be sent."""
+
+
+def channel_to(archive: Archive, config: Config, name: str) -> Channel:
     match config.destinations[name]:
         case Folder(path=folder):
-
-            def put_there(path: Path) -> Answer:
-                require_mounted(archive, name, folder)  # a share can go between two objects
-                return put(folder, path)
-
-            require_mounted(archive, name, folder)
-            yield put_there
+            return FolderChannel(archive, name, folder)
         case Peer() as peer:
-            kinds = {(each.SOPClassUID, each.file_meta.TransferSyntaxUID) for each in samples}
-            contexts = contexts_for((kind for kind, _ in kinds), kinds)
-            with Caller.of(config).connect(peer, contexts) as association:
-                yield lambda path: send(association, read(path))
+            return PeerChannel(Caller.of(config), peer)
+        case other:
+            raise NotImplementedError(f"No channel leads to a {type(other).__name__}.")
+
+
+def open_channel(
+    archive: Archive, config: Config, name: str, samples: Iterable[Dataset]
+) -> AbstractContextManager[Send]:
+    return channel_to(archive, config, name).open(samples)

@@ -7,8 +7,14 @@ from __future__ import annotations
 
 import os
 import secrets
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+
+from pydicom import Dataset
+from sqlalchemy import delete
+from sqlalchemy.orm import Session
 
 from agent.archive.store import Archive
 from agent.archive.tables import FolderMark
@@ -19,6 +25,28 @@ from agent.dimse.scu import Answer, Fate, UnreachableError
 
 MARK = ".contourd-destination"
 FSTAB = Path("/etc/fstab")
+
+
+@dataclass(frozen=True)
+class FolderChannel:
+    archive: Archive
+    name: str
+    folder: Path
+
+    def get_to_know(self) -> None:
+        require_mounted(self.archive, self.name, self.folder)
+
+    def forget(self, db: Session) -> None:
+        db.execute(delete(FolderMark).filter_by(path=str(self.folder)))
+
+    @contextmanager
+    def open(self, samples: Iterable[Dataset]) -> Iterator[Callable[[Path], Answer]]:
+        require_mounted(self.archive, self.name, self.folder)
+        yield self.send
+
+    def send(self, path: Path) -> Answer:
+        require_mounted(self.archive, self.name, self.folder)  # a share can go between two objects
+        return put(self.folder, path)
 
 
 def require_mounted(archive: Archive, name: str, folder: Path) -> None:

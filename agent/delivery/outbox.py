@@ -25,9 +25,8 @@ from agent.archive.tables import (
     Status,
 )
 from agent.config.schema import Config
-from agent.delivery.channels import Send, open_channel
+from agent.delivery.channels import Send, channel_to, open_channel
 from agent.delivery.counters import DELIVERY_FAILURES
-from agent.delivery.folders import require_mounted
 from agent.dicom.files import Header, read_header
 from agent.dimse.scu import Answer, Fate, UnreachableError
 from pipelines.contract import InputError
@@ -46,7 +45,7 @@ class Outbox:
         self, archive: Archive, config: Config, destination: str, reconsider: Reconsider
     ) -> None:
         self.archive, self.config, self.destination = archive, config, destination
-        self.reconsider, self.knows_its_folder = reconsider, destination not in config.folders
+        self.reconsider, self.knows_destination = reconsider, False
         self.pending = (
             Delivery.state == DeliveryState.PENDING,
             Delivery.destination == destination,
@@ -56,11 +55,10 @@ class Outbox:
             db.execute(update(Delivery).where(*self.pending).values(due_at=0))
 
     def turn(self) -> float | None:
-        if not self.knows_its_folder:  # now, since its share may be gone by the first result
+        if not self.knows_destination:  # now, since it may be gone by the first result
             with suppress(UnreachableError):
-                folder = self.config.folders[self.destination].path
-                require_mounted(self.archive, self.destination, folder)
-                self.knows_its_folder = True
+                channel_to(self.archive, self.config, self.destination).get_to_know()
+                self.knows_destination = True
         return 0 if self.send_next() else None
 
     def send_next(self) -> bool:

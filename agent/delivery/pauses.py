@@ -6,8 +6,9 @@ from sqlalchemy import delete, update
 
 from agent.archive import audit
 from agent.archive.store import Archive
-from agent.archive.tables import Delivery, DeliveryState, FolderMark, Pause
+from agent.archive.tables import Delivery, DeliveryState, Pause
 from agent.config.schema import Config
+from agent.delivery.channels import channel_to
 from pipelines.contract import InputError
 
 
@@ -15,8 +16,8 @@ def set_paused(archive: Archive, config: Config, name: str, paused: bool, actor:
     require_destination(config, name)
     with archive.writing() as db:
         if paused == bool(db.get(Pause, name)):
-            if name in config.folders and not paused:  # it can only be waiting for its folder
-                db.execute(delete(FolderMark).filter_by(path=str(config.folders[name].path)))
+            if not paused:  # it can only be waiting for the destination that it knew
+                channel_to(archive, config, name).forget(db)
             return
         if paused:
             db.add(Pause(destination=name))

@@ -22,7 +22,6 @@ from agent.dicom.files import UNCOMPRESSED, decompress
 from agent.dimse.association import PDU_BYTES, TUNED, application_entity
 from agent.dimse.workarounds import keep_replies_for_the_asker, why_rejected
 
-LONGEST_EXPLICIT_VALUE = 65_534
 DUPLICATE = 0x0111
 NEVER = {0x0117, 0x0122, 0x0124, *range(0xA900, 0xAA00)}
 
@@ -122,16 +121,14 @@ def why_silent(peer: Peer, tls: ssl.SSLContext | None) -> str:
     return "does not answer"
 
 
+def syntaxes_taken(association: Association, sop_class: str) -> set[uid.UID]:
+    accepted = association.accepted_contexts
+    return {each.transfer_syntax[0] for each in accepted if each.abstract_syntax == sop_class}
+
+
 def send(association: Association, dataset: Dataset) -> Answer:
-    syntaxes = {
-        context.transfer_syntax[0]
-        for context in association.accepted_contexts
-        if context.abstract_syntax == dataset.SOPClassUID
-    }
-    if not syntaxes:
+    if not (syntaxes := syntaxes_taken(association, dataset.SOPClassUID)):
         return Answer(Fate.REFUSED, f"It does not take {dataset.SOPClassUID.name}.")
-    if uid.ImplicitVRLittleEndian not in syntaxes and has_long_contour(dataset):
-        return Answer(Fate.REFUSED, "It takes only Explicit VR, in which a contour is too long.")
     stored = dataset.file_meta.TransferSyntaxUID
     if stored not in (*syntaxes, *UNCOMPRESSED):
         if not syntaxes & {*UNCOMPRESSED} or not stored.is_little_endian:
@@ -154,11 +151,3 @@ def send(association: Association, dataset: Dataset) -> Answer:
         return Answer(Fate.STORED, f"Stored with a warning: {said}.")
     fate = Fate.REFUSED if status in NEVER else Fate.OBJECTED if status >> 12 == 0xC else Fate.LATER
     return Answer(fate, f"It answered with {said}.")
-
-
-def has_long_contour(dataset: Dataset) -> bool:
-    return any(
-        len(contour.get_item("ContourData").value) > LONGEST_EXPLICIT_VALUE
-        for roi in dataset.get("ROIContourSequence", [])
-        for contour in roi.ContourSequence
-    )

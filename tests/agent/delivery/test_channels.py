@@ -41,6 +41,15 @@ def test_contours_wait_while_their_images_cannot_be_stored(site, tmp_path):
     assert (tps.received, site.states()) == ([], ["sending"])
 
 
+def test_a_contour_that_explicit_vr_cannot_hold_is_not_sent(site, tmp_path, monkeypatch):
+    monkeypatch.setattr("agent.delivery.peers.LONGEST_EXPLICIT_VALUE", 10)
+    site.take(series())
+    with PlanningSystem(tmp_path / "tps", site.tps_port, syntax=uid.ExplicitVRLittleEndian) as tps:
+        site.deliver()
+    assert [each.Modality for each in tps.received] == ["SEG", "SR"]
+    assert "a contour is too long" in site.jobs()[0]["deliveries"][0]["message"]
+
+
 def test_a_folder_that_is_not_mounted_is_waited_for(site, tmp_path):
     site.configure('[folders.out]\npath = "out"\nsend = ["SEG"]', 'destinations = ["out"]')
     site.take(series())
