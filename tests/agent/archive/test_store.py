@@ -85,7 +85,7 @@ def test_what_a_crashed_association_acknowledged_is_indexed_and_audited(any_site
     assert [entry["details"] for entry in any_site.trail()] == [{"objects": {"new": 12}}]
     any_site.work()
     assert (any_site.jobs(), "The node stopped" in any_site.reasons(slices[0])) == ([], True)
-    any_site.take(slices[-1:])
+    any_site.take(slices)
     assert any_site.states() == ["sending"]
 
 
