@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import operator
 import shutil
 import time
@@ -141,7 +142,12 @@ def contour(task: Task, later: Schedule) -> Report:
     report.digests = digests_of(PLAIN, objects)
     files = {f"{PLAIN.name}/{name}": content for name, content in objects.items()}
     kept = keep(task, files | {REPORT: report.model_dump_json().encode()})
-    later(lambda: add_preview(task, draw_preview(scan, masks, report.structures, origin, drawn)))
+
+    def finish() -> None:
+        add_preview(task, draw_preview(scan, masks, report.structures, origin, drawn))
+        gc.collect()  # or what lies in cycles, tens of MB, would outlive the next few jobs
+
+    later(finish)
     return kept
 
 
