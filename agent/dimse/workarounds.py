@@ -1,7 +1,7 @@
 """All that reaches into pynetdicom 3.0 beyond its documented calls.
 
 Each piece names the fault or limit that it is for, and has a test in test_workarounds.py that
-fails without it. Try that on a new release of pynetdicom, and delete what is no longer needed.
+shows the need. On a new release of pynetdicom, try without it, and delete what can go.
 """
 
 from __future__ import annotations

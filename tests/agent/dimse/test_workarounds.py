@@ -1,4 +1,4 @@
-"""Each test fails without the pieces that the comment above it names."""
+"""Each test shows the need for the pieces that the comment above it names."""
 
 import select
 import socket
@@ -10,6 +10,7 @@ import pytest
 from pydicom import uid
 from pynetdicom import AE, evt
 from pynetdicom.dimse_primitives import C_ECHO
+from pynetdicom.fsm import InvalidEventError
 from pynetdicom.pdu_primitives import P_DATA
 from pynetdicom.sop_class import Verification
 
@@ -102,7 +103,19 @@ def test_a_wrong_title_or_host_is_turned_away_and_audited_once(site, node, calli
     assert site.trail()[0]["details"]["ae_title"] == calling
 
 
-# end_if_unasked
+# end_if_unasked: in the listener the fault is a race, so this shows it in a bare server
+def test_pynetdicom_cannot_abort_before_the_request(monkeypatch):
+    ae, errors = AE(), []
+    ae.acse_timeout = 5
+    monkeypatch.setattr("threading.excepthook", errors.append)
+    server = ae.start_server(("127.0.0.1", 0), False, contexts=contexts_for([Verification]))
+    with socket.create_connection(server.server_address, 20):
+        (association,) = wait_until(lambda: ae.active_associations)
+        wait_until(lambda: association.dul.state_machine.current_state == "Sta2")
+        ae.shutdown()
+    assert wait_until(lambda: errors, 10)[0].exc_type is InvalidEventError
+
+
 @pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
 @pytest.mark.parametrize("said", [b"", b"\x01\0" + (500).to_bytes(4) + b"only a part"])
 def test_stopping_hangs_up_on_a_caller_that_has_asked_for_nothing(site, said):
