@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+from pydicom import Dataset
+from pydicom.uid import UID
 from sqlalchemy import update
 from sqlalchemy.orm import Session
 
 from agent.archive.tables import Fetch, Instance, Job, Receipt, Series
+from agent.dicom.files import text
 
 SCANS = ("CT", "MR", "PT")
 WITHIN = " in "
+
+
+def kind_of(dataset: Dataset) -> str:
+    """Its Modality, unless that is a scan's and it is no image, as with a scanner's raw data."""
+    modality, sop_class = text(dataset, "Modality"), UID(text(dataset, "SOPClassUID"))
+    is_image = "Rows" in dataset or "Image Storage" in sop_class.name
+    return "OT" if modality in SCANS and not is_image else modality
 
 
 def annex_of(series_uid: str, modality: str) -> str:

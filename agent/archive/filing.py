@@ -14,11 +14,10 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive import shortfalls
-from agent.archive.annexes import SCANS, key_for, uid_of
+from agent.archive.annexes import SCANS, key_for, kind_of, uid_of
 from agent.archive.appending import PATIENT_KEYWORDS, SERIES_KEYWORDS, append
 from agent.archive.orders import STANDING
 from agent.archive.receipts import Arrival, count
-from agent.archive.receipts import close_receipts as close_receipts
 from agent.archive.resends import REFILED, Likeness, likeness, names_another, refile, retire
 from agent.archive.store import Archive
 from agent.archive.tables import Instance, Patient, Receipt, Series, Shortfall, Status
@@ -112,7 +111,8 @@ def keep_on_disk(archive: Archive, filed: Filed) -> None:
 
 def indexed_in(dataset: Dataset) -> dict[str, str]:
     keywords = "SeriesInstanceUID", "SOPInstanceUID", *(SERIES_KEYWORDS | PATIENT_KEYWORDS).values()
-    return {keyword: text(dataset, keyword) for keyword in keywords}
+    values = {keyword: text(dataset, keyword) for keyword in keywords}
+    return values | {"Modality": kind_of(dataset)}
 
 
 def index_in_place(archive: Archive, header: Header) -> None:

@@ -100,6 +100,8 @@ class Glands:
                 why = "It has no closed contour on the baseline's scan."
             yield f"The baseline's '{roi.name}' looks like a gland, and was not used. {why}"
         for name, raster in self.rasters.items():
+            if self.rois[name].has_open_lines:
+                yield f"The baseline's {name} has contours that are not closed. Close them."
             if raster.gap_mm:
                 yield f"The baseline's {name} has a gap of {raster.gap_mm:.0f} mm. Draw it whole."
             slices = int(voxels(raster.mask).any((1, 2)).sum())

@@ -9,7 +9,7 @@ from typing import Any
 from pydicom import DataElement, Dataset
 from pydicom.valuerep import CUSTOMIZABLE_CHARSET_VR, PersonName
 
-from agent.dicom.files import Header
+from agent.dicom.files import Header, parts
 from agent.dicom.frames import Frame
 from pipelines.contract import InputError
 
@@ -34,7 +34,7 @@ def inherit(result: Dataset, source: Dataset) -> None:
             inherit_items(result, ours, source[tag])
         elif ours.VR == "DS":
             result[tag] = DataElement(tag, "DS", readable(source, ours.keyword))
-        elif is_text and isinstance(raw.value, bytes) and ours.value == source[tag].value:
+        elif is_text and isinstance(raw.value, bytes) and ours.value in forms_of(source[tag]):
             value = PersonName(raw.value) if ours.VR == "PN" else raw.value
             result[tag] = DataElement(tag, ours.VR, value, already_converted=True)
 
@@ -46,6 +46,11 @@ def readable(source: Dataset, keyword: str) -> list[Any]:
         frame.scalar(keyword)
         return frame.values(keyword)
     return []
+
+
+def forms_of(element: DataElement) -> list[object]:
+    """highdicom is given just the first part of a name that has several."""
+    return [element.value, *parts(element.value)[: element.VR == "PN"]]
 
 
 def inherit_items(result: Dataset, ours: DataElement, theirs: DataElement) -> None:

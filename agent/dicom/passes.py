@@ -72,7 +72,7 @@ def passes_of(frames: Slices) -> list[list[Frame]]:
 def are_interleaved(frames: Slices) -> bool:
     """Two phases that are half a slice apart look like one even stack."""
     numbers = [turn_of(frame)[0] for frame in frames] if frames[0].is_ct else []
-    return np.count_nonzero(np.diff(numbers)) >= len(set(numbers)) > 1
+    return int(np.count_nonzero(np.diff(numbers))) >= len(set(numbers)) > 1
 
 
 def joined(frames: Slices) -> list[Frame]:

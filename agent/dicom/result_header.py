@@ -122,6 +122,9 @@ def tidy(source: Dataset) -> Dataset:
     dataset.file_meta = source.file_meta
     for keyword in TYPE_2:
         dataset.setdefault(keyword, "")
+    for element in dataset:
+        if element.VR == "PN" and element.VM > 1:  # a backslash, perhaps half of a Japanese letter
+            element.value = element.value[0]  # `inherit` puts its bytes back
     if text(dataset, "PatientSex") not in ("M", "F", "O"):
         dataset.PatientSex = ""
     for keyword, parse in (("PatientBirthDate", DA), ("StudyDate", DA), ("StudyTime", TM)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -26,6 +27,7 @@ from agent.common.structure_names import (
 from agent.dicom import rasters
 from agent.dicom.files import Header, parts, pixels_of, text
 from agent.dicom.frames import Frame, frames_of
+from agent.dicom.outlines import REPEAT_MM
 from agent.dicom.rasters import Gaps, Raster, Slab
 from agent.dicom.spacing import Lattice, as_if_even, in_slabs
 from pipelines.contract import InputError
@@ -58,6 +60,7 @@ class Roi:
     exact: bool = False
     images: frozenset[Link] = frozenset()
     has_own_type: bool = False
+    has_open_lines: bool = False
 
     @property
     def is_empty(self) -> bool:
@@ -175,6 +178,8 @@ def regions(rtstruct: Dataset, aliases: Aliases) -> list[Roi]:
     for item in limited(rtstruct, "StructureSetROISequence"):
         drawn = contours.get(int(item.ROINumber), [])
         closed = [(each, points) for each in drawn if (points := outline_of(each)) is not None]
+        every_kind = Counter(text(each, "ContourGeometricType") for each in drawn)
+        closed_kinds = Counter(text(each, "ContourGeometricType") for each, _ in closed)
         skipped, name = len(drawn) - len(closed), text(item, "ROIName")
         notes = [f"{skipped} points or open lines enclose nothing, and were left out."]
         roi = Roi(
@@ -186,16 +191,22 @@ def regions(rtstruct: Dataset, aliases: Aliases) -> list[Roi]:
             automatic=text(item, "ROIGenerationAlgorithm").upper() == "AUTOMATIC",
             signed=is_signed(item, "ROIDescription", "ROIGenerationDescription"),
             images=links_in(drawn[:: len(drawn) // LINKS_READ + 1], "ContourImageSequence"),
-            has_own_type=any(text(c, "ContourGeometricType") not in CLOSED for c, _ in closed),
+            has_open_lines=any("OPEN" in kind for kind in every_kind - closed_kinds),
+            has_own_type=any(kind not in CLOSED for kind in closed_kinds),
         )
         rois.append(roi)
     return rois
 
 
 def outline_of(contour: Dataset) -> Floats | None:
-    """A contour of a vendor's own type, such as INTERPOLATED_PLANAR, is closed if it is flat."""
+    """A contour of a vendor's own type, such as INTERPOLATED_PLANAR, is closed if it is flat.
+
+    So is an open one that ends where it began.
+    """
     kind = text(contour, "ContourGeometricType")
-    if "OPEN" in kind.upper() or "POINT" in kind.upper() or len(points := points_of(contour)) < 3:
+    if "POINT" in kind.upper() or len(points := points_of(contour)) < 3:
+        return None
+    if "OPEN" in kind.upper() and np.abs(points[0] - points[-1]).max() > REPEAT_MM:
         return None
     if kind in CLOSED:
         return points
@@ -209,6 +220,7 @@ def points_of(contour: Dataset) -> Floats:
     element = contour.get_item("ContourData")
     value = None if element is None else element.value
     if isinstance(value, bytes):
+        value = value.replace(b",", b".")  # some exporters follow their locale
         value = value.strip(b"\0 ").split(b"\\") if value.strip(b"\0 ") else []
     points = np.array(parts(value), float).reshape(-1, 3)
     if not (np.abs(points) < FARTHEST_MM).all():

@@ -9,11 +9,12 @@ from functools import cached_property
 
 import numpy as np
 import SimpleITK as sitk
+from numpy.lib.stride_tricks import sliding_window_view
 
 from agent.common.limits import MOST_FRAMES, MOST_SLICES, MOST_VOXELS
 from agent.dicom.files import Header
 from agent.dicom.frames import Frame, Plane, frames_of, plane_of
-from agent.dicom.passes import MOST_PHASES, joined, without_copies
+from agent.dicom.passes import MOST_PHASES, are_interleaved, joined, without_copies
 from agent.dicom.spacing import Lattice
 from agent.dicom.split_series import SAME_PLACE_MM, heights, split, where
 from pipelines.contract import InputError
@@ -169,7 +170,7 @@ def stacks_of(frames: Sequence[Frame]) -> tuple[list[list[Stack]], list[str]]:
     """The frames as they are, if they form even stacks. Else without those that repeat others."""
     with suppress(InputError):
         kinds = [[stack_of(volume) for volume in kind] for kind in split(frames)]
-        if not any(stack.lattice for kind in kinds for stack in kind):
+        if not any(s.lattice or are_interleaved(s.frames) for kind in kinds for s in kind):
             return kinds, []
     distinct = without_copies(frames)
     kept, notes = joined(distinct), []
@@ -274,8 +275,8 @@ def is_complete(frames: Sequence[Frame], steps: Floats) -> bool:
     if thick.min() > SAME_PLACE_MM:
         pitch = steps / np.maximum(thick[:-1], thick[1:])
         is_wide = pitch >= GAP_FACTOR * min(float(np.median(pitch)), 1)
-    # An export may number what is left afresh, so numbers do not excuse a step that stands alone.
-    beside = np.maximum(np.append(steps[1:], 0), np.append(0, steps[:-1]))
+    # An export may number what is left afresh, so numbers excuse only a run of three or more.
+    beside = np.median(sliding_window_view(np.pad(steps, 2), 5), 1)
     numbers = np.diff([frame.scalar("InstanceNumber") or 0 for frame in frames])
     is_numbered = bool((np.abs(numbers) == 1).all())
     return not (is_wide & (steps >= GAP_FACTOR * beside) if is_numbered else is_wide).any()

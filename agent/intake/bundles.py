@@ -32,7 +32,9 @@ def unpack(path: Path, scratch: Path, limits: Limits) -> dict[Path, str]:
     folders: dict[PureWindowsPath, int] = {}
     try:
         with zipfile.ZipFile(path) as bundle:
-            members = [each for each in bundle.infolist() if not each.filename.endswith("/")]
+            members = [
+                each for each in bundle.infolist() if not each.filename.endswith(("/", "\\"))
+            ]
             vet(members, shutil.disk_usage(scratch).free - 1e9 * limits.least_free_gb, limits)
             for number, member in enumerate(members):
                 name = PureWindowsPath(member.filename)  # which takes either separator

@@ -75,7 +75,7 @@ class Survey:
             yield
         except (InputError, OSError) as error:
             self.note(path, error.strerror if isinstance(error, OSError) else str(error))
-            self.lost.append(path)
+            self.lost += [] if is_zip(path) else [path]
 
     def note(self, path: Path, fault: str | None) -> None:
         self.unreadable.append(f"{self.names.get(path, path)} cannot be read: {fault}.")

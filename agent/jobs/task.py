@@ -8,6 +8,7 @@ import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -26,6 +27,7 @@ from agent.inputs.supplies import choose_models, load_inputs
 from agent.results.encodings import PLAIN, digests_of, encode_edition
 from pipelines.conformance import BreachError, conformed, scan_drawn_on
 from pipelines.contract import Code, Finding, InputError, Structure
+from pipelines.imaging.device_choice import with_cpu_fallback
 from pipelines.imaging.geometry import volume_cm3
 from pipelines.quality import hold, inspect
 
@@ -106,7 +108,8 @@ def contour(task: Task, later: Schedule) -> Report:
     models = choose_models(pipeline, Shelf(task.data_dir))
     loaded = load_inputs(pipeline, task.inputs, task.aliases)
     ready = time.monotonic()
-    drawn = pipeline.run(**{name: each.value for name, each in loaded.items()}, **models)
+    run = partial(pipeline.run, **{name: each.value for name, each in loaded.items()}, **models)
+    drawn = with_cpu_fallback(run, lambda: log.warning("GPU out of memory", job=task.job))
     stacks = loaded[pipeline.draws_on].stacks
     scan = scan_drawn_on(drawn, stacks)
     grid = stacks[scan].grid()

@@ -10,7 +10,8 @@ from pathlib import Path
 from sqlalchemy import select
 
 from agent.archive import audit
-from agent.archive.filing import Sender, close_receipts, store
+from agent.archive.filing import Sender, store
+from agent.archive.receipts import close_receipts
 from agent.archive.store import Archive
 from agent.archive.tables import Instance, Status
 from agent.common.logs import configure_logging

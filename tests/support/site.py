@@ -5,7 +5,8 @@ import uuid
 
 from sqlalchemy import select, update
 
-from agent.archive.filing import Sender, close_receipts, store
+from agent.archive.filing import Sender, store
+from agent.archive.receipts import close_receipts
 from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry, Delivery, Job, JobState, Series
 from agent.config.schema import load_config

@@ -1,14 +1,18 @@
 import pytest
+from pydicom import uid
 
 from agent.upkeep.erasure import erase
 from agent.upkeep.verification import examine
+from tests.support.scans import under_new_uids
 from tests.support.visits import drawn, t2
 
 
 @pytest.mark.parametrize("place", [0, 5, 12])
 def test_a_set_within_its_images_series_is_a_baseline_in_any_order(site, place):
     rtstruct = drawn(slices := t2(), SeriesInstanceUID=slices[0].SeriesInstanceUID)
-    objects = [*slices[:place], rtstruct, *slices[place:]]
+    raw = under_new_uids(rtstruct, SOPClassUID=uid.RawDataStorage, Modality="MR")
+    del raw.FrameOfReferenceUID
+    objects = [*slices[:place], raw, rtstruct, *slices[place:]]
     site.receive(objects)
     site.take([*objects, *t2(3)])
     assert (site.states(), examine(site.archive, iter).faults) == (["sending"], [])

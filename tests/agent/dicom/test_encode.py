@@ -204,6 +204,7 @@ def test_a_name_keeps_its_character_set(tmp_path, characters, name):
         ("ISO_IR 13", "ﾔﾏﾀﾞ^ﾀﾛｳ A".encode("shift_jis")),
         (["ISO 2022 IR 13", "ISO 2022 IR 87"], b"\xd4\xcf\xc0\xde^\xc0\xdb\xb3=\x1b$B;3ED\x1b(J"),
         (["", "ISO 2022 IR 87"], b"Miyamoto=\x1b$B5\\K\\\x1b(B^\x1b$B-!\x1b(B"),
+        ("", "山田^十郎".encode("shift_jis")),
         ("ISO_IR 100", b"One^Two^Three^Four^Five^Six"),
     ],
 )

@@ -36,6 +36,7 @@ def scanned(level, z, count, first=1, **tags):
         ({"z": 0, "count": 4, "AcquisitionNumber": 2}, [1] * 4),
         ({"z": 0, "count": 4, "first": 5}, [1] * 4),
         ({"z": 0.5, "count": 4, "AcquisitionNumber": 2}, [1] * 4),
+        ({"z": 1.5, "count": 4, "AcquisitionNumber": 2}, [1, 1, 1, 1, 2]),
         ({"z": -3, "count": 5, "AcquisitionNumber": 2}, [2] * 5),
         ({"z": 6, "count": 4, "AcquisitionNumber": 2}, [1, 1, 1, 1, 2, 2]),
         ({"z": 9, "count": 3, "first": 5}, [1, 1, 1, 1, 2, 2]),
@@ -49,6 +50,11 @@ def test_the_fullest_or_first_pass_is_used_and_others_extend_it(tmp_path, second
         planes = stack.lattice.own_planes if stack.lattice else slice(None)
         assert values(volume := load_volume(stack))[planes, 0, 0].tolist() == levels
         assert lay_out(stack.headers).only_stack().grid().GetSize() == volume.GetSize()
+
+
+def test_two_gaps_side_by_side_are_gaps_although_the_slices_were_numbered_afresh(tmp_path):
+    slices = [*scanned(1, 0, 6), *scanned(1, 30, 1, first=7), *scanned(1, 45, 6, first=8)]
+    assert "8 slices are missing" in layout_of(slices, tmp_path).problem
 
 
 def test_the_choice_of_a_phase_is_a_finding(site):

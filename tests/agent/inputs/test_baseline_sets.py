@@ -99,3 +99,15 @@ def test_a_lone_glands_partner_is_never_dropped_without_a_word(site, name, state
     site.take([*(slices := t2()), drawn(slices, names=(name, "Parotid_R")), *t2(3)])
     (job,) = site.jobs()
     assert (job["progress"], len(job["structures"])) == (state, 1 + (state == "sending"))
+
+
+@pytest.mark.parametrize(("repeated", "cm3", "state"), [(3, 2.592, "released"), (0, 1.296, "held")])
+def test_open_contours_count_if_they_end_where_they_began(site, repeated, cm3, state):
+    rtstruct = drawn(slices := t2())
+    for contour in rtstruct.ROIContourSequence[0].ContourSequence[3:]:
+        numbers = [*contour.ContourData, *contour.ContourData[:repeated]]
+        commas = "\\".join(f"{each:.3f}" for each in numbers).replace(".", ",").encode()
+        contour.ContourGeometricType = "OPEN_PLANAR"
+        contour.add_new("ContourData", "OB", commas + b" " * (len(commas) % 2))
+    site.take([*slices, rtstruct, *t2(3)])
+    assert (before(job := site.jobs()[0])["Parotid_L"], job["state"]) == (cm3, state)

@@ -51,7 +51,11 @@ def test_a_zip_past_a_limit_is_not_unpacked(tmp_path, monkeypatch, limit, method
 
 @pytest.mark.parametrize(
     ("more", "cut", "states", "stays"),
-    [({}, None, ["sending"], False), ({"study/CT/IM12": b""}, None, [], True), ({}, -30, [], True)],
+    [
+        ({"study\\CT\\0001\\": b""}, None, ["sending"], False),
+        ({"study/CT/IM12": b""}, None, [], True),
+        ({}, -30, [], True),
+    ],
     ids=["whole", "with an empty image", "cut off"],
 )
 def test_a_hot_folder_takes_a_zip(site, tmp_path, more, cut, states, stays):

@@ -1,12 +1,14 @@
 from dataclasses import replace
 
 import pytest
+import torch
 import toy
 
 from agent.archive.tables import Job
 from agent.jobs import task
 from agent.results.encodings import Editions
 from pipelines.contract import Code, Result, Structure
+from pipelines.imaging.device import best_device
 from pipelines.imaging.geometry import cropped
 from tests.support.scans import series, toy_image
 
@@ -43,3 +45,13 @@ def test_a_breach_fails_the_job_and_names_the_pipeline(site, monkeypatch, name, 
     job = job_of(site, monkeypatch, run, series(SpecificCharacterSet="ISO_IR 100"))
     assert job.reason_code == Code.PIPELINE_FAULT
     assert job.reason.startswith(f"The pipeline 'toy' is at fault: {said}")
+
+
+def test_a_job_that_finds_the_gpu_full_is_done_on_the_cpu(site, monkeypatch):
+    def run(scan):
+        if best_device().type == "cuda":
+            raise torch.OutOfMemoryError
+        return toy.run(scan)
+
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    assert job_of(site, monkeypatch, run, series()).state == "released"
