@@ -11,8 +11,9 @@ from collections.abc import Mapping
 from sqlalchemy import bindparam, insert, select, update
 
 from agent.archive.receipts import Arrival
+from agent.archive.states import Course, Status
 from agent.archive.store import Archive
-from agent.archive.tables import Course, Instance, Patient, Receipt, Series, Status
+from agent.archive.tables import Instance, Patient, Receipt, Series
 
 SERIES_KEYWORDS = {
     "study_uid": "StudyInstanceUID",

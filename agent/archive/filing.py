@@ -19,8 +19,9 @@ from agent.archive.appending import PATIENT_KEYWORDS, SERIES_KEYWORDS, append
 from agent.archive.orders import STANDING
 from agent.archive.receipts import Arrival, count
 from agent.archive.resends import REFILED, Likeness, likeness, names_another, refile, retire
+from agent.archive.states import Status
 from agent.archive.store import Archive
-from agent.archive.tables import Instance, Patient, Receipt, Series, Shortfall, Status
+from agent.archive.tables import Instance, Patient, Receipt, Series, Shortfall
 from agent.common.clock import CLOCK
 from agent.common.disk import Content, chunks_of, place, size_of, staged, write_file
 from agent.dicom.files import Header, text

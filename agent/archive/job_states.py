@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import time
 
-from agent.archive.tables import UNFINISHED, Job, JobState
+from agent.archive.states import UNFINISHED, JobState
+from agent.archive.tables import Job
 from pipelines.contract import Code
 
 STOPPED = (JobState.FAILED, JobState.CANCELLED, JobState.WITHDRAWN)

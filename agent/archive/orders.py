@@ -9,17 +9,9 @@ from sqlalchemy.orm import Session
 
 from agent.archive import audit
 from agent.archive.job_states import move
+from agent.archive.states import OUTSTANDING, UNFINISHED, DeliveryState, JobState, Status
 from agent.archive.store import route_again
-from agent.archive.tables import (
-    OUTSTANDING,
-    UNFINISHED,
-    DeliveryState,
-    Instance,
-    Job,
-    JobState,
-    Series,
-    Status,
-)
+from agent.archive.tables import Instance, Job, Series
 from pipelines.contract import Code, Finding, Outcome
 
 STANDING = (*UNFINISHED, JobState.HELD, JobState.RELEASED)

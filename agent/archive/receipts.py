@@ -9,8 +9,9 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit, shortfalls
+from agent.archive.states import Course
 from agent.archive.store import Archive
-from agent.archive.tables import Course, Receipt, Series
+from agent.archive.tables import Receipt, Series
 
 
 class Arrival(StrEnum):

@@ -1,11 +1,12 @@
-"""The records that the index keeps as JSON. A field that older rows lack has a default."""
+"""The types of the index's columns. A record's field that older rows lack has a default."""
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
-from sqlalchemy import JSON, Dialect, TypeDecorator
+from sqlalchemy import JSON, Dialect, String, TypeDecorator
 
 from agent.common.structure_names import partial_name
 from pipelines.contract import Code
@@ -82,3 +83,12 @@ class Typed(TypeDecorator[Any]):
 
     def process_result_value(self, value: Any, _: Dialect) -> Any:
         return self.adapter.validate_python(value)
+
+
+class Text(TypeDecorator[str]):
+    """PostgreSQL takes no null character, and neither database a lone surrogate."""
+
+    impl, cache_ok = String, True
+
+    def process_bind_param(self, value: str | None, _: Dialect) -> str | None:
+        return value and re.sub("[\0\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", value)

@@ -8,8 +8,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
+from agent.archive.states import Ruling, Status
 from agent.archive.store import route_again
-from agent.archive.tables import Instance, Job, Patient, Review, Ruling, Series, Status
+from agent.archive.tables import Instance, Job, Patient, Review, Series
 
 
 def keep_reviews(db: Session, reviews: Sequence[Review], modality: str) -> None:

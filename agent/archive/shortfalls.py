@@ -8,18 +8,9 @@ from sqlalchemy import ColumnElement, delete, func, select, update
 from sqlalchemy.orm import Session
 
 from agent.archive.orders import STANDING, withdraw
+from agent.archive.states import UNFINISHED, Course, JobState, Status
 from agent.archive.store import route_again
-from agent.archive.tables import (
-    UNFINISHED,
-    Course,
-    Instance,
-    Job,
-    JobState,
-    Receipt,
-    Series,
-    Shortfall,
-    Status,
-)
+from agent.archive.tables import Instance, Job, Receipt, Series, Shortfall
 
 REST, RETRIEVAL, FILE = "", "retrieval", "file "  # what may be awaited, other than an image
 UNDER_WAY = 2**31 - 1  # as `reached`: no transfer is later than this

@@ -15,7 +15,8 @@ from sqlalchemy.orm import Session
 from agent.archive.database import open_postgresql, open_sqlite
 from agent.archive.index_checks import INDEX, require_openable, require_pair
 from agent.archive.integrity import DamageError, is_sound
-from agent.archive.tables import Instance, Job, Patient, Series, Status
+from agent.archive.states import Status
+from agent.archive.tables import Instance, Job, Patient, Series
 from pipelines.contract import InputError
 
 if TYPE_CHECKING:

@@ -2,78 +2,25 @@
 
 from __future__ import annotations
 
-import re
 import time
-from enum import StrEnum
 from typing import Any, ClassVar
 
 from sqlalchemy import (
     JSON,
     BigInteger,
-    Dialect,
     Double,
     ForeignKey,
     Index,
     MetaData,
-    String,
-    TypeDecorator,
     UniqueConstraint,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from agent.archive.records import Drawn, Provenance, StoredVerdict, Typed, Want
+from agent.archive.records import Drawn, Provenance, StoredVerdict, Text, Typed, Want
+from agent.archive.states import Course, DeliveryState, JobState, Status
 from pipelines.contract import Finding
 
-
-class Status(StrEnum):
-    """A series' verdict is the first of these that any rule gives it."""
-
-    ARRIVING = "arriving"
-    ROUTED = "routed"
-    BASELINE = "baseline"
-    SEARCH_BOX = "search box"
-    REVIEW = "review"
-    UNUSABLE = "unusable"
-    WAITING = "waiting"
-    PASSED_OVER = "passed over"
-    OWN_OUTPUT = "own output"
-    NO_MATCH = "no match"
-    REMOVED = "removed"
-
-
-class JobState(StrEnum):
-    QUEUED = "queued"
-    RUNNING = "running"
-    HELD = "held"
-    RELEASED = "released"
-    SKIPPED = "skipped"
-    FAILED = "failed"
-    REJECTED = "rejected"
-    CANCELLED = "cancelled"
-    WITHDRAWN = "withdrawn"
-
-
-UNFINISHED = (JobState.QUEUED, JobState.RUNNING)
-
-
-class DeliveryState(StrEnum):
-    PENDING = "pending"
-    SENT = "sent"
-    REFUSED = "refused"
-    CANCELLED = "cancelled"
-
-
-OUTSTANDING = (DeliveryState.PENDING, DeliveryState.REFUSED)
 IMAGES = "images"
-
-
-class Text(TypeDecorator[str]):
-    """PostgreSQL takes no null character, and neither database a lone surrogate."""
-
-    impl, cache_ok = String, True
-
-    def process_bind_param(self, value: str | None, _: Dialect) -> str | None:
-        return value and re.sub("[\0\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", value)
 
 
 PLAIN_JSON = (
@@ -169,14 +116,6 @@ class Instance(Base):
     received_at: Mapped[float]
     current: Mapped[bool] = mapped_column(default=False)
     changed: Mapped[bool] = mapped_column(default=False)
-
-
-class Course(StrEnum):
-    """Where a series stands in a transfer. Most senders finish one before they begin the next."""
-
-    CURRENT = "current"
-    FINISHED = "finished"
-    INTERLEAVED = "interleaved"
 
 
 class Receipt(Base):
@@ -313,12 +252,6 @@ class Delivery(Base):
     message: Mapped[str | None]
 
     job: Mapped[Job] = relationship(back_populates="deliveries")
-
-
-class Ruling(StrEnum):
-    ACCEPTED = "accepted"
-    EDITED = "edited"
-    UNTOUCHED = "untouched"  # in a set that was edited elsewhere, and not approved
 
 
 class Review(Base):

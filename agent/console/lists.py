@@ -11,8 +11,9 @@ from fastapi import APIRouter, Request, Response
 from agent.archive import audit
 from agent.archive.model_store import Shelf
 from agent.archive.probation import on_probation
+from agent.archive.states import JobState, Status
 from agent.archive.store import of_patient
-from agent.archive.tables import AuditEntry, Job, JobState, Series, Status
+from agent.archive.tables import AuditEntry, Job, Series
 from agent.config.plugins import model_needs, pipelines_in_use
 from agent.console.access import SignedIn
 from agent.console.pages import PageNumber, Search, paged, render

@@ -10,7 +10,8 @@ from fastapi import APIRouter, Request, Response
 from sqlalchemy import select
 from sqlalchemy.orm import aliased
 
-from agent.archive.tables import Job, Series, Status
+from agent.archive.states import Status
+from agent.archive.tables import Job, Series
 from agent.console.access import SignedIn
 from agent.console.pages import render
 from agent.monitoring.health import Health

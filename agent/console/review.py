@@ -9,7 +9,8 @@ from fastapi.responses import RedirectResponse
 from sqlalchemy import select
 
 from agent.archive.integrity import is_sound
-from agent.archive.tables import Job, JobState, Review, Series
+from agent.archive.states import JobState
+from agent.archive.tables import Job, Review, Series
 from agent.console.access import SignedIn, Visitor, require_own_form, require_reviewer
 from agent.console.pages import render
 from agent.console.viewer import Viewer, Window

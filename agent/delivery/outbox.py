@@ -13,17 +13,9 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session, aliased, contains_eager
 
 from agent.archive import audit
+from agent.archive.states import UNFINISHED, DeliveryState, Status
 from agent.archive.store import Archive
-from agent.archive.tables import (
-    IMAGES,
-    UNFINISHED,
-    Delivery,
-    DeliveryState,
-    Job,
-    Pause,
-    Series,
-    Status,
-)
+from agent.archive.tables import IMAGES, Delivery, Job, Pause, Series
 from agent.config.schema import Config
 from agent.delivery.channels import Send, channel_to, open_channel
 from agent.delivery.counters import DELIVERY_FAILURES

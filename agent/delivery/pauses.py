@@ -5,8 +5,9 @@ from __future__ import annotations
 from sqlalchemy import delete, update
 
 from agent.archive import audit
+from agent.archive.states import DeliveryState
 from agent.archive.store import Archive
-from agent.archive.tables import Delivery, DeliveryState, Pause
+from agent.archive.tables import Delivery, Pause
 from agent.config.schema import Config
 from agent.delivery.channels import channel_to
 from pipelines.contract import InputError

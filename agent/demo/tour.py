@@ -19,8 +19,9 @@ from sqlalchemy import select
 from agent.archive.accounts import add_user
 from agent.archive.audit import current_user
 from agent.archive.model_store import DEMO_MARK
+from agent.archive.states import UNFINISHED, DeliveryState, JobState
 from agent.archive.store import PREVIEW, Archive
-from agent.archive.tables import UNFINISHED, Delivery, DeliveryState, Job, JobState, Series
+from agent.archive.tables import Delivery, Job, Series
 from agent.common.disk import write_file
 from agent.common.logs import configure_logging
 from agent.config.schema import Peer, load_config

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from sqlalchemy import select
 
 from agent.archive.shortfalls import REST
-from agent.archive.tables import Series, Shortfall, Status
+from agent.archive.states import Status
+from agent.archive.tables import Series, Shortfall
 from agent.common.clock import CLOCK
 from agent.inputs.catalogue import SeriesView, siblings_of
 from agent.inputs.search import LackingError

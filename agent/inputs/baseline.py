@@ -9,7 +9,8 @@ from sqlalchemy import select
 
 from agent.archive.baselines import adopt, atlases_of, in_use
 from agent.archive.records import Want
-from agent.archive.tables import Atlas, Instance, Patient, Series, Status
+from agent.archive.states import Status
+from agent.archive.tables import Atlas, Instance, Patient, Series
 from agent.common.structure_names import GLANDS
 from agent.dicom.drawings import MODALITIES, Drawing
 from agent.dicom.frames import Frame

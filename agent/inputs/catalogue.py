@@ -10,8 +10,9 @@ from pydicom import Dataset
 from sqlalchemy import ColumnElement, select
 
 from agent.archive.integrity import DamageError
+from agent.archive.states import Status
 from agent.archive.store import Archive
-from agent.archive.tables import Instance, Series, Status
+from agent.archive.tables import Instance, Series
 from agent.common.structure_names import Aliases
 from agent.config.rules import FACTS, Lookup, Value
 from agent.dicom.drawings import Drawing

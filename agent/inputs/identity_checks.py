@@ -8,7 +8,8 @@ import json
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from agent.archive.tables import Job, JobState, Series
+from agent.archive.states import JobState
+from agent.archive.tables import Job, Series
 from agent.dicom.identity import differences
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from agent.archive.tables import Series, Status
+from agent.archive.states import Status
+from agent.archive.tables import Series
 from agent.config.rules import Value
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.header_checks import doubts_about

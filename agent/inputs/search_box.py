@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from agent.archive.records import Want
-from agent.archive.tables import Patient, Series, Status
+from agent.archive.states import Status
+from agent.archive.tables import Patient, Series
 from agent.common.structure_names import squash
 from agent.dicom.drawings import MODALITIES, Drawing
 from agent.dicom.rois import Roi

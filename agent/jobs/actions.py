@@ -13,17 +13,9 @@ from agent.archive import audit
 from agent.archive.baselines import atlases_of, standing
 from agent.archive.job_states import move
 from agent.archive.orders import STANDING, Order, cancel_deliveries, give_rivals_a_turn, queue
+from agent.archive.states import OUTSTANDING, UNFINISHED, DeliveryState, JobState, Status
 from agent.archive.store import Archive
-from agent.archive.tables import (
-    OUTSTANDING,
-    UNFINISHED,
-    Atlas,
-    DeliveryState,
-    Instance,
-    Job,
-    JobState,
-    Status,
-)
+from agent.archive.tables import Atlas, Instance, Job
 from agent.config.schema import Config
 from agent.jobs.release import decide, release
 from agent.reports.jobs import JobListing, list_job

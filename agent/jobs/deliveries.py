@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from sqlalchemy import select
 
+from agent.archive.states import DeliveryState
 from agent.archive.store import Archive
-from agent.archive.tables import IMAGES, Delivery, DeliveryState, Job
+from agent.archive.tables import IMAGES, Delivery, Job
 from agent.config.schema import Config
 from agent.dicom.files import read_header, text
 from agent.results.encodings import Edition, Editions

@@ -12,8 +12,9 @@ from sqlalchemy import delete, select, update
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import load_only, raiseload
 
+from agent.archive.states import UNFINISHED
 from agent.archive.store import Archive
-from agent.archive.tables import UNFINISHED, Heartbeat, Job
+from agent.archive.tables import Heartbeat, Job
 from agent.common.disk import is_disk_full
 from agent.config.live import LiveConfig
 from agent.jobs.engine import Engine

@@ -11,7 +11,8 @@ from agent.archive import audit
 from agent.archive.job_states import move
 from agent.archive.orders import cancel_deliveries
 from agent.archive.probation import on_probation
-from agent.archive.tables import OUTSTANDING, Delivery, DeliveryState, Job, JobState
+from agent.archive.states import OUTSTANDING, DeliveryState, JobState
+from agent.archive.tables import Delivery, Job
 from agent.config.schema import Config
 from agent.inputs.identity_checks import identity_clashes
 from pipelines.contract import Code, Finding, Outcome

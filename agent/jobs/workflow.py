@@ -14,8 +14,9 @@ from agent.archive.integrity import DamageError
 from agent.archive.job_states import move
 from agent.archive.orders import give_rivals_a_turn, withdraw_predecessors
 from agent.archive.reviews import look_for_reviews
+from agent.archive.states import UNFINISHED, JobState
 from agent.archive.store import Archive
-from agent.archive.tables import UNFINISHED, Job, JobState
+from agent.archive.tables import Job
 from agent.common.disk import DISK_FULL
 from agent.config.schema import Config
 from agent.jobs.deliveries import prepare_deliveries

@@ -20,7 +20,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.tables import JobState
+from agent.archive.states import JobState
 from agent.config.schema import Config
 from agent.delivery.counters import DELIVERY_FAILURES
 from agent.monitoring.health import Health

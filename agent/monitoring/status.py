@@ -9,17 +9,8 @@ from dataclasses import dataclass
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from agent.archive.tables import (
-    UNFINISHED,
-    Delivery,
-    DeliveryState,
-    Heartbeat,
-    Job,
-    JobState,
-    Pause,
-    Series,
-    Sighting,
-)
+from agent.archive.states import UNFINISHED, DeliveryState, JobState
+from agent.archive.tables import Delivery, Heartbeat, Job, Pause, Series, Sighting
 from agent.config.schema import Config
 
 

@@ -10,7 +10,8 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from agent.archive.records import Record
-from agent.archive.tables import Review, Ruling
+from agent.archive.states import Ruling
+from agent.archive.tables import Review
 
 SCORES = ("dice", "surface_dice", "hd95_mm", "added_path_mm")
 RECENT, USUAL = 10, 100

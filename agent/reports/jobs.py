@@ -9,8 +9,9 @@ from sqlalchemy import Select, select
 from sqlalchemy.orm import selectinload
 
 from agent.archive.records import Drawn, Record
+from agent.archive.states import DeliveryState, JobState
 from agent.archive.store import of_patient
-from agent.archive.tables import Delivery, DeliveryState, Job, JobState
+from agent.archive.tables import Delivery, Job
 from agent.common.clock import local_time
 from pipelines.contract import Finding, InputError
 

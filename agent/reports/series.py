@@ -10,8 +10,9 @@ from sqlalchemy.orm import Session, contains_eager
 
 from agent.archive.database import Mentions
 from agent.archive.records import Record, StoredVerdict
+from agent.archive.states import Status
 from agent.archive.store import of_patient
-from agent.archive.tables import Fetch, Patient, Series, Status
+from agent.archive.tables import Fetch, Patient, Series
 from agent.common.clock import local_time
 
 

@@ -15,7 +15,8 @@ from sqlalchemy.orm import Session
 
 from agent.archive.baselines import atlases_of, in_use, standing
 from agent.archive.records import Drawn
-from agent.archive.tables import Atlas, Job, JobState, Series
+from agent.archive.states import JobState
+from agent.archive.tables import Atlas, Job, Series
 from agent.reports.charts import line_chart, with_key
 
 if TYPE_CHECKING:

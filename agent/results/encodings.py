@@ -19,8 +19,9 @@ from pydicom.uid import generate_uid
 
 from agent.archive.integrity import DamageError
 from agent.archive.records import Drawn
+from agent.archive.states import UNFINISHED
 from agent.archive.store import Archive
-from agent.archive.tables import UNFINISHED, Job
+from agent.archive.tables import Job
 from agent.common.disk import write_folder
 from agent.common.structure_names import colour_of
 from agent.config.schema import Appearance

@@ -8,17 +8,9 @@ from statistics import fmean
 import SimpleITK as sitk
 from sqlalchemy import select
 
+from agent.archive.states import DeliveryState, Ruling
 from agent.archive.store import Archive
-from agent.archive.tables import (
-    Delivery,
-    DeliveryState,
-    Instance,
-    Job,
-    Patient,
-    Review,
-    Ruling,
-    Series,
-)
+from agent.archive.tables import Delivery, Instance, Job, Patient, Review, Series
 from agent.dicom.drawings import Drawing
 from agent.dicom.rois import Roi
 from agent.inputs.search import InapplicableError

@@ -13,8 +13,9 @@ from sqlalchemy import select
 from sqlalchemy.exc import InterfaceError, OperationalError
 
 from agent.archive.orders import Order
+from agent.archive.states import JobState, Status
 from agent.archive.store import Archive
-from agent.archive.tables import Job, JobState, Series, Status
+from agent.archive.tables import Job, Series
 from agent.config.plugins import load_pipeline
 from agent.config.rules import Rule
 from agent.config.schema import Config

@@ -14,8 +14,9 @@ from agent.archive.baselines import adopt, drop_atlases, passed_over
 from agent.archive.orders import Order, open_job, withdraw_outgrown, withdraw_users_of
 from agent.archive.records import StoredVerdict, Want
 from agent.archive.reviews import drop_reviews, keep_reviews
+from agent.archive.states import Status
 from agent.archive.store import route_again
-from agent.archive.tables import Atlas, Fetch, Instance, Patient, Review, Series, Status
+from agent.archive.tables import Atlas, Fetch, Instance, Patient, Review, Series
 from agent.dicom.drawings import MODALITIES
 from agent.inputs.catalogue import siblings_of
 from agent.inputs.search import InapplicableError, LackingError

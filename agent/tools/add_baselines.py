@@ -12,8 +12,9 @@ from sqlalchemy import select
 from agent.archive import audit
 from agent.archive.filing import Sender, store
 from agent.archive.receipts import close_receipts
+from agent.archive.states import Status
 from agent.archive.store import Archive
-from agent.archive.tables import Instance, Status
+from agent.archive.tables import Instance
 from agent.common.logs import configure_logging
 from agent.config.schema import Config
 from agent.dicom.drawings import MODALITIES, Drawing

@@ -14,8 +14,9 @@ from sqlalchemy import select
 from agent.archive.filing import index_in_place
 from agent.archive.probation import on_probation_at
 from agent.archive.shortfalls import note_lack
+from agent.archive.states import JobState, Status
 from agent.archive.store import PREVIEW, Archive
-from agent.archive.tables import Job, JobState, Series, Standing, Status
+from agent.archive.tables import Job, Series, Standing
 from agent.common.escaping import file_name
 from agent.config.rules import Value
 from agent.config.schema import Config

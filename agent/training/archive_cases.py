@@ -11,8 +11,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, joinedload
 
 from agent.archive import audit
+from agent.archive.states import JobState, Ruling
 from agent.archive.store import Archive
-from agent.archive.tables import Instance, Job, JobState, Patient, Review, Ruling, Series
+from agent.archive.tables import Instance, Job, Patient, Review, Series
 from agent.common.disk import write_file
 from agent.common.structure_names import NO_ALIASES, Aliases
 from agent.dicom.drawings import Drawing

@@ -6,6 +6,7 @@ from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
+from agent.archive.states import JobState
 from agent.archive.store import Archive, route_again
 from agent.archive.tables import (
     Atlas,
@@ -13,7 +14,6 @@ from agent.archive.tables import (
     Delivery,
     Fetch,
     Job,
-    JobState,
     Patient,
     Receipt,
     Remark,

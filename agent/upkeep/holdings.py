@@ -14,8 +14,9 @@ from sqlalchemy.orm import Session
 
 from agent.archive.annexes import uid_of
 from agent.archive.filing import INCOMING, folder_of
+from agent.archive.states import Status
 from agent.archive.store import Archive
-from agent.archive.tables import AuditEntry, Instance, Job, Patient, Series, Status
+from agent.archive.tables import AuditEntry, Instance, Job, Patient, Series
 from agent.common.disk import PARTIAL
 from agent.dicom.files import read_header, text
 from agent.upkeep.retention import files_of, users_of

@@ -15,8 +15,9 @@ from sqlalchemy.orm import Session
 from agent.archive import audit
 from agent.archive.filing import folder_of
 from agent.archive.model_store import DEMO_MARK
+from agent.archive.states import UNFINISHED
 from agent.archive.store import PREVIEW
-from agent.archive.tables import UNFINISHED, Base, Delivery, Instance, Job
+from agent.archive.tables import Base, Delivery, Instance, Job
 from agent.common.disk import PARTIAL
 from pipelines.contract import InputError
 from pipelines.models import BUNDLED, CARD, WEIGHTS, Model, checksum, models_in

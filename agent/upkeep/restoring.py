@@ -21,8 +21,9 @@ from agent.archive.index_checks import (
     forget_loss,
     require_owner,
 )
+from agent.archive.states import UNFINISHED, DeliveryState
 from agent.archive.store import Archive
-from agent.archive.tables import UNFINISHED, AuditEntry, Delivery, DeliveryState, Job, Pause, Series
+from agent.archive.tables import AuditEntry, Delivery, Job, Pause, Series
 from agent.common.disk import make_folder, sync_folder
 from agent.config.schema import Config
 from agent.upkeep.backup_folder import (

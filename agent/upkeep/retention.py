@@ -16,21 +16,9 @@ from sqlalchemy.orm import Session
 from agent.archive import audit
 from agent.archive.filing import folder_of
 from agent.archive.index_checks import FILES_LOST, forget_loss
+from agent.archive.states import OUTSTANDING, UNFINISHED, JobState, Status
 from agent.archive.store import Archive
-from agent.archive.tables import (
-    OUTSTANDING,
-    UNFINISHED,
-    Atlas,
-    Delivery,
-    Fetch,
-    Instance,
-    Job,
-    JobState,
-    Review,
-    Series,
-    Shortfall,
-    Status,
-)
+from agent.archive.tables import Atlas, Delivery, Fetch, Instance, Job, Review, Series, Shortfall
 from agent.common.disk import PARTIAL
 from agent.config.schema import Retention
 

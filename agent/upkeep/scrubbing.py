@@ -7,8 +7,9 @@ import time
 from sqlalchemy import Connection, create_engine, text
 from sqlalchemy.exc import DBAPIError
 
+from agent.archive.records import Text
 from agent.archive.store import Archive
-from agent.archive.tables import Base, Text
+from agent.archive.tables import Base
 
 WAIT_SECONDS = 30
 # Those that hold what a header or a person said of a patient.

@@ -15,8 +15,9 @@ from sqlalchemy.orm import Session
 from agent.archive import audit
 from agent.archive.filing import INCOMING, folder_of
 from agent.archive.index_checks import FOLDERS, mismatch
+from agent.archive.states import UNFINISHED
 from agent.archive.store import Archive
-from agent.archive.tables import UNFINISHED, Job, Receipt, Series
+from agent.archive.tables import Job, Receipt, Series
 from agent.common.disk import PARTIAL
 from agent.config.schema import Config
 from agent.upkeep.inventory import (

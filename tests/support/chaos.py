@@ -14,7 +14,8 @@ from contextlib import ExitStack, suppress
 from sqlalchemy import select
 
 from agent.archive import audit
-from agent.archive.tables import UNFINISHED, Delivery, Instance, Job, Series
+from agent.archive.states import UNFINISHED
+from agent.archive.tables import Delivery, Instance, Job, Series
 from agent.demo.tour import CONTOURD
 from agent.demo.tps import PlanningSystem
 from agent.dimse.scu import Caller, Fate, UnreachableError, contexts_for, send

@@ -7,8 +7,9 @@ from sqlalchemy import select, update
 
 from agent.archive.filing import Sender, store
 from agent.archive.receipts import close_receipts
+from agent.archive.states import JobState
 from agent.archive.store import Archive
-from agent.archive.tables import AuditEntry, Delivery, Job, JobState, Series
+from agent.archive.tables import AuditEntry, Delivery, Job, Series
 from agent.config.schema import load_config
 from agent.delivery.outbox import Outbox
 from agent.dicom.files import read

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from agent.archive.job_states import TRANSITIONS, move
 from agent.archive.probation import mark_scored_here
-from agent.archive.tables import Job, JobState
+from agent.archive.states import JobState
+from agent.archive.tables import Job
 from agent.demo.tps import PlanningSystem
 from agent.dicom.files import read
 from agent.dicom.remarks import fitted

@@ -1,0 +1,60 @@
+"""The words for how a series, a job, a delivery or a review stands. They are stored."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    """A series' verdict is the first of these that any rule gives it."""
+
+    ARRIVING = "arriving"
+    ROUTED = "routed"
+    BASELINE = "baseline"
+    SEARCH_BOX = "search box"
+    REVIEW = "review"
+    UNUSABLE = "unusable"
+    WAITING = "waiting"
+    PASSED_OVER = "passed over"
+    OWN_OUTPUT = "own output"
+    NO_MATCH = "no match"
+    REMOVED = "removed"
+
+
+class JobState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    HELD = "held"
+    RELEASED = "released"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+    REJECTED = "rejected"
+    CANCELLED = "cancelled"
+    WITHDRAWN = "withdrawn"
+
+
+UNFINISHED = (JobState.QUEUED, JobState.RUNNING)
+
+
+class DeliveryState(StrEnum):
+    PENDING = "pending"
+    SENT = "sent"
+    REFUSED = "refused"
+    CANCELLED = "cancelled"
+
+
+OUTSTANDING = (DeliveryState.PENDING, DeliveryState.REFUSED)
+
+
+class Course(StrEnum):
+    """Where a series stands in a transfer. Most senders finish one before they begin the next."""
+
+    CURRENT = "current"
+    FINISHED = "finished"
+    INTERLEAVED = "interleaved"
+
+
+class Ruling(StrEnum):
+    ACCEPTED = "accepted"
+    EDITED = "edited"
+    UNTOUCHED = "untouched"  # in a set that was edited elsewhere, and not approved
