@@ -120,19 +120,20 @@ def image_of(given: object, field: str) -> sitk.Image:
 
 
 def mask_of(given: object, field: str) -> tuple[sitk.Image, Box | None]:
-    """As 8-bit, and with its box unless it is empty."""
-    image = mask = image_of(given, field)
-    if image.GetPixelID() != sitk.sitkUInt8:
-        mask = on_grid(voxels(image), image)
+    """As 0 and 1 in 8 bits, with its box unless it is empty. 0 and 255, say, are as plain."""
+    image = image_of(given, field)
+    is_bytes = image.GetPixelID() == sitk.sitkUInt8
+    mask = image if is_bytes else on_grid(voxels(image), image)
     if not (box := box_of(mask)):
         return mask, None
     values = sitk.GetArrayViewFromImage(image)[box[::-1]]
-    if len(strays := values[(values != 0) & (values != 1)]):
+    inside = max(1, values.max())
+    if len(strays := values[(values != 0) & (values != inside)]):
         raise BreachError(
             f"{field} holds the value {strays[0]:g}; it must hold only 0 and 1. Return "
             "`image > threshold`, or `labels == n` for each structure."
         )
-    return mask, box
+    return (mask if inside == 1 else mask != 0), box
 
 
 def overlay_of(given: object, name: str) -> sitk.Image:

@@ -15,7 +15,7 @@ from pydicom import Dataset
 
 from agent import NAME
 from agent.common.structure_names import NO_ALIASES, Aliases, has_makers_mark
-from agent.dicom.files import Header, is_machines_fault, read_header, text
+from agent.dicom.files import Header, read_header, shows_broken_bytes, text
 from agent.dicom.rasters import on_slices
 from agent.dicom.rois import Link, Roi, is_signed, items, links_in, regions, segments
 from agent.dicom.spacing import as_if_even
@@ -210,10 +210,8 @@ def images_of(series: Dataset) -> set[str]:
 def reading(name: str) -> Iterator[None]:
     try:
         yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # pydicom has no common error for broken bytes
-        if is_machines_fault(error):
+    except Exception as error:
+        if not shows_broken_bytes(error):
             raise
         raise InputError(
             f"The structures of {name} are cut off or corrupt ({type(error).__name__}). "

@@ -99,6 +99,11 @@ def read(source: Path | bytes, defer_size: int | None = None) -> Dataset:
     return dataset
 
 
+def shows_broken_bytes(error: Exception) -> bool:
+    """pydicom has no common error for them, so it is any that has no other cause."""
+    return not (isinstance(error, InputError | MemoryError) or is_machines_fault(error))
+
+
 def is_machines_fault(error: Exception) -> bool:
     """pydicom raises an OSError of its own for a file that ends early, which has no number."""
     return isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)
@@ -180,10 +185,8 @@ def decoding(dataset: Dataset) -> Iterator[uid.UID]:
         if (count := get_expected_length(dataset, "pixels")) > MOST_VOXELS:
             raise InputError(f"An object has {count:,} voxels; the limit is {MOST_VOXELS:,}.")
         yield syntax
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # pydicom has no common error for broken bytes
-        if is_machines_fault(error):
+    except Exception as error:
+        if not shows_broken_bytes(error):
             raise
         raise InputError(
             f"The pixels of {text(dataset, 'SOPInstanceUID')} are damaged or cannot be decoded "

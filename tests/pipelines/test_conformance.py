@@ -36,8 +36,7 @@ def one(name="Gland", mask=MASK, **options):
         (one(mask=FLOATS * 0.7), "Gland holds the value 0.7"),
         (one(mask=FLOATS * math.nan), "value nan"),
         (one(mask=FLOATS * -1), "value -1"),
-        (one(mask=MASK * 255), "value 255"),
-        (one(mask=MASK + 1), "value 2"),
+        (one(mask=MASK + 2), "value 2"),
         *((one(name), "`name`") for name in ("", " ", "a" * 65, "a\\b", "a\n", "\ud800", 3)),
         (Result([Structure("Eye", MASK), Structure("eye", MASK)]), "'eye' is given twice"),
         (one(main="no"), "`main` of Gland"),
@@ -59,7 +58,7 @@ def test_a_breach_is_named(result, said):
 
 
 def test_what_is_plainly_meant_is_converted():
-    masks = FLOATS, sitk.Cast(MASK, sitk.sitkInt16)
+    masks = FLOATS, sitk.Cast(MASK, sitk.sitkInt16), MASK * 255
     options = {"main": np.True_, "plausible_cm3": [1, math.inf], "role": "gtv"}
     result = checked(
         Result(
@@ -70,7 +69,8 @@ def test_what_is_plainly_meant_is_converted():
     )
     for each in result.structures:
         assert (each.mask.GetPixelID(), round(volume_cm3(each.mask))) == (sitk.sitkUInt8, 8)
+        assert sitk.GetArrayViewFromImage(each.mask).max() == 1
         assert (each.main, each.plausible_cm3, each.role) == (True, (1, math.inf), "GTV")
-    assert len(result.structures) == 2
+    assert len(result.structures) == 3
     assert result.findings[0].outcome is Outcome.HELD
     assert repr(result.curves) == "{'artery': {1.0: 2.0}}"
