@@ -138,9 +138,10 @@ def mask_of(given: object, field: str) -> tuple[sitk.Image, Box | None]:
 
 def overlay_of(given: object, name: str) -> sitk.Image:
     values = sitk.GetArrayViewFromImage(image := image_of(given, f"the overlay {name}"))
-    if not 0 <= values.min() <= values.max() <= 1:
+    if not 0 <= values.min() <= (highest := float(values.max())) < math.inf:
         raise BreachError(f"the overlay {name} is no mask; its values must be from 0 to 1.")
-    return cropped(image, margin=1)
+    image = cropped(image, margin=1)
+    return image if highest <= 1 else sitk.Cast(image, sitk.sitkFloat32) / highest
 
 
 def curve_of(given: Any, name: str) -> dict[float, float]:

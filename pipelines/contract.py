@@ -11,7 +11,7 @@ code `PIPELINE_FAULT`, and a message that names the field and what would be vali
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import TYPE_CHECKING, Any, Literal
@@ -218,7 +218,7 @@ class Result:
     memory where there are many.
     """
 
-    structures: Sequence[Structure] = ()
+    structures: Iterable[Structure] = ()
     findings: Sequence[Finding] = ()
     drawn_on: Scan | None = None
     overlays: Mapping[str, sitk.Image] = field(default_factory=dict)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from statistics import mean
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -40,7 +39,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Compare two structure sets, or two folders of them, by overlap, volume and distance."""
-    from agent.tools.scoring import Evaluation
+    from agent.tools.scoring import Evaluation, means
 
     site = settings_if_any(config)
     evaluation = Evaluation(tolerance_mm, site.spellings if site else {})
@@ -51,30 +50,20 @@ def evaluate(
         complain(problem)
     if not rows:
         raise InputError("The two sides have no structure in common on one frame of reference.")
+    flat = [row.flat() for row in rows]
     if csv:
-        write_csv(csv, list(rows[0]), [list(row.values()) for row in rows])
+        write_csv(csv, list(flat[0]), [list(row.values()) for row in flat])
     if as_json:
-        print_json(rows)
+        print_json(flat)
     else:
         shown = [*rows, *means(rows)] if len(pairs) > 1 else rows
         print_table(
             ("Patient", "Structure", *COLUMNS.values()),
             [
-                (r["patient_id"], r["structure"], *(figure(r[key]) for key in COLUMNS))
+                (r.patient_id, r.structure, *(figure(getattr(r.scores, key)) for key in COLUMNS))
                 for r in shown
             ],
         )
         for note in evaluation.notes:
             say(note)
     raise typer.Exit(1 if evaluation.problems else 0)
-
-
-def means(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    groups = {
-        row["structure"]: [r for r in rows if r["structure"] == row["structure"]] for row in rows
-    }
-    return [
-        {"patient_id": f"mean of {len(group)}", "structure": name}
-        | {key: mean(row[key] for row in group) for key in COLUMNS}
-        for name, group in groups.items()
-    ]

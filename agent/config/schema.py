@@ -43,7 +43,7 @@ def beside_the_file(path: Path, info: ValidationInfo) -> Path:
 
 Modality = Literal["RTSTRUCT", "SEG", "SR"]
 Port = Annotated[int, Field(ge=1, le=65535, strict=True)]
-Channel = Annotated[int, Field(ge=0, le=255)]
+Byte = Annotated[int, Field(ge=0, le=255)]
 Place = Annotated[Path, AfterValidator(beside_the_file)]
 ASCII = r"^[ -\[\]-~]+$"  # printable, without the backslash that separates DICOM values
 AeTitle = Annotated[str, StringConstraints(strip_whitespace=True, max_length=16, pattern=ASCII)]
@@ -128,7 +128,7 @@ class Appearance(Section):
 
     name: Label | None = None
     type: Annotated[str, StringConstraints(pattern=r"^[A-Z0-9_ ]{1,16}$")] | None = None
-    colour: tuple[Channel, Channel, Channel] | None = None
+    colour: tuple[Byte, Byte, Byte] | None = None
 
 
 class Party(Section):

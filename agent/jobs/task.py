@@ -155,6 +155,8 @@ def contour(task: Task, later: Schedule) -> Report:
 
 
 def require_writable(structures: Sequence[Drawn], stack: Stack) -> None:
+    if len({drawn.label().casefold() for drawn in structures}) < len(structures):
+        raise BreachError("two names differ only by the ~ that marks a cut structure.")
     for drawn in structures:
         if not is_writable(drawn.label(), stack.headers[0].dataset):
             raise BreachError(

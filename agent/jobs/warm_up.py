@@ -31,7 +31,7 @@ def warm_up(pipelines: Iterable[str], data_dir: Path) -> None:
         try:
             if (pipeline := load_pipeline(name)).warm_up:
                 pipeline.warm_up(**choose_models(pipeline, Shelf(data_dir)))
-        except Exception:  # each of its jobs will fail with the cause
+        except Exception:  # if its jobs fail too, they give the cause
             log.exception("pipeline not ready", pipeline=name)
     write_a_throwaway_result()
     gc.set_threshold(GARBAGE_THRESHOLD)

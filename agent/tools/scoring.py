@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from statistics import mean
 
 import SimpleITK as sitk
 
@@ -20,9 +20,19 @@ from agent.intake.bundles import files_given
 from agent.intake.survey import Survey
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import volume_cm3
-from pipelines.imaging.scores import compare
+from pipelines.imaging.scores import Agreement, compare
 
 PIXEL_MM = 0.5
+
+
+@dataclass(frozen=True)
+class Scored:
+    patient_id: str
+    structure: str
+    scores: Agreement
+
+    def flat(self) -> dict[str, str | float]:
+        return {"patient_id": self.patient_id, "structure": self.structure} | asdict(self.scores)
 
 
 @dataclass
@@ -62,7 +72,7 @@ class Evaluation:
                 )
         return pairs
 
-    def score(self, reference: Drawing, test: Drawing) -> Iterator[dict[str, Any]]:
+    def score(self, reference: Drawing, test: Drawing) -> Iterator[Scored]:
         patient = reference.patient_id
         try:
             ours, theirs, scan = by_name(reference), by_name(test), self.grid_under(reference)
@@ -75,8 +85,7 @@ class Evaluation:
                 masks = [roi.rasterise(grid).mask for roi in rois]
                 name = rois[0].standard or rois[0].name
                 if all(map(volume_cm3, masks)):
-                    scores = asdict(compare(masks[0], masks[1], self.tolerance_mm))
-                    yield {"patient_id": patient, "structure": name} | scores
+                    yield Scored(patient, name, compare(masks[0], masks[1], self.tolerance_mm))
                 else:
                     self.problems.append(f"{patient}: {name} encloses no voxel on one side.")
         except InputError as error:
@@ -86,6 +95,12 @@ class Evaluation:
         series = [list(files.values()) for files in self.images.values()]
         fits = drawing.scans_among(series)
         return drawing.stack_in(lay_out(series[fits[0]])).grid() if fits else None
+
+
+def means(rows: Sequence[Scored]) -> Iterator[Scored]:
+    for name in dict.fromkeys(row.structure for row in rows):
+        group = [astuple(row.scores) for row in rows if row.structure == name]
+        yield Scored(f"mean of {len(group)}", name, Agreement(*map(mean, zip(*group, strict=True))))
 
 
 def own_grid(rois: Sequence[Roi]) -> sitk.Image:

@@ -7,11 +7,11 @@ import numpy as np
 from agent.dicom.stacks import lay_out
 from agent.dicom.volumes import load_volume
 from agent.training.folder_cases import case_folders, read_case, read_clinical
-from pipelines.contract import Outcome
+from pipelines.contract import Code, Outcome
 from pipelines.ct import predictor
 from pipelines.ct.anatomy import appraise
 from pipelines.ct.settings import PAROTIDS
-from pipelines.ct.surgery import REMEDY, signs_of_surgery
+from pipelines.ct.surgery import signs_of_surgery
 from pipelines.models import BUNDLED, Model
 from pipelines.quality import inspect, outcome_of
 from tests.benchmarks import median_seconds
@@ -33,7 +33,7 @@ def judged(ct):
     prediction = predictor(MODEL).predict(ct)
     findings = inspect(appraise(ct, prediction, MODEL.card)).findings
     held = outcome_of(findings) is not Outcome.RELEASED
-    signs = any(REMEDY in finding.text for finding in findings)
+    signs = any(finding.code is Code.SIGNS_OF_SURGERY for finding in findings)
     return prediction.masks, Counter(scans=1, held=int(held), for_surgery=int(signs))
 
 

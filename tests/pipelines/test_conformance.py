@@ -46,7 +46,7 @@ def one(name="Gland", mask=MASK, **options):
         (Result(findings=[Finding("a", "hold")]), "one of released, held, skipped"),
         (Result(findings=[Finding(None)]), "`text`"),
         (Result(findings=[Finding("a", code="mine")]), "`code`"),
-        (Result(overlays={"fat": MASK * 255}), "overlay fat"),
+        (Result(overlays={"fat": FLOATS * -1}), "overlay fat"),
         (Result(overlays=[MASK]), "`overlays`"),
         (Result(curves={"artery": [1, 2]}), "curve artery"),
         (Result(curves={"artery": {0: math.nan}}), "curve artery is nan"),
@@ -64,6 +64,7 @@ def test_what_is_plainly_meant_is_converted():
         Result(
             (Structure(f"GTV{n}", mask, **options) for n, mask in enumerate(masks)),
             (Finding("Look.", "held"),),
+            overlays={"fat": MASK * 255},
             curves={"artery": {np.int64(1): np.float32(2)}},
         )
     )
@@ -72,5 +73,6 @@ def test_what_is_plainly_meant_is_converted():
         assert sitk.GetArrayViewFromImage(each.mask).max() == 1
         assert (each.main, each.plausible_cm3, each.role) == (True, (1, math.inf), "GTV")
     assert len(result.structures) == 3
+    assert sitk.GetArrayViewFromImage(result.overlays["fat"]).max() == 1
     assert result.findings[0].outcome is Outcome.HELD
     assert repr(result.curves) == "{'artery': {1.0: 2.0}}"
