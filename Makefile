@@ -13,9 +13,10 @@ install: .venv/installed
 demo: install
 	$(BIN)/contourd demo
 
-# Two tests at a time, each on one thread: threads that share a core spin.
+# Three tests at a time, since many wait. Each has one thread: threads that share a core spin.
+# Bytecode is kept, or each node that a test starts would compile the source again.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 3 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

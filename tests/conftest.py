@@ -1,9 +1,11 @@
+import gc
 import os
 import sys
 
 import pytest
 from hypothesis import settings
 
+from agent import GARBAGE_THRESHOLD
 from agent.cli.main import main
 from agent.common.logs import configure_logging
 from agent.demo.tps import PlanningSystem
@@ -14,6 +16,12 @@ from tests.support.site import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """As in a worker: or each collection of garbage would walk all that the libraries hold."""
+    gc.set_threshold(GARBAGE_THRESHOLD)
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
