@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import reprlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -46,10 +47,11 @@ def scan_drawn_on(result: object, scans: Collection[Scan]) -> Scan:
 
 def conformed(result: Result, place: Place) -> Result:
     """`place` gets each mask and its box in turn, so a generator's full masks never pile up."""
-    structures: dict[str, Structure] = {}
+    structures: dict[object, Structure] = {}
     given = each_of(result.structures, Structure, "`structures`")
     for structure in map(partial(structure_of, place=place), given):
-        if structures.setdefault(structure.name.strip().casefold(), structure) is not structure:
+        key = structure.name.strip().casefold(), structure.carried or structure.source
+        if structures.setdefault(key, structure) is not structure:
             raise BreachError(
                 f"the name '{structure.name}' is given twice; names must differ by more than case."
             )
@@ -99,7 +101,24 @@ def structure_of(given: Structure, place: Place) -> Structure:
         range_of(given.plausible_cm3, f"`plausible_cm3` of {name}"),
         one_of(given.role, get_args(Role), f"`role` of {name}"),
         before,
+        flag(given.open_ended, f"`open_ended` of {name}"),
+        source_of(given.source, f"`source` of {name}"),
+        flag(given.carried, f"`carried` of {name}"),
+        colour_of(given.colour, f"`colour` of {name}"),
     )
+
+
+def source_of(given: object, field: str) -> str | None:
+    return None if given is None else text_of(given, field) or None
+
+
+def colour_of(given: Any, field: str) -> tuple[int, int, int] | None:
+    if given is None:
+        return None
+    with suppress(TypeError, ValueError):
+        red, green, blue = bytes(map(operator.index, given))
+        return red, green, blue
+    raise breach(field, given, "three whole numbers from 0 to 255, or None")
 
 
 def has_controls(name: str) -> bool:
@@ -160,6 +179,7 @@ def finding_of(given: Finding) -> Finding:
         text_of(given.text, "the `text` of a finding"),
         one_of(given.outcome, Outcome, "the `outcome` of a finding"),
         one_of(given.code, Code, "the `code` of a finding"),
+        source_of(given.source, "the `source` of a finding"),
     )
 
 
@@ -174,7 +194,7 @@ def one_of(given: object, words: Iterable[Word], field: str) -> Word:
     for word in words:
         if isinstance(given, str) and given.lower() == word.lower():
             return word
-    raise breach(field, given, f"one of {', '.join(words)}")
+    raise breach(field, given, f"one of {', '.join(filter(None, words))}")
 
 
 def flag(given: object, field: str) -> bool:

@@ -16,6 +16,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import TYPE_CHECKING, Any, Literal
 
+from pipelines.pulse import progress as progress
+
 if TYPE_CHECKING:
     import SimpleITK as sitk
 
@@ -54,6 +56,7 @@ class Code(StrEnum):
     POOR_MATCH = auto()
     ANOTHER_PERSON = auto()
     MODEL_UNPROVEN = auto()
+    PART_FAILED = auto()
     # What the site has asked to see.
     REVIEW_RULE = auto()
     TRAINING_LABELS = auto()
@@ -159,6 +162,20 @@ class NeedsModel:
     if_absent: str | None = None
 
 
+@dataclass(frozen=True)
+class NeedsModels:
+    """All the active models of a kind, as a tuple, in the order in which they were activated.
+
+    A rule's `models` may name fewer. They are taken to be slow, so jobs that use any have a queue
+    of their own, and `warm_up` gets none. Call `progress` as they work.
+    """
+
+    kind: str
+    load: Callable[[Model], object] | None = None
+    if_absent: str | None = None
+
+
+ModelNeed = NeedsModel | NeedsModels
 Need = (
     NeedsVolume
     | NeedsVariants
@@ -166,7 +183,7 @@ Need = (
     | NeedsTimeSeries
     | NeedsSearchBox
     | NeedsPairedCT
-    | NeedsModel
+    | ModelNeed
 )
 
 
@@ -178,19 +195,30 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
-    """Something a person should know, and the most that the result may then become."""
+    """Something a person should know, and the most that the result may then become.
+
+    It concerns the structures that its text names, or else all those of its `source`, the name of
+    a model. It is dropped where none of them is in the set.
+    """
 
     text: str
     outcome: Outcome = Outcome.RELEASED
     code: Code = Code.OTHER
+    source: str | None = field(default=None, metadata={"exclude": True})  # not stored
 
 
-Role = Literal["ORGAN", "GTV"]
+# DICOM's terms for RTROIInterpretedType. A clinician's ROI may have none.
+Role = Literal[
+    "ORGAN", "GTV", "CTV", "PTV", "EXTERNAL", "OAR", "AVOIDANCE", "CONTROL", "CAVITY", "BOLUS",
+    "SUPPORT", "FIXATION", "MARKER", "REGISTRATION", "ISOCENTER", "CONTRAST_AGENT",
+    "TREATED_VOLUME", "IRRAD_VOLUME", "DOSE_REGION", "DOSE_MEASUREMENT", "BRACHY_CHANNEL",
+    "BRACHY_ACCESSORY", "BRACHY_SRC_APP", "BRACHY_CHNL_SHLD", "",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Structure:
-    """A mask of 0 and 1 under its TG-263 name, which is unique and has at most 64 characters.
+    """A mask of 0 and 1 under its TG-263 name, which has at most 64 characters.
 
     The mask lies on the grid of the input that the pipeline `draws_on`, whole or cropped to any
     box, as by `mask[10:40, 20:60, 5:9]`. One on another grid is resampled to its nearest voxels.
@@ -198,6 +226,13 @@ class Structure:
     The quality gate holds a result whose `main` structure is empty or cut by the scan's end, or
     in which a whole structure's volume is outside `plausible_cm3`. It sets `cut` on a mask that
     reaches a face of the scan, not of its own box; a pipeline may set it for other reasons.
+    One that is `open_ended` always meets the scan's end, so the gate does not set `cut` for that.
+    `External` and `SpinalCord` count as such.
+
+    A name is unique within its `source`, the name of the model that drew it. Of several with one
+    name, the node sends that of the source which the site prefers, or else the first that is not
+    empty. One that is `carried` from a clinician keeps their name, and replaces any model's
+    structure that the name stands for.
     """
 
     name: str
@@ -207,6 +242,10 @@ class Structure:
     plausible_cm3: tuple[float, float] | None = None
     role: Role = "ORGAN"
     baseline_cm3: float | None = None
+    open_ended: bool = False
+    source: str | None = None
+    carried: bool = False
+    colour: tuple[int, int, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -232,6 +271,9 @@ class Pipeline:
     `draws_on` names the input that is contoured: a volume, variants, a time series or a paired CT.
     `warm_up` takes the pipeline's models as keyword arguments. A new worker calls it once.
     What a pipeline that `makes_labels` draws is always held, and once released is a training case.
+    One that `plans` draws a planning CT's set, which the site's derived structures and other
+    pipelines' structures join. `structures` names what it draws, beyond those on its models' cards,
+    so that `contourd check` can vouch for the settings that name them.
     """
 
     version: str
@@ -240,3 +282,5 @@ class Pipeline:
     run: Callable[..., Result]
     warm_up: Callable[..., None] | None = None
     makes_labels: bool = False
+    plans: bool = False
+    structures: Sequence[str] = ()

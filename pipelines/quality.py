@@ -28,7 +28,7 @@ def inspect(result: Result, grid: sitk.Image | None = None) -> Result:
     """
     if outcome_of(result.findings) is Outcome.SKIPPED:
         return Result(findings=result.findings)
-    findings, structures = list(result.findings), []
+    findings, structures, doubts = list(result.findings), [], list[str]()
     for structure in result.structures:
         outcome = Outcome.HELD if structure.main else Outcome.RELEASED
         if not volume_cm3(structure.mask):
@@ -36,7 +36,11 @@ def inspect(result: Result, grid: sitk.Image | None = None) -> Result:
                 Finding(f"{structure.name} was not found.", outcome, Code.STRUCTURE_MISSING)
             )
             continue
-        structure = replace(structure, cut=structure.cut or touches_edge(structure.mask, grid))
+        meets_end = touches_edge(structure.mask, grid)
+        doubts += implausible_volume(structure, is_whole=not (structure.cut or meets_end))
+        structure = replace(
+            structure, cut=structure.cut or (meets_end and not structure.open_ended)
+        )
         if structure.cut:
             findings.append(
                 Finding(
@@ -46,16 +50,15 @@ def inspect(result: Result, grid: sitk.Image | None = None) -> Result:
         structures.append(structure)
     if not structures:
         findings.append(Finding("The pipeline drew nothing.", Outcome.SKIPPED, Code.NOTHING_DRAWN))
-    doubts = [*implausible_volumes(structures), *mismatched_pairs(structures)]
+    doubts += mismatched_pairs(structures)
     return Result(structures, [*findings, *(hold(Code.IMPLAUSIBLE, text) for text in doubts)])
 
 
-def implausible_volumes(structures: Sequence[Structure]) -> Iterator[str]:
-    for structure in structures:
-        if structure.plausible_cm3:
-            volume, (low, high) = volume_cm3(structure.mask), structure.plausible_cm3
-            if volume > high or (volume < low and not structure.cut):
-                yield f"{structure.name} is {volume:.1f} cm3; {low:g} to {high:g} is expected."
+def implausible_volume(structure: Structure, is_whole: bool) -> Iterator[str]:
+    if structure.plausible_cm3:
+        volume, (low, high) = volume_cm3(structure.mask), structure.plausible_cm3
+        if volume > high or (volume < low and is_whole):
+            yield f"{structure.name} is {volume:.1f} cm3; {low:g} to {high:g} is expected."
 
 
 def mismatched_pairs(structures: Sequence[Structure]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The models that a site has, and which one of each kind is active."""
+"""The models that a site has, and which of them are active."""
 
 from __future__ import annotations
 
@@ -6,16 +6,22 @@ from pathlib import Path
 
 from agent.common.disk import write_file, write_folder
 from agent.config.plugins import needs_of_kind
-from pipelines.contract import InputError
+from pipelines.contract import InputError, NeedsModels
 from pipelines.models import BUNDLED, CARD, WEIGHTS, Model, models_in
 
 DEMO_MARK = "generated-patients"
 
 
+def joins(kind: str) -> bool:
+    """Whether a model of that kind joins the active ones, or else replaces the one."""
+    return any(isinstance(need, NeedsModels) for need in needs_of_kind(kind))
+
+
 class Shelf:
     """With no data folder it holds the bundled models alone.
 
-    The file `KIND.active` lists the site's choices, a name a line. The last one holds.
+    The file `KIND.active` lists the site's choices, a name a line. The last one holds, or
+    all of them, where a pipeline takes several models of that kind.
     """
 
     def __init__(self, data_dir: Path | None) -> None:
@@ -46,6 +52,13 @@ class Shelf:
             return self.named(choices[-1])
         return next((model for model in models_in(BUNDLED) if model.card.kind == kind), None)
 
+    def is_active(self, model: Model) -> bool:
+        kind = model.card.kind
+        return model.card.name in self.choices(kind) if joins(kind) else self.active(kind) == model
+
+    def in_use(self, kind: str) -> list[Model]:
+        return [each for each in self.all() if each.card.kind == kind and self.is_active(each)]
+
     def add(self, model: Model) -> Model:
         """Copy a model in, so that its folder can go."""
         assert self.folder is not None
@@ -63,14 +76,27 @@ class Shelf:
 
     def activate(self, model: Model) -> None:
         card = self.add(model).card
-        if (choices := self.choices(card.kind))[-1:] != [card.name]:
+        choices = self.choices(card.kind)
+        if card.name not in (choices if joins(card.kind) else choices[-1:]):
             self.choose(card.kind, [*choices, card.name])
+
+    def deactivate(self, model: Model) -> None:
+        """Where one model of a kind is active, the bundled one takes over, if there is any."""
+        name, kind = model.card.name, model.card.kind
+        if not self.is_active(model):
+            raise InputError(f"{name} is not active.")
+        if model.folder.parent == BUNDLED and not joins(kind):
+            raise InputError(
+                f"{name} is the bundled {kind} model. Activate another, or name the structures "
+                "that you do not want in `omit`, under [structures]."
+            )
+        self.choose(kind, [each for each in self.choices(kind) if each != name and joins(kind)])
 
     def roll_back(self, kind: str) -> None:
         """Undo the last activation."""
         if not (choices := self.choices(kind)):
             raise InputError(f"No {kind} model has been activated, so there is nothing to undo.")
-        if choices[:-1]:
+        if choices[:-1] and not joins(kind):
             self.vet(self.named(choices[-2]))
         self.choose(kind, choices[:-1])
 

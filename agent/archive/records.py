@@ -8,8 +8,11 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from sqlalchemy import JSON, Dialect, String, TypeDecorator
 
-from agent.common.structure_names import partial_name
+from agent.common.structure_names import Colour, partial_name
 from pipelines.contract import Code
+
+CARRIED, DERIVED = "(carried)", "(derived)"  # no model or rule has such a name
+UNSAID: Any = Field(default=None, exclude_if=lambda value: value is None)
 
 
 class Record(BaseModel):
@@ -19,14 +22,20 @@ class Record(BaseModel):
 
 
 class Drawn(Record):
-    """A structure of a result, without its mask. `released` is set when the result is."""
+    """A structure of a result, without its mask. `released` is set when the result is.
+
+    `source` is the version of the model that drew it, the rule of a pipeline that joined the set,
+    `CARRIED` or `DERIVED`. With none, it is the job's pipeline as a whole.
+    """
 
     name: str
     role: str
     cut: bool
     cm3: float
     baseline_cm3: float | None = None
-    released: bool | None = Field(default=None, exclude_if=lambda value: value is None)
+    released: bool | None = UNSAID
+    source: str | None = UNSAID
+    colour: Colour | None = UNSAID
 
     @property
     def is_left_out(self) -> bool:

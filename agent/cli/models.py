@@ -40,7 +40,7 @@ def open_shelf(config: Path | None, context: typer.Context) -> Shelf:
 
 @app.callback(invoke_without_command=True)
 def models(context: typer.Context, config: ConfigFile = None, as_json: AsJson = False) -> None:
-    """List, show, import, activate, approve and roll back models."""
+    """List, show, import, activate, deactivate, approve and roll back models."""
     if not context.invoked_subcommand:
         list_models(context, config, as_json)
 
@@ -55,7 +55,7 @@ def list_models(context: typer.Context, config: ConfigFile = None, as_json: AsJs
     listed: list[dict[str, Any]] = [
         model.card.model_dump(include={"name", "kind", "structures", "sha256"})
         | {
-            "active": shelf.active(model.card.kind) == model,
+            "active": shelf.is_active(model),
             "on_probation": model.version in untried,
         }
         for model in shelf.all()
@@ -158,9 +158,26 @@ def activate(context: typer.Context, name: ModelName, config: ConfigFile = None)
             is_on_probation = enrol(db, model, is_imported=False)
         shelf.activate(model)
         audit.note(archive, audit.MODEL_ACTIVATED, audit.current_user(), model=model.version)
-    say(f"{model.card.name} is now the active {model.card.kind} model.")
+    say_active(shelf, model.card.kind)
     if is_on_probation:
         note_probation(model)
+
+
+@app.command()
+def deactivate(context: typer.Context, name: ModelName, config: ConfigFile = None) -> None:
+    """Stop using a model from the next job on. It stays in the list."""
+    from agent.archive import audit
+
+    with changing(config, context) as (shelf, archive):
+        shelf.deactivate(model := shelf.named(name))
+        audit.note(archive, audit.MODEL_DEACTIVATED, audit.current_user(), model=model.version)
+    say_active(shelf, model.card.kind)
+
+
+def say_active(shelf: Shelf, kind: str) -> None:
+    names = [model.card.name for model in shelf.in_use(kind)]
+    models = "models are" if len(names) > 1 else "model is"
+    say(f"The active {kind} {models} now {', '.join(names) or 'none'}.")
 
 
 @app.command()
@@ -182,7 +199,7 @@ def approve(context: typer.Context, name: ModelName, config: ConfigFile = None) 
 @app.command()
 def rollback(
     context: typer.Context,
-    kind: Annotated[str, typer.Argument(help="The kind of model: ct, dce or tubarial.")],
+    kind: Annotated[str, typer.Argument(help="The kind of model, as `models list` has it.")],
     config: ConfigFile = None,
 ) -> None:
     """Undo the last activation of a kind of model."""
@@ -198,4 +215,4 @@ def rollback(
             kind=kind,
             model=model and model.version,
         )
-    say(f"The active {kind} model is now {model.card.name if model else 'none'}.")
+    say_active(shelf, kind)

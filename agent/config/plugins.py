@@ -12,8 +12,8 @@ from typing import get_args
 from agent.config.schema import Config, ConfigError
 from pipelines.contract import (
     Code,
+    ModelNeed,
     Need,
-    NeedsModel,
     NeedsPairedCT,
     NeedsTimeSeries,
     NeedsVariants,
@@ -59,11 +59,14 @@ def faults_of(pipeline: Pipeline) -> Iterator[str]:
     if not isinstance(inputs, Mapping) or not all(isinstance(name, str) for name in inputs):
         yield '`inputs` must map names to needs, as in {"ct": NeedsVolume()}.'
     for name, need in inputs.items():
-        if isinstance(need, NeedsModel):
+        if isinstance(need, ModelNeed):
             if not isinstance(need.kind, str) or not (need.load is None or callable(need.load)):
                 yield f"the input '{name}' needs text as `kind`, and a function or None as `load`."
         elif type(need) not in get_args(Need):
             yield f"the input '{name}' is {need!r}; it must be one of {listed(get_args(Need))}."
+    drawn = pipeline.structures
+    if not isinstance(drawn, list | tuple) or not all(isinstance(name, str) for name in drawn):
+        yield '`structures` must be a list of names, such as ["Bones"].'
     scans = [name for name, need in inputs.items() if isinstance(need, SCANS)]
     if pipeline.draws_on not in scans:
         valid = " or ".join(map(repr, scans)) or f"one of {listed(SCANS)}"
@@ -84,14 +87,14 @@ def pipelines_in_use(config: Config) -> dict[str, Pipeline]:
     return {name: load_pipeline(name) for name in names}
 
 
-def needs_of_kind(kind: str) -> list[NeedsModel]:
+def needs_of_kind(kind: str) -> list[ModelNeed]:
     """A faulty plug-in must not stand in the way of other pipelines' models."""
-    needs: list[NeedsModel] = []
+    needs: list[ModelNeed] = []
     for name in sorted(entry_points(group=GROUP).names):
         with suppress(PluginError):
             needs += model_needs(load_pipeline(name)).values()
     return [need for need in needs if need.kind == kind]
 
 
-def model_needs(pipeline: Pipeline) -> dict[str, NeedsModel]:
-    return {name: need for name, need in pipeline.inputs.items() if isinstance(need, NeedsModel)}
+def model_needs(pipeline: Pipeline) -> dict[str, ModelNeed]:
+    return {name: need for name, need in pipeline.inputs.items() if isinstance(need, ModelNeed)}

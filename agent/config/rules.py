@@ -66,6 +66,7 @@ class Rule(Section):
     enabled: bool = True
     when: Mapping[str, Condition]
     prefer: tuple[str, ...] = ()
+    models: tuple[str, ...] | None = None
     destinations: tuple[str, ...] | None = None
     release: Literal["auto", "review"] = "auto"
 

@@ -77,7 +77,7 @@ def models(request: Request, visitor: SignedIn) -> Response:
     shelf = Shelf(visitor.archive.folder)
     with visitor.archive.reading() as db:
         untried = on_probation(db, [model.version for model in shelf.all()])
-    listed = [(m.card, shelf.active(m.card.kind) == m, m.version in untried) for m in shelf.all()]
+    listed = [(m.card, shelf.is_active(m), m.version in untried) for m in shelf.all()]
     pipelines = pipelines_in_use(request.app.state.health.live.config).values()
     needs = (need for pipeline in pipelines for need in model_needs(pipeline).values())
     advice = {need.if_absent for need in needs if need.if_absent and not shelf.active(need.kind)}

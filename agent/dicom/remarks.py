@@ -24,8 +24,12 @@ def remarks_on(origin: Origin, region: Region | None = None) -> list[str]:
 
 def is_about(finding: Finding, region: Region, names: Iterable[str]) -> bool:
     """A doubt that names no structure in particular is about each."""
-    named = {name for name in names if re.search(rf"\b{re.escape(name)}\b", finding.text)}
+    named = named_in(finding.text, names)
     return region.name in named if named else finding.outcome != Outcome.RELEASED
+
+
+def named_in(text: str, names: Iterable[str]) -> set[str]:
+    return {name for name in names if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text)}
 
 
 def fitted(sentences: Iterable[str], length: int) -> str:

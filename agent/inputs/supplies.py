@@ -7,9 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from agent.archive.model_store import Shelf
 from agent.common.structure_names import Aliases
-from agent.config.plugins import model_needs
 from agent.dicom.drawings import Drawing
 from agent.dicom.files import by_series, read_header
 from agent.dicom.glands import Glands
@@ -29,8 +27,8 @@ from pipelines.contract import (
     Baseline,
     Finding,
     InputError,
+    ModelNeed,
     NeedsBaseline,
-    NeedsModel,
     NeedsPairedCT,
     NeedsSearchBox,
     NeedsTimeSeries,
@@ -41,7 +39,6 @@ from pipelines.contract import (
     TimeSeries,
 )
 from pipelines.imaging.geometry import volume_cm3
-from pipelines.models import Model
 
 
 @dataclass(frozen=True)
@@ -135,7 +132,7 @@ def find_inputs(pipeline: Pipeline, view: SeriesView, catalogue: Catalogue) -> d
     return {
         name: SUPPLIES[type(need)].find(view, catalogue)
         for name, need in pipeline.inputs.items()
-        if not isinstance(need, NeedsModel)
+        if not isinstance(need, ModelNeed)
     }
 
 
@@ -147,22 +144,3 @@ def load_inputs(
         load = SUPPLIES[type(pipeline.inputs[name])].load
         loaded[name] = load(paths[name], loaded.get(pipeline.draws_on), aliases)
     return loaded
-
-
-def choose_models(pipeline: Pipeline, shelf: Shelf) -> dict[str, Model | None]:
-    models = {}
-    for name, need in model_needs(pipeline).items():
-        models[name] = model = shelf.active(need.kind)
-        if model:
-            shelf.refuse_demo(model)
-        elif not need.optional:
-            raise InputError(
-                f"No {need.kind} model is active. Choose one with `contourd models activate`."
-            )
-    return models
-
-
-def advice_on(pipeline: Pipeline, models: Mapping[str, Model | None]) -> list[str]:
-    """How to get the models that a pipeline can do without, and lacks."""
-    needs = model_needs(pipeline).items()
-    return [need.if_absent for name, need in needs if need.if_absent and not models[name]]

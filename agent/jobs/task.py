@@ -16,19 +16,22 @@ from pydantic import BaseModel, ValidationError
 
 from agent.archive.integrity import is_sound
 from agent.archive.model_store import Shelf
-from agent.archive.records import Drawn, Provenance
+from agent.archive.records import CARRIED, Drawn, Provenance
 from agent.archive.store import PREVIEW
 from agent.common.disk import DISK_FULL, is_disk_full, write_file, write_folder
 from agent.config.plugins import load_pipeline
 from agent.dicom.result_header import LONGEST_LABEL, Origin, is_writable
 from agent.dicom.stacks import Stack
 from agent.dicom.volumes import crop_onto
-from agent.inputs.supplies import choose_models, load_inputs
+from agent.inputs.models import choose_models
+from agent.inputs.supplies import load_inputs
+from agent.results.choice import pick, relevant
 from agent.results.encodings import PLAIN, digests_of, encode_edition
 from pipelines.conformance import BreachError, conformed, scan_drawn_on
-from pipelines.contract import Code, Finding, InputError, Structure
+from pipelines.contract import Code, Finding, InputError, Result, Structure
 from pipelines.imaging.device_choice import with_cpu_fallback
 from pipelines.imaging.geometry import volume_cm3
+from pipelines.parts import joined
 from pipelines.quality import hold, inspect
 
 log = structlog.get_logger()
@@ -50,6 +53,7 @@ class Task(BaseModel):
     folder: Path
     doubts: list[Finding] = []
     aliases: dict[str, str] = {}
+    models: tuple[str, ...] | None = None
 
 
 class Report(BaseModel):
@@ -105,23 +109,30 @@ def contour(task: Task, later: Schedule) -> Report:
     from agent.results.preview import draw_preview
 
     began, pipeline = time.monotonic(), load_pipeline(task.pipeline)
-    models = choose_models(pipeline, Shelf(task.data_dir))
+    models = choose_models(pipeline, Shelf(task.data_dir), task.models)
     loaded = load_inputs(pipeline, task.inputs, task.aliases)
     ready = time.monotonic()
-    run = partial(pipeline.run, **{name: each.value for name, each in loaded.items()}, **models)
+    run = partial(
+        pipeline.run, **{name: each.value for name, each in loaded.items()}, **models.arguments
+    )
     drawn = with_cpu_fallback(run, lambda: log.warning("GPU out of memory", job=task.job))
     stacks = loaded[pipeline.draws_on].stacks
     scan = scan_drawn_on(drawn, stacks)
     grid = stacks[scan].grid()
     drawn = conformed(drawn, lambda mask, box: crop_onto(mask, grid, box))  # frees the full masks
     done = time.monotonic()
-    result = inspect(drawn, grid)
+    result = inspect(pick(joined(drawn, Result(findings=models.lacking)), {}, task.aliases), grid)
+    offered, used = list(drawn.structures), list(result.structures)
+    if used:
+        kept_findings = relevant(result.findings, offered, used, (), task.aliases)
+        result = Result(used, list(kept_findings))
 
-    versions = [model.version for model in models.values() if model]
+    versions = models.versions_behind(used)
+    sources = {model.card.name: model.version for model in models.all}
     report = Report(
         identity=task.identity,
         findings=list(result.findings),
-        structures=[summarise(each) for each in result.structures],
+        structures=[summarise(each, sources) for each in result.structures],
         origin=Provenance(
             version=pipeline.version,
             models=versions,
@@ -180,13 +191,16 @@ def keep(task: Task, files: Mapping[str, bytes]) -> Report:
     return report
 
 
-def summarise(structure: Structure) -> Drawn:
+def summarise(structure: Structure, versions: Mapping[str, str]) -> Drawn:
     """A gland that is cut off has lost volume to the scan's end, so its change is withheld."""
     before = None if structure.cut else structure.baseline_cm3
+    source = structure.source and versions.get(structure.source, structure.source)
     return Drawn(
         name=structure.name,
         role=structure.role,
         cut=structure.cut,
         cm3=round(volume_cm3(structure.mask), 3),
         baseline_cm3=before and round(before, 3),
+        source=CARRIED if structure.carried else source,
+        colour=structure.colour,
     )

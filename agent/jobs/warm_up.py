@@ -18,7 +18,7 @@ from agent.dicom.files import Header
 from agent.dicom.result_header import Origin, Region
 from agent.dicom.stacks import lay_out
 from agent.dicom.synthetic import new_study, slices_of
-from agent.inputs.supplies import choose_models
+from agent.inputs.models import choose_models
 from agent.results.preview import draw_preview
 from pipelines.contract import Result, Scan
 from pipelines.imaging.geometry import upright
@@ -30,7 +30,7 @@ def warm_up(pipelines: Iterable[str], data_dir: Path) -> None:
     for name in pipelines:
         try:
             if (pipeline := load_pipeline(name)).warm_up:
-                pipeline.warm_up(**choose_models(pipeline, Shelf(data_dir)))
+                pipeline.warm_up(**choose_models(pipeline, Shelf(data_dir), only=()).arguments)
         except Exception:  # if its jobs fail too, they give the cause
             log.exception("pipeline not ready", pipeline=name)
     write_a_throwaway_result()

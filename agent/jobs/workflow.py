@@ -98,6 +98,7 @@ def unfinished(db: Session, job_id: int) -> Job | None:
 
 
 def task_for(archive: Archive, config: Config, job: Job) -> Task:
+    rule = config.rules.get(job.rule)
     return Task(
         job=job.id,
         identity=job.identity,
@@ -109,6 +110,7 @@ def task_for(archive: Archive, config: Config, job: Job) -> Task:
         folder=archive.job_folder(job.id),
         doubts=job.doubts,
         aliases=config.spellings,
+        models=rule.models if rule else None,
     )
 
 

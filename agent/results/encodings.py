@@ -67,7 +67,7 @@ def encode_edition(
                 name=drawn.name,
                 label=drawn.label(look.name),
                 role=look.type or drawn.role,
-                colour=look.colour or colour_of(drawn.name),
+                colour=look.colour or drawn.colour or colour_of(drawn.name),
                 mask=masks[drawn.name],
                 cut=drawn.cut,
                 baseline_cm3=drawn.baseline_cm3,

@@ -20,7 +20,7 @@ from agent.config.schema import Config, Folder, Peer
 from agent.config.tls import console_context, tls_context
 from agent.dicom.files import LOSSLESS, can_decode
 from agent.dimse.scu import Caller, UnreachableError
-from agent.inputs.supplies import advice_on, choose_models
+from agent.inputs.models import advice_on, choose_models
 from pipelines.contract import InputError
 from pipelines.imaging.device_choice import choose_device
 
@@ -150,12 +150,15 @@ def is_loopback(host: str) -> bool:
 
 def check_rule(name: str, pipeline: str, config: Config) -> Check:
     try:
-        models = choose_models(load_pipeline(pipeline), Shelf(config.data_dir))
+        only = config.rules[name].models
+        models = choose_models(load_pipeline(pipeline), Shelf(config.data_dir), only)
     except (InputError, OSError) as error:
         return Check(f"rule {name}", False, str(error))
+    if models.lacking:
+        return Check(f"rule {name}", False, " ".join(each.text for each in models.lacking))
     parts = [
         f"pipeline {pipeline}",
-        *(f"model {model.version}" for model in models.values() if model),
+        *(f"model {model.version}" for model in models.all),
         f"to {', '.join(config.destinations_of(name)) or 'no destination'}",
     ]
     advice = advice_on(load_pipeline(pipeline), models)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from pipelines.contract import NeedsModel, NeedsVolume, Pipeline, Result, Scan
 from pipelines.models import Model
+from pipelines.parts import attempt, credited, joined
 from pipelines.tubarial import MODEL as TUBARIAL_MODEL
 from pipelines.tubarial import slicer
 
 if TYPE_CHECKING:
+    import SimpleITK as sitk
+
     from pipelines.ct.predict import Predictor
+    from pipelines.imaging.geometry import Floats
 
 
 @lru_cache(maxsize=1)
@@ -26,11 +29,18 @@ def run(ct: Scan, model: Model, tubarial: Model | None = None) -> Result:
     from pipelines.ct.anatomy import appraise
 
     prediction = predictor(model).predict(ct.image)
-    result = appraise(ct.image, prediction, model.card)
-    if tubarial is None or prediction.midpoint is None or not result.structures:
+    result = credited(model.card.name, appraise(ct.image, prediction, model.card))
+    if (midpoint := prediction.midpoint) is None or not result.structures:
         return result
-    glands = slicer(tubarial).glands(ct.image, prediction.midpoint)
-    return replace(result, structures=[*result.structures, *glands])
+    parts = [result]  # the bundled and site-trained models come first, and so are preferred
+    if tubarial:
+        glands = partial(tubarial_glands, tubarial, ct.image, midpoint)
+        parts.append(attempt(tubarial.card.name, glands))
+    return joined(*parts)
+
+
+def tubarial_glands(model: Model, ct: sitk.Image, midpoint: Floats) -> Result:
+    return Result(slicer(model).glands(ct, midpoint))
 
 
 def warm_up(model: Model, tubarial: Model | None = None) -> None:
@@ -48,4 +58,5 @@ PIPELINE = Pipeline(
     draws_on="ct",
     run=run,
     warm_up=warm_up,
+    plans=True,
 )
