@@ -21,10 +21,16 @@ from pipelines.contract import InputError
 
 NAMING = ("PatientID", "StudyInstanceUID")
 IDENTITY = ("IssuerOfPatientID", "PatientName", "PatientBirthDate", "FrameOfReferenceUID")
-ROUNDING = {"ImagePositionPatient": 0.051, "ImageOrientationPatient": 1e-4, "PixelSpacing": 1e-3}
+ROUNDING = {
+    **dict.fromkeys(("ImagePositionPatient", "GridFrameOffsetVector"), 0.051),
+    "ImageOrientationPatient": 1e-4,
+    "PixelSpacing": 1e-3,
+}
 CONTENT = (
     *("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence", "SegmentSequence"),
     *("StructureSetROISequence", "ROIContourSequence", "ApprovalStatus"),
+    *("DoseUnits", "DoseType", "DoseSummationType", "DoseGridScaling"),
+    *("ReferencedRTPlanSequence", "FractionGroupSequence"),
 )
 # What a verdict may ask a user to mend, by exporting the same objects again.
 HELPFUL = (
