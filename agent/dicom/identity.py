@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 Identity = tuple[str, str]
 """A name and a birth date, as they were written."""
@@ -18,3 +19,18 @@ def differences(one: Identity, other: Identity) -> Iterator[str]:
         )
         if any(first) and any(second) and "".join(first[:2]) != "".join(second[:2]):
             yield words
+
+
+class Person(NamedTuple):
+    patient_id: str
+    issuer: str
+    name: str
+    birth_date: str
+
+    def may_be(self, other: Person) -> bool:
+        """Planning systems often drop the issuer, so what only one says is no conflict."""
+        return (
+            self.patient_id == other.patient_id
+            and len({self.issuer.casefold(), other.issuer.casefold()} - {""}) < 2
+            and not any(differences(self[2:], other[2:]))
+        )

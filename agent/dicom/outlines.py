@@ -51,6 +51,10 @@ def join_holes(rings: Sequence[Floats], plane: Bools) -> list[Floats]:
 
 
 def fill(rings: Sequence[Floats], shape: tuple[int, int]) -> Bools:
+    return even_odd(without_retraces(rings, shape), shape)
+
+
+def without_retraces(rings: Sequence[Floats], shape: tuple[int, int]) -> list[Floats]:
     """A ring that all but retraces a larger one is a second try at it, and no hole in it."""
     boxes = np.array([[*ring.min(0), *ring.max(0)] for ring in rings])
     sides, kept = boxes[:, 2:] - boxes[:, :2], list[int]()
@@ -59,7 +63,7 @@ def fill(rings: Sequence[Floats], shape: tuple[int, int]) -> Bools:
         near = compress(kept, apart < (1 - RETRACED_SHARE) * sides[index].max())
         if not any(retraces(rings[index], rings[other], shape) for other in near):
             kept.append(index)
-    return even_odd([rings[index] for index in kept], shape)
+    return [rings[index] for index in kept]
 
 
 def retraces(ring: Floats, larger: Floats, shape: tuple[int, int]) -> bool:
