@@ -32,8 +32,16 @@ def turn_of(frame: Frame) -> tuple[float, float, float]:
 
 
 def without_copies(frames: Slices) -> list[Frame]:
-    """Pixels are read only of images that nothing else tells apart."""
+    """The copy in the better pass stays, so that no gap opens there.
+
+    Pixels are read only of images that nothing else tells apart.
+    """
     stored_in = lru_cache(1)(lambda path: pixels_of(read(path)))
+    turns = list({turn_of(frame): frame for frame in frames}.values())
+    rank = {turn_of(f): place for place, each in enumerate(passes_of(turns)) for f in each}
+
+    def preference(frame: Frame) -> tuple[object, ...]:
+        return rank[turn_of(frame)], turn_of(frame), kind_of(frame), frame.words("SOPInstanceUID")
 
     def occasion(frame: Frame) -> Hashable:
         return None if frame.is_ct else (kind_of(frame), *(key(frame) for key in ORDERS))
@@ -47,7 +55,7 @@ def without_copies(frames: Slices) -> list[Frame]:
     kept: list[Frame] = []
     for place in by_position(frames):
         alike = defaultdict(list)
-        for frame in sorted(place, key=lambda f: (serial(f), f.words("SOPInstanceUID"))):
+        for frame in sorted(place, key=preference):
             alike[occasion(frame)].append(frame)
         for twins in alike.values():
             kept += {content(f): f for f in twins[::-1]}.values() if len(twins) > 1 else twins
@@ -55,7 +63,10 @@ def without_copies(frames: Slices) -> list[Frame]:
 
 
 def passes_of(frames: Slices) -> list[list[Frame]]:
-    """In order of acquisition. A pass ends with its number, or where the table turns back."""
+    """The fullest first, or the earliest of equals.
+
+    A pass ends with its number, or where the table turns back.
+    """
     ordered = sorted(frames, key=turn_of)
     passes, heading = [[ordered[0]]], 0.0
     for frame, step in zip(ordered[1:], np.diff(heights(ordered)), strict=True):
@@ -66,7 +77,7 @@ def passes_of(frames: Slices) -> list[list[Frame]]:
         else:
             passes.append([frame])
             heading = 0
-    return passes
+    return sorted(passes, key=len, reverse=True)
 
 
 def are_interleaved(frames: Slices) -> bool:
@@ -82,7 +93,7 @@ def joined(frames: Slices) -> list[Frame]:
     """
     if not frames[0].is_ct or len(set(map(turn_of, frames))) < len(frames):
         return list(frames)
-    passes = sorted(passes_of(frames), key=len, reverse=True)
+    passes = passes_of(frames)
     if len(passes[-1]) < 2 or len(set(map(kind_of, frames))) > 1:
         return list(frames)
     height = dict(zip(frames, heights(frames), strict=True))

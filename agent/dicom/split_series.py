@@ -63,6 +63,8 @@ def split_by_time(places: Sequence[Slices]) -> list[list[Slices]]:
         raise InputError(describe_lack(places))
     key = min(usable, key=lambda key: sizes[key] or 0, default=serial)
     kinds = sizes.get(key) or 1
+    if any(len({(key(f), serial(f)) for f in place}) < repeats for place in places):
+        raise InputError(describe_lack(places))  # or the order of arrival would mix the volumes
     ordered = [sorted(place, key=lambda f: (key(f), serial(f))) for place in places]
     volumes: list[Slices] = list(zip(*ordered, strict=True))
     return [volumes[kind::kinds] for kind in range(kinds)]

@@ -187,14 +187,19 @@ def stacks_of(frames: Sequence[Frame]) -> tuple[list[list[Stack]], list[str]]:
 def like_planes(frames: Sequence[Frame]) -> list[list[Frame]]:
     """Groups of one orientation, size and pixel spacing, the largest first."""
     groups: list[list[Frame]] = []
-    for frame in frames:
-        if frame.plane and not is_localizer(frame):
-            group = next((g for g in groups if plane_of(g[0]).is_like(frame.plane)), None)
-            if group is None:
-                groups.append([frame])
-            else:
-                group.append(frame)
+    usable = (frame for frame in frames if frame.plane and not is_localizer(frame))
+    for frame in sorted(usable, key=geometry_of):  # so that the order of arrival breaks no tie
+        group = next((g for g in groups if plane_of(g[0]).is_like(plane_of(frame))), None)
+        if group is None:
+            groups.append([frame])
+        else:
+            group.append(frame)
     return sorted(groups, key=len, reverse=True)
+
+
+def geometry_of(frame: Frame) -> list[float]:
+    plane = plane_of(frame)
+    return [*plane.size, *np.concatenate([plane.pixel_mm, *plane.axes, plane.position]).tolist()]
 
 
 def is_localizer(frame: Frame) -> bool:

@@ -52,6 +52,36 @@ def test_the_fullest_or_first_pass_is_used_and_others_extend_it(tmp_path, second
         assert lay_out(stack.headers).only_stack().grid().GetSize() == volume.GetSize()
 
 
+def outcome_of(slices, folder, rng):
+    """Under UIDs, and in an order, that `rng` chooses."""
+    for dataset, number in zip(slices, rng.permutation(len(slices)), strict=True):
+        dataset.SOPInstanceUID = f"1.2.{number}"
+    layout = layout_of([slices[index] for index in rng.permutation(len(slices))], folder)
+    return layout.problem or values(load_volume(layout.only_stack()))[:, 0, 0].tolist()
+
+
+@pytest.mark.parametrize("numbered_afresh", [False, True])
+@pytest.mark.parametrize(
+    ("first", "second"), [((0, 3), (1, 5)), ((2, 4), (0, 6)), ((0, 6), (1, 4))]
+)
+def test_passes_that_share_identical_slices_leave_no_gap(tmp_path, spans, numbered_afresh):
+    slices = [
+        scanned(at, 3 * at, 1, 1 + at - start * numbered_afresh, AcquisitionNumber=number)[0]
+        for number, (start, stop) in enumerate(spans, 1)
+        for at in range(start, stop)
+    ]
+    rng, whole = np.random.default_rng(0), list(range(np.max(spans)))
+    assert [outcome_of(slices, tmp_path, rng) for _ in range(4)] == [whole] * 4
+
+
+def test_the_order_of_arrival_breaks_no_tie(tmp_path):
+    rng, timed = np.random.default_rng(0), {"NumberOfTemporalPositions": 2}
+    alike = scanned(1, 0, 3, **timed) + scanned(2, 0, 3, **timed)
+    assert all("2 images lie at" in outcome_of(alike, tmp_path, rng) for _ in range(3))
+    unlike = scanned(1, 0, 3) + scanned(2, 0, 3, PixelSpacing=[2, 2])
+    assert [outcome_of(unlike, tmp_path, rng) for _ in range(6)] == [[1, 1, 1]] * 6
+
+
 def test_two_gaps_side_by_side_are_gaps_although_the_slices_were_numbered_afresh(tmp_path):
     slices = [*scanned(1, 0, 6), *scanned(1, 30, 1, first=7), *scanned(1, 45, 6, first=8)]
     assert "8 slices are missing" in layout_of(slices, tmp_path).problem
