@@ -193,7 +193,8 @@ def admit(
     db.add(series)
     db.flush()
     db.add(this)
-    count(db, sender.association, sender.actor, series, arrival)
+    resumes = arrival is Arrival.SAME and used and shortfalls.broke_off_after(db, used)
+    count(db, sender.association, sender.actor, series, Arrival.RESUMED if resumes else arrival)
 
 
 def note_pause(db: Session, series: Series) -> None:

@@ -18,6 +18,7 @@ class Arrival(StrEnum):
     NEW = "new"
     SAME = "already held"
     CHANGED = "changed"
+    RESUMED = "sent again after a break"  # already held, and the last to come before it
 
 
 def count(db: Session, association: str, actor: str, series: Series, arrival: Arrival) -> None:

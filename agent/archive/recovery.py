@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import shutil
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,6 +30,12 @@ def mark_released(archive: Archive, association: str) -> None:
         release_mark(archive, association).touch()
 
 
+def stamp_arrival(file: Path) -> None:
+    """Recovery must know which image came last. The kernel's own stamps are too coarse for that."""
+    with suppress(OSError):
+        os.utime(file, ns=(time.time_ns(),) * 2)
+
+
 def release_mark(archive: Archive, association: str) -> Path:
     return archive.folder / INCOMING / f"{PARTIAL}released-{association}"
 
@@ -39,7 +47,8 @@ def recover(archive: Archive) -> None:
     for receipt in receipts:
         with archive.reading() as db:
             known = set(db.scalars(select(Instance.path).filter_by(series_uid=receipt.series_uid)))
-        for file in sorted((archive.folder / folder_of(receipt.series_uid)).glob("*.dcm")):
+        files = (archive.folder / folder_of(receipt.series_uid)).glob("*.dcm")
+        for file in sorted(files, key=lambda each: each.stat().st_mtime_ns):
             if str(file.relative_to(archive.folder)) not in known:
                 take_up(archive, file, Sender(None, receipt.association, receipt.actor))
     for association in dict.fromkeys(receipt.association for receipt in receipts):

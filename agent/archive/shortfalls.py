@@ -24,6 +24,12 @@ def note_break(db: Session, receipt: Receipt, cause: str) -> None:
         note(db, series.uid, REST, cause, receipt.reached)
 
 
+def broke_off_after(db: Session, image: Instance) -> bool:
+    if db.get(Shortfall, (image.series_uid, REST)) is None:
+        return False
+    return image.id == db.scalar(select(func.max(Instance.id)).where(*images_of(image.series_uid)))
+
+
 def note_lack(db: Session, series_uid: str, awaited: str, cause: str) -> None:
     """Something certain has not come. What was made without it may no longer go out unseen."""
     if db.scalar(select(Instance.id).where(*images_of(series_uid), Instance.sop_uid == awaited)):
@@ -52,7 +58,8 @@ def credit(db: Session, receipt: Receipt, is_finished: bool) -> None:
         brought_all = sum(receipt.counts.values()) >= held
         # A transfer that ran beside this one may have had other images to bring.
         ours, earlier = Shortfall.series_uid == uid, Shortfall.reached <= receipt.began
-        if brought_all or receipt.counts.keys() & {"new", "changed"}:
+        # A sender that missed its last answer goes on from that image, and may have no other.
+        if brought_all or receipt.counts.keys() != {"already held"}:
             made_good |= ours & earlier & Shortfall.awaited.in_((REST, RETRIEVAL))
         if brought_all:
             made_good |= ours & (Shortfall.awaited == REST)

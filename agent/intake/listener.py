@@ -125,8 +125,18 @@ class Listener:
             in_use = sum(not visit.ended for visit in list(self.visits.values()))
             if has_room := in_use < self.config.limits.associations:
                 sender = Sender(peer, uuid.uuid4().hex)
-                self.visits[association] = Visit(self.archive, self.config.limits, sender)
+                self.visits[association] = Visit(
+                    self.archive, self.config.limits, sender, make_way=self.close_ended
+                )
         return has_room
+
+    def close_ended(self, series: str) -> None:
+        """A break that was indexed after the rest had begun would seem to have come later."""
+        for association, visit in list(self.visits.items()):
+            if visit.ended and series in visit.series_being_fed():
+                self.close(association)
+                if association in self.visits:
+                    return  # the others would wait for the index in vain, too
 
     def turn_away(self, association: Association, codes: tuple[int, int, int], reason: str) -> None:
         workarounds.send_rejection(association, *codes)

@@ -20,8 +20,8 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from agent.archive import audit
 from agent.archive.filing import INCOMING, Filed, Sender, index, index_together
-from agent.archive.receipts import close_receipts, credit_receipts
-from agent.archive.recovery import mark_released, release_mark
+from agent.archive.receipts import Arrival, close_receipts, credit_receipts
+from agent.archive.recovery import mark_released, release_mark, stamp_arrival
 from agent.archive.shortfalls import note_lack
 from agent.archive.store import Archive
 from agent.common.disk import DISK_FULL, Content, chunks_of, is_disk_full, place, size_of, staged
@@ -49,7 +49,9 @@ class Visit:
 
     A series' first image is indexed before it is acknowledged, which leaves a receipt. Further
     ones are indexed in batches, since a commit for each would slow the sender. After a crash, the
-    receipt leads to them.
+    receipt leads to them. A resend would leave no file to be found, so it is not batched.
+
+    `make_way` is called before that first image, for earlier visits to finish with the series.
 
     `lacking` has the objects that were not stored, with the cause, until the index knows of them.
     One that names no series counts against those before and after it, so it stays `unplaced`.
@@ -59,6 +61,7 @@ class Visit:
     limits: Limits
     sender: Sender
     is_expected: Callable[[Dataset], bool] = lambda _: True
+    make_way: Callable[[str], None] = lambda _: None
     series: str | None = None
     begun: set[str] = field(default_factory=set)
     interleaves: bool = False
@@ -149,18 +152,20 @@ class Visit:
 
             def begin_examining(partial: Path) -> None:
                 nonlocal examining
+                stamp_arrival(partial)
                 examining = EXAMINERS.submit(self.examine, content, partial)
 
             # While this thread awaits the disk. Any sooner, and they would vie for the GIL.
             with staged(self.incoming, chunks_of(content), before_sync=begin_examining) as partial:
                 filed = examining.result()
-                self.turn_to(filed.said["SeriesInstanceUID"])
+                self.turn_to(series := filed.said["SeriesInstanceUID"])
                 place(partial, self.archive.folder / filed.path)
-            if self.series == self.receipted:
+            if series == self.receipted:
                 self.unindexed.append(filed)
             else:
-                index(self.archive, filed, self.sender)
-                self.receipted = self.series
+                self.make_way(series)
+                is_resend = index(self.archive, filed, self.sender) is Arrival.SAME
+                self.receipted = None if is_resend else series
 
     def turn_to(self, series: str) -> None:
         self.lacking |= {Clue(series, image): cause for image, cause in self.unplaced.items()}

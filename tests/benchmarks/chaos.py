@@ -30,7 +30,8 @@ if __name__ == "__main__":
         site, began = Site(Path(folder)), time.monotonic()
         site.configure(quiet=15)
         chaos = Chaos(site, count=2000, senders=24, pause=4, calm=(5, 25))
-        print(f"{dict(chaos.run())} in {time.monotonic() - began:.0f} s")
+        print(f"{dict(chaos.run(rounds=1000))} in {time.monotonic() - began:.0f} s")
+        print(*chaos.wrongs, sep="\n")
         print(f"{len(chaos.acknowledged)} images acknowledged. Faults: {dict(chaos.faults)}")
     with TemporaryDirectory() as folder:
         endure(Site(Path(folder)))

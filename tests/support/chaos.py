@@ -10,12 +10,13 @@ import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from pprint import pformat
 
 from sqlalchemy import select
 
 from agent.archive import audit
 from agent.archive.states import UNFINISHED
-from agent.archive.tables import Delivery, Instance, Job, Series
+from agent.archive.tables import Delivery, Instance, Job, Series, Shortfall
 from agent.demo.tour import CONTOURD
 from agent.demo.tps import PlanningSystem
 from agent.dimse.scu import Caller, Fate, UnreachableError, contexts_for, send
@@ -52,8 +53,10 @@ class FicklePlanningSystem(PlanningSystem):
 class Chaos:
     def __init__(self, site, count, senders, pause, calm=(1, 6), seed=0):
         """`pause` is the mean time before each scan, and `calm` the range between two faults."""
-        self.site, self.senders, self.pause, self.rng = site, senders, pause, random.Random(seed)
+        self.site, self.senders, self.rng = site, senders, random.Random(seed)
         self.calm, self.stories = calm, [story(number) for number in range(count)]
+        self.pauses = [self.rng.uniform(0, 2 * pause) for _ in self.stories]
+        self.wrongs = []
         self.acknowledged, self.faults, self.spoilt = set(), Counter(), set()
 
     def start_node(self):
@@ -62,8 +65,8 @@ class Chaos:
             self.node = subprocess.Popen(command, stderr=log)
         wait_until(lambda: is_listening(self.site.port))
 
-    def tell(self, story):
-        time.sleep(self.rng.uniform(0, 2 * self.pause))
+    def tell(self, story, pause):
+        time.sleep(pause)
         for transfer in story.transfers:
             self.send(transfer)
             if transfer.aborts and transfer is not story.transfers[-1]:
@@ -104,7 +107,8 @@ class Chaos:
             self.start_node()
         elif fault == "kill the worker":
             for pid in self.children()[-1:]:
-                os.kill(pid, signal.SIGKILL)
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
         elif fault == "spoil a result":
             self.spoil_a_result()
         elif fault == "crowd the port":
@@ -133,18 +137,22 @@ class Chaos:
                 )
                 changed.replace(path)
 
-    def run(self):
+    def run(self, rounds=1):
+        """Each round has every fault once. After the first, they end when all has been sent."""
         site, folder = self.site, self.site.path.parent / "tps"
         with FicklePlanningSystem(folder, site.tps_port, 0) as self.tps:
             self.start_node()
             try:
                 with ThreadPoolExecutor(self.senders) as pool:
-                    sending = [pool.submit(self.tell, each) for each in self.stories]
-                    while not all(each.done() for each in sending) or not self.faults:
+                    told = zip(self.stories, self.pauses, strict=True)
+                    sending = [pool.submit(self.tell, *each) for each in told]
+                    for _ in range(rounds):
                         for fault in self.rng.sample(FAULTS, len(FAULTS)):
                             time.sleep(self.rng.uniform(*self.calm))
                             self.inflict(fault)
-                    assert not any(each.exception() for each in sending)
+                        if all(each.done() for each in sending):
+                            break
+                    assert [each.exception() for each in sending if each.exception()] == []
                 self.tps.is_fickle = False
                 wait_until(self.is_done, 3600)
             finally:
@@ -165,7 +173,7 @@ class Chaos:
             return not any(db.scalar(select(query.exists())) for query in outstanding)
 
     def reckon(self):
-        """How many series ended each way."""
+        """How many series ended each way. `wrongs` gets the history of those that ended wrongly."""
         archive, ends = self.site.archive, Counter()
         with archive.reading() as db:
             audit.verify(db)
@@ -189,8 +197,22 @@ class Chaos:
                 ends[end if objects else f"a stated reason: {end}"] += 1
             else:
                 ends[f"wrong: {end} for {each.ends[0]}, with {len(objects)} objects"] += 1
+                self.wrongs.append(self.history_of(first))
         ends["wrong: another patient's"] = len(received)
         return +ends
+
+    def history_of(self, image):
+        site, uid = self.site, image.SeriesInstanceUID
+        with site.archive.reading() as db:
+            shortfalls = db.scalars(select(Shortfall).filter_by(series_uid=uid))
+            awaited = [(each.awaited, each.cause) for each in shortfalls]
+        history = {
+            "verdict": site.verdict(image),
+            "awaited": awaited,
+            "jobs": [job for job in site.jobs() if job["patient_id"] == image.PatientID],
+            "trail": [(e["time"], e["event"], e["details"]) for e in site.trail() if uid in str(e)],
+        }
+        return pformat(history, width=160, sort_dicts=False)
 
 
 def is_whole(rtstruct):

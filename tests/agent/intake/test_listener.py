@@ -141,12 +141,13 @@ def test_a_port_in_use_is_named(site, listener):
         Listener(site.archive, site.config).__enter__()
 
 
+def unwritable(*_, **__):
+    raise OSError(errno.ENOSPC, "full")
+
+
 def test_an_acknowledged_image_is_indexed_once_the_index_can_be_written_again(
     site, listener, node, monkeypatch
 ):
-    def unwritable(*_, **__):
-        raise OSError(errno.ENOSPC, "full")
-
     first, second, third = series()[:3]
     monkeypatch.setattr("agent.intake.receiving.MOST_UNINDEXED", 1)
     with Caller("SCANNER").connect(node, contexts_for([first.SOPClassUID])) as association:
@@ -184,6 +185,22 @@ def test_a_series_that_was_broken_off_waits_for_the_rest(site, listener, node, m
     settle(site, listener)
     assert (site.jobs(), "broken off" in site.reasons(slices[0])) == ([], True)
     site.take(slices[10:])
+    assert site.states() == ["sending"]
+
+
+def test_a_break_that_is_indexed_late_is_still_made_good(site, listener, node, monkeypatch):
+    slices = series()
+    with Caller("SCANNER").connect(node, contexts_for([uid.CTImageStorage])) as association:
+        send(association, slices[0])
+        monkeypatch.setattr("agent.archive.filing.append", unwritable)
+        for dataset in slices[1:10]:
+            send(association, dataset)
+        association.abort()
+    wait_until(lambda: not any(each.is_alive() for each in listener.visits))
+    assert listener.series_being_fed()
+    monkeypatch.undo()
+    transmit(slices[10:], node)
+    settle(site, listener)
     assert site.states() == ["sending"]
 
 

@@ -5,6 +5,7 @@ import pytest
 from sqlalchemy import select
 
 from agent.archive.filing import Sender
+from agent.archive.recovery import mark_released, recover
 from agent.archive.tables import Instance, Series
 from agent.config.schema import Limits
 from agent.intake.receiving import Visit
@@ -40,6 +41,34 @@ def test_a_second_copy_within_a_batch_is_told_apart(site, repeated, shift, arriv
     again.RescaleIntercept += shift
     deliver(site, [*slices, again])
     assert site.trail()[-1]["details"] == {"objects": {"new": 12, arrival: 1}}
+
+
+def crash_during(site, datasets, name="cut short", released=False):
+    visit = Visit(site.archive, Limits(), Sender("scanner", name))
+    for dataset in datasets:
+        visit.keep(as_bytes(dataset))
+    if released:
+        mark_released(site.archive, name)
+    recover(site.archive)
+
+
+@pytest.mark.parametrize(
+    ("again", "status"),
+    [(slice(11, 12), "routed"), (slice(6, 12), "routed"), (slice(11), "waiting")],
+    ids=["the unanswered image", "the end", "all but the end"],
+)
+def test_a_sender_that_goes_on_from_the_break_may_have_nothing_new(site, again, status):
+    crash_during(site, slices := series())
+    deliver(site, slices[again])
+    site.route()
+    assert site.verdict(slices[0])["status"] == status
+
+
+def test_a_whole_resend_counts_although_the_node_dies_just_after_its_release(site):
+    crash_during(site, slices := series())
+    crash_during(site, slices, "resend", released=True)
+    site.route()
+    assert site.verdict(slices[0])["status"] == "routed"
 
 
 def test_another_patient_within_a_batch_is_noticed(site):
