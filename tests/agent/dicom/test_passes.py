@@ -61,9 +61,7 @@ def outcome_of(slices, folder, rng):
 
 
 @pytest.mark.parametrize("numbered_afresh", [False, True])
-@pytest.mark.parametrize(
-    ("first", "second"), [((0, 3), (1, 5)), ((2, 4), (0, 6)), ((0, 6), (1, 4))]
-)
+@pytest.mark.parametrize("spans", [((0, 3), (1, 5)), ((2, 4), (0, 6)), ((0, 6), (1, 4))])
 def test_passes_that_share_identical_slices_leave_no_gap(tmp_path, spans, numbered_afresh):
     slices = [
         scanned(at, 3 * at, 1, 1 + at - start * numbered_afresh, AcquisitionNumber=number)[0]
