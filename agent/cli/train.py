@@ -32,6 +32,10 @@ CASES = typer.Argument(exists=True, file_okay=False, help="A folder with a folde
 FromArchive = Annotated[
     bool, typer.Option("--from-archive", help="Use the training cases that the node has kept.")
 ]
+Validation = Annotated[
+    Path | None,
+    typer.Option(exists=True, file_okay=False, help="Cases to score on; else a fifth of them."),
+]
 LOG_SECONDS = 60
 TUBARIAL_STEM = "Glnd_Tubarial"
 
@@ -50,10 +54,7 @@ def ct(
         list[str] | None,
         typer.Option(metavar="STRUCTURE", help="Also learn this; may be repeated."),
     ] = None,
-    validation: Annotated[
-        Path | None,
-        typer.Option(exists=True, file_okay=False, help="Cases to score on; else a fifth of them."),
-    ] = None,
+    validation: Validation = None,
     steps: Annotated[
         int | None, typer.Option(min=1, help="Of the segmenter: 12,000; from a model, 1,500.")
     ] = None,
@@ -73,6 +74,29 @@ def ct(
     with watching() as terminal:
         run = Run(site, terminal, out, name, data, credit, cases, validation, start)
         trained = on_chosen_device(site, lambda: train_ct(run, add or [], steps))
+    report(trained)
+
+
+@app.command()
+def neck(
+    context: typer.Context,
+    out: Out,
+    cases: Annotated[Path, CASES],
+    validation: Validation = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="20,000.")] = None,
+    name: Name = None,
+    data: Data = "A site's own CTs",
+    credit: Credit = "",
+    config: ConfigFile = None,
+) -> None:
+    """Train the model of the cord and the neck's other organs. Repeat the command to resume."""
+    from agent.training.neck import train_neck
+    from agent.training.runs import Run
+
+    site = settings_if_any(config, context)
+    with watching() as terminal:
+        run = Run(site, terminal, out, name, data, credit, cases, validation)
+        trained = on_chosen_device(site, lambda: train_neck(run, steps))
     report(trained)
 
 

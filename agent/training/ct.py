@@ -28,9 +28,6 @@ def train_ct(run: Run, add: Sequence[str], steps: int | None) -> Trained:
     names = [*(earlier.card.preprocessing["outputs"] if earlier else STRUCTURES), *added]
     plan, onlooker = run.plan(earlier), run.onlooker
     learning, scoring = split_cases(run, names, earlier)
-    for read in onlooker.track(scoring, "Checking"):  # a bad one must not be found only at the end
-        read()
-    onlooker.say(f"Training on {len(learning)} cases, and scoring on {len(scoring)}.")
     model = (partial(tune, earlier, added) if earlier else train)(
         (read() for read in onlooker.track(learning, "Reading")),
         (read() for read in onlooker.track(scoring, "Scoring")),
@@ -60,7 +57,11 @@ def split_cases(
         seen = earlier.card.seen_among(patients) if earlier else set()
         others = {key: patients.pop(key) for key in sorted(hold_out(patients, seen))}
     learning = [read for key in sorted(patients) for read in patients[key]]
-    return learning, [read for readers in others.values() for read in readers]
+    scoring = [read for readers in others.values() for read in readers]
+    for read in run.onlooker.track(scoring, "Checking"):  # or a bad one is found only at the end
+        read()
+    run.onlooker.say(f"Training on {len(learning)} cases, and scoring on {len(scoring)}.")
+    return learning, scoring
 
 
 def teachable(

@@ -11,7 +11,7 @@ from torch.nn import functional
 from pipelines.ct.settings import Settings
 
 RARE_LOGIT = -4.0
-CLUES = 6
+SPARE_CLUES = 5
 
 
 def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
@@ -59,38 +59,48 @@ class UNet(nn.Module):
 
 
 class Refiner(nn.Module):
-    """Draws a left parotid in a cube around it, and judges each of the scan's own voxels.
+    """Draws structures in a box, and judges each of the scan's own voxels.
 
     The U-Net sees a blurred scan. A small network then adds the voxel's own HU, which tells on
     which side of an edge it lies.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(
+        self, widths: Sequence[int], windows: Sequence[tuple[float, float]], structures: int
+    ) -> None:
         super().__init__()
-        self.unet = UNet(settings.refiner.widths, settings.windows_hu, CLUES)
+        clues, hidden = structures + SPARE_CLUES, 32 if structures == 1 else 48
+        self.unet = UNet(widths, windows, clues)
         assert self.unet.head.bias is not None
         nn.init.zeros_(self.unet.head.bias)
-        self.judge = nn.Sequential(nn.Linear(CLUES + 4, 32), nn.ReLU(), nn.Linear(32, 1))
+        self.judge = nn.Sequential(
+            nn.Linear(clues + 4, hidden), nn.ReLU(), nn.Linear(hidden, structures)
+        )
 
-    def forward(self, cube: Tensor, places: Tensor, hu: Tensor) -> Tensor:
-        """`places` is (sample, voxel, 3), from -1 to 1 across the cube; `hu` is (sample, voxel).
+    def forward(self, box: Tensor, places: Tensor, hu: Tensor) -> Tensor:
+        return self.logits_at(self.maps_of(box), places, hu)
 
-        The logits are (1, sample, voxel), so that the loss gives each gland a Dice of its own.
-        """
-        maps = torch.cat([self.unet(cube).float().contiguous(), cube], 1)
-        with torch.autocast(cube.device.type, enabled=False):
-            sampled = functional.grid_sample(
-                maps, places[:, None, None], "bilinear", "border", True
-            )
-            clues, blurred = sampled[:, :-1, 0, 0].transpose(1, 2), sampled[:, -1, 0, 0]
-            own = [
-                hu.clamp(-200, 250) / 100,
-                hu.clamp(-1000, 1000) / 500,
-                (hu - blurred).clamp(-150, 150) / 50,
-                blurred.clamp(-200, 250) / 100,
-            ]
+    def maps_of(self, box: Tensor) -> Tensor:
+        """The U-Net's clues, and last the blurred scan."""
+        return torch.cat([self.unet(box).float().contiguous(), box], 1)
+
+    def logits_at(self, maps: Tensor, places: Tensor, hu: Tensor) -> Tensor:
+        """`places` is (sample, voxel, 3), from -1 to 1 across the box; `hu` is (sample, voxel)."""
+        sampled = functional.grid_sample(maps, places[:, None, None], "bilinear", "border", True)
+        return self.logits_of(sampled[:, :, 0, 0], hu)
+
+    def logits_of(self, sampled: Tensor, hu: Tensor) -> Tensor:
+        """From the maps' values at some voxels, to (sample, structure, voxel)."""
+        clues, blurred = sampled[:, :-1].transpose(1, 2), sampled[:, -1]
+        own = [
+            hu.clamp(-200, 250) / 100,
+            hu.clamp(-1000, 1000) / 500,
+            (hu - blurred).clamp(-150, 150) / 50,
+            blurred.clamp(-200, 250) / 100,
+        ]
+        with torch.autocast(hu.device.type, enabled=False):
             judged: Tensor = self.judge(torch.cat([clues / 3, torch.stack(own, -1)], -1))
-        return (clues[..., 0] + judged[..., 0] + RARE_LOGIT / 2)[None]
+        return (clues[..., :-SPARE_CLUES] + judged + RARE_LOGIT / 2).transpose(1, 2)
 
 
 class Networks(nn.Module):
@@ -100,5 +110,5 @@ class Networks(nn.Module):
         super().__init__()
         self.locator = UNet(settings.locator.widths, settings.windows_hu, structures)
         self.segmenter = UNet(settings.segmenter.widths, settings.windows_hu, structures)
-        self.refiner = Refiner(settings)
+        self.refiner = Refiner(settings.refiner.widths, settings.windows_hu, 1)  # a left parotid
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]

@@ -14,16 +14,14 @@ from pipelines.contract import Case
 from pipelines.ct.settings import PAROTIDS, Settings, other_side
 from pipelines.imaging.ct_sampling import (
     AIR_HU,
-    DENSEST_HU,
     Field,
     lattice,
     mirror_of,
-    reduce,
+    sharp_field,
     soften,
 )
 from pipelines.imaging.geometry import (
     Floats,
-    bounding_box,
     centroid,
     corners,
     on_grid,
@@ -50,12 +48,12 @@ class Example:
         self.masks: dict[str, Field] = {}
         self.centres: dict[str, Floats] = {}
         for name, drawn in case.masks.items():
-            mask = on_grid(drop_islands(voxels(drawn), keep_share=0.1), drawn)
-            self.masks[name] = Field(reduce(mask[bounding_box(mask, margin=4)]))
+            mask = without_strays(drawn)
+            self.masks[name] = Field.of_mask(mask)
             self.centres[name] = centroid(mask)
         self.midpoint = np.mean([self.centres[name] for name in PAROTIDS], 0)
         around = overlap(case.image, [self.midpoint - REACH_MM, self.midpoint + REACH_MM])
-        self.sharp = Field(sitk.Clamp(reduce(case.image[around]), -1, AIR_HU, DENSEST_HU), AIR_HU)
+        self.sharp = sharp_field(case.image[around])
 
     def patch(self, rng: Generator, centre: Floats, offsets: Tensor, names: Sequence[str]) -> Patch:
         """HU, targets and where the targets are known; mirrored half of the time."""
@@ -71,6 +69,10 @@ class Example:
         # Beyond the scan a structure may go on or not, so the output there is left free.
         known = [seen if name in self.masks else nothing for name in names]
         return hu[None], torch.stack(targets), torch.stack(known)
+
+
+def without_strays(mask: sitk.Image) -> sitk.Image:
+    return on_grid(drop_islands(voxels(mask), keep_share=0.1), mask)
 
 
 def stack(patches: Sequence[Patch]) -> Batch:
@@ -99,7 +101,7 @@ class Patches:
         *inputs, targets, known = map(
             torch.stack, zip(*(self.gland(rng) for _ in range(3)), strict=True)
         )
-        return Batch(inputs, targets[None], known[None])
+        return Batch(inputs, targets[:, None], known[:, None], dice_by_sample=True)
 
     def gland(self, rng: Generator) -> tuple[Tensor, ...]:
         """A cube around a parotid; then the places, HU and targets of some of the scan's voxels."""

@@ -10,7 +10,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from pipelines.imaging.fields import Volume
-from pipelines.imaging.geometry import on_grid
+from pipelines.imaging.geometry import cropped, on_grid
 
 AIR_HU = -1000.0
 DENSEST_HU = 3071.0
@@ -55,6 +55,10 @@ class Field:
         self.outside, self.volume = outside, Volume.of(image)
         self.volume.values.sub_(outside)
 
+    @classmethod
+    def of_mask(cls, mask: sitk.Image) -> Field:
+        return cls(reduce(cropped(mask, margin=4)))
+
     def covers(self, points: Tensor) -> Tensor:
         return self.volume.covers(points)
 
@@ -65,6 +69,11 @@ class Field:
         steps, origin = (self.volume.tensor(self.volume.affine[:3, part]) for part in (slice(3), 3))
         centres: Tensor = ((points - origin) @ steps.inverse().T).round() @ steps.T + origin
         return centres
+
+
+def sharp_field(ct: sitk.Image) -> Field:
+    """The scan's own voxels, with no blur."""
+    return Field(sitk.Clamp(reduce(ct), -1, AIR_HU, DENSEST_HU), AIR_HU)
 
 
 def mirror_of(name: str) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.data import DataLoader, Dataset
 
 from pipelines.contract import InputError
 from pipelines.imaging.device import best_device, best_precision
@@ -52,6 +53,7 @@ class Batch:
     inputs: Sequence[Tensor]
     targets: Tensor
     known: Tensor
+    dice_by_sample: bool = False
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,25 @@ def masked_loss(logits: Tensor, targets: Tensor, known: Tensor, dice_weight: flo
     return 5 * entropy + dice_weight * (1 - overlap / total).mean()
 
 
+@dataclass(frozen=True)
+class Draws(Dataset[Batch]):
+    draw_batch: Callable[[np.random.Generator], Batch]
+
+    def __getitem__(self, step: int) -> Batch:
+        return self.draw_batch(np.random.default_rng(step))
+
+
+def batches_for(
+    device: torch.device, draw_batch: Callable[[np.random.Generator], Batch], steps: range
+) -> Iterable[Batch]:
+    """A GPU learns from a batch faster than a core draws one, so all the cores draw for it."""
+    draws = Draws(draw_batch)
+    if device.type == "cpu":
+        return (draws[step] for step in steps)
+    workers = torch.get_num_threads() - 1
+    return DataLoader(draws, None, sampler=steps, num_workers=workers)
+
+
 def fit(
     network: nn.Module,
     draw_batch: Callable[[np.random.Generator], Batch],
@@ -134,13 +155,15 @@ def fit(
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=regime.weight_decay)
     done = checkpoint.restore(network, optimiser)
     saved_at = time.monotonic()
-    for step in range(done, steps):
+    left = range(done, steps)
+    for step, batch in zip(left, batches_for(device, draw_batch, left), strict=True):
         optimiser.param_groups[0]["lr"] = regime.rate_at(step, steps)
-        batch = draw_batch(np.random.default_rng(step))
         with best_precision(device):
             logits = network(*(each.to(device) for each in batch.inputs))
-        targets, known = batch.targets.to(device), batch.known.to(device)
-        loss = masked_loss(logits.float().contiguous(), targets, known, regime.dice_weight)
+        scored = [logits, batch.targets, batch.known]
+        scored = [each.transpose(0, 1) if batch.dice_by_sample else each for each in scored]
+        logits, targets, known = (each.to(device).float().contiguous() for each in scored)
+        loss = masked_loss(logits, targets, known, regime.dice_weight)
         optimiser.zero_grad()
         loss.backward()
         if regime.eased:

@@ -30,12 +30,16 @@ class Trial:
             return cls(truth[bounding_box(truth)])
         return cls(truth[bounding_box(truth)], found[bounding_box(found)], compare(truth, found))
 
+    @property
+    def dice(self) -> float:
+        return self.agreement.dice if self.agreement else 0.0
+
 
 def summarise(trials: Sequence[Trial]) -> Figures:
     """A structure that was not found has no overlap, and no distance either."""
     agreements = [each.agreement for each in trials if each.agreement]
     misses = [0.0] * (len(trials) - len(agreements))
-    dices = [each.dice for each in agreements] + misses
+    dices = [each.dice for each in trials]
     return {
         "dice": mean_of(dices),
         "spread": spread_of(dices),

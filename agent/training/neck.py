@@ -1,0 +1,24 @@
+"""Train the neck model: on which cases, and for how long."""
+
+from __future__ import annotations
+
+from agent.training.ct import split_cases
+from agent.training.runs import Run, Trained
+from pipelines.ct import predictor
+from pipelines.ct.neck.settings import ORGANS, OUTPUTS
+from pipelines.ct.neck.train import train
+
+STEPS = 20_000
+
+
+def train_neck(run: Run, steps: int | None) -> Trained:
+    learning, scoring = split_cases(run, OUTPUTS, None)
+    model = train(
+        (read() for read in run.onlooker.track(learning, "Reading")),
+        (read() for read in run.onlooker.track(scoring, "Scoring")),
+        predictor(run.shelf.active("ct")).midpoint_in,
+        run.plan(),
+        steps or STEPS,
+        run.onlooker.stage,
+    )
+    return Trained.on_patients(model, ORGANS)

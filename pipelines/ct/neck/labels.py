@@ -1,0 +1,48 @@
+"""Which of a clinic's labels can be learnt from, and on which slices."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import SimpleITK as sitk
+
+from pipelines.ct.neck.settings import CORD, ESOPHAGUS, LARYNX, TUBES
+from pipelines.imaging.geometry import bounding_box, corners, on_grid, touches_edge, volume_cm3
+
+# Beyond these a label is something else under the organ's name: a PRV, or the glottis alone.
+SECTION_MM2 = {CORD: (50, 260), ESOPHAGUS: (50, 320)}
+LARYNX_CM3 = (12, 65)
+JUNCTION_MM = 12  # clinics differ by about this on where a tube begins
+
+
+def is_usable(name: str, mask: sitk.Image) -> bool:
+    if name in TUBES:
+        low, high = heights_of(mask)
+        least, most = SECTION_MM2[name]
+        return least <= 1000 * volume_cm3(mask) / (high - low) <= most
+    if name == LARYNX:
+        least, most = LARYNX_CM3
+        return (0 if touches_edge(mask) else least) <= volume_cm3(mask) <= most
+    return True
+
+
+def heights_of(mask: sitk.Image) -> tuple[float, float]:
+    """Of the lowest and the highest face of its voxels."""
+    heights = corners(mask[bounding_box(mask)])[:, 2]
+    half = np.abs(mask.GetDirection()[6:]) @ mask.GetSpacing() / 2
+    return heights.min() - half, heights.max() + half
+
+
+def unknown_heights(name: str, mask: sitk.Image) -> list[tuple[float, float]]:
+    """A tube is drawn only as far as the dose reaches, so the rest says nothing about it."""
+    if name not in TUBES:
+        return []
+    low, high = heights_of(mask)
+    return [(-math.inf, low), (high, high + JUNCTION_MM)]
+
+
+def on_drawn_slices(found: sitk.Image, truth: sitk.Image) -> sitk.Image:
+    """Both lie on one grid of axial slices."""
+    drawn = sitk.GetArrayViewFromImage(truth).any((1, 2), keepdims=True)
+    return on_grid(sitk.GetArrayViewFromImage(found) * drawn, found)
