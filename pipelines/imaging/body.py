@@ -1,0 +1,149 @@
+"""The patient's outline on a CT, without couch, boards, mask or bite block.
+
+Thickness tells the patient from what holds them: a body has a thick core, and equipment is thin or
+lies apart. That is settled on a coarse grid. The skin is then traced on the scan's own pixels.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from pipelines.imaging.geometry import Bools, Box, Floats, at_corner, cropped, nothing_on
+
+Steps = NDArray[np.int_]
+
+SKIN_HU = -300
+SHELL_MM = 3.5  # a mask's shell and a couch's skin are thinner
+COARSE_MM, CORE_MM = 4, 12
+LARGEST_FEATURE_MM = 90  # of a nose or an ear
+FAT_HU, MUSCLE_HU, SOFT_TISSUE_HU = (-150, -60), (20, 80), (-150, 100)
+OPEN_MOUTH_MM2 = 2000
+THICKEST_BOARD_MM, OVERHANG_MM = 40, 12
+
+
+def body_of(ct: sitk.Image) -> sitk.Image:
+    """A crop of the scan's grid, with the airways, sinuses and lungs inside it."""
+    hu, mm = sitk.GetArrayViewFromImage(ct), np.array(ct.GetSpacing()[::-1])
+    steps = np.maximum(np.rint(COARSE_MM / mm), 1).astype(int)
+    dense = np.empty(hu.shape, bool)
+    for number, plane in enumerate(hu):
+        dense[number] = opened(plane > SKIN_HU, mm[1:])
+    sampled = tuple(slice((step - 1) // 2, None, step) for step in steps)
+    if not dense[sampled].any():
+        return nothing_on(ct)
+    used = holding_box(dense[sampled])
+    rough, cavities = np.zeros((2, *dense[sampled].shape), bool)
+    rough[used], cavities[used] = rough_body(dense[sampled][used], hu[sampled][used], mm * steps)
+    near = ndimage.maximum_filter(rough, 3)
+    for number, plane in enumerate(dense):
+        level = min(number // steps[0], len(rough) - 1)
+        plane[:] = skin(plane, near[level], cavities[level], steps[1:], mm[1:])
+    return cropped(at_corner(dense, ct, (0, 0, 0)))
+
+
+def opened(plane: Bools, mm: Floats) -> Bools:
+    """Without what is thinner than a shell. Shifts are many times faster than `binary_opening`."""
+    axes = np.repeat([0, 1], np.floor(SHELL_MM / mm).astype(int))
+    for axis in axes:
+        plane = plane & np.roll(plane, -1, axis)
+    for axis in axes:
+        plane = plane | np.roll(plane, 1, axis)
+    return plane
+
+
+def holding_box(mask: Bools) -> Box:
+    """What holds a mask that is not empty, and a rim of air."""
+    axes = set(range(mask.ndim))
+    used = (np.flatnonzero(mask.any(tuple(axes - {axis}))) for axis in sorted(axes))
+    return tuple(slice(max(found[0] - 1, 0), found[-1] + 2) for found in used)
+
+
+def rough_body(dense: Bools, hu: Floats, mm: Floats) -> tuple[Bools, Bools]:
+    """The body, and those of its cavities that a slice shows open to the air, as a mouth."""
+    whole = solid = filled(dense, 0)
+    for axis in (1, 2):
+        whole = filled(whole, axis, OPEN_MOUTH_MM2 * mm[axis] / mm.prod())
+    whole = filled(whole, 0)
+    cores = sorted(parts_of(~grown(~whole, CORE_MM / mm)), key=lambda core: -core[1].sum())
+    body = np.zeros_like(whole)
+    for rank, (box, core) in enumerate(cores):
+        meets_end = box[0].start == 0 or box[0].stop == len(body)
+        body[box] |= core & (not rank or (meets_end and is_flesh(hu[box][core])))
+    body = grown(body, CORE_MM / mm + 1) & whole
+    touching = ndimage.maximum_filter(body, 3)
+    for box, part in parts_of(whole & ~body):
+        is_small = (np.array(part.shape) * mm).max() <= LARGEST_FEATURE_MM
+        if is_small and touching[box][part].any():
+            body[box] |= part & (share_within(hu[box][part & dense[box]], SOFT_TISSUE_HU) > 0.5)
+    return body, body & ~solid
+
+
+def parts_of(mask: Bools) -> list[tuple[Box, Bools]]:
+    labels, _ = ndimage.label(mask)
+    return [(box, labels[box] == n) for n, box in enumerate(ndimage.find_objects(labels), 1)]
+
+
+def is_flesh(hu: Floats) -> bool:
+    """An arm may join the trunk beyond the scan. Unlike a block of plastic, it has two tissues."""
+    return share_within(hu, FAT_HU) > 0.02 and share_within(hu, MUSCLE_HU) > 0.2
+
+
+def share_within(hu: Floats, limits: tuple[int, int]) -> float:
+    return np.count_nonzero((hu > limits[0]) & (hu < limits[1])) / max(hu.size, 1)
+
+
+def grown(mask: Bools, radii: Floats) -> Bools:
+    image = sitk.GetImageFromArray(mask.view(np.uint8))
+    wider = sitk.BinaryDilate(image, np.rint(radii[::-1]).astype(int).tolist())
+    return np.asarray(sitk.GetArrayFromImage(wider), bool)
+
+
+def filled(mask: Bools, axis: int, largest: float = np.inf) -> Bools:
+    """With the holes in each plane across an axis, up to a number of pixels."""
+    in_plane = np.expand_dims(ndimage.generate_binary_structure(2, 1), axis)
+    rims = [(0, 0) if each == axis else (1, 1) for each in range(3)]
+    structure = np.pad(in_plane, [(1 - rim, 1 - rim) for rim, _ in rims])
+    labels, _ = ndimage.label(np.pad(~mask, rims, constant_values=True), structure)
+    is_inside = np.bincount(labels.ravel()) <= largest
+    is_inside[np.moveaxis(labels, axis, 0)[:, 0, 0]], is_inside[0] = False, True
+    return np.asarray(is_inside[labels[tuple(slice(rim, -rim or None) for rim, _ in rims)]])
+
+
+def skin(dense: Bools, near: Bools, cavities: Bools, steps: Steps, mm: Floats) -> Bools:
+    """One slice of the body, from the coarse planes that say where to look."""
+    body = dense & enlarged(near, steps, dense.shape)
+    for turns in range(4):  # the patient may lie on any side
+        lift_off_board(np.rot90(body, turns), np.rot90(dense, turns), np.roll(mm, turns))
+    if not body.any():
+        return body
+    box = holding_box(body)
+    if cavities.any():
+        plugs, joints = (
+            enlarged(each, steps, dense.shape)[box]
+            for each in (cavities, ndimage.maximum_filter(cavities, 3))
+        )
+        body[box] |= joints & ndimage.grey_closing(body[box] | plugs, steps | 1)
+    body[box] = filled(body[box][None], 0)[0]
+    return body
+
+
+def enlarged(plane: Bools, steps: Steps, shape: tuple[int, ...]) -> Bools:
+    rows, columns = (
+        np.minimum(np.arange(count) // step, last - 1)
+        for count, step, last in zip(shape, steps, plane.shape, strict=True)
+    )
+    return plane.take(columns, 1)[rows]
+
+
+def lift_off_board(body: Bools, dense: Bools, mm: Floats) -> None:
+    """Clear the body's last rows while they run straight on to both sides, as a board does."""
+    overhang = max(round(OVERHANG_MM / mm[1]), 2)
+    for row in np.flatnonzero(body.any(1))[::-1][: round(THICKEST_BOARD_MM / mm[0])]:
+        first, last = np.flatnonzero(body[row])[[0, -1]]
+        beside = dense[row, max(first - overhang, 0) : first], dense[row, last + 1 :][:overhang]
+        if sum(map(np.count_nonzero, beside)) < 2 * overhang:
+            return
+        body[row] = False
