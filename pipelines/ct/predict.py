@@ -12,7 +12,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from pipelines.ct.network import Networks, UNet
-from pipelines.ct.settings import PAROTIDS, Settings, other_side
+from pipelines.ct.settings import MANDIBLE, PAROTIDS, Settings, other_side
 from pipelines.imaging.ct_sampling import AIR_HU, DENSEST_HU, Field, lattice, mirror_of, soften
 from pipelines.imaging.device import best_device, best_precision
 from pipelines.imaging.fields import Volume
@@ -39,6 +39,7 @@ PAROTID_TO_MIDLINE_MM = 56
 LEAST_LOCATED_CM3 = 1.0
 REFINER_WEIGHT = 0.75
 DENOISE_MM, SMOOTHING_MM = 0.6, 1.0
+BONE_HU, BONE_RAMP_HU, BONE_WEIGHT = 300, 200, 0.3
 MANDIBLE_PART = 0.05  # a scan's end or a resection can leave the jaw in pieces
 
 
@@ -120,8 +121,10 @@ class Predictor:
                 tissue = voxels(crop > TISSUE_HU)
                 if name in PAROTIDS and (found := (chance > 0.4) & tissue).any():
                     chance = self.refine(name, chance, crop, centroid(on_grid(found, crop)), scan)
+                if name == MANDIBLE:
+                    chance += leaning_to_bone(crop)
                 inside = ndimage.binary_fill_holes((chance > 0.5) & tissue)
-                mask[box[::-1]] = drop_islands(inside, MANDIBLE_PART if "Mandible" in name else 1)
+                mask[box[::-1]] = drop_islands(inside, MANDIBLE_PART if name == MANDIBLE else 1)
         return on_grid(mask, ct)
 
     def refine(
@@ -176,6 +179,12 @@ class Predictor:
             if gland.sum() * spacing.prod() / 1000 >= LEAST_LOCATED_CM3
         ]
         return np.mean(guesses, 0) if guesses else None
+
+
+def leaning_to_bone(ct: sitk.Image) -> Floats:
+    """The network's grid blurs the jaw's thin edges away. The scan's own HU show them."""
+    hu = sitk.GetArrayViewFromImage(ct)
+    return np.asarray(BONE_WEIGHT * np.clip((hu - BONE_HU) / BONE_RAMP_HU, -1, 1))
 
 
 def reaches_side(mask: sitk.Image, box: sitk.Image) -> bool:

@@ -7,7 +7,8 @@ from pydantic import BaseModel, ConfigDict
 from pipelines.imaging.geometry import Triple
 
 PAROTIDS = ("Parotid_L", "Parotid_R")
-STRUCTURES = (*PAROTIDS, "Bone_Mandible", "Brainstem")
+MANDIBLE, BRAINSTEM = "Bone_Mandible", "Brainstem"
+STRUCTURES = (*PAROTIDS, MANDIBLE, BRAINSTEM)
 
 
 class Stage(BaseModel):
