@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
-from pipelines.contract import NeedsModel, NeedsVolume, Pipeline, Result, Scan
+from pipelines.contract import NeedsModel, NeedsVolume, Pipeline, Result, Scan, Structure
 from pipelines.models import Model
 from pipelines.parts import attempt, credited, joined
 from pipelines.tubarial import MODEL as TUBARIAL_MODEL
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from pipelines.ct.predict import Predictor
     from pipelines.imaging.geometry import Floats
 
+EXTERNAL = "External"
+
 
 @lru_cache(maxsize=1)
 def predictor(model: Model) -> Predictor:
@@ -27,12 +29,14 @@ def predictor(model: Model) -> Predictor:
 
 def run(ct: Scan, model: Model, tubarial: Model | None = None) -> Result:
     from pipelines.ct.anatomy import appraise
+    from pipelines.imaging.body import body_of
 
     prediction = predictor(model).predict(ct.image)
     result = credited(model.card.name, appraise(ct.image, prediction, model.card))
     if (midpoint := prediction.midpoint) is None or not result.structures:
         return result
-    parts = [result]  # the bundled and site-trained models come first, and so are preferred
+    body = Result([Structure(EXTERNAL, body_of(ct.image), role="EXTERNAL", open_ended=True)])
+    parts = [result, body]  # the bundled and site-trained models come first, to be preferred
     if tubarial:
         glands = partial(tubarial_glands, tubarial, ct.image, midpoint)
         parts.append(attempt(tubarial.card.name, glands))
@@ -59,4 +63,5 @@ PIPELINE = Pipeline(
     run=run,
     warm_up=warm_up,
     plans=True,
+    structures=[EXTERNAL],
 )

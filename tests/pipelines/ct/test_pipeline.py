@@ -47,7 +47,7 @@ def test_the_model_is_small_whole_and_validated():
 
 
 def test_each_parotid_is_on_its_own_side(plain):
-    assert tuple(plain) == STRUCTURES
+    assert tuple(plain) == (*STRUCTURES, "External")
     assert centroid(plain["Parotid_L"]) == pytest.approx([55, 0, 0], abs=8)
     assert centroid(plain["Parotid_R"]) == pytest.approx([-55, 0, 0], abs=8)
 

@@ -13,7 +13,7 @@ def rod(x, y, radius):
 
 
 def block(x, y, z=(0, 120)):
-    return (X >= x[0]) & (X < x[1]) & (Y >= y[0]) & (Y < y[1]) & (Z >= z[0]) & (Z < z[1])
+    return (x[0] <= X) & (x[1] > X) & (y[0] <= Y) & (y[1] > Y) & (z[0] <= Z) & (z[1] > Z)
 
 
 HEAD, ARM = rod(0, 0, 80), rod(130, 0, 27)
