@@ -1,9 +1,12 @@
 import gc
 import os
+import random
 import sys
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
+from pydicom import uid
 
 from agent import GARBAGE_THRESHOLD
 from agent.cli.main import main
@@ -11,16 +14,34 @@ from agent.common.logs import configure_logging
 from agent.demo.tps import PlanningSystem
 from pipelines.imaging.device_choice import choose_device
 from tests.support import PLUGIN
+from tests.support.databases import share_compiled_statements
 from tests.support.servers import serving_postgresql
 from tests.support.site import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+# UIDs decide orders, such as that of two studies of one day. A test gets the same ones each time.
+UIDS = random.Random(0)
+uid.secrets = SimpleNamespace(randbelow=UIDS.randrange)
+share_compiled_statements()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    UIDS.seed(item.nodeid)
 
 
 def pytest_collection_finish():
     """As in a worker: or each collection of garbage would walk all that the libraries hold."""
     gc.set_threshold(GARBAGE_THRESHOLD)
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def tidy_memory():
+    """Likewise for the libraries that are imported later."""
+    yield
+    gc.collect()
     gc.freeze()
 
 
@@ -30,6 +51,7 @@ def surroundings(monkeypatch):
     monkeypatch.delenv("CONTOURD_CONFIG", raising=False)
     configure_logging()
     choose_device("auto")
+    os.umask(0o022)  # a command in an earlier test may have set its own
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -77,30 +78,27 @@ def test_a_job_that_sigterm_cuts_short_is_taken_up_again_and_can_be_cancelled(si
         wait_until(lambda: site.states() == ["cancelled", "sent"])
 
 
-@pytest.mark.parametrize(
-    ("order", "limit", "reason"),
-    [(toy.DIE, 600, "died 3 times"), (toy.HANG, 1, "time limit of 1 s")],
-)
-def test_a_series_that_kills_or_stalls_the_worker_fails_with_that_reason(
-    site, order, limit, reason
-):
-    site.configure(more=f"[jobs]\ntime_limit_seconds = {limit}")
-    with running(site) as node:
-        transmit(series(toy_image(order)), address(site))
+def test_a_series_that_kills_the_worker_fails_alone_and_follow_ups_go_on(site, tps):
+    """They come before their baseline and after it. That the console's port is taken stops none."""
+    with socket.create_server(("127.0.0.1", site.console_port)), running(site):
+        transmit(series(toy_image(toy.DIE)), address(site))
         wait_until(lambda: site.states() == ["failed"])
-        assert node.poll() is None
-    assert reason in site.jobs()[0]["reason"]
-
-
-def test_follow_ups_are_contoured_whether_they_come_before_their_baseline_or_after(site, tps):
-    with running(site):
         transmit(early := t2(3), address(site))
         wait_until(lambda: site.verdict(early[0])["status"] == "waiting")
         transmit(baseline(), address(site))
-        wait_until(lambda: site.states() == ["sent"])
+        wait_until(lambda: site.states() == ["failed", "sent"])
         transmit(t2(6), address(site))
-        wait_until(lambda: site.states() == ["sent", "sent"])
-    assert len(tps.received) == 6
+        wait_until(lambda: site.states() == ["failed", "sent", "sent"])
+    assert ("died 3 times" in site.jobs()[0]["reason"], len(tps.received)) == (True, 6)
+
+
+def test_a_series_that_stalls_the_worker_fails_with_that_reason(site):
+    site.configure(more="[jobs]\ntime_limit_seconds = 1")
+    site.receive(series(toy_image(toy.HANG)))
+    site.route()
+    with Dispatcher(site.archive, LiveConfig(site.path)) as dispatcher:
+        wait_until(lambda: (dispatcher.feed(), site.states())[1] == ["failed"])
+    assert "time limit of 1 s" in site.jobs()[0]["reason"]
 
 
 def test_an_engine_that_has_rested_takes_up_new_work(site, monkeypatch):

@@ -38,8 +38,8 @@ def validation_errors(path):
 
 
 def wait_until(condition, seconds=90):
-    deadline = time.monotonic() + seconds
+    deadline = time.perf_counter() + seconds  # which `Clocks` leaves alone
     while not (result := condition()):
-        assert time.monotonic() < deadline, "it did not happen"
+        assert time.perf_counter() < deadline, "it did not happen"
         time.sleep(0.05)
     return result

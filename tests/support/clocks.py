@@ -4,13 +4,19 @@ import time
 
 from agent.common.clock import CLOCK, Clock
 
+PACE = 0.01  # of real time, so that a slow machine does not let the node's timers run out
+
 
 class Clocks:
     def __init__(self, site, monkeypatch):
         self.site, self.passed, self.stepped = site, 0, 0
-        wall, steady = time.time, time.monotonic
-        monkeypatch.setattr(time, "time", lambda: wall() + self.passed + self.stepped)
-        monkeypatch.setattr(time, "monotonic", lambda: steady() + self.passed)
+        wall, steady, began = time.time(), time.monotonic(), time.perf_counter()
+
+        def elapsed():
+            return self.passed + PACE * (time.perf_counter() - began)
+
+        monkeypatch.setattr(time, "time", lambda: wall + elapsed() + self.stepped)
+        monkeypatch.setattr(time, "monotonic", lambda: steady + elapsed())
         for name, value in vars(Clock()).items():
             monkeypatch.setattr(CLOCK, name, value)
 

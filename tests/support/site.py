@@ -6,6 +6,7 @@ import uuid
 from sqlalchemy import select, update
 
 from agent.archive.filing import Sender, store
+from agent.archive.index_checks import INDEX
 from agent.archive.receipts import close_receipts
 from agent.archive.states import JobState
 from agent.archive.store import Archive
@@ -21,6 +22,7 @@ from agent.reports.jobs import list_job
 from agent.reports.series import list_series
 from agent.routing.router import Router
 from agent.routing.settling import unrouted_series
+from tests.support.databases import empty_index
 from tests.support.ports import free_port
 from tests.support.scans import as_bytes
 
@@ -64,6 +66,9 @@ class Site:
         self.path, self.port, self.tps_port = folder / "contourd.toml", free_port(), free_port()
         self.console_port, self.top = free_port(), top
         self.configure()
+        if not (self.config.database_url or self.config.data_dir.exists()):
+            self.config.data_dir.mkdir(mode=0o700)
+            (self.config.data_dir / INDEX).write_bytes(empty_index())
         self.archive = Archive.of(self.config)
 
     def configure(self, more="", rule="", scanner="", quiet=0.3, listen="", pipeline="toy"):
@@ -85,8 +90,9 @@ class Site:
         return arrivals
 
     def route(self):
+        router = Router(self.archive, self.config)
         while uids := unrouted_series(self.archive, 0, ())[0]:
-            Router(self.archive, self.config).route(uids[0])
+            router.route(uids[0])
 
     def work(self):
         self.route()

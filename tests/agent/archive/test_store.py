@@ -28,6 +28,11 @@ def test_the_migrations_build_the_tables_that_the_code_uses(any_site):
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
 
 
+def test_a_new_data_folder_is_its_owners_alone(tmp_path):
+    with Archive(tmp_path / "new") as archive:
+        assert archive.folder.stat().st_mode & 0o777 == 0o700
+
+
 def as_written_by(revision, index):
     """Keep only the tables and columns that an earlier schema has."""
     today = index.rename(index.with_name("today"))

@@ -11,6 +11,7 @@ from agent.delivery.outbox import apply
 from agent.demo.tps import PlanningSystem
 from agent.dimse.scu import Answer, Fate
 from pipelines.imaging.geometry import upright
+from tests.support.clocks import Clocks
 from tests.support.scans import series
 
 
@@ -113,8 +114,9 @@ def test_an_explicit_only_peer_never_gets_a_broken_contour(site, teeth, state):
     assert states(site)[0] == state
 
 
-def test_retries_back_off_from_seconds_to_a_minute(site):
+def test_retries_back_off_from_seconds_to_a_minute(site, monkeypatch):
     site.take(series())
+    Clocks(site, monkeypatch)
     with site.archive.reading() as db:
         delivery, waits = db.scalars(select(Delivery)).first(), []
         for _ in range(2000):

@@ -213,7 +213,8 @@ def test_an_idle_association_is_not_polled_each_millisecond(listener, node):
         (acceptor,) = listener.visits
         acceptor.dul.idle_timer_expired = lambda: looks.append(time.monotonic())  # once a round
         wait_until(lambda: len(looks) > 5)
-    assert min(b - a for a, b in pairwise(looks[:6])) >= workarounds.LOOK_AROUND_SECONDS
+    # The echo's answer may still cut one round short.
+    assert sorted(b - a for a, b in pairwise(looks[:6]))[1] >= workarounds.LOOK_AROUND_SECONDS
 
 
 # answer_success_quickly

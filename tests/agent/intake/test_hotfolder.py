@@ -44,12 +44,13 @@ def test_a_running_node_takes_files_from_one_folder_and_puts_results_into_anothe
     )
     (out := inbox.with_name("out")).mkdir()
     out.chmod(0o750)
+    paths = save(series(study=new_study("../P 1")), inbox.with_name("deep") / "er")
     with running(site):
-        paths = save(series(study=new_study("../P 1")), inbox / "deep" / "er")
+        inbox.with_name("deep").rename(inbox / "deep")  # at once, or a pause might end the series
         wait_until(lambda: site.states() == ["sent"])
     (result,) = out.glob("*/*")
     assert (result.parent.name, result.stat().st_mode & 0o777) == ("_._P_1", 0o640)
-    assert all(path.exists() for path in paths)
+    assert len(list(inbox.rglob("*.dcm"))) == len(paths)
 
 
 def test_a_file_is_left_until_it_has_stood_still(site, inbox):

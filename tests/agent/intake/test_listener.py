@@ -51,7 +51,6 @@ def test_dcmtk_can_echo_and_store_with_one_audit_entry_for_the_series(site, node
         {"objects": {"new": 12}},
     )
     assert [stat.S_IMODE(path.stat().st_mode) for path in stored(site)] == [0o600] * 12
-    assert stat.S_IMODE(site.config.data_dir.stat().st_mode) == 0o700
 
 
 def test_what_can_be_decoded_is_accepted_and_the_rest_leaves_a_trace(site, node):

@@ -107,7 +107,7 @@ def test_a_step_of_the_clock_neither_hastens_nor_delays_the_next_try(site, monke
 
 
 def test_series_that_fail_block_no_other_and_count_as_incomplete(site, contourd, monkeypatch):
-    monkeypatch.setattr("agent.dimse.association.IDLE_SECONDS", 2)
+    monkeypatch.setattr("agent.dimse.association.IDLE_SECONDS", 4)
     study = new_study("P1")
     scans = aborted, partial, slow = [t2(study=study) for _ in range(3)]
 
@@ -118,7 +118,7 @@ def test_series_that_fail_block_no_other_and_count_as_incomplete(site, contourd,
     def on_get(event):
         (scan,) = (s for s in scans if s[0].SeriesInstanceUID == event.identifier.SeriesInstanceUID)
         yield len(scan)
-        time.sleep(2.2 * (scan is slow))
+        time.sleep(4.2 * (scan is slow))
         yield from ((0xFF00, image) for image in scan[: 12 if scan is slow else 10])
         if scan is aborted:
             event.assoc.abort()

@@ -11,7 +11,7 @@ from agent.demo.scanner import transmit
 from agent.demo.tps import PlanningSystem
 from agent.dicom.synthetic import new_study
 from tests.support import wait_until
-from tests.support.running import address, helping, log_of, running, workers
+from tests.support.running import address, helping, is_alive, log_of, running, workers
 from tests.support.scans import series, toy_image
 
 
@@ -19,31 +19,29 @@ def jobs_of(site, name, event):
     return [entry["job"] for entry in log_of(site, name) if entry["event"] == event]
 
 
-def test_two_workers_share_the_jobs_and_one_finishes_what_the_other_died_on(pg_site, tmp_path):
+def test_two_workers_share_the_jobs_and_one_finishes_what_the_other_died_on(
+    pg_site, tmp_path, monkeypatch
+):
     site = pg_site
     site.configure("[jobs]\non_node = false")
-
-    def send(count):
-        for number in range(count):
-            transmit(series(toy_image(toy.DAWDLE), new_study(f"P{number}")), address(site))
-
+    monkeypatch.setenv("TOY_GATE", str(gate := tmp_path / "gate"))
     with (
         PlanningSystem(tmp_path / "tps", site.tps_port) as tps,
         running(site),
         helping(site, "a") as a,
-        helping(site, "b") as b,
+        helping(site, "b"),
     ):
-        wait_until(lambda: workers(site, "a") and workers(site, "b"))
-        send(3)
-        wait_until(lambda: site.states() == ["sent"] * 3)
-        shares = [jobs_of(site, name, "job started") for name in "ab"]
-        assert (all(shares), sorted(shares[0] + shares[1])) == (True, [1, 2, 3])
-        send(1)
-        (victim,) = wait_until(lambda: [n for n in "ab" if 4 in jobs_of(site, n, "job started")])
-        {"a": a, "b": b}[victim].kill()
-        wait_until(lambda: site.states() == ["sent"] * 4)
-    assert 4 in jobs_of(site, "b" if victim == "a" else "a", "job ended")
-    assert (site.events().count("contoured"), len(tps.received)) == (4, 12)
+        for patient in "PQ":
+            transmit(series(toy_image(toy.WAIT), new_study(patient)), address(site))
+        shares = [wait_until(lambda n=name: jobs_of(site, n, "job started")) for name in "ab"]
+        assert sorted(shares) == [[1], [2]]
+        (worker,) = wait_until(lambda: workers(site, "a"))
+        a.kill()
+        wait_until(lambda: not is_alive(worker))
+        gate.touch()
+        wait_until(lambda: site.states() == ["sent"] * 2)
+    assert sorted(jobs_of(site, "b", "job ended")) == [1, 2]
+    assert (site.events().count("contoured"), len(tps.received)) == (2, 6)
     assert jobs_of(site, "node", "job started") == []
 
 

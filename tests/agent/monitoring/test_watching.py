@@ -2,7 +2,6 @@
 
 import json
 import re
-import socket
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -15,10 +14,12 @@ from agent.common.loops import Loops
 from agent.config.live import LiveConfig
 from agent.demo.scanner import transmit
 from agent.dicom.synthetic import new_study
+from agent.intake.listener import Listener
 from agent.monitoring.health import Health
 from agent.monitoring.metrics import Metrics
 from agent.monitoring.webhook import Webhook
 from tests.support import call, program, wait_until
+from tests.support.console import serving_console
 from tests.support.running import address, get, metrics, running
 from tests.support.scans import series, toy_image
 
@@ -71,12 +72,9 @@ def test_a_running_node_reports_its_work_and_names_no_patient(site):
     assert linted.stdout + linted.stderr == ""
 
 
-def test_low_disk_makes_it_unhealthy_and_a_taken_port_stops_no_contouring(site, tps):
-    with socket.create_server(("127.0.0.1", site.console_port)), running(site):
-        transmit(series(), address(site))
-        wait_until(lambda: site.states() == ["sent"])
+def test_low_disk_makes_it_unhealthy(site):
     site.configure("[limits]\nleast_free_gb = 1e9")
-    with running(site):
+    with serving_console(site), Listener(site.archive, site.config):
         health = wait_until(lambda: get(site, "/healthz"))
         assert (health.status_code, "GB free" in health.text) == (503, True)
         assert "0xA700" in transmit(series()[:1], address(site))[0].message

@@ -22,7 +22,7 @@ from pipelines.contract import (
 )
 from pipelines.imaging.geometry import volume_cm3
 
-HANG, DIE, RAISE, DAWDLE, POOL = 1, 2, 3, 4, 5
+HANG, DIE, RAISE, WAIT, POOL = 1, 2, 3, 4, 5
 LEFT, RIGHT, STEM = 700, 800, 900
 
 
@@ -30,8 +30,8 @@ def run(scan):
     order = scan.image[0, 0, 0]
     if order == HANG:
         time.sleep(3600)
-    if order == DAWDLE:
-        time.sleep(2)
+    while order == WAIT and not os.path.exists(os.environ["TOY_GATE"]):  # noqa: PTH110
+        time.sleep(0.1)
     if order == POOL:
         for method in ("fork", "spawn"):
             with multiprocessing.get_context(method).Pool(1) as pool:
