@@ -1,0 +1,244 @@
+"""Put dose files together: planes into grids, and beams into their plan. Never two plans."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from pydicom import Dataset
+
+from agent.dicom.files import Header, text
+from agent.dicom.identity import Person
+from agent.dicom.rtdose import (
+    PARTS,
+    PLAN,
+    SAME_MM,
+    Beam,
+    DoseFile,
+    NoGridError,
+    Plan,
+    read_dose,
+    read_plan,
+)
+from pipelines.contract import Code, InputError
+from pipelines.imaging.dose import Grid
+
+IMPOSSIBLE_GY, IMPOSSIBLE_SHARE = 500, 0.01  # only the voxels around a source get so much
+Volume = Sequence[DoseFile]  # one file, or one for each plane
+
+
+class IncompleteError(InputError):
+    code = Code.INPUT_AWAITED
+
+
+class SpareError(InputError):
+    code = Code.RIVAL_PREFERRED
+
+
+def person_in(dataset: Dataset) -> Person:
+    keywords = "PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate"
+    return Person(*(text(dataset, keyword) for keyword in keywords))
+
+
+@dataclass(frozen=True, eq=False)
+class Course:
+    """The dose of one plan, of one of its fraction groups, or of a planning system's own sum."""
+
+    volumes: Sequence[Volume]
+    plan: Plan | None
+
+    @property
+    def first(self) -> DoseFile:
+        return self.volumes[0][0]
+
+    @property
+    def uid(self) -> str:
+        return text(self.first.header.dataset, "SOPInstanceUID")
+
+    @property
+    def person(self) -> Person:
+        return person_in(self.first.header.dataset)
+
+    @property
+    def headers(self) -> list[Header]:
+        doses = [file.header for volume in self.volumes for file in volume]
+        return [*doses, self.plan.header] if self.plan else doses
+
+    @property
+    def label(self) -> str:
+        said = (text(self.first.header.dataset, k) for k in ("SeriesDescription", "DoseComment"))
+        named = (self.plan and self.plan.label) or next(filter(None, said), "")
+        name = named or f"Dose {self.uid[-6:]}"
+        return f"{name}, group {self.group}" if self.group else name
+
+    @property
+    def group(self) -> str:
+        """The fraction group that it covers, unless its plan is known to have no other."""
+        groups = {group for group, _ in self.plan.beams} if self.plan else set()
+        if self.first.summation != "FRACTION" or len(groups) == 1:
+            return ""
+        return ", ".join(map(str, self.first.groups))
+
+    @property
+    def is_treatment(self) -> bool:
+        """Not if it is known to be a check on a phantom, or only some of its plan."""
+        return not (self.plan and (self.plan.is_verification or self.group))
+
+    @property
+    def notes(self) -> list[str]:
+        first, plan = self.first, self.plan
+        notes = {
+            f"It is the sum of {len(self.volumes)} beams' doses.": len(self.volumes) > 1,
+            "The planning system added several plans in it.": first.summation == "MULTI_PLAN",
+            "It is weighted for biological effect.": first.kind == "EFFECTIVE",
+            "It is one of its plan's fraction groups.": plan and self.group,
+            "Its plan is for verification.": plan and plan.is_verification,
+        }
+        return [note for note, holds in notes.items() if holds]
+
+    def grids(self) -> list[Grid]:
+        """They add up to it. Nearly always there is one."""
+        grids: list[Grid] = []
+        for grid in map(grid_of, self.volumes):
+            if like := next(filter(grid.is_like, grids), None):
+                np.add(like.gy, grid.gy, out=like.gy)
+            else:
+                grids.append(grid)
+        return grids
+
+
+def heights_in(volume: Volume) -> list[float]:
+    first = volume[0].plane
+    return [
+        float(height + (file.plane.position - first.position) @ first.axes[2])
+        for file in volume
+        for height in file.heights
+    ]
+
+
+def grid_of(volume: Volume) -> Grid:
+    plane, order = volume[0].plane, np.argsort(heights := np.array(heights_in(volume)))
+    gy = np.concatenate([file.gray() for file in volume])[order]
+    if np.count_nonzero(gy > IMPOSSIBLE_GY) > IMPOSSIBLE_SHARE * gy.size:
+        raise InputError(
+            f"It reaches {gy.max():,.0f} Gy, so it may be in cGy. Correct its DoseGridScaling."
+        )
+    return Grid(gy, plane.position, plane.axes, plane.pixel_mm, heights[order])
+
+
+@dataclass
+class Assembly:
+    """The courses in some files, and why each other file is in none."""
+
+    courses: list[Course] = field(default_factory=list)
+    refused: dict[Header, InputError] = field(default_factory=dict)
+    plans: list[Plan] = field(default_factory=list)
+
+    def refuse(self, volumes: Iterable[Volume], error: InputError) -> None:
+        self.refused |= {file.header: error for volume in volumes for file in volume}
+
+    def plan_of(self, file: DoseFile) -> Plan | None:
+        person = person_in(file.header.dataset)
+        named = [plan for plan in self.plans if (plan.uid,) == file.plan_uids]
+        theirs = [plan for plan in named if person.may_be(person_in(plan.header.dataset))]
+        return theirs[-1] if theirs else None
+
+    def volumes_in(self, files: Sequence[DoseFile]) -> list[Volume]:
+        """Some systems write a file for each plane."""
+        volumes: list[Volume] = []
+        stacks = defaultdict(list)
+        for file in files:
+            if len(file.heights) > 1:
+                volumes.append([file])
+            else:
+                series = text(file.header.dataset, "SeriesInstanceUID")
+                stacks[series, file.summation, file.groups, file.beams].append(file)
+        for stack in stacks.values():
+            try:
+                volumes.append(stacked(stack))
+            except InputError as error:
+                self.refuse([stack], error)
+        return volumes
+
+    def add(self, files: Sequence[DoseFile]) -> None:
+        """Of one patient, frame of reference, plan and DoseType."""
+        plan, volumes = self.plan_of(files[0]), self.volumes_in(files)
+        if plan and plan.approval == "REJECTED":
+            self.refuse(volumes, NoGridError("Its plan's ApprovalStatus is REJECTED."))
+            return
+        beams = [each for each in volumes if each[0].summation in PARTS]
+        courses = [Course([each], plan) for each in volumes if each[0].summation not in PARTS]
+        self.courses += courses
+        if any(each.first.summation == "PLAN" for each in courses):
+            self.refuse(beams, SpareError("The dose of its whole plan is used instead."))
+        elif beams:
+            self.refuse(beams, SpareError("Its beam does not treat, or has a later dose."))
+            try:
+                course = Course(all_beams(beams, plan), plan)
+            except InputError as error:
+                self.refuse(beams, error)
+            else:
+                self.courses.append(course)
+                self.refused = {h: e for h, e in self.refused.items() if h not in course.headers}
+
+
+def assemble(headers: Iterable[Header]) -> Assembly:
+    """Of RTDOSEs and RTPLANs. Where their dates do not tell, the last given is the latest."""
+    assembly, alike = Assembly(), defaultdict(list)
+    for header in headers:
+        try:
+            if text(header.dataset, "Modality") == PLAN:
+                assembly.plans.append(read_plan(header))
+                continue
+            file = read_dose(header)
+        except InputError as error:
+            assembly.refused[header] = error
+        else:
+            alike[person_in(header.dataset), file.frame_uid, file.plan_uids, file.kind].append(file)
+    for files in alike.values():
+        assembly.add(files)
+    return assembly
+
+
+def stacked(planes: Sequence[DoseFile]) -> Volume:
+    first = planes[0].plane
+    if len(planes) == 1:
+        raise NoGridError("It is a single plane, which has no volume. Export the 3D dose.")
+    heights = heights_in(planes)
+    steps = np.diff(np.sort(heights))
+    aside = np.array([each.plane.position - first.position for each in planes]) @ first.axes[:2].T
+    is_like = all(each.plane.is_like(first) for each in planes)
+    if not is_like or np.abs(aside).max() > SAME_MM or steps.min() <= SAME_MM:
+        raise NoGridError("Its series' planes do not form one grid. Export the 3D dose.")
+    if steps.max() > 1.9 * np.quantile(steps, 0.5, method="lower"):
+        raise IncompleteError(f"Its series' planes have a gap of {steps.max():g} mm. Send all.")
+    return [planes[index] for index in np.argsort(heights)]
+
+
+def all_beams(volumes: Sequence[Volume], plan: Plan | None) -> list[Volume]:
+    """The latest dose for each beam that treats. Only the plan says which those are."""
+    first = volumes[0][0]
+    if not first.plan_uids or not all(each[0].beams for each in volumes):
+        raise InputError("It is a beam's dose, but does not say which. Export the plan's dose.")
+    if not plan:
+        raise IncompleteError(
+            "It is a beam's dose, and only its plan can tell whether all have come. Send RTPLAN "
+            f"{first.plan_uids[0]}, or the plan's dose."
+        )
+    if not plan.beams:
+        raise InputError("Its plan lists no beam in a fraction group. Export the plan's dose.")
+    chosen, lacking = dict[Beam, Volume](), set(plan.beams)
+    for volume in sorted(volumes, key=lambda each: each[0].stamp)[::-1]:
+        beams = {own for own in plan.beams for beam in volume[0].beams if is_meant(beam, own)}
+        if beams and beams <= lacking:
+            chosen[min(beams)], lacking = volume, lacking - beams
+    if lacking:
+        numbers = ", ".join(map(str, sorted({number for _, number in lacking})))
+        raise IncompleteError(f"Its plan's other doses are awaited. Send that of beam {numbers}.")
+    return [chosen[beam] for beam in sorted(chosen)]
+
+
+def is_meant(beam: Beam, own: Beam) -> bool:
+    return beam in (own, (None, own[1]))
