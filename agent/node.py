@@ -24,6 +24,7 @@ from agent.jobs.dispatcher import Dispatcher
 from agent.jobs.release import reconsider
 from agent.monitoring.health import Health
 from agent.monitoring.webhook import Webhook
+from agent.routing.dose_process import DoseProcess
 from agent.routing.settling import Settling
 from agent.upkeep.retention import apply_retention
 from pipelines.contract import InputError
@@ -89,6 +90,10 @@ class Node:
         # The worker runs each job's pipeline. Its result is skipped, held or released.
         dispatcher = parts.enter_context(Dispatcher(archive, self.live))
         repeat("queue", dispatcher.feed, IDLE_SECONDS, dispatcher.alarm)
+
+        # Each dose gets figures for the structures in its frame, the clinician's and the node's.
+        doses = parts.enter_context(DoseProcess(archive, self.live))
+        repeat("doses", doses.turn, IDLE_SECONDS)
 
         # A person decides on what is held.
         console = parts.enter_context(Console(Health(archive, self.live, self.loops, folders)))

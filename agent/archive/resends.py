@@ -9,6 +9,7 @@ from pathlib import Path
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
+from agent.archive.doses import forget_doses
 from agent.archive.integrity import is_sound
 from agent.archive.orders import withdraw_users_of
 from agent.archive.shortfalls import images_of
@@ -78,6 +79,7 @@ def retire(db: Session, series: Series, copy: Instance) -> None:
     copy.current = False
     withdraw_users_of(db, series.patient_key, copy.id, REPLACED)
     db.execute(delete(Review).filter_by(drawing_id=copy.id))
+    forget_doses(db, series, copy.id)
 
 
 def refile(db: Session, series: Series) -> None:
@@ -86,4 +88,5 @@ def refile(db: Session, series: Series) -> None:
     db.execute(delete(Review).where(Review.drawing_id.in_(select(Instance.id).where(*earlier))))
     db.execute(update(Instance).where(*earlier).values(current=False))
     db.execute(delete(Shortfall).filter_by(series_uid=series.uid))
+    forget_doses(db, series)
     series.refiled = True

@@ -8,6 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
+from agent.archive.doses import look_at_doses
 from agent.archive.states import Ruling, Status
 from agent.archive.store import route_again
 from agent.archive.tables import Instance, Job, Patient, Review, Series
@@ -58,7 +59,8 @@ def precedence(review: Review) -> tuple[bool, tuple[str, float]]:
 
 
 def look_for_reviews(db: Session, job: Job) -> None:
-    """A clinician's set may have come before the result, as when old plans are sent."""
+    """A clinician's set, or a dose, may have come before the result, as when old plans are sent."""
+    look_at_doses(db, job.patient.patient_id, job.series.frame_uid)
     route_again(
         db,
         Series.patient_key.in_(select(Patient.key).filter_by(patient_id=job.patient.patient_id)),

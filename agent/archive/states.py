@@ -13,6 +13,7 @@ class Status(StrEnum):
     BASELINE = "baseline"
     SEARCH_BOX = "search box"
     REVIEW = "review"
+    DOSE = "dose"
     UNUSABLE = "unusable"
     WAITING = "waiting"
     PASSED_OVER = "passed over"

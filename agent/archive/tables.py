@@ -16,6 +16,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from agent.archive.exposure import Exposure
 from agent.archive.records import Drawn, Provenance, StoredVerdict, Text, Typed, Want
 from agent.archive.states import Course, DeliveryState, JobState, Status
 from pipelines.contract import Finding
@@ -30,7 +31,7 @@ PLAIN_JSON = (
     dict[str, bool],
     dict[str, list[int]],
 )
-RECORDS = (list[Finding], list[Drawn], list[StoredVerdict], Provenance, Want)
+RECORDS = (list[Finding], list[Drawn], list[Exposure], list[StoredVerdict], Provenance, Want)
 
 
 class Base(DeclarativeBase):
@@ -48,6 +49,10 @@ class Base(DeclarativeBase):
         **dict.fromkeys(PLAIN_JSON, JSON),
         **{kind: Typed(kind) for kind in RECORDS},
     }
+
+
+def part_of(target: str, on_delete: str = "CASCADE") -> Mapped[Any]:
+    return mapped_column(ForeignKey(target, ondelete=on_delete), index=True)
 
 
 class Patient(Base):
@@ -280,6 +285,65 @@ class Review(Base):
     added_path_mm: Mapped[float]
 
     job: Mapped[Job] = relationship()
+
+
+class Dose(Base):
+    """The dose of a plan, a fraction group or a planning system's sum, made of some `files`.
+
+    Its `uid` and `file_id` are those of the first. `mark` is that of their content. It is `due`
+    while its figures may be out of date, and outlives its files.
+    """
+
+    __tablename__ = "doses"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    series_uid: Mapped[str] = part_of("series.uid")
+    patient_key: Mapped[str] = part_of("patients.key")
+    uid: Mapped[str]
+    file_id: Mapped[int | None] = part_of("instances.id", "SET NULL")
+    files: Mapped[list[int]] = mapped_column(JSON)
+    mark: Mapped[str]
+    frame_uid: Mapped[str]
+    label: Mapped[str]
+    plan_uids: Mapped[list[str]] = mapped_column(JSON)
+    summation: Mapped[str]
+    dose_type: Mapped[str]
+    fraction_group: Mapped[str]
+    approval: Mapped[str]
+    is_treatment: Mapped[bool]
+    made_at: Mapped[str]
+    notes: Mapped[list[str]] = mapped_column(JSON)
+    due: Mapped[bool] = mapped_column(default=True, index=True)
+    problem: Mapped[str | None]
+
+    series: Mapped[Series] = relationship(lazy="joined", innerjoin=True)
+
+
+class DoseFigures(Base):
+    """One dose's figures for a set that was sent, or for a job's result. They outlive its file.
+
+    `means` repeats the mean dose of each structure within the grid, under what a review knows it
+    by: a result's by its name, and a set's by its number.
+    """
+
+    __tablename__ = "dose_figures"
+
+    dose_id: Mapped[int] = mapped_column(
+        ForeignKey("doses.id", ondelete="CASCADE"), primary_key=True
+    )
+    source: Mapped[str] = mapped_column(primary_key=True)
+    mark: Mapped[str]
+    series_uid: Mapped[str] = part_of("series.uid")
+    file_id: Mapped[int | None] = part_of("instances.id", "SET NULL")
+    job_id: Mapped[int | None] = part_of("jobs.id")
+    drawing_uid: Mapped[str]
+    drawn_at: Mapped[str]
+    approved: Mapped[bool]
+    problems: Mapped[list[str]] = mapped_column(JSON)
+    means: Mapped[dict[str, float]]
+    structures: Mapped[list[Exposure]] = mapped_column(deferred=True)
+
+    job: Mapped[Job | None] = relationship()
 
 
 class User(Base):

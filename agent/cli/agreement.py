@@ -29,8 +29,10 @@ def print_agreement(rows: list[MonthsAgreement], empty: str) -> None:
     from agent.reports.agreement import SCORES
 
     keys = "month", "structure", "model", "reviews", "accepted", "edited"
-    print_table(
-        (*map(str.title, keys), "Dice", "Surface Dice", "HD95 mm", "Added path mm"),
-        [(*attrgetter(*keys)(row), *map(figure, attrgetter(*SCORES)(row))) for row in rows],
-        empty,
-    )
+    scores = "Dice", "Surface Dice", "HD95 mm", "Added path mm", "Mean dose off, Gy"
+
+    def cells(row: MonthsAgreement) -> tuple[object, ...]:
+        dose = f"{row.dose_difference_gy} (of {row.with_dose})" if row.with_dose else None
+        return *attrgetter(*keys)(row), *map(figure, attrgetter(*SCORES)(row)), dose
+
+    print_table((*map(str.title, keys), *scores), map(cells, rows), empty)

@@ -66,7 +66,7 @@ def run(paths: Inputs, out: Out, config: OptionalConfig = None, rule: OneRule = 
             [(row.patient_id, row.modality, row.outcome, row.details, row.notes) for row in rows],
         )
         say(f"Results and summary.csv are in {out}")
-    if any(row.outcome in TROUBLE for row in rows):
+    if any(row.outcome in TROUBLE and row.modality != "RTDOSE" for row in rows):  # it needs none
         raise typer.Exit(1)
 
 

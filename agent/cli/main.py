@@ -14,6 +14,7 @@ from agent import GARBAGE_THRESHOLD, NAME, NOTICE, VERSION
 from agent.cli import (
     agreement,
     baselines,
+    doses,
     evaluate,
     folders,
     jobs,
@@ -41,6 +42,7 @@ for command in (
     *(operations.retention, operations.erase),
     *(folders.run, folders.explain, folders.export, records.series),
     *(baselines.trend, evaluate.evaluate, agreement.agreement),
+    *(doses.dose, doses.cohort),
 ):
     app.command()(command)
 app.add_typer(jobs.app, name="jobs")

@@ -62,7 +62,7 @@ class Condition(Section):
 
 class Rule(Section):
     pipeline: str | None = None
-    store: Literal["baseline", "search box", "review"] | None = None
+    store: Literal["baseline", "search box", "review", "dose"] | None = None
     enabled: bool = True
     when: Mapping[str, Condition]
     prefer: tuple[str, ...] = ()

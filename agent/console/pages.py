@@ -27,7 +27,7 @@ PAGE_ROWS = 50
 PageNumber = Annotated[int, Query(ge=1, le=10**6)]
 Search = Annotated[str, Query(max_length=200)]
 TONES = {
-    "good": "ok released sent routed baseline review accepted active",
+    "good": "ok released sent routed baseline review dose accepted active",
     "wait": "held waiting sending paused shadow shadowed queued running arriving edited",
     "bad": "failed refused unusable failing",
 }

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
-from agent.archive.tables import Fetch, Job, Series
+from agent.archive.tables import Dose, Fetch, Job, Series
 from agent.console.access import SignedIn
 from agent.console.pages import render
-from agent.reports import charts, trend
+from agent.reports import charts, cohort, doses, trend
+from agent.reports.dose_charts import dose_volume, place_of
 from agent.reports.jobs import JobFilter, list_job
 from agent.reports.series import list_series
 
@@ -29,12 +31,33 @@ def patient(request: Request, visitor: SignedIn, key: str) -> Response:
             list_job(job) for job in db.scalars(JobFilter().query().where(Job.patient_key == key))
         ]
         points = trend.points_of(db, key)
+        plans = [
+            plan_of(db, planning, dose)
+            for planning in doses.plannings_of(db, key)
+            for dose in planning.doses
+        ]
+        visits = cohort.visits_of(db, key, request.app.state.health.live.config.spellings)
     visitor.views(series[0], page="patient")
     listed = [list_series(row) for row in series]
     chart = charts.embedded(trend.chart(points)) if points else None
+    glands = [each for each in cohort.last_changes(visits) if plans or cohort.has_changed(each)]
     return render(
-        request, "patient", first=series[0], series=listed, jobs=jobs, points=points, chart=chart
-    )
+        request, "patient", first=series[0], series=listed, jobs=jobs, points=points, chart=chart,
+        plans=plans, glands=[(each, cohort.has_changed(each)) for each in glands],
+    )  # fmt: skip
+
+
+def plan_of(db: Session, planning: doses.Planning, dose: Dose) -> dict[str, object]:
+    figures = doses.standing_figures(db, dose)
+    rows = sorted(doses.rows_of(dose, figures), key=lambda row: place_of(row.exposure.structure))
+    curves = [row.exposure for row in rows if row.exposure.curve_gy]
+    return {
+        "dose": dose,
+        "day": planning.day,
+        "rows": rows,
+        "problems": [problem for each in figures for problem in each.problems],
+        "chart": charts.embedded(dose_volume([("", curves)])) if curves else None,
+    }
 
 
 @router.get("/patients/{key}/study")

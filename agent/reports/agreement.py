@@ -11,14 +11,18 @@ from sqlalchemy.orm import Session
 
 from agent.archive.records import Record
 from agent.archive.states import Ruling
-from agent.archive.tables import Review
+from agent.archive.tables import Dose, DoseFigures, Review
+from agent.reports.doses import current, treating
 
 SCORES = ("dice", "surface_dice", "hd95_mm", "added_path_mm")
 RECENT, USUAL = 10, 100
 
 
 class MonthsAgreement(Record):
-    """How many reviews there were, of each ruling, and their mean scores."""
+    """How many reviews there were, of each ruling, and their mean scores.
+
+    Of those `with_dose`, the two contours' mean doses were `dose_difference_gy` apart, either way.
+    """
 
     month: str
     pipeline: str
@@ -32,25 +36,52 @@ class MonthsAgreement(Record):
     surface_dice: float
     hd95_mm: float
     added_path_mm: float
+    with_dose: int
+    dose_difference_gy: float | None
 
 
 def agreement_by_month(db: Session) -> list[MonthsAgreement]:
     """Means for each month, structure and model, the latest month first."""
-    groups = defaultdict(list)
+    groups, apart, differences = defaultdict(list), defaultdict(list), dose_differences(db)
     columns = Review.received_at, Review.pipeline, Review.structure, Review.model, Review.ruling
-    for row in db.execute(select(*columns, *(getattr(Review, score) for score in SCORES))):
+    for row in db.execute(select(Review.job_id, *columns, *(getattr(Review, s) for s in SCORES))):
         month = f"{datetime.fromtimestamp(row.received_at):%Y-%m}"
-        groups[month, row.pipeline, row.structure, row.model].append(row)
+        groups[key := (month, row.pipeline, row.structure, row.model)].append(row)
+        if found := differences.get((row.job_id, row.structure)):
+            apart[key].append(mean(found))
     listed = [
         dict(zip(("month", "pipeline", "structure", "model"), key, strict=True))
         | {"reviews": len(rows)}
         | {ruling.value: sum(row.ruling == ruling for row in rows) for ruling in Ruling}
         | {score: round(mean(getattr(row, score) for row in rows), 3) for score in SCORES}
+        | {"with_dose": len(apart[key])}
+        | {"dose_difference_gy": round(mean(apart[key]), 2) if apart[key] else None}
         for key, rows in sorted(groups.items())
     ]
     return sorted(
         map(MonthsAgreement.model_validate, listed), key=lambda each: each.month, reverse=True
     )
+
+
+def dose_differences(db: Session) -> dict[tuple[int, str], list[float]]:
+    """By job and structure: how far its mean dose is from the clinician's, in each of its plans."""
+    frames, found = defaultdict(list), defaultdict(list)
+    for dose in db.scalars(select(Dose)):
+        frames[dose.series.patient.patient_id, dose.frame_uid].append(dose)
+    used = {dose.id for doses in frames.values() for dose in treating(current(doses))}
+    results, sets = defaultdict(list), {}
+    for each in db.scalars(select(DoseFigures)):
+        if each.job_id and each.dose_id in used:
+            results[each.job_id].append(each)
+        elif each.file_id:
+            sets[each.dose_id, each.file_id] = each.means
+    reviews = select(Review.job_id, Review.structure, Review.drawing_id, Review.roi)
+    for job, name, file, roi in db.execute(reviews) if results else ():
+        for ours in results.get(job, ()):
+            theirs = sets.get((ours.dose_id, file or 0), {})
+            if name in ours.means and str(roi) in theirs:
+                found[job, name].append(abs(ours.means[name] - theirs[str(roi)]))
+    return found
 
 
 def recent_and_usual_dice(db: Session) -> dict[tuple[str, str, str], float]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -27,6 +25,8 @@ from agent.inputs.search_box import appraise_box, images_wanted
 from agent.inputs.supplies import find_inputs
 from agent.routing.authorship import refuse_if_rejected
 from agent.routing.baseline_matching import appraise_drawing
+from agent.routing.dose_matching import appraise_doses
+from agent.routing.marks import digest
 from agent.routing.own_output import is_own_output
 from agent.routing.review_matching import appraise_review, summary_of
 from agent.routing.verdicts import Verdict, record, refusal
@@ -96,6 +96,8 @@ class Router:
                 continue
             if mismatch := self.mismatch(name, rule, view, siblings):
                 verdicts.append(mismatch)
+            elif rule.store == "dose":
+                verdicts += appraise_doses(name, view, self.catalogue)
             elif rule.store:
                 verdicts += [self.store(name, rule, header, view) for header in headers]
             else:
@@ -207,7 +209,3 @@ def make_order(name: str, rule: Rule, view: SeriesView, inputs: Mapping[str, Fou
         doubts=[finding for found in inputs.values() for finding in found.findings],
         priority=1 + max(study_age_days(view.frame) or 0, 0),
     )
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -11,13 +11,15 @@ from sqlalchemy import ColumnElement, and_, select
 from sqlalchemy.orm import Session
 
 from agent.archive.baselines import adopt, drop_atlases, passed_over
+from agent.archive.doses import keep_doses, look_at_doses, route_doses
 from agent.archive.orders import Order, open_job, withdraw_outgrown, withdraw_users_of
 from agent.archive.records import StoredVerdict, Want
 from agent.archive.reviews import drop_reviews, keep_reviews
 from agent.archive.states import Status
 from agent.archive.store import route_again
-from agent.archive.tables import Atlas, Fetch, Instance, Patient, Review, Series
+from agent.archive.tables import Atlas, Dose, Fetch, Instance, Patient, Review, Series
 from agent.dicom.drawings import MODALITIES
+from agent.dicom.rtdose import DOSE, PLAN
 from agent.inputs.catalogue import siblings_of
 from agent.inputs.search import InapplicableError, LackingError
 from agent.routing.authorship import DisownedError, RejectedError
@@ -48,6 +50,7 @@ class Verdict:
     want: Want | None = None
     reviews: Sequence[Review] = ()
     disowned: DisownedError | None = None
+    dose: Dose | None = None
 
 
 def refusal(rule: str | None, error: InputError) -> Verdict:
@@ -65,6 +68,11 @@ def record(db: Session, series: Series, verdicts: Sequence[Verdict]) -> None:
         wake_dependants(db, series, any(each.status == Status.SEARCH_BOX for each in verdicts))
     if series.modality in MODALITIES:
         verdicts = keep_drawings(db, series, verdicts)
+        look_at_doses(db, series.patient.patient_id)
+    if series.modality == DOSE:
+        doses = {each.file: each.dose for each in verdicts if each.dose}
+        others = {each.file for each in verdicts if each.file and each.file not in doses}
+        keep_doses(db, series, list(doses.values()), others)
     for verdict in verdicts:
         if verdict.status in (Status.WAITING, Status.UNUSABLE):
             withdraw_outgrown(db, series, verdict.rule, " ".join(verdict.reasons))
@@ -152,6 +160,9 @@ def ask_for(db: Session, series: Series, want: Want | None) -> None:
 def wake_dependants(db: Session, series: Series, is_box: bool) -> None:
     """A new arrival may be what another series lacked, or complete a run or a baseline."""
     theirs = namesakes_of(series)
+    if series.modality in (DOSE, PLAN):
+        route_doses(db, series)
+        return
     if is_box:
         route_again(db, *theirs, Series.modality == "MR", Series.status == Status.ROUTED)
     useful = Series.status.in_(

@@ -1,4 +1,4 @@
-"""Write what the node sees as NIfTI: volumes, and the structures drawn on them."""
+"""Write what the node sees as NIfTI: volumes, the structures drawn on them, and doses."""
 
 from __future__ import annotations
 
@@ -12,13 +12,17 @@ import numpy as np
 import SimpleITK as sitk
 
 from agent.common.escaping import file_name
+from agent.dicom.courses import assemble as assemble_doses
 from agent.dicom.drawings import MODALITIES, Drawing
+from agent.dicom.rtdose import DOSE
 from agent.dicom.stacks import Layout
 from agent.dicom.suv import to_suv
 from agent.dicom.timeseries import Timeline, assemble
 from agent.dicom.volumes import load_volume, load_volumes, onto
 from agent.inputs.catalogue import LEAST_DYNAMIC, Catalogue, Run, SeriesView
+from agent.routing.dose_matching import files_near
 from pipelines.contract import InputError
+from pipelines.imaging.dose import as_image
 
 IMAGES = ("CT", "MR", "PT")
 
@@ -41,8 +45,10 @@ def export(view: SeriesView, catalogue: Catalogue, out: Path) -> Iterator[Writte
         elif view.row.modality in MODALITIES:
             for header in view.instances:
                 yield from export_masks(catalogue.drawing(header), catalogue.where(), out)
+        elif view.row.modality == DOSE:
+            yield from export_doses(view, catalogue, out)
         else:
-            yield Written(subject, None, "It is neither a volume nor a set of structures.")
+            yield Written(subject, None, "It is no volume, dose or set of structures.")
     except InputError as error:
         yield Written(subject, None, str(error), failed=True)
 
@@ -115,6 +121,19 @@ def export_masks(
         write_nifti(onto(raster.mask, volume), path)
         known = [f"It is {roi.standard}."] if roi.standard not in (None, roi.name) else []
         yield Written(roi.name, path, " ".join([*known, *roi.notes, *raster.notes]))
+
+
+def export_doses(view: SeriesView, catalogue: Catalogue, out: Path) -> Iterator[Written]:
+    """In gray. The beams of a plan are written as their sum."""
+    assembly = assemble_doses(files_near(view, catalogue))
+    for header, error in assembly.refused.items():
+        if header in view.instances:
+            yield Written(f"{DOSE} {header.path.name}", None, str(error))
+    for course in assembly.courses:
+        if course.first.header in view.instances:
+            path = out / f"{file_name(course.uid)}.nii.gz"
+            write_nifti(as_image(course.grids()), path)
+            yield Written(f"{DOSE} {course.label}", path, " ".join(course.notes))
 
 
 def write_nifti(image: sitk.Image, path: Path) -> None:

@@ -14,6 +14,7 @@ from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
+from agent.archive.doses import due_doses_of
 from agent.archive.filing import folder_of
 from agent.archive.index_checks import FILES_LOST, forget_loss
 from agent.archive.states import OUTSTANDING, UNFINISHED, JobState, Status
@@ -93,6 +94,8 @@ def is_spare(db: Session, study: Study) -> bool:
     if not series or any(
         each.unrouted or each.last_arrival > study.last_arrival for each in series
     ):
+        return False
+    if db.scalars(due_doses_of(series[0].patient.patient_id)).first():
         return False
     uids = [each.uid for each in series]
     files = select(Instance.id).where(Instance.series_uid.in_(uids))

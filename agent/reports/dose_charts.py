@@ -1,0 +1,101 @@
+"""The dose-volume plot, and change in volume against mean dose."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import cycle
+from typing import TYPE_CHECKING, Any
+
+from agent.archive.exposure import CLINICIAN, Exposure
+from agent.common.escaping import printable
+from agent.common.structure_names import OTHER_COLOUR, colour_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure, SubFigure
+
+GLAND = re.compile(r"(Parotid|Glnd_(Submand|Subling|Tubarial))_[LR]$")
+FIRST = (GLAND, re.compile(r"(SpinalCord|Brainstem)$"), re.compile("PTV"), re.compile("[CG]TV"))
+MOST_CURVES = 14
+SPARE_COLOURS = ("#c1272d", "#7a1f5c", "#e07b00", "#6b4226", "#1b4f72", "#5c7a1f", "#555555")
+MARKERS = {"MR": "o", "CT": "^"}
+
+
+def colours_for(names: Iterable[str]) -> dict[str, Any]:
+    spare = cycle(SPARE_COLOURS)
+    known = {name: colour_of(name) for name in names}
+    return {
+        name: next(spare) if colour == OTHER_COLOUR else tuple(0.85 * c / 255 for c in colour)
+        for name, colour in known.items()
+    }
+
+
+def place_of(name: str) -> int:
+    return next((n for n, pattern in enumerate(FIRST) if pattern.match(name)), len(FIRST))
+
+
+def plain_axes(figure: Figure | SubFigure, across: str, up: str) -> Axes:
+    axes = figure.subplots()
+    axes.set(xlabel=across, ylabel=up)
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def add_key(axes: Axes, styles: Mapping[str, Mapping[str, Any]], title: str = "") -> None:
+    from matplotlib.lines import Line2D
+
+    lines = [Line2D([], [], **style) for style in styles.values()]
+    key = axes.legend(
+        lines, ["-"] * len(lines), title=title, title_fontsize="small", fontsize="small",
+        loc="upper left", bbox_to_anchor=(1, 1), frameon=False, alignment="left",
+    )  # fmt: skip
+    for label, name in zip(key.get_texts(), styles, strict=True):
+        label.set(text=printable(name)[:24], parse_math=False)
+
+
+def dose_volume(panels: Sequence[tuple[str, Sequence[Exposure]]]) -> Figure:
+    """A panel for each dose, with its title. Glands, the cord and targets are drawn first."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 4.2 * len(panels)), layout="constrained")
+    parts = figure.subfigures(len(panels), squeeze=False)[:, 0]
+    for part, (title, exposures) in zip(parts, panels, strict=True):
+        axes = plain_axes(part, "Dose (Gy)", "Volume (%)")
+        axes.set_title(printable(title), parse_math=False)
+        names = sorted(dict.fromkeys(e.structure for e in exposures if e.curve_gy), key=place_of)
+        colours = colours_for(names[:MOST_CURVES])
+        drawn = [each for each in exposures if each.structure in colours and each.curve_gy]
+        for each in drawn:
+            dashes = "-" if each.drawn_by == CLINICIAN else "--"
+            axes.plot([*each.curve_gy, 0], [*range(101), 100], dashes, c=colours[each.structure])
+        axes.set(xlim=(0, None), ylim=(0, 102))
+        authors = {
+            e.drawn_by: {"c": "k", "ls": "-" if e.drawn_by == CLINICIAN else "--"} for e in drawn
+        }
+        styles = {name: {"c": colour, "lw": 4} for name, colour in colours.items()}
+        more = f"{len(colours)} of {len(names)} structures" * (len(names) > len(colours))
+        if drawn:
+            add_key(
+                axes, styles | {f"drawn by {who}": authors[who] for who in sorted(authors)}, more
+            )
+    return figure
+
+
+def change_by_dose(points: Sequence[tuple[str, str, float, float]]) -> Figure:
+    """Each is a gland's name, its scan's modality, its mean dose and its change in percent."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 4.6), layout="constrained")
+    axes = plain_axes(figure, "Planned mean dose (Gy)", "Change in volume at the last visit (%)")
+    colours = colours_for(sorted({name for name, *_ in points}))
+    shapes = {kind: MARKERS.get(kind, "s") for kind in sorted({each[1] for each in points})}
+    for name, kind, gy, change in points:
+        axes.plot(gy, change, shapes[kind], c=colours[name], alpha=0.8)
+    axes.axhline(0, c="k", lw=0.6)
+    axes.set_xlim(0)
+    styles = {name: {"c": colour, "lw": 4} for name, colour in colours.items()}
+    kinds = {f"measured on {k}": {"c": "k", "ls": "", "marker": m} for k, m in shapes.items()}
+    add_key(axes, styles | kinds)
+    return figure

@@ -1,0 +1,86 @@
+import csv
+from datetime import date
+
+import pytest
+
+from agent.archive.tables import Job
+from agent.demo.doses import rtdose, rtplan, study_of
+from agent.dicom.synthetic import new_study
+from agent.reports.cohort import against_dose, cohort
+from tests.support.console import Person, add_users, serving_console
+from tests.support.doses import LEFT_GY, dose_on, field, take
+from tests.support.scans import series
+from tests.support.visits import baseline, drawn, t2
+
+
+def planning_ct(patient="ALICE", day=date(2023, 12, 1)):
+    return series(study=new_study(patient, day))
+
+
+def left_of(site):
+    with site.archive.reading() as db:
+        return [row for row in cohort(db, {}) if row.structure == "Parotid_L"]
+
+
+def test_the_table_and_the_page_relate_change_to_dose(site, contourd, tmp_path):
+    ct, again = planning_ct(), planning_ct(day=date(2023, 12, 29))
+    take(
+        site,
+        *ct,
+        drawn(ct, names=("Lt Parotid", "=Alice_<b>"), ApprovalStatus="APPROVED"),
+        dose_on(ct[0]),
+    )
+    take(site, *again, dose_on(again[0], 0.5), *baseline(patient="ALICE"), *t2(6, "ALICE"))
+    with site.archive.writing() as db:  # as a re-planning result has it
+        job = db.get_one(Job, site.verdict(again[0])["verdicts"][0]["job"])
+        job.structures = [
+            s.model_copy(update={"baseline_cm3": s.cm3 / 0.9}) for s in job.structures
+        ]
+    assert contourd("cohort", "--out", "out")[0] == 0
+    text, guide = (
+        (tmp_path / "out" / n).read_text("utf-8-sig") for n in ("cohort.csv", "columns.csv")
+    )
+    rows = list(csv.DictReader(text.splitlines()))
+    keys = "visit", "months", "modality", "change_percent", "drawn_by", "model", "dose_drawn_by"
+    left = [row for row in rows if row["structure"] == "Parotid_L"]
+    assert [" ".join(row[key] for key in keys) for row in left] == [
+        "1 0.0 CT  clinician  clinician",
+        "2 0.9 CT -10.0 contourd toy 7 clinician",
+        "3 1.0 MR 0.0 clinician  clinician",
+        "4 7.0 MR -33.2 contourd toy-followup 1 clinician",
+    ]
+    doses = float(left[1]["mean_gy"]), float(left[1]["visit_mean_gy"])
+    assert doses == pytest.approx((LEFT_GY, LEFT_GY / 2), abs=0.05)
+    assert (left[3]["plans"], left[3]["dose_note"]) == ("2", "A later plan is not added.")
+    assert rows[0]["structure"] == "'=[patient]_<b>"
+    key = site.verdict(ct[0])["patient_key"]
+    assert {row["pseudonym"] for row in rows} == {f"P-{key}"}
+    assert [row["column"] for row in csv.DictReader(guide.splitlines())] == list(rows[0])
+    assert "alice" not in text.lower()
+    assert (tmp_path / "out" / "change-by-dose.png").exists()
+    assert site.events()[-1] == "cohort exported"
+    with site.archive.reading() as db:
+        assert against_dose(cohort(db, {}))[0][:2] == ("Parotid_L", "MR")
+
+    add_users(site)
+    with serving_console(site), Person(site, "rita") as person:
+        page = person.get(f"/patients/{key}").text
+    assert all(each in page for each in ("-33%", "=Alice_&lt;b&gt;", "gets at least each dose"))
+
+
+def test_of_several_plans_on_one_scan_only_the_approved_one_or_their_sum_counts(site):
+    study = study_of((ct := planning_ct())[0])
+    first, boost = rtplan(**study), rtplan(**study)
+    doses = [rtdose(field(), first), rtdose(field() / 4, boost)]
+    take(site, *ct, *doses)
+    (row,) = left_of(site)
+    assert (row.mean_gy, row.dose_note[:20]) == (None, "Its scan has 2 plans")
+    first.ApprovalStatus = "APPROVED"
+    take(site, first)
+    assert left_of(site)[0].mean_gy is None  # nothing is known of the other
+    take(site, boost)
+    assert left_of(site)[0].mean_gy == pytest.approx(LEFT_GY, abs=0.05)
+    links = [each.ReferencedRTPlanSequence[0] for each in doses]
+    both = {"DoseSummationType": "MULTI_PLAN", "ReferencedRTPlanSequence": links}
+    take(site, rtdose(field() * 1.25, first, **both))
+    assert left_of(site)[0].mean_gy == pytest.approx(1.25 * LEFT_GY, abs=0.05)

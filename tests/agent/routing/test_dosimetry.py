@@ -1,0 +1,180 @@
+"""The node's dose figures follow what it has, whatever came first and whatever came of it."""
+
+import json
+import sys
+
+import pytest
+from sqlalchemy import func, select, update
+
+from agent.archive.database import open_postgresql, open_sqlite
+from agent.archive.store import INDEX, Archive
+from agent.archive.tables import Dose, DoseFigures, Series
+from agent.config.live import LiveConfig
+from agent.config.schema import Retention
+from agent.demo.doses import rtdose, rtplan, study_of
+from agent.demo.tps import reviewed
+from agent.dicom.synthetic import new_study
+from agent.routing import dose_process
+from agent.upkeep.retention import apply_retention
+from tests.support.damage import copy_as_of
+from tests.support.doses import dose_on, field, means, settle, take
+from tests.support.scans import series, toy_image, under_new_uids
+from tests.support.visits import drawn
+
+OURS, THEIRS = ("Parotid_L", "contourd"), ("Parotid_L", "clinician")
+BOTH = {OURS: 46.8, THEIRS: 43.8}
+
+
+def clinicians(ct, x=20, **changes):
+    """The left gland lies at the toy's 22, and each pixel to the right is 1.5 Gy less."""
+    left = toy_image() * 0
+    left[x : x + 6, 6:14, 2:8] = 1
+    return drawn(ct, left > 0, **changes)
+
+
+def rounded(found):
+    return pytest.approx(found, abs=0.11)
+
+
+def count(site, table):
+    with site.archive.reading() as db:
+        return db.scalar(select(func.count()).select_from(table))
+
+
+@pytest.mark.parametrize("order", [(1, 2, 0), (2, 0, 1), (0, 1, 2)], ids=str)
+def test_both_contours_get_figures_in_any_order_of_arrival(site, contourd, order):
+    ct = series(IssuerOfPatientID="Here")
+    parts = ct, [clinicians(ct, IssuerOfPatientID="")], [dose_on(ct[0])]
+    for number in order:
+        take(site, *parts[number])
+    assert means(site, ct[0]) == rounded(BOTH)
+    assert site.verdict(parts[2][0])["status"] == "dose"
+    assert {"dose stored", "dose figures updated"} <= {*site.events()}
+    left, _ = json.loads(contourd("agreement", "--json")[1])
+    assert (left["with_dose"], left["dose_difference_gy"]) == (1, pytest.approx(3, abs=0.03))
+
+
+def test_the_nodes_own_contours_are_a_clinicians_only_once_approved(site):
+    take(site, *(ct := series()), dose_on(ct[0]))
+    take(site, reviewed(site.result(), {"Parotid_R": 1.5}, approved=False))
+    assert [*means(site, ct[0])] == [OURS]
+    take(site, reviewed(site.result(), {}))
+    assert means(site, ct[0]) == rounded({OURS: 46.8, THEIRS: 46.8})
+
+
+def test_figures_follow_what_is_replaced_or_rejected(site):
+    site.configure(rule='release = "review"')
+    take(site, *(ct := series()), first := clinicians(ct), dose := dose_on(ct[0]))
+    uids = {key: first.get(key) for key in ("SOPInstanceUID", "SeriesInstanceUID")}
+    take(site, moved := under_new_uids(clinicians(ct, 18), **uids))
+    assert means(site, dose) == rounded(BOTH | {THEIRS: 40.8})
+    dose.DoseGridScaling = "0.001"
+    take(site, dose)
+    assert means(site, dose) == rounded({OURS: 23.4, THEIRS: 20.4})
+    take(site, under_new_uids(moved, SeriesInstanceUID="1.2.3", ApprovalStatus="REJECTED"))
+    assert means(site, dose) == rounded({OURS: 23.4})
+    site.actions.reject(1, "Wrong.")
+    assert means(site, dose) == {}
+
+
+@pytest.mark.parametrize("wrong", ["scan", "set", "dose"])
+def test_nothing_stays_with_or_passes_to_another_patient(site, wrong):
+    ct = series()
+    parts = {"scan": ct, "set": [clinicians(ct)], "dose": [dose_on(ct[0])]}
+    take(site, *(dataset for part in parts.values() for dataset in part))
+    for dataset in parts[wrong]:
+        dataset.PatientID = "P2"
+    site.receive(parts[wrong])
+    left = {"scan": [THEIRS], "set": [OURS], "dose": []}[wrong]
+    stays = parts["set" if wrong == "dose" else "dose"][0]
+    assert [*means(site, stays)] == left
+    settle(site)
+    assert ([*means(site, stays)], means(site, parts[wrong][0])) == (left, {})
+
+
+def test_beams_wait_for_their_plan_and_for_each_other_and_fall_with_it(site):
+    plan = rtplan((1, 2), **(study := study_of((ct := series())[0])))
+    first, second = (rtdose(field() / 2, plan, beam) for beam in (1, 2))
+    take(site, *ct, second)
+    assert "Send RTPLAN" in site.reasons(second)
+    take(site, plan)
+    assert (site.verdict(second)["status"], means(site, second)) == ("waiting", {})
+    take(site, first)
+    assert (site.verdict(second)["status"], means(site, first)) == ("dose", rounded({OURS: 46.8}))
+    take(site, rtdose(field() / 2, plan, **study))
+    assert (site.verdict(first)["status"], count(site, Dose)) == ("passed over", 1)
+    plan.ApprovalStatus = "REJECTED"
+    take(site, plan)
+    assert (count(site, Dose), count(site, DoseFigures)) == (0, 0)
+    assert site.events().count("dose dropped") == 2
+
+
+def test_a_fault_in_the_pixels_is_the_series_verdict_until_it_is_mended(site):
+    take(site, dose := dose_on(series()[0], DoseGridScaling="0.2"))
+    assert (site.verdict(dose)["status"], "cGy" in site.reasons(dose)) == ("unusable", True)
+    dose.DoseGridScaling = "0.002"
+    take(site, dose)
+    assert site.verdict(dose)["status"] == "dose"
+
+
+def test_a_process_that_dies_costs_one_dose_and_a_resend_tries_anew(site, monkeypatch):
+    site.take([*(ct := series()), dose := dose_on(ct[0])])
+    process = dose_process.DoseProcess(site.archive, LiveConfig(site.path))
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            dose_process, "COMMAND", [sys.executable, "-Sc", "input(); print(1); exit(9)"]
+        )
+        assert [process.turn() for _ in range(3)] == [0, 0, None]
+    site.route()
+    assert "crashed" in site.reasons(dose)
+    site.take([dose])
+    assert process.turn() == 0
+    site.route()
+    assert (site.verdict(dose)["status"], means(site, dose)) == ("dose", rounded({OURS: 46.8}))
+
+
+def test_figures_outlive_retention_and_a_backup_but_no_erasure(site, contourd, tmp_path):
+    def expire():
+        with site.archive.writing() as db:
+            db.execute(update(Series).values(last_arrival=0))
+        apply_retention(site.archive, Retention(days=1))
+
+    site.configure(rule="destinations = []")
+    ct = series(study=new_study("P1"))
+    site.take([*ct, dose := dose_on(ct[0], SeriesDescription="Secret label")])
+    expire()
+    assert site.verdict(dose)["status"] == "dose"  # its figures are still due
+    settle(site)
+    expire()
+    take(site, drawn(series()))  # on another scan, but it has the dose looked at again
+    assert (site.verdict(dose)["status"], means(site, dose)) == ("removed", rounded({OURS: 46.8}))
+    assert contourd("backup", "copy")[0] == 0
+    site.archive.close()
+    site.config.data_dir.rename(tmp_path / "old")
+    assert (contourd("restore", "copy")[0], contourd("verify")[0]) == (0, 0)
+    site.archive = Archive.of(site.config)
+    assert means(site, dose) == rounded({OURS: 46.8})
+    assert contourd("erase", "P1", "--yes")[0] == 0
+    assert (count(site, Dose), count(site, DoseFigures)) == (0, 0)
+    stored = (path.read_bytes() for path in site.config.data_dir.rglob("*") if path.is_file())
+    assert not any(b"Secret label" in each for each in stored)
+
+
+@pytest.mark.parametrize("kind", ["SQLite", "PostgreSQL"])
+def test_doses_from_before_the_upgrade_get_their_figures(site, request, contourd, kind):
+    site.configure("[rules.dose]\nenabled = false")
+    site.take([*(ct := series()), clinicians(ct), dose := dose_on(ct[0])])
+    data, url = site.config.data_dir, None
+    if kind == "PostgreSQL":
+        url = request.getfixturevalue("postgresql")()
+    older = open_postgresql(url) if url else open_sqlite(data / "0", False)
+    copy_as_of("0006", site.archive, older)
+    site.archive.close()
+    (data / INDEX).unlink() if url else (data / "0").replace(data / INDEX)
+    site.top = f'database_url = "{url}"' if url else ""
+    site.configure()
+    site.archive = Archive.of(site.config)
+    settle(site)
+    assert means(site, dose) == rounded(BOTH)
+    assert contourd("cohort", "--out", "cohort")[0] == 0
+    assert contourd("erase", "P1", "--yes")[0] == 0
