@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test test-demo lint bench
 
 install: .venv/installed
 
@@ -16,7 +16,10 @@ demo: install
 # Three tests at a time, since many wait. Each has one thread: threads that share a core spin.
 # Bytecode is kept, or each node that a test starts would compile the source again.
 test: install
-	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 3 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 3 --dist worksteal -m "not demo"
+
+test-demo: install
+	$(BIN)/pytest --quiet -m demo tests/agent/cli
 
 lint: install
 	$(BIN)/ruff check .

@@ -31,6 +31,10 @@ def pytest_runtest_setup(item):
     UIDS.seed(item.nodeid)
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "demo: needs the whole demo, so `make test-demo` runs it")
+
+
 def pytest_collection_finish():
     """As in a worker: or each collection of garbage would walk all that the libraries hold."""
     gc.set_threshold(GARBAGE_THRESHOLD)

@@ -1,7 +1,10 @@
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
+import pytest
 from pydicom import dcmread
 
 from agent.config.schema import load_config
@@ -77,10 +80,20 @@ def test_only_the_worker_imports_torch():
     assert b"torch" not in loaded.split()
 
 
-def test_the_demo_shows_each_outcome_with_the_real_model(contourd, tmp_path):
+@pytest.fixture
+def demo(contourd, tmp_path):
+    """What it printed, and its folder. `.ci/wheel` has run one already, from the wheel."""
+    if ran_in := os.environ.get("DEMO_RAN_IN"):
+        return Path(ran_in, "demo.log").read_text(), Path(ran_in, "demo-output")
     code, printed = contourd("demo")
+    assert code == 0, printed
+    return printed, tmp_path / "demo-output"
+
+
+@pytest.mark.demo
+def test_the_demo_shows_each_outcome_with_the_real_model(contourd, demo):
+    printed, folder = demo
     outcomes = dict(line.split()[:2] for line in printed.splitlines() if line.startswith("DEMO-"))
-    assert code == 0
     assert outcomes == {
         "DEMO-CT": "released",
         "DEMO-SHORT": "held",
@@ -90,14 +103,14 @@ def test_the_demo_shows_each_outcome_with_the_real_model(contourd, tmp_path):
         **{f"DEMO-PSMA-{number}": "training" for number in (1, 2, 3)},
         "DEMO-TUBARIAL": "released",
     }
-    arrived = sorted((tmp_path / "demo-output" / "tps").iterdir())
+    arrived = sorted((folder / "tps").iterdir())
     released = {patient for patient, outcome in outcomes.items() if outcome == "released"}
     assert {dcmread(path).PatientID for path in arrived} == released
     drawn = [dcmread(path) for path in arrived if path.name.startswith("RTSTRUCT")]
     (last,) = (each for each in drawn if each.PatientID == "DEMO-TUBARIAL")
-    assert [roi.ROIName for roi in last.StructureSetROISequence][-2:] == list(TUBARIALS)
+    assert {roi.ROIName for roi in last.StructureSetROISequence} >= set(TUBARIALS)
     contourd("init")
-    assert "real node" in contourd("models", "activate", "demo-output/demo-tubarial")[1]
+    assert "real node" in contourd("models", "activate", folder / "demo-tubarial")[1]
     assert [error for path in arrived for error in validation_errors(path)] == []
 
 

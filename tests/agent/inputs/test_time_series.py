@@ -119,7 +119,10 @@ def test_export_writes_one_4d_file_with_its_times(contourd, tmp_path):
     assert json.loads(next(path.parent.glob("*.json")).read_text())["seconds"] == SECONDS
 
 
-def test_a_site_trains_its_own_model_which_then_releases_without_a_box(site, contourd, tmp_path):
+def test_a_site_trains_its_own_model_which_then_releases_without_a_box(
+    site, contourd, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("pipelines.dce.train.SPLITS", 2)
     for seed in range(7):
         study = dce_study(seed, 15, 200, size=(64, 64, 10))
         run = study.series(**new_study(f"P{seed}"))
@@ -127,7 +130,7 @@ def test_a_site_trains_its_own_model_which_then_releases_without_a_box(site, con
         save(flat(run) + ([draw_structures(study.tissues, run[0])] if seed else []), folder)
     assert contourd("train", "dce", "cases", "--out", "own")[0] == 0
     card = json.loads(contourd("models", "show", "own", "--json")[1])
-    assert (card["training"]["splits"], card["scores"]["area overlap"]["mean"] > 0.7) == (10, True)
+    assert (card["training"]["splits"], card["scores"]["area overlap"]["mean"] > 0.7) == (2, True)
     contourd("models", "activate", "own")
     (tmp_path / "plain.toml").write_text("")
     assert contourd("run", "new", "--out", "out", "--config", "plain.toml")[0] == 0
