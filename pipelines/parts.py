@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 
 import structlog
@@ -12,6 +13,17 @@ from pipelines.imaging.device_choice import is_gpu_full
 from pipelines.pulse import working_on
 
 log = structlog.get_logger()
+broken: dict[str, str] = {}
+
+
+@contextmanager
+def without(causes: Mapping[str, str]) -> Iterator[None]:
+    """Meanwhile these sources are not tried again, but fail with their causes."""
+    broken.update(causes)
+    try:
+        yield
+    finally:
+        broken.clear()
 
 
 def credited(source: str, result: Result) -> Result:
@@ -25,6 +37,8 @@ def credited(source: str, result: Result) -> Result:
 
 def attempt(source: str, draw: Callable[[], Result]) -> Result:
     """A further model's part. If it fails the set is held; if it skips, the set goes without it."""
+    if source in broken:
+        return Result(findings=[failure_of(source, broken[source])])
     try:
         with working_on(source):
             part = credited(source, draw())

@@ -38,9 +38,8 @@ def inspect(result: Result, grid: sitk.Image | None = None) -> Result:
             continue
         meets_end = touches_edge(structure.mask, grid)
         doubts += implausible_volume(structure, is_whole=not (structure.cut or meets_end))
-        structure = replace(
-            structure, cut=structure.cut or (meets_end and not structure.open_ended)
-        )
+        if meets_end and not structure.open_ended:
+            structure = replace(structure, cut=True)
         if structure.cut:
             findings.append(
                 Finding(

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields, replace
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
 from agent.archive.job_states import move
+from agent.archive.records import Provenance
 from agent.archive.states import OUTSTANDING, UNFINISHED, DeliveryState, JobState, Status
 from agent.archive.store import route_again
 from agent.archive.tables import Instance, Job, Series
@@ -32,6 +33,12 @@ class Order:
     inputs: dict[str, list[int]]
     doubts: list[Finding]
     priority: int
+    origin: Provenance = field(default_factory=Provenance)
+
+    @classmethod
+    def of(cls, job: Job) -> Order:
+        given = {each.name: getattr(job, each.name) for each in fields(cls)}
+        return replace(cls(**given), origin=Provenance(guests=job.origin.guests))
 
 
 def open_job(db: Session, order: Order) -> Job:
@@ -49,6 +56,23 @@ def open_job(db: Session, order: Order) -> Job:
         if any(other.state == JobState.RELEASED for other in later):
             return queue(db, Job(**vars(order)))
     return known
+
+
+def has_own_job(db: Session, order: Order) -> bool:
+    """Then its revisions go on in a set of their own."""
+    return bool(
+        db.scalar(select(Job.id).where(Job.slot == order.slot, Job.state != JobState.WITHDRAWN))
+    )
+
+
+def host_of(db: Session, order: Order) -> Job | None:
+    """The job that an order is done in, as a guest. One that came to nothing lets its guests go."""
+    ended = JobState.SKIPPED, JobState.FAILED, JobState.WITHDRAWN
+    query = select(Job).where(Job.series_uid == order.series_uid, Job.state.not_in(ended))
+    for job in db.scalars(query.order_by(Job.id.desc())):
+        if any(guest.identity == order.identity for guest in job.origin.guests.values()):
+            return job
+    return None
 
 
 def queue(db: Session, job: Job) -> Job:

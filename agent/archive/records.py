@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from sqlalchemy import JSON, Dialect, String, TypeDecorator
 
-from agent.common.structure_names import Colour, partial_name
+from agent.common.structure_names import Colour, colour_of, partial_name
 from pipelines.contract import Code
 
 CARRIED, DERIVED = "(carried)", "(derived)"  # no model or rule has such a name
@@ -24,7 +24,7 @@ class Record(BaseModel):
 class Drawn(Record):
     """A structure of a result, without its mask. `released` is set when the result is.
 
-    `source` is the version of the model that drew it, the rule of a pipeline that joined the set,
+    `source` is the version of the model that drew it, or of a pipeline that joined the set,
     `CARRIED` or `DERIVED`. With none, it is the job's pipeline as a whole.
     """
 
@@ -36,23 +36,49 @@ class Drawn(Record):
     released: bool | None = UNSAID
     source: str | None = UNSAID
     colour: Colour | None = UNSAID
+    open_ended: bool | None = UNSAID
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether edits to it tell of a clinician. A planning system remakes the others."""
+        return self.source != DERIVED and self.role != "EXTERNAL"
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether a close view should take it in."""
+        return self.is_judged and not self.open_ended
 
     @property
     def is_left_out(self) -> bool:
         return self.released is False
 
+    @property
+    def shade(self) -> str:
+        return "#{:02x}{:02x}{:02x}".format(*self.colour or colour_of(self.name))
+
     def label(self, mapped: str | None = None) -> str:
         return partial_name(mapped or self.name) if self.cut else mapped or self.name
 
 
+class Guest(Record):
+    """Another rule's work within a job. `identity` is that of the job that it would have had."""
+
+    pipeline: str
+    identity: str
+
+
 class Provenance(Record):
-    """How a job was computed: the pipeline's version, its models, and the input drawn on."""
+    """How a job was computed: the pipeline's version, its models, and the input drawn on.
+
+    Its `guests`, by their rules, are known from the start.
+    """
 
     version: str = ""
     models: list[str] = []
     draws_on: str = ""
     labels: bool = False
     shadowed: bool = False
+    guests: dict[str, Guest] = Field(default={}, exclude_if=lambda value: not value)
 
 
 class StoredVerdict(Record):

@@ -1,4 +1,4 @@
-"""Take up changed rules without a restart. A bad file leaves the old ones in force."""
+"""Take up changed rules and structures at once. A bad file leaves the old ones in force."""
 
 from __future__ import annotations
 
@@ -59,4 +59,5 @@ def with_rules_of(typed: Config, running: Config) -> Config:
         }
         for section in ("peers", "folders")
     }
-    return running.model_copy(update={"rules": typed.rules, **changes})
+    live = {"rules": typed.rules, "structures": typed.structures, "derived": typed.derived}
+    return running.model_copy(update=live | changes)

@@ -9,6 +9,7 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import get_args
 
+from agent.config.rules import Rule
 from agent.config.schema import Config, ConfigError
 from pipelines.contract import (
     Code,
@@ -85,6 +86,28 @@ def listed(needs: tuple[type, ...]) -> str:
 def pipelines_in_use(config: Config) -> dict[str, Pipeline]:
     names = [rule.pipeline for rule in config.rules.values() if rule.enabled and rule.pipeline]
     return {name: load_pipeline(name) for name in names}
+
+
+def is_planning(rule: Rule) -> bool:
+    """Whether it makes a planning CT's set, which takes the site's template and other rules."""
+    if not rule.pipeline or (pipeline := load_pipeline(rule.pipeline)).makes_labels:
+        return False
+    return rule.structure_set == "planning" if rule.structure_set else pipeline.plans
+
+
+def may_join(guest: str, host: str, config: Config) -> bool:
+    """Whether one rule's structures can go into another's set, and still go where they should."""
+    rule, planning = config.rules[guest], config.rules[host]
+    if not rule.pipeline or rule.structure_set or is_planning(rule) or not is_planning(planning):
+        return False
+    pipeline = load_pipeline(rule.pipeline)
+    scans = [need for need in pipeline.inputs.values() if not isinstance(need, ModelNeed)]
+    return (
+        scans == [NeedsVolume()]
+        and not pipeline.makes_labels
+        and rule.release in ("auto", planning.release)
+        and config.destinations_of(guest).keys() == config.destinations_of(host).keys()
+    )
 
 
 def needs_of_kind(kind: str) -> list[ModelNeed]:

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from agent.config.section import Section, nearest
+from agent.config.section import Listed, Section, nearest
 
 Value = bool | int | float | str
 Lookup = Callable[[str], Sequence[Value]]
@@ -66,7 +66,8 @@ class Rule(Section):
     enabled: bool = True
     when: Mapping[str, Condition]
     prefer: tuple[str, ...] = ()
-    models: tuple[str, ...] | None = None
+    models: Listed[str] | None = None
+    structure_set: Literal["planning", "own"] | None = None
     destinations: tuple[str, ...] | None = None
     release: Literal["auto", "review"] = "auto"
 

@@ -31,6 +31,7 @@ from agent.common.structure_names import (
 )
 from agent.config.rules import Rule
 from agent.config.section import Name, Section, nearest
+from agent.config.structure_set import Byte, Template
 from pipelines.contract import Code, InputError
 from pipelines.imaging.device_choice import Choice
 
@@ -43,7 +44,6 @@ def beside_the_file(path: Path, info: ValidationInfo) -> Path:
 
 Modality = Literal["RTSTRUCT", "SEG", "SR"]
 Port = Annotated[int, Field(ge=1, le=65535, strict=True)]
-Byte = Annotated[int, Field(ge=0, le=255)]
 Place = Annotated[Path, AfterValidator(beside_the_file)]
 ASCII = r"^[ -\[\]-~]+$"  # printable, without the backslash that separates DICOM values
 AeTitle = Annotated[str, StringConstraints(strip_whitespace=True, max_length=16, pattern=ASCII)]
@@ -184,7 +184,7 @@ class Folder(Party):
         return self
 
 
-class Config(Section):
+class Config(Template):
     data_dir: Place = Field(default=Path("data"), validate_default=True)
     database_url: str | None = None
     shadow: bool = False
@@ -240,8 +240,7 @@ class Config(Section):
         """A rule with a default rule's name changes only the keys and conditions that it gives."""
         if not isinstance(typed, dict):
             return typed
-        text = (files("agent.config") / "defaults.toml").read_text("utf-8")
-        rules = tomllib.loads(text)["rules"]
+        rules = default_rules()
         for name, changes in typed.items():
             if name in rules and isinstance(changes, dict):
                 if isinstance(changes.get("when"), dict):
@@ -275,6 +274,19 @@ class Config(Section):
                 raise ValueError(
                     f"peers.{name} shares its AE title and host, but not its `rules` or `tls`"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def structures_are_spelt_right(self) -> Self:
+        """A plug-in may use any spelling. `check` knows more, since it reads the models' cards."""
+        derived = {name.casefold() for name in self.derived}
+        named = [each for each in self.mentions() if each[1].casefold() not in derived]
+        in_use = {rule.pipeline for rule in self.rules.values() if rule.enabled and rule.pipeline}
+        if named and in_use <= own_pipelines():
+            for place, name in named:
+                if (meant := standard_name(name) or name).casefold() != name.casefold():
+                    said = f"{place}: no structure is called `{name}`. Did you mean `{meant}`?"
+                    raise ValueError(said)
         return self
 
     @model_validator(mode="after")
@@ -331,6 +343,15 @@ class Config(Section):
         return {n: party for n, party in self.destinations.items() if named is None or n in named}
 
 
+def default_rules() -> dict[str, Any]:
+    text = (files("agent.config") / "defaults.toml").read_text("utf-8")
+    return dict(tomllib.loads(text)["rules"])
+
+
+def own_pipelines() -> set[str]:
+    return {rule["pipeline"] for rule in default_rules().values() if "pipeline" in rule}
+
+
 def misspelt(name: str) -> str:
     """What was meant, if a name is nearly one of the table's. Any other is the site's own."""
     if stem := next((stem for stem in PAIRS if standard_name(f"{name} L") == f"{stem}_L"), None):
@@ -365,5 +386,5 @@ def describe(fault: ErrorDetails) -> str:
         message = PATTERN_HINTS.get(fault["ctx"]["pattern"], "must be letters, digits, - and _")
     if isinstance(fault["input"], str | int | float) and fault["type"] != "value_error":
         message += f" (it is {fault['input']!r})"
-    place = ".".join(str(part) for part in fault["loc"])
+    place = ".".join(str(part) for part in fault["loc"] if part != "[key]")
     return f"{place}: {message}" if place else message

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, StringConstraints, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, model_validator
 
 Name = Annotated[str, StringConstraints(pattern=r"^[\w-]{1,40}$")]
+Item = TypeVar("Item")
+Listed = Annotated[
+    tuple[Item, ...], BeforeValidator(lambda typed: [typed] if isinstance(typed, str) else typed)
+]
 
 
 class Section(BaseModel):

@@ -14,9 +14,10 @@ from agent.archive.probation import on_probation
 from agent.archive.states import JobState, Status
 from agent.archive.store import of_patient
 from agent.archive.tables import AuditEntry, Job, Series
-from agent.config.plugins import model_needs, pipelines_in_use
+from agent.config.plugins import pipelines_in_use
 from agent.console.access import SignedIn
 from agent.console.pages import PageNumber, Search, paged, render
+from agent.inputs.models import advice_on
 from agent.reports import charts
 from agent.reports.agreement import agreement_by_month
 from agent.reports.jobs import UNDELIVERED, JobFilter, list_job
@@ -79,10 +80,8 @@ def models(request: Request, visitor: SignedIn) -> Response:
         untried = on_probation(db, [model.version for model in shelf.all()])
     listed = [(m.card, shelf.is_active(m), m.version in untried) for m in shelf.all()]
     pipelines = pipelines_in_use(request.app.state.health.live.config).values()
-    needs = (need for pipeline in pipelines for need in model_needs(pipeline).values())
-    advice = {need.if_absent for need in needs if need.if_absent and not shelf.active(need.kind)}
     listed.sort(key=lambda each: not each[1])
-    return render(request, "models", models=listed, advice=sorted(advice))
+    return render(request, "models", models=listed, advice=advice_on(pipelines, shelf))
 
 
 @router.get("/audit")

@@ -31,6 +31,7 @@ class Viewer:
     def __init__(self, archive: Archive, job: Job, aliases: Aliases) -> None:
         result = Editions(archive, job)
         image, masks, self.names = load_volume(result.stack), dict(result.masks), [*result.masks]
+        self.compact = [each.name for each in job.structures if each.is_compact]
         self.is_ct = result.stack.frames[0].words("Modality") == ("CT",)
         subject, needs = (
             Loaded(None, {Scan(image): result.stack}),
@@ -49,14 +50,16 @@ class Viewer:
                     masks[SEARCH_BOX] = box
         self.scan = Slices(image, masks)
         self.pet = pet and sitk.Resample(pet, self.scan.image)
-        self.tops = {each: brightest(each) for each in (self.scan, self.baseline) if each}
+        scans = () if self.is_ct else (self.scan, self.baseline)
+        self.tops = {each: brightest(each) for each in scans if each}
 
     def describe(self) -> dict[str, Any]:
         scan, names = self.scan, [name for name in self.names if name in self.scan.patches]
+        framed = [name for name in scan.patches if name in self.compact or name not in names]
         return {
             "size": scan.size,
             "spacing": scan.spacing.tolist(),
-            "extent": scan.extent_of([*scan.patches]).tolist(),
+            "extent": scan.extent_of(framed or names).tolist(),
             "centres": {name: scan.extent_of([name]).mean(0).round().tolist() for name in names},
             "windows": [*(CT_WINDOWS_HU if self.is_ct else MR_WINDOWS)],
             "baseline": bool(self.baseline),

@@ -24,12 +24,18 @@ IDENTITY = ("PatientID", "IssuerOfPatientID", "PatientName", "StudyInstanceUID")
 def encode(
     regions: Sequence[Region], stack: Stack, origin: Origin, keyholes: bool = False
 ) -> dict[str, bytes]:
-    """Each object's file, by modality."""
-    seg = build_seg(regions, stack, origin)
+    """Each object's file, by modality.
+
+    The SEG and its report have no empty ROI, and no body outline beside other structures: a viewer
+    would paint it over them all, and it would take a frame for every slice.
+    """
+    drawn = [each for each in regions if each.cm3]
+    segments = [each for each in drawn if each.role != "EXTERNAL"] or drawn
+    seg = build_seg(segments, stack, origin)
     objects = [
         build_rtstruct(regions, stack, origin, keyholes),
         seg,
-        build_report(regions, stack, origin, seg),
+        build_report(segments, stack, origin, seg),
     ]
     return {each.Modality: as_file(each, stack.headers[0]) for each in objects}
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 import SimpleITK as sitk
@@ -23,6 +24,7 @@ from agent.common.structure_names import Colour, code_of, split_side
 from agent.dicom.files import text
 from agent.dicom.frames import Frame
 from pipelines.contract import Finding, Outcome
+from pipelines.imaging.geometry import volume_cm3
 
 TYPE_2 = (
     *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID"),
@@ -44,6 +46,11 @@ class Region:
     cut: bool
     tracking_uid: str
     baseline_cm3: float | None = None
+    source: str | None = None
+
+    @cached_property
+    def cm3(self) -> float:
+        return volume_cm3(self.mask)
 
     @property
     def is_tumour(self) -> bool:

@@ -16,9 +16,16 @@ from agent.dicom.frames import plane_of
 from agent.dicom.outlines import trace
 from agent.dicom.packing import packed, sequence
 from agent.dicom.remarks import SHORT_TEXT, fitted, remarks_on
-from agent.dicom.result_header import Origin, Region, item, new_object, reference, tidy
+from agent.dicom.result_header import (
+    LONGEST_LABEL,
+    Origin,
+    Region,
+    item,
+    new_object,
+    reference,
+    tidy,
+)
 from agent.dicom.stacks import Stack
-from pipelines.imaging.geometry import volume_cm3
 
 SERIES_NUMBER = 9001
 STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
@@ -65,15 +72,7 @@ def build_rtstruct(
         )
     )
     links = [packed(implicit=True, **reference(frame)) for frame in stack.frames]
-    drawn = [
-        packed(
-            implicit=True,
-            ReferencedROINumber=str(number),
-            ROIDisplayColor="\\".join(map(str, region.colour)),
-            ContourSequence=list(contours(region.mask, stack, links, keyholes)),
-        )
-        for number, region in numbered
-    ]
+    drawn = [roi_contour(*each, stack, links, keyholes) for each in numbered]
     for keyword, items in (
         ("ReferencedFrameOfReferenceSequence", [frame_of_reference(source, links)]),
         ("ROIContourSequence", drawn),
@@ -102,14 +101,33 @@ def frame_of_reference(source: Dataset, links: Sequence[bytes]) -> bytes:
 
 
 def roi(number: int, region: Region, frame_uid: str, origin: Origin) -> Dataset:
-    made_by = f"{origin.algorithm} {origin.algorithm_version}"
+    """An empty one is not signed, since what comes back in it is a clinician's work."""
+    made = {"ROIGenerationAlgorithm": "MANUAL"}
+    if region.cm3:
+        made_by = f"{origin.algorithm} {origin.algorithm_version}"
+        made["ROIDescription"] = fitted([*remarks_on(origin, region), made_by], SHORT_TEXT)
+        made["ROIGenerationAlgorithm"] = "AUTOMATIC"
+        if region.source:
+            made["ROIGenerationDescription"] = fitted([region.source], SHORT_TEXT)[:LONGEST_LABEL]
     return item(
         ROINumber=number,
         ReferencedFrameOfReferenceUID=frame_uid,
         ROIName=region.label,
-        ROIDescription=fitted([*remarks_on(origin, region), made_by], SHORT_TEXT),
-        ROIVolume=f"{volume_cm3(region.mask):.3f}",
-        ROIGenerationAlgorithm="AUTOMATIC",
+        ROIVolume=f"{region.cm3:.3f}",
+        **made,
+    )
+
+
+def roi_contour(
+    number: int, region: Region, stack: Stack, links: Sequence[bytes], keyholes: bool
+) -> bytes:
+    """A ContourSequence may be absent, but not empty."""
+    outlines = list(contours(region.mask, stack, links, keyholes))
+    return packed(
+        implicit=True,
+        ReferencedROINumber=str(number),
+        ROIDisplayColor="\\".join(map(str, region.colour)),
+        **({"ContourSequence": outlines} if outlines else {}),
     )
 
 

@@ -14,7 +14,6 @@ from agent import NAME
 from agent.dicom.remarks import LONG_TEXT, fitted, remarks_on
 from agent.dicom.result_header import Origin, Region, new_object, tidy
 from agent.dicom.stacks import Stack
-from pipelines.imaging.geometry import volume_cm3
 
 SERIES_NUMBER = 9003
 DEVICE_UID = generate_uid(entropy_srcs=[NAME])
@@ -68,7 +67,7 @@ def comments(remarks: Sequence[str]) -> sr.ContainerContentItem:
 def group(
     number: int, region: Region, origin: Origin, seg: Dataset, source: Dataset
 ) -> sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
-    volume, cm3 = volume_cm3(region.mask), codes.UCUM.CubicCentimeter
+    volume, cm3 = region.cm3, codes.UCUM.CubicCentimeter
     method = codes.DCM.SumOfSegmentedVoxelMethodForVolume
     measurements = [sr.Measurement(codes.SCT.Volume, round(volume, 3), cm3, method=method)]
     if before := region.baseline_cm3:

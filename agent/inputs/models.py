@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from agent.archive.model_store import Shelf
 from agent.config.plugins import model_needs
-from pipelines.contract import Code, Finding, InputError, NeedsModels, Pipeline, Structure
+from pipelines.contract import Code, Finding, InputError, NeedsModels, Pipeline
 from pipelines.models import Model
 from pipelines.quality import hold
 
@@ -27,20 +27,13 @@ class Chosen:
     def all(self) -> list[Model]:
         return [*(its for its in self.arguments.values() if isinstance(its, Model)), *self.joining]
 
-    def versions_behind(self, structures: Iterable[Structure]) -> list[str]:
-        """A model that joined and gave nothing to the set is not held against it."""
-        sources = {each.source for each in structures if not each.carried}
-        is_clear = bool(sources & {model.card.name for model in self.all})
-        idle = [model for model in self.joining if is_clear and model.card.name not in sources]
-        return [model.version for model in self.all if model not in idle]
-
 
 def choose_models(pipeline: Pipeline, shelf: Shelf, only: Collection[str] | None = None) -> Chosen:
     """Of a kind of which several are active, `only` names those that are wanted."""
     chosen, wanted = Chosen(), set(only or ())
     for name, need in model_needs(pipeline).items():
         if isinstance(need, NeedsModels):
-            names = [each for each in shelf.choices(need.kind) if only is None or each in only]
+            names = names_for(need, shelf, only)
             there = {model.card.name: model for model in shelf.all()}
             chosen.arguments[name] = tuple(there[each] for each in names if each in there)
             wanted.update(names)
@@ -59,7 +52,17 @@ def choose_models(pipeline: Pipeline, shelf: Shelf, only: Collection[str] | None
     return chosen
 
 
-def advice_on(pipeline: Pipeline, models: Chosen) -> list[str]:
-    """How to get the models that a pipeline can do without, and lacks."""
-    needs = model_needs(pipeline).items()
-    return [need.if_absent for name, need in needs if need.if_absent and not models.arguments[name]]
+def names_for(need: NeedsModels, shelf: Shelf, only: Collection[str] | None) -> list[str]:
+    return [each for each in shelf.choices(need.kind) if only is None or each in only]
+
+
+def takes_several(pipeline: Pipeline, shelf: Shelf, only: Collection[str] | None) -> bool:
+    """Whether any model of a kind of which several can be active would run. These are slow."""
+    needs = model_needs(pipeline).values()
+    return any(isinstance(need, NeedsModels) and names_for(need, shelf, only) for need in needs)
+
+
+def advice_on(pipelines: Iterable[Pipeline], shelf: Shelf) -> list[str]:
+    """How to get the models that some pipelines can do without, and lack. Each is said once."""
+    needs = (need for pipeline in pipelines for need in model_needs(pipeline).values())
+    return sorted({n.if_absent for n in needs if n.if_absent and not shelf.in_use(n.kind)})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -93,7 +93,7 @@ class Actions:
                 raise InputError(
                     f"The series of job {job_id} is now {status}. `contourd series` says why."
                 )
-            again = queue(db, Job(**{f.name: getattr(job, f.name) for f in fields(Order)}))
+            again = queue(db, Job(**vars(Order.of(job))))
             audit.record(db, audit.RETRIED, self.actor, job.series, job=job.id, successor=again.id)
         return again
 
@@ -108,9 +108,11 @@ class Actions:
             decision.note_on(job)
         refuse_for(news, job)
         names = [each.name for each in job.structures]
-        chosen = {name.replace("~", "") for name in only} or set(names)
+        chosen = {name if name in names else name.replace("~", "") for name in only} or set(names)
         if unknown := chosen - set(names):
             raise InputError(f"Job {job_id} has no {min(unknown)}. It has {', '.join(names)}.")
+        if not any(each.cm3 for each in job.structures if each.name in chosen) and only:
+            raise InputError("Choose at least one structure that is not empty.")
         left_out = sorted(set(names) - chosen)
         deliveries = prepare_deliveries(self.archive, self.config, job, self.actor, left_out)
         places = sorted({each.destination for each in deliveries})

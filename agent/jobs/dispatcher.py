@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Self
 
@@ -12,22 +12,25 @@ from sqlalchemy import delete, select, update
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import load_only, raiseload
 
+from agent.archive.model_store import Shelf
 from agent.archive.states import UNFINISHED
 from agent.archive.store import Archive
 from agent.archive.tables import Heartbeat, Job
 from agent.common.disk import is_disk_full
 from agent.config.live import LiveConfig
-from agent.jobs.engine import Engine
+from agent.config.plugins import load_pipeline
+from agent.inputs.models import takes_several
+from agent.jobs.engine import QUEUES, QUICK, SLOW, Engine
 from agent.jobs.worker import Interrupted, Worker
 from agent.jobs.workflow import fail, perform
-from pipelines.contract import Code
+from pipelines.contract import Code, InputError
 
 log = structlog.get_logger()
 BEAT_SECONDS = 2
 SILENT_SECONDS = 15
 GONE = -1
 RETRY_SECONDS = SWEEP_SECONDS = 5
-REST_SECONDS, WAKE_SECONDS = 30, 0.05
+REST_SECONDS, STIR_SECONDS, WAKE_SECONDS = 30, 0.3, 0.05
 GIVEN_UP = "The node stopped each time that it tried this job. Retry it."
 
 
@@ -36,9 +39,10 @@ class Dispatcher:
 
     def __init__(self, archive: Archive, live: LiveConfig, name: str | None = None) -> None:
         self.archive, self.live, self.name = archive, live, name
-        self.alarm, self.is_busy = archive.alarm(), False
+        self.alarm, self.busy = archive.alarm(), set[str]()
         self.last_heard: dict[str, tuple[int, float]] = {}
-        self.swept_at, self.worked_at = 0.0, time.monotonic()
+        self.swept_at, self.stirred_at, self.worked_at = 0.0, 0.0, time.monotonic()
+        self.workers: dict[str, Worker] = {}
 
     def __enter__(self) -> Self:
         config = self.live.config
@@ -49,9 +53,9 @@ class Dispatcher:
                 parts.callback(self.beat, GONE)
             self.engine = Engine(config, self.take, self.name, computes)
             parts.callback(self.engine.stop)
-            if computes:
-                self.worker = Worker(config)
-                parts.callback(self.worker.stop)  # before the engine, which waits for its job
+            for queue in QUEUES if computes else ():
+                self.workers[queue] = worker = Worker(config, is_slow=queue == SLOW)
+                parts.callback(worker.stop)  # before the engine, which waits for its job
             self.engine.start()
             self.parts = parts.pop_all()
         return self
@@ -59,15 +63,16 @@ class Dispatcher:
     def __exit__(self, *_: object) -> None:
         self.parts.close()
 
-    def take(self, job_id: int) -> None:
-        self.is_busy = True
+    def take(self, job_id: int, queue: str) -> None:
+        self.busy.add(queue)
         try:
-            self.perform(job_id)
+            self.perform(job_id, self.workers[queue])
         finally:
-            self.is_busy = False
+            self.busy.discard(queue)
+            self.stirred_at = time.monotonic()
             self.alarm.set()
 
-    def perform(self, job_id: int) -> None:
+    def perform(self, job_id: int, worker: Worker) -> None:
         """A full disk or a database that is down is no fault of the job's, so it waits."""
 
         def is_wanted() -> bool:
@@ -76,14 +81,14 @@ class Dispatcher:
 
         while True:
             try:
-                run = partial(self.worker.run, is_wanted=is_wanted)
+                run = partial(worker.run, is_wanted=is_wanted)
                 return perform(self.archive, lambda: self.live.config, job_id, run)
             except Exception as error:  # the job's boundary
                 log.exception("job crashed", job=job_id, disk_full=is_disk_full(error))
                 if not (is_disk_full(error) or isinstance(error, OperationalError)):
                     said = f"It stopped with {type(error).__name__}."
                     return fail(self.archive, job_id, said, Code.CRASH)
-            if self.worker.stopping.wait(RETRY_SECONDS):
+            if worker.stopping.wait(RETRY_SECONDS):
                 raise Interrupted
 
     def feed(self) -> float | None:
@@ -91,7 +96,7 @@ class Dispatcher:
         with self.archive.reading() as db:
             has_work = db.scalar(select(Job.id).where(Job.state.in_(UNFINISHED)).limit(1))
         now, is_alone = time.monotonic(), not self.live.config.database_url
-        if has_work or self.is_busy:
+        if has_work or self.busy:
             self.worked_at = now
         elif is_alone and now - self.worked_at > REST_SECONDS:
             self.engine.stop()
@@ -101,19 +106,29 @@ class Dispatcher:
         if now - self.swept_at > SWEEP_SECONDS:
             self.swept_at = now
             self.sweep()
-        if is_alone and has_work and not self.is_busy:
+        if is_alone and has_work:
             self.engine.wake()
-            return WAKE_SECONDS  # the engine may not yet have seen the last job end
+            if not self.busy or now - self.stirred_at < STIR_SECONDS:
+                return WAKE_SECONDS  # the engine may not yet have seen the last job end
         return None
 
     def dispatch(self) -> None:
         for job in (jobs := self.unfinished(dispatched=False)):
-            self.engine.submit(job)
+            self.submit(job)
         if jobs:
             with self.archive.writing() as db:
                 db.execute(
                     update(Job).where(Job.id.in_(j.id for j in jobs)).values(dispatched=True)
                 )
+
+    def submit(self, job: Job) -> None:
+        rules, shelf, queue = self.live.config.rules, Shelf(self.archive.folder), QUICK
+        guests = {rule: guest.pipeline for rule, guest in job.origin.guests.items()}
+        for rule, pipeline in ({job.rule: job.pipeline} | guests).items():
+            with suppress(InputError, OSError):  # the job meets that fault again, and reports it
+                only = rules[rule].models if rule in rules else None
+                queue = SLOW if takes_several(load_pipeline(pipeline), shelf, only) else queue
+        self.engine.submit(job, queue)
 
     def sweep(self) -> None:
         jobs = self.unfinished(dispatched=True)
@@ -121,7 +136,7 @@ class Dispatcher:
         for job in given_up:
             fail(self.archive, job.id, GIVEN_UP, Code.CRASH)
         for job in lost:
-            self.engine.submit(job)
+            self.submit(job)
         for name in self.silent_workers():
             self.engine.take_back(name)
             with self.archive.writing() as db:
@@ -130,7 +145,8 @@ class Dispatcher:
 
     def unfinished(self, dispatched: bool) -> list[Job]:
         query = select(Job).where(Job.state.in_(UNFINISHED)).filter_by(dispatched=dispatched)
-        query = query.options(load_only(Job.identity, Job.attempt, Job.priority), raiseload("*"))
+        needed = Job.identity, Job.attempt, Job.priority, Job.rule, Job.pipeline, Job.origin
+        query = query.options(load_only(*needed), raiseload("*"))
         with self.archive.reading() as db:
             return list(db.scalars(query.order_by(Job.priority, Job.id)))
 

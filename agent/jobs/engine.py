@@ -24,7 +24,8 @@ from agent.jobs.queue_file import is_damage, require_sound, set_aside
 log = structlog.get_logger()
 Answer = TypeVar("Answer")
 REBUILT = "The jobs are queued again from the index. Run `contourd verify`, and check the disk."
-QUEUE = "jobs"
+# Each has a worker of its own, so that no short job waits for one that takes an hour.
+QUICK, SLOW = QUEUES = "jobs", "slow jobs"
 # DBOS resumes only the work of its own version, which by default changes with every edit.
 WORKFLOW_VERSION = "1"
 NODE = "local"
@@ -36,15 +37,20 @@ SUCCESS = "SUCCESS"
 
 
 class Engine:
-    """`perform` gets a job's id. It may be called again for a job that a crash cut short."""
+    """`perform` gets a job's id and queue. A job that a crash cut short comes again."""
 
     def __init__(
-        self, config: Config, perform: Callable[[int], None], worker: str | None, computes: bool
+        self,
+        config: Config,
+        perform: Callable[[int, str], None],
+        worker: str | None,
+        computes: bool,
     ) -> None:
         self.config, self.perform, self.worker, self.computes = config, perform, worker, computes
         self.is_running = False
         self.file = None if config.database_url else config.data_dir / QUEUE_FILE
-        self.in_hand = threading.Lock()  # a job outlasts the queue that was set aside under it
+        # A job outlasts the queue that was set aside under it.
+        self.in_hand = {name: threading.Lock() for name in QUEUES}
 
     def start(self) -> None:
         if not self.is_running:
@@ -89,40 +95,43 @@ class Engine:
         )
 
         @DBOS.step(name="perform")
-        def step(job_id: int) -> None:
-            with self.in_hand:
-                self.perform(job_id)
+        def step(job_id: int, queue: str) -> None:
+            with self.in_hand[queue]:
+                self.perform(job_id, queue)
 
         @DBOS.workflow(
             name="job",
             max_recovery_attempts=MOST_RECOVERIES,
             serialization_type=WorkflowSerializationFormat.PORTABLE,
         )
-        def workflow(job_id: int) -> None:
-            step(job_id)
+        def workflow(job_id: int, queue: str = QUICK) -> None:
+            step(job_id, queue)
 
         self.workflow = workflow
-        DBOS.listen_queues([QUEUE] if self.computes else [])
+        DBOS.listen_queues(list(QUEUES) if self.computes else [])
         DBOS.launch()
-        DBOS.register_queue(
-            QUEUE,
-            worker_concurrency=1,
-            polling_interval_sec=SHARED_POLL_SECONDS if config.database_url else ALONE_POLL_SECONDS,
-            on_conflict="always_update",
-        )
+        seconds = SHARED_POLL_SECONDS if config.database_url else ALONE_POLL_SECONDS
+        for name in QUEUES:
+            DBOS.register_queue(
+                name,
+                worker_concurrency=1,
+                polling_interval_sec=seconds,
+                on_conflict="always_update",
+            )
         self.is_running = True
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: Job, queue: str = QUICK) -> None:
         """Submitting a job twice runs it once."""
 
         def enqueue() -> None:
             with SetWorkflowID(workflow_id(job)), SetEnqueueOptions(priority=job.priority):
-                DBOS.enqueue_workflow(QUEUE, self.workflow, job.id)
+                DBOS.enqueue_workflow(queue, self.workflow, job.id, queue)
 
         self.mending(enqueue)
 
     def wake(self) -> None:
-        DBOS.wake_queue(QUEUE)
+        for name in QUEUES:
+            DBOS.wake_queue(name)
 
     def tidy(self, unfinished: Sequence[Job]) -> tuple[list[Job], list[Job]]:
         """Forget what is done. Returns those of some jobs that were given up, and those lost."""

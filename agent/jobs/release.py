@@ -52,10 +52,16 @@ def decide(db: Session, config: Config, job: Job) -> Decision:
 
 
 def reviews_due(db: Session, config: Config, job: Job) -> Iterator[Finding]:
-    if not (rule := config.rules.get(job.rule)):
-        yield hold(Code.BAD_SETTINGS, f"The settings no longer have the rule {job.rule}.")
-    elif rule.release == "review":
-        yield hold(Code.REVIEW_RULE, "The rule holds every result for review.")
+    for name in (job.rule, *job.origin.guests):
+        called = "The rule" if name == job.rule else f"The rule {name}"
+        if not (rule := config.rules.get(name)):
+            yield hold(Code.BAD_SETTINGS, f"The settings no longer have the rule {name}.")
+        elif rule.release == "review":
+            yield hold(Code.REVIEW_RULE, f"{called} holds every result for review.")
+        elif job.rule in config.rules and (
+            barred := config.destinations_of(job.rule).keys() - config.destinations_of(name)
+        ):
+            yield hold(Code.BAD_SETTINGS, f"{called} no longer sends to {min(barred)}.")
     for model in on_probation(db, job.origin.models):
         yield hold(Code.MODEL_UNPROVEN, f"The model {model} has not been approved at this site.")
 

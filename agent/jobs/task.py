@@ -8,7 +8,6 @@ import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import structlog
@@ -20,19 +19,19 @@ from agent.archive.records import CARRIED, Drawn, Provenance
 from agent.archive.store import PREVIEW
 from agent.common.disk import DISK_FULL, is_disk_full, write_file, write_folder
 from agent.config.plugins import load_pipeline
-from agent.dicom.result_header import LONGEST_LABEL, Origin, is_writable
+from agent.config.structure_set import Template
+from agent.dicom.result_header import Origin, is_writable
 from agent.dicom.stacks import Stack
-from agent.dicom.volumes import crop_onto
 from agent.inputs.models import choose_models
 from agent.inputs.supplies import load_inputs
-from agent.results.choice import pick, relevant
+from agent.jobs.contributions import Contribution, Joiner, has_contours, join_in, run_on, unwritable
+from agent.results.assembly import assemble
 from agent.results.encodings import PLAIN, digests_of, encode_edition
-from pipelines.conformance import BreachError, conformed, scan_drawn_on
-from pipelines.contract import Code, Finding, InputError, Result, Structure
-from pipelines.imaging.device_choice import with_cpu_fallback
+from pipelines.conformance import BreachError, scan_drawn_on
+from pipelines.contract import Code, Finding, InputError, Structure
 from pipelines.imaging.geometry import volume_cm3
-from pipelines.parts import joined
-from pipelines.quality import hold, inspect
+from pipelines.parts import joined, without
+from pipelines.quality import hold
 
 log = structlog.get_logger()
 REPORT = "report.json"
@@ -43,6 +42,8 @@ Schedule = Callable[[Callable[[], None]], None]
 
 
 class Task(BaseModel):
+    """`broken` has the models and guests that hung or killed a worker, each with the cause."""
+
     job: int
     identity: str
     pipeline: str
@@ -54,6 +55,9 @@ class Task(BaseModel):
     doubts: list[Finding] = []
     aliases: dict[str, str] = {}
     models: tuple[str, ...] | None = None
+    template: Template = Template()
+    guests: dict[str, Joiner] = {}
+    broken: dict[str, str] = {}
 
 
 class Report(BaseModel):
@@ -108,31 +112,31 @@ def report_in(folder: Path) -> Report | None:
 def contour(task: Task, later: Schedule) -> Report:
     from agent.results.preview import draw_preview
 
-    began, pipeline = time.monotonic(), load_pipeline(task.pipeline)
-    models = choose_models(pipeline, Shelf(task.data_dir), task.models)
+    began, pipeline, shelf = time.monotonic(), load_pipeline(task.pipeline), Shelf(task.data_dir)
+    models = choose_models(pipeline, shelf, task.models)
     loaded = load_inputs(pipeline, task.inputs, task.aliases)
+    inputs, stacks = {n: each.value for n, each in loaded.items()}, loaded[pipeline.draws_on].stacks
     ready = time.monotonic()
-    run = partial(
-        pipeline.run, **{name: each.value for name, each in loaded.items()}, **models.arguments
-    )
-    drawn = with_cpu_fallback(run, lambda: log.warning("GPU out of memory", job=task.job))
-    stacks = loaded[pipeline.draws_on].stacks
-    scan = scan_drawn_on(drawn, stacks)
-    grid = stacks[scan].grid()
-    drawn = conformed(drawn, lambda mask, box: crop_onto(mask, grid, box))  # frees the full masks
-    done = time.monotonic()
-    result = inspect(pick(joined(drawn, Result(findings=models.lacking)), {}, task.aliases), grid)
-    offered, used = list(drawn.structures), list(result.structures)
-    if used:
-        kept_findings = relevant(result.findings, offered, used, (), task.aliases)
-        result = Result(used, list(kept_findings))
+    with without(task.broken):
+        own = Contribution(run_on(pipeline, inputs, models, stacks), models)
+        scan = scan_drawn_on(own.result, stacks)
+        # Where the pipeline itself finds nothing, its guests get jobs of their own.
+        guests = {
+            rule: join_in(rule, joiner, scan, stacks[scan], shelf)
+            for rule, joiner in (task.guests.items() if has_contours(own.result) else ())
+        }
+    shares = [own, *guests.values()]
+    drawn, done = joined(*(each.result for each in shares)), time.monotonic()
+    sources = {rule: each.signature for rule, each in guests.items()}
+    sources |= {model.card.name: model.version for each in shares for model in each.models.all}
+    template = task.template.among(sources)
+    result = assemble(drawn, template, task.aliases, stacks[scan].grid())
 
-    versions = models.versions_behind(used)
-    sources = {model.card.name: model.version for model in models.all}
+    versions = [*dict.fromkeys(version for each in shares for version in each.behind(result.used))]
     report = Report(
         identity=task.identity,
-        findings=list(result.findings),
-        structures=[summarise(each, sources) for each in result.structures],
+        findings=result.findings,
+        structures=[summarise(each, sources) for each in result.sent],
         origin=Provenance(
             version=pipeline.version,
             models=versions,
@@ -148,7 +152,7 @@ def contour(task: Task, later: Schedule) -> Report:
     report.findings += [LABELS] if pipeline.makes_labels else []
     findings = [*task.doubts, *report.findings]
     origin = Origin(task.pipeline, pipeline.version, versions, task.revision, findings=findings)
-    masks = {each.name: each.mask for each in result.structures}
+    masks = {each.name: each.mask for each in result.sent}
     objects = encode_edition(
         PLAIN, report.structures, masks, stacks[scan], origin, task.patient_key
     )
@@ -170,11 +174,7 @@ def require_writable(structures: Sequence[Drawn], stack: Stack) -> None:
         raise BreachError("two names differ only by the ~ that marks a cut structure.")
     for drawn in structures:
         if not is_writable(drawn.label(), stack.headers[0].dataset):
-            raise BreachError(
-                f"the name '{drawn.label()}' cannot be written; it must fit the scan's character "
-                f"set, as ASCII always does, and {LONGEST_LABEL} characters with the ~ that marks "
-                "a cut structure."
-            )
+            raise unwritable(drawn.label())
 
 
 def add_preview(task: Task, picture: bytes) -> None:
@@ -191,7 +191,7 @@ def keep(task: Task, files: Mapping[str, bytes]) -> Report:
     return report
 
 
-def summarise(structure: Structure, versions: Mapping[str, str]) -> Drawn:
+def summarise(structure: Structure, versions: Mapping[str, str | None]) -> Drawn:
     """A gland that is cut off has lost volume to the scan's end, so its change is withheld."""
     before = None if structure.cut else structure.baseline_cm3
     source = structure.source and versions.get(structure.source, structure.source)
@@ -203,4 +203,5 @@ def summarise(structure: Structure, versions: Mapping[str, str]) -> Drawn:
         baseline_cm3=before and round(before, 3),
         source=CARRIED if structure.carried else source,
         colour=structure.colour,
+        open_ended=structure.open_ended or None,
     )

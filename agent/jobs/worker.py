@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import ctypes
 import multiprocessing
 import os
 import signal
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from multiprocessing.sharedctypes import RawArray, RawValue
 from pathlib import Path
 
 import structlog
@@ -20,9 +23,12 @@ from agent.config.schema import Config
 from agent.jobs.task import Report, Task, compute
 from pipelines.contract import Code
 from pipelines.imaging.device_choice import Choice, choose_device
+from pipelines.pulse import listeners
 
 log = structlog.get_logger()
 MOST_DEATHS = 3
+DIED = f"The worker died {MOST_DEATHS} times on this series. It may be out of memory."
+SLOW_NICENESS = 5
 WATCH_SECONDS = 0.25
 # Has glibc keep a usual job's memory for the next. In a virtual machine, fresh pages cost a second.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**28), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
@@ -32,31 +38,54 @@ class Interrupted(BaseException):
     """The node is stopping. Not an Exception, so the engine leaves the job for the next start."""
 
 
+class Pulse:
+    """Memory in which a worker counts its progress, and names the part that is at work."""
+
+    def __init__(self) -> None:
+        self.count, self.name = RawValue(ctypes.c_long), RawArray(ctypes.c_char, 256)
+
+    def beat(self, part: str) -> None:
+        self.name.value = part.encode()[:255]
+        self.count.value += 1
+
+    @property
+    def part(self) -> str:
+        return bytes(self.name.value).decode(errors="ignore")
+
+
 class Worker:
-    def __init__(self, config: Config) -> None:
-        self.arguments = list(pipelines_in_use(config)), config.data_dir, config.jobs.device
+    """One that `is_slow` starts with its first job, and gives way to others on the processor."""
+
+    def __init__(self, config: Config, is_slow: bool = False) -> None:
+        pipelines = list(pipelines_in_use(config))
+        self.arguments = pipelines, config.data_dir, config.jobs.device, is_slow
         self.time_limit = config.jobs.time_limit_seconds
         self.stopping = threading.Event()
         self.busy = threading.Lock()
-        self.spawn()
+        self.pid = 0
+        if not is_slow:
+            self.spawn()
 
     def spawn(self) -> None:
         os.environ.update(KEEP_MEMORY | os.environ.copy())
         context = multiprocessing.get_context("spawn")
-        self.pipe, theirs = context.Pipe()
+        (self.pipe, theirs), self.pulse = context.Pipe(), Pulse()
         # No daemon, since that could have no children, and a plug-in may want some.
-        self.process = context.Process(target=serve, args=(theirs, *self.arguments))
+        self.process = context.Process(target=serve, args=(theirs, self.pulse, *self.arguments))
         self.process.start()
         theirs.close()
         assert self.process.pid
         self.pid = self.process.pid
 
     def kill(self) -> None:
+        if not self.pid:
+            return
         with suppress(ProcessLookupError):  # it may not have made its group yet
             os.killpg(self.pid, signal.SIGKILL)
         self.process.kill()
         self.process.join()
         self.pipe.close()
+        self.pid = 0
 
     def stop(self) -> None:
         self.stopping.set()
@@ -64,43 +93,64 @@ class Worker:
             self.kill()
 
     def run(self, task: Task, is_wanted: Callable[[], bool]) -> Report:
+        """A model or guest that hangs, or keeps killing the worker, costs only its own part."""
+        deaths = Counter[str]()
         with self.busy:
-            for _ in range(MOST_DEATHS):
-                if self.stopping.is_set():
-                    raise Interrupted
+            while not self.stopping.is_set():
+                if not self.pid:
+                    self.spawn()
                 try:
                     return self.exchange(task, is_wanted)
+                except TimeoutError:
+                    said = f"It ran past the time limit of {self.time_limit:g} s."
+                    part, report = self.replace(), Report(error=said, code=Code.TIME_LIMIT)
                 except (EOFError, ConnectionError):
-                    self.replace()
+                    part, report = self.replace(), Report(error=DIED, code=Code.CRASH)
                     log.warning("worker died", job=task.job)
+                    deaths[part] += 1
+                    if deaths[part] < MOST_DEATHS:
+                        continue
                 except Exception:
                     self.replace()  # or its answer would be taken for the next job's
                     raise
-        return Report(
-            error=f"The worker died {MOST_DEATHS} times on this series. It may be out of memory.",
-            code=Code.CRASH,
-        )
+                if not part or part in task.broken or not is_wanted():
+                    return report
+                task = task.model_copy(update={"broken": task.broken | {part: report.error}})
+        raise Interrupted
 
-    def replace(self) -> None:
+    def replace(self) -> str:
+        """Returns the part that was at work."""
         self.kill()
+        part = self.pulse.part
         self.spawn()
+        return part
 
     def exchange(self, task: Task, is_wanted: Callable[[], bool]) -> Report:
-        deadline = time.monotonic() + self.time_limit
+        """The time limit counts from the last sign of progress."""
+        count, since = self.pulse.count.value, time.monotonic()
         self.pipe.send_bytes(task.model_dump_json().encode())
         while not self.pipe.poll(WATCH_SECONDS):
             if not self.process.is_alive():  # its children may be keeping the pipe open
                 raise EOFError
             if self.stopping.is_set():
                 raise Interrupted
-            if time.monotonic() > deadline or not is_wanted():
-                self.replace()
-                said = f"It ran past the time limit of {self.time_limit:g} s."
-                return Report(error=said, code=Code.TIME_LIMIT)
+            if self.pulse.count.value != count:
+                count, since = self.pulse.count.value, time.monotonic()
+            if time.monotonic() - since > self.time_limit or not is_wanted():
+                raise TimeoutError
         return Report.model_validate_json(self.pipe.recv_bytes())
 
 
-def serve(pipe: Connection, pipelines: Sequence[str], data_dir: Path, device: Choice) -> None:
+def serve(
+    pipe: Connection,
+    pulse: Pulse,
+    pipelines: Sequence[str],
+    data_dir: Path,
+    device: Choice,
+    is_slow: bool,
+) -> None:
+    os.nice(SLOW_NICENESS * is_slow)
+    listeners.append(pulse.beat)
     os.setsid()  # so that whatever a plug-in starts ends with this process
     # systemd signals every process, but the parent decides when this one ends. Its own children
     # must still heed SIGTERM, with which a pool ends them.

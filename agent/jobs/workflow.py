@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 import structlog
 from sqlalchemy.orm import Session
@@ -18,7 +19,10 @@ from agent.archive.states import UNFINISHED, JobState
 from agent.archive.store import Archive
 from agent.archive.tables import Job
 from agent.common.disk import DISK_FULL
+from agent.config.plugins import is_planning
 from agent.config.schema import Config
+from agent.config.structure_set import Template
+from agent.jobs.contributions import Joiner
 from agent.jobs.deliveries import prepare_deliveries
 from agent.jobs.release import decide, release
 from agent.jobs.task import REPORT, Report, Task
@@ -78,7 +82,8 @@ def finish(archive: Archive, settings: Callable[[], Config], job_id: int, report
         decision.note_on(job)
         details = {"job": job.id, "pipeline": job.pipeline, "outcome": decision.outcome}
         details["seconds"] = report.seconds
-        details |= job.origin.model_dump(exclude={"shadowed"})
+        details |= job.origin.model_dump(exclude={"shadowed", "guests"})
+        details |= {"joined": list(job.origin.guests)} if job.origin.guests else {}
         audit.record(db, audit.COMPUTED, audit.NODE, job.series, **details)
         if job.structures:
             withdraw_predecessors(db, job)
@@ -98,7 +103,11 @@ def unfinished(db: Session, job_id: int) -> Job | None:
 
 
 def task_for(archive: Archive, config: Config, job: Job) -> Task:
-    rule = config.rules.get(job.rule)
+    rule, models = config.rules.get(job.rule), {n: each.models for n, each in config.rules.items()}
+    template = Template()
+    with suppress(InputError):  # the job then fails on its pipeline, and says so
+        if rule and is_planning(rule):
+            template = Template(structures=config.structures, derived=config.derived)
     return Task(
         job=job.id,
         identity=job.identity,
@@ -110,14 +119,20 @@ def task_for(archive: Archive, config: Config, job: Job) -> Task:
         folder=archive.job_folder(job.id),
         doubts=job.doubts,
         aliases=config.spellings,
-        models=rule.models if rule else None,
+        models=models.get(job.rule),
+        template=template,
+        guests={
+            name: Joiner(pipeline=guest.pipeline, models=models.get(name))
+            for name, guest in job.origin.guests.items()
+        },
     )
 
 
 def adopt(job: Job, report: Report) -> None:
     job.findings = report.findings
     job.structures = report.structures
-    job.origin, job.digests = report.origin, job.digests | report.digests
+    job.origin = report.origin.model_copy(update={"guests": job.origin.guests})
+    job.digests = job.digests | report.digests
 
 
 def fail(archive: Archive, job_id: int, reason: str, code: Code) -> None:

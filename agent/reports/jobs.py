@@ -8,7 +8,7 @@ from datetime import datetime
 from sqlalchemy import Select, select
 from sqlalchemy.orm import selectinload
 
-from agent.archive.records import Drawn, Record
+from agent.archive.records import DERIVED, Drawn, Record
 from agent.archive.states import DeliveryState, JobState
 from agent.archive.store import of_patient
 from agent.archive.tables import Delivery, Job
@@ -116,6 +116,8 @@ def gist_of_job(job: JobListing) -> str:
 
 def volume_of(structure: Drawn) -> str:
     volume, before = structure.cm3, structure.baseline_cm3
+    if not volume and structure.source == DERIVED:
+        return "empty"
     return f"{volume:.1f} cm3" + (f" ({volume / before - 1:+.0%})" if before else "")
 
 

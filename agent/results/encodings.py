@@ -28,8 +28,10 @@ from agent.config.schema import Appearance
 from agent.dicom.drawings import Drawing
 from agent.dicom.files import by_series, read_header
 from agent.dicom.result_header import Origin, Region
+from agent.dicom.rois import Roi
 from agent.dicom.stacks import Stack, lay_out
 from pipelines.contract import Finding, InputError, Outcome
+from pipelines.imaging.geometry import nothing_on
 
 
 class Edition(BaseModel):
@@ -72,6 +74,7 @@ def encode_edition(
                 cut=drawn.cut,
                 baseline_cm3=drawn.baseline_cm3,
                 tracking_uid=generate_uid(entropy_srcs=[patient_key, drawn.name]),
+                source=drawn.source,
             )
             regions.append(region)
     if len({region.label.casefold() for region in regions}) < len(regions):
@@ -121,11 +124,29 @@ class Editions:
         return self.drawing.stack_in(lay_out(headers))
 
     @cached_property
+    def rois(self) -> dict[str, Roi]:
+        return dict(zip((each.name for each in self.structures), self.drawing.rois, strict=True))
+
+    @cached_property
     def masks(self) -> dict[str, sitk.Image]:
         """Each is a crop of the stack's grid."""
-        grid = self.stack.grid()
-        pairs = zip(self.structures, self.drawing.rois, strict=True)
-        return {drawn.name: roi.crop_on(grid) for drawn, roi in pairs}
+        return {
+            name: self.judged[name] if name in self.judged else self.mask_of(name)
+            for name in self.rois
+        }
+
+    @cached_property
+    def judged(self) -> dict[str, sitk.Image]:
+        """The masks that a clinician's contours are compared with."""
+        return {each.name: self.mask_of(each.name) for each in self.structures if each.is_judged}
+
+    def mask_of(self, name: str) -> sitk.Image:
+        roi, grid = self.rois[name], self.grid
+        return nothing_on(grid) if roi.is_empty else roi.crop_on(grid)
+
+    @cached_property
+    def grid(self) -> sitk.Image:
+        return self.stack.grid()
 
     def ensure(self, edition: Edition) -> None:
         """Write the edition, if this is the first time that it is wanted."""

@@ -21,7 +21,15 @@ from agent.common.structure_names import shade_of
 from agent.dicom.result_header import Origin
 from agent.reports.jobs import volume_of
 from pipelines.contract import Result, Scan
-from pipelines.imaging.geometry import Floats, centroid, corners, cropped, to_index, voxels
+from pipelines.imaging.geometry import (
+    Floats,
+    centroid,
+    corners,
+    cropped,
+    to_index,
+    volume_cm3,
+    voxels,
+)
 
 CT_WINDOW = (-180, 260)
 PIXELS = 320
@@ -45,10 +53,12 @@ def draw_preview(
     result: Result,
 ) -> bytes:
     tints = dict(zip(result.overlays, cycle(TINTS)))
-    crops = {name: sitk.ConstantPad(cropped(mask), MARGIN, MARGIN) for name, mask in masks.items()}
-    reach = np.concatenate([corners(crop) for crop in crops.values()])
+    shown = [each for each in structures if volume_cm3(masks[each.name])]
+    crops = {e.name: sitk.ConstantPad(cropped(masks[e.name]), MARGIN, MARGIN) for e in shown}
+    framed = [crops[each.name] for each in shown if each.is_compact] or list(crops.values())
+    reach = np.concatenate([corners(crop) for crop in framed])
     middle, width = (reach.min(0) + reach.max(0)) / 2, max(np.ptp(reach, axis=0).max() + 50, 160)
-    first = next(iter(crops.values()))
+    first = framed[0]
     focus, third = centroid(first), np.ptp(corners(first)[:, 2]) / 4
     cuts = [
         *(("axial", [*middle[:2], focus[2] + step * third]) for step in (1, 0, -1)),
@@ -68,9 +78,9 @@ def draw_preview(
         for name, overlay in result.overlays.items() if view != "sagittal" else ():
             opacity = 0.3 * cut_through(overlay, grid, 0)
             panel.imshow(opacity, cmap=ListedColormap([tints[name]]), alpha=opacity)
-        for name, crop in crops.items():
+        for drawn, crop in zip(shown, crops.values(), strict=True):
             if is_crossed(crop, grid) and (inside := cut_through(crop, grid, 0)).max() > 0.5:
-                panel.contour(inside, [0.5], colors=[shade_of(name)], linewidths=1.1)
+                panel.contour(inside, [0.5], colors=[drawn.shade], linewidths=1.1)
         for x, mark in zip((0.02, 0.95), VIEWS[view][2], strict=True):
             panel.text(x, 0.5, mark, color="white", transform=panel.transAxes)
         panel.text(0.02, 0.95, view, color="silver", size=9, transform=panel.transAxes)
@@ -114,7 +124,7 @@ def cut_through(image: sitk.Image, grid: sitk.Image, outside: float) -> Floats:
 
 
 def add_key(panel: Axes, structures: Sequence[Drawn], origin: Origin) -> None:
-    lines = [Line2D([], [], color=shade_of(drawn.name), linewidth=3) for drawn in structures]
+    lines = [Line2D([], [], color=drawn.shade, linewidth=3) for drawn in structures]
     labels = [f"{drawn.label()}  {volume_of(drawn)}" for drawn in structures]
     size, columns = (11, 1) if len(lines) <= KEY_ROWS else (6, 2)
     panel.legend(

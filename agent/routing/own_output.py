@@ -53,8 +53,8 @@ def results_near(drawing: Drawing, archive: Archive) -> list[Editions]:
 
 def began_as(drawing: Drawing, result: Editions) -> bool:
     """Whether it is a result, edited. An editor leaves some structure, or some slices, alone."""
-    grid = result.stack.grid()
-    for name, crop in result.masks.items():
+    grid = result.grid
+    for name, crop in result.judged.items():
         for roi in drawing.within(result.job.series.frame_uid).rois:
             if roi.stands_for(name):
                 ours, theirs = in_one_box(crop, cropped(roi.rasterise(grid, as_drawn=True).mask))
@@ -67,11 +67,12 @@ def began_as(drawing: Drawing, result: Editions) -> bool:
 
 def repeats(drawing: Drawing, result: Editions, ignored: Collection[Roi] = ()) -> bool:
     """Whether it holds some of a result's structures, under any names, and none of them edited."""
-    grid, rois = result.stack.grid(), [roi for roi in drawing.rois if roi not in ignored]
-    likely = (roi for roi in rois if may_be_ours(roi, result))
+    grid, rois = result.grid, [roi for roi in drawing.rois if roi not in ignored]
+    masks = result.judged or result.masks
+    likely = (roi for roi in rois if may_be_ours(roi, result, masks))
     theirs = {roi: cropped(roi.rasterise(grid, as_drawn=True).mask) for roi in likely}
     repeated: set[Roi] = set()
-    for name, ours in result.masks.items():
+    for name, ours in masks.items():
         same = {roi for roi, mask in theirs.items() if is_unchanged(ours, mask)}
         if any(roi.stands_for(name) and roi not in same for roi in theirs):
             return False
@@ -81,21 +82,21 @@ def repeats(drawing: Drawing, result: Editions, ignored: Collection[Roi] = ()) -
     return bool(repeated & glands if glands else repeated)
 
 
-def may_be_ours(roi: Roi, result: Editions) -> bool:
+def may_be_ours(roi: Roi, result: Editions, names: Collection[str]) -> bool:
     """A set can hold a hundred structures, so only likely ones are filled in."""
     if roi.is_empty or roi.frame_uid != result.job.series.frame_uid:
         return False
-    if roi.slabs or any(roi.stands_for(name) for name in result.masks):
+    if any(roi.stands_for(name) for name in names):
         return True
-    return any(
-        abs(len(roi.outlines) - len(ours.outlines)) <= len(ours.outlines) / 2
-        for ours in result.drawing.rois
-    )
+    if any(roi.stands_for(name) for name in result.rois):
+        return False
+    counts = (len(result.rois[name].outlines) for name in names)
+    return bool(roi.slabs) or any(abs(len(roi.outlines) - count) <= count / 2 for count in counts)
 
 
 def is_unchanged(ours: sitk.Image, theirs: sitk.Image) -> bool:
     """Of two masks on one grid, whole or cropped."""
-    if not volume_cm3(theirs) or not 0.9 < volume_cm3(theirs) / volume_cm3(ours) < 1.1:
+    if not 0.9 * volume_cm3(ours) < volume_cm3(theirs) < 1.1 * volume_cm3(ours):
         return False
     one, other = in_one_box(cropped(ours), cropped(theirs))
     reach = [REDRAWN_PIXELS, REDRAWN_PIXELS, 0]

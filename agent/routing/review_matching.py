@@ -27,7 +27,9 @@ def appraise_review(drawing: Drawing, file: Instance, archive: Archive) -> list[
     results = results_under(drawing, file, archive)
     if not results:
         raise InapplicableError("The node has no result for the scan that it was drawn on.")
-    names = {structure.name for each in results for structure in each.structures}
+    names = {
+        structure.name for each in results for structure in each.structures if structure.is_judged
+    }
     drawn = [roi for roi in drawing.rois if not roi.is_empty]
     paired = [roi for roi in drawn if any(roi.stands_for(name) for name in names)]
     rois = clinicians_among(paired, drawing, file, archive)
@@ -69,10 +71,12 @@ def reviews_of(
 ) -> list[Review]:
     from pipelines.imaging.scores import compare  # SciPy is slow to import
 
-    job, grid, reviews = result.job, result.stack.grid(), []
+    job, grid, reviews = result.job, result.grid, []
     rois = [roi for roi in rois if roi.frame_uid == job.series.frame_uid]
     unchanged = Ruling.ACCEPTED if drawing.is_approved else Ruling.UNTOUCHED
-    for name, ours in result.masks.items():
+    sources = {each.name: each.source for each in job.structures}
+    whole = ", ".join(job.origin.models) or f"{job.pipeline} {job.origin.version}"
+    for name, ours in result.judged.items():
         if not (found := counterpart(drawing, rois, name, ours, grid)):
             continue
         number, theirs = found
@@ -87,7 +91,7 @@ def reviews_of(
             ruling=unchanged if is_unchanged(ours, theirs) else Ruling.EDITED,
             teaches=job.series.modality == "CT",
             pipeline=job.pipeline,
-            model=", ".join(job.origin.models) or f"{job.pipeline} {job.origin.version}",
+            model=sources[name] or whole,
             dice=scores.dice,
             surface_dice=scores.surface_dice,
             hd95_mm=scores.hd95_mm,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import structlog
 from sqlalchemy import select
@@ -14,7 +15,7 @@ from agent.archive.orders import Order
 from agent.archive.states import JobState, Status
 from agent.archive.store import Archive
 from agent.archive.tables import Job, Series
-from agent.config.plugins import load_pipeline
+from agent.config.plugins import load_pipeline, may_join
 from agent.config.rules import Rule
 from agent.config.schema import Config
 from agent.dicom.files import Header
@@ -102,7 +103,16 @@ class Router:
                 verdicts += [self.store(name, rule, header, view) for header in headers]
             else:
                 verdicts.append(self.apply(name, rule, view, siblings))
-        return verdicts
+        return [replace(each, host=self.host_for(each, verdicts)) for each in verdicts]
+
+    def host_for(self, guest: Verdict, verdicts: Sequence[Verdict]) -> str | None:
+        """One scan gets one structure set, however many rules draw on it."""
+        for host in (each.order for each in verdicts if each.order):
+            if guest.order and may_join(guest.order.rule, host.rule, self.config):
+                (scan,) = guest.order.inputs.values()
+                if scan == host.inputs[load_pipeline(host.pipeline).draws_on]:
+                    return host.rule
+        return None
 
     def mismatch(
         self, name: str, rule: Rule, view: SeriesView, siblings: Sequence[SeriesView]

@@ -12,8 +12,15 @@ from sqlalchemy.orm import Session
 
 from agent.archive.baselines import adopt, drop_atlases, passed_over
 from agent.archive.doses import keep_doses, look_at_doses, route_doses
-from agent.archive.orders import Order, open_job, withdraw_outgrown, withdraw_users_of
-from agent.archive.records import StoredVerdict, Want
+from agent.archive.orders import (
+    Order,
+    has_own_job,
+    host_of,
+    open_job,
+    withdraw_outgrown,
+    withdraw_users_of,
+)
+from agent.archive.records import Guest, Provenance, StoredVerdict, Want
 from agent.archive.reviews import drop_reviews, keep_reviews
 from agent.archive.states import Status
 from agent.archive.store import route_again
@@ -33,6 +40,7 @@ class Verdict:
     """What one rule, or with no `rule` the node itself, makes of a series or of one `file` of it.
 
     An `order` covers the series in `subjects`, and competes with its siblings' by `rank`.
+    It may join the job of the rule that is its `host`.
     The `distance` says how far the rule was from matching.
     """
 
@@ -51,6 +59,7 @@ class Verdict:
     reviews: Sequence[Review] = ()
     disowned: DisownedError | None = None
     dose: Dose | None = None
+    host: str | None = None
 
 
 def refusal(rule: str | None, error: InputError) -> Verdict:
@@ -76,13 +85,14 @@ def record(db: Session, series: Series, verdicts: Sequence[Verdict]) -> None:
     for verdict in verdicts:
         if verdict.status in (Status.WAITING, Status.UNUSABLE):
             withdraw_outgrown(db, series, verdict.rule, " ".join(verdict.reasons))
+    jobs = open_jobs(db, verdicts)
     series.verdicts = [
         StoredVerdict(
             rule=verdict.rule,
             status=verdict.status,
             reasons=verdict.reasons,
             file=verdict.file,
-            job=open_job(db, verdict.order).id if verdict.order else None,
+            job=jobs[verdict.order.rule] if verdict.order else None,
             distance=verdict.distance,
             code=verdict.code,
         )
@@ -92,6 +102,21 @@ def record(db: Session, series: Series, verdicts: Sequence[Verdict]) -> None:
     series.unrouted, series.routed_at = False, time.time()
     series.due_at = min((verdict.until for verdict in verdicts if verdict.until), default=None)
     ask_for(db, series, next((verdict.want for verdict in verdicts if verdict.want), None))
+
+
+def open_jobs(db: Session, verdicts: Sequence[Verdict]) -> dict[str, int]:
+    """Each rule's job. A guest joins only a job that is opened now, so nothing is done twice."""
+    jobs = {}
+    for verdict in sorted(verdicts, key=lambda each: bool(each.host)):
+        if order := verdict.order:
+            guests = {
+                each.order.rule: Guest(pipeline=each.order.pipeline, identity=each.order.identity)
+                for each in verdicts
+                if each.order and each.host == order.rule and not has_own_job(db, each.order)
+            }
+            order = replace(order, origin=Provenance(guests=guests))
+            jobs[order.rule] = (host_of(db, order) or open_job(db, order)).id
+    return jobs
 
 
 def keep_drawings(db: Session, series: Series, verdicts: Sequence[Verdict]) -> list[Verdict]:

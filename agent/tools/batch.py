@@ -108,7 +108,7 @@ class Batch:
         rows = []
         for series in self.series():
             subject = series.patient_id, series.study_date, series.modality, series.uid
-            ids = [verdict.job for verdict in series.verdicts if verdict.job]
+            ids = dict.fromkeys(verdict.job for verdict in series.verdicts if verdict.job)
             if not ids:
                 rows.append(SummaryRow(*subject, series.status, gist_of_series(series)))
             with self.archive.reading() as db:

@@ -7,6 +7,7 @@ import os
 import shutil
 import socket
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,12 +16,13 @@ from sqlalchemy.exc import DBAPIError
 from agent.archive.database import open_postgresql, open_sqlite
 from agent.archive.index_checks import INDEX, require_openable, require_pair
 from agent.archive.model_store import Shelf
-from agent.config.plugins import load_pipeline
+from agent.config.plugins import load_pipeline, may_join, pipelines_in_use
 from agent.config.schema import Config, Folder, Peer
 from agent.config.tls import console_context, tls_context
 from agent.dicom.files import LOSSLESS, can_decode
 from agent.dimse.scu import Caller, UnreachableError
 from agent.inputs.models import advice_on, choose_models
+from agent.tools.structure_checks import structure_faults
 from pipelines.contract import InputError
 from pipelines.imaging.device_choice import choose_device
 
@@ -49,6 +51,8 @@ def check_up(config: Config) -> Iterator[Check]:
     for name, rule in config.rules.items():
         if rule.enabled and rule.pipeline:
             yield check_rule(name, rule.pipeline, config)
+    yield from check_models(config)
+    yield from (Check("structures", False, fault) for fault in structure_faults(config))
     yield check_device(config)
     lacking = [syntax.name for syntax in LOSSLESS if not can_decode(syntax)]
     works = "JPEG Lossless, JPEG-LS, JPEG 2000 and RLE"
@@ -161,5 +165,13 @@ def check_rule(name: str, pipeline: str, config: Config) -> Check:
         *(f"model {model.version}" for model in models.all),
         f"to {', '.join(config.destinations_of(name)) or 'no destination'}",
     ]
-    advice = advice_on(load_pipeline(pipeline), models)
-    return Check(f"rule {name}", True, ". ".join([", ".join(parts), *advice]))
+    with suppress(InputError):  # the other rule's own check reports that
+        for host, rule in config.rules.items():
+            parts += [f"joins the set of {host}"] * (rule.enabled and may_join(name, host, config))
+    return Check(f"rule {name}", True, ", ".join(parts))
+
+
+def check_models(config: Config) -> Iterator[Check]:
+    with suppress(InputError, OSError):  # a rule's own check reports that
+        for advice in advice_on(pipelines_in_use(config).values(), Shelf(config.data_dir)):
+            yield Check("models", True, advice)

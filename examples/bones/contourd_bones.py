@@ -14,4 +14,6 @@ def run(ct: Scan) -> Result:
     return Result([Structure("Bones", ct.image > BONE_HU)], findings)
 
 
-PIPELINE = Pipeline(version="1", inputs={"ct": NeedsVolume()}, draws_on="ct", run=run)
+PIPELINE = Pipeline(
+    version="1", inputs={"ct": NeedsVolume()}, draws_on="ct", run=run, structures=["Bones"]
+)

@@ -117,7 +117,7 @@ def test_a_damaged_queue_is_set_aside_at_the_start_and_under_a_job(site, keep):
     jobs = [Job(id=number, identity="a", attempt=1, priority=number) for number in (1, 2)]
     steps, go_on = [], threading.Event()
 
-    def perform(job):
+    def perform(job, _):
         steps.append(job)
         go_on.wait()
         steps.append(-job)

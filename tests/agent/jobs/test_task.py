@@ -36,7 +36,7 @@ def test_a_cropped_mask_is_cut_only_where_the_scan_ends(site, monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "said"),
-    [("", "the `name`"), ("耳下腺", "the name '耳下腺~' cannot"), ("a" * 64, "the name 'aaa")],
+    [("", "the `name`"), ("耳下腺", "the name '耳下腺' cannot"), ("a" * 64, "the name 'aaa")],
 )
 def test_a_breach_fails_the_job_and_names_the_pipeline(site, monkeypatch, name, said):
     def run(scan):

@@ -5,11 +5,13 @@ import multiprocessing
 import os
 import time
 from dataclasses import replace
+from functools import partial
 
 from pipelines.contract import (
     Finding,
     NeedsBaseline,
     NeedsModel,
+    NeedsModels,
     NeedsPairedCT,
     NeedsSearchBox,
     NeedsTimeSeries,
@@ -21,6 +23,7 @@ from pipelines.contract import (
     Structure,
 )
 from pipelines.imaging.geometry import volume_cm3
+from pipelines.parts import attempt, credited, joined
 
 HANG, DIE, RAISE, WAIT, POOL = 1, 2, 3, 4, 5
 LEFT, RIGHT, STEM = 700, 800, 900
@@ -84,3 +87,31 @@ LABELS = Pipeline(
 MODELLED = Pipeline(
     "1", {"scan": NeedsVolume(), "model": NeedsModel("toy")}, "scan", lambda scan, model: run(scan)
 )
+
+
+def guest(scan):
+    """A box of its own. The scan's second voxel tells it to misbehave."""
+    if scan.image[1, 0, 0] == RAISE:
+        raise ZeroDivisionError("on purpose")
+    mask = scan.image < -5000
+    mask[10:12, 2:4, 4:6] = 1
+    return Result([Structure("Bones", mask)])
+
+
+GUEST = Pipeline("2", {"scan": NeedsVolume()}, "scan", guest)
+
+
+def draw_as(model, scan):
+    """Its card's structures, a little smaller."""
+    masks = {each.name: each.mask for each in run(scan).structures}
+    for mask in masks.values():
+        mask[:, :, 7:] = 0
+    return Result([Structure(name, masks[name]) for name in model.card.structures])
+
+
+def several(scan, others):
+    parts = (attempt(model.card.name, partial(draw_as, model, scan)) for model in others)
+    return joined(credited("own", run(scan)), *parts)
+
+
+SEVERAL = Pipeline("1", {"scan": NeedsVolume(), "others": NeedsModels("toys")}, "scan", several)

@@ -1,0 +1,81 @@
+"""Put one structure set together from all that was drawn on a scan."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import SimpleITK as sitk
+
+from agent.common.structure_names import Aliases
+from agent.config.structure_set import Template
+from agent.results.choice import key_of, pick, relevant
+from agent.results.derived import derive
+from pipelines.contract import Code, Finding, Outcome, Result, Structure
+from pipelines.imaging.geometry import volume_cm3
+from pipelines.quality import inspect
+
+ALL_OMITTED = Finding(
+    "Every structure that was drawn is omitted.", Outcome.SKIPPED, Code.NOTHING_DRAWN
+)
+
+
+@dataclass(frozen=True)
+class Assembled:
+    """`used` are the structures that are sent, and those that are omitted but went into them."""
+
+    sent: list[Structure]
+    used: list[Structure]
+    findings: list[Finding]
+
+
+def assemble(drawn: Result, template: Template, aliases: Aliases, grid: sitk.Image) -> Assembled:
+    """The masks are crops of the grid."""
+    passed = inspect(pick(drawn, template.structures.source, aliases, grid), grid)
+    organs, findings = list(passed.structures), list(passed.findings)
+    if not organs:
+        return Assembled([], [], findings)
+    there = {key_of(each, aliases): each for each in reversed(organs)}
+    there |= {each.name.casefold(): each for each in organs}
+    omitted = {name.casefold() for name in template.structures.omit}
+    recipes, needed = to_derive(template, there, omitted)
+    made = {}
+    for name in recipes:
+        structure, notes = derive(name, template.derived[name], there, grid)
+        findings += notes
+        if structure:
+            made[name] = there[name.casefold()] = structure
+
+    def is_among(structure: Structure, names: set[str]) -> bool:
+        return not names.isdisjoint([structure.name.casefold(), key_of(structure, aliases)])
+
+    replaced, unwanted = {name.casefold() for name in made}, omitted - needed
+    whole = [each for each in organs if not is_among(each, replaced)]
+    whole += [made[name] for name in template.derived if name in made]
+    used = [each for each in whole if not is_among(each, unwanted)]
+    sent = [each for each in used if not is_among(each, omitted)]
+    if not any(volume_cm3(each.mask) for each in sent):
+        return Assembled([], [], [ALL_OMITTED])
+    keys = {name: name.casefold() for name in (*template.structures.omit, *template.derived)}
+    keys |= {each.name: key_of(each, aliases) for each in drawn.structures}
+    gone = {name for name, key in keys.items() if unwanted & {key, name.casefold()}}
+    idle = {each.source for each in drawn.structures} - {each.source for each in used}
+    winners = {name: there.get(key) for name, key in keys.items()}
+    return Assembled(sent, used, list(relevant(findings, winners, gone, idle)))
+
+
+def to_derive(
+    template: Template, there: Mapping[str, Structure], omitted: set[str]
+) -> tuple[list[str], set[str]]:
+    """Their names in order, and the casefolded names of their sources.
+
+    A clinician's structure stays in the place of a derived one, and any in that of an empty ROI.
+    """
+    names, needed = list[str](), set[str]()
+    for name in reversed(template.in_order()):
+        recipe, namesake = template.derived[name], there.get(key := name.casefold())
+        is_taken = namesake and (namesake.carried or not recipe.of)
+        if not is_taken and (key in needed or key not in omitted):
+            names.insert(0, name)
+            needed.update(map(str.casefold, recipe.sources))
+    return names, needed

@@ -1,0 +1,104 @@
+"""Whether the settings name structures that are drawn, under names that a TPS takes."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+from agent.archive.model_store import Shelf
+from agent.common.structure_names import every_name, standard_name
+from agent.config.plugins import is_planning, load_pipeline, may_join
+from agent.config.schema import Config, Party, own_pipelines
+from agent.config.section import nearest
+from agent.config.structure_set import LONGEST_NAME
+from agent.inputs.models import choose_models
+from pipelines.contract import InputError
+
+TARGET = re.compile("[GC]TV", re.IGNORECASE)  # a clinician's may be carried from an earlier CT
+
+
+class Offer:
+    """What some rules draw, by source. It `is_open` if a plug-in does not say."""
+
+    def __init__(self, config: Config, rules: list[str]) -> None:
+        self.sources, self.is_open = dict[str, set[str]](), False
+        for name in rules:
+            rule = config.rules[name]
+            pipeline = load_pipeline(rule.pipeline or "")
+            models = choose_models(pipeline, Shelf(config.data_dir), rule.models).all
+            self.sources |= {model.card.name: set(model.card.structures) for model in models}
+            drawn = [each for model in models for each in model.card.structures]
+            self.sources[name] = {*pipeline.structures, *drawn}
+            self.is_open |= not pipeline.structures and rule.pipeline not in own_pipelines()
+        self.names = {each for its in self.sources.values() for each in its}
+
+    def has(self, name: str, source: str | None = None) -> bool:
+        names = self.sources[source] if source else self.names
+        return name.casefold() in map(str.casefold, names) or (
+            self.is_open and not (source and names)
+        )
+
+
+def structure_faults(config: Config) -> Iterator[str]:
+    with suppress(InputError, OSError):  # the rule's own check reports that
+        rules = [name for name, rule in config.rules.items() if rule.enabled and rule.pipeline]
+        hosts = [name for name in rules if is_planning(config.rules[name])]
+        guests = [name for name in rules if any(may_join(name, host, config) for host in hosts)]
+        planning, everything = Offer(config, hosts + guests), Offer(config, rules)
+        yield from template_faults(config, planning)
+        omitted = {name.casefold() for name in config.structures.omit}
+        sent = {
+            each for each in (*planning.names, *config.derived) if each.casefold() not in omitted
+        }
+        bodies = [name for name in sent if role_is_external(name, config)]
+        if len(bodies) > 1:
+            yield f"{' and '.join(sorted(bodies))} are both EXTERNAL. Omit one."
+        for name, party in config.destinations.items():
+            place = f"{'peers' if name in config.peers else 'folders'}.{name}.structures"
+            for fault in destination_faults(party, config, everything, sent):
+                yield f"{place}: {fault}"
+
+
+def role_is_external(name: str, config: Config) -> bool:
+    return config.derived[name].type == "EXTERNAL" if name in config.derived else name == "External"
+
+
+def template_faults(config: Config, offer: Offer) -> Iterator[str]:
+    derived = {name.casefold() for name in config.derived}
+    for place, name in config.mentions():
+        is_standard = name.casefold() in map(str.casefold, every_name())
+        if offer.has(name) or name.casefold() in derived or TARGET.match(name):
+            continue
+        if not is_standard:
+            yield f"{place}: {unknown(name, [*offer.names, *config.derived])}"
+        elif place != "structures.omit":
+            yield f"{place}: no active model draws `{name}`. Activate one that does."
+    for name, source in config.structures.source.items():
+        if source not in offer.sources:
+            choices = ", ".join(offer.sources)
+            yield f"structures.source: `{source}` is no active model or rule. They are {choices}."
+        elif offer.has(name) and not offer.has(name, source):
+            yield f"structures.source: `{source}` does not draw `{name}`."
+
+
+def destination_faults(party: Party, config: Config, offer: Offer, sent: set[str]) -> Iterator[str]:
+    """Its table goes by exact names."""
+    known = {*offer.names, *config.derived, *every_name()}
+    for name, look in party.structures.items():
+        is_miscased = name.casefold() in map(str.casefold, known)
+        if name not in known and (is_miscased or not (offer.is_open or TARGET.match(name))):
+            yield unknown(name, sorted(known))
+        if look.name and len(look.name) > LONGEST_NAME:
+            yield f"`{look.name}` has {len(look.name)} characters; TG-263 allows {LONGEST_NAME}."
+    renamed = {name: look.name for name, look in party.structures.items() if look.name}
+    labels = Counter(renamed.get(name, name).casefold() for name in sent | renamed.keys())
+    for name, label in renamed.items():
+        if labels[label.casefold()] > 1:
+            yield f"{name} is called `{label}`, as another structure is. Rename or omit one."
+
+
+def unknown(name: str, known: list[str]) -> str:
+    hint = nearest(standard_name(name) or name, known) or "`contourd models` lists them."
+    return f"no structure is called `{name}`. {hint}"

@@ -1,0 +1,117 @@
+import tomllib
+
+import numpy as np
+import pytest
+
+from agent.config.structure_set import Template
+from agent.results.assembly import assemble
+from pipelines.contract import Code, Finding, Outcome, Result, Structure
+from pipelines.imaging.geometry import at_corner, upright
+from pipelines.quality import hold, outcome_of
+
+GRID = upright(np.zeros((20, 30, 40), bool), (1, 1, 1), (0, 0, 0))
+
+
+def box(name, x=10, source="own", z=8, depth=4, **options):
+    mask = at_corner(np.full((depth or 1, 4, 4), bool(depth)), GRID, (x, 10, z))
+    return Structure(name, mask, source=source, **options)
+
+
+def made(structures, settings="", findings=()):
+    template = Template.model_validate(tomllib.loads(settings))
+    result = assemble(Result(structures, findings), template, {"osdli": "Parotid_L"}, GRID)
+    said = " ".join(each.text for each in result.findings)
+    return {each.name: each for each in result.sent}, outcome_of(result.findings), said
+
+
+def doubt(text, source, code=Code.IMPLAUSIBLE):
+    return Finding(text, Outcome.HELD, code, source)
+
+
+RAI = 'structures.source = { Larynx = "rai" }'
+
+
+@pytest.mark.parametrize(
+    ("own", "rai", "settings", "source", "outcome"),
+    [
+        ({}, {}, "", "own", "released"),
+        ({}, {}, RAI, "rai", "released"),
+        ({"plausible_cm3": (5, 9)}, {}, RAI, "rai", "released"),
+        ({}, {"depth": 0}, "", "own", "released"),
+        ({}, {"depth": 0}, RAI, "own", "held"),
+        ({"depth": 0}, {}, "", "rai", "held"),
+        ({"depth": 0}, {"z": 0}, "", "rai", "released"),
+        ({"main": True}, {"z": 0}, RAI, "rai", "held"),
+    ],
+)
+def test_one_source_is_picked_and_a_stand_in_is_held(own, rai, settings, source, outcome):
+    sent, ruling, _ = made([box("Larynx", **own), box("Larynx", source="rai", **rai)], settings)
+    assert ([each.source for each in sent.values()], ruling) == ([source], outcome)
+
+
+@pytest.mark.parametrize(
+    ("finding", "settings", "stays"),
+    [
+        (doubt("Larynx is odd.", "own"), "", True),
+        (doubt("Larynx is odd.", "own"), RAI, False),
+        (doubt("Larynx is odd.", "rai"), "", False),
+        (doubt("Larynx overlaps Brain.", "own"), RAI, True),
+        (doubt("Larynx shows surgery.", "own", Code.SIGNS_OF_SURGERY), RAI, True),
+        (doubt("All is odd.", "rai"), "", False),
+        (doubt("All is odd.", "rai"), RAI, True),
+        (doubt("Brain is odd.", "own"), 'structures.omit = "brain"', False),
+        (doubt("Brain is odd.", "own"), 'structures.omit = "Brain"\nderived.B.of = "Brain"', True),
+        (doubt("Eye_L is not shown.", "rai"), 'structures.omit = "Eye_L"', False),
+        (hold(Code.PART_FAILED, "No Brain: it failed."), 'structures.omit = "Brain"', True),
+    ],
+)
+def test_a_finding_goes_with_the_structures_that_it_concerns(finding, settings, stays):
+    drawn = [box("Larynx"), box("Brain", 20), box("Larynx", source="rai")]
+    _, outcome, said = made(drawn, settings, [finding])
+    assert (outcome, said) == (("held", finding.text) if stays else ("released", ""))
+
+
+def test_a_clinicians_contours_replace_a_models_and_feed_the_derived_ones():
+    carried = {"source": None, "carried": True}
+    drawn = [box("External", z=0), box("Parotid_L"), box("Brain")]
+    drawn += [box("OSD li", 20, **carried), box("CTV_High", 30, **carried)]
+    settings = 'derived = { P.of = "Parotid_L", CTV_High = {}, PTV_High.of = "CTV_High" }'
+    sent, _, said = made(drawn, settings, [doubt("Parotid_L is odd.", "own")])
+    assert (list(sent), said) == (["Brain", "External", "OSD li", "CTV_High", "P", "PTV_High"], "")
+    assert [sent[name].mask.GetOrigin()[0] for name in ("P", "PTV_High")] == [20, 30]
+    assert sent["PTV_High"].role == "PTV"
+
+
+@pytest.mark.parametrize(
+    ("recipe", "size", "is_cut", "note"),
+    [
+        ('of = "B"', (8, 8, 8), False, ""),
+        ('of = ["Brain", "Larynx"]', (14, 4, 4), False, ""),
+        ('of = "B", within = "Brain", minus = "Half"', (2, 4, 4), False, ""),
+        ('of = "SpinalCord", margin_mm = 1', (6, 6, 20), False, ""),
+        ('of = "Brain", margin_mm = 8', (20, 20, 20), True, "X is cut off"),
+        ('of = ["Brain", "Eye_L"]', (4, 4, 4), True, "X is incomplete, since the set has no Eye_L"),
+        ('of = "Brain", minus = "Eye_L"', (4, 4, 4), True, "X is incomplete"),
+        ('of = "Lips"', (4, 4, 4), True, "Lips is cut off"),
+        ('of = "Brain", margin_mm = -3', (1, 1, 1), False, "X is empty"),
+        ('of = "PTV", margin_mm = 3', (1, 1, 1), False, ""),
+        ('of = "Eye_L"', None, None, "X is left out, since the set has no Eye_L"),
+        ('of = "Brain", within = "Eye_L"', None, None, "X is left out"),
+    ],
+)
+def test_a_derived_structure(recipe, size, is_cut, note):
+    drawn = [box("Brain"), box("Larynx", 20), box("Half", 12), box("Lips", z=0)]
+    settings = f"""
+        structures.omit = ["B", "Lips"]
+        derived = {{ X = {{ {recipe} }}, B = {{ of = "Brain", margin_mm = 2 }}, PTV = {{}} }}"""
+    sent, outcome, said = made([*drawn, box("SpinalCord", 30, z=0, depth=20)], settings)
+    assert (outcome, note in said, bool(said)) == ("released", True, bool(note))
+    assert [(e.mask.GetSize(), e.cut) for e in sent.values() if e.name == "X"] == [
+        (size, is_cut)
+    ] * bool(size)
+    assert (sent.keys() & {"B", "Lips"}, sent["SpinalCord"].cut) == (set(), False)
+
+
+def test_a_set_of_nothing_but_empty_rois_is_skipped():
+    sent, outcome, _ = made([box("Brain")], 'structures.omit = "Brain"\nderived.PTV = {}')
+    assert (sent, outcome) == ({}, "skipped")

@@ -1,0 +1,54 @@
+import re
+from importlib.resources import files
+
+import pytest
+
+from agent.config.schema import ConfigError, load_config
+from agent.tools.structure_checks import structure_faults
+
+OUT = '[folders.out]\npath = "."\nsend = ["RTSTRUCT"]\n[folders.out.structures]\n'
+PLUGIN = '[rules.bones]\npipeline = "toy-guest"\nwhen = {}\n'
+
+
+def faults(folder, text):
+    (folder / "c.toml").write_text(text)
+    try:
+        return " ".join(structure_faults(load_config(folder / "c.toml")))
+    except ConfigError as error:
+        return f"On loading: {error}"
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (
+            'derived = { A.of = "B", B.minus = "a", B.of = "Brainstem" }',
+            "(?s)loading.*cycle: . needs",
+        ),
+        ("[derived.Brainstem_PRV03mm]", "(?s)loading.*17 characters; TG-263 allows 16"),
+        ('[derived."Cord PRV"]', "may hold only ASCII letters"),
+        ("derived = { ptv = {}, PTV = {} }", "differ only by case"),
+        ("derived.A.margin_mm = 3", "need `of`"),
+        ('derived.A = { of = "Brainstem", margin_mm = true }', "margin_mm: .* number"),
+        ('derived.A.type = "PRV"', "'ORGAN', 'GTV'"),
+        ('derived.A.of = "Mandible"', "(?s)loading.*Did you mean `Bone_Mandible`"),
+        ('derived.A.of = "Brainstm"', "derived.A: no structure .* Did you mean `Brainstem`"),
+        ('derived.A.of = "Cochlea_L"', "no active model draws `Cochlea_L`"),
+        ('structures.omit = "Couch"', "structures.omit: no structure is called `Couch`"),
+        ('structures.source.Brainstem = "rai"', "`rai` is no active model"),
+        (OUT + 'Brainstm.name = "Stem"', "folders.out.structures: no structure"),
+        (OUT + 'Brainstem.name = "Truncus encephali"', "^folders.* 17 characters"),
+        (OUT + 'Brainstem.name = "ptv"\n[derived.PTV]', "as another structure is"),
+        (OUT + 'Brainstem.name = "Brain stem"\nGTVp.name = "T"\nA.name = "B"\n[derived.A]', "^$"),
+        ('structures.omit = "Cochlea_L"\nderived."PTV_50.4".of = "CTV_5040"', "^$"),
+        ('structures.omit = "Mandible"\nderived.A.of = "Bones"\n' + PLUGIN, "^$"),
+    ],
+)
+def test_the_tables_are_checked(tmp_path, text, said):
+    assert re.search(said, faults(tmp_path, text))
+
+
+def test_the_example_that_init_writes_is_sound(tmp_path):
+    text = (files("agent.config") / "template.toml").read_text()
+    assert faults(tmp_path, re.sub(r"(?m)^# (?=\[|\w+ = )", "", text)) == ""
+    assert len(load_config(tmp_path / "c.toml").derived) == 3
