@@ -40,7 +40,7 @@ def trained(folder, epochs, settings=TINY, start=None, patients=4):
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return trained(tmp_path_factory.mktemp("model"), 20)
+    return trained(tmp_path_factory.mktemp("model"), 12)
 
 
 def test_one_model_draws_both_sides_of_an_unseen_patient(model):
