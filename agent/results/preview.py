@@ -78,7 +78,8 @@ def draw_preview(
         for name, overlay in result.overlays.items() if view != "sagittal" else ():
             opacity = 0.3 * cut_through(overlay, grid, 0)
             panel.imshow(opacity, cmap=ListedColormap([tints[name]]), alpha=opacity)
-        for drawn, crop in zip(shown, crops.values(), strict=True):
+        for drawn in reversed(shown):  # so that a union does not hide its organs
+            crop = crops[drawn.name]
             if is_crossed(crop, grid) and (inside := cut_through(crop, grid, 0)).max() > 0.5:
                 panel.contour(inside, [0.5], colors=[drawn.shade], linewidths=1.1)
         for x, mark in zip((0.02, 0.95), VIEWS[view][2], strict=True):

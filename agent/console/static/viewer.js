@@ -82,7 +82,7 @@ class Pane {
       const path = setAll(document.createElementNS(SVG, "path"), { d, "data-name": name, ...look });
       return toggle?.checked === false ? [] : [path];
     });
-    this.svg.querySelector("g").replaceChildren(...paths);
+    this.svg.querySelector("g").replaceChildren(...paths.reverse()); // organs above what is derived
     const caption = this.kind === "baseline" ? `Baseline · ${title}` : title;
     this.element.querySelector(".title").textContent = this.element.ariaLabel = caption;
     this.element.querySelectorAll("b").forEach((mark, side) => (mark.textContent = marks[side]));
