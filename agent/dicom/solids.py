@@ -17,7 +17,7 @@ from pipelines.contract import InputError
 from pipelines.imaging.dose import Layer
 from pipelines.imaging.geometry import Bools, Floats, by_height
 
-SAMPLES, MOST_SAMPLES = 60_000, 8_000_000  # in one structure
+SAMPLES, MOST_SAMPLES = 30_000, 4_000_000  # in one structure
 MOST_PIXELS_ACROSS = 1024  # which matters for specks that lie far apart
 FINEST_MM, RETRACING_MM = 0.05, 0.5
 TURN_RADIANS = 0.5536  # so that no row of pixels runs along an outline's straight edge

@@ -13,15 +13,18 @@ from pydantic import Field
 from sqlalchemy import select, union
 from sqlalchemy.orm import Session
 
+from agent.archive.doses import namesakes
 from agent.archive.exposure import CLINICIAN, NODE, STRAY_PERCENT, Exposure
 from agent.archive.records import Record
-from agent.archive.states import JobState
-from agent.archive.tables import Atlas, Dose, Job, Review, Series
+from agent.archive.states import JobState, Status
+from agent.archive.tables import Atlas, Dose, Job, Patient, Review, Series
 from agent.common.structure_names import NO_ALIASES, Aliases, standard_name
+from agent.dicom.rtdose import DOSE
 from agent.reports.dose_charts import GLAND
 from agent.reports.doses import Planning, plannings_of, rows_of, standing_figures, treating
 from agent.reports.trend import DAYS_PER_MONTH, points_of
 
+UNUSED = " An RTDOSE of this patient is incomplete or unusable."
 Figure = float | None
 Place = tuple[str, str, str]  # a scan's day and modality, and a structure
 
@@ -142,7 +145,7 @@ def visits_of(db: Session, key: str, aliases: Aliases = NO_ALIASES) -> list[Coho
     days = sorted({day for day, *_ in volumes})
     dosed = {(p.planning.day, p.planning.modality): p.exposures for p in planned if p.plans == 1}
     first = planned[0].exposures if planned and planned[0].plans == 1 else {}
-    telling = words_that_name(db, key)
+    telling, has_unused = words_that_name(db, key), has_unused_dose(db, key)
     for (day, modality, name), volume in sorted(volumes.items()):
         dose, here = first.get(name), dosed.get((day, modality), {}).get(name)
         row = CohortRow(
@@ -166,7 +169,7 @@ def visits_of(db: Session, key: str, aliases: Aliases = NO_ALIASES) -> list[Coho
             outside_percent=dose.outside_percent if dose else None,
             visit_mean_gy=here.mean_gy if here and here.is_covered else None,
             plans=sum(each.plans for each in planned),
-            dose_note=note_on(dose, planned),
+            dose_note=(note_on(dose, planned) + UNUSED * has_unused).strip(),
         )
         rows.append(row)
     return rows
@@ -181,6 +184,13 @@ def note_on(dose: Exposure | None, planned: Sequence[Planned]) -> str:
         return "It was not drawn, or not released, on the first plan's scan."
     later = ["A later plan is not added."] * (len(planned) > 1)
     return " ".join([*dose.notes, *later])
+
+
+def has_unused_dose(db: Session, key: str) -> bool:
+    """It may be a boost's, without which the one plan that is known is not the whole."""
+    theirs = Series.patient_key.in_(namesakes(db.get_one(Patient, key).patient_id))
+    stuck = Series.modality == DOSE, Series.status.in_((Status.WAITING, Status.UNUSABLE))
+    return bool(db.scalars(select(Series.uid).where(theirs, *stuck)).first())
 
 
 def months_between(start: str, day: str) -> float | None:

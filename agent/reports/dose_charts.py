@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
@@ -18,17 +19,20 @@ if TYPE_CHECKING:
 GLAND = re.compile(r"(Parotid|Glnd_(Submand|Subling|Tubarial))_[LR]$")
 FIRST = (GLAND, re.compile(r"(SpinalCord|Brainstem)$"), re.compile("PTV"), re.compile("[CG]TV"))
 MOST_CURVES = 14
+ALIKE = 70  # between two colours, of 255 in each channel
 SPARE_COLOURS = ("#c1272d", "#7a1f5c", "#e07b00", "#6b4226", "#1b4f72", "#5c7a1f", "#555555")
 MARKERS = {"MR": "o", "CT": "^"}
 
 
 def colours_for(names: Iterable[str]) -> dict[str, Any]:
-    spare = cycle(SPARE_COLOURS)
-    known = {name: colour_of(name) for name in names}
-    return {
-        name: next(spare) if colour == OTHER_COLOUR else tuple(0.85 * c / 255 for c in colour)
-        for name, colour in known.items()
-    }
+    """Each has its own, unless that is too like an earlier one's."""
+    spare, taken, colours = cycle(SPARE_COLOURS), [OTHER_COLOUR], dict[str, Any]()
+    for name in names:
+        own = colour_of(name)
+        is_clear = min(math.dist(own, other) for other in taken) > ALIKE
+        colours[name] = tuple(0.85 * each / 255 for each in own) if is_clear else next(spare)
+        taken += [own] * is_clear
+    return colours
 
 
 def place_of(name: str) -> int:
@@ -59,7 +63,7 @@ def dose_volume(panels: Sequence[tuple[str, Sequence[Exposure]]]) -> Figure:
     """A panel for each dose, with its title. Glands, the cord and targets are drawn first."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(8, 4.2 * len(panels)), layout="constrained")
+    figure = Figure(figsize=(7, 4.2 * len(panels)), layout="constrained")
     parts = figure.subfigures(len(panels), squeeze=False)[:, 0]
     for part, (title, exposures) in zip(parts, panels, strict=True):
         axes = plain_axes(part, "Dose (Gy)", "Volume (%)")
@@ -94,7 +98,7 @@ def change_by_dose(points: Sequence[tuple[str, str, float, float]]) -> Figure:
     for name, kind, gy, change in points:
         axes.plot(gy, change, shapes[kind], c=colours[name], alpha=0.8)
     axes.axhline(0, c="k", lw=0.6)
-    axes.set_xlim(0)
+    axes.set_xlim(0, 1.08 * max(1, *(each[2] for each in points)))
     styles = {name: {"c": colour, "lw": 4} for name, colour in colours.items()}
     kinds = {f"measured on {k}": {"c": "k", "ls": "", "marker": m} for k, m in shapes.items()}
     add_key(axes, styles | kinds)

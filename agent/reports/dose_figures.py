@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from agent.archive.exposure import CLINICIAN, NODE, STRAY_PERCENT, Exposure
 from agent.archive.states import Ruling
 from agent.dicom.approvals import overrules
@@ -43,7 +45,7 @@ class Metric:
         if self.letter == "v":
             return round(100 * histogram.share_with(self.x), 2)
         share = self.x / (histogram.cm3 if self.is_cc else 100)
-        return round(histogram.dose_to(share), 3) if share <= 1 else None
+        return round(float(histogram.dose_to(share)), 3) if share <= 1 else None
 
 
 USUAL = tuple(map(Metric.of, ("D98", "D95", "D50", "D5", "D2", "D0.03cc", "V20", "V30", "V50")))
@@ -114,7 +116,7 @@ def exposures_of(
         except InputError as error:
             problems.append(f"{roi.name} has no figures: {error}")
             continue
-        cm3, found = measure(solid.layers, grids, solid.pitch_mm)
+        cm3, found = measure(solid.layers, grids, solid.pitch_mm) if solid.layers else (0, None)
         if not cm3:
             continue  # specks that enclose nothing
         outside = round(100 * (1 - found.cm3 / cm3), 2) + 0.0 if found else 100
@@ -130,7 +132,7 @@ def exposures_of(
             f"Another ROI stands for {roi.standard} too.": roi.standard
             not in (None, names[number]),
         }
-        curve = [round(found.dose_to(n / 100), 3) for n in range(101)] if found else []
+        curve = found.dose_to(np.arange(101) / 100).round(3).tolist() if found else []
         yield Exposure(
             roi=number,
             structure=names[number],

@@ -121,7 +121,8 @@ def rows_of(dose: Dose, figures: Sequence[DoseFigures]) -> list[DoseRow]:
     about = dose.series.patient.patient_id, dose.label, dose.uid, dose.notes
     for each in figures:
         is_held = bool(each.job and each.job.state == JobState.HELD)
-        for exposure in each.structures:
+        unsent = {s.label() for s in each.job.structures if s.is_left_out} if each.job else ()
+        for exposure in (found for found in each.structures if found.roi_name not in unsent):
             key = exposure.structure, exposure.drawn_by != CLINICIAN
             if not (exposure.unchecked and key in rows and not rows[key].exposure.unchecked):
                 rows[key] = DoseRow(*about, each.drawing_uid, exposure, is_held)

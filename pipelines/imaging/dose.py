@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, reduce
 
 import numpy as np
 import SimpleITK as sitk
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from pipelines.imaging.geometry import Bools, Floats, cuboid
 
 BINS = 4096
 # Multiples of these fill a cube more evenly than chance does, and alike in every run.
 STRIDES = 1.2207440846057595 ** -np.arange(1, 4)
-CORNERS = np.array([(0, 0), (0, 1), (1, 0), (1, 1)])
-NODES_AT_ONCE = 2**18
+CORNERS = np.indices((2, 2, 2)).reshape(3, -1).T
+AT_ONCE = 8192  # points, whose work then stays in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,31 +43,53 @@ class Grid:
         )
 
     def indices(self, points: Floats) -> Floats:
-        """As (plane, row, column) for each point, along the first axis."""
-        across, down, up = self.axes @ (points - self.origin).T
-        heights = np.pad(self.heights, 1, "reflect", reflect_type="odd")
-        plane = np.interp(up, heights, np.arange(-1, len(heights) - 1))
-        return np.array([plane, down / self.pixel_mm[1], across / self.pixel_mm[0]])
+        """Of shape (3, points), as (plane, row, column). The points have a row each."""
+        found = self.axes[::-1] @ points.T
+        found -= (self.axes[::-1] @ self.origin)[:, None]
+        found[1:] /= self.pixel_mm[::-1, None]
+        found[0] = np.interp(found[0], self.reach, np.arange(-1, len(self.heights) + 1))
+        return np.asarray(found)
 
-    def at(self, points: Floats) -> Floats:
+    @cached_property
+    def reach(self) -> Floats:
+        return np.pad(self.heights, 1, "reflect", reflect_type="odd")
+
+    def at(self, points: Floats) -> NDArray[np.float32]:
         """Trilinear. The outermost voxels reach half a step further; beyond them it is NaN."""
-        from scipy import ndimage  # it is slow to import
+        gy = np.empty(len(points), np.float32)
+        for start in range(0, len(points), AT_ONCE):
+            part = slice(start, start + AT_ONCE)
+            gy[part] = trilinear(self.gy, self.indices(points[part]).astype(np.float32))
+        return gy
 
-        indices, size = self.indices(points), np.array(self.gy.shape)[:, None]
-        gy = ndimage.map_coordinates(self.gy, indices, float, order=1, mode="nearest")
-        return np.where((np.abs(indices - (size - 1) / 2) <= size / 2 + 1e-3).all(0), gy, np.nan)
-
-    def nodes(self, around: Floats, low: float, high: float) -> Iterator[Floats]:
-        """The voxels' centres in the box around some points, whose dose is outside a range."""
-        indices = self.indices(around)
+    def peaks(self, around: Floats, low: float, high: float) -> Floats:
+        """The centres of the peaks above `high` and pits below `low`, in the box of some points."""
+        indices, last = self.indices(around), np.array(self.gy.shape)[:, None] - 1
         first = np.maximum(np.ceil(indices.min(1)), 0).astype(int)
-        part = self.gy[tuple(map(slice, first, np.floor(indices.max(1)).astype(int) + 1))]
-        found = np.flatnonzero((part < low) | (part > high))
-        for start in range(0, len(found), NODES_AT_ONCE):
-            within = np.unravel_index(found[start : start + NODES_AT_ONCE], part.shape)
-            plane, row, column = np.array(within) + first[:, None]
-            steps = column * self.pixel_mm[0], row * self.pixel_mm[1], self.heights[plane]
-            yield self.origin + np.array(steps).T @ self.axes
+        stop = np.maximum(np.floor(indices.max(1)) + 1, 0).astype(int)
+        part = self.gy[tuple(map(slice, first, stop))]
+        beyond = np.flatnonzero((part < low) | (part > high))
+        found = np.array(np.unravel_index(beyond, part.shape)) + first[:, None]
+        for step in (*np.eye(3, dtype=int), *-np.eye(3, dtype=int)):
+            own, beside = self.gy[*found], self.gy[*np.clip(found + step[:, None], 0, last)]
+            found = found[:, np.where(own > high, own >= beside, own <= beside)]
+        steps = found[2] * self.pixel_mm[0], found[1] * self.pixel_mm[1], self.heights[found[0]]
+        return np.asarray(self.origin + np.array(steps).T @ self.axes)
+
+
+def trilinear(values: NDArray[np.float32], at: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Faster than SciPy's, which is also slow to import."""
+    last = np.array(values.shape, np.float32)[:, None] - 1
+    within = np.clip(at, 0, last)
+    lower = np.minimum(np.floor(within), np.maximum(last - 1, 0))
+    strides = np.array([values[0].size, values.shape[2], 1])
+    offsets = CORNERS @ (strides * (last[:, 0] > 0))
+    first = (strides.astype(float) @ lower.astype(float)).astype(np.intp)
+    corners = values.ravel().take(first + offsets[:, None], mode="clip")
+    for share in within - lower:
+        near, far = corners.reshape(2, -1, len(share))
+        corners = near + (far - near) * share
+    return np.where(np.abs(at - within).max(0) <= 0.501, corners[0], np.float32(np.nan))
 
 
 def as_image(grids: Sequence[Grid]) -> sitk.Image:
@@ -103,37 +126,39 @@ class Layer:
     above: float
     rim: Floats | None = None
 
-    def place(self, cells: Floats) -> Floats:
-        """From (column, row, share of its thickness) to the patient."""
-        steps = cells * [*self.pixel_mm, self.below + self.above] - [0, 0, self.below]
-        return np.asarray(self.origin + steps @ self.axes)
-
     def samples(self, pitch_mm: float, first: int) -> tuple[Floats, float]:
         """Points about so far apart, and the cubic millimetres that each stands for."""
-        voxel = float(self.pixel_mm.prod() * (self.below + self.above))
-        count = max(round(voxel / pitch_mm**3), 1)
-        rows, columns = np.repeat(np.nonzero(self.pixels), count, 1)
-        numbers = np.arange(len(rows))
-        cells = np.array([columns, rows, (numbers % count + (numbers + first) * STRIDES[0] % 1)]).T
-        cells[:, 2] /= count
+        size = np.array([*self.pixel_mm, self.below + self.above])
+        count = max(round(size.prod() / pitch_mm**3), 1)
+        rows, columns = np.divmod(np.flatnonzero(self.pixels).repeat(count), self.pixels.shape[1])
+        turns = np.arange(first, first + len(rows)) * STRIDES[: 3 if self.rim is None else 1, None]
+        turns -= np.floor(turns)
+        cells = np.array([columns, rows, turns[0]])
         if self.rim is None:
-            cells[:, :2] += np.outer(numbers + first, STRIDES[1:]) % 1 - 0.5
-        return self.place(cells), voxel / count
+            cells[:2] += turns[1:] - 0.5
+        points = (self.axes.T * size) @ cells
+        points += (self.origin - self.below * self.axes[2])[:, None]
+        return points.T, float(size.prod()) / count
 
     def edges(self) -> Floats:
         if self.rim is None:
             return np.zeros((0, 3))
         return np.concatenate([self.rim + self.axes[2] * mm for mm in (-self.below, self.above)])
 
-    def box(self) -> Floats:
-        return self.place(cuboid(np.array([-1, -1, 0]), np.array([*self.pixels.shape[::-1], 1])))
+    def corners(self) -> Floats:
+        beyond = self.pixel_mm * self.pixels.shape[::-1]
+        box = cuboid(np.array([*-self.pixel_mm, -self.below]), np.array([*beyond, self.above]))
+        return np.asarray(self.origin + box @ self.axes)
 
     def surely_holds(self, points: Floats) -> Floats:
         """Those within its thickness that have its pixels on every side."""
-        across, down, up = self.axes @ (points - self.origin).T
-        padded, held = np.pad(self.pixels, 1), (-self.below <= up) & (up <= self.above)
+        up = (points - self.origin) @ self.axes[2]
+        if not len(points := points[(-self.below <= up) & (up <= self.above)]):
+            return points
+        across, down = self.axes[:2] @ (points - self.origin).T
+        padded, held = np.pad(self.pixels, 1), np.ones(len(points), bool)
         first = np.floor([down / self.pixel_mm[1], across / self.pixel_mm[0]]).astype(int) + 1
-        for corner in CORNERS:
+        for corner in CORNERS[:4, 1:]:
             at = np.clip(first + corner[:, None], 0, np.array(padded.shape)[:, None] - 1)
             held &= padded[tuple(at)]
         return np.asarray(points[held])
@@ -148,11 +173,11 @@ class Histogram:
     levels: Floats
     shares: Floats
 
-    def dose_to(self, share: float) -> float:
+    def dose_to(self, shares: ArrayLike) -> Floats:
         """The least dose in the hottest share of the volume."""
-        if not 0 < share < 1:
-            return float(self.levels[-1 if share <= 0 else 0])
-        return float(np.interp(-share, -self.shares, self.levels))
+        found = np.interp(np.negative(shares), -self.shares, self.levels)
+        found = np.where(np.greater(shares, 0), found, self.levels[-1])
+        return np.where(np.less(shares, 1), found, self.levels[0])
 
     def share_with(self, gy: float) -> float:
         return float(np.interp(gy - 1e-4, self.levels, self.shares))  # a plateau at `gy` counts
@@ -163,32 +188,32 @@ def measure(
 ) -> tuple[float, Histogram | None]:
     """A structure's whole volume in cm3, and its histogram in the sum of some grids."""
 
-    def dose_at(points: Floats) -> Floats:
-        gy = np.sum([grid.at(points) for grid in grids], 0)
-        return np.asarray(gy[~np.isnan(gy)])
+    def dose_at(points: Floats) -> NDArray[np.float32]:
+        return reduce(np.add, (grid.at(points) for grid in grids))
 
-    doses, weights, count, whole = [], [], 0, 0.0
+    points, mm3, counts = [], [], list[int]()
     for layer in layers:
-        points, mm3 = layer.samples(pitch_mm, count)
-        count, whole = count + len(points), whole + mm3 * len(points) / 1000
-        doses.append(dose_at(points).astype(np.float32))
-        weights.append(mm3 / 1000)
-    if not (inside := float(np.dot([len(each) for each in doses], weights))):
+        found, each = layer.samples(pitch_mm, sum(counts))
+        points.append(found.T)
+        mm3.append(each)
+        counts.append(len(found))
+    gy, cm3 = dose_at(np.concatenate(points, 1).T), np.repeat(mm3, counts) / 1000
+    whole, inside = float(cm3.sum()), ~np.isnan(gy)
+    if not inside.any():
         return whole, None
-    low = min(float(each.min(initial=np.inf)) for each in doses)
-    high = max(float(each.max(initial=-np.inf)) for each in doses)
+    if not inside.all():
+        gy, cm3 = gy[inside], cm3[inside]
     # The extremes lie on the surface or at a voxel's centre, and samples pass both by.
-    for layer in layers:
-        gy = dose_at(layer.edges())
-        low, high = gy.min(initial=low), gy.max(initial=high)
-    for layer in layers:
-        for nodes in grids[0].nodes(layer.box(), low, high):
-            gy = dose_at(layer.surely_holds(nodes))
-            low, high = gy.min(initial=low), gy.max(initial=high)
-    volumes, total, width = np.zeros(BINS), 0.0, max(high - low, 1e-6) / BINS
-    for each, weight in zip(doses, weights, strict=True):
-        bins = np.clip(((each - low) / width).astype(int), 0, BINS - 1)
-        volumes += weight * np.bincount(bins, minlength=BINS)
-        total += weight * float(each.sum(dtype=float))
-    shares = np.append(np.cumsum(volumes[::-1])[::-1], 0) / inside
-    return whole, Histogram(inside, total / inside, low + width * np.arange(BINS + 1), shares)
+    seen = np.append(
+        dose_at(np.concatenate([each.edges() for each in layers])), (gy.min(), gy.max())
+    )
+    around = np.concatenate([layer.corners() for layer in layers])
+    if len(peaks := grids[0].peaks(around, np.nanmin(seen), np.nanmax(seen))):
+        held = np.concatenate([layer.surely_holds(peaks) for layer in layers])
+        seen = np.append(seen, dose_at(held))
+    low, high = float(np.nanmin(seen)), float(np.nanmax(seen))
+    width = max(high - low, 1e-6) / BINS
+    counted = np.bincount(np.clip((gy - low) / width, 0, BINS - 1).astype(np.intp), cm3, BINS)
+    above = np.append(np.cumsum(counted[::-1])[::-1], 0)
+    levels = low + width * np.arange(BINS + 1)
+    return whole, Histogram(above[0], float(cm3 @ gy / above[0]), levels, above / above[0])

@@ -32,7 +32,10 @@ def outlined(study, **rois):
     frame, names, drawn = study["FrameOfReferenceUID"], [], []
     for number, (name, outlines) in enumerate(rois.items(), 1):
         names.append(item(ROINumber=number, ROIName=name, ReferencedFrameOfReferenceUID=frame))
-        contours = [item(ContourGeometricType="CLOSED_PLANAR") for _ in outlines]
+        contours = [
+            item(ContourGeometricType="CLOSED_PLANAR", NumberOfContourPoints=len(each))
+            for each in outlines
+        ]
         for contour, points in zip(contours, outlines, strict=True):
             contour.add_new("ContourData", "UT", "\\".join(f"{v:.3f}" for v in np.ravel(points)))
         drawn.append(item(ReferencedROINumber=number, ContourSequence=contours))

@@ -80,6 +80,8 @@ def test_of_several_plans_on_one_scan_only_the_approved_one_or_their_sum_counts(
     assert left_of(site)[0].mean_gy is None  # nothing is known of the other
     take(site, boost)
     assert left_of(site)[0].mean_gy == pytest.approx(LEFT_GY, abs=0.05)
+    take(site, rtdose(field(), rtplan(**study), DoseUnits="RELATIVE"))
+    assert left_of(site)[0].dose_note == "An RTDOSE of this patient is incomplete or unusable."
     links = [each.ReferencedRTPlanSequence[0] for each in doses]
     both = {"DoseSummationType": "MULTI_PLAN", "ReferencedRTPlanSequence": links}
     take(site, rtdose(field() * 1.25, first, **both))

@@ -77,6 +77,13 @@ def test_figures_follow_what_is_replaced_or_rejected(site):
     assert means(site, dose) == {}
 
 
+def test_a_structure_that_was_kept_back_has_no_figures(site, contourd):
+    site.configure(rule='release = "review"')
+    take(site, *(ct := series()), dose := dose_on(ct[0]))
+    assert contourd("jobs", "release", 1, "--only", "Parotid_R")[0] == 0
+    assert means(site, dose) == {}
+
+
 @pytest.mark.parametrize("wrong", ["scan", "set", "dose"])
 def test_nothing_stays_with_or_passes_to_another_patient(site, wrong):
     ct = series()

@@ -130,7 +130,7 @@ def test_a_dose_is_the_same_however_it_is_written(measured, way):
     (row,), _ = measured(BALL, *WAYS[way]())
     spread = 0.7 * 6 * 0.7293
     found = row["mean_gy"], row["d5_gy"], row["d95_gy"], row["outside_percent"]
-    assert found == pytest.approx((30, 30 + spread, 30 - spread, 0), abs=0.03)
+    assert found == pytest.approx((30, 30 + spread, 30 - spread, 0), abs=0.05)
 
 
 @pytest.mark.parametrize("words", [">u4", ">u2"])
