@@ -21,14 +21,16 @@ from agent.archive.audit import current_user
 from agent.archive.model_store import DEMO_MARK
 from agent.archive.states import UNFINISHED, DeliveryState, JobState
 from agent.archive.store import PREVIEW, Archive
-from agent.archive.tables import Delivery, Job, Series
+from agent.archive.tables import Delivery, Dose, Job, Series
 from agent.common.disk import write_file
 from agent.common.logs import configure_logging
 from agent.config.schema import Peer, load_config
 from agent.demo import scanner
+from agent.demo.doses import neck_dose, rtdose, rtplan, study_of
 from agent.demo.scenarios import generate_patients, later_patients, psma_patients
 from agent.demo.tps import PlanningSystem, reviewed
 from agent.dimse.scu import Caller, Fate, UnreachableError
+from agent.reports.doses import rows_of, standing_figures
 from agent.reports.jobs import JobListing, gist_of_job, list_job
 from pipelines.contract import InputError
 
@@ -110,6 +112,17 @@ class Stage:
         ours = next(d for d in received if (d.PatientID, d.Modality) == ("DEMO-CT", "RTSTRUCT"))
         story = "its contours, back from the TPS: approved, with Parotid_L drawn wider"
         self.send([(story, [reviewed(ours, {"Parotid_L": 1.25})])], "TPS")
+        plan = rtplan(**study_of(ours))
+        self.send([("its plan and its dose", [plan, rtdose(neck_dose(), plan)])], "TPS")
+
+    def show_dose(self) -> None:
+        with self.archive.reading() as db:
+            dose = db.scalars(select(Dose)).one()
+            found = (row.exposure for row in rows_of(dose, standing_figures(db, dose)))
+            means = [
+                f"{e.mean_gy:.1f} Gy ({e.drawn_by})" for e in found if e.structure == "Parotid_L"
+            ]
+        self.tell(f"Mean dose to DEMO-CT's Parotid_L, by who drew it: {', '.join(means)}")
 
     def invite(self) -> str:
         """Make an account, and say how to use it."""
@@ -147,10 +160,12 @@ def take_tour(out: Path, tell: Callable[[str], None]) -> Iterator[Tour]:
             tell("The patients are generated; no real person's scan is used.")
             stage.send(generate_patients(), scanner.TITLE)
             stage.send(psma_patients(), "PET")
-            stage.learn_tubarial_glands(stage.wait())
-            stage.return_a_review(tps.received)
+            jobs = stage.wait()
+            stage.return_a_review(tps.received)  # its dose is measured while the model trains
+            stage.learn_tubarial_glands(jobs)
             stage.send(later_patients(), scanner.TITLE)
             jobs = stage.wait()
+            stage.show_dose()
             stage.command("models", "rollback", "tubarial")
             if jobs[-1].state != JobState.RELEASED:
                 raise InputError(f"The last CT was not released: contourd jobs --config {config}")
@@ -198,6 +213,7 @@ def is_idle(archive: Archive) -> bool:
     outstanding = (
         select(Series.uid).where(Series.unrouted | Series.due_at.is_not(None)),
         select(Job.id).where(Job.state.in_(UNFINISHED)),
+        select(Dose.id).where(Dose.due),
         select(Delivery.id).filter_by(state=DeliveryState.PENDING),
     )
     with archive.reading() as db:

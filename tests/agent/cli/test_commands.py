@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -103,6 +104,9 @@ def test_the_demo_shows_each_outcome_with_the_real_model(contourd, demo):
         **{f"DEMO-PSMA-{number}": "training" for number in (1, 2, 3)},
         "DEMO-TUBARIAL": "released",
     }
+    assert re.search(
+        r"Parotid_L, by who drew it: [\d.]+ Gy .clinician., [\d.]+ Gy .contourd", printed
+    )
     arrived = sorted((folder / "tps").iterdir())
     released = {patient for patient, outcome in outcomes.items() if outcome == "released"}
     assert {dcmread(path).PatientID for path in arrived} == released
