@@ -27,10 +27,10 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# rt-utils is a peer for one benchmark, so it stays out of the environment itself.
+# rt-utils and dicompyler-core are peers for benchmarks, so they stay out of the environment itself.
 .venv/peers: install
-	test -d $@ || $(BIN)/pip install --quiet --no-deps --target $@ \
-		rt-utils==1.2.7 opencv-python-headless==5.1.0.95
+	test -d $@/dicompylercore || $(BIN)/pip install --quiet --no-deps --upgrade --target $@ \
+		rt-utils==1.2.7 opencv-python-headless==5.1.0.95 dicompyler-core==0.5.6 six==1.17.0
 	rm -rf $@/tests  # its own, which would hide ours
 
 # `make bench ONLY="ct_speed receiving"` runs some of them.
