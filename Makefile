@@ -27,11 +27,16 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# rt-utils and dicompyler-core are peers for benchmarks, so they stay out of the environment itself.
+# These are peers for benchmarks, so they stay out of the environment itself.
 .venv/peers: install
-	test -d $@/dicompylercore || $(BIN)/pip install --quiet --no-deps --upgrade --target $@ \
-		rt-utils==1.2.7 opencv-python-headless==5.1.0.95 dicompyler-core==0.5.6 six==1.17.0
-	rm -rf $@/tests  # its own, which would hide ours
+	test -d $@/nnunetv2 || $(BIN)/pip install --quiet --no-deps --upgrade --target $@ \
+		rt-utils==1.2.7 opencv-python-headless==5.1.0.95 dicompyler-core==0.5.6 six==1.17.0 \
+		nnunetv2==2.8.1 acvl_utils==0.2.6 batchgenerators==0.25.5 batchgeneratorsv2==0.3.6 \
+		blosc2==4.18.0 connected-components-3d==4.1.1 dynamic_network_architectures==0.4.4 \
+		einops==0.8.2 importlib_resources==7.1.0 msgpack==1.2.4 ndindex==1.10.1 nibabel==5.5.0 \
+		pandas==3.1.2 seaborn==0.13.2 tqdm==4.70.2
+	rm -rf $@/tests  # rt-utils' own, which would hide ours
+	rm -rf $@/nnunetv2/training/nnUNetTrainer/primus  # they import torchvision
 
 # `make bench ONLY="ct_speed receiving"` runs some of them.
 bench: .venv/peers

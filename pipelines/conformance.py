@@ -105,6 +105,7 @@ def structure_of(given: Structure, place: Place) -> Structure:
         source_of(given.source, f"`source` of {name}"),
         flag(given.carried, f"`carried` of {name}"),
         colour_of(given.colour, f"`colour` of {name}"),
+        flag(given.uneven, f"`uneven` of {name}"),
     )
 
 

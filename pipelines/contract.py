@@ -227,7 +227,8 @@ class Structure:
     in which a whole structure's volume is outside `plausible_cm3`. It sets `cut` on a mask that
     reaches a face of the scan, not of its own box; a pipeline may set it for other reasons.
     One that is `open_ended` always meets the scan's end, so the gate does not set `cut` for that.
-    `External` and `SpinalCord` count as such.
+    `External` and `SpinalCord` count as such. One side of a pair may not be under half of the
+    other, unless it is often `uneven`, as the jugular veins are.
 
     A name is unique within its `source`, the name of the model that drew it. Of several with one
     name, the node sends that of the source which the site prefers, or else the first that is not
@@ -246,6 +247,7 @@ class Structure:
     source: str | None = None
     carried: bool = False
     colour: tuple[int, int, int] | None = None
+    uneven: bool = False
 
 
 @dataclass(frozen=True)

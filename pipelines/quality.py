@@ -69,7 +69,7 @@ def mismatched_pairs(structures: Sequence[Structure]) -> Iterator[str]:
         if centroid(left.mask)[0] <= centroid(right.mask)[0]:
             yield f"{left.name} lies to the patient's right of {right.name}."
         small, large = sorted((left, right), key=lambda structure: volume_cm3(structure.mask))
-        if not small.cut and 2 * volume_cm3(small.mask) < volume_cm3(large.mask):
+        if not (small.cut or small.uneven) and 2 * volume_cm3(small.mask) < volume_cm3(large.mask):
             yield (
                 f"{small.name} ({volume_cm3(small.mask):.1f} cm3) is under half of {large.name} "
                 f"({volume_cm3(large.mask):.1f} cm3)."

@@ -66,10 +66,13 @@ class Shelf:
         name = model.card.name
         namesake = next((known for known in self.all() if known.card.name == name), None)
         if namesake is None:
-            files = {file: (model.folder / file).read_bytes() for file in (WEIGHTS, CARD)}
-            write_folder(self.folder / name, files)
+            with (model.folder / WEIGHTS).open("rb") as weights:
+                card = (model.folder / CARD).read_bytes()
+                write_folder(self.folder / name, {WEIGHTS: weights, CARD: card})
         elif namesake.card != model.card:
-            raise InputError(f"Another model is called '{name}'. Change the name in {CARD}.")
+            raise InputError(
+                f"Another model is called '{name}'. Give another --name, or change its {CARD}."
+            )
         stored = self.named(name)
         stored.verified_weights()
         return stored

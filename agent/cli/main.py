@@ -18,6 +18,7 @@ from agent.cli import (
     evaluate,
     folders,
     jobs,
+    model_import,
     models,
     operations,
     records,
@@ -47,6 +48,7 @@ for command in (
     app.command()(command)
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(baselines.app, name="baselines")
+models.app.command("import")(model_import.import_model)
 app.add_typer(models.app, name="models")
 app.add_typer(train.app, name="train")
 app.add_typer(users.app, name="users")

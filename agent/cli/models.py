@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -111,39 +110,6 @@ def changing(config: Path | None, context: typer.Context) -> Iterator[tuple[Shel
 
 def note_probation(model: Model) -> None:
     say(f"Its results are held until: contourd models approve {model.card.name}")
-
-
-@app.command("import")
-def import_model(
-    context: typer.Context,
-    source: Annotated[
-        Path,
-        typer.Argument(exists=True, help="A model's folder, or the published tubarial checkpoint."),
-    ],
-    name: Annotated[str, typer.Option(help="The checkpoint's name.")] = "tubarial-published",
-    config: ConfigFile = None,
-) -> None:
-    """Copy a model in. It is not used until it is activated."""
-    from agent.archive import audit
-    from agent.archive.probation import enrol
-    from agent.training.runs import make_plan
-    from pipelines.models import CARD, WEIGHTS, Model
-    from pipelines.tubarial import published
-
-    with changing(config, context) as (shelf, archive), TemporaryDirectory() as scratch:
-        if source.is_dir() or source.name in (CARD, WEIGHTS):
-            model = Model.open(source if source.is_dir() else source.parent)
-        else:
-            plan = make_plan(Path(scratch), name, published.DATA, published.CREDIT)
-            model = published.import_published(source, plan)
-        model = shelf.add(model)
-        with archive.writing() as db:
-            is_on_probation = enrol(db, model, is_imported=True)
-            audit.record(db, audit.MODEL_IMPORTED, audit.current_user(), model=model.version)
-    print_card(model)
-    say(f"To use it: contourd models activate {model.card.name}")
-    if is_on_probation:
-        note_probation(model)
 
 
 @app.command()

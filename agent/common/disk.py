@@ -87,7 +87,7 @@ def write_file(path: Path, content: Content, mode: int | None = None) -> None:
         place(partial, path)
 
 
-def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+def write_folder(folder: Path, files: Mapping[str, Content]) -> None:
     """All files appear at once. If another writer got there first, its files stay."""
     make_folder(folder.parent)
     partial = Path(tempfile.mkdtemp(dir=folder.parent, prefix=PARTIAL))

@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
-from pipelines.contract import NeedsModel, NeedsVolume, Pipeline, Result, Scan, Structure
+from pipelines import imported
+from pipelines.contract import (
+    NeedsModel,
+    NeedsModels,
+    NeedsVolume,
+    Pipeline,
+    Result,
+    Scan,
+    Structure,
+)
 from pipelines.models import Model
 from pipelines.parts import attempt, credited, joined
 from pipelines.tubarial import MODEL as TUBARIAL_MODEL
@@ -27,7 +37,9 @@ def predictor(model: Model) -> Predictor:
     return Predictor.load(model)
 
 
-def run(ct: Scan, model: Model, tubarial: Model | None = None) -> Result:
+def run(
+    ct: Scan, model: Model, tubarial: Model | None = None, organs: Sequence[Model] = ()
+) -> Result:
     from pipelines.ct.anatomy import appraise
     from pipelines.imaging.body import body_of
 
@@ -40,6 +52,10 @@ def run(ct: Scan, model: Model, tubarial: Model | None = None) -> Result:
     if tubarial:
         glands = partial(tubarial_glands, tubarial, ct.image, midpoint)
         parts.append(attempt(tubarial.card.name, glands))
+    landmarks = {each.name: each.mask for each in joined(*parts).structures}
+    for other in organs:
+        drawing = partial(imported.draw, other, ct.image, midpoint, landmarks)
+        parts.append(attempt(other.card.name, drawing))
     return joined(*parts)
 
 
@@ -47,7 +63,7 @@ def tubarial_glands(model: Model, ct: sitk.Image, midpoint: Floats) -> Result:
     return Result(slicer(model).glands(ct, midpoint))
 
 
-def warm_up(model: Model, tubarial: Model | None = None) -> None:
+def warm_up(model: Model, tubarial: Model | None = None, organs: Sequence[Model] = ()) -> None:
     import pipelines.ct.anatomy  # noqa: F401
 
     predictor(model).warm_up()
@@ -56,9 +72,10 @@ def warm_up(model: Model, tubarial: Model | None = None) -> None:
 
 
 MODEL = NeedsModel("ct", load=predictor)
+ORGANS = NeedsModels(imported.KIND, load=imported.load)
 PIPELINE = Pipeline(
     version="1",
-    inputs={"ct": NeedsVolume(), "model": MODEL, "tubarial": TUBARIAL_MODEL},
+    inputs={"ct": NeedsVolume(), "model": MODEL, "tubarial": TUBARIAL_MODEL, "organs": ORGANS},
     draws_on="ct",
     run=run,
     warm_up=warm_up,

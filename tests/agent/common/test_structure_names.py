@@ -25,7 +25,7 @@ SPELT = {
     "OpticNrv_L": "Optic nerve left, N. opticus li",
     None: "Parotid_L-PTV, Brainstem_PRV, Brainstem^PRV03, opt Parotid L, Parotid_L^opt, "
     "Parotid_L^sup, Parotid_L^R, Parotid, Parotids, Brainstem+3, Parotid_G, Parotid_D, Parotida I, "
-    "Parotide S, Cochlear, Retinal, Submandibular, Gl mandibula, Brain_L, Lung_L, PTV_7000, ",
+    "Parotide S, Cochlear, Retinal, Submandibular, Gl mandibula, Brain_L, Kidney_L, PTV_7000, ",
 }
 
 
@@ -61,9 +61,9 @@ def test_the_codes_are_those_of_pydicoms_dictionary():
 
 
 def test_names_that_the_table_lacks_stay_as_they_are():
-    asked = [both_sides(each) for each in ("Lung_L", "PTV_7000", "Heart", "Linse")]
-    assert asked == [["Lung_L", "Lung_R"], ["PTV_7000"], ["Heart"], ["Lens_L", "Lens_R"]]
-    assert (colour_of("Lung_L"), colour_of("GTVp")) == ((255, 60, 60),) * 2
+    asked = [both_sides(each) for each in ("Kidney_L", "PTV_7000", "Heart", "Linse")]
+    assert asked == [["Kidney_L", "Kidney_R"], ["PTV_7000"], ["Heart"], ["Lens_L", "Lens_R"]]
+    assert (colour_of("Kidney_L"), colour_of("GTVp")) == ((255, 60, 60),) * 2
     assert [*map(partial_name, ("Parotid_L", "Bone_Mandible"))] == ["Parotid~_L", "Bone_Mandible~"]
 
 
@@ -80,7 +80,7 @@ def test_what_looks_like_a_gland():
         ('Parotd_L = ["x"]', "Did you mean `Parotid_L`"),
         ('Parotid = ["x"]', "Give its side"),
         ('Parotid_L = ["Parotis re"]', "already stands for Parotid_R"),
-        ('Parotid_L = ["x"]\nLung_L = "X"', "already stands for Parotid_L"),
+        ('Parotid_L = ["x"]\nKidney_L = "X"', "already stands for Parotid_L"),
         ('Brainstem = ["BS_PRV"]', "planning volume"),
         ('Brainstem = [" "]', "is empty"),
     ],

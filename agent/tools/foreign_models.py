@@ -1,0 +1,39 @@
+"""Whatever `models import` is given, as a model."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from pipelines.contract import InputError
+from pipelines.imported.convert import SUFFIXES, Choices, convert
+from pipelines.imported.organs import Namer
+from pipelines.models import CARD, NAME_PATTERN, WEIGHTS, Model, Plan
+from pipelines.tubarial import published
+
+
+def renamings(given: Iterable[str]) -> dict[str, str]:
+    pairs = [each.rpartition("=") for each in given]
+    if not all(label for label, _, _ in pairs):
+        raise InputError("Give --rename as LABEL=NAME, or as LABEL= to leave the label out.")
+    return {label: name.strip() for label, _, name in pairs}
+
+
+def as_model(source: Path, scratch: Path, standard: Namer, choices: Choices) -> Model:
+    """One that had to be converted lies in `scratch`."""
+    if choices.name and not re.fullmatch(NAME_PATTERN, choices.name):
+        raise InputError("For --name, use up to 40 letters, digits, dots and dashes.")
+    if source.name in (CARD, WEIGHTS, "plans.json", "dataset.json"):
+        source = source.parent
+    if source.suffix == ".pth" and source.parent.name.startswith("fold_"):
+        raise InputError(f"nnU-Net's checkpoint needs its plans. Give {source.parents[1]}.")
+    is_ours = any((source / name).exists() for name in (CARD, WEIGHTS))
+    if not is_ours and (source.is_dir() or source.suffix.lower() in SUFFIXES):
+        return convert(source, scratch, standard, choices)
+    if choices != Choices(choices.name):
+        raise InputError(f"Those options are for another maker's organs, not for {source.name}.")
+    if is_ours:
+        return Model.open(source)
+    plan = Plan(scratch, choices.name or "tubarial-published", published.DATA, published.CREDIT)
+    return published.import_published(source, plan)

@@ -1,0 +1,80 @@
+"""A scan and what the bundled models found in it: where an imported model's organs can lie."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import SimpleITK as sitk
+
+from pipelines.imaging.geometry import (
+    Bools,
+    Floats,
+    centroid,
+    cuboid,
+    overlap,
+    to_index,
+    volume_cm3,
+    voxels,
+)
+from pipelines.imported.recipe import Organ
+
+TISSUE_HU = -500
+BEYOND_MM = 5  # so that an organ that outgrows its zone is seen to
+SIDE_SLACK_MM, SIDE_SLACK_PER_MM = 3, 0.08
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    ct: sitk.Image
+    midpoint: Floats
+    landmarks: Mapping[str, sitk.Image]
+
+    def landmark(self, name: str) -> sitk.Image | None:
+        mask = self.landmarks.get(name)
+        return mask if mask is not None and volume_cm3(mask) else None
+
+    @cached_property
+    def leftward(self) -> Floats:
+        """A head may be turned or tilted."""
+        left, right = self.landmark("Parotid_L"), self.landmark("Parotid_R")
+        if left is None or right is None:
+            return np.array([1.0, 0, 0])
+        across = centroid(left) - centroid(right)
+        return np.asarray(across / max(float(np.linalg.norm(across)), 1e-6))
+
+    def is_across(self, name: str, points: Floats) -> Bools:
+        """Which points lie clearly on the other side than the name says."""
+        sign, offsets = {"_L": 1, "_R": -1}.get(name[-2:], 0), points - self.midpoint
+        slack = SIDE_SLACK_MM + SIDE_SLACK_PER_MM * np.linalg.norm(offsets, axis=1)
+        return np.asarray(sign * (offsets @ self.leftward) < -slack)
+
+    def is_in_zone(self, organ: Organ, points: Floats) -> Bools:
+        if organ.zone_mm is None:
+            return np.ones(len(points), bool)
+        low, high = np.transpose(organ.zone_mm) + self.midpoint
+        return np.asarray(((points >= low) & (points <= high)).all(1))
+
+    def shows(self, organ: Organ) -> bool:
+        """Whether the scan covers the middle of the organ's zone."""
+        if organ.zone_mm is None:
+            return False
+        index = to_index(self.ct, np.mean(organ.zone_mm, 1) + self.midpoint)
+        return bool(((index >= 0) & (index < self.ct.GetSize())).all())
+
+    def to_search(self, organs: Iterable[Organ], image: sitk.Image) -> Bools:
+        """The body's voxels in the organs' zones. `image` is the scan, however turned."""
+        zones = np.zeros(image.GetSize()[::-1], bool)
+        for zone in {organ.zone_mm for organ in organs}:
+            if zone is None:
+                zones[:] = True
+                continue
+            low, high = np.transpose(zone) + self.midpoint
+            if box := overlap(image, cuboid(low - BEYOND_MM, high + BEYOND_MM)):
+                zones[box[::-1]] = True
+        if (body := self.landmark("External")) is None:
+            return np.asarray(zones & (sitk.GetArrayViewFromImage(image) > TISSUE_HU))
+        body = sitk.Resample(body, image, interpolator=sitk.sitkNearestNeighbor)
+        return np.asarray(zones & voxels(body))

@@ -1,0 +1,1 @@
+"""Read a foreign model into a recipe and tensors. Nothing in it is executed or imported."""

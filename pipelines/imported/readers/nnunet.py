@@ -1,0 +1,116 @@
+"""An nnU-Net v2 results folder or zip, such as TotalSegmentator and CADS publish."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from pipelines.contract import InputError
+from pipelines.imported.readers import plans as planned
+from pipelines.imported.readers.checkpoint import read_checkpoint, renamed
+from pipelines.imported.readers.source import Source
+from pipelines.imported.recipe import Found, Recipe, is_one_of_each
+
+CHECKPOINT = re.compile(r"(.*/|)fold_(\d+|all)/checkpoint_final\.pth")
+MOST_CHECKPOINT_BYTES = 5_000_000_000
+# Their programs turn a scan to RAS and resample it smoothly, before nnU-Net sees it.
+PUBLISHERS = {
+    r"Dataset\d+_\w+_\d+subj": "TotalSegmentator (github.com/wasserth/TotalSegmentator)",
+    r"Dataset\d+_(Totalseg|GC|Brain|OAR|Saros)25\d": "CADS (github.com/murong-xu/CADS)",
+}
+LIE_ASSUMED = (
+    "Its plans do not say how its scans lay, so LPS is assumed. If it learnt from files that lay "
+    "otherwise, import it again with --orientation."
+)
+
+
+def read(source: Source, pick: str, folds: Sequence[str], orientation: str | None) -> Found:
+    if orientation and not is_one_of_each(orientation := orientation.upper()):
+        raise InputError("For --orientation, give three letters, such as RAS or LPS.")
+    root, files = checkpoints_in(source, pick, folds)
+    plans, dataset = (source.json(f"{root}{name}.json") for name in ("plans", "dataset"))
+    stored = {
+        fold: read_checkpoint(source.on_disk(file, MOST_CHECKPOINT_BYTES), file)
+        for fold, file in files.items()
+    }
+    try:
+        return found_in(plans, dataset, stored, f"{source.path.name}/{root}", orientation)
+    except ValidationError:
+        raise
+    except KeyError as error:
+        raise InputError(f"Its plans, dataset.json or checkpoint lack {error}.") from error
+    except (AttributeError, IndexError, TypeError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"Its plans or dataset.json are not as nnU-Net writes them: {error}."
+        ) from error
+
+
+def checkpoints_in(source: Source, pick: str, folds: Sequence[str]) -> tuple[str, dict[str, str]]:
+    """The trained model's folder, and the checkpoint of each fold. `all` is used if it is alone."""
+    if any(name.endswith("plans.pkl") for name in source.sizes):
+        raise InputError("It is of nnU-Net v1, whose plans are pickled. Only v2 can be read.")
+    matches = [each for name in sorted(source.sizes) if (each := CHECKPOINT.fullmatch(name))]
+    if not (roots := sorted({each[1] for each in matches})):
+        raise InputError("It holds no card.json, and no fold_N/checkpoint_final.pth of nnU-Net v2.")
+    picked = [root for root in roots if root.endswith(f"{pick}/")] or [
+        root for root in roots if pick in root
+    ]
+    if len(picked) != 1:
+        raise InputError(f"It holds {', '.join(roots)}. Choose one with --pick.")
+    files = {each[2]: each[0] for each in matches if each[1] == picked[0]}
+    if lacking := sorted(set(folds) - set(files)):
+        raise InputError(f"It has no finished fold {lacking[0]}. It has {', '.join(files)}.")
+    chosen = folds or [fold for fold in files if fold != "all"] or ["all"]
+    return picked[0], {fold: files[fold] for fold in chosen}
+
+
+def found_in(
+    plans: planned.Json,
+    dataset: planned.Json,
+    stored: dict[str, Any],
+    place: str,
+    orientation: str | None,
+) -> Found:
+    first = next(iter(stored.values()))
+    trainer, name = str(first["trainer_name"]), str(first["init_args"]["configuration"])
+    settings, title = planned.configuration(plans, name), str(plans["dataset_name"])
+    planned.refuse_the_unusual(plans, settings)
+    publisher = next(
+        (who for key, who in PUBLISHERS.items() if re.search(key, f"{title} {place}")), None
+    )
+    by_reader = planned.known("reader", plans["image_reader_writer"], planned.ORIENTATIONS)
+    orientation = orientation or by_reader or (publisher and "RAS")
+    smoothly = {"force_separate_z": False} if publisher else {}
+    labels, outputs = planned.labels_of(dataset)
+    network = planned.network_of(settings, list(stored))
+    mirrors = "NoMirroring" not in trainer and first.get("inference_allowed_mirroring_axes")
+    recipe = Recipe(
+        network=network,
+        axes="".join((orientation or "LPS")[::-1][axis] for axis in plans["transpose_forward"]),
+        spacing_mm=settings["spacing"],
+        patch=settings["patch_size"],
+        scale=planned.scale_of(plans, settings, dataset),
+        crops_zeros=True,
+        going_in=planned.interpolation_of(settings, "data").model_copy(update=smoothly),
+        coming_out=planned.interpolation_of(settings, "probabilities").model_copy(update=smoothly),
+        mirror_axes=mirrors or (),
+        **outputs,
+    )
+    weights = {
+        f"{number}.{key}": tensor
+        for number, fold in enumerate(stored.values())
+        for key, tensor in renamed(fold["network_weights"], len(network.widths)).items()
+    }
+    return Found(
+        title,
+        recipe,
+        labels,
+        weights,
+        data=f"{title}, of {dataset.get('numTraining', 'some')} scans",
+        credit=publisher or "Not stated",
+        training={"trainer": trainer, "configuration": name, "folds": " ".join(stored)},
+        limits=() if orientation else (LIE_ASSUMED,),
+    )

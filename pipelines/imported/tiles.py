@@ -1,0 +1,86 @@
+"""Overlapping tiles, laid and blended as nnU-Net does. Those that do not matter are left out."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipelines.contract import InputError
+from pipelines.imaging.device import best_device
+from pipelines.imaging.geometry import Bools, Box
+from pipelines.imported.grids import shifted, span
+from pipelines.pulse import progress
+
+LEAST_SAY = 0.25
+
+
+@dataclass(frozen=True)
+class Blend:
+    """Each channel's values in a box of the grid. They are 0 where no tile lay."""
+
+    values: Tensor
+    box: Box
+
+
+def bell(side: int) -> Tensor:
+    return (-0.5 * ((torch.arange(side) - side // 2) / (side / 8)) ** 2).exp()
+
+
+def starts(size: int, side: int, step: float) -> list[int]:
+    """A grid that is smaller than the tile lies in its middle."""
+    if size <= side:
+        return [-((side - size) // 2)]
+    gaps = math.ceil((size - side) / (side * step))
+    return [round((size - side) / gaps * number) for number in range(gaps + 1)]
+
+
+def lanes(size: int, side: int, step: float, scale: float) -> list[tuple[slice, slice]]:
+    """Along one axis: each tile's range, and where it has a say on a grid `scale` times finer."""
+    firsts = starts(size, side, step)
+    weights = torch.zeros(len(firsts), max(size, side))
+    for row, first in zip(weights, firsts, strict=True):
+        row[max(first, 0) :][:side] = bell(side)
+    says = [span(row >= LEAST_SAY) for row in weights / weights.sum(0)]
+    return [
+        (slice(first, first + side), slice(int(say.start * scale), math.ceil(say.stop * scale)))
+        for first, say in zip(firsts, says, strict=True)
+    ]
+
+
+def lay(shape: Sequence[int], patch: Sequence[int], step: float, wanted: Bools) -> list[Box]:
+    """The tiles that have a say in a wanted voxel. `wanted` covers the grid, at any fineness."""
+    axes = [
+        lanes(size, side, step if side > 1 else 1, fine / size)
+        for size, side, fine in zip(shape, patch, wanted.shape, strict=True)
+    ]
+    laid = (zip(*lane, strict=True) for lane in itertools.product(*axes))
+    return [tile for tile, say in laid if wanted[say].any()]
+
+
+def blend(answer: Callable[[Box], Tensor], tiles: Sequence[Box], shape: Sequence[int]) -> Blend:
+    """The weighted mean of the answers, in half precision for the sake of memory."""
+    ends = np.array([[(part.start, part.stop) for part in tile] for tile in tiles])
+    low, high, device = ends[..., 0].min(0), ends[..., 1].max(0), best_device()
+    whole = tuple(map(slice, low.tolist(), high.tolist()))
+    first, second, third = (bell(part.stop - part.start).to(device) for part in tiles[0])
+    window = first[:, None, None] * second[:, None] * third
+    weights, total = torch.zeros((high - low).tolist(), device=device), None
+    for tile in tiles:
+        weights[shifted(tile, whole)] += window
+    for tile in tiles:
+        place, values = shifted(tile, whole), answer(tile)
+        if not values.sum().isfinite():
+            raise InputError("Its network gave values that are not finite numbers.")
+        if total is None:
+            total = values.new_zeros((len(values), *weights.shape), dtype=torch.half)
+        total[:, *place] += values.mul_(window / weights[place]).half()
+        progress()
+    assert total is not None
+    box = tuple(map(slice, low.clip(0).tolist(), np.minimum(high, shape).tolist()))
+    return Blend(total[:, *shifted(box, whole)], box)

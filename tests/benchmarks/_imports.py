@@ -1,0 +1,43 @@
+"""What the benchmarks of imported models share."""
+
+import os
+import tempfile
+import time
+from pathlib import Path
+
+from agent.common.structure_names import standard_name
+from agent.dicom.files import read_header
+from agent.dicom.stacks import lay_out
+from agent.dicom.volumes import load_volume
+from pipelines.contract import Scan
+from pipelines.ct import predictor, run
+from pipelines.imported.convert import Choices, convert
+from pipelines.imported.head import Head
+from pipelines.models import BUNDLED, Model
+from tests.support import real_data
+
+KEPT = Path(os.environ.get("BENCH_MODELS", ".venv/bench-models")).absolute()
+SCRATCH = tempfile.TemporaryDirectory()
+# On a machine that is not idle, BENCH_CLOCK=process_time and one thread give steadier figures.
+clock = getattr(time, os.environ.get("BENCH_CLOCK", "perf_counter"))
+
+
+def imported(path, **choices):
+    folder = Path(tempfile.mkdtemp(dir=SCRATCH.name))
+    return convert(path, folder, standard_name, Choices(**choices))
+
+
+def real_planning_ct():
+    headers = [read_header(path) for path in real_data("planning-ct").glob("*.dcm")]
+    return load_volume(lay_out(headers).stacks[0])
+
+
+def head_in(ct):
+    model = Model.open(BUNDLED / "openkbp")
+    landmarks = {each.name: each.mask for each in run(Scan(ct), model).structures}
+    return Head(ct, predictor(model).midpoint_in(ct), landmarks)
+
+
+def timed(work):
+    start = clock()
+    return work(), clock() - start
