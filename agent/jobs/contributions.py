@@ -94,6 +94,12 @@ def has_contours(result: Result) -> bool:
     return not is_skipped and any(volume_cm3(each.mask) for each in result.structures)
 
 
+def failures_in(result: Result) -> list[str]:
+    """Why parts of it are missing. On a scan that it skips, none are."""
+    is_skipped = outcome_of(result.findings) is Outcome.SKIPPED
+    return [f.text for f in result.findings if f.code is Code.PART_FAILED and not is_skipped]
+
+
 def join_in(rule: str, joiner: Joiner, scan: Scan, stack: Stack, shelf: Shelf) -> Contribution:
     share = Contribution(Result(), signature=joiner.pipeline)
 
@@ -104,7 +110,7 @@ def join_in(rule: str, joiner: Joiner, scan: Scan, stack: Stack, shelf: Shelf) -
         share.signature = versions or f"{joiner.pipeline} {pipeline.version}"
         own = Scan(sitk.Image(scan.image), scan.facts)  # it may write into its image
         drawn = run_on(pipeline, {pipeline.draws_on: own}, share.models, {own: stack})
-        if has_contours(drawn) or any(each.code is Code.PART_FAILED for each in drawn.findings):
+        if has_contours(drawn) or failures_in(drawn):
             return drawn
         # Alone it would have been skipped, so it holds nothing.
         return Result(findings=[replace(f, outcome=Outcome.RELEASED) for f in drawn.findings])

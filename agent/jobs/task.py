@@ -24,7 +24,15 @@ from agent.dicom.result_header import Origin, is_writable
 from agent.dicom.stacks import Stack
 from agent.inputs.models import choose_models
 from agent.inputs.supplies import load_inputs
-from agent.jobs.contributions import Contribution, Joiner, has_contours, join_in, run_on, unwritable
+from agent.jobs.contributions import (
+    Contribution,
+    Joiner,
+    failures_in,
+    has_contours,
+    join_in,
+    run_on,
+    unwritable,
+)
 from agent.results.assembly import assemble
 from agent.results.encodings import PLAIN, digests_of, encode_edition
 from pipelines.conformance import BreachError, scan_drawn_on
@@ -131,6 +139,8 @@ def contour(task: Task, later: Schedule) -> Report:
     sources |= {model.card.name: model.version for each in shares for model in each.models.all}
     template = task.template.among(sources)
     result = assemble(drawn, template, task.aliases, stacks[scan].grid())
+    if not result.sent and (failures := failures_in(drawn)):
+        return Report(error=" ".join(failures), code=Code.PART_FAILED)
 
     versions = [*dict.fromkeys(version for each in shares for version in each.behind(result.used))]
     report = Report(

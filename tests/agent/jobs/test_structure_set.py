@@ -135,6 +135,15 @@ def test_a_model_that_fails_costs_only_its_own_organs(site, named, state, findin
     assert (sets(site), finding in said(site)) == ([(state, ORGANS)], True)
 
 
+def test_a_job_whose_only_model_fails_is_not_taken_for_a_scan_with_nothing_to_draw(site):
+    site.configure(pipeline="toy-several")
+    activate(site, "bad", "Tongue")
+    site.take(series(toy_image(empty=True)))
+    assert [(job["state"], job["reason_code"]) for job in site.jobs()] == [
+        ("failed", "part_failed")
+    ]
+
+
 def test_a_plug_in_adds_to_the_planning_set_once(site):
     site.configure(GUEST + '[derived.Bones_PRV]\nof = "Bones"')
     site.take(slices := series())
