@@ -11,7 +11,7 @@ from pipelines.contract import Code
 STOPPED = (JobState.FAILED, JobState.CANCELLED, JobState.WITHDRAWN)
 COMPUTED = (JobState.RELEASED, JobState.HELD, JobState.SKIPPED)
 TRANSITIONS = {
-    JobState.QUEUED: (JobState.RUNNING, *STOPPED),
+    JobState.QUEUED: (JobState.RUNNING, JobState.JOINED, *STOPPED),
     JobState.RUNNING: (JobState.RUNNING, *COMPUTED, *STOPPED),  # it runs again after a crash
     JobState.HELD: (JobState.RELEASED, JobState.REJECTED, JobState.WITHDRAWN),
     # Held again before it has gone out, or rejected as a training case.
@@ -22,6 +22,6 @@ TRANSITIONS = {
 def move(job: Job, state: JobState, reason: str | None = None, code: Code | None = None) -> None:
     if state not in TRANSITIONS.get(JobState(job.state), ()):
         raise ValueError(f"A job that is {job.state} cannot become {state}.")
-    if job.state in UNFINISHED and state in (*COMPUTED, JobState.FAILED):
+    if job.state in UNFINISHED and state in (*COMPUTED, JobState.FAILED, JobState.JOINED):
         job.finished_at = time.time()
     job.state, job.reason, job.reason_code = state, reason, code

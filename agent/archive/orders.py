@@ -16,6 +16,7 @@ from agent.archive.tables import Instance, Job, Series
 from pipelines.contract import Code, Finding, Outcome
 
 STANDING = (*UNFINISHED, JobState.HELD, JobState.RELEASED)
+VOID = (JobState.WITHDRAWN, JobState.JOINED)
 SAME_SCAN = ("patient_key", "study_uid", "frame_uid", "modality")
 SIBLING_REJECTED = Finding(
     "A result for another series of this scan was rejected.", Outcome.HELD, Code.SIBLING_REJECTED
@@ -42,10 +43,18 @@ class Order:
 
 
 def open_job(db: Session, order: Order) -> Job:
-    """The job for an order: the one that exists, unless a revision pushed that aside."""
+    """The job that does an order: the one that exists, unless a revision pushed that aside.
+
+    A guest's is its host. It gets a job of its own too, which only says so.
+    """
     query = select(Job).filter_by(identity=order.identity).order_by(Job.id.desc())
     known = db.scalars(query).first()
-    if known is None or known.state == JobState.WITHDRAWN:
+    if host := host_of(db, order):
+        if known is None or known.state == JobState.WITHDRAWN:
+            said = f"Its structures are drawn in job {host.id}, with the rest of the set."
+            move(queue(db, Job(**vars(order))), JobState.JOINED, said)
+        return host
+    if known is None or known.state in VOID:
         return queue(db, Job(**vars(order)))
     if known.removed:  # no new work, but a retry has its files again
         known.inputs = order.inputs
@@ -60,9 +69,7 @@ def open_job(db: Session, order: Order) -> Job:
 
 def has_own_job(db: Session, order: Order) -> bool:
     """Then its revisions go on in a set of their own."""
-    return bool(
-        db.scalar(select(Job.id).where(Job.slot == order.slot, Job.state != JobState.WITHDRAWN))
-    )
+    return bool(db.scalar(select(Job.id).where(Job.slot == order.slot, Job.state.not_in(VOID))))
 
 
 def host_of(db: Session, order: Order) -> Job | None:

@@ -61,7 +61,7 @@ class Drawn(Record):
 
 
 class Guest(Record):
-    """Another rule's work within a job. `identity` is that of the job that it would have had."""
+    """Another rule's work within a job. `identity` is that of the rule's own job."""
 
     pipeline: str
     identity: str

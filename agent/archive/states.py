@@ -32,6 +32,7 @@ class JobState(StrEnum):
     REJECTED = "rejected"
     CANCELLED = "cancelled"
     WITHDRAWN = "withdrawn"
+    JOINED = "joined"
 
 
 UNFINISHED = (JobState.QUEUED, JobState.RUNNING)

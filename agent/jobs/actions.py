@@ -85,7 +85,7 @@ class Actions:
 
     def retry(self, job_id: int) -> Job:
         """Compute the same input again with today's models, as a new job."""
-        ended = [state for state in JobState if state not in UNFINISHED]
+        ended = [state for state in JobState if state not in (*UNFINISHED, JobState.JOINED)]
         with self.changing() as db:
             job = find_job(db, job_id, *ended, verb="retried")
             refuse_if_outdated(db, job)

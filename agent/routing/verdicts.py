@@ -15,7 +15,6 @@ from agent.archive.doses import keep_doses, look_at_doses, route_doses
 from agent.archive.orders import (
     Order,
     has_own_job,
-    host_of,
     open_job,
     withdraw_outgrown,
     withdraw_users_of,
@@ -115,7 +114,7 @@ def open_jobs(db: Session, verdicts: Sequence[Verdict]) -> dict[str, int]:
                 if each.order and each.host == order.rule and not has_own_job(db, each.order)
             }
             order = replace(order, origin=Provenance(guests=guests))
-            jobs[order.rule] = (host_of(db, order) or open_job(db, order)).id
+            jobs[order.rule] = open_job(db, order).id
     return jobs
 
 

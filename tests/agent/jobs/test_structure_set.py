@@ -28,6 +28,7 @@ Parotids = { of = ["Parotid_L", "Parotid_R"] }
 PTV_High = {}
 """
 GUEST = '[rules.bones]\npipeline = "toy-guest"\nwhen = { Modality = "CT" }\n'
+JOINED = ("joined", [])
 ORGANS = ["Parotid_L", "Parotid_R", "Brainstem"]
 
 
@@ -148,12 +149,13 @@ def test_a_plug_in_adds_to_the_planning_set_once(site):
     site.configure(GUEST + '[derived.Bones_PRV]\nof = "Bones"')
     site.take(slices := series())
     site.take(slices)
-    assert sets(site) == [("released", [*ORGANS, "Bones", "Bones_PRV"])]
+    assert sets(site) == [("released", [*ORGANS, "Bones", "Bones_PRV"]), JOINED]
+    assert "drawn in job 1" in site.jobs()[1]["reason"]
     assert site.result().StructureSetROISequence[3].ROIGenerationDescription == "toy-guest 2"
     site.actions.retry(1)
     site.configure(GUEST + 'release = "review"')
     site.work()
-    assert (sets(site)[1:], "rule bones holds" in said(site)) == (
+    assert (sets(site)[2:], "rule bones holds" in said(site)) == (
         [("held", [*ORGANS, "Bones"])],
         True,
     )
@@ -175,9 +177,9 @@ def test_a_plug_in_that_goes_its_own_way_keeps_its_own_set(site, wish):
 @pytest.mark.parametrize(
     ("image", "voxel", "expected"),
     [
-        ({}, toy.RAISE, [("held", ORGANS)]),
-        ({"order": toy.RAISE}, 0, [("failed", []), ("released", ["Bones"])]),
-        ({"empty": True}, 0, [("skipped", []), ("released", ["Bones"])]),
+        ({}, toy.RAISE, [("held", ORGANS), JOINED]),
+        ({"order": toy.RAISE}, 0, [("failed", []), JOINED, ("released", ["Bones"])]),
+        ({"empty": True}, 0, [("skipped", []), JOINED, ("released", ["Bones"])]),
     ],
 )
 def test_neither_a_plug_in_nor_its_host_loses_the_others_organs(site, image, voxel, expected):
