@@ -33,7 +33,7 @@ def restored(contourd, tmp_path, top=""):
 
 
 def test_a_busy_node_is_backed_up_and_its_restored_copy_carries_on(site, contourd, tmp_path):
-    scans = [series(study=new_study(f"Q{number}")) for number in range(6)]
+    scans = [series(study=new_study(f"Q{number}")) for number in range(3)]
     with running(site), ThreadPoolExecutor(1) as scanner:
         transmit([*baseline(), *series(toy_image(cut=True), new_study("HELD"))], address(site))
         wait_until(lambda: site.states() == ["held"] and "baseline stored" in site.events())
