@@ -13,7 +13,7 @@ from agent.archive.tables import Base
 
 WAIT_SECONDS = 30
 # Those that hold what a header or a person said of a patient.
-TABLES = ("patients", "series", "jobs", "remarks", "fetches", "deliveries")
+TABLES = ("patients", "series", "jobs", "remarks", "fetches", "deliveries", "doses", "dose_figures")
 OLDER_READERS = text(
     "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() "
     "AND backend_type = 'client backend' AND age(backend_xmin) >= age(CAST(:now AS xid))"

@@ -154,7 +154,7 @@ class Layer:
         """Those within its thickness that have its pixels on every side."""
         up = (points - self.origin) @ self.axes[2]
         if not len(points := points[(-self.below <= up) & (up <= self.above)]):
-            return points
+            return np.zeros((0, 3))
         across, down = self.axes[:2] @ (points - self.origin).T
         padded, held = np.pad(self.pixels, 1), np.ones(len(points), bool)
         first = np.floor([down / self.pixel_mm[1], across / self.pixel_mm[0]]).astype(int) + 1

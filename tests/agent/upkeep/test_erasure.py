@@ -7,7 +7,9 @@ from sqlalchemy import create_engine, text
 
 from agent.archive.filing import INCOMING, Filed
 from agent.common.disk import write_file
+from agent.demo.doses import study_of
 from agent.dicom.synthetic import new_study
+from tests.support.doses import ball, dose_on, outlined, take
 from tests.support.scans import as_bytes, series, toy_image
 from tests.support.visits import baseline, t2
 
@@ -112,6 +114,8 @@ def test_the_right_patient_takes_the_wrongly_named_copies_along(corrected, conto
 def test_postgresql_keeps_the_name_in_no_dead_row_or_statistic(pg_site, contourd):
     for _ in range(2):
         pg_site.receive(series(study=new_study("ERASE-ME", PatientName=NAME))[:2])
+    dose = dose_on(series(study=new_study("ERASE-ME"))[0], SeriesDescription=NAME)
+    take(pg_site, dose, outlined(study_of(dose), Forgotten=ball(0, 0, 120, 2, 2)))
     engine = create_engine(pg_site.archive.engine.url, isolation_level="AUTOCOMMIT")
     with engine.connect() as db:
 
