@@ -13,8 +13,8 @@ from typing import Any, TypeVar, get_args
 import numpy as np
 import SimpleITK as sitk
 
-from pipelines.contract import Code, Finding, Outcome, Result, Role, Scan, Structure
-from pipelines.imaging.geometry import Box, box_of, cropped, on_grid, voxels
+from pipelines.contract import Code, Finding, Outcome, Registration, Result, Role, Scan, Structure
+from pipelines.imaging.geometry import Box, box_of, cropped, index_to_patient, on_grid, voxels
 
 LONGEST_NAME = 64
 Place = Callable[[sitk.Image, Box | None], sitk.Image]
@@ -61,6 +61,24 @@ def conformed(result: Result, place: Place) -> Result:
         result.drawn_on,
         {name: overlay_of(each, name) for name, each in named(result.overlays, "`overlays`")},
         {name: curve_of(each, name) for name, each in named(result.curves, "`curves`")},
+        result.registration and registration_of(result.registration),
+    )
+
+
+def registration_of(given: object) -> Registration:
+    if not isinstance(given, Registration):
+        raise breach("`registration`", given, "a `Registration`, or None")
+    with suppress(TypeError, ValueError, AttributeError):
+        matrix, shifts = np.array(given.rigid, float).reshape(4, 4), given.shifts
+        turn, vectors = matrix[:3, :3], sitk.GetArrayViewFromImage(shifts)
+        is_turn = np.allclose(turn @ turn.T, np.eye(3), atol=1e-4) and np.linalg.det(turn) > 0
+        is_rigid = is_turn and np.isfinite(matrix).all() and (matrix[3] == [0, 0, 0, 1]).all()
+        is_field = vectors.shape[3:] == (3,) and np.isfinite(vectors).all()
+        if is_rigid and is_field and np.linalg.det(index_to_patient(shifts)) > 0:
+            return given
+    raise BreachError(
+        "`registration` needs a 4 x 4 matrix that only turns and shifts, and a 3D image of finite "
+        "3D vectors with right-handed axes."
     )
 
 

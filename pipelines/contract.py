@@ -57,6 +57,8 @@ class Code(StrEnum):
     ANOTHER_PERSON = auto()
     MODEL_UNPROVEN = auto()
     PART_FAILED = auto()
+    CARRIED = auto()
+    PROPOSED_BASELINE = auto()
     # What the site has asked to see.
     REVIEW_RULE = auto()
     TRAINING_LABELS = auto()
@@ -126,6 +128,36 @@ class NeedsBaseline:
     """The patient's `Baseline`. The series waits until there is one."""
 
 
+Matrix = Sequence[Sequence[float]]  # 4 x 4, by rows
+
+
+@dataclass(frozen=True)
+class EarlierCT:
+    """A planning CT, and a clinician's GTVs, CTVs and organs on it, marked as `carried`.
+
+    The `notes` say what was left out. `start` is the clinic's own registration, if it sent one: it
+    takes points of the scan that is drawn on to this one's.
+    """
+
+    scan: Scan
+    structures: Sequence[Structure]
+    notes: Sequence[str] = ()
+    start: Matrix | None = None
+
+
+@dataclass(frozen=True)
+class NeedsEarlierCT:
+    """The patient's latest `EarlierCT`, or None. One that arrives later makes a revision."""
+
+
+@dataclass(frozen=True)
+class NeedsBaselineOrCT:
+    """As `NeedsBaseline`. Where there is none, the earliest T2 gets an `EarlierCT` of glands.
+
+    What is drawn from that is held, and becomes the baseline when a person releases it.
+    """
+
+
 @dataclass(frozen=True)
 class TimeSeries:
     """Scans on one grid, and the seconds from the first to each."""
@@ -180,6 +212,8 @@ Need = (
     NeedsVolume
     | NeedsVariants
     | NeedsBaseline
+    | NeedsBaselineOrCT
+    | NeedsEarlierCT
     | NeedsTimeSeries
     | NeedsSearchBox
     | NeedsPairedCT
@@ -251,12 +285,25 @@ class Structure:
 
 
 @dataclass(frozen=True)
+class Registration:
+    """Where the points of the scan that is drawn on lie in another scan of the inputs.
+
+    `shifts` is an image of vectors, with right-handed axes: a point plus its vector is the other
+    scan's point. The `rigid` matrix does the same as nearly as a turn and a shift can.
+    """
+
+    to: Scan
+    rigid: Matrix
+    shifts: sitk.Image
+
+
+@dataclass(frozen=True)
 class Result:
     """`drawn_on` says which scan, where the input that it `draws_on` has more than one.
 
     The `overlays` are masks for the preview. The `curves` are values by seconds, for the preview
     and the console. `structures` may be a generator: each mask is cropped as it comes, which saves
-    memory where there are many.
+    memory where there are many. A `registration` goes to the destinations that ask for REG objects.
     """
 
     structures: Iterable[Structure] = ()
@@ -264,6 +311,7 @@ class Result:
     drawn_on: Scan | None = None
     overlays: Mapping[str, sitk.Image] = field(default_factory=dict)
     curves: Mapping[str, Mapping[float, float]] = field(default_factory=dict)
+    registration: Registration | None = None
 
 
 @dataclass(frozen=True)

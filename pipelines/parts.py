@@ -67,4 +67,5 @@ def joined(first: Result, *others: Result) -> Result:
         findings=[each for part in parts for each in part.findings],
         overlays={name: each for part in parts for name, each in part.overlays.items()},
         curves={name: each for part in parts for name, each in part.curves.items()},
+        registration=next((part.registration for part in parts if part.registration), None),
     )

@@ -20,16 +20,18 @@ def atlases_of(db: Session, patient_key: str) -> Sequence[Atlas]:
 
 
 def standing(atlases: Sequence[Atlas]) -> list[Atlas]:
-    """For each scan, the set that was chosen, or else approved, or else drawn last."""
+    """For each scan, the set that was chosen, or else drawn on it, approved, or drawn last."""
     usable = [each for each in atlases if not each.retired]
-    usable.sort(key=lambda each: (each.chosen, each.approved))
+    usable.sort(key=lambda each: (each.chosen, not each.carried, each.approved))
     return list({each.series_uid: each for each in usable}.values())
 
 
 def in_use(atlases: Sequence[Atlas]) -> Atlas | None:
     """The chosen one, or else the earliest scan's: change is measured from before treatment."""
     return min(
-        standing(atlases), key=lambda each: (not each.chosen, each.scan.study_date), default=None
+        standing(atlases),
+        key=lambda each: (not each.chosen, each.scan.study_date, each.carried),
+        default=None,
     )
 
 
@@ -57,12 +59,14 @@ def adopt(db: Session, atlas: Atlas, is_repeat: bool) -> Atlas:
         if twin.digest == atlas.digest:  # the same contours, exported again
             twin.drawn_at = twin.drawn_at if is_repeat else max(twin.drawn_at, atlas.drawn_at)
             twin.approved |= atlas.approved
+            twin.carried &= atlas.carried
             route_follow_ups(db, twin)
             return twin
     db.add(atlas)
     db.flush()
     for other in on_scan:
-        if other.chosen and other.drawn_at <= atlas.drawn_at and other.approved <= atlas.approved:
+        is_later = other.drawn_at <= atlas.drawn_at and other.approved <= atlas.approved
+        if other.chosen and (other.carried or is_later) and other.carried >= atlas.carried:
             other.chosen, atlas.chosen = False, True  # a correction inherits the choice
     changed(db, atlas, audit.BASELINE_STORED, audit.NODE)
     return atlas

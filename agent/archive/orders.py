@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 
 from sqlalchemy import func, select
@@ -57,7 +58,7 @@ def open_job(db: Session, order: Order) -> Job:
     if known is None or known.state in VOID:
         return queue(db, Job(**vars(order)))
     if known.removed:  # no new work, but a retry has its files again
-        known.inputs = order.inputs
+        known.inputs = {name: order.inputs.get(name, ids) for name, ids in known.inputs.items()}
     if known.state in STANDING:  # the inputs have gone back to what they were
         later = db.scalars(select(Job).where(Job.slot == known.slot, Job.id > known.id)).all()
         for other in later:
@@ -80,6 +81,12 @@ def host_of(db: Session, order: Order) -> Job | None:
         if any(guest.identity == order.identity for guest in job.origin.guests.values()):
             return job
     return None
+
+
+def jobs_on(db: Session, series: Series) -> Sequence[Job]:
+    """Those of its scan, whichever of the scan's series they took."""
+    same = (getattr(Series, key) == getattr(series, key) for key in SAME_SCAN)
+    return db.scalars(select(Job).join(Job.series).where(*same).order_by(Job.id)).all()
 
 
 def queue(db: Session, job: Job) -> Job:

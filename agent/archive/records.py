@@ -97,11 +97,15 @@ class StoredVerdict(Record):
 
 
 class Want(Record):
-    """What to ask a PACS for: some series, or all the MR of their studies, or else drawings."""
+    """What to ask a PACS for: some series, or all the MR of their studies, or drawings.
+
+    Those are of the studies with an MR from before a day, or with a CT.
+    """
 
     series: list[str] = []
     whole_study: bool = False
     drawn_before: str = ""
+    planned_before: str = ""
 
 
 class Typed(TypeDecorator[Any]):

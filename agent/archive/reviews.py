@@ -65,6 +65,6 @@ def look_for_reviews(db: Session, job: Job) -> None:
         db,
         Series.patient_key.in_(select(Patient.key).filter_by(patient_id=job.patient.patient_id)),
         Series.modality.in_(("RTSTRUCT", "SEG")),
-        Series.status.in_((Status.NO_MATCH, Status.ARRIVING))
+        Series.status.in_((Status.NO_MATCH, Status.PLANNING_SET, Status.ARRIVING))
         | ((Series.study_uid == job.series.study_uid) & (Series.status != Status.OWN_OUTPUT)),
     )

@@ -13,6 +13,8 @@ class Status(StrEnum):
     BASELINE = "baseline"
     SEARCH_BOX = "search box"
     REVIEW = "review"
+    PLANNING_SET = "planning set"
+    REGISTRATION = "registration"
     DOSE = "dose"
     UNUSABLE = "unusable"
     WAITING = "waiting"

@@ -19,9 +19,10 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 from agent.archive.exposure import Exposure
 from agent.archive.records import Drawn, Provenance, StoredVerdict, Text, Typed, Want
 from agent.archive.states import Course, DeliveryState, JobState, Status
-from pipelines.contract import Finding
+from pipelines.contract import Code, Finding
 
 IMAGES = "images"
+LAG_SECONDS = 10
 
 
 PLAIN_JSON = (
@@ -96,12 +97,18 @@ class Series(Base):
     verdicts: Mapped[list[StoredVerdict]] = mapped_column(default=list)
     longest_pause: Mapped[float] = mapped_column(default=0)
     refiled: Mapped[bool] = mapped_column(default=False)
+    fetched_at: Mapped[float | None]
 
     patient: Mapped[Patient] = relationship(lazy="joined", innerjoin=True)
 
     @property
     def identity(self) -> tuple[str, str]:
         return self.patient_name, self.birth_date
+
+    @property
+    def is_prior(self) -> bool:
+        """Whether it is here only because the node fetched it. Its last images may lag a little."""
+        return bool(self.fetched_at and self.last_arrival < self.fetched_at + LAG_SECONDS)
 
 
 class Instance(Base):
@@ -157,7 +164,10 @@ class Shortfall(Base):
 
 
 class Atlas(Base):
-    """A baseline: a clinician's drawing, and the T2 under it. `digest` is that of its masks."""
+    """A baseline: a clinician's drawing, and the T2 under it. `digest` is that of its masks.
+
+    One that is `carried` came from a planning CT, and a person released it.
+    """
 
     __tablename__ = "atlases"
     __table_args__ = ({"sqlite_autoincrement": True},)
@@ -172,6 +182,7 @@ class Atlas(Base):
     chosen: Mapped[bool] = mapped_column(default=False)
     retired: Mapped[bool] = mapped_column(default=False)
     approved: Mapped[bool] = mapped_column(default=False)
+    carried: Mapped[bool] = mapped_column(default=False)
 
     scan: Mapped[Series] = relationship(lazy="joined", innerjoin=True)
 
@@ -230,6 +241,11 @@ class Job(Base):
     def is_refiled(self) -> bool:
         """Whether its scan was since sent again as another patient's."""
         return self.patient_key != self.series.patient_key
+
+    @property
+    def is_proposal(self) -> bool:
+        """Whether its release makes a baseline."""
+        return any(each.code is Code.PROPOSED_BASELINE for each in self.doubts)
 
     @property
     def is_training_case(self) -> bool:

@@ -20,7 +20,7 @@ STYLES = {
     **dict.fromkeys(
         ("ok", "released", "sent", "routed", "baseline", "in use", "search box", "review"), "green"
     ),
-    "dose": "green",
+    **dict.fromkeys(("dose", "planning set", "registration"), "green"),
     **dict.fromkeys(("held", "waiting", "sending", "paused", "shadow", "shadowed"), "yellow"),
     **dict.fromkeys(("failed", "refused", "unusable", "failing"), "red"),
 }

@@ -14,6 +14,8 @@ Value = bool | int | float | str
 Lookup = Callable[[str], Sequence[Value]]
 """From a keyword or a fact's name to its values; there are none where it is absent."""
 
+Store = Literal["baseline", "planning set", "registration", "search box", "review", "dose"]
+
 FACTS = (
     *("peer", "plane", "slices", "slice_spacing_mm", "pixel_mm", "length_mm", "time_points"),
     *("weighting", "study_age_days", "patient_age_years", "original", "sharp_kernel"),
@@ -62,7 +64,7 @@ class Condition(Section):
 
 class Rule(Section):
     pipeline: str | None = None
-    store: Literal["baseline", "search box", "review", "dose"] | None = None
+    store: Store | None = None
     enabled: bool = True
     when: Mapping[str, Condition]
     prefer: tuple[str, ...] = ()

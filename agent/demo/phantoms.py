@@ -51,6 +51,13 @@ def head_ct(
     return on_grid(hu + 6 * rng.standard_normal(hu.shape, np.float32), grid)
 
 
+def thinner(ct: sitk.Image) -> sitk.Image:
+    """The same head, 6% narrower, turned and shifted, in coarser pixels."""
+    turn = Rotation.from_euler("xz", [4, -3], degrees=True).as_matrix() * [1.06, 1.02, 1]
+    change = sitk.AffineTransform(turn.ravel().tolist(), (4, -9, 3))
+    return sitk.Resample(ct, sitk.Shrink(ct, [2, 2, 1]), change, sitk.sitkLinear, AIR_HU)
+
+
 def water_cylinder() -> sitk.Image:
     """A daily quality-assurance phantom."""
     rows, columns = np.ogrid[-64:64, -64:64]

@@ -8,7 +8,7 @@ from datetime import date, timedelta
 from pydicom import Dataset
 
 from agent.demo.dce import dce_study
-from agent.demo.phantoms import head_ct, neck_t2, water_cylinder
+from agent.demo.phantoms import head_ct, neck_t2, thinner, water_cylinder
 from agent.demo.psma import pet_ct
 from agent.demo.scanner import T2
 from agent.demo.tps import draw_structures
@@ -16,7 +16,8 @@ from agent.dicom.synthetic import new_study, slices_of
 
 
 def generate_patients() -> Iterator[tuple[str, list[Dataset]]]:
-    yield "a planning CT", slices_of(head_ct(1), **new_study("DEMO-CT"))
+    planned = new_study("DEMO-CT", date.today() - timedelta(weeks=4))
+    yield "a planning CT", slices_of(head_ct(1), **planned)
     short = head_ct(2, z_mm=(-110, 12))
     yield "a CT that ends within the parotids", slices_of(short, **new_study("DEMO-SHORT"))
     yield "a water phantom", slices_of(water_cylinder(), **new_study("DEMO-PHANTOM"))
@@ -39,4 +40,6 @@ def psma_patients() -> Iterator[tuple[str, list[Dataset]]]:
 
 
 def later_patients() -> Iterator[tuple[str, list[Dataset]]]:
+    story = "its CT in week 4, thinner and set up anew"
+    yield story, slices_of(thinner(head_ct(1)), **new_study("DEMO-CT"))
     yield "another planning CT", slices_of(head_ct(14), **new_study("DEMO-TUBARIAL"))

@@ -19,6 +19,7 @@ from sqlalchemy import select
 from agent.archive.accounts import add_user
 from agent.archive.audit import current_user
 from agent.archive.model_store import DEMO_MARK
+from agent.archive.records import CARRIED
 from agent.archive.states import UNFINISHED, DeliveryState, JobState
 from agent.archive.store import PREVIEW, Archive
 from agent.archive.tables import Delivery, Dose, Job, Series
@@ -28,10 +29,10 @@ from agent.config.schema import Peer, load_config
 from agent.demo import scanner
 from agent.demo.doses import neck_dose, rtdose, rtplan, study_of
 from agent.demo.scenarios import generate_patients, later_patients, psma_patients
-from agent.demo.tps import PlanningSystem, reviewed
+from agent.demo.tps import PlanningSystem, add_ball, reviewed
 from agent.dimse.scu import Caller, Fate, UnreachableError
 from agent.reports.doses import rows_of, standing_figures
-from agent.reports.jobs import JobListing, gist_of_job, list_job
+from agent.reports.jobs import JobListing, gist_of_job, list_job, volume_of
 from pipelines.contract import InputError
 
 MARK = "# Written by `contourd demo`, which replaces this folder when it runs again.\n"
@@ -110,8 +111,11 @@ class Stage:
 
     def return_a_review(self, received: Sequence[Dataset]) -> None:
         ours = next(d for d in received if (d.PatientID, d.Modality) == ("DEMO-CT", "RTSTRUCT"))
-        story = "its contours, back from the TPS: approved, with Parotid_L drawn wider"
-        self.send([(story, [reviewed(ours, {"Parotid_L": 1.25})])], "TPS")
+        story = "its contours, back from the TPS: approved, with targets, and Parotid_L wider"
+        approved = reviewed(ours, {"Parotid_L": 1.25})
+        for name, radius_mm in (("GTVp", 12), ("CTV_7000", 18), ("PTV_7000", 22)):
+            add_ball(approved, name, name[:3], (22, -20, -22), radius_mm)
+        self.send([(story, [approved])], "TPS")
         plan = rtplan(**study_of(ours))
         self.send([("its plan and its dose", [plan, rtdose(neck_dose(), plan)])], "TPS")
 
@@ -123,6 +127,15 @@ class Stage:
                 f"{e.mean_gy:.1f} Gy ({e.drawn_by})" for e in found if e.structure == "Parotid_L"
             ]
         self.tell(f"Mean dose to DEMO-CT's Parotid_L, by who drew it: {', '.join(means)}")
+
+    def show_replan(self, jobs: Sequence[JobListing]) -> None:
+        changes = (
+            f"{each.name} {volume_of(each)}"
+            for job in jobs
+            for each in job.structures
+            if each.source == CARRIED and each.name.startswith(("Parotid", "GTV", "CTV"))
+        )
+        self.tell(f"Among the contours carried onto DEMO-CT's week 4: {', '.join(changes)}")
 
     def invite(self) -> str:
         """Make an account, and say how to use it."""
@@ -166,11 +179,13 @@ def take_tour(out: Path, tell: Callable[[str], None]) -> Iterator[Tour]:
             stage.send(later_patients(), scanner.TITLE)
             jobs = stage.wait()
             stage.show_dose()
+            stage.show_replan(jobs)
             stage.command("models", "rollback", "tubarial")
-            if jobs[-1].state != JobState.RELEASED:
+            last = next(job for job in jobs if job.patient_id == "DEMO-TUBARIAL")
+            if last.state != JobState.RELEASED:
                 raise InputError(f"The last CT was not released: contourd jobs --config {config}")
             rows = [row_of(job, tps.received) for job in jobs]
-            yield Tour(rows, archive.job_folder(jobs[-1].id) / PREVIEW, stage)
+            yield Tour(rows, archive.job_folder(last.id) / PREVIEW, stage)
 
 
 def row_of(job: JobListing, received: Sequence[Dataset]) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import SimpleITK as sitk
 from pydicom import Dataset, uid
 from pynetdicom import evt
@@ -16,11 +17,13 @@ from agent.common.escaping import file_name
 from agent.common.structure_names import colour_of
 from agent.dicom.encode import as_file
 from agent.dicom.files import Header, read
-from agent.dicom.result_header import Origin, Region
+from agent.dicom.result_header import Origin, Region, item
 from agent.dicom.rois import points_of
 from agent.dicom.rtstruct import build_rtstruct
 from agent.dicom.stacks import lay_out
+from agent.dicom.synthetic import decimals
 from agent.dimse.association import TUNED, application_entity
+from pipelines.imaging.geometry import Triple
 
 TITLE = "TPS"
 RESULTS = (uid.RTStructureSetStorage, uid.SegmentationStorage, uid.Comprehensive3DSRStorage)
@@ -90,3 +93,23 @@ def reviewed(rtstruct: Dataset, widened: Mapping[str, float], approved: bool = T
             moved = middle + (points - middle) * widened[roi.ROIName]
             contour.ContourData = [f"{value:.3f}" for value in moved.ravel()]
     return export
+
+
+def add_ball(rtstruct: Dataset, name: str, role: str, centre: Triple, radius_mm: float) -> None:
+    """As a person would draw it, on the planes that the set already has contours on."""
+    contours = (c for roi in rtstruct.ROIContourSequence for c in roi.get("ContourSequence", ()))
+    heights = sorted({float(points_of(each)[0, 2]) for each in contours})
+    angles, circles = np.linspace(0, 2 * np.pi, 32, endpoint=False), []
+    for z in (z for z in heights if abs(z - centre[2]) < radius_mm):
+        reach = np.sqrt(radius_mm**2 - (z - centre[2]) ** 2)
+        points = np.c_[reach * np.cos(angles), reach * np.sin(angles), 0 * angles]
+        data = decimals((points + np.array([*centre[:2], z])).ravel())
+        kind = {"ContourGeometricType": "CLOSED_PLANAR", "NumberOfContourPoints": len(angles)}
+        circles.append(item(**kind, ContourData=data))
+    number = 1 + max(roi.ROINumber for roi in rtstruct.StructureSetROISequence)
+    roi = item(ROINumber=number, ROIName=name, ROIGenerationAlgorithm="MANUAL")
+    roi.ReferencedFrameOfReferenceUID = rtstruct.FrameOfReferenceUID
+    rtstruct.StructureSetROISequence.append(roi)
+    rtstruct.ROIContourSequence.append(item(ReferencedROINumber=number, ContourSequence=circles))
+    observed = item(ObservationNumber=number, ReferencedROINumber=number, RTROIInterpretedType=role)
+    rtstruct.RTROIObservationsSequence.append(observed)

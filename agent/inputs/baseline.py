@@ -30,6 +30,10 @@ LEAST_CM3 = 0.5
 ASK_AGAIN_SECONDS = 60
 
 
+class NoBaselineError(LackingError):
+    pass
+
+
 def atlas_of(glands: Glands, file: Instance, scan: SeriesView) -> Atlas:
     if not glands.rois:
         raise InputError("No name in the baseline is a gland's any more. Put back its [aliases].")
@@ -49,6 +53,7 @@ def atlas_of(glands: Glands, file: Instance, scan: SeriesView) -> Atlas:
         volumes=glands.volumes,
         partial=glands.partial,
         approved=glands.drawing.is_approved,
+        carried=False,
     )
 
 
@@ -81,7 +86,7 @@ def find_baseline(view: SeriesView, catalogue: Catalogue) -> Found:
                     "No baseline yet: the one with this PatientID has another issuer."
                 )
             want = Want(drawn_before=view.row.study_date) if day(view.frame, "StudyDate") else None
-            raise LackingError(f"No baseline yet. {SEND_T2}", want=want)
+            raise NoBaselineError(f"No baseline yet. {SEND_T2}", want=want)
         drawing = db.get_one(Instance, atlas.drawing_id)
     scan = catalogue.series(atlas.series_uid)
     if view.row.study_uid == scan.row.study_uid:
@@ -118,6 +123,8 @@ def find_baseline(view: SeriesView, catalogue: Catalogue) -> Found:
     if left_out := {r.standard or "" for r in glands.drawing.rois if is_gland(r)} - {*glands.rois}:
         names = ", ".join(sorted(left_out))
         findings.append(Finding(f"The baseline's {names} is left out: AUTOMATIC and unapproved."))
+    if atlas.carried:
+        findings.append(Finding("The baseline's glands were carried over from a planning CT."))
     files, content = [drawing, *images], None
     if misgivings or not glands.is_verbatim:  # then the same files, read otherwise, are new work
         content = [sorted((f.sop_uid, f.digest) for f in files), glands.digest, bool(misgivings)]
@@ -133,7 +140,7 @@ def rival_drawings(
         each
         for each in atlases
         if each.series_uid == atlas.series_uid
-        and not (each.retired or each.drawn_at > atlas.drawn_at)
+        and not (each.retired or each.carried or each.drawn_at > atlas.drawn_at)
     )
     if dropped := {name for each in replaced for name in each.volumes} - atlas.volumes.keys():
         yield f"The baseline lacks {', '.join(sorted(dropped))}, which an earlier set has. {mend}"

@@ -34,7 +34,8 @@ class Found:
 
     `facts` are those that only this input can tell; a rule's `prefer` may use them. `subjects` are
     the series that together are the matched one, led by the one that the job is filed under.
-    `content` stands for the files in the job's identity.
+    `content` stands for the files in the job's identity. `want` is what a PACS may have that would
+    change it.
     """
 
     files: Sequence[Instance]
@@ -42,3 +43,4 @@ class Found:
     facts: Mapping[str, float] = field(default_factory=dict)
     subjects: Sequence[SeriesView] = ()
     content: object = None
+    want: Want | None = None

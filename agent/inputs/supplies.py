@@ -9,7 +9,7 @@ from typing import Any
 
 from agent.common.structure_names import Aliases
 from agent.dicom.drawings import Drawing
-from agent.dicom.files import by_series, read_header
+from agent.dicom.files import by_series, read_header, text
 from agent.dicom.glands import Glands
 from agent.dicom.stacks import Layout, Stack, lay_out
 from agent.dicom.suv import to_suv
@@ -17,9 +17,12 @@ from agent.dicom.timeseries import assemble
 from agent.dicom.volumes import load_volume, load_volumes, onto
 from agent.inputs.baseline import find_baseline
 from agent.inputs.catalogue import Catalogue, SeriesView
+from agent.inputs.earlier_ct import find_earlier_ct
 from agent.inputs.facts import facts_of
 from agent.inputs.header_checks import doubts_about
+from agent.inputs.inheritance import Inheritance
 from agent.inputs.paired_ct import find_paired_ct
+from agent.inputs.proposal import find_baseline_or_ct
 from agent.inputs.search import Found
 from agent.inputs.search_box import SEARCH_BOX, box_in, find_search_box
 from agent.inputs.time_series import find_time_series
@@ -29,6 +32,8 @@ from pipelines.contract import (
     InputError,
     ModelNeed,
     NeedsBaseline,
+    NeedsBaselineOrCT,
+    NeedsEarlierCT,
     NeedsPairedCT,
     NeedsSearchBox,
     NeedsTimeSeries,
@@ -43,7 +48,7 @@ from pipelines.imaging.geometry import volume_cm3
 
 @dataclass(frozen=True)
 class Loaded:
-    """`stacks` holds, for each scan that can be drawn on, the slices that its contours go to."""
+    """`stacks` holds, for each scan, the slices that contours or a registration refer to."""
 
     value: Any
     stacks: Mapping[Scan, Stack] = field(default_factory=dict)
@@ -95,7 +100,22 @@ def load_baseline(paths: Sequence[Path], _: Loaded | None, aliases: Aliases) -> 
     glands = Glands(Drawing.open(paths[0], aliases), layout_of(paths[1:]))
     scan = scan_of(glands.stack)
     masks = {name: onto(glands.masks[name], scan.image) for name in glands.rois}
-    return Loaded(Baseline(scan, masks, frozenset(n for n in masks if glands.partial[n])))
+    partial = frozenset(name for name in masks if glands.partial[name])
+    return Loaded(Baseline(scan, masks, partial), {scan: glands.stack})
+
+
+def load_baseline_or_ct(paths: Sequence[Path], subject: Loaded | None, aliases: Aliases) -> Loaded:
+    if subject is None or text(read_header(paths[1]).dataset, "Modality") != "CT":
+        return load_baseline(paths, subject, aliases)
+    planning = Inheritance(paths, next(iter(subject.stacks.values())), aliases)
+    return Loaded(planning.glands(), {planning.scan: planning.stack})
+
+
+def load_earlier_ct(paths: Sequence[Path], subject: Loaded | None, aliases: Aliases) -> Loaded:
+    if not paths or subject is None:
+        return Loaded(None)
+    planning = Inheritance(paths, next(iter(subject.stacks.values())), aliases)
+    return Loaded(planning.whole_set(), {planning.scan: planning.stack})
 
 
 def load_time_series(paths: Sequence[Path], *_: object) -> Loaded:
@@ -121,6 +141,8 @@ SUPPLIES: dict[type, Supply] = {
     NeedsVolume: Supply(find_volume, load_scan),
     NeedsVariants: Supply(find_variants, load_variants),
     NeedsBaseline: Supply(find_baseline, load_baseline),
+    NeedsBaselineOrCT: Supply(find_baseline_or_ct, load_baseline_or_ct),
+    NeedsEarlierCT: Supply(find_earlier_ct, load_earlier_ct),
     NeedsTimeSeries: Supply(find_time_series, load_time_series),
     NeedsPairedCT: Supply(find_paired_ct, load_scan),
     NeedsSearchBox: Supply(find_search_box, load_search_box),

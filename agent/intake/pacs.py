@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -29,6 +30,11 @@ FIND, MOVE, GET = (uid.UID(f"1.2.840.10008.5.1.4.1.2.2.{verb}") for verb in (1, 
 CLASSES = (
     *(uid.MRImageStorage, uid.EnhancedMRImageStorage, uid.LegacyConvertedEnhancedMRImageStorage),
     *(uid.RTStructureSetStorage, uid.SegmentationStorage, uid.UID("1.2.840.10008.5.1.4.1.1.66.7")),
+)
+CT_CLASSES = (
+    uid.CTImageStorage,
+    uid.EnhancedCTImageStorage,
+    uid.LegacyConvertedEnhancedCTImageStorage,
 )
 PENDING = (0xFF00, 0xFF01)
 UNKNOWN_DESTINATION, SOME_TROUBLE = 0xA801, 0xB000
@@ -101,8 +107,9 @@ class Pacs:
             return text(dataset, "SeriesInstanceUID") == entry.uid and is_of(dataset, patient)
 
         sender = Sender(self.name, uuid.uuid4().hex)
-        contexts = [build_context(kind, one) for kind in CLASSES for one in syntaxes_for(kind)]
-        roles = [build_role(kind, scp_role=True) for kind in CLASSES]
+        kinds = CT_CLASSES if entry.modality == "CT" else CLASSES  # all would pass 128 contexts
+        contexts = [build_context(kind, one) for kind in kinds for one in syntaxes_for(kind)]
+        roles = [build_role(kind, scp_role=True) for kind in kinds]
         with closing(Visit(self.archive, self.config.limits, sender, is_expected)) as visit:
             handlers = [(evt.EVT_C_STORE, visit.on_store), (evt.EVT_DATA_RECV, visit.on_data)]
             wanted = [*contexts_for([GET]), *contexts]
@@ -144,12 +151,15 @@ def short_until_done(archive: Archive, series_uid: str) -> Iterator[None]:
 
     with archive.writing() as db:
         before, was_short, is_done = images(db), db.get(Shortfall, key) is not None, False
+        was_prior = bool((series := db.get(Series, series_uid)) and series.is_prior)
         shortfalls.note(db, *key, UNFETCHED, shortfalls.UNDER_WAY)
     try:
         yield
         is_done = True
     finally:
         with archive.writing() as db:
+            if (series := db.get(Series, series_uid)) and (not before or was_prior):
+                series.fetched_at = time.time()
             if not was_short and images(db) == before:  # it is as whole as it was
                 db.execute(delete(Shortfall).where(ours))
                 route_again(db, Series.uid == series_uid)

@@ -1,4 +1,4 @@
-"""Fetch from the PACS what a series lacks: a baseline, or the images under a structure set."""
+"""Fetch from the PACS what a series lacks: earlier contours, or the images under them."""
 
 from __future__ import annotations
 
@@ -53,7 +53,9 @@ class Priors:
         with self.archive.writing() as db:
             if row := db.get(Fetch, fetch.series_uid):
                 row.message = " ".join(messages)
-                hours = LOOK_AGAIN_HOURS[row.tries :][:1]
+                # Most CTs are a patient's first, and what one would inherit was drawn long before.
+                is_awaited = row.want.series or row.want.drawn_before
+                hours = LOOK_AGAIN_HOURS[row.tries : None if is_awaited else 1][:1]
                 row.tries += not is_down
                 wait = OUTAGE_SECONDS if is_down else hours and hours[0] * HOUR_SECONDS
                 row.tried_at = time.time()
@@ -66,7 +68,7 @@ class Priors:
         held = held.where(Series.uid.not_in(select(Shortfall.series_uid)))
         with self.archive.writing() as db:
             # Named series are fetched again: what is held of them may be the part before a gap.
-            have = set() if want.series else set(db.scalars(held))
+            have = set(db.scalars(held)) - set(want.series)
             wanted = [entry for entry in wanted if entry.uid not in have]
             audit.record(db, audit.QUERIED, audit.NODE, series, peer=pacs.name, found=len(wanted))
         faults = []
@@ -93,14 +95,12 @@ def next_due(db: Session) -> Fetch | None:
 
 
 def choose(entries: Sequence[Entry], want: Want) -> list[Entry]:
-    """For a baseline, only the structure sets: one that has glands then asks for its own scan."""
+    """Of earlier visits, only the sets: the scan under the one that counts is asked for next."""
     named = [entry for entry in entries if entry.uid in want.series]
     if want.whole_study:
         studies = {entry.study for entry in named}
         return [entry for entry in entries if entry.study in studies and entry.modality == "MR"]
-    if not want.drawn_before:
-        return named
-    earlier = [entry for entry in entries if "" < entry.day < want.drawn_before]
-    with_mr = {entry.study for entry in earlier if entry.modality == "MR"}
-    drawings = [e for e in earlier if e.study in with_mr and e.modality in MODALITIES]
-    return sorted(drawings, key=lambda entry: entry.day)[-MOST_DRAWINGS:]
+    before = {"MR": want.drawn_before, "CT": want.planned_before}
+    studies = {entry.study for entry in entries if "" < entry.day < before.get(entry.modality, "")}
+    drawings = [e for e in entries if e.study in studies and e.modality in MODALITIES]
+    return [*named, *sorted(drawings, key=lambda entry: entry.day)[-MOST_DRAWINGS:]]

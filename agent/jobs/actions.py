@@ -10,7 +10,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.baselines import atlases_of, standing
+from agent.archive.baselines import adopt, atlases_of, standing
 from agent.archive.job_states import move
 from agent.archive.orders import STANDING, Order, cancel_deliveries, give_rivals_a_turn, queue
 from agent.archive.states import OUTSTANDING, UNFINISHED, DeliveryState, JobState, Status
@@ -100,6 +100,7 @@ class Actions:
     def release(self, job_id: int, only: Sequence[str] = ()) -> list[str]:
         """Returns where it goes."""
         from agent.jobs.deliveries import prepare_deliveries, without_doubles
+        from agent.jobs.proposals import baseline_from
 
         with self.changing() as db:
             job = find_job(db, job_id, JobState.HELD, verb="released")
@@ -115,7 +116,10 @@ class Actions:
             raise InputError("Choose at least one structure that is not empty.")
         left_out = sorted(set(names) - chosen)
         deliveries = prepare_deliveries(self.archive, self.config, job, self.actor, left_out)
-        places = sorted({each.destination for each in deliveries})
+        places, atlas = sorted({each.destination for each in deliveries}), None
+        if job.is_proposal:
+            places.append("the patient's baselines")
+            atlas = None if self.dry_run else baseline_from(self.archive, job, left_out, self.actor)
         with self.changing() as db:
             job = find_job(db, job_id, JobState.HELD, verb="released")
             refuse_if_outdated(db, job)
@@ -123,6 +127,8 @@ class Actions:
             if not left_out:
                 deliveries = list(without_doubles(job, deliveries))
             release(db, self.config, job, deliveries, self.actor, left_out)
+            if atlas:
+                adopt(db, atlas, is_repeat=False)
             return [*places, *["the training cases"] * job.is_training_case]
 
     def reject(self, job_id: int, reason: str) -> None:

@@ -42,8 +42,8 @@ def prepare_deliveries(
                 destination=destination, modality=IMAGES, sop_uid=job.series_uid, path=""
             )
             deliveries.append(scan)
-        for modality in peer.send:
-            path = archive.sound_result_of(job, f"{edition.name}/{modality}.dcm")
+        for modality, name in editions.files_for(edition, peer.send).items():
+            path = archive.sound_result_of(job, name)
             delivery = Delivery(
                 destination=destination,
                 modality=modality,

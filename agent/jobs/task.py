@@ -23,7 +23,7 @@ from agent.config.structure_set import Template
 from agent.dicom.result_header import Origin, is_writable
 from agent.dicom.stacks import Stack
 from agent.inputs.models import choose_models
-from agent.inputs.supplies import load_inputs
+from agent.inputs.supplies import Loaded, load_inputs
 from agent.jobs.contributions import (
     Contribution,
     Joiner,
@@ -34,9 +34,9 @@ from agent.jobs.contributions import (
     unwritable,
 )
 from agent.results.assembly import assemble
-from agent.results.encodings import PLAIN, digests_of, encode_edition
+from agent.results.encodings import PLAIN, digests_of, encode_edition, encode_registrations
 from pipelines.conformance import BreachError, scan_drawn_on
-from pipelines.contract import Code, Finding, InputError, Structure
+from pipelines.contract import Code, Finding, InputError, Scan, Structure
 from pipelines.imaging.geometry import volume_cm3
 from pipelines.parts import joined, without
 from pipelines.quality import hold
@@ -166,6 +166,8 @@ def contour(task: Task, later: Schedule) -> Report:
     objects = encode_edition(
         PLAIN, report.structures, masks, stacks[scan], origin, task.patient_key
     )
+    if found := drawn.registration:
+        objects |= encode_registrations(found, stacks[scan], stack_of(found.to, loaded), origin)
     report.seconds["encode"] = round(time.monotonic() - done, 3)
     report.digests = digests_of(PLAIN, objects)
     files = {f"{PLAIN.name}/{name}": content for name, content in objects.items()}
@@ -177,6 +179,13 @@ def contour(task: Task, later: Schedule) -> Report:
 
     later(finish)
     return kept
+
+
+def stack_of(scan: Scan, loaded: Mapping[str, Loaded]) -> Stack:
+    for each in loaded.values():
+        if scan in each.stacks:
+            return each.stacks[scan]
+    raise BreachError("the `registration` is `to` no scan of its inputs.")
 
 
 def require_writable(structures: Sequence[Drawn], stack: Stack) -> None:

@@ -21,6 +21,7 @@ class BaselineListing(Record):
     drawing_uid: str
     drawn_at: str
     approved: bool
+    carried: bool
     volumes_cm3: dict[str, float]
     partial: list[str]
 
@@ -36,6 +37,7 @@ def list_atlas(db: Session, atlas: Atlas) -> BaselineListing:
         drawing_uid=db.get_one(Instance, atlas.drawing_id).sop_uid,
         drawn_at=atlas.drawn_at,
         approved=atlas.approved,
+        carried=atlas.carried,
         volumes_cm3=atlas.volumes,
         partial=[name for name, is_partial in atlas.partial.items() if is_partial],
     )

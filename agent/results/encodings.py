@@ -30,7 +30,7 @@ from agent.dicom.files import by_series, read_header
 from agent.dicom.result_header import Origin, Region
 from agent.dicom.rois import Roi
 from agent.dicom.stacks import Stack, lay_out
-from pipelines.contract import Finding, InputError, Outcome
+from pipelines.contract import Finding, InputError, Outcome, Registration
 from pipelines.imaging.geometry import nothing_on
 
 
@@ -49,6 +49,8 @@ class Edition(BaseModel):
 
 
 PLAIN = Edition()
+RIGID, DEFORMABLE = "REG", "REG-deformable"
+REGISTRATIONS = {"REG": (RIGID, DEFORMABLE), "REG-rigid": (RIGID,)}  # by what `send` calls them
 
 
 def encode_edition(
@@ -88,6 +90,16 @@ def encode_edition(
     )
     files = encode(regions, stack, origin, edition.keyholes)
     return {f"{kind}.dcm": file for kind, file in files.items()}
+
+
+def encode_registrations(
+    found: Registration, ours: Stack, theirs: Stack, origin: Origin
+) -> dict[str, bytes]:
+    """They are the same for every destination, so they lie in the plain edition alone."""
+    from agent.dicom.reg_objects import encode_registration
+
+    names = f"{RIGID}.dcm", f"{DEFORMABLE}.dcm"
+    return dict(zip(names, encode_registration(found, ours, theirs, origin), strict=True))
 
 
 def digests_of(edition: Edition, files: Mapping[str, bytes]) -> dict[str, str]:
@@ -167,6 +179,14 @@ class Editions:
                 shutil.rmtree(self.folder / edition.name, ignore_errors=True)  # left by a crash
                 write_folder(self.folder / edition.name, files)
                 stored.digests = job.digests = job.digests | digests_of(edition, files)
+
+    def files_for(self, edition: Edition, wanted: Sequence[str]) -> dict[str, str]:
+        """By kind, the paths in the job's folder. Most results have no registration."""
+        files = {k: f"{edition.name}/{k}.dcm" for k in wanted if k not in REGISTRATIONS}
+        for kind in (kind for each in wanted for kind in REGISTRATIONS.get(each, ())):
+            if (name := f"{PLAIN.name}/{kind}.dcm") in self.job.digests:
+                files[kind] = name
+        return files
 
     def is_written(self, name: str) -> bool:
         """A job that has not ended may have been computed anew, into an empty folder."""

@@ -10,6 +10,7 @@ from agent.dicom.glands import Glands, is_gland
 from agent.inputs.baseline import SEND_T2, atlas_of, wait_for
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.facts import day, facts_of
+from agent.inputs.planning_sets import is_on_a_ct
 from agent.inputs.search import InapplicableError, LackingError
 from agent.routing.authorship import clinicians_among, refuse_if_rejected, refuse_if_rejected_since
 from pipelines.contract import InputError
@@ -49,15 +50,6 @@ def appraise_drawing(drawing: Drawing, file: Instance, catalogue: Catalogue) -> 
     return atlas, " ".join(said)
 
 
-def is_on_a_ct(drawing: Drawing, catalogue: Catalogue) -> bool:
-    if drawing.images or drawing.series_uids:
-        where = Series.uid.in_(drawing.series_uids)
-    else:
-        where = Series.frame_uid.in_(drawing.frame_uids)
-    named = catalogue.where(where, Series.modality.in_(("CT", "MR")))
-    return drawing.names_a_ct or {view.row.modality for view in named} == {"CT"}
-
-
 def scan_under(drawing: Drawing, catalogue: Catalogue) -> SeriesView:
     """Where the set does not say, and several series fit, the T2 among them is meant."""
     images = Series.modality.in_(("CT", "MR", "PT"))
@@ -65,7 +57,9 @@ def scan_under(drawing: Drawing, catalogue: Catalogue) -> SeriesView:
     near = catalogue.where(images, named)
     scans = [near[n] for n in drawing.scans_among([list(view.instances) for view in near])]
     if drawing.names_a_ct or any(view.row.modality == "CT" for view in scans):
-        raise InapplicableError(f"Its contours are drawn on a CT. {SEND_T2}")
+        raise InapplicableError(
+            "Its contours are drawn on a CT, so they can only be proposed for a T2."
+        )
     if any(view.uid in drawing.series_uids for view in near) and not scans:
         raise InputError("The series that it names has another PatientID or frame of reference.")
     if not scans:

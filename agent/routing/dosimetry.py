@@ -71,7 +71,7 @@ def sources_of(db: Session, dose: Dose) -> list[Source]:
     for file, series in db.execute(sets.where(Instance.current).order_by(Instance.id)):
         reviews = select(Review.roi, Review.ruling).filter_by(drawing_id=file.id)
         rulings = dict(db.execute(reviews.order_by(Review.roi)).all())
-        is_echo = series.status == Status.OWN_OUTPUT
+        is_echo = any(each.status == Status.OWN_OUTPUT for each in series.verdicts)
         mark = digest([file.id, file.digest, rulings, ours, is_echo, person_of(series)])
         name = digest([series.uid, file.sop_uid])
         sources.append(Source(name, mark, series, file, known=Authorship(rulings, ours, is_echo)))

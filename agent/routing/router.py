@@ -29,6 +29,7 @@ from agent.routing.baseline_matching import appraise_drawing
 from agent.routing.dose_matching import appraise_doses
 from agent.routing.marks import digest
 from agent.routing.own_output import is_own_output
+from agent.routing.planning_matching import appraise_plan, appraise_registration, with_new_targets
 from agent.routing.review_matching import appraise_review, summary_of
 from agent.routing.verdicts import Verdict, record, refusal
 from pipelines.contract import Code, InputError
@@ -93,6 +94,8 @@ class Router:
         for name, rule in self.config.rules.items():
             # A box that someone adds to the node's own structure set is still theirs.
             headers = list(view.instances) if rule.store == "search box" else foreign
+            if rule.store == "planning set":
+                headers = [*foreign, *with_new_targets(view, foreign, self.catalogue)]
             if not headers or (self.only not in (None, name) and not rule.store):
                 continue
             if mismatch := self.mismatch(name, rule, view, siblings):
@@ -138,12 +141,21 @@ class Router:
             return {"The rule is off.": Code.RULE_OFF}
         if senders and all(peer.rules is not None and name not in peer.rules for peer in senders):
             return {f"Peer {', '.join(view.row.peers)} may not trigger it.": Code.PEER_BARRED}
+        if view.row.is_prior and view.row.modality == "CT" and not rule.store:
+            return {
+                "It was only fetched as a prior. Send it to have it drawn on.": Code.PEER_BARRED
+            }
         return {}
 
     def store(self, name: str, rule: Rule, header: Header, view: SeriesView) -> Verdict:
         file = view.instances[header]
         try:
+            if rule.store == "registration":
+                return Verdict(name, Status.REGISTRATION, [appraise_registration(header)], file.id)
             drawing = self.catalogue.drawing(header)
+            if rule.store == "planning set":
+                said = appraise_plan(drawing, file, self.catalogue)
+                return Verdict(name, Status.PLANNING_SET, [said], file.id)
             if rule.store == "search box":
                 refuse_if_rejected(drawing, file, self.archive)
                 said, want = appraise_box(drawing), images_wanted(drawing, self.catalogue)
@@ -191,6 +203,7 @@ class Router:
             order=make_order(name, rule, subjects[0], inputs),
             subjects=frozenset(each.uid for each in subjects),
             rank=rule.rank(lambda fact: told.get(fact) or lookup(fact)),
+            want=next((found.want for found in inputs.values() if found.want), None),
         )
 
     def was_fruitless(self, order: Order) -> bool:

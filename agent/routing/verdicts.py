@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 
 from agent.archive.baselines import adopt, drop_atlases, passed_over
 from agent.archive.doses import keep_doses, look_at_doses, route_doses
+from agent.archive.inheriting import namesakes_of, wake_heirs, withdraw_proposals
 from agent.archive.orders import (
     Order,
     has_own_job,
@@ -31,7 +32,7 @@ from agent.inputs.search import InapplicableError, LackingError
 from agent.routing.authorship import DisownedError, RejectedError
 from pipelines.contract import Code, InputError
 
-IN_USE = (Status.BASELINE, Status.REVIEW, Status.SEARCH_BOX)
+IN_USE = (Status.BASELINE, Status.REVIEW, Status.SEARCH_BOX, Status.PLANNING_SET)
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,9 @@ def record(db: Session, series: Series, verdicts: Sequence[Verdict]) -> None:
     for verdict in verdicts:
         if verdict.status in (Status.WAITING, Status.UNUSABLE):
             withdraw_outgrown(db, series, verdict.rule, " ".join(verdict.reasons))
+        if series.modality == "MR" and not (verdict.order or verdict.until):
+            withdraw_proposals(db, series, verdict.rule, " ".join(verdict.reasons))
+    wake_heirs(db, series, {(each.file, each.status) for each in verdicts})
     jobs = open_jobs(db, verdicts)
     series.verdicts = [
         StoredVerdict(
@@ -167,12 +171,6 @@ def disown(db: Session, series: Series, error: DisownedError, verdicts: Sequence
     return had_reviews or had_atlas
 
 
-def namesakes_of(series: Series) -> list[ColumnElement[bool]]:
-    """The patient's other series: by PatientID alone, as planning systems often drop the issuer."""
-    keys = select(Patient.key).filter_by(patient_id=series.patient.patient_id)
-    return [Series.patient_key.in_(keys), Series.uid != series.uid]
-
-
 def ask_for(db: Session, series: Series, want: Want | None) -> None:
     fetch = db.get(Fetch, series.uid)
     if fetch and not want:
@@ -189,9 +187,11 @@ def wake_dependants(db: Session, series: Series, is_box: bool) -> None:
         return
     if is_box:
         route_again(db, *theirs, Series.modality == "MR", Series.status == Status.ROUTED)
-    useful = Series.status.in_(
+    useful: ColumnElement[bool] = Series.status.in_(
         (Status.BASELINE, Status.SEARCH_BOX, Status.UNUSABLE, Status.WAITING)
     )
+    if series.modality == "CT":  # a set that names no image is only now seen to be on a CT
+        useful |= (Series.status == Status.NO_MATCH) & (Series.study_uid == series.study_uid)
     if series.modality not in MODALITIES:
         route_again(db, *theirs, Series.modality.in_(MODALITIES), useful)
     if db.scalars(select(Atlas).filter_by(series_uid=series.uid)).first():

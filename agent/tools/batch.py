@@ -88,9 +88,10 @@ class Batch:
         if job.state in KEPT:
             source, target = self.archive.job_folder(job.id), out / job.state / folder_name(job)
             edition = Edition(holds=tuple(each.text for each in job.holds))
-            Editions(self.archive, job).ensure(edition)
+            (result := Editions(self.archive, job)).ensure(edition)
             shutil.copytree(source / edition.name, target)
-            shutil.copy(source / PREVIEW, target)
+            for name in (PREVIEW, *result.files_for(edition, ["REG"]).values()):
+                shutil.copy(source / name, target)
 
     def series(self, with_jobs: bool = True) -> list[SeriesListing]:
         with self.archive.reading() as db:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 from pipelines import imported
 from pipelines.contract import (
+    EarlierCT,
+    NeedsEarlierCT,
     NeedsModel,
     NeedsModels,
     NeedsVolume,
@@ -38,7 +40,11 @@ def predictor(model: Model) -> Predictor:
 
 
 def run(
-    ct: Scan, model: Model, tubarial: Model | None = None, organs: Sequence[Model] = ()
+    ct: Scan,
+    model: Model,
+    tubarial: Model | None = None,
+    organs: Sequence[Model] = (),
+    earlier: EarlierCT | None = None,
 ) -> Result:
     from pipelines.ct.anatomy import appraise
     from pipelines.imaging.body import body_of
@@ -56,7 +62,16 @@ def run(
     for other in organs:
         drawing = partial(imported.draw, other, ct.image, midpoint, landmarks)
         parts.append(attempt(other.card.name, drawing))
+    if earlier:
+        parts.append(attempt("re-planning", partial(carried, earlier, ct.image, midpoint, model)))
     return joined(*parts)
+
+
+def carried(earlier: EarlierCT, ct: sitk.Image, midpoint: Floats, model: Model) -> Result:
+    from pipelines.propagate.onto_ct import replan
+
+    locate = predictor(model).midpoint_in
+    return replan(ct, earlier, midpoint, shows_head=lambda scan: locate(scan) is not None)
 
 
 def tubarial_glands(model: Model, ct: sitk.Image, midpoint: Floats) -> Result:
@@ -75,7 +90,13 @@ MODEL = NeedsModel("ct", load=predictor)
 ORGANS = NeedsModels(imported.KIND, load=imported.load)
 PIPELINE = Pipeline(
     version="1",
-    inputs={"ct": NeedsVolume(), "model": MODEL, "tubarial": TUBARIAL_MODEL, "organs": ORGANS},
+    inputs={
+        "ct": NeedsVolume(),
+        "model": MODEL,
+        "tubarial": TUBARIAL_MODEL,
+        "organs": ORGANS,
+        "earlier": NeedsEarlierCT(),
+    },
     draws_on="ct",
     run=run,
     warm_up=warm_up,

@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pipelines.contract import Baseline, Need, NeedsBaseline, NeedsVariants, Pipeline, Result, Scan
+from pipelines.contract import (
+    Baseline,
+    EarlierCT,
+    Need,
+    NeedsBaselineOrCT,
+    NeedsVariants,
+    Pipeline,
+    Result,
+    Scan,
+)
 
 
 @dataclass(frozen=True)
@@ -16,9 +25,12 @@ class Steps:
     classify: bool = True
     only_changes: bool = True
 
-    def run(self, scans: Sequence[Scan], baseline: Baseline) -> Result:
+    def run(self, scans: Sequence[Scan], baseline: Baseline | EarlierCT) -> Result:
         from pipelines.followup.method import contour
+        from pipelines.propagate.onto_t2 import propose
 
+        if isinstance(baseline, EarlierCT):
+            return propose(scans, baseline)
         return contour(scans, baseline, self)
 
 
@@ -29,7 +41,7 @@ def warm_up() -> None:
 
 
 def pipeline(steps: Steps) -> Pipeline:
-    inputs: dict[str, Need] = {"scans": NeedsVariants(), "baseline": NeedsBaseline()}
+    inputs: dict[str, Need] = {"scans": NeedsVariants(), "baseline": NeedsBaselineOrCT()}
     return Pipeline("1", inputs, draws_on="scans", run=steps.run, warm_up=warm_up)
 
 

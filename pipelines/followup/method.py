@@ -7,13 +7,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
-from torch import Tensor
 
 from pipelines.contract import Baseline, Code, Finding, Outcome, Result, Scan, Structure
 from pipelines.followup import Steps
 from pipelines.followup.border import carry, depth_inside, fit_border
 from pipelines.followup.classify import MARGIN_MM, classify
-from pipelines.followup.likeness import likeness
 from pipelines.imaging.device import best_device, side_by_side
 from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import Bools, bounding_box, corners, on_grid, volume_cm3
@@ -21,11 +19,13 @@ from pipelines.imaging.morphology import drop_islands
 from pipelines.imaging.normalise import scaled
 from pipelines.quality import hold
 from pipelines.registration import rigid
-from pipelines.registration.deformable import Warp, register, surround
+from pipelines.registration.deformable import MOST_FOLDING, Warp, register, surround
+from pipelines.registration.likeness import likeness, middle_of
+from pipelines.registration.masks import fullest
+from pipelines.registration.record import record_of
 
 LEAST_MATCH = 0.6
 LEAST_LIKENESS = 0.68  # midway between strangers and one person; see the benchmark `people`
-MOST_FOLDING = 0.002
 PLAUSIBLE_CHANGE = (0.35, 1.35)
 LEAST_PART = 0.1  # of the gland's largest piece: an accessory lobe may be drawn apart
 
@@ -64,8 +64,9 @@ def contour(scans: Sequence[Scan], baseline: Baseline, steps: Steps) -> Result:
         )
 
     structures = side_by_side(gland, list(baseline.masks))
-    person = whose(likeness(volumes[scan], moving, warp.rigid, around))
-    return Result(structures, [person, *appraise(warp, scan, baseline)], drawn_on=scan)
+    person = whose(likeness(volumes[scan], moving, warp.rigid, middle_of(moving, around)))
+    findings = [person, *appraise(warp, scan, baseline)]
+    return Result(structures, findings, scan, registration=record_of(warp, baseline.scan))
 
 
 def follow(fixed: Volume, baseline: Volume, drawn: sitk.Image, warp: Warp, steps: Steps) -> Bools:
@@ -85,18 +86,6 @@ def follow(fixed: Volume, baseline: Volume, drawn: sitk.Image, warp: Warp, steps
     share = classify(gland, steps.only_changes) if steps.classify else gland.share
     found[box[::-1]] = drop_islands(ndimage.binary_fill_holes(fullest(share)), LEAST_PART)
     return found
-
-
-def fullest(share: Tensor) -> Bools:
-    """The voxels with most gland in them, as many as make up its volume.
-
-    A cut at one half would shave every convex shape, and report that as shrinkage.
-    """
-    shares = share.clamp(0, 1).cpu().numpy()
-    count = round(float(shares.sum()))
-    if not count:
-        return np.zeros(shares.shape, bool)
-    return np.asarray(shares >= np.partition(shares.ravel(), -count)[-count])
 
 
 def whose(alike: float | None) -> Finding:

@@ -1,7 +1,8 @@
-"""Rigid, then deformable registration of a baseline to a follow-up, around the glands."""
+"""Deformable registration of an earlier scan to a later one, around what was drawn on it."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,7 @@ from pipelines.registration.metric import correlation, hybrid
 MARGIN_MM = 18
 TISSUE = 0.12
 JUDGED_AT_MM = 3.0
+MOST_FOLDING = 0.002
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ STAGES = (
 
 @dataclass(frozen=True, eq=False)
 class Warp:
-    """For each voxel of a box of the follow-up, the point of the baseline that it shows.
+    """For each voxel of a box of the fixed scan, the point of the moving one that it shows.
 
     `match` is the correlation of the locally normalised images; `folding` is the share of the box
     that the warp turns inside out. `rigid` is the matrix that it started from.
@@ -55,11 +57,20 @@ class Warp:
     rigid: Floats
 
 
-def register(fixed: Volume, moving: Volume, reach: Floats) -> Warp | None:
-    """`reach` holds points of the moving scan to surround. None if the fixed one has none of it."""
+def register(
+    fixed: Volume,
+    moving: Volume,
+    reach: Floats,
+    matrix: Floats | None = None,
+    stages: Sequence[Stage] = STAGES,
+) -> Warp | None:
+    """`reach` holds points of the moving scan to surround. None if the fixed one has none of it.
+
+    `matrix` takes the fixed scan's points roughly to the moving one's, if that is known.
+    """
     rng = np.random.default_rng(0)
-    _, matrix = rigid.search(fixed, moving)
-    matrix = rigid.refine(prepared(fixed, 6), prepared(moving, 6), matrix, rng)
+    if matrix is None:
+        matrix = rigid.align(fixed, moving, rng)
     box = surround(fixed, transform(np.linalg.inv(matrix), reach), MARGIN_MM)
     theirs = surround(moving, reach, 2 * MARGIN_MM)
     if box is None or theirs is None:
@@ -68,11 +79,12 @@ def register(fixed: Volume, moving: Volume, reach: Floats) -> Warp | None:
     ours, other = prepared(fixed, JUDGED_AT_MM), prepared(moving, JUDGED_AT_MM)
     matrix = rigid.refine(ours, other, matrix, rng)
     points = fixed.holding(moved(fixed.tensor(matrix), fixed.points()).movedim(-1, 0))
-    for stage in STAGES:
+    for stage in stages:
         points = deform(fixed, moving, points, stage, rng)
     here, there = paired(ours, other, points)
     match = correlation(here[0], there[0])
-    return Warp(box, points, match, folding(points), fat_differs(here[1], there[1]), matrix)
+    folding = float(folds(points).float().mean())
+    return Warp(box, points, match, folding, fat_differs(here[1], there[1]), matrix)
 
 
 def surround(volume: Volume, points: Floats, margin_mm: float) -> tuple[slice, ...] | None:
@@ -114,9 +126,12 @@ def fat_differs(first: Tensor, second: Tensor) -> bool:
     )
 
 
-def folding(points: Volume) -> float:
+def folds(points: Volume) -> Tensor:
+    """Whether each cell is turned inside out, from every second row and column to the next."""
     sparse = points.values[:, :, ::2, ::2]
     corner = sparse[:, :-1, :-1, :-1]
     across, down = sparse[:, :-1, :-1, 1:] - corner, sparse[:, :-1, 1:, :-1] - corner
-    volumes = (torch.linalg.cross(across, down, dim=0) * (sparse[:, 1:, :-1, :-1] - corner)).sum(0)
-    return float((volumes * np.sign(np.linalg.det(points.affine)) <= 0).float().mean())
+    volumes: Tensor = (
+        torch.linalg.cross(across, down, dim=0) * (sparse[:, 1:, :-1, :-1] - corner)
+    ).sum(0)
+    return (volumes * float(np.sign(np.linalg.det(points.affine)))).le(0)

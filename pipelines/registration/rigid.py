@@ -14,17 +14,23 @@ from pipelines.imaging.normalise import prepared
 from pipelines.registration.descent import minimise, sublattice, values_on
 from pipelines.registration.metric import hybrid
 
-SEARCH_MM = 7.0
+SEARCH_MM, WHOLE_MM = 7.0, 6.0
 NODS_DEGREES = (0, -14, 14)
 LEAST_OVERLAP = 0.3
 LEVER_MM = 70  # a turn is measured by how far it moves a point at this distance
 STEPS, SAMPLES = 30, 4000
 
 
+def align(fixed: Volume, moving: Volume, rng: Generator, start: Floats | None = None) -> Floats:
+    """The 4 x 4 matrix from the fixed scan's points to the moving one's, judged on all of both."""
+    start = search(fixed, moving)[1] if start is None else start
+    return refine(prepared(fixed, WHOLE_MM), prepared(moving, WHOLE_MM), start, rng)
+
+
 def search(fixed: Volume, moving: Volume) -> tuple[float, Floats]:
     """The best whole-voxel shift at each of a few nods, wherever the two fields of view lie.
 
-    Returns its correlation, and the 4 x 4 matrix from the fixed scan's points to the moving one's.
+    Returns its correlation, and its matrix.
     """
     ours, theirs = prepared(fixed, SEARCH_MM), prepared(moving, SEARCH_MM)
     target, target_affine = on_lattice(ours, np.eye(4))

@@ -34,14 +34,18 @@ def time_job(datasets):
         return time_job_on(Path(folder))
 
 
+def job_of(batch, job_id):
+    with batch.archive.reading() as db:
+        return db.get_one(Job, job_id)
+
+
 def time_job_on(scans, repeats=3):
-    """Its seconds, and its masks as they were written."""
+    """Of the job with most files: its seconds, and its masks as they were written."""
     configure_logging(50)
     with TemporaryDirectory() as folder, open_batch() as batch:
         batch.index(files := sorted(scans.iterdir()))
-        (job_id,) = batch.waiting_jobs()
-        with batch.archive.reading() as db:
-            task = task_for(batch.archive, batch.config, db.get_one(Job, job_id))
+        job_id = max(batch.waiting_jobs(), key=lambda job: len(job_of(batch, job).input_ids))
+        task = task_for(batch.archive, batch.config, job_of(batch, job_id))
         warm_up([task.pipeline], task.data_dir)
         batch.perform(job_id, Path(folder, "out"))
 

@@ -4,11 +4,11 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
-from pipelines.followup.likeness import likeness
 from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import bounding_box, corners, on_grid, transform
-from pipelines.imaging.normalise import prepared, scaled
+from pipelines.imaging.normalise import scaled
 from pipelines.registration import rigid
+from pipelines.registration.likeness import likeness, middle_of
 from tests.support import real_data
 from tests.support.scans import values
 
@@ -29,9 +29,9 @@ def reach_of(masks):
 def compared(before, reach, after):
     """Their likeness, and where `reach` lies on the later scan."""
     fixed, moving = scaled(Volume.of(after)), scaled(Volume.of(before))
-    start, rng = rigid.search(fixed, moving)[1], np.random.default_rng(0)
-    matrix = rigid.refine(prepared(fixed, 6), prepared(moving, 6), start, rng)
-    return likeness(fixed, moving, matrix, reach), transform(np.linalg.inv(matrix), reach)
+    matrix = rigid.align(fixed, moving, np.random.default_rng(0))
+    alike = likeness(fixed, moving, matrix, middle_of(moving, reach))
+    return alike, transform(np.linalg.inv(matrix), reach)
 
 
 def from_middle(image):

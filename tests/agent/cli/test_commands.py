@@ -94,7 +94,10 @@ def demo(contourd, tmp_path):
 @pytest.mark.demo
 def test_the_demo_shows_each_outcome_with_the_real_model(contourd, demo):
     printed, folder = demo
-    outcomes = dict(line.split()[:2] for line in printed.splitlines() if line.startswith("DEMO-"))
+    rows = [line.split()[:2] for line in printed.splitlines() if line.startswith("DEMO-")]
+    rows.remove(["DEMO-CT", "held"])
+    outcomes = dict(rows)
+    assert re.search(r"week 4: .*GTVp [\d.]+ cm3 \(-\d+%\), CTV_7000 ", printed)
     assert outcomes == {
         "DEMO-CT": "released",
         "DEMO-SHORT": "held",

@@ -37,7 +37,7 @@ def test_a_default_rule_is_changed_key_by_key(tmp_path):
         ("[listen\n", "not valid TOML.*line 1"),
         ('[listen]\nae_title = "A_TITLE_THAT_IS_TOO_LONG"', "at most 16 characters"),
         (PEER + 'send = ["RTSTRUCT"]', "peers.tps: a peer with `send` needs a `port`"),
-        (PEER + 'port = 1\nsend = ["RTDOSE"]', "'RTSTRUCT', 'SEG' or 'SR'"),
+        (PEER + 'port = 1\nsend = ["RTDOSE"]', "'RTSTRUCT', 'SEG', 'SR'"),
         (PEER + 'rules = ["nope"]', "there is no rule nope"),
         (PEER + 'structures.Parotid_L.name = "Öron"', "must be ASCII"),
         (PEER + 'structures.parotid_l.name = "x"', "Did you mean `Parotid_L`"),

@@ -115,8 +115,8 @@ def test_a_set_without_the_issuer_of_its_scan_still_counts(site):
 @pytest.mark.parametrize(
     ("scan", "sent", "names", "status", "reason"),
     [
-        (series, True, ("Parotid_L", "b"), "no match", "drawn on a CT. Draw the glands on the T2"),
-        (series, False, ("Parotid_L", "b"), "no match", "drawn on a CT"),
+        (series, True, ("Parotid_L", "b"), "planning set", "only be proposed for a T2"),
+        (series, False, ("Parotid_L", "b"), "planning set", "drawn on a CT"),
         (t2, False, ("Parotid_L", "b"), "waiting", "has not arrived. Send series 1.2"),
         (lambda: t2(EchoTime=9, RepetitionTime=500), True, ("Parotid_L", "b"), "no match", "is T1"),
         (t2, True, ("Parotid", "GTV"), "no match", "no parotid or submandibular gland with a side"),

@@ -17,6 +17,7 @@ from agent.intake.pacs import CLASSES, FIND, GET
 from agent.intake.priors import Priors
 from tests.support import wait_until
 from tests.support.clocks import Clocks
+from tests.support.plans import carried_in, ct, inheriting, planned
 from tests.support.ports import free_port
 from tests.support.running import address, running
 from tests.support.scans import series, toy_image
@@ -54,6 +55,17 @@ def test_a_follow_up_fetches_its_baseline_and_nothing_else(site, pacs, contourd,
     fetch(site)
     assert site.states() == ["sending"]
     assert not any(each.SeriesInstanceUID in held(site, contourd) for each in others)
+
+
+def test_a_later_ct_fetches_the_approved_set_and_its_ct_which_is_not_drawn_on(site, pacs, contourd):
+    inheriting(site, PACS.format(pacs.port, "get"))
+    first, second = ct(), ct(2)
+    transmit([*first, planned(first), *second, planned(second, approval="UNAPPROVED")], pacs)
+    site.receive(later := ct(4))
+    fetch(site)
+    assert [job["series_uid"] for job in site.jobs()] == [later[0].SeriesInstanceUID] * 2
+    assert (site.states()[-1], "GTV 70" in carried_in(site.jobs()[-1])) == ("held", True)
+    assert second[0].SeriesInstanceUID not in held(site, contourd)
 
 
 def test_a_running_node_fetches_the_images_under_a_structure_set(site, pacs):

@@ -161,7 +161,7 @@ def test_a_copy_is_the_nodes_until_it_is_edited_or_approved(site, tmp_path, edit
     masks["Lt Parotid"][4, 14:17, 24] = edit
     copy = clinicians(masks, layout_of(slices, tmp_path / "ct").only_stack())
     site.take([copy := under_new_uids(copy, ApprovalStatus=approval)])
-    assert (site.verdict(copy)["status"] == "own output") == is_own
+    assert ("node's own output" in site.reasons(copy)) == is_own
 
 
 def test_a_result_never_goes_out_under_a_patient_who_was_since_corrected(site, tps):

@@ -14,7 +14,7 @@ from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import index_to_patient, on_grid, upright, volume_cm3, voxels
 from pipelines.imaging.scores import dice
 from pipelines.quality import inspect, outcome_of
-from pipelines.registration.deformable import folding
+from pipelines.registration.deformable import folds
 from tests.support import people
 from tests.support.scans import values
 
@@ -140,9 +140,9 @@ def test_of_several_images_the_one_most_like_the_baseline_is_drawn_on():
 def test_folding_is_measured():
     volume = Volume.of(BEFORE[:20, :20, :5])
     points = volume.points().movedim(-1, 0)
-    assert folding(volume.holding(points)) == 0
+    assert folds(volume.holding(points)).float().mean() == 0
     points[0] = (points[0] - points[0, 0, 0, 6]).abs()
-    assert folding(volume.holding(points)) == pytest.approx(1 / 3)
+    assert folds(volume.holding(points)).float().mean() == pytest.approx(1 / 3)
 
 
 def test_the_41_features_are_the_filters_that_they_claim_to_be():

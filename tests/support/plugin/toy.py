@@ -7,9 +7,15 @@ import time
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+import SimpleITK as sitk
+
 from pipelines.contract import (
+    EarlierCT,
     Finding,
     NeedsBaseline,
+    NeedsBaselineOrCT,
+    NeedsEarlierCT,
     NeedsModel,
     NeedsModels,
     NeedsPairedCT,
@@ -19,6 +25,7 @@ from pipelines.contract import (
     NeedsVolume,
     Outcome,
     Pipeline,
+    Registration,
     Result,
     Structure,
 )
@@ -115,3 +122,30 @@ def several(scan, others):
 
 
 SEVERAL = Pipeline("1", {"scan": NeedsVolume(), "others": NeedsModels("toys")}, "scan", several)
+
+
+def inherited(scan, earlier, own=()):
+    """Each contour stays where it was. The registration is the clinic's, or else none at all."""
+    if earlier is None:
+        return Result(own)
+    shifts = sitk.Image([2, 2, 2], sitk.sitkVectorFloat32)
+    moved = Registration(earlier.scan, earlier.start or np.eye(4), shifts)
+    notes = [Finding("Carried.", Outcome.HELD), *map(Finding, earlier.notes)]
+    return Result([*own, *earlier.structures], notes, scan, registration=moved)
+
+
+def propose(scans, baseline):
+    if not isinstance(baseline, EarlierCT):
+        return follow(scans, baseline)
+    return inherited(scans[0], baseline) if run(scans[0]).structures else Result()
+
+
+REPLAN = Pipeline(
+    "1",
+    {"scan": NeedsVolume(), "earlier": NeedsEarlierCT()},
+    "scan",
+    lambda scan, earlier=None: inherited(scan, earlier, run(scan).structures),
+)
+PROPOSAL = replace(
+    FOLLOWUP, inputs={**FOLLOWUP.inputs, "baseline": NeedsBaselineOrCT()}, run=propose
+)

@@ -20,12 +20,12 @@ PATCH_MM, PATCHES_APART_MM, LEAST_PATCHES = 8, 6, 100
 UNCHANGED_SHARE = 1 / 3  # a tumour, a flap or an artefact may take the rest
 
 
-def likeness(fixed: Volume, moving: Volume, matrix: Floats, reach: Floats) -> float | None:
+def likeness(fixed: Volume, moving: Volume, matrix: Floats, middle: Floats) -> float | None:
     """The correlation that the best third of the core's patches reach. None if too few are seen.
 
-    `matrix` takes the fixed scan's points roughly to the moving one's; `reach` holds the glands.
+    `matrix` takes the fixed scan's points roughly to the moving one's, where the `middle` lies.
     """
-    core = cuboid(*(middle_of(moving, reach) + CORE_MM))
+    core = cuboid(*(middle + CORE_MM))
     box = surround(fixed, transform(np.linalg.inv(matrix), core), 0)
     theirs = surround(moving, core, 15)
     if box is None or theirs is None:
@@ -49,6 +49,7 @@ def likeness(fixed: Volume, moving: Volume, matrix: Floats, reach: Floats) -> fl
 
 
 def middle_of(scan: Volume, reach: Floats) -> Floats:
+    """The neck's middle, at the height of the glands that `reach` holds."""
     coarse, height = scan.coarsened(6), float(reach[:, 2].mean())
     points = coarse.points()
     tissue = points[(coarse.values[0] > TISSUE) & ((points[..., 2] - height).abs() < 25)]

@@ -1,0 +1,123 @@
+"""Which structures of a planning CT's set are carried onto another scan, and as what."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple, cast, get_args
+
+import numpy as np
+from pydicom import Dataset
+
+from agent.common.structure_names import HELPER, Colour, words_in
+from agent.dicom.drawings import Drawing, reading
+from agent.dicom.files import parts, text
+from agent.dicom.result_header import LONGEST_LABEL
+from agent.dicom.rois import Roi, items
+from pipelines.contract import Role
+
+TARGETS, TISSUE = ("GTV", "CTV"), ("ORGAN", "OAR", "CAVITY", "")
+TARGET = re.compile(r"^(?:\w{1,3} )??[ipn]?(gtv|ctv|itv)")
+MADE_FOR_A_PLAN = re.compile(
+    r"ptv|prv|^z+ |^z+[cg]tv|\b(opti?|optim\w*|ring|help\w*|hilf\w*|aux)\b"
+)
+NO_ANATOMY = re.compile(
+    r"couch|tisch|bolus|isodos|arte?[fi]+a[ck]t|contrast|search"
+    r"|\b(body|external|outline|skin|table|mask|iso|dose|gy|hot|cold|air|bb|wire|marker|shell)\b"
+)
+
+
+class Look(NamedTuple):
+    """An ROI's RTROIInterpretedType and colour, as the planning system had them."""
+
+    role: str = ""
+    colour: Colour | None = None
+
+
+def role_of(roi: Roi, typed: str) -> Role | None:
+    """None for what is made anew on each CT. Names count too: many types are left as ORGAN."""
+    words, typed = words_in(roi.name), typed if typed in get_args(Role) else ""
+    if MADE_FOR_A_PLAN.search(words) or roi.standard == "External":
+        return None
+    if typed in TARGETS:
+        return cast(Role, typed)
+    if target := TARGET.search(words):
+        return ("GTV" if target[1] == "gtv" else "CTV") if typed in TISSUE else None
+    if roi.standard and typed in (*TISSUE, "AVOIDANCE"):
+        return cast(Role, typed or "ORGAN")
+    is_anatomy = typed in TISSUE and not (HELPER.search(words) or NO_ANATOMY.search(words))
+    return cast(Role, typed or "ORGAN") if is_anatomy else None
+
+
+def looks_in(drawing: Drawing) -> Iterator[Look]:
+    """One for each of a whole set's ROIs."""
+    if drawing.is_seg:
+        yield from (Look() for _ in drawing.rois)
+        return
+    observed, drawn = (
+        {text(each, "ReferencedROINumber"): each for each in items(drawing.dataset, keyword)}
+        for keyword in ("RTROIObservationsSequence", "ROIContourSequence")
+    )
+    for roi in items(drawing.dataset, "StructureSetROISequence"):
+        number = text(roi, "ROINumber")
+        role = text(observed.get(number, Dataset()), "RTROIInterpretedType").upper()
+        yield Look(role, colour_in(drawn.get(number, Dataset())))
+
+
+def colour_in(contours: Dataset) -> Colour | None:
+    with suppress(ValueError, TypeError):
+        red, green, blue = bytes(map(int, parts(contours.get("ROIDisplayColor"))))
+        return red, green, blue
+    return None
+
+
+class Plan:
+    """What a set has in one frame of reference."""
+
+    def __init__(self, whole: Drawing, frame_uid: str) -> None:
+        with reading(whole.uid):
+            self.looks = dict(zip(whole.rois, looks_in(whole), strict=True))
+        self.whole, self.frame_uid = whole, frame_uid
+        self.drawn = [roi for roi in whole.within(frame_uid).rois if not roi.is_empty]
+        roles = {roi: role_of(roi, self.looks[roi].role) for roi in self.drawn}
+        self.roles = {roi: role for roi, role in roles.items() if role}
+        # Where none shows a clinician's hand, routing has found the approval elsewhere.
+        self.rois = [roi for roi in self.roles if whole.is_clinicians(roi)] or list(self.roles)
+        self.drawing = whole.only(self.rois.__contains__)
+
+    @property
+    def targets(self) -> list[Roi]:
+        return [roi for roi in self.rois if self.roles[roi] in TARGETS]
+
+    @property
+    def notes(self) -> Iterator[str]:
+        made = [roi for roi in self.drawn if roi not in self.roles]
+        if made := [roi for roi in made if roi.standard != "External"]:
+            yield f"Left out, to be made anew on this scan: {named(made)}."
+        if automatic := [roi for roi in self.roles if roi not in self.rois]:
+            yield f"Left out, being AUTOMATIC and unapproved: {named(automatic)}."
+
+    @cached_property
+    def digest(self) -> str:
+        """A planning system exports a set again with each plan, and that is no new work."""
+        digest = hashlib.sha256()
+        for roi in sorted(self.rois, key=lambda roi: roi.name):
+            points = np.concatenate([*roi.outlines, *(slab.points for slab in roi.slabs)])
+            tenths = np.sort(np.rint(points * 10).astype("<i4"), axis=0)
+            digest.update(ascii((roi.name, self.roles[roi])).encode() + tenths.tobytes())
+        return digest.hexdigest()
+
+
+def named(rois: Sequence[Roi]) -> str:
+    return ", ".join(roi.name for roi in rois)
+
+
+def fitting(name: str, taken: Sequence[str]) -> str:
+    """The name as the contract takes it: unique, and with room for TG-263's mark of a cut."""
+    name = re.sub(r"[\\\x00-\x1f\x7f-\x9f]", "_", name.replace("~", "")).strip() or "Unnamed"
+    used = {each.casefold() for each in taken}
+    numbered = (f"{name[: LONGEST_LABEL - 6]}_{n}" for n in range(2, len(used) + 2))
+    return next(n for n in (name[: LONGEST_LABEL - 1], *numbered) if n.casefold() not in used)

@@ -1,0 +1,90 @@
+"""Find the earlier planning CT whose contours a later CT inherits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from sqlalchemy import and_, not_
+
+from agent.archive.orders import jobs_on
+from agent.archive.records import Want
+from agent.archive.tables import Instance, Job, Series
+from agent.config.plugins import load_pipeline
+from agent.config.schema import ConfigError
+from agent.dicom.files import text
+from agent.inputs.catalogue import Catalogue, SeriesView, siblings_of
+from agent.inputs.facts import day
+from agent.inputs.planning_sets import PlanningSet, planning_sets, wait_for_verdicts
+from agent.inputs.search import Found, LackingError
+from pipelines.contract import Code, Finding, InputError, NeedsEarlierCT
+from pipelines.quality import hold
+
+
+def find_earlier_ct(view: SeriesView, catalogue: Catalogue) -> Found:
+    """The latest approved set, or else the latest. Only a patient with another CT ever waits."""
+    row = view.row
+    if not (row.patient.patient_id and day(view.frame, "StudyDate")):
+        return Found([])
+    theirs = Series.patient_key == row.patient_key, Series.modality == "CT"
+    if catalogue.where(*theirs, Series.study_date <= row.study_date, not_(and_(*siblings_of(row)))):
+        wait_for_verdicts(view, catalogue)
+    sets = [each for each in planning_sets(view, catalogue) if precedes(each, view)]
+    sets.sort(key=lambda each: (each.plan.whole.is_approved, when(each), each.precedence))
+    want, findings = Want(planned_before=row.study_date), []
+    for chosen in reversed(sets):
+        which = f"The contours of {when(chosen)[0]} were not carried over"
+        if not chosen.scan:
+            series = sorted(chosen.plan.drawing.series_uids)
+            want = want if want.series else Want(planned_before=row.study_date, series=series)
+            findings.append(Finding(f"{which}: their CT is not here.", code=Code.INPUT_NOTE))
+            continue
+        try:
+            found = chosen.found_for(view, catalogue)
+        except LackingError:
+            raise
+        except InputError as error:
+            findings.append(hold(Code.UNUSABLE_INPUT, f"{which}. {error}"))
+            continue
+        if was_done_without(found.files, view, catalogue):
+            return Found([])
+        if any(when(each) > when(chosen) and each.scan for each in sets[: sets.index(chosen)]):
+            said = "A later CT's contours were passed over, since they are not approved."
+            findings.append(Finding(said, code=Code.INPUT_NOTE))
+        return replace(found, findings=[*dict.fromkeys(findings), *found.findings], want=want)
+    return Found([], list(dict.fromkeys(findings)), want=want)
+
+
+def when(drawn: PlanningSet) -> tuple[str, ...]:
+    return taken_at(drawn.scan) if drawn.scan else (drawn.series.row.study_date,)
+
+
+def taken_at(scan: SeriesView) -> tuple[str, ...]:
+    """Some clinics file a course's CTs in one study."""
+    dataset = next(iter(scan.instances)).dataset
+    return scan.row.study_date, text(dataset, "StudyTime"), text(dataset, "SeriesDate")
+
+
+def precedes(drawn: PlanningSet, view: SeriesView) -> bool:
+    """Scans of one day in one frame of reference are one visit's."""
+    theirs, ours = when(drawn), taken_at(view)
+    if drawn.scan is None:
+        return "" < theirs[0] < ours[0]
+    is_one_visit = drawn.plan.frame_uid == view.row.frame_uid and theirs[::2] == ours[::2]
+    return bool(theirs[0]) and theirs < ours and not is_one_visit
+
+
+def was_done_without(files: Sequence[Instance], view: SeriesView, catalogue: Catalogue) -> bool:
+    """Whether a version that carried nothing had them all before it. An upgrade is no new work."""
+    with catalogue.archive.reading() as db:
+        jobs = jobs_on(db, view.row)
+    last_arrival = max(file.received_at for file in files)
+    return any(job.created_at > last_arrival and predates(job) for job in jobs)
+
+
+def predates(job: Job) -> bool:
+    with suppress(ConfigError):  # its plug-in may be gone
+        needs = load_pipeline(job.pipeline).inputs.items()
+        return any(isinstance(need, NeedsEarlierCT) and n not in job.inputs for n, need in needs)
+    return False

@@ -1,0 +1,140 @@
+"""What is the same on a CT and on a T2: whose scan it is, and what becomes of each structure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import SimpleITK as sitk
+
+from pipelines.contract import Code, EarlierCT, Finding, Result, Structure
+from pipelines.imaging.device import side_by_side
+from pipelines.imaging.fields import Volume
+from pipelines.imaging.geometry import (
+    Floats,
+    corners,
+    cropped,
+    index_to_patient,
+    to_index,
+    touches_edge,
+    transform,
+    volume_cm3,
+    voxels,
+)
+from pipelines.quality import hold
+from pipelines.registration.deformable import MOST_FOLDING, Stage, Warp, folds, register
+from pipelines.registration.masks import carried
+from pipelines.registration.record import record_of
+
+PLAUSIBLE_CHANGE, LEAST_JUDGED_CM3 = (0.5, 1.5), 1.0
+MOST_BEYOND = 0.05
+AMPLE_LITRES, MOST_SAMPLES_TIMES = 4, 3
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Two scans made comparable, the matrix from the first's points, and their `likeness`."""
+
+    fixed: Volume
+    moving: Volume
+    matrix: Floats
+    likeness: float | None
+
+    def reaches(self, least: float) -> bool:
+        return (self.likeness or 0) >= least
+
+
+def best_of(fits: Iterable[Fit], least_likeness: float) -> Fit:
+    """The first that shows one person, since each takes a while; else the nearest to it."""
+    tried = []
+    for fit in fits:
+        if fit.reaches(least_likeness):
+            return fit
+        tried.append(fit)
+    return max(tried, key=lambda each: each.likeness or 0)
+
+
+def another_person(fit: Fit, least_likeness: float) -> Finding:
+    why = "the scans share too little of the spine and skull base to tell"
+    if fit.likeness is not None:
+        why = "the spine and skull base differ from the planning CT's "
+        why += f"(likeness {fit.likeness:.2f}, under {least_likeness})"
+    return hold(
+        Code.ANOTHER_PERSON,
+        f"This may be another person: {why}. Nothing was carried over. Check whose both scans are.",
+    )
+
+
+def unreadable(earlier: EarlierCT) -> Result:
+    said = " ".join(["None of the planning CT's contours can be used.", *earlier.notes])
+    return Result(findings=[hold(Code.UNUSABLE_INPUT, said)])
+
+
+def reach_of(earlier: EarlierCT) -> Floats:
+    return np.concatenate([corners(cropped(each.mask)) for each in earlier.structures])
+
+
+def carry(
+    earlier: EarlierCT, grid: sitk.Image, fit: Fit, stages: Sequence[Stage], least_match: float
+) -> Result:
+    reach = reach_of(earlier)
+    litres = np.ptp(reach, axis=0).prod() / 1e6
+    more = np.clip(litres / AMPLE_LITRES, 1, MOST_SAMPLES_TIMES)
+    stages = [replace(stage, samples=round(stage.samples * more)) for stage in stages]
+    if (warp := register(fit.fixed, fit.moving, reach, fit.matrix, stages)) is None:
+        return Result(findings=[beyond(earlier.structures)])
+    moved = side_by_side(lambda each: follow(each, warp, grid), earlier.structures)
+    structures = [each for each in moved if volume_cm3(each.mask)]
+    lost = [each for each in moved if not volume_cm3(each.mask)]
+    findings = [*appraise(warp, fit, least_match), *folded(warp, earlier.structures)]
+    findings += [beyond(lost)] if lost else []
+    findings += [Finding(note, code=Code.INPUT_NOTE) for note in earlier.notes]
+    return Result(structures, findings, registration=record_of(warp, earlier.scan))
+
+
+def follow(drawn: Structure, warp: Warp, grid: sitk.Image) -> Structure:
+    """No change is given for one that either scan cuts."""
+    mask, before = carried(drawn.mask, warp.points, grid), volume_cm3(drawn.mask)
+    meets_end = touches_edge(mask, grid)
+    # A node may lie beyond the scan while the rest of its target stays clear of the end.
+    is_split = not (meets_end or drawn.open_ended) and share_beyond(drawn, warp, grid) > MOST_BEYOND
+    is_whole = not (drawn.open_ended or drawn.cut or meets_end or is_split)
+    low, high = (round(before * share, 1) for share in PLAUSIBLE_CHANGE)
+    return replace(
+        drawn,
+        mask=mask,
+        cut=drawn.cut or is_split,
+        baseline_cm3=before if is_whole else None,
+        plausible_cm3=(low, high) if is_whole and before >= LEAST_JUDGED_CM3 else None,
+    )
+
+
+def share_beyond(drawn: Structure, warp: Warp, grid: sitk.Image) -> float:
+    to_fixed = np.linalg.inv(warp.rigid) @ index_to_patient(drawn.mask)
+    places = to_index(grid, transform(to_fixed, np.argwhere(voxels(drawn.mask))[::7, ::-1]))
+    return float(((places < -1) | (places > grid.GetSize())).any(1).mean())
+
+
+def beyond(structures: Iterable[Structure]) -> Finding:
+    names = ", ".join(each.name for each in structures)
+    return hold(Code.CARRIED, f"Not carried, since the scan does not reach them: {names}.")
+
+
+def appraise(warp: Warp, fit: Fit, least_match: float) -> Iterator[Finding]:
+    quality = f"match {warp.match:.2f}, {warp.folding:.2%} folded"
+    if warp.match < least_match or warp.folding > MOST_FOLDING:
+        yield hold(Code.POOR_MATCH, f"The registration is poor ({quality}). Trust no carried line.")
+    else:
+        yield Finding(f"Registration: {quality}.")
+    yield Finding(
+        f"The spine and skull base match the planning CT's (likeness {fit.likeness:.2f})."
+    )
+
+
+def folded(warp: Warp, structures: Iterable[Structure]) -> Iterator[Finding]:
+    inverted = folds(warp.points)
+    there = warp.points.values[:, :-1, ::2, ::2][..., :-1, :-1][:, inverted].T
+    for each in structures if len(there) else ():
+        if (Volume.of(each.mask, there.device).at(there, "zeros") > 0.5).any():
+            yield hold(Code.POOR_MATCH, f"The registration folds within {each.name}.")

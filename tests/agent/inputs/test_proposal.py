@@ -1,0 +1,70 @@
+import json
+
+import pytest
+
+from tests.support.plans import ct, inheriting, planned, said_of
+from tests.support.scans import toy_image
+from tests.support.visits import drawn, t2
+
+GLANDS = {"Lt Parotid": 700, "parotid_R": 800}
+
+
+@pytest.fixture
+def planning(site):
+    inheriting(site)
+    slices = ct()
+    return [*slices, planned(slices, {name: toy_image() == hu for name, hu in GLANDS.items()})]
+
+
+def t2_jobs(site):
+    jobs = (job for job in site.jobs() if job["rule"] == "follow-up-t2")
+    return [job for job in jobs if job["state"] != "withdrawn"]
+
+
+def smaller():
+    mask = toy_image() == 700
+    mask[:, :, :4] = 0
+    return mask
+
+
+@pytest.mark.parametrize("order", [(0, 2, 1), (2, 1, 0)])
+def test_the_earliest_t2_gets_the_glands_which_are_the_baseline_once_released(
+    site, planning, order
+):
+    batches = [planning, first := t2(), later := t2(3)]
+    for index in order:
+        site.take(batches[index])
+    (job,) = t2_jobs(site)
+    assert (job["state"], job["series_uid"]) == ("held", first[0].SeriesInstanceUID)
+    assert "proposed on an earlier T2" in site.reasons(later[0])
+    site.actions.release(job["id"], only=["Parotid_L"])
+    site.work()
+    (left,) = (job := t2_jobs(site)[-1])["structures"]
+    assert (job["state"], left["baseline_cm3"], left["cm3"]) == ("released", 2.592, 2.16)
+
+
+def test_a_clinicians_own_contours_displace_a_released_proposal(site, planning, contourd):
+    site.take([*planning, *(first := t2()), *t2(3)])
+    site.actions.release(t2_jobs(site)[0]["id"])
+    site.take([drawn(first, smaller(), names=("Parotid_L", "other"), StructureSetDate="20230101")])
+    job = t2_jobs(site)[-1]
+    assert (job["state"], job["structures"][0]["baseline_cm3"]) == ("released", 1.728)
+    listed = json.loads(contourd("baselines", "--json")[1])
+    assert {each["carried"]: each["state"] for each in listed} == {
+        True: "replaced",
+        False: "in use",
+    }
+
+
+def test_a_clinicians_own_contours_withdraw_a_held_proposal(site, planning):
+    site.take([*planning, *(first := t2())])
+    assert len(t2_jobs(site)) == 1
+    site.take([drawn(first, smaller())])
+    assert t2_jobs(site) == []
+
+
+def test_a_t2_of_something_else_leaves_the_turn_to_the_next(site, planning):
+    site.take([*planning, *t2(image=toy_image(empty=True)), *t2(3)])
+    skipped, proposal = t2_jobs(site)
+    assert (skipped["state"], proposal["state"]) == ("skipped", "held")
+    assert "treatment may have begun" in said_of(proposal)

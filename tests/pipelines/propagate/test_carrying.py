@@ -1,0 +1,80 @@
+"""On a real planning CT at half its resolution. Each second scan of its patient is modelled."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from pipelines.contract import Code, Outcome, Scan, Structure
+from pipelines.imaging.fields import Volume
+from pipelines.imaging.geometry import volume_cm3
+from pipelines.propagate.carrying import folded, follow
+from pipelines.propagate.onto_ct import replan
+from pipelines.propagate.onto_t2 import propose
+from pipelines.quality import outcome_of
+from pipelines.registration.deformable import Warp
+from tests.support import replans
+from tests.support.replans import PAROTIDS, dice_of, drawn_on, later_visit, middle_of
+from tests.support.scans import toy_image
+
+MIDDLE = (247, -293, -138)
+GLANDS = {name: ((x, 0, 0), (14, 19, 28)) for name, x in zip(PAROTIDS, (60, -60), strict=True)}
+
+
+@pytest.fixture(scope="module")
+def first():
+    ct = sitk.BinShrink(replans.planning_ct()[120:370, 90:400, :70], [2, 2, 1])
+    return ct, replans.blobs(ct, MIDDLE, GLANDS | {"GTVp": replans.TARGETS["GTVp"]})
+
+
+def test_contours_follow_a_patient_who_lies_otherwise_and_is_thinner(first):
+    change = replace(replans.CHANGES["all at once"], voxel_mm=(2.2, 2.2, 2.5))
+    later, truth, _ = later_visit(*first, change)
+    result = replan(later, drawn_on(*first), middle_of(truth), shows_head=None)
+    assert min(dice_of(result, truth).values()) > 0.93
+    assert [each.code for each in result.findings if each.outcome is Outcome.HELD] == [Code.CARRIED]
+    for each in result.structures:
+        assert each.baseline_cm3 == volume_cm3(first[1][each.name])
+        assert volume_cm3(each.mask) == pytest.approx(volume_cm3(truth[each.name]), rel=0.07)
+
+
+@pytest.mark.parametrize(
+    ("is_head", "outcome", "said"),
+    [(True, Outcome.HELD, "another person"), (False, Outcome.RELEASED, "another body part")],
+)
+def test_nothing_is_carried_onto_a_stranger(first, is_head, outcome, said):
+    stranger, glands = replans.openkbp("pt_216")
+    result = replan(stranger, drawn_on(*first), middle_of(glands), lambda _: is_head)
+    assert (result.structures, result.registration) == ((), None)
+    assert (outcome_of(result.findings), said in result.findings[0].text) == (outcome, True)
+
+
+def test_glands_reach_a_t2_though_the_clinics_registration_is_wrong(first):
+    ct, glands = first[0], {name: first[1][name] for name in PAROTIDS}
+    visit = replace(replans.T2_VISIT, voxel_mm=(2, 2, 3), z_mm=(-60, 60))
+    t2, truth = replans.t2_from(ct, glands, replans.SUPPRESSED_BY_HU, visit)
+    result = propose([Scan(t2)], drawn_on(ct, glands, start=np.eye(4).tolist()))
+    assert min(dice_of(result, truth).values()) > 0.93
+
+
+def warp_of(change):
+    grid = Volume.of(toy_image())
+    change(points := grid.points().movedim(-1, 0))
+    return Warp((), grid.holding(points), 1, 0, False, np.eye(4))
+
+
+def test_a_fold_is_named_by_the_structure_that_it_lies_in():
+    def fold(points):
+        points[0, :, :, 26] -= 5
+
+    glands = [Structure(name, toy_image() == hu) for name, hu in (("Left", 700), ("Right", 800))]
+    (finding,) = folded(warp_of(fold), glands)
+    assert finding.text == "The registration folds within Left."
+
+
+def test_a_target_with_a_node_beyond_the_scan_is_marked_as_cut():
+    longer = toy_image(slices=20) == 700
+    longer[22:28, 6:14, 16:19] = 1
+    moved = follow(Structure("GTVn", longer), warp_of(lambda _: None), toy_image())
+    assert (moved.cut, moved.baseline_cm3, moved.mask.GetSize()) == (True, None, (6, 8, 6))
