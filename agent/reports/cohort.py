@@ -13,12 +13,13 @@ from pydantic import Field
 from sqlalchemy import select, union
 from sqlalchemy.orm import Session
 
+from agent.archive.baselines import atlases_of, in_use
 from agent.archive.doses import namesakes
 from agent.archive.exposure import CLINICIAN, NODE, STRAY_PERCENT, Exposure
 from agent.archive.records import Record
 from agent.archive.states import JobState, Status
 from agent.archive.tables import Atlas, Dose, Job, Patient, Review, Series
-from agent.common.structure_names import NO_ALIASES, Aliases, standard_name
+from agent.common.structure_names import GLANDS, NO_ALIASES, Aliases, standard_name
 from agent.dicom.rtdose import DOSE
 from agent.reports.dose_charts import GLAND
 from agent.reports.doses import Planning, plannings_of, rows_of, standing_figures, treating
@@ -45,7 +46,9 @@ class CohortRow(Record):
     ]
     change_percent: Annotated[Figure, Field(description="From baseline_cm3; empty if partial.")]
     drawn_by: Annotated[str, Field(description="Who drew this volume: clinician or contourd.")]
-    model: Annotated[str, Field(description="The model or pipeline with which contourd drew it.")]
+    model: Annotated[
+        str, Field(description="contourd's model or pipeline, or (carried) from a clinician's.")
+    ]
     review: Annotated[
         str, Field(description="What a clinician made of that: accepted, edited or untouched.")
     ]
@@ -118,15 +121,15 @@ def volumes_of(
 ) -> dict[Place, Volume]:
     """A clinician's contours take the place of the node's."""
     results = dict(results_of(db, key, aliases))
-    # Which follow-ups count is for the trend to say, since the baseline may have changed.
-    volumes = {at: v for at, v in results.items() if not (at[1] == "MR" and v.baseline_cm3)}
-    points = points_of(db, key)
+    # Which glands on a T2 count is for the trend to say, since the baseline may have changed.
+    volumes = {at: v for at, v in results.items() if not (at[1] == "MR" and at[2] in GLANDS)}
+    points, atlas = points_of(db, key), in_use(atlases_of(db, key))
+    ours = ("automatic", "baseline") if atlas and atlas.carried else ("automatic",)
     before = {point.structure: point.cm3 for point in points if point.source == "baseline"}
     for point in points:
         place = f"{point.day:%Y%m%d}", "MR", point.structure
-        drawn = results.get(place) if point.source != "clinician" else None
-        is_ours = drawn and (point.source == "automatic" or round(drawn.cm3, 2) == point.cm3)
-        volume = drawn if drawn and is_ours else Volume(point.cm3, CLINICIAN)
+        volume = Volume(point.cm3, NODE if point.source in ours else CLINICIAN)
+        volume = results.get(place, volume) if point.source in ours else volume
         volume = replace(volume, cm3=point.cm3, baseline_cm3=before.get(point.structure))
         volumes[place] = replace(volume, is_baseline=point.source == "baseline")
     for each in planned:

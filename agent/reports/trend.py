@@ -52,7 +52,7 @@ def points_of(db: Session, patient_key: str) -> list[Point]:
                     volumes[job.series.study_date, each.name] = each.cm3, "automatic"
     start = baseline.scan.study_date
     for atlas in (*(each for each in standing(atlases) if each.scan.study_date > start), baseline):
-        source = "baseline" if atlas is baseline else "clinician"
+        source = "baseline" if atlas is baseline else "automatic" if atlas.carried else "clinician"
         volumes |= {(atlas.scan.study_date, name): (cm3, source) for name, cm3 in whole(atlas)}
     before = dict(whole(baseline))
     return [

@@ -2,15 +2,17 @@ import csv
 from datetime import date
 
 import pytest
+from sqlalchemy import select
 
 from agent.archive.tables import Job
 from agent.demo.doses import rtdose, rtplan, study_of
 from agent.dicom.synthetic import new_study
 from agent.reports.cohort import against_dose, cohort
 from tests.support.console import Person, add_users, serving_console
-from tests.support.doses import LEFT_GY, dose_on, field, take
+from tests.support.doses import LEFT_GY, dose_on, field, settle, take
+from tests.support.plans import inheriting
 from tests.support.scans import series
-from tests.support.visits import baseline, drawn, t2
+from tests.support.visits import drawn, t2
 
 
 def planning_ct(patient="ALICE", day=date(2023, 12, 1)):
@@ -23,19 +25,18 @@ def left_of(site):
 
 
 def test_the_table_and_the_page_relate_change_to_dose(site, contourd, tmp_path):
+    inheriting(site)
     ct, again = planning_ct(), planning_ct(day=date(2023, 12, 29))
-    take(
-        site,
-        *ct,
-        drawn(ct, names=("Lt Parotid", "=Alice_<b>"), ApprovalStatus="APPROVED"),
-        dose_on(ct[0]),
-    )
-    take(site, *again, dose_on(again[0], 0.5), *baseline(patient="ALICE"), *t2(6, "ALICE"))
-    with site.archive.writing() as db:  # as a re-planning result has it
-        job = db.get_one(Job, site.verdict(again[0])["verdicts"][0]["job"])
-        job.structures = [
-            s.model_copy(update={"baseline_cm3": s.cm3 / 0.9}) for s in job.structures
-        ]
+    take(site, *ct, drawn(ct, names=("Lt Parotid", "=Alice_<b>"), ApprovalStatus="APPROVED"))
+    take(site, *again, dose_on(ct[0]), dose_on(again[0], 0.5), *t2(0, "ALICE"), *t2(6, "ALICE"))
+    assert len(left_of(site)) == 1  # the re-plan and the proposed baseline are held
+    for job in site.jobs():
+        if job["state"] == "held":
+            site.actions.release(job["id"])
+    settle(site)
+    with site.archive.writing() as db:  # the toy does not say what it began from
+        job = db.scalars(select(Job).filter_by(series_uid=again[0].SeriesInstanceUID)).one()
+        job.structures = [s.model_copy(update={"baseline_cm3": 2.88}) for s in job.structures]
     assert contourd("cohort", "--out", "out")[0] == 0
     text, guide = (
         (tmp_path / "out" / n).read_text("utf-8-sig") for n in ("cohort.csv", "columns.csv")
@@ -45,9 +46,9 @@ def test_the_table_and_the_page_relate_change_to_dose(site, contourd, tmp_path):
     left = [row for row in rows if row["structure"] == "Parotid_L"]
     assert [" ".join(row[key] for key in keys) for row in left] == [
         "1 0.0 CT  clinician  clinician",
-        "2 0.9 CT -10.0 contourd toy 7 clinician",
-        "3 1.0 MR 0.0 clinician  clinician",
-        "4 7.0 MR -33.2 contourd toy-followup 1 clinician",
+        "2 0.9 CT -10.0 contourd (carried) clinician",
+        "3 1.0 MR 0.0 contourd (carried) clinician",
+        "4 7.0 MR -33.2 contourd toy-proposal 1 clinician",
     ]
     doses = float(left[1]["mean_gy"]), float(left[1]["visit_mean_gy"])
     assert doses == pytest.approx((LEFT_GY, LEFT_GY / 2), abs=0.05)
