@@ -48,6 +48,8 @@ def time_job_on(scans, repeats=3):
         task = task_for(batch.archive, batch.config, job_of(batch, job_id))
         warm_up([task.pipeline], task.data_dir)
         batch.perform(job_id, Path(folder, "out"))
+        result = Editions(batch.archive, job_of(batch, job_id))  # each repeat has new UIDs
+        masks = {name: widened(crop, result.grid) for name, crop in result.masks.items()}
 
         def again():
             shutil.rmtree(task.folder)
@@ -55,7 +57,4 @@ def time_job_on(scans, repeats=3):
 
         seconds = median_seconds(again, repeats)
         print(f"{len(files)} files, {peak_gb():.2f} GB at the peak; {compute(task).seconds}")
-        with batch.archive.reading() as db:
-            result = Editions(batch.archive, db.get_one(Job, job_id))
-            grid = result.stack.grid()
-            return seconds, {name: widened(crop, grid) for name, crop in result.masks.items()}
+        return seconds, masks

@@ -12,8 +12,8 @@ from agent.dicom.synthetic import new_study
 from tests.support.scans import series, toy_image
 
 
-def inheriting(site, more=""):
-    site.configure(more, pipeline="toy-replan")
+def inheriting(site, more="", rule=""):
+    site.configure(more, rule, pipeline="toy-replan")
     site.path.write_text(site.path.read_text().replace("toy-followup", "toy-proposal"))
     site.config = load_config(site.path)
 

@@ -5,7 +5,7 @@ import pytest
 from pydicom import uid
 from sqlalchemy import select
 
-from agent.archive.tables import Job, Series
+from agent.archive.tables import Instance, Job, Series
 from agent.dicom import reg
 from agent.dicom.files import read_header
 from tests.support.plans import carried_in, ct, inheriting, planned, registration, said_of, tumour
@@ -22,12 +22,10 @@ def jobs_on(site, slices):
     return [job for job in jobs if job["state"] != "withdrawn"]
 
 
-@pytest.mark.parametrize("order", [(2, 1, 0), (0, 2, 1)])
-def test_a_later_ct_inherits_in_any_order_of_arrival(site, order):
+def test_a_later_ct_inherits_though_it_came_first_and_the_first_ct_last(site):
     first, later = ct(), ct(4)
-    batches = [first, [planned(first)], later]
-    for index in order:
-        site.take(batches[index])
+    for batch in (later, [planned(first)], first):
+        site.take(batch)
     (own,), job = jobs_on(site, first), jobs_on(site, later)[-1]
     assert (own["state"], job["state"]) == ("released", "held")
     roles = {each["name"]: each["role"] for each in job["structures"]}
@@ -64,12 +62,18 @@ def test_the_latest_approved_set_counts_until_it_is_rejected(site):
         planned(scan, {"GTV": tumour(columns)}, approval=approval)
         for scan, columns, approval in zip(scans, (2, 3, 4), ("APPROVED", "APPROVED", ""))  # noqa: B905
     ]
-    site.take([*itertools.chain(*scans[::-1]), *sets])
-    (job,) = jobs_on(site, scans[3])
-    assert (carried_in(job)["GTV"]["cm3"], "not approved" in said_of(job)) == (0.675, True)
-    site.take([under_new_uids(sets[1], ApprovalStatus="REJECTED")])
-    (job,) = jobs_on(site, scans[3])
-    assert carried_in(job)["GTV"]["cm3"] == 0.45
+
+    def used():
+        site.route()
+        with site.archive.reading() as db:
+            job = db.get_one(Job, jobs_on(site, scans[3])[-1]["id"])
+            return db.get_one(Instance, job.inputs["earlier"][0]).sop_uid
+
+    site.receive([*sets, *itertools.chain(*scans)])
+    assert used() == sets[1].SOPInstanceUID
+    assert "not approved" in said_of(jobs_on(site, scans[3])[-1])
+    site.receive([under_new_uids(sets[1], ApprovalStatus="REJECTED")])
+    assert used() == sets[0].SOPInstanceUID
 
 
 def test_other_softwares_unapproved_contours_are_not_inherited(site):

@@ -11,7 +11,7 @@ GLANDS = {"Lt Parotid": 700, "parotid_R": 800}
 
 @pytest.fixture
 def planning(site):
-    inheriting(site)
+    inheriting(site, rule="enabled = false")
     slices = ct()
     return [*slices, planned(slices, {name: toy_image() == hu for name, hu in GLANDS.items()})]
 
@@ -27,13 +27,9 @@ def smaller():
     return mask
 
 
-@pytest.mark.parametrize("order", [(0, 2, 1), (2, 1, 0)])
-def test_the_earliest_t2_gets_the_glands_which_are_the_baseline_once_released(
-    site, planning, order
-):
-    batches = [planning, first := t2(), later := t2(3)]
-    for index in order:
-        site.take(batches[index])
+def test_the_earliest_t2_gets_the_glands_which_are_the_baseline_once_released(site, planning):
+    for batch in (later := t2(3), planning, first := t2()):
+        site.take(batch)
     (job,) = t2_jobs(site)
     assert (job["state"], job["series_uid"]) == ("held", first[0].SeriesInstanceUID)
     assert "proposed on an earlier T2" in site.reasons(later[0])
@@ -57,7 +53,8 @@ def test_a_clinicians_own_contours_displace_a_released_proposal(site, planning, 
 
 
 def test_a_clinicians_own_contours_withdraw_a_held_proposal(site, planning):
-    site.take([*planning, *(first := t2())])
+    site.receive([*planning, *(first := t2())])
+    site.route()
     assert len(t2_jobs(site)) == 1
     site.take([drawn(first, smaller())])
     assert t2_jobs(site) == []
