@@ -8,6 +8,7 @@ import SimpleITK as sitk
 
 from agent.archive.tables import Job
 from agent.common.logs import configure_logging
+from agent.config.structure_set import Template
 from agent.demo.phantoms import head_ct
 from agent.jobs.task import compute
 from agent.jobs.warm_up import warm_up
@@ -17,6 +18,14 @@ from agent.tools.batch import open_batch
 from pipelines.imaging.geometry import widened
 from tests.benchmarks import median_seconds, peak_gb
 from tests.support.scans import save
+
+TEMPLATE = Template(
+    derived={
+        "Brainstem_PRV03": {"of": "Brainstem", "margin_mm": 3},
+        "SpinalCord_PRV05": {"of": "SpinalCord", "margin_mm": 5},
+        "Parotids": {"of": ["Parotid_L", "Parotid_R"]},
+    }
+)
 
 
 def planning_ct(slices=150):
@@ -46,6 +55,7 @@ def time_job_on(scans, repeats=3):
         batch.index(files := sorted(scans.iterdir()))
         job_id = max(batch.waiting_jobs(), key=lambda job: len(job_of(batch, job).input_ids))
         task = task_for(batch.archive, batch.config, job_of(batch, job_id))
+        task.template = TEMPLATE if task.pipeline == "ct" else task.template
         warm_up([task.pipeline], task.data_dir)
         batch.perform(job_id, Path(folder, "out"))
         result = Editions(batch.archive, job_of(batch, job_id))  # each repeat has new UIDs
