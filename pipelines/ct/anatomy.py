@@ -12,7 +12,18 @@ from pipelines.contract import Code, Finding, Outcome, Result, Structure
 from pipelines.ct.predict import Prediction
 from pipelines.ct.settings import PAROTIDS
 from pipelines.ct.surgery import signs_of_surgery
-from pipelines.imaging.geometry import bounding_box, centroid, touches_edge, volume_cm3, voxels
+from pipelines.imaging.geometry import (
+    box_around,
+    centroid,
+    corners,
+    cropped,
+    to_index,
+    touches_edge,
+    values_in,
+    volume_cm3,
+    voxels,
+    widened,
+)
 from pipelines.models import Card
 from pipelines.quality import hold
 
@@ -75,8 +86,9 @@ def appraise(ct: sitk.Image, prediction: Prediction, card: Card) -> Result:
 
 def meets_blank(ct: sitk.Image, mask: sitk.Image) -> bool:
     """Whether the image ends at the mask though its grid goes on: padding, or blank slices."""
-    box = bounding_box(mask, margin=2)
-    hu, inside = sitk.GetArrayFromImage(ct[box]), voxels(mask[box])
+    crop = cropped(mask)
+    near = ct[box_around(to_index(ct, corners(crop)).round(), ct.GetSize(), margin=2)]
+    hu, inside = sitk.GetArrayViewFromImage(near), voxels(widened(crop, near))
     rim = ndimage.binary_dilation(inside, iterations=2) & ~inside
     blank = (hu < BLANK_HU).all((1, 2), keepdims=True) | (hu < PADDING_HU)
     # Streaks from fillings dip below air too, but over a sliver of the surface.
@@ -87,8 +99,7 @@ def wrong_tissue(ct: sitk.Image, masks: Mapping[str, sitk.Image]) -> Iterator[st
     for name, (low, high) in PLAUSIBLE_MEDIAN_HU.items():
         if (mask := masks.get(name)) is None:
             continue
-        box = bounding_box(mask)
-        median = np.median(sitk.GetArrayFromImage(ct[box])[voxels(mask[box])])
+        median = np.median(values_in(ct, mask))
         if not low <= median <= high:
             yield f"{name} has a median of {median:.0f} HU, where {low} to {high} is expected."
 

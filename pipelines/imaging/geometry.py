@@ -121,6 +121,14 @@ def widened(crop: sitk.Image, grid: sitk.Image) -> sitk.Image:
     return mask
 
 
+def values_in(image: sitk.Image, mask: sitk.Image) -> NDArray[Any]:
+    """Those of the voxels within a mask, which may be a crop of the image's grid."""
+    crop = cropped(mask)
+    corner = corner_in(image, crop)
+    box = tuple(map(slice, corner[::-1], (corner + crop.GetSize())[::-1]))
+    return np.asarray(sitk.GetArrayViewFromImage(image)[box][voxels(crop)])
+
+
 def in_one_box(one: sitk.Image, other: sitk.Image) -> tuple[sitk.Image, sitk.Image]:
     """Two crops of one grid, widened just enough to lie voxel on voxel."""
     corner = corner_in(one, other)

@@ -7,13 +7,21 @@ import math
 import numpy as np
 import SimpleITK as sitk
 
-from pipelines.ct.neck.settings import CORD, ESOPHAGUS, LARYNX, TUBES
-from pipelines.imaging.geometry import bounding_box, corners, on_grid, touches_edge, volume_cm3
+from pipelines.ct.neck.settings import BRAIN, CORD, ESOPHAGUS, LARYNX, TUBES
+from pipelines.imaging.geometry import (
+    bounding_box,
+    corners,
+    cropped,
+    on_grid,
+    touches_edge,
+    volume_cm3,
+)
 
 # Beyond these a label is something else under the organ's name: a PRV, or the glottis alone.
 SECTION_MM2 = {CORD: (50, 260), ESOPHAGUS: (50, 320)}
 LARYNX_CM3 = (12, 65)
 JUNCTION_MM = 12  # clinics differ by about this on where a tube begins
+BRAINS_TIP_MM2, SKULL_BASE_MM = 4000, 100
 
 
 def is_usable(name: str, mask: sitk.Image) -> bool:
@@ -35,11 +43,18 @@ def heights_of(mask: sitk.Image) -> tuple[float, float]:
 
 
 def unknown_heights(name: str, mask: sitk.Image) -> list[tuple[float, float]]:
-    """A tube is drawn only as far as the dose reaches, so the rest says nothing about it."""
-    if name not in TUBES:
-        return []
+    """Where a label that was drawn on only some slices says nothing about its organ."""
     low, high = heights_of(mask)
-    return [(-math.inf, low), (high, high + JUNCTION_MM)]
+    if name in TUBES:  # drawn only as far as the dose reaches
+        return [(-math.inf, low), (high, high + JUNCTION_MM)]
+    if name == BRAIN and lowest_section_mm2(mask) > BRAINS_TIP_MM2:
+        return [(low - SKULL_BASE_MM, low)]
+    return []
+
+
+def lowest_section_mm2(mask: sitk.Image) -> float:
+    crop = sitk.DICOMOrient(cropped(mask), "LPS")
+    return 1000 * volume_cm3(crop[:, :, :1]) / float(crop.GetSpacing()[2])
 
 
 def on_drawn_slices(found: sitk.Image, truth: sitk.Image) -> sitk.Image:
