@@ -28,7 +28,7 @@ from pipelines.learning.validation import Trial
 from pipelines.models import BUNDLED, CARD, LEARNT_FROM, SALT, WEIGHTS, Model, Plan, write_card
 
 EXPERTS_ALONE = (BRAIN, *GLANDS)
-FOLDS, STEPS, FOLD_STEPS = 4, 20_000, 5_000
+FOLDS, STEPS, FOLD_STEPS = 3, 16_000, 6_500
 IN_PLANE = ndimage.generate_binary_structure(2, 1)[None]
 DATA = "Real head-and-neck planning CTs at 4 to 5 mm pixels, with clinics' and experts' contours"
 CREDIT = (

@@ -8,7 +8,7 @@ from pipelines.ct import predictor
 from pipelines.ct.neck.settings import ORGANS, OUTPUTS
 from pipelines.ct.neck.train import train
 
-STEPS = 20_000
+STEPS = 16_000
 
 
 def train_neck(run: Run, steps: int | None) -> Trained:

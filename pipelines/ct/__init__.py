@@ -1,4 +1,4 @@
-"""Parotids, mandible and brainstem on a planning CT; with a model for them, tubarial glands too."""
+"""A planning CT's organs. The head model finds the head, and the other models work from there."""
 
 from __future__ import annotations
 
@@ -18,6 +18,9 @@ from pipelines.contract import (
     Scan,
     Structure,
 )
+from pipelines.ct.neck import MODEL as NECK_MODEL
+from pipelines.ct.neck import neck_organs, tracer
+from pipelines.ct.settings import EXTERNAL
 from pipelines.models import Model
 from pipelines.parts import attempt, credited, joined
 from pipelines.tubarial import MODEL as TUBARIAL_MODEL
@@ -28,8 +31,6 @@ if TYPE_CHECKING:
 
     from pipelines.ct.predict import Predictor
     from pipelines.imaging.geometry import Floats
-
-EXTERNAL = "External"
 
 
 @lru_cache(maxsize=1)
@@ -42,6 +43,7 @@ def predictor(model: Model) -> Predictor:
 def run(
     ct: Scan,
     model: Model,
+    neck: Model | None = None,
     tubarial: Model | None = None,
     organs: Sequence[Model] = (),
     earlier: EarlierCT | None = None,
@@ -55,10 +57,13 @@ def run(
         return result
     body = Result([Structure(EXTERNAL, body_of(ct.image), role="EXTERNAL", open_ended=True)])
     parts = [result, body]  # the bundled and site-trained models come first, to be preferred
+    if neck:
+        tracing = partial(neck_organs, neck, ct.image, midpoint, masks_in(parts))
+        parts.append(attempt(neck.card.name, tracing))
     if tubarial:
         glands = partial(tubarial_glands, tubarial, ct.image, midpoint)
         parts.append(attempt(tubarial.card.name, glands))
-    landmarks = {each.name: each.mask for each in joined(*parts).structures}
+    landmarks = masks_in(parts)
     for other in organs:
         drawing = partial(imported.draw, other, ct.image, midpoint, landmarks)
         parts.append(attempt(other.card.name, drawing))
@@ -74,14 +79,21 @@ def carried(earlier: EarlierCT, ct: sitk.Image, midpoint: Floats, model: Model) 
     return replan(ct, earlier, midpoint, shows_head=lambda scan: locate(scan) is not None)
 
 
+def masks_in(parts: Sequence[Result]) -> dict[str, sitk.Image]:
+    return {each.name: each.mask for part in parts[::-1] for each in part.structures}
+
+
 def tubarial_glands(model: Model, ct: sitk.Image, midpoint: Floats) -> Result:
     return Result(slicer(model).glands(ct, midpoint))
 
 
-def warm_up(model: Model, tubarial: Model | None = None, organs: Sequence[Model] = ()) -> None:
-    import pipelines.ct.anatomy  # noqa: F401
+def warm_up(
+    model: Model, neck: Model, tubarial: Model | None = None, organs: Sequence[Model] = ()
+) -> None:
+    import pipelines.ct.neck.anatomy  # noqa: F401
 
     predictor(model).warm_up()
+    tracer(neck)
     if tubarial:
         slicer(tubarial)
 
@@ -93,6 +105,7 @@ PIPELINE = Pipeline(
     inputs={
         "ct": NeedsVolume(),
         "model": MODEL,
+        "neck": NECK_MODEL,
         "tubarial": TUBARIAL_MODEL,
         "organs": ORGANS,
         "earlier": NeedsEarlierCT(),

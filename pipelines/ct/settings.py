@@ -9,6 +9,7 @@ from pipelines.imaging.geometry import Triple
 PAROTIDS = ("Parotid_L", "Parotid_R")
 MANDIBLE, BRAINSTEM = "Bone_Mandible", "Brainstem"
 STRUCTURES = (*PAROTIDS, MANDIBLE, BRAINSTEM)
+EXTERNAL = "External"
 
 
 class Stage(BaseModel):

@@ -135,7 +135,7 @@ def enlarged(plane: Bools, steps: Steps, shape: tuple[int, ...]) -> Bools:
         np.minimum(np.arange(count) // step, last - 1)
         for count, step, last in zip(shape, steps, plane.shape, strict=True)
     )
-    return plane.take(columns, 1)[rows]
+    return np.asarray(plane.take(columns, 1)[rows])
 
 
 def lift_off_board(body: Bools, dense: Bools, mm: Floats) -> None:

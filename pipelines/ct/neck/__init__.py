@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from pipelines.contract import NeedsModel
+from pipelines.contract import NeedsModel, Result
 from pipelines.models import Model
 
 if TYPE_CHECKING:
+    import SimpleITK as sitk
+
     from pipelines.ct.neck.predict import Tracer
+    from pipelines.imaging.geometry import Floats
 
 
 @lru_cache(maxsize=1)
@@ -17,6 +21,15 @@ def tracer(model: Model) -> Tracer:
     from pipelines.ct.neck.predict import Tracer
 
     return Tracer.load(model)
+
+
+def neck_organs(
+    model: Model, ct: sitk.Image, midpoint: Floats, landmarks: Mapping[str, sitk.Image]
+) -> Result:
+    from pipelines.ct.neck.anatomy import appraise
+
+    tracing = tracer(model).predict(ct, midpoint, model.card.structures)
+    return appraise(ct, tracing, midpoint, landmarks)
 
 
 MODEL = NeedsModel("neck", load=tracer)

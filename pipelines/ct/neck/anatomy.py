@@ -7,56 +7,68 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import SimpleITK as sitk
 
-from pipelines.contract import Code, Finding, Result, Structure
+from pipelines.contract import Code, Finding, Outcome, Result, Structure
 from pipelines.ct.anatomy import meets_blank
 from pipelines.ct.neck.labels import heights_of
-from pipelines.ct.neck.predict import CORD_END_MM
-from pipelines.ct.neck.settings import BRAIN, CORD, ESOPHAGUS, GLANDS, LARYNX
-from pipelines.ct.settings import other_side
+from pipelines.ct.neck.predict import CORD_END_MM, Tracing
+from pipelines.ct.neck.settings import BRAIN, CORD, ESOPHAGUS, GLANDS, LARYNX, TUBES
+from pipelines.ct.settings import BRAINSTEM, EXTERNAL, other_side
+from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import (
     Floats,
     corners,
+    cropped,
     nothing_on,
+    on_grid,
     touches_edge,
     values_in,
     volume_cm3,
+    voxels,
 )
-from pipelines.quality import hold
 
-PLAUSIBLE_CM3 = {
-    CORD: (2, 130),
-    LARYNX: (8, 90),
-    ESOPHAGUS: (3, 90),
-    BRAIN: (700, 2000),
-} | dict.fromkeys(GLANDS, (3, 22))
-MEDIAN_HU = {CORD: (-40, 120), BRAIN: (0, 80)} | dict.fromkeys(GLANDS, (-25, 220))
+GLAND_CM3, GLAND_HU = (4, 22), (-40, 220)
+PLAUSIBLE_CM3 = {CORD: (2, 130), LARYNX: (8, 90), ESOPHAGUS: (2, 90), BRAIN: (700, 2000)}
+PLAUSIBLE_CM3 |= dict.fromkeys(GLANDS, GLAND_CM3)
+MEDIAN_HU = {CORD: (-50, 120), BRAIN: (-30, 90)} | dict.fromkeys(GLANDS, GLAND_HU)
+LEAST_CERTAINTY = 0.3
 SPECK_CM3 = 1.5
 AIR_HU, LEAST_AIRWAY_CM3 = -300, 0.3
-SHORT_MM = 12
+STEM_MM2, SHORT_MM = 200, 12
 
 
 def appraise(
-    ct: sitk.Image, masks: Mapping[str, sitk.Image], midpoint: Floats, body: sitk.Image
+    ct: sitk.Image, tracing: Tracing, midpoint: Floats, landmarks: Mapping[str, sitk.Image]
 ) -> Result:
     """An organ that is doubted is left out, so that it does not hold the rest of the set."""
     structures, findings = [], []
-    for name, mask in masks.items():
+    for name, mask in tracing.masks.items():
+        if name == CORD and BRAINSTEM in landmarks:
+            mask = below_brainstem(mask, landmarks[BRAINSTEM])
         cut = bool(volume_cm3(mask)) and (touches_edge(mask, ct) or meets_blank(ct, mask))
         if volume_cm3(mask) < SPECK_CM3:
             mask = nothing_on(ct)
-        elif doubt := next(doubts_about(name, masks, ct, cut), None):
+        elif doubt := next(doubts_about(name, tracing, ct, cut), None):
             findings.append(Finding(f"{name} is left out: {doubt}.", code=Code.STRUCTURE_MISSING))
-            mask = nothing_on(ct)
-        elif name == CORD:
-            findings += shortfalls_of(mask, midpoint, body)
+            continue
+        elif name in TUBES:
+            findings += shortfalls_of(name, mask, midpoint, landmarks[EXTERNAL])
         structures.append(Structure(name, mask, cut=cut and name != CORD, open_ended=name == CORD))
     return Result(structures, findings)
 
 
-def doubts_about(
-    name: str, masks: Mapping[str, sitk.Image], ct: sitk.Image, cut: bool
-) -> Iterator[str]:
-    """Each check relies on those before it, so take only the first."""
+def below_brainstem(cord: sitk.Image, brainstem: sitk.Image) -> sitk.Image:
+    """The cord runs on into the brainstem's tapering tip, so that no gap is left between them."""
+    stem = sitk.DICOMOrient(cropped(brainstem), "LPS")
+    sections = voxels(stem).sum((1, 2)) * np.prod(stem.GetSpacing()[:2])
+    if sections.max() < STEM_MM2:
+        return cord
+    top = stem.GetOrigin()[2] + (np.argmax(sections >= STEM_MM2) - 0.5) * stem.GetSpacing()[2]
+    heights = Volume.of(cord).points()[..., 2].numpy()
+    return cropped(on_grid(voxels(cord) & (heights < top), cord))
+
+
+def doubts_about(name: str, tracing: Tracing, ct: sitk.Image, cut: bool) -> Iterator[str]:
+    masks = tracing.masks
     cm3, (least, most) = volume_cm3(masks[name]), PLAUSIBLE_CM3[name]
     if cm3 > most or (cm3 < least and not cut):
         yield f"{cm3:.1f} cm3 was found, where {least} to {most} is expected"
@@ -67,14 +79,16 @@ def doubts_about(
         yield f"the tissue in its place has a median of {np.median(hu):.0f} HU"
     if name == LARYNX and not cut and cm3 * np.mean(hu < AIR_HU) < LEAST_AIRWAY_CM3:
         yield "no airway runs through its place, as after a laryngectomy"
+    if name != CORD and tracing.certainty[name] < LEAST_CERTAINTY:
+        yield "the model is unsure of it"
 
 
-def shortfalls_of(cord: sitk.Image, midpoint: Floats, body: sitk.Image) -> Iterator[Finding]:
+def shortfalls_of(
+    name: str, tube: sitk.Image, midpoint: Floats, body: sitk.Image
+) -> Iterator[Finding]:
     """A plan spares only what is drawn, so a cord that stops early must not pass as whole."""
     end = max(corners(body)[:, 2].min(), midpoint[2] - CORD_END_MM)
-    if (low := heights_of(cord)[0]) > end + SHORT_MM:
-        yield hold(
-            Code.IMPLAUSIBLE,
-            f"{CORD} could not be followed below z = {low:.0f} mm. Draw its last "
-            f"{low - end:.0f} mm by hand.",
-        )
+    if (low := heights_of(tube)[0]) > end + SHORT_MM:
+        said = f"{name} could not be followed below z = {low:.0f} mm. Draw the rest by hand."
+        outcome = Outcome.HELD if name == CORD else Outcome.RELEASED
+        yield Finding(said, outcome, Code.STRUCTURE_CUT)

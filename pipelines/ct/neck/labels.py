@@ -26,13 +26,18 @@ BRAINS_TIP_MM2, SKULL_BASE_MM = 4000, 100
 
 def is_usable(name: str, mask: sitk.Image) -> bool:
     if name in TUBES:
-        low, high = heights_of(mask)
         least, most = SECTION_MM2[name]
-        return least <= 1000 * volume_cm3(mask) / (high - low) <= most
+        return least <= section_mm2(mask) <= most
     if name == LARYNX:
         least, most = LARYNX_CM3
         return (0 if touches_edge(mask) else least) <= volume_cm3(mask) <= most
     return True
+
+
+def section_mm2(mask: sitk.Image) -> float:
+    """Its mean area on an axial plane."""
+    low, high = heights_of(mask)
+    return 1000 * volume_cm3(mask) / (high - low)
 
 
 def heights_of(mask: sitk.Image) -> tuple[float, float]:
@@ -53,8 +58,7 @@ def unknown_heights(name: str, mask: sitk.Image) -> list[tuple[float, float]]:
 
 
 def lowest_section_mm2(mask: sitk.Image) -> float:
-    crop = sitk.DICOMOrient(cropped(mask), "LPS")
-    return 1000 * volume_cm3(crop[:, :, :1]) / float(crop.GetSpacing()[2])
+    return section_mm2(sitk.DICOMOrient(cropped(mask), "LPS")[:, :, :1])
 
 
 def on_drawn_slices(found: sitk.Image, truth: sitk.Image) -> sitk.Image:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
 
@@ -37,6 +37,7 @@ from pipelines.models import Model
 BEHIND_MM, VERTEX_MM, CORD_END_MM = 12, 195, 470
 CONTEXT_MM = 24  # a slab's ends see too little, so its neighbours draw there
 UNDECIDED = 0.03
+THRESHOLDS = {CORD: 0.4}  # clinics differ on its width, and too wide is the safe error
 DENOISE_MM, SMOOTHING_MM = 0.6, 1.0
 
 
@@ -48,6 +49,17 @@ class Slab:
     maps: Tensor
     chances: Floats
     heights: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Tracing:
+    """Masks are crops of the scan's grid, each the largest piece that was found.
+
+    `certainty` is the share of a structure's possible voxels that are very likely.
+    """
+
+    masks: Mapping[str, sitk.Image]
+    certainty: Mapping[str, float]
 
 
 class Tracer:
@@ -63,16 +75,18 @@ class Tracer:
         load_weights(network, model)
         return cls(network, settings, outputs)
 
-    def predict(
-        self, ct: sitk.Image, midpoint: Floats, names: Collection[str]
-    ) -> dict[str, sitk.Image]:
-        """Masks as crops of the scan's grid, each the largest piece that was found."""
+    def predict(self, ct: sitk.Image, midpoint: Floats, names: Collection[str]) -> Tracing:
         self.network.to(best_device())
-        pieces: dict[str, list[sitk.Image]] = {name: [] for name in names}
-        for number, slab in enumerate(self.slabs(ct, midpoint)):
-            for name in (name for name in names if name in TUBES or not number):
+        slabs = self.slabs(ct, midpoint)
+        head = next(slabs)
+        pieces = {name: self.draw(name, head, ct) for name in names}
+        for slab in slabs:
+            for name in pieces.keys() & TUBES:
                 pieces[name] += self.draw(name, slab, ct)
-        return {name: joined(its) if its else nothing_on(ct) for name, its in pieces.items()}
+        return Tracing(
+            {name: joined(its) if its else nothing_on(ct) for name, its in pieces.items()},
+            {name: certainty_of(head.chances[self.outputs.index(name)]) for name in names},
+        )
 
     def slabs(self, ct: sitk.Image, midpoint: Floats) -> Iterator[Slab]:
         scan, heights = Field(soften(ct, self.settings.blur_mm), AIR_HU), corners(ct)[:, 2]
@@ -125,9 +139,13 @@ class Tracer:
         places = (2 * points[doubtful] - first - last) / (last - first)
         inputs = (each[None].to(slab.maps.device) for each in (places, hu[doubtful]))
         chance[doubtful] = self.network.logits_at(slab.maps, *inputs)[0, output].sigmoid().cpu()
-        inside = sharp.holding(chance[None]).blurred(SMOOTHING_MM).values[0] > 0.5
-        inside &= (points[..., 2] >= slab.heights[0]) & (points[..., 2] < slab.heights[1])
-        return [on_grid(inside.numpy(), crop)]
+        chance = sharp.holding(chance[None]).blurred(SMOOTHING_MM).values[0]
+        chance *= (points[..., 2] >= slab.heights[0]) & (points[..., 2] < slab.heights[1])
+        return [on_grid((chance > THRESHOLDS.get(name, 0.5)).numpy(), crop)]
+
+
+def certainty_of(chances: Floats) -> float:
+    return np.count_nonzero(chances > 0.8) / max(np.count_nonzero(chances > 0.2), 1)
 
 
 def joined(pieces: list[sitk.Image]) -> sitk.Image:

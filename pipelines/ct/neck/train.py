@@ -14,6 +14,7 @@ from pipelines.ct.neck.patches import Example, Patches
 from pipelines.ct.neck.predict import Tracer
 from pipelines.ct.neck.settings import CORD, ORGANS, OUTPUTS, TUBES, NeckSettings
 from pipelines.ct.network import Refiner
+from pipelines.ct.settings import other_side
 from pipelines.ct.train import LIMITS
 from pipelines.imaging.geometry import Floats, widened
 from pipelines.learning.loop import Checkpoint, Regime, StartStage, fit, recipe_of, save_weights
@@ -67,7 +68,7 @@ def try_out(tracer: Tracer, cases: Iterable[Case], find_midpoint: FindMidpoint) 
         drawn = (trials.keys() & case.masks.keys()) - case.unchecked
         names = [name for name in drawn if is_usable(name, case.masks[name])]
         midpoint = find_midpoint(case.image)
-        masks = {} if midpoint is None else tracer.predict(case.image, midpoint, names)
+        masks = {} if midpoint is None else tracer.predict(case.image, midpoint, names).masks
         for name in names:
             truth, found = case.masks[name], masks.get(name)
             found = None if found is None else widened(found, case.image)
@@ -86,4 +87,6 @@ def scores_of(trials: Trials) -> dict[str, Figures]:
 
 
 def passed(scores: Mapping[str, Figures]) -> list[str]:
-    return [name for name, its in scores.items() if (its["median_dice"] or 0) >= LEAST_MEDIAN_DICE]
+    """A pair passes or fails as one."""
+    good = [name for name, its in scores.items() if (its["median_dice"] or 0) >= LEAST_MEDIAN_DICE]
+    return [name for name in good if other_side(name) in good]

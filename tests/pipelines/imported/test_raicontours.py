@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from pipelines.contract import InputError
+from pipelines.imaging.device import best_device
 from pipelines.imaging.geometry import upright
 from pipelines.imported import load, rai
 from pipelines.imported.grids import View
@@ -75,8 +76,8 @@ def test_each_stage_gets_the_last_ones_answer_and_looks_only_where_that_has_some
         cubes.append(image)
         return (image > 0.38) * torch.as_tensor(prior).float()
 
-    view = View(upright(hu, (1, 1, 2.5), (0, 0, 0)), recipe, torch.device("cpu"))
+    view = View(upright(hu, (1, 1, 2.5), (0, 0, 0)), recipe, best_device())
     found, drawn = rai.in_stages(view, np.ones(hu.shape, bool), recipe, ask), np.zeros(hu.shape)
-    drawn[found.box] = found.values[0]
+    drawn[found.box] = found.values[0].cpu()
     assert np.array_equal(drawn[::-1] > 0.5, hu > 0)
     assert len(cubes) < 40
