@@ -1,0 +1,134 @@
+"""The bundled neck model, its labels and its checks."""
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from agent.demo.phantoms import head_ct
+from agent.training.folder_cases import case_folders, read_case
+from pipelines.contract import Case, InputError, Scan
+from pipelines.ct import run
+from pipelines.ct.neck import tracer
+from pipelines.ct.neck.anatomy import appraise
+from pipelines.ct.neck.labels import heights_of, is_usable, unknown_heights
+from pipelines.ct.neck.predict import Tracing
+from pipelines.ct.neck.settings import BRAIN, CORD, ESOPHAGUS, GLANDS, LARYNX
+from pipelines.ct.neck.train import LEAST_MEDIAN_DICE, passed, train, try_out
+from pipelines.ct.settings import PAROTIDS
+from pipelines.imaging.geometry import centroid, upright, voxels, widened
+from pipelines.imaging.scores import dice
+from pipelines.models import BUNDLED, Model, Plan
+from pipelines.quality import inspect, outcome_of
+from tests.support import real_data
+
+HEAD, NECK = (Model.open(BUNDLED / name) for name in ("openkbp", "openkbp-neck"))
+MIDPOINT = np.zeros(3)
+
+
+@pytest.fixture(scope="module")
+def head():
+    return head_ct(pixel_mm=3)
+
+
+@pytest.fixture(scope="module")
+def result(head):
+    return inspect(run(Scan(head), HEAD, NECK), head)
+
+
+def named(result):
+    return {each.name: each for each in result.structures}
+
+
+def block(size, corner=(0, 0, 0)):
+    """In millimetres, on a grid of 2 mm."""
+    array = np.zeros((100, 60, 60), bool)
+    x, y, z = (slice(4 + at // 2, 4 + (at + n) // 2) for at, n in zip(corner, size, strict=True))
+    array[z, y, x] = True
+    return upright(array, (2, 2, 2), (-7, -7, -7))
+
+
+def test_only_organs_that_passed_on_unseen_patients_are_drawn():
+    assert NECK.verified_weights().stat().st_size <= 5e6
+    assert list(NECK.card.structures) == passed(NECK.card.scores) == [CORD, ESOPHAGUS, BRAIN]
+    good, poor = {"median_dice": LEAST_MEDIAN_DICE}, {"median_dice": 0.69}
+    assert passed(dict(zip([CORD, *GLANDS], [good, good, poor], strict=True))) == [CORD]
+
+
+def test_the_cord_runs_from_the_brainstem_to_the_scans_end_and_is_not_marked_as_cut(head, result):
+    cord, stem = (named(result)[name] for name in (CORD, "Brainstem"))
+    low, high = heights_of(cord.mask)
+    assert low == pytest.approx(head.GetOrigin()[2], abs=2)
+    assert 0 <= high - heights_of(stem.mask)[0] <= 15
+    assert (cord.cut, outcome_of(result.findings)) == (False, "released")
+    assert named(result)[BRAIN].cut
+
+
+def test_the_cord_is_followed_down_a_long_scan_that_leans_out_of_the_first_slab(head, result):
+    hu = sitk.GetArrayFromImage(sitk.ConstantPad(head, (0, 0, 0), (0, 40, 0), -1000))
+    trunk = [np.roll(hu[0], level // 4, 0) for level in range(120, 0, -1)]
+    origin = np.subtract(head.GetOrigin(), (0, 0, 300))
+    long = sitk.DICOMOrient(upright(np.stack([*trunk, *hu]), head.GetSpacing(), origin), "RAI")
+    cord = tracer(NECK).predict(long, MIDPOINT, [CORD]).masks[CORD]
+    assert heights_of(cord)[0] == pytest.approx(origin[2], abs=2)
+    upper = sitk.Resample(cord, head, interpolator=sitk.sitkNearestNeighbor)
+    assert dice(voxels(upper), voxels(widened(named(result)[CORD].mask, head))) > 0.85
+
+
+def appraised(masks, certainty=0.5, hu=40):
+    ct = sitk.Cast(block((2, 2, 2)), sitk.sitkFloat32) * 0 + hu
+    tracing = Tracing(masks, dict.fromkeys(masks, certainty))
+    return inspect(appraise(ct, tracing, MIDPOINT, {"External": block((100, 100, 180))}), ct)
+
+
+def test_a_cord_that_stops_early_is_held():
+    assert not appraised({CORD: block((10, 12, 150))}).findings
+    short = appraised({CORD: block((10, 12, 100), (0, 0, 50))})
+    assert outcome_of(short.findings) == "held"
+    assert "below z = 50 mm" in short.findings[0].text
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "tissue", "said"),
+    [
+        (ESOPHAGUS, (2, 2, 2), {}, "was not found"),
+        (ESOPHAGUS, (12, 12, 80), {"certainty": 0.2}, "unsure"),
+        (BRAIN, (60, 60, 60), {}, "216.0 cm3 was found"),
+        (GLANDS[0], (20, 20, 20), {"hu": -45}, "median of -45 HU"),
+        (LARYNX, (30, 30, 30), {}, "no airway"),
+    ],
+)
+def test_a_doubted_organ_is_left_out_and_holds_nothing(name, size, tissue, said):
+    result = appraised({CORD: block((10, 12, 150)), name: block(size, (20, 20, 0))}, **tissue)
+    (finding,) = result.findings
+    assert (list(named(result)), finding.outcome) == ([CORD], "released")
+    assert said in finding.text
+
+
+def test_labels_of_something_else_are_not_learnt_from():
+    assert is_usable(CORD, block((10, 12, 80)))
+    assert not is_usable(CORD, block((22, 22, 80)))
+    assert not is_usable(LARYNX, block((20, 20, 10)))
+
+
+def test_nothing_is_learnt_from_the_slices_on_which_a_clinic_stopped_drawing():
+    assert unknown_heights(CORD, block((10, 12, 80), (0, 0, 40))) == [(-np.inf, 40), (120, 132)]
+    assert unknown_heights(BRAIN, block((90, 90, 30), (0, 0, 140))) == [(40, 140)]
+    assert unknown_heights(BRAIN, block((30, 30, 30))) == []
+
+
+def test_a_model_that_has_learnt_nothing_draws_nothing(head, result, tmp_path, monkeypatch):
+    monkeypatch.setattr("pipelines.ct.neck.patches.PATCHES", 1)
+    case = Case("a", head, {CORD: widened(named(result)[CORD].mask, head)})
+    course = lambda _: MIDPOINT, Plan(tmp_path, "new", "", ""), 1, lambda *_: lambda *_: None
+    card = train([case], [case], *course).card
+    assert (card.kind, card.structures, card.scores[CORD]["cases"]) == ("neck", (), 1)
+    with pytest.raises(InputError, match="No case has a usable SpinalCord"):
+        train([Case("a", head, {})], [], *course)
+
+
+def test_real_unseen_patients_cords_agree_with_their_clinical_contours():
+    folders = case_folders(real_data("openkbp/validation"))[:3]
+    cases = [read_case(folder, [CORD, *PAROTIDS]) for folder in folders]
+    midpoints = iter(np.mean([centroid(c.masks[name]) for name in PAROTIDS], 0) for c in cases)
+    trials = try_out(tracer(NECK), cases, lambda _: next(midpoints))
+    assert np.median([each.dice for each in trials[CORD]]) > 0.72
