@@ -6,23 +6,17 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 import SimpleITK as sitk
-from scipy import ndimage
 
 from pipelines.contract import Code, Finding, Outcome, Result, Structure
 from pipelines.ct.predict import Prediction
 from pipelines.ct.settings import PAROTIDS
 from pipelines.ct.surgery import signs_of_surgery
+from pipelines.imaging.blanks import meets_blank
 from pipelines.imaging.geometry import (
-    box_around,
     centroid,
-    corners,
-    cropped,
-    to_index,
     touches_edge,
     values_in,
     volume_cm3,
-    voxels,
-    widened,
 )
 from pipelines.models import Card
 from pipelines.quality import hold
@@ -42,8 +36,6 @@ PLAUSIBLE_MEDIAN_HU = {
 PAROTIDS_APART_MM = (80, 150)
 LEAST_STEADINESS = 0.75
 SPECK_CM3 = 1.5
-BLANK_HU = -950
-PADDING_HU = -1100  # below any air: scanners mark what lies outside the field of view so
 NO_PAROTIDS = Finding(
     "The scan shows little or none of the parotids, or its orientation tags are wrong.",
     Outcome.SKIPPED,
@@ -82,17 +74,6 @@ def appraise(ct: sitk.Image, prediction: Prediction, card: Card) -> Result:
     surgery = signs_of_surgery(ct, {name: whole[name] for name in PAROTIDS if name in whole})
     findings = [hold(Code.IMPLAUSIBLE, text) for text in doubts]
     return Result(structures, [*findings, *(hold(Code.SIGNS_OF_SURGERY, text) for text in surgery)])
-
-
-def meets_blank(ct: sitk.Image, mask: sitk.Image) -> bool:
-    """Whether the image ends at the mask though its grid goes on: padding, or blank slices."""
-    crop = cropped(mask)
-    near = ct[box_around(to_index(ct, corners(crop)).round(), ct.GetSize(), margin=2)]
-    hu, inside = sitk.GetArrayViewFromImage(near), voxels(widened(crop, near))
-    rim = ndimage.binary_dilation(inside, iterations=2) & ~inside
-    blank = (hu < BLANK_HU).all((1, 2), keepdims=True) | (hu < PADDING_HU)
-    # Streaks from fillings dip below air too, but over a sliver of the surface.
-    return bool(np.count_nonzero(rim & blank) > 0.02 * np.count_nonzero(rim))
 
 
 def wrong_tissue(ct: sitk.Image, masks: Mapping[str, sitk.Image]) -> Iterator[str]:

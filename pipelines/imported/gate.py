@@ -11,7 +11,8 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
-from pipelines.contract import Code, Result, Role, Structure
+from pipelines.contract import Code, Result, Structure
+from pipelines.imaging.blanks import meets_blank
 from pipelines.imaging.geometry import (
     Bools,
     Floats,
@@ -42,13 +43,21 @@ def appraise(name: str, drawn: Iterable[tuple[Organ, sitk.Image]], head: Head) -
         kept, said = tidied(organ, mask, head)
         doubts += [*said, *disagreement(organ, kept, head)]
         is_expected |= head.shows(organ)
-        role: Role = "GTV" if organ.name.startswith("GTV") else "ORGAN"
-        structures.append(
-            Structure(organ.name, kept, plausible_cm3=organ.cm3, role=role, uneven=organ.uneven)
-        )
+        structures.append(structure_of(organ, kept, head.ct))
     if is_expected and not any(volume_cm3(each.mask) for each in structures):
         doubts.append(f"The model '{name}' found none of its organs. {WRONG_WAY}")
     return Result(structures, [hold(Code.IMPLAUSIBLE, text) for text in doubts])
+
+
+def structure_of(organ: Organ, mask: sitk.Image, ct: sitk.Image) -> Structure:
+    return Structure(
+        organ.name,
+        mask,
+        cut=organ.name != "SpinalCord" and bool(volume_cm3(mask)) and meets_blank(ct, mask),
+        plausible_cm3=organ.cm3,
+        role="GTV" if organ.name.startswith("GTV") else "ORGAN",
+        uneven=organ.uneven,
+    )
 
 
 def without_air(mask: sitk.Image, ct: sitk.Image) -> sitk.Image:

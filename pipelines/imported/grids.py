@@ -59,11 +59,13 @@ class View:
         view.shape, view.outward = [len(matrix) for matrix in view.inward], []
         return view
 
-    def way_back(self, box: Box) -> tuple[Box, list[Tensor]]:
-        """The scan's voxels that a box of the network's bears on, and the matrices to them."""
-        columns = [matrix[:, part] for matrix, part in zip(self.outward, box, strict=True)]
-        reached = tuple(span(matrix.any(1)) for matrix in columns)
-        return reached, [matrix[part] for matrix, part in zip(columns, reached, strict=True)]
+    def ways_back(self) -> tuple[list[Tensor], list[Tensor]]:
+        """In two steps, so that what is held between them is as small as each axis allows."""
+        steps = [
+            (matrix, torch.eye(len(matrix))) if len(matrix) < size else (torch.eye(size), matrix)
+            for matrix, size in zip(self.outward, self.shape, strict=True)
+        ]
+        return [first for first, _ in steps], [second for _, second in steps]
 
     def on_scan(self, mask: Bools, box: Box) -> sitk.Image:
         """A mask of a box of the turned scan, as a crop of the scan itself."""
@@ -111,8 +113,21 @@ def resample(values: Tensor, by: Sequence[Tensor]) -> Tensor:
     used = [span(matrix.any(0)) for matrix in by]
     values = values[..., used[0], used[1], used[2]].float()
     for matrix, part in zip(by, used, strict=True):
-        values = torch.tensordot(values, matrix[:, part].to(values.device), ([-3], [1]))
+        if torch.equal(matrix[:, part], torch.eye(len(matrix))):
+            values = values.movedim(-3, -1)
+        else:
+            values = torch.tensordot(values, matrix[:, part].to(values.device), ([-3], [1]))
     return values
+
+
+def reach_of(box: Box, by: Sequence[Tensor]) -> tuple[Box, list[Tensor]]:
+    """The voxels that a box bears on, and the matrices to them. It may stick out of its grid."""
+    columns = [
+        functional.pad(matrix, (-part.start, part.stop - matrix.shape[1]))
+        for matrix, part in zip(by, box, strict=True)
+    ]
+    reached = tuple(span(matrix.any(1)) for matrix in columns)
+    return reached, [matrix[part] for matrix, part in zip(columns, reached, strict=True)]
 
 
 def span(flags: Tensor) -> slice:

@@ -18,13 +18,14 @@ from pipelines.contract import InputError
 from pipelines.imaging.device import best_device, best_precision
 from pipelines.imaging.geometry import Bools, nothing_on
 from pipelines.imported import rai
-from pipelines.imported.grids import View, resample
+from pipelines.imported.grids import View, reach_of, resample
 from pipelines.imported.head import Head
 from pipelines.imported.onnx_network import OnnxNetwork
 from pipelines.imported.recipe import Organ, Recipe, UNetPlan, first_fault
 from pipelines.imported.tiles import Blend, blend, lay
 from pipelines.imported.unet import UNet
 from pipelines.models import CARD, Model
+from pipelines.pulse import progress
 
 
 class Predictor:
@@ -48,21 +49,24 @@ class Predictor:
             if recipe.thorough
             else head.to_search(recipe.organs, view.image)
         )
+        early, late = view.ways_back()
         if recipe.network.type == "raicontours":
+            late = view.outward
             found = rai.in_stages(view, wanted, recipe, partial(self.ask, self.networks[0]))
         elif tiles := lay(view.shape, (1, *recipe.patch)[-3:], recipe.step, wanted):
-            found = blend(lambda box: self.answer(view.tile(box)), tiles, view.shape)
+            found = blend(lambda box: self.answer(view.tile(box)), tiles, early)
         else:
             found = None
         if found is None:
             return ((organ, nothing_on(head.ct)) for organ in recipe.organs)
-        box, back = view.way_back(found.box)
+        box, back = reach_of(found.box, late)
         return ((organ, view.on_scan(mask, box)) for organ, mask in self.masks(found, back))
 
     def ask(self, network: nn.Module, *inputs: Tensor) -> Tensor:
         precision = nullcontext() if self.recipe.thorough else best_precision(inputs[0].device)
         with torch.no_grad(), precision:
             answer: Tensor = network(*(each[None] for each in inputs))
+        progress()
         return answer[0].float()
 
     def answer(self, tile: Tensor) -> Tensor:

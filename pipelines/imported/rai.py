@@ -82,7 +82,9 @@ def in_stages(
         hopeful = laid(seen)
         if not (tiles := [tile for tile in laid(wanted) if tile in hopeful]):
             return None
-        prior = blend(partial(answer, stage, prior, ratios), tiles, stage.shape)
+        prior = blend(
+            partial(answer, stage, prior, ratios), tiles, [torch.eye(size) for size in stage.shape]
+        )
         ratios = [side // next_side for side, next_side in zip(sides, finer, strict=True)]
         if not recipe.thorough and sides != finer:
             seen = np.zeros(stage.shape, bool)

@@ -14,15 +14,14 @@ from torch import Tensor
 from pipelines.contract import InputError
 from pipelines.imaging.device import best_device
 from pipelines.imaging.geometry import Bools, Box
-from pipelines.imported.grids import shifted, span
-from pipelines.pulse import progress
+from pipelines.imported.grids import reach_of, resample, shifted, span
 
 LEAST_SAY = 0.25
 
 
 @dataclass(frozen=True)
 class Blend:
-    """Each channel's values in a box of the grid. They are 0 where no tile lay."""
+    """Each channel's values in a box of a grid. They are 0 where no tile lay."""
 
     values: Tensor
     box: Box
@@ -63,24 +62,25 @@ def lay(shape: Sequence[int], patch: Sequence[int], step: float, wanted: Bools) 
     return [tile for tile, say in laid if wanted[say].any()]
 
 
-def blend(answer: Callable[[Box], Tensor], tiles: Sequence[Box], shape: Sequence[int]) -> Blend:
-    """The weighted mean of the answers, in half precision for the sake of memory."""
+def blend(answer: Callable[[Box], Tensor], tiles: Sequence[Box], onto: Sequence[Tensor]) -> Blend:
+    """The weighted mean of the answers, resampled `onto` a grid. Half precision saves memory."""
     ends = np.array([[(part.start, part.stop) for part in tile] for tile in tiles])
     low, high, device = ends[..., 0].min(0), ends[..., 1].max(0), best_device()
     whole = tuple(map(slice, low.tolist(), high.tolist()))
     first, second, third = (bell(part.stop - part.start).to(device) for part in tiles[0])
     window = first[:, None, None] * second[:, None] * third
-    weights, total = torch.zeros((high - low).tolist(), device=device), None
+    weights = torch.zeros((high - low).tolist(), device=device)
     for tile in tiles:
         weights[shifted(tile, whole)] += window
+    (box, _), total = reach_of(whole, onto), None
     for tile in tiles:
-        place, values = shifted(tile, whole), answer(tile)
+        values, (reached, by) = answer(tile), reach_of(tile, onto)
         if not values.sum().isfinite():
             raise InputError("Its network gave values that are not finite numbers.")
         if total is None:
-            total = values.new_zeros((len(values), *weights.shape), dtype=torch.half)
-        total[:, *place] += values.mul_(window / weights[place]).half()
-        progress()
+            size = (part.stop - part.start for part in box)
+            total = values.new_zeros((len(values), *size), dtype=torch.half)
+        values.mul_(window / weights[shifted(tile, whole)])
+        total[:, *shifted(reached, box)] += resample(values, by).half()
     assert total is not None
-    box = tuple(map(slice, low.clip(0).tolist(), np.minimum(high, shape).tolist()))
-    return Blend(total[:, *shifted(box, whole)], box)
+    return Blend(total, box)

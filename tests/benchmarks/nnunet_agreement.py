@@ -1,5 +1,6 @@
 """Two small nnU-Nets, imported, beside nnU-Net's own predictor. The first run trains them."""
 
+import sys
 from collections import defaultdict
 
 import numpy as np
@@ -45,7 +46,7 @@ if __name__ == "__main__":
     patients = sorted(real_data("openkbp/validation").iterdir())[:PATIENTS]
     heads = {p: head_in(sitk.ReadImage(p / "ct.nii.gz", sitk.sitkFloat32)) for p in patients}
     heads[None] = head_in(real_planning_ct())
-    for name in MODELS:
+    for name in sys.argv[1:] or MODELS:
         dices = defaultdict(lambda: defaultdict(list))
         for patient, head in heads.items():
             compare(trained(name), head, patient, dices)

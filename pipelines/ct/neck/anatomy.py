@@ -8,11 +8,11 @@ import numpy as np
 import SimpleITK as sitk
 
 from pipelines.contract import Code, Finding, Outcome, Result, Structure
-from pipelines.ct.anatomy import meets_blank
 from pipelines.ct.neck.labels import heights_of
 from pipelines.ct.neck.predict import CORD_END_MM, Tracing
 from pipelines.ct.neck.settings import BRAIN, CORD, ESOPHAGUS, GLANDS, LARYNX, TUBES
 from pipelines.ct.settings import BRAINSTEM, EXTERNAL, other_side
+from pipelines.imaging.blanks import meets_blank
 from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import (
     Floats,

@@ -83,3 +83,8 @@ def test_a_pair_that_is_often_uneven_is_not_held_for_it():
     left, right = cubes(GLAND), cubes((-32, -20, -40, 3))
     assert judged(V_Jugular_Int_L=left, V_Jugular_Int_R=right)[1] == ""
     assert "under half" in judged(Musc_Sclmast_L=left, Musc_Sclmast_R=right)[1]
+
+
+def test_an_organ_at_the_edge_of_the_field_of_view_may_be_small():
+    ct = on_grid(np.float32(-2000) * voxels(cubes((32, -20, -20, 7))), BLANK)
+    assert judged(ct, Glnd_Submand_L=cubes((32, -20, -40, 3))) == ({"Glnd_Submand_L": 27}, "")
