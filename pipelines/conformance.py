@@ -108,9 +108,6 @@ def structure_of(given: Structure, place: Place) -> Structure:
     if not name.strip() or len(name) > LONGEST_NAME or "\\" in name or has_controls(name):
         valid = f"1 to {LONGEST_NAME} characters, with no backslash or control character"
         raise breach("the `name` of a structure", name, valid)
-    before = given.baseline_cm3
-    if before is not None and (before := number(before, f"`baseline_cm3` of {name}")) < 0:
-        raise breach(f"`baseline_cm3` of {name}", before, "0 or more, or None")
     return Structure(
         name,
         place(*mask_of(given.mask, f"the mask of {name}")),
@@ -118,13 +115,20 @@ def structure_of(given: Structure, place: Place) -> Structure:
         flag(given.cut, f"`cut` of {name}"),
         range_of(given.plausible_cm3, f"`plausible_cm3` of {name}"),
         one_of(given.role, get_args(Role), f"`role` of {name}"),
-        before,
+        amount_of(given.baseline_cm3, f"`baseline_cm3` of {name}"),
         flag(given.open_ended, f"`open_ended` of {name}"),
         source_of(given.source, f"`source` of {name}"),
         flag(given.carried, f"`carried` of {name}"),
         colour_of(given.colour, f"`colour` of {name}"),
         flag(given.uneven, f"`uneven` of {name}"),
+        amount_of(given.change_margin, f"`change_margin` of {name}"),
     )
+
+
+def amount_of(given: float | None, field: str) -> float | None:
+    if given is not None and (given := number(given, field)) < 0:
+        raise breach(field, given, "0 or more, or None")
+    return given
 
 
 def source_of(given: object, field: str) -> str | None:

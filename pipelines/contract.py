@@ -268,6 +268,9 @@ class Structure:
     name, the node sends that of the source which the site prefers, or else the first that is not
     empty. One that is `carried` from a clinician keeps their name, and replaces any model's
     structure that the name stands for.
+
+    The true change from `baseline_cm3` lies within `change_margin` percentage points of the
+    measured one, in nine cases of ten.
     """
 
     name: str
@@ -282,6 +285,7 @@ class Structure:
     carried: bool = False
     colour: tuple[int, int, int] | None = None
     uneven: bool = False
+    change_margin: float | None = None
 
 
 @dataclass(frozen=True)

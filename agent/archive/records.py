@@ -37,6 +37,7 @@ class Drawn(Record):
     source: str | None = UNSAID
     colour: Colour | None = UNSAID
     open_ended: bool | None = UNSAID
+    change_margin: float | None = UNSAID
 
     @property
     def is_judged(self) -> bool:

@@ -163,7 +163,7 @@ def patient_trend(
     if as_json:
         print_json([asdict(point) | {"day": str(point.day)} for point in points])
     else:
-        header = "Date", "Months", "Structure", "cm3", "Change %", "Drawn"
+        header = "Date", "Months", "Structure", "cm3", "Change %", "Drawn", "Change ±"
         print_table(header, map(astuple, points))
     if plot or not as_json:
         path = plot or Path(f"trend-{file_name(patient)}.png")
@@ -194,7 +194,7 @@ def cohort_trend(
             audit.record(db, audit.TREND_EXPORTED, audit.current_user(), patients=len(patients))
         columns = "pseudonym", "months", "structure", "cm3", "change_percent", "source"
         rows = [(f"P-{key}", *astuple(p)[1:]) for key, points in patients.items() for p in points]
-        write_csv(csv, columns, rows)
+        write_csv(csv, (*columns, "change_margin"), rows)
         write_csv(beside := csv.with_stem(f"{csv.stem}-summary"), header, summary)
         if not as_json:
             say(f"Wrote {csv} and {beside}")

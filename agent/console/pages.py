@@ -18,7 +18,7 @@ from agent import NOTICE, VERSION
 from agent.common.escaping import printable
 from agent.common.structure_names import shade_of
 from agent.console.access import form_token
-from agent.reports.jobs import gist_of_job, volume_of
+from agent.reports.jobs import change_of, gist_of_job, volume_of
 from agent.reports.series import gist_of_series
 from agent.reports.trail import gist_of_entry
 
@@ -89,6 +89,7 @@ TEMPLATES.filters |= {
     "series_gist": gist_of_series,
     "details": gist_of_entry,
     "volume": volume_of,
+    "change": change_of,
 }
 
 

@@ -47,6 +47,7 @@ class Region:
     tracking_uid: str
     baseline_cm3: float | None = None
     source: str | None = None
+    change_margin: float | None = None
 
     @cached_property
     def cm3(self) -> float:

@@ -21,6 +21,7 @@ IMAGING_PROCEDURE = Code("363679005", "SCT", "Imaging procedure")
 # Codes of our own, so that no reader takes these for the structure's present volume.
 BASELINE_VOLUME = Code("BASELINE-VOLUME", "99CONTOURD", "Baseline volume")
 VOLUME_CHANGE = Code("VOLUME-CHANGE", "99CONTOURD", "Volume change from baseline")
+CHANGE_MARGIN = Code("CHANGE-MARGIN", "99CONTOURD", "Half-width of 90% interval of volume change")
 PERCENT = Code("%", "UCUM", "percent")
 EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
 PARTIAL = Code("255609007", "SCT", "Partial")
@@ -75,6 +76,8 @@ def group(
             sr.Measurement(BASELINE_VOLUME, before, cm3, method=method),
             sr.Measurement(VOLUME_CHANGE, round(100 * (volume / before - 1), 1), PERCENT),
         ]
+        if region.change_margin is not None:
+            measurements.append(sr.Measurement(CHANGE_MARGIN, region.change_margin, PERCENT))
     site = sr.FindingSite(region.code, region.side, PARTIAL if region.cut else None)
     return sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
         tracking_identifier=sr.TrackingIdentifier(region.tracking_uid, region.name),

@@ -213,6 +213,7 @@ def keep(task: Task, files: Mapping[str, bytes]) -> Report:
 def summarise(structure: Structure, versions: Mapping[str, str | None]) -> Drawn:
     """A gland that is cut off has lost volume to the scan's end, so its change is withheld."""
     before = None if structure.cut else structure.baseline_cm3
+    margin = structure.change_margin if before else None
     source = structure.source and versions.get(structure.source, structure.source)
     return Drawn(
         name=structure.name,
@@ -223,4 +224,5 @@ def summarise(structure: Structure, versions: Mapping[str, str | None]) -> Drawn
         source=CARRIED if structure.carried else source,
         colour=structure.colour,
         open_ended=structure.open_ended or None,
+        change_margin=margin and round(margin, 1),
     )

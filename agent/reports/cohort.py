@@ -45,6 +45,10 @@ class CohortRow(Record):
         Figure, Field(description="On the baseline T2, or on the CT that it was carried from.")
     ]
     change_percent: Annotated[Figure, Field(description="From baseline_cm3; empty if partial.")]
+    change_margin: Annotated[
+        Figure,
+        Field(description="Half the width of its 90% interval, in points, where known."),
+    ]
     drawn_by: Annotated[str, Field(description="Who drew this volume: clinician or contourd.")]
     model: Annotated[
         str, Field(description="contourd's model or pipeline, or (carried) from a clinician's.")
@@ -75,6 +79,7 @@ class Volume:
     model: str = ""
     review: str = ""
     is_baseline: bool = False
+    change_margin: float | None = None
 
     @property
     def change_percent(self) -> float | None:
@@ -113,7 +118,8 @@ def results_of(db: Session, key: str, aliases: Aliases) -> Iterator[tuple[Place,
                 measured = each.cm3, NODE, each.cut, each.baseline_cm3, model
                 name = standard_name(each.name, aliases) or each.name
                 place = job.series.study_date, job.series.modality, name
-                yield place, Volume(*measured, rulings.get(each.name, ""))
+                review = rulings.get(each.name, "")
+                yield place, Volume(*measured, review, change_margin=each.change_margin)
 
 
 def volumes_of(
@@ -131,7 +137,8 @@ def volumes_of(
         volume = Volume(point.cm3, NODE if point.source in ours else CLINICIAN)
         volume = results.get(place, volume) if point.source in ours else volume
         volume = replace(volume, cm3=point.cm3, baseline_cm3=before.get(point.structure))
-        volumes[place] = replace(volume, is_baseline=point.source == "baseline")
+        is_baseline = point.source == "baseline"
+        volumes[place] = replace(volume, is_baseline=is_baseline, change_margin=point.change_margin)
     for each in planned:
         for name, exposure in each.exposures.items():
             known = volumes.get(place := (each.planning.day, each.planning.modality, name))
@@ -162,6 +169,7 @@ def visits_of(db: Session, key: str, aliases: Aliases = NO_ALIASES) -> list[Coho
             is_baseline=volume.is_baseline,
             baseline_cm3=volume.baseline_cm3 and round(volume.baseline_cm3, 3),
             change_percent=volume.change_percent,
+            change_margin=volume.change_margin,
             drawn_by=volume.drawn_by,
             model=volume.model,
             review=volume.review,

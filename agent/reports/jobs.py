@@ -118,7 +118,13 @@ def volume_of(structure: Drawn) -> str:
     volume, before = structure.cm3, structure.baseline_cm3
     if not volume and structure.source == DERIVED:
         return "empty"
-    return f"{volume:.1f} cm3" + (f" ({volume / before - 1:+.0%})" if before else "")
+    if not before:
+        return f"{volume:.1f} cm3"
+    return f"{volume:.1f} cm3 ({change_of(100 * (volume / before - 1), structure.change_margin)})"
+
+
+def change_of(percent: float, margin: float | None) -> str:
+    return f"{percent:+.0f}%" + (f" ± {margin:.0f}" if margin else "")
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,10 @@ WINDOWS_MONTHS = {3: (1.5, 4.5), 6: (4.5, 9), 12: (9, 15)}
 
 @dataclass(frozen=True)
 class Point:
-    """One gland at one visit. `source` is baseline, automatic or clinician."""
+    """One gland at one visit. `source` is baseline, automatic or clinician.
+
+    `change_margin` is half the width of the change's 90% interval, in percentage points.
+    """
 
     day: date
     months: float
@@ -36,6 +39,7 @@ class Point:
     cm3: float
     change_percent: float | None
     source: str
+    change_margin: float | None = None
 
 
 def points_of(db: Session, patient_key: str) -> list[Point]:
@@ -44,16 +48,18 @@ def points_of(db: Session, patient_key: str) -> list[Point]:
     if (baseline := in_use(atlases)) is None:
         return []
     query = select(Job).join(Job.series).where(Series.patient_key == patient_key)
-    volumes: dict[tuple[str, str], tuple[float, str]] = {}
+    volumes: dict[tuple[str, str], tuple[float, str, float | None]] = {}
     for job in db.scalars(query.where(Job.state == JobState.RELEASED).order_by(Job.id)):
         if baseline.drawing_id in job.input_ids:
             for each in job.structures:
                 if each.released and not each.cut and is_read_alike(each, baseline):
-                    volumes[job.series.study_date, each.name] = each.cm3, "automatic"
+                    measured = each.cm3, "automatic", each.change_margin
+                    volumes[job.series.study_date, each.name] = measured
     start = baseline.scan.study_date
     for atlas in (*(each for each in standing(atlases) if each.scan.study_date > start), baseline):
         source = "baseline" if atlas is baseline else "automatic" if atlas.carried else "clinician"
-        volumes |= {(atlas.scan.study_date, name): (cm3, source) for name, cm3 in whole(atlas)}
+        for name, cm3 in whole(atlas):
+            volumes[atlas.scan.study_date, name] = cm3, source, None
     before = dict(whole(baseline))
     return [
         Point(
@@ -63,8 +69,9 @@ def points_of(db: Session, patient_key: str) -> list[Point]:
             round(cm3, 2),
             round(100 * (cm3 / before[name] - 1), 1) if name in before else None,
             source,
+            margin if name in before else None,
         )
-        for (day, name), (cm3, source) in sorted(volumes.items())
+        for (day, name), (cm3, source, margin) in sorted(volumes.items())
     ]
 
 
@@ -121,4 +128,14 @@ def chart(points: Sequence[Point]) -> Figure:
     lines: dict[str, dict[float, float]] = defaultdict(dict)
     for point in points:
         lines[point.structure][point.months] = point.cm3
-    return with_key(line_chart(lines, "Months since the baseline scan", "Volume (cm³)"))
+    figure = line_chart(lines, "Months since the baseline scan", "Volume (cm³)")
+    (axes,) = figure.axes
+    colours = {line.get_label(): line.get_color() for line in axes.lines}
+    before = {point.structure: point.cm3 for point in points if point.source == "baseline"}
+    for point in points:
+        if point.change_margin:
+            cm3 = before[point.structure] * point.change_margin / 100
+            axes.errorbar(point.months, point.cm3, cm3, color=colours[point.structure], capsize=3)
+            axes.set_ylim(top=max(axes.get_ylim()[1], 1.02 * (point.cm3 + cm3)))
+            axes.set_title("Bars are 90% intervals", loc="right", fontsize="small")
+    return with_key(figure)

@@ -75,6 +75,7 @@ def encode_edition(
                 mask=masks[drawn.name],
                 cut=drawn.cut,
                 baseline_cm3=drawn.baseline_cm3,
+                change_margin=drawn.change_margin,
                 tracking_uid=generate_uid(entropy_srcs=[patient_key, drawn.name]),
                 source=drawn.source,
             )

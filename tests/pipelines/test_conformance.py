@@ -43,6 +43,7 @@ def one(name="Gland", mask=MASK, **options):
         (one(main="no"), "`main` of Gland"),
         *((one(plausible_cm3=r), "`plausible_cm3`") for r in (3, (4, 2), (0, math.nan), [1])),
         *((one(baseline_cm3=each), "`baseline_cm3`") for each in (math.inf, -1, "big")),
+        (one(change_margin=-1), "`change_margin`"),
         (Result(findings=["Look at it."]), "`findings` .* a `Finding`"),
         (Result(findings=[Finding("a", "hold")]), "one of released, held, skipped"),
         (Result(findings=[Finding(None)]), "`text`"),

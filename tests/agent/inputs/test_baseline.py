@@ -62,8 +62,8 @@ def test_the_report_gives_the_change_under_tracking_uids_that_last(site, tps):
     reports = [highdicom.sr.srread(path) for path in tps.folder.glob("SR*")]
     groups = [each.content.get_volumetric_roi_measurement_groups()[0] for each in reports]
     assert sorted([m.value for m in group.get_measurements()] for group in groups) == [
-        [1.728, 2.592, -33.3],
-        [2.16, 2.592, -16.7],
+        [1.728, 2.592, -33.3, 4.2],
+        [2.16, 2.592, -16.7, 4.2],
     ]
     assert groups[0].tracking_uid == groups[1].tracking_uid
     assert [error for path in tps.folder.iterdir() for error in validation_errors(path)] == []

@@ -1,8 +1,11 @@
 import csv
 import json
 
+import pytest
+
+from agent.archive.records import Drawn
 from agent.archive.tables import Job
-from agent.reports.trend import points_of
+from agent.reports.trend import chart, points_of
 from tests.support.scans import toy_image
 from tests.support.visits import baseline, drawn, t2
 
@@ -20,6 +23,25 @@ def test_a_patient_gets_one_point_for_each_visit_and_a_plot(site, contourd, tmp_
     assert left(contourd) == [(0, 0, "baseline"), (3, -16.7, "automatic"), (6, -33.3, "automatic")]
     assert "Plot: trend-P.png" in contourd("trend", "P")[1]
     assert (tmp_path / "trend-P.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_changes_margin_is_shown_with_it_and_older_results_have_none(site, contourd, tmp_path):
+    site.take([*baseline(), *t2(3)])
+    site.take(t2(6))
+    with site.archive.writing() as db:
+        job = db.get_one(Job, 2)
+        stored = [each.model_dump(exclude={"change_margin"}) for each in job.structures]
+        job.structures = [Drawn(**each) for each in stored]
+        points = points_of(db, job.patient_key)
+    assert "(-17% ± 4)" in contourd("jobs", "show", 1)[1]
+    assert "(-33%)" in contourd("jobs", "show", 2)[1]
+    contourd("trend", "--csv", "trend.csv")
+    contourd("cohort", "--out", ".")
+    for name in ("trend.csv", "cohort.csv"):
+        rows = csv.DictReader((tmp_path / name).read_text("utf-8-sig").splitlines())
+        assert [row["change_margin"] for row in rows if "_L" in row["structure"]] == ["", "4.2", ""]
+    ((low, high),) = chart(points).axes[0].collections[0].get_segments()
+    assert high[1] - low[1] == pytest.approx(2 * 0.042 * points[0].cm3)
 
 
 def test_a_clinicians_contours_take_the_place_of_the_nodes(site, contourd):

@@ -72,7 +72,8 @@ def follow(scans, baseline):
     scan = max(scans, key=lambda each: volume_cm3(each.image > 500))
     found = [each for each in run(scan).structures if each.name in baseline.masks]
     before = {name: volume_cm3(mask) for name, mask in baseline.masks.items()}
-    return Result([replace(each, baseline_cm3=before[each.name]) for each in found], drawn_on=scan)
+    found = [replace(each, baseline_cm3=before[each.name], change_margin=4.23) for each in found]
+    return Result(found, drawn_on=scan)
 
 
 FOLLOWUP = Pipeline("1", {"scans": NeedsVariants(), "baseline": NeedsBaseline()}, "scans", follow)
