@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
@@ -51,11 +52,13 @@ def run(
     from pipelines.ct.anatomy import appraise
     from pipelines.imaging.body import body_of
 
-    prediction = predictor(model).predict(ct.image)
+    with ThreadPoolExecutor(1) as aside:  # neither keeps all the cores busy
+        outline = aside.submit(body_of, ct.image)
+        prediction = predictor(model).predict(ct.image)
     result = credited(model.card.name, appraise(ct.image, prediction, model.card))
     if (midpoint := prediction.midpoint) is None or not result.structures:
         return result
-    body = Result([Structure(EXTERNAL, body_of(ct.image), role="EXTERNAL", open_ended=True)])
+    body = Result([Structure(EXTERNAL, outline.result(), role="EXTERNAL", open_ended=True)])
     parts = [result, body]  # the bundled and site-trained models come first, to be preferred
     if neck:
         tracing = partial(neck_organs, neck, ct.image, midpoint, masks_in(parts))

@@ -36,6 +36,10 @@ from pipelines.models import Model
 # to where the cord ends, at the first lumbar vertebra.
 BEHIND_MM, VERTEX_MM, CORD_END_MM = 12, 195, 470
 CONTEXT_MM = 24  # a slab's ends see too little, so its neighbours draw there
+# A strided network's answer shifts with its grid, which shows on a thin organ. So the cord is
+# looked at again on grids that are mirrored or not, and moved by these millimetres.
+LOOKS = ((-1, (1.5, 4.5, 1.5)), (1, (4.5, 1.5, -1.5)), (-1, (-3, -3, 3)), (1, (-1.5, -4.5, 4.5)))
+LOOK_MARGIN_MM = (50, 50, 10)
 UNDECIDED = 0.03
 THRESHOLDS = {CORD: 0.4}  # clinics differ on its width, and too wide is the safe error
 DENOISE_MM, SMOOTHING_MM = 0.6, 1.0
@@ -77,19 +81,19 @@ class Tracer:
 
     def predict(self, ct: sitk.Image, midpoint: Floats, names: Collection[str]) -> Tracing:
         self.network.to(best_device())
-        slabs = self.slabs(ct, midpoint)
+        scan = Field(soften(ct, self.settings.blur_mm), AIR_HU)
+        slabs = self.slabs(scan, corners(ct)[:, 2], midpoint)
         head = next(slabs)
-        pieces = {name: self.draw(name, head, ct) for name in names}
+        pieces = {name: self.draw(name, head, scan, ct) for name in names}
         for slab in slabs:
             for name in pieces.keys() & TUBES:
-                pieces[name] += self.draw(name, slab, ct)
+                pieces[name] += self.draw(name, slab, scan, ct)
         return Tracing(
             {name: joined(its) if its else nothing_on(ct) for name, its in pieces.items()},
             {name: certainty_of(head.chances[self.outputs.index(name)]) for name in names},
         )
 
-    def slabs(self, ct: sitk.Image, midpoint: Floats) -> Iterator[Slab]:
-        scan, heights = Field(soften(ct, self.settings.blur_mm), AIR_HU), corners(ct)[:, 2]
+    def slabs(self, scan: Field, heights: Floats, midpoint: Floats) -> Iterator[Slab]:
         spacing, (*across, longest) = self.settings.stage.spacing_mm, self.settings.slab_voxels
         bottom = max(heights.min() - 1, midpoint[2] - CORD_END_MM)
         top = min(heights.max() + 1, midpoint[2] + VERTEX_MM)
@@ -116,32 +120,38 @@ class Tracer:
         chances = logits[0].sigmoid().unflatten(1, points.shape[:3]).cpu() * scan.covers(points)
         return Slab(points, maps, chances.numpy(), heights)
 
+    def further_looks(self, scan: Field, slab: Slab, around: Floats) -> Iterator[Slab]:
+        spacing = np.array(self.settings.stage.spacing_mm)
+        offsets = lattice(np.ceil((np.ptp(around, 0) + LOOK_MARGIN_MM) / spacing / 8) * 8, spacing)
+        for mirror, shift in LOOKS:
+            centre = torch.tensor(around.mean(0) + shift).float()
+            yield self.survey(scan, offsets * torch.tensor([mirror, 1, 1]) + centre, slab.heights)
+
     @torch.inference_mode()
-    def draw(self, name: str, slab: Slab, ct: sitk.Image) -> list[sitk.Image]:
+    def draw(self, name: str, slab: Slab, scan: Field, ct: sitk.Image) -> list[sitk.Image]:
         """Where the slab leaves a doubt, each of the scan's own voxels is judged."""
-        output, first, last = (
-            self.outputs.index(name),
-            slab.points[0, 0, 0],
-            slab.points[-1, -1, -1],
-        )
-        coarse = upright(slab.chances[output], self.settings.stage.spacing_mm, first.numpy())
+        output, origin = self.outputs.index(name), slab.points[0, 0, 0].numpy()
+        coarse = upright(slab.chances[output], self.settings.stage.spacing_mm, origin)
         if not (likely := box_of(coarse > 0.3, margin=3)):
             return []
-        if not (box := overlap(ct, corners(coarse[likely]))):
+        if not (box := overlap(ct, around := corners(coarse[likely]))):
             return []
-        crop = ct[box]
-        resampled = sitk.Resample(coarse, crop, useNearestNeighborExtrapolator=False)
-        chance = torch.from_numpy(sitk.GetArrayFromImage(resampled))
-        sharp = Volume.of(crop)
-        points = sharp.points()
-        doubtful = (chance - 0.5).abs() < 0.5 - UNDECIDED
+        sharp = Volume.of(crop := ct[box])
+        chance = torch.from_numpy(sitk.GetArrayFromImage(sitk.Resample(coarse, crop)))
+        points, doubtful = sharp.points(), (chance - 0.5).abs() < 0.5 - UNDECIDED
         hu = sharp.blurred(DENOISE_MM).values[0].clamp(AIR_HU, DENSEST_HU)
-        places = (2 * points[doubtful] - first - last) / (last - first)
-        inputs = (each[None].to(slab.maps.device) for each in (places, hu[doubtful]))
-        chance[doubtful] = self.network.logits_at(slab.maps, *inputs)[0, output].sigmoid().cpu()
+        looks = [slab, *(self.further_looks(scan, slab, around) if name == CORD else ())]
+        judged = [self.judge(look, points[doubtful], hu[doubtful])[output] for look in looks]
+        chance[doubtful] = torch.stack(judged).mean(0)
         chance = sharp.holding(chance[None]).blurred(SMOOTHING_MM).values[0]
         chance *= (points[..., 2] >= slab.heights[0]) & (points[..., 2] < slab.heights[1])
         return [on_grid((chance > THRESHOLDS.get(name, 0.5)).numpy(), crop)]
+
+    def judge(self, slab: Slab, points: Tensor, hu: Tensor) -> Tensor:
+        first, last = slab.points[0, 0, 0], slab.points[-1, -1, -1]
+        places = (2 * points - first - last) / (last - first)
+        inputs = (each[None].to(slab.maps.device) for each in (places, hu))
+        return self.network.logits_at(slab.maps, *inputs)[0].sigmoid().cpu()
 
 
 def certainty_of(chances: Floats) -> float:
