@@ -13,7 +13,8 @@ from agent.archive.doses import forget_doses
 from agent.archive.integrity import is_sound
 from agent.archive.orders import withdraw_users_of
 from agent.archive.shortfalls import images_of
-from agent.archive.store import Archive
+from agent.archive.states import Status
+from agent.archive.store import Archive, route_again
 from agent.archive.tables import Instance, Review, Series, Shortfall
 from agent.dicom.compare import Pixels, compare_pixels, contradicts, says_more, spelling
 from agent.dicom.files import Header, read_header
@@ -89,4 +90,6 @@ def refile(db: Session, series: Series) -> None:
     db.execute(update(Instance).where(*earlier).values(current=False))
     db.execute(delete(Shortfall).filter_by(series_uid=series.uid))
     forget_doses(db, series)
+    waiting = Series.patient_key == series.patient_key, Series.status == Status.WAITING
+    route_again(db, *waiting, Series.uid != series.uid)  # it may have stood in their way
     series.refiled = True

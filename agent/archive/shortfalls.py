@@ -7,6 +7,7 @@ import time
 from sqlalchemy import ColumnElement, delete, func, select, update
 from sqlalchemy.orm import Session
 
+from agent.archive.doses import namesakes
 from agent.archive.orders import STANDING, withdraw
 from agent.archive.states import UNFINISHED, Course, JobState, Status
 from agent.archive.store import route_again
@@ -83,21 +84,20 @@ def reconsider(db: Session, series: Series, states: tuple[JobState, ...], why: s
     """The same images make the same job, so one that stands would keep its earlier findings."""
     if series.status == Status.REMOVED:
         return
-    users = withdraw_work_on(db, series, states, why)
+    withdraw_work_on(db, series, states, why)
     series.status = Status.ARRIVING  # so that whatever waits for it is woken
-    route_again(db, Series.uid.in_([series.uid, *(job.series_uid for job in users)]))
+    route_again(db, Series.uid == series.uid)
 
 
-def withdraw_work_on(
-    db: Session, series: Series, states: tuple[JobState, ...], why: str
-) -> list[Job]:
-    """Whichever input of a job the series is."""
+def withdraw_work_on(db: Session, series: Series, states: tuple[JobState, ...], why: str) -> None:
+    """Whichever input of a job the series is. The job's own scan is then looked at anew."""
     ids = set(db.scalars(select(Instance.id).where(*images_of(series.uid))))
-    theirs = select(Job).where(Job.patient_key == series.patient_key, Job.state.in_(states))
+    theirs = select(Job).where(Job.patient_key.in_(namesakes(series.patient.patient_id)))
+    theirs = theirs.where(Job.state.in_(states))
     users = [job for job in db.scalars(theirs).all() if ids & job.input_ids]
     for job in users:
         withdraw(db, job, why)
-    return users
+    route_again(db, Series.uid.in_({job.series_uid for job in users} - {series.uid}))
 
 
 def tidy(db: Session) -> None:

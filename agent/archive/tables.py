@@ -17,7 +17,7 @@ from sqlalchemy import (
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from agent.archive.exposure import Exposure
-from agent.archive.records import Drawn, Provenance, StoredVerdict, Text, Typed, Want
+from agent.archive.records import CARRIED, Drawn, Provenance, StoredVerdict, Text, Typed, Want
 from agent.archive.states import Course, DeliveryState, JobState, Status
 from pipelines.contract import Code, Finding
 
@@ -104,6 +104,10 @@ class Series(Base):
     @property
     def identity(self) -> tuple[str, str]:
         return self.patient_name, self.birth_date
+
+    @property
+    def is_planning_set(self) -> bool:
+        return any(each.status == Status.PLANNING_SET for each in self.verdicts)
 
     @property
     def is_prior(self) -> bool:
@@ -241,6 +245,10 @@ class Job(Base):
     def is_refiled(self) -> bool:
         """Whether its scan was since sent again as another patient's."""
         return self.patient_key != self.series.patient_key
+
+    @property
+    def has_carried(self) -> bool:
+        return any(each.source == CARRIED for each in self.structures)
 
     @property
     def is_proposal(self) -> bool:

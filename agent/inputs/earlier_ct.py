@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from sqlalchemy import and_, not_
+from sqlalchemy import and_, not_, select
 
 from agent.archive.orders import jobs_on
 from agent.archive.records import Want
+from agent.archive.states import JobState, Status
 from agent.archive.tables import Instance, Job, Series
 from agent.config.plugins import load_pipeline
 from agent.config.schema import ConfigError
 from agent.dicom.files import text
 from agent.inputs.catalogue import Catalogue, SeriesView, siblings_of
 from agent.inputs.facts import day
-from agent.inputs.planning_sets import PlanningSet, planning_sets, wait_for_verdicts
+from agent.inputs.planning_sets import PlanningSet, namesakes, planning_sets, wait_for_verdicts
 from agent.inputs.search import Found, LackingError
 from pipelines.contract import Code, Finding, InputError, NeedsEarlierCT
 from pipelines.quality import hold
@@ -52,8 +53,29 @@ def find_earlier_ct(view: SeriesView, catalogue: Catalogue) -> Found:
         if any(when(each) > when(chosen) and each.scan for each in sets[: sets.index(chosen)]):
             said = "A later CT's contours were passed over, since they are not approved."
             findings.append(Finding(said, code=Code.INPUT_NOTE))
+        findings += targets_elsewhere(chosen, sets)
         return replace(found, findings=[*dict.fromkeys(findings), *found.findings], want=want)
-    return Found([], list(dict.fromkeys(findings)), want=want)
+    return Found([], [*dict.fromkeys(findings), *losses(view, catalogue)], want=want)
+
+
+def targets_elsewhere(chosen: PlanningSet, sets: Sequence[PlanningSet]) -> Iterator[Finding]:
+    """Organs and targets may come in sets of their own, and only one set is carried."""
+    rivals = [each for each in sets if when(each) == when(chosen) or not chosen.plan.targets]
+    names = {roi.name for each in rivals for roi in each.plan.targets}
+    if lacking := sorted(n for n in names if not any(r.stands_for(n) for r in chosen.plan.drawn)):
+        yield hold(Code.CARRIED, f"Not carried, being only in another set: {', '.join(lacking)}.")
+
+
+def losses(view: SeriesView, catalogue: Catalogue) -> Iterator[Finding]:
+    """Where there was once something to inherit. No lesser set follows a sent one unseen."""
+    gone = Series.status == Status.REMOVED, Series.study_date < view.row.study_date
+    with catalogue.archive.reading() as db:
+        if any(s.is_planning_set for s in db.scalars(select(Series).where(namesakes(view), *gone))):
+            said = "Earlier contours were not carried over: retention has removed them."
+            yield Finding(said, code=Code.INPUT_NOTE)
+        if any(j.state == JobState.RELEASED and j.has_carried for j in jobs_on(db, view.row)):
+            said = "A result that was released for this scan had carried contours. This has none."
+            yield hold(Code.UNUSABLE_INPUT, said)
 
 
 def when(drawn: PlanningSet) -> tuple[str, ...]:

@@ -56,6 +56,10 @@ def refuse_if_outdated(db: Session, job: Job) -> None:
         raise InputError(f"An input of job {job.id} has since been replaced or retired.")
     if job.series.status == Status.REMOVED:
         raise InputError(f"Retention has removed the images of job {job.id}. Send them again.")
+    if job.removed and job.has_carried and not all(job.inputs.values()):
+        raise InputError(
+            f"Retention has removed what job {job.id} inherited. Send both scans and the set again."
+        )
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -14,17 +15,29 @@ from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.doses import due_doses_of
+from agent.archive.doses import due_doses_of, namesakes
 from agent.archive.filing import folder_of
 from agent.archive.index_checks import FILES_LOST, forget_loss
 from agent.archive.states import OUTSTANDING, UNFINISHED, JobState, Status
 from agent.archive.store import Archive
-from agent.archive.tables import Atlas, Delivery, Fetch, Instance, Job, Review, Series, Shortfall
+from agent.archive.tables import (
+    Atlas,
+    Delivery,
+    Fetch,
+    Instance,
+    Job,
+    Patient,
+    Review,
+    Series,
+    Shortfall,
+)
 from agent.common.disk import PARTIAL
 from agent.config.schema import Retention
+from agent.dicom import reg
 
 DAY_SECONDS = 86_400
 YOUNGEST_SECONDS = 3600  # whatever the size, a study gets time to be joined by the rest of it
+COURSE_DAYS = 90  # from planning to the last re-plan, with time to spare
 
 
 @dataclass(frozen=True)
@@ -54,20 +67,40 @@ def apply_retention(archive: Archive, retention: Retention) -> None:
 
 
 def expired(db: Session, retention: Retention) -> list[Study]:
-    """The oldest first."""
+    """The oldest first. One that other scans inherit from goes only if space is still short."""
     keys, latest = (Series.patient_key, Series.study_uid), func.max(Series.last_arrival)
     query = select(*keys, func.sum(Series.size), latest).where(Series.status != Status.REMOVED)
     rows = db.execute(query.group_by(*keys).order_by(latest))
     studies = [Study(patient, uid, int(size), at) for patient, uid, size, at in rows]
     excess = sum(study.size for study in studies) - 1e9 * (retention.most_gb or float("inf"))
-    chosen = []
-    for study in studies:
+    chosen: dict[Study, None] = {}
+    for is_last_resort, study in product((False, True), studies):
         age = time.time() - study.last_arrival
         is_old = age > DAY_SECONDS * (retention.days or float("inf"))
-        if age > YOUNGEST_SECONDS and (is_old or excess > 0) and is_spare(db, study):
-            chosen.append(study)
+        is_due = age > YOUNGEST_SECONDS and (excess > 0 or (is_old and not is_last_resort))
+        if not is_due or study in chosen or not is_spare(db, study):
+            continue
+        if is_last_resort or not is_inherited_from(db, study, retention):
+            chosen[study] = None
             excess -= study.size
-    return chosen
+    return list(chosen)
+
+
+def is_inherited_from(db: Session, study: Study, retention: Retention) -> bool:
+    """While a course of treatment may bring another scan, or a newer scan's result rests on it."""
+    series, now = series_of(db, study), time.time()
+    jobs = users_of(db, series, {file.id for file in files_of(db, series)})
+    heirs = (job.series for job in jobs if job.series not in series and not job.removed)
+    kept_since = now - DAY_SECONDS * (retention.days or COURSE_DAYS)
+    if any(heir.last_arrival > kept_since for heir in heirs):
+        return True
+    recent = select(Series).where(
+        Series.patient_key.in_(namesakes(series[0].patient.patient_id)),
+        Series.status != Status.REMOVED,
+        Series.last_arrival > now - DAY_SECONDS * COURSE_DAYS,
+    )
+    serves = any(each.modality in ("CT", reg.MODALITY) or each.is_planning_set for each in series)
+    return serves and any(each.is_planning_set for each in db.scalars(recent))
 
 
 def series_of(db: Session, study: Study) -> Sequence[Series]:
@@ -83,7 +116,8 @@ def files_of(db: Session, series: Iterable[Series]) -> Sequence[Instance]:
 
 def users_of(db: Session, series: Sequence[Series], ids: set[int]) -> list[Job]:
     """The jobs on these series, and the patient's others that read one of these files."""
-    uids, patients = {each.uid for each in series}, {each.patient_key for each in series}
+    uids, named = {each.uid for each in series}, {each.patient.patient_id for each in series}
+    patients = select(Patient.key).where(Patient.patient_id.in_(named))  # a set may lack the issuer
     near = select(Job).where(Job.patient_key.in_(patients) | Job.series_uid.in_(uids))
     return [job for job in db.scalars(near) if job.series_uid in uids or ids & job.input_ids]
 
@@ -100,14 +134,13 @@ def is_spare(db: Session, study: Study) -> bool:
     uids = [each.uid for each in series]
     files = select(Instance.id).where(Instance.series_uid.in_(uids))
     atlases = select(Atlas.id).where(Atlas.series_uid.in_(uids) | Atlas.drawing_id.in_(files))
-    lessons = select(Job.id).join(Review).where(Review.teaches)
-    lessons = lessons.where(Job.series_uid.in_(uids) | Review.drawing_id.in_(files))
+    jobs = users_of(db, series, {file.id for file in files_of(db, series)})
+    ids = [job.id for job in jobs]
+    lessons = select(Review.job_id).where(Review.teaches)
+    lessons = lessons.where(Review.job_id.in_(ids) | Review.drawing_id.in_(files))
     if db.scalars(atlases).first() or db.scalars(lessons).first():
         return False
-    jobs = users_of(db, series, {file.id for file in files_of(db, series)})
-    unsent = select(Delivery.id).where(
-        Delivery.job_id.in_([job.id for job in jobs]), Delivery.state.in_(OUTSTANDING)
-    )
+    unsent = select(Delivery.id).where(Delivery.job_id.in_(ids), Delivery.state.in_(OUTSTANDING))
     return not db.scalars(unsent).first() and not any(
         job.state in (*UNFINISHED, JobState.HELD) or job.is_training_case for job in jobs
     )
@@ -118,7 +151,9 @@ def remove_study(db: Session, archive: Archive, study: Study) -> None:
     files = files_of(db, series)
     ids = {file.id for file in files}
     for job in users_of(db, series, ids):
-        job.inputs = {name: [i for i in used if i not in ids] for name, used in job.inputs.items()}
+        job.inputs = {
+            name: used if ids.isdisjoint(used) else [] for name, used in job.inputs.items()
+        }
         job.removed = True
         shutil.rmtree(archive.job_folder(job.id), ignore_errors=True)
     for each in series:

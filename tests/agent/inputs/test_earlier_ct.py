@@ -156,3 +156,19 @@ def test_registrations_go_to_those_who_ask_and_are_kept_like_other_results(
     assert sum("REG-deformable" in str(entry) for entry in site.trail()) == 2
     (site.archive.job_folder(job) / "plain" / "REG-deformable.dcm").write_bytes(b"changed")
     assert contourd("verify")[0] == 1
+
+
+def test_a_later_ct_keeps_its_organs_when_the_earlier_one_turns_out_to_be_anothers(site):
+    site.take([*(first := ct()), planned(first), *(later := ct(4))])
+    for image in first:
+        image.PatientID = "Q"
+    site.take(first)
+    (job,) = jobs_on(site, later)
+    assert (job["state"], carried_in(job)) == ("released", {})
+
+
+def test_targets_that_only_another_set_has_are_named(site):
+    organs = planned(first := ct(), {"Larynx": tumour()}, StructureSetDate="20990101")
+    site.receive([*first, planned(first), organs, *(later := ct(4))])
+    site.route()
+    assert "only in another set: GTV 70." in said_of(jobs_on(site, later)[0])

@@ -65,3 +65,13 @@ def test_a_t2_of_something_else_leaves_the_turn_to_the_next(site, planning):
     skipped, proposal = t2_jobs(site)
     assert (skipped["state"], proposal["state"]) == ("skipped", "held")
     assert "treatment may have begun" in said_of(proposal)
+
+
+def test_a_t2_that_is_corrected_to_another_patient_leaves_the_turn_to_the_next(site, planning):
+    site.receive([*planning, *(first := t2()), *(later := t2(3))])
+    site.route()
+    for image in first:
+        image.PatientID = "Q"
+    site.receive(first)
+    site.route()
+    assert [job["series_uid"] for job in t2_jobs(site)] == [later[0].SeriesInstanceUID]
