@@ -27,10 +27,15 @@ def standing(atlases: Sequence[Atlas]) -> list[Atlas]:
 
 
 def in_use(atlases: Sequence[Atlas]) -> Atlas | None:
-    """The chosen one, or else the earliest scan's: change is measured from before treatment."""
+    """The chosen one, or else the earliest scan's: change is measured from before treatment.
+
+    One that was carried yields to a clinician's own on any scan, but not to a follow-up's review.
+    """
+    usable = standing(atlases)
+    has_own = any(not (each.carried or each.is_review) for each in usable)
     return min(
-        standing(atlases),
-        key=lambda each: (not each.chosen, each.scan.study_date, each.carried),
+        usable,
+        key=lambda a: (not a.chosen, has_own and a.carried, a.scan.study_date, a.carried),
         default=None,
     )
 
@@ -107,6 +112,19 @@ def passed_over(db: Session, atlas: Atlas) -> list[str]:
         if other.series_uid == atlas.series_uid
         and other.approved > atlas.approved
         and not atlas.retired
+    ]
+
+
+def displaced(db: Session, atlas: Atlas) -> list[str]:
+    """What to say of a set that has moved the baseline to a later scan."""
+    atlases = atlases_of(db, atlas.scan.patient_key)
+    return [
+        f"Change is now measured from a later scan than that of baseline {other.id}, which was "
+        f"carried from the CT. To go back to that: contourd baselines choose {other.id}."
+        for other in standing(atlases)
+        if other.carried
+        and other.scan.study_date < atlas.scan.study_date
+        and in_use(atlases) is not other
     ]
 
 

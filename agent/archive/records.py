@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from sqlalchemy import JSON, Dialect, String, TypeDecorator
 
-from agent.common.structure_names import Colour, colour_of, partial_name
+from agent.common.structure_names import Colour, colour_of, partial_name, standard_name
 from pipelines.contract import Code
 
 CARRIED, DERIVED = "(carried)", "(derived)"  # no model or rule has such a name
@@ -48,6 +48,13 @@ class Drawn(Record):
     def is_compact(self) -> bool:
         """Whether a close view should take it in."""
         return self.is_judged and not self.open_ended
+
+    @property
+    def untyped_name(self) -> str:
+        """For the audit trail. A clinician may have typed the patient's name into an ROI's."""
+        if self.source != CARRIED:
+            return self.name
+        return standard_name(self.name) or f"{self.role} {CARRIED}"
 
     @property
     def is_left_out(self) -> bool:

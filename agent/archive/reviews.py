@@ -30,8 +30,9 @@ def keep_reviews(db: Session, reviews: Sequence[Review], modality: str) -> None:
                 new = {name: each for name, each in new.items() if name in known}
             elif other.structure not in new:
                 db.delete(other)
+    names = {each.name: each.untyped_name for each in job.structures}
     if rulings := {
-        name: db.merge(each).ruling
+        names[name]: db.merge(each).ruling
         for name, each in new.items()
         if name not in known or precedence(known[name]) < precedence(each)
     }:

@@ -170,7 +170,8 @@ class Shortfall(Base):
 class Atlas(Base):
     """A baseline: a clinician's drawing, and the T2 under it. `digest` is that of its masks.
 
-    One that is `carried` came from a planning CT, and a person released it.
+    One that is `carried` came from a planning CT, and a person released it. One that `is_review`
+    began as a result of the node's, which a clinician edited or approved.
     """
 
     __tablename__ = "atlases"
@@ -187,6 +188,7 @@ class Atlas(Base):
     retired: Mapped[bool] = mapped_column(default=False)
     approved: Mapped[bool] = mapped_column(default=False)
     carried: Mapped[bool] = mapped_column(default=False)
+    is_review: Mapped[bool] = mapped_column(default=False)
 
     scan: Mapped[Series] = relationship(lazy="joined", innerjoin=True)
 
@@ -245,6 +247,10 @@ class Job(Base):
     def is_refiled(self) -> bool:
         """Whether its scan was since sent again as another patient's."""
         return self.patient_key != self.series.patient_key
+
+    @property
+    def drew_nothing(self) -> bool:
+        return self.state in (JobState.SKIPPED, JobState.HELD) and not self.structures
 
     @property
     def has_carried(self) -> bool:

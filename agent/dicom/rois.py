@@ -76,9 +76,9 @@ class Roi:
         return any("CT Image" in UID(kind).name for kind, *_ in self.images)
 
     def stands_for(self, name: str) -> bool:
-        """A model or plug-in may itself use another spelling than TG-263's."""
-        if self.standard:
-            return self.standard in (name, standard_name(name))
+        """A model, a plug-in or a carried structure may have another spelling than TG-263's."""
+        if self.standard and self.standard in (name, standard_name(name)):
+            return True
         return squash(self.name) == squash(name)
 
     def rasterise(self, grid: sitk.Image, as_drawn: bool = False) -> Raster:

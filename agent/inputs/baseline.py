@@ -54,6 +54,7 @@ def atlas_of(glands: Glands, file: Instance, scan: SeriesView) -> Atlas:
         partial=glands.partial,
         approved=glands.drawing.is_approved,
         carried=False,
+        is_review=False,
     )
 
 

@@ -27,8 +27,8 @@ from pipelines.quality import hold
 
 PROPOSED = hold(
     Code.PROPOSED_BASELINE,
-    "The glands were carried over from the planning CT. Once released, or corrected and sent "
-    "back, they are the baseline.",
+    "Glands that are carried over from the planning CT are a proposal. Once released, or "
+    "corrected and sent back, they are the baseline.",
 )
 EVER = "99999999"
 MOST_DAYS_AFTER = 21  # treatment has begun by then, and the glands shrink from its first week
@@ -65,7 +65,7 @@ def find_baseline_or_ct(view: SeriesView, catalogue: Catalogue) -> Found:
     if has_earlier_t2(view, catalogue):
         raise LackingError(
             "No baseline yet: the planning CT's glands are proposed on an earlier T2. Release "
-            "those, or draw the glands on that T2 and send them.",
+            "or retry that job, or draw the glands on that T2 and send them.",
             want=want,
         )
     try:
@@ -97,7 +97,7 @@ def has_earlier_t2(view: SeriesView, catalogue: Catalogue) -> bool:
     for scan in catalogue.where(*theirs, *dated):
         with catalogue.archive.reading() as db:
             jobs = [job for job in jobs_on(db, scan.row) if job.is_proposal]
-        if any(job.state not in (JobState.SKIPPED, JobState.WITHDRAWN) for job in jobs):
+        if any(job.state != JobState.WITHDRAWN and not job.drew_nothing for job in jobs):
             return True
         if scan.row.unrouted:
             raise LackingError("An earlier MR is being looked at.", time.time() + ASK_AGAIN_SECONDS)

@@ -109,6 +109,8 @@ class Actions:
         with self.changing() as db:
             job = find_job(db, job_id, JobState.HELD, verb="released")
             refuse_if_outdated(db, job)
+            if not job.structures:
+                raise InputError(f"Job {job_id} has no contours. Check its scan, then reject it.")
             news = (decision := decide(db, self.config, job)).news_for(job)
             decision.note_on(job)
         refuse_for(news, job)

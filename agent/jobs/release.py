@@ -43,8 +43,9 @@ class Decision:
 
 
 def decide(db: Session, config: Config, job: Job) -> Decision:
-    if not job.structures:
-        return Decision(Outcome.SKIPPED, [], {})
+    if not job.structures:  # a person must still hear of a scan that may be filed wrongly
+        doubted = (each.outcome for each in job.findings if each.code is Code.ANOTHER_PERSON)
+        return Decision(Outcome.HELD if Outcome.HELD in doubted else Outcome.SKIPPED, [], {})
     clashes = {"refiled": [REFILED]} if job.is_refiled else identity_clashes(db, job.series)
     texts = dict.fromkeys(text for said in clashes.values() for text in said)
     holds = [*(hold(Code.IDENTITY_CLASH, text) for text in texts), *reviews_due(db, config, job)]
@@ -86,7 +87,7 @@ def release(
         person or audit.NODE,
         job.series,
         job=job.id,
-        structures=[each.name for each in job.structures if each.released],
+        structures=[each.untyped_name for each in job.structures if each.released],
         destinations=sorted({delivery.destination for delivery in deliveries}),
     )
 

@@ -9,9 +9,9 @@ from statistics import mean
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from agent.archive.records import Record
+from agent.archive.records import CARRIED, Record
 from agent.archive.states import Ruling
-from agent.archive.tables import Dose, DoseFigures, Review
+from agent.archive.tables import Dose, DoseFigures, Job, Review
 from agent.reports.doses import current, treating
 
 SCORES = ("dice", "surface_dice", "hd95_mm", "added_path_mm")
@@ -43,10 +43,17 @@ class MonthsAgreement(Record):
 def agreement_by_month(db: Session) -> list[MonthsAgreement]:
     """Means for each month, structure and model, the latest month first."""
     groups, apart, differences = defaultdict(list), defaultdict(list), dose_differences(db)
+    inherited = Job.id.in_(select(Review.job_id).filter_by(model=CARRIED))
+    carried = {
+        (job, each.name): each.untyped_name
+        for job, structures in db.execute(select(Job.id, Job.structures).where(inherited))
+        for each in structures
+    }
     columns = Review.received_at, Review.pipeline, Review.structure, Review.model, Review.ruling
     for row in db.execute(select(Review.job_id, *columns, *(getattr(Review, s) for s in SCORES))):
         month = f"{datetime.fromtimestamp(row.received_at):%Y-%m}"
-        groups[key := (month, row.pipeline, row.structure, row.model)].append(row)
+        name = carried.get((row.job_id, row.structure), row.structure)
+        groups[key := (month, row.pipeline, name, row.model)].append(row)
         if found := differences.get((row.job_id, row.structure)):
             apart[key].append(mean(found))
     listed = [
@@ -87,11 +94,12 @@ def dose_differences(db: Session) -> dict[tuple[int, str], list[float]]:
 def recent_and_usual_dice(db: Session) -> dict[tuple[str, str, str], float]:
     """By pipeline, structure and window: the last few reviews, and those before them.
 
-    A window with too few to tell is left out.
+    A window with too few to tell is left out, as is what was carried: no model drew that.
     """
     keys = Review.pipeline, Review.structure
     age = func.row_number().over(partition_by=keys, order_by=Review.received_at.desc()).label("age")
-    ranked, windows = select(*keys, Review.dice, age).subquery(), defaultdict(list)
+    ranked = select(*keys, Review.dice, age).where(Review.model != CARRIED).subquery()
+    windows = defaultdict(list)
     for row in db.execute(select(ranked).where(ranked.c.age <= RECENT + USUAL)):
         window = "recent" if row.age <= RECENT else "usual"
         windows[row.pipeline, row.structure, window].append(row.dice)

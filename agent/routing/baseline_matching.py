@@ -13,6 +13,7 @@ from agent.inputs.facts import day, facts_of
 from agent.inputs.planning_sets import is_on_a_ct
 from agent.inputs.search import InapplicableError, LackingError
 from agent.routing.authorship import clinicians_among, refuse_if_rejected, refuse_if_rejected_since
+from agent.routing.own_output import began_as, results_near
 from pipelines.contract import InputError
 
 
@@ -45,6 +46,7 @@ def appraise_drawing(drawing: Drawing, file: Instance, catalogue: Catalogue) -> 
         raise InputError("Its scan lacks a PatientID or StudyDate, so no follow-up could find it.")
     glands = Glands(drawing, scan.layout)
     atlas = atlas_of(glands, file, scan)
+    atlas.is_review = any(began_as(drawn, r) for r in results_near(drawn, catalogue.archive))
     spare = [f"'{roi.name}' is not used." for roi, matters in glands.unused() if not matters]
     said = [f"It has {', '.join(atlas.volumes)}.", *glands.notes, *spare, *glands.doubts()]
     return atlas, " ".join(said)

@@ -38,7 +38,7 @@ log = structlog.get_logger()
 AGAIN_SECONDS = 60
 # A rule for another kind of scan is farther off than one that misses any number of details.
 KINDS = {"Modality": 1000, "weighting": 100}
-FRUITLESS = (JobState.SKIPPED, JobState.FAILED, JobState.REJECTED)
+FRUITLESS = (JobState.FAILED, JobState.REJECTED)
 OWN_OUTPUT = "This is the node's own output, neither edited nor approved."
 
 
@@ -208,9 +208,10 @@ class Router:
 
     def was_fruitless(self, order: Order) -> bool:
         """A scan's longest series may be the chest. The next best then gets its turn."""
-        latest = select(Job.state).filter_by(identity=order.identity).order_by(Job.id.desc())
+        latest = select(Job).filter_by(identity=order.identity).order_by(Job.id.desc())
         with self.archive.reading() as db:
-            return db.scalars(latest).first() in FRUITLESS
+            job = db.scalars(latest).first()
+        return bool(job and (job.drew_nothing or job.state in FRUITLESS))
 
 
 def make_order(name: str, rule: Rule, view: SeriesView, inputs: Mapping[str, Found]) -> Order:

@@ -10,7 +10,7 @@ from itertools import product
 from sqlalchemy import ColumnElement, and_, select
 from sqlalchemy.orm import Session
 
-from agent.archive.baselines import adopt, drop_atlases, passed_over
+from agent.archive.baselines import adopt, displaced, drop_atlases, passed_over
 from agent.archive.doses import keep_doses, look_at_doses, route_doses
 from agent.archive.inheriting import namesakes_of, wake_heirs, withdraw_proposals
 from agent.archive.orders import (
@@ -134,7 +134,8 @@ def keep_drawings(db: Session, series: Series, verdicts: Sequence[Verdict]) -> l
             verdict = refusal(verdict.rule, rejected[verdict.file])
         elif verdict.atlas:
             atlas = adopt(db, verdict.atlas, (verdict.file, Status.BASELINE) in was)
-            verdict = replace(verdict, reasons=[*verdict.reasons, *passed_over(db, atlas)])
+            notes = [*passed_over(db, atlas), *displaced(db, atlas)]
+            verdict = replace(verdict, reasons=[*verdict.reasons, *notes])
         elif verdict.reviews:
             unsettles |= drop_reviews(db, [verdict.file or 0], verdict.reviews)
             keep_reviews(db, verdict.reviews, series.modality)

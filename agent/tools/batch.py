@@ -85,7 +85,7 @@ class Batch:
             job = db.get_one(Job, job_id)
         for state in KEPT:  # an earlier run's result for this very input
             shutil.rmtree(out / state / folder_name(job), ignore_errors=True)
-        if job.state in KEPT:
+        if job.state in KEPT and job.structures:
             source, target = self.archive.job_folder(job.id), out / job.state / folder_name(job)
             edition = Edition(holds=tuple(each.text for each in job.holds))
             (result := Editions(self.archive, job)).ensure(edition)
@@ -121,7 +121,7 @@ class Batch:
 
 def outcome_of(job: Job) -> tuple[str, str, str, str, str]:
     listed = list_job(job)
-    folder = f"{job.state}/{folder_name(job)}" if job.state in KEPT else ""
+    folder = f"{job.state}/{folder_name(job)}" if job.state in KEPT and job.structures else ""
     notes = (each.text for each in listed.findings if each.outcome is Outcome.RELEASED)
     return job.state, gist_of_job(listed), folder, ", ".join(listed.models), " ".join(notes)
 

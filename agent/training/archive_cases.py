@@ -15,7 +15,7 @@ from agent.archive.states import JobState, Ruling
 from agent.archive.store import Archive
 from agent.archive.tables import Instance, Job, Patient, Review, Series
 from agent.common.disk import write_file
-from agent.common.structure_names import NO_ALIASES, Aliases
+from agent.common.structure_names import NO_ALIASES, Aliases, standard_name
 from agent.dicom.drawings import Drawing
 from agent.dicom.volumes import load_volume, onto
 from agent.results.encodings import Editions
@@ -92,7 +92,12 @@ def read_reviewed(
     aliases: Aliases,
 ) -> Case:
     drawings = {file.id: Drawing.open(archive.sound_path_of(file), aliases) for _, file in reviews}
-    job, rois = reviews[-1][0].job, {r.structure: drawings[f.id].rois[r.roi] for r, f in reviews}
+
+    def taught(review: Review) -> str:  # what was carried has the clinician's spelling
+        is_typed = review.structure not in names
+        return (is_typed and standard_name(review.structure, aliases)) or review.structure
+
+    job, rois = reviews[-1][0].job, {taught(r): drawings[f.id].rois[r.roi] for r, f in reviews}
     others = [name for name in names if name not in rois]
     try:
         for drawing in drawings.values():
@@ -104,7 +109,7 @@ def read_reviewed(
         raise InputError(f"The review of job {job.id}: {error}") from error
     # Where the scan goes on, a partly drawn organ would teach that the rest is not there.
     whole = (n for n, m in masks.items() if n in names and volume_cm3(m) and is_whole(rois[n], m))
-    unchecked = frozenset(each.structure for each, _ in reviews if each.ruling == Ruling.UNTOUCHED)
+    unchecked = frozenset(taught(each) for each, _ in reviews if each.ruling == Ruling.UNTOUCHED)
     return Case(patient, image, {name: onto(masks[name], image) for name in whole}, unchecked)
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
+from typing import Any
 
-from sqlalchemy import Connection, create_engine, text
+from sqlalchemy import Column, Connection, create_engine, text
 from sqlalchemy.exc import DBAPIError
 
 from agent.archive.records import Text
@@ -13,7 +14,10 @@ from agent.archive.tables import Base
 
 WAIT_SECONDS = 30
 # Those that hold what a header or a person said of a patient.
-TABLES = ("patients", "series", "jobs", "remarks", "fetches", "deliveries", "doses", "dose_figures")
+TABLES = (
+    *("patients", "series", "jobs", "remarks", "fetches", "deliveries"),
+    *("doses", "dose_figures", "reviews"),
+)
 OLDER_READERS = text(
     "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() "
     "AND backend_type = 'client backend' AND age(backend_xmin) >= age(CAST(:now AS xid))"
@@ -38,6 +42,11 @@ def scrub(archive: Archive) -> bool:
         engine.dispose()
 
 
+def is_linked(column: Column[Any]) -> bool:
+    """Keys hold no name, but for a review's, which has its structure's."""
+    return bool(column.primary_key or column.foreign_keys) and column.name != "structure"
+
+
 def rewrite(db: Connection) -> bool:
     db.execute(text(f"SET lock_timeout = '{WAIT_SECONDS}s'"))
     for name in TABLES:
@@ -45,7 +54,7 @@ def rewrite(db: Connection) -> bool:
         changes = [
             f'ALTER COLUMN "{column.name}" TYPE varchar'
             for column in Base.metadata.tables[name].columns
-            if isinstance(column.type, Text) and not (column.primary_key or column.foreign_keys)
+            if isinstance(column.type, Text) and not is_linked(column)
         ]
         db.execute(text(f"ALTER TABLE {name} {', '.join(changes)}"))
         db.execute(text(f"ANALYZE {name}"))

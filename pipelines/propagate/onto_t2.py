@@ -34,7 +34,9 @@ def propose(scans: Sequence[Scan], planning: EarlierCT) -> Result:
     fit = fit_of(scan, planning)
     if not fit.reaches(LEAST_LIKENESS):
         stranger = another_person(fit, LEAST_LIKENESS)
-        return Result(findings=[replace(stranger, outcome=Outcome.SKIPPED)])
+        is_elsewhere = fit.likeness is None  # it shows too little of the neck to be judged
+        outcome = Outcome.SKIPPED if is_elsewhere else stranger.outcome
+        return Result(findings=[replace(stranger, outcome=outcome)])
     result = carry(planning, scan.image, fit, STAGES, LEAST_MATCH)
     # Two modalities' volumes differ for no reason of the patient's.
     glands = [replace(each, baseline_cm3=None) for each in result.structures]

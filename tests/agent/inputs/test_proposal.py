@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from tests.support.plans import ct, inheriting, planned, said_of
+from agent.archive.baselines import atlases_of, in_use
+from tests.support.plans import ct, inheriting, planned, said_of, tumour
 from tests.support.scans import toy_image
 from tests.support.visits import drawn, t2
 
@@ -38,6 +39,15 @@ def test_the_earliest_t2_gets_the_glands_which_are_the_baseline_once_released(si
     (left,) = (job := t2_jobs(site)[-1])["structures"]
     assert (job["state"], left["baseline_cm3"], left["cm3"]) == ("released", 2.592, 2.16)
 
+    def carried_is_in_use():
+        with site.archive.reading() as db:
+            return in_use(atlases_of(db, job["patient_key"])).carried
+
+    site.take([drawn(later, smaller(), names=("Parotid_L", "other"))])  # that result, edited
+    assert carried_is_in_use()
+    site.take([own := drawn(later, tumour(), names=("Parotid_L", "other"))])
+    assert (carried_is_in_use(), "from a later scan" in site.reasons(own)) == (False, True)
+
 
 def test_a_clinicians_own_contours_displace_a_released_proposal(site, planning, contourd):
     site.take([*planning, *(first := t2()), *t2(3)])
@@ -60,10 +70,12 @@ def test_a_clinicians_own_contours_withdraw_a_held_proposal(site, planning):
     assert t2_jobs(site) == []
 
 
-def test_a_t2_of_something_else_leaves_the_turn_to_the_next(site, planning):
+def test_a_strangers_t2_is_held_and_leaves_the_turn_to_the_next(site, planning, contourd):
     site.take([*planning, *t2(image=toy_image(empty=True)), *t2(3)])
-    skipped, proposal = t2_jobs(site)
-    assert (skipped["state"], proposal["state"]) == ("skipped", "held")
+    stranger, proposal = t2_jobs(site)
+    assert (stranger["state"], stranger["structures"], proposal["state"]) == ("held", [], "held")
+    assert "has no contours" in contourd("jobs", "release", stranger["id"])[1]
+    site.actions.reject(stranger["id"], "It is not hers.")
     assert "treatment may have begun" in said_of(proposal)
 
 

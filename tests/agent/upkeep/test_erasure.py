@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 from pydicom.uid import generate_uid
 from sqlalchemy import create_engine, text
@@ -9,7 +10,10 @@ from agent.archive.filing import INCOMING, Filed
 from agent.common.disk import write_file
 from agent.demo.doses import study_of
 from agent.dicom.synthetic import new_study
+from agent.reports.agreement import agreement_by_month
+from agent.training.archive_cases import reviewed_scans
 from tests.support.doses import ball, dose_on, outlined, take
+from tests.support.plans import ct, inheriting, planned, registration, tumour
 from tests.support.scans import as_bytes, series, toy_image
 from tests.support.visits import baseline, t2
 
@@ -130,3 +134,30 @@ def test_postgresql_keeps_the_name_in_no_dead_row_or_statistic(pg_site, contourd
         assert contourd("erase", "ERASE-ME", "--yes")[0] == 0
         assert [word for word in (b"Forgotten", b"ERASE-ME") if word in stored()] == []
     engine.dispose()
+
+
+def test_a_re_plan_is_scored_backed_up_and_erased_whatever_its_rois_are_called(
+    site, contourd, tmp_path
+):
+    inheriting(site, '[aliases]\nParotid_L = ["OSD li"]')
+    first, later = ct(PatientName=NAME), ct(4, PatientName=NAME)
+    masks = {"OSD li": toy_image() == 700, "GTV Forgotten": tumour()}
+    start = registration(later[0], first[0], np.eye(4))
+    site.take([*first, planned(first, masks), start, *later])
+    site.actions.release(site.verdict(later[0])["verdicts"][0]["job"])
+    site.take([planned(later, masks | {"GTV Forgotten": tumour(6)}, approval="")])
+    with site.archive.reading() as db:
+        scored = {each.structure for each in agreement_by_month(db) if each.model == "(carried)"}
+    assert scored == {"GTV (carried)", "ORGAN (carried)"}
+    (readers,) = reviewed_scans(site.archive, ["Parotid_L"], site.config.spellings).values()
+    assert {frozenset(), frozenset(["Parotid_L"])} == {read().unchecked for read in readers}
+    assert start.SeriesInstanceUID in {entry["series"] for entry in site.trail()}
+
+    assert contourd("backup", "backup")[0] == 0
+    kept, saved = (
+        {path.relative_to(root) for path in root.rglob("*.dcm")}
+        for root in (site.config.data_dir, tmp_path / "backup")
+    )
+    assert (kept == saved, sum("REG" in path.name for path in saved)) == (True, 2)
+    assert contourd("erase", "P", "--yes")[0] == 0
+    assert (b"Forgotten" in bytes_of(site), [*site.config.data_dir.rglob("*.dcm")]) == (False, [])

@@ -11,6 +11,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from pipelines.contract import (
+    Code,
     EarlierCT,
     Finding,
     NeedsBaseline,
@@ -138,7 +139,8 @@ def inherited(scan, earlier, own=()):
 def propose(scans, baseline):
     if not isinstance(baseline, EarlierCT):
         return follow(scans, baseline)
-    return inherited(scans[0], baseline) if run(scans[0]).structures else Result()
+    stranger = Result(findings=[Finding("Another's?", Outcome.HELD, Code.ANOTHER_PERSON)])
+    return inherited(scans[0], baseline) if run(scans[0]).structures else stranger
 
 
 REPLAN = Pipeline(
