@@ -21,7 +21,8 @@ COARSE_MM, CORE_MM = 4, 12
 LARGEST_FEATURE_MM = 90  # of a nose or an ear
 FAT_HU, MUSCLE_HU, SOFT_TISSUE_HU = (-150, -60), (20, 80), (-150, 100)
 OPEN_MOUTH_MM2 = 2000
-THICKEST_BOARD_MM, OVERHANG_MM = 40, 12
+THICKEST_BOARD_MM, NARROWEST_BOARD_MM, OVERHANG_MM = 64, 120, 12
+HOLLOW_MM2, HOLLOW_HU, WALL_MM, THIN_WALLED = 3000, -910, 12, 0.15
 
 
 def body_of(ct: sitk.Image) -> sitk.Image:
@@ -66,8 +67,11 @@ def rough_body(dense: Bools, hu: Floats, mm: Floats) -> tuple[Bools, Bools]:
     whole = solid = filled(dense, 0)
     for axis in (1, 2):
         whole = filled(whole, axis, OPEN_MOUTH_MM2 * mm[axis] / mm.prod())
-    whole = filled(whole, 0)
-    cores = sorted(parts_of(~grown(~whole, CORE_MM / mm)), key=lambda core: -core[1].sum())
+    whole = filled(whole, 0) & ~hollows(solid, dense, hu, mm)
+    thick = ~grown(~whole, CORE_MM / mm)
+    for box, part in parts_of(thick & slabs(whole, mm)):
+        thick[box] &= ~part | has_fat(hu[box][part])
+    cores = sorted(parts_of(thick), key=lambda core: -core[1].sum())
     body = np.zeros_like(whole)
     for rank, (box, core) in enumerate(cores):
         meets_end = box[0].start == 0 or box[0].stop == len(body)
@@ -81,6 +85,38 @@ def rough_body(dense: Bools, hu: Floats, mm: Floats) -> tuple[Bools, Bools]:
     return body, body & ~solid
 
 
+def hollows(solid: Bools, dense: Bools, hu: Floats, mm: Floats) -> Bools:
+    """The insides of couches and masks: large holes of air or foam, behind a thin wall."""
+    holes, in_plane = solid & ~dense, ndimage.generate_binary_structure(2, 1)[None]
+    labels, count = ndimage.label(holes, np.pad(in_plane, [(1, 1), (0, 0), (0, 0)]))
+    rim = holes & ndimage.binary_dilation(dense, in_plane)
+    deep = ndimage.binary_erosion(solid, in_plane, round(WALL_MM / mm[1:].mean()))
+
+    def total(where: Bools, weights: Floats | None = None) -> Floats:
+        return np.bincount(labels[where], weights, count + 1)
+
+    sizes = total(holes)
+    is_hollow = sizes * mm[1:].prod() > HOLLOW_MM2
+    is_hollow &= total(holes, hu[holes]) < HOLLOW_HU * sizes
+    is_hollow &= total(rim & ~deep) > THIN_WALLED * total(rim)
+    return np.asarray(is_hollow[labels])
+
+
+def slabs(mask: Bools, mm: Floats) -> Bools:
+    """What has a board's shape in its slice: wide along one axis, and thin along the other."""
+
+    def spanning(length: float, axis: int) -> Bools:
+        size = round(length / mm[axis]) | 1
+        middles = ndimage.minimum_filter1d(mask, size, axis, mode="constant")
+        return np.asarray(ndimage.maximum_filter1d(middles, size, axis))
+
+    flat, upright = (
+        spanning(NARROWEST_BOARD_MM, along) & ~spanning(THICKEST_BOARD_MM, 3 - along)
+        for along in (2, 1)
+    )
+    return flat | upright
+
+
 def parts_of(mask: Bools) -> list[tuple[Box, Bools]]:
     labels, _ = ndimage.label(mask)
     return [(box, labels[box] == n) for n, box in enumerate(ndimage.find_objects(labels), 1)]
@@ -88,7 +124,11 @@ def parts_of(mask: Bools) -> list[tuple[Box, Bools]]:
 
 def is_flesh(hu: Floats) -> bool:
     """An arm may join the trunk beyond the scan. Unlike a block of plastic, it has two tissues."""
-    return share_within(hu, FAT_HU) > 0.02 and share_within(hu, MUSCLE_HU) > 0.2
+    return has_fat(hu) and share_within(hu, MUSCLE_HU) > 0.2
+
+
+def has_fat(hu: Floats) -> bool:
+    return share_within(hu, FAT_HU) > 0.02
 
 
 def share_within(hu: Floats, limits: tuple[int, int]) -> float:

@@ -27,6 +27,8 @@ EQUIPMENT = {
         rod(0, 0, 86) & ~rod(0, 0, 83) | block((-160, 160), (85, 88)),
         100,
     ),
+    "a board with a core of its own": (block((-160, 160), (75, 120)), 120),
+    "a hollow couch": (block((-160, 160), (78, 148)) & ~block((-154, 154), (84, 142)), 200),
     "a clamp": (block((-150, -100), (40, 90), (20, 80)), 40),
     "a block of plastic along the couch": (block((-150, -100), (40, 90)), 60),
     "a bite block": (block((-9, 9), (-125, -60), (33, 45)), 400),
@@ -55,6 +57,10 @@ def test_the_outline_has_the_patient_and_none_of_the_equipment(turns, name):
 def test_a_board_is_left_out_on_whichever_side_the_patient_lies(turns):
     board = block((-160, 160), (75, 96))
     assert not outline_with(board, 120, turns)[board].any()
+
+
+def test_a_lung_behind_a_thin_chest_wall_is_inside():
+    assert outline_with(rod(0, 25, 48), -850)[HEAD & (Y > 0)].mean() > 0.98
 
 
 def test_a_scan_of_air_has_no_body():
