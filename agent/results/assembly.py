@@ -39,9 +39,11 @@ def assemble(drawn: Result, template: Template, aliases: Aliases, grid: sitk.Ima
     there |= {each.name.casefold(): each for each in organs}
     omitted = {name.casefold() for name in template.structures.omit}
     recipes, needed = to_derive(template, there, omitted)
-    made = {}
+    made, blanks = {}, set[str]()
     for name in recipes:
-        structure, notes = derive(name, template.derived[name], there, grid)
+        structure, notes = derive(name, template.derived[name], there, blanks, grid)
+        if blanks.issuperset(map(str.casefold, template.derived[name].of)):
+            blanks.add(name.casefold())
         findings += notes
         if structure:
             made[name] = there[name.casefold()] = structure
@@ -59,8 +61,10 @@ def assemble(drawn: Result, template: Template, aliases: Aliases, grid: sitk.Ima
     keys = {name: name.casefold() for name in (*template.structures.omit, *template.derived)}
     keys |= {each.name: key_of(each, aliases) for each in drawn.structures}
     gone = {name for name, key in keys.items() if unwanted & {key, name.casefold()}}
-    idle = {each.source for each in drawn.structures} - {each.source for each in used}
     winners = {name: there.get(key) for name, key in keys.items()}
+    # A source that failed to find a wanted organ is not idle: what it says of that counts.
+    lacking = [each for each in drawn.structures if not (winners[each.name] or each.name in gone)]
+    idle = {each.source for each in drawn.structures} - {each.source for each in used + lacking}
     return Assembled(sent, used, list(relevant(findings, winners, gone, idle)))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import replace
 
 import SimpleITK as sitk
@@ -19,9 +19,12 @@ TARGETS: tuple[Role, ...] = ("GTV", "CTV", "PTV")
 
 
 def derive(
-    name: str, recipe: Derived, there: Mapping[str, Structure], grid: sitk.Image
+    name: str, recipe: Derived, there: Mapping[str, Structure], blanks: Set[str], grid: sitk.Image
 ) -> tuple[Structure | None, list[Finding]]:
-    """From what is `there`, by casefolded name. Made from only some sources, it counts as cut."""
+    """From what is `there`, by casefolded name. Made from only some sources, it counts as cut.
+
+    So it does with `blanks`, the ROIs that a clinician has yet to fill.
+    """
 
     def found(names: Iterable[str]) -> list[Structure]:
         return [there[key] for key in map(str.casefold, names) if key in there]
@@ -48,6 +51,11 @@ def derive(
         notes = [note("is empty: nothing of its sources is left")] if had_any else []
         return replace(made, mask=nothing_on(grid)), notes
     notes = [note(f"is incomplete, since the set has no {lacking}")] if lacking else []
+    notes += [
+        note(f"is incomplete, since {each} is still empty")
+        for each in recipe.sources
+        if each.casefold() in blanks
+    ]
     if any(each.cut for each in of):
         return replace(made, cut=True), notes
     if not made.open_ended and touches_edge(made.mask, grid):

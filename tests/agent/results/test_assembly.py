@@ -71,6 +71,14 @@ def test_a_finding_goes_with_the_structures_that_it_concerns(finding, settings, 
     assert (outcome, said) == (("held", finding.text) if stays else ("released", ""))
 
 
+@pytest.mark.parametrize(
+    ("settings", "outcome"), [("", "held"), ('structures.omit = "Larynx"', "released")]
+)
+def test_a_model_that_found_nothing_still_has_its_say(settings, outcome):
+    drawn = [box("Brain"), box("Larynx", source="rai", depth=0)]
+    assert made(drawn, settings, [doubt("It found none of its organs.", "rai")])[1] == outcome
+
+
 def test_a_clinicians_contours_replace_a_models_and_feed_the_derived_ones():
     carried = {"source": None, "carried": True}
     drawn = [box("External", z=0), box("Parotid_L"), box("Brain")]
@@ -92,6 +100,8 @@ def test_a_clinicians_contours_replace_a_models_and_feed_the_derived_ones():
         ('of = "Brain", margin_mm = 8', (20, 20, 20), True, "X is cut off"),
         ('of = ["Brain", "Eye_L"]', (4, 4, 4), True, "X is incomplete, since the set has no Eye_L"),
         ('of = "Brain", minus = "Eye_L"', (4, 4, 4), True, "X is incomplete"),
+        ('of = "Brain", minus = "PTV"', (4, 4, 4), True, "X is incomplete, since PTV is still"),
+        ('of = ["Brain", "Ring"]', (4, 4, 4), True, "X is incomplete, since Ring is still"),
         ('of = "Lips"', (4, 4, 4), True, "Lips is cut off"),
         ('of = "Brain", margin_mm = -3', (1, 1, 1), False, "X is empty"),
         ('of = "PTV", margin_mm = 3', (1, 1, 1), False, ""),
@@ -103,7 +113,11 @@ def test_a_derived_structure(recipe, size, is_cut, note):
     drawn = [box("Brain"), box("Larynx", 20), box("Half", 12), box("Lips", z=0)]
     settings = f"""
         structures.omit = ["B", "Lips"]
-        derived = {{ X = {{ {recipe} }}, B = {{ of = "Brain", margin_mm = 2 }}, PTV = {{}} }}"""
+        [derived]
+        X = {{ {recipe} }}
+        B = {{ of = "Brain", margin_mm = 2 }}
+        PTV = {{}}
+        Ring = {{ of = "PTV", margin_mm = 5 }}"""
     sent, outcome, said = made([*drawn, box("SpinalCord", 30, z=0, depth=20)], settings)
     assert (outcome, note in said, bool(said)) == ("released", True, bool(note))
     assert [(e.mask.GetSize(), e.cut) for e in sent.values() if e.name == "X"] == [
