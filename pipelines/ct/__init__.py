@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
@@ -68,11 +68,19 @@ def run(
         parts.append(attempt(tubarial.card.name, glands))
     landmarks = masks_in(parts)
     for other in organs:
-        drawing = partial(imported.draw, other, ct.image, midpoint, landmarks)
+        drawing = partial(imported_organs, other, ct.image, midpoint, landmarks)
         parts.append(attempt(other.card.name, drawing))
     if earlier:
         parts.append(attempt("re-planning", partial(carried, earlier, ct.image, midpoint, model)))
     return joined(*parts)
+
+
+def imported_organs(
+    model: Model, ct: sitk.Image, midpoint: Floats, landmarks: Mapping[str, sitk.Image]
+) -> Result:
+    from pipelines.ct.neck.course import followed
+
+    return followed(imported.draw(model, ct, midpoint, landmarks), midpoint, landmarks)
 
 
 def carried(earlier: EarlierCT, ct: sitk.Image, midpoint: Floats, model: Model) -> Result:
@@ -93,7 +101,7 @@ def tubarial_glands(model: Model, ct: sitk.Image, midpoint: Floats) -> Result:
 def warm_up(
     model: Model, neck: Model, tubarial: Model | None = None, organs: Sequence[Model] = ()
 ) -> None:
-    import pipelines.ct.neck.anatomy  # noqa: F401
+    from pipelines.ct.neck import anatomy, course  # noqa: F401
 
     predictor(model).warm_up()
     tracer(neck)

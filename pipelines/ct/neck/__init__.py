@@ -27,9 +27,10 @@ def neck_organs(
     model: Model, ct: sitk.Image, midpoint: Floats, landmarks: Mapping[str, sitk.Image]
 ) -> Result:
     from pipelines.ct.neck.anatomy import appraise
+    from pipelines.ct.neck.course import followed
 
     tracing = tracer(model).predict(ct, midpoint, model.card.structures)
-    return appraise(ct, tracing, midpoint, landmarks)
+    return followed(appraise(ct, tracing, landmarks), midpoint, landmarks)
 
 
 MODEL = NeedsModel("neck", load=tracer)

@@ -1,4 +1,4 @@
-"""Which of the organs that the neck model drew are really there, and whether the cord is whole."""
+"""Which of the organs that the neck model drew are really there."""
 
 from __future__ import annotations
 
@@ -7,16 +7,13 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import SimpleITK as sitk
 
-from pipelines.contract import Code, Finding, Outcome, Result, Structure
-from pipelines.ct.neck.labels import heights_of
-from pipelines.ct.neck.predict import CORD_END_MM, Tracing
-from pipelines.ct.neck.settings import BRAIN, CORD, ESOPHAGUS, GLANDS, LARYNX, TUBES
-from pipelines.ct.settings import BRAINSTEM, EXTERNAL, other_side
+from pipelines.contract import Code, Finding, Result, Structure
+from pipelines.ct.neck.predict import Tracing
+from pipelines.ct.neck.settings import BRAIN, CORD, ESOPHAGUS, GLANDS, LARYNX
+from pipelines.ct.settings import BRAINSTEM, other_side
 from pipelines.imaging.blanks import meets_blank
 from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import (
-    Floats,
-    corners,
     cropped,
     nothing_on,
     on_grid,
@@ -33,12 +30,10 @@ MEDIAN_HU = {CORD: (-50, 120), BRAIN: (-30, 90)} | dict.fromkeys(GLANDS, GLAND_H
 LEAST_CERTAINTY = 0.3
 SPECK_CM3 = 1.5
 AIR_HU, LEAST_AIRWAY_CM3 = -300, 0.3
-STEM_MM2, SHORT_MM = 200, 12
+STEM_MM2 = 200
 
 
-def appraise(
-    ct: sitk.Image, tracing: Tracing, midpoint: Floats, landmarks: Mapping[str, sitk.Image]
-) -> Result:
+def appraise(ct: sitk.Image, tracing: Tracing, landmarks: Mapping[str, sitk.Image]) -> Result:
     """An organ that is doubted is left out, so that it does not hold the rest of the set."""
     structures, findings = [], []
     for name, mask in tracing.masks.items():
@@ -50,8 +45,6 @@ def appraise(
         elif doubt := next(doubts_about(name, tracing, ct, cut), None):
             findings.append(Finding(f"{name} is left out: {doubt}.", code=Code.STRUCTURE_MISSING))
             continue
-        elif name in TUBES:
-            findings += shortfalls_of(name, mask, midpoint, landmarks[EXTERNAL])
         structures.append(Structure(name, mask, cut=cut and name != CORD, open_ended=name == CORD))
     return Result(structures, findings)
 
@@ -81,14 +74,3 @@ def doubts_about(name: str, tracing: Tracing, ct: sitk.Image, cut: bool) -> Iter
         yield "no airway runs through its place, as after a laryngectomy"
     if name != CORD and tracing.certainty[name] < LEAST_CERTAINTY:
         yield "the model is unsure of it"
-
-
-def shortfalls_of(
-    name: str, tube: sitk.Image, midpoint: Floats, body: sitk.Image
-) -> Iterator[Finding]:
-    """A plan spares only what is drawn, so a cord that stops early must not pass as whole."""
-    end = max(corners(body)[:, 2].min(), midpoint[2] - CORD_END_MM)
-    if (low := heights_of(tube)[0]) > end + SHORT_MM:
-        said = f"{name} could not be followed below z = {low:.0f} mm. Draw the rest by hand."
-        outcome = Outcome.HELD if name == CORD else Outcome.RELEASED
-        yield Finding(said, outcome, Code.STRUCTURE_CUT)

@@ -1,15 +1,18 @@
 """The bundled neck model, its labels and its checks."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
 
 from agent.demo.phantoms import head_ct
 from agent.training.folder_cases import case_folders, read_case
-from pipelines.contract import Case, InputError, Scan
-from pipelines.ct import run
+from pipelines.contract import Case, InputError, Result, Scan, Structure
+from pipelines.ct import imported_organs, run
 from pipelines.ct.neck import tracer
 from pipelines.ct.neck.anatomy import appraise
+from pipelines.ct.neck.course import followed
 from pipelines.ct.neck.labels import heights_of, is_usable, unknown_heights
 from pipelines.ct.neck.predict import Tracing
 from pipelines.ct.neck.settings import BRAIN, CORD, ESOPHAGUS, GLANDS, LARYNX
@@ -77,14 +80,51 @@ def test_the_cord_is_followed_down_a_long_scan_that_leans_out_of_the_first_slab(
 def appraised(masks, certainty=0.5, hu=40):
     ct = sitk.Cast(block((2, 2, 2)), sitk.sitkFloat32) * 0 + hu
     tracing = Tracing(masks, dict.fromkeys(masks, certainty))
-    return inspect(appraise(ct, tracing, MIDPOINT, {"External": block((100, 100, 180))}), ct)
+    return inspect(appraise(ct, tracing, {}), ct)
 
 
-def test_a_cord_that_stops_early_is_held():
-    assert not appraised({CORD: block((10, 12, 150))}).findings
-    short = appraised({CORD: block((10, 12, 100), (0, 0, 50))})
-    assert outcome_of(short.findings) == "held"
-    assert "below z = 50 mm" in short.findings[0].text
+def stretches(*ends):
+    return reduce(sitk.Or, (block((10, 12, high - low), (40, 40, low)) for low, high in ends))
+
+
+def gaps(cord, parotids_z=150, tilt=0):
+    body = block((100, 100, 180))
+    for mask in (cord, body):
+        mask.SetDirection((1, 0, 0, 0, np.cos(tilt), 0, 0, np.sin(tilt), 1))
+    part = followed(
+        Result([Structure(CORD, cord)]), np.array([0, 0, parotids_z]), {"External": body}
+    )
+    return [
+        (each.outcome, each.text.split("followed ")[1].split(" mm")[0]) for each in part.findings
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ends", "where"),
+    [
+        ([(50, 150)], "below z = 50"),
+        ([(0, 110)], "above z = 110"),
+        ([(0, 60), (66, 150)], "from z = 66 to 60"),
+    ],
+)
+def test_a_cord_with_a_stretch_missing_is_held(ends, where):
+    assert gaps(stretches(*ends)) == [("held", where)]
+
+
+@pytest.mark.parametrize("tilt", [0, 0.4, -0.4])
+def test_a_whole_cord_passes_on_a_tilted_scan_too(tilt):
+    assert gaps(stretches((0, 170)), 140, tilt) == []
+
+
+def test_a_cord_that_is_lost_far_down_the_trunk_gets_only_a_note():
+    assert gaps(stretches((50, 180)), 360) == [("released", "below z = 50")]
+
+
+def test_an_imported_models_cord_is_followed_too(head, result, monkeypatch):
+    masks = {name: each.mask for name, each in named(result).items()}
+    upper = Result([Structure(CORD, masks[CORD][:, :, masks[CORD].GetDepth() // 2 :])])
+    monkeypatch.setattr("pipelines.imported.draw", lambda *_: upper)
+    assert outcome_of(imported_organs(NECK, head, MIDPOINT, masks).findings) == "held"
 
 
 @pytest.mark.parametrize(
@@ -131,4 +171,4 @@ def test_real_unseen_patients_cords_agree_with_their_clinical_contours():
     cases = [read_case(folder, [CORD, *PAROTIDS]) for folder in folders]
     midpoints = iter(np.mean([centroid(c.masks[name]) for name in PAROTIDS], 0) for c in cases)
     trials = try_out(tracer(NECK), cases, lambda _: next(midpoints))
-    assert np.median([each.dice for each in trials[CORD]]) > 0.72
+    assert np.mean([each.dice for each in trials[CORD]]) > 0.72

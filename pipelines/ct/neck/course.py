@@ -1,0 +1,60 @@
+"""Whether a cord or an oesophagus is drawn along its course. A plan spares only what is drawn."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+import SimpleITK as sitk
+
+from pipelines.contract import Code, Finding, Outcome, Result, Structure
+from pipelines.ct.neck.labels import heights_of
+from pipelines.ct.neck.predict import CORD_END_MM
+from pipelines.ct.neck.settings import CORD, TUBES
+from pipelines.ct.settings import BRAINSTEM, EXTERNAL
+from pipelines.imaging.fields import Volume
+from pipelines.imaging.geometry import Floats, box_around, to_index, volume_cm3, voxels
+
+SHORT_MM = 12
+TREATED_MM = 300  # below the parotids, well past the carina. A fault beyond it holds nothing
+Landmarks = Mapping[str, sitk.Image]
+
+
+def followed(part: Result, midpoint: Floats, landmarks: Landmarks) -> Result:
+    """A model's part, with a finding for each stretch that it missed."""
+    treated = midpoint[2] - TREATED_MM
+    findings = [
+        Finding(
+            f"{tube.name} could not be followed {where}. Draw the rest by hand.",
+            Outcome.HELD if tube.name == CORD and z > treated else Outcome.RELEASED,
+            Code.STRUCTURE_CUT,
+        )
+        for tube in part.structures
+        if tube.name in TUBES and volume_cm3(tube.mask)
+        for z, where in gaps_in(tube, midpoint, landmarks)
+    ]
+    return replace(part, findings=[*part.findings, *findings])
+
+
+def gaps_in(tube: Structure, midpoint: Floats, landmarks: Landmarks) -> Iterator[tuple[float, str]]:
+    """The height at which each begins, and its place in words."""
+    points = Volume.of(tube.mask).points().numpy()[voxels(tube.mask)]
+    points = points[points[:, 2].argsort()]
+    half = np.abs(tube.mask.GetDirection()[6:]) @ tube.mask.GetSpacing() / 2
+    tops, bottoms, beyond = points[:, 2] + half, points[:, 2] - half, (0, 0, SHORT_MM + half)
+    body, start = landmarks[EXTERNAL], midpoint[2]
+    if BRAINSTEM in landmarks and volume_cm3(landmarks[BRAINSTEM]):
+        start = min(start, heights_of(landmarks[BRAINSTEM])[0])
+    if tube.name == CORD and tops[-1] < start - SHORT_MM and holds(body, points[-1] + beyond):
+        yield start, f"above z = {tops[-1]:.0f} mm"
+    for below in np.flatnonzero(bottoms[1:] - tops[:-1] > half):
+        yield bottoms[below + 1], f"from z = {bottoms[below + 1]:.0f} to {tops[below]:.0f} mm"
+    if bottoms[0] > midpoint[2] - CORD_END_MM + SHORT_MM and holds(body, points[0] - beyond):
+        yield bottoms[0], f"below z = {bottoms[0]:.0f} mm"
+
+
+def holds(body: sitk.Image, point: Floats) -> bool:
+    """The body's own lowest point will not do: on a tilted scan it lies far from the cord's end."""
+    box = box_around(to_index(body, [point]).round(), body.GetSize())
+    return bool(box and volume_cm3(body[box]))
