@@ -8,8 +8,8 @@ from sqlalchemy import Select, delete, select, update
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.store import route_again
-from agent.archive.tables import Dose, DoseFigures, Instance, Patient, Series
+from agent.archive.store import namesakes, route_again
+from agent.archive.tables import Dose, DoseFigures, Instance, Series
 from agent.dicom.identity import Person
 from agent.dicom.rtdose import DOSE, PLAN
 
@@ -23,11 +23,6 @@ CIRCUMSTANCES = (
 
 def person_of(series: Series) -> Person:
     return Person(series.patient.patient_id, series.patient.issuer, *series.identity)
-
-
-def namesakes(patient_id: str) -> Select[str]:
-    """The keys for a PatientID under any issuer, as planning systems often drop that."""
-    return select(Patient.key).filter_by(patient_id=patient_id)
 
 
 def keep_doses(db: Session, series: Series, doses: Sequence[Dose], others: Collection[int]) -> None:

@@ -9,8 +9,8 @@ from sqlalchemy.orm import Session, aliased
 
 from agent.archive.orders import withdraw
 from agent.archive.states import UNFINISHED, JobState, Status
-from agent.archive.store import route_again
-from agent.archive.tables import Atlas, Job, Patient, Series
+from agent.archive.store import namesakes, route_again
+from agent.archive.tables import Atlas, Job, Series
 from agent.dicom import reg
 from agent.dicom.drawings import MODALITIES
 
@@ -19,9 +19,8 @@ TAKEN_UP = (Status.ROUTED, Status.WAITING, Status.PASSED_OVER)
 
 
 def namesakes_of(series: Series) -> list[ColumnElement[bool]]:
-    """The patient's other series: by PatientID alone, as planning systems often drop the issuer."""
-    keys = select(Patient.key).filter_by(patient_id=series.patient.patient_id)
-    return [Series.patient_key.in_(keys), Series.uid != series.uid]
+    """The patient's other series."""
+    return [Series.patient_key.in_(namesakes(series.patient.patient_id)), Series.uid != series.uid]
 
 
 def wake_heirs(db: Session, series: Series, verdicts: Collection[tuple[int | None, str]]) -> None:
@@ -52,7 +51,7 @@ def has_sets(db: Session, series: Series) -> bool:
 
 def lacks_baseline(series: Series) -> ColumnElement[bool]:
     scan = aliased(Series)
-    keys = select(Patient.key).filter_by(patient_id=series.patient.patient_id)
+    keys = namesakes(series.patient.patient_id)
     drawn_on = select(scan.patient_key).join(Atlas, Atlas.series_uid == scan.uid)
     return Series.patient_key.not_in(drawn_on.where(scan.patient_key.in_(keys), ~Atlas.retired))
 

@@ -7,10 +7,9 @@ import time
 from sqlalchemy import ColumnElement, delete, func, select, update
 from sqlalchemy.orm import Session
 
-from agent.archive.doses import namesakes
 from agent.archive.orders import STANDING, withdraw
 from agent.archive.states import UNFINISHED, Course, JobState, Status
-from agent.archive.store import route_again
+from agent.archive.store import namesakes, route_again
 from agent.archive.tables import Instance, Job, Receipt, Series, Shortfall
 
 REST, RETRIEVAL, FILE = "", "retrieval", "file "  # what may be awaited, other than an image

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from sqlalchemy import ColumnElement, Connection, inspect, select, text, update
+from sqlalchemy import ColumnElement, Connection, Select, inspect, select, text, update
 from sqlalchemy.orm import Session
 
 from agent.archive.database import open_postgresql, open_sqlite
@@ -148,3 +148,8 @@ def route_again(db: Session, *conditions: ColumnElement[bool]) -> None:
 
 def of_patient(patient_id: str | None) -> list[ColumnElement[bool]]:
     return [Patient.patient_id == patient_id] if patient_id else []
+
+
+def namesakes(patient_id: str) -> Select[str]:
+    """The keys for a PatientID under any issuer, as planning systems often drop that."""
+    return select(Patient.key).filter_by(patient_id=patient_id)

@@ -1,6 +1,8 @@
-"""Read a clinic's Spatial Registration (PS3.3 C.20.2)."""
+"""Read a clinic's registration (PS3.3 C.20.2 and C.20.3) as a rigid motion."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 import numpy as np
 from pydicom import Dataset, uid
@@ -8,10 +10,15 @@ from pydicom import Dataset, uid
 from agent.dicom.files import Header, parts, shows_broken_bytes, text
 from agent.dicom.rois import FARTHEST_MM, items
 from pipelines.contract import InputError
-from pipelines.imaging.geometry import Floats
+from pipelines.imaging.geometry import Floats, transform
 
 MODALITY = "REG"
 MOST_STRETCH = 1.25
+SAMPLES_ACROSS = 16  # of a deformable one's grid
+
+
+def is_rigid(header: Header) -> bool:
+    return text(header.dataset, "SOPClassUID") == uid.SpatialRegistrationStorage
 
 
 def frames_in(header: Header) -> dict[str, Floats]:
@@ -19,15 +26,15 @@ def frames_in(header: Header) -> dict[str, Floats]:
     dataset = header.dataset
     if header.damage:
         raise InputError(f"It is damaged: {header.damage}. Send it again.")
-    if text(dataset, "SOPClassUID") != uid.SpatialRegistrationStorage:
-        raise InputError("Only a rigid registration can be a start. Export that one.")
     try:
         registered = items(dataset, "RegistrationSequence")
         frames = {text(each, "FrameOfReferenceUID"): matrix_in(each) for each in registered}
+        for each in items(dataset, "DeformableRegistrationSequence"):
+            frames[text(each, "SourceFrameOfReferenceUID")] = np.linalg.inv(motion_in(each))
     except Exception as error:
         if not shows_broken_bytes(error):
             raise
-        raise InputError("A matrix of it is corrupt, or is no motion. Export it again.") from error
+        raise InputError("It is corrupt, or is no motion. Export it again.") from error
     frames = {text(dataset, "FrameOfReferenceUID"): np.eye(4)} | frames
     frames.pop("", None)
     if len(frames) < 2:
@@ -36,11 +43,52 @@ def frames_in(header: Header) -> dict[str, Floats]:
 
 
 def matrix_in(registration: Dataset) -> Floats:
-    """Its matrices apply in their order. Of one that also scales or shears, the turn is kept."""
+    return rigid_part(product(items(registration, "MatrixRegistrationSequence", "MatrixSequence")))
+
+
+def motion_in(source: Dataset) -> Floats:
+    """The rigid motion that is nearest to a deformable one, from the object's own frame."""
+    before, after = (
+        product(items(source, f"{when}DeformationMatrixRegistrationSequence"))
+        for when in ("Pre", "Post")
+    )
+    if not (grids := items(source, "DeformableRegistrationGridSequence")):
+        return rigid_part(after @ before)
+    starts, shifts = samples_of(grids[0])
+    ends = transform(after, transform(before, starts) + shifts)
+    left, _, right = np.linalg.svd((ends - ends.mean(0)).T @ (starts - starts.mean(0)))
     matrix = np.eye(4)
-    for step in items(registration, "MatrixRegistrationSequence", "MatrixSequence"):
+    matrix[:3, :3] = left @ right
+    matrix[:3, 3] = ends.mean(0) - matrix[:3, :3] @ starts.mean(0)
+    return rigid_part(matrix)
+
+
+def samples_of(grid: Dataset) -> tuple[Floats, Floats]:
+    """Some of its points and their vectors. One that is NaN is undefined."""
+    size = np.array(grid.GridDimensions, int)
+    order = "<" if grid.original_encoding[1] is not False else ">"
+    vectors = np.frombuffer(grid.VectorGridData, f"{order}f4").reshape(*size[::-1], 3)
+    steps = np.maximum(size // SAMPLES_ACROSS, 1)
+    vectors = vectors[:: steps[2], :: steps[1], :: steps[0]]
+    if not (defined := np.isfinite(vectors).all(-1)).any():
+        raise ValueError("no vector is defined")
+    across, down = np.array(grid.ImageOrientationPatient, float).reshape(2, 3)
+    mm = np.argwhere(defined)[:, ::-1] * steps * np.array(grid.GridResolution, float)
+    origin = np.array(grid.ImagePositionPatient, float)
+    return origin + mm @ [across, down, np.cross(across, down)], vectors[defined].astype(float)
+
+
+def product(steps: Sequence[Dataset]) -> Floats:
+    """Matrices apply in their order."""
+    matrix = np.eye(4)
+    for step in steps:
         values = parts(step.get("FrameOfReferenceTransformationMatrix"))
         matrix = np.array(values, float).reshape(4, 4) @ matrix
+    return matrix
+
+
+def rigid_part(matrix: Floats) -> Floats:
+    """Of one that also scales or shears, the turn is kept."""
     if not (np.abs(matrix) < FARTHEST_MM).all() or not np.allclose(matrix[3], [0, 0, 0, 1]):
         raise ValueError("a matrix is out of range")
     left, stretch, right = np.linalg.svd(matrix[:3, :3])

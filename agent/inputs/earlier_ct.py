@@ -17,7 +17,7 @@ from agent.config.schema import ConfigError
 from agent.dicom.files import text
 from agent.inputs.catalogue import Catalogue, SeriesView, siblings_of
 from agent.inputs.facts import day
-from agent.inputs.planning_sets import PlanningSet, namesakes, planning_sets, wait_for_verdicts
+from agent.inputs.planning_sets import PlanningSet, may_be_theirs, planning_sets, wait_for_verdicts
 from agent.inputs.search import Found, LackingError
 from pipelines.contract import Code, Finding, InputError, NeedsEarlierCT
 from pipelines.quality import hold
@@ -68,9 +68,10 @@ def targets_elsewhere(chosen: PlanningSet, sets: Sequence[PlanningSet]) -> Itera
 
 def losses(view: SeriesView, catalogue: Catalogue) -> Iterator[Finding]:
     """Where there was once something to inherit. No lesser set follows a sent one unseen."""
-    gone = Series.status == Status.REMOVED, Series.study_date < view.row.study_date
+    gone = select(Series).where(may_be_theirs(view), Series.status == Status.REMOVED)
+    gone = gone.where(Series.study_date < view.row.study_date)
     with catalogue.archive.reading() as db:
-        if any(s.is_planning_set for s in db.scalars(select(Series).where(namesakes(view), *gone))):
+        if any(each.is_planning_set for each in db.scalars(gone)):
             said = "Earlier contours were not carried over: retention has removed them."
             yield Finding(said, code=Code.INPUT_NOTE)
         if any(j.state == JobState.RELEASED and j.has_carried for j in jobs_on(db, view.row)):

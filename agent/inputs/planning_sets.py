@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement
+from sqlalchemy import ColumnElement, true
 
 from agent.archive.orders import jobs_on
 from agent.archive.states import JobState, Status
@@ -53,16 +53,16 @@ class PlanningSet:
         return Found([self.file, *images, *(f for f, _ in starts)], doubts, content=content)
 
 
-def namesakes(view: SeriesView) -> ColumnElement[bool]:
-    """Planning systems often drop the issuer."""
+def may_be_theirs(view: SeriesView) -> ColumnElement[bool]:
+    """Planning systems often drop the issuer, or add one."""
     patient = view.row.patient
-    issuers = Patient.issuer.in_((patient.issuer, ""))
+    issuers = Patient.issuer.in_((patient.issuer, "")) if patient.issuer else true()
     return Series.patient.has((Patient.patient_id == patient.patient_id) & issuers)
 
 
 def wait_for_verdicts(view: SeriesView, catalogue: Catalogue) -> None:
     """On the patient's sets and registrations. One from before there was a rule gets it now."""
-    theirs = catalogue.where(namesakes(view), Series.modality.in_((*MODALITIES, reg.MODALITY)))
+    theirs = catalogue.where(may_be_theirs(view), Series.modality.in_((*MODALITIES, reg.MODALITY)))
     rules = {each.uid: {verdict.rule for verdict in each.row.verdicts} for each in theirs}
     if unseen := [uid for uid, seen in rules.items() if OLDER_RULE in seen and RULE not in seen]:
         with catalogue.archive.writing() as db:
@@ -76,7 +76,7 @@ def taken_as(
     status: Status, modalities: Sequence[str], view: SeriesView, catalogue: Catalogue
 ) -> Iterator[tuple[SeriesView, Header, Instance]]:
     """The patient's sound files that a rule has given that verdict."""
-    for other in catalogue.where(namesakes(view), Series.modality.in_(modalities)):
+    for other in catalogue.where(may_be_theirs(view), Series.modality.in_(modalities)):
         taken = {each.file for each in other.row.verdicts if each.status == status}
         for header, file in other.instances.items() if taken else ():
             if file.id in taken and not header.damage:
@@ -124,7 +124,7 @@ def ct_under(
 def starts_for(
     view: SeriesView, scan: SeriesView, image: Instance, catalogue: Catalogue
 ) -> list[tuple[Instance, object]]:
-    """The clinic's registrations of two scans, the latest last.
+    """The clinic's registrations of two scans. The last is the latest, and rigid if any is.
 
     One that comes once a result has been released is too late: it was likely made for that.
     """
@@ -132,8 +132,9 @@ def starts_for(
         jobs = jobs_on(db, view.row)
     done = [j.input_ids for j in jobs if j.state == JobState.RELEASED and image.id in j.input_ids]
     starts: list[tuple[Instance, object]] = []
-    for _, header, file in taken_as(Status.REGISTRATION, [reg.MODALITY], view, catalogue):
+    sent = taken_as(Status.REGISTRATION, [reg.MODALITY], view, catalogue)
+    for _, header, file in sorted(sent, key=lambda each: (reg.is_rigid(each[1]), each[2].id)):
         matrix = reg.matrix_between(header, view.row.frame_uid, scan.row.frame_uid)
         if matrix is not None and (not done or file.id in done[-1]):
             starts.append((file, (matrix.round(2) + 0).tolist()))
-    return sorted(starts, key=lambda start: start[0].id)
+    return starts

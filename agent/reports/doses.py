@@ -10,9 +10,10 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from agent.archive.annexes import SCANS
-from agent.archive.doses import namesakes, person_of
+from agent.archive.doses import person_of
 from agent.archive.exposure import CLINICIAN, Exposure
 from agent.archive.states import JobState
+from agent.archive.store import namesakes
 from agent.archive.tables import Dose, DoseFigures, Patient, Series
 
 STANDING = (JobState.HELD, JobState.RELEASED)

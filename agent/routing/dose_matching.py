@@ -7,8 +7,9 @@ from datetime import datetime
 
 from sqlalchemy import select
 
-from agent.archive.doses import namesakes, person_of
+from agent.archive.doses import person_of
 from agent.archive.states import Status
+from agent.archive.store import namesakes
 from agent.archive.tables import Dose, Instance, Series
 from agent.dicom.courses import Course, IncompleteError, SpareError, assemble, person_in
 from agent.dicom.files import Header

@@ -11,10 +11,10 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.doses import BEARING, namesakes, person_of
+from agent.archive.doses import BEARING, person_of
 from agent.archive.exposure import Exposure
 from agent.archive.states import UNFINISHED, Status
-from agent.archive.store import Archive, route_again
+from agent.archive.store import Archive, namesakes, route_again
 from agent.archive.tables import Dose, DoseFigures, Instance, Job, Patient, Review, Series
 from agent.common.structure_names import Aliases
 from agent.dicom.courses import assemble, person_in

@@ -23,8 +23,8 @@ from agent.archive.orders import (
 from agent.archive.records import Guest, Provenance, StoredVerdict, Want
 from agent.archive.reviews import drop_reviews, keep_reviews
 from agent.archive.states import Status
-from agent.archive.store import route_again
-from agent.archive.tables import Atlas, Dose, Fetch, Instance, Patient, Review, Series
+from agent.archive.store import namesakes, route_again
+from agent.archive.tables import Atlas, Dose, Fetch, Instance, Review, Series
 from agent.dicom.drawings import MODALITIES
 from agent.dicom.rtdose import DOSE, PLAN
 from agent.inputs.catalogue import siblings_of
@@ -166,7 +166,7 @@ def disown(db: Session, series: Series, error: DisownedError, verdicts: Sequence
     had_atlas = Status.BASELINE not in its and drop_atlases(db, files)
     if is_rejected or had_atlas:
         why = "A structure set that it rests on was rejected, or is automatic and unapproved."
-        keys = select(Patient.key).filter_by(patient_id=series.patient.patient_id)
+        keys = namesakes(series.patient.patient_id)
         for key, file in product(db.scalars(keys).all(), files):
             withdraw_users_of(db, key, file, why)
     return had_reviews or had_atlas

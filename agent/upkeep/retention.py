@@ -15,11 +15,11 @@ from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.doses import due_doses_of, namesakes
+from agent.archive.doses import due_doses_of
 from agent.archive.filing import folder_of
 from agent.archive.index_checks import FILES_LOST, forget_loss
 from agent.archive.states import OUTSTANDING, UNFINISHED, JobState, Status
-from agent.archive.store import Archive
+from agent.archive.store import Archive, namesakes
 from agent.archive.tables import (
     Atlas,
     Delivery,

@@ -5,8 +5,10 @@ import torch
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from agent.dicom import reg
+from agent.dicom.files import read_header
 from agent.dicom.reg_objects import encode_registration
-from agent.dicom.result_header import Origin
+from agent.dicom.result_header import Origin, item
 from pipelines.contract import Scan
 from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import transform
@@ -68,3 +70,19 @@ def test_the_grid_leads_from_the_objects_own_frame_to_the_source(written):
     shifts = [ndimage.map_coordinates(each, indices.T, order=1) for each in vectors.T]
     assert (deformable.FrameOfReferenceUID, source.SourceFrameOfReferenceUID) == (later, first)
     assert POINTS + np.transpose(shifts) == pytest.approx(warped(POINTS), abs=0.02)
+
+
+def test_a_deformable_one_is_read_as_its_nearest_motion_with_its_matrices(written):
+    (_, path), later, first = written
+    source = (header := read_header(path)).dataset.DeformableRegistrationSequence[0]
+    found = transform(reg.matrix_between(header, later, first), POINTS)
+    assert found == pytest.approx(warped(POINTS), abs=2)
+    (grid,) = source.DeformableRegistrationGridSequence
+    vectors = np.full(len(grid.VectorGridData) // 4, np.nan, "<f4").reshape(-1, 3)
+    vectors[len(vectors) // 2 :] = 1, 2, 3
+    grid.VectorGridData = vectors.tobytes()
+    step = [item(FrameOfReferenceTransformationMatrix=RIGID.ravel().tolist())]
+    source.PreDeformationMatrixRegistrationSequence = step
+    source.PostDeformationMatrixRegistrationSequence = step
+    expected = transform(RIGID, transform(RIGID, POINTS) + vectors[-1])
+    assert transform(reg.matrix_between(header, later, first), POINTS) == pytest.approx(expected)

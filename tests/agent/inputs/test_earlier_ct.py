@@ -41,7 +41,7 @@ def test_what_arrives_together_makes_one_result_that_names_what_is_left_out(site
         ("Tumor", "PTV70", "Ring", "Kehlkopf~", "Gaumen\u0151", "TUMOR"), tumour()
     )
     later = ct(4, SpecificCharacterSet="ISO_IR 100")
-    site.take([*later, planned(first, masks, {"Tumor": "CTV"}), *first])
+    site.take([*later, planned(first, masks, {"Tumor": "CTV"}, IssuerOfPatientID="TPS"), *first])
     (job,) = (job for job in site.jobs() if job["series_uid"] == later[0].SeriesInstanceUID)
     names = [roi.ROIName for roi in site.result(job["id"]).StructureSetROISequence]
     assert names[3:] == ["Tumor", "Kehlkopf~", "Gaumeno", "TUMOR_2"]

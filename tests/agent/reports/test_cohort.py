@@ -26,17 +26,22 @@ def left_of(site):
 
 def test_the_table_and_the_page_relate_change_to_dose(site, contourd, tmp_path):
     inheriting(site)
-    ct, again = planning_ct(), planning_ct(day=date(2023, 12, 29))
+    ct, again, third = (planning_ct(day=date(2023, 12, day)) for day in (1, 29, 30))
     take(site, *ct, drawn(ct, names=("Lt Parotid", "=Alice_<b>"), ApprovalStatus="APPROVED"))
-    take(site, *again, dose_on(ct[0]), dose_on(again[0], 0.5), *t2(0, "ALICE"), *t2(6, "ALICE"))
-    assert len(left_of(site)) == 1  # the re-plan and the proposed baseline are held
+    take(site, *again, *third, dose_on(again[0], 0.5), *t2(0, "ALICE"), *t2(6, "ALICE"))
+    assert len(left_of(site)) == 1  # the re-plans and the proposed baseline are held
     for job in site.jobs():
         if job["state"] == "held":
             site.actions.release(job["id"])
     settle(site)
+    assert {(row.mean_gy, row.dose_note[:19]) for row in left_of(site)} == {
+        (None, "The first CT's dose")
+    }
+    take(site, dose_on(ct[0]))
     with site.archive.writing() as db:  # the toy does not say what it began from
-        job = db.scalars(select(Job).filter_by(series_uid=again[0].SeriesInstanceUID)).one()
-        job.structures = [s.model_copy(update={"baseline_cm3": 2.88}) for s in job.structures]
+        for scan, cm3 in ((again, 2.88), (third, 2.592)):
+            job = db.scalars(select(Job).filter_by(series_uid=scan[0].SeriesInstanceUID)).one()
+            job.structures = [s.model_copy(update={"baseline_cm3": cm3}) for s in job.structures]
     assert contourd("cohort", "--out", "out")[0] == 0
     text, guide = (
         (tmp_path / "out" / n).read_text("utf-8-sig") for n in ("cohort.csv", "columns.csv")
@@ -47,8 +52,9 @@ def test_the_table_and_the_page_relate_change_to_dose(site, contourd, tmp_path):
     assert [" ".join(row[key] for key in keys) for row in left] == [
         "1 0.0 CT  clinician  clinician",
         "2 0.9 CT -10.0 contourd (carried) clinician",
-        "3 1.0 MR 0.0 contourd (carried) clinician",
-        "4 7.0 MR -33.2 contourd toy-proposal 1 clinician",
+        "3 1.0 CT -10.0 contourd (carried) clinician",
+        "4 1.0 MR 0.0 contourd (carried) clinician",
+        "5 7.0 MR -33.2 contourd toy-proposal 1 clinician",
     ]
     doses = float(left[1]["mean_gy"]), float(left[1]["visit_mean_gy"])
     assert doses == pytest.approx((LEFT_GY, LEFT_GY / 2), abs=0.05)
