@@ -94,8 +94,6 @@ def precedes(drawn: PlanningSet, view: SeriesView) -> bool:
     theirs, ours = when(drawn), taken_at(view)
     if drawn.scan is None:
         return "" < theirs[0] < ours[0]
-    if drawn.scan.facts.get("cone_beam"):  # its values are too far from a planning CT's
-        return False
     is_one_visit = drawn.plan.frame_uid == view.row.frame_uid and theirs[::2] == ours[::2]
     return bool(theirs[0]) and theirs < ours and not is_one_visit
 

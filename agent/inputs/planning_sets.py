@@ -88,7 +88,9 @@ def planning_sets(view: SeriesView, catalogue: Catalogue) -> Iterator[PlanningSe
     for series, header, file in taken_as(Status.PLANNING_SET, MODALITIES, view, catalogue):
         plan = plan_in(catalogue.drawing(header), catalogue)
         if plan and view.uid not in plan.drawing.series_uids:
-            yield PlanningSet(series, file, plan, ct_under(plan, series, view, catalogue))
+            scan = ct_under(plan, series, view, catalogue)
+            if not (scan and scan.facts.get("cone_beam")):  # its values are too far from HU
+                yield PlanningSet(series, file, plan, scan)
 
 
 def plan_in(drawing: Drawing, catalogue: Catalogue) -> Plan | None:

@@ -24,7 +24,8 @@ from agent.reports.doses import plannings_of
 from agent.reports.trend import DAYS_PER_MONTH
 from agent.reports.volumes import Planned, days_replanned, planned_on, volumes_of
 
-UNUSED = " An RTDOSE of this patient is incomplete or unusable."
+UNUSED = "An RTDOSE of this patient is incomplete or unusable."
+DUE = "The patient's dose figures are being brought up to date."
 Figure = float | None
 
 
@@ -77,7 +78,8 @@ def visits_of(db: Session, key: str, aliases: Aliases = NO_ALIASES) -> list[Coho
     dosed = {(p.planning.day, p.planning.modality): p.exposures for p in planned if p.plans == 1}
     gap = why_no_first_plan(planned, days_replanned(db, key))
     first = {} if gap else planned[0].exposures
-    telling, has_unused = words_that_name(db, key), has_unused_dose(db, key)
+    telling, caveats = words_that_name(db, key), [UNUSED] * has_unused_dose(db, key)
+    caveats += [DUE] * any(dose.due for each in planned for dose in each.planning.doses)
     for (day, modality, name), volume in sorted(volumes.items()):
         dose, here = first.get(name), dosed.get((day, modality), {}).get(name)
         row = CohortRow(
@@ -102,7 +104,7 @@ def visits_of(db: Session, key: str, aliases: Aliases = NO_ALIASES) -> list[Coho
             outside_percent=dose.outside_percent if dose else None,
             visit_mean_gy=here.mean_gy if here and here.is_covered else None,
             plans=sum(each.plans for each in planned),
-            dose_note=((gap or note_on(dose, planned)) + UNUSED * has_unused).strip(),
+            dose_note=" ".join([gap or note_on(dose, planned), *caveats]).strip(),
         )
         rows.append(row)
     return rows

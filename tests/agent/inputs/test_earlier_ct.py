@@ -158,17 +158,13 @@ def test_registrations_go_to_those_who_ask_and_are_kept_like_other_results(
     assert contourd("verify")[0] == 1
 
 
-def test_a_later_ct_keeps_its_organs_when_the_earlier_one_turns_out_to_be_anothers(site):
-    site.take([*(first := ct()), planned(first), *(later := ct(4))])
-    for image in first:
-        image.PatientID = "Q"
-    site.take(first)
-    (job,) = jobs_on(site, later)
-    assert (job["state"], carried_in(job)) == ("released", {})
-
-
-def test_targets_that_only_another_set_has_are_named(site):
+def test_another_sets_targets_are_named_and_another_patients_ct_is_let_go(site):
     organs = planned(first := ct(), {"Larynx": tumour()}, StructureSetDate="20990101")
     site.receive([*first, planned(first), organs, *(later := ct(4))])
     site.route()
     assert "only in another set: GTV 70." in said_of(jobs_on(site, later)[0])
+    first[0].PatientID = "Q"
+    site.receive(first[:1])
+    site.route()
+    (job,) = jobs_on(site, later)
+    assert "their CT is not here" in said_of(job)

@@ -37,7 +37,9 @@ def test_the_table_and_the_page_relate_change_to_dose(site, contourd, tmp_path):
     assert {(row.mean_gy, row.dose_note[:19]) for row in left_of(site)} == {
         (None, "The first CT's dose")
     }
-    take(site, dose_on(ct[0]))
+    site.take([dose_on(ct[0])])
+    assert "being brought up to date" in left_of(site)[0].dose_note
+    settle(site)
     with site.archive.writing() as db:  # the toy does not say what it began from
         for scan, cm3 in ((again, 2.88), (third, 2.592)):
             job = db.scalars(select(Job).filter_by(series_uid=scan[0].SeriesInstanceUID)).one()
