@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, fields
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
@@ -37,10 +37,18 @@ class Order:
     priority: int
     origin: Provenance = field(default_factory=Provenance)
 
-    @classmethod
-    def of(cls, job: Job) -> Order:
-        given = {each.name: getattr(job, each.name) for each in fields(cls)}
-        return replace(cls(**given), origin=Provenance(guests=job.origin.guests))
+
+def repeat(db: Session, job: Job, rules: Collection[str]) -> Job:
+    """Without the guests that are no longer among the `rules`, or have had a job of their own."""
+    alone = select(Job.identity).where(Job.series_uid == job.series_uid, Job.state.not_in(VOID))
+    done = set(db.scalars(alone))
+    guests = {
+        rule: guest
+        for rule, guest in job.origin.guests.items()
+        if rule in rules and guest.identity not in done
+    }
+    given = {each.name: getattr(job, each.name) for each in fields(Order)}
+    return queue(db, Job(**given | {"origin": Provenance(guests=guests)}))
 
 
 def open_job(db: Session, order: Order) -> Job:

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from agent.archive import audit
 from agent.archive.baselines import adopt, atlases_of, standing
 from agent.archive.job_states import move
-from agent.archive.orders import STANDING, Order, cancel_deliveries, give_rivals_a_turn, queue
+from agent.archive.orders import STANDING, cancel_deliveries, give_rivals_a_turn, repeat
 from agent.archive.states import OUTSTANDING, UNFINISHED, DeliveryState, JobState, Status
 from agent.archive.store import Archive
 from agent.archive.tables import Atlas, Instance, Job
@@ -97,7 +97,7 @@ class Actions:
                 raise InputError(
                     f"The series of job {job_id} is now {status}. `contourd series` says why."
                 )
-            again = queue(db, Job(**vars(Order.of(job))))
+            again = repeat(db, job, [n for n, rule in self.config.rules.items() if rule.enabled])
             audit.record(db, audit.RETRIED, self.actor, job.series, job=job.id, successor=again.id)
         return again
 

@@ -189,6 +189,16 @@ def test_neither_a_plug_in_nor_its_host_loses_the_others_organs(site, image, vox
     assert sets(site) == expected
 
 
+@pytest.mark.parametrize(
+    ("image", "settings"), [({"order": toy.RAISE}, ""), ({}, "enabled = false")]
+)
+def test_a_retry_drops_a_plug_in_that_has_had_its_own_job_or_is_off(site, image, settings):
+    site.configure(GUEST)
+    site.take(series(toy_image(**image)))
+    site.configure(GUEST + settings)
+    assert site.actions.retry(1).origin.guests == {}
+
+
 def test_a_carried_name_that_the_scan_cannot_spell_is_kept_in_ascii(site, monkeypatch):
     def run(scan):
         return Result([Structure("Röhre 腺", scan.image > 850, carried=True, role="")])
