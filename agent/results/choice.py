@@ -39,7 +39,7 @@ def pick(result: Result, sources: Mapping[str, str], aliases: Aliases, grid: sit
     for key, its in sorted(rivals.items(), key=lambda pair: pair[0] == BODY):
         if key not in taken and not any(map(is_carried, its)):
             best, said = best_of(its, preferred.get(key), grid)
-            picked.append(best)
+            picked.append(replace(best, role="EXTERNAL") if key == BODY else best)
             findings += said
     return replace(result, structures=[*picked, *carried], findings=findings)
 

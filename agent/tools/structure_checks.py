@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from agent.archive.model_store import Shelf
@@ -52,17 +52,21 @@ def structure_faults(config: Config) -> Iterator[str]:
         sent = {
             each for each in (*planning.names, *config.derived) if each.casefold() not in omitted
         }
-        bodies = [name for name in sent if role_is_external(name, config)]
-        if len(bodies) > 1:
-            yield f"{' and '.join(sorted(bodies))} are both EXTERNAL. Omit one."
+        yield from second_body(sent, config, {})
         for name, party in config.destinations.items():
             place = f"{'peers' if name in config.peers else 'folders'}.{name}.structures"
             for fault in destination_faults(party, config, everything, sent):
                 yield f"{place}: {fault}"
 
 
-def role_is_external(name: str, config: Config) -> bool:
-    return config.derived[name].type == "EXTERNAL" if name in config.derived else name == "External"
+def second_body(sent: set[str], config: Config, retyped: Mapping[str, str]) -> Iterator[str]:
+    types = {
+        "External": "EXTERNAL",
+        **{n: each.type for n, each in config.derived.items()},
+        **retyped,
+    }
+    if len(bodies := sorted(name for name in sent if types.get(name) == "EXTERNAL")) > 1:
+        yield f"{' and '.join(bodies)} are both EXTERNAL. Omit one."
 
 
 def template_faults(config: Config, offer: Offer) -> Iterator[str]:
@@ -92,6 +96,10 @@ def destination_faults(party: Party, config: Config, offer: Offer, sent: set[str
             yield unknown(name, sorted(known))
         if look.name and len(look.name) > LONGEST_NAME:
             yield f"`{look.name}` has {len(look.name)} characters; TG-263 allows {LONGEST_NAME}."
+    retyped = {name: look.type for name, look in party.structures.items() if look.type}
+    if "EXTERNAL" in retyped.values():  # it may be a plug-in's that does not list its structures
+        unlisted = retyped.keys() - offer.names - {*config.structures.omit} if offer.is_open else ()
+        yield from second_body({*sent, *unlisted}, config, retyped)
     renamed = {name: look.name for name, look in party.structures.items() if look.name}
     labels = Counter(renamed.get(name, name).casefold() for name in sent | renamed.keys())
     for name, label in renamed.items():

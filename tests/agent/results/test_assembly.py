@@ -126,6 +126,12 @@ def test_a_derived_structure(recipe, size, is_cut, note):
     assert (sent.keys() & {"B", "Lips"}, sent["SpinalCord"].cut) == (set(), False)
 
 
+def test_the_body_has_its_type_whoever_draws_it():
+    drawn = [box("External", role="EXTERNAL"), box("External", source="rai")]
+    body = made(drawn, 'structures.source.External = "rai"')[0]["External"]
+    assert (body.source, body.role) == ("rai", "EXTERNAL")
+
+
 def test_a_set_of_nothing_but_empty_rois_is_skipped():
     sent, outcome, _ = made([box("Brain")], 'structures.omit = "Brain"\nderived.PTV = {}')
     assert (sent, outcome) == ({}, "skipped")

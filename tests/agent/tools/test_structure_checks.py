@@ -38,6 +38,8 @@ def faults(folder, text):
         ('structures.source.Brainstem = "rai"', "`rai` is no active model"),
         (OUT + 'Brainstm.name = "Stem"', "folders.out.structures: no structure"),
         (OUT + 'Brainstem.name = "Truncus encephali"', "^folders.* 17 characters"),
+        (OUT + 'Bones.type = "EXTERNAL"\n' + PLUGIN, "Bones and External are both EXTERNAL"),
+        (OUT + 'Bones.type = "EXTERNAL"\nExternal.type = "ORGAN"\n' + PLUGIN, "^$"),
         (OUT + 'Brainstem.name = "ptv"\n[derived.PTV]', "as another structure is"),
         (OUT + 'Brainstem.name = "Brain stem"\nGTVp.name = "T"\nA.name = "B"\n[derived.A]', "^$"),
         ('structures.omit = "Cochlea_L"\nderived."PTV_50.4".of = "CTV_5040"', "^$"),
