@@ -50,6 +50,7 @@ def run(
     earlier: EarlierCT | None = None,
 ) -> Result:
     from pipelines.ct.anatomy import appraise
+    from pipelines.ct.neck.course import marked
     from pipelines.imaging.body import body_of
 
     with ThreadPoolExecutor(1) as aside:  # neither keeps all the cores busy
@@ -59,7 +60,8 @@ def run(
     if (midpoint := prediction.midpoint) is None or not result.structures:
         return result
     body = Result([Structure(EXTERNAL, outline.result(), role="EXTERNAL", open_ended=True)])
-    parts = [result, body]  # the bundled and site-trained models come first, to be preferred
+    # The bundled and site-trained models come first, to be preferred.
+    parts = [marked(result, midpoint, masks_in([result, body])), body]
     if neck:
         tracing = partial(neck_organs, neck, ct.image, midpoint, masks_in(parts))
         parts.append(attempt(neck.card.name, tracing))

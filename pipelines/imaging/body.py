@@ -93,7 +93,7 @@ def hollows(solid: Bools, dense: Bools, hu: Floats, mm: Floats) -> Bools:
     deep = ndimage.binary_erosion(solid, in_plane, round(WALL_MM / mm[1:].mean()))
 
     def total(where: Bools, weights: Floats | None = None) -> Floats:
-        return np.bincount(labels[where], weights, count + 1)
+        return np.bincount(labels[where], weights, count + 1).astype(float)
 
     sizes = total(holes)
     is_hollow = sizes * mm[1:].prod() > HOLLOW_MM2

@@ -9,7 +9,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from pipelines.contract import Code, Finding, Outcome, Result, Structure
-from pipelines.ct.neck.labels import heights_of
+from pipelines.ct.neck.labels import heights_of, voxel_height
 from pipelines.ct.neck.predict import CORD_END_MM
 from pipelines.ct.neck.settings import CORD, TUBES
 from pipelines.ct.settings import BRAINSTEM, EXTERNAL
@@ -37,11 +37,22 @@ def followed(part: Result, midpoint: Floats, landmarks: Landmarks) -> Result:
     return replace(part, findings=[*part.findings, *findings])
 
 
+def marked(head: Result, midpoint: Floats, landmarks: Landmarks) -> Result:
+    """A head model that learnt the cord draws it only within its box. What falls short is cut."""
+    structures = [
+        replace(each, cut=any(gaps_in(each, midpoint, landmarks)))
+        if each.name == CORD and volume_cm3(each.mask)
+        else each
+        for each in head.structures
+    ]
+    return replace(head, structures=structures)
+
+
 def gaps_in(tube: Structure, midpoint: Floats, landmarks: Landmarks) -> Iterator[tuple[float, str]]:
     """The height at which each begins, and its place in words."""
     points = Volume.of(tube.mask).points().numpy()[voxels(tube.mask)]
     points = points[points[:, 2].argsort()]
-    half = np.abs(tube.mask.GetDirection()[6:]) @ tube.mask.GetSpacing() / 2
+    half = voxel_height(tube.mask) / 2
     tops, bottoms, beyond = points[:, 2] + half, points[:, 2] - half, (0, 0, SHORT_MM + half)
     body, start = landmarks[EXTERNAL], midpoint[2]
     if BRAINSTEM in landmarks and volume_cm3(landmarks[BRAINSTEM]):

@@ -42,9 +42,12 @@ def section_mm2(mask: sitk.Image) -> float:
 
 def heights_of(mask: sitk.Image) -> tuple[float, float]:
     """Of the lowest and the highest face of its voxels."""
-    heights = corners(mask[bounding_box(mask)])[:, 2]
-    half = np.abs(mask.GetDirection()[6:]) @ mask.GetSpacing() / 2
+    heights, half = corners(mask[bounding_box(mask)])[:, 2], voxel_height(mask) / 2
     return heights.min() - half, heights.max() + half
+
+
+def voxel_height(image: sitk.Image) -> float:
+    return float(np.abs(image.GetDirection()[6:]) @ image.GetSpacing())
 
 
 def unknown_heights(name: str, mask: sitk.Image) -> list[tuple[float, float]]:

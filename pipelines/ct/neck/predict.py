@@ -151,11 +151,13 @@ class Tracer:
         first, last = slab.points[0, 0, 0], slab.points[-1, -1, -1]
         places = (2 * points - first - last) / (last - first)
         inputs = (each[None].to(slab.maps.device) for each in (places, hu))
-        return self.network.logits_at(slab.maps, *inputs)[0].sigmoid().cpu()
+        logits: Tensor = self.network.logits_at(slab.maps, *inputs)
+        return logits[0].sigmoid().cpu()
 
 
 def certainty_of(chances: Floats) -> float:
-    return np.count_nonzero(chances > 0.8) / max(np.count_nonzero(chances > 0.2), 1)
+    likely, possible = (int(np.count_nonzero(chances > each)) for each in (0.8, 0.2))
+    return likely / max(possible, 1)
 
 
 def joined(pieces: list[sitk.Image]) -> sitk.Image:

@@ -12,7 +12,7 @@ from pipelines.contract import Case, InputError, Result, Scan, Structure
 from pipelines.ct import imported_organs, run
 from pipelines.ct.neck import tracer
 from pipelines.ct.neck.anatomy import appraise
-from pipelines.ct.neck.course import followed
+from pipelines.ct.neck.course import followed, marked
 from pipelines.ct.neck.labels import heights_of, is_usable, unknown_heights
 from pipelines.ct.neck.predict import Tracing
 from pipelines.ct.neck.settings import BRAIN, CORD, ESOPHAGUS, GLANDS, LARYNX
@@ -118,6 +118,13 @@ def test_a_whole_cord_passes_on_a_tilted_scan_too(tilt):
 
 def test_a_cord_that_is_lost_far_down_the_trunk_gets_only_a_note():
     assert gaps(stretches((50, 180)), 360) == [("released", "below z = 50")]
+
+
+@pytest.mark.parametrize("low", [0, 50])
+def test_a_head_models_cord_is_marked_if_it_stops_before_the_scan_does(low):
+    head = Result([Structure(CORD, stretches((low, 150)), cut=not low)])
+    (cord,) = marked(head, np.array([0, 0, 150]), {"External": block((100, 100, 180))}).structures
+    assert cord.cut == bool(low)
 
 
 def test_an_imported_models_cord_is_followed_too(head, result, monkeypatch):
