@@ -40,7 +40,7 @@ def appraise(name: str, drawn: Iterable[tuple[Organ, sitk.Image]], head: Head) -
     structures, doubts, is_expected = [], [], False
     for organ, mask in drawn:
         mask = mask if organ.holds_air else without_air(mask, head.ct)
-        kept, said = tidied(organ, mask, head)
+        kept, said = tidied(organ, in_body(mask, head), head)
         doubts += [*said, *disagreement(organ, kept, head)]
         is_expected |= head.shows(organ)
         structures.append(structure_of(organ, kept, head.ct))
@@ -67,6 +67,19 @@ def without_air(mask: sitk.Image, ct: sitk.Image) -> sitk.Image:
     if (inside <= tissue).all():
         return mask
     return on_grid(inside & ndimage.binary_fill_holes(inside & tissue), mask)
+
+
+def in_body(mask: sitk.Image, head: Head) -> sitk.Image:
+    """Without pieces that lie mostly outside it, as on the couch."""
+    if (body := head.body) is None:
+        return mask
+    inside = voxels(sitk.Resample(body, mask, interpolator=sitk.sitkNearestNeighbor))
+    pieces, count = ndimage.label(voxels(mask), np.ones((3, 3, 3)))
+    stays = 2 * np.bincount(pieces[inside], minlength=count + 1) >= np.bincount(
+        pieces.ravel(), minlength=count + 1
+    )
+    stays[0] = False
+    return on_grid(stays[pieces], mask)
 
 
 def tidied(organ: Organ, mask: sitk.Image, head: Head) -> tuple[sitk.Image, list[str]]:

@@ -37,6 +37,10 @@ class Head:
         return mask if mask is not None and volume_cm3(mask) else None
 
     @cached_property
+    def body(self) -> sitk.Image | None:
+        return self.landmark("External")
+
+    @cached_property
     def leftward(self) -> Floats:
         """A head may be turned or tilted."""
         left, right = self.landmark("Parotid_L"), self.landmark("Parotid_R")
@@ -74,7 +78,7 @@ class Head:
             low, high = np.transpose(zone) + self.midpoint
             if box := overlap(image, cuboid(low - BEYOND_MM, high + BEYOND_MM)):
                 zones[box[::-1]] = True
-        if (body := self.landmark("External")) is None:
+        if self.body is None:
             return np.asarray(zones & (sitk.GetArrayViewFromImage(image) > TISSUE_HU))
-        body = sitk.Resample(body, image, interpolator=sitk.sitkNearestNeighbor)
+        body = sitk.Resample(self.body, image, interpolator=sitk.sitkNearestNeighbor)
         return np.asarray(zones & voxels(body))

@@ -88,3 +88,8 @@ def test_a_pair_that_is_often_uneven_is_not_held_for_it():
 def test_an_organ_at_the_edge_of_the_field_of_view_may_be_small():
     ct = on_grid(np.float32(-2000) * voxels(cubes((32, -20, -20, 7))), BLANK)
     assert judged(ct, Glnd_Submand_L=cubes((32, -20, -40, 3))) == ({"Glnd_Submand_L": 27}, "")
+
+
+def test_what_is_drawn_on_the_couch_is_left_out():
+    body, drawn = cubes((0, 0, 0, 30)), cubes(GLAND, (0, 100, 0, 8))
+    assert judged(landmarks={"External": body}, Thing=drawn) == ({"Thing": 125}, "")
