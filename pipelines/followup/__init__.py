@@ -19,11 +19,15 @@ from pipelines.contract import (
 
 @dataclass(frozen=True)
 class Steps:
-    """What follows the registration. See `border.fit_border` and `classify.classify`."""
+    """What follows the registration. See the modules `border`, `classify` and `change`.
+
+    With `only_changes`, the classifier looks for lost parts. Without, it decides every voxel.
+    """
 
     fit_border: bool = True
     classify: bool = True
     only_changes: bool = True
+    weigh: bool = True
 
     def run(self, scans: Sequence[Scan], baseline: Baseline | EarlierCT) -> Result:
         from pipelines.followup.method import contour
@@ -42,8 +46,8 @@ def warm_up() -> None:
 
 def pipeline(steps: Steps) -> Pipeline:
     inputs: dict[str, Need] = {"scans": NeedsVariants(), "baseline": NeedsBaselineOrCT()}
-    return Pipeline("1", inputs, draws_on="scans", run=steps.run, warm_up=warm_up)
+    return Pipeline("2", inputs, draws_on="scans", run=steps.run, warm_up=warm_up)
 
 
 PIPELINE = pipeline(Steps())
-AS_PUBLISHED = pipeline(Steps(fit_border=False, only_changes=False))
+AS_PUBLISHED = pipeline(Steps(fit_border=False, only_changes=False, weigh=False))

@@ -28,6 +28,7 @@ DENOISE_MM = 0.5
 OUTLINE_BLUR_MM = 0.5  # the scan's own blur, and the play in a drawn outline
 DISTINCT = 0.15  # a tissue is not the gland if it is brighter or darker by this share
 LEAST_FAT_SHARE = 0.15
+ALIKE_SLICES = 0.88  # the ratio of two thicknesses
 STEPS, SAMPLES = 45, 8000
 STIFFNESS, EVEN_DEPTH, EVEN_SHADING = 3.0, 1e-4, 1e-2
 # What each of the fit's global numbers may change by in a step: the depth in mm, the curve
@@ -63,12 +64,26 @@ def in_plane(volume: Volume, mm: float) -> Tensor:
     return volume.blurred(np.where(volume.spacing < 4 * mm, mm, 0)).values
 
 
+def through_slices(points: Volume, baseline: Volume) -> list[Tensor]:
+    """The points at which to read the baseline, for the mean over each of the follow-up's slices.
+
+    A thick slice that is read at its middle alone takes all of a gland's end, or none of it.
+    """
+    step = points.values.diff(dim=1).mean((1, 2, 3), keepdim=True)
+    along = step.flatten().cpu().numpy()
+    finer = float(np.linalg.norm(along @ baseline.affine[:3, :3]) / (along @ along))
+    if finer > ALIKE_SLICES:
+        return [points.values]
+    offset = step * min((1 - finer**2) ** 0.5 / 3, 1 / 4)
+    return [points.values - offset, points.values + offset]
+
+
 def carry(scan: Volume, baseline: Volume, depth: Volume, points: Volume) -> Gland:
     """The gland as registration alone gives it, with the two scans' shading matched."""
     both = baseline.holding(torch.cat([baseline.values, depth.values, (depth.values > 0).float()]))
-    there = points.values.movedim(0, -1)
+    there = torch.stack(through_slices(points, baseline)).movedim(1, -1)
     atlas, inside, share = both.at(there)
-    share = share * both.covers(there)
+    atlas, inside, share = atlas.mean(0), inside.mean(0), (share * both.covers(there)).mean(0)
     around = (inside > -AROUND_MM) & (inside < -CORE_MM)
     sums = scan.holding(torch.stack([scan.values[0] * atlas, atlas * atlas]) * around)
     product, energy = sums.blurred(14).values + 1e-7
@@ -89,7 +104,9 @@ def filler(baseline: Volume, depth: Tensor, gland: float) -> float:
 class Model:
     """Predicts a follow-up from the baseline and the numbers being fitted."""
 
-    def __init__(self, carried: Gland, baseline: Volume, depth: Volume, points: Volume) -> None:
+    def __init__(
+        self, carried: Gland, baseline: Volume, depth: Volume, points: Volume, lost: Tensor
+    ) -> None:
         core = depth.values > min(CORE_MM, float(depth.values.max()) / 2)
         self.level = float(baseline.values[core].median())
         self.fat = filler(baseline, depth.values, self.level)
@@ -111,8 +128,9 @@ class Model:
         scan = carried.scan
         self.observed = in_plane(scan, DENOISE_MM)
         counted = (carried.depth > -AROUND_MM) & baseline.covers(points.values.movedim(0, -1))
+        counted &= ~lost
         self.known = scan.holding(torch.cat([self.observed, counted[None], points.values]))
-        deep = carried.depth >= min(2, float(carried.depth.max()) / 2)
+        deep = (carried.depth >= min(2, float(carried.depth.max()) / 2)) & ~lost
         self.brightening = float((scan.values[0] - carried.atlas)[deep].mean().nan_to_num())
         self.splines = Spline(scan, 10), Spline(scan, 12), Spline(scan, 20)
         self.strides = scan.tensor(GLOBAL_STRIDES)
@@ -142,8 +160,11 @@ class Model:
         return after * (1 + shading[0]), share
 
 
-def fit_border(carried: Gland, baseline: Volume, depth: Volume, points: Volume) -> Gland:
-    model, rng = Model(carried, baseline, depth, points), np.random.default_rng(0)
+def fit_border(
+    carried: Gland, baseline: Volume, depth: Volume, points: Volume, lost: Tensor
+) -> Gland:
+    """What is known to be `lost` is left out, or it would pass for the gland's new brightness."""
+    model, rng = Model(carried, baseline, depth, points, lost), np.random.default_rng(0)
 
     def loss(*fitted: Tensor) -> Tensor:
         indices = sublattice(model.known, SAMPLES, rng)
@@ -159,8 +180,8 @@ def fit_border(carried: Gland, baseline: Volume, depth: Volume, points: Volume) 
 
     knots = [spline.zeros(count) for spline, count in zip(model.splines, (3, 1, 2), strict=True)]
     starts = [*knots, torch.zeros_like(model.strides)]
-    expected, share = model.predict(
-        points.values, minimise(loss, starts, (0.12, 0.12, 0.006, 1), STEPS)
-    )
+    fitted = minimise(loss, starts, (0.12, 0.12, 0.006, 1), STEPS)
+    found = [torch.stack(model.predict(each, fitted)) for each in through_slices(points, baseline)]
+    expected, share = torch.stack(found).mean(0)
     share = share * baseline.covers(points.values.movedim(0, -1))
     return Gland(carried.scan.holding(model.observed), expected, share, carried.depth)

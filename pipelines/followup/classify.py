@@ -4,51 +4,68 @@ from __future__ import annotations
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
 
-from pipelines.followup.border import Gland
+from pipelines.followup.border import Gland, in_plane
 from pipelines.followup.features import features_at
-from pipelines.imaging.geometry import Floats
+from pipelines.followup.lessons import GRAIN_MM, Lesson, as_drawn, with_parts_gone
 from pipelines.learning.svm import train_machine
 
 MARGIN_MM = 10
 SAMPLES_PER_CLASS = 200
 GRID = {"C": (3, 30), "gamma": (0.003, 0.015)}
 SMOOTHING_MM = 1.5
-# Intensity must hold its own against 40 edge and texture features. Location must not decide alone.
+# Intensity and its change must hold their own against 40 edge and texture features. Location must
+# not decide alone.
 INTENSITY_WEIGHT, LOCATION_WEIGHT = 8.0, 0.5
-CLEAR = 0.5  # the share of a neighbourhood's voxels that must change class for it to count
+# A part is gone if a `CLEAR` share of some neighbourhood of it is. Thinner differences come from
+# where the slices fall, or are the border fit's to measure.
+PART_MM, CLEAR, REACH_MM = 2.5, 0.7, 6.0
 
 
-def classify(gland: Gland, only_changes: bool) -> Tensor:
-    """The gland's share of each voxel, by the classifier.
+def classify(gland: Gland) -> Tensor:
+    """The gland as the paper finds it: the classifier decides every voxel in and around it."""
+    found = judge(gland, as_drawn(gland, gland.depth > -MARGIN_MM))
+    return (gland.scan.holding(found[None]).blurred(SMOOTHING_MM).values[0] > 0.5).float()
 
-    The classifier errs alike on both scans. With `only_changes`, just the places where it clearly
-    judges them differently overrule the atlas, so those errors cancel.
-    """
-    wanted = gland.depth > -MARGIN_MM
-    labels = (gland.share[wanted] > 0.5).cpu().numpy()
+
+def lost_parts(gland: Gland) -> Tensor:
+    """Where a thick part of the gland now looks like one of its neighbours."""
+    lesson = with_parts_gone(gland, np.random.default_rng(0))
+    gone = gland.scan.holding(((1 - judge(gland, lesson)) * lesson.judged)[None])
+    sure = gone.blurred(PART_MM).values[0] > CLEAR
+    if not sure.any():
+        return sure
+    away = ndimage.distance_transform_edt(~sure.cpu().numpy(), gland.scan.spacing[::-1])
+    votes = gone.holding(torch.cat([gone.values, lesson.judged[None]])).blurred(SMOOTHING_MM).values
+    return (votes[0] > votes[1] / 2) & (gland.scan.tensor(away) < REACH_MM)
+
+
+def judge(gland: Gland, lesson: Lesson) -> Tensor:
+    """1 at those of the lesson's voxels that the follow-up shows as gland."""
+    wanted = lesson.judged
+    labels = lesson.labels[wanted].cpu().numpy()
     if min(labels.sum(), (~labels).sum()) < SAMPLES_PER_CLASS / 10:
-        return gland.share
-    depth = gland.depth[wanted][:, None]
-    before, after = (
-        torch.cat([features_at(scan, wanted), depth], 1).cpu().numpy()
-        for scan in (gland.scan.holding(gland.atlas[None]), gland.scan)
-    )
+        return (gland.share > 0.5).float()
+
+    def features(image: Tensor) -> np.ndarray:
+        scan = gland.scan.holding(image[None])
+        change = in_plane(scan.holding(scan.values - lesson.expected), GRAIN_MM)[0]
+        extra = torch.stack([change[wanted], gland.depth[wanted]], 1)
+        return torch.cat([features_at(scan, wanted), extra], 1).cpu().numpy()
+
+    before, after = features(lesson.image), features(gland.scan.values[0])
     rng = np.random.default_rng(0)
     chosen = np.concatenate(
         [rng.permutation(np.flatnonzero(side))[:SAMPLES_PER_CLASS] for side in (labels, ~labels)]
     )
-    mean, scale = before[chosen].mean(0), 1 / (before[chosen].std(0) + 1e-6)
-    scale[[0, -1]] *= INTENSITY_WEIGHT, LOCATION_WEIGHT
-    machine = train_machine((before[chosen] - mean) * scale, labels[chosen], GRID)
-
-    def smoothed(samples: Floats) -> Tensor:
-        found = torch.zeros_like(gland.share)
-        found[wanted] = gland.scan.tensor(machine.decide((samples - mean) * scale) > 0)
-        return gland.scan.holding(found[None]).blurred(SMOOTHING_MM).values[0]
-
-    if not only_changes:
-        return (smoothed(after) > 0.5).float()
-    change = smoothed(after) - smoothed(before)
-    return torch.where(change.abs() > CLEAR, (change > 0).float(), gland.share)
+    taught = before[chosen]
+    mean, scale = taught.mean(0), 1 / (taught.std(0) + 1e-6)
+    scale[[0, -2, -1]] *= INTENSITY_WEIGHT, INTENSITY_WEIGHT, LOCATION_WEIGHT
+    machine = train_machine((taught - mean) * scale, labels[chosen], GRID)
+    # Far from all that it was taught, an RBF machine has no opinion.
+    after = after.clip(taught.min(0), taught.max(0))
+    found = torch.zeros_like(gland.share)
+    found[wanted] = gland.scan.tensor(machine.decide((after - mean) * scale) > 0)
+    return found

@@ -6,12 +6,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import SimpleITK as sitk
+import torch
 from scipy import ndimage
+from torch import Tensor
 
 from pipelines.contract import Baseline, Code, Finding, Outcome, Result, Scan, Structure
 from pipelines.followup import Steps
-from pipelines.followup.border import carry, depth_inside, fit_border
-from pipelines.followup.classify import MARGIN_MM, classify
+from pipelines.followup.border import Gland, carry, depth_inside, fit_border
+from pipelines.followup.change import noise_of, resized, weigh
+from pipelines.followup.classify import MARGIN_MM, classify, lost_parts
 from pipelines.imaging.device import best_device, side_by_side
 from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import Bools, bounding_box, corners, on_grid, volume_cm3
@@ -50,7 +53,7 @@ def contour(scans: Sequence[Scan], baseline: Baseline, steps: Steps) -> Result:
         drawn, mask = baseline.masks[name], np.zeros(scan.image.GetSize()[::-1], bool)
         near = surround(moving, reach[name], MARGIN_MM + 2)
         assert near is not None
-        mask[warp.box[::-1]] = follow(fixed, moving.crop(near), drawn[near], warp, steps)
+        mask[warp.box[::-1]], margin = follow(fixed, moving.crop(near), drawn[near], warp, steps)
         before = volume_cm3(drawn)
         low, high = (round(before * share, 1) for share in PLAUSIBLE_CHANGE)
         partial = name in baseline.partial
@@ -61,6 +64,7 @@ def contour(scans: Sequence[Scan], baseline: Baseline, steps: Steps) -> Result:
             cut=partial,
             plausible_cm3=(low, high),
             baseline_cm3=None if partial else before,
+            change_margin=None if partial else margin,
         )
 
     structures = side_by_side(gland, list(baseline.masks))
@@ -69,23 +73,42 @@ def contour(scans: Sequence[Scan], baseline: Baseline, steps: Steps) -> Result:
     return Result(structures, findings, scan, registration=record_of(warp, baseline.scan))
 
 
-def follow(fixed: Volume, baseline: Volume, drawn: sitk.Image, warp: Warp, steps: Steps) -> Bools:
-    """One gland, within the warp's box."""
+def follow(
+    fixed: Volume, baseline: Volume, drawn: sitk.Image, warp: Warp, steps: Steps
+) -> tuple[Bools, float | None]:
+    """One gland, within the warp's box, and the margin of its change in percentage points."""
     found = np.zeros(fixed.values.shape[1:], bool)
     mask = Volume.of(drawn, fixed.values.device)
     sparse = warp.points.values[:, :, ::2, ::2].movedim(0, -1)
     landed = (mask.at(sparse, "zeros")[0] > 0.5).cpu().numpy()
     if not landed.any():
-        return found
+        return found, None
     box = surround(fixed, fixed.points()[:, ::2, ::2].cpu().numpy()[landed], MARGIN_MM)
     assert box is not None
     depth, points = depth_inside(mask), warp.points.crop(box)
     gland = carry(fixed.crop(box), baseline, depth, points)
+    share = gland.scan.holding(refine(gland, baseline, depth, points, steps)[None])
+    kept = found[box[::-1]] = tidied(fullest(share.values[0]))
+    if not (steps.weigh and kept.any()):
+        return found, None
+    before = 1000 * volume_cm3(drawn) / float(fixed.spacing.prod())
+    change = weigh(float(kept.sum()) / before - 1, noise_of(share, warp.match))
+    found[box[::-1]] = tidied(resized(kept, share, round(before * (1 + change.likeliest))))
+    return found, 100 * change.margin
+
+
+def refine(gland: Gland, baseline: Volume, depth: Volume, points: Volume, steps: Steps) -> Tensor:
+    """The gland's share of each voxel, after the steps that see what registration cannot."""
+    lost = torch.zeros_like(gland.share, dtype=torch.bool)
+    if steps.classify and steps.only_changes:
+        lost = lost_parts(gland)
     if steps.fit_border:
-        gland = fit_border(gland, baseline, depth, points)
-    share = classify(gland, steps.only_changes) if steps.classify else gland.share
-    found[box[::-1]] = drop_islands(ndimage.binary_fill_holes(fullest(share)), LEAST_PART)
-    return found
+        gland = fit_border(gland, baseline, depth, points, lost)
+    return classify(gland) if steps.classify and not steps.only_changes else gland.share * ~lost
+
+
+def tidied(mask: Bools) -> Bools:
+    return drop_islands(ndimage.binary_fill_holes(mask), LEAST_PART)
 
 
 def whose(alike: float | None) -> Finding:

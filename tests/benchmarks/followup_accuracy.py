@@ -1,5 +1,7 @@
 """What each step of the follow-up method adds, on visits modelled from one person's T2."""
 
+from collections import defaultdict
+
 import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
@@ -15,6 +17,7 @@ from pipelines.imaging.geometry import (
     to_index,
     transform,
     upright,
+    volume_cm3,
     voxels,
 )
 from pipelines.imaging.scores import dice
@@ -23,9 +26,9 @@ from tests.support import real_data
 PAROTIDS = GLANDS[:2]
 SEEDS = range(4)
 METHODS = {
-    "registration alone": Steps(fit_border=False, classify=False),
-    "with the paper's SVM": Steps(fit_border=False, only_changes=False),
-    "with the border fit": Steps(classify=False),
+    "registration alone": Steps(fit_border=False, classify=False, weigh=False),
+    "with the paper's SVM": Steps(fit_border=False, only_changes=False, weigh=False),
+    "with the border fit": Steps(classify=False, weigh=False),
     "the default": Steps(),
 }
 CHANGES = ("none", "shrunk", "shrunk, and a part lost")
@@ -86,22 +89,29 @@ def visit(seed, change="none"):
 
 
 def main():
-    scores = {(method, change): [] for method in METHODS for change in CHANGES}
+    scores, margins = defaultdict(list), defaultdict(list)
     for seed in SEEDS:
         before, drawn = visit(seed)
-        baseline = Baseline(Scan(before), {name: drawn[name] for name in PAROTIDS})
         for change in CHANGES:
             after, truth = visit(100 + seed, change)
             for method, steps in METHODS.items():
-                for found in steps.run([Scan(after)], baseline).structures:
+                for found in steps.run([Scan(after)], Baseline(Scan(before), drawn)).structures:
                     mask, true = voxels(found.mask), voxels(truth[found.name])
-                    scores[method, change].append((dice(mask, true), mask.sum() / true.sum() - 1))
-    for (method, change), values in scores.items():
+                    kind = "parotid" if found.name in PAROTIDS else "submandibular"
+                    error = mask.sum() / true.sum() - 1
+                    scores[kind, method, change].append((dice(mask, true), error))
+                    if found.change_margin:
+                        off = 100 * error * volume_cm3(truth[found.name]) / found.baseline_cm3
+                        margins[kind].append((found.change_margin, abs(off) <= found.change_margin))
+    for key, values in sorted(scores.items()):
         overlap, error = np.transpose(values)
         print(
-            f"{method}; {change}: Dice {overlap.mean():.3f}, volume error "
+            f"{'; '.join(key)}: Dice {overlap.mean():.3f}, volume error "
             f"{np.abs(error).mean():.1%}, bias {error.mean():+.1%}"
         )
+    for kind, values in margins.items():
+        margin, covers = np.transpose(values)
+        print(f"{kind}: ± {margin.mean():.1f} covers {covers.sum():.0f} of {len(covers)}")
 
 
 if __name__ == "__main__":

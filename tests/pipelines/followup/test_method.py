@@ -9,9 +9,20 @@ from scipy import ndimage
 from agent.demo.phantoms import neck_t2
 from pipelines.contract import Baseline, Scan
 from pipelines.followup import Steps
+from pipelines.followup.border import carry, depth_inside
+from pipelines.followup.change import weigh
+from pipelines.followup.classify import lost_parts
 from pipelines.followup.features import WAVELENGTHS_MM, features_at
 from pipelines.imaging.fields import Volume
-from pipelines.imaging.geometry import index_to_patient, on_grid, upright, volume_cm3, voxels
+from pipelines.imaging.geometry import (
+    bounding_box,
+    index_to_patient,
+    on_grid,
+    upright,
+    volume_cm3,
+    voxels,
+)
+from pipelines.imaging.normalise import scaled
 from pipelines.imaging.scores import dice
 from pipelines.quality import inspect, outcome_of
 from pipelines.registration.deformable import folds
@@ -63,19 +74,59 @@ def test_a_gland_that_contracts_is_followed():
 def test_a_rim_that_turns_to_fat_is_measured_where_registration_misses_it():
     rim = voxels(GLAND) & ~ndimage.binary_erosion(voxels(GLAND), axes=(1, 2))
     image, truth = painted(rim, 1.6)
-    registered = follow(image, truth, Steps(fit_border=False, classify=False))[3]
+    registered = follow(image, truth, Steps(fit_border=False, classify=False, weigh=False))[3]
     assert abs(follow(image, truth)[3]) < 0.06 < registered
 
 
-def test_the_classifier_finds_a_part_that_is_gone():
+@pytest.mark.parametrize("level", [0.35, 1.5])
+def test_the_classifier_finds_a_part_that_is_gone(level):
     rows = np.nonzero(voxels(GLAND))[1]
     part = voxels(GLAND) & (np.arange(176) > np.percentile(rows, 70))[:, None]
-    image, truth = painted(part, 0.35)
-    assert follow(image, truth)[2] > follow(image, truth, Steps(classify=False))[2] + 0.02
+    _, _, overlap, error = follow(*painted(part, level))
+    assert (overlap > 0.92, abs(error) < 0.08) == (True, True)
+
+
+def test_what_was_drawn_as_gland_and_always_looked_like_fat_stays():
+    part = voxels(GLAND) & (np.arange(176) > np.nonzero(voxels(GLAND))[1].mean() + 4)[:, None]
+    box = bounding_box(GLAND, 12)
+    scan, mask = scaled(Volume.of(painted(part, 1.5)[0])).crop(box), Volume.of(GLAND[box])
+    points = scan.holding(scan.points().movedim(-1, 0))
+    noisy = scan.values + 0.02 * scan.tensor(
+        np.random.default_rng(0).normal(size=part[box[::-1]].shape)
+    )
+    assert not lost_parts(carry(scan.holding(noisy), scan, depth_inside(mask), points)).any()
+
+
+@pytest.mark.parametrize("start", [0, 1.2, 2.5, 3.7])
+def test_a_volume_does_not_hang_on_where_thicker_slices_fall(start):
+    slab = np.zeros((14, 20, 20), "f4")
+    slab[5:9, 5:15, 5:15] = 1
+    mask = Volume.of(upright(slab, (1, 1, 3.3), (0, 0, 0)))
+    scan = Volume.of(upright(slab[:8], (1, 1, 5), (0, 0, start)))
+    gland = carry(scan, mask, depth_inside(mask), scan.holding(scan.points().movedim(-1, 0)))
+    assert 5 * float(gland.share.sum()) == pytest.approx(3.3 * slab.sum(), rel=0.025)
+
+
+def test_a_change_within_the_noise_is_doubted_and_a_clear_one_is_kept():
+    slight, clear = weigh(0.03, noise=0.03), weigh(-0.12, noise=0.03)
+    assert 0 < slight.likeliest < 0.015
+    assert slight.likeliest + slight.margin > 0.03 + 0.03
+    assert clear.likeliest == pytest.approx(-0.12, abs=0.001)
+    assert weigh(-0.03, noise=0.03).likeliest == -slight.likeliest
+
+
+def test_a_real_muscle_keeps_its_volume_in_both_orders():
+    before, after = (people.head(name)[:, :, :20] for name in ("baseline", "same-person"))
+    drawn = people.muscles()["Parotid_R"][:, :, :20]
+    for _ in range(2):
+        (found,) = Steps().run([Scan(after)], Baseline(Scan(before), {"R": drawn})).structures
+        assert volume_cm3(found.mask) == pytest.approx(found.baseline_cm3, rel=0.02)
+        assert 3 < found.change_margin < 10
+        before, after, drawn = after, before, found.mask
 
 
 def test_the_papers_steps_find_the_gland_too():
-    assert follow(SAME, steps=Steps(fit_border=False, only_changes=False))[2] > 0.85
+    assert follow(SAME, steps=Steps(fit_border=False, only_changes=False, weigh=False))[2] > 0.85
 
 
 def test_another_field_of_view_thickness_tilt_position_and_shading():
