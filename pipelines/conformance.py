@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 import reprlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -13,7 +14,17 @@ from typing import Any, TypeVar, get_args
 import numpy as np
 import SimpleITK as sitk
 
-from pipelines.contract import Code, Finding, Outcome, Registration, Result, Role, Scan, Structure
+from pipelines.contract import (
+    Code,
+    Finding,
+    Map,
+    Outcome,
+    Registration,
+    Result,
+    Role,
+    Scan,
+    Structure,
+)
 from pipelines.imaging.geometry import Box, box_of, cropped, index_to_patient, on_grid, voxels
 
 LONGEST_NAME = 64
@@ -62,7 +73,21 @@ def conformed(result: Result, place: Place) -> Result:
         {name: overlay_of(each, name) for name, each in named(result.overlays, "`overlays`")},
         {name: curve_of(each, name) for name, each in named(result.curves, "`curves`")},
         result.registration and registration_of(result.registration),
+        [map_of(each) for each in each_of(result.maps, Map, "`maps`")],
     )
+
+
+def map_of(given: Map) -> Map:
+    for field, text in (("name", given.name), ("unit", given.unit)):
+        if not (isinstance(text, str) and re.fullmatch(r"[!-\[\]-~][ -\[\]-~]{0,15}", text)):
+            valid = "1 to 16 ASCII characters, with no backslash"
+            raise breach(f"the `{field}` of a map", text, valid)
+    image = image_of(given.image, f"the map {given.name}")
+    axes = np.reshape(image.GetDirection(), (3, 3))
+    is_square = np.allclose(axes @ axes.T, np.eye(3), atol=1e-3)
+    if not (is_square and np.isfinite(sitk.GetArrayViewFromImage(image)).all()):
+        raise BreachError(f"the map {given.name} needs finite values, and axes at right angles.")
+    return given
 
 
 def registration_of(given: object) -> Registration:

@@ -173,7 +173,10 @@ class NeedsTimeSeries:
 
 @dataclass(frozen=True)
 class NeedsSearchBox:
-    """A mask of the ROI named DCE_Search, or None. One that arrives later makes a revision."""
+    """A mask of the ROI named DCE_Search, or None. One that arrives later makes a revision.
+
+    Further boxes, named DCE_Search_2 and so on, are in the same mask.
+    """
 
 
 @dataclass(frozen=True)
@@ -302,12 +305,25 @@ class Registration:
 
 
 @dataclass(frozen=True)
+class Map:
+    """A quantity at each voxel, on any grid in the frame of the scan that is drawn on.
+
+    Its `name` has 1 to 16 ASCII characters, and its `unit` is a UCUM code, such as "%/min".
+    """
+
+    name: str
+    image: sitk.Image
+    unit: str = "1"
+
+
+@dataclass(frozen=True)
 class Result:
     """`drawn_on` says which scan, where the input that it `draws_on` has more than one.
 
     The `overlays` are masks for the preview. The `curves` are values by seconds, for the preview
     and the console. `structures` may be a generator: each mask is cropped as it comes, which saves
-    memory where there are many. A `registration` goes to the destinations that ask for REG objects.
+    memory where there are many. A `registration` goes to the destinations that ask for REG objects,
+    and `maps` to those that ask for Parametric Maps.
     """
 
     structures: Iterable[Structure] = ()
@@ -316,6 +332,7 @@ class Result:
     overlays: Mapping[str, sitk.Image] = field(default_factory=dict)
     curves: Mapping[str, Mapping[float, float]] = field(default_factory=dict)
     registration: Registration | None = None
+    maps: Sequence[Map] = ()
 
 
 @dataclass(frozen=True)

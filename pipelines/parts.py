@@ -68,4 +68,5 @@ def joined(first: Result, *others: Result) -> Result:
         overlays={name: each for part in parts for name, each in part.overlays.items()},
         curves={name: each for part in parts for name, each in part.curves.items()},
         registration=next((part.registration for part in parts if part.registration), None),
+        maps=[each for part in parts for each in part.maps],
     )

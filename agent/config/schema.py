@@ -42,7 +42,7 @@ def beside_the_file(path: Path, info: ValidationInfo) -> Path:
     return Path(info.context or "", path.expanduser() if path.parts[:1] == ("~",) else path)
 
 
-Modality = Literal["RTSTRUCT", "SEG", "SR", "REG", "REG-rigid"]
+Modality = Literal["RTSTRUCT", "SEG", "SR", "REG", "REG-rigid", "MAP"]
 Port = Annotated[int, Field(ge=1, le=65535, strict=True)]
 Place = Annotated[Path, AfterValidator(beside_the_file)]
 ASCII = r"^[ -\[\]-~]+$"  # printable, without the backslash that separates DICOM values

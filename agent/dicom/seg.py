@@ -35,9 +35,21 @@ def build_seg(regions: Sequence[Region], stack: Stack, origin: Origin) -> Datase
     return seg
 
 
+def source_for(stack: Stack, frame: Frame) -> Dataset:
+    """A frame's header for highdicom, which wants its geometry present and readable."""
+    source, first = tidy(frame.header.dataset), stack.frames[0]
+    if not first.number:
+        spacing = float(stack.step @ stack.first.axes[2])
+        source.ImagePositionPatient = frame.values("ImagePositionPatient")
+        source.ImageOrientationPatient = first.values("ImageOrientationPatient")
+        source.PixelSpacing = first.values("PixelSpacing")
+        source.SliceThickness = source.SpacingBetweenSlices = format_number_as_ds(spacing)
+    return source
+
+
 def skeleton(regions: Sequence[Region], stack: Stack, frame: Frame, origin: Origin) -> Dataset:
     """All that does not depend on the masks. Its one frame is a stand-in."""
-    source, first = tidy(frame.header.dataset), stack.frames[0]
+    source, first = source_for(stack, frame), stack.frames[0]
     orientation = first.values("ImageOrientationPatient")
     spacing = float(stack.step @ stack.first.axes[2])
     placement: dict[str, Any] = {}
@@ -46,12 +58,6 @@ def skeleton(regions: Sequence[Region], stack: Stack, frame: Frame, origin: Orig
         placement["plane_positions"] = [
             highdicom.PlanePositionSequence("PATIENT", plane_of(frame).position.tolist())
         ]
-    else:
-        # highdicom wants these present and readable.
-        source.ImagePositionPatient = frame.values("ImagePositionPatient")
-        source.ImageOrientationPatient = orientation
-        source.PixelSpacing = first.values("PixelSpacing")
-        source.SliceThickness = source.SpacingBetweenSlices = format_number_as_ds(spacing)
     measures = first.values("PixelSpacing"), spacing, spacing
     seg = Segmentation(
         source_images=[source],

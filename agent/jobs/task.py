@@ -34,7 +34,13 @@ from agent.jobs.contributions import (
     unwritable,
 )
 from agent.results.assembly import assemble
-from agent.results.encodings import PLAIN, digests_of, encode_edition, encode_registrations
+from agent.results.encodings import (
+    PLAIN,
+    digests_of,
+    encode_edition,
+    encode_maps,
+    encode_registrations,
+)
 from pipelines.conformance import BreachError, scan_drawn_on
 from pipelines.contract import Code, Finding, InputError, Scan, Structure
 from pipelines.imaging.geometry import volume_cm3
@@ -168,6 +174,7 @@ def contour(task: Task, later: Schedule) -> Report:
     )
     if found := drawn.registration:
         objects |= encode_registrations(found, stacks[scan], stack_of(found.to, loaded), origin)
+    objects |= encode_maps(drawn.maps, stacks[scan], origin)
     report.seconds["encode"] = round(time.monotonic() - done, 3)
     report.digests = digests_of(PLAIN, objects)
     files = {f"{PLAIN.name}/{name}": content for name, content in objects.items()}

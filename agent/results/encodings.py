@@ -6,12 +6,14 @@ first send. Every other edition is made from the plain one, whose contours are e
 
 from __future__ import annotations
 
+import fnmatch
 import hashlib
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from pathlib import PurePath
 
 import SimpleITK as sitk
 from pydantic import BaseModel
@@ -30,7 +32,7 @@ from agent.dicom.files import by_series, read_header
 from agent.dicom.result_header import Origin, Region
 from agent.dicom.rois import Roi
 from agent.dicom.stacks import Stack, lay_out
-from pipelines.contract import Finding, InputError, Outcome, Registration
+from pipelines.contract import Finding, InputError, Map, Outcome, Registration
 from pipelines.imaging.geometry import nothing_on
 
 
@@ -50,7 +52,9 @@ class Edition(BaseModel):
 
 PLAIN = Edition()
 RIGID, DEFORMABLE = "REG", "REG-deformable"
-REGISTRATIONS = {"REG": (RIGID, DEFORMABLE), "REG-rigid": (RIGID,)}  # by what `send` calls them
+# Objects that only some results have, as patterns of their kinds, by what `send` calls them.
+# They are the same for every destination, so they lie in the plain edition alone.
+EXTRAS = {"REG": f"{RIGID}*", "REG-rigid": RIGID, "MAP": "MAP-*"}
 
 
 def encode_edition(
@@ -96,11 +100,16 @@ def encode_edition(
 def encode_registrations(
     found: Registration, ours: Stack, theirs: Stack, origin: Origin
 ) -> dict[str, bytes]:
-    """They are the same for every destination, so they lie in the plain edition alone."""
     from agent.dicom.reg_objects import encode_registration
 
     names = f"{RIGID}.dcm", f"{DEFORMABLE}.dcm"
     return dict(zip(names, encode_registration(found, ours, theirs, origin), strict=True))
+
+
+def encode_maps(maps: Sequence[Map], stack: Stack, origin: Origin) -> dict[str, bytes]:
+    from agent.dicom.parametric_map import encode_map
+
+    return {f"MAP-{n}.dcm": encode_map(each, n, stack, origin) for n, each in enumerate(maps, 1)}
 
 
 def digests_of(edition: Edition, files: Mapping[str, bytes]) -> dict[str, str]:
@@ -182,11 +191,13 @@ class Editions:
                 stored.digests = job.digests = job.digests | digests_of(edition, files)
 
     def files_for(self, edition: Edition, wanted: Sequence[str]) -> dict[str, str]:
-        """By kind, the paths in the job's folder. Most results have no registration."""
-        files = {k: f"{edition.name}/{k}.dcm" for k in wanted if k not in REGISTRATIONS}
-        for kind in (kind for each in wanted for kind in REGISTRATIONS.get(each, ())):
-            if (name := f"{PLAIN.name}/{kind}.dcm") in self.job.digests:
-                files[kind] = name
+        """By kind, the paths in the job's folder. Most results have no extras."""
+        files = {k: f"{edition.name}/{k}.dcm" for k in wanted if k not in EXTRAS}
+        for pattern in (f"{PLAIN.name}/{EXTRAS[each]}.dcm" for each in wanted if each in EXTRAS):
+            names = {
+                PurePath(name).stem: name for name in fnmatch.filter(self.job.digests, pattern)
+            }
+            files |= sorted(names.items())
         return files
 
     def is_written(self, name: str) -> bool:

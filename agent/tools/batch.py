@@ -26,7 +26,7 @@ from agent.jobs.task import compute
 from agent.jobs.workflow import perform
 from agent.reports.jobs import gist_of_job, list_job
 from agent.reports.series import SeriesListing, gist_of_series, list_series
-from agent.results.encodings import Edition, Editions
+from agent.results.encodings import EXTRAS, Edition, Editions
 from agent.routing.router import Router
 from pipelines.contract import Outcome
 from pipelines.imaging.device_choice import choose_device
@@ -90,7 +90,7 @@ class Batch:
             edition = Edition(holds=tuple(each.text for each in job.holds))
             (result := Editions(self.archive, job)).ensure(edition)
             shutil.copytree(source / edition.name, target)
-            for name in (PREVIEW, *result.files_for(edition, ["REG"]).values()):
+            for name in (PREVIEW, *result.files_for(edition, list(EXTRAS)).values()):
                 shutil.copy(source / name, target)
 
     def series(self, with_jobs: bool = True) -> list[SeriesListing]:

@@ -22,7 +22,7 @@ from agent.dicom.result_header import Origin
 from agent.dicom.stacks import lay_out
 from agent.dicom.synthetic import new_study, slices_of
 from agent.dimse.scu import Fate, UnreachableError
-from agent.results.encodings import REGISTRATIONS, Edition, encode_edition
+from agent.results.encodings import EXTRAS, Edition, encode_edition
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import centroid, on_grid, upright, volume_cm3
 
@@ -95,7 +95,7 @@ def commission(config: Config, name: str, actor: str) -> list[Insert]:
         masks, origin = {each.name: each.mask for each in inserts}, Origin("commissioning", "1")
         files = encode_edition(edition, drawn, masks, stack, origin, PATIENT_ID)
         write_folder(Path(scratch, edition.name), files)
-        kinds = (kind for kind in party.send if kind not in REGISTRATIONS)
+        kinds = (kind for kind in party.send if kind not in EXTRAS)
         headers += [read_header(Path(scratch, edition.name, f"{kind}.dcm")) for kind in kinds]
         try:
             with open_channel(archive, config, name, [each.dataset for each in headers]) as send:
