@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+import re
+
 import numpy as np
+import SimpleITK as sitk
 
 from agent.archive.records import Want
 from agent.archive.states import Status
@@ -13,29 +18,45 @@ from agent.dicom.rois import Roi
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.search import Found, InapplicableError
 from pipelines.contract import InputError
+from pipelines.imaging.geometry import volume_cm3
 
 SEARCH_BOX = "DCE_Search"
+BOX_NAME = re.compile(rf"{squash(SEARCH_BOX)}\d*")
 
 
-def box_in(drawing: Drawing) -> Roi:
-    boxes = [r for r in drawing.rois if squash(r.name) == squash(SEARCH_BOX) and not r.is_empty]
+def boxes_in(drawing: Drawing) -> list[Roi]:
+    """Further ones are numbered, as DCE_Search_2."""
+    boxes = [r for r in drawing.rois if BOX_NAME.fullmatch(squash(r.name)) and not r.is_empty]
     if not boxes:
         raise InapplicableError(f"It has no {SEARCH_BOX} with a contour.")
-    if len(boxes) > 1:
-        raise InputError(f"Two structures are named {SEARCH_BOX}. Rename or delete one.")
-    return boxes[0]
+    if len({box.frame_uid for box in boxes}) > 1:
+        raise InputError(f"Its {SEARCH_BOX} ROIs lie on different scans. Send a set for each.")
+    return boxes
+
+
+def frame_of(drawing: Drawing) -> str:
+    return boxes_in(drawing)[0].frame_uid
+
+
+def mask_of_boxes(drawing: Drawing, grid: sitk.Image) -> sitk.Image:
+    masks = [box.rasterise(grid).mask for box in boxes_in(drawing)]
+    if not all(map(volume_cm3, masks)):
+        raise InputError(
+            f"{SEARCH_BOX} lies outside the images. Draw it on them, and send it again."
+        )
+    return functools.reduce(operator.or_, masks)
 
 
 def appraise_box(drawing: Drawing) -> str:
-    frame = box_in(drawing).frame_uid
-    if box_in(drawing).names_a_ct:
+    frame = frame_of(drawing)
+    if any(box.names_a_ct for box in boxes_in(drawing)):
         raise InputError(f"Its {SEARCH_BOX} is drawn on a CT. Draw it on the DCE study's images.")
     return f"Its {SEARCH_BOX} serves the DCE study in frame of reference {frame}."
 
 
 def images_wanted(drawing: Drawing, catalogue: Catalogue) -> Want | None:
     """A run may be split over many series, of which the box names one."""
-    if catalogue.where(Series.frame_uid == box_in(drawing).frame_uid, Series.modality == "MR"):
+    if catalogue.where(Series.frame_uid == frame_of(drawing), Series.modality == "MR"):
         return None
     return (
         Want(series=sorted(drawing.series_uids), whole_study=True) if drawing.series_uids else None
@@ -43,18 +64,22 @@ def images_wanted(drawing: Drawing, catalogue: Catalogue) -> Want | None:
 
 
 def find_search_box(view: SeriesView, catalogue: Catalogue) -> Found:
-    """The latest box. It counts by its shape, since every later export of the set repeats it."""
+    """The latest set's boxes. They count by shape, since every later export repeats them."""
     theirs = Series.patient.has(Patient.patient_id == view.row.patient.patient_id)
     boxes = []
     for other in catalogue.where(theirs, Series.modality.in_(MODALITIES)):
         taken = {each.file for each in other.row.verdicts if each.status == Status.SEARCH_BOX}
         for header, file in other.instances.items() if taken else ():
             drawing = catalogue.drawing(header) if file.id in taken else None
-            if drawing and box_in(drawing).frame_uid == view.row.frame_uid:
-                boxes.append((drawing.drawn_at(file.received_at), file.id, file, box_in(drawing)))
+            if drawing and frame_of(drawing) == view.row.frame_uid:
+                boxes.append((drawing.drawn_at(file.received_at), file.id, file, drawing))
     if not boxes:
         return Found([])
-    *_, file, box = max(boxes)
+    *_, file, drawing = max(boxes)
+    shapes = sorted(map(shape_of, boxes_in(drawing)))
+    return Found([file], content=[row for shape in shapes for row in shape])
+
+
+def shape_of(box: Roi) -> list[list[float]]:
     every = np.concatenate([*box.outlines, *(slab.points for slab in box.slabs)])
-    shape = np.round([every.min(0), every.max(0), every.mean(0)], 1)
-    return Found([file], content=shape.tolist())
+    return list(np.round([every.min(0), every.max(0), every.mean(0)], 1).tolist())

@@ -24,12 +24,11 @@ from agent.inputs.inheritance import Inheritance
 from agent.inputs.paired_ct import find_paired_ct
 from agent.inputs.proposal import find_baseline_or_ct
 from agent.inputs.search import Found
-from agent.inputs.search_box import SEARCH_BOX, box_in, find_search_box
+from agent.inputs.search_box import find_search_box, mask_of_boxes
 from agent.inputs.time_series import find_time_series
 from pipelines.contract import (
     Baseline,
     Finding,
-    InputError,
     ModelNeed,
     NeedsBaseline,
     NeedsBaselineOrCT,
@@ -43,7 +42,6 @@ from pipelines.contract import (
     Scan,
     TimeSeries,
 )
-from pipelines.imaging.geometry import volume_cm3
 
 
 @dataclass(frozen=True)
@@ -129,12 +127,7 @@ def load_search_box(paths: Sequence[Path], subject: Loaded | None, _: Aliases) -
     if not paths or subject is None:
         return Loaded(None)
     scan, stack = next(iter(subject.stacks.items()))
-    mask = box_in(Drawing.open(paths[0])).rasterise(stack.grid()).mask
-    if not volume_cm3(mask):
-        raise InputError(
-            f"{SEARCH_BOX} lies outside the images. Draw it on them, and send it again."
-        )
-    return Loaded(onto(mask, scan.image))
+    return Loaded(onto(mask_of_boxes(Drawing.open(paths[0]), stack.grid()), scan.image))
 
 
 SUPPLIES: dict[type, Supply] = {

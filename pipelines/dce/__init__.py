@@ -35,7 +35,7 @@ def warm_up(model: Model) -> None:
 
 
 PIPELINE = Pipeline(
-    version="1",
+    version="2",
     inputs={
         "series": NeedsTimeSeries(),
         "box": NeedsSearchBox(),

@@ -43,17 +43,19 @@ class Cascade:
     def describe(self, curves: Floats) -> Floats:
         return np.asarray((raw_features(curves, self.components) - self.mean) / self.spread)
 
-    def classify(self, curves: Floats) -> Labels:
-        features = self.describe(curves)
-        labels, left = np.full(len(curves), Tissue.TUMOUR, np.int8), np.arange(len(curves))
-        for tissue, columns in STAGES.items():
-            removed = self.machines[tissue].predict(features[left, columns])
-            labels[left[removed]], left = tissue, left[~removed]
-        return labels
+    def appraise(self, curves: Floats) -> tuple[Labels, Floats]:
+        """The curves' tissues, and how far they lie on the last machine's tumour side.
 
-    def likeness(self, curves: Floats) -> Floats:
-        """How far curves lie on the last machine's tumour side. Its margin runs from -1 to 1."""
-        return -self.machines[Tissue.NORMAL].decide(self.describe(curves)[:, CURVE])
+        That machine's margin runs from -1 to 1.
+        """
+        features = self.describe(curves)
+        likeness = -self.machines[Tissue.NORMAL].decide(features[:, CURVE])
+        labels = np.where(likeness < 0, Tissue.NORMAL, Tissue.TUMOUR).astype(np.int8)
+        left = np.arange(len(curves))
+        for tissue in (Tissue.VESSEL, Tissue.CAVITY):
+            removed = self.machines[tissue].predict(features[left, STAGES[tissue]])
+            labels[left[removed]], left = tissue, left[~removed]
+        return labels, likeness
 
     def save(self, path: Path) -> None:
         arrays = {"components": self.components, "mean": self.mean, "spread": self.spread}

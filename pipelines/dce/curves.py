@@ -135,12 +135,16 @@ def enhancement(
     return np.asarray(curves)
 
 
-def features_of(curves: Floats) -> Floats:
-    """`FEATURES`, compressed so that the vessels' large values do not squeeze the rest together."""
+def measures_of(curves: Floats) -> Floats:
+    """`FEATURES`, in shares of the baseline and in seconds."""
     top = curves.argmax(1)
     peak = np.take_along_axis(curves, top[:, None], 1)[:, 0]
     onset = CLOCK[(curves >= ONSET_SHARE * peak[:, None]).argmax(1)]
     wash_in = (1 - ONSET_SHARE) * peak / np.maximum(CLOCK[top] - onset, CLOCK[1])
     wash_out = (peak - curves[:, -1]) / np.maximum(CLOCK[-1] - CLOCK[top], 60)
-    columns = [peak / 0.3, CLOCK[top] / 40, onset / 15, wash_in / 0.003, wash_out / 0.001]
-    return np.asarray(np.arcsinh(np.column_stack(columns)), np.float32)
+    return np.column_stack([peak, CLOCK[top], onset, wash_in, wash_out])
+
+
+def features_of(curves: Floats) -> Floats:
+    """Compressed, so that the vessels' large values do not squeeze the rest together."""
+    return np.asarray(np.arcsinh(measures_of(curves) / [0.3, 40, 15, 0.003, 0.001]), np.float32)

@@ -1,56 +1,170 @@
-"""From classified voxels to one solid tumour."""
+"""From curves to solid tumours, by the model's kinetics, the study's own lesson, and shape."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import ndimage
+from scipy.special import expit
 
 from pipelines.dce.cascade import Cascade, Labels, Tissue
+from pipelines.dce.lesson import Patch
+from pipelines.dce.shapes import (
+    depth_in,
+    distance_to,
+    local_mean,
+    parts_of,
+    radius_in,
+    smooth,
+    solid,
+    vote,
+    with_core,
+)
 from pipelines.imaging.geometry import Bools, Floats
-from pipelines.imaging.morphology import drop_islands
 
 LEAST_CM3 = 0.5
 THINNEST_MM = 2.2  # a radius: mucosa and the blur around a vessel enhance like tumour, but are thin
-VOTE_MM = 1.2
-RIM_MM = 3.2
+SEED_MM = 6
+EDGE_MM = 3.2  # voxels this near to a border hold some of both sides
+SURROUNDINGS_MM = 15
+ROUNDS, SETTLED_MM = 12, 0.3
+EASY = 0.1  # the weight of an example that is already told apart
+OFF_CENTRE = 0.01  # the weight of a place at the box's edge, against its middle
+MOST_SEEDS = 4
+LEAST_KINETICS, SURE = 0.5, 1  # the last machine's margin ends at 1
+MOST_CLUTTER = 0.25  # of a region's volume
+MOST_ALIKE = 0.4  # of the shell around it
 
 
-def segment(
-    cascade: Cascade, curves: Floats, searched: Bools, spacing: Sequence[float]
-) -> tuple[Labels, Bools, int]:
-    """Each voxel's tissue, the largest tumour, and how many others there are.
+def kinetics_of(cascade: Cascade, curves: Floats, mm: Floats) -> tuple[Labels, Floats]:
+    """Each voxel's tissue, and how like a tumour's its curve is: -2 if not at all, up to 2."""
+    rows, shape = curves.reshape(-1, curves.shape[-1]), curves.shape[:-1]
+    labels, likeness = cascade.appraise(rows)
+    labels, likeness = labels.reshape(shape), likeness.reshape(shape)
+    removed = (labels == Tissue.CAVITY) | vote(labels == Tissue.VESSEL, mm)
+    return labels, np.where(removed, -2, likeness.clip(-2, 2))
 
-    `curves` are those of the `searched` voxels; the rest are labelled -1.
+
+def suspects(kinetics: Floats, tissue: Bools, mm: Floats) -> list[Bools]:
+    """Where to look without a box, the largest first.
+
+    Normal tissue far outweighs tumour, so only curves that leave no doubt count.
     """
-    mm, labels = np.array(spacing[::-1]), np.full(searched.shape, -1, np.int8)
-    labels[searched] = cascade.classify(curves)
-    found = vote(labels == Tissue.TUMOUR, mm)
-    # Normal tissue far outweighs tumour, so a region starts only from curves that leave no doubt.
-    near = ndimage.binary_dilation(found, ball(RIM_MM, mm)) & (labels >= Tissue.NORMAL)
-    likeness = np.full(searched.shape, -np.inf, np.float32)
-    likeness[near] = cascade.likeness(curves[near[searched]])
-    parts, _ = ndimage.label(ndimage.binary_opening(vote(likeness > 1, mm), ball(THINNEST_MM, mm)))
-    sizes = np.bincount(parts.ravel(), minlength=2)[1:] * mm.prod() / 1000
-    if sizes.max() < LEAST_CM3:
-        return labels, np.zeros_like(found), 0
-    tumour = parts == sizes.argmax() + 1
-    # Being next to the tumour then settles what a curve alone leaves open.
-    for allowed in (found, vote(likeness > -1, mm)):
-        tumour |= ndimage.binary_dilation(tumour, ball(RIM_MM, mm)) & allowed & near
-    # A necrotic centre does not enhance, but is tumour.
-    tumour = ndimage.binary_fill_holes(drop_islands(tumour)) & searched
-    return labels, tumour, int((sizes >= LEAST_CM3).sum()) - 1
+    least = LEAST_CM3 * 1000 / mm.prod()
+    sure = np.zeros_like(tissue)
+    for part in parts_of(vote(kinetics > SURE, mm), least)[: 3 * MOST_SEEDS]:
+        sure |= with_core(part, mm, tissue)
+    return parts_of(solid(sure, mm, THINNEST_MM), least)
 
 
-def vote(mask: Bools, mm: Floats) -> Bools:
-    """Each voxel follows its neighbours, which mends those that noise has misled."""
-    return np.asarray(ndimage.gaussian_filter(mask.astype(np.float32), VOTE_MM / mm) > 0.5)
+class Search:
+    """The tumours in one box."""
 
+    def __init__(self, patch: Patch, cascade: Cascade) -> None:
+        self.patch, self.mm, self.least = patch, patch.mm, LEAST_CM3 * 1000 / patch.mm.prod()
+        self.labels, self.kinetics = kinetics_of(cascade, patch.curves, patch.mm)
+        self.chance = expit(2 * smooth(self.kinetics, self.mm))
+        self.central = (np.exp(-8 * radius_in(patch.box, self.mm) ** 2) + OFF_CENTRE) * patch.box
+        self.fillable = patch.tissue & patch.box & ~vote(self.labels == Tissue.VESSEL, self.mm)
 
-def ball(radius_mm: float, mm: Floats) -> Bools:
-    """At least a pixel wide within a slice."""
-    reach = np.maximum(radius_mm / mm, [0.5, 1, 1])
-    offsets = np.ogrid[tuple(slice(-int(r), int(r) + 1) for r in reach)]
-    return np.asarray(sum((offset / r) ** 2 for offset, r in zip(offsets, reach, strict=True)) <= 1)
+    def tumours(self, most: int = MOST_SEEDS) -> list[Bools]:
+        """The one nearest to the box's middle comes first."""
+        found, taken = list[Bools](), np.zeros_like(self.patch.box)
+        for number, seed in enumerate(self.seeds(taken, most)):
+            region, opinion = self.grow(seed, self.patch.box & ~np.any(found, 0))
+            taken |= np.isfinite(distance_to(region | seed, self.mm, EDGE_MM))
+            if not self.is_like_tumour(region, number == 0):
+                continue
+            if self.stands_out(region, opinion):
+                found.append(self.with_edge(region) & ~np.any(found, 0))
+            elif not found:  # a lesser one would be taken for what the box was drawn around
+                break
+        return found
+
+    def seeds(self, taken: Bools, most: int) -> Iterator[Bools]:
+        """Balls in what enhances like tumour, and unlike all that lies outside the box.
+
+        `taken` is read anew for each.
+        """
+        patch, mm = self.patch, self.mm
+        others = patch.outside * (self.chance + EASY)
+        opinion = patch.teach(self.central * self.chance**2, others, patch.box)
+        score = np.minimum(opinion, self.kinetics)
+        living = (smooth(score, mm) > 0) & patch.box
+        whole = np.zeros_like(living)
+        for part in parts_of(living, self.least / 2):
+            whole |= with_core(part, mm, self.fillable)
+        cores = solid(whole & ~living, mm, THINNEST_MM)
+        for _ in range(most):
+            depth = depth_in(whole & ~taken, mm)
+            if np.count_nonzero(depth > max(THINNEST_MM, mm.min())) < self.least / 8:
+                return
+            promise = smooth(np.where(cores, 1, score.clip(0)) * (depth > 0), mm, EDGE_MM)
+            seed = np.zeros_like(whole)
+            seed.flat[at := (promise * self.central * (depth > THINNEST_MM)).argmax()] = True
+            seed = np.isfinite(distance_to(seed, mm, max(SEED_MM, 0.6 * float(depth.flat[at]))))
+            # A dead core teaches nothing, so the rim around it comes along.
+            core = ndimage.binary_propagation(seed & cores, mask=cores)
+            yield (seed | np.isfinite(distance_to(core, mm, SEED_MM))) & (depth > 0)
+
+    def grow(self, region: Bools, room: Bools) -> tuple[Bools, Floats]:
+        """Learn a region against its surroundings and draw it anew, until its border rests.
+
+        It starts small and looks only at its surroundings, so the box's size matters little.
+        """
+        mm, opinion = self.mm, np.zeros_like(self.chance)
+        for _ in range(ROUNDS):
+            distance = distance_to(region, mm, SURROUNDINGS_MM)
+            near = np.isfinite(distance)
+            others = near & (distance > EDGE_MM)
+            # What was last mistaken for the region teaches most.
+            hard = others * (EASY + expit(3 * opinion) * self.chance)
+            opinion = self.patch.teach(region * self.chance, hard, near)
+            shape = (1.2 - radius_in(region, mm)).clip(-1, 0.5)
+            score = smooth(np.minimum(opinion, self.kinetics + 0.5) + shape, mm)
+            before, region = region, self.body_of((score > 0) & room, region)
+            if not region.any() or abs(self.radius(region) - self.radius(before)) < SETTLED_MM:
+                break
+        return region, opinion
+
+    def body_of(self, mask: Bools, before: Bools) -> Bools:
+        """The part that goes on from `before`, with its core, and without its thin arms."""
+        mask = ndimage.binary_propagation(mask & before, mask=mask)
+        if not mask.any():
+            return mask
+        mask = with_core(mask, self.mm, self.fillable)
+        body = solid(mask, self.mm, max(depth_in(mask, self.mm).max() / 2, THINNEST_MM))
+        return max(parts_of(body), key=lambda part: (part & before).sum(), default=body)
+
+    def radius(self, region: Bools) -> float:
+        return float(np.cbrt(region.sum() * self.mm.prod() * 3 / (4 * np.pi)))
+
+    def is_like_tumour(self, region: Bools, is_first: bool) -> bool:
+        """The box vouches for one tumour. A further one has to leave no doubt."""
+        voxels, kinetics = (self.least, LEAST_KINETICS) if is_first else (2 * self.least, SURE)
+        return bool(
+            region.sum() >= voxels
+            and np.average(self.kinetics[region], weights=self.chance[region]) > kinetics
+        )
+
+    def stands_out(self, region: Bools, opinion: Floats) -> bool:
+        """Whether the study's own lesson can tell its surroundings from it."""
+        distance = distance_to(region, self.mm, SURROUNDINGS_MM)
+        alike = (opinion > 0) & (self.kinetics > 0) & (distance > EDGE_MM)
+        # Solid look-alikes may be nodes, or the tumour's rest. Scattered ones are normal tissue.
+        lumps = solid(vote((opinion > 0) | region, self.mm), self.mm, EDGE_MM)
+        clutter = (alike & ~lumps).sum() / region.sum()
+        shell = (distance > EDGE_MM) & (distance <= 2 * EDGE_MM)
+        return bool(clutter < MOST_CLUTTER and alike[shell].sum() < MOST_ALIKE * shell.sum())
+
+    def with_edge(self, region: Bools) -> Bools:
+        """Put the border halfway between the signals on its two sides, as they are locally."""
+        mm, signals = self.mm, np.exp(self.patch.features)
+        depth, distance = depth_in(region, mm), distance_to(region, mm, 2 * EDGE_MM)
+        inner = local_mean(signals, depth.clip(0, EDGE_MM) ** 2 * self.chance, mm, EDGE_MM)
+        outer = local_mean(signals, np.isfinite(distance) & (distance > THINNEST_MM), mm, EDGE_MM)
+        is_inner = np.square(signals - inner).sum(-1) < np.square(signals - outer).sum(-1)
+        kept = (depth > THINNEST_MM) | (is_inner & (distance <= EDGE_MM) & self.patch.box)
+        kept = ndimage.binary_propagation(kept & region, mask=vote(kept, mm) & self.patch.box)
+        return with_core(kept, mm, self.fillable) if kept.any() else region

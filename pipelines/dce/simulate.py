@@ -39,6 +39,8 @@ TUMOUR = Kinetics((0.12, 0.9), (0.2, 0.6), (0.005, 0.08), (0.9, 1.5))
 MUSCLE = Kinetics((0.01, 0.1), (0.05, 0.17), (0.002, 0.02), (0.85, 1.15))
 FAT = Kinetics((0.005, 0.06), (0.02, 0.15), (0.001, 0.01), (0.25, 0.4))
 GLAND = Kinetics((0.1, 0.8), (0.12, 0.3), (0.01, 0.08), (0.45, 0.8))
+MUCOSA = Kinetics((0.08, 0.4), (0.2, 0.45), (0.01, 0.06), (0.8, 1.2))
+NECROSIS = Kinetics((0.002, 0.03), (0.4, 0.9), (0.0005, 0.005), (1.3, 2.0))
 BRAIN = Kinetics((0.0001, 0.003), (0.1, 0.2), (0.008, 0.035), (0.6, 1.2))
 NORMAL = (MUSCLE, MUSCLE, FAT, GLAND, GLAND, BRAIN)
 
@@ -103,7 +105,18 @@ class Study:
 
     def normal(self, count: int) -> Floats:
         kinds = np.concatenate([self.tissue(kind, count) for kind in NORMAL])
-        return self.rng.permutation(kinds)[:count]
+        # Mucosa is thinner than a voxel, which it shares with the muscle beneath.
+        lining = (self.tissue(MUCOSA, count) + self.tissue(MUSCLE, count)) / 2
+        return self.rng.permutation(np.concatenate([kinds, lining]))[:count]
+
+    def tumour(self, count: int) -> Floats:
+        """A voxel holds two kinds of living tumour, and often some that is dead."""
+        parts = [self.tissue(kind, count) for kind in (TUMOUR, TUMOUR, NECROSIS)]
+        return np.asarray(np.einsum("vk,kvt->vt", self.rng.dirichlet([1, 1, 0.25], count), parts))
+
+    def breaths(self) -> Floats:
+        """From 0 to 1 for each frame. Frames are too slow to follow a breath, so it is erratic."""
+        return np.asarray(np.sin(self.rng.uniform(0, np.pi, len(self.seconds))) ** 4)
 
     def examples(self, count: int) -> tuple[Floats, Labels]:
         """Curves of each tissue: region means, and noisy voxels that hold some of a neighbour."""
@@ -112,7 +125,7 @@ class Study:
             share = self.rng.uniform(-most, most, (len(main), 1)).clip(0)
             return np.asarray((1 - share) * main + share * other)
 
-        tumour, muscle = self.tissue(TUMOUR, 2 * count), self.tissue(MUSCLE, 2 * count)
+        tumour, muscle = self.tumour(2 * count), self.tissue(MUSCLE, 2 * count)
         signals = {
             Tissue.VESSEL: mixed(self.vessel(count), muscle[:count], 0.75),
             Tissue.CAVITY: mixed(np.zeros_like(muscle[:count]), muscle[:count], 0.15),
@@ -120,6 +133,9 @@ class Study:
             Tissue.TUMOUR: mixed(tumour, muscle, 0.4),
         }
         clean = np.concatenate(list(signals.values()))
+        # Breathing and swallowing carry a neighbour into a voxel, and out again.
+        swapped = self.rng.uniform(-0.3, 0.3, (len(clean), 1)).clip(0) * self.breaths()
+        clean += swapped * (self.normal(len(clean)) - clean)
         noise = self.rng.uniform(0.02, 0.12) * self.rng.choice([0.1, 1, 1, 1], (len(clean), 1))
         real, imaginary = self.rng.standard_normal((2, *clean.shape)) * noise
         # The bolus is timed as in a real study, since slow frames make that come out early.

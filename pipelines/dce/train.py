@@ -12,16 +12,16 @@ import SimpleITK as sitk
 from pipelines.contract import InputError, TimeSeries
 from pipelines.dce import simulate
 from pipelines.dce.cascade import Cascade, Labels, Tissue, train_cascade
-from pipelines.dce.method import Study
-from pipelines.dce.regions import segment
-from pipelines.imaging.geometry import Bools, Floats, bounding_box, voxels
+from pipelines.dce.shapes import around, parts_of
+from pipelines.dce.study import Study
+from pipelines.dce.tumours import OWN_MARGIN_MM, Searched, views_of
+from pipelines.imaging.geometry import Bools, Floats, voxels
 from pipelines.models import WEIGHTS, Model, Plan, write_card
 
 SPLITS = 10
 LEAST_PATIENTS = 6
 LEAST_OVERLAP = 0.5
 MOST_SAMPLES = 2400
-BOX_MARGIN_MM = 12
 SIMULATED_STUDIES, SIMULATED_VOXELS = 250, 3
 LIMITS = (
     "Research use only. A clinician must review every contour.",
@@ -40,7 +40,7 @@ class DrawnStudy:
 
 
 class Example:
-    """A study, reduced to samples of its four tissues and to the curves within its box."""
+    """A study, reduced to samples of its four tissues and to the curves around its boxes."""
 
     def __init__(self, drawn: DrawnStudy) -> None:
         if (study := Study.prepare(drawn.series)) is None:
@@ -48,20 +48,24 @@ class Example:
         self.patient, self.protocol, rng = drawn.patient, study.protocol, np.random.default_rng(0)
         self.samples = {}
         for tissue, mask in drawn.tissues.items():
-            curves = study.curves(voxels(mask))
+            curves = study.curves(study.signals[:, voxels(mask)])
             # The paper trains on regions' means. Single voxels are what the model will be shown.
             self.samples[tissue] = np.vstack([curves.mean(0), rng.permutation(curves)[:400]])
-        tumour = drawn.tissues[Tissue.TUMOUR]
-        self.spacing, self.truth = tumour.GetSpacing(), voxels(tumour)
-        self.box = np.zeros_like(self.truth)
+        self.truth = voxels(drawn.tissues[Tissue.TUMOUR])
+        boxes = np.zeros_like(self.truth)
         if drawn.box is None:
-            self.box[bounding_box(tumour, round(BOX_MARGIN_MM / self.spacing[0]))[::-1]] = True
+            for tumour in parts_of(self.truth):
+                boxes[around(tumour, study.mm, OWN_MARGIN_MM)] = True
         else:
-            self.box = voxels(drawn.box)
-        self.curves = study.curves(self.box)
+            boxes = voxels(drawn.box)
+        self.views = list(views_of(study, boxes))
 
     def score(self, cascade: Cascade) -> tuple[float, float, float]:
-        return agreement(segment(cascade, self.curves, self.box, self.spacing)[1], self.truth)
+        found = np.zeros_like(self.truth)
+        for view in self.views:
+            for tumour in Searched.of(view, cascade).tumours:
+                found |= view.on_scan(tumour)
+        return agreement(found, self.truth)
 
 
 def agreement(found: Bools, truth: Bools) -> tuple[float, float, float]:
@@ -118,7 +122,7 @@ def simulated_curves(seed: int, studies: int) -> tuple[Floats, Labels, Labels]:
 def train_on_simulation(plan: Plan) -> Model:
     cascade = train_cascade(*simulated_curves(0, SIMULATED_STUDIES))
     curves, labels, _ = simulated_curves(1, SIMULATED_STUDIES)
-    found, truth = cascade.classify(curves) == Tissue.TUMOUR, labels == Tissue.TUMOUR
+    found, truth = cascade.appraise(curves)[0] == Tissue.TUMOUR, labels == Tissue.TUMOUR
     rates = {"sensitivity": found[truth].mean(), "specificity": 1 - found[~truth].mean()}
     scores = {"other simulated voxels": {key: round(float(v), 3) for key, v in rates.items()}}
     training = {"source": "simulated", "studies": SIMULATED_STUDIES}

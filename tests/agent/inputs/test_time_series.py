@@ -1,5 +1,7 @@
 import json
 
+import numpy as np
+import pydicom
 import pytest
 import SimpleITK as sitk
 
@@ -9,7 +11,7 @@ from agent.dicom.synthetic import new_study
 from tests.support import validation_errors
 from tests.support.clocks import Clocks
 from tests.support.dynamics import SECONDS, T1, as_enhanced, clock, flat, time_points
-from tests.support.scans import save, series, toy_image
+from tests.support.scans import save, series, toy_image, values
 from tests.support.visits import drawn, t2
 
 
@@ -99,6 +101,28 @@ def test_only_a_box_that_has_changed_makes_a_revision(site, wait):
     assert len(site.jobs()) == 1
     site.take([box_on(points[0], 800, StructureSetDate="20240103")])
     assert [job["revision"] for job in site.jobs()] == [1, 2]
+
+
+def test_further_boxes_join_the_mask_and_maps_go_to_those_who_ask(site, wait, tmp_path):
+    folders = {"asks": '"RTSTRUCT", "MAP"', "other": '"SR", "REG"'}
+    site.configure(
+        "".join(f'[folders.{n}]\npath = "{n}"\nsend = [{k}]\n' for n, k in folders.items())
+    )
+    points, boxes = (
+        time_points(),
+        {"DCE_Search": toy_image() == 700, "DCE_Search_2": toy_image() == 800},
+    )
+    site.take([*flat(points), draw_structures(boxes, points[0])])
+    wait(900)
+    for name in folders:
+        (tmp_path / name).mkdir()
+        site.deliver(name)
+    asked, other = ([*map(pydicom.dcmread, (tmp_path / n).glob("P/OT*"))] for n in folders)
+    drawn = {each.SeriesDescription: np.count_nonzero(each.pixel_array) for each in asked}
+    assert (len(drawn), other) == (2, [])
+    assert drawn["contourd Box, 1"] == sum(values(box).sum() for box in boxes.values())
+    site.take(asked)
+    assert [site.verdict(each)["status"] for each in asked] == ["own output"] * 2
 
 
 def test_a_box_on_a_ct_says_where_to_draw_it(site):

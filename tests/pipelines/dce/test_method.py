@@ -9,12 +9,10 @@ import SimpleITK as sitk
 from agent.demo.dce import BOLUS_SECONDS, dce_study
 from pipelines.contract import InputError, Scan, TimeSeries
 from pipelines.dce import run
-from pipelines.dce.cascade import Cascade
 from pipelines.dce.curves import CLOCK, Protocol, features_of
-from pipelines.dce.method import Study
-from pipelines.dce.regions import segment
+from pipelines.dce.study import Study
 from pipelines.dce.train import agreement
-from pipelines.imaging.geometry import on_grid, voxels
+from pipelines.imaging.geometry import bounding_box, on_grid, values_in, voxels
 from pipelines.models import BUNDLED, Model
 from pipelines.quality import inspect, outcome_of
 from tests.support.scans import values
@@ -55,14 +53,50 @@ def test_a_tumour_that_the_box_cuts_is_held():
     assert "edge of the search box" in only_doubt(STUDY, on_grid(box, STUDY.box))
 
 
-def test_a_second_region_is_held():
-    frames = [sitk.Tile([frame, frame], [2, 1, 1]) for frame in STUDY.frames]
-    assert "also enhance like tumour" in only_doubt(replace(STUDY, frames=frames), None)
+def twice(image):
+    """The part with the tumour, and a copy beside it."""
+    part = image[bounding_box(STUDY.box, 6)[0], 16:72]
+    return sitk.Tile([part, part], [2, 1, 1])
+
+
+TWINS = replace(STUDY, frames=[*map(twice, STUDY.frames)])
+
+
+def test_with_no_box_a_second_region_is_held():
+    assert "also enhance like tumour" in only_doubt(TWINS, None)
+
+
+@pytest.mark.parametrize("is_one_box", [True, False])
+def test_two_tumours_are_both_drawn_and_held_if_they_share_a_box(is_one_box):
+    box = twice(STUDY.box)
+    box[bounding_box(box)] |= int(is_one_box)
+    result = run(series_of(TWINS), box, OWN)
+    one, two = (voxels(each.mask) for each in result.structures)
+    assert [each.name for each in result.structures] == ["GTVp", "GTVp2"]
+    assert agreement(one ^ two, voxels(twice(STUDY.tissues["Tumour"])))[0] > 0.85
+    assert outcome_of(result.findings) == ("held" if is_one_box else "released")
+
+
+def test_a_box_in_which_nothing_stands_out_holds_the_other_boxes_tumour():
+    box = twice(STUDY.box)
+    box[box.GetWidth() // 2 :, :, :] = 0
+    box[-12:-2, 2:10, 3:8] = 1
+    assert "Nothing stands out in 1 of the 2" in only_doubt(TWINS, box)
+
+
+def test_the_maps_are_as_measured_whatever_the_protocol():
+    result = run(series_of(STUDY, FlipAngle=10), STUDY.box, OWN)
+    peak, wash_in, _ = (values_in(each.image, STUDY.tissues["Tumour"]) for each in result.maps)
+    signals = np.array([values_in(frame, STUDY.tissues["Tumour"]) for frame in STUDY.frames])
+    rise = 100 * (signals.mean(1).max() / signals[:3].mean() - 1)
+    assert [each.unit for each in result.maps] == ["%", "%/min", "%/min"]
+    assert peak.mean() == pytest.approx(rise, rel=0.05)
+    assert rise / 4 < wash_in.mean() < rise * 2
 
 
 def test_no_tumour_gives_no_contour():
     outcome, said, _ = contour(dce_study(tumour=False), boxed=False)
-    assert (outcome, "No tumour was found" in said) == ("skipped", True)
+    assert (outcome, "stands out. That does not rule out" in said) == ("skipped", True)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +104,7 @@ def test_no_tumour_gives_no_contour():
     [(2, 180, Protocol(10, 3, 3)), (20, 600, Protocol(30, 6, 1.5)), (6, 400, Protocol(15, 5, 3))],
 )
 def test_other_protocols(frame, duration, protocol):
-    outcome, _, overlap = contour(dce_study(3, frame, duration, protocol))
+    outcome, _, overlap = contour(dce_study(3, frame, duration, protocol, size=(64, 64, 10)))
     assert (outcome, overlap > 0.75) == ("released", True)
 
 
@@ -128,13 +162,13 @@ def test_motion_correction_undoes_known_shifts():
         sitk.Resample(frame, moves[at > 60], useNearestNeighborExtrapolator=True)
         for frame, at in zip(STUDY.frames, STUDY.seconds, strict=True)
     ]
-    box, cascade, overlaps = voxels(STUDY.box), Cascade.load(MODEL.verified_weights()), []
-    for still in (True, False):
-        study = Study.prepare(series_of(replace(STUDY, frames=frames)), still)
-        tumour = segment(cascade, study.curves(box), box, frames[0].GetSpacing())[1]
-        overlaps.append(agreement(tumour, voxels(STUDY.tissues["Tumour"]))[0])
+    moved = replace(STUDY, frames=frames)
+    still, study = (Study.prepare(series_of(moved), still) for still in (True, False))
+    before, after = (
+        np.abs(each.signals[0] - values(STUDY.frames[0])).mean() for each in (still, study)
+    )
     assert study.motion_mm == pytest.approx(6.7, abs=1)
-    assert overlaps[1] > max(overlaps[0] + 0.03, 0.8)
+    assert after < before / 2
 
 
 def test_motion_correction_leaves_a_still_study_untouched():

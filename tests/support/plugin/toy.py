@@ -14,6 +14,7 @@ from pipelines.contract import (
     Code,
     EarlierCT,
     Finding,
+    Map,
     NeedsBaseline,
     NeedsBaselineOrCT,
     NeedsEarlierCT,
@@ -84,7 +85,8 @@ def dynamic(series, box):
     """The left box, on the last time point. It is held unless a search box came."""
     gland = abs(series.frames[0].image - LEFT) < 50
     doubts = [Finding(str(list(series.seconds)), Outcome.HELD if box is None else Outcome.RELEASED)]
-    return Result([Structure("GTVp", gland, role="GTV")], doubts, series.frames[-1])
+    maps = [Map("First", series.frames[0].image), *([Map("Box", box)] if box else [])]
+    return Result([Structure("GTVp", gland, role="GTV")], doubts, series.frames[-1], maps=maps)
 
 
 DCE = Pipeline("1", {"series": NeedsTimeSeries(), "box": NeedsSearchBox()}, "series", dynamic)

@@ -1,0 +1,137 @@
+"""A time series made ready: its bolus found, its motion corrected, its curves on one clock."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import SimpleITK as sitk
+import torch
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from pipelines.contract import Scan, TimeSeries
+from pipelines.dce.breathing import follow
+from pipelines.dce.curves import Protocol, before_bolus, enhancement, find_bolus, muscle_level
+from pipelines.dce.lesson import Patch
+from pipelines.dce.motion import correct_motion
+from pipelines.dce.regions import SURROUNDINGS_MM
+from pipelines.dce.shapes import around
+from pipelines.imaging.fields import Volume
+from pipelines.imaging.geometry import Bools, Box, Floats, index_to_patient
+
+SHOWN_AFTER_SECONDS = 90
+WORKING_MM = 1.4  # finer voxels add noise and time
+BRIGHT = 3  # times muscle
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A `patch`, which holds one in `steps` of the voxels in a `crop` of a scan of that `shape`."""
+
+    patch: Patch
+    crop: Box
+    shape: tuple[int, ...]
+    steps: NDArray[np.int_]
+    motion_mm: float
+
+    def on_scan(self, mask: Bools) -> Bools:
+        whole = np.zeros(self.shape, bool)
+        size, values = whole[self.crop].shape, mask.astype(np.float32)
+        spread = ndimage.affine_transform(values, 1 / self.steps, 0, size, order=1, mode="nearest")
+        whole[self.crop] = spread > 0.49
+        return whole
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """Its (time, z, y, x) `signals` are moved onto the frame `reference`, the scan `shown`."""
+
+    signals: Floats
+    seconds: Floats
+    bolus: float
+    reference: int
+    shown: Scan
+    motion_mm: float
+    still: bool
+
+    @classmethod
+    def prepare(cls, series: TimeSeries, still: bool = False) -> Study | None:
+        """None if no contrast arrives. `still` leaves out all motion correction."""
+        signals = np.stack([sitk.GetArrayViewFromImage(each.image) for each in series.frames])
+        seconds, moved = np.array(series.seconds), 0.0
+        if (bolus := find_bolus(signals, seconds)) is None:
+            return None
+        shown = typical_frame(signals, np.abs(seconds - bolus - SHOWN_AFTER_SECONDS))
+        if not still:
+            affine = index_to_patient(series.frames[0].image)
+            moved = correct_motion(signals, affine, shown, BRIGHT * muscle_level(signals))
+        if moved and (bolus := find_bolus(signals, seconds)) is None:
+            return None
+        return cls(signals, seconds, bolus, shown, series.frames[shown], moved, still)
+
+    @property
+    def mm(self) -> Floats:
+        return np.array(self.shown.image.GetSpacing()[::-1])
+
+    @cached_property
+    def muscle(self) -> float:
+        return muscle_level(self.signals)
+
+    def curves(self, signals: Floats) -> Floats:
+        """Time goes from the first axis to the last."""
+        flat, gain = signals.reshape(len(signals), -1), Protocol.of(self.shown.facts).gain
+        curves = enhancement(flat, self.seconds, self.bolus, self.muscle, gain)
+        return curves.reshape(*signals.shape[1:], -1)
+
+    def baseline(self, signals: Floats) -> Floats:
+        """In units of muscle's."""
+        return np.tensordot(before_bolus(self.seconds, self.bolus), signals, 1) / self.muscle
+
+    def view(self, box: Bools, boxes: Bools) -> View:
+        """Of one of the `boxes`, with the motion corrected that is left around it."""
+        crop = around(box, self.mm, SURROUNDINGS_MM)
+        scan = Volume(torch.from_numpy(self.signals), np.diag([*self.mm[::-1], 1]))
+        frames, shifts = scan.crop(crop[::-1]), np.zeros((len(self.seconds), 3))
+        frames = frames.holding(frames.values.clone())  # or a crop of all would be the study itself
+        if not self.still:
+            scaled = frames.holding(frames.values / (BRIGHT * self.muscle))
+            shifts = follow(scaled, self.reference) * self.mm
+        for index in np.flatnonzero(shifts.any(1)).tolist():
+            there = frames.points() + scan.tensor(shifts[index, ::-1].copy())
+            frames.values[index] = scan.holding(scan.values[index, None]).at(there)[0]
+        steps = np.maximum(np.rint(WORKING_MM / self.mm), 1).astype(int)
+        signals = frames.blurred((self.mm * (steps - 1) / 2)[::-1], steps[::-1]).values.numpy()
+        inside, in_any = (thinned(each[crop], steps) for each in (box, boxes))
+        patch = Patch(
+            self.curves(signals), self.baseline(signals), inside, ~in_any, self.mm * steps
+        )
+        return View(patch, crop, box.shape, steps, float(np.linalg.norm(shifts, axis=1).max()))
+
+    @property
+    def protocol(self) -> dict[str, float | None]:
+        """What a model's range is about. The frames that count are those of the uptake."""
+        since = self.seconds - self.bolus
+        uptake = np.diff(since)[(since[1:] > 0) & (since[:-1] < 60)]
+        return {
+            "frame_seconds": round(float(np.median(uptake)), 1),
+            "seconds_after_bolus": round(float(since[-1])),
+            "flip_degrees": self.shown.facts.get("FlipAngle"),
+            "repetition_ms": self.shown.facts.get("RepetitionTime"),
+            "tesla": self.shown.facts.get("MagneticFieldStrength"),
+        }
+
+
+def thinned(mask: Bools, steps: NDArray[np.int_]) -> Bools:
+    """Every `steps` voxels, such that no part is lost."""
+    grown = ndimage.maximum_filter(mask, tuple(steps))
+    return np.asarray(grown[tuple(slice(None, None, step) for step in steps)])
+
+
+def typical_frame(signals: Floats, seconds_off: Floats) -> int:
+    """The one that is least off, unless it caught a deep breath or a swallow."""
+    nearest = np.argsort(seconds_off, kind="stable")[:7]
+    frames = signals[nearest, :, ::3, ::3]
+    oddness = np.abs(frames - np.median(frames, 0)).mean((1, 2, 3))
+    return int(nearest[(oddness <= 1.2 * oddness.min()).argmax()])
