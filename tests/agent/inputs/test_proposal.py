@@ -62,14 +62,6 @@ def test_a_clinicians_own_contours_displace_a_released_proposal(site, planning, 
     }
 
 
-def test_a_clinicians_own_contours_withdraw_a_held_proposal(site, planning):
-    site.receive([*planning, *(first := t2())])
-    site.route()
-    assert len(t2_jobs(site)) == 1
-    site.take([drawn(first, smaller())])
-    assert t2_jobs(site) == []
-
-
 def test_a_strangers_t2_is_held_and_leaves_the_turn_to_the_next(site, planning, contourd):
     site.take([*planning, *t2(image=toy_image(empty=True)), *t2(3)])
     stranger, proposal = t2_jobs(site)
@@ -79,11 +71,12 @@ def test_a_strangers_t2_is_held_and_leaves_the_turn_to_the_next(site, planning, 
     assert "treatment may have begun" in said_of(proposal)
 
 
-def test_a_t2_that_is_corrected_to_another_patient_leaves_the_turn_to_the_next(site, planning):
+def test_a_proposal_moves_on_from_a_refiled_t2_and_yields_to_a_clinicians_contours(site, planning):
     site.receive([*planning, *(first := t2()), *(later := t2(3))])
     site.route()
-    for image in first:
-        image.PatientID = "Q"
-    site.receive(first)
+    first[0].PatientID = "Q"
+    site.receive(first[:1])
     site.route()
     assert [job["series_uid"] for job in t2_jobs(site)] == [later[0].SeriesInstanceUID]
+    site.take([drawn(later, smaller())])
+    assert t2_jobs(site) == []

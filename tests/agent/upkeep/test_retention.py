@@ -12,7 +12,7 @@ from agent.demo.psma import pet_slices
 from agent.demo.tps import PlanningSystem
 from agent.dicom.synthetic import new_study
 from agent.upkeep.retention import apply_retention, expired
-from tests.support.plans import carried_in, ct, inheriting, planned, registration, said_of, tumour
+from tests.support.plans import ct, inheriting, planned, registration, said_of, tumour
 from tests.support.scans import series, toy_image
 from tests.support.visits import baseline, t2
 
@@ -104,46 +104,28 @@ def test_a_removed_scan_sent_again_is_no_new_work_but_can_be_retried(site, tps, 
     assert site.states() == ["sent", "sending"]
 
 
-def replanned(site, **tags):
+def test_what_a_re_plan_needs_stays_while_it_does_and_its_loss_is_told(site, contourd):
     """The set lacks the issuer, and has no organ, so its CT is no training case."""
+
+    def due(**limits):
+        with site.archive.reading() as db:
+            return [study.uid for study in expired(db, Retention(**limits))]
+
     inheriting(site, rule="destinations = []")
-    first, later = ct(**tags), ct(4, **tags)
-    drawing = planned(first, {"GTV": tumour()}, IssuerOfPatientID="")
-    return [*first, drawing], [*later, registration(later[0], first[0], np.eye(4))]
-
-
-def expire(site, **limits):
-    apply_retention(site.archive, Retention(**limits))
-    return files(site)
-
-
-def test_what_a_re_plan_needs_stays_while_it_does_and_no_longer(site, contourd):
-    planning, later = replanned(site, IssuerOfPatientID="A")
-    site.take(planning)
+    first, later = (ct(week, IssuerOfPatientID="A") for week in (0, 4))
+    old, new = (scan[0].StudyInstanceUID for scan in (first, later))
+    site.take([*first, planned(first, {"GTV": tumour()}, IssuerOfPatientID="")])
     age(site, 60)
-    assert expire(site, days=30) == 13
-    site.take(later)
+    assert (due(days=30), due(most_gb=1e-9)) == ([], [old, old])
+    site.take([*later, start := registration(later[0], first[0], np.eye(4))])
     age(site, 100)
-    assert expire(site, days=30, most_gb=1e-9) == 26  # it is held
+    assert due(days=30, most_gb=1e-9) == []  # it is held
     site.actions.release(2)
-    age(site, 20, later)
-    assert (expire(site, days=30), carried_in(site.jobs()[1]).keys()) == (26, {"GTV"})
-    age(site, 31, later)
-    assert (expire(site, days=30), files(site, "results"), contourd("verify")[0]) == (0, 0, 0)
-
-
-def test_for_want_of_space_an_earlier_ct_goes_last_and_its_loss_is_told(site, contourd):
-    planning, later = replanned(site)
-    site.take([*planning, *later, *(other := series(study=new_study("Q")))])
-    site.actions.release(job := site.verdict(later[0])["verdicts"][0]["job"])
-    age(site, 3)
-    age(site, 2, later)
-    age(site, 1, other)
-    with site.archive.reading() as db:
-        order = [study.uid for study in expired(db, Retention(most_gb=1e-9))]
-    assert order == [scan[0].StudyInstanceUID for scan in (other, planning, later)]
+    assert set(due(days=30)) == {old, new}
+    age(site, 20, later, [start])
+    assert (due(days=30), due(days=30, most_gb=1e-9)[0]) == ([], new)
     age(site, 0, later)
-    assert expire(site, most_gb=1e-9) == 13
-    assert "removed what job" in contourd("jobs", "retry", job)[1]
-    site.take(later)
+    apply_retention(site.archive, Retention(most_gb=1e-9))
+    assert (files(site), "removed what job" in contourd("jobs", "retry", 2)[1]) == (12, True)
+    site.take(later[:1])
     assert (site.states()[-1], "retention has" in said_of(site.jobs()[-1])) == ("held", True)
