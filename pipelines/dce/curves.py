@@ -70,32 +70,27 @@ def muscle_level(signals: Floats) -> float:
     return float(np.quantile(tissue, 0.3)) if len(tissue) else 1.0
 
 
-def find_bolus(signals: Floats, seconds: Floats) -> float | None:
-    """When contrast arrives, from the earliest of the strongly enhancing voxels.
-
-    `signals` is (time, z, y, x). None if nothing enhances.
-    """
-    rise = strong_rise(signals)
-    if rise[len(seconds) // 2 :].mean() <= 0.2 * muscle_level(signals):
+def find_bolus(rise: Floats, seconds: Floats, muscle: float) -> float | None:
+    """When contrast arrives, from the `strong_rise`. None if nothing enhances."""
+    if rise[len(seconds) // 2 :].mean() <= 0.2 * muscle:
         return None
     return arrival(rise, seconds)
 
 
-def starts_at_rest(signals: Floats) -> bool:
+def starts_at_rest(rise: Floats) -> bool:
     """Whether the first two time points are alike, which shows that both precede the contrast."""
-    rise = strong_rise(signals)
     return bool(rise[1] < min(ONSET_SHARE * rise.max(), np.diff(rise).max() / 3))
 
 
 def strong_rise(signals: Floats) -> Floats:
-    """The mean gain since the first time point, of the voxels that gain most."""
+    """The mean gain since the first time point, of the (time, z, y, x) voxels that gain most."""
     step = max(round(max(signals.shape[2:]) / 100), 1)
     coarse = ndimage.uniform_filter(signals[:, :, ::step, ::step], (1, 1, 2, 2))
     curves = coarse.reshape(len(signals), -1)
-    rise = curves - curves[0]
     # What contrast brightens stays bright, while a voxel that motion brightens does not.
-    lasting = np.median(rise[len(signals) // 2 :], 0)
-    return np.asarray(rise[:, lasting >= np.quantile(lasting, 0.97)].mean(1))
+    lasting = np.median(curves[len(signals) // 2 :], 0) - curves[0]
+    strong = curves[:, lasting >= np.quantile(lasting, 0.97)]
+    return np.asarray((strong - strong[0]).mean(1))
 
 
 def arrival(mean: Floats, seconds: Floats) -> float:

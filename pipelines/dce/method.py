@@ -50,7 +50,7 @@ def contour(series: TimeSeries, box: sitk.Image | None, model: Model) -> Result:
     doubts = [hold(Code.MODEL_UNPROVEN, SIMULATED)] * (model.card.training["source"] == "simulated")
     unlike = outside_range(study.protocol, model.card.preprocessing["range"])
     doubts += [hold(Code.MODEL_UNPROVEN, text) for text in unlike]
-    has_baseline = starts_at_rest(study.signals)
+    has_baseline = starts_at_rest(study.rise)
     if not (fruitful := [each for each in searches if each.tumours]):
         if not has_baseline:
             raise InputError(f"{NO_BASELINE} Send the time points from before the injection.")

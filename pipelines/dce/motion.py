@@ -15,6 +15,7 @@ LEVELS_MM = (7, 3)
 POINTS, ITERATIONS = 6000, 6
 OUTLIER = 0.35  # in locally normalised units; contrast changes some edges by far more
 NEGLIGIBLE_PIXELS = 0.4
+SETTLED = 0.01  # of a level's voxel, for a step's effect 100 mm from the centre
 
 
 class Template:
@@ -51,6 +52,8 @@ class Template:
             update[:3, :3] = Rotation.from_rotvec(step[:3]).as_matrix()
             update[:3, 3] = centre + step[3:] - update[:3, :3] @ centre
             matrix = matrix @ update
+            if np.linalg.norm(step * [100, 100, 100, 1, 1, 1]) < SETTLED * self.mm:
+                break
         return matrix
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import SimpleITK as sitk
@@ -13,7 +12,14 @@ from scipy import ndimage
 
 from pipelines.contract import Scan, TimeSeries
 from pipelines.dce.breathing import follow
-from pipelines.dce.curves import Protocol, before_bolus, enhancement, find_bolus, muscle_level
+from pipelines.dce.curves import (
+    Protocol,
+    before_bolus,
+    enhancement,
+    find_bolus,
+    muscle_level,
+    strong_rise,
+)
 from pipelines.dce.lesson import Patch
 from pipelines.dce.motion import correct_motion
 from pipelines.dce.regions import SURROUNDINGS_MM
@@ -50,6 +56,8 @@ class Study:
 
     signals: Floats
     seconds: Floats
+    rise: Floats
+    muscle: float
     bolus: float
     reference: int
     shown: Scan
@@ -61,23 +69,22 @@ class Study:
         """None if no contrast arrives. `still` leaves out all motion correction."""
         signals = np.stack([sitk.GetArrayViewFromImage(each.image) for each in series.frames])
         seconds, moved = np.array(series.seconds), 0.0
-        if (bolus := find_bolus(signals, seconds)) is None:
+        rise, muscle = strong_rise(signals), muscle_level(signals)
+        if (bolus := find_bolus(rise, seconds, muscle)) is None:
             return None
         shown = typical_frame(signals, np.abs(seconds - bolus - SHOWN_AFTER_SECONDS))
         if not still:
             affine = index_to_patient(series.frames[0].image)
-            moved = correct_motion(signals, affine, shown, BRIGHT * muscle_level(signals))
-        if moved and (bolus := find_bolus(signals, seconds)) is None:
+            moved = correct_motion(signals, affine, shown, BRIGHT * muscle)
+        if moved:
+            rise, muscle = strong_rise(signals), muscle_level(signals)
+        if (bolus := find_bolus(rise, seconds, muscle)) is None:
             return None
-        return cls(signals, seconds, bolus, shown, series.frames[shown], moved, still)
+        return cls(signals, seconds, rise, muscle, bolus, shown, series.frames[shown], moved, still)
 
     @property
     def mm(self) -> Floats:
         return np.array(self.shown.image.GetSpacing()[::-1])
-
-    @cached_property
-    def muscle(self) -> float:
-        return muscle_level(self.signals)
 
     def curves(self, signals: Floats) -> Floats:
         """Time goes from the first axis to the last."""
