@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 from contextlib import contextmanager
@@ -22,7 +23,7 @@ def is_listening(port):
 
 
 @contextmanager
-def listening(command, port, **options):
+def listening(command, port, stop=signal.SIGTERM, **options):
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(list(map(str, command)), **quiet | options) as process:
         try:
@@ -30,7 +31,7 @@ def listening(command, port, **options):
             assert process.poll() is None, f"{command[0]} did not start"
             yield process
         finally:
-            process.send_signal(2)
+            process.send_signal(stop)
 
 
 @contextmanager
@@ -71,7 +72,7 @@ def serving_postgresql():
                 db.execute(f"CREATE DATABASE {(name := f'site{next(numbers)}')}")
             return f"{url}/{name}"
 
-        with listening(server, port, cwd=folder, **owner):
+        with listening(server, port, signal.SIGINT, cwd=folder, **owner):
             ready = [tools / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]
             wait_until(lambda: subprocess.run(ready).returncode == 0)
             yield new_database
