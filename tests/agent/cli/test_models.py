@@ -132,7 +132,7 @@ def test_an_imported_checkpoint_adds_its_glands_to_the_one_structure_set(contour
     assert names == [*STRUCTURES, "SpinalCord", "Brain", *TUBARIALS, "External"]
     for result in path.parent.glob("*.dcm"):
         models = [each.split()[0] for each in dcmread(result).SoftwareVersions[1:]]
-        assert models == ["openkbp", "tubarial-published"]
+        assert models == ["openkbp", "openkbp-neck", "tubarial-published"]
 
 
 @pytest.mark.parametrize("make", [nifti_case, dicom_case])
