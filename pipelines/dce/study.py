@@ -137,8 +137,12 @@ def thinned(mask: Bools, steps: NDArray[np.int_]) -> Bools:
 
 
 def typical_frame(signals: Floats, seconds_off: Floats) -> int:
-    """The one that is least off, unless it caught a deep breath or a swallow."""
+    """The one that is least off, unless it caught a deep breath or a swallow.
+
+    Among few frames the typical one may show no contrast, and then it is no substitute.
+    """
     nearest = np.argsort(seconds_off, kind="stable")[:7]
     frames = signals[nearest, :, ::3, ::3]
     oddness = np.abs(frames - np.median(frames, 0)).mean((1, 2, 3))
-    return int(nearest[(oddness <= 1.2 * oddness.min()).argmax()])
+    typical = int(nearest[(oddness <= 1.2 * oddness.min()).argmax()])
+    return typical if seconds_off[typical] < SHOWN_AFTER_SECONDS else int(nearest[0])

@@ -60,6 +60,11 @@ def test_contours_are_not_put_on_a_frame_that_caught_a_swallow():
     assert typical_frame(signals, off) == 5
 
 
+def test_of_few_frames_contours_are_not_put_on_one_before_the_contrast():
+    signals = np.array([1, 1, 1, 3, 2.5]).reshape(-1, 1, 1, 1)
+    assert typical_frame(signals, np.abs(np.array([-130, -70, -10, 50, 110]) - 90)) == 4
+
+
 def test_a_real_tumour_beside_a_kidney_in_a_breathing_liver():
     known = Known(liver(), still=False)
     assert min(known.overlap(margin) for margin in (3, 7, 15)) > 0.55
