@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import re
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import SimpleITK as sitk
@@ -17,11 +18,15 @@ from agent.dicom.drawings import MODALITIES, Drawing
 from agent.dicom.rois import Roi
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.search import Found, InapplicableError
-from pipelines.contract import InputError
+from pipelines.contract import Code, Finding, InputError
 from pipelines.imaging.geometry import volume_cm3
+from pipelines.quality import hold
 
 SEARCH_BOX = "DCE_Search"
 BOX_NAME = re.compile(rf"{squash(SEARCH_BOX)}\d*")
+BOXES_TOUCH = (
+    "Search boxes that touch were searched as one, so a tumour may be missing. Draw them apart."
+)
 
 
 def boxes_in(drawing: Drawing) -> list[Roi]:
@@ -39,12 +44,28 @@ def frame_of(drawing: Drawing) -> str:
 
 
 def mask_of_boxes(drawing: Drawing, grid: sitk.Image) -> sitk.Image:
-    masks = [box.rasterise(grid).mask for box in boxes_in(drawing)]
-    if not all(map(volume_cm3, masks)):
-        raise InputError(
-            f"{SEARCH_BOX} lies outside the images. Draw it on them, and send it again."
-        )
+    masks = []
+    for box in boxes_in(drawing):
+        masks.append(box.rasterise(grid).mask)
+        if not volume_cm3(masks[-1]):
+            raise InputError(
+                f"{box.name} lies outside the images. Draw it on them, and send it again."
+            )
     return functools.reduce(operator.or_, masks)
+
+
+def count_of_parts(mask: sitk.Image) -> int:
+    """As they are searched: a slice or two between them do not part them."""
+    parts = sitk.ConnectedComponent(sitk.BinaryDilate(mask, (0, 0, 1), sitk.sitkBox))
+    return int(sitk.GetArrayViewFromImage(parts).max())
+
+
+def doubts_about_boxes(boxes: Sequence[Roi], view: SeriesView) -> Iterator[Finding]:
+    """A box vouches for one tumour, so a faint one is lost where two boxes run together."""
+    if len(boxes) > 1 and (stacks := view.layout.stacks):
+        masks = [box.rasterise(stacks[0].grid()).mask for box in boxes]
+        if count_of_parts(functools.reduce(operator.or_, masks)) < sum(map(count_of_parts, masks)):
+            yield hold(Code.UNUSUAL_INPUT, BOXES_TOUCH)
 
 
 def appraise_box(drawing: Drawing) -> str:
@@ -77,7 +98,8 @@ def find_search_box(view: SeriesView, catalogue: Catalogue) -> Found:
         return Found([])
     *_, file, drawing = max(boxes)
     shapes = sorted(map(shape_of, boxes_in(drawing)))
-    return Found([file], content=[row for shape in shapes for row in shape])
+    doubts = list(doubts_about_boxes(boxes_in(drawing), view))
+    return Found([file], doubts, content=[row for shape in shapes for row in shape])
 
 
 def shape_of(box: Roi) -> list[list[float]]:

@@ -125,6 +125,16 @@ def test_further_boxes_join_the_mask_and_maps_go_to_those_who_ask(site, wait, tm
     assert [site.verdict(each)["status"] for each in asked] == ["own output"] * 2
 
 
+@pytest.mark.parametrize(("start", "is_held"), [(6, True), (7, False)])
+def test_boxes_that_run_together_hold_the_result(site, wait, start, is_held):
+    points, one, two = time_points(), toy_image() < 0, toy_image() < 0
+    one[4:12, 4:12, 1:4] = two[6:14, 6:14, start : start + 3] = 1
+    site.take([*flat(points), draw_structures({"DCE_Search": one, "DCE_Search_2": two}, points[0])])
+    wait(900)
+    (job,) = site.jobs()
+    assert ("searched as one" in str(job["findings"]), job["state"] == "held") == (is_held,) * 2
+
+
 def test_a_box_on_a_ct_says_where_to_draw_it(site):
     site.take([box := box_on(series())])
     assert "Draw it on the DCE study's images" in site.reasons(box)
