@@ -27,6 +27,7 @@ SLOW_FRAME_SECONDS = 30  # such protocols have just one time point before contra
 NO_BASELINE = "The signal rises from the start, so no time point is known to be pre-contrast."
 CUT_BY_BOX = "reaches the edge of the search box, and may go on. Draw a larger box."
 NOT_CLEAR = "That does not rule out a tumour, which may be faint, small or like its surroundings."
+LARGER_BOX = "If a tumour fills its box, draw a larger one."
 WORDS = {
     "frame_seconds": "The time between frames, in seconds,",
     "seconds_after_bolus": "The time scanned after the bolus, in seconds,",
@@ -55,7 +56,8 @@ def contour(series: TimeSeries, box: sitk.Image | None, model: Model) -> Result:
         if not has_baseline:
             raise InputError(f"{NO_BASELINE} Send the time points from before the injection.")
         place = "the scan" if box is None else "the search box" + "es" * (len(searches) > 1)
-        said = [f"Nothing in {place} stands out.", NOT_CLEAR, *(each.text for each in doubts)]
+        said = [f"Nothing in {place} stands out.", NOT_CLEAR, *[LARGER_BOX] * (box is not None)]
+        said += [each.text for each in doubts]
         return Result(findings=[Finding(" ".join(said), Outcome.SKIPPED, Code.NOTHING_DRAWN)])
 
     if not has_baseline and study.seconds[1] - study.seconds[0] < SLOW_FRAME_SECONDS:
@@ -92,6 +94,9 @@ def structures_of(
         if rank:
             further = f"{name} is a further region in its search box. It may be a node or a gland."
             concerns.append(hold(Code.IMPLAUSIBLE, further))
+        elif searched.has_rival:
+            rival = f"Another region in the search box of {name} enhances too, and was not drawn."
+            concerns.append(hold(Code.IMPLAUSIBLE, f"{rival} See that the right one was."))
         if (ndimage.binary_dilation(mask[view.crop]) & ~room[view.crop]).any():
             cut = "may go on beyond the part that was searched. Draw a search box around it."
             concerns.append(

@@ -67,19 +67,23 @@ class Search:
         self.chance = expit(2 * smooth(self.kinetics, self.mm))
         self.central = (np.exp(-8 * radius_in(patch.box, self.mm) ** 2) + OFF_CENTRE) * patch.box
         self.fillable = patch.tissue & patch.box & ~vote(self.labels == Tissue.VESSEL, self.mm)
+        self.has_rival = False
 
     def tumours(self, most: int = MOST_SEEDS) -> list[Bools]:
-        """The one nearest to the box's middle comes first."""
+        """The one nearest to the box's middle comes first. A rival that is passed over is noted."""
         found, taken = list[Bools](), np.zeros_like(self.patch.box)
         for number, seed in enumerate(self.seeds(taken, most)):
             region, opinion = self.grow(seed, self.patch.box & ~np.any(found, 0))
             taken |= np.isfinite(distance_to(region | seed, self.mm, EDGE_MM))
             if not self.is_like_tumour(region, number == 0):
+                self.has_rival |= not found
                 continue
             if self.stands_out(region, opinion):
                 found.append(self.with_edge(region) & ~np.any(found, 0))
             elif not found:  # a lesser one would be taken for what the box was drawn around
                 break
+            else:
+                self.has_rival = True
         return found
 
     def seeds(self, taken: Bools, most: int) -> Iterator[Bools]:

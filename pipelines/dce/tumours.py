@@ -25,11 +25,12 @@ class Searched:
     view: View
     tumours: list[Bools]
     labels: Labels
+    has_rival: bool
 
     @classmethod
     def of(cls, view: View, cascade: Cascade, most: int = MOST_SEEDS) -> Searched:
         search = Search(view.patch, cascade)
-        return cls(view, search.tumours(most), search.labels)
+        return cls(view, search.tumours(most), search.labels, search.has_rival)
 
 
 def by_name(searches: Sequence[Searched]) -> dict[str, tuple[Searched, int]]:

@@ -77,6 +77,14 @@ def test_two_tumours_are_both_drawn_and_held_if_they_share_a_box(is_one_box):
     assert outcome_of(result.findings) == ("held" if is_one_box else "released")
 
 
+def test_a_region_that_is_drawn_in_place_of_the_most_central_one_is_held(monkeypatch):
+    monkeypatch.setattr(
+        "pipelines.dce.regions.Search.is_like_tumour",
+        lambda _, region, first: not first and region.any(),
+    )
+    assert "Another region in the search box of GTVp" in only_doubt(TWINS, twice(STUDY.box) * 0 + 1)
+
+
 def test_a_box_in_which_nothing_stands_out_holds_the_other_boxes_tumour():
     box = twice(STUDY.box)
     box[box.GetWidth() // 2 :, :, :] = 0
