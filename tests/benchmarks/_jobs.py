@@ -59,7 +59,7 @@ def time_job_on(scans, repeats=3):
         warm_up([task.pipeline], task.data_dir)
         batch.perform(job_id, Path(folder, "out"))
         result = Editions(batch.archive, job_of(batch, job_id))  # each repeat has new UIDs
-        masks = {name: widened(crop, result.grid) for name, crop in result.masks.items()}
+        masks, grid = dict(result.masks), result.grid
 
         def again():
             shutil.rmtree(task.folder)
@@ -67,4 +67,4 @@ def time_job_on(scans, repeats=3):
 
         seconds = median_seconds(again, repeats)
         print(f"{len(files)} files, {peak_gb():.2f} GB at the peak; {compute(task).seconds}")
-        return seconds, masks
+        return seconds, {name: widened(crop, grid) for name, crop in masks.items()}

@@ -20,6 +20,7 @@ COMMON = {
     "Interpolator": '"LinearInterpolator"',
     "ImageSampler": '"RandomCoordinate"',
     "NewSamplesEveryIteration": '"true"',
+    "RequiredRatioOfValidSamples": 0.02,  # the two fields of view may differ much
     "NumberOfResolutions": 3,
     "ImagePyramidSchedule": "4 4 1 2 2 1 1 1 1",
     "HowToCombineTransforms": '"Compose"',
