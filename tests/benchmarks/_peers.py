@@ -37,7 +37,13 @@ STAGES = (
 )
 
 
-def elastix(fixed, moving, masks):
+BY_CENTRES = {
+    "AutomaticTransformInitialization": '"true"',
+    "AutomaticTransformInitializationMethod": '"CenterOfGravity"',
+}
+
+
+def elastix(fixed, moving, masks, start=()):
     """The masks as it carries them over, and the seconds that the registration alone takes."""
     with TemporaryDirectory() as scratch:
         work, arguments = Path(scratch), []
@@ -45,12 +51,12 @@ def elastix(fixed, moving, masks):
             sitk.WriteImage(image, path := work / f"image{flag}.nii")
             arguments += [flag, path]
         for number, stage in enumerate(STAGES):
-            lines = (f"({key} {value})\n" for key, value in (COMMON | stage).items())
+            lines = (f"({key} {value})\n" for key, value in (COMMON | dict(start) | stage).items())
             (work / f"{number}.txt").write_text("".join(lines))
             arguments += ["-p", work / f"{number}.txt"]
-        start = time.perf_counter()
+        began = time.perf_counter()
         call("elastix", *arguments, "-out", work, check=True)
-        seconds, carried = time.perf_counter() - start, []
+        seconds, carried = time.perf_counter() - began, []
         for mask in masks:
             sitk.WriteImage(mask, work / "in.nii")
             warp = "-in", work / "in.nii", "-tp", work / "TransformParameters.1.txt"

@@ -8,7 +8,7 @@ from pipelines.imaging.geometry import voxels
 from pipelines.imaging.scores import dice
 from tests.benchmarks import beside
 from tests.benchmarks._jobs import time_job
-from tests.benchmarks._peers import elastix
+from tests.benchmarks._peers import BY_CENTRES, elastix
 from tests.benchmarks.replan_accuracy import first_visit
 from tests.support.replans import Change, later_visit
 
@@ -20,7 +20,8 @@ if __name__ == "__main__":
     before = slices_of(first, **new_study("B", date(2024, 1, 1)))
     after = slices_of(later, **new_study("B"))
     ours, masks = time_job([*before, draw_structures(drawn, before), *after])
-    carried, theirs = elastix(later, first, list(drawn.values()))
+    # Its centres of gravity need air at zero.
+    carried, theirs = elastix(later + 1000, first + 1000, list(drawn.values()), BY_CENTRES)
     dices = (
         f"{name} {dice(voxels(masks[name]), voxels(truth[name])):.3f}"
         f" ({dice(peers, voxels(truth[name])):.3f})"
