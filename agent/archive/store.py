@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 
 from agent.archive.database import open_postgresql, open_sqlite
 from agent.archive.index_checks import INDEX, require_openable, require_pair
-from agent.archive.integrity import DamageError, is_sound
+from agent.archive.integrity import DamageError, Stored
 from agent.archive.states import Status
 from agent.archive.tables import Instance, Job, Patient, Series
 from pipelines.contract import InputError
@@ -88,28 +88,30 @@ class Archive:
     def path_of(self, instance: Instance) -> Path:
         return self.folder / instance.path
 
+    def file_of(self, instance: Instance) -> Stored:
+        complaint = (
+            f"The stored copy of {instance.sop_uid} is missing or has changed on disk. "
+            "Send its series again, or restore it."
+        )
+        return Stored(self.path_of(instance), instance.digest, complaint)
+
     def sound_path_of(self, instance: Instance) -> Path:
         """For whoever is about to use the file's content."""
-        if not is_sound(path := self.path_of(instance), instance.digest):
-            raise DamageError(
-                f"The stored copy of {instance.sop_uid} is missing or has changed on disk. "
-                "Send its series again, or restore it."
-            )
-        return path
+        return self.file_of(instance).sound_path()
 
-    def sound_result_of(self, job: Job, name: str) -> Path:
+    def result_of(self, job: Job, name: str) -> Stored:
         """`name` is a path within the job's folder."""
-        if not is_sound(path := self.job_folder(job.id) / name, job.digests.get(name)):
-            raise DamageError(
-                f"The result of job {job.id} is missing or has changed on disk. Retry the job."
-            )
-        return path
+        complaint = f"The result of job {job.id} is missing or has changed on disk. Retry the job."
+        return Stored(self.job_folder(job.id) / name, job.digests.get(name), complaint)
+
+    def files_of(self, ids: list[int]) -> list[Stored]:
+        with self.reading() as db:
+            rows = {row.id: row for row in db.scalars(select(Instance).where(Instance.id.in_(ids)))}
+        return [self.file_of(rows[each]) for each in ids]
 
     def paths_of(self, ids: list[int]) -> list[Path]:
         """Each is checked against its hash."""
-        with self.reading() as db:
-            rows = {row.id: row for row in db.scalars(select(Instance).where(Instance.id.in_(ids)))}
-        return [self.sound_path_of(rows[each]) for each in ids]
+        return [each.sound_path() for each in self.files_of(ids)]
 
     def job_folder(self, job_id: int) -> Path:
         return self.folder / "results" / str(job_id)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Protocol
 
 from pydicom import Dataset
@@ -16,7 +15,8 @@ from agent.delivery.folders import FolderChannel
 from agent.delivery.peers import PeerChannel
 from agent.dimse.scu import Answer, Caller
 
-Send = Callable[[Path], Answer]
+Send = Callable[[bytes], Answer]
+"""Takes a DICOM file's content."""
 
 
 class Channel(Protocol):

@@ -40,13 +40,13 @@ class FolderChannel:
         db.execute(delete(FolderMark).filter_by(path=str(self.folder)))
 
     @contextmanager
-    def open(self, samples: Iterable[Dataset]) -> Iterator[Callable[[Path], Answer]]:
+    def open(self, samples: Iterable[Dataset]) -> Iterator[Callable[[bytes], Answer]]:
         require_mounted(self.archive, self.name, self.folder)
         yield self.send
 
-    def send(self, path: Path) -> Answer:
+    def send(self, content: bytes) -> Answer:
         require_mounted(self.archive, self.name, self.folder)  # a share can go between two objects
-        return put(self.folder, path)
+        return put(self.folder, content)
 
 
 def require_mounted(archive: Archive, name: str, folder: Path) -> None:
@@ -91,9 +91,8 @@ def is_mounted(place: Path) -> bool:
     return place.is_mount() or (table.exists() and b" %s " % name in table.read_bytes())
 
 
-def put(folder: Path, source: Path) -> Answer:
+def put(folder: Path, content: bytes) -> Answer:
     """Whoever may read the folder may read the file. It appears whole, or not at all."""
-    content = source.read_bytes()
     dataset = read(content)
     patient = folder / file_name(text(dataset, "PatientID"))
     name = file_name(f"{text(dataset, 'Modality')}_{text(dataset, 'SOPInstanceUID')}")

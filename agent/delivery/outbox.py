@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import structlog
 from sqlalchemy import Select, select, update
@@ -13,13 +12,14 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session, aliased, contains_eager
 
 from agent.archive import audit
+from agent.archive.integrity import Stored
 from agent.archive.states import UNFINISHED, DeliveryState, Status
 from agent.archive.store import Archive
 from agent.archive.tables import IMAGES, Delivery, Job, Pause, Series
 from agent.config.schema import Config
 from agent.delivery.channels import Send, channel_to, open_channel
 from agent.delivery.counters import DELIVERY_FAILURES
-from agent.dicom.files import Header, read_header
+from agent.dicom.files import read_header
 from agent.dimse.scu import Answer, Fate, UnreachableError
 from pipelines.contract import InputError
 
@@ -57,20 +57,21 @@ class Outbox:
         """Send one job's objects over one association. False if nothing was due."""
         if not (due := self.due()):
             return False
-        parcels = {}
+        parcels, samples = {}, []
         for delivery in due:
             with self.alone(delivery):
-                parcels[delivery] = [*map(read_header, self.files_of(delivery))]
+                files = self.files_of(delivery)
+                samples += [read_header(each.sound_path()).dataset for each in files]
+                parcels[delivery] = files
         if not parcels:
             return True
-        samples = [header.dataset for headers in parcels.values() for header in headers]
         try:
             with open_channel(self.archive, self.config, self.destination, samples) as send:
                 self.announce(list(parcels))
-                for delivery, headers in parcels.items():
+                for delivery, files in parcels.items():
                     with self.alone(delivery):
                         if self.is_next(delivery):
-                            self.settle([delivery], send_all(send, headers))
+                            self.settle([delivery], send_all(send, files))
         except UnreachableError as error:
             with self.archive.reading() as db:
                 waiting = db.scalars(select(Delivery).where(*self.pending)).all()
@@ -119,12 +120,12 @@ class Outbox:
             ours = due.where(Job.id == first.job_id).options(contains_eager(Delivery.job))
             return db.scalars(ours.order_by(Delivery.id)).all()
 
-    def files_of(self, delivery: Delivery) -> list[Path]:
+    def files_of(self, delivery: Delivery) -> list[Stored]:
         job = delivery.job
         if delivery.modality == IMAGES:
-            return self.archive.paths_of(job.inputs[job.origin.draws_on])
+            return self.archive.files_of(job.inputs[job.origin.draws_on])
         within = (self.archive.folder / delivery.path).relative_to(self.archive.job_folder(job.id))
-        return [self.archive.sound_result_of(job, str(within))]
+        return [self.archive.result_of(job, str(within))]
 
     def is_next(self, delivery: Delivery) -> bool:
         """It may have been cancelled or paused meanwhile."""
@@ -170,10 +171,10 @@ class Outbox:
         report("delivery", destination=self.destination, jobs=jobs[:10], fate=answer.fate.name)
 
 
-def send_all(send: Send, headers: Sequence[Header]) -> Answer:
+def send_all(send: Send, files: Sequence[Stored]) -> Answer:
     """The first answer that is not a success, or else the last."""
-    for header in headers:
-        if (answer := send(header.path)).fate is not Fate.STORED:
+    for file in files:
+        if (answer := send(file.content())).fate is not Fate.STORED:
             break
     return answer
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from pydicom import Dataset, uid
 from pynetdicom.association import Association
@@ -30,11 +29,11 @@ class PeerChannel:
         pass
 
     @contextmanager
-    def open(self, samples: Iterable[Dataset]) -> Iterator[Callable[[Path], Answer]]:
+    def open(self, samples: Iterable[Dataset]) -> Iterator[Callable[[bytes], Answer]]:
         kinds = {(each.SOPClassUID, each.file_meta.TransferSyntaxUID) for each in samples}
         contexts = contexts_for((kind for kind, _ in kinds), kinds)
         with self.caller.connect(self.peer, contexts) as association:
-            yield lambda path: send_if_it_fits(association, read(path))
+            yield lambda content: send_if_it_fits(association, read(content))
 
 
 def send_if_it_fits(association: Association, dataset: Dataset) -> Answer:

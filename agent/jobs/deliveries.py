@@ -10,7 +10,7 @@ from agent.archive.states import DeliveryState
 from agent.archive.store import Archive
 from agent.archive.tables import IMAGES, Delivery, Job
 from agent.config.schema import Config
-from agent.dicom.files import read_header, text
+from agent.dicom.files import read, text
 from agent.results.encodings import Edition, Editions
 
 
@@ -43,12 +43,12 @@ def prepare_deliveries(
             )
             deliveries.append(scan)
         for modality, name in editions.files_for(edition, peer.send).items():
-            path = archive.sound_result_of(job, name)
+            file = archive.result_of(job, name)
             delivery = Delivery(
                 destination=destination,
                 modality=modality,
-                sop_uid=text(read_header(path).dataset, "SOPInstanceUID"),
-                path=str(path.relative_to(archive.folder)),
+                sop_uid=text(read(file.content()), "SOPInstanceUID"),
+                path=str(file.path.relative_to(archive.folder)),
             )
             deliveries.append(delivery)
     return deliveries

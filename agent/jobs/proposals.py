@@ -11,21 +11,20 @@ from agent.archive.filing import Sender, store
 from agent.archive.receipts import close_receipts
 from agent.archive.store import Archive
 from agent.archive.tables import Atlas, Instance, Job
-from agent.dicom.drawings import Drawing
 from agent.dicom.glands import Glands
 from agent.inputs.baseline import atlas_of
 from agent.inputs.catalogue import SeriesView
-from agent.results.encodings import Edition, Editions
+from agent.results.encodings import Edition, Editions, drawing_in
 
 
 def baseline_from(archive: Archive, job: Job, left_out: Sequence[str], person: str) -> Atlas:
     """Its structure set is filed like one that was received, so that it outlives the result."""
     edition = Edition(left_out=tuple(sorted(left_out)))
     Editions(archive, job).ensure(edition)
-    path = archive.sound_result_of(job, f"{edition.name}/RTSTRUCT.dcm")
-    drawing, scan = Drawing.open(path), SeriesView(archive, job.series)
+    file = archive.result_of(job, f"{edition.name}/RTSTRUCT.dcm")
+    drawing, scan = drawing_in(file), SeriesView(archive, job.series)
     glands, sender = Glands(drawing, scan.layout), Sender(None, uuid.uuid4().hex, person)
-    store(archive, drawing.dataset, path.read_bytes(), sender)
+    store(archive, drawing.dataset, file.content(), sender)
     close_receipts(archive, sender.association)
     with archive.reading() as db:
         filed = select(Instance).filter_by(sop_uid=drawing.uid).order_by(Instance.id)

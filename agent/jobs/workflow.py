@@ -11,7 +11,7 @@ import structlog
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.integrity import DamageError
+from agent.archive.integrity import DamageError, unchanged
 from agent.archive.job_states import move
 from agent.archive.orders import give_rivals_a_turn, withdraw_predecessors
 from agent.archive.reviews import look_for_reviews
@@ -43,7 +43,8 @@ def perform(
     log.info("job started", job=job.id, rule=job.rule, series=job.series_uid)
     started, queued = time.monotonic(), round(max(time.time() - job.created_at, 0), 3)
     try:
-        report = compute(task_for(archive, settings(), job))
+        with unchanged(archive.files_of([each for ids in job.inputs.values() for each in ids])):
+            report = compute(task_for(archive, settings(), job))
     except DamageError as error:
         report = Report(error=f"{error} Then retry the job.", code=error.code)
     if report.code is Code.DISK_FULL:

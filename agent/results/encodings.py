@@ -19,16 +19,16 @@ import SimpleITK as sitk
 from pydantic import BaseModel
 from pydicom.uid import generate_uid
 
-from agent.archive.integrity import DamageError
+from agent.archive.integrity import DamageError, Stored
 from agent.archive.records import Drawn
 from agent.archive.states import UNFINISHED
 from agent.archive.store import Archive
 from agent.archive.tables import Job
 from agent.common.disk import write_folder
-from agent.common.structure_names import colour_of
+from agent.common.structure_names import NO_ALIASES, Aliases, colour_of
 from agent.config.schema import Appearance
 from agent.dicom.drawings import Drawing
-from agent.dicom.files import by_series, read_header
+from agent.dicom.files import Header, by_series, read, read_header
 from agent.dicom.result_header import Origin, Region
 from agent.dicom.rois import Roi
 from agent.dicom.stacks import Stack, lay_out
@@ -116,6 +116,10 @@ def digests_of(edition: Edition, files: Mapping[str, bytes]) -> dict[str, str]:
     return {f"{edition.name}/{name}": hashlib.sha256(files[name]).hexdigest() for name in files}
 
 
+def drawing_in(file: Stored, aliases: Aliases = NO_ALIASES) -> Drawing:
+    return Drawing(Header(file.path, read(file.content())), aliases)
+
+
 class Editions:
     """The stored result of a finished job."""
 
@@ -133,7 +137,7 @@ class Editions:
 
     @cached_property
     def drawing(self) -> Drawing:
-        return Drawing.open(self.archive.sound_result_of(self.job, f"{PLAIN.name}/RTSTRUCT.dcm"))
+        return drawing_in(self.archive.result_of(self.job, f"{PLAIN.name}/RTSTRUCT.dcm"))
 
     @cached_property
     def stack(self) -> Stack:

@@ -27,7 +27,7 @@ from agent.reports.dose_figures import (
     frames_named_by,
     is_turned_down,
 )
-from agent.results.encodings import PLAIN
+from agent.results.encodings import PLAIN, drawing_in
 from agent.routing.marks import digest
 from pipelines.contract import InputError
 from pipelines.imaging.dose import Grid
@@ -149,11 +149,11 @@ class Dosimetry:
         """A file that is gone or damaged has a verdict of its own, and keeps its figures."""
         with suppress(InputError):
             if source.job:
-                path = self.archive.sound_result_of(source.job, RESULT)
+                drawing = drawing_in(self.archive.result_of(source.job, RESULT), self.aliases)
             else:
                 assert source.file
-                path = self.archive.sound_path_of(source.file)
-            if self.dose.frame_uid in frames_named_by(drawing := Drawing.open(path, self.aliases)):
+                drawing = Drawing.open(self.archive.sound_path_of(source.file), self.aliases)
+            if self.dose.frame_uid in frames_named_by(drawing):
                 return drawing
         return None
 

@@ -100,7 +100,7 @@ def commission(config: Config, name: str, actor: str) -> list[Insert]:
         try:
             with open_channel(archive, config, name, [each.dataset for each in headers]) as send:
                 for header in headers:
-                    if (answer := send(header.path)).fate is not Fate.STORED:
+                    if (answer := send(header.path.read_bytes())).fate is not Fate.STORED:
                         kind = header.dataset.Modality
                         raise InputError(f"{name} did not store the {kind}. {answer.message}")
         except UnreachableError as error:

@@ -1,5 +1,6 @@
 """Files that change on disk are never used or sent, and stop no other work."""
 
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,8 +9,10 @@ from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 
 from agent.archive.tables import Instance
+from agent.delivery.outbox import Outbox
 from agent.demo.tps import reviewed
 from agent.dicom.synthetic import new_study
+from agent.jobs.workflow import perform
 from agent.routing.router import Router
 from pipelines.contract import InputError
 from tests.support.scans import series, toy_image
@@ -54,6 +57,26 @@ def test_a_changed_result_is_not_sent_and_blocks_no_other(site, tps, spoil):
     site.deliver()
     assert site.states() == ["refused", "sent"]
     assert [each.PatientID for each in tps.received if each.Modality == "RTSTRUCT"] == ["P2"]
+
+
+def test_a_result_that_changes_while_its_destination_is_called_is_not_sent(site, tps):
+    site.take(series())
+    path = site.archive.job_folder(1) / "plain" / "RTSTRUCT.dcm"
+    Outbox(site.archive, site.config, "tps", lambda db, job: flip_a_bit(path)).send_next()
+    assert sorted(each.Modality for each in tps.received) == ["SEG", "SR"]
+    assert site.states() == ["refused"]
+
+
+def test_an_image_that_changes_after_its_check_fails_its_job(site):
+    def spoil_and_compute(task):
+        flip_a_bit(path := task.inputs["scan"][0])
+        shutil.copy(path, path.with_name("copy")).replace(path)
+        return site.compute(task)
+
+    site.receive(series())
+    site.route()
+    perform(site.archive, lambda: site.config, 1, spoil_and_compute)
+    assert (site.states(), site.jobs()[0]["reason_code"]) == (["failed"], "damaged_on_disk")
 
 
 def test_a_changed_result_cannot_be_released_in_another_edition(site):
