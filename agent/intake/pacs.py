@@ -1,17 +1,17 @@
-"""Query a PACS with C-FIND, and retrieve from it with C-GET or C-MOVE; by study root."""
+"""Find studies and series in a PACS, and retrieve them, whichever protocol it speaks."""
 
 from __future__ import annotations
 
 import re
 import time
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Literal
 
-from pydicom import Dataset, uid
-from pynetdicom import build_context, build_role, evt
-from pynetdicom.association import Association
+from pydicom import Dataset
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
@@ -20,28 +20,29 @@ from agent.archive.filing import Sender
 from agent.archive.store import Archive, route_again
 from agent.archive.tables import Patient, Series, Shortfall
 from agent.config.schema import Config
-from agent.dicom.files import syntaxes_for, text
+from agent.dicom.files import text
 from agent.dicom.result_header import item
-from agent.dimse.scu import Caller, UnreachableError, contexts_for
 from agent.intake.receiving import Visit
 from pipelines.contract import InputError
 
-FIND, MOVE, GET = (uid.UID(f"1.2.840.10008.5.1.4.1.2.2.{verb}") for verb in (1, 2, 3))
-CLASSES = (
-    *(uid.MRImageStorage, uid.EnhancedMRImageStorage, uid.LegacyConvertedEnhancedMRImageStorage),
-    *(uid.RTStructureSetStorage, uid.SegmentationStorage, uid.UID("1.2.840.10008.5.1.4.1.1.66.7")),
-)
-CT_CLASSES = (
-    uid.CTImageStorage,
-    uid.EnhancedCTImageStorage,
-    uid.LegacyConvertedEnhancedCTImageStorage,
-)
-PENDING = (0xFF00, 0xFF01)
-UNKNOWN_DESTINATION, SOME_TROUBLE = 0xA801, 0xB000
+Key = Literal["PatientID", "AccessionNumber"]
+OF_A_STUDY = ("StudyInstanceUID", "StudyDate", "PatientID", "IssuerOfPatientID", "AccessionNumber")
 MOST_MATCHES = 1000
+TOO_MANY = f"A query had over {MOST_MATCHES} matches."
 RETRIEVE_SECONDS = 600  # a PACS may be silent until a whole series has moved
 UNFETCHED = "Its retrieval from the PACS has not been completed."
-ONE_UID = re.compile(r"[0-9.]{1,64}")
+ONE_UID = re.compile(r"(?=.{1,64}$)[0-9][0-9.]*")
+
+
+@dataclass(frozen=True)
+class Study:
+    """A study in the PACS."""
+
+    uid: str
+    day: str
+    patient_id: str
+    issuer: str
+    accession: str
 
 
 @dataclass(frozen=True)
@@ -50,94 +51,62 @@ class Entry:
 
     uid: str
     modality: str
-    study: str
-    day: str
+    study: Study
 
 
-class Pacs:
+class Pacs(ABC):
+    """Each call raises UnreachableError for an outage, and InputError for any other fault."""
+
     def __init__(self, archive: Archive, config: Config, name: str) -> None:
-        self.archive, self.config, self.name = archive, config, name
-        self.peer, self.caller = config.peers[name], Caller.of(config)
+        self.archive, self.limits, self.name = archive, config.limits, name
+
+    @abstractmethod
+    def find(self, queries: Sequence[Dataset]) -> list[list[Dataset]]:
+        """The matches of each study-root query."""
+
+    @abstractmethod
+    def transfer(self, entry: Entry, visit: Visit) -> None:
+        """Bring the whole series into the archive, or raise."""
+
+    def studies(self, key: Key, value: str, issuer: str = "") -> list[Study]:
+        """Those with exactly this value, but for another issuer's. A PACS may match loosely."""
+        if not value or re.search(r"[*?\\]", value):
+            raise InputError(f"The {key} is empty, or a query would take it for a pattern.")
+        asked = item(QueryRetrieveLevel="STUDY", **dict.fromkeys(OF_A_STUDY, "") | {key: value})
+        if not value.isascii():
+            asked.SpecificCharacterSet = "ISO_IR 192"
+        found = {}
+        for match in self.find([asked])[0]:
+            uid, day, patient_id, its_issuer, accession = (text(match, k) for k in OF_A_STUDY)
+            if text(match, key) == value and is_from(match, issuer) and ONE_UID.fullmatch(uid):
+                found[uid] = Study(uid, day, patient_id, its_issuer or issuer, accession)
+        return list(found.values())
+
+    def series_in(self, *studies: Study) -> list[Entry]:
+        wanted = {"QueryRetrieveLevel": "SERIES", "SeriesInstanceUID": "", "Modality": ""}
+        queries = [item(**wanted, StudyInstanceUID=study.uid) for study in studies]
+        entries = (
+            Entry(text(match, "SeriesInstanceUID"), text(match, "Modality"), study)
+            for study, matches in zip(studies, self.find(queries) if studies else [], strict=True)
+            for match in matches
+        )
+        return [entry for entry in dict.fromkeys(entries) if ONE_UID.fullmatch(entry.uid)]
 
     def series_of(self, patient: Patient) -> list[Entry]:
-        if not patient.patient_id or re.search(r"[*?\\]", patient.patient_id):
-            raise InputError("The PatientID is empty, or a query would take it for a pattern.")
-        asked = item(QueryRetrieveLevel="STUDY", PatientID=patient.patient_id, StudyDate="")
-        asked.update(item(IssuerOfPatientID="", StudyInstanceUID=""))
-        if not patient.patient_id.isascii():
-            asked.SpecificCharacterSet = "ISO_IR 192"
-        entries = []
-        with self.caller.connect(self.peer, contexts_for([FIND])) as association:
-            for study in [each for each in self.find(association, asked) if is_of(each, patient)]:
-                key, day = text(study, "StudyInstanceUID"), text(study, "StudyDate")
-                if ONE_UID.fullmatch(key):
-                    within = item(QueryRetrieveLevel="SERIES", StudyInstanceUID=key, Modality="")
-                    within.SeriesInstanceUID = ""
-                    entries += [
-                        Entry(text(each, "SeriesInstanceUID"), text(each, "Modality"), key, day)
-                        for each in self.find(association, within)
-                    ]
-        return [entry for entry in entries if ONE_UID.fullmatch(entry.uid)]
+        return self.series_in(*self.studies("PatientID", patient.patient_id, patient.issuer))
 
-    def find(self, association: Association, asked: Dataset) -> list[Dataset]:
-        self.require(association, FIND)
-        found = []
-        for match in self.answers(association.send_c_find(asked, FIND)):
-            found.append(match)
-            if len(found) > MOST_MATCHES:
-                association.abort()
-                raise InputError(f"A query had over {MOST_MATCHES} matches.")
-        return found
-
-    def retrieve(self, entry: Entry, patient: Patient) -> None:
-        with short_until_done(self.archive, entry.uid):
-            self.move_or_get(entry, patient)
-
-    def move_or_get(self, entry: Entry, patient: Patient) -> None:
-        asked = item(QueryRetrieveLevel="SERIES", StudyInstanceUID=entry.study)
-        asked.SeriesInstanceUID = entry.uid
-        if self.peer.retrieve == "move":
-            with self.caller.connect(self.peer, contexts_for([MOVE])) as association:
-                self.require(association, MOVE)
-                association.dimse_timeout = association.network_timeout = RETRIEVE_SECONDS
-                list(self.answers(association.send_c_move(asked, self.caller.title, MOVE)))
-            return
-
+    def retrieve(self, entry: Entry) -> None:
         def is_expected(dataset: Dataset) -> bool:
-            return text(dataset, "SeriesInstanceUID") == entry.uid and is_of(dataset, patient)
+            keys = text(dataset, "SeriesInstanceUID"), text(dataset, "PatientID")
+            study = entry.study
+            return keys == (entry.uid, study.patient_id) and is_from(dataset, study.issuer)
 
-        sender = Sender(self.name, uuid.uuid4().hex)
-        kinds = CT_CLASSES if entry.modality == "CT" else CLASSES  # all would pass 128 contexts
-        contexts = [build_context(kind, one) for kind in kinds for one in syntaxes_for(kind)]
-        roles = [build_role(kind, scp_role=True) for kind in kinds]
-        with closing(Visit(self.archive, self.config.limits, sender, is_expected)) as visit:
-            handlers = [(evt.EVT_C_STORE, visit.on_store), (evt.EVT_DATA_RECV, visit.on_data)]
-            wanted = [*contexts_for([GET]), *contexts]
-            with self.caller.connect(self.peer, wanted, roles, handlers) as association:
-                self.require(association, GET)
-                association.dimse_timeout = association.network_timeout = RETRIEVE_SECONDS
-                list(self.answers(association.send_c_get(asked, GET)))
-
-    def require(self, association: Association, service: uid.UID) -> None:
-        if service not in (context.abstract_syntax for context in association.accepted_contexts):
-            raise InputError(f"It does not offer {service.name}.")
-        if not association.is_established:
-            raise UnreachableError("It closed the association.")
-
-    def answers(self, replies: Iterable[tuple[Dataset, Dataset | None]]) -> Iterator[Dataset]:
-        for reply, match in replies:
-            if (status := reply.get("Status")) is None:
-                raise UnreachableError("It did not answer in time, or closed the association.")
-            if status == UNKNOWN_DESTINATION:
-                raise InputError(f"It must know {self.caller.title} as a destination of C-MOVE.")
-            if status == SOME_TROUBLE:
-                if reply.get("NumberOfFailedSuboperations") == 0:
-                    return  # there were only warnings
-                raise InputError("It could not send every image (status 0xB000).")
-            if status and status not in PENDING:
-                raise InputError(f"It answered with status 0x{status:04X}.")
-            if status and match:
-                yield match
+        visit = Visit(self.archive, self.limits, Sender(self.name, uuid.uuid4().hex), is_expected)
+        with short_until_done(self.archive, entry.uid):
+            try:
+                self.transfer(entry, visit)
+            finally:
+                visit.close()
 
 
 @contextmanager
@@ -169,7 +138,5 @@ def short_until_done(archive: Archive, series_uid: str) -> Iterator[None]:
                 shortfalls.note_lack(db, *key, UNFETCHED)
 
 
-def is_of(dataset: Dataset, patient: Patient) -> bool:
-    """A PACS may match loosely, so each answer is checked."""
-    issuers = {text(dataset, "IssuerOfPatientID"), patient.issuer} - {""}
-    return text(dataset, "PatientID") == patient.patient_id and len(issuers) < 2
+def is_from(dataset: Dataset, issuer: str) -> bool:
+    return len({text(dataset, "IssuerOfPatientID"), issuer} - {""}) < 2

@@ -18,6 +18,7 @@ from agent.config.schema import Config
 from agent.dicom.drawings import MODALITIES
 from agent.dimse.scu import UnreachableError
 from agent.intake.pacs import Entry, Pacs
+from agent.intake.sources import pacs_named
 from pipelines.contract import InputError
 
 log = structlog.get_logger()
@@ -30,7 +31,7 @@ MOST_DRAWINGS, MOST_FAULTS_TOLD = 20, 3
 class Priors:
     def __init__(self, archive: Archive, config: Config) -> None:
         self.archive = archive
-        self.sources = [Pacs(archive, config, name) for name in config.sources]
+        self.sources = [pacs_named(archive, config, name) for name in config.sources]
         self.rest_until = 0.0
 
     def turn(self) -> float | None:
@@ -74,7 +75,7 @@ class Priors:
         faults = []
         for entry in wanted:
             try:
-                pacs.retrieve(entry, series.patient)
+                pacs.retrieve(entry)
             except (UnreachableError, InputError) as error:
                 log.warning("fetch failed", peer=pacs.name, series=entry.uid)
                 faults.append(f"Series {entry.uid} failed: {error}")
@@ -101,6 +102,6 @@ def choose(entries: Sequence[Entry], want: Want) -> list[Entry]:
         studies = {entry.study for entry in named}
         return [entry for entry in entries if entry.study in studies and entry.modality == "MR"]
     before = {"MR": want.drawn_before, "CT": want.planned_before}
-    studies = {entry.study for entry in entries if "" < entry.day < before.get(entry.modality, "")}
+    studies = {e.study for e in entries if "" < e.study.day < before.get(e.modality, "")}
     drawings = [e for e in entries if e.study in studies and e.modality in MODALITIES]
-    return [*named, *sorted(drawings, key=lambda entry: entry.day)[-MOST_DRAWINGS:]]
+    return [*named, *sorted(drawings, key=lambda entry: entry.study.day)[-MOST_DRAWINGS:]]

@@ -1,0 +1,12 @@
+"""The PACS that a name in `Config.sources` stands for."""
+
+from __future__ import annotations
+
+from agent.archive.store import Archive
+from agent.config.schema import Config
+from agent.intake.dimse_pacs import DimsePacs
+from agent.intake.pacs import Pacs
+
+
+def pacs_named(archive: Archive, config: Config, name: str) -> Pacs:
+    return DimsePacs(archive, config, name)
