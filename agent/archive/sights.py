@@ -1,0 +1,52 @@
+"""Who was shown in a list. One entry names them all, and stands in the trail of each."""
+
+from __future__ import annotations
+
+import json
+from bisect import bisect
+from collections.abc import Collection, Iterable
+from datetime import UTC, datetime, timedelta
+
+from sqlalchemy import ColumnElement, or_, select, union_all
+from sqlalchemy.orm import Session
+
+from agent.archive import audit
+from agent.archive.store import Archive
+from agent.archive.tables import AuditEntry
+
+AGAIN = timedelta(minutes=15)
+MOST_RECENT = 2000
+
+
+def note_listed(archive: Archive, actor: str, page: str, keys: Iterable[str | None]) -> None:
+    """Leaves out those whom this actor was shown just now, so that a reload adds nothing."""
+    if not (new := set(filter(None, keys))):
+        return
+    with archive.reading() as db:
+        for entry in recent_entries(db, [audit.LISTED], AGAIN):
+            if entry.actor == actor:
+                new -= set(entry.details["patients"])
+    if new:
+        audit.note(archive, audit.LISTED, actor, page=page, patients=sorted(new))
+
+
+def about(keys: Collection[str]) -> ColumnElement[bool]:
+    """The entries of some patients, with those whose details name one of them by key."""
+    numbers, whose = select(AuditEntry.number), AuditEntry.patient_key
+    named = or_(False, *(AuditEntry.body.contains(f'"{key}"') for key in keys))
+    return AuditEntry.number.in_(
+        union_all(numbers.where(whose.in_(keys)), numbers.where(whose.is_(None), named))
+    )
+
+
+def recent_entries(db: Session, events: Iterable[audit.Event], age: timedelta) -> list[audit.Entry]:
+    """The newest first."""
+
+    def time_of(number: int) -> datetime:
+        return datetime.fromisoformat(next(audit.entries_after(db, number, 1)).time)
+
+    older = bisect(range(audit.length(db)), datetime.now(UTC) - age, key=time_of)
+    kinds = (AuditEntry.body.contains(f'"event": "{event.name}"') for event in events)
+    query = select(AuditEntry.body).where(AuditEntry.number > older, or_(*kinds))
+    bodies = db.scalars(query.order_by(AuditEntry.number.desc()).limit(MOST_RECENT))
+    return [audit.Entry(**json.loads(body)) for body in bodies]
