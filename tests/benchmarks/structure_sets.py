@@ -1,4 +1,8 @@
-"""Write four structures on a CT and read them back, beside rt-utils. Both start from the files."""
+"""Write 30 structures on 512 x 512 x 180 and read them back, beside rt-utils.
+
+Both start from the CT's files. Each has the masks in its own form: crops for contourd, and whole
+arrays for rt-utils. The organs are those of `many_structures`.
+"""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -6,25 +10,22 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from rt_utils import RTStructBuilder
 
-from agent.archive.model_store import Shelf
 from agent.dicom.drawings import Drawing
 from agent.dicom.encode import as_file
-from agent.dicom.result_header import Origin
+from agent.dicom.result_header import Origin, Region
 from agent.dicom.rtstruct import build_rtstruct
 from agent.dicom.synthetic import new_study, slices_of
 from agent.inputs.supplies import layout_of
-from pipelines.ct import predictor
-from pipelines.imaging.geometry import voxels
+from pipelines.imaging.geometry import upright, voxels, widened
 from tests.benchmarks import beside, median_seconds
-from tests.benchmarks._jobs import planning_ct
-from tests.support.scans import regions_of, save
+from tests.benchmarks.many_structures import SHAPE, SPACING, organs
+from tests.support.scans import save
 
 
-def ours(scan, path, masks):
-    regions = regions_of(masks, layout_of([*scan.iterdir()]).only_stack())
-
+def ours(scan, path, crops, _):
     def write():
         stack = layout_of([*scan.iterdir()]).only_stack()
+        regions = [Region(n, n, "ORGAN", (9, 99, 199), c, False, "1.2") for n, c in crops.items()]
         rtstruct = build_rtstruct(regions, stack, Origin("a", "1"))
         path.write_bytes(as_file(rtstruct, stack.headers[0]))
 
@@ -35,7 +36,7 @@ def ours(scan, path, masks):
     return write, read
 
 
-def theirs(scan, path, masks):
+def theirs(scan, path, _, masks):
     def write():
         rtstruct = RTStructBuilder.create_new(str(scan))
         for name, mask in masks.items():
@@ -50,14 +51,15 @@ def theirs(scan, path, masks):
 
 
 if __name__ == "__main__":
-    ct, seconds, wrong = planning_ct(), [], []
-    masks = {n: voxels(m) for n, m in predictor(Shelf(None).active("ct")).predict(ct).masks.items()}
+    ct, seconds, wrong = upright(np.zeros(SHAPE, np.float32), SPACING, (-256, -256, -180)), [], []
+    crops = dict(organs(ct))
+    masks = {name: voxels(widened(crop, ct)) for name, crop in crops.items()}
     with TemporaryDirectory() as folder:
         save(slices_of(ct, **new_study("B", StudyID="1")), scan := Path(folder, "ct"))
         for way in (ours, theirs):
-            write, read = way(scan, Path(folder, "structures.dcm"), masks)
+            write, read = way(scan, Path(folder, "structures.dcm"), crops, masks)
             seconds.append((median_seconds(write), median_seconds(read)))
-            wrong.append(np.count_nonzero(np.not_equal(read(), [*masks.values()])))
+            wrong.append(sum(map(np.count_nonzero, map(np.not_equal, read(), masks.values()))))
     accuracy = "{} voxels come back changed; through rt-utils, {}.".format(*wrong)
     for work, one, other in zip(("Writing", "Reading"), *seconds, strict=True):
         beside(work, one, "rt-utils", other, accuracy)
