@@ -28,11 +28,12 @@ def agreement(config: ConfigFile = None, as_json: AsJson = False) -> None:
 def print_agreement(rows: list[MonthsAgreement], empty: str) -> None:
     from agent.reports.agreement import SCORES
 
-    keys = "month", "structure", "model", "reviews", "accepted", "edited"
+    keys = "month", "structure", "model", "reviews", "accepted", "edited", "untouched"
     scores = "Dice", "Surface Dice", "HD95 mm", "Added path mm", "Mean dose off, Gy"
 
     def cells(row: MonthsAgreement) -> tuple[object, ...]:
         dose = f"{row.dose_difference_gy} (of {row.with_dose})" if row.with_dose else None
-        return *attrgetter(*keys)(row), *map(figure, attrgetter(*SCORES)(row)), dose
+        means = (figure(each) if row.reviews else None for each in attrgetter(*SCORES)(row))
+        return *attrgetter(*keys)(row), *means, dose
 
     print_table((*map(str.title, keys), *scores), map(cells, rows), empty)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from datetime import datetime
+from collections.abc import Sequence
+from datetime import date, datetime
 from statistics import mean
 
 from sqlalchemy import func, select
@@ -16,10 +17,11 @@ from agent.reports.doses import current, treating
 
 SCORES = ("dice", "surface_dice", "hd95_mm", "added_path_mm")
 RECENT, USUAL = 10, 100
+LOOKED_AT = Review.ruling != Ruling.UNTOUCHED
 
 
 class MonthsAgreement(Record):
-    """How many reviews there were, of each ruling, and their mean scores.
+    """The mean scores of the `reviews`: those `accepted` or `edited`, but not the `untouched`.
 
     Of those `with_dose`, the two contours' mean doses were `dose_difference_gy` apart, either way.
     """
@@ -32,17 +34,17 @@ class MonthsAgreement(Record):
     accepted: int
     edited: int
     untouched: int
-    dice: float
-    surface_dice: float
-    hd95_mm: float
-    added_path_mm: float
+    dice: float | None
+    surface_dice: float | None
+    hd95_mm: float | None
+    added_path_mm: float | None
     with_dose: int
     dose_difference_gy: float | None
 
 
 def agreement_by_month(db: Session) -> list[MonthsAgreement]:
     """Means for each month, structure and model, the latest month first."""
-    groups, apart, differences = defaultdict(list), defaultdict(list), dose_differences(db)
+    groups, differences = defaultdict(list), dose_differences(db)
     inherited = Job.id.in_(select(Review.job_id).filter_by(model=CARRIED))
     carried = {
         (job, each.name): each.untyped_name
@@ -53,21 +55,37 @@ def agreement_by_month(db: Session) -> list[MonthsAgreement]:
     for row in db.execute(select(Review.job_id, *columns, *(getattr(Review, s) for s in SCORES))):
         month = f"{datetime.fromtimestamp(row.received_at):%Y-%m}"
         name = carried.get((row.job_id, row.structure), row.structure)
-        groups[key := (month, row.pipeline, name, row.model)].append(row)
-        if found := differences.get((row.job_id, row.structure)):
-            apart[key].append(mean(found))
-    listed = [
-        dict(zip(("month", "pipeline", "structure", "model"), key, strict=True))
-        | {"reviews": len(rows)}
-        | {ruling.value: sum(row.ruling == ruling for row in rows) for ruling in Ruling}
-        | {score: round(mean(getattr(row, score) for row in rows), 3) for score in SCORES}
-        | {"with_dose": len(apart[key])}
-        | {"dose_difference_gy": round(mean(apart[key]), 2) if apart[key] else None}
-        for key, rows in sorted(groups.items())
-    ]
+        groups[month, row.pipeline, name, row.model].append(row)
+    listed = []
+    for key, rows in sorted(groups.items()):
+        seen = [row for row in rows if row.ruling != Ruling.UNTOUCHED]
+        apart = [mean(its) for row in seen if (its := differences.get((row.job_id, row.structure)))]
+        listed.append(
+            dict(zip(("month", "pipeline", "structure", "model"), key, strict=True))
+            | {"reviews": len(seen), "with_dose": len(apart)}
+            | {ruling.value: sum(row.ruling == ruling for row in rows) for ruling in Ruling}
+            | {score: mean_of([getattr(row, score) for row in seen], 3) for score in SCORES}
+            | {"dose_difference_gy": mean_of(apart, 2)}
+        )
     return sorted(
         map(MonthsAgreement.model_validate, listed), key=lambda each: each.month, reverse=True
     )
+
+
+def mean_of(values: Sequence[float], digits: int) -> float | None:
+    return round(mean(values), digits) if values else None
+
+
+def dice_by_month(rows: Sequence[MonthsAgreement]) -> dict[str, dict[str, dict[date, float]]]:
+    """By pipeline and structure, over all models."""
+    dices = defaultdict(list)
+    for row in rows:
+        if row.dice is not None:
+            dices[row.pipeline, row.structure, row.month] += [row.dice] * row.reviews
+    lines: dict[str, dict[str, dict[date, float]]] = defaultdict(lambda: defaultdict(dict))
+    for (pipeline, structure, month), its in sorted(dices.items()):
+        lines[pipeline][structure][date.fromisoformat(f"{month}-01")] = mean(its)
+    return lines
 
 
 def dose_differences(db: Session) -> dict[tuple[int, str], list[float]]:
@@ -82,7 +100,9 @@ def dose_differences(db: Session) -> dict[tuple[int, str], list[float]]:
             results[each.job_id].append(each)
         elif each.file_id:
             sets[each.dose_id, each.file_id] = each.means
-    reviews = select(Review.job_id, Review.structure, Review.drawing_id, Review.roi)
+    reviews = select(Review.job_id, Review.structure, Review.drawing_id, Review.roi).where(
+        LOOKED_AT
+    )
     for job, name, file, roi in db.execute(reviews) if results else ():
         for ours in results.get(job, ()):
             theirs = sets.get((ours.dose_id, file or 0), {})
@@ -94,11 +114,11 @@ def dose_differences(db: Session) -> dict[tuple[int, str], list[float]]:
 def recent_and_usual_dice(db: Session) -> dict[tuple[str, str, str], float]:
     """By pipeline, structure and window: the last few reviews, and those before them.
 
-    A window with too few to tell is left out, as is what was carried: no model drew that.
+    A window with too few to tell is left out. So is what was carried, or never looked at.
     """
     keys = Review.pipeline, Review.structure
     age = func.row_number().over(partition_by=keys, order_by=Review.received_at.desc()).label("age")
-    ranked = select(*keys, Review.dice, age).where(Review.model != CARRIED).subquery()
+    ranked = select(*keys, Review.dice, age).where(Review.model != CARRIED, LOOKED_AT).subquery()
     windows = defaultdict(list)
     for row in db.execute(select(ranked).where(ranked.c.age <= RECENT + USUAL)):
         window = "recent" if row.age <= RECENT else "usual"

@@ -14,6 +14,7 @@ from agent.archive.tables import Delivery, Instance, Job, Patient, Review, Serie
 from agent.dicom.drawings import Drawing
 from agent.dicom.rois import Roi
 from agent.inputs.search import InapplicableError
+from agent.reports.comparison import is_tube, score
 from agent.results.encodings import Editions
 from agent.routing.authorship import clinicians_among, refuse_if_rejected
 from agent.routing.own_output import is_unchanged
@@ -69,8 +70,6 @@ def reviews_of(
     file: Instance,
     result: Editions,
 ) -> list[Review]:
-    from pipelines.imaging.scores import compare  # SciPy is slow to import
-
     job, grid, reviews = result.job, result.grid, []
     rois = [roi for roi in rois if roi.frame_uid == job.series.frame_uid]
     unchanged = Ruling.ACCEPTED if drawing.is_approved else Ruling.UNTOUCHED
@@ -80,7 +79,7 @@ def reviews_of(
         if not (found := counterpart(drawing, rois, name, ours, grid)):
             continue
         number, theirs = found
-        scores = compare(theirs, widened(ours, grid))
+        scores = score(name, theirs, widened(ours, grid))
         review = Review(
             job_id=job.id,
             structure=name,
@@ -110,7 +109,8 @@ def counterpart(
         if roi in rois and roi.stands_for(name):
             mask = roi.rasterise(grid, as_drawn=True).mask
             if is_unchanged(ours, mask) or (
-                volume_cm3(mask := roi.rasterise(grid).mask) and is_whole(roi, mask)
+                volume_cm3(mask := roi.rasterise(grid).mask)
+                and (is_tube(name) or is_whole(roi, mask))
             ):
                 masks[number] = mask
     edited = [number for number, mask in masks.items() if not is_unchanged(ours, mask)]
@@ -126,5 +126,9 @@ def is_whole(roi: Roi, mask: sitk.Image) -> bool:
 
 
 def summary_of(reviews: list[Review]) -> str:
-    rulings = (f"{each.structure} {each.ruling} (Dice {each.dice:.2f})" for each in reviews)
+    rulings = (
+        f"{each.structure} {each.ruling}"
+        + f" (Dice {each.dice:.2f})" * (each.ruling != Ruling.UNTOUCHED)
+        for each in reviews
+    )
     return f"It reviews job {reviews[0].job_id}: {', '.join(rulings)}."

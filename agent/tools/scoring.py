@@ -18,9 +18,10 @@ from agent.dicom.rois import Roi
 from agent.dicom.stacks import lay_out
 from agent.intake.bundles import files_given
 from agent.intake.survey import Survey
+from agent.reports.comparison import score
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import volume_cm3
-from pipelines.imaging.scores import Agreement, compare
+from pipelines.imaging.scores import Agreement
 
 PIXEL_MM = 0.5
 
@@ -85,7 +86,7 @@ class Evaluation:
                 masks = [roi.rasterise(grid).mask for roi in rois]
                 name = rois[0].standard or rois[0].name
                 if all(map(volume_cm3, masks)):
-                    yield Scored(patient, name, compare(masks[0], masks[1], self.tolerance_mm))
+                    yield Scored(patient, name, score(name, masks[0], masks[1], self.tolerance_mm))
                 else:
                     self.problems.append(f"{patient}: {name} encloses no voxel on one side.")
         except InputError as error:
