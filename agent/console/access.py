@@ -23,13 +23,19 @@ AUDIT_AGAIN_SECONDS = 15 * 60
 
 @dataclass
 class Visitor:
-    """A signed-in person. Their session ends when their password changes."""
+    """A signed-in person. Their session ends when their password changes.
+
+    `drafts` are forms that they sent before they signed in, by page. `last_decision` is a form
+    that was carried out, and its answer.
+    """
 
     archive: Archive
     user: User
     began: float = field(default_factory=time.time)
     last_seen: float = field(default_factory=time.time)
     audited: dict[object, float] = field(default_factory=dict)
+    drafts: dict[str, str] = field(default_factory=dict)
+    last_decision: tuple[object, tuple[str, int]] | None = None
 
     @property
     def actor(self) -> str:
@@ -114,9 +120,13 @@ def form_token(request: Request) -> str:
     return str(request.session["token"])
 
 
-def require_own_form(request: Request, token: Annotated[str, Form()] = "") -> None:
-    if not secrets.compare_digest(token.encode(), form_token(request).encode()):
-        raise HTTPException(403, "That form is out of date. Go back, reload it, and try again.")
+def is_own_form(request: Request, token: Annotated[str, Form()] = "") -> bool:
+    return secrets.compare_digest(token.encode(), form_token(request).encode())
+
+
+def is_from_elsewhere(request: Request) -> bool:
+    """By the browser's word. It tells a forged form from one that outlived its session."""
+    return request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
 
 
 def require_visitor(request: Request) -> Visitor:

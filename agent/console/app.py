@@ -9,14 +9,14 @@ from pathlib import Path
 import structlog
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, PlainTextResponse, RedirectResponse
+from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
 from fastapi.telemetry import TelemetryConfig
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 from starlette.middleware.sessions import SessionMiddleware
 
-from agent.console import lists, overview, patients, review, sign_in
+from agent.console import decisions, lists, overview, patients, review, sign_in
 from agent.console.access import Door, require_visitor
 from agent.console.pages import render
 from agent.console.viewer import Viewers
@@ -52,10 +52,11 @@ def build_app(health: Health, viewers: Viewers) -> FastAPI:
 
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     app.include_router(sign_in.router)
-    for part in (overview, lists, patients, review):
+    for part in (overview, lists, patients, review, decisions):
         app.include_router(part.router, dependencies=[Depends(require_visitor)])
     for kind in (HTTPException, RequestValidationError, InputError):
         app.add_exception_handler(kind, explain)
+    app.add_exception_handler(401, sign_in.demand)
     app.middleware("http")(guard)
     settings = health.live.config.console
     app.add_middleware(
@@ -95,8 +96,4 @@ def explain(request: Request, error: Exception) -> Response:
             status, message = 500, "Something went wrong. The node's log says where."
     if request.headers.get("accept") == "application/json":
         return JSONResponse({"error": message}, status)
-    if status == 401:
-        if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
-            request.session["next"] = f"{request.url.path}?{request.url.query}".rstrip("?")[:500]
-        return RedirectResponse("/sign-in", 303)
     return render(request, "error", status, message=message)

@@ -1,43 +1,98 @@
-"""Signing in and out."""
+"""Signing in and out. The form carries the page that was wanted, and what was typed on it."""
 
 from __future__ import annotations
 
+import re
 from typing import Annotated
+from urllib.parse import urlencode
 
-from fastapi import APIRouter, Depends, Form, HTTPException, Request, Response
-from fastapi.responses import RedirectResponse
+from fastapi import APIRouter, Depends, Form, HTTPException, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import JSONResponse, RedirectResponse
+from pydantic import BaseModel, field_validator
 from sqlalchemy import select
 
+from agent.archive.accounts import user_name
 from agent.archive.tables import User
-from agent.console.access import require_own_form
+from agent.console.access import Door, is_from_elsewhere, is_own_form
 from agent.console.pages import render
 
 router = APIRouter()
 Typed = Annotated[str, Form(max_length=1000)]
+OWN_PAGE = re.compile(r"/(?!sign-|static)([a-z][\w/-]*)?(\?[!-~]*)?", re.ASCII)
 
 
-def form(request: Request, status: int = 200, problem: str = "") -> Response:
+class Errand(BaseModel):
+    """The page to return to, and the encoded fields of a form that was sent from it."""
+
+    page: str = "/"
+    draft: str = ""
+
+    @field_validator("page")
+    @classmethod
+    def of_this_console(cls, page: str) -> str:
+        return page if OWN_PAGE.fullmatch(page) else "/"
+
+
+def form(
+    request: Request, errand: Errand, status: int = 200, problem: str = "", name: str = ""
+) -> Response:
     with request.app.state.door.archive.reading() as db:
         has_users = db.scalars(select(User.name).limit(1)).first() is not None
-    return render(request, "sign-in", status, has_users=has_users, problem=problem)
+    values = {"errand": errand, "has_users": has_users, "problem": problem, "name": name}
+    return render(request, "sign-in", status, **values)
+
+
+async def demand(request: Request, _: Exception) -> Response:
+    """The answer to whoever is not signed in. A form's address is its page's, and a verb."""
+    if request.headers.get("accept") == "application/json":
+        return JSONResponse({"error": "Your session has ended."}, 401)
+    if request.method != "POST":
+        page = f"{request.url.path}?{request.url.query}".removesuffix("?")
+        return RedirectResponse(f"/sign-in?{urlencode({'next': page})}", 303)
+    fields = [] if is_from_elsewhere(request) else (await request.form()).multi_items()
+    draft = urlencode([(key, value) for key, value in fields if key != "token"])
+    errand = Errand(page=request.url.path.rpartition("/")[0], draft=draft)
+    said = "Your session had ended, so nothing was done. Sign in to find the form as you left it."
+    return await run_in_threadpool(form, request, errand, 401, said)
+
+
+def errand_in(page: Annotated[str, Form()] = "/", draft: Annotated[str, Form()] = "") -> Errand:
+    return Errand(page=page, draft=draft)
 
 
 @router.get("/sign-in")
-def ask(request: Request) -> Response:
-    return form(request)
+def ask(request: Request, page: Annotated[str, Query(alias="next")] = "/") -> Response:
+    return form(request, Errand(page=page))
 
 
-@router.post("/sign-in", dependencies=[Depends(require_own_form)])
-def sign_in(request: Request, name: Typed = "", password: Typed = "") -> Response:
-    wanted = request.session.get("next", "/")  # the path of one of the console's own pages
-    try:
-        request.app.state.door.sign_in(request, name, password)
-    except HTTPException as refusal:
-        return form(request, refusal.status_code, refusal.detail)
-    return RedirectResponse(wanted, 303)
+@router.post("/sign-in")
+def sign_in(
+    request: Request,
+    errand: Annotated[Errand, Depends(errand_in)],
+    is_own: Annotated[bool, Depends(is_own_form)],
+    name: Typed = "",
+    password: Typed = "",
+) -> Response:
+    door: Door = request.app.state.door
+    if is_own:
+        try:
+            door.sign_in(request, name, password)
+        except HTTPException as refusal:
+            return form(request, errand, refusal.status_code, refusal.detail, name)
+    elif is_from_elsewhere(request):
+        raise HTTPException(403, "That form is not this console's.")
+    # Signing in spends the token, so a second click or another tab finds the deed done.
+    if not (visitor := door.admit(request)) or not (is_own or visitor.user.name == user_name(name)):
+        return form(request, errand, 403, "That form was out of date. Try again.", name)
+    visitor.drafts[errand.page] = errand.draft
+    return RedirectResponse(errand.page, 303)
 
 
-@router.post("/sign-out", dependencies=[Depends(require_own_form)])
-def sign_out(request: Request) -> Response:
+@router.post("/sign-out")
+def sign_out(request: Request, is_own: Annotated[bool, Depends(is_own_form)]) -> Response:
+    """A page from an earlier session may sign out too."""
+    if not is_own and is_from_elsewhere(request):
+        raise HTTPException(403, "That form is not this console's.")
     request.app.state.door.sign_out(request)
     return RedirectResponse("/sign-in", 303)

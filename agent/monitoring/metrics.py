@@ -31,7 +31,7 @@ SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600, 3600)
 ENDINGS = (JobState.RELEASED, JobState.HELD, JobState.SKIPPED, JobState.FAILED)
 BY_DESTINATION: dict[str, tuple[str, Callable[[Outlet], float]]] = {
     "outbox_results": ("Results not yet sent.", lambda each: each.waiting.count),
-    "outbox_oldest_seconds": ("The oldest one's age.", lambda each: each.waiting.oldest_seconds),
+    "outbox_oldest_seconds": ("The longest such wait.", lambda each: each.waiting.oldest_seconds),
     "refused_results": ("Results that were refused for good.", lambda each: each.refused),
     "destination_paused": ("1 while it is paused.", lambda each: each.state == "paused"),
 }

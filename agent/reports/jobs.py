@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import TypeVar
 
 from sqlalchemy import Select, select
-from sqlalchemy.orm import selectinload
+from sqlalchemy.orm import object_session, selectinload
 
 from agent.archive.records import DERIVED, Drawn, Record
-from agent.archive.states import DeliveryState, JobState
+from agent.archive.states import OUTSTANDING, UNFINISHED, DeliveryState, JobState, Status
 from agent.archive.store import of_patient
-from agent.archive.tables import Delivery, Job
+from agent.archive.tables import Delivery, Job, Pause
 from agent.common.clock import local_time
 from pipelines.contract import Finding, InputError
 
@@ -19,6 +21,8 @@ UNDELIVERED = {"refused": DeliveryState.REFUSED, "sending": DeliveryState.PENDIN
 
 
 class DeliveryListing(Record):
+    """`waits` says why one that is pending is not being tried."""
+
     destination: str
     modality: str
     sop_uid: str
@@ -26,6 +30,10 @@ class DeliveryListing(Record):
     tries: int
     sent: str | None
     message: str | None
+    waits: str | None
+
+
+AnyDelivery = TypeVar("AnyDelivery", Delivery, DeliveryListing)
 
 
 class JobListing(Record):
@@ -83,19 +91,43 @@ def list_job(job: Job) -> JobListing:
                 tries=each.tries,
                 sent=local_time(each.sent_at),
                 message=each.message,
+                waits=why_waiting(job, each),
             )
             for each in job.deliveries
         ],
     )
 
 
+def why_waiting(job: Job, delivery: Delivery) -> str | None:
+    if delivery.state != DeliveryState.PENDING or not (db := object_session(job)):
+        return None
+    if db.get(Pause, delivery.destination):
+        return "The destination is paused."
+    if job.series.status == Status.ARRIVING:
+        return "More of its scan is arriving."
+    revising = select(Job.id).where(Job.slot == job.slot, Job.state.in_(UNFINISHED))
+    return (
+        f"It waits for job {other}, which revises it." if (other := db.scalar(revising)) else None
+    )
+
+
+def standing_deliveries(deliveries: Sequence[AnyDelivery]) -> list[AnyDelivery]:
+    """The latest of each object at each destination. A cancelled resend undoes no arrival."""
+    latest: dict[tuple[str, str], AnyDelivery] = {}
+    for each in deliveries:
+        earlier = latest.setdefault((each.destination, each.modality), each)
+        if (earlier.state, each.state) != (DeliveryState.SENT, DeliveryState.CANCELLED):
+            latest[each.destination, each.modality] = each
+    return list(latest.values())
+
+
 def progress_of(job: Job) -> str:
     """A released job's state says nothing of whether it has arrived."""
-    latest = {(each.destination, each.modality): each.state for each in job.deliveries}
+    latest = {each.state for each in standing_deliveries(job.deliveries)}
     if job.state != JobState.RELEASED or not latest:
         return "shadowed" if job.origin.shadowed and not latest else job.state
     for word, state in (UNDELIVERED | {"not all sent": DeliveryState.CANCELLED}).items():
-        if state in latest.values():
+        if state in latest:
             return word
     return "sent"
 
@@ -108,8 +140,8 @@ def gist_of_job(job: JobListing) -> str:
         return " ".join(each.text for each in job.findings if each.outcome == job.state)
     if job.progress in ("refused", "sending"):
         for each in reversed(job.deliveries):
-            if each.message and each.state in (DeliveryState.REFUSED, DeliveryState.PENDING):
-                return f"{each.destination}: {each.message}"
+            if (said := each.waits or each.message) and each.state in OUTSTANDING:
+                return f"{each.destination}: {said}"
     sent = [each for each in job.structures if not each.is_left_out]
     return ", ".join(f"{each.name}{'~' * each.cut} {volume_of(each)}" for each in sent)
 

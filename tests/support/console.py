@@ -1,5 +1,6 @@
 """A site's console on a real port, and a person who uses it."""
 
+import html
 import re
 from contextlib import contextmanager
 
@@ -26,6 +27,11 @@ def serving_console(site):
         yield console
 
 
+def hidden_in(page):
+    fields = re.findall('type="hidden" name="(.+?)" value="(.*?)"', page.text)
+    return {name: html.unescape(value) for name, value in fields}
+
+
 class Person(httpx.Client):
     def __init__(self, site, name=None):
         address, accept = f"http://127.0.0.1:{site.console_port}", {"accept": "text/html"}
@@ -40,8 +46,12 @@ class Person(httpx.Client):
         return self
 
     def submit(self, path, **fields):
-        token = re.search('name="token" value="(.+?)"', self.get("/sign-in").text)[1]
+        token = hidden_in(self.get("/sign-in"))["token"]
         return self.post(path, data={"token": token, **fields})
+
+    def press(self, page, path, **fields):
+        """Send the form of a page that was opened earlier."""
+        return self.post(path, data=hidden_in(page) | fields)
 
     def sign_in(self, name, password=PASSWORD):
         return self.submit("/sign-in", name=name, password=password)

@@ -7,9 +7,10 @@ import pytest
 import trustme
 
 from agent.console import access
-from tests.support.console import PASSWORD, Person, serving_console
+from tests.support.console import PASSWORD, Person, hidden_in, serving_console
 
 OPEN = {"/healthz", "/metrics", "/sign-in", "/sign-out"}
+ELSEWHERE = {"sec-fetch-site": "cross-site"}
 
 
 def test_no_route_shows_a_stranger_anything_or_obeys_them(site, held, console, stranger):
@@ -20,7 +21,7 @@ def test_no_route_shows_a_stranger_anything_or_obeys_them(site, held, console, s
         address = path.format(**names)
         fields = {"structure": "Parotid_L"}
         reply = stranger.get(address) if "get" in methods else stranger.submit(address, **fields)
-        assert path in OPEN or reply.url.path == "/sign-in"
+        assert path in OPEN or "<h1>Sign in</h1>" in reply.text
         assert not re.search("SECRET|Doe", reply.text)
     assert stranger.slice().status_code == 401
     assert site.states() == ["held"]
@@ -90,9 +91,40 @@ def test_a_lowered_role_holds_at_once(held, reviewer, contourd):
     assert reviewer.submit("/jobs/1/reject", reason="no").status_code == 403
 
 
-def test_signing_in_leads_to_the_page_that_was_wanted(held, stranger):
-    stranger.get("/jobs/1")
-    assert stranger.sign_in("rita").url.path == "/jobs/1"
+def test_each_tab_returns_to_its_own_page_even_after_a_wrong_password(site, held, stranger):
+    study = f"/patients/{site.jobs()[0]['patient_key']}/study?uid={held[0].StudyInstanceUID}"
+    first, second = stranger.get(study), stranger.get("/jobs/1")
+    again = stranger.press(first, "/sign-in", name="Rita", password="a guess")
+    assert ('value="Rita"' in again.text, "a guess" in again.text) == (True, False)
+    for form, wanted in ((again, study), (second, "/jobs/1")):
+        reply = stranger.press(form, "/sign-in", name="Rita", password=PASSWORD)
+        assert (reply.status_code, reply.url.raw_path.decode()) == (200, wanted)
+    assert stranger.press(second, "/sign-in", name="victor", password=PASSWORD).status_code == 403
+    assert site.events().count("signed in") == 1
+
+
+def test_signing_in_leads_to_no_page_but_the_consoles(stranger):
+    others = ("//a.invalid", "/\\a.invalid", "https://a.invalid", "/\t/a.invalid", "/jobs\r\nA: b")
+    for page in (*others, "/sign-out", "/./sign-out", ""):
+        typed = {"name": "rita", "password": PASSWORD, "page": page}
+        fields = hidden_in(stranger.get("/sign-in")) | typed
+        reply = stranger.post("/sign-in", data=fields, follow_redirects=False)
+        assert reply.headers["location"] == "/"
+
+
+def test_a_page_from_any_session_signs_out_but_another_sites_does_not(reviewer):
+    page = reviewer.get("/")
+    assert reviewer.post("/sign-out", headers=ELSEWHERE).status_code == 403
+    reviewer.sign_in("rita")
+    for _ in range(2):
+        assert reviewer.press(page, "/sign-out").url.path == "/sign-in"
+    assert reviewer.get("/jobs").url.path == "/sign-in"
+
+
+def test_another_site_cannot_fill_in_a_decision(held, reviewer, stranger):
+    for person in (reviewer, stranger):
+        reply = person.post("/jobs/1/reject", data={"reason": "Planted"}, headers=ELSEWHERE)
+        assert (reply.is_client_error, "Planted" in reply.text) == (True, False)
 
 
 def test_looks_and_decisions_are_audited_under_the_users_name(site, held, reviewer):
@@ -119,10 +151,3 @@ def test_over_tls_the_cookie_is_kept_from_plain_http_and_from_scripts(site, tmp_
         reply = httpx.get(address, verify=context, trust_env=False)
     assert {"secure", "httponly"} <= set(reply.headers["set-cookie"].split("; "))
     assert reply.headers["cache-control"] == "no-store"
-
-
-def test_a_link_leads_to_its_study_after_signing_in(site, held, stranger):
-    key, uid = site.jobs()[0]["patient_key"], held[0].StudyInstanceUID
-    stranger.get(f"/patients/{key}/study", params={"uid": uid})
-    reply = stranger.sign_in("victor")
-    assert (reply.status_code, reply.url.params["uid"]) == (200, uid)

@@ -1,0 +1,88 @@
+"""Decide on a job. The decisions are the command line's own.
+
+A form carries the job's mark as its page showed it, so a decision is about what its maker saw.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Form, Request, Response
+from fastapi.responses import RedirectResponse
+from starlette.datastructures import QueryParams
+
+from agent.console.access import Visitor, is_from_elsewhere, is_own_form, require_reviewer
+from agent.console.job_page import job_page, mark_of
+from agent.console.pages import moment
+from agent.jobs.actions import Actions, find_job
+from agent.reports.history import entries_of, last_turn
+from pipelines.contract import InputError
+
+router = APIRouter()
+Verb = Literal["release", "reject", "resend", "retry", "cancel"]
+DECIDING = threading.Lock()
+
+
+@router.post("/jobs/{job_id}/{verb}")
+def decide(
+    request: Request,
+    visitor: Annotated[Visitor, Depends(require_reviewer)],
+    is_own: Annotated[bool, Depends(is_own_form)],
+    job_id: int,
+    verb: Verb,
+    mark: Annotated[str, Form()] = "",
+    structure: Annotated[list[str] | None, Form()] = None,
+    reason: Annotated[str, Form(max_length=2000)] = "",
+) -> Response:
+    names = structure or []
+    draft = QueryParams([("reason", reason), *(("structure", name) for name in names)])
+    if not is_own:
+        said = "That form was from another session, so nothing was done. Check it, then decide."
+        kept = None if is_from_elsewhere(request) else draft
+        return job_page(request, visitor, job_id, kept, said, 403)
+    actions = Actions(visitor.archive, request.app.state.health.live.config, visitor.actor)
+    form = job_id, verb, mark, str(draft)
+    try:
+        with DECIDING:  # so that a double click's second request gets the first one's answer
+            if not (mark and visitor.last_decision and visitor.last_decision[0] == form):
+                require_unchanged(actions, job_id, mark)
+                visitor.last_decision = form, carry_out(actions, job_id, verb, names, reason)
+            request.session["said"], shown = visitor.last_decision[1]
+    except InputError as error:
+        return job_page(request, visitor, job_id, draft, str(error), 409)
+    return RedirectResponse(f"/jobs/{shown}", 303)
+
+
+def require_unchanged(actions: Actions, job_id: int, mark: str) -> None:
+    with actions.archive.reading() as db:
+        entries = entries_of(db, job := find_job(db, job_id))
+    if mark in ("", mark_of(job, entries)):
+        return
+    news = "it has a new finding"
+    if (turn := last_turn(entries)) and not mark.startswith(f"{turn.number}."):
+        news = f"{turn.event} by {turn.actor} at {moment(turn.time)}"
+    raise InputError(f"Nothing was done. The job has changed since you opened it: {news}.")
+
+
+def carry_out(
+    actions: Actions, job_id: int, verb: Verb, names: Sequence[str], reason: str
+) -> tuple[str, int]:
+    """What to say, and the job to show."""
+    match verb:
+        case "release":
+            if not names:
+                raise InputError("Tick at least one structure to release, or reject the result.")
+            said = f"Released to {', '.join(actions.release(job_id, names)) or 'no destination'}."
+        case "reject":
+            actions.reject(job_id, reason)
+            said = "Rejected. Nothing is sent."
+        case "resend":
+            said = f"It will be sent again to {', '.join(actions.resend(job_id))}."
+        case "retry":
+            said, job_id = f"This job retries job {job_id}.", actions.retry(job_id).id
+        case "cancel":
+            actions.cancel(job_id)
+            said = "Cancelled."
+    return said, job_id

@@ -1,0 +1,123 @@
+"""A job's page."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from fastapi import HTTPException, Request, Response
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+from starlette.datastructures import QueryParams
+
+from agent.archive import audit
+from agent.archive.integrity import DamageError
+from agent.archive.records import CARRIED, Drawn
+from agent.archive.states import DeliveryState, JobState, Ruling
+from agent.archive.store import Archive
+from agent.archive.tables import Job, Review, Series
+from agent.console.access import Visitor
+from agent.console.pages import render
+from agent.dicom.remarks import named_in
+from agent.jobs.actions import find_job
+from agent.jobs.task import REPORT, Report
+from agent.monitoring.status import outlet
+from agent.reports import charts
+from agent.reports.history import entries_of, last_turn, steps_of
+from agent.reports.jobs import JobListing, list_job, standing_deliveries
+from pipelines.contract import InputError, Outcome
+
+DOUBTFUL = "To check"
+GROUPS = (DOUBTFUL, "Targets", "Organs", "Carried over", "Derived, and the outline")
+STOPS = {
+    "shadow": "The node is in shadow mode.",
+    "not in the settings": "The settings no longer have this destination.",
+}
+
+
+def job_for(visitor: Visitor, job_id: int) -> Job:
+    with visitor.archive.reading() as db:
+        try:
+            job = find_job(db, job_id)
+        except InputError:
+            raise HTTPException(404, f"There is no job {job_id}.") from None
+    seen = Series(uid=job.series_uid, study_uid=job.series.study_uid, patient_key=job.patient_key)
+    visitor.views(seen, job=job.id)
+    return job
+
+
+def report_of(archive: Archive, job: Job) -> Report:
+    """An empty one, if it is gone or damaged."""
+    with suppress(DamageError):
+        return Report.model_validate_json(archive.result_of(job, REPORT).content())
+    return Report()
+
+
+def reviews_of(db: Session, job: Job) -> list[Review]:
+    """The worst first."""
+    reviews = db.scalars(select(Review).filter_by(job_id=job.id).order_by(Review.structure))
+    return sorted(reviews, key=lambda each: (each.ruling != Ruling.EDITED, each.dice))
+
+
+def mark_of(job: Job, entries: Sequence[audit.Entry]) -> str:
+    """It changes with each decision on a job, and with each clash of identity that is noted."""
+    turn = last_turn(entries)
+    return f"{turn.number if turn else 0}.{len(job.clashes)}"
+
+
+def group_of(structure: Drawn, doubted: set[str]) -> str:
+    fits = (
+        structure.name in doubted or structure.cut,
+        structure.is_judged and structure.role.endswith("TV"),
+        structure.is_judged and structure.source != CARRIED,
+        structure.is_judged,
+        True,
+    )
+    return GROUPS[fits.index(True)]
+
+
+def grouped(job: JobListing) -> dict[str, list[Drawn]]:
+    doubts = " ".join(each.text for each in job.findings if each.outcome != Outcome.RELEASED)
+    doubted = named_in(doubts, (each.name for each in job.structures))
+    groups = {g: [s for s in job.structures if group_of(s, doubted) == g] for g in GROUPS}
+    return {title: members for title, members in groups.items() if members}
+
+
+def job_page(
+    request: Request,
+    visitor: Visitor,
+    job_id: int,
+    draft: QueryParams | None = None,
+    problem: str = "",
+    status: int = 200,
+) -> Response:
+    """A `draft` is a decision that was not carried out. The form is filled from it."""
+    job_for(visitor, job_id)
+    config = request.app.state.health.live.config
+    with visitor.archive.reading() as db:
+        job = find_job(db, job_id)
+        listed, entries = list_job(job), entries_of(db, job)
+        reviews = reviews_of(db, job)
+        others = db.scalars(select(Job.id).where(Job.slot == job.slot, Job.id != job.id)).all()
+        deliveries = standing_deliveries(listed.deliveries)
+        waiting = {each.destination for each in deliveries if each.state == DeliveryState.PENDING}
+        stops = {name: STOPS.get(outlet(db, config, name).state) for name in waiting}
+    curves = report_of(visitor.archive, job).curves
+    return render(
+        request,
+        "job",
+        status,
+        job=listed,
+        first=job.series,
+        groups=grouped(listed),
+        reviews=reviews,
+        others=others,
+        deliveries=deliveries,
+        stops=stops,
+        steps=list(steps_of(job, entries)),
+        curves=curves and charts.embedded(charts.curves(curves)),
+        rejectable=job.state == JobState.HELD or job.is_training_case,
+        mark=mark_of(job, entries),
+        draft=draft,
+        problem=problem,
+    )

@@ -1,0 +1,75 @@
+"""What has happened to one job, from the audit trail."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from sqlalchemy.orm import Session
+
+from agent.archive import audit
+from agent.archive.tables import AuditEntry, Job
+from agent.common.clock import local_time
+from agent.reports.trail import list_entry
+
+TURNS = {
+    each.name
+    for each in (
+        *(audit.RELEASED, audit.REJECTED, audit.RESENT, audit.RETRIED, audit.CANCELLED),
+        *(audit.HELD_AGAIN, audit.WITHDRAWN),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    time: str | None
+    event: str
+    actor: str
+    detail: str
+
+
+def entries_of(db: Session, job: Job) -> list[audit.Entry]:
+    """All but the looks at it."""
+    query = audit.annotated().order_by(AuditEntry.number)
+    query = query.where(
+        AuditEntry.patient_key.in_((job.patient_key, job.series.patient_key)),
+        AuditEntry.body.contains(f'"job": {job.id}'),
+    )
+    entries = (list_entry(*row) for row in db.execute(query))
+    return [e for e in entries if e.details.get("job") == job.id and e.event != audit.VIEWED.name]
+
+
+def last_turn(entries: Sequence[audit.Entry]) -> audit.Entry | None:
+    """The latest decision on a job, whether a person's or the node's."""
+    return next((each for each in reversed(entries) if each.event in TURNS), None)
+
+
+def steps_of(job: Job, entries: Sequence[audit.Entry]) -> Iterator[Step]:
+    """A destination's objects share a step."""
+    yield Step(local_time(job.created_at), "opened", audit.NODE, f"by the rule {job.rule}")
+    told = (each for each in entries if each.event != audit.SENDING.name)
+    for _, run in groupby(told, lambda e: (e.event, e.details.get("destination", e.number))):
+        *_, last = same = list(run)
+        objects = ", ".join(dict.fromkeys(k for e in same for k in e.details.get("objects", ())))
+        yield Step(last.time, last.event, last.actor, f"{objects} {detail_of(job, last)}".strip())
+
+
+def detail_of(job: Job, entry: audit.Entry) -> str:
+    match entry.details:
+        case {"destinations": places, "structures": names}:
+            share = f"{len(names)} of {len(job.structures)} structures"
+            return f"{share}, for {', '.join(places) or 'no destination'}"
+        case {"destinations": places}:
+            return f"to {', '.join(places)}"
+        case {"destination": place}:
+            return f"to {place}"
+        case {"structures": dict(rulings)}:
+            return ", ".join(f"{n} {ruling}" for ruling, n in Counter(rulings.values()).items())
+        case {"successor": successor}:
+            return f"as job {successor}"
+        case {"outcome": "held" | "skipped" as outcome}:
+            return f"and {outcome}"
+    return str(entry.details.get("reason") or entry.details.get("code") or "")
