@@ -94,6 +94,9 @@ SENT = Event("sent", 110104, "R")
 NOT_SENT = Event("not sent", 110104, "R", outcome=4)
 DELAYED = Event("sending delayed", 110104, "R", outcome=4)
 QUERIED = Event("PACS queried", 110112, "E")
+PULL_ASKED = Event("cohort asked for", 110112, "E")
+PULL_STOPPED = Event("cohort stopped", 110112, "E")
+PULLED = Event("pulled", 110104, "C")
 RULES_RELOADED = Event("rules reloaded", 110113, "E", 110131)
 PAUSED = Event("destination paused", 110113, "E", 110131)
 RESUMED = Event("destination resumed", 110113, "E", 110131)
@@ -173,7 +176,12 @@ def entries_after(db: Session, number: int, limit: int | None = None) -> Iterato
 
 
 def outcome_in(entry: Entry) -> str | None:
-    """How a job's computing ended, if that is what the entry records."""
+    """How a job's computing ended, if that is what the entry records.
+
+    A pulled cohort's jobs call for nobody, even if they fail.
+    """
+    if entry.details.get("pulled"):
+        return None
     ends = {FAILED.name: "failed", COMPUTED.name: entry.details.get("outcome")}
     return ends.get(entry.event)
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import time
 
-from agent.archive.states import UNFINISHED, JobState
+from agent.archive.states import UNDECIDED, UNFINISHED, JobState
 from agent.archive.tables import Job
 from pipelines.contract import Code
 
 STOPPED = (JobState.FAILED, JobState.CANCELLED, JobState.WITHDRAWN)
-COMPUTED = (JobState.RELEASED, JobState.HELD, JobState.SKIPPED)
+COMPUTED = (JobState.RELEASED, *UNDECIDED, JobState.SKIPPED)
 TRANSITIONS = {
     JobState.QUEUED: (JobState.RUNNING, JobState.JOINED, *STOPPED),
-    JobState.RUNNING: (JobState.RUNNING, *COMPUTED, *STOPPED),  # it runs again after a crash
-    JobState.HELD: (JobState.RELEASED, JobState.REJECTED, JobState.WITHDRAWN),
+    # It runs again after a crash, and a pulled cohort's may give way to today's.
+    JobState.RUNNING: (*UNFINISHED, *COMPUTED, *STOPPED),
+    **dict.fromkeys(UNDECIDED, (JobState.RELEASED, JobState.REJECTED, JobState.WITHDRAWN)),
     # Held again before it has gone out, or rejected as a training case.
     JobState.RELEASED: (JobState.HELD, JobState.REJECTED, JobState.WITHDRAWN),
 }

@@ -28,6 +28,7 @@ class JobState(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
     HELD = "held"
+    KEPT = "kept"  # a pulled cohort's result, which waits for nobody
     RELEASED = "released"
     SKIPPED = "skipped"
     FAILED = "failed"
@@ -38,6 +39,15 @@ class JobState(StrEnum):
 
 
 UNFINISHED = (JobState.QUEUED, JobState.RUNNING)
+UNDECIDED = (JobState.HELD, JobState.KEPT)  # a person may release or reject it
+
+
+class PullState(StrEnum):
+    WAITING = "waiting"
+    STOPPED = "stopped"
+    DONE = "done"
+    NOT_FOUND = "not found"
+    FAILED = "failed"
 
 
 class DeliveryState(StrEnum):

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from agent.config.schema import Config
 
 PREVIEW = "preview.png"
-SCHEMA = "0009"
+SCHEMA = "0010"
 MIGRATIONS = Path(__file__).parent / "migrations"
 
 

@@ -18,7 +18,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from agent.archive.exposure import Exposure
 from agent.archive.records import CARRIED, Drawn, Provenance, StoredVerdict, Text, Typed, Want
-from agent.archive.states import Course, DeliveryState, JobState, Status
+from agent.archive.states import UNDECIDED, Course, DeliveryState, JobState, PullState, Status
 from pipelines.contract import Code, Finding
 
 IMAGES = "images"
@@ -71,7 +71,7 @@ class Series(Base):
     """`changes` counts arrivals and other reasons to route it again, as is done at `due_at` too.
 
     `longest_pause` is the seconds between two transfers of its parts. It is `refiled` if it came
-    under another identity first.
+    under another identity first, and `pulled` while it is here only as part of a cohort.
     """
 
     __tablename__ = "series"
@@ -98,6 +98,7 @@ class Series(Base):
     longest_pause: Mapped[float] = mapped_column(default=0)
     refiled: Mapped[bool] = mapped_column(default=False)
     fetched_at: Mapped[float | None]
+    pulled: Mapped[bool] = mapped_column(default=False)
 
     patient: Mapped[Patient] = relationship(lazy="joined", innerjoin=True)
 
@@ -203,6 +204,8 @@ class Job(Base):
     `holds` are what the settings and the patient's identity held against it when that was last
     asked, and `clashes` mark the series that its identity then clashed with. `digests` has the
     SHA-256 of each file in its folder but the preview, by its path there.
+
+    A `pulled` job exists only because a cohort was pulled. Only a person can send its result.
     """
 
     __tablename__ = "jobs"
@@ -234,6 +237,7 @@ class Job(Base):
     created_at: Mapped[float] = mapped_column(default=time.time, index=True)
     finished_at: Mapped[float | None]
     removed: Mapped[bool] = mapped_column(default=False)
+    pulled: Mapped[bool] = mapped_column(default=False)
 
     series: Mapped[Series] = relationship(lazy="joined", innerjoin=True)
     patient: Mapped[Patient] = relationship(lazy="joined", innerjoin=True)
@@ -250,7 +254,7 @@ class Job(Base):
 
     @property
     def drew_nothing(self) -> bool:
-        return self.state in (JobState.SKIPPED, JobState.HELD) and not self.structures
+        return self.state in (JobState.SKIPPED, *UNDECIDED) and not self.structures
 
     @property
     def has_carried(self) -> bool:
@@ -426,6 +430,46 @@ class Fetch(Base):
     tried_at: Mapped[float | None]
     due_at: Mapped[float | None] = mapped_column(default=time.time, index=True)
     message: Mapped[str | None]
+
+
+class PullEntry(Base):
+    """One PatientID or AccessionNumber of a cohort's list. With no `source`, every PACS is asked.
+
+    Of the series that were `found` for it, some are `here` already.
+    """
+
+    __tablename__ = "pull_entries"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    keyword: Mapped[str]
+    value: Mapped[str]
+    patient_id: Mapped[str | None] = mapped_column(index=True)
+    source: Mapped[str | None]
+    send: Mapped[bool]
+    actor: Mapped[str]
+    state: Mapped[str] = mapped_column(default=PullState.WAITING, index=True)
+    message: Mapped[str] = mapped_column(default="")
+    found: Mapped[int] = mapped_column(default=0)
+    here: Mapped[int] = mapped_column(default=0)
+    changed_at: Mapped[float] = mapped_column(default=time.time, onupdate=time.time)
+
+
+class PullClaim(Base):
+    """A series that a pull has asked for. It may have no row yet.
+
+    The `carrier` is the peer that brings it. Until `expected_until`, all that it brings answers
+    the pull.
+    """
+
+    __tablename__ = "pull_claims"
+
+    series_uid: Mapped[str] = mapped_column(primary_key=True)
+    patient_id: Mapped[str]
+    carrier: Mapped[str | None]
+    send: Mapped[bool]
+    whole: Mapped[bool]
+    expected_until: Mapped[float]
 
 
 class Sighting(Base):

@@ -16,7 +16,7 @@ WAIT_SECONDS = 30
 # Those that hold what a header or a person said of a patient.
 TABLES = (
     *("patients", "series", "jobs", "remarks", "fetches", "deliveries"),
-    *("doses", "dose_figures", "reviews"),
+    *("doses", "dose_figures", "reviews", "pull_entries", "pull_claims"),
 )
 OLDER_READERS = text(
     "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() "
