@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     Field,
     StringConstraints,
     ValidationError,
@@ -29,26 +28,17 @@ from agent.common.structure_names import (
     squash,
     standard_name,
 )
+from agent.config.hospital import Directory, Syslog
 from agent.config.rules import Rule
-from agent.config.section import Name, Section, nearest
+from agent.config.section import Host, Name, Place, Port, Section, nearest
 from agent.config.structure_set import Byte, Template
 from pipelines.contract import Code, InputError
 from pipelines.imaging.device_choice import Choice
 
-
-def beside_the_file(path: Path, info: ValidationInfo) -> Path:
-    if "\0" in str(path):
-        raise ValueError("a path cannot hold a null character")
-    return Path(info.context or "", path.expanduser() if path.parts[:1] == ("~",) else path)
-
-
 Modality = Literal["RTSTRUCT", "SEG", "SR", "REG", "REG-rigid", "MAP"]
-Port = Annotated[int, Field(ge=1, le=65535, strict=True)]
-Place = Annotated[Path, AfterValidator(beside_the_file)]
 ASCII = r"^[ -\[\]-~]+$"  # printable, without the backslash that separates DICOM values
 AeTitle = Annotated[str, StringConstraints(strip_whitespace=True, max_length=16, pattern=ASCII)]
 Label = Annotated[str, StringConstraints(strip_whitespace=True, max_length=63, pattern=ASCII)]
-Host = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[A-Za-z0-9_.:-]+$")]
 PATTERN_HINTS = {
     ASCII: "must be ASCII text, not empty and without a backslash",
     r"^[A-Za-z0-9_.:-]+$": "must be one host name or IP address",
@@ -192,6 +182,8 @@ class Config(Template):
     listen: Listen = Listen()
     tls: Tls | None = None
     console: Console = Console()
+    directory: Directory | None = None
+    syslog: Syslog | None = None
     jobs: Jobs = Jobs()
     limits: Limits = Limits()
     retention: Retention = Retention()

@@ -4,10 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationInfo,
+    model_validator,
+)
 
+
+def beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    if "\0" in str(path):
+        raise ValueError("a path cannot hold a null character")
+    return Path(info.context or "", path.expanduser() if path.parts[:1] == ("~",) else path)
+
+
+Port = Annotated[int, Field(ge=1, le=65535, strict=True)]
+Place = Annotated[Path, AfterValidator(beside_the_file)]
+Host = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[A-Za-z0-9_.:-]+$")]
 Name = Annotated[str, StringConstraints(pattern=r"^[\w-]{1,40}$")]
 Item = TypeVar("Item")
 Listed = Annotated[

@@ -1,0 +1,70 @@
+"""The hospital's own services: its audit repository, and its directory of users."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from agent.config.section import Host, Listed, Place, Port, Section
+
+
+def is_distinguished(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][\w-]* *=.+", name):
+        raise ValueError("must be a whole distinguished name, such as cn=x,dc=example,dc=org")
+    return name
+
+
+DistinguishedName = Annotated[str, AfterValidator(is_distinguished)]
+
+
+class Service(Section):
+    """A server that is called over TLS. With no `authority`, the system's are trusted."""
+
+    authority: Place | None = None
+    certificate: Place | None = None
+    key: Place | None = None
+
+    @model_validator(mode="after")
+    def has_both_or_neither(self) -> Self:
+        if bool(self.certificate) != bool(self.key):
+            raise ValueError("`certificate` and `key` go together")
+        return self
+
+
+class Syslog(Service):
+    host: Host
+    port: Port = 6514
+    patient_ids: bool = False
+
+    @property
+    def address(self) -> str:
+        return f"{self.host}:{self.port}"
+
+
+class Directory(Service):
+    url: str
+    layout: Literal["active-directory", "openldap"]
+    base: DistinguishedName
+    bind_dn: str | None = Field(default=None, min_length=1)
+    password_file: Place | None = None
+    reviewers: Listed[DistinguishedName] = ()
+    viewers: Listed[DistinguishedName] = ()
+
+    @field_validator("url")
+    @classmethod
+    def names_one_server(cls, url: str) -> str:
+        is_plain = re.fullmatch(r"ldaps?://([\w.-]+|\[[0-9A-Fa-f:]+\])(:\d+)?/?", url)
+        if not is_plain or urlsplit(url).port == 0:
+            raise ValueError("must be ldaps://HOST or, for StartTLS, ldap://HOST, with any :PORT")
+        return url
+
+    @model_validator(mode="after")
+    def is_complete(self) -> Self:
+        if bool(self.bind_dn) != bool(self.password_file):
+            raise ValueError("`bind_dn` and `password_file` go together")
+        if not (self.reviewers or self.viewers):
+            raise ValueError("name a group in `reviewers` or `viewers`, or nobody could sign in")
+        return self
