@@ -34,7 +34,7 @@ OURS = receipts.c.association == bindparam("visit"), receipts.c.series_uid == UI
 COPIES = select(instances.c.id).where(
     instances.c.series_uid == UID, instances.c.sop_uid.in_(bindparam("images", expanding=True))
 )
-COUNTS_IF_ALIKE = select(receipts.c.counts).where(
+COUNTS_IF_ALIKE = select(receipts.c.counts, receipts.c.actor).where(
     *OURS,
     receipts.c.course != Course.FINISHED,
     series.c.uid == receipts.c.series_uid,
@@ -68,11 +68,11 @@ def append(
     ours = {"SeriesInstanceUID": uid, "visit": association}
     common = {"series_uid": uid, "received_at": now, "current": True}
     with archive.turn, archive.writer.begin() as connection:
-        counts = connection.scalar(COUNTS_IF_ALIKE, {**said, **ours, "images": list(files)})
-        if not counts or Arrival.NEW not in counts:
+        found = connection.execute(COUNTS_IF_ALIKE, {**said, **ours, "images": list(files)}).first()
+        if not found or Arrival.NEW not in (counts := found.counts):
             return False
         rows = [
-            {**common, "sop_uid": image, "path": path, "digest": digest}
+            {**common, "sop_uid": image, "path": path, "digest": digest, "senders": [found.actor]}
             for image, (path, digest) in files.items()
         ]
         connection.execute(ADD, rows)

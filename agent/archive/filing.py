@@ -187,6 +187,7 @@ def admit(
         series.status = Status.ARRIVING
     if sender.peer and sender.peer not in series.peers:
         series.peers = [*series.peers, sender.peer]
+    this.senders = sorted({*(this.senders or ()), sender.actor})
     # A resend is routed again too, since the rules may have changed. It opens no second job.
     series.last_arrival, series.unrouted = time.time(), True
     series.changes += 1

@@ -60,6 +60,19 @@ class DeliveryState(StrEnum):
 OUTSTANDING = (DeliveryState.PENDING, DeliveryState.REFUSED)
 
 
+class Commitment(StrEnum):
+    """What a destination that is asked for storage commitment has said of a delivery."""
+
+    AWAITED = "awaited"
+    OVERDUE = "overdue"
+    CONFIRMED = "confirmed"
+    FAILED = "failed"
+    WAIVED = "waived"
+
+
+UNANSWERED = (Commitment.AWAITED, Commitment.OVERDUE)
+
+
 class Course(StrEnum):
     """Where a series stands in a transfer. Most senders finish one before they begin the next."""
 

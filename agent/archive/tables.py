@@ -119,7 +119,8 @@ class Series(Base):
 class Instance(Base):
     """One file. Every copy of an object is kept; the `current` one is used.
 
-    `changed` marks a copy that replaced a sound one with other content.
+    `changed` marks a copy that replaced a sound one with other content. `senders` are those who
+    sent these very bytes, as the audit trail names them.
     """
 
     __tablename__ = "instances"
@@ -127,12 +128,13 @@ class Instance(Base):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     series_uid: Mapped[str] = mapped_column(ForeignKey("series.uid"))
-    sop_uid: Mapped[str]
+    sop_uid: Mapped[str] = mapped_column(index=True)
     digest: Mapped[str]
     path: Mapped[str]
     received_at: Mapped[float]
     current: Mapped[bool] = mapped_column(default=False)
     changed: Mapped[bool] = mapped_column(default=False)
+    senders: Mapped[list[str]] = mapped_column(JSON, default=list)
 
 
 class Receipt(Base):
@@ -267,11 +269,16 @@ class Job(Base):
 
     @property
     def is_training_case(self) -> bool:
-        return self.state == JobState.RELEASED and self.origin.labels
+        return self.state == JobState.RELEASED and self.origin.labels and not self.removed
 
 
 class Delivery(Base):
-    """The outbox: one object for one destination or, as modality `images`, the whole scan."""
+    """The outbox: one object for one destination or, as modality `images`, the whole scan.
+
+    `unconfirmed` has the SOP class of each instance that storage commitment has yet to confirm,
+    and `resends` counts the failures that led to this row. Once it is sent, `due_at` is when the
+    destination is next asked, and `asked_at` when that was first tried.
+    """
 
     __tablename__ = "deliveries"
     __table_args__ = (Index(None, "state", "destination", "due_at"),)
@@ -289,8 +296,39 @@ class Delivery(Base):
     due_at: Mapped[float] = mapped_column(default=time.time)
     sent_at: Mapped[float | None]
     message: Mapped[str | None]
+    commitment: Mapped[str | None] = mapped_column(index=True)
+    unconfirmed: Mapped[dict[str, str]] = mapped_column(default=dict)
+    asked_at: Mapped[float | None]
+    resends: Mapped[int] = mapped_column(default=0)
 
     job: Mapped[Job] = relationship(back_populates="deliveries")
+
+
+class CommitmentTransaction(Base):
+    """A request of the node's that named a delivery. A report may come for any of them."""
+
+    __tablename__ = "commitment_transactions"
+
+    uid: Mapped[str] = mapped_column(primary_key=True)
+    delivery_id: Mapped[int] = mapped_column(
+        ForeignKey("deliveries.id", ondelete="CASCADE"), primary_key=True, index=True
+    )
+
+
+class CommitmentRequest(Base):
+    """A peer's request, until it has had its report. `objects` are SOP class and instance UIDs."""
+
+    __tablename__ = "commitment_requests"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    peer: Mapped[str]
+    sender: Mapped[str]
+    uid: Mapped[str]
+    objects: Mapped[list[list[str]]] = mapped_column(JSON, deferred=True)
+    is_duplicate: Mapped[bool]
+    tries: Mapped[int] = mapped_column(default=0)
+    due_at: Mapped[float] = mapped_column(default=0)
 
 
 class Review(Base):

@@ -111,6 +111,7 @@ class Limits(Section):
 class Retention(Section):
     days: float | None = Field(default=None, ge=1)
     most_gb: float | None = Field(default=None, gt=0)
+    training_days: float | None = Field(default=None, ge=1)
 
 
 class Appearance(Section):
@@ -152,11 +153,17 @@ class Peer(Party):
     port: Port | None = None
     tls: bool = False
     retrieve: Literal["get", "move"] | None = None
+    ask_commitment: bool = False
+    commitment_minutes: float = Field(default=10, gt=0, le=7 * 24 * 60)
+    answer_commitment: bool = False
 
     @model_validator(mode="after")
     def can_be_called(self) -> Self:
-        if self.port is None and (self.send or self.retrieve):
-            raise ValueError(f"a peer with `{'send' if self.send else 'retrieve'}` needs a `port`")
+        for key in ("send", "retrieve", "answer_commitment"):
+            if self.port is None and getattr(self, key):
+                raise ValueError(f"a peer with `{key}` needs a `port`")
+        if self.ask_commitment and not self.send:
+            raise ValueError("`ask_commitment` needs `send`")
         return self
 
 
