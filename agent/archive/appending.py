@@ -18,6 +18,7 @@ from agent.archive.tables import Instance, Patient, Receipt, Series
 SERIES_KEYWORDS = {
     "study_uid": "StudyInstanceUID",
     "study_date": "StudyDate",
+    "accession": "AccessionNumber",
     "frame_uid": "FrameOfReferenceUID",
     "modality": "Modality",
     "description": "SeriesDescription",

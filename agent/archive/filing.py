@@ -24,6 +24,7 @@ from agent.archive.store import Archive
 from agent.archive.tables import Instance, Patient, Receipt, Series, Shortfall
 from agent.common.clock import CLOCK
 from agent.common.disk import Content, chunks_of, place, size_of, staged, write_file
+from agent.common.spelling import searchable
 from agent.dicom.files import Header, text
 from pipelines.models import checksum
 
@@ -185,6 +186,9 @@ def admit(
         this.current, this.changed = True, arrival is Arrival.CHANGED
         describe(db, series, said)
         series.status = Status.ARRIVING
+    elif said["AccessionNumber"] and not series.accession:  # a PACS adds it to the scanner's copy
+        series.accession = said["AccessionNumber"]
+        make_findable(series)
     if sender.peer and sender.peer not in series.peers:
         series.peers = [*series.peers, sender.peer]
     this.senders = sorted({*(this.senders or ()), sender.actor})
@@ -214,3 +218,9 @@ def describe(db: Session, series: Series, said: Mapping[str, str]) -> None:
         series.patient = found or Patient(key=secrets.token_hex(8), **names)
     for column, keyword in SERIES_KEYWORDS.items():
         setattr(series, column, said[keyword])
+    make_findable(series)
+
+
+def make_findable(series: Series) -> None:
+    others = series.patient.patient_id, series.accession, series.modality, series.description
+    series.words = searchable(series.patient_name, *others)

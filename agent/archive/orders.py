@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from agent.archive import audit
 from agent.archive.job_states import move
 from agent.archive.records import Provenance
+from agent.archive.retries import drawn_in, hand_over
 from agent.archive.states import OUTSTANDING, UNFINISHED, DeliveryState, JobState, Status
 from agent.archive.store import route_again
 from agent.archive.tables import Instance, Job, Series
@@ -48,7 +49,7 @@ def repeat(db: Session, job: Job, rules: Collection[str]) -> Job:
         if rule in rules and guest.identity not in done
     }
     given = {each.name: getattr(job, each.name) for each in fields(Order)}
-    return queue(db, Job(**given | {"origin": Provenance(guests=guests)}))
+    return hand_over(db, queue(db, Job(**given | {"origin": Provenance(guests=guests)})))
 
 
 def open_job(db: Session, order: Order) -> Job:
@@ -60,8 +61,7 @@ def open_job(db: Session, order: Order) -> Job:
     known = db.scalars(query).first()
     if host := host_of(db, order):
         if known is None or known.state == JobState.WITHDRAWN:
-            said = f"Its structures are drawn in job {host.id}, with the rest of the set."
-            move(queue(db, Job(**vars(order))), JobState.JOINED, said)
+            move(queue(db, Job(**vars(order))), JobState.JOINED, drawn_in(host))
         return host
     if known is None or known.state in VOID:
         return queue(db, Job(**vars(order)))

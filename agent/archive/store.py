@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from agent.config.schema import Config
 
 PREVIEW = "preview.png"
-SCHEMA = "0011"
+SCHEMA = "0012"
 MIGRATIONS = Path(__file__).parent / "migrations"
 
 

@@ -72,6 +72,7 @@ class Series(Base):
 
     `longest_pause` is the seconds between two transfers of its parts. It is `refiled` if it came
     under another identity first, and `pulled` while it is here only as part of a cohort.
+    `words` is what a search looks through.
     """
 
     __tablename__ = "series"
@@ -85,6 +86,8 @@ class Series(Base):
     description: Mapped[str]
     patient_name: Mapped[str]
     birth_date: Mapped[str]
+    accession: Mapped[str] = mapped_column(default="")
+    words: Mapped[str] = mapped_column(default="")
     size: Mapped[int] = mapped_column(BigInteger, default=0)
     peers: Mapped[list[str]] = mapped_column(JSON)
     first_arrival: Mapped[float] = mapped_column(default=time.time)
