@@ -300,6 +300,7 @@ class Delivery(Base):
     sent_at: Mapped[float | None]
     message: Mapped[str | None]
     commitment: Mapped[str | None] = mapped_column(index=True)
+    commitment_note: Mapped[str | None]
     unconfirmed: Mapped[dict[str, str]] = mapped_column(default=dict)
     asked_at: Mapped[float | None]
     resends: Mapped[int] = mapped_column(default=0)
