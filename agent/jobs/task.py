@@ -75,13 +75,18 @@ class Task(BaseModel):
 
 
 class Report(BaseModel):
-    """With an `error`, and its `code`, there is nothing else."""
+    """With an `error`, and its `code`, there is nothing else.
+
+    `uneven_places` are those of the scan's slices among its grid's planes; even slices have none.
+    They let the console lay a scan out without opening every file.
+    """
 
     identity: str = ""
     findings: list[Finding] = []
     structures: list[Drawn] = []
     origin: Provenance = Provenance()
     curves: Mapping[str, Mapping[float, float]] = {}
+    uneven_places: list[float] | None = None
     seconds: dict[str, float] = {}
     digests: dict[str, str] = {}
     error: str | None = None
@@ -160,6 +165,7 @@ def contour(task: Task, later: Schedule) -> Report:
             labels=pipeline.makes_labels,
         ),
         curves=drawn.curves,
+        uneven_places=stacks[scan].places.tolist() if stacks[scan].lattice else [],
         seconds={"load": round(ready - began, 3), "pipeline": round(done - ready, 3)},
     )
     if not report.structures:
