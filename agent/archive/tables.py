@@ -18,6 +18,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from agent.archive.exposure import Exposure
 from agent.archive.records import CARRIED, Drawn, Provenance, StoredVerdict, Text, Typed, Want
+from agent.archive.report_records import CaseFigures, Method
 from agent.archive.states import UNDECIDED, Course, DeliveryState, JobState, PullState, Status
 from pipelines.contract import Code, Finding
 
@@ -48,7 +49,7 @@ class Base(DeclarativeBase):
         str: Text,
         float: Double,
         **dict.fromkeys(PLAIN_JSON, JSON),
-        **{kind: Typed(kind) for kind in RECORDS},
+        **{kind: Typed(kind) for kind in (*RECORDS, CaseFigures, Method)},
     }
 
 
@@ -399,7 +400,8 @@ class DoseFigures(Base):
     """One dose's figures for a set that was sent, or for a job's result. They outlive its file.
 
     `means` repeats the mean dose of each structure within the grid, under what a review knows it
-    by: a result's by its name, and a set's by its number.
+    by: a result's by its name, and a set's by its number. A reviewed cord's or oesophagus's is that
+    of the slices that the clinician drew.
     """
 
     __tablename__ = "dose_figures"
@@ -420,6 +422,42 @@ class DoseFigures(Base):
     structures: Mapped[list[Exposure]] = mapped_column(deferred=True)
 
     job: Mapped[Job | None] = relationship()
+
+
+class Commissioning(Base):
+    """A report on how models do on past patients."""
+
+    __tablename__ = "commissionings"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    made_at: Mapped[float]
+    actor: Mapped[str]
+    method: Mapped[Method]
+
+
+class ReportCase(Base):
+    """One that was read from a folder has no patient: nothing here says whose it was."""
+
+    __tablename__ = "report_cases"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    report_id: Mapped[int] = part_of("commissionings.id")
+    patient_key: Mapped[str | None] = part_of("patients.key")
+    pseudonym: Mapped[str]
+    figures: Mapped[CaseFigures]
+
+
+class ReportPicture(Base):
+    """In base 64. It lasts as long as `file_id`, an image of its scan."""
+
+    __tablename__ = "report_pictures"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    case_id: Mapped[int] = part_of("report_cases.id")
+    file_id: Mapped[int] = part_of("instances.id")
+    structure: Mapped[str]
+    model: Mapped[str]
+    jpeg: Mapped[str]
 
 
 class User(Base):

@@ -74,10 +74,10 @@ def resume(destination: Destination, config: ConfigFile = None) -> None:
 def commission(destination: Destination, config: ConfigFile = None) -> None:
     """Send a phantom with known structures to a destination, and say what it should show."""
     from agent.archive.audit import current_user
-    from agent.tools import commissioning
+    from agent.tools import phantom
 
-    inserts = commissioning.commission(settings(config), destination, current_user())
-    say(f"Sent patient {commissioning.PATIENT_ID}: a head-first supine CT of a water block.")
+    inserts = phantom.commission(settings(config), destination, current_user())
+    say(f"Sent patient {phantom.PATIENT_ID}: a head-first supine CT of a water block.")
     say("Import it. Each outline should hug its insert, on every slice:")
     say()
     header = ("Structure", "Shape", "Place in the patient", "cm3", "Centre (mm)", "HU")

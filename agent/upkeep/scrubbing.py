@@ -17,6 +17,7 @@ WAIT_SECONDS = 30
 TABLES = (
     *("patients", "series", "jobs", "remarks", "fetches", "deliveries"),
     *("doses", "dose_figures", "reviews", "pull_entries", "pull_claims"),
+    *("report_cases", "report_pictures"),
 )
 OLDER_READERS = text(
     "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() "
