@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from datetime import date
-from statistics import mean
-
 from fastapi import APIRouter, Request, Response
 
 from agent.archive import audit
@@ -19,7 +15,7 @@ from agent.console.access import SignedIn
 from agent.console.pages import PageNumber, Search, paged, render
 from agent.inputs.models import advice_on
 from agent.reports import charts
-from agent.reports.agreement import agreement_by_month
+from agent.reports.agreement import agreement_by_month, dice_by_month
 from agent.reports.jobs import UNDELIVERED, JobFilter, list_job
 from agent.reports.series import list_series, matching, series_query
 from agent.reports.trail import list_entry, recent_refusals
@@ -60,13 +56,7 @@ def series(
 def agreement(request: Request, visitor: SignedIn) -> Response:
     with visitor.archive.reading() as db:
         rows = agreement_by_month(db)
-    sums: dict[tuple[str, str], dict[date, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for row in reversed(rows):
-        month = date.fromisoformat(f"{row.month}-01")
-        sums[row.pipeline, row.structure][month] += [row.dice] * row.reviews
-    lines: dict[str, dict[str, dict[date, float]]] = defaultdict(dict)
-    for (pipeline, structure), months in sorted(sums.items()):
-        lines[pipeline][structure] = {month: mean(dices) for month, dices in months.items()}
+    lines = dice_by_month(rows)
     pictures = {
         name: charts.embedded(charts.by_month(each, "Dice")) for name, each in lines.items()
     }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -29,6 +29,7 @@ from agent.reports.dose_figures import (
 )
 from agent.results.encodings import PLAIN, drawing_in
 from agent.routing.marks import digest
+from agent.routing.reviewed_tubes import Tube, as_scored, reviewed_tubes
 from pipelines.contract import InputError
 from pipelines.imaging.dose import Grid
 
@@ -55,6 +56,7 @@ class Source:
     file: Instance | None = None
     job: Job | None = None
     known: Authorship = UNKNOWN
+    tubes: Sequence[Tube] = ()
 
 
 def sources_of(db: Session, dose: Dose) -> list[Source]:
@@ -63,9 +65,11 @@ def sources_of(db: Session, dose: Dose) -> list[Source]:
     results = select(Job).join(Job.series).where(theirs, Series.frame_uid == dose.frame_uid)
     results = results.where(Job.state.not_in(UNFINISHED), Job.patient_key == Series.patient_key)
     jobs = [job for job in db.scalars(results.order_by(Job.id)) if job.structures]
-    sources = [
-        Source(f"job {job.id}", job.digests.get(RESULT, ""), job.series, job=job) for job in jobs
-    ]
+    sources = []
+    for job in jobs:
+        mark, tubes = job.digests.get(RESULT, ""), reviewed_tubes(db, job)
+        mark = digest([mark, tubes]) if tubes else mark
+        sources.append(Source(f"job {job.id}", mark, job.series, job=job, tubes=tubes))
     ours = sorted({each.name for job in jobs for each in job.structures if each.cm3})
     sets = select(Instance, Series).join(Series).where(theirs, Series.modality.in_(MODALITIES))
     for file, series in db.execute(sets.where(Instance.current).order_by(Instance.id)):
@@ -142,7 +146,8 @@ class Dosimetry:
                 wanted.append((source, drawing))
         # A dose is read even with nothing to measure, so that its verdict tells of any fault.
         if (wanted or not marks or self.dose.problem) and (grids := self.grids):
-            self.fresh = [self.figures_of(*each, grids) for each in wanted]
+            files = {source.file.id: drawing for source, drawing in opened if source.file}
+            self.fresh = [self.figures_of(*each, grids, files) for each in wanted]
             self.stale |= {source.name for source, _ in wanted}
 
     def open(self, source: Source) -> Drawing | None:
@@ -160,13 +165,17 @@ class Dosimetry:
     def is_theirs(self, drawing: Drawing) -> bool:
         return person_of(self.dose.series).may_be(person_in(drawing.dataset))
 
-    def figures_of(self, source: Source, drawing: Drawing, grids: Sequence[Grid]) -> DoseFigures:
+    def figures_of(
+        self, source: Source, drawing: Drawing, grids: Sequence[Grid], files: Mapping[int, Drawing]
+    ) -> DoseFigures:
         problems: list[str] = []
-        found, frame = [], self.dose.frame_uid
+        found, scored, frame = [], [], self.dose.frame_uid
         try:
             if not self.is_theirs(drawing):
                 raise InputError(ANOTHER)
             found = list(exposures_of(drawing, frame, grids, problems, source.known))
+            part = as_scored(drawing, source.tubes, files)
+            scored = list(exposures_of(part, frame, grids, [])) if source.tubes else found
         except InputError as error:
             problems.append(str(error))
         return DoseFigures(
@@ -182,7 +191,7 @@ class Dosimetry:
             problems=problems,
             means={
                 name_in(source.job, each) if source.job else str(each.roi): each.mean_gy
-                for each in found
+                for each in scored
                 if each.is_covered
             },
             structures=found,

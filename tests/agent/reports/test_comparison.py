@@ -1,0 +1,78 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+import toy
+
+from agent.demo.doses import rtdose, rtplan, study_of
+from agent.demo.tps import draw_structures, reviewed
+from agent.dicom.synthetic import new_study
+from agent.reports.agreement import agreement_by_month, dice_by_month, recent_and_usual_dice
+from agent.reports.comparison import score
+from tests.support.doses import field, take
+from tests.support.scans import save, series, toy_image
+
+
+def stem(low=2, high=9):
+    mask = toy_image() == toy.STEM
+    mask[:, :, :low] = 0
+    mask[:, :, high:] = 0
+    return mask
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1), (1, 2, 0)])
+@pytest.mark.parametrize(("name", "dice"), [("SpinalCord", 1), ("Esophagus", 1), ("Larynx", 0.6)])
+def test_a_tube_is_scored_on_the_references_axial_slices(name, dice, order):
+    masks = (sitk.PermuteAxes(each, order) for each in (stem(4, 7), stem()))
+    assert score(name, *masks).dice == pytest.approx(dice)
+
+
+def test_a_tube_that_stops_short_or_misses_is_still_marked_down():
+    assert score("SpinalCord", stem(), stem(4, 7)).dice == pytest.approx(0.6)
+    missed = score("SpinalCord", stem(2, 4), stem(6, 9))
+    assert (missed.dice, np.isfinite(missed.hd95_mm)) == (0, True)
+
+
+def test_evaluate_scores_a_cord_where_the_reference_has_it(contourd, tmp_path):
+    scan = series()
+    for folder, mask in (("theirs", stem(4, 7)), ("ours", stem())):
+        save([draw_structures({"Myelon": mask}, scan)], tmp_path / folder)
+    (row,) = json.loads(contourd("evaluate", "theirs", "ours", "--json")[1])
+    assert (row["structure"], row["dice"], row["hd95_mm"]) == ("SpinalCord", 1, 0)
+
+
+@pytest.mark.parametrize("typed", ["Cord", "SpinalCord~"])
+def test_a_review_compares_cord_and_dose_on_the_clinicians_slices(site, monkeypatch, typed):
+    cord = toy.Structure("SpinalCord", stem())
+    pipeline = replace(toy.PIPELINE, run=lambda scan: toy.Result([cord]))
+    monkeypatch.setattr("agent.jobs.task.load_pipeline", lambda _: pipeline)
+    scan = series()
+    dose = rtdose(field(lambda x, y, z: z - 90), rtplan(**study_of(scan[0])))
+    take(site, *scan, dose)
+    take(site, draw_structures({typed: stem(6, 9)}, scan))
+    with site.archive.reading() as db:
+        (row,) = agreement_by_month(db)
+    assert (row.edited, row.dice, row.hd95_mm, row.dose_difference_gy) == (1, 1, 0, 0)
+
+
+def test_untouched_contours_are_counted_apart_and_raise_no_score(site, contourd, monkeypatch):
+    monkeypatch.setattr("agent.reports.agreement.RECENT", 1)
+    for number, name in enumerate(("Parotid_L", "Parotid_R"), 1):
+        site.take(series(study=new_study(f"P{number}")))
+        site.take([reviewed(site.result(number), {name: 1.6}, approved=False)])
+    with site.archive.reading() as db:
+        rows, alert = agreement_by_month(db), recent_and_usual_dice(db)
+    never, left, _ = rows
+    assert (never.structure, never.reviews, never.untouched, never.dice) == (
+        "Brainstem",
+        0,
+        2,
+        None,
+    )
+    assert (left.reviews, left.edited, left.untouched) == (1, 1, 1)
+    assert left.dice == pytest.approx(alert["toy", "Parotid_L", "recent"], abs=0.001)
+    assert left.dice < 0.8
+    assert list(dice_by_month(rows)["toy"]) == ["Parotid_L", "Parotid_R"]
+    assert "Untouched" in contourd("agreement")[1]
