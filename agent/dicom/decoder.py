@@ -1,4 +1,4 @@
-"""Decode compressed pixels in a process of its own, since one wrong byte can crash a codec."""
+"""Decode compressed pixels in processes of their own, since one wrong byte can crash a codec."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ import resource
 import signal
 import subprocess
 import sys
-import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from io import BytesIO
 from multiprocessing.connection import Connection, Pipe
+from queue import LifoQueue
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from pydicom.encaps import encapsulate
 from pydicom.pixels import get_decoder
 from pydicom.uid import UID, JPEGExtended12Bit, SecondaryCaptureImageStorage
 
+AT_ONCE = min(os.cpu_count() or 1, 4)
 FRAME_SECONDS = 60
 MOST_MEMORY_BYTES = 2**32
 # libjpeg makes up what a stream lacks, and only prints this. Sound streams may have some padding.
@@ -35,26 +36,24 @@ class Decoder:
     """The process starts when it is first needed, and ends when this one does."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
         self.child: tuple[subprocess.Popen[bytes], Connection] | None = None
         atexit.register(self.stop)
 
     def decode(self, stream: bytes, syntax: str, layout: Mapping[str, Any]) -> NDArray[Any] | None:
         """One frame, or None if it is damaged. `layout` has pydicom's decoding options."""
-        with self.lock:
-            for _ in range(2):  # the first death may have had another cause
-                pipe = self.start()
-                try:
-                    pipe.send_bytes(json.dumps([syntax, layout]).encode())
-                    pipe.send_bytes(stream)
-                    answer = pipe.recv_bytes()
-                except (EOFError, ConnectionError):
-                    self.stop()
-                except BaseException:
-                    self.stop()  # or its answer would be taken for the next frame's
-                    raise
-                else:
-                    return np.load(BytesIO(answer)) if answer else None
+        for _ in range(2):  # the first death may have had another cause
+            pipe = self.start()
+            try:
+                pipe.send_bytes(json.dumps([syntax, layout]).encode())
+                pipe.send_bytes(stream)
+                answer = pipe.recv_bytes()
+            except (EOFError, ConnectionError):
+                self.stop()
+            except BaseException:
+                self.stop()  # or its answer would be taken for the next frame's
+                raise
+            else:
+                return np.load(BytesIO(answer)) if answer else None
         return None
 
     def start(self) -> Connection:
@@ -84,7 +83,17 @@ class Decoder:
             process.wait()
 
 
-DECODER = Decoder()
+IDLE: LifoQueue[Decoder] = LifoQueue()  # so that one thread's work needs just one process
+for _ in range(AT_ONCE):
+    IDLE.put(Decoder())
+
+
+def decode(stream: bytes, syntax: str, layout: Mapping[str, Any]) -> NDArray[Any] | None:
+    decoder = IDLE.get()
+    try:
+        return decoder.decode(stream, syntax, layout)
+    finally:
+        IDLE.put(decoder)
 
 
 def serve(pipe: Connection) -> None:

@@ -21,7 +21,8 @@ from pydicom.pixels import as_pixel_options, get_decoder, iter_pixels, pixel_arr
 from pydicom.pixels.utils import get_expected_length
 
 from agent.common.limits import MOST_KEY_CHARACTERS, MOST_VOXELS
-from agent.dicom.decoder import DECODER
+from agent.common.threads import side_by_side
+from agent.dicom.decoder import AT_ONCE, decode
 from pipelines.contract import InputError
 
 UNCOMPRESSED = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
@@ -171,8 +172,9 @@ def each_frame(dataset: Dataset) -> Iterator[NDArray[Any]]:
         streams = generate_frames(
             dataset.PixelData, number_of_frames=count, extended_offsets=offsets
         )
-        for _, stream in zip(range(count), streams, strict=True):
-            if (frame := DECODER.decode(stream, syntax, layout)) is None:
+        counted = (stream for _, stream in zip(range(count), streams, strict=True))
+        for frame in side_by_side(lambda stream: decode(stream, syntax, layout), counted, AT_ONCE):
+            if frame is None:
                 raise ValueError("the stream is damaged")
             yield frame
 

@@ -3,7 +3,7 @@ import pytest
 from pydicom import uid
 from pydicom.encaps import encapsulate, generate_frames
 
-from agent.dicom.decoder import DECODER
+from agent.dicom.decoder import IDLE
 from agent.dicom.files import pixels_of, read
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import upright
@@ -47,7 +47,7 @@ def test_a_decoder_that_was_killed_costs_no_image():
     pixels = pixels_of(dataset)
     dataset.compress(uid.RLELossless)
     pixels_of(dataset)
-    DECODER.child[0].kill()
+    IDLE.queue[-1].child[0].kill()
     assert np.array_equal(pixels_of(dataset), pixels)
 
 
