@@ -116,6 +116,8 @@ VERIFIED = Event("archive verified", 110103, "R")
 BACKED_UP = Event("backup begun", 110106, "R")
 RESTORED = Event("restored", 110107, "C")
 EXPORTED = Event("audit trail exported", 110101, "R")
+# Never stored: it stands in for a damaged entry when the trail is forwarded.
+UNREADABLE = Event("audit entry unreadable", 110113, "E", 110135, outcome=4)
 
 
 def current_user() -> str:
