@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from dataclasses import dataclass, field
 from typing import Literal
 
 from argon2 import PasswordHasher
@@ -18,9 +19,30 @@ from pipelines.contract import InputError
 NAME = re.compile(r"\w[\w.@-]{0,63}")
 SHORTEST_PASSWORD = 12
 HASHER = PasswordHasher()
-
+LOCAL, DIRECTORY = "console", "directory"
 
 Role = Literal["viewer", "reviewer"]
+
+
+@dataclass(frozen=True)
+class Account:
+    """Someone who has signed in. Their session lasts while `proof` stays the same.
+
+    It is a local account's hash; or a directory's DN, and when its password last changed.
+    """
+
+    name: str
+    role: str
+    origin: str
+    proof: tuple[str, ...] = field(repr=False)
+
+    @classmethod
+    def of(cls, user: User) -> Account:
+        return cls(user.name, user.role, LOCAL, (user.password_hash,))
+
+    @property
+    def actor(self) -> str:
+        return f"{self.origin} user {self.name}"
 
 
 def normal(typed: str) -> str:
