@@ -6,7 +6,8 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from agent.config.schema import ConfigError, Console, Tls
+from agent.config.schema import ConfigError, Tls
+from agent.config.web import WebPort
 
 
 class PatientSocket(ssl.SSLSocket):
@@ -30,12 +31,12 @@ def tls_context(tls: Tls, server: bool) -> ssl.SSLContext:
     return context
 
 
-def console_context(console: Console) -> ssl.SSLContext | None:
-    if not console.certificate:
+def console_context(port: WebPort) -> ssl.SSLContext | None:
+    if not port.certificate:
         return None
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    with explained("[console]"):
-        context.load_cert_chain(console.certificate, console.key, password="")
+    with explained(f"[{type(port).__name__.lower()}]"):
+        context.load_cert_chain(port.certificate, port.key, password="")
     return context
 
 

@@ -1,4 +1,4 @@
-"""Take one object from a DICOM association into the archive, or say why not."""
+"""Take one object from an association or a web request into the archive, or say why not."""
 
 from __future__ import annotations
 
@@ -89,9 +89,12 @@ class Visit:
         drop_endless_command(event.assoc)
         spool_if_large(event.assoc, self.incoming, self.limits.object_bytes)
         if event.data[0] == RELEASE_REQUEST and not start_of_unfinished(event.assoc):
-            self.released = True
-            if self.series and not self.lacking:
-                mark_released(self.archive, self.sender.association)
+            self.release()
+
+    def release(self) -> None:
+        self.released = True
+        if self.series and not self.lacking:
+            mark_released(self.archive, self.sender.association)
 
     def on_echo(self) -> None:
         """A sender that keeps its association open is between two deliveries."""
@@ -206,10 +209,13 @@ class Visit:
         return status
 
     def end(self, association: Association) -> None:
-        """Work out what the way in which the association ended means for its series."""
+        self.end_within(b"" if self.ended or self.released else start_of_unfinished(association))
+
+    def end_within(self, unfinished: bytes) -> None:
+        """Work out what the way in which it ended means for its series."""
         with self.lock:
             if not (self.ended or self.released):
-                clue = clue_in(BytesIO(start_of_unfinished(association)))
+                clue = clue_in(BytesIO(unfinished))
                 if clue.series and clue.image:
                     self.lacking[clue] = BROKEN_OFF
                 has_moved_on = clue.series and clue.series not in self.begun
