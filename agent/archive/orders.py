@@ -12,12 +12,12 @@ from agent.archive import audit
 from agent.archive.job_states import move
 from agent.archive.records import Provenance
 from agent.archive.retries import drawn_in, hand_over
-from agent.archive.states import OUTSTANDING, UNFINISHED, DeliveryState, JobState, Status
+from agent.archive.states import OUTSTANDING, UNDECIDED, UNFINISHED, DeliveryState, JobState, Status
 from agent.archive.store import route_again
 from agent.archive.tables import Instance, Job, Series
 from pipelines.contract import Code, Finding, Outcome
 
-STANDING = (*UNFINISHED, JobState.HELD, JobState.RELEASED)
+STANDING = (*UNFINISHED, *UNDECIDED, JobState.RELEASED)
 VOID = (JobState.WITHDRAWN, JobState.JOINED)
 SAME_SCAN = ("patient_key", "study_uid", "frame_uid", "modality")
 SIBLING_REJECTED = Finding(
@@ -37,6 +37,7 @@ class Order:
     doubts: list[Finding]
     priority: int
     origin: Provenance = field(default_factory=Provenance)
+    pulled: bool = False
 
 
 def repeat(db: Session, job: Job, rules: Collection[str]) -> Job:
@@ -63,17 +64,31 @@ def open_job(db: Session, order: Order) -> Job:
         if known is None or known.state == JobState.WITHDRAWN:
             move(queue(db, Job(**vars(order))), JobState.JOINED, drawn_in(host))
         return host
-    if known is None or known.state in VOID:
+    if known is None or known.state in VOID or (known.removed and order.pulled):
+        return queue(db, Job(**vars(order)))
+    if is_aside(known) and not order.pulled:
+        withdraw(db, known, "Its scan has since been sent to be contoured.")
         return queue(db, Job(**vars(order)))
     if known.removed:  # no new work, but a retry has its files again
         known.inputs = {name: order.inputs.get(name, ids) for name, ids in known.inputs.items()}
     if known.state in STANDING:  # the inputs have gone back to what they were
         later = db.scalars(select(Job).where(Job.slot == known.slot, Job.id > known.id)).all()
+        later = [other for other in later if may_displace(order, other)]
         for other in later:
             withdraw(db, other, f"Job {known.id}'s inputs hold again.")
         if any(other.state == JobState.RELEASED for other in later):
             return queue(db, Job(**vars(order)))
     return known
+
+
+def is_aside(job: Job) -> bool:
+    """Whether it is a pulled cohort's, and no person has ruled on it."""
+    return job.pulled and job.state not in (JobState.RELEASED, JobState.REJECTED)
+
+
+def may_displace(new: Job | Order, old: Job) -> bool:
+    """A pull takes nothing from a current patient."""
+    return is_aside(old) or not new.pulled
 
 
 def has_own_job(db: Session, order: Order) -> bool:
@@ -101,13 +116,14 @@ def queue(db: Session, job: Job) -> Job:
     earlier = db.scalars(select(Job).filter_by(slot=job.slot)).all()
     attempts = db.scalar(select(func.max(Job.attempt)).filter_by(identity=job.identity))
     job.attempt = (attempts or 0) + 1
-    job.revision = 1 + max((other.revision for other in earlier if other.structures), default=0)
+    counted = (o for o in earlier if o.structures and (job.pulled or not is_aside(o)))
+    job.revision = 1 + max((other.revision for other in counted), default=0)
     if any(o.state == JobState.REJECTED and o.series_uid != job.series_uid for o in earlier):
         job.doubts = [*job.doubts, SIBLING_REJECTED]
     db.add(job)
     db.flush()
     for other in earlier:
-        if other.state in UNFINISHED:
+        if other.state in UNFINISHED and may_displace(job, other):
             withdraw(db, other, f"Job {job.id} revises this one.")
     return job
 
@@ -115,7 +131,8 @@ def queue(db: Session, job: Job) -> Job:
 def withdraw_predecessors(db: Session, job: Job) -> None:
     """Once a revision has contours, no earlier result may still go out."""
     for other in db.scalars(select(Job).where(Job.slot == job.slot, Job.id < job.id)).all():
-        withdraw(db, other, f"Job {job.id} revises this one.")
+        if may_displace(job, other) or job.released_by:
+            withdraw(db, other, f"Job {job.id} revises this one.")
 
 
 def withdraw_users_of(db: Session, patient_key: str, instance_id: int, why: str) -> None:

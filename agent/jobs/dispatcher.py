@@ -12,8 +12,9 @@ from sqlalchemy import delete, select, update
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import load_only, raiseload
 
+from agent.archive.job_states import move
 from agent.archive.model_store import Shelf
-from agent.archive.states import UNFINISHED
+from agent.archive.states import UNFINISHED, JobState
 from agent.archive.store import Archive
 from agent.archive.tables import Heartbeat, Job
 from agent.common.disk import is_disk_full
@@ -22,7 +23,7 @@ from agent.config.plugins import load_pipeline
 from agent.inputs.models import takes_several
 from agent.jobs.engine import QUEUES, QUICK, SLOW, Engine
 from agent.jobs.worker import Interrupted, Worker
-from agent.jobs.workflow import fail, perform
+from agent.jobs.workflow import fail, perform, unfinished
 from pipelines.contract import Code, InputError
 
 log = structlog.get_logger()
@@ -31,7 +32,12 @@ SILENT_SECONDS = 15
 GONE = -1
 RETRY_SECONDS = SWEEP_SECONDS = 5
 REST_SECONDS, STIR_SECONDS, WAKE_SECONDS = 30, 0.3, 0.05
+GRACE_SECONDS = 30  # a job that ends within it is not worth a new worker
 GIVEN_UP = "The node stopped each time that it tried this job. Retry it."
+
+
+class GiveWayError(Exception):
+    """A current patient's job is waiting behind a pulled cohort's."""
 
 
 class Dispatcher:
@@ -66,23 +72,30 @@ class Dispatcher:
     def take(self, job_id: int, queue: str) -> None:
         self.busy.add(queue)
         try:
-            self.perform(job_id, self.workers[queue])
+            self.perform(job_id, queue)
         finally:
             self.busy.discard(queue)
             self.stirred_at = time.monotonic()
             self.alarm.set()
 
-    def perform(self, job_id: int, worker: Worker) -> None:
+    def perform(self, job_id: int, queue: str) -> None:
         """A full disk or a database that is down is no fault of the job's, so it waits."""
+        worker, began = self.workers[queue], time.monotonic()
 
         def is_wanted() -> bool:
             with self.archive.reading() as db:
-                return db.scalar(select(Job.state).filter_by(id=job_id)) in UNFINISHED
+                job = db.execute(select(Job.state, Job.pulled).filter_by(id=job_id)).first()
+            is_long = time.monotonic() - began > GRACE_SECONDS
+            if job and job.pulled and is_long and self.is_awaited(queue):
+                raise GiveWayError
+            return bool(job and job.state in UNFINISHED)
 
         while True:
             try:
                 run = partial(worker.run, is_wanted=is_wanted)
                 return perform(self.archive, lambda: self.live.config, job_id, run)
+            except GiveWayError:
+                return self.put_back(job_id)
             except Exception as error:  # the job's boundary
                 log.exception("job crashed", job=job_id, disk_full=is_disk_full(error))
                 if not (is_disk_full(error) or isinstance(error, OperationalError)):
@@ -90,6 +103,18 @@ class Dispatcher:
                     return fail(self.archive, job_id, said, Code.CRASH)
             if worker.stopping.wait(RETRY_SECONDS):
                 raise Interrupted
+
+    def is_awaited(self, queue: str) -> bool:
+        waiting = select(Job).filter_by(state=JobState.QUEUED, pulled=False, dispatched=True)
+        with self.archive.reading() as db:
+            return any(self.queue_for(job) == queue for job in db.scalars(waiting).all())
+
+    def put_back(self, job_id: int) -> None:
+        """The next sweeps miss it in the queue, and submit it again."""
+        with self.archive.writing() as db:
+            if job := unfinished(db, job_id):
+                move(job, JobState.QUEUED)
+        log.info("job gave way", job=job_id)
 
     def feed(self) -> float | None:
         """One turn at the queue. The engine polls even with nothing to do, so a lone one rests."""
@@ -122,13 +147,16 @@ class Dispatcher:
                 )
 
     def submit(self, job: Job) -> None:
+        self.engine.submit(job, self.queue_for(job))
+
+    def queue_for(self, job: Job) -> str:
         rules, shelf, queue = self.live.config.rules, Shelf(self.archive.folder), QUICK
         guests = {rule: guest.pipeline for rule, guest in job.origin.guests.items()}
         for rule, pipeline in ({job.rule: job.pipeline} | guests).items():
             with suppress(InputError, OSError):  # the job meets that fault again, and reports it
                 only = rules[rule].models if rule in rules else None
                 queue = SLOW if takes_several(load_pipeline(pipeline), shelf, only) else queue
-        self.engine.submit(job, queue)
+        return queue
 
     def sweep(self) -> None:
         jobs = self.unfinished(dispatched=True)

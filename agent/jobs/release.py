@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
 from agent.archive.job_states import move
-from agent.archive.orders import cancel_deliveries
+from agent.archive.orders import cancel_deliveries, withdraw_predecessors
 from agent.archive.probation import on_probation
 from agent.archive.states import OUTSTANDING, DeliveryState, JobState
-from agent.archive.tables import Delivery, Job
+from agent.archive.tables import Delivery, Instance, Job, Series
 from agent.config.schema import Config
-from agent.inputs.identity_checks import identity_clashes
+from agent.inputs.identity_checks import identity_clashes, mark_of
 from pipelines.contract import Code, Finding, Outcome
 from pipelines.quality import hold, outcome_of
 
@@ -32,6 +33,11 @@ class Decision:
     holds: Sequence[Finding]
     clashes: dict[str, list[str]]
 
+    def state_for(self, job: Job) -> JobState:
+        """How the job ends. A pulled cohort's neither goes out, nor calls for a person."""
+        is_kept = job.pulled and self.outcome is not Outcome.SKIPPED
+        return JobState.KEPT if is_kept else JobState(self.outcome)
+
     def note_on(self, job: Job) -> None:
         job.holds = list({each.text: each for each in (*job.holds, *self.holds)}.values())
         job.clashes = sorted({*job.clashes, *self.clashes})
@@ -46,10 +52,22 @@ def decide(db: Session, config: Config, job: Job) -> Decision:
     if not job.structures:  # a person must still hear of a scan that may be filed wrongly
         doubted = (each.outcome for each in job.findings if each.code is Code.ANOTHER_PERSON)
         return Decision(Outcome.HELD if Outcome.HELD in doubted else Outcome.SKIPPED, [], {})
-    clashes = {"refiled": [REFILED]} if job.is_refiled else identity_clashes(db, job.series)
+    clashes = {"refiled": [REFILED]} if job.is_refiled else clashes_of(db, job)
     texts = dict.fromkeys(text for said in clashes.values() for text in said)
     holds = [*(hold(Code.IDENTITY_CLASH, text) for text in texts), *reviews_due(db, config, job)]
     return Decision(outcome_of([*job.doubts, *job.findings, *holds]), holds, clashes)
+
+
+def clashes_of(db: Session, job: Job) -> dict[str, list[str]]:
+    """A former name on a pulled study does not hold today's result, unless that rests on it."""
+    clashes = identity_clashes(db, job.series)
+    if clashes and not job.pulled:
+        used = select(Instance.series_uid).where(Instance.id.in_(job.input_ids))
+        pulled = select(Series).filter_by(patient_key=job.patient_key, pulled=True)
+        apart = Series.study_uid != job.series.study_uid, Series.uid.not_in(used)
+        for other in db.scalars(pulled.where(*apart)):
+            clashes.pop(mark_of(other), None)
+    return clashes
 
 
 def reviews_due(db: Session, config: Config, job: Job) -> Iterator[Finding]:
@@ -81,6 +99,8 @@ def release(
         each.model_copy(update={"released": each.name not in left_out}) for each in job.structures
     ]
     job.deliveries.extend(deliveries)
+    if job.pulled:  # until now it has left the scan's ordinary results alone
+        withdraw_predecessors(db, job)
     audit.record(
         db,
         audit.RELEASED,

@@ -139,6 +139,8 @@ class Router:
         senders = [each for key, each in self.config.senders.items() if key in view.row.peers]
         if not (rule.enabled or self.only):
             return {"The rule is off.": Code.RULE_OFF}
+        if view.row.pulled:  # a person asked for it, and nothing is sent
+            return {}
         if senders and all(peer.rules is not None and name not in peer.rules for peer in senders):
             return {f"Peer {', '.join(view.row.peers)} may not trigger it.": Code.PEER_BARRED}
         if view.row.is_prior and view.row.modality == "CT" and not rule.store:
@@ -171,18 +173,24 @@ class Router:
     def apply(
         self, name: str, rule: Rule, view: SeriesView, siblings: Sequence[SeriesView]
     ) -> Verdict:
-        """Of equals the first to arrive is preferred, so a copy under new UIDs is no new work."""
+        """Of equals the first to arrive is preferred, so a copy under new UIDs is no new work.
+
+        One that was sent comes before any that was only pulled.
+        """
         verdict = self.fill(name, rule, view)
         if not (verdict.order and rule.prefer) or self.was_fruitless(verdict.order):
             return verdict
         rivals: list[Verdict] = []
+        sent = {each.uid for each in siblings if not each.row.pulled}
         for sibling in siblings:
             seen = any(sibling.uid in rival.subjects for rival in rivals)
             if not (seen or self.mismatch(name, rule, sibling, siblings)):
                 is_ours = sibling.uid in verdict.subjects
                 rivals.append(verdict if is_ours else self.fill(name, rule, sibling))
         live = [each for each in rivals if each.order and not self.was_fruitless(each.order)]
-        best = max(live, key=lambda rival: list(rival.rank), default=verdict)
+        best = max(
+            live, key=lambda rival: [bool(rival.subjects & sent), *rival.rank], default=verdict
+        )
         if best is verdict or best.order is None:
             return verdict
         reason = f"The rule takes one series of a scan, and prefers {best.order.series_uid}."

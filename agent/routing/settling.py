@@ -52,14 +52,15 @@ class Settling:
 def unrouted_series(
     archive: Archive, quiet_seconds: float, being_fed: Collection[str]
 ) -> tuple[list[str], bool]:
-    """Those that have settled, the most recent study first, and whether others have yet to.
+    """Those that have settled, and whether others have yet to.
 
+    The most recent study comes first, and pulled cohorts last.
     A series also waits for its study's others of the same modality: one may be preferred to it.
     """
     CLOCK.look()
     kind = Series.study_uid, Series.modality
     times = Series.study_date, Series.last_arrival, Series.routed_at, Series.due_at
-    query = select(Series.uid, Series.unrouted, Series.peers, *kind, *times)
+    query = select(Series.uid, Series.unrouted, Series.pulled, Series.peers, *kind, *times)
     with archive.reading() as db:
         rows = [
             row
@@ -67,7 +68,9 @@ def unrouted_series(
             if row.unrouted or CLOCK.remaining(row.routed_at, row.due_at) <= 0
         ]
         longer = longer_quiet_times(db, quiet_seconds) if rows else {}
-    rows = sorted(rows, key=lambda row: (row.study_date, row.study_uid), reverse=True)
+    rows = sorted(
+        rows, key=lambda row: (not row.pulled, row.study_date, row.study_uid), reverse=True
+    )
 
     def is_quiet(last_arrival: float, peers: Sequence[str]) -> bool:
         return CLOCK.age(last_arrival) >= max([quiet_seconds, *(longer.get(p, 0) for p in peers)])

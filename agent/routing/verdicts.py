@@ -30,6 +30,7 @@ from agent.dicom.rtdose import DOSE, PLAN
 from agent.inputs.catalogue import siblings_of
 from agent.inputs.search import InapplicableError, LackingError
 from agent.routing.authorship import DisownedError, RejectedError
+from agent.routing.pulled_work import marked
 from pipelines.contract import Code, InputError
 
 IN_USE = (Status.BASELINE, Status.REVIEW, Status.SEARCH_BOX, Status.PLANNING_SET)
@@ -88,6 +89,7 @@ def record(db: Session, series: Series, verdicts: Sequence[Verdict]) -> None:
         if series.modality == "MR" and not (verdict.order or verdict.until):
             withdraw_proposals(db, series, verdict.rule, " ".join(verdict.reasons))
     wake_heirs(db, series, {(each.file, each.status) for each in verdicts})
+    verdicts = [replace(v, order=marked(db, v.order)) if v.order else v for v in verdicts]
     jobs = open_jobs(db, verdicts)
     series.verdicts = [
         StoredVerdict(
@@ -104,7 +106,9 @@ def record(db: Session, series: Series, verdicts: Sequence[Verdict]) -> None:
     series.status = min((verdict.status for verdict in verdicts), key=list(Status).index)
     series.unrouted, series.routed_at = False, time.time()
     series.due_at = min((verdict.until for verdict in verdicts if verdict.until), default=None)
-    ask_for(db, series, next((verdict.want for verdict in verdicts if verdict.want), None))
+    # A pull has brought what the PACS has, and sets off no search for priors.
+    if not (series.pulled or any(each.order and each.order.pulled for each in verdicts)):
+        ask_for(db, series, next((verdict.want for verdict in verdicts if verdict.want), None))
 
 
 def open_jobs(db: Session, verdicts: Sequence[Verdict]) -> dict[str, int]:
