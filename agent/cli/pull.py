@@ -1,0 +1,173 @@
+"""Pull a cohort from the PACS."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agent.cli.options import AsJson, ConfigFile, DryRun, open_archive, settings
+from agent.cli.terminal import print_json, print_table, progress_bars, say
+from agent.common.escaping import printable
+from pipelines.contract import InputError
+
+if TYPE_CHECKING:
+    from agent.archive.store import Archive
+    from agent.config.schema import Config
+    from agent.intake.pacs import Key
+    from agent.reports.pulls import EntryListing
+
+LOOK_SECONDS, INTERRUPTED = 1, 130
+BY_A_PERSON = "It was stopped."
+NO_NODE = "The node is not running. It goes on with the list once `contourd serve` is started."
+
+
+class By(StrEnum):
+    PATIENT = "patient"
+    ACCESSION = "accession"
+
+
+KEYS: dict[By, Key] = {By.PATIENT: "PatientID", By.ACCESSION: "AccessionNumber"}
+
+
+def pull(
+    file: Annotated[
+        Path | None,
+        typer.Argument(metavar="[LIST]", exists=True, dir_okay=False, help="A CSV or text file."),
+    ] = None,
+    column: Annotated[str | None, typer.Option(help="The IDs' heading or column number.")] = None,
+    by: Annotated[By | None, typer.Option(help="What the list holds, if no heading says.")] = None,
+    digits: Annotated[
+        int, typer.Option(min=0, max=64, help="Fill numbers with leading zeros to this length.")
+    ] = 0,
+    source: Annotated[str | None, typer.Option("--from", help="Ask only this PACS.")] = None,
+    send: Annotated[bool, typer.Option("--send", help="Send the results, as for today's.")] = False,
+    detach: Annotated[bool, typer.Option("--detach", help="Do not wait for the end.")] = False,
+    stop: Annotated[bool, typer.Option("--stop", help="Stop all pulling.")] = False,
+    dry_run: DryRun = False,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fetch a list's scans, structure sets and doses from the PACS, without sending results.
+
+    Ctrl-C stops it, and the same command goes on. With no list, it shows how far all have come.
+    """
+    from agent.archive import audit, pulls
+    from agent.intake.id_list import read_list
+    from agent.reports.pulls import list_entries
+
+    if stop and (file or dry_run):
+        raise typer.BadParameter("--stop takes neither a list nor --dry-run")
+    listed = read_list(file, column, KEYS[by] if by else None, digits) if file else None
+    if listed:
+        tell(" ".join(listed.notes))
+    if listed and dry_run:
+        if as_json:
+            print_json([{"by": listed.keyword, "value": each} for each in listed.values])
+        else:
+            print_table((listed.keyword,), [[each] for each in listed.values])
+        return
+    loaded, user, ids = settings(config), audit.current_user(), None
+    if listed:
+        require_source(loaded, source)
+    with open_archive(loaded) as archive:
+        with archive.writing() as db:
+            if listed:
+                ids = pulls.ask(db, listed.keyword, listed.values, source, send, user)
+            elif stop:
+                pulls.stop(db, user, BY_A_PERSON)
+            else:
+                audit.record(db, audit.LISTED, user, page="pull", patients=[])
+        if ids and not is_served(loaded):
+            raise InputError(NO_NODE)
+        if ids and detach:
+            tell("The node is pulling them. `contourd pull` shows how far it has come.")
+            return
+        code = follow(archive, loaded, ids, user) if ids else 0
+        with archive.reading() as db:
+            entries = list_entries(db, ids)
+    if as_json:
+        print_json(entries)
+    else:
+        report(entries)
+        if ids and not send and any(each.series_here for each in entries):
+            say("Their results are not sent. `contourd jobs --state kept` lists them.")
+    raise typer.Exit(code)
+
+
+def tell(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def require_source(config: Config, source: str | None) -> None:
+    if not config.sources:
+        raise InputError('No PACS is set up. Give its peer `retrieve = "get"` or `"move"`.')
+    if source not in (None, *config.sources):
+        raise InputError(
+            f"There is no PACS called {source}. There is: {', '.join(config.sources)}."
+        )
+
+
+def is_served(config: Config) -> bool:
+    from filelock import FileLock, Timeout
+
+    try:
+        with FileLock(config.data_dir / "serve.lock", timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
+def follow(archive: Archive, config: Config, ids: Sequence[int], user: str) -> int:
+    """Returns the exit code. Without a terminal, each change is a line."""
+    from agent.archive import pulls
+    from agent.archive.states import PullState
+    from agent.reports.pulls import list_entries
+
+    told = ""
+    try:
+        with progress_bars() as bars:
+            bar = bars.add_task("Pulling", total=len(ids))
+            while True:
+                with archive.reading() as db:
+                    entries = list_entries(db, ids)
+                if not (waiting := [e for e in entries if e.state == PullState.WAITING]):
+                    return int(any(each.state != PullState.DONE for each in entries))
+                done, here = len(entries) - len(waiting), sum(e.series_here for e in entries)
+                bars.update(bar, completed=done, description=f"{here} series here")
+                news = waiting[0].message if is_served(config) else NO_NODE
+                if bars.disable:
+                    news = f"{done} of {len(entries)} done, {here} series here. {news}".strip()
+                if news not in ("", told):
+                    tell(news)
+                told = news
+                time.sleep(LOOK_SECONDS)
+    except KeyboardInterrupt:
+        with archive.writing() as db:
+            pulls.stop(db, user, BY_A_PERSON, ids)
+        return INTERRUPTED
+
+
+def report(entries: Sequence[EntryListing]) -> None:
+    from agent.archive.states import PullState
+
+    if not entries:
+        say("Nothing has been pulled. Give a list of PatientIDs or accession numbers.")
+        return
+    rows = [
+        (each.value, each.state, each.message)
+        for each in entries
+        if each.state in (PullState.NOT_FOUND, PullState.FAILED)
+    ]
+    print_table(("Listed", "Outcome", "Details"), rows)
+    tally = ", ".join(f"{n} {state}" for state, n in Counter(e.state for e in entries).items())
+    say(f"Of {len(entries)}: {tally}. {sum(e.series_here for e in entries)} series are here.")
+    for state, advice in ((PullState.WAITING, ""), (PullState.STOPPED, " Pull it again to go on.")):
+        for message in {each.message for each in entries if each.state == state} - {""}:
+            say(message + advice)

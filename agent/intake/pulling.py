@@ -1,0 +1,205 @@
+"""Work through the lists of cohorts: one query or one series a turn, with a rest after each."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import cast
+
+import structlog
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from agent.archive import audit, claims, pulls
+from agent.archive.states import PullState
+from agent.archive.store import Archive
+from agent.archive.tables import PullEntry, Series
+from agent.config.schema import Config
+from agent.dimse.scu import UnreachableError
+from agent.intake.id_list import why_unknown
+from agent.intake.pacs import Entry, Key, Pacs
+from agent.intake.pull_limits import why_stop, why_wait
+from agent.intake.sources import pacs_named
+from pipelines.contract import InputError
+
+log = structlog.get_logger()
+# In the order of fetching, so that each finds what it refers to.
+KINDS = ("CT", "MR", "PT", "REG", "RTSTRUCT", "SEG", "RTPLAN", "RTDOSE")
+LEAST_REST_SECONDS, LONGEST_REST_SECONDS, OUTAGE_SECONDS = 0.1, 60, 2
+TIDY_SECONDS = 3600
+MOST_BREAKS, MOST_FAILURES, MOST_FAULTS_TOLD = 3, 5, 3
+
+
+@dataclass
+class Errand:
+    """What the PACS has for an entry. After a restart it is asked again."""
+
+    entry: tuple[int, str | None, bool]
+    left: list[tuple[Pacs, Entry]]
+    faults: list[str] = field(default_factory=list)
+
+
+class Puller:
+    def __init__(self, archive: Archive, config: Config) -> None:
+        self.archive, self.config = archive, config
+        self.sources = {name: pacs_named(archive, config, name) for name in config.sources}
+        self.errand: Errand | None = None
+        self.breaks = Counter[str]()
+        self.outages = self.failures = 0  # in a row
+        self.tidy_at = 0.0
+
+    def turn(self) -> float | None:
+        if time.monotonic() > self.tidy_at:
+            self.tidy_at = time.monotonic() + TIDY_SECONDS
+            with self.archive.writing() as db:
+                pulls.forget_old(db)
+        waiting = select(PullEntry).filter_by(state=PullState.WAITING).order_by(PullEntry.id)
+        with self.archive.reading() as db:
+            if not (entry := db.scalars(waiting.limit(1)).first()):
+                self.errand = None
+                return None
+            no_room, busy = why_stop(db, self.archive, self.config), why_wait(db)
+        if no_room:
+            self.stop(no_room)
+        elif busy:
+            self.tell(entry, busy)
+        else:
+            return self.step(entry)
+        return None
+
+    def step(self, entry: PullEntry) -> float:
+        """Returns the rest: as long as the work took, and ever longer in an outage."""
+        began = time.monotonic()
+        self.tell(entry, "")
+        try:
+            if not (self.errand and self.errand.entry == terms_of(entry)):
+                self.errand = self.look_up(entry)
+            elif self.errand.left:
+                self.fetch(entry, self.errand)
+                self.outages = 0
+            if self.errand and not self.errand.left:
+                faults = " ".join(self.errand.faults[:MOST_FAULTS_TOLD])
+                self.end(entry, PullState.FAILED if faults else PullState.DONE, faults)
+        except UnreachableError as error:
+            log.warning("pull put off", entry=entry.id)
+            self.tell(entry, f"The PACS will be tried again. {error}")
+            self.errand, self.outages = None, min(self.outages + 1, 10)
+            return min(OUTAGE_SECONDS << (self.outages - 1), LONGEST_REST_SECONDS)
+        except InputError as error:
+            self.end(entry, PullState.FAILED, str(error))
+        return min(max(time.monotonic() - began, LEAST_REST_SECONDS), LONGEST_REST_SECONDS)
+
+    def look_up(self, entry: PullEntry) -> Errand | None:
+        names = [entry.source] if entry.source else list(self.sources)
+        if not self.sources.keys() >= set(names):
+            raise InputError(f"The running node cannot fetch from {entry.source}. Restart it.")
+        found: dict[str, tuple[Pacs, Entry]] = {}
+        for pacs in (self.sources[name] for name in reversed(names)):
+            studies = pacs.studies(cast(Key, entry.keyword), entry.value)
+            found |= {each.uid: (pacs, each) for each in pacs.series_in(*studies)}
+        patient_id = whose([each for _, each in found.values()]) or entry.patient_id
+        wanted = [(pacs, each) for pacs, each in found.values() if each.modality in KINDS]
+        wanted.sort(key=lambda pair: (pair[1].study.day, KINDS.index(pair[1].modality)))
+        with self.archive.writing() as db:
+            if not is_waiting(db, entry):
+                return None
+            claims.take_over(db, [each.uid for _, each in wanted], entry.send)
+            left = [pair for pair in wanted if claims.needs_fetching(db, pair[1].uid)]
+            change(
+                db, entry, patient_id=patient_id, found=len(wanted), here=len(wanted) - len(left)
+            )
+            audit.record(db, audit.QUERIED, entry.actor, peer=", ".join(names), found=len(wanted))
+        if wanted:
+            return Errand(terms_of(entry), left)
+        said = "It has no scan, structure set or dose." if found else why_unknown(entry.value)
+        self.end(entry, PullState.NOT_FOUND, said)
+        return None
+
+    def fetch(self, entry: PullEntry, errand: Errand) -> None:
+        pacs, series = errand.left.pop(0)
+        try:
+            if self.breaks[series.uid] >= MOST_BREAKS:
+                raise InputError("The PACS breaks off each time.")
+            self.retrieve(entry, pacs, series)
+        except UnreachableError:
+            pacs.series_in(series.study)  # this raises if the whole PACS is down
+            self.breaks[series.uid] += 1
+            errand.left.append((pacs, series))
+        except InputError as error:
+            log.warning("pull failed", peer=pacs.name, series=series.uid)
+            errand.faults.append(f"{series.modality} series {series.uid}: {error}")
+
+    def retrieve(self, entry: PullEntry, pacs: Pacs, series: Entry) -> None:
+        peer, uid = self.config.peers.get(pacs.name), series.uid
+        moves = bool(peer and peer.retrieve == "move")
+        with self.archive.writing() as db:
+            if not is_waiting(db, entry):
+                self.errand = None
+                return
+            if not claims.needs_fetching(db, uid):  # it has come meanwhile
+                change(db, entry, here=PullEntry.here + 1)
+                return
+            carrier = None if moves else pacs.name
+            was_broken = claims.stake(db, uid, series.study.patient_id, carrier, entry.send)
+        try:
+            pacs.retrieve(series)
+        except (UnreachableError, InputError):
+            with self.archive.writing() as db:
+                claims.settle(db, uid, pacs.name, is_whole=False, may_go_on=moves)
+            raise
+        with self.archive.writing() as db:
+            has_come = claims.is_here(db, uid)
+            claims.settle(db, uid, carrier, has_come, moves and (was_broken or not has_come))
+            if has_come:
+                change(db, entry, here=PullEntry.here + 1)
+                row = db.get(Series, uid)
+                audit.record(db, audit.PULLED, entry.actor, row, peer=pacs.name, send=entry.send)
+        if not has_come:
+            raise InputError("The PACS reported success, but nothing has come from it.")
+
+    def tell(self, entry: PullEntry, message: str) -> None:
+        if entry.message != message:
+            with self.archive.writing() as db:
+                if is_waiting(db, entry):
+                    change(db, entry, message=message)
+
+    def end(self, entry: PullEntry, state: PullState, message: str) -> None:
+        with self.archive.writing() as db:
+            if is_waiting(db, entry):
+                change(db, entry, state=state, message=message)
+        self.errand, self.outages = None, 0
+        self.breaks.clear()
+        self.failures = self.failures + 1 if state is PullState.FAILED else 0
+        if self.failures >= MOST_FAILURES:
+            self.stop(f"{MOST_FAILURES} entries in a row have failed, so the PACS is left alone.")
+
+    def stop(self, why: str) -> None:
+        self.failures = 0
+        with self.archive.writing() as db:
+            if pulls.stop(db, audit.NODE, why):
+                log.warning("pull stopped", reason=why)
+
+
+def terms_of(entry: PullEntry) -> tuple[int, str | None, bool]:
+    return entry.id, entry.source, entry.send
+
+
+def is_waiting(db: Session, entry: PullEntry) -> bool:
+    """A person may have stopped it, changed its terms or erased its patient meanwhile."""
+    now = db.get(PullEntry, entry.id)
+    return bool(now and now.state == PullState.WAITING and terms_of(now) == terms_of(entry))
+
+
+def change(db: Session, entry: PullEntry, **values: object) -> None:
+    db.execute(update(PullEntry).filter_by(id=entry.id).values(**values))
+
+
+def whose(found: list[Entry]) -> str | None:
+    """The one PatientID. Another person's scans must not come along."""
+    ids, issuers = {e.study.patient_id for e in found}, {e.study.issuer for e in found} - {""}
+    if len(ids) > 1:
+        raise InputError(f"{len(ids)} patients have this accession number. List the PatientID.")
+    if len(issuers) > 1:
+        raise InputError(f"{len(issuers)} issuers use this PatientID. List accession numbers.")
+    return next(iter(ids), None)

@@ -1,0 +1,37 @@
+"""How far the pulling of a cohort has come."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from agent.archive.records import Record
+from agent.archive.tables import PullEntry
+
+
+class EntryListing(Record):
+    """Its fields are the keys of `pull --json`."""
+
+    by: str
+    value: str
+    state: str
+    series_found: int
+    series_here: int
+    message: str
+
+
+def list_entries(db: Session, only: Sequence[int] | None = None) -> list[EntryListing]:
+    query = select(PullEntry).order_by(PullEntry.id)
+    return [
+        EntryListing(
+            by=each.keyword,
+            value=each.value,
+            state=each.state,
+            series_found=each.found,
+            series_here=each.here,
+            message=each.message,
+        )
+        for each in db.scalars(query if only is None else query.where(PullEntry.id.in_(only)))
+    ]
