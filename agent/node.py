@@ -23,6 +23,7 @@ from agent.intake.priors import Priors
 from agent.jobs.dispatcher import Dispatcher
 from agent.jobs.release import reconsider
 from agent.monitoring.health import Health
+from agent.monitoring.syslog import Forwarder
 from agent.monitoring.webhook import Webhook
 from agent.routing.dose_process import DoseProcess
 from agent.routing.settling import Settling
@@ -113,6 +114,8 @@ class Node:
         repeat("trail's head", self.note_head, HEAD_SECONDS)
         if config.webhook:
             repeat("webhook", Webhook(archive, config.webhook).turn, CHORE_SECONDS)
+        if config.syslog:
+            repeat("syslog", Forwarder(archive, config, config.syslog).turn, CHORE_SECONDS)
 
     def note_head(self) -> None:
         """So that an older index, put in this one's place, is noticed."""

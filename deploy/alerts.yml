@@ -49,6 +49,11 @@ groups:
         for: 1d
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.destination }} has been paused for a day."}
+      - alert: ContourdAuditBacklog
+        expr: contourd_audit_oldest_unsent_seconds > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: The audit trail has not reached its collector for 15 minutes.}
       - alert: ContourdSettingsNotInForce
         expr: contourd_settings_in_force == 0
         for: 15m

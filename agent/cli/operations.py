@@ -23,16 +23,20 @@ Backup = Annotated[Path, typer.Argument(metavar="DIR", file_okay=False)]
 
 def status(config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Show the queue, the held work, each destination's state, and unreadable files."""
-    from agent.monitoring.status import state_of, unreadable_files
+    from agent.monitoring.status import Pile, state_of, unreadable_files
+    from agent.monitoring.syslog import backlog
 
     loaded = settings(config)
     archive = open_archive(loaded)
     with archive.reading() as db:
         state, unreadable = state_of(db, loaded), unreadable_files(db, loaded.hot_folders)
+        unsent = Pile(*backlog(db, loaded.syslog))
     if as_json:
-        print_json(asdict(state) | {"free_gb": archive.free_gb(), "unreadable": unreadable})
+        more = {"free_gb": archive.free_gb(), "unreadable": unreadable}
+        print_json(asdict(state) | more | {"audit_unsent": asdict(unsent)})
         return
     piles = {"Queued or running": state.queue, "Held": state.held}
+    piles |= {"Audit entries to send": unsent} if loaded.syslog else {}
     rows = [
         (name, f"{pile.count}" + f", the oldest for {age(pile.oldest_seconds)}" * bool(pile.count))
         for name, pile in piles.items()

@@ -25,6 +25,7 @@ from agent.config.schema import Config
 from agent.delivery.counters import DELIVERY_FAILURES
 from agent.monitoring.health import Health
 from agent.monitoring.status import Outlet, state_of
+from agent.monitoring.syslog import backlog
 from agent.reports.agreement import recent_and_usual_dice
 
 SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600, 3600)
@@ -102,6 +103,7 @@ def gauges(*rows: tuple[str, str, float]) -> Iterator[Metric]:
 
 def work_in(db: Session, config: Config) -> Iterator[Metric]:
     state = state_of(db, config)
+    unsent, unsent_seconds = backlog(db, config.syslog)
     yield from gauges(
         ("queue_depth", "Jobs queued or running.", state.queue.count),
         ("oldest_job_seconds", "The age of the oldest of them.", state.queue.oldest_seconds),
@@ -110,6 +112,8 @@ def work_in(db: Session, config: Config) -> Iterator[Metric]:
         ("unrouted_series", "Series that have no verdict yet.", state.unrouted),
         ("last_arrival_timestamp_seconds", "When an image last came.", state.last_arrival or 0),
         ("workers", "Processes that compute.", state.workers),
+        ("audit_unsent", "Audit entries that the syslog collector lacks.", unsent),
+        ("audit_oldest_unsent_seconds", "The age of the oldest of them.", unsent_seconds),
         ("unreadable_files", "Such files in hot folders.", state.unreadable_files),
     )
     for name, (meaning, value_of) in BY_DESTINATION.items():

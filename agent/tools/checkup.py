@@ -22,6 +22,7 @@ from agent.config.tls import console_context, tls_context
 from agent.dicom.files import LOSSLESS, can_decode
 from agent.dimse.scu import Caller, UnreachableError
 from agent.inputs.models import advice_on, choose_models
+from agent.tools.hospital_checks import hospital_checks
 from agent.tools.structure_checks import structure_faults
 from pipelines.contract import InputError
 from pipelines.imaging.device_choice import choose_device
@@ -40,6 +41,7 @@ def check_up(config: Config) -> Iterator[Check]:
         yield check_database(config.database_url)
     yield check_archive(config)
     yield from check_certificates(config)
+    yield from (Check(*each) for each in hospital_checks(config))
     if config.shadow:
         yield Check("shadow mode", True, "It is on: everything is computed, and nothing is sent.")
     for name, folder in config.folders.items():

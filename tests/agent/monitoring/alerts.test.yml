@@ -14,6 +14,17 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, destination: down}
             exp_annotations: {summary: Results have not reached down for 15 minutes.}
+  - name: an audit trail that is not taken alerts
+    interval: 1m
+    input_series:
+      - {series: contourd_audit_oldest_unsent_seconds, values: 0+60x40}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: ContourdAuditBacklog, exp_alerts: []}
+      - eval_time: 30m
+        alertname: ContourdAuditBacklog
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: The audit trail has not reached its collector for 15 minutes.}
   - name: the first failed job alerts
     interval: 1m
     input_series:
