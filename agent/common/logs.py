@@ -45,6 +45,6 @@ def configure_logging(level: int = logging.INFO) -> None:
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=lambda *_: Stderr(),
     )
-    # These libraries log patients' names and IDs.
-    for library in ("pydicom", "pynetdicom", "highdicom"):
+    # These libraries log patients' names and IDs, or addresses that hold them.
+    for library in ("pydicom", "pynetdicom", "highdicom", "httpx", "httpcore", "python_multipart"):
         logging.getLogger(library).setLevel(logging.CRITICAL + 1)

@@ -7,7 +7,7 @@ from pathlib import Path
 import structlog
 
 from agent.config.plugins import pipelines_in_use
-from agent.config.schema import Config, ConfigError, load_config
+from agent.config.schema import PARTIES, Config, ConfigError, load_config
 
 log = structlog.get_logger()
 RESTART = "The rules are in force. The file's other changes need a restart."
@@ -57,7 +57,7 @@ def with_rules_of(typed: Config, running: Config) -> Config:
             name: each.model_copy(update={"rules": getattr(typed, section).get(name, each).rules})
             for name, each in getattr(running, section).items()
         }
-        for section in ("peers", "folders")
+        for section in PARTIES
     }
     live = {"rules": typed.rules, "structures": typed.structures, "derived": typed.derived}
     return running.model_copy(update=live | changes)

@@ -32,6 +32,7 @@ from agent.config.hospital import Directory, Syslog
 from agent.config.rules import Rule
 from agent.config.section import Host, Name, Place, Port, Section, nearest
 from agent.config.structure_set import Byte, Template
+from agent.config.web import Endpoint, Stow, WebPort
 from pipelines.contract import Code, InputError
 from pipelines.imaging.device_choice import Choice
 
@@ -45,8 +46,8 @@ PATTERN_HINTS = {
     r"^[A-Z0-9_ ]{1,16}$": "must be a DICOM term in capitals, such as ORGAN",
 }
 BUILT_IN = (*GLANDS, "Glnd_Tubarial_L", "Glnd_Tubarial_R", "Bone_Mandible", "Brainstem")
+PARTIES = ("peers", "folders", "dicomweb")
 URLS = {"database_url": "postgresql://", "webhook": "https?://"}
-LOOPBACK = re.compile(r"localhost|::1|127(\.\d+){3}", re.IGNORECASE)
 
 
 class ConfigError(InputError):
@@ -69,19 +70,8 @@ class Tls(Section):
     authority: Place
 
 
-class Console(Section):
-    host: Host = "127.0.0.1"
+class Console(WebPort):
     port: Port = 8080
-    certificate: Place | None = None
-    key: Place | None = None
-
-    @model_validator(mode="after")
-    def is_private(self) -> Self:
-        if bool(self.certificate) != bool(self.key):
-            raise ValueError("`certificate` and `key` go together")
-        if not (self.certificate or LOOPBACK.fullmatch(self.host)):
-            raise ValueError("beyond loopback the console needs a `certificate` and its `key`")
-        return self
 
 
 class Jobs(Section):
@@ -167,6 +157,18 @@ class Peer(Party):
         return self
 
 
+class Dicomweb(Party, Endpoint):
+    retrieve: bool = False
+
+    @model_validator(mode="after")
+    def has_a_use(self) -> Self:
+        if bool(self.url) != bool(self.send or self.retrieve):
+            raise ValueError("`url` goes with `send`, `retrieve = true` or both")
+        if not (self.url or self.inbound_token_file):
+            raise ValueError("it needs a `url` to be called at, or an `inbound_token_file`")
+        return self
+
+
 class Folder(Party):
     path: Place
     watch: bool = False
@@ -187,6 +189,7 @@ class Config(Template):
     shadow: bool = False
     webhook: str | None = None
     listen: Listen = Listen()
+    stow: Stow | None = None
     tls: Tls | None = None
     console: Console = Console()
     directory: Directory | None = None
@@ -196,6 +199,7 @@ class Config(Template):
     retention: Retention = Retention()
     peers: Mapping[Name, Peer] = {}
     folders: Mapping[Name, Folder] = {}
+    dicomweb: Mapping[Name, Dicomweb] = {}
     aliases: Mapping[Label, tuple[str, ...]] = {}
     rules: Mapping[Name, Rule] = Field(default={}, validate_default=True)
 
@@ -254,6 +258,8 @@ class Config(Template):
     def names_exist(self) -> Self:
         if twice := self.peers.keys() & self.folders.keys():
             raise ValueError(f"a peer and a folder are both called {min(twice)}")
+        if twice := self.dicomweb.keys() & {*self.peers, *self.folders}:
+            raise ValueError(f"dicomweb.{min(twice)} has the name of a peer or folder")
         for name, rule in self.rules.items():
             if unknown := set(rule.destinations or ()) - set(self.destinations):
                 raise ValueError(
@@ -263,7 +269,7 @@ class Config(Template):
         for name, party in self.senders.items():
             if unknown := set(party.rules or ()) - set(self.rules):
                 raise ValueError(
-                    f"{'peers' if name in self.peers else 'folders'}.{name}.rules: there is no "
+                    f"{self.table_of(name)}.rules: there is no "
                     f"rule {min(unknown)}; the rules are {', '.join(self.rules)}"
                 )
         callers = {(peer.ae_title, peer.host): peer for peer in self.peers.values()}
@@ -295,6 +301,10 @@ class Config(Template):
         ports = [self.listen.port, self.listen.tls_port, self.console.port]
         if len(set(ports)) < len(ports):
             raise ValueError("listen.port, listen.tls_port and console.port must differ")
+        if bool(self.stow) != bool(self.web_senders):
+            raise ValueError("[stow] and a [dicomweb.NAME] with `inbound_token_file` go together")
+        if self.stow and self.stow.port in ports:
+            raise ValueError("stow.port must differ from the ports of [listen] and [console]")
         if not (self.jobs.on_node or self.database_url):
             raise ValueError("jobs.on_node = false needs workers, and they need a `database_url`")
         places = {"data_dir": self.data_dir} | {n: each.path for n, each in self.folders.items()}
@@ -310,17 +320,23 @@ class Config(Template):
         return {name: folder for name, folder in self.folders.items() if folder.watch}
 
     @property
+    def web_senders(self) -> dict[str, Dicomweb]:
+        return {name: peer for name, peer in self.dicomweb.items() if peer.inbound_token_file}
+
+    @property
     def senders(self) -> dict[str, Party]:
-        return {**self.peers, **self.hot_folders}
+        web = {n: p for n, p in self.dicomweb.items() if p.inbound_token_file or p.retrieve}
+        return {**self.peers, **self.hot_folders, **web}
 
     @property
     def sources(self) -> list[str]:
         """The peers that priors are fetched from."""
-        return [name for name, peer in self.peers.items() if peer.retrieve]
+        peers: dict[str, Peer | Dicomweb] = {**self.peers, **self.dicomweb}
+        return [name for name, peer in peers.items() if peer.retrieve]
 
     @property
     def destinations(self) -> dict[str, Party]:
-        parties: dict[str, Party] = {**self.peers, **self.folders}
+        parties: dict[str, Party] = {**self.peers, **self.folders, **self.dicomweb}
         return {name: party for name, party in parties.items() if party.send}
 
     @property
@@ -334,6 +350,9 @@ class Config(Template):
         """From the names that destinations give structures, squashed, to the node's own."""
         looks = (each for party in self.destinations.values() for each in party.structures.items())
         return {squash(look.name): name for name, look in looks if look.name}
+
+    def table_of(self, party: str) -> str:
+        return next(f"{kind}.{party}" for kind in PARTIES if party in getattr(self, kind))
 
     def destinations_of(self, rule: str) -> dict[str, Party]:
         if rule not in self.rules:

@@ -54,7 +54,7 @@ def structure_faults(config: Config) -> Iterator[str]:
         }
         yield from second_body(sent, config, {})
         for name, party in config.destinations.items():
-            place = f"{'peers' if name in config.peers else 'folders'}.{name}.structures"
+            place = f"{config.table_of(name)}.structures"
             for fault in destination_faults(party, config, everything, sent):
                 yield f"{place}: {fault}"
 
