@@ -5,6 +5,7 @@ Each has noise of 10 HU, so that it compresses as a real one does.
 
 import sys
 import time
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -57,7 +58,7 @@ def seconds_on(scans, out):
         batch.perform(job, out)
         marks.append(time.perf_counter())
         assert batch.summary()[0].folder
-    return [after - before for before, after in zip(marks, marks[1:], strict=False)]
+    return [after - before for before, after in pairwise(marks)]
 
 
 if __name__ == "__main__":
