@@ -13,12 +13,15 @@ from fastapi import Depends, Form, HTTPException, Request
 
 from agent.archive import accounts, audit
 from agent.archive.store import Archive
-from agent.archive.tables import Series, User
+from agent.archive.tables import Series
+from agent.config.hospital import Directory
+from agent.console.gatekeeper import Gatekeeper, UnavailableError
 
 IDLE_SECONDS, LONGEST_SECONDS = 30 * 60, 12 * 3600
 ATTEMPT_SECONDS = 15 * 60
 MOST_FAILURES = {"name and host": 5, "host": 30, "name": 30}
 AUDIT_AGAIN_SECONDS = 15 * 60
+NO_DIRECTORY = "The hospital's directory cannot be asked just now. Local accounts still work."
 
 
 @dataclass
@@ -30,7 +33,7 @@ class Visitor:
     """
 
     archive: Archive
-    user: User
+    user: accounts.Account
     began: float = field(default_factory=time.time)
     last_seen: float = field(default_factory=time.time)
     audited: dict[object, float] = field(default_factory=dict)
@@ -39,7 +42,7 @@ class Visitor:
 
     @property
     def actor(self) -> str:
-        return f"console user {self.user.name}"
+        return self.user.actor
 
     @property
     def may_decide(self) -> bool:
@@ -69,33 +72,46 @@ class Visitor:
 class Door:
     """The cookie holds a random ticket. What it stands for stays here, so signing out ends it."""
 
-    def __init__(self, archive: Archive) -> None:
+    def __init__(self, archive: Archive, directory: Directory | None) -> None:
         self.archive, self.lock = archive, threading.Lock()
+        self.keeper = Gatekeeper(archive, directory)
         self.visitors: dict[str, Visitor] = {}
-        self.failures: list[tuple[float, dict[str, object]]] = []
+        self.failures: dict[object, tuple[float, dict[str, object]]] = {}
 
     def sign_in(self, request: Request, typed: str, password: str) -> None:
         name, host = accounts.user_name(typed), request.client.host if request.client else ""
-        who: dict[str, object] = {"name and host": (name, host), "host": host, "name": name}
-        with self.lock:  # so that attempts cannot outrun their count, or their hashes the memory
-            self.failures = [f for f in self.failures if time.time() - f[0] < ATTEMPT_SECONDS]
-            for key, most in MOST_FAILURES.items():
-                if sum(earlier[key] == who[key] for _, earlier in self.failures) >= most:
-                    raise HTTPException(429, "Too many attempts. Try again in 15 minutes.")
-            with self.archive.reading() as db:
-                user = db.get(User, name)
-            if not accounts.is_password_of(user, password) or user is None:
-                self.failures.append((time.time(), who))
-                # An unknown name may be a password, typed into the wrong field.
-                known = user and user.name
-                audit.note(self.archive, audit.SIGN_IN_FAILED, f"host {host}", user=known)
-                raise HTTPException(401, "That name and password do not match.")
-            ticket, visitor = secrets.token_urlsafe(), Visitor(self.archive, user)
-            audit.note(self.archive, audit.SIGNED_IN, visitor.actor, host=host)
+        mark = self.count_attempt({"name and host": (name, host), "host": host, "name": name})
+        try:
+            attempt = self.keeper.attempt(name, password)
+        except UnavailableError:
+            self.forgive(mark)
+            raise HTTPException(503, NO_DIRECTORY) from None
+        if attempt.account is None:
+            audit.note(self.archive, audit.SIGN_IN_FAILED, f"host {host}", user=attempt.name)
+            raise HTTPException(401, "That name and password do not match.")
+        self.forgive(mark)
+        ticket, visitor = secrets.token_urlsafe(), Visitor(self.archive, attempt.account)
+        audit.note(self.archive, audit.SIGNED_IN, visitor.actor, host=host)
+        with self.lock:
             self.visitors = {t: v for t, v in [*self.visitors.items()] if not v.is_stale}
             self.visitors[ticket] = visitor
         request.session.clear()
         request.session["ticket"] = ticket
+
+    def count_attempt(self, who: dict[str, object]) -> object:
+        """As a failure until it proves otherwise, so that attempts cannot outrun their count."""
+        with self.lock:
+            since = time.time() - ATTEMPT_SECONDS
+            self.failures = {mark: each for mark, each in self.failures.items() if each[0] > since}
+            for key, most in MOST_FAILURES.items():
+                if sum(earlier[key] == who[key] for _, earlier in self.failures.values()) >= most:
+                    raise HTTPException(429, "Too many attempts. Try again in 15 minutes.")
+            self.failures[mark := object()] = time.time(), who
+        return mark
+
+    def forgive(self, mark: object) -> None:
+        with self.lock:
+            self.failures.pop(mark, None)
 
     def sign_out(self, request: Request) -> None:
         if visitor := self.visitors.pop(request.session.get("ticket", ""), None):
@@ -106,9 +122,8 @@ class Door:
         visitor = self.visitors.get(request.session.get("ticket", ""))
         if visitor is None or visitor.is_stale:
             return None
-        with self.archive.reading() as db:
-            user = db.get(User, visitor.user.name)
-        if user is None or user.password_hash != visitor.user.password_hash:
+        if (user := self.keeper.renewed(visitor.user)) is None:
+            self.visitors.pop(request.session["ticket"], None)
             return None
         visitor.user, visitor.last_seen = user, time.time()
         return visitor

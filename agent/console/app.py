@@ -39,7 +39,8 @@ HEADERS = {
 
 def build_app(health: Health, viewers: Viewers) -> FastAPI:
     app, metrics = FastAPI(openapi_url=None, telemetry=SILENT), Metrics(health)
-    app.state.health, app.state.viewers, app.state.door = health, viewers, Door(health.archive)
+    app.state.health, app.state.viewers = health, viewers
+    app.state.door = Door(health.archive, health.live.config.directory)
 
     @app.get("/healthz")
     def healthz() -> Response:

@@ -10,10 +10,8 @@ from fastapi import APIRouter, Depends, Form, HTTPException, Query, Request, Res
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse, RedirectResponse
 from pydantic import BaseModel, field_validator
-from sqlalchemy import select
 
 from agent.archive.accounts import user_name
-from agent.archive.tables import User
 from agent.console.access import Door, is_from_elsewhere, is_own_form
 from agent.console.pages import render
 
@@ -37,8 +35,7 @@ class Errand(BaseModel):
 def form(
     request: Request, errand: Errand, status: int = 200, problem: str = "", name: str = ""
 ) -> Response:
-    with request.app.state.door.archive.reading() as db:
-        has_users = db.scalars(select(User.name).limit(1)).first() is not None
+    has_users = request.app.state.door.keeper.knows_anyone()
     values = {"errand": errand, "has_users": has_users, "problem": problem, "name": name}
     return render(request, "sign-in", status, **values)
 
