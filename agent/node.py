@@ -20,6 +20,7 @@ from agent.delivery.outbox import Outbox
 from agent.intake.hotfolder import HotFolder
 from agent.intake.listener import Listener
 from agent.intake.priors import Priors
+from agent.intake.pulling import Puller
 from agent.jobs.dispatcher import Dispatcher
 from agent.jobs.release import reconsider
 from agent.monitoring.health import Health
@@ -47,8 +48,8 @@ class Node:
             raise ConfigError("The settings name no [peers.NAME], so nobody could connect.")
         with ExitStack() as parts:
             self.archive = archive = parts.enter_context(Archive.of(config))
-            try:
-                parts.enter_context(FileLock(config.data_dir / "serve.lock", timeout=0))
+            try:  # `contourd pull` takes the lock for a moment, to see whether it is free
+                parts.enter_context(FileLock(config.data_dir / "serve.lock", timeout=0.5))
             except Timeout:
                 raise InputError(f"Another contourd is serving {config.data_dir}.") from None
             with archive.engine.connect() as db:
@@ -84,9 +85,10 @@ class Node:
         settling = Settling(archive, self.live, [listener, *folders])
         repeat("routing", settling.turn, IDLE_SECONDS, archive.alarm())
 
-        # What a series lacks is asked of the PACS.
+        # What a series lacks is asked of the PACS, and so are the cohorts that people have listed.
         if config.sources:
             repeat("priors", Priors(archive, config).turn, CHORE_SECONDS, archive.alarm())
+            repeat("cohorts", Puller(archive, config).turn, 1)
 
         # The worker runs each job's pipeline. Its result is skipped, held or released.
         dispatcher = parts.enter_context(Dispatcher(archive, self.live))

@@ -13,7 +13,7 @@ from pydicom import Dataset
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from agent.archive import shortfalls
+from agent.archive import claims, shortfalls
 from agent.archive.annexes import SCANS, key_for, kind_of, uid_of
 from agent.archive.appending import PATIENT_KEYWORDS, SERIES_KEYWORDS, append
 from agent.archive.orders import STANDING
@@ -168,6 +168,7 @@ def admit(
     arrival: Arrival,
     sender: Sender,
 ) -> None:
+    claims.note_arrival(db, series, sender.peer or sender.actor, arrival)
     receipt = db.get(Receipt, (sender.association, series.uid))
     if arrival is not Arrival.SAME:
         is_known = series.patient is not None

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session, aliased
 
 from agent.archive.orders import withdraw
-from agent.archive.states import UNFINISHED, JobState, Status
+from agent.archive.states import UNDECIDED, UNFINISHED, Status
 from agent.archive.store import namesakes, route_again
 from agent.archive.tables import Atlas, Job, Series
 from agent.dicom import reg
@@ -64,7 +64,7 @@ def wake(db: Session, series: Series, which: ColumnElement[bool]) -> None:
 
 def withdraw_proposals(db: Session, series: Series, rule: str | None, why: str) -> None:
     """A clinician's own contours have come, or an earlier T2."""
-    unreleased = Job.state.in_((*UNFINISHED, JobState.HELD))
+    unreleased = Job.state.in_((*UNFINISHED, *UNDECIDED))
     for job in db.scalars(select(Job).where(Job.series_uid == series.uid, unreleased)).all():
         if job.is_proposal and job.rule == rule:
             withdraw(db, job, why)

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, delete, func, select, update
 from sqlalchemy.orm import Session
 
 from agent.archive.orders import STANDING, withdraw
-from agent.archive.states import UNFINISHED, Course, JobState, Status
+from agent.archive.states import UNDECIDED, UNFINISHED, Course, JobState, Status
 from agent.archive.store import namesakes, route_again
 from agent.archive.tables import Instance, Job, Receipt, Series, Shortfall
 
@@ -76,7 +76,7 @@ def credit(db: Session, receipt: Receipt, is_finished: bool) -> None:
 def drop(db: Session, which: ColumnElement[bool]) -> None:
     for uid in set(db.scalars(delete(Shortfall).where(which).returning(Shortfall.series_uid))):
         if series := db.get(Series, uid):
-            reconsider(db, series, (*UNFINISHED, JobState.HELD), "The rest of a series has come.")
+            reconsider(db, series, (*UNFINISHED, *UNDECIDED), "The rest of a series has come.")
 
 
 def reconsider(db: Session, series: Series, states: tuple[JobState, ...], why: str) -> None:

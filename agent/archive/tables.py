@@ -20,7 +20,7 @@ from agent.archive.exposure import Exposure
 from agent.archive.records import CARRIED, Drawn, Provenance, StoredVerdict, Text, Typed, Want
 from agent.archive.report_records import CaseFigures, Method
 from agent.archive.states import UNDECIDED, Course, DeliveryState, JobState, PullState, Status
-from pipelines.contract import Code, Finding
+from pipelines.contract import Code, Finding, Outcome
 
 IMAGES = "images"
 LAG_SECONDS = 10
@@ -261,6 +261,13 @@ class Job(Base):
     @property
     def drew_nothing(self) -> bool:
         return self.state in (JobState.SKIPPED, *UNDECIDED) and not self.structures
+
+    @property
+    def is_doubted(self) -> bool:
+        """Whether it is held, or would be if it were not a pulled cohort's."""
+        outcomes = {each.outcome for each in (*self.holds, *self.doubts, *self.findings)}
+        is_kept = self.state == JobState.KEPT
+        return self.state == JobState.HELD or (is_kept and Outcome.HELD in outcomes)
 
     @property
     def has_carried(self) -> bool:

@@ -21,6 +21,7 @@ from agent.cli import (
     model_import,
     models,
     operations,
+    pull,
     records,
     service,
     train,
@@ -43,7 +44,7 @@ for command in (
     *(operations.retention, operations.erase),
     *(folders.run, folders.explain, folders.export, records.series),
     *(baselines.trend, evaluate.evaluate, agreement.agreement),
-    *(doses.dose, doses.cohort),
+    *(doses.dose, doses.cohort, pull.pull),
 ):
     app.command()(command)
 app.add_typer(jobs.app, name="jobs")

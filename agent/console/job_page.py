@@ -13,7 +13,7 @@ from starlette.datastructures import QueryParams
 from agent.archive import audit
 from agent.archive.integrity import DamageError
 from agent.archive.records import CARRIED, Drawn
-from agent.archive.states import DeliveryState, JobState, Ruling
+from agent.archive.states import UNDECIDED, DeliveryState, Ruling
 from agent.archive.store import Archive
 from agent.archive.tables import Job, Review, Series
 from agent.console.access import Visitor
@@ -116,7 +116,7 @@ def job_page(
         stops=stops,
         steps=list(steps_of(job, entries)),
         curves=curves and charts.embedded(charts.curves(curves)),
-        rejectable=job.state == JobState.HELD or job.is_training_case,
+        rejectable=job.state in UNDECIDED or job.is_training_case,
         mark=mark_of(job, entries),
         draft=draft,
         problem=problem,

@@ -35,7 +35,7 @@ def overview(request: Request, visitor: SignedIn) -> Response:
     wanting = {
         "held": JobFilter("held").query(),
         "refused": JobFilter("refused").query(),
-        "failed": JobFilter("failed").query().where(Job.created_at > week, ~retried),
+        "failed": JobFilter("failed").query().where(Job.created_at > week, ~retried, ~Job.pulled),
     }
     stuck = Series.status.in_((Status.UNUSABLE, Status.WAITING)), Series.last_arrival > week
     with visitor.archive.reading() as db:
@@ -43,11 +43,13 @@ def overview(request: Request, visitor: SignedIn) -> Response:
             state: [list_job(job) for job in db.scalars(query.limit(MOST_ROWS + 1))]
             for state, query in wanting.items()
         }
-        query = select(Series).where(*stuck).order_by(Series.last_arrival.desc())
+        query = select(Series).where(*stuck, ~Series.pulled).order_by(Series.last_arrival.desc())
         series = [list_series(row) for row in db.scalars(query.limit(MOST_ROWS))]
-        today = JobFilter(since=midnight).query().limit(MOST_ROWS)
+        today = JobFilter(since=midnight).query().where(~Job.pulled).limit(MOST_ROWS)
         latest = [list_job(job) for job in db.scalars(today)]
-        tally = Counter(db.scalars(select(Job.state).where(Job.created_at >= midnight.timestamp())))
+        tally = Counter(
+            db.scalars(select(Job.state).where(Job.created_at >= midnight.timestamp(), ~Job.pulled))
+        )
         state, refusals = state_of(db, config), recent_refusals(db)
         problems = [*health.problems(), health.live.problem]
         problems += unreadable_files(db, config.hot_folders)[:MOST_ROWS]

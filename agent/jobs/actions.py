@@ -13,7 +13,7 @@ from agent.archive import audit
 from agent.archive.baselines import adopt, atlases_of, standing
 from agent.archive.job_states import move
 from agent.archive.orders import STANDING, cancel_deliveries, give_rivals_a_turn, repeat
-from agent.archive.states import OUTSTANDING, UNFINISHED, DeliveryState, JobState, Status
+from agent.archive.states import OUTSTANDING, UNDECIDED, UNFINISHED, DeliveryState, JobState, Status
 from agent.archive.store import Archive
 from agent.archive.tables import Atlas, Instance, Job
 from agent.config.schema import Config
@@ -44,6 +44,8 @@ def refuse_if_outdated(db: Session, job: Job) -> None:
     if job.is_refiled:
         raise InputError(f"The scan of job {job.id} has since been sent as another patient's.")
     later = select(Job.id).where(Job.slot == job.slot, Job.id > job.id, Job.state.in_(STANDING))
+    if not job.pulled:
+        later = later.where(~Job.pulled | (Job.state == JobState.RELEASED))
     if successor := db.scalars(later).first():
         raise InputError(f"Job {successor} revises job {job.id}. Use that one.")
     # A baseline outlives its file, if that is sent again with the same contours, as on approval.
@@ -107,7 +109,7 @@ class Actions:
         from agent.jobs.proposals import baseline_from
 
         with self.changing() as db:
-            job = find_job(db, job_id, JobState.HELD, verb="released")
+            job = find_job(db, job_id, *UNDECIDED, verb="released")
             refuse_if_outdated(db, job)
             if not job.structures:
                 raise InputError(f"Job {job_id} has no contours. Check its scan, then reject it.")
@@ -127,7 +129,7 @@ class Actions:
             places.append("the patient's baselines")
             atlas = None if self.dry_run else baseline_from(self.archive, job, left_out, self.actor)
         with self.changing() as db:
-            job = find_job(db, job_id, JobState.HELD, verb="released")
+            job = find_job(db, job_id, *UNDECIDED, verb="released")
             refuse_if_outdated(db, job)
             refuse_for(decide(db, self.config, job).news_for(job), job)
             if not left_out:
@@ -143,7 +145,7 @@ class Actions:
         with self.changing() as db:
             # Labels that turn out to be wrong must be able to leave the training cases.
             also = [JobState.RELEASED] if find_job(db, job_id).is_training_case else []
-            job = find_job(db, job_id, JobState.HELD, *also, verb="rejected")
+            job = find_job(db, job_id, *UNDECIDED, *also, verb="rejected")
             move(job, JobState.REJECTED, reason, Code.BY_A_PERSON)
             give_rivals_a_turn(db, job)
             audit.record(db, audit.REJECTED, self.actor, job.series, reason, job=job.id)

@@ -26,7 +26,7 @@ from agent.jobs.contributions import Joiner
 from agent.jobs.deliveries import prepare_deliveries
 from agent.jobs.release import decide, release
 from agent.jobs.task import REPORT, Report, Task
-from pipelines.contract import Code, InputError, Outcome
+from pipelines.contract import Code, InputError
 from pipelines.models import checksum
 
 log = structlog.get_logger()
@@ -70,14 +70,14 @@ def finish(archive: Archive, settings: Callable[[], Config], job_id: int, report
         if not (job := unfinished(db, job_id)):
             return True  # cancelled or revised meanwhile
         adopt(job, report)
-        expected = decide(db, config, job).outcome
-    sending = prepare_deliveries(archive, config, job) if expected is Outcome.RELEASED else []
+        expected = decide(db, config, job).state_for(job)
+    sending = prepare_deliveries(archive, config, job) if expected is JobState.RELEASED else []
     with archive.writing() as db:
         if not (job := unfinished(db, job_id)):
             return True
         adopt(job, report)
         decision = decide(db, config, job)
-        if decision.outcome is not expected or settings() is not config:
+        if decision.state_for(job) is not expected or settings() is not config:
             db.rollback()
             return False
         decision.note_on(job)
@@ -85,16 +85,17 @@ def finish(archive: Archive, settings: Callable[[], Config], job_id: int, report
         details["seconds"] = report.seconds
         details |= job.origin.model_dump(exclude={"shadowed", "guests"})
         details |= {"joined": list(job.origin.guests)} if job.origin.guests else {}
+        details |= {"pulled": True} if job.pulled else {}
         audit.record(db, audit.COMPUTED, audit.NODE, job.series, **details)
         if job.structures:
             withdraw_predecessors(db, job)
             look_for_reviews(db, job)
         else:
             give_rivals_a_turn(db, job)
-        if decision.outcome is Outcome.RELEASED:
+        if expected is JobState.RELEASED:
             release(db, config, job, sending)
         else:
-            move(job, JobState(decision.outcome))
+            move(job, expected)
     return True
 
 
@@ -142,5 +143,6 @@ def fail(archive: Archive, job_id: int, reason: str, code: Code) -> None:
             return
         move(job, JobState.FAILED, reason, code)
         give_rivals_a_turn(db, job)
-        audit.record(db, audit.FAILED, audit.NODE, job.series, job=job.id, code=code)
+        pulled = {"pulled": True} if job.pulled else {}
+        audit.record(db, audit.FAILED, audit.NODE, job.series, job=job.id, code=code, **pulled)
     log.error("job failed", job=job_id, code=code)

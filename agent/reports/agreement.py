@@ -118,7 +118,8 @@ def recent_and_usual_dice(db: Session) -> dict[tuple[str, str, str], float]:
     """
     keys = Review.pipeline, Review.structure
     age = func.row_number().over(partition_by=keys, order_by=Review.received_at.desc()).label("age")
-    ranked = select(*keys, Review.dice, age).where(Review.model != CARRIED, LOOKED_AT).subquery()
+    current = Review.model != CARRIED, ~Review.job.has(pulled=True)  # old plans tell of no drift
+    ranked = select(*keys, Review.dice, age).where(*current, LOOKED_AT).subquery()
     windows = defaultdict(list)
     for row in db.execute(select(ranked).where(ranked.c.age <= RECENT + USUAL)):
         window = "recent" if row.age <= RECENT else "usual"

@@ -12,11 +12,11 @@ from sqlalchemy.orm import Session, undefer
 from agent.archive.annexes import SCANS
 from agent.archive.doses import person_of
 from agent.archive.exposure import CLINICIAN, Exposure
-from agent.archive.states import JobState
+from agent.archive.states import UNDECIDED, JobState
 from agent.archive.store import namesakes
 from agent.archive.tables import Dose, DoseFigures, Patient, Series
 
-STANDING = (JobState.HELD, JobState.RELEASED)
+STANDING = (*UNDECIDED, JobState.RELEASED)
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def rows_of(dose: Dose, figures: Sequence[DoseFigures]) -> list[DoseRow]:
     rows: dict[tuple[str, bool], DoseRow] = {}
     about = dose.series.patient.patient_id, dose.label, dose.uid, dose.notes
     for each in figures:
-        is_held = bool(each.job and each.job.state == JobState.HELD)
+        is_held = bool(each.job and each.job.is_doubted)
         unsent = {s.label() for s in each.job.structures if s.is_left_out} if each.job else ()
         for exposure in (found for found in each.structures if found.roi_name not in unsent):
             key = exposure.structure, exposure.drawn_by != CLINICIAN

@@ -15,7 +15,7 @@ from agent.archive.states import OUTSTANDING, UNFINISHED, DeliveryState, JobStat
 from agent.archive.store import of_patient
 from agent.archive.tables import Delivery, Job, Pause
 from agent.common.clock import local_time
-from pipelines.contract import Finding, InputError
+from pipelines.contract import Finding, InputError, Outcome
 
 UNDELIVERED = {"refused": DeliveryState.REFUSED, "sending": DeliveryState.PENDING}
 
@@ -138,6 +138,9 @@ def gist_of_job(job: JobListing) -> str:
         return job.reason
     if job.state in (JobState.HELD, JobState.SKIPPED):
         return " ".join(each.text for each in job.findings if each.outcome == job.state)
+    doubts = [each.text for each in job.findings if each.outcome is Outcome.HELD]
+    if job.state == JobState.KEPT and doubts:
+        return " ".join(doubts)
     if job.progress in ("refused", "sending"):
         for each in reversed(job.deliveries):
             if (said := each.waits or each.message) and each.state in OUTSTANDING:

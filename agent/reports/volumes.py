@@ -11,14 +11,14 @@ from sqlalchemy.orm import Session
 from agent.archive.baselines import atlases_of, in_use
 from agent.archive.exposure import CLINICIAN, NODE, Exposure
 from agent.archive.records import CARRIED
-from agent.archive.states import JobState
+from agent.archive.states import UNDECIDED, JobState
 from agent.archive.tables import Job, Review, Series
 from agent.common.structure_names import GLANDS, Aliases, standard_name
 from agent.reports.doses import Planning, rows_of, standing_figures, treating
 from agent.reports.trend import points_of
 
 Place = tuple[str, str, str]  # a scan's day and modality, and a structure
-COMPUTED = (JobState.HELD, JobState.RELEASED, JobState.REJECTED)
+COMPUTED = (*UNDECIDED, JobState.RELEASED, JobState.REJECTED)
 
 
 @dataclass(frozen=True)

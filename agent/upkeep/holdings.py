@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 
 from agent.archive.annexes import uid_of
 from agent.archive.filing import INCOMING, folder_of
+from agent.archive.pulls import is_listed
 from agent.archive.states import Status
 from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry, Instance, Job, Patient, Series
@@ -111,7 +112,7 @@ def holdings_of(
         others = (file for file in refiled(db, keys) if file not in files)
         files |= {file for file in others if person.is_in(archive.path_of(file))}
         strays |= {*strays_of(db, archive, person)}
-    if not (patients or files or strays):
+    if not (patients or files or strays or is_listed(db, patient_id)):
         raise NoSuchPatientError(
             "The archive holds no patient with that ID. `contourd series` lists them."
         )

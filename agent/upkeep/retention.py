@@ -18,6 +18,7 @@ from agent.archive import audit
 from agent.archive.doses import due_doses_of
 from agent.archive.filing import folder_of
 from agent.archive.index_checks import FILES_LOST, forget_loss
+from agent.archive.pulls import is_in_a_cohort
 from agent.archive.states import OUTSTANDING, UNFINISHED, JobState, Status
 from agent.archive.store import Archive, namesakes
 from agent.archive.tables import (
@@ -129,7 +130,8 @@ def is_spare(db: Session, study: Study) -> bool:
         each.unrouted or each.last_arrival > study.last_arrival for each in series
     ):
         return False
-    if db.scalars(due_doses_of(series[0].patient.patient_id)).first():
+    patient_id = series[0].patient.patient_id
+    if db.scalars(due_doses_of(patient_id)).first() or is_in_a_cohort(db, patient_id):
         return False
     uids = [each.uid for each in series]
     files = select(Instance.id).where(Instance.series_uid.in_(uids))
