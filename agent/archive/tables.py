@@ -304,6 +304,7 @@ class Delivery(Base):
     begun: Mapped[bool] = mapped_column(default=False)
     tries: Mapped[int] = mapped_column(default=0)
     objections: Mapped[int] = mapped_column(default=0)
+    queued_at: Mapped[float] = mapped_column(default=time.time)
     due_at: Mapped[float] = mapped_column(default=time.time)
     sent_at: Mapped[float | None]
     message: Mapped[str | None]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -170,6 +171,11 @@ class Actions:
         with self.changing() as db:
             job = find_job(db, job_id, JobState.RELEASED, verb="resent")
             refuse_if_outdated(db, job)
+            # Asking again must not hide how long a destination has been down.
+            waiting = (each for each in job.deliveries if each.state == DeliveryState.PENDING)
+            since = {each.destination: each.queued_at for each in waiting}
+            for delivery in deliveries:
+                delivery.queued_at = since.get(delivery.destination, time.time())
             for earlier in job.deliveries:
                 if earlier.state in OUTSTANDING and earlier.destination in chosen:
                     earlier.state, earlier.message = DeliveryState.CANCELLED, "Queued anew."

@@ -68,7 +68,7 @@ def state_of(db: Session, config: Config) -> State:
 def outlet(db: Session, config: Config, name: str) -> Outlet:
     ours, results = Delivery.destination == name, func.count(Delivery.job_id.distinct())
     pending = Delivery.state == DeliveryState.PENDING
-    since = select(results, func.min(Job.finished_at)).join(Delivery.job).where(ours, pending)
+    since = select(results, func.min(Delivery.queued_at)).where(ours, pending)
     waiting = pile(*db.execute(since).one())
     refused = db.scalar(select(results).where(ours, Delivery.state == DeliveryState.REFUSED)) or 0
     said = select(Delivery.message).where(ours, pending, Delivery.tries > 0)
