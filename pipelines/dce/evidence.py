@@ -34,12 +34,13 @@ def overlays_of(study: Study, searches: Sequence[Searched], drawn: Bools) -> dic
     return {name: on_grid(mask & ~drawn, study.shown.image) for name, mask in masks.items()}
 
 
-def curves_of(searches: Sequence[Searched]) -> dict[str, dict[float, float]]:
-    """The removed tissues' are those of the first box."""
+def curves_of(study: Study, searches: Sequence[Searched]) -> dict[str, dict[float, float]]:
+    """They end where the scan did. The removed tissues' are those of the first box."""
+    scanned = CLOCK[study.seconds[-1] - study.bolus >= CLOCK].tolist()
     masks = {name: (each, each.tumours[rank]) for name, (each, rank) in by_name(searches).items()}
     masks |= {name: (searches[0], mask) for name, mask in removed_in(searches[0]).items()}
     return {
-        name: dict(zip(CLOCK.tolist(), each.view.patch.curves[mask].mean(0).tolist(), strict=True))
+        name: dict(zip(scanned, each.view.patch.curves[mask].mean(0).tolist(), strict=False))
         for name, (each, mask) in masks.items()
         if mask.any()
     }

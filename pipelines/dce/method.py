@@ -79,7 +79,7 @@ def contour(series: TimeSeries, box: sitk.Image | None, model: Model) -> Result:
         [arrived, *motion_in(study, fruitful), *doubts],
         drawn_on=study.shown,
         overlays=overlays_of(study, fruitful, drawn),
-        curves=curves_of(fruitful),
+        curves=curves_of(study, fruitful),
         maps=maps_of(study, searches),
     )
 

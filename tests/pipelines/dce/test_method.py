@@ -41,6 +41,15 @@ def test_only_a_model_that_has_seen_patients_releases(boxed):
     assert contour(STUDY, boxed)[0] == "released"
 
 
+def test_the_curves_of_a_short_study_end_where_it_did():
+    count = int(np.searchsorted(STUDY.seconds, 150))
+    short = replace(STUDY, frames=STUDY.frames[:count], seconds=STUDY.seconds[:count])
+    result = run(series_of(short), short.box, OWN)
+    bolus = float(result.findings[0].text.split()[-2])
+    (end,) = {max(curve) for curve in result.curves.values()}
+    assert short.seconds[-1] - 6 < bolus + end < short.seconds[-1] + 1
+
+
 def only_doubt(study, box):
     findings = inspect(run(series_of(study), box, OWN)).findings
     (doubt,) = (each.text for each in findings if each.outcome == "held")
