@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import TYPE_CHECKING
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 DAYS_PER_MONTH = 365.25 / 12
+SHORTEST_AXIS_MONTHS = 3
 WINDOWS_MONTHS = {3: (1.5, 4.5), 6: (4.5, 9), 12: (9, 15)}
 
 
@@ -42,47 +43,89 @@ class Point:
     change_margin: float | None = None
 
 
-def points_of(db: Session, patient_key: str) -> list[Point]:
-    """Released results from the baseline in use; a clinician's own contours take their place."""
+@dataclass(frozen=True)
+class Reading:
+    """One gland on one scan."""
+
+    scan: Series
+    structure: str
+    cm3: float
+    source: str
+    is_cut: bool
+    margin: float | None = None
+
+
+def last_of_each_scan(jobs: Iterable[Job]) -> list[Job]:
+    """In the order in which the scans came, which a retry does not change."""
+    latest = {job.slot: job for job in sorted(jobs, key=lambda job: job.id)}
+    return sorted(latest.values(), key=lambda job: job.series.first_arrival)
+
+
+def readings_of(db: Session, patient_key: str) -> list[Reading]:
+    """Released results from the baseline in use, then clinicians' contours, then the baseline."""
     atlases = atlases_of(db, patient_key)
     if (baseline := in_use(atlases)) is None:
         return []
     query = select(Job).join(Job.series).where(Series.patient_key == patient_key)
-    volumes: dict[tuple[str, str], tuple[float, str, float | None]] = {}
-    for job in db.scalars(query.where(Job.state == JobState.RELEASED).order_by(Job.id)):
-        if baseline.drawing_id in job.input_ids:
-            for each in job.structures:
-                if each.released and not each.cut and is_read_alike(each, baseline):
-                    measured = each.cm3, "automatic", each.change_margin
-                    volumes[job.series.study_date, each.name] = measured
-    start = baseline.scan.study_date
-    for atlas in (*(each for each in standing(atlases) if each.scan.study_date > start), baseline):
+    jobs = db.scalars(query.where(Job.state == JobState.RELEASED))
+    readings = [
+        Reading(job.series, each.name, each.cm3, "automatic", each.cut, each.change_margin)
+        for job in last_of_each_scan(job for job in jobs if baseline.drawing_id in job.input_ids)
+        for each in job.structures
+        if each.released and is_read_alike(each, baseline)
+    ]
+    later = (each for each in standing(atlases) if each.scan.study_date > baseline.scan.study_date)
+    for atlas in (*later, baseline):
         source = "baseline" if atlas is baseline else "automatic" if atlas.carried else "clinician"
-        for name, cm3 in whole(atlas):
-            volumes[atlas.scan.study_date, name] = cm3, source, None
-    before = dict(whole(baseline))
+        for name, cm3 in atlas.volumes.items():
+            readings.append(Reading(atlas.scan, name, cm3, source, atlas.partial[name]))
+    return readings
+
+
+def by_visit(readings: Iterable[Reading]) -> dict[tuple[str, str], Reading]:
+    """For each day and gland, the last reading of the whole gland."""
+    return {(each.scan.study_date, each.structure): each for each in readings if not each.is_cut}
+
+
+def points_of(db: Session, patient_key: str) -> list[Point]:
+    if not (readings := readings_of(db, patient_key)):
+        return []
+    start = date.fromisoformat(readings[-1].scan.study_date)
+    before = {r.structure: r.cm3 for r in readings if r.source == "baseline" and not r.is_cut}
     return [
         Point(
             date.fromisoformat(day),
-            round((date.fromisoformat(day) - date.fromisoformat(start)).days / DAYS_PER_MONTH, 1),
+            round((date.fromisoformat(day) - start).days / DAYS_PER_MONTH, 1),
             name,
-            round(cm3, 2),
-            round(100 * (cm3 / before[name] - 1), 1) if name in before else None,
-            source,
-            margin if name in before else None,
+            round(each.cm3, 2),
+            round(100 * (each.cm3 / before[name] - 1), 1) if name in before else None,
+            each.source,
+            each.margin if name in before else None,
         )
-        for (day, name), (cm3, source, margin) in sorted(volumes.items())
+        for (day, name), each in sorted(by_visit(readings).items())
     ]
+
+
+def notes_on(db: Session, patient_key: str) -> list[str]:
+    """What was measured and has no point, and why."""
+    readings, notes = readings_of(db, patient_key), []
+    shown = by_visit(readings)
+    for each in sorted(readings, key=lambda each: (each.scan.study_date, each.structure)):
+        point = shown.get((each.scan.study_date, each.structure))
+        said = f"{date.fromisoformat(each.scan.study_date)}: {each.structure}"
+        if point is None and each.source == "baseline":
+            notes.append(f"{said} is only partly in the baseline, so it has no change.")
+        elif point is None:
+            notes.append(f"{said} is cut off, so it has no volume.")
+        elif point.scan is not each.scan and not each.is_cut:
+            notes.append(f"{said} has {each.cm3:.1f} cm³ on another scan of that day.")
+    return list(dict.fromkeys(notes))
 
 
 def is_read_alike(structure: Drawn, baseline: Atlas) -> bool:
     """Not if its job began from another volume than the baseline's file is now read to have."""
     then, now = structure.baseline_cm3, baseline.volumes.get(structure.name)
     return not (then and now) or math.isclose(then, now, rel_tol=0.02)
-
-
-def whole(atlas: Atlas) -> Iterator[tuple[str, float]]:
-    return ((name, cm3) for name, cm3 in atlas.volumes.items() if not atlas.partial[name])
 
 
 def cohort(db: Session) -> dict[str, list[Point]]:
@@ -125,17 +168,23 @@ def summarise(
 
 
 def chart(points: Sequence[Point]) -> Figure:
+    """Months are rounded, so visits are placed by their days."""
+    first = points[0]
+    at = {p.day: first.months + (p.day - first.day).days / DAYS_PER_MONTH for p in points}
     lines: dict[str, dict[float, float]] = defaultdict(dict)
     for point in points:
-        lines[point.structure][point.months] = point.cm3
+        lines[point.structure][at[point.day]] = point.cm3
     figure = line_chart(lines, "Months since the baseline scan", "Volume (cm³)")
     (axes,) = figure.axes
+    low, high = min(0, *at.values()), max(SHORTEST_AXIS_MONTHS, *at.values())
+    axes.set_xlim(low - (high - low) / 20, high + (high - low) / 20)
+    axes.locator_params("x", integer=True)
     colours = {line.get_label(): line.get_color() for line in axes.lines}
     before = {point.structure: point.cm3 for point in points if point.source == "baseline"}
     for point in points:
         if point.change_margin:
             cm3 = before[point.structure] * point.change_margin / 100
-            axes.errorbar(point.months, point.cm3, cm3, color=colours[point.structure], capsize=3)
+            axes.errorbar(at[point.day], point.cm3, cm3, color=colours[point.structure], capsize=3)
             axes.set_ylim(top=max(axes.get_ylim()[1], 1.02 * (point.cm3 + cm3)))
             axes.set_title("Bars are 90% intervals", loc="right", fontsize="small")
     return with_key(figure)

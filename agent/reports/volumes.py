@@ -15,7 +15,7 @@ from agent.archive.states import UNDECIDED, JobState
 from agent.archive.tables import Job, Review, Series
 from agent.common.structure_names import GLANDS, Aliases, standard_name
 from agent.reports.doses import Planning, rows_of, standing_figures, treating
-from agent.reports.trend import points_of
+from agent.reports.trend import by_visit, last_of_each_scan, readings_of
 
 Place = tuple[str, str, str]  # a scan's day and modality, and a structure
 COMPUTED = (*UNDECIDED, JobState.RELEASED, JobState.REJECTED)
@@ -59,8 +59,8 @@ def planned_on(db: Session, planning: Planning) -> Planned:
 
 
 def results_of(db: Session, key: str, aliases: Aliases) -> Iterator[tuple[Place, Volume]]:
-    query = select(Job).filter_by(patient_key=key, state=JobState.RELEASED).order_by(Job.id)
-    for job in {job.slot: job for job in db.scalars(query) if not job.is_refiled}.values():
+    query = select(Job).filter_by(patient_key=key, state=JobState.RELEASED)
+    for job in last_of_each_scan(job for job in db.scalars(query) if not job.is_refiled):
         reviews = select(Review.structure, Review.ruling).filter_by(job_id=job.id)
         rulings, pipeline = dict(db.execute(reviews).all()), f"{job.pipeline} {job.origin.version}"
         for each in job.structures:
@@ -109,19 +109,20 @@ def volumes_of(
     db: Session, key: str, planned: Sequence[Planned], aliases: Aliases
 ) -> dict[Place, Volume]:
     """A clinician's contours take the place of the node's."""
-    results = dict(results_of(db, key, aliases))
+    # Of two scans of one day, one with the whole structure counts.
+    results = dict(sorted(results_of(db, key, aliases), key=lambda each: not each[1].partial))
     # Which glands on a T2 count is for the trend to say, since the baseline may have changed.
     volumes = {at: v for at, v in results.items() if not (at[1] == "MR" and at[2] in GLANDS)}
-    points, atlas = points_of(db, key), in_use(atlases_of(db, key))
+    readings, atlas = by_visit(readings_of(db, key)), in_use(atlases_of(db, key))
     ours = ("automatic", "baseline") if atlas and atlas.carried else ("automatic",)
-    before = {point.structure: point.cm3 for point in points if point.source == "baseline"}
-    for point in points:
-        place = f"{point.day:%Y%m%d}", "MR", point.structure
-        volume = Volume(point.cm3, NODE if point.source in ours else CLINICIAN)
-        volume = results.get(place, volume) if point.source in ours else volume
-        volume = replace(volume, cm3=point.cm3, baseline_cm3=before.get(point.structure))
-        is_baseline = point.source == "baseline"
-        volumes[place] = replace(volume, is_baseline=is_baseline, change_margin=point.change_margin)
+    before = {each.structure: each.cm3 for each in readings.values() if each.source == "baseline"}
+    for (day, name), read in readings.items():
+        place = day, "MR", name
+        volume = Volume(read.cm3, NODE if read.source in ours else CLINICIAN)
+        volume = results.get(place, volume) if read.source in ours else volume
+        volume = replace(volume, cm3=read.cm3, baseline_cm3=before.get(name))
+        is_baseline, margin = read.source == "baseline", read.margin if name in before else None
+        volumes[place] = replace(volume, is_baseline=is_baseline, change_margin=margin)
     for each in planned:
         for name, exposure in each.exposures.items():
             known = volumes.get(place := (each.planning.day, each.planning.modality, name))
