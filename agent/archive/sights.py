@@ -14,16 +14,17 @@ from agent.archive import audit
 from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry
 
-AGAIN = timedelta(minutes=15)
 MOST_RECENT = 2000
 
 
-def note_listed(archive: Archive, actor: str, page: str, keys: Iterable[str | None]) -> None:
-    """Leaves out those whom this actor was shown just now, so that a reload adds nothing."""
+def note_listed(
+    archive: Archive, actor: str, page: str, keys: Iterable[str | None], again: timedelta
+) -> None:
+    """Leaves out those whom this actor was shown within `again`, so that a reload adds nothing."""
     if not (new := set(filter(None, keys))):
         return
     with archive.reading() as db:
-        for entry in recent_entries(db, [audit.LISTED], AGAIN):
+        for entry in recent_entries(db, [audit.LISTED], again):
             if entry.actor == actor:
                 new -= set(entry.details["patients"])
     if new:
@@ -42,10 +43,13 @@ def about(keys: Collection[str]) -> ColumnElement[bool]:
 def recent_entries(db: Session, events: Iterable[audit.Event], age: timedelta) -> list[audit.Entry]:
     """The newest first."""
 
-    def time_of(number: int) -> datetime:
-        return datetime.fromisoformat(next(audit.entries_after(db, number, 1)).time)
+    def time_after(number: int) -> str:
+        """With no parser, so that an old entry that is damaged stops no list."""
+        later = select(AuditEntry.body).where(AuditEntry.number > number)
+        body = db.scalars(later.order_by(AuditEntry.number).limit(1)).one()
+        return body.partition('"time": "')[2]
 
-    older = bisect(range(audit.length(db)), datetime.now(UTC) - age, key=time_of)
+    older = bisect(range(audit.length(db)), (datetime.now(UTC) - age).isoformat(), key=time_after)
     kinds = (AuditEntry.body.contains(f'"event": "{event.name}"') for event in events)
     query = select(AuditEntry.body).where(AuditEntry.number > older, or_(*kinds))
     bodies = db.scalars(query.order_by(AuditEntry.number.desc()).limit(MOST_RECENT))

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agent.cli.listings import Search, note_shown, say_if_cut
 from agent.cli.options import AsJson, ConfigFile, Limit, PatientId, open_archive, settings
 from agent.cli.terminal import print_json, print_table, say, short_time
 from pipelines.contract import InputError
@@ -27,6 +28,7 @@ def series(
     uid: Annotated[str | None, typer.Argument(help="A SeriesInstanceUID, or its end.")] = None,
     config: ConfigFile = None,
     patient: PatientId = None,
+    search: Search = None,
     limit: Limit = 50,
     again: Annotated[bool, typer.Option("--again", help="Put them to today's rules.")] = False,
     as_json: AsJson = False,
@@ -36,33 +38,39 @@ def series(
     from agent.archive.tables import Fetch, Series
     from agent.reports.series import find_series, gist_of_series, list_series
 
-    if again and not (uid or patient):
-        raise typer.BadParameter("give a UID or --patient", param_hint="--again")
+    if again and not (uid or patient or search):
+        raise typer.BadParameter("give a UID, --patient or --search", param_hint="--again")
     archive = open_archive(settings(config))
     with archive.reading() as db:
-        rows = find_series(db, uid, patient, limit)
-        found = [list_series(row, db.get(Fetch, row.uid)) for row in rows]
+        rows = find_series(db, uid, patient, search, None if again else limit + 1)
+        found = [list_series(row, db.get(Fetch, row.uid)) for row in rows[:limit]]
     if uid and not found:
         raise InputError(f"No series {uid} has arrived.")
     if again:
         with archive.writing() as db:
-            route_again(db, Series.uid.in_([each.uid for each in found]))
-        say(f"The node will put {len(found)} series to its rules again.")
-    elif as_json:
+            for row in rows:
+                route_again(db, Series.uid == row.uid)
+        say(f"The node will put {len(rows)} series to its rules again.")
+        return
+    note_shown(archive, "series", (each.patient_key for each in found))
+    if as_json:
         print_json(found)
-    elif uid:
+        return
+    if uid:
         for each in found:
             print_verdicts(each)
     else:
-        keys = ("patient_id", "modality", "description", "status")
+        keys = ("patient_id", "study_date", "modality", "description", "status")
+        header = "UID's end", "Received", "Patient", "Study", "Modality", "Description"
         print_table(
-            ("UID's end", "Received", "Patient", "Modality", "Description", "Verdict", "Details"),
+            (*header, "Verdict", "Details"),
             [
                 (s.uid[-8:], short_time(s.received), *attrgetter(*keys)(s), gist_of_series(s))
                 for s in found
             ],
-            empty="Nothing has arrived.",
+            empty="No such series has arrived." if patient or search else "Nothing has arrived.",
         )
+    say_if_cut(rows, limit)
 
 
 def print_verdicts(listed: SeriesListing, facts: Mapping[str, object] | None = None) -> None:
@@ -92,16 +100,24 @@ def trail(
     context: typer.Context,
     config: ConfigFile = None,
     patient: PatientId = None,
+    search: Search = None,
     limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
     """Show the latest entries of the audit trail, or verify or export it."""
     if context.invoked_subcommand:
         return
-    from agent.reports.trail import find_entries, gist_of_entry
+    from agent.reports import trail
 
-    with open_archive(settings(config)).reading() as db:
-        entries = find_entries(db, patient, limit)
+    if patient and search:
+        raise typer.BadParameter("give --patient or --search, not both")
+    archive = open_archive(settings(config))
+    with archive.reading() as db:
+        asked = trail.with_id(db, patient) if patient else None
+        asked = trail.whose_trail(db, search) if search else asked
+        rows = db.execute(trail.trail_of(asked).limit(limit + 1)).all()
+    entries = [trail.list_entry(*row, asked) for row in reversed(rows[:limit])]
+    note_shown(archive, "audit", trail.patients_shown(entries, asked))
     if as_json:
         print_json(entries)
         return
@@ -112,12 +128,13 @@ def trail(
                 each.number,
                 f"{datetime.fromisoformat(each.time).astimezone():%Y-%m-%d %H:%M:%S}",
                 *(each.event, each.actor, each.patient_id),
-                gist_of_entry(each),
+                trail.gist_of_entry(each),
             )
             for each in entries
         ],
         empty="No entries.",
     )
+    say_if_cut(rows, limit)
 
 
 @audit_app.command()

@@ -2,47 +2,53 @@
 
 from __future__ import annotations
 
-from fastapi import APIRouter, Request, Response
+from collections.abc import Sequence
 
-from agent.archive import audit
+from fastapi import APIRouter, Request, Response
+from sqlalchemy import select
+
 from agent.archive.model_store import Shelf
 from agent.archive.probation import on_probation
 from agent.archive.states import JobState, Status
-from agent.archive.store import of_patient
-from agent.archive.tables import AuditEntry, Job, Series
+from agent.archive.tables import Patient, Series
 from agent.config.plugins import pipelines_in_use
 from agent.console.access import SignedIn
-from agent.console.pages import PageNumber, Search, paged, render
+from agent.console.pages import PageNumber, Search, midnight, paged, render
 from agent.inputs.models import advice_on
 from agent.reports import charts
 from agent.reports.agreement import agreement_by_month, dice_by_month
 from agent.reports.jobs import UNDELIVERED, JobFilter, list_job
-from agent.reports.series import list_series, matching, series_query
-from agent.reports.trail import list_entry, recent_refusals
+from agent.reports.search import jobs_matching
+from agent.reports.series import list_series, series_query
+from agent.reports.trail import list_entry, patients_shown, recent_refusals, trail_of, whose_trail
+from pipelines.contract import InputError
 
 router = APIRouter()
 
 
 @router.get("/jobs")
 def jobs(
-    request: Request, visitor: SignedIn, q: Search = "", state: str = "", page: PageNumber = 1
+    request: Request,
+    visitor: SignedIn,
+    q: Search = "",
+    state: str = "",
+    today: bool = False,
+    page: PageNumber = 1,
 ) -> Response:
-    query = JobFilter(state).query()
-    if q.strip():
-        query = query.join(Job.series).where(*matching(q, Job.rule))
+    query = jobs_matching(JobFilter(state, since=midnight() if today else None).query(), q)
     with visitor.archive.reading() as db:
         found = paged(db, query, page)
         listed = [list_job(job) for (job,) in found.rows]
     visitor.lists("jobs", (each.patient_key for each in listed))
-    states = [*JobState, *UNDELIVERED]
-    return render(request, "jobs", jobs=listed, page=found, q=q, state=state, states=states)
+    values = {"page": found, "q": q, "state": state, "states": [*JobState, *UNDELIVERED]}
+    return render(request, "jobs", 200, jobs=listed, today=today, **values)
 
 
 @router.get("/series")
 def series(
     request: Request, visitor: SignedIn, q: Search = "", state: str = "", page: PageNumber = 1
 ) -> Response:
-    query = series_query().where(*matching(q), *([Series.status == state] if state else []))
+    query = series_query(q).where(*([Series.status == state] if state else []))
     with visitor.archive.reading() as db:
         found = paged(db, query, page)
         listed = [list_series(row) for (row,) in found.rows]
@@ -75,10 +81,21 @@ def models(request: Request, visitor: SignedIn) -> Response:
 
 
 @router.get("/audit")
-def trail(request: Request, visitor: SignedIn, q: Search = "", page: PageNumber = 1) -> Response:
-    query = audit.annotated().where(*of_patient(q.strip())).order_by(AuditEntry.number.desc())
+def trail(
+    request: Request, visitor: SignedIn, q: Search = "", patient: Search = "", page: PageNumber = 1
+) -> Response:
+    """`patient` is a key."""
+    asked: Sequence[Patient] | None = None
+    problem = None
     with visitor.archive.reading() as db:
-        found = paged(db, query, page)
-    entries = [list_entry(*row) for row in found.rows]
-    visitor.lists("audit", (each.patient for each in entries))
-    return render(request, "audit", entries=entries, page=found, q=q)
+        if patient:
+            asked = db.scalars(select(Patient).filter_by(key=patient)).all()
+        elif q.strip():
+            try:
+                asked = whose_trail(db, q)
+            except InputError as error:
+                asked, problem = [], str(error)
+        found = paged(db, trail_of(asked), page)
+    entries = [list_entry(entry, name, remark, asked) for entry, name, remark in found.rows]
+    visitor.lists("audit", patients_shown(entries, asked))
+    return render(request, "audit", entries=entries, page=found, q=q, asked=asked, problem=problem)

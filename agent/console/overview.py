@@ -4,71 +4,80 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from datetime import date, datetime
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from sqlalchemy import select
-from sqlalchemy.orm import aliased
+from sqlalchemy import Select, func, select
+from sqlalchemy.orm import Session, aliased
 
 from agent.archive.states import Status
 from agent.archive.tables import Job, Series
 from agent.console.access import SignedIn
-from agent.console.pages import render
+from agent.console.pages import midnight, render
 from agent.monitoring.health import Health
 from agent.monitoring.status import state_of, unreadable_files
 from agent.reports.jobs import JobFilter, JobListing, list_job
-from agent.reports.series import SeriesListing, list_series
+from agent.reports.series import SeriesListing, in_runs, list_series, series_query
 from agent.reports.trail import recent_refusals
 
 router = APIRouter()
 MOST_ROWS = 10
+LONGEST_RUN = 40  # series to read for a row, as a run's time points share one
 WEEK_SECONDS = 7 * 86_400
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """The newest `rows` of a list that has `count`. The whole list is at `path`."""
+
+    rows: Sequence[JobListing | SeriesListing]
+    count: int
+    path: str
+
+
+def count_of(db: Session, query: Select[Any]) -> int:
+    return db.scalar(select(func.count()).select_from(query.order_by(None).subquery())) or 0
+
+
+def some_jobs(db: Session, query: Select[Job], path: str) -> Excerpt:
+    listed = [list_job(job) for job in db.scalars(query.limit(MOST_ROWS))]
+    return Excerpt(listed, count_of(db, query), path)
+
+
+def stuck_series(db: Session, status: Status, since: float) -> Excerpt:
+    query = series_query().where(
+        Series.status == status, Series.last_arrival > since, ~Series.pulled
+    )
+    runs = in_runs(map(list_series, db.scalars(query.limit(MOST_ROWS * LONGEST_RUN))))
+    listed = [each for run in runs[:MOST_ROWS] for each in run]
+    return Excerpt(listed, count_of(db, query), f"/series?state={status}")
 
 
 @router.get("/")
 def overview(request: Request, visitor: SignedIn) -> Response:
     health: Health = request.app.state.health
-    config, week = health.live.config, time.time() - WEEK_SECONDS
-    midnight = datetime.combine(date.today(), datetime.min.time())
-    other = aliased(Job)
+    config, week, other = health.live.config, time.time() - WEEK_SECONDS, aliased(Job)
     retried = select(other.id).where(other.slot == Job.slot, other.id > Job.id).exists()
     wanting = {
         "held": JobFilter("held").query(),
         "refused": JobFilter("refused").query(),
         "failed": JobFilter("failed").query().where(Job.created_at > week, ~retried, ~Job.pulled),
     }
-    stuck = Series.status.in_((Status.UNUSABLE, Status.WAITING)), Series.last_arrival > week
     with visitor.archive.reading() as db:
-        jobs = {
-            state: [list_job(job) for job in db.scalars(query.limit(MOST_ROWS + 1))]
-            for state, query in wanting.items()
+        jobs = {word: some_jobs(db, each, f"/jobs?state={word}") for word, each in wanting.items()}
+        series = {each: stuck_series(db, each, week) for each in (Status.UNUSABLE, Status.WAITING)}
+        todays = JobFilter(since=midnight()).query().where(~Job.pulled)
+        latest = some_jobs(db, todays, "/jobs?today=1")
+        values = {
+            "tally": Counter(db.scalars(select(todays.subquery().c.state))),
+            "state": state_of(db, config),
+            "refusals": recent_refusals(db),
+            "unreadable": unreadable_files(db, config.hot_folders),
+            "problems": list(filter(None, [*health.problems(), health.live.problem])),
+            "free_gb": visitor.archive.free_gb(),
         }
-        query = select(Series).where(*stuck, ~Series.pulled).order_by(Series.last_arrival.desc())
-        series = [list_series(row) for row in db.scalars(query.limit(MOST_ROWS))]
-        today = JobFilter(since=midnight).query().where(~Job.pulled).limit(MOST_ROWS)
-        latest = [list_job(job) for job in db.scalars(today)]
-        tally = Counter(
-            db.scalars(select(Job.state).where(Job.created_at >= midnight.timestamp(), ~Job.pulled))
-        )
-        state, refusals = state_of(db, config), recent_refusals(db)
-        problems = [*health.problems(), health.live.problem]
-        problems += unreadable_files(db, config.hot_folders)[:MOST_ROWS]
-    listed: list[JobListing | SeriesListing] = [
-        *series,
-        *latest,
-        *(job for each in jobs.values() for job in each),
-    ]
-    visitor.lists("overview", (each.patient_key for each in listed))
-    return render(
-        request,
-        "overview",
-        problems=list(filter(None, problems)),
-        refusals=refusals,
-        wanting=jobs,
-        most=MOST_ROWS,
-        series=series,
-        latest=latest,
-        tally=tally,
-        state=state,
-        free_gb=visitor.archive.free_gb(),
-    )
+    shown = latest, *jobs.values(), *series.values()
+    visitor.lists("overview", (row.patient_key for each in shown for row in each.rows))
+    return render(request, "overview", 200, jobs=jobs, series=series, latest=latest, **values)

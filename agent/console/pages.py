@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from typing import Annotated, Any, Generic, TypeVar
 
 from fastapi import Query, Request
@@ -19,13 +19,15 @@ from agent.common.escaping import printable
 from agent.common.structure_names import shade_of
 from agent.console.access import form_token
 from agent.reports.jobs import change_of, gist_of_job, volume_of
-from agent.reports.series import gist_of_series
+from agent.reports.names import as_written
+from agent.reports.search import MOST_CHARACTERS
+from agent.reports.series import gist_of_series, in_runs, jobs_of
 from agent.reports.trail import gist_of_entry
 
 Row = TypeVar("Row")
 PAGE_ROWS = 50
 PageNumber = Annotated[int, Query(ge=1, le=10**6)]
-Search = Annotated[str, Query(max_length=200)]
+Search = Annotated[str, Query(max_length=MOST_CHARACTERS)]
 TONES = {
     "good": "ok released sent routed baseline review dose accepted active",
     "wait": "held waiting sending paused shadow shadowed queued running arriving edited",
@@ -45,6 +47,10 @@ class Page(Generic[Row]):
 def paged(db: Session, query: Select[*tuple[Any, ...]], number: int) -> Page[Any]:
     rows = db.execute(query.offset((number - 1) * PAGE_ROWS).limit(PAGE_ROWS + 1)).all()
     return Page(rows[:PAGE_ROWS], number, len(rows) > PAGE_ROWS)
+
+
+def midnight() -> datetime:
+    return datetime.combine(date.today(), datetime.min.time())
 
 
 def moment(stamp: str | float | None) -> str:
@@ -83,10 +89,12 @@ TEMPLATES.filters |= {
     "day": day,
     "span": span,
     "shade": shade_of,
-    "person": lambda name: ", ".join(filter(None, name.split("=")[0].split("^"))),
+    "person": as_written,
     "tone": lambda word: next((tone for tone in TONES if word in TONES[tone].split()), "plain"),
     "job_gist": gist_of_job,
     "series_gist": gist_of_series,
+    "runs": in_runs,
+    "jobs": jobs_of,
     "details": gist_of_entry,
     "volume": volume_of,
     "change": change_of,

@@ -15,6 +15,7 @@ from agent.console.pages import render
 from agent.reports import charts, cohort, doses, trend
 from agent.reports.dose_charts import dose_volume, place_of
 from agent.reports.jobs import JobFilter, list_job
+from agent.reports.names import names_of
 from agent.reports.series import list_series
 
 router = APIRouter()
@@ -30,7 +31,7 @@ def patient(request: Request, visitor: SignedIn, key: str) -> Response:
         jobs = [
             list_job(job) for job in db.scalars(JobFilter().query().where(Job.patient_key == key))
         ]
-        points = trend.points_of(db, key)
+        points, notes, names = trend.points_of(db, key), trend.notes_on(db, key), names_of(db, key)
         plans = [
             plan_of(db, planning, dose)
             for planning in doses.plannings_of(db, key)
@@ -43,7 +44,8 @@ def patient(request: Request, visitor: SignedIn, key: str) -> Response:
     glands = [each for each in cohort.last_changes(visits) if plans or cohort.has_changed(each)]
     return render(
         request, "patient", first=series[0], series=listed, jobs=jobs, points=points, chart=chart,
-        plans=plans, glands=[(each, cohort.has_changed(each)) for each in glands],
+        notes=notes, names=names, plans=plans,
+        glands=[(each, cohort.has_changed(each)) for each in glands],
     )  # fmt: skip
 
 
@@ -69,5 +71,6 @@ def study(request: Request, visitor: SignedIn, key: str, uid: str) -> Response:
         listed = [list_series(row, db.get(Fetch, row.uid)) for row in series]
         ids = {verdict.job for each in listed for verdict in each.verdicts} - {None}
         jobs = {job.id: list_job(job) for job in db.scalars(select(Job).where(Job.id.in_(ids)))}
+        names = names_of(db, key)
     visitor.views(series[0], study=uid)
-    return render(request, "study", first=series[0], series=listed, jobs=jobs)
+    return render(request, "study", first=series[0], series=listed, jobs=jobs, names=names)

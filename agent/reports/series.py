@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from sqlalchemy import ColumnElement, Select, SQLColumnExpression, or_, select
+from sqlalchemy import Select, select
 from sqlalchemy.orm import Session, contains_eager
 
-from agent.archive.database import Mentions
 from agent.archive.records import Record, StoredVerdict
 from agent.archive.states import Status
 from agent.archive.store import of_patient
-from agent.archive.tables import Fetch, Patient, Series
+from agent.archive.tables import Fetch, Series
 from agent.common.clock import local_time
+from agent.reports.search import matching
+
+SHORTEST_RUN = 3
 
 
 class SeriesListing(Record):
@@ -25,6 +27,7 @@ class SeriesListing(Record):
     patient_name: str
     study_uid: str
     study_date: str
+    accession: str
     modality: str
     description: str
     peers: list[str]
@@ -42,6 +45,7 @@ def list_series(series: Series, fetch: Fetch | None = None) -> SeriesListing:
         patient_name=series.patient_name,
         study_uid=series.study_uid,
         study_date=series.study_date,
+        accession=series.accession,
         modality=series.modality,
         description=series.description,
         peers=series.peers,
@@ -52,6 +56,12 @@ def list_series(series: Series, fetch: Fetch | None = None) -> SeriesListing:
     )
 
 
+def jobs_of(series: SeriesListing) -> list[int]:
+    """Once each: rules that share a structure set share its job."""
+    deciding = (each for each in series.verdicts if each.status == series.status)
+    return list(dict.fromkeys(each.job for each in deciding if each.job))
+
+
 def gist_of_series(series: SeriesListing) -> str:
     """The reason from the rule that came closest to taking it."""
     if series.status == Status.REMOVED:
@@ -59,35 +69,39 @@ def gist_of_series(series: SeriesListing) -> str:
     deciding = [each for each in series.verdicts if each.status == series.status]
     if not deciding:
         return ""
-    if jobs := [f"job {each.job}" for each in deciding if each.job]:
-        return ", ".join(jobs)
+    if jobs := jobs_of(series):
+        return ", ".join(f"job {job}" for job in jobs)
     closest = min(deciding, key=lambda each: each.distance)
     reason = closest.reasons[0] if closest.reasons else ""
     return f"{closest.rule}: {reason}" if series.status == Status.NO_MATCH else reason
 
 
-def matching(typed: str, *more: SQLColumnExpression[str]) -> list[ColumnElement[bool]]:
-    """Each word must stand in a series' patient, description or UIDs. None is a pattern."""
-    columns = Patient.patient_id, Series.patient_name, Series.description, Series.modality, *more
-    uids = Series.uid, Series.study_uid, Series.study_date
-    return [
-        or_(
-            *(Mentions(column, word) for column in columns),
-            *(uid.contains(word) for uid in uids if re.fullmatch(r"[\d.]{4,}", word)),
-        )
-        for word in re.findall(r"[^\s^,]+", typed)[:6]
-    ]
+def in_runs(listed: Iterable[SeriesListing]) -> list[list[SeriesListing]]:
+    """Each series alone, but for a run that has a series for each time point.
+
+    Those share a job or, until there is one, differ only in the numbers in what is said of them.
+    """
+    alike: dict[object, list[SeriesListing]] = {}
+    for each in listed:
+        said = re.sub(r"[\d.]+", "", f"{each.description} {gist_of_series(each)}").strip()
+        kind = each.modality == "MR" and (tuple(jobs_of(each)) or said)
+        key = each.patient_key, each.study_uid, each.status, kind or each.uid
+        alike.setdefault(key, []).append(each)
+    runs = []
+    for group in alike.values():
+        runs += [group] if len(group) >= SHORTEST_RUN else [[each] for each in group]
+    return runs
 
 
-def series_query() -> Select[Series]:
+def series_query(typed: str | None = None) -> Select[Series]:
     query = select(Series).join(Series.patient).options(contains_eager(Series.patient))
-    return query.order_by(Series.last_arrival.desc())
+    return query.where(*matching(typed)).order_by(Series.last_arrival.desc())
 
 
 def find_series(
-    db: Session, uid_end: str | None, patient_id: str | None, limit: int
+    db: Session, uid_end: str | None, patient_id: str | None, typed: str | None, limit: int | None
 ) -> Sequence[Series]:
-    query = series_query().where(*of_patient(patient_id))
+    query = series_query(typed).where(*of_patient(patient_id))
     if uid_end:
         query = query.where(Series.uid.endswith(uid_end, autoescape=True))
     return db.scalars(query.limit(limit)).all()
