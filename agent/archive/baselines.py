@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
@@ -164,8 +164,10 @@ def route_follow_ups(db: Session, atlas: Atlas) -> None:
     route_again(db, Series.patient_key == atlas.scan.patient_key, Series.modality == "MR")
 
 
-def find_atlases(db: Session, patient_id: str | None, limit: int | None = None) -> Sequence[Atlas]:
-    query = select(Atlas).join(Series).join(Patient).where(*of_patient(patient_id))
+def find_atlases(
+    db: Session, patient_id: str | None, *wanted: ColumnElement[bool], limit: int | None = None
+) -> Sequence[Atlas]:
+    query = select(Atlas).join(Series).join(Patient).where(*of_patient(patient_id), *wanted)
     return db.scalars(query.order_by(Atlas.id.desc()).limit(limit)).all()
 
 

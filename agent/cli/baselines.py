@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agent.cli.listings import Search, note_shown, say_if_cut
 from agent.cli.options import AsJson, ConfigFile, Inputs, Limit, PatientId, open_archive, settings
 from agent.cli.terminal import complain, print_json, print_table, say, tracked
 from agent.common.escaping import file_name, printable, write_csv
@@ -30,12 +31,13 @@ def baselines(
     context: typer.Context,
     config: ConfigFile = None,
     patient: PatientId = None,
+    search: Search = None,
     limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
     """List, show, add, choose and retire baselines."""
     if not context.invoked_subcommand:
-        list_baselines(context, config, patient, limit, as_json)
+        list_baselines(context, config, patient, search, limit, as_json)
 
 
 @app.command("list")
@@ -43,15 +45,20 @@ def list_baselines(
     context: typer.Context,
     config: ConfigFile = None,
     patient: PatientId = None,
+    search: Search = None,
     limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
     """List baselines, the newest first."""
     from agent.archive.baselines import find_atlases
     from agent.reports.baselines import list_atlas
+    from agent.reports.search import matching
 
-    with open_archive(settings(config, context)).reading() as db:
-        listed = [list_atlas(db, atlas) for atlas in find_atlases(db, patient, limit)]
+    archive = open_archive(settings(config, context))
+    with archive.reading() as db:
+        rows = find_atlases(db, patient, *matching(search), limit=limit + 1)
+        listed = [list_atlas(db, atlas) for atlas in rows[:limit]]
+    note_shown(archive, "baselines", (atlas.scan.patient_key for atlas in rows[:limit]))
     if as_json:
         print_json(listed)
         return
@@ -60,6 +67,7 @@ def list_baselines(
         [(b.id, b.patient_id, b.study_date, b.state, glands(b)) for b in listed],
         empty="No baselines. Send a T2 with a clinician's structure set of its glands.",
     )
+    say_if_cut(rows, limit)
 
 
 @app.command()
@@ -156,7 +164,7 @@ def patient_trend(
         raise typer.BadParameter("name a .png, .pdf or .svg file", param_hint="--plot")
     with open_archive(settings(config)).writing() as db:
         scan = baseline_in_use(db, patient, issuer).scan
-        points = trend.points_of(db, scan.patient_key)
+        points, notes = trend.points_of(db, scan.patient_key), trend.notes_on(db, scan.patient_key)
         audit.record(db, audit.VIEWED, audit.current_user(), scan, trend=True)
     if not points:
         raise InputError("The baseline's glands are only partly drawn, so there is no trend.")
@@ -165,6 +173,8 @@ def patient_trend(
     else:
         header = "Date", "Months", "Structure", "cm3", "Change %", "Drawn", "Change ±"
         print_table(header, map(astuple, points))
+        for note in notes:
+            say(note)
     if plot or not as_json:
         path = plot or Path(f"trend-{file_name(patient)}.png")
         figure = trend.chart(points)
@@ -190,8 +200,8 @@ def cohort_trend(
     else:
         print_table(header, summary, empty="No follow-up near 3, 6 or 12 months has been released.")
     if csv:
-        with archive.writing() as db:
-            audit.record(db, audit.TREND_EXPORTED, audit.current_user(), patients=len(patients))
+        user, keys = audit.current_user(), list(patients)
+        audit.note(archive, audit.TREND_EXPORTED, user, patients=len(keys), keys=keys)
         columns = "pseudonym", "months", "structure", "cm3", "change_percent", "source"
         rows = [(f"P-{key}", *astuple(p)[1:]) for key, points in patients.items() for p in points]
         write_csv(csv, (*columns, "change_margin"), rows)

@@ -123,9 +123,10 @@ def cohort(out: Out, config: ConfigFile = None) -> None:
         rows = cohort.cohort(db, site.spellings)
     if not rows:
         raise InputError("There is no released result, baseline or dose figure yet.")
-    patients, columns = len({row.pseudonym for row in rows}), cohort.CohortRow.model_fields
+    keys = sorted({row.pseudonym.removeprefix("P-") for row in rows})
+    patients, columns = len(keys), cohort.CohortRow.model_fields
     out.mkdir(parents=True, exist_ok=True)
-    audit.note(archive, audit.COHORT_EXPORTED, audit.current_user(), patients=patients)
+    audit.note(archive, audit.COHORT_EXPORTED, audit.current_user(), patients=patients, keys=keys)
     write_csv(out / "cohort.csv", list(columns), ([value for _, value in row] for row in rows))
     guide = ((name, column.description) for name, column in columns.items())
     write_csv(out / "columns.csv", ("column", "meaning"), guide)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from agent.cli.listings import Search, note_shown, say_if_cut
 from agent.cli.options import AsJson, ConfigFile, DryRun, Limit, PatientId, open_archive, settings
 from agent.cli.terminal import complain, print_json, print_table, say, short_time
 from pipelines.contract import InputError
@@ -41,17 +42,26 @@ def listing(
     patient: PatientId = None,
     rule: RuleName = None,
     since: Since = None,
+    search: Search = None,
     limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
     """List jobs, the newest first, or act on one."""
     if context.invoked_subcommand:
+        if search:  # or the verb would act on more jobs than were meant
+            raise typer.BadParameter(
+                "it only lists. Give the verb job numbers", param_hint="--search"
+            )
         return
     from agent.reports.jobs import JobFilter, gist_of_job, list_job
+    from agent.reports.search import jobs_matching
 
-    with open_archive(settings(config)).reading() as db:
-        query = JobFilter(state, patient, rule, since).query().limit(limit)
-        jobs = [list_job(job) for job in db.scalars(query)]
+    archive = open_archive(settings(config))
+    with archive.reading() as db:
+        query = jobs_matching(JobFilter(state, patient, rule, since).query(), search)
+        rows = db.scalars(query.limit(limit + 1)).all()
+        jobs = [list_job(job) for job in rows[:limit]]
+    note_shown(archive, "jobs", (job.patient_key for job in jobs))
     if as_json:
         print_json(jobs)
         return
@@ -63,6 +73,7 @@ def listing(
         ],
         empty="No jobs. `contourd series` shows what has arrived, and why it led to none.",
     )
+    say_if_cut(rows, limit)
 
 
 @app.command()

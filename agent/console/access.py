@@ -7,11 +7,13 @@ import threading
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Annotated
 
 from fastapi import Depends, Form, HTTPException, Request
 
 from agent.archive import accounts, audit
+from agent.archive.sights import note_listed
 from agent.archive.store import Archive
 from agent.archive.tables import Series
 from agent.config.hospital import Directory
@@ -64,9 +66,8 @@ class Visitor:
             self.audited[sight] = time.time()
 
     def lists(self, page: str, patient_keys: Iterable[str | None]) -> None:
-        if keys := sorted(key for key in set(patient_keys) if key and self.is_news(key)):
-            audit.note(self.archive, audit.LISTED, self.actor, page=page, patients=keys)
-            self.audited |= dict.fromkeys(keys, time.time())
+        again = timedelta(seconds=AUDIT_AGAIN_SECONDS)
+        note_listed(self.archive, self.actor, page, patient_keys, again)
 
 
 class Door:

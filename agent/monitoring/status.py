@@ -87,4 +87,4 @@ def outlet(db: Session, config: Config, name: str) -> Outlet:
 
 def unreadable_files(db: Session, folders: Iterable[str]) -> list[str]:
     query = select(Sighting.problem).where(Sighting.folder.in_(folders))
-    return sorted(filter(None, db.scalars(query.where(Sighting.problem.is_not(None)).limit(100))))
+    return sorted(filter(None, db.scalars(query.where(Sighting.problem.is_not(None)))))

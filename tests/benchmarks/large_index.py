@@ -1,15 +1,19 @@
 """The console, the listings and routing, with 10,000 series in the index and with 100,000."""
 
+import json
 import subprocess
 import time
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from sqlalchemy import insert, select
 
+from agent.archive.audit import LISTED
 from agent.archive.tables import AuditEntry, Delivery, Job, Patient, Series
 from agent.common.logs import configure_logging
+from agent.common.spelling import searchable
 from agent.demo.tour import CONTOURD
 from agent.dicom.synthetic import new_study, slices_of
 from tests.benchmarks import median_seconds
@@ -21,12 +25,13 @@ from tests.support.site import Site
 PAGES = (
     *("/", "/jobs", "/jobs?state=held", "/jobs?q=nobody", "/audit", "/audit?q=ID77"),
     *("/series", "/series?page=150", "/series?state=waiting", "/series?q=ID77", "/series?q=nobody"),
+    *("/series?q=Müller+Jürgen", "/series?q=15.3.2020", "/jobs?q=15.3.2020", "/audit?q=Doe+77777"),
 )
 COMMANDS = "--help", "jobs", "series", "audit", "baselines", "models", "status", "agreement"
 
 
 def fill(site, count):
-    """Copies of the real rows: ten series to a patient, and a job for every fifth."""
+    """Copies of the real rows: ten series to a patient, and a job and a list for every fifth."""
     with site.archive.writing() as db:
         tables = Series, Job, Delivery, AuditEntry
         scan, job, sent, entry = (
@@ -40,9 +45,15 @@ def fill(site, count):
         for n in range(count):
             whose, at = {"patient_key": f"k{n // 10}"}, time.time() - 600 * (count - n)
             uids = {key: f"{scan[key]}{n}" for key in ("uid", "study_uid", "frame_uid")}
-            scans.append(scan | whose | uids | {"last_arrival": at, "patient_name": f"Doe^{n}"})
-            entries.append(entry | whose | {"number": 1000 + n})
+            said = {"patient_name": f"Doe^{n}", "accession": f"A{n}"}
+            said["words"] = searchable(*said.values(), f"ID{n // 10}", "CT", "Head and neck 2.0")
+            scans.append(scan | whose | uids | said | {"last_arrival": at})
+            body = json.loads(entry["body"]) | {"time": datetime.fromtimestamp(at, UTC).isoformat()}
+            entries.append(entry | whose | {"number": 1000 + n, "body": json.dumps(body)})
             if n % 5 == 0:
+                shown = {"patients": [f"{each:016x}" for each in range(n, n + 20)]}
+                body |= {"event": LISTED.name, "patient": None, "details": shown}
+                entries[-1] |= {"patient_key": None, "body": json.dumps(body)}
                 names = {
                     "id": 10 + n,
                     "identity": str(n),

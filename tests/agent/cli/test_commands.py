@@ -49,7 +49,7 @@ def test_a_held_job_is_found_read_and_released(site, tps, contourd):
     events = [
         each["event"] for each in json.loads(contourd("audit", "--patient", "P2", "--json")[1])
     ]
-    assert events[:4] == ["received", "contoured", "viewed", "released"]
+    assert events[:5] == ["received", "contoured", "patients listed", "viewed", "released"]
     assert "The trail is whole" in contourd("audit", "verify")[1]
 
 

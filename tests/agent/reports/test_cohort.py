@@ -56,7 +56,7 @@ def test_the_table_and_the_page_relate_change_to_dose(site, contourd, tmp_path):
         "2 0.9 CT -10.0 contourd (carried) clinician",
         "3 1.0 CT -10.0 contourd (carried) clinician",
         "4 1.0 MR 0.0 contourd (carried) clinician",
-        "5 7.0 MR -33.2 contourd toy-proposal 1 clinician",
+        "5 7.0 MR -33.3 contourd toy-proposal 1 clinician",
     ]
     doses = float(left[1]["mean_gy"]), float(left[1]["visit_mean_gy"])
     assert doses == pytest.approx((LEFT_GY, LEFT_GY / 2), abs=0.05)

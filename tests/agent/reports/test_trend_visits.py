@@ -1,0 +1,52 @@
+"""Visits that are few, cut off or close together."""
+
+from datetime import date
+
+from agent.dicom.synthetic import new_study
+from agent.reports.cohort import visits_of
+from agent.reports.trend import Point, chart, notes_on, points_of
+from tests.support.scans import toy_image
+from tests.support.visits import baseline, t2
+
+
+def trend_of(site):
+    key = site.jobs()[0]["patient_key"]
+    with site.archive.reading() as db:
+        left = [p for p in points_of(db, key) if p.structure == "Parotid_L"]
+        rows = [row for row in visits_of(db, key) if row.structure == "Parotid_L"]
+        return left, notes_on(db, key), rows
+
+
+def test_one_visit_is_plotted_on_whole_months():
+    (axes,) = chart([Point(date(2024, 1, 1), 0, "Parotid_L", 25, 0, "baseline")]).axes
+    low, high = axes.get_xlim()
+    assert [tick for tick in axes.get_xticks() if low <= tick <= high] == [0, 1, 2, 3]
+
+
+def test_visits_on_consecutive_days_are_both_plotted():
+    points = [Point(date(2024, 1, n), 0, "Parotid_L", 25 - n, 0, "automatic") for n in (1, 2)]
+    assert list(chart(points).axes[0].lines[0].get_ydata()) == [24, 23]
+
+
+def test_a_cut_gland_has_no_point_and_the_table_says_why(site, contourd):
+    site.take([*baseline(), *t2(3, image=toy_image(cut=True))])
+    site.actions.release(1)
+    assert len(trend_of(site)[0]) == 1
+    assert "2024-04-01: Parotid_L is cut off" in contourd("trend", "P")[1]
+
+
+def test_of_two_scans_of_one_day_the_last_whole_gland_counts(site):
+    def visit(months, **options):
+        site.take(t2(months, study=new_study("P", date(2024, 4, 1)), **options))
+
+    site.take(baseline())
+    visit(3)
+    visit(6)
+    visit(0, image=toy_image(cut=True))
+    site.actions.release(3)
+    site.actions.retry(1)  # which does not make its scan the later one
+    site.work()
+    points, notes, rows = trend_of(site)
+    assert [each.change_percent for each in points] == [0, -33.3]
+    assert (rows[-1].partial, rows[-1].change_percent) == (False, -33.3)
+    assert "on another scan of that day" in notes[0]
