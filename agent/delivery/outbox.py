@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import structlog
+from pydicom import Dataset
 from sqlalchemy import Select, select, update
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session, aliased, contains_eager
 
 from agent.archive import audit
+from agent.archive.confirmations import await_confirmation, record
 from agent.archive.integrity import Stored
 from agent.archive.states import UNFINISHED, DeliveryState, Status
 from agent.archive.store import Archive
@@ -19,7 +21,7 @@ from agent.archive.tables import IMAGES, Delivery, Job, Pause, Series
 from agent.config.schema import Config
 from agent.delivery.channels import Send, channel_to, open_channel
 from agent.delivery.counters import DELIVERY_FAILURES
-from agent.dicom.files import read_header
+from agent.dicom.files import read_header, text
 from agent.dimse.scu import Answer, Fate, UnreachableError
 from pipelines.contract import InputError
 
@@ -38,6 +40,8 @@ class Outbox:
     ) -> None:
         self.archive, self.config, self.destination = archive, config, destination
         self.reconsider, self.knows_destination = reconsider, False
+        peer = config.peers.get(destination)
+        self.asks_commitment = bool(peer and peer.ask_commitment)
         self.pending = (
             Delivery.state == DeliveryState.PENDING,
             Delivery.destination == destination,
@@ -57,21 +61,20 @@ class Outbox:
         """Send one job's objects over one association. False if nothing was due."""
         if not (due := self.due()):
             return False
-        parcels, samples = {}, []
+        parcels = {}
         for delivery in due:
             with self.alone(delivery):
-                files = self.files_of(delivery)
-                samples += [read_header(each.sound_path()).dataset for each in files]
-                parcels[delivery] = files
+                parcels[delivery] = self.parcel_of(delivery)
         if not parcels:
             return True
+        samples = [header for parcel in parcels.values() for header in parcel.values()]
         try:
             with open_channel(self.archive, self.config, self.destination, samples) as send:
                 self.announce(list(parcels))
-                for delivery, files in parcels.items():
+                for delivery, parcel in parcels.items():
                     with self.alone(delivery):
                         if self.is_next(delivery):
-                            self.settle([delivery], send_all(send, files))
+                            self.settle([delivery], send_all(send, parcel), parcel.values())
         except UnreachableError as error:
             with self.archive.reading() as db:
                 waiting = db.scalars(select(Delivery).where(*self.pending)).all()
@@ -120,6 +123,12 @@ class Outbox:
             ours = due.where(Job.id == first.job_id).options(contains_eager(Delivery.job))
             return db.scalars(ours.order_by(Delivery.id)).all()
 
+    def parcel_of(self, delivery: Delivery) -> dict[Stored, Dataset]:
+        """With their headers. What the destination has confirmed is not sent again."""
+        headers = {each: read_header(each.sound_path()).dataset for each in self.files_of(delivery)}
+        lacking = delivery.unconfirmed
+        return {f: h for f, h in headers.items() if text(h, "SOPInstanceUID") in lacking} or headers
+
     def files_of(self, delivery: Delivery) -> list[Stored]:
         job = delivery.job
         if delivery.modality == IMAGES:
@@ -149,21 +158,18 @@ class Outbox:
                 details = {"job": job.id, "destination": self.destination, "objects": objects}
                 audit.record(db, audit.SENDING, audit.NODE, job.series, **details)
 
-    def settle(self, deliveries: Sequence[Delivery], answer: Answer) -> None:
+    def settle(
+        self, deliveries: Sequence[Delivery], answer: Answer, sent: Iterable[Dataset] = ()
+    ) -> None:
         with self.archive.writing() as db:
             for delivery in filter(None, (db.get(Delivery, each.id) for each in deliveries)):
                 if delivery.state != DeliveryState.PENDING and answer.fate is not Fate.STORED:
                     continue
+                is_wanted = delivery.state == DeliveryState.PENDING  # or cancelled on its way
                 if event := apply(delivery, answer):
-                    audit.record(
-                        db,
-                        event,
-                        audit.NODE,
-                        delivery.job.series,
-                        job=delivery.job_id,
-                        destination=self.destination,
-                        objects={delivery.modality: delivery.sop_uid},
-                    )
+                    record(db, event, delivery)
+                if event is audit.SENT and is_wanted and self.asks_commitment:
+                    await_confirmation(delivery, sent)
         DELIVERY_FAILURES.labels(self.destination).inc(answer.fate is not Fate.STORED)
         # The peer's own words stay out of the log, as they may name the patient.
         report = log.info if answer.fate is Fate.STORED else log.warning
@@ -171,7 +177,7 @@ class Outbox:
         report("delivery", destination=self.destination, jobs=jobs[:10], fate=answer.fate.name)
 
 
-def send_all(send: Send, files: Sequence[Stored]) -> Answer:
+def send_all(send: Send, files: Iterable[Stored]) -> Answer:
     """The first answer that is not a success, or else the last."""
     for file in files:
         if (answer := send(file.content())).fate is not Fate.STORED:

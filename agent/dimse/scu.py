@@ -99,7 +99,7 @@ class Caller:
 
     def echo(self, peer: Peer) -> None:
         with self.connect(peer, contexts_for([Verification])) as association:
-            if not association.is_established or association.send_c_echo().get("Status") != 0:
+            if not association.is_established or not is_success(association.send_c_echo()):
                 raise UnreachableError(f"{peer.ae_title} takes the association, but not a C-ECHO.")
 
 
@@ -126,6 +126,14 @@ def syntaxes_taken(association: Association, sop_class: str) -> set[uid.UID]:
     return {each.transfer_syntax[0] for each in accepted if each.abstract_syntax == sop_class}
 
 
+def is_success(reply: Dataset) -> bool:
+    return bool(reply.get("Status") == 0)
+
+
+def words_in(reply: Dataset) -> str:
+    return f"status 0x{reply.Status:04X} {reply.get('ErrorComment', '')}".strip()
+
+
 def send(association: Association, dataset: Dataset) -> Answer:
     if not (syntaxes := syntaxes_taken(association, dataset.SOPClassUID)):
         return Answer(Fate.REFUSED, f"It does not take {dataset.SOPClassUID.name}.")
@@ -144,7 +152,7 @@ def send(association: Association, dataset: Dataset) -> Answer:
         return Answer(Fate.LATER, "It closed the association.")
     if (status := reply.get("Status")) is None:
         return Answer(Fate.LATER, "It did not answer in time, or closed the association.")
-    said = f"status 0x{status:04X} {reply.get('ErrorComment', '')}".strip()
+    said = words_in(reply)
     if status in (0, DUPLICATE):
         return Answer(Fate.STORED)
     if status >> 12 == 0xB or status in (0x0001, 0x0107, 0x0116):

@@ -17,7 +17,7 @@ from io import BytesIO
 from typing import Any, cast
 
 from pynetdicom.association import Association
-from pynetdicom.dimse_primitives import C_STORE
+from pynetdicom.dimse_primitives import C_STORE, N_EVENT_REPORT
 from pynetdicom.pdu_primitives import P_DATA
 from pynetdicom.transport import AssociationServer, RequestHandler
 
@@ -136,7 +136,12 @@ def drop_endless_command(association: Association) -> None:
 
 
 def keep_replies_for_the_asker(association: Association) -> None:
-    """Between two requests, pynetdicom 3.0 can drop a reply, or miss that the peer has gone."""
+    """Between two requests, pynetdicom 3.0 can drop a reply, or miss that the peer has gone.
+
+    It also serves an N-EVENT-REPORT in a thread of its own, whose reply can follow the release or
+    leave `release` waiting for ever. So the asker serves those too.
+    """
+    caller: Any = association
     messages: Any = association.dimse
     take = messages.get_msg
 
@@ -144,11 +149,33 @@ def keep_replies_for_the_asker(association: Association) -> None:
         if not block:  # its reactor, which has no requests to serve where the node is the caller
             return None, None
         context, reply = take(block=True)
+        while serve_if_report(association, context, reply):
+            context, reply = take(block=True)
         if reply is None:  # or the next request would wait for its whole time-out
             messages.msg_queue.put((None, None))
         return context, reply
 
     messages.get_msg = take_reply
+    caller._serve_request = lambda message, context: messages.msg_queue.put((context, message))
+
+
+def serve_next_report(association: Association, seconds: float) -> bool:
+    """After `keep_replies_for_the_asker`, while the caller has no request open."""
+    with suppress(queue.Empty):
+        return serve_if_report(association, *association.dimse.msg_queue.get(timeout=seconds))
+    return False
+
+
+def serve_if_report(association: Association, context: Any, message: object) -> bool:
+    if isinstance(message, N_EVENT_REPORT) and message.is_valid_request:
+        Association._serve_request(association, message, context)
+        return True
+    return False
+
+
+def send_to_the_caller(association: Association, report: N_EVENT_REPORT, context: int) -> None:
+    """`send_n_event_report` would take the caller's next request for the reply."""
+    association.dimse.send_msg(report, context)
 
 
 def wait_instead_of_polling(association: Association, when_idle: Callable[[], None]) -> None:

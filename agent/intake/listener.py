@@ -1,4 +1,4 @@
-"""The storage SCP. It answers success only once an object is safely on disk."""
+"""The node's DICOM port. It answers success only once an object is safely on disk."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ from agent.config.tls import tls_context
 from agent.dicom.files import syntaxes_for
 from agent.dimse import workarounds
 from agent.dimse.association import TUNED, application_entity
+from agent.intake.commitment import Desk
 from agent.intake.receiving import SUCCESS, Visit
 from agent.intake.silent_connections import Lobby
 from pipelines.contract import InputError
@@ -47,6 +48,7 @@ class Listener:
         self.visits: dict[Association, Visit] = {}
         self.turned_away: dict[str, float] = {}
         self.declined: dict[tuple[str | None, ...], float] = {}
+        self.desk = Desk(archive, config)
         self.ae = application_entity(config.listen.ae_title)
         self.lobby, self.admitting = Lobby(), threading.Lock()
         self.ae.maximum_associations = sys.maxsize  # it would count connections that ask nothing
@@ -104,16 +106,23 @@ class Listener:
             self.close(association)  # not every end raises an event
         return {uid for visit in list(self.visits.values()) for uid in visit.series_being_fed()}
 
+    def catch_up(self, sender: str) -> None:
+        """Index all that a sender has had acknowledged."""
+        for visit in list(self.visits.values()):
+            if visit.sender.actor == sender:
+                visit.catch_up()
+
     def on_request(self, event: evt.Event, is_tls: bool) -> None:
         association, peer, reason = event.assoc, None, "No peer has this AE title and host."
         self.lobby.leaves(workarounds.connection_of(association))
         try:
             title = workarounds.calling_title(association)
-            name = self.identify(title, association.requestor.address)
-            if name and self.config.peers[name].tls and not is_tls:
+            names = self.identify(title, association.requestor.address)
+            if names and self.config.peers[names[0]].tls and not is_tls:
                 reason = "This peer must call the TLS port."
-            else:
-                peer = name
+            elif names:
+                self.desk.offer(association, names)
+                peer = names[0]
         finally:  # pynetdicom lets a caller in when this handler raises
             if not peer:
                 self.turn_away(association, UNKNOWN_CALLER, reason)
@@ -143,14 +152,15 @@ class Listener:
         self.report_stranger(association, reason)
         association.kill()
 
-    def identify(self, title: str, address: str) -> str | None:
-        caller = ip_of(address)
+    def identify(self, title: str, address: str) -> list[str]:
+        """The settings may name one system twice."""
+        caller, names = ip_of(address), []
         for name, peer in self.config.peers.items():
             if peer.ae_title == title:
                 with suppress(OSError, UnicodeError):
                     if caller in {ip_of(str(f[4][0])) for f in socket.getaddrinfo(peer.host, None)}:
-                        return name
-        return None
+                        names.append(name)
+        return names
 
     def on_rejected(self, event: evt.Event) -> None:
         self.report_stranger(event.assoc, f"It did not call {self.config.listen.ae_title}.")
@@ -184,11 +194,12 @@ class Listener:
         visit = self.visits[event.assoc]
         self.report_declined(event.assoc, visit.sender)
 
-        def catch_up() -> None:
+        def when_idle() -> None:
             with suppress(Exception):  # a later image, or the close, tries again and reports it
                 visit.catch_up()
+            self.desk.when_idle(event.assoc)
 
-        workarounds.wait_instead_of_polling(event.assoc, catch_up)
+        workarounds.wait_instead_of_polling(event.assoc, when_idle)
         workarounds.answer_success_quickly(event.assoc)
 
     def on_data(self, event: evt.Event) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from sqlalchemy import select
@@ -13,6 +14,7 @@ from agent.archive.tables import Job
 from agent.common.loops import Loops
 from agent.config.live import LiveConfig
 from agent.intake.hotfolder import HotFolder
+from agent.monitoring.status import state_of, warnings_in
 
 
 @dataclass(frozen=True)
@@ -36,3 +38,11 @@ class Health:
         except (DBAPIError, OSError):
             found.append("The archive cannot be read.")
         return found
+
+    def warnings(self) -> list[str]:
+        """What peers have left undone. A restart of the node would not help, so it is healthy."""
+        config = self.live.config
+        if any(peer.ask_commitment or peer.answer_commitment for peer in config.peers.values()):
+            with suppress(DBAPIError), self.archive.reading() as db:  # that is a problem
+                return warnings_in(state_of(db, config))
+        return []

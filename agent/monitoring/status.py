@@ -9,8 +9,17 @@ from dataclasses import dataclass
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from agent.archive.states import UNFINISHED, DeliveryState, JobState
-from agent.archive.tables import Delivery, Heartbeat, Job, Pause, Series, Sighting
+from agent.archive.confirmations import AWAITING
+from agent.archive.states import UNFINISHED, Commitment, DeliveryState, JobState
+from agent.archive.tables import (
+    CommitmentRequest,
+    Delivery,
+    Heartbeat,
+    Job,
+    Pause,
+    Series,
+    Sighting,
+)
 from agent.config.schema import Config
 
 
@@ -22,13 +31,18 @@ class Pile:
 
 @dataclass(frozen=True)
 class Outlet:
-    """A destination. Its counts are of results, not of objects."""
+    """A destination. Its counts are of results, not of objects.
+
+    The `unconfirmed` ones await its storage commitment, and some of those are `overdue`.
+    """
 
     name: str
     state: str
     waiting: Pile
     refused: int
     message: str | None
+    unconfirmed: int
+    overdue: int
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,7 @@ class State:
     workers: int
     unreadable_files: int
     outlets: list[Outlet]
+    reports_owed: dict[str, int]
 
 
 def pile(count: int, oldest: float | None) -> Pile:
@@ -62,6 +77,7 @@ def state_of(db: Session, config: Config) -> State:
         workers=config.jobs.on_node + len(db.scalars(select(Heartbeat.worker)).all()),
         unreadable_files=db.scalar(select(func.count()).where(*unreadable)) or 0,
         outlets=[outlet(db, config, name) for name in names],
+        reports_owed=reports_owed(db, config),
     )
 
 
@@ -73,16 +89,45 @@ def outlet(db: Session, config: Config, name: str) -> Outlet:
     refused = db.scalar(select(results).where(ours, Delivery.state == DeliveryState.REFUSED)) or 0
     said = select(Delivery.message).where(ours, pending, Delivery.tries > 0)
     message = db.scalars(said.limit(1)).first()
+    awaited = select(results).where(ours, *AWAITING)
+    late = awaited.where(Delivery.commitment == Commitment.OVERDUE)
+    unconfirmed, overdue = db.scalar(awaited) or 0, db.scalar(late) or 0
+    note = db.scalar(awaited.with_only_columns(func.min(Delivery.commitment_note)))
     states = {
         "not in the settings": name not in config.destinations,
         "shadow": config.shadow,
         "paused": db.get(Pause, name),
         "failing": message,
         "refused": refused,
+        "unconfirmed": overdue,
         "sending": waiting.count,
         "ok": True,
     }
-    return Outlet(name, next(key for key in states if states[key]), waiting, refused, message)
+    state = next(key for key in states if states[key])
+    return Outlet(name, state, waiting, refused, message or note, unconfirmed, overdue)
+
+
+def reports_owed(db: Session, config: Config) -> dict[str, int]:
+    """By peer: its requests for storage commitment whose reports have not got through."""
+    failed = select(func.count()).where(CommitmentRequest.tries > 0)
+    return {
+        name: db.scalar(failed.where(CommitmentRequest.peer == name)) or 0
+        for name, peer in config.peers.items()
+        if peer.answer_commitment
+    }
+
+
+def warnings_in(state: State) -> list[str]:
+    """What is amiss with storage commitment."""
+    late = [each for each in state.outlets if each.overdue]
+    return [
+        *(f"Results that {each.name} has not confirmed in time: {each.overdue}." for each in late),
+        *(
+            f"Storage commitment reports that have not reached {name}: {count}."
+            for name, count in state.reports_owed.items()
+            if count
+        ),
+    ]
 
 
 def unreadable_files(db: Session, folders: Iterable[str]) -> list[str]:

@@ -22,10 +22,12 @@ WORDS = {
     "failed": "has failed",
     "refused": "was refused by {}",
     "delayed": "is not being taken by {}; the node keeps trying",
+    "unconfirmed": "has not been confirmed by {}; the node keeps asking",
 }
 STATES = {
     audit.NOT_SENT.name: "refused",
     audit.DELAYED.name: "delayed",
+    audit.CONFIRMATION_OVERDUE.name: "unconfirmed",
     audit.HELD_AGAIN.name: "held",
 }
 
