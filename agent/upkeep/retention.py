@@ -11,10 +11,11 @@ from itertools import product
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from sqlalchemy import delete, func, select
+from sqlalchemy import and_, delete, func, select, update
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
+from agent.archive.confirmations import AWAITING
 from agent.archive.doses import due_doses_of
 from agent.archive.filing import folder_of
 from agent.archive.index_checks import FILES_LOST, forget_loss
@@ -35,6 +36,7 @@ from agent.archive.tables import (
 from agent.common.disk import PARTIAL
 from agent.config.schema import Retention
 from agent.dicom import reg
+from agent.upkeep.training_cases import training_studies
 
 DAY_SECONDS = 86_400
 YOUNGEST_SECONDS = 3600  # whatever the size, a study gets time to be joined by the rest of it
@@ -47,6 +49,7 @@ class Study:
     uid: str
     size: int
     last_arrival: float
+    taught_at: float | None = None  # the last arrival of any training case that rests on it
 
 
 def removal_lock(archive: Archive, timeout: float) -> FileLock:
@@ -55,29 +58,36 @@ def removal_lock(archive: Archive, timeout: float) -> FileLock:
 
 
 def apply_retention(archive: Archive, retention: Retention) -> None:
-    if not (retention.days or retention.most_gb):
+    if not (retention.days or retention.most_gb or retention.training_days):
         return
     with suppress(Timeout), removal_lock(archive, 0):
         with archive.reading() as db:
             studies = expired(db, retention)
         for study in studies:
             with archive.writing() as db:
-                if is_spare(db, study):  # it may have come into use meanwhile
+                # It may have come into use meanwhile.
+                if is_spare(db, study) and not has_new_lesson(db, study):
                     remove_study(db, archive, study)
             end_removal(archive)
 
 
 def expired(db: Session, retention: Retention) -> list[Study]:
-    """The oldest first. One that other scans inherit from goes only if space is still short."""
+    """The oldest first. One that other scans inherit from goes only if space is still short.
+
+    A training case goes by `training_days` alone.
+    """
     keys, latest = (Series.patient_key, Series.study_uid), func.max(Series.last_arrival)
     query = select(*keys, func.sum(Series.size), latest).where(Series.status != Status.REMOVED)
-    rows = db.execute(query.group_by(*keys).order_by(latest))
-    studies = [Study(patient, uid, int(size), at) for patient, uid, size, at in rows]
+    rows, cases = db.execute(query.group_by(*keys).order_by(latest)).all(), training_studies(db)
+    studies = [Study(key, uid, int(size), at, cases.get((key, uid))) for key, uid, size, at in rows]
     excess = sum(study.size for study in studies) - 1e9 * (retention.most_gb or float("inf"))
     chosen: dict[Study, None] = {}
     for is_last_resort, study in product((False, True), studies):
         age = time.time() - study.last_arrival
-        is_old = age > DAY_SECONDS * (retention.days or float("inf"))
+        if study.taught_at is None:
+            is_old = is_past(study.last_arrival, retention.days)
+        elif not (is_old := is_past(study.taught_at, retention.training_days)):
+            continue
         is_due = age > YOUNGEST_SECONDS and (excess > 0 or (is_old and not is_last_resort))
         if not is_due or study in chosen or not is_spare(db, study):
             continue
@@ -85,6 +95,28 @@ def expired(db: Session, retention: Retention) -> list[Study]:
             chosen[study] = None
             excess -= study.size
     return list(chosen)
+
+
+def limits_in_words(db: Session, retention: Retention) -> list[str]:
+    def kept(key: str, days: float | None) -> str:
+        return f"for {days:g} days" if days else f"with no time limit, until retention.{key} is set"
+
+    size = f" The oldest go past {retention.most_gb:g} GB." if retention.most_gb else ""
+    return [
+        f"Training cases are kept {kept('training_days', retention.training_days)}. "
+        f"Studies that hold one: {len(training_studies(db))}.",
+        f"Other studies are kept {kept('days', retention.days)}.{size}",
+    ]
+
+
+def is_past(moment: float, days: float | None) -> bool:
+    return bool(days and time.time() - moment > DAY_SECONDS * days)
+
+
+def has_new_lesson(db: Session, study: Study) -> bool:
+    patient_id = db.get_one(Patient, study.patient_key).patient_id
+    cases = training_studies(db, Job.patient_key.in_(namesakes(patient_id)))
+    return cases.get((study.patient_key, study.uid), 0) > (study.taught_at or 0)
 
 
 def is_inherited_from(db: Session, study: Study, retention: Retention) -> bool:
@@ -124,7 +156,7 @@ def users_of(db: Session, series: Sequence[Series], ids: set[int]) -> list[Job]:
 
 
 def is_spare(db: Session, study: Study) -> bool:
-    """Not if it holds a baseline or a training case, or if work on it is held or not yet done."""
+    """Not if it holds a baseline, or if work on it is held, not yet done or not yet confirmed."""
     series = series_of(db, study)
     if not series or any(
         each.unrouted or each.last_arrival > study.last_arrival for each in series
@@ -138,14 +170,11 @@ def is_spare(db: Session, study: Study) -> bool:
     atlases = select(Atlas.id).where(Atlas.series_uid.in_(uids) | Atlas.drawing_id.in_(files))
     jobs = users_of(db, series, {file.id for file in files_of(db, series)})
     ids = [job.id for job in jobs]
-    lessons = select(Review.job_id).where(Review.teaches)
-    lessons = lessons.where(Review.job_id.in_(ids) | Review.drawing_id.in_(files))
-    if db.scalars(atlases).first() or db.scalars(lessons).first():
+    is_owed = Delivery.state.in_(OUTSTANDING) | and_(*AWAITING)
+    owed = select(Delivery.id).where(Delivery.job_id.in_(ids), is_owed)
+    if db.scalars(atlases).first() or db.scalars(owed).first():
         return False
-    unsent = select(Delivery.id).where(Delivery.job_id.in_(ids), Delivery.state.in_(OUTSTANDING))
-    return not db.scalars(unsent).first() and not any(
-        job.state in (*UNFINISHED, JobState.HELD) or job.is_training_case for job in jobs
-    )
+    return not any(job.state in (*UNFINISHED, JobState.HELD) for job in jobs)
 
 
 def remove_study(db: Session, archive: Archive, study: Study) -> None:
@@ -157,6 +186,7 @@ def remove_study(db: Session, archive: Archive, study: Study) -> None:
             name: used if ids.isdisjoint(used) else [] for name, used in job.inputs.items()
         }
         job.removed = True
+        db.execute(update(Review).filter_by(job_id=job.id).values(teaches=False))
         shutil.rmtree(archive.job_folder(job.id), ignore_errors=True)
     for each in series:
         each.status, each.size, each.due_at = Status.REMOVED, 0, None
