@@ -156,12 +156,9 @@ def add_participant(root: Element, who: Participant) -> None:
 
 
 def add_objects(root: Element, entry: Entry, digest: str, patients: Sequence[str]) -> None:
-    listed = set(patients_in(entry))
-    rest = {
-        name: value
-        for name, value in entry.details.items()
-        if not (listed and name in ("patients", "keys"))
-    }
+    # Patients have objects of their own. An earlier release let a job's reason quote its headers.
+    left_out = ("patients", "keys", "reason") if patients else ()
+    rest = {name: value for name, value in entry.details.items() if name not in left_out}
     details = json.dumps(rest)[:MOST_DETAILS]
     needs_study = entry.code in OF_A_STUDY
     if entry.study or needs_study:

@@ -18,7 +18,7 @@ from sqlalchemy import select, text
 import agent
 from agent.archive import audit
 from agent.archive.store import Archive
-from agent.archive.tables import AuditEntry
+from agent.archive.tables import AuditEntry, Series
 from agent.dicom.synthetic import new_study
 from agent.monitoring import atna, syslog
 from agent.tools.hospital_checks import hospital_checks
@@ -139,6 +139,8 @@ def test_every_kind_of_event_makes_a_message_that_the_standard_allows(site, coll
 def test_a_study_s_messages_say_who_sent_it_to_whom_and_name_no_patient(site, collector, tps):
     site.take(scan := series(study=new_study("SECRET-ID", PatientName="Doe^Jane")))
     site.deliver()
+    with site.archive.writing() as db:
+        audit.record(db, audit.WITHDRAWN, audit.NODE, db.scalar(select(Series)), reason="Doe's")
     messages = messages_of(forwarder(site, collector))
     by_name = {each.findtext(".//EventOutcomeDescription"): each for each in messages}
     for event, titles in {"received": "SCANNER CONTOURD", "sent": "CONTOURD TPS"}.items():
