@@ -144,7 +144,8 @@ def withdraw_users_of(db: Session, patient_key: str, instance_id: int, why: str)
 
 def withdraw_outgrown(db: Session, series: Series, rule: str | None, why: str) -> None:
     """More of a scan has come, and the rule cannot use the whole. The part is no better."""
-    same = (getattr(Series, key) == getattr(series, key) for key in SAME_SCAN)
+    same = [getattr(Series, key) == getattr(series, key) for key in SAME_SCAN]
+    same += [] if series.pulled else [~Series.pulled]
     latest = db.scalar(select(func.max(Instance.id)).join(Series).where(*same)) or 0
     for job in db.scalars(select(Job).filter_by(series_uid=series.uid)).all():
         if rule in (None, job.rule) and latest > max(job.input_ids, default=latest):

@@ -26,7 +26,7 @@ HEADINGS: dict[Key, str] = {
     "AccessionNumber": rf"(accessions?|acc){NUMBER}?|00080050",
 }
 VAGUE_HEADING = r"ids?|patient(s|en)?"
-NO_ROW = r"[,;\s]*|sep=.*"
+NO_ROW = r"[,;\s]*|sep=.*|```.*"
 NO_VALUE = r"|-+|#?n/?a|nan|null|none"
 DATE_OR_FIGURE = r"\d{1,4}([./-])\d\d?\1\d{1,4}([ T].*)?|\d{1,3}([.,]\d+)?"
 AS_TEXT = "Format the column as text, fill it again from its source, and save it."
@@ -105,7 +105,14 @@ def split(path: Path, text: str, delimiter: str) -> list[Row]:
         rows = [Row(reader.line_num, list(map(bare, cells))) for cells in reader]
     except csv.Error:
         raise InputError(f"{path} is no CSV file, or has a quote that is never closed.") from None
-    return [row for row in rows if not re.fullmatch(NO_ROW, ",".join(row.cells), re.S)]
+    return [row for row in rows if not is_blank(row)]
+
+
+def is_blank(row: Row) -> bool:
+    """Or a remark, as some programs write above an export."""
+    line = ",".join(row.cells)
+    is_remark = line.startswith("# ") and not any(map(keyword_of, row.cells))
+    return is_remark or bool(re.fullmatch(NO_ROW, line, re.S))
 
 
 def bare(cell: str) -> str:

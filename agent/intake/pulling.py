@@ -28,7 +28,7 @@ log = structlog.get_logger()
 KINDS = ("CT", "MR", "PT", "REG", "RTSTRUCT", "SEG", "RTPLAN", "RTDOSE")
 LEAST_REST_SECONDS, LONGEST_REST_SECONDS, OUTAGE_SECONDS = 0.1, 60, 2
 TIDY_SECONDS = 3600
-MOST_BREAKS, MOST_FAILURES, MOST_FAULTS_TOLD = 3, 5, 3
+MOST_TRIES, MOST_FAILURES, MOST_FAULTS_TOLD = 2, 5, 3
 
 
 @dataclass
@@ -38,6 +38,7 @@ class Errand:
     entry: tuple[int, str | None, bool]
     left: list[tuple[Pacs, Entry]]
     faults: list[str] = field(default_factory=list)
+    tries: Counter[str] = field(default_factory=Counter)
 
 
 class Puller:
@@ -45,7 +46,6 @@ class Puller:
         self.archive, self.config = archive, config
         self.sources = {name: pacs_named(archive, config, name) for name in config.sources}
         self.errand: Errand | None = None
-        self.breaks = Counter[str]()
         self.outages = self.failures = 0  # in a row
         self.tidy_at = 0.0
 
@@ -119,16 +119,15 @@ class Puller:
     def fetch(self, entry: PullEntry, errand: Errand) -> None:
         pacs, series = errand.left.pop(0)
         try:
-            if self.breaks[series.uid] >= MOST_BREAKS:
-                raise InputError("The PACS breaks off each time.")
             self.retrieve(entry, pacs, series)
-        except UnreachableError:
-            pacs.series_in(series.study)  # this raises if the whole PACS is down
-            self.breaks[series.uid] += 1
-            errand.left.append((pacs, series))
-        except InputError as error:
+        except (UnreachableError, InputError) as error:
             log.warning("pull failed", peer=pacs.name, series=series.uid)
-            errand.faults.append(f"{series.modality} series {series.uid}: {error}")
+            pacs.series_in(series.study)  # this raises if the whole PACS is down
+            errand.tries[series.uid] += 1
+            if errand.tries[series.uid] < MOST_TRIES:
+                errand.left.append((pacs, series))
+            else:
+                errand.faults.append(f"{series.modality} series {series.uid}: {error}")
 
     def retrieve(self, entry: PullEntry, pacs: Pacs, series: Entry) -> None:
         peer, uid = self.config.peers.get(pacs.name), series.uid
@@ -169,7 +168,6 @@ class Puller:
             if is_waiting(db, entry):
                 change(db, entry, state=state, message=message)
         self.errand, self.outages = None, 0
-        self.breaks.clear()
         self.failures = self.failures + 1 if state is PullState.FAILED else 0
         if self.failures >= MOST_FAILURES:
             self.stop(f"{MOST_FAILURES} entries in a row have failed, so the PACS is left alone.")

@@ -21,6 +21,7 @@ def read(tmp_path, content, **options):
     "content",
     [
         "0012345\nAB-778",
+        "# Exported: 2025-08-11\n0012345\nAB-778",
         "\ufeffMRN\r\n0012345\r\n\r\n AB-778\u00a0\r\n0012345\r\n#N/A\r\n",
         "Fallnummer\r0012345\rAB-778\r",
         'sep=;\nNo;Name;Patient ID;Dose\n1;Doe, J;="0012345";66,5\n;;;\n2;Roe, M;"AB-778";70,0\n',
