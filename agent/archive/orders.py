@@ -158,7 +158,8 @@ def withdraw(db: Session, job: Job, why: str) -> None:
     sent = any(each.state == DeliveryState.SENT for each in job.deliveries)
     if job.state in STANDING and not (sent and job.state == JobState.RELEASED):
         move(job, JobState.WITHDRAWN, why, Code.SUPERSEDED)
-        audit.record(db, audit.WITHDRAWN, audit.NODE, job.series, job=job.id, reason=why)
+        # As a remark, since a verdict's reasons may quote the scan's headers.
+        audit.record(db, audit.WITHDRAWN, audit.NODE, job.series, why, job=job.id)
 
 
 def cancel_deliveries(job: Job, why: str) -> int:

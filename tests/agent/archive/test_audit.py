@@ -7,8 +7,12 @@ from contextlib import closing
 import pytest
 
 from agent.archive import audit
+from agent.archive.orders import withdraw
 from agent.archive.store import INDEX, Archive
+from agent.archive.tables import Job
+from agent.reports.trail import find_entries
 from pipelines.contract import InputError
+from tests.support.scans import series
 
 
 def append(archive, count):
@@ -59,6 +63,15 @@ def test_tampering_shows(site, tampering, message):
     execute(site, f"DROP TRIGGER audit_no_update; DROP TRIGGER audit_no_delete; {tampering}")
     with pytest.raises(InputError, match=message):
         verify(site, head)
+
+
+def test_why_a_job_was_withdrawn_is_shown_but_stays_out_of_the_chain(site):
+    site.receive(series())
+    site.route()
+    with site.archive.writing() as db:
+        withdraw(db, db.get(Job, 1), why := "SeriesDescription is 'Jane Doe'.")
+        assert find_entries(db, None, 1)[0].details["reason"] == why
+    assert "Doe" not in str(site.trail())
 
 
 def test_an_export_can_be_verified_without_contourd(site, contourd):
