@@ -16,11 +16,13 @@ from agent.common.loops import Loops
 from agent.config.live import LiveConfig
 from agent.config.schema import ConfigError
 from agent.console.server import Console
+from agent.delivery.confirming import Confirming, destinations_to_ask
 from agent.delivery.outbox import Outbox
 from agent.intake.hotfolder import HotFolder
 from agent.intake.listener import Listener
 from agent.intake.priors import Priors
 from agent.intake.pulling import Puller
+from agent.intake.reporting import Reporter, peers_to_answer
 from agent.jobs.dispatcher import Dispatcher
 from agent.jobs.release import reconsider
 from agent.monitoring.health import Health
@@ -81,6 +83,11 @@ class Node:
         for folder in map(parts.enter_context, folders):
             repeat(f"folder {folder.name}", folder.scan, CHORE_SECONDS, folder.alarm)
 
+        # A sender that asks for storage commitment is told which of its objects are safe.
+        for name in peers_to_answer(archive, config):
+            reporter = Reporter(listener, name)
+            repeat(f"reports to {name}", reporter.turn, IDLE_SECONDS, archive.alarm())
+
         # A series that has settled is put to the rules. They open a job, or say why not.
         settling = Settling(archive, self.live, [listener, *folders])
         repeat("routing", settling.turn, IDLE_SECONDS, archive.alarm())
@@ -108,6 +115,11 @@ class Node:
                 archive, config, name, lambda db, job: reconsider(db, self.live.config, job)
             )
             repeat(f"delivery to {name}", outbox.turn, IDLE_SECONDS, archive.alarm())
+
+        # A destination with storage commitment is then asked to confirm it.
+        for name in () if config.shadow else destinations_to_ask(archive, config):
+            confirming = Confirming(archive, config, name)
+            repeat(f"commitment by {name}", confirming.turn, IDLE_SECONDS, archive.alarm())
 
     def keep_house(self) -> None:
         archive, config, repeat = self.archive, self.live.config, self.loops.start

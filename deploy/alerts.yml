@@ -44,6 +44,15 @@ groups:
         expr: contourd_refused_results > 0
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.destination }} has refused a result for good."}
+      - alert: ContourdResultUnconfirmed
+        expr: contourd_overdue_results > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.destination }} has not confirmed that it stored a result."}
+      - alert: ContourdReportUndelivered
+        expr: contourd_reports_owed > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.peer }} has not taken its storage commitment reports."}
       - alert: ContourdLeftPaused
         expr: contourd_destination_paused == 1
         for: 1d

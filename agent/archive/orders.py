@@ -9,6 +9,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
+from agent.archive.confirmations import waive
 from agent.archive.job_states import move
 from agent.archive.records import Provenance
 from agent.archive.retries import drawn_in, hand_over
@@ -155,6 +156,7 @@ def withdraw_outgrown(db: Session, series: Series, rule: str | None, why: str) -
 def withdraw(db: Session, job: Job, why: str) -> None:
     """Stop whatever of a job has not gone out. One that has been sent stays released."""
     cancel_deliveries(job, why)
+    waive(job.deliveries, why)
     sent = any(each.state == DeliveryState.SENT for each in job.deliveries)
     if job.state in STANDING and not (sent and job.state == JobState.RELEASED):
         move(job, JobState.WITHDRAWN, why, Code.SUPERSEDED)

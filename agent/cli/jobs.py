@@ -104,7 +104,13 @@ def show(
             for each in shown.structures
         ],
         ("Destination", "Object", "State", "Tries", "Message"): [
-            (each.destination, each.modality, each.state, each.tries, each.message)
+            (
+                each.destination,
+                each.modality,
+                each.state + f", commitment {each.commitment}" * bool(each.commitment),
+                each.tries,
+                " ".join(filter(None, (each.message, each.commitment_note))),
+            )
             for each in shown.deliveries
         ],
     }

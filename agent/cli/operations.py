@@ -23,7 +23,7 @@ Backup = Annotated[Path, typer.Argument(metavar="DIR", file_okay=False)]
 
 def status(config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Show the queue, the held work, each destination's state, and unreadable files."""
-    from agent.monitoring.status import Pile, state_of, unreadable_files
+    from agent.monitoring.status import Pile, state_of, unreadable_files, warnings_in
     from agent.monitoring.syslog import backlog
 
     loaded = settings(config)
@@ -43,7 +43,7 @@ def status(config: ConfigFile = None, as_json: AsJson = False) -> None:
     ]
     rows += [("Arriving", f"{state.unrouted} series"), ("Free disk", f"{archive.free_gb():.1f} GB")]
     rows += [("Workers", str(state.workers)), *(("Unreadable", each) for each in unreadable)]
-    print_table(("", ""), rows)
+    print_table(("", ""), [*rows, *(("Warning", each) for each in warnings_in(state))])
     say()
     print_table(
         ("Destination", "State", "Waiting", "Refused", "Last answer"),
@@ -178,19 +178,24 @@ def erase(
 def retention(config: ConfigFile = None, as_json: AsJson = False) -> None:
     """List the studies that [retention] would remove now. The running node removes them."""
     from agent.common.clock import local_time
-    from agent.upkeep.retention import expired
+    from agent.upkeep.retention import expired, limits_in_words
 
     loaded = settings(config)
     with open_archive(loaded).reading() as db:
+        limits = limits_in_words(db, loaded.retention)
         rows = [
             {
                 "study": each.uid,
                 "received": local_time(each.last_arrival),
                 "mb": round(each.size / 1e6),
+                "training_case": each.taught_at is not None,
             }
             for each in expired(db, loaded.retention)
         ]
     if as_json:
         print_json(rows)
-    else:
-        print_table(("Study", "Received", "MB"), [[*row.values()] for row in rows], "None is due.")
+        return
+    for line in (*limits, ""):
+        say(line)
+    cells = [(r["study"], r["received"], r["mb"], "yes" * bool(r["training_case"])) for r in rows]
+    print_table(("Study", "Received", "MB", "Training case"), cells, "None is due.")

@@ -45,7 +45,8 @@ def build_app(health: Health, viewers: Viewers) -> FastAPI:
     @app.get("/healthz")
     def healthz() -> Response:
         problems = health.problems()
-        return JSONResponse({"ok": not problems, "problems": problems}, 503 if problems else 200)
+        found = {"ok": not problems, "problems": problems, "warnings": health.warnings()}
+        return JSONResponse(found, 503 if problems else 200)
 
     @app.get("/metrics")
     def scrape() -> Response:

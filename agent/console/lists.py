@@ -17,7 +17,7 @@ from agent.console.pages import PageNumber, Search, midnight, paged, render
 from agent.inputs.models import advice_on
 from agent.reports import charts
 from agent.reports.agreement import agreement_by_month, dice_by_month
-from agent.reports.jobs import UNDELIVERED, JobFilter, list_job
+from agent.reports.jobs import UNCONFIRMED, UNDELIVERED, JobFilter, list_job
 from agent.reports.search import jobs_matching
 from agent.reports.series import list_series, series_query
 from agent.reports.trail import list_entry, patients_shown, recent_refusals, trail_of, whose_trail
@@ -40,7 +40,8 @@ def jobs(
         found = paged(db, query, page)
         listed = [list_job(job) for (job,) in found.rows]
     visitor.lists("jobs", (each.patient_key for each in listed))
-    values = {"page": found, "q": q, "state": state, "states": [*JobState, *UNDELIVERED]}
+    states = [*JobState, *UNDELIVERED, UNCONFIRMED]
+    values = {"page": found, "q": q, "state": state, "states": states}
     return render(request, "jobs", 200, jobs=listed, today=today, **values)
 
 

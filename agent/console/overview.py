@@ -63,8 +63,10 @@ def overview(request: Request, visitor: SignedIn) -> Response:
     wanting = {
         "held": JobFilter("held").query(),
         "refused": JobFilter("refused").query(),
+        "unconfirmed": JobFilter("unconfirmed").query(),
         "failed": JobFilter("failed").query().where(Job.created_at > week, ~retried, ~Job.pulled),
     }
+    problems = [*health.problems(), *health.warnings(), health.live.problem]
     with visitor.archive.reading() as db:
         jobs = {word: some_jobs(db, each, f"/jobs?state={word}") for word, each in wanting.items()}
         series = {each: stuck_series(db, each, week) for each in (Status.UNUSABLE, Status.WAITING)}
@@ -75,7 +77,7 @@ def overview(request: Request, visitor: SignedIn) -> Response:
             "state": state_of(db, config),
             "refusals": recent_refusals(db),
             "unreadable": unreadable_files(db, config.hot_folders),
-            "problems": list(filter(None, [*health.problems(), health.live.problem])),
+            "problems": list(filter(None, problems)),
             "free_gb": visitor.archive.free_gb(),
         }
     shown = latest, *jobs.values(), *series.values()

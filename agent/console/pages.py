@@ -29,9 +29,9 @@ PAGE_ROWS = 50
 PageNumber = Annotated[int, Query(ge=1, le=10**6)]
 Search = Annotated[str, Query(max_length=MOST_CHARACTERS)]
 TONES = {
-    "good": "ok released sent routed baseline review dose accepted active",
-    "wait": "held waiting sending paused shadow shadowed queued running arriving edited",
-    "bad": "failed refused unusable failing",
+    "good": "ok released sent routed baseline review dose accepted active confirmed",
+    "wait": "held waiting sending paused shadow shadowed queued running arriving edited awaited",
+    "bad": "failed refused unusable failing unconfirmed overdue",
 }
 
 

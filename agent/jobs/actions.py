@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 
 from agent.archive import audit
 from agent.archive.baselines import adopt, atlases_of, standing
+from agent.archive.confirmations import waive
 from agent.archive.job_states import move
 from agent.archive.orders import STANDING, cancel_deliveries, give_rivals_a_turn, repeat
 from agent.archive.states import OUTSTANDING, UNDECIDED, UNFINISHED, DeliveryState, JobState, Status
@@ -190,6 +191,6 @@ class Actions:
             why = f"Cancelled by {self.actor}."
             if job.state in UNFINISHED:
                 move(job, JobState.CANCELLED, why, Code.BY_A_PERSON)
-            elif not cancel_deliveries(job, why):
+            elif not cancel_deliveries(job, why) + waive(job.deliveries, why):
                 raise InputError(f"Job {job_id} has nothing left to send.")
             audit.record(db, audit.CANCELLED, self.actor, job.series, job=job.id)

@@ -34,6 +34,8 @@ BY_DESTINATION: dict[str, tuple[str, Callable[[Outlet], float]]] = {
     "outbox_results": ("Results not yet sent.", lambda each: each.waiting.count),
     "outbox_oldest_seconds": ("The longest such wait.", lambda each: each.waiting.oldest_seconds),
     "refused_results": ("Results that were refused for good.", lambda each: each.refused),
+    "unconfirmed_results": ("Results that await its commitment.", lambda each: each.unconfirmed),
+    "overdue_results": ("Those that it has not confirmed in time.", lambda each: each.overdue),
     "destination_paused": ("1 while it is paused.", lambda each: each.state == "paused"),
 }
 
@@ -121,6 +123,12 @@ def work_in(db: Session, config: Config) -> Iterator[Metric]:
         for outlet in state.outlets:
             family.add_metric([outlet.name], value_of(outlet))
         yield family
+    owed = GaugeMetricFamily(
+        "contourd_reports_owed", "Commitment reports that did not get through.", labels=["peer"]
+    )
+    for name, count in state.reports_owed.items():
+        owed.add_metric([name], count)
+    yield owed
     agreement = GaugeMetricFamily(
         "contourd_agreement_dice",
         "Mean Dice with clinicians' contours: in recent reviews, and in those before.",

@@ -11,17 +11,28 @@ from sqlalchemy import Select, select
 from sqlalchemy.orm import object_session, selectinload
 
 from agent.archive.records import DERIVED, Drawn, Record
-from agent.archive.states import OUTSTANDING, UNFINISHED, DeliveryState, JobState, Status
+from agent.archive.states import (
+    OUTSTANDING,
+    UNFINISHED,
+    Commitment,
+    DeliveryState,
+    JobState,
+    Status,
+)
 from agent.archive.store import of_patient
 from agent.archive.tables import Delivery, Job, Pause
 from agent.common.clock import local_time
 from pipelines.contract import Finding, InputError, Outcome
 
 UNDELIVERED = {"refused": DeliveryState.REFUSED, "sending": DeliveryState.PENDING}
+UNCONFIRMED = "unconfirmed"
 
 
 class DeliveryListing(Record):
-    """`waits` says why one that is pending is not being tried."""
+    """`waits` says why one that is pending is not being tried.
+
+    Only a destination that is asked for storage commitment has a `commitment`.
+    """
 
     destination: str
     modality: str
@@ -31,6 +42,8 @@ class DeliveryListing(Record):
     sent: str | None
     message: str | None
     waits: str | None
+    commitment: str | None
+    commitment_note: str | None
 
 
 AnyDelivery = TypeVar("AnyDelivery", Delivery, DeliveryListing)
@@ -92,6 +105,8 @@ def list_job(job: Job) -> JobListing:
                 sent=local_time(each.sent_at),
                 message=each.message,
                 waits=why_waiting(job, each),
+                commitment=each.commitment,
+                commitment_note=each.commitment_note,
             )
             for each in job.deliveries
         ],
@@ -116,7 +131,8 @@ def standing_deliveries(deliveries: Sequence[AnyDelivery]) -> list[AnyDelivery]:
     latest: dict[tuple[str, str], AnyDelivery] = {}
     for each in deliveries:
         earlier = latest.setdefault((each.destination, each.modality), each)
-        if (earlier.state, each.state) != (DeliveryState.SENT, DeliveryState.CANCELLED):
+        is_lost = earlier.commitment == Commitment.FAILED
+        if is_lost or (earlier.state, each.state) != (DeliveryState.SENT, DeliveryState.CANCELLED):
             latest[each.destination, each.modality] = each
     return list(latest.values())
 
@@ -129,7 +145,8 @@ def progress_of(job: Job) -> str:
     for word, state in (UNDELIVERED | {"not all sent": DeliveryState.CANCELLED}).items():
         if state in latest:
             return word
-    return "sent"
+    is_late = any(each.commitment == Commitment.OVERDUE for each in job.deliveries)
+    return UNCONFIRMED if is_late else "sent"
 
 
 def gist_of_job(job: JobListing) -> str:
@@ -145,6 +162,9 @@ def gist_of_job(job: JobListing) -> str:
         for each in reversed(job.deliveries):
             if (said := each.waits or each.message) and each.state in OUTSTANDING:
                 return f"{each.destination}: {said}"
+    if job.progress == UNCONFIRMED:
+        late = next(each for each in job.deliveries if each.commitment == Commitment.OVERDUE)
+        return f"{late.destination}: {late.commitment_note}"
     sent = [each for each in job.structures if not each.is_left_out]
     return ", ".join(f"{each.name}{'~' * each.cut} {volume_of(each)}" for each in sent)
 
@@ -174,10 +194,12 @@ class JobFilter:
         if self.state in UNDELIVERED:
             undelivered = select(Delivery.job_id).filter_by(state=UNDELIVERED[self.state])
             query = query.where(Job.id.in_(undelivered))
+        elif self.state == UNCONFIRMED:
+            query = query.where(Job.deliveries.any(Delivery.commitment == Commitment.OVERDUE))
         elif self.state in list(JobState):
             query = query.where(Job.state == self.state)
         elif self.state:
-            raise InputError(f"The states are {', '.join([*JobState, *UNDELIVERED])}.")
+            raise InputError(f"The states are {', '.join([*JobState, *UNDELIVERED, UNCONFIRMED])}.")
         if self.rule:
             query = query.where(Job.rule == self.rule)
         if self.since:

@@ -20,6 +20,7 @@ from agent.config.plugins import load_pipeline, may_join, pipelines_in_use
 from agent.config.schema import Config, Folder, Peer
 from agent.config.tls import console_context, tls_context
 from agent.dicom.files import LOSSLESS, can_decode
+from agent.dimse import commitment
 from agent.dimse.scu import Caller, UnreachableError
 from agent.inputs.models import advice_on, choose_models
 from agent.tools.hospital_checks import hospital_checks
@@ -135,18 +136,22 @@ def check_folder(subject: str, folder: Folder) -> Check:
 
 def check_peer(subject: str, peer: Peer, config: Config) -> Check:
     try:
-        if is_loopback(config.listen.host) and not is_loopback(peer.host) and not peer.send:
+        must_call = not peer.send or peer.ask_commitment or peer.answer_commitment
+        if is_loopback(config.listen.host) and not is_loopback(peer.host) and must_call:
             mend = 'The node listens on loopback alone. Set host = "0.0.0.0" under [listen].'
             return Check(subject, False, mend)
         if peer.port is None:
             socket.getaddrinfo(peer.host, None)
             return Check(subject, True, f"{peer.ae_title} may send from {peer.host}")
         Caller.of(config).echo(peer)
+        for as_scp in [False] * peer.ask_commitment + [True] * peer.answer_commitment:
+            commitment.probe(Caller.of(config), peer, as_scp)
     except UnreachableError as error:
         return Check(subject, False, str(error))
     except (OSError, UnicodeError) as error:
         return Check(subject, False, f"A host name cannot be looked up: {error}")
-    return Check(subject, True, f"{peer.ae_title} at {peer.host}:{peer.port} answers C-ECHO")
+    also = ", and takes storage commitment" * (peer.ask_commitment or peer.answer_commitment)
+    return Check(subject, True, f"{peer.ae_title} at {peer.host}:{peer.port} answers C-ECHO{also}")
 
 
 def is_loopback(host: str) -> bool:

@@ -12,6 +12,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
+from agent.archive.confirmations import AWAITING
 from agent.archive.database import skip_job_numbers
 from agent.archive.index_checks import (
     FILES_LOST,
@@ -170,6 +171,7 @@ def hold_back(db: Session, config: Config) -> bool:
     outstanding = (
         select(Job.id).where(Job.state.in_(UNFINISHED)),
         select(Delivery.id).filter_by(state=DeliveryState.PENDING),
+        select(Delivery.id).where(*AWAITING),  # a failure would send it again
         select(Series.uid).filter_by(unrouted=True),
     )
     if not any(db.scalars(query.limit(1)).first() for query in outstanding):

@@ -35,7 +35,7 @@ def listening(command, port, stop=signal.SIGTERM, **options):
 
 
 @contextmanager
-def serving_orthanc(folder, port, node_port=None):
+def serving_orthanc(folder, port, node_port=None, **more):
     """It knows the node as CONTOURD, if it is given the node's port."""
     folder.mkdir(exist_ok=True)
     settings = {
@@ -46,6 +46,7 @@ def serving_orthanc(folder, port, node_port=None):
         "IndexDirectory": str(folder),
         "DicomModalities": {"node": ["CONTOURD", "127.0.0.1", node_port]} if node_port else {},
         **{f"DicomAlwaysAllow{verb}": True for verb in ("Find", "Get", "Move", "Store")},
+        **more,
     }
     (folder / "orthanc.json").write_text(json.dumps(settings))
     environment = os.environ | {"TCP_NODELAY": "1"}

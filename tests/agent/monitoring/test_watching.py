@@ -49,7 +49,8 @@ def test_a_running_node_reports_its_work_and_names_no_patient(site):
         site.top = f'webhook = "{url}"'
         site.configure()
         with running(site):
-            assert wait_until(lambda: get(site, "/healthz")).json() == {"ok": True, "problems": []}
+            health = wait_until(lambda: get(site, "/healthz")).json()
+            assert health == {"ok": True, "problems": [], "warnings": []}
             for image in (toy_image(), toy_image(cut=True), toy_image(toy.RAISE)):
                 transmit(series(image, new_study("SECRET")), address(site))
             wait_until(lambda: len(posts) == 2 and sorted(site.states())[-1] == "sending")
