@@ -35,12 +35,20 @@ def scan(viewer: Viewing) -> dict[str, Any]:
     return viewer.describe()
 
 
+@router.get("/jobs/{job_id}/differences")
+def differences(viewer: Viewing) -> list[dict[str, Any]]:
+    return viewer.places_apart()
+
+
 @router.get("/jobs/{job_id}/slice")
 def one_slice(
     viewer: Viewing,
     axis: Annotated[int, Query(ge=0, le=2)],
-    index: Annotated[int, Query(ge=0)],
+    index: Annotated[int, Query(ge=0, le=10**6)],
     window: Window,
     baseline: bool = False,
+    bare: bool = False,
 ) -> dict[str, Any]:
-    return viewer.cut(axis, index, window, baseline)
+    if baseline:
+        return viewer.baseline_cut(axis, index, window)
+    return viewer.cut(axis, index, window, bare)

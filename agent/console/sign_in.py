@@ -10,10 +10,12 @@ from fastapi import APIRouter, Depends, Form, HTTPException, Query, Request, Res
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse, RedirectResponse
 from pydantic import BaseModel, field_validator
+from starlette.background import BackgroundTask
 
 from agent.archive.accounts import user_name
 from agent.console.access import Door, is_from_elsewhere, is_own_form
 from agent.console.pages import render
+from agent.dicom.one_frame import start_decoder
 
 router = APIRouter()
 Typed = Annotated[str, Form(max_length=1000)]
@@ -83,7 +85,7 @@ def sign_in(
     if not (visitor := door.admit(request)) or not (is_own or visitor.user.name == user_name(name)):
         return form(request, errand, 403, "That form was out of date. Try again.", name)
     visitor.drafts[errand.page] = errand.draft
-    return RedirectResponse(errand.page, 303)
+    return RedirectResponse(errand.page, 303, background=BackgroundTask(start_decoder))
 
 
 @router.post("/sign-out")

@@ -1,10 +1,10 @@
-"""A scan and its masks, cut along the scan's own axes and shown as a radiologist expects."""
+"""A scan and its structures, cut along the scan's own axes and shown as a radiologist expects."""
 
 from __future__ import annotations
 
 from base64 import b64encode
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
 from io import BytesIO
 from typing import Any
 
@@ -13,75 +13,155 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 from PIL import Image
 
-from agent.dicom.volumes import crop_onto
-from pipelines.imaging.geometry import Bools, corner_in, volume_cm3, voxels
+from agent.console.reformats import LEVELS, Reformats
+from agent.console.shapes import Shape
+from agent.console.stored_scan import StoredScan
+from agent.dicom.outlines import trace
+from pipelines.imaging.geometry import Floats, at_corner, index_to_patient, transform, upright
 
 PLANES = ("sagittal", "coronal", "axial")
 SIDES = ("RL", "AP", "IS")  # where each of the patient's axes comes from, and goes to
+MR_WHITE = 1000
 
 
-@dataclass(frozen=True)
-class Patch:
-    """A mask, cropped. `corner` is its first (column, row, slice) in the scan."""
-
-    inside: Bools
-    corner: NDArray[np.int_]
-
-
-def across_and_down(axis: int) -> tuple[int, int]:
-    across, down = (other for other in range(3) if other != axis)
-    return across, down
+def across_and_down(axis: int) -> list[int]:
+    return [other for other in range(3) if other != axis]
 
 
 class Slices:
-    """Axes run, as nearly as the scan's do, to the patient's left, back and head."""
+    """Axes run, as nearly as the scan's do, to the patient's left, back and head.
 
-    def __init__(self, image: sitk.Image, masks: Mapping[str, sitk.Image]) -> None:
-        self.image, self.patches = sitk.DICOMOrient(image, "LPS"), {}
-        self.size, self.spacing = self.image.GetSize(), np.array(self.image.GetSpacing())
-        for name, mask in masks.items():
-            if volume_cm3(crop := crop_onto(mask, self.image)):
-                self.patches[name] = Patch(voxels(crop), corner_in(self.image, crop))
+    The scan's own are its columns, rows and planes: axis n here is its `order[n]`. Tilted slices
+    `slide` within their planes, by whole pixels, so that the corners are square.
+    """
 
-    def extent_of(self, names: list[str]) -> NDArray[np.int_]:
-        """The first index that some of its masks use along each axis, and the last."""
-        patches = [self.patches[name] for name in names]
-        ends = [p.corner + (p.inside.shape[::-1]) - 1 for p in patches]
-        return np.array([np.min([p.corner for p in patches], 0), np.max(ends, 0)])
+    def __init__(
+        self, scan: StoredScan, shapes: Mapping[str, Shape], framed: Collection[str]
+    ) -> None:
+        self.scan, stack, plane = scan, scan.stack, scan.stack.first
+        self.shapes = {name: shape for name, shape in shapes.items() if shape.slices}
+        self.framed = [name for name in self.shapes if name in framed] or [*self.shapes]
+        self.is_ct = stack.frames[0].is_ct
+        drift = np.rint(np.outer(stack.places, plane.axes[:2] @ stack.step / plane.pixel_mm))
+        self.slide = (drift - drift.min(0)).astype(int)
+        self.own_size = np.array([*(plane.size + self.slide.max(0)), stack.depth])
+        self.own_mm = np.array([*plane.pixel_mm, stack.step @ plane.axes[2]])
+        origin = stack.origin + (drift.min(0) * plane.pixel_mm) @ plane.axes[:2]
+        own = upright(np.zeros((1, 1, 1), bool), self.own_mm, origin)
+        own.SetDirection(plane.axes.T.ravel().tolist())
+        oriented = sitk.DICOMOrient(own, "LPS")
+        turn = np.reshape(oriented.GetDirection(), (3, 3)).T @ plane.axes.T
+        self.order, self.is_flipped = np.abs(turn).argmax(1), turn.sum(1) < 0
+        self.size, self.spacing = self.own_size[self.order], self.own_mm[self.order]
+        self.voxel = at_corner(np.zeros((1, 1, 1), bool), oriented, -self.turned(np.zeros(3)))
+
+    def turned(self, own: Floats) -> Floats:
+        """Indices along the scan's own axes, as indices along these."""
+        indices = own[..., self.order]
+        return np.where(self.is_flipped, self.size - 1 - indices, indices)
+
+    def own_index(self, axis: int, index: int) -> int:
+        return int(self.size[axis] - 1 - index) if self.is_flipped[axis] else index
+
+    def extent_of(self, names: Collection[str]) -> NDArray[np.int_]:
+        """About the first index that some of its structures use along each axis, and the last."""
+        corners = []
+        for index, points in (e for name in names for e in self.shapes[name].samples.items()):
+            planes = np.flatnonzero(self.scan.slice_at == index)
+            corners.append([*(points.min(0) + 0.5 + self.slide[index]), planes[0]])
+            corners.append([*(points.max(0) - 0.5 + self.slide[index]), planes[-1]])
+        indices = self.turned(np.rint(corners))
+        return np.array([indices.min(0), indices.max(0)], int)
 
     def marks(self, axis: int) -> str:
         """The patient's sides at the picture's left, right, top and bottom."""
-        directions, marks = np.reshape(self.image.GetDirection(), (3, 3)), ""
+        directions, marks = np.reshape(self.voxel.GetDirection(), (3, 3)), ""
         for along in across_and_down(axis):
             step = directions[:, along] * (-1 if along == 2 else 1)  # the head is up
             nearest = np.abs(step).argmax()
             marks += SIDES[nearest][:: 1 if step[nearest] > 0 else -1]
         return marks
 
-    def plane(self, image: sitk.Image, axis: int, index: int) -> NDArray[Any]:
-        """Of an image on its grid, as rows from the top of the picture."""
-        plane = sitk.GetArrayViewFromImage(image)[(slice(None),) * (2 - axis) + (index,)]
-        return np.array(plane if axis == 2 else plane[::-1])
+    @cached_property
+    def gain(self) -> float:
+        """An MR's white is taken around the structures: fat near a coil would leave them black."""
+        if self.is_ct:
+            return 1
+        near = []
+        for name in self.framed[:4]:
+            for index, points in self.shapes[name].samples.items():
+                low, high = (np.ceil(e).astype(int).clip(0) for e in (points.min(0), points.max(0)))
+                near.append(self.scan.values(index)[low[1] : high[1], low[0] : high[0]].ravel())
+        return MR_WHITE / max(1.15 * float(np.percentile(np.concatenate(near), 99)), 1e-9)
 
-    def outlines(self, axis: int, index: int) -> dict[str, str]:
+    def read(self, index: int) -> Floats:
+        before, after = self.slide[index], self.slide.max(0) - self.slide[index]
+        margins = np.column_stack([before, after])[::-1]
+        return np.pad(self.scan.values(index) * self.gain, margins, constant_values=LEVELS.min)
+
+    @cached_property
+    def reformats(self) -> Reformats:
+        size, count = self.own_size, len(self.slide)
+        first = int(np.median([i for name in self.framed for i in self.shapes[name].slices]))
+        mm = self.own_mm * (1, 1, size[2] / count)
+        return Reformats([*size[:2], count], mm, first, self.read)
+
+    def is_reformat(self, axis: int) -> bool:
+        return bool(self.order[axis] != 2)
+
+    def plane(self, axis: int, index: int) -> NDArray[Any]:
+        """As rows from the top of the picture."""
+        along, index = self.order[axis], self.own_index(axis, index)
+        own: NDArray[Any]
+        if self.is_reformat(axis):
+            own = self.reformats.plane(along, index)[self.scan.slice_at]
+        else:
+            own = self.read(self.scan.slice_at[index])
+        block = np.expand_dims(own.T, along).transpose(self.order)
+        return as_seen(np.flip(block, np.flatnonzero(self.is_flipped).tolist()).T, axis)
+
+    def plane_of(self, image: sitk.Image, axis: int, index: int) -> NDArray[Any]:
+        """Of another image in the same frame of reference."""
+        is_cut = np.arange(3) == axis
+        blank = np.zeros(np.where(is_cut, 1, self.size)[::-1], bool)
+        resampled = sitk.Resample(image, at_corner(blank, self.voxel, is_cut * index))
+        return as_seen(sitk.GetArrayFromImage(resampled), axis)
+
+    def rings(self, shape: Shape, along: int, index: int) -> Iterator[Floats]:
+        """On one of the scan's own planes, in its own indices."""
+        if along == 2:
+            if (number := int(self.scan.slice_at[index])) in shape.slices:
+                for ring in shape.rings_on(number):
+                    yield np.insert(ring + self.slide[number], 2, index, 1)
+            return
+        lines, slides = index - self.slide[:, along], self.slide[:, 1 - along]
+        inside = shape.crossed(along, lines, slides, self.own_size[1 - along])[self.scan.slice_at]
+        if len(planes := np.flatnonzero(inside.any(1))):
+            for ring in trace(inside[planes[0] : planes[-1] + 1]):
+                yield np.insert(ring + np.array([0, planes[0]]), along, index, 1)
+
+    def outlines(self, shapes: Mapping[str, Shape], axis: int, index: int) -> dict[str, str]:
         """SVG paths in the picture's millimetres, midway between voxels as in the RTSTRUCT."""
-        from skimage.measure import find_contours  # slow to import
+        paths = dict.fromkeys(shapes, "")
+        for name, shape in shapes.items():
+            for ring in self.rings(shape, self.order[axis], self.own_index(axis, index)):
+                points = self.turned(ring) + 0.5
+                points[:, 2] = self.size[2] - points[:, 2]
+                numbers = (points * self.spacing)[:, across_and_down(axis)].round(2).ravel()
+                paths[name] += f"M{' '.join(map(str, numbers.tolist()))}Z"
+        return {name: path for name, path in paths.items() if path}
 
-        paths, axes = {}, list(across_and_down(axis))
-        for name, patch in self.patches.items():
-            if 0 <= (within := index - patch.corner[axis]) < patch.inside.shape[2 - axis]:
-                rings = []
-                for ring in find_contours(np.pad(patch.inside.take(within, 2 - axis), 1), 0.5):
-                    points = ring[:, ::-1] - 0.5 + patch.corner[axes]
-                    if axis != 2:
-                        points[:, 1] = self.size[2] - points[:, 1]
-                    numbers = (points * self.spacing[axes]).round(2).ravel().tolist()
-                    rings.append(f"M{' '.join(map(str, numbers))}Z")
-                paths[name] = "".join(rings)
-        return paths
+    def in_patient(self, indices: Floats) -> Floats:
+        return transform(index_to_patient(self.voxel), indices)
+
+
+def as_seen(block: NDArray[Any], axis: int) -> NDArray[Any]:
+    """A (z, y, x) block that is one voxel thick along an axis, with the head up."""
+    return np.squeeze(block[::-1], 2 - axis)
 
 
 def picture(plane: NDArray[Any], low: float, high: float) -> str:
-    levels = (255 * (plane - low) / max(high - low, 1e-6)).clip(0, 255).round().astype(np.uint8)
-    Image.fromarray(levels).save(buffer := BytesIO(), "png", compress_level=1)
+    levels = (plane.astype(np.float32) - low) * (255 / (high - low))
+    grey = Image.fromarray(levels.clip(0, 255).round().astype(np.uint8))
+    grey.save(buffer := BytesIO(), "png", compress_level=1)
     return f"data:image/png;base64,{b64encode(buffer.getvalue()).decode()}"

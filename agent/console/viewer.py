@@ -4,101 +4,167 @@ from __future__ import annotations
 
 import threading
 import time
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 import SimpleITK as sitk
+from sqlalchemy import select
 
+from agent.archive.annexes import uid_of
+from agent.archive.states import Ruling
 from agent.archive.store import Archive
-from agent.archive.tables import Job
+from agent.archive.tables import Atlas, Instance, Job, Review, Series
 from agent.common.structure_names import Aliases
-from agent.config.plugins import load_pipeline
-from agent.console.slices import PLANES, Slices, picture
+from agent.console.baseline import Baseline
+from agent.console.differences import Difference, difference
+from agent.console.job_page import report_of
+from agent.console.shapes import Shape
+from agent.console.slices import MR_WHITE, PLANES, Slices, picture
+from agent.console.stored_scan import StoredScan
+from agent.dicom.drawings import MODALITIES
+from agent.dicom.own_set import OwnSet
+from agent.dicom.spacing import Lattice
 from agent.dicom.volumes import load_volume
-from agent.inputs.search_box import SEARCH_BOX
-from agent.inputs.supplies import SUPPLIES, Loaded
-from agent.results.encodings import Editions
-from pipelines.contract import Baseline, InputError, Scan
+from agent.inputs.search_box import SEARCH_BOX, mask_of_boxes
+from agent.inputs.supplies import layout_of
+from agent.results.encodings import PLAIN, Editions, drawing_in
+from pipelines.contract import InputError
+from pipelines.imaging.geometry import to_index
 
 Window = Literal["soft tissue", "bone", "brain", "normal", "brighter", "darker"]
 CT_WINDOWS_HU = {"soft tissue": (-160, 240), "bone": (-500, 1300), "brain": (-10, 90)}
-MR_WINDOWS = {"normal": 1, "brighter": 0.6, "darker": 1.6}
+MR_WINDOWS = {
+    name: (0, int(share * MR_WHITE))
+    for name, share in (("normal", 1), ("brighter", 0.6), ("darker", 1.6))
+}
 HOTTEST_SUV = 5
 MOST_KEPT, KEPT_SECONDS = 3, 600
 
 
+def scan_under(own: OwnSet, archive: Archive, job: Job) -> StoredScan:
+    query = select(Instance).where(Instance.id.in_(job.inputs[job.origin.draws_on]))
+    with archive.reading() as db:
+        rows = {(uid_of(each.series_uid), each.sop_uid): each for each in db.scalars(query)}
+    images = [(archive.file_of(rows[own.series_uid, uid]), number) for uid, number in own.images]
+    if (places := report_of(archive, job).uneven_places) is None:  # an older job's does not say
+        return StoredScan(images, Editions(archive, job).stack.lattice)
+    return StoredScan(images, Lattice(np.array(places)) if places else None)
+
+
 class Viewer:
+    """Opening it reads the result and two slices. All else waits until a picture needs it."""
+
     def __init__(self, archive: Archive, job: Job, aliases: Aliases) -> None:
-        result = Editions(archive, job)
-        image, masks, self.names = load_volume(result.stack), dict(result.masks), [*result.masks]
-        self.compact = [each.name for each in job.structures if each.is_compact]
-        self.is_ct = result.stack.frames[0].words("Modality") == ("CT",)
-        subject, needs = (
-            Loaded(None, {Scan(image): result.stack}),
-            load_pipeline(job.pipeline).inputs,
-        )
-        self.baseline: Slices | None = None
-        pet = None
-        for name in job.inputs.keys() & needs.keys() - {job.origin.draws_on}:
-            paths = archive.paths_of(job.inputs[name])
-            match SUPPLIES[type(needs[name])].load(paths, subject, aliases).value:
-                case Baseline(scan=scan, masks=drawn):
-                    self.baseline = Slices(scan.image, drawn)
-                case Scan(image=uptake, facts={"modality": "PT"}):
-                    pet = uptake
-                case sitk.Image() as box:
-                    masks[SEARCH_BOX] = box
-        self.scan = Slices(image, masks)
-        self.pet = pet and sitk.Resample(pet, self.scan.image)
-        scans = () if self.is_ct else (self.scan, self.baseline)
-        self.tops = {each: brightest(each) for each in scans if each}
+        self.archive, self.job, self.aliases = archive, job, aliases
+        own = OwnSet(archive.result_of(job, f"{PLAIN.name}/RTSTRUCT.dcm").content())
+        self.contours = dict(zip((e.name for e in job.structures), own.contours, strict=True))
+        self.scan = scan_under(own, archive, job)
+        shapes = {name: Shape.of_contours(each, self.scan) for name, each in self.contours.items()}
+        compact = [each.name for each in job.structures if each.is_compact]
+        self.uptake: list[int] = []
+        with archive.reading() as db:
+            baselines = select(Atlas).where(Atlas.drawing_id.in_(job.input_ids))
+            self.atlas = db.scalars(baselines).first()
+            for ids in (v for k, v in job.inputs.items() if v and k != job.origin.draws_on):
+                modality = db.scalar(select(Series.modality).join(Instance).filter_by(id=ids[0]))
+                if modality == "PT":
+                    self.uptake = ids
+                elif modality in MODALITIES and len(ids) == 1:  # any other set comes with its scan
+                    box = mask_of_boxes(drawing_in(*archive.files_of(ids)), self.scan.stack.grid())
+                    shapes[SEARCH_BOX] = Shape.of_mask(box, self.scan)
+        self.slices = Slices(self.scan, shapes, [*compact, SEARCH_BOX])
+        self.windows = CT_WINDOWS_HU if self.slices.is_ct else MR_WINDOWS
+        self.comparing = threading.Lock()
+        self.compared: tuple[object, dict[str, Difference]] = [], {}
+
+    @cached_property
+    def pet(self) -> sitk.Image:
+        return load_volume(layout_of(self.archive.paths_of(self.uptake)).only_stack())
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        if not self.atlas:
+            raise InputError("This job has no baseline.")
+        return Baseline(self.archive, self.job, self.atlas, self.slices, self.aliases)
+
+    def reviews(self) -> list[tuple[str, int, int]]:
+        """Each structure that a clinician has looked at, with their file and ROI."""
+        query = select(Review.structure, Review.drawing_id, Review.roi).order_by(Review.structure)
+        query = query.where(Review.job_id == self.job.id, Review.ruling != Ruling.UNTOUCHED)
+        with self.archive.reading() as db:
+            return [(name, file, roi) for name, file, roi in db.execute(query) if file]
+
+    def differences(self) -> dict[str, Difference]:
+        """A clinician may send another set while the job is open."""
+        with self.comparing:
+            if (reviews := self.reviews()) != self.compared[0]:
+                ids = sorted({file for _, file, _ in reviews})
+                drawings = (drawing_in(each, self.aliases) for each in self.archive.files_of(ids))
+                rois = {file: each.rois for file, each in zip(ids, drawings, strict=True)}
+                found = {
+                    name: difference(name, rois[file][roi], self.contours[name], self.scan)
+                    for name, file, roi in reviews
+                }
+                self.compared = reviews, found
+            return self.compared[1]
+
+    def places_apart(self) -> list[dict[str, Any]]:
+        """Where each structure differs most from the clinician's, the widest gap first."""
+        slices, ranked = self.slices, sorted(self.differences().items(), key=lambda e: -e[1].mm)
+        return [
+            {"name": name, "at": to_index(slices.voxel, each.place).round().tolist()}
+            for name, each in ranked
+            if each.place is not None
+        ]
 
     def describe(self) -> dict[str, Any]:
-        scan, names = self.scan, [name for name in self.names if name in self.scan.patches]
-        framed = [name for name in scan.patches if name in self.compact or name not in names]
+        slices = self.slices
+        names = [name for name in slices.shapes if name in self.contours]
         return {
-            "size": scan.size,
-            "spacing": scan.spacing.tolist(),
-            "extent": scan.extent_of(framed or names).tolist(),
-            "centres": {name: scan.extent_of([name]).mean(0).round().tolist() for name in names},
-            "windows": [*(CT_WINDOWS_HU if self.is_ct else MR_WINDOWS)],
-            "baseline": bool(self.baseline),
-            "pet": self.pet and HOTTEST_SUV,
+            "size": slices.size.tolist(),
+            "spacing": slices.spacing.tolist(),
+            "extent": slices.extent_of(slices.framed).tolist(),
+            "centres": {name: slices.extent_of([name]).mean(0).round().tolist() for name in names},
+            "windows": [*self.windows],
+            "baseline": bool(self.atlas),
+            "reviewed": bool(self.reviews()),
+            "pet": HOTTEST_SUV if self.uptake else None,
         }
 
-    def cut(self, axis: int, index: int, window: Window, of_baseline: bool) -> dict[str, Any]:
-        """The baseline's slice is the one that lies as far from its glands' middle."""
-        slices, shift = self.scan, np.zeros(3)
-        if of_baseline and self.baseline:
-            slices = self.baseline
-            shared = [name for name in self.scan.patches if name in slices.patches]
-            ours, theirs = (
-                (s.extent_of(shared).mean(0) + 0.5) * s.spacing for s in (self.scan, slices)
-            )
-            shift = theirs - ours
-            index = int(
-                ((index + 0.5) * self.scan.spacing[axis] + shift[axis]) // slices.spacing[axis]
-            )
-        index = min(max(index, 0), slices.size[axis] - 1)
-        if window not in (CT_WINDOWS_HU if self.is_ct else MR_WINDOWS):
+    def cut(self, axis: int, index: int, window: Window, bare: bool) -> dict[str, Any]:
+        """A `bare` picture waits for neither the PET nor the clinician's contours."""
+        slices = self.slices
+        shown = self.plane(slices, axis, index := min(index, int(slices.size[axis]) - 1), window)
+        if not bare:
+            theirs = {
+                n: each.theirs for n, each in self.differences().items() if each.theirs.slices
+            }
+            shown["theirs"] = slices.outlines(theirs, axis, index)
+            if self.uptake:
+                shown["pet"] = picture(slices.plane_of(self.pet, axis, index), 0, HOTTEST_SUV)
+        return shown
+
+    def baseline_cut(self, axis: int, index: int, window: Window) -> dict[str, Any]:
+        slices, shift = self.baseline.slices, self.baseline.shift(axis, index)
+        level = ((index + 0.5) * self.slices.spacing[axis] + shift[axis]) // slices.spacing[axis]
+        shown = self.plane(slices, axis, int(level), window)
+        return shown | {"shift": shift.tolist(), "caption": self.baseline.caption}
+
+    def plane(self, slices: Slices, axis: int, index: int, window: Window) -> dict[str, Any]:
+        if window not in self.windows:
             raise InputError("That window is for another modality.")
-        levels = CT_WINDOWS_HU.get(window) or (0, self.tops[slices] * MR_WINDOWS[window])
-        return {
-            "title": f"{PLANES[axis].title()} {index + 1} of {slices.size[axis]}",
-            "mm": (slices.spacing * slices.size).tolist(),
-            "shift": shift.tolist(),
-            "marks": slices.marks(axis),
-            "image": picture(slices.plane(slices.image, axis, index), *levels),
-            "pet": self.pet and picture(slices.plane(self.pet, axis, index), 0, HOTTEST_SUV),
-            "outlines": slices.outlines(axis, index),
-        }
-
-
-def brightest(slices: Slices) -> float:
-    """An MR's white. It is taken around the structures: fat near a coil would leave them black."""
-    low, high = slices.extent_of([*slices.patches])
-    near = sitk.GetArrayViewFromImage(slices.image)[tuple(map(slice, low[::-1], high[::-1] + 1))]
-    return 1.15 * float(np.percentile(near, 99))
+        shown = {"mm": (slices.spacing * slices.size).tolist(), "marks": slices.marks(axis)}
+        if not 0 <= index < slices.size[axis]:
+            blank = picture(np.zeros((1, 1)), 0, 1)
+            return shown | {"title": "Its scan does not reach this level", "image": blank}
+        shown["image"] = picture(slices.plane(axis, index), *self.windows[window])
+        shown["outlines"] = slices.outlines(slices.shapes, axis, index)
+        shown["title"] = f"{PLANES[axis].title()} {index + 1} of {slices.size[axis]}"
+        if slices.is_reformat(axis):
+            shown["title"] += slices.reformats.remark
+            shown["unfinished"] = bool(slices.reformats.unread)
+        return shown
 
 
 class Viewers:
@@ -109,7 +175,7 @@ class Viewers:
         self.kept: dict[int, tuple[float, Viewer]] = {}
 
     def of(self, job: Job) -> Viewer:
-        if job.removed or not job.structures:
+        if job.removed or not any(each.cm3 for each in job.structures):
             raise InputError("This job has no contours to show.")
         if not (found := self.kept.get(job.id)):
             with self.loading:

@@ -5,6 +5,7 @@ import re
 from contextlib import contextmanager
 
 import httpx
+from argon2 import PasswordHasher, profiles
 
 from agent.archive.accounts import add_user
 from agent.common.loops import Loops
@@ -13,6 +14,7 @@ from agent.console.server import Console
 from agent.monitoring.health import Health
 
 PASSWORD = "correct horse battery"
+CHEAP_HASHER = PasswordHasher.from_parameters(profiles.CHEAPEST)
 
 
 def add_users(site):

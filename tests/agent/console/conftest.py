@@ -1,15 +1,13 @@
 import pytest
-from argon2 import PasswordHasher, profiles
 
 from agent.dicom.synthetic import new_study
-from tests.support.console import Person, add_users, serving_console
+from tests.support.console import CHEAP_HASHER, Person, add_users, serving_console
 from tests.support.scans import series, toy_image
 
 
 @pytest.fixture(autouse=True)
 def cheap_hashes(monkeypatch):
-    hasher = PasswordHasher.from_parameters(profiles.CHEAPEST)
-    monkeypatch.setattr("agent.archive.accounts.HASHER", hasher)
+    monkeypatch.setattr("agent.archive.accounts.HASHER", CHEAP_HASHER)
 
 
 @pytest.fixture

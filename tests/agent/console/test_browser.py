@@ -1,16 +1,27 @@
-"""The console in headless Chromium."""
+"""The console in headless Chromium. The tests share one console, and each has jobs of its own."""
 
+import ssl
+from contextlib import contextmanager, suppress
+
+import httpx
 import pytest
+import trustme
 from playwright.sync_api import expect, sync_playwright
 
+from agent.console import access
 from agent.demo.scanner import transmit
+from agent.demo.tps import reviewed
 from agent.dicom.synthetic import new_study
 from tests.support import program, wait_until
-from tests.support.console import PASSWORD, add_users
-from tests.support.running import address, get, running
+from tests.support.console import CHEAP_HASHER, PASSWORD, add_users, serving_console
+from tests.support.running import address, running
 from tests.support.scans import series, toy_image
+from tests.support.site import Site
 
 MARKUP = '<img src=x onerror="alert(1)"><b id=x>'
+LAPTOP = {"width": 1280, "height": 720}
+# In one step, since a picture's paths are replaced whenever it is drawn.
+BOX_OF = "(selector) => document.querySelector(selector).getBoundingClientRect().toJSON()"
 expect.set_options(timeout=30_000)
 
 
@@ -20,31 +31,76 @@ def browser():
         yield playwright.chromium.launch(executable_path=program("chromium"))
 
 
-@pytest.fixture
-def page(browser, site):
-    with browser.new_context(base_url=f"http://127.0.0.1:{site.console_port}") as context:
+@contextmanager
+def tab(browser, base_url, **options):
+    """A refusal's status is no fault of the page's."""
+    with browser.new_context(base_url=base_url, viewport=LAPTOP, **options) as context:
         page, faults = context.new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
+        page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", lambda said: said.type == "error" and faults.append(said.text))
         yield page
-    assert faults == []
+    assert [each for each in faults if "status of 401" not in each] == []
 
 
-def sign_in(page, name):
-    page.goto("/")
-    page.get_by_label("Name").fill(name)
-    page.get_by_label("Password").fill(PASSWORD)
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("heading", name="Needs attention")).to_be_visible()
+@pytest.fixture(scope="module")
+def clinic(tmp_path_factory):
+    site = Site(tmp_path_factory.mktemp("clinic"))
+    with site.archive, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("agent.archive.accounts.HASHER", CHEAP_HASHER)
+        add_users(site)
+        with serving_console(site):
+            yield site
 
 
-def test_a_reviewer_releases_part_of_a_held_job_and_it_reaches_the_tps(site, tps, page):
+@pytest.fixture(scope="module")
+def page(browser, clinic):
+    with tab(browser, f"http://127.0.0.1:{clinic.console_port}") as page:
+        page.goto("/")
+        sign_in(page)
+        yield page
+
+
+def sign_in(page, password=PASSWORD):
+    page.get_by_label("Name").fill("rita")
+    page.get_by_label("Password").fill(password)
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+
+
+def new_job(site, cut=True, study=None):
+    number = len(site.jobs()) + 1
+    site.take(series(toy_image(cut=cut), study or new_study(f"P{number}")))
+    return number
+
+
+def open_job(page, number):
+    page.goto(f"/jobs/{number}")
+    expect(page.locator(".side .title").last).to_contain_text("Sagittal")
+
+
+def test_over_https_a_reviewer_releases_part_of_a_job_and_it_reaches_the_tps(site, tps, browser):
+    authority, trust = trustme.CA(), ssl.create_default_context()
+    pem = authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem
+    pem.write_to_path(site.path.with_name("pem"))
+    authority.configure_trust(trust)
+    files = '[console]\ncertificate = "pem"\nkey = "pem"'
+    site.path.write_text(site.path.read_text().replace("[console]", files))
     add_users(site)
-    with running(site):
+    url = f"https://127.0.0.1:{site.console_port}"
+
+    def answers():
+        with suppress(httpx.ConnectError):
+            return httpx.get(f"{url}/healthz", verify=trust, trust_env=False, timeout=60)
+
+    with running(site), tab(browser, url, ignore_https_errors=True) as page:
         transmit(series(toy_image(cut=True)), address(site))
-        wait_until(lambda: site.states() == ["held"] and get(site, "/healthz"))
-        sign_in(page, "rita")
-        page.get_by_role("link", name="Job 1").first.click()
+        wait_until(lambda: site.states() == ["held"] and answers())
+        with pytest.raises(httpx.TransportError):
+            httpx.get(url.replace("https", "http"), trust_env=False)
+        page.goto("/jobs/1")
+        sign_in(page)
+        (cookie,) = page.context.cookies()
+        assert (page.url, cookie["secure"], cookie["httpOnly"]) == (f"{url}/jobs/1", True, True)
         expect(page.get_by_text("Parotid_L is cut off by the scan's end.")).to_be_visible()
         expect(page.locator(".main path[data-name=Parotid_L]")).to_be_visible()
         page.get_by_label("Release Parotid_L").uncheck()
@@ -57,40 +113,120 @@ def test_a_reviewer_releases_part_of_a_held_job_and_it_reaches_the_tps(site, tps
     assert [e["actor"] for e in site.trail() if e["event"] == "released"] == ["console user rita"]
 
 
-def test_the_scan_follows_the_wheel_and_the_keys(held, console, page):
-    sign_in(page, "victor")
-    page.goto("/jobs/1")
+def test_the_scan_follows_the_wheel_the_pointer_and_the_keys_after_any_control(clinic, page):
+    open_job(page, new_job(clinic))
     title, gland = page.locator(".main .title"), page.locator(".main path[data-name=Parotid_L]")
     expect(title).to_have_text("Axial 5 of 12")
     page.locator(".main").hover()
     page.mouse.wheel(0, 100)
     expect(title).to_have_text("Axial 4 of 12")
-    for key, shown in (("PageUp", "Axial 9"), ("c", "Coronal 11"), ("ArrowDown", "Coronal 10")):
+    page.get_by_role("slider").click(position={"x": 1, "y": 5})
+    expect(title).to_have_text("Axial 1 of 12")
+    for key, shown in (("PageUp", "Axial 6"), ("c", "Coronal 11"), ("ArrowDown", "Coronal 10")):
         page.keyboard.press(key)
         expect(title).to_contain_text(shown)
     expect(page.locator(".main .right")).to_have_text("L")
     expect(gland).to_have_count(1)
+    page.get_by_label("Window").focus()
     page.keyboard.press("1")
     expect(gland).to_have_count(0)
     page.keyboard.press("w")
     expect(page.get_by_label("Window")).to_have_value("bone")
-    expect(page.get_by_role("button", name="Release")).to_have_count(0)
+
+    box = page.evaluate(BOX_OF, ".main path[data-name=Parotid_R]")
+    x, y = box["x"] + 0.4 * box["width"], box["y"] + 0.5 * box["height"]
+    page.mouse.click(x, y)
+    expect(page.locator(".side .title").last).to_have_text("Sagittal 6 of 32")
+    cross = page.evaluate(BOX_OF, ".main .crosshair")
+    middle = cross["x"] + cross["width"] / 2, cross["y"] + cross["height"] / 2
+    assert middle == pytest.approx((x, y), abs=5)
+    page.keyboard.press("x")
+    expect(page.locator(".main .crosshair")).to_have_attribute("d", "")
 
 
-def test_a_stranger_gets_the_sign_in_page(held, console, page):
-    page.goto("/jobs/1")
-    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
-    assert "SECRET" not in page.content()
+def test_enter_decides_nothing_and_a_double_click_releases_once(clinic, page):
+    open_job(page, number := new_job(clinic))
+    page.evaluate(
+        "() => { sent = []; onsubmit = (event) => sent.push(event.submitter.formMethod) }"
+    )
+    page.get_by_label("Reason").fill("a coarse scan")
+    for field in ("Reason", "Release Parotid_L"):
+        page.get_by_label(field).press("Enter")
+    assert (page.evaluate("sent"), clinic.states()[-1]) == (["dialog"] * 2, "held")
+
+    def lose_the_answer(route):
+        """As a second click does, once the first one's request has gone."""
+        route.fetch(max_redirects=0)
+        route.fulfill(status=204)
+
+    page.route("**/release", lose_the_answer, times=1)
+    with page.expect_response("**/release"):
+        page.get_by_role("button", name="Release the").click()
+    page.get_by_role("button", name="Release the").click()
+    expect(page.get_by_role("status")).to_have_text("Released to tps.")
+    released = [each["details"]["job"] for each in clinic.trail() if each["event"] == "released"]
+    assert released.count(number) == 1
 
 
-def test_markup_in_a_patients_name_stays_text(site, console, page):
+def test_a_decision_is_as_it_was_typed_after_signing_in_again(clinic, page, monkeypatch):
+    open_job(page, new_job(clinic))
+    page.get_by_label("Release Brainstem").uncheck()
+    page.get_by_label("Reason").fill(typed := f"Zoë\N{NO-BREAK SPACE}& {MARKUP}")
+    with monkeypatch.context() as patch:
+        patch.setattr(access, "IDLE_SECONDS", -1)
+        page.locator(".main").press("ArrowUp")
+        expect(page.get_by_role("link", name="Sign in in a new tab")).to_be_visible()
+        page.get_by_role("button", name="Reject").click()
+        expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    sign_in(page, "a slip")
+    expect(page.get_by_label("Name")).to_have_value("rita")
+    sign_in(page)
+    expect(page.get_by_label("Reason")).to_have_value(typed)
+    expect(page.get_by_label("Release Brainstem")).not_to_be_checked()
+    expect(page.get_by_label("Release Parotid_R")).to_be_checked()
+    assert clinic.states()[-1] == "held"
+    page.get_by_role("button", name="Reject").click()
+    expect(page.get_by_role("status")).to_have_text("Rejected. Nothing is sent.")
+
+
+def test_a_reviewed_job_opens_on_both_contours_where_they_differ_most(clinic, page):
+    number = new_job(clinic, cut=False)
+    clinic.take([reviewed(clinic.result(number), {"Parotid_L": 1.2, "Parotid_R": 1.7})])
+    open_job(page, number)
+    names, sagittal = page.locator(".scores a[href]"), page.locator(".side").last
+    expect(names).to_have_text(["Parotid_R", "Parotid_L"])
+    expect(page.locator(".scores tr").last).to_contain_text("accepted 1.00")
+    expect(sagittal.locator("path.theirs[data-name=Parotid_R]")).to_have_count(1)
+    expect(page.locator(".main path[data-name=Parotid_R]")).to_have_count(2)
+    names.last.click()
+    expect(sagittal.locator("path.theirs[data-name=Parotid_L]")).to_have_count(1)
+    page.get_by_label("Clinician").uncheck()
+    expect(page.locator(".pane path.theirs")).to_have_count(0)
+
+
+def test_thirty_structures_fit_a_laptop_in_groups_with_the_doubtful_first(clinic, page):
+    derived = (f'[derived.Brainstem_PRV{n:03}]\nof = "Brainstem"' for n in range(27))
+    clinic.configure("\n".join(derived))
+    open_job(page, new_job(clinic))
+    clinic.configure()
+    groups = page.locator(".structures th[scope]")
+    expect(groups).to_have_text(["To check", "Organs", "Derived, and the outline"])
+    expect(page.locator(".structures a")).to_have_count(30)
+    expect(page.locator(".structures a").first).to_have_text("Parotid_L")
+    for seen in (".panes", "#decision", "#viewer > .quiet"):
+        expect(page.locator(seen)).to_be_in_viewport(ratio=0.99)
+    overflows = "(all) => all.some((each) => each.scrollWidth > each.clientWidth)"
+    assert not page.locator("html, .facts").evaluate_all(overflows)
+    groups.last.get_by_role("switch").uncheck()
+    expect(page.locator(".main path.ours")).to_have_count(3)
+
+
+def test_markup_in_a_patients_name_stays_text(clinic, page):
     study = new_study(MARKUP, PatientName=MARKUP, SeriesDescription=MARKUP)
-    site.take(series(toy_image(cut=True), study))
-    site.actions.reject(1, MARKUP)
-    sign_in(page, "rita")
-    patient = f"/patients/{site.jobs()[0]['patient_key']}"
+    clinic.actions.reject(number := new_job(clinic, study=study), MARKUP)
+    patient = f"/patients/{clinic.jobs()[-1]['patient_key']}"
     visit = f"{patient}/study?uid={study['StudyInstanceUID']}"
-    for path in ("/", "/jobs", f"/series?q={MARKUP}", "/jobs/1", "/audit", patient, visit):
+    for path in ("/", "/jobs", f"/series?q={MARKUP}", f"/jobs/{number}", "/audit", patient, visit):
         page.goto(path)
         expect(page.locator("main")).to_contain_text(MARKUP)
         expect(page.locator("#x, [onerror]")).to_have_count(0)

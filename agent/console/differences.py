@@ -1,0 +1,53 @@
+"""A clinician's contours beside the node's, and where the two lie farthest apart."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+
+from agent.console.shapes import Shape
+from agent.console.stored_scan import StoredScan
+from agent.dicom.own_set import points_in
+from agent.dicom.rois import Roi
+from agent.reports.comparison import scored_part
+from pipelines.imaging.geometry import Floats, bounding_box, index_to_patient, transform, voxels
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The `place` is in the patient. There is none where they are the same."""
+
+    theirs: Shape
+    place: Floats | None = None
+    mm: float = 0
+
+
+def difference(
+    name: str, theirs: Roi, contours: Mapping[int, Sequence[memoryview]], scan: StoredScan
+) -> Difference:
+    """Of the masks that were scored. The place is a voxel that only one of them has."""
+    from scipy.spatial import KDTree  # slow to import
+
+    from pipelines.imaging.scores import surface
+
+    outlines = [points_in(each) for on_slice in contours.values() for each in on_slice]
+    grid = scan.grid_around(np.concatenate([*outlines, *theirs.planes]))
+    drawn = theirs.rasterise(grid).mask
+    found = Difference(Shape.of_mask(drawn, scan))
+    if not (outlines and found.theirs.slices):
+        return found
+    ours = scored_part(name, drawn, Roi(name, None, "", outlines, exact=True).rasterise(grid).mask)
+    box = bounding_box(drawn | ours)
+    masks: list[sitk.Image] = [drawn[box], ours[box]]
+    for one, other in (masks, masks[::-1]):
+        if len(beyond := np.argwhere(voxels(one) > voxels(other))):
+            points = transform(index_to_patient(one), beyond[:, ::-1])
+            distances = KDTree(surface(other)[0]).query(points)[0]
+            farthest = np.flatnonzero(distances > distances.max() - 1e-3)
+            if distances.max() > found.mm:
+                place = points[farthest[len(farthest) // 2]]
+                found = Difference(found.theirs, place, float(distances.max()))
+    return found

@@ -1,0 +1,52 @@
+"""A scan in memory, for the planes that cross its slices. A large one is thinned to fit."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipelines.imaging.geometry import Floats
+
+MOST_VOXELS = 80_000_000  # 300 slices of 512 x 512
+SLICES_AT_A_TIME = 32
+LEVELS = np.iinfo(np.int16)
+
+
+class Reformats:
+    """It fills as it is asked, from the slice `first` outwards, so it stops when nobody looks."""
+
+    def __init__(
+        self, size: Sequence[int], mm: Floats, first: int, read: Callable[[int], Floats]
+    ) -> None:
+        self.size, self.read, self.lock = np.array(size), read, threading.Lock()
+        self.steps = np.ones(3, int)
+        while (counts := -(-self.size // self.steps)).prod() > MOST_VOXELS:
+            self.steps[(self.steps * mm).argmin()] += 1
+        self.values = np.zeros(counts[::-1], np.int16)
+        self.unread = sorted(range(counts[2]), key=lambda n: abs(n * self.steps[2] - first))
+
+    @property
+    def remark(self) -> str:
+        if self.unread:
+            return f" · reading, {1 - len(self.unread) / len(self.values):.0%}"
+        return " · coarse" if self.steps.max() > 1 else ""
+
+    def nearest(self, axis: int, indices: NDArray[np.int_] | int) -> NDArray[np.int_]:
+        kept = (indices + (self.steps[axis] - 1) // 2) // self.steps[axis]
+        return np.asarray(np.minimum(kept, self.values.shape[2 - axis] - 1))
+
+    def plane(self, along: int, index: int) -> NDArray[np.int16]:
+        """A column (0) or row (1) of every slice. Those that are yet to be read are black."""
+        with self.lock:
+            for number in self.unread[:SLICES_AT_A_TIME]:
+                whole = self.read(number * int(self.steps[2]))
+                kept = whole[:: self.steps[1], :: self.steps[0]]
+                self.values[number] = kept.clip(LEVELS.min, LEVELS.max).round()
+                self.unread.remove(number)
+            plane = self.values.take(self.nearest(along, index), 2 - along)
+            plane[self.unread] = LEVELS.min
+        rows, columns = (self.nearest(axis, np.arange(self.size[axis])) for axis in (2, 1 - along))
+        return np.asarray(plane[rows][:, columns])

@@ -1,0 +1,151 @@
+// One picture of the review page. Axes are 0 (to the left), 1 (to the back) and 2 (to the head).
+
+const SVG = "http://www.w3.org/2000/svg";
+const MARGIN_MM = 30;
+const LEAST_VIEW_MM = 130;
+const CROSSHAIR_GAP_MM = 6;
+const WHEEL_STEP = 40;
+export const viewer = document.getElementById("viewer");
+export const find = (selector) => viewer.querySelector(selector);
+export const toggles = [...document.querySelectorAll("[data-structure]")];
+export const acrossAndDown = (axis) => [0, 1, 2].filter((other) => other !== axis);
+const troubles = new Map();
+
+export async function ask(what) {
+  const headers = { accept: "application/json" };
+  const reply = await fetch(`/jobs/${viewer.dataset.job}/${what}`, { headers }).catch(() => {
+    throw new Error("The node does not answer.");
+  });
+  const body = await reply.json();
+  if (!reply.ok) throw new Error(body.error, { cause: reply.status });
+  return body;
+}
+
+// Each source's trouble stands until that source reports none.
+export function report(source, error) {
+  if (error) troubles.set(source, error);
+  else troubles.delete(source);
+  const [first] = troubles.values();
+  find("#trouble").hidden = !first;
+  find("#trouble span").textContent = `Not everything can be shown. ${first?.message}`;
+  find("#trouble a").hidden = first?.cause !== 401;
+  find(".panes").ariaBusy = "false";
+}
+
+function setAll(element, attributes) {
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  return element;
+}
+
+function pathsOf(outlines, kind) {
+  return Object.entries(outlines).flatMap(([name, d]) => {
+    const toggle = toggles.find((each) => each.dataset.structure === name);
+    const look = toggle ? { class: kind, stroke: toggle.dataset.colour } : { class: "guide" };
+    const path = setAll(document.createElementNS(SVG, "path"), { d, "data-name": name, ...look });
+    return toggle?.checked === false ? [] : [path];
+  });
+}
+
+export class Pane {
+  constructor(view, kind, axisOf) {
+    Object.assign(this, { view, kind, axisOf, wheeled: 0 });
+    this.element = find("template").content.firstElementChild.cloneNode(true);
+    this.element.classList.add(kind);
+    this.svg = this.element.querySelector("svg");
+    this.element.addEventListener("wheel", (event) => this.onWheel(event), { passive: false });
+    this.element.addEventListener("pointerdown", (event) => this.onPoint(event));
+    this.element.addEventListener("pointermove", (event) => this.onPoint(event));
+    find(".panes").append(this.element);
+  }
+
+  get wanted() {
+    const [axis, baseline, { at, bare }] = [this.axisOf(), this.kind === "baseline", this.view];
+    const asked = { axis, index: at[axis], window: find("#window").value, baseline, bare };
+    return new URLSearchParams(asked).toString();
+  }
+
+  // One request at a time, so that fast scrolling skips slices instead of queueing them.
+  async refresh() {
+    if (this.busy) return;
+    this.busy = true;
+    try {
+      while (this.shown !== this.wanted || this.slice.unfinished) {
+        const [wanted, axis] = [this.wanted, this.axisOf()];
+        const slice = { shift: [0, 0, 0], outlines: {}, theirs: {}, ...(await ask(`slice?${wanted}`)) };
+        const images = [slice.image, slice.pet].filter(Boolean);
+        await Promise.all(images.map((src) => Object.assign(new Image(), { src }).decode()));
+        Object.assign(this, { slice, axis, shown: wanted });
+        this.draw();
+      }
+      report(this);
+    } catch (error) {
+      report(this, error);
+    }
+    this.busy = false;
+  }
+
+  draw() {
+    if (!this.slice) return;
+    const { mm, image, pet, outlines, theirs, marks, title, caption = "" } = this.slice;
+    const [width, height] = acrossAndDown(this.axis).map((along) => mm[along]);
+    const [scan, uptake] = this.svg.querySelectorAll("image");
+    setAll(scan, { href: image, width, height });
+    setAll(uptake, pet && find("#pet").checked ? { href: pet, width, height } : { width: 0, height: 0 });
+    setAll(this.svg, { viewBox: find("#whole").checked ? `0 0 ${width} ${height}` : this.closeUp() });
+    setAll(this.svg.querySelector(".crosshair"), { d: find("#crosshair").checked ? this.crosshair(width, height) : "" });
+    this.svg.querySelector("g").replaceChildren(
+      ...pathsOf(outlines, "ours").reverse(), // organs above what is derived
+      ...pathsOf(find("#theirs").checked ? theirs : {}, "theirs"),
+    );
+    this.element.querySelector(".title").textContent = title;
+    this.element.querySelector(".caption").textContent = caption;
+    this.element.ariaLabel = `${caption} ${title}`.trim();
+    this.element.querySelectorAll("b").forEach((mark, side) => (mark.textContent = marks[side]));
+  }
+
+  // Where an index of the job's scan lies in this picture, in millimetres.
+  placeOf(along, index) {
+    const mm = (index + 0.5) * this.view.scan.spacing[along] + this.slice.shift[along];
+    return along === 2 ? this.slice.mm[2] - mm : mm;
+  }
+
+  crosshair(width, height) {
+    const [x, y] = acrossAndDown(this.axis).map((along) => this.placeOf(along, this.view.at[along]));
+    const gap = CROSSHAIR_GAP_MM;
+    return `M${x - gap} ${y}h${-width}M${x + gap} ${y}h${width}M${x} ${y - gap}v${-height}M${x} ${y + gap}v${height}`;
+  }
+
+  // The structures, and the crosshair if it has left them by more than the margin.
+  closeUp() {
+    const { scan, at } = this.view;
+    const [across, down] = acrossAndDown(this.axis).map((along) => {
+      const ends = scan.extent.map((end) => this.placeOf(along, end[along]));
+      const half = Math.max(Math.abs(ends[1] - ends[0]) / 2 + MARGIN_MM, LEAST_VIEW_MM / 2);
+      const [middle, cross] = [(ends[0] + ends[1]) / 2, this.placeOf(along, at[along])];
+      const start = Math.min(middle - half, cross);
+      return [start, Math.max(middle + half, cross) - start];
+    });
+    return `${across[0]} ${down[0]} ${across[1]} ${down[1]}`;
+  }
+
+  onWheel(event) {
+    if (event.ctrlKey) return;
+    event.preventDefault();
+    this.wheeled += event.deltaMode ? WHEEL_STEP * event.deltaY : event.deltaY;
+    if (Math.abs(this.wheeled) < WHEEL_STEP) return;
+    this.view.scroll(this.axisOf(), -Math.sign(this.wheeled));
+    this.wheeled = 0;
+  }
+
+  onPoint(event) {
+    if (event.type === "pointerdown") this.toMillimetres = this.svg.getScreenCTM().inverse();
+    if (event.buttons !== 1) this.toMillimetres = null; // it holds for one drag, though the view may widen
+    if (!this.slice || !this.toMillimetres) return;
+    const point = new DOMPoint(event.x, event.y).matrixTransform(this.toMillimetres);
+    acrossAndDown(this.axis).forEach((along, order) => {
+      const [zero, one] = [0, 1].map((index) => this.placeOf(along, index));
+      this.view.moveTo(along, Math.round(([point.x, point.y][order] - zero) / (one - zero)));
+    });
+    this.view.update();
+  }
+}

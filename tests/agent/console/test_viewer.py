@@ -1,0 +1,197 @@
+"""The pictures of a job, below the socket."""
+
+import base64
+import io
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+import toy
+from PIL import Image
+from pydicom import uid
+
+from agent.archive.integrity import DamageError, Stored
+from agent.archive.tables import Job
+from agent.console import reformats
+from agent.console.viewer import Viewer
+from agent.demo.tps import draw_structures, reviewed
+from agent.dicom.outlines import fill
+from agent.inputs.search_box import SEARCH_BOX
+from agent.jobs import task
+from pipelines.contract import Registration
+from tests.support.damage import flip_a_bit
+from tests.support.dynamics import flat, time_points
+from tests.support.scans import enhanced, series, toy_image, unevenly
+from tests.support.visits import drawn, t2
+
+GLAND_GREY = round(255 * (toy.LEFT + 500) / 1800)
+
+
+def viewer_of(site, job=1):
+    with site.archive.reading() as db:
+        return Viewer(site.archive, db.get_one(Job, job), site.config.spellings)
+
+
+def pixels(shown):
+    return np.array(Image.open(io.BytesIO(base64.b64decode(shown["image"].split(",")[1]))))
+
+
+def enclosed(path, mm, shape):
+    rings = [np.array(each.split(), float).reshape(-1, 2) for each in re.findall("M(.+?)Z", path)]
+    return fill([ring / mm - 0.5 for ring in rings], shape)
+
+
+def tilted():
+    slices = series()
+    for number, each in enumerate(slices):
+        each.ImagePositionPatient = [-20, -30 - 2 * number, 100 + 3 * number]
+    return slices
+
+
+def compressed(slices):
+    for each in slices:
+        each.compress(uid.RLELossless, generate_instance_uid=False)
+    return slices
+
+
+def deflated(slices):
+    slices[0].file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    return slices
+
+
+def notched():
+    """So that no flip or turn of the gland is like it."""
+    image = toy_image()
+    image[22:24, 6:9, 2:5] = image[25:26, 10:11, 5:6] = 0
+    return image
+
+
+SCANS = {
+    "sagittal, reversed": lambda: series(sitk.DICOMOrient(notched(), "AIR")),
+    "tilted": tilted,
+    "uneven": unevenly,
+    "compressed": lambda: compressed(series(notched())),
+    "enhanced": lambda: [enhanced(series(notched()))],
+    "enhanced, compressed": lambda: compressed([enhanced(series(notched()))]),
+    "enhanced, deflated": lambda: deflated([enhanced(series(notched()))]),
+}
+
+
+@pytest.mark.parametrize("kind", SCANS)
+def test_on_every_plane_an_outline_encloses_just_its_pixels(site, kind, monkeypatch):
+    site.configure(rule='when = { plane = ["axial", "sagittal"] }')
+    site.take(SCANS[kind]())
+    monkeypatch.delattr("pydicom.pixels.decoders.base.DecodeRunner.decode")  # of this process
+    monkeypatch.delattr("pydicom.pixels.decoders.base.DecodeRunner.iter_decode")
+    scan = (viewer := viewer_of(site)).describe()
+    for axis in range(3):
+        mm, count = np.delete(scan["spacing"], axis), 0
+        for index in range(scan["size"][axis]):
+            shown = viewer.cut(axis, index, "bone", False)
+            gland, path = pixels(shown) == GLAND_GREY, shown["outlines"].get("Parotid_L")
+            assert (enclosed(path, mm, gland.shape) == gland).all() if path else not gland.any()
+            count += gland.sum()
+        assert count > 200
+
+
+def test_a_job_from_before_reports_had_the_slices_places_looks_the_same(site, monkeypatch):
+    site.take(unevenly())
+    now = viewer_of(site).cut(0, 25, "bone", False)
+    monkeypatch.setattr("agent.console.viewer.report_of", lambda *_: task.Report())
+    assert viewer_of(site).cut(0, 25, "bone", False) == now
+
+
+def test_the_first_picture_takes_three_images_and_a_long_scan_little_memory(site, monkeypatch):
+    site.take(series(toy_image(slices=24)))
+    read, content = [], Stored.content
+    monkeypatch.setattr(Stored, "content", lambda file: read.append(file) or content(file))
+    monkeypatch.setattr(reformats, "MOST_VOXELS", 3000)
+    monkeypatch.setattr(reformats, "SLICES_AT_A_TIME", 6)
+    (viewer := viewer_of(site)).describe()
+    assert pixels(viewer.cut(2, 4, "bone", True))[10, 25] == GLAND_GREY
+    assert sum("images" in each.path.parts for each in read) == 3
+    first, last = (viewer.cut(1, 10, "bone", False) for _ in range(2))
+    assert (first["title"], first["unfinished"]) == ("Coronal 11 of 24 · reading, 50%", True)
+    assert (last["title"], last["unfinished"]) == ("Coronal 11 of 24 · coarse", False)
+    assert pixels(first)[-5, 25] == pixels(last)[-5, 25] == GLAND_GREY
+    assert viewer.slices.reformats.values.size <= 3000
+
+
+@pytest.mark.parametrize("kind", ["uneven", "enhanced"])
+def test_a_file_that_changes_while_its_job_is_open_is_not_shown(site, kind):
+    site.take(SCANS[kind]())
+    (viewer := viewer_of(site)).cut(2, 4, "bone", False)
+    for path in site.config.data_dir.glob("images/??/*/*.dcm"):
+        flip_a_bit(changed := Path(shutil.copy(path, site.path.parent)))
+        changed.replace(path)
+    for axis in (2, 0):
+        with pytest.raises(DamageError, match="changed on disk"):
+            viewer.cut(axis, 4, "bone", False)
+
+
+def test_a_dce_shows_the_time_point_that_was_drawn_on_with_its_search_box(site):
+    points = time_points(NumberOfTemporalPositions=7)
+    site.take([*flat(points), draw_structures({SEARCH_BOX: toy_image() == toy.STEM}, points[0])])
+    viewer = viewer_of(site, len(site.jobs()))
+    assert viewer.scan.values(0)[5, 5] == points[-1][0].pixel_array[5, 5]
+    assert viewer.cut(2, 4, "normal", False)["outlines"].keys() == {"GTVp", SEARCH_BOX}
+
+
+def baselines_titles(site, part, **named):
+    scan = t2()
+    site.take([*scan, drawn(scan, **named), *t2(3, image=part)])
+    shown = [viewer_of(site).baseline_cut(2, n, "normal") for n in (0, part.GetDepth() - 1)]
+    return [each["title"] for each in shown], shown[0]["caption"]
+
+
+def test_a_follow_up_that_is_cut_off_has_the_matching_slice_of_a_named_baseline(site):
+    part = sitk.ConstantPad(toy_image()[:, :, 6:], (0, 0, 0), (0, 0, 4))
+    part.SetOrigin((5, 5, 40))
+    named = {"OperatorsName": "Ito^Aya", "ApprovalStatus": "APPROVED", "ReviewerName": "Roe^Jo"}
+    assert baselines_titles(site, part, **named) == (
+        ["Axial 7 of 12", "Its scan does not reach this level"],
+        "Baseline of 2024-01-01, drawn by Ito, Aya, approved by Roe, Jo",
+    )
+
+
+def test_one_that_is_cut_at_both_ends_is_matched_by_its_registration(site, monkeypatch):
+    part = sitk.Expand(toy_image()[:, :, 5:8], (1, 1, 4), sitk.sitkNearestNeighbor)
+    part.SetOrigin((-20, -30, -1.125))
+    rigid, run_on = np.eye(4), task.run_on
+    rigid[2, 3] = 100 + 5 * 3
+
+    def registering(pipeline, inputs, *more):
+        shifts = sitk.Image([2, 2, 2], sitk.sitkVectorFloat32)
+        found = Registration(inputs["baseline"].scan, rigid, shifts)
+        return replace(run_on(pipeline, inputs, *more), registration=found)
+
+    monkeypatch.setattr(task, "run_on", registering)
+    assert baselines_titles(site, part) == (
+        ["Axial 6 of 12", "Axial 8 of 12"],
+        "Baseline of 2024-01-01, from Stand-in, which names no author",
+    )
+
+
+def test_the_viewer_follows_the_clinicians_latest_set_to_where_it_differs_most(site):
+    site.take(scan := series())
+    viewer = viewer_of(site)
+    assert viewer.places_apart() == []
+    site.take([reviewed(site.result(), {"Parotid_L": 1.5}, approved=False)])
+    assert viewer.cut(2, 4, "bone", False)["theirs"].keys() == {"Parotid_L"}
+
+    left, right = toy_image() == toy.LEFT, toy_image() == toy.RIGHT
+    left[28:29, 6:14, 2:8] = right[5:6, 9:10, 8:11] = 1
+    masks = {"Lt Parotid": left, "Parotid_R": right, "Brainstem": toy_image() == toy.STEM}
+    later = draw_structures(masks, scan)
+    later.update({"StructureSetDate": "29990101", "ApprovalStatus": "APPROVED"})
+    site.take([later])
+    worst, other = viewer.places_apart()
+    assert (worst, other["name"]) == ({"name": "Parotid_R", "at": [5, 9, 10]}, "Parotid_L")
+    shown = viewer.cut(2, 10, "bone", False)
+    assert (shown["outlines"], [*shown["theirs"]]) == ({}, ["Parotid_R"])
+    shown = viewer.cut(1, 18, "bone", False)
+    assert shown["outlines"]["Brainstem"] == shown["theirs"]["Brainstem"]
