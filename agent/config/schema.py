@@ -84,6 +84,7 @@ class Limits(Section):
     object_mb: int = Field(default=2000, ge=1, le=4000)
     associations: int = Field(default=64, ge=1, le=512)
     least_free_gb: float = Field(default=2, ge=0)
+    pull_reserve_gb: float | None = Field(default=None, gt=0)
 
     @property
     def object_bytes(self) -> int:

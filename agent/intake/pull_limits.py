@@ -38,9 +38,10 @@ def why_wait(db: Session) -> str | None:
 
 def why_stop(db: Session, archive: Archive, config: Config) -> str | None:
     """Well before the node would refuse a scanner's images, or retention would make way."""
-    reserve = min(RESERVE_GB, RESERVE_SHARE * shutil.disk_usage(archive.folder).total / 1e9)
-    if archive.free_gb() < (least := config.limits.least_free_gb + reserve):
-        return f"The disk has under {least:.0f} GB free, which today's patients need. Make room."
+    limits = config.limits
+    usual = min(RESERVE_GB, RESERVE_SHARE * shutil.disk_usage(archive.folder).total / 1e9)
+    if archive.free_gb() < (least := limits.least_free_gb + (limits.pull_reserve_gb or usual)):
+        return f"The disk has under {least:.0f} GB free. Make room, or set limits.pull_reserve_gb."
     if most := config.retention.most_gb:
         listed = select(PullEntry.patient_id).where(PullEntry.changed_at > kept_since())
         size = select(func.sum(Series.size)).join(Patient)
