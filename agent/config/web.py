@@ -37,7 +37,7 @@ class WebPort(Section):
 
 
 class Stow(WebPort):
-    port: Port = 8443
+    port: Port = 8081
 
     @property
     def url(self) -> str:

@@ -193,7 +193,6 @@ class Visit:
                 self.lacking.clear()
 
     def refuse(self, clue: Clue, code: int, reason: str) -> Dataset:
-        log.error("object refused", peer=self.sender.peer, reason=reason)
         cause = f"The node refused an image that came with it. {reason}"
         with self.lock, suppress(OSError, SQLAlchemyError):  # the close tries again
             if not clue.series:
@@ -201,12 +200,18 @@ class Visit:
             if series := clue.series or self.series:
                 self.lacking[Clue(series, clue.image)] = cause
             self.catch_up()
-            if not self.refused:
-                self.refused = True
-                audit.note(self.archive, audit.NOT_STORED, self.sender.actor, reason=reason)
+        self.report(reason)
         status = Dataset()
         status.Status, status.ErrorComment = code, reason[:64]
         return status
+
+    def report(self, reason: str) -> None:
+        """The trail gets a visit's first refusal, and the log every one."""
+        log.error("object refused", peer=self.sender.peer, reason=reason)
+        with self.lock, suppress(OSError, SQLAlchemyError):
+            if not self.refused:
+                self.refused = True
+                audit.note(self.archive, audit.NOT_STORED, self.sender.actor, reason=reason)
 
     def end(self, association: Association) -> None:
         self.end_within(b"" if self.ended or self.released else start_of_unfinished(association))

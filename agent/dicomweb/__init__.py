@@ -1,0 +1,1 @@
+"""DICOM over HTTP (PS3.18): its messages, and the calls that the node makes."""

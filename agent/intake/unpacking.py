@@ -1,0 +1,137 @@
+"""Take the DICOM files of a multipart body into the archive as they come, as C-STORE would."""
+
+from __future__ import annotations
+
+import hashlib
+from contextlib import suppress
+from dataclasses import dataclass
+from io import BytesIO
+
+from pydicom import uid
+from pydicom.filereader import read_dataset, read_preamble
+from pydicom.tag import Tag
+from pynetdicom import AllStoragePresentationContexts
+
+from agent.archive.shortfalls import FILE
+from agent.common.limits import MOST_BYTES_IN_MEMORY, MOST_FRAMES
+from agent.dicom.files import syntaxes_for, text
+from agent.dicomweb.multipart import Unpacker
+from agent.dicomweb.outcomes import CANNOT_UNDERSTAND, UNKNOWN_CLASS, UNKNOWN_SYNTAX, Outcome
+from agent.dimse.encoding import file_start
+from agent.intake.lost_objects import Clue, clue_in
+from agent.intake.pacs import ONE_UID
+from agent.intake.receiving import Visit
+from agent.intake.spooling import START_BYTES, Spool
+from agent.intake.survey import PREAMBLE_BYTES
+from pipelines.contract import InputError
+
+STORAGE_CLASSES = {str(each.abstract_syntax) for each in AllStoragePresentationContexts}
+
+
+class TooManyError(InputError):
+    """A body has more parts than can be answered for."""
+
+
+@dataclass(frozen=True)
+class Label:
+    """What a file says that it is, and where its data set begins."""
+
+    sop_class: str = ""
+    sop_instance: str = ""
+    syntax: str = ""
+    length: int = 0
+
+    @property
+    def anew(self) -> bytes:
+        """The sender's preamble and meta group are not kept, so nothing can hide in them."""
+        return file_start(self.sop_class, self.sop_instance, self.syntax) if self.syntax else b""
+
+    def objection(self) -> tuple[int, str] | None:
+        if not self.syntax:
+            return CANNOT_UNDERSTAND, "Not stored: it is cut off, or is no DICOM file."
+        if self.sop_class not in STORAGE_CLASSES:
+            return UNKNOWN_CLASS, f"Not stored: SOP class {self.sop_class} is not for storage."
+        if self.syntax not in syntaxes_for(uid.CTImageStorage):
+            return UNKNOWN_SYNTAX, f"Not stored: it is in {uid.UID(self.syntax).name}."
+        return None
+
+
+def label_of(start: bytes) -> Label:
+    """The data set's own UIDs count, since anonymisers leave stale ones in the meta group."""
+    file = BytesIO(start)
+    with suppress(Exception):  # pydicom has no common error for broken bytes
+        read_preamble(file, force=True)
+        meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+        syntax, length = text(meta, "TransferSyntaxUID"), file.tell()
+        uids = [text(meta, f"MediaStorageSOP{kind}UID") for kind in ("Class", "Instance")]
+        if syntax != uid.DeflatedExplicitVRLittleEndian:
+            order = syntax == uid.ImplicitVRLittleEndian, syntax != uid.ExplicitVRBigEndian
+            own = read_dataset(file, *order, stop_when=lambda tag, *_: tag > Tag("SOPInstanceUID"))
+            uids = [text(own, "SOPClassUID") or uids[0], text(own, "SOPInstanceUID") or uids[1]]
+        if ONE_UID.fullmatch(syntax) and ONE_UID.fullmatch(uids[0]):
+            is_text = uids[1].isascii() and uids[1].isprintable() and len(uids[1]) <= 64
+            return Label(uids[0], uids[1] if is_text else "", syntax, length)
+    return Label()
+
+
+class Unpacking:
+    """One body is one visit. An object stays in memory only while it is small."""
+
+    def __init__(self, visit: Visit, content_type: str) -> None:
+        self.visit, self.outcomes = visit, list[Outcome]()
+        self.parts = Unpacker(content_type, self.on_data, self.on_part_end)
+        self.gathered, self.label = bytearray(), Label()
+        self.spool: Spool | None = None
+
+    def feed(self, chunk: bytes) -> None:
+        with self.visit.lock:
+            self.parts.feed(chunk)
+            if self.parts.is_whole and not self.visit.released:
+                self.visit.release()
+
+    def on_data(self, data: bytes) -> None:
+        if self.spool is not None:
+            self.spool.write(data)
+            return
+        self.gathered += data
+        if len(self.gathered) > min(MOST_BYTES_IN_MEMORY, most := self.visit.limits.object_bytes):
+            rest = self.take_gathered()
+            self.spool = Spool(self.visit.incoming, self.label.anew, rest, most)
+
+    def take_gathered(self) -> bytes:
+        self.label = label_of(bytes(self.gathered[:START_BYTES]))
+        rest, self.gathered = bytes(self.gathered[self.label.length :]), bytearray()
+        return rest
+
+    def take_part(self) -> tuple[bytes | Spool, bytes]:
+        """The object, and its first bytes."""
+        spool, self.spool = self.spool, None
+        if spool is not None:
+            return spool, spool.start
+        rest = self.take_gathered()
+        content = self.label.anew + rest
+        return content, content
+
+    def on_part_end(self) -> None:
+        if len(self.outcomes) >= MOST_FRAMES:
+            raise TooManyError(f"The body has over {MOST_FRAMES:,} objects.")
+        (object_, start), label = self.take_part(), self.label
+        if refusal := label.objection() or self.visit.try_to_keep(object_):
+            self.refuse(start, *refusal)
+        reason = refusal[0] if refusal else 0
+        self.outcomes.append(Outcome(not refusal, reason, label.sop_class, label.sop_instance))
+
+    def refuse(self, start: bytes, code: int, reason: str) -> None:
+        """A DICOMDIR or a stray text file was no image of any series, and must hold none up."""
+        clue, preamble = clue_in(BytesIO(start)), start[:PREAMBLE_BYTES]
+        is_dicom = clue.series or not any(preamble) or start.startswith(b"DICM", PREAMBLE_BYTES)
+        if code == UNKNOWN_CLASS or not is_dicom:
+            self.visit.report(reason)
+            return
+        image = clue.image or self.label.sop_instance or FILE + hashlib.sha256(start).hexdigest()
+        self.visit.refuse(Clue(clue.series, image), code, reason)
+
+    def end(self) -> None:
+        """However it ended. The visit is then ready to be closed."""
+        with self.visit.lock:
+            self.visit.end_within(self.take_part()[1])
