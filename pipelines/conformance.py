@@ -195,6 +195,8 @@ def mask_of(given: object, field: str) -> tuple[sitk.Image, Box | None]:
         return mask, None
     values = sitk.GetArrayViewFromImage(image)[box[::-1]]
     inside = max(1, values.max())
+    if is_bytes and inside == 1:
+        return mask, box
     if len(strays := values[(values != 0) & (values != inside)]):
         raise BreachError(
             f"{field} holds the value {strays[0]:g}; it must hold only 0 and 1. Return "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -20,12 +20,17 @@ from agent.dicom.suv import to_suv
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import (
     Box,
+    Floats,
+    at_corner,
     box_of,
     cropped,
     cuboid,
     index_to_patient,
+    is_crop_of,
     nothing_on,
     overlap,
+    part_of,
+    stacked,
     transform,
     voxels,
 )
@@ -33,25 +38,38 @@ from pipelines.imaging.geometry import (
 HAIR = 1e-6  # of a voxel
 
 
-def load_volumes(stacks: Sequence[Stack]) -> list[sitk.Image]:
-    """Real-world values, by each frame's own rescale. A PET comes in SUVbw."""
+def load_volumes(stacks: Sequence[Stack], compact: bool = False) -> list[sitk.Image]:
+    """Real-world values, by each frame's own rescale. A PET comes in SUVbw.
+
+    They are float32 or, if `compact` and nothing is lost by it, int16.
+    """
     stored_in = lru_cache(1)(lambda path: pixels_of(read(path)))  # one file may hold every frame
-    volumes = []
-    for stack in stacks:
-        array = np.empty((len(stack.frames), *stack.first.size[::-1]), np.float32)
-        for plane, frame in zip(array, stack.frames, strict=True):
-            plane[:] = plane_in(stored_in(frame.header.path), frame)
+
+    def planes_of(stack: Stack) -> Iterator[NDArray[Any]]:
+        is_pet, ones = stack.frames[0].words("Modality") == ("PT",), [1] * len(stack.frames)
+        factors = np.array(to_suv(stack.frames).factors) if is_pet else ones
+        repeats = np.diff(stack.lattice.edges) if stack.lattice else ones
+        for frame, factor, count in zip(stack.frames, factors, repeats, strict=True):
+            plane = plane_in(stored_in(frame.header.path), frame).astype(np.float32)
             slope, intercept = frame.rescale()
             if not slope and plane.any():  # some PETs give their blank slices a slope of 0
                 raise UnreadableError("RescaleSlope", "is 0")
             plane *= slope
             plane += intercept
-        if stack.frames[0].words("Modality") == ("PT",):
-            array *= np.reshape(to_suv(stack.frames).factors, (-1, 1, 1))
-        if stack.lattice:
-            array = stack.lattice.spread(array)
-        volumes.append(squared(stack.place(sitk.GetImageFromArray(array)), stack))
-    return volumes
+            plane *= factor
+            yield from [narrowed(plane) if compact else plane] * count
+
+    def volume_of(stack: Stack) -> sitk.Image:
+        image = stacked(planes_of(stack), [*stack.first.size, stack.depth])
+        return squared(stack.place(image), stack)
+
+    return [volume_of(stack) for stack in stacks]
+
+
+def narrowed(plane: Floats) -> NDArray[Any]:
+    with np.errstate(invalid="ignore"):
+        whole = plane.astype(np.int16)
+    return whole if np.array_equal(whole, plane) else plane
 
 
 def plane_in(stored: NDArray[Any], frame: Frame) -> NDArray[Any]:
@@ -63,8 +81,8 @@ def plane_in(stored: NDArray[Any], frame: Frame) -> NDArray[Any]:
     return np.asarray(stored[(frame.number or 1) - 1])
 
 
-def load_volume(stack: Stack) -> sitk.Image:
-    return load_volumes([stack])[0]
+def load_volume(stack: Stack, compact: bool = False) -> sitk.Image:
+    return load_volumes([stack], compact)[0]
 
 
 def squared(image: sitk.Image, stack: Stack) -> sitk.Image:
@@ -82,6 +100,7 @@ def squared(image: sitk.Image, stack: Stack) -> sitk.Image:
         outputSpacing=[*plane.pixel_mm.tolist(), float(stack.step @ plane.axes[2])],
         outputDirection=plane.axes.T.ravel().tolist(),
         defaultPixelValue=float(sitk.GetArrayViewFromImage(image).min()),
+        outputPixelType=sitk.sitkFloat32,
     )
 
 
@@ -95,8 +114,8 @@ def crop_onto(mask: sitk.Image, grid: sitk.Image, box: Box | None = None) -> sit
     """The voxels that `onto` gives, cropped. The mask's own `box` is found, unless it is given."""
     if not (box := box or box_of(mask)):
         return nothing_on(grid)
-    crop = mask[box]
-    if not mask.IsSameImageGeometryAs(grid):
+    crop = part_of(mask, box)
+    if not (mask.IsSameImageGeometryAs(grid) or is_crop_of(grid, crop)):
         # Where voxels fall midway between the mask's, rounding decides, and it depends on the box.
         crop, other = (resampled_near(crop, grid, shift) for shift in (-HAIR, HAIR))
         if not np.array_equal(voxels(crop), voxels(other)):
@@ -113,4 +132,6 @@ def resampled_near(crop: sitk.Image, grid: sitk.Image, shift: float) -> sitk.Ima
     if not box:
         return nothing_on(grid)
     move = sitk.TranslationTransform(3, (affine[:3, :3].sum(1) * shift).tolist())
-    return sitk.Resample(crop, grid[box], move, sitk.sitkNearestNeighbor)
+    shape, corner = [each.stop - each.start for each in box[::-1]], [each.start for each in box]
+    near = at_corner(np.zeros(shape, bool), grid, corner)
+    return sitk.Resample(crop, near, move, sitk.sitkNearestNeighbor)

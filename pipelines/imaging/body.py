@@ -11,7 +11,15 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from pipelines.imaging.geometry import Bools, Box, Floats, at_corner, cropped, nothing_on
+from pipelines.imaging.geometry import (
+    Bools,
+    Box,
+    Floats,
+    holding_box,
+    nothing_on,
+    placed,
+    stacked,
+)
 
 Steps = NDArray[np.int_]
 
@@ -29,20 +37,27 @@ def body_of(ct: sitk.Image) -> sitk.Image:
     """A crop of the scan's grid, with the airways, sinuses and lungs inside it."""
     hu, mm = sitk.GetArrayViewFromImage(ct), np.array(ct.GetSpacing()[::-1])
     steps = np.maximum(np.rint(COARSE_MM / mm), 1).astype(int)
-    dense = np.empty(hu.shape, bool)
-    for number, plane in enumerate(hu):
-        dense[number] = opened(plane > SKIN_HU, mm[1:])
-    sampled = tuple(slice((step - 1) // 2, None, step) for step in steps)
-    if not dense[sampled].any():
+    levels, *across = (slice((step - 1) // 2, None, step) for step in steps)
+    sampled = hu[levels, *across]
+    dense = np.empty(sampled.shape, bool)
+    for coarse, plane in zip(dense, hu[levels], strict=True):
+        coarse[:] = opened(plane > SKIN_HU, mm[1:])[*across]
+    if not dense.any():
         return nothing_on(ct)
-    used = holding_box(dense[sampled])
-    rough, cavities = np.zeros((2, *dense[sampled].shape), bool)
-    rough[used], cavities[used] = rough_body(dense[sampled][used], hu[sampled][used], mm * steps)
-    near = ndimage.maximum_filter(rough, 3)
-    for number, plane in enumerate(dense):
-        level = min(number // steps[0], len(rough) - 1)
-        plane[:] = skin(plane, near[level], cavities[level], steps[1:], mm[1:])
-    return cropped(at_corner(dense, ct, (0, 0, 0)))
+    used = holding_box(dense)
+    near, cavities = np.zeros((2, *dense.shape), bool)
+    near[used], cavities[used] = rough_body(dense[used], sampled[used], mm * steps)
+    near[used] = ndimage.maximum_filter(near[used], 3)
+    if not near.any():
+        return nothing_on(ct)
+    rows, columns = window = holding_box(enlarged(near.any(0), steps[1:], hu.shape[1:]))
+
+    def skin_in(number: int) -> NDArray[np.uint8]:
+        level, solid = min(number // steps[0], len(near) - 1), opened(hu[number] > SKIN_HU, mm[1:])
+        return skin(solid, near[level], cavities[level], steps[1:], mm[1:])[window].view(np.uint8)
+
+    body = stacked(map(skin_in, range(len(hu))), hu[:, rows, columns].shape[::-1])
+    return placed(body, ct, (columns.start, rows.start, 0))
 
 
 def opened(plane: Bools, mm: Floats) -> Bools:
@@ -53,13 +68,6 @@ def opened(plane: Bools, mm: Floats) -> Bools:
     for axis in axes:
         plane = plane | np.roll(plane, 1, axis)
     return plane
-
-
-def holding_box(mask: Bools) -> Box:
-    """What holds a mask that is not empty, and a rim of air."""
-    axes = set(range(mask.ndim))
-    used = (np.flatnonzero(mask.any(tuple(axes - {axis}))) for axis in sorted(axes))
-    return tuple(slice(max(found[0] - 1, 0), found[-1] + 2) for found in used)
 
 
 def rough_body(dense: Bools, hu: Floats, mm: Floats) -> tuple[Bools, Bools]:

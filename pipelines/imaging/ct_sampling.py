@@ -5,37 +5,55 @@ from __future__ import annotations
 import numpy as np
 import SimpleITK as sitk
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 from torch import Tensor
 
 from pipelines.imaging.fields import Volume
-from pipelines.imaging.geometry import cropped, on_grid
+from pipelines.imaging.geometry import at_corner, cropped, on_grid
 
 AIR_HU = -1000.0
 DENSEST_HU = 3071.0
 FINEST_MM = 2.1
+ALL, UPRIGHT = slice(None), (1, 0, 0, 0, 1, 0, 0, 0, 1)
+Counts = NDArray[np.int_]
 
 
-def reduce(image: sitk.Image) -> sitk.Image:
-    """Reorder the axes to LPS and average fine voxels into ones of about 2 mm."""
-    if image.GetDirection() != (1, 0, 0, 0, 1, 0, 0, 0, 1):
-        image = sitk.DICOMOrient(image, "LPS")
-    factors = [
-        min(max(int(FINEST_MM / mm), 1), size)
-        for mm, size in zip(image.GetSpacing(), image.GetSize(), strict=True)
-    ]
-    return sitk.BinShrink(sitk.Cast(image, sitk.sitkFloat32), factors)
+def bins_of(image: sitk.Image) -> tuple[Counts, Counts, Counts]:
+    """Along each axis, the voxels to a bin of about 2 mm, the first that is used, and the bins.
+
+    What is left over lies at the left, back and top, however the axes run.
+    """
+    size = np.array(image.GetSize())
+    factors = np.clip((FINEST_MM / np.array(image.GetSpacing())).astype(int), 1, size)
+    ends = sitk.DICOMOrientImageFilter.GetOrientationFromDirectionCosines(image.GetDirection())
+    return factors, size % factors * [end in "RAI" for end in ends], size // factors
 
 
-def soften(ct: sitk.Image, blur_mm: ArrayLike) -> sitk.Image:
+def reduce(image: sitk.Image, slices: slice = ALL) -> sitk.Image:
+    """Average fine voxels into all or some `slices` of bins, and reorder the axes to LPS."""
+    factors, first, counts = bins_of(image)
+    (x, y, z), ends, kept = factors, first + factors * counts, range(counts[2])[slices]
+    array = sitk.GetArrayViewFromImage(image)[tuple(map(slice, first, ends))[::-1]]
+    means = np.empty((len(kept), *counts[1::-1]), np.float32)
+    for mean, index in zip(means, kept, strict=True):  # ITK's filters would copy the whole scan
+        plane = array[index * z : (index + 1) * z].reshape(z, -1, y, ends[0] - first[0])
+        plane = plane.sum((0, 2), np.float32)
+        mean[:] = sum(plane[:, each::x] for each in range(x)) / int(factors.prod())
+    binned = at_corner(means, image, first + (factors - 1) / 2 + (0, 0, z * kept.start))
+    binned.SetSpacing((factors * image.GetSpacing()).tolist())
+    return binned if binned.GetDirection() == UPRIGHT else sitk.DICOMOrient(binned, "LPS")
+
+
+def soften(ct: sitk.Image, blur_mm: ArrayLike, slices: slice = ALL) -> sitk.Image:
     """Blur a sharp scan until it is as coarse as the scans that the networks learnt from."""
-    ct = reduce(ct)
+    ct = reduce(ct, slices)
     spacing = np.array(ct.GetSpacing())
     lacking_mm = np.sqrt(np.maximum(np.square(blur_mm) - spacing**2 / 6, 0))
     # Scanners pad the corners of the field of view with values far below air.
     hu = np.clip(sitk.GetArrayViewFromImage(ct), AIR_HU, DENSEST_HU)
-    return on_grid(ndimage.gaussian_filter(hu, (lacking_mm / spacing)[::-1], mode="nearest"), ct)
+    ndimage.gaussian_filter(hu, (lacking_mm / spacing)[::-1], output=hu, mode="nearest")
+    return on_grid(hu, ct)
 
 
 def lattice(size: ArrayLike, spacing_mm: ArrayLike) -> Tensor:

@@ -27,6 +27,11 @@ class Volume:
         array = np.array(sitk.GetArrayViewFromImage(image), np.float32)
         return cls(torch.from_numpy(array)[None].to(device), index_to_patient(image))
 
+    @classmethod
+    def on(cls, values: Tensor, grid: sitk.Image) -> Volume:
+        """Of (slice, row, column) values, which are not copied."""
+        return cls(values[None], index_to_patient(grid))
+
     @property
     def size(self) -> Floats:
         return np.array(self.values.shape[:0:-1], float)

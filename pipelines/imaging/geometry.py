@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,27 @@ def upright(array: NDArray[Any], spacing: ArrayLike, origin: ArrayLike) -> sitk.
     return image
 
 
+def stacked(planes: Iterable[NDArray[Any]], size: Sequence[int]) -> sitk.Image:
+    """An image from its (row, column) planes, since one from an array takes twice the memory.
+
+    It has the planes' type, or float32 if they differ.
+    """
+    image = sitk.Image()
+    for index, plane in enumerate(map(sitk.GetImageFromArray, planes)):
+        if not index:
+            image = sitk.Image(size, plane.GetPixelID())
+        elif plane.GetPixelID() != image.GetPixelID():
+            image, plane = as_floats(image), as_floats(plane)
+        image[:, :, index] = plane
+    return image
+
+
+def as_floats(image: sitk.Image) -> sitk.Image:
+    """In float32. If it is so already, the voxels are shared until one is written to."""
+    is_float = image.GetPixelID() == sitk.sitkFloat32
+    return sitk.Image(image) if is_float else sitk.Cast(image, sitk.sitkFloat32)
+
+
 def voxels(mask: sitk.Image) -> Bools:
     """A mask as a (slice, row, column) array of booleans."""
     return np.asarray(sitk.GetArrayViewFromImage(mask) != 0)
@@ -82,6 +104,13 @@ def box_of(mask: sitk.Image, margin: int = 0) -> Box | None:
     )
 
 
+def holding_box(mask: Bools, rim: int = 1) -> Box:
+    """The ranges, in an array's own order, that hold a mask that is not empty and a rim of air."""
+    axes = set(range(mask.ndim))
+    used = (np.flatnonzero(mask.any(tuple(axes - {axis}))) for axis in sorted(axes))
+    return tuple(slice(max(found[0] - rim, 0), found[-1] + 1 + rim) for found in used)
+
+
 def bounding_box(mask: sitk.Image, margin: int = 0) -> Box:
     """The ranges that hold a mask that is not empty."""
     if not (box := box_of(mask, margin)):
@@ -91,8 +120,21 @@ def bounding_box(mask: sitk.Image, margin: int = 0) -> Box:
 
 def cropped(mask: sitk.Image, margin: int = 0) -> sitk.Image:
     """Of an empty mask, one voxel is left."""
-    crop: sitk.Image = mask[box_of(mask, margin) or (slice(1),) * 3]
-    return crop
+    return part_of(mask, box_of(mask, margin) or (slice(1),) * 3)
+
+
+def part_of(image: sitk.Image, box: Box) -> sitk.Image:
+    """As `image[box]`. If that is all of it, the voxels are shared until one is written to."""
+    is_all = box == tuple(slice(0, size) for size in image.GetSize())
+    return sitk.Image(image) if is_all else image[box]
+
+
+def is_crop_of(grid: sitk.Image, crop: sitk.Image) -> bool:
+    """Whether each of its voxels is one of the grid's."""
+    corner, ends = corner_in(grid, crop), np.array(crop.GetSize()) - 1
+    is_within = (corner >= 0).all() and (corner + ends < grid.GetSize()).all()
+    is_alike = np.allclose(index_to_patient(crop)[:, :3], index_to_patient(grid)[:, :3], 0, 1e-9)
+    return bool(is_within and is_alike and np.allclose(to_index(grid, crop.GetOrigin()), corner, 0))
 
 
 def corner_in(grid: sitk.Image, crop: sitk.Image) -> NDArray[np.int_]:
@@ -102,9 +144,15 @@ def corner_in(grid: sitk.Image, crop: sitk.Image) -> NDArray[np.int_]:
 
 def at_corner(array: NDArray[Any], grid: sitk.Image, corner: ArrayLike) -> sitk.Image:
     """A (slice, row, column) array as the crop of a grid that begins at a (column, row, slice)."""
-    crop = upright(array, grid.GetSpacing(), transform(index_to_patient(grid), corner))
-    crop.SetDirection(grid.GetDirection())
-    return crop
+    return placed(upright(array, grid.GetSpacing(), grid.GetOrigin()), grid, corner)
+
+
+def placed(image: sitk.Image, grid: sitk.Image, corner: ArrayLike) -> sitk.Image:
+    """The image itself, made the crop of a grid that begins at a (column, row, slice)."""
+    image.SetSpacing(grid.GetSpacing())
+    image.SetOrigin(transform(index_to_patient(grid), corner).tolist())
+    image.SetDirection(grid.GetDirection())
+    return image
 
 
 def nothing_on(grid: sitk.Image) -> sitk.Image:
