@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import SimpleITK as sitk
@@ -60,15 +61,52 @@ class Example:
         if rng.random() < 0.5:
             offsets, names = offsets.flip(2), [other_side(name) for name in names]
         points = augment.repose(rng, offsets) + torch.from_numpy(centre).float()
-        lost = augment.unscanned(rng, points.shape[:3])
-        hu = augment.rescan(rng, self.ct.at(points))
-        hu[lost] = AIR_HU
+        hu, lost = rescanned(rng, self.ct.at(points))
         seen = (self.ct.covers(points) & ~lost).float()
         nothing = torch.zeros_like(hu)
         targets = [self.masks[name].at(points) if name in self.masks else nothing for name in names]
         # Beyond the scan a structure may go on or not, so the output there is left free.
         known = [seen if name in self.masks else nothing for name in names]
         return hu[None], torch.stack(targets), torch.stack(known)
+
+
+@dataclass(frozen=True)
+class Judged:
+    """Some of a scan's own voxels, each the nearest to a `chosen` point of a patch."""
+
+    chosen: Tensor
+    centres: Tensor
+    places: Tensor
+    covered: Tensor
+
+    @classmethod
+    def draw(
+        cls,
+        rng: Generator,
+        count: int,
+        sharp: Field,
+        points: Tensor,
+        offsets: Tensor,
+        matrix: Tensor,
+    ) -> Judged:
+        """The patch's `points` are its `offsets`, reposed by the `matrix`."""
+        chosen = torch.from_numpy(rng.integers(points[..., 0].numel(), size=count))
+        centres = sharp.nearest_centres(near := points.reshape(-1, 3)[chosen])
+        places = offsets.reshape(-1, 3)[chosen] + (centres - near) @ matrix.inverse()
+        return cls(chosen, centres, places / offsets[-1, -1, -1], sharp.covers(centres))
+
+    def inputs(self, own: Tensor, plain: Tensor, hu: Tensor) -> Patch:
+        """A refiner's. The voxels' `own` values change as the patch did, from `plain` to `hu`."""
+        return hu[None], self.places, own + (hu - plain).flatten()[self.chosen]
+
+    def seen(self, lost: Tensor) -> Tensor:
+        return self.covered & ~lost.flatten()[self.chosen]
+
+
+def rescanned(rng: Generator, plain: Tensor) -> tuple[Tensor, Tensor]:
+    """A patch as another scan might show it, and the part of it that this one lacks."""
+    lost = augment.unscanned(rng, plain.shape)
+    return augment.rescan(rng, plain.clone()).masked_fill(lost, AIR_HU), lost
 
 
 def without_strays(mask: sitk.Image) -> sitk.Image:
@@ -110,19 +148,10 @@ class Patches:
         centre = example.centres[name] + mirror_of(name).numpy() * self.settings.cube_offset_mm
         centre += rng.normal(0, CENTRING_ERROR_MM, 3)
         points = augment.repose(rng, self.cube, matrix) + torch.from_numpy(centre).float()
-        plain, lost = example.ct.at(points), augment.unscanned(rng, points.shape[:3])
-        hu = augment.rescan(rng, plain.clone()).masked_fill(lost, AIR_HU)
-        chosen = torch.from_numpy(rng.integers(hu.numel(), size=JUDGED_VOXELS))
-        near = points.reshape(-1, 3)[chosen]
-        centres = example.sharp.nearest_centres(near)
-        places = self.cube.reshape(-1, 3)[chosen] + (centres - near) @ matrix.inverse()
-        return (
-            hu[None],
-            places / self.cube[-1, -1, -1],
-            example.sharp.at(centres) + (hu - plain).flatten()[chosen],
-            example.masks[name].at(centres),
-            (example.sharp.covers(centres) & ~lost.flatten()[chosen]).float(),
-        )
+        hu, lost = rescanned(rng, plain := example.ct.at(points))
+        judged = Judged.draw(rng, JUDGED_VOXELS, example.sharp, points, self.cube, matrix)
+        inputs = judged.inputs(example.sharp.at(judged.centres), plain, hu)
+        return *inputs, example.masks[name].at(judged.centres), judged.seen(lost).float()
 
     def any_example(self, rng: Generator) -> Example:
         return self.examples[int(rng.integers(len(self.examples)))]

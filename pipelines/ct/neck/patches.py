@@ -13,7 +13,7 @@ from torch import Tensor
 from pipelines.contract import Case
 from pipelines.ct.neck.labels import is_usable, unknown_heights
 from pipelines.ct.neck.settings import GLANDS, ORGANS, OUTPUTS, NeckSettings
-from pipelines.ct.patches import without_strays
+from pipelines.ct.patches import Judged, rescanned, without_strays
 from pipelines.ct.settings import other_side
 from pipelines.imaging.ct_sampling import AIR_HU, Field, lattice, sharp_field, soften
 from pipelines.imaging.geometry import (
@@ -82,9 +82,8 @@ class Patches:
         if rng.random() < 0.5:
             matrix, names = matrix * torch.tensor([-1, 1, 1]), [other_side(n) for n in names]
         points = augment.repose(rng, self.offsets, matrix) + torch.from_numpy(centre).float()
-        chosen = torch.from_numpy(rng.integers(points[..., 0].numel(), size=JUDGED_VOXELS))
-        near = points.reshape(-1, 3)[chosen]
-        centres = example.sharp.nearest_centres(near)
+        judged = Judged.draw(rng, JUDGED_VOXELS, example.sharp, points, self.offsets, matrix)
+        centres = judged.centres
         plain, own = example.ct.at(points), example.sharp.at(centres)
         targets = {n: mask.at(centres) for n, mask in example.masks.items()}
         for gland in (n for n in GLANDS if n in targets and rng.random() < REMOVED_SHARE):
@@ -92,14 +91,10 @@ class Patches:
             fat = rng.uniform(-110, -30)
             plain = plain.lerp(torch.tensor(fat), (example.masks[gland].at(points) * 2).clamp(0, 1))
             own = own.lerp(torch.tensor(fat), (targets.pop(gland) * 2).clamp(0, 1))
-        lost = augment.unscanned(rng, points.shape[:3])
-        hu = augment.rescan(rng, plain.clone()).masked_fill(lost, AIR_HU)
-        seen = example.sharp.covers(centres) & ~lost.flatten()[chosen]
-        places = self.offsets.reshape(-1, 3)[chosen] + (centres - near) @ matrix.inverse()
+        hu, lost = rescanned(rng, plain)
+        seen = judged.seen(lost)
         return (
-            hu[None],
-            places / self.offsets[-1, -1, -1],
-            own + (hu - plain).flatten()[chosen],
+            *judged.inputs(own, plain, hu),
             torch.stack([targets.get(name, torch.zeros_like(own)) for name in names]),
             torch.stack([seen & example.knows(name, centres[:, 2]) for name in names]),
         )
