@@ -52,7 +52,7 @@ def appraise(ct: sitk.Image, prediction: Prediction, card: Card) -> Result:
         for name, mask in masks.items()
         if volumes[name] >= min(SPECK_CM3, plausible[name][0])
     }
-    cut = {name for name, mask in drawn.items() if touches_edge(mask) or meets_blank(ct, mask)}
+    cut = {name for name, mask in drawn.items() if touches_edge(mask, ct) or meets_blank(ct, mask)}
     cut |= prediction.outgrown & drawn.keys()
     if all(
         name not in drawn or (name in cut and volumes[name] < PLAUSIBLE_CM3[name][0])

@@ -52,8 +52,10 @@ class UNet(nn.Module):
         for level in self.down:
             features = level(features)
             skips.append(features)
-        for enlarge, level, skip in zip(self.enlarge, self.up, skips[-2::-1], strict=True):
-            features = level(enlarge(features) + skip)
+        skips.pop()
+        for enlarge, level in zip(self.enlarge, self.up, strict=True):
+            features = enlarge(features).add_(skips.pop())
+            features = level(features)
         logits: Tensor = self.head(features)
         return logits
 
@@ -82,7 +84,10 @@ class Refiner(nn.Module):
 
     def maps_of(self, box: Tensor) -> Tensor:
         """The U-Net's clues, and last the blurred scan."""
-        return torch.cat([self.unet(box).float().contiguous(), box], 1)
+        clues = self.unet(box)
+        maps = box.new_empty(len(box), clues.shape[1] + 1, *box.shape[2:])
+        maps[:, :-1], maps[:, -1:] = clues, box
+        return maps
 
     def logits_at(self, maps: Tensor, places: Tensor, hu: Tensor) -> Tensor:
         """`places` is (sample, voxel, 3), from -1 to 1 across the box; `hu` is (sample, voxel)."""

@@ -11,25 +11,31 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from pipelines.ct.judging import Look, refined
 from pipelines.ct.network import Networks, UNet
 from pipelines.ct.settings import MANDIBLE, PAROTIDS, Settings, other_side
-from pipelines.imaging.ct_sampling import AIR_HU, DENSEST_HU, Field, lattice, mirror_of, soften
+from pipelines.imaging.ct_sampling import lattice, mirror_of
 from pipelines.imaging.device import best_device, best_precision
 from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import (
     Floats,
-    bounding_box,
+    as_floats,
+    box_of,
     centroid,
     corners,
+    cropped,
+    nothing_on,
     on_grid,
     overlap,
     to_index,
     upright,
     volume_cm3,
     voxels,
+    widened,
 )
 from pipelines.imaging.morphology import drop_islands
 from pipelines.imaging.scores import dice
+from pipelines.imaging.softened import Softened
 from pipelines.learning.loop import load_weights
 from pipelines.models import Model
 
@@ -38,15 +44,15 @@ HEAD_RADIUS_MM = 110
 PAROTID_TO_MIDLINE_MM = 56
 LEAST_LOCATED_CM3 = 1.0
 REFINER_WEIGHT = 0.75
-DENOISE_MM, SMOOTHING_MM = 0.6, 1.0
 BONE_HU, BONE_RAMP_HU, BONE_WEIGHT = 300, 200, 0.3
 MANDIBLE_PART = 0.05  # a scan's end or a resection can leave the jaw in pieces
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """`steadiness` is the Dice between a structure and its drawing on the mirrored scan.
+    """Masks are crops of the scan's grid. `seen` is the scan as the networks saw it.
 
+    `steadiness` is the Dice between a structure and its drawing on the mirrored scan.
     The `midpoint` lies between the parotids. Other glands are looked for from there.
     `outgrown` structures reach the side of the box that is searched, and may go on beyond it.
     """
@@ -55,6 +61,11 @@ class Prediction:
     steadiness: Mapping[str, float] = field(default_factory=dict)
     midpoint: Floats | None = None
     outgrown: Set[str] = frozenset()
+    seen: Softened | None = None
+
+    def masks_on(self, ct: sitk.Image) -> dict[str, sitk.Image]:
+        """On the whole of the scan's grid."""
+        return {name: widened(mask, ct) for name, mask in self.masks.items()}
 
 
 class Predictor:
@@ -83,9 +94,8 @@ class Predictor:
     def predict(self, ct: sitk.Image) -> Prediction:
         """A scan with no parotid in it gives no masks."""
         self.move()
-        soft = soften(ct, self.settings.blur_mm)
-        scan = Field(soft, AIR_HU)
-        midpoint = self.locate(soft, scan)
+        scan = Softened(ct, self.settings.blur_mm)
+        midpoint = self.locate(scan)
         if midpoint is None:
             return Prediction()
         spacing = self.settings.segmenter.spacing_mm
@@ -96,53 +106,45 @@ class Predictor:
         masks, steadiness, outgrown = {}, {}, set()
         for name, one, other in zip(self.outputs, plain, mirrored, strict=True):
             coarse = upright((one + other) / 2, spacing, points[0, 0, 0].numpy())
-            masks[name] = self.draw(name, coarse, ct, scan)
+            masks[name] = self.draw(name, coarse, scan)
             steadiness[name] = dice((one > 0.5) & scanned, (other > 0.5) & scanned)
             if volume_cm3(masks[name]) and reaches_side(masks[name], coarse):
                 outgrown.add(name)
         if all(volume_cm3(masks[name]) for name in PAROTIDS):
             midpoint = np.mean([centroid(masks[name]) for name in PAROTIDS], 0)
-        return Prediction(masks, steadiness, midpoint, outgrown)
+        return Prediction(masks, steadiness, midpoint, outgrown, scan)
 
     def midpoint_in(self, ct: sitk.Image) -> Floats | None:
         return self.predict(ct).midpoint
 
-    def draw(self, name: str, coarse: sitk.Image, ct: sitk.Image, scan: Field) -> sitk.Image:
+    def draw(self, name: str, coarse: sitk.Image, scan: Softened) -> sitk.Image:
         """Interpolate by cubic splines before cutting at one half, so that outlines are smooth."""
-        mask, likely = np.zeros(ct.GetSize()[::-1], bool), coarse > 0.4
-        if sitk.GetArrayViewFromImage(likely).any():
-            coarse = coarse[bounding_box(likely, margin=4)]
-            if box := overlap(ct, corners(coarse)):
-                crop = ct[box]
-                chance = sitk.GetArrayFromImage(
-                    sitk.Resample(coarse, crop, interpolator=sitk.sitkBSpline)
-                )
-                # The networks are not trained where a scan is blank, so their answer there is void.
-                tissue = voxels(crop > TISSUE_HU)
-                if name in PAROTIDS and (found := (chance > 0.4) & tissue).any():
-                    chance = self.refine(name, chance, crop, centroid(on_grid(found, crop)), scan)
-                if name == MANDIBLE:
-                    chance += leaning_to_bone(crop)
-                inside = ndimage.binary_fill_holes((chance > 0.5) & tissue)
-                mask[box[::-1]] = drop_islands(inside, MANDIBLE_PART if name == MANDIBLE else 1)
-        return on_grid(mask, ct)
+        if not (likely := box_of(coarse > 0.4, margin=4)):
+            return nothing_on(scan.ct)
+        if not (box := overlap(scan.ct, corners(coarse := coarse[likely]))):
+            return nothing_on(scan.ct)
+        crop = as_floats(scan.ct[box])
+        chance = sitk.GetArrayFromImage(sitk.Resample(coarse, crop, interpolator=sitk.sitkBSpline))
+        # The networks are not trained where a scan is blank, so their answer there is void.
+        tissue = voxels(crop > TISSUE_HU)
+        if name in PAROTIDS and (found := (chance > 0.4) & tissue).any():
+            chance = self.refine(name, chance, crop, centroid(on_grid(found, crop)), scan)
+        if name == MANDIBLE:
+            chance += leaning_to_bone(crop)
+        inside = ndimage.binary_fill_holes((chance > 0.5) & tissue)
+        kept = drop_islands(inside, MANDIBLE_PART if name == MANDIBLE else 1)
+        return cropped(on_grid(kept, crop))
 
     def refine(
-        self, name: str, chance: Floats, crop: sitk.Image, middle: Floats, scan: Field
+        self, name: str, chance: Floats, crop: sitk.Image, middle: Floats, scan: Softened
     ) -> Floats:
         """Blend the refiner's opinion of each voxel into the segmenter's."""
         offsets = lattice([self.settings.cube_voxels] * 3, self.settings.refiner.spacing_mm)
-        mirror, sharp = mirror_of(name), Volume.of(crop)
-        centre = sharp.tensor(middle) + mirror * sharp.tensor(self.settings.cube_offset_mm)
-        places = (sharp.points() - centre) * mirror / offsets[-1, -1, -1]
-        within = places.abs().amax(-1) < 1
-        hu = sharp.blurred(DENOISE_MM).values[0].clamp(AIR_HU, DENSEST_HU)
-        inputs = scan.at(offsets * mirror + centre)[None], places[within], hu[within]
-        with torch.inference_mode(), best_precision(self.device):
-            logits = self.networks.refiner(*(each[None].to(self.device) for each in inputs))
-        blended = torch.from_numpy(chance.clip(0, 1))
-        blended[within] = blended[within].lerp(logits.sigmoid().flatten().cpu(), REFINER_WEIGHT)
-        return np.asarray(sharp.holding(blended[None]).blurred(SMOOTHING_MM).values[0])
+        mirror = mirror_of(name)
+        centre = torch.tensor(middle).float() + mirror * torch.tensor(self.settings.cube_offset_mm)
+        look = Look.at(offsets * mirror + centre, scan, self.networks.refiner)
+        within = look.places_of(Volume.of(crop).points()).abs().amax(-1) < 1
+        return refined(chance, crop, within, [look], weight=REFINER_WEIGHT).numpy()
 
     def chances(self, network: UNet, hu: Tensor) -> Floats:
         with torch.inference_mode(), best_precision(self.device):
@@ -155,13 +157,11 @@ class Predictor:
         mirrored = self.chances(self.networks.segmenter, hu.flip(2))[swapped, :, :, ::-1]
         return self.chances(self.networks.segmenter, hu), mirrored
 
-    def locate(self, soft: sitk.Image, scan: Field) -> Floats | None:
+    def locate(self, scan: Softened) -> Floats | None:
         """The point midway between the parotids."""
-        tissue = soft > TISSUE_HU
-        if not sitk.GetArrayViewFromImage(tissue).any():
+        if (reach := scan.reach_above(TISSUE_HU)) is None:
             return None
         spacing = np.array(self.settings.locator.spacing_mm)
-        reach = corners(soft[bounding_box(tissue)])
         size = np.maximum(np.ceil((np.ptp(reach, axis=0) / spacing + 4) / 8) * 8, 32)
         points = lattice(size, spacing) + torch.from_numpy(reach.mean(0)).float()
         hu = scan.at(points)
@@ -188,5 +188,5 @@ def leaning_to_bone(ct: sitk.Image) -> Floats:
 
 
 def reaches_side(mask: sitk.Image, box: sitk.Image) -> bool:
-    ends = to_index(box, corners(mask[bounding_box(mask)]))
+    ends = to_index(box, corners(mask))
     return bool((ends < 1).any() or (ends > np.array(box.GetSize()) - 2).any())

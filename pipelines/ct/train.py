@@ -103,7 +103,7 @@ def try_out(predictors: Sequence[Predictor], cases: Iterable[Case]) -> list[dict
     trials: list[dict[str, list[Trial]]] = [{n: [] for n in each.outputs} for each in predictors]
     for case in cases:
         for predictor, its in zip(predictors, trials, strict=True):
-            masks = predictor.predict(case.image).masks
+            masks = predictor.predict(case.image).masks_on(case.image)
             for name in (its.keys() & case.masks.keys()) - case.unchecked:
                 its[name].append(Trial.of(case.masks[name], masks.get(name)))
     return [{name: tried for name, tried in its.items() if tried} for its in trials]

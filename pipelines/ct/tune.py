@@ -97,7 +97,7 @@ def completed(case: Case, earlier: Predictor, trusted: Sequence[str]) -> Case:
     """What nobody drew is filled in by the earlier model, or the new one would forget it."""
     if set(trusted) <= case.masks.keys():
         return case
-    found = earlier.predict(case.image).masks
+    found = earlier.predict(case.image).masks_on(case.image)
     drawn = {name: mask for name, mask in found.items() if name in trusted and volume_cm3(mask)}
     return replace(case, masks=drawn | dict(case.masks))
 

@@ -8,6 +8,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from importlib.resources import files
+from typing import Any
 
 from pipelines.contract import InputError
 from pipelines.imported.recipe import Labels, Organ
@@ -57,7 +58,7 @@ def titled(words: list[str]) -> str:
     return "_".join(word[0].upper() + word[1:] for word in words)[:60]
 
 
-def facts_on(name: str) -> dict[str, object]:
+def facts_on(name: str) -> dict[str, Any]:
     """Of an organ that the table lacks, nothing is assumed."""
     if not (facts := dict(TABLE["organs"].get(re.sub("_[LR]$", "", name), {}))):
         return {}

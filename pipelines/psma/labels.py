@@ -52,7 +52,8 @@ def label(pet: Scan, ct: sitk.Image, found: Prediction, share_of_peak: float | N
     box = overlap(ct, found.midpoint + cuboid(*SEARCHED_MM))
     assert box is not None
     uptake = sitk.Resample(pet.image, ct[box], interpolator=sitk.sitkLinear)
-    organs = {name: mask[box] for name, mask in found.masks.items() if volume_cm3(mask[box])}
+    near = {name: mask[box] for name, mask in found.masks_on(ct).items()}
+    organs = {name: mask for name, mask in near.items() if volume_cm3(mask)}
     if objection := why_not_psma(uptake, organs):
         return Result(findings=[Finding(objection, Outcome.SKIPPED, Code.NOTHING_DRAWN)])
     volume = Volume.of(uptake)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
     from pipelines.ct.neck.predict import Tracer
     from pipelines.imaging.geometry import Floats
+    from pipelines.imaging.softened import Softened
 
 
 @lru_cache(maxsize=1)
@@ -24,12 +25,16 @@ def tracer(model: Model) -> Tracer:
 
 
 def neck_organs(
-    model: Model, ct: sitk.Image, midpoint: Floats, landmarks: Mapping[str, sitk.Image]
+    model: Model,
+    ct: sitk.Image,
+    midpoint: Floats,
+    landmarks: Mapping[str, sitk.Image],
+    seen: Softened | None = None,
 ) -> Result:
     from pipelines.ct.neck.anatomy import appraise
     from pipelines.ct.neck.course import followed
 
-    tracing = tracer(model).predict(ct, midpoint, model.card.structures)
+    tracing = tracer(model).predict(ct, midpoint, model.card.structures, seen)
     return followed(appraise(ct, tracing, landmarks), midpoint, landmarks)
 
 

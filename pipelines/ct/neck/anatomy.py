@@ -8,24 +8,23 @@ import numpy as np
 import SimpleITK as sitk
 
 from pipelines.contract import Code, Finding, Result, Structure
-from pipelines.ct.neck.predict import Tracing
-from pipelines.ct.neck.settings import BRAIN, CORD, ESOPHAGUS, GLANDS, LARYNX
+from pipelines.ct.neck.predict import Tracing, between
+from pipelines.ct.neck.settings import BRAIN, CORD, GLANDS, LARYNX
 from pipelines.ct.settings import BRAINSTEM, other_side
 from pipelines.imaging.blanks import meets_blank
-from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import (
     cropped,
     nothing_on,
-    on_grid,
     touches_edge,
     values_in,
     volume_cm3,
     voxels,
 )
+from pipelines.imported.organs import facts_on
 
-GLAND_CM3, GLAND_HU = (4, 22), (-40, 220)
-PLAUSIBLE_CM3 = {CORD: (2, 130), LARYNX: (8, 90), ESOPHAGUS: (2, 90), BRAIN: (700, 2000)}
-PLAUSIBLE_CM3 |= dict.fromkeys(GLANDS, GLAND_CM3)
+# The other organs' sizes are in the imported models' table. This cord is far wider than the
+# experts', and a short one is to be held for its gaps, not left out.
+CORD_CM3, GLAND_HU = (2, 130), (-40, 220)
 MEDIAN_HU = {CORD: (-50, 120), BRAIN: (-30, 90)} | dict.fromkeys(GLANDS, GLAND_HU)
 LEAST_CERTAINTY = 0.3
 SPECK_CM3 = 1.5
@@ -56,13 +55,15 @@ def below_brainstem(cord: sitk.Image, brainstem: sitk.Image) -> sitk.Image:
     if sections.max() < STEM_MM2:
         return cord
     top = stem.GetOrigin()[2] + (np.argmax(sections >= STEM_MM2) - 0.5) * stem.GetSpacing()[2]
-    heights = Volume.of(cord).points()[..., 2].numpy()
-    return cropped(on_grid(voxels(cord) & (heights < top), cord))
+    return between((-np.inf, top), voxels(cord), cord)
 
 
 def doubts_about(name: str, tracing: Tracing, ct: sitk.Image, cut: bool) -> Iterator[str]:
     masks = tracing.masks
-    cm3, (least, most) = volume_cm3(masks[name]), PLAUSIBLE_CM3[name]
+    cm3, (least, most) = (
+        volume_cm3(masks[name]),
+        CORD_CM3 if name == CORD else facts_on(name)["cm3"],
+    )
     if cm3 > most or (cm3 < least and not cut):
         yield f"{cm3:.1f} cm3 was found, where {least} to {most} is expected"
     if not cut and 2 * cm3 < volume_cm3(masks.get(other_side(name), masks[name])):

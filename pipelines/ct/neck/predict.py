@@ -4,31 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 import SimpleITK as sitk
 import torch
-from torch import Tensor
 
+from pipelines.ct.judging import Look, refined
 from pipelines.ct.neck.settings import CORD, TUBES, NeckSettings
 from pipelines.ct.network import Refiner
-from pipelines.imaging.ct_sampling import AIR_HU, DENSEST_HU, Field, lattice, soften
-from pipelines.imaging.device import best_device, best_precision
-from pipelines.imaging.fields import Volume
+from pipelines.imaging.ct_sampling import lattice
+from pipelines.imaging.device import best_device
 from pipelines.imaging.geometry import (
+    Bools,
     Floats,
     box_of,
     corners,
     cropped,
-    in_one_box,
-    nothing_on,
+    index_to_patient,
     on_grid,
     overlap,
     upright,
     voxels,
 )
+from pipelines.imaging.margins import combine
 from pipelines.imaging.morphology import drop_islands
+from pipelines.imaging.softened import Softened
 from pipelines.learning.loop import load_weights
 from pipelines.models import Model
 
@@ -42,16 +42,14 @@ LOOKS = ((-1, (1.5, 4.5, 1.5)), (1, (4.5, 1.5, -1.5)), (-1, (-3, -3, 3)), (1, (-
 LOOK_MARGIN_MM = (50, 50, 10)
 UNDECIDED = 0.03
 THRESHOLDS = {CORD: 0.4}  # clinics differ on its width, and too wide is the safe error
-DENOISE_MM, SMOOTHING_MM = 0.6, 1.0
 
 
 @dataclass(frozen=True)
 class Slab:
-    """The network's `maps` and `chances` at some `points`. It draws between two `heights`."""
+    """Some organs' `chances` on the lattice of a `look`. It draws between two `heights`."""
 
-    points: Tensor
-    maps: Tensor
-    chances: Floats
+    look: Look
+    chances: Mapping[str, Floats]
     heights: tuple[float, float]
 
 
@@ -79,21 +77,23 @@ class Tracer:
         load_weights(network, model)
         return cls(network, settings, outputs)
 
-    def predict(self, ct: sitk.Image, midpoint: Floats, names: Collection[str]) -> Tracing:
+    def predict(
+        self, ct: sitk.Image, midpoint: Floats, names: Collection[str], seen: Softened | None = None
+    ) -> Tracing:
+        """`seen` is the scan as another model saw it, which saves blurring it again."""
         self.network.to(best_device())
-        scan = Field(soften(ct, self.settings.blur_mm), AIR_HU)
-        slabs = self.slabs(scan, corners(ct)[:, 2], midpoint)
-        head = next(slabs)
-        pieces = {name: self.draw(name, head, scan, ct) for name in names}
-        for slab in slabs:
-            for name in pieces.keys() & TUBES:
-                pieces[name] += self.draw(name, slab, scan, ct)
-        return Tracing(
-            {name: joined(its) if its else nothing_on(ct) for name, its in pieces.items()},
-            {name: certainty_of(head.chances[self.outputs.index(name)]) for name in names},
-        )
+        blur_mm = self.settings.blur_mm
+        scan = seen if seen and seen.blur_mm == blur_mm else Softened(ct, blur_mm)
+        pieces, certainty = {name: list[sitk.Image]() for name in names}, dict[str, float]()
+        for slab in self.slabs(scan, midpoint, names):
+            for name in pieces.keys() & slab.chances.keys():
+                certainty.setdefault(name, certainty_of(slab.chances[name]))
+                pieces[name] += self.draw(name, slab, scan)
+        return Tracing({name: largest_in(combine(ct, pieces[name])) for name in names}, certainty)
 
-    def slabs(self, scan: Field, heights: Floats, midpoint: Floats) -> Iterator[Slab]:
+    def slabs(self, scan: Softened, midpoint: Floats, names: Collection[str]) -> Iterator[Slab]:
+        """Those after the first have the tubes alone."""
+        heights, names = corners(scan.ct)[:, 2], [*{CORD, *names}]
         spacing, (*across, longest) = self.settings.stage.spacing_mm, self.settings.slab_voxels
         bottom = max(heights.min() - 1, midpoint[2] - CORD_END_MM)
         top = min(heights.max() + 1, midpoint[2] + VERTEX_MM)
@@ -104,55 +104,47 @@ class Tracer:
             points = lattice([*across, count], spacing) + torch.tensor(centre).float()
             end = float(points[0, 0, 0, 2])
             low = bottom if end <= bottom else end + CONTEXT_MM
-            yield (slab := self.survey(scan, points, (low, top)))
-            cord = slab.chances[self.outputs.index(CORD), round((low - end) / spacing[2])]
+            look = Look.at(points, scan, self.network)
+            chances = look.coarse([self.outputs.index(name) for name in names]) * scan.covers(
+                points
+            )
+            yield (slab := Slab(look, dict(zip(names, chances.numpy(), strict=True)), (low, top)))
+            cord = slab.chances[CORD][round((low - end) / spacing[2])]
             if low == bottom or cord.max() < 0.5:
                 return
             middle = points[0][np.unravel_index(cord.argmax(), cord.shape)][:2].numpy()
-            top, context = low, CONTEXT_MM
+            top, context, names = low, CONTEXT_MM, [name for name in names if name in TUBES]
 
-    @torch.inference_mode()
-    def survey(self, scan: Field, points: Tensor, heights: tuple[float, float]) -> Slab:
-        device = best_device()
-        with best_precision(device):
-            maps = self.network.maps_of(scan.at(points)[None, None].to(device))
-        logits = self.network.logits_of(maps.flatten(2), maps[:, -1].flatten(1))
-        chances = logits[0].sigmoid().unflatten(1, points.shape[:3]).cpu() * scan.covers(points)
-        return Slab(points, maps, chances.numpy(), heights)
-
-    def further_looks(self, scan: Field, slab: Slab, around: Floats) -> Iterator[Slab]:
+    def further_looks(self, scan: Softened, around: Floats) -> Iterator[Look]:
         spacing = np.array(self.settings.stage.spacing_mm)
         offsets = lattice(np.ceil((np.ptp(around, 0) + LOOK_MARGIN_MM) / spacing / 8) * 8, spacing)
         for mirror, shift in LOOKS:
             centre = torch.tensor(around.mean(0) + shift).float()
-            yield self.survey(scan, offsets * torch.tensor([mirror, 1, 1]) + centre, slab.heights)
+            yield Look.at(offsets * torch.tensor([mirror, 1, 1]) + centre, scan, self.network)
 
-    @torch.inference_mode()
-    def draw(self, name: str, slab: Slab, scan: Field, ct: sitk.Image) -> list[sitk.Image]:
+    def draw(self, name: str, slab: Slab, scan: Softened) -> list[sitk.Image]:
         """Where the slab leaves a doubt, each of the scan's own voxels is judged."""
-        output, origin = self.outputs.index(name), slab.points[0, 0, 0].numpy()
-        coarse = upright(slab.chances[output], self.settings.stage.spacing_mm, origin)
+        coarse = upright(slab.chances[name], self.settings.stage.spacing_mm, slab.look.first)
         if not (likely := box_of(coarse > 0.3, margin=3)):
             return []
-        if not (box := overlap(ct, around := corners(coarse[likely]))):
+        if not (box := overlap(scan.ct, around := corners(coarse[likely]))):
             return []
-        sharp = Volume.of(crop := ct[box])
-        chance = torch.from_numpy(sitk.GetArrayFromImage(sitk.Resample(coarse, crop)))
-        points, doubtful = sharp.points(), (chance - 0.5).abs() < 0.5 - UNDECIDED
-        hu = sharp.blurred(DENOISE_MM).values[0].clamp(AIR_HU, DENSEST_HU)
-        looks = [slab, *(self.further_looks(scan, slab, around) if name == CORD else ())]
-        judged = [self.judge(look, points[doubtful], hu[doubtful])[output] for look in looks]
-        chance[doubtful] = torch.stack(judged).mean(0)
-        chance = sharp.holding(chance[None]).blurred(SMOOTHING_MM).values[0]
-        chance *= (points[..., 2] >= slab.heights[0]) & (points[..., 2] < slab.heights[1])
-        return [on_grid((chance > THRESHOLDS.get(name, 0.5)).numpy(), crop)]
+        chance = sitk.GetArrayFromImage(sitk.Resample(coarse, crop := scan.ct[box]))
+        doubtful = torch.from_numpy((chance > UNDECIDED) & (chance < 1 - UNDECIDED))
+        looks = [slab.look, *(self.further_looks(scan, around) if name == CORD else ())]
+        judged = refined(chance, crop, doubtful, looks, self.outputs.index(name))
+        return [between(slab.heights, (judged > THRESHOLDS.get(name, 0.5)).numpy(), crop)]
 
-    def judge(self, slab: Slab, points: Tensor, hu: Tensor) -> Tensor:
-        first, last = slab.points[0, 0, 0], slab.points[-1, -1, -1]
-        places = (2 * points - first - last) / (last - first)
-        inputs = (each[None].to(slab.maps.device) for each in (places, hu))
-        logits: Tensor = self.network.logits_at(slab.maps, *inputs)
-        return logits[0].sigmoid().cpu()
+
+def between(heights: tuple[float, float], mask: Bools, grid: sitk.Image) -> sitk.Image:
+    """The part of a mask from one height up to another. The array is changed."""
+    *slopes, origin = index_to_patient(grid)[2]
+    rows, columns = np.indices(mask.shape[1:])
+    first = origin + slopes[0] * columns + slopes[1] * rows
+    for index, plane in enumerate(mask):
+        its = first + slopes[2] * index
+        plane &= (its >= heights[0]) & (its < heights[1])
+    return cropped(on_grid(mask, grid))
 
 
 def certainty_of(chances: Floats) -> float:
@@ -160,6 +152,5 @@ def certainty_of(chances: Floats) -> float:
     return likely / max(possible, 1)
 
 
-def joined(pieces: list[sitk.Image]) -> sitk.Image:
-    whole = cropped(reduce(lambda one, other: sitk.Or(*in_one_box(one, other)), pieces))
-    return cropped(on_grid(drop_islands(voxels(whole)), whole))
+def largest_in(mask: sitk.Image) -> sitk.Image:
+    return cropped(on_grid(drop_islands(voxels(mask)), mask))

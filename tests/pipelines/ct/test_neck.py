@@ -77,6 +77,17 @@ def test_the_cord_is_followed_down_a_long_scan_that_leans_out_of_the_first_slab(
     assert dice(voxels(upper), voxels(widened(named(result)[CORD].mask, head))) > 0.85
 
 
+def test_the_cord_is_the_same_wherever_the_scanner_puts_its_origin(head, result):
+    """In bfloat16, a place a metre away is rounded to 4 mm."""
+    far, shift = sitk.Cast(sitk.Round(head), sitk.sitkInt16), np.array([300, -400, -1100])
+    far.SetOrigin((head.GetOrigin() + shift).tolist())
+    midpoint = np.mean([centroid(named(result)[name].mask) for name in PAROTIDS], 0)
+    cord = tracer(NECK).predict(far, midpoint + shift, [CORD]).masks[CORD]
+    ours, theirs = voxels(widened(cord, far)), voxels(widened(named(result)[CORD].mask, head))
+    shared = theirs.any((1, 2))  # the brainstem has taken the rest
+    assert dice(ours[shared], theirs[shared]) > 0.98
+
+
 def appraised(masks, certainty=0.5, hu=40):
     ct = sitk.Cast(block((2, 2, 2)), sitk.sitkFloat32) * 0 + hu
     tracing = Tracing(masks, dict.fromkeys(masks, certainty))

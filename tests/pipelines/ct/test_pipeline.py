@@ -10,7 +10,7 @@ from pipelines.contract import Scan
 from pipelines.ct import run
 from pipelines.ct.settings import PAROTIDS, STRUCTURES
 from pipelines.ct.train import LEAST_DICE
-from pipelines.imaging.geometry import centroid, on_grid, voxels
+from pipelines.imaging.geometry import centroid, on_grid, voxels, widened
 from pipelines.imaging.scores import dice
 from pipelines.models import BUNDLED, Model
 from pipelines.quality import inspect, outcome_of
@@ -21,8 +21,8 @@ MODEL = Model.open(BUNDLED / "openkbp")
 
 
 def contour(image):
-    result = inspect(run(Scan(image), MODEL))
-    return outcome_of(result.findings), {each.name: each.mask for each in result.structures}
+    result = inspect(run(Scan(image), MODEL), image)
+    return outcome_of(result.findings), {e.name: widened(e.mask, image) for e in result.structures}
 
 
 def agreement(masks, others):
