@@ -23,6 +23,7 @@ from agent.intake.listener import Listener
 from agent.intake.priors import Priors
 from agent.intake.pulling import Puller
 from agent.intake.reporting import Reporter, peers_to_answer
+from agent.intake.web_listener import WebListener
 from agent.jobs.dispatcher import Dispatcher
 from agent.jobs.release import reconsider
 from agent.monitoring.health import Health
@@ -77,8 +78,11 @@ class Node:
     def follow_studies(self, parts: ExitStack) -> None:
         archive, config, repeat = self.archive, self.live.config, self.loops.start
 
-        # Images arrive over DICOM or in a folder, and are filed in the archive.
+        # Images arrive over DICOM, over DICOMweb or in a folder, and are filed in the archive.
         listener = parts.enter_context(Listener(archive, config))
+        if config.stow:
+            web = parts.enter_context(WebListener(listener.reception, config))
+            repeat("STOW-RS", web.tend, CHORE_SECONDS)
         folders = [HotFolder(archive, config, name) for name in config.hot_folders]
         for folder in map(parts.enter_context, folders):
             repeat(f"folder {folder.name}", folder.scan, CHORE_SECONDS, folder.alarm)

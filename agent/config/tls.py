@@ -31,7 +31,7 @@ def tls_context(tls: Tls, server: bool) -> ssl.SSLContext:
     return context
 
 
-def console_context(port: WebPort) -> ssl.SSLContext | None:
+def https_context(port: WebPort) -> ssl.SSLContext | None:
     if not port.certificate:
         return None
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)

@@ -10,9 +10,10 @@ from pydicom import Dataset
 from sqlalchemy.orm import Session
 
 from agent.archive.store import Archive
-from agent.config.schema import Config, Folder, Peer
+from agent.config.schema import Config, Dicomweb, Folder, Peer
 from agent.delivery.folders import FolderChannel
 from agent.delivery.peers import PeerChannel
+from agent.delivery.web import WebChannel
 from agent.dimse.scu import Answer, Caller
 
 Send = Callable[[bytes], Answer]
@@ -38,6 +39,8 @@ def channel_to(archive: Archive, config: Config, name: str) -> Channel:
             return FolderChannel(archive, name, folder)
         case Peer() as peer:
             return PeerChannel(Caller.of(config), peer)
+        case Dicomweb() as server:
+            return WebChannel(server)
         case other:
             raise NotImplementedError(f"No channel leads to a {type(other).__name__}.")
 

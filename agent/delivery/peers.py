@@ -47,5 +47,5 @@ def has_long_contour(dataset: Dataset) -> bool:
     return any(
         len(contour.get_item("ContourData").value) > LONGEST_EXPLICIT_VALUE
         for roi in dataset.get("ROIContourSequence", [])
-        for contour in roi.ContourSequence
+        for contour in roi.get("ContourSequence", [])
     )

@@ -152,7 +152,10 @@ def send(association: Association, dataset: Dataset) -> Answer:
         return Answer(Fate.LATER, "It closed the association.")
     if (status := reply.get("Status")) is None:
         return Answer(Fate.LATER, "It did not answer in time, or closed the association.")
-    said = words_in(reply)
+    return answer_to(status, words_in(reply))
+
+
+def answer_to(status: int, said: str) -> Answer:
     if status in (0, DUPLICATE):
         return Answer(Fate.STORED)
     if status >> 12 == 0xB or status in (0x0001, 0x0107, 0x0116):

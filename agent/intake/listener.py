@@ -6,9 +6,7 @@ import ipaddress
 import socket
 import ssl
 import sys
-import threading
 import time
-import uuid
 from contextlib import suppress
 from typing import Any, Self
 
@@ -31,12 +29,13 @@ from agent.dimse import workarounds
 from agent.dimse.association import TUNED, application_entity
 from agent.intake.commitment import Desk
 from agent.intake.receiving import SUCCESS, Visit
+from agent.intake.reception import Reception
 from agent.intake.silent_connections import Lobby
 from pipelines.contract import InputError
 
 log = structlog.get_logger()
 UNKNOWN_CALLER, TOO_MANY = (0x01, 0x01, 0x03), (0x02, 0x03, 0x02)  # result, source and reason
-REPEAT_SECONDS, DAY_SECONDS = 60, 86_400
+DAY_SECONDS = 86_400
 UNKNOWN_CLASS = 0x03
 
 
@@ -46,11 +45,11 @@ class Listener:
     def __init__(self, archive: Archive, config: Config) -> None:
         self.archive, self.config = archive, config
         self.visits: dict[Association, Visit] = {}
-        self.turned_away: dict[str, float] = {}
+        self.reception = Reception(archive, config.limits)
         self.declined: dict[tuple[str | None, ...], float] = {}
         self.desk = Desk(archive, config)
         self.ae = application_entity(config.listen.ae_title)
-        self.lobby, self.admitting = Lobby(), threading.Lock()
+        self.lobby = Lobby()
         self.ae.maximum_associations = sys.maxsize  # it would count connections that ask nothing
         self.ae.require_called_aet = True
         self.ae.add_supported_context(Verification)
@@ -104,7 +103,7 @@ class Listener:
     def series_being_fed(self) -> set[str]:
         for association in [each for each in list(self.visits) if not each.is_alive()]:
             self.close(association)  # not every end raises an event
-        return {uid for visit in list(self.visits.values()) for uid in visit.series_being_fed()}
+        return self.reception.series_being_fed()
 
     def catch_up(self, sender: str) -> None:
         """Index all that a sender has had acknowledged."""
@@ -130,22 +129,9 @@ class Listener:
                 self.turn_away(association, TOO_MANY, "Too many associations.")
 
     def admit(self, association: Association, peer: str) -> bool:
-        with self.admitting:
-            in_use = sum(not visit.ended for visit in list(self.visits.values()))
-            if has_room := in_use < self.config.limits.associations:
-                sender = Sender(peer, uuid.uuid4().hex)
-                self.visits[association] = Visit(
-                    self.archive, self.config.limits, sender, make_way=self.close_ended
-                )
-        return has_room
-
-    def close_ended(self, series: str) -> None:
-        """A break that was indexed after the rest had begun would seem to have come later."""
-        for association, visit in list(self.visits.items()):
-            if visit.ended and series in visit.series_being_fed():
-                self.close(association)
-                if association in self.visits:
-                    return  # the others would wait for the index in vain, too
+        if visit := self.reception.admit(peer):
+            self.visits[association] = visit
+        return visit is not None
 
     def turn_away(self, association: Association, codes: tuple[int, int, int], reason: str) -> None:
         workarounds.send_rejection(association, *codes)
@@ -166,17 +152,8 @@ class Listener:
         self.report_stranger(event.assoc, f"It did not call {self.config.listen.ae_title}.")
 
     def report_stranger(self, association: Association, reason: str) -> None:
-        """Once a minute for each host, so that a persistent one cannot fill the trail."""
         host, title = association.requestor.address, workarounds.calling_title(association)
-        now = time.monotonic()
-        recent = {h: at for h, at in list(self.turned_away.items()) if now - at < REPEAT_SECONDS}
-        self.turned_away = {host: now} | recent
-        log.warning("association rejected", host=host, ae_title=title, reason=reason)
-        if host not in recent:
-            with suppress(SQLAlchemyError):  # the log has it
-                audit.note(
-                    self.archive, audit.TURNED_AWAY, f"host {host}", ae_title=title, reason=reason
-                )
+        self.reception.report_stranger(host, ae_title=title, reason=reason)
 
     def report_declined(self, association: Association, sender: Sender) -> None:
         """Many senders offer all that they know each time, so the trail gets it once a day."""
@@ -218,10 +195,9 @@ class Listener:
         self.close(event.assoc)
 
     def close(self, association: Association) -> None:
-        """If it cannot be indexed, the visit stays, and keeps its own series from the rules."""
         if visit := self.visits.get(association):
             visit.end(association)
-            if visit.try_to_close():
+            if self.reception.close(visit):
                 self.visits.pop(association, None)
 
 

@@ -6,7 +6,8 @@ from agent.archive.store import Archive
 from agent.config.schema import Config
 from agent.intake.dimse_pacs import DimsePacs
 from agent.intake.pacs import Pacs
+from agent.intake.web_pacs import WebPacs
 
 
 def pacs_named(archive: Archive, config: Config, name: str) -> Pacs:
-    return DimsePacs(archive, config, name)
+    return (WebPacs if name in config.dicomweb else DimsePacs)(archive, config, name)

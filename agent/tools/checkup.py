@@ -18,13 +18,14 @@ from agent.archive.index_checks import INDEX, require_openable, require_pair
 from agent.archive.model_store import Shelf
 from agent.config.plugins import load_pipeline, may_join, pipelines_in_use
 from agent.config.schema import Config, Folder, Peer
-from agent.config.tls import console_context, tls_context
+from agent.config.tls import https_context, tls_context
 from agent.dicom.files import LOSSLESS, can_decode
 from agent.dimse import commitment
 from agent.dimse.scu import Caller, UnreachableError
 from agent.inputs.models import advice_on, choose_models
 from agent.tools.hospital_checks import hospital_checks
 from agent.tools.structure_checks import structure_faults
+from agent.tools.web_checks import try_web_peer
 from pipelines.contract import InputError
 from pipelines.imaging.device_choice import choose_device
 
@@ -51,6 +52,7 @@ def check_up(config: Config) -> Iterator[Check]:
         yield Check("peers", False, "There are none, so nobody may connect. Add a [peers.NAME].")
     for name, peer in config.peers.items():
         yield check_peer(f"peer {name}", peer, config)
+    yield from (check_web_peer(name, config) for name in config.dicomweb)
     for name, rule in config.rules.items():
         if rule.enabled and rule.pipeline:
             yield check_rule(name, rule.pipeline, config)
@@ -116,7 +118,8 @@ def check_archive(config: Config) -> Check:
 def check_certificates(config: Config) -> Iterator[Check]:
     for subject, load in (
         ("tls", config.tls and partial(tls_context, config.tls, server=True)),
-        ("console", config.console.certificate and partial(console_context, config.console)),
+        ("console", config.console.certificate and partial(https_context, config.console)),
+        ("stow", config.stow and partial(https_context, config.stow)),
     ):
         try:
             if load and load():
@@ -152,6 +155,13 @@ def check_peer(subject: str, peer: Peer, config: Config) -> Check:
         return Check(subject, False, f"A host name cannot be looked up: {error}")
     also = ", and takes storage commitment" * (peer.ask_commitment or peer.answer_commitment)
     return Check(subject, True, f"{peer.ae_title} at {peer.host}:{peer.port} answers C-ECHO{also}")
+
+
+def check_web_peer(name: str, config: Config) -> Check:
+    try:
+        return Check(f"dicomweb {name}", True, try_web_peer(config, name))
+    except (InputError, UnreachableError) as error:
+        return Check(f"dicomweb {name}", False, str(error))
 
 
 def is_loopback(host: str) -> bool:
