@@ -110,6 +110,11 @@ class NeedsVolume:
 
 
 @dataclass(frozen=True)
+class NeedsCompactVolume(NeedsVolume):
+    """The same, but in int16 if that holds each value exactly, which halves a CT's memory."""
+
+
+@dataclass(frozen=True)
 class NeedsVariants:
     """Each kind of image in the matched series (Dixon parts, echoes), as a sequence of `Scan`s."""
 
@@ -213,6 +218,7 @@ class NeedsModels:
 ModelNeed = NeedsModel | NeedsModels
 Need = (
     NeedsVolume
+    | NeedsCompactVolume
     | NeedsVariants
     | NeedsBaseline
     | NeedsBaselineOrCT

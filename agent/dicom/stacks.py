@@ -102,8 +102,10 @@ class Stack:
         image.SetDirection(directions.ravel().tolist())
         return image
 
-    def grid(self) -> sitk.Image:
-        grid = self.place(sitk.Image([*self.first.size, self.depth], sitk.sitkUInt8))
+    def grid(self, bare: bool = False) -> sitk.Image:
+        """A `bare` one is geometry alone: it takes no memory, and has no voxels to read or crop."""
+        kind = sitk.sitkLabelUInt8 if bare else sitk.sitkUInt8
+        grid = self.place(sitk.Image([*self.first.size, self.depth], kind))
         return self.lattice.mark(grid) if self.lattice else grid
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ from pipelines.contract import (
     ModelNeed,
     NeedsBaseline,
     NeedsBaselineOrCT,
+    NeedsCompactVolume,
     NeedsEarlierCT,
     NeedsPairedCT,
     NeedsSearchBox,
@@ -67,8 +69,8 @@ def layout_of(paths: Sequence[Path]) -> Layout:
     return lay_out([read_header(path) for path in paths])
 
 
-def scan_of(stack: Stack) -> Scan:
-    return Scan(load_volume(stack), facts_of(stack))
+def scan_of(stack: Stack, compact: bool = False) -> Scan:
+    return Scan(load_volume(stack, compact), facts_of(stack))
 
 
 def find_volume(view: SeriesView, _: Catalogue) -> Found:
@@ -77,9 +79,9 @@ def find_volume(view: SeriesView, _: Catalogue) -> Found:
     return Found(view.files_of(stack.headers), [*units, *doubts_about(view, stack)])
 
 
-def load_scan(paths: Sequence[Path], *_: object) -> Loaded:
+def load_scan(paths: Sequence[Path], *_: object, compact: bool = False) -> Loaded:
     stack = layout_of(paths).only_stack()
-    return Loaded(scan := scan_of(stack), {scan: stack})
+    return Loaded(scan := scan_of(stack, compact), {scan: stack})
 
 
 def find_variants(view: SeriesView, _: Catalogue) -> Found:
@@ -98,8 +100,8 @@ def load_baseline(paths: Sequence[Path], _: Loaded | None, aliases: Aliases) -> 
     glands = Glands(Drawing.open(paths[0], aliases), layout_of(paths[1:]))
     scan = scan_of(glands.stack)
     masks = {name: onto(glands.masks[name], scan.image) for name in glands.rois}
-    partial = frozenset(name for name in masks if glands.partial[name])
-    return Loaded(Baseline(scan, masks, partial), {scan: glands.stack})
+    in_part = frozenset(name for name in masks if glands.partial[name])
+    return Loaded(Baseline(scan, masks, in_part), {scan: glands.stack})
 
 
 def load_baseline_or_ct(paths: Sequence[Path], subject: Loaded | None, aliases: Aliases) -> Loaded:
@@ -132,6 +134,7 @@ def load_search_box(paths: Sequence[Path], subject: Loaded | None, _: Aliases) -
 
 SUPPLIES: dict[type, Supply] = {
     NeedsVolume: Supply(find_volume, load_scan),
+    NeedsCompactVolume: Supply(find_volume, partial(load_scan, compact=True)),
     NeedsVariants: Supply(find_variants, load_variants),
     NeedsBaseline: Supply(find_baseline, load_baseline),
     NeedsBaselineOrCT: Supply(find_baseline_or_ct, load_baseline_or_ct),

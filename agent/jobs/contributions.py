@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import SimpleITK as sitk
 import structlog
 from pydantic import BaseModel
 
@@ -21,7 +20,7 @@ from agent.inputs.models import Chosen, choose_models
 from pipelines.conformance import BreachError, conformed, scan_drawn_on
 from pipelines.contract import Code, Outcome, Pipeline, Result, Scan, Structure
 from pipelines.imaging.device_choice import with_cpu_fallback
-from pipelines.imaging.geometry import volume_cm3
+from pipelines.imaging.geometry import as_floats, volume_cm3
 from pipelines.parts import attempt, joined
 from pipelines.quality import outcome_of
 
@@ -62,7 +61,7 @@ def run_on(
     def run() -> Result:
         drawn = pipeline.run(**inputs, **models.arguments)
         stack = stacks[scan := scan_drawn_on(drawn, stacks)]
-        grid = stack.grid()
+        grid = stack.grid(bare=True)
         drawn = conformed(drawn, lambda mask, box: crop_onto(mask, grid, box))
         structures = [writable(each, stack) for each in drawn.structures]
         return replace(drawn, structures=structures, drawn_on=scan)
@@ -108,7 +107,7 @@ def join_in(rule: str, joiner: Joiner, scan: Scan, stack: Stack, shelf: Shelf) -
         share.models = choose_models(pipeline, shelf, joiner.models)
         versions = ", ".join(model.version for model in share.models.all)
         share.signature = versions or f"{joiner.pipeline} {pipeline.version}"
-        own = Scan(sitk.Image(scan.image), scan.facts)  # it may write into its image
+        own = Scan(as_floats(scan.image), scan.facts)  # it may write into its image
         drawn = run_on(pipeline, {pipeline.draws_on: own}, share.models, {own: stack})
         if has_contours(drawn) or failures_in(drawn):
             return drawn

@@ -149,7 +149,7 @@ def contour(task: Task, later: Schedule) -> Report:
     sources = {rule: each.signature for rule, each in guests.items()}
     sources |= {model.card.name: model.version for each in shares for model in each.models.all}
     template = task.template.among(sources)
-    result = assemble(drawn, template, task.aliases, stacks[scan].grid())
+    result = assemble(drawn, template, task.aliases, stacks[scan].grid(bare=True))
     if not result.sent and (failures := failures_in(drawn)):
         return Report(error=" ".join(failures), code=Code.PART_FAILED)
 

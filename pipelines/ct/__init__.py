@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from pipelines import imported
 from pipelines.contract import (
     EarlierCT,
+    NeedsCompactVolume,
     NeedsEarlierCT,
     NeedsModel,
     NeedsModels,
-    NeedsVolume,
     Pipeline,
     Result,
     Scan,
@@ -63,7 +63,7 @@ def run(
     # The bundled and site-trained models come first, to be preferred.
     parts = [marked(result, midpoint, masks_in([result, body])), body]
     if neck:
-        tracing = partial(neck_organs, neck, ct.image, midpoint, masks_in(parts))
+        tracing = partial(neck_organs, neck, ct.image, midpoint, masks_in(parts), prediction.seen)
         parts.append(attempt(neck.card.name, tracing))
     if tubarial:
         glands = partial(tubarial_glands, tubarial, ct.image, midpoint)
@@ -116,7 +116,7 @@ ORGANS = NeedsModels(imported.KIND, load=imported.load)
 PIPELINE = Pipeline(
     version="1",
     inputs={
-        "ct": NeedsVolume(),
+        "ct": NeedsCompactVolume(),
         "model": MODEL,
         "neck": NECK_MODEL,
         "tubarial": TUBARIAL_MODEL,

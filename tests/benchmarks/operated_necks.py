@@ -31,10 +31,10 @@ KINDS = [
 def judged(ct):
     """The drawn glands, and the counts that this scan adds to."""
     prediction = predictor(MODEL).predict(ct)
-    findings = inspect(appraise(ct, prediction, MODEL.card)).findings
+    findings = inspect(appraise(ct, prediction, MODEL.card), ct).findings
     held = outcome_of(findings) is not Outcome.RELEASED
     signs = any(finding.code is Code.SIGNS_OF_SURGERY for finding in findings)
-    return prediction.masks, Counter(scans=1, held=int(held), for_surgery=int(signs))
+    return prediction.masks_on(ct), Counter(scans=1, held=int(held), for_surgery=int(signs))
 
 
 def trial(name, scans, noise_hu, kinds=KINDS):

@@ -19,7 +19,7 @@ def first_visit():
     """The real planning CT, with the bundled model's organs and three made-up targets."""
     ct = replans.planning_ct()
     (model,) = (each for each in models_in(BUNDLED) if each.card.kind == "ct")
-    masks = predictor(model).predict(ct).masks
+    masks = predictor(model).predict(ct).masks_on(ct)
     organs = {name: masks[name] for name in (*PAROTIDS, "Bone_Mandible", "Brainstem")}
     return ct, organs | replans.blobs(ct, middle_of(organs), replans.TARGETS)
 

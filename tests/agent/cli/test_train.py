@@ -11,6 +11,7 @@ from agent.dicom.synthetic import new_study
 from pipelines.contract import Scan
 from pipelines.ct import run
 from pipelines.ct.settings import STRUCTURES
+from pipelines.imaging.geometry import widened
 from pipelines.models import Model
 from tests.support.scans import series
 
@@ -19,7 +20,8 @@ def send_reviewed_heads(site, count):
     """Each has a further structure, and no brainstem. The first has its sides swapped."""
     site.configure(pipeline="ct")
     image = head_ct(pixel_mm=4)
-    masks = {each.name: each.mask for each in run(Scan(image), Shelf(None).active("ct")).structures}
+    drawn = run(Scan(image), Shelf(None).active("ct")).structures
+    masks = {each.name: widened(each.mask, image) for each in drawn}
     masks["Spinal Cord"] = sitk.BinaryErode(masks.pop("Brainstem"), [1, 1, 0])
     swapped = masks | {"Parotid_L": masks["Parotid_R"], "Parotid_R": masks["Parotid_L"]}
     for number in range(count):

@@ -4,7 +4,7 @@ import SimpleITK as sitk
 
 from agent.dicom.volumes import crop_onto, load_volume, onto
 from pipelines.imaging.geometry import cropped, on_grid, touches_edge, widened
-from tests.support.scans import layout_of, unevenly, values
+from tests.support.scans import layout_of, series, unevenly, values
 
 
 @pytest.mark.parametrize("slope", [0, 0.23, 1 / 3])  # the last puts voxels midway between others
@@ -23,3 +23,22 @@ def test_a_crop_has_the_voxels_that_the_full_mask_has(tmp_path, steps, slope):
         assert np.array_equal(values(widened(crop, grid)), values(full))
         assert crop.GetSize() == cropped(full).GetSize()
         assert touches_edge(crop, grid) == touches_edge(full)
+        bare = crop_onto(cropped(on_grid(array, source)), stack.grid(bare=True))
+        assert slope == 1 / 3 or np.array_equal(values(widened(bare, grid)), values(full))
+
+
+@pytest.mark.parametrize(
+    ("change", "kind"),
+    [
+        ({}, np.int16),
+        ({"RescaleIntercept": -1024.5}, np.float32),
+        ({"RescaleIntercept": 40_000}, np.float32),
+    ],
+)
+def test_a_compact_volume_loses_no_value(tmp_path, change, kind):
+    slices = series()
+    slices[5].update(change)
+    stack = layout_of(slices, tmp_path).only_stack()
+    compact, plain = (sitk.GetArrayFromImage(load_volume(stack, each)) for each in (True, False))
+    assert (compact.dtype, plain.dtype) == (kind, np.float32)
+    assert np.array_equal(compact, plain)
