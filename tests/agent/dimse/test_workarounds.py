@@ -3,8 +3,10 @@
 import select
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import pairwise
+from threading import current_thread
 
 import pytest
 from pydicom import uid
@@ -14,6 +16,7 @@ from pynetdicom.fsm import InvalidEventError
 from pynetdicom.pdu_primitives import P_DATA
 from pynetdicom.sop_class import Verification
 
+from agent.delivery import confirming
 from agent.demo.scanner import transmit
 from agent.dicom.files import read
 from agent.dicom.synthetic import new_study
@@ -21,7 +24,10 @@ from agent.dimse import workarounds
 from agent.dimse.scu import Caller, Fate, UnreachableError, contexts_for, send
 from agent.intake.listener import Listener
 from agent.intake.receiving import Visit
+from agent.intake.reporting import Reporter
 from tests.support import wait_until
+from tests.support.commitment import INSTANCE, PUSH, Committer, calling, message, pairs
+from tests.support.ports import free_port
 from tests.support.running import address
 from tests.support.scans import series
 
@@ -228,3 +234,44 @@ def test_success_is_answered_without_a_data_set_if_it_fits_a_pdu(site, listener,
     status = association.send_c_store(series()[0]).Status
     association.release()
     assert (status, len(messages)) == (0, built)
+
+
+# keep_replies_for_the_asker, serve_next_report
+def test_a_report_after_the_reply_is_served_by_the_asker_itself(site, tmp_path, monkeypatch):
+    monkeypatch.setattr("agent.delivery.confirming.LINGER_SECONDS", 90)
+    site.configure("ask_commitment = true")
+    site.take(series())
+    threads, take = [], confirming.take_report
+    monkeypatch.setattr(
+        confirming, "take_report", lambda *its: threads.append(current_thread().name) or take(*its)
+    )
+    with Committer(tmp_path, site.tps_port) as tps, ThreadPoolExecutor(1, "asker") as pool:
+        site.deliver()
+        turn = pool.submit(confirming.Confirming(site.archive, site.config, "tps").turn)
+        workarounds.keep_replies_for_the_asker(line := wait_until(lambda: tps.replied_on))
+        status, _ = line.send_n_event_report(message(*tps.requests[0]), 1, PUSH, INSTANCE)
+        turn.result()
+    assert (status.Status, threads) == (0, ["asker_0"])
+    assert {each["commitment"] for each in site.jobs()[0]["deliveries"]} == {"confirmed"}
+
+
+# send_to_the_caller
+def test_a_caller_may_go_on_before_it_answers_a_report(site, monkeypatch):
+    monkeypatch.setattr("agent.intake.open_lines.GRACE_SECONDS", 0)
+    site.configure(scanner=f"answer_commitment = true\nport = {free_port()}")
+    image, stored = series()[0], []
+
+    def store_first(event):
+        stored.append(event.assoc.send_c_store(image).Status)
+        return 0, None
+
+    with (
+        Listener(site.archive, site.config) as listener,
+        calling(site, "SCANNER", handlers=[(evt.EVT_N_EVENT_REPORT, store_first)]) as line,
+        ThreadPoolExecutor() as pool,
+    ):
+        line.send_n_action(message("1.2", pairs([image])), 1, PUSH, INSTANCE)
+        turn = pool.submit(Reporter(listener, "scanner").turn)
+        wait_until(lambda: workarounds.serve_next_report(line, 0.1))
+        turn.result()
+    assert (stored, "commitment reported" in site.events()) == ([0], True)
