@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agent.cli.listings import note_shown
 from agent.cli.options import AsJson, ConfigFile, DryRun, open_archive, settings
 from agent.cli.terminal import print_json, print_table, progress_bars, say
 from agent.common.escaping import printable
@@ -60,7 +61,7 @@ def pull(
     """
     from agent.archive import audit, pulls
     from agent.intake.id_list import read_list
-    from agent.reports.pulls import list_entries
+    from agent.reports.pulls import list_entries, patients_in
 
     if stop and (file or dry_run):
         raise typer.BadParameter("--stop takes neither a list nor --dry-run")
@@ -82,8 +83,6 @@ def pull(
                 ids = pulls.ask(db, listed.keyword, listed.values, source, send, user)
             elif stop:
                 pulls.stop(db, user, BY_A_PERSON)
-            else:
-                audit.record(db, audit.LISTED, user, page="pull", patients=[])
         if ids and not is_served(loaded):
             raise InputError(NO_NODE)
         if ids and detach:
@@ -91,7 +90,8 @@ def pull(
             return
         code = follow(archive, loaded, ids, user) if ids else 0
         with archive.reading() as db:
-            entries = list_entries(db, ids)
+            entries, keys = list_entries(db, ids), patients_in(db, ids)
+        note_shown(archive, "pull", keys)
     if as_json:
         print_json(entries)
     else:

@@ -8,7 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive.records import Record
-from agent.archive.tables import PullEntry
+from agent.archive.tables import Patient, PullEntry
 
 
 class EntryListing(Record):
@@ -35,3 +35,9 @@ def list_entries(db: Session, only: Sequence[int] | None = None) -> list[EntryLi
         )
         for each in db.scalars(query if only is None else query.where(PullEntry.id.in_(only)))
     ]
+
+
+def patients_in(db: Session, only: Sequence[int] | None = None) -> Sequence[str]:
+    """The keys of those who have a trail here."""
+    query = select(Patient.key).join(PullEntry, PullEntry.patient_id == Patient.patient_id)
+    return db.scalars(query.where(PullEntry.id.in_(only)) if only else query).all()

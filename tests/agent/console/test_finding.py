@@ -99,6 +99,12 @@ def test_both_names_of_one_id_are_shown_and_marked(site, reviewer):
         assert {"Doe, Jane", "Roe, Rita", "山田, 太郎"} <= set(marked)
 
 
+def test_an_accent_that_is_encoded_in_two_ways_is_one_name(site, reviewer):
+    for name in ("Müller^Eva", "Mu\u0308ller^Eva"):
+        site.take(series(study=new_study("P", PatientName=name)))
+    assert ("differs" in patient_page(reviewer).text, site.states()) == (False, ["sending"] * 2)
+
+
 def test_each_list_of_the_overview_has_its_count_and_a_way_to_the_rest(site, held, reviewer):
     with site.archive.writing() as db:
         job, scan = (dict(db.execute(select(t.__table__)).mappings().one()) for t in (Job, Series))

@@ -153,6 +153,8 @@ def test_a_plug_in_adds_to_the_planning_set_once(site):
     assert "drawn in job 1" in site.jobs()[1]["reason"]
     assert site.result().StructureSetROISequence[3].ROIGenerationDescription == "toy-guest 2"
     site.actions.retry(1)
+    assert "drawn in job 3" in site.jobs()[1]["reason"]
+    assert {each["job"] for each in site.verdict(slices[0])["verdicts"]} == {None, 3}
     site.configure(GUEST + 'release = "review"')
     site.work()
     assert (sets(site)[2:], "rule bones holds" in said(site)) == (

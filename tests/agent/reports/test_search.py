@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agent.archive import pulls
 from agent.archive.database import open_postgresql, open_sqlite
 from agent.archive.store import INDEX, Archive
 from agent.archive.tables import Series
@@ -137,3 +138,11 @@ def test_each_listing_searches_says_where_it_stops_and_is_in_the_trail(site, con
         assert events[-3:] == ["patients listed", "trend exported", "cohort exported"]
         assert events.count("patients listed") == 1
     assert "put 3 series" in contourd("series", "--patient", "P", "--again", "--limit", 1)[1]
+
+
+def test_a_pulls_list_is_in_the_trail_of_those_who_are_here(site, contourd):
+    site.receive(series(study=new_study("P"))[:1])
+    with site.archive.writing() as db:
+        pulls.ask(db, "PatientID", ["P", "ABSENT"], None, False, "user test")
+    contourd("pull")
+    assert "page: contourd pull" in contourd("audit", "--patient", "P")[1]
