@@ -32,15 +32,20 @@ def search(client: Client, asked: Dataset, most: int) -> list[Dataset]:
     found = pages(client, "studies", keys | escaped, most)
     is_found = any(all(text(each, k) == value for k, value in given.items()) for each in found)
     patterns = {keyword: pattern_for(value) for keyword, value in given.items()}
-    if not is_found and escaped != given and all(each.strip("?*") for each in patterns.values()):
+    is_narrow = all(2 * sum(map(is_plain, value)) > len(value) for value in given.values())
+    if not is_found and escaped != given and is_narrow:
         with suppress(InputError):  # not every server takes wildcards
             return pages(client, "studies", keys | patterns, most)
     return found
 
 
+def is_plain(character: str) -> bool:
+    return quote(character, PLAIN) == character
+
+
 def pattern_for(value: str) -> str:
     """Orthanc 1.10 decodes no escapes, but takes a comma for a list even when it is escaped."""
-    marks = (c if quote(c, PLAIN) == c else "?" if c.isascii() else "*" for c in value)
+    marks = (c if is_plain(c) else "?" if c.isascii() else "*" for c in value)
     return re.sub(r"\*+", "*", "".join(marks))
 
 
