@@ -14,6 +14,7 @@ from agent.archive.accounts import DIRECTORY, Account, Role, user_name
 from agent.config.client_tls import client_context
 from agent.config.hospital import Directory
 from agent.config.schema import ConfigError
+from agent.config.web import secret_in
 from pipelines.contract import InputError
 
 try:
@@ -153,15 +154,6 @@ def is_disabled(person: Any) -> bool:
     )
 
 
-def service_password(settings: Directory) -> str:
-    """Read each time, so that a new one needs no restart."""
-    try:
-        path = settings.password_file
-        return path.read_text("utf-8-sig").rstrip("\r\n") if path else ""
-    except (OSError, UnicodeError):
-        raise DirectoryError(f"{settings.password_file} cannot be read as UTF-8 text.") from None
-
-
 @contextmanager
 def inquiring(settings: Directory) -> Iterator[Inquiry]:
     url, context = urlsplit(settings.url), client_context(settings, "[directory]")
@@ -187,8 +179,10 @@ def inquiring(settings: Directory) -> Iterator[Inquiry]:
         if not (is_ldaps or connection.start_tls()):
             raise DirectoryError(f"{settings.url} does not offer StartTLS.")
         inquiry = Inquiry(settings, connection)
-        if settings.bind_dn and not inquiry.binds(settings.bind_dn, service_password(settings)):
-            raise DirectoryError("The directory refuses `bind_dn` with that `password_file`.")
+        if settings.bind_dn and settings.password_file:
+            password = secret_in(settings.password_file, "password_file")
+            if not inquiry.binds(settings.bind_dn, password):
+                raise DirectoryError("The directory refuses `bind_dn` with that `password_file`.")
         yield inquiry
     except (LDAPException, OSError) as error:
         cause = connection.last_error or error

@@ -7,6 +7,7 @@ import re
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from agent.archive.audit import NODE, Entry
@@ -134,8 +135,10 @@ def actor_of(entry: Entry, config: Config) -> Participant:
 
 
 def party(name: str, config: Config) -> Participant:
-    peer = config.peers.get(name)
-    return Participant(name, peer.host, peer.ae_title) if peer else Participant(name)
+    if peer := config.peers.get(name):
+        return Participant(name, peer.host, peer.ae_title)
+    web = config.dicomweb.get(name)
+    return Participant(name, urlsplit(web.url).hostname if web and web.url else None)
 
 
 def add_participant(root: Element, who: Participant) -> None:

@@ -178,7 +178,7 @@ def test_check_names_each_fault_and_no_referral_is_followed(site, slapd, elsewhe
         ("not valid for 'localhost'", {"url": f"ldap://localhost:{slapd.plain_port}"}),
         ("refuses `bind_dn`", {"password_file": str(wrong)}),
         ("refuses `bind_dn`", {"password_file": str(empty)}),
-        ("cannot be read", {"password_file": "absent"}),
+        ("`password_file` cannot be read", {"password_file": "absent"}),
         ("insufficientAccessRights", {"bind_dn": None, "password_file": None}),
         ("answered with referral", {"base": "ou=branch,dc=example"}),
         ("shows no cn=typo", {"viewers": "cn=typo,dc=example"}),
