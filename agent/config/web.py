@@ -12,7 +12,7 @@ from pydantic import Field, field_validator, model_validator
 
 from agent.config.hospital import Service
 from agent.config.section import Host, Place, Port, Section
-from pipelines.contract import Code, InputError
+from pipelines.contract import InputError
 
 ROOT = re.compile(r"https?://([\w.-]+|\[[0-9A-Fa-f:]+\])(:\d+)?(/[^\s?#]*)?", re.ASCII)
 LOOPBACK = re.compile(r"localhost|::1|127(\.\d+){3}", re.IGNORECASE)
@@ -94,8 +94,7 @@ class Endpoint(Service):
         if len(token) < LEAST_TOKEN_CHARACTERS:
             raise InputError(
                 f"Its `inbound_token_file` needs {LEAST_TOKEN_CHARACTERS} characters or more. "
-                "`openssl rand -hex 32` makes a good token.",
-                Code.BAD_SETTINGS,
+                "`openssl rand -hex 32` makes a good token."
             )
         return token
 
@@ -103,7 +102,7 @@ class Endpoint(Service):
 def token_in(path: Path, key: str) -> str:
     token = secret_in(path, key).strip().removeprefix("Bearer ")
     if not re.fullmatch(r"[!-~]+", token):
-        raise InputError(f"Its `{key}` must hold one word of ASCII.", Code.BAD_SETTINGS)
+        raise InputError(f"Its `{key}` must hold one word of ASCII.")
     return token
 
 
@@ -116,4 +115,4 @@ def secret_in(path: Path, key: str) -> str:
         fault = f"cannot be read: {error.strerror}"
     except UnicodeDecodeError:
         fault = "is not UTF-8 text. Save it as UTF-8"
-    raise InputError(f"Its `{key}` {fault}.", Code.BAD_SETTINGS)
+    raise InputError(f"Its `{key}` {fault}.")
