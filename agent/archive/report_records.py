@@ -17,7 +17,8 @@ class Omission(StrEnum):
     NO_SET = "There is no structure set or SEG."
     NO_SCAN = "The scan that the structures were drawn on is not there."
     UNUSABLE = "The scan or its structure set cannot be used."
-    NO_RULE = "No rule takes the scan."
+    NO_RULE = "No rule contours such a scan on its own."
+    FAILED = "The node failed on the scan."
     SKIPPED = "The node found nothing to contour."
     NOT_DRAWN = "No clinician drew or approved a structure that the models draw."
 
@@ -52,14 +53,14 @@ class CaseFigures(Record):
 
 
 class ModelFacts(Record):
-    """It `learnt` from so many of the site's cases, and `recognised` of those are left out."""
+    """It had `learnt` from so many of the cases. That is None if its card cannot tell."""
 
     version: str
     kind: str
     data: str
     standing: str
-    learnt: int
-    recognised: int
+    is_bundled: bool
+    learnt: int | None
 
 
 class Method(Record):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import date
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -18,9 +19,12 @@ from agent.cli.options import (
     settings,
     settings_if_any,
 )
+from agent.cli.report import print_rows
 from agent.cli.terminal import print_json, print_table, say
 
 if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
+
     from agent.archive.model_store import Shelf
     from agent.archive.store import Archive
     from pipelines.models import Model
@@ -109,6 +113,7 @@ def changing(config: Path | None, context: typer.Context) -> Iterator[tuple[Shel
 
 
 def note_probation(model: Model) -> None:
+    say(f"To score it on past patients: contourd report --model {model.card.name} --out DIR")
     say(f"Its results are held until: contourd models approve {model.card.name}")
 
 
@@ -146,6 +151,21 @@ def say_active(shelf: Shelf, kind: str) -> None:
     say(f"The active {kind} {models} now {', '.join(names) or 'none'}.")
 
 
+def print_commissioning(db: Session, model: Model) -> None:
+    """From the latest report that scored it."""
+    from agent.archive import commissionings
+    from agent.reports.commissioning import rows_of
+
+    for stored in commissionings.newest_first(db):
+        report = commissionings.read(db, stored, with_pictures=False)
+        if rows := [row for row in rows_of(report) if model.version in row.model]:
+            day = date.fromtimestamp(report.made_at)
+            say(f"Commissioning report {report.number} of {day}: medians, with their ranges.")
+            print_rows(rows)
+            return
+    say(f"It has no commissioning report: contourd report --model {model.card.name} --out DIR")
+
+
 @app.command()
 def approve(context: typer.Context, name: ModelName, config: ConfigFile = None) -> None:
     """End a model's probation, after showing how it agrees with this site's clinicians."""
@@ -156,7 +176,9 @@ def approve(context: typer.Context, name: ModelName, config: ConfigFile = None) 
         model = shelf.named(name)
         with archive.reading() as db:
             rows = [row for row in agreement_by_month(db) if model.version in row.model]
-        print_agreement(rows, "No clinician's contours have been compared with this model's.")
+            print_commissioning(db, model)
+        say()
+        print_agreement(rows, "No clinician's contours have come back on this model's results.")
         with archive.writing() as db:
             probation.approve(db, model, audit.current_user())
     say(f"{name} is approved. What is held already stays held: see contourd jobs --state held")

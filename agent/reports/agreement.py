@@ -78,7 +78,7 @@ def mean_of(values: Sequence[float], digits: int) -> float | None:
 
 def dice_by_month(rows: Sequence[MonthsAgreement]) -> dict[str, dict[str, dict[date, float]]]:
     """By pipeline and structure, over all models."""
-    dices = defaultdict(list)
+    dices: dict[tuple[str, str, str], list[float]] = defaultdict(list)
     for row in rows:
         if row.dice is not None:
             dices[row.pipeline, row.structure, row.month] += [row.dice] * row.reviews

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -27,6 +28,7 @@ from agent.jobs.workflow import perform
 from agent.reports.jobs import gist_of_job, list_job
 from agent.reports.series import SeriesListing, gist_of_series, list_series
 from agent.results.encodings import EXTRAS, Edition, Editions
+from agent.routing.dosimetry import Dosimetry, next_due
 from agent.routing.router import Router
 from pipelines.contract import Outcome
 from pipelines.imaging.device_choice import choose_device
@@ -48,16 +50,16 @@ class SummaryRow(NamedTuple):
 
 
 class Batch:
-    def __init__(self, archive: Archive, config: Config | None, rule: str | None) -> None:
-        # Nothing is sent from here, so there are no peers.
+    def __init__(self, archive: Archive, config: Config | None, rule: str | None = None) -> None:
+        # Nothing is sent from here, so there are no peers. Their names for structures still count.
         settings = config or Config(data_dir=archive.folder)
-        self.config = settings.model_copy(update={"peers": {}, "folders": {}, "shadow": False})
+        names = settings.spellings
+        aliases = {name: tuple(k for k in names if names[k] == name) for name in names.values()}
+        alone = {"peers": {}, "folders": {}, "shadow": False, "aliases": aliases}
+        self.config = settings.model_copy(update=alone)
         self.archive, self.survey = archive, Survey(settings.limits, archive.folder)
         choose_device(settings.jobs.device)
         self.router = Router(archive, self.config, rule)
-        with archive.writing() as db:
-            untried = on_probation_at(config) if config else []
-            db.add_all(Standing(model=model, on_probation=True) for model in untried)
 
     def index(self, files: Iterable[Path]) -> None:
         for header in self.survey.headers(files):
@@ -78,6 +80,16 @@ class Batch:
         self.route()
         with self.archive.reading() as db:
             return list(db.scalars(select(Job.id).filter_by(state=JobState.QUEUED)))
+
+    def settle(self) -> None:
+        """Do all that the node would, doses included, but for previews."""
+        unseen = partial(compute, later=lambda _: None)
+        while jobs := self.waiting_jobs():
+            for job_id in jobs:
+                perform(self.archive, lambda: self.config, job_id, unseen)
+        while dose := next_due(self.archive):
+            Dosimetry(self.archive, dose, self.config.spellings).settle()
+            self.route()
 
     def perform(self, job_id: int, out: Path) -> None:
         perform(self.archive, lambda: self.config, job_id, compute)
@@ -136,4 +148,7 @@ def open_batch(config: Config | None = None, rule: str | None = None) -> Iterato
         TemporaryDirectory(prefix="contourd-") as scratch,
         Archive(Path(scratch), scratch=True) as archive,
     ):
+        with archive.writing() as db:
+            untried = on_probation_at(config) if config else []
+            db.add_all(Standing(model=model, on_probation=True) for model in untried)
         yield Batch(archive, config, rule)

@@ -1,0 +1,119 @@
+"""The commissioning report."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable
+from contextlib import ExitStack
+from datetime import datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agent.cli.options import (
+    ConfigFile,
+    Out,
+    create_archive,
+    open_archive,
+    settings,
+    settings_if_any,
+)
+from agent.cli.terminal import complain, print_table, say
+
+if TYPE_CHECKING:
+    from agent.archive.commissionings import Case
+    from agent.reports.commissioning import Row
+
+Folders = Annotated[
+    list[Path] | None,
+    typer.Argument(metavar="[PATH]...", exists=True, help="DICOM folders; by default the archive."),
+]
+Models = Annotated[
+    list[str] | None,
+    typer.Option(help="Try this model or model's folder, not the active ones. Repeat to compare."),
+]
+Patients = Annotated[
+    list[str] | None, typer.Option(help="Only this PatientID. It can be repeated.")
+]
+Since = Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The scans' first day.")]
+Until = Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The scans' last day.")]
+Identify = Annotated[bool, typer.Option("--identify", help="Put PatientIDs into the report.")]
+
+
+def report(
+    out: Out,
+    paths: Folders = None,
+    model: Models = None,
+    patient: Patients = None,
+    since: Since = None,
+    until: Until = None,
+    identify: Identify = False,
+    config: ConfigFile = None,
+) -> None:
+    """Write a commissioning report: how the models do on past patients. Nothing is sent."""
+    from agent.archive import audit, commissionings
+    from agent.common.disk import write_file
+    from agent.common.logs import configure_logging
+    from agent.config.schema import Config
+    from agent.intake.bundles import files_given
+    from agent.reports.commissioning import rows_of
+    from agent.reports.commissioning_files import FILES
+    from agent.tools.commissioning.making import Making
+
+    configure_logging(logging.CRITICAL)
+    first, last = (f"{day:%Y%m%d}" if day else "" for day in (since, until))
+    wish = commissionings.Wish(
+        models=tuple(model or ()), patient_ids=tuple(patient or ()), since=first, until=last
+    )
+    with ExitStack() as stack:
+        if site := settings_if_any(config) if paths else settings(config):
+            archive = stack.enter_context((create_archive if paths else open_archive)(site))
+        else:
+            site, archive = Config(data_dir=Path(stack.enter_context(TemporaryDirectory()))), None
+        out.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=out):  # a folder that cannot be written must not cost the run
+            making = Making(site, archive, wish, audit.current_user())
+        try:
+            made = making.report(files_given(paths) if paths else None, tell)
+        finally:
+            for problem in making.survey.unreadable:
+                complain(problem)
+        if archive:
+            with archive.writing() as db:
+                made.number = commissionings.keep(db, made)
+                what = {"report": made.number, "identified": identify}
+                audit.record(
+                    db, audit.REPORT_EXPORTED, made.actor, patients=made.patient_keys, **what
+                )
+    for name, content_of in FILES.items():
+        write_file(out / name, content_of(made, identify))
+    say()
+    print_rows(rows_of(made))
+    say(f"Medians, with their ranges. Wrote {', '.join(FILES)} to {out}")
+    raise typer.Exit(1 if making.survey.unreadable else 0)
+
+
+def tell(case: Case, detail: str, done: int, total: int) -> None:
+    from agent.archive.report_records import Omission
+
+    omission = case.figures.omission
+    outcome = f"left out. {Omission[omission]} {detail}".strip() if omission else "scored."
+    say(f"{done} of {total}: {case.pseudonym} (ID {case.patient_id or 'missing'}) is {outcome}")
+
+
+def print_rows(rows: Iterable[Row]) -> None:
+    from agent.reports.commissioning import MEASURES
+
+    def cells(row: Row) -> list[object]:
+        counts = len(row.scored), len(row.missed), row.untouched
+        spreads = [
+            found and "{:.{n}f} ({:.{n}f}-{:.{n}f})".format(*found[1:], n=measure.digits)
+            for measure in MEASURES
+            for found in [row.spread(measure)]
+        ]
+        return [row.structure, row.model, *counts, *spreads, f"{row.share_held:.0%}"]
+
+    titles = "Structure", "Model", "Cases", "Missed", "Untouched"
+    print_table((*titles, *(each.title for each in MEASURES), "Held"), map(cells, rows))

@@ -1,0 +1,135 @@
+"""What a commissioning report's cases add up to, for each structure and model."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from statistics import median
+from typing import NamedTuple
+
+from agent.archive.commissionings import Case, Report
+from agent.archive.report_records import MISSED, Score
+from agent.archive.states import Ruling
+
+WORST = 3
+
+
+class Measure(NamedTuple):
+    key: str
+    title: str
+    digits: int
+    higher_is_better: bool
+
+
+MEASURES = (
+    Measure("dice", "Dice", 2, True),
+    Measure("surface_dice", "Surface Dice", 2, True),
+    Measure("hd95_mm", "HD95, mm", 1, False),
+    Measure("added_path_mm", "Added path, mm", 0, False),
+    Measure("dose_difference_gy", "Mean dose off, Gy", 1, False),
+)
+
+
+class Spread(NamedTuple):
+    cases: int
+    median: float
+    least: float
+    most: float
+
+    @classmethod
+    def of(cls, values: Iterable[float | None]) -> Spread | None:
+        known = [each for each in values if each is not None]
+        return cls(len(known), median(known), min(known), max(known)) if known else None
+
+
+@dataclass(frozen=True)
+class Row:
+    structure: str
+    model: str
+    entries: Sequence[tuple[Case, Score]]
+
+    @property
+    def scored(self) -> list[tuple[Case, Score]]:
+        """The worst first."""
+        found = (each for each in self.entries if each[1].counts)
+        return sorted(found, key=lambda each: each[1].dice or 0)
+
+    @property
+    def missed(self) -> list[Case]:
+        return [case for case, score in self.entries if score.ruling == MISSED]
+
+    @property
+    def untouched(self) -> int:
+        return sum(score.ruling == Ruling.UNTOUCHED for _, score in self.entries)
+
+    @property
+    def held(self) -> int:
+        return sum(bool(score.holds) for _, score in self.entries)
+
+    @property
+    def share_held(self) -> float:
+        return self.held / len(self.entries)
+
+    @property
+    def worst(self) -> list[tuple[Case, Score, str]]:
+        key = self.structure, self.model
+        return [(c, score, c.pictures[key]) for c, score in self.scored if key in c.pictures]
+
+    def spread(self, measure: Measure) -> Spread | None:
+        return Spread.of(getattr(score, measure.key) for _, score in self.scored)
+
+
+def rows_of(report: Report) -> list[Row]:
+    """A structure's models come in the order in which they were given."""
+    groups, order = defaultdict(list), [each.version for each in report.method.models]
+    for case in report.cases:
+        for score in case.figures.scores:
+            place = order.index(score.model) if score.model in order else len(order)
+            groups[score.structure, place, score.model].append((case, score))
+    return [Row(name, model, its) for (name, _, model), its in sorted(groups.items())]
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Two models' scores for one structure, in the cases where both drew it."""
+
+    structure: str
+    pairs: Sequence[tuple[Score, Score]]
+
+    def changes(self, measure: Measure) -> list[float]:
+        values = ([getattr(score, measure.key) for score in pair] for pair in self.pairs)
+        return [second - first for first, second in values if None not in (first, second)]
+
+    def spread(self, measure: Measure) -> Spread | None:
+        return Spread.of(self.changes(measure))
+
+    def wins(self, measure: Measure) -> tuple[int, int]:
+        """In how many cases the second is better, and in how many worse."""
+        changes = self.changes(measure)
+        up, down = sum(each > 0 for each in changes), sum(each < 0 for each in changes)
+        return (up, down) if measure.higher_is_better else (down, up)
+
+
+def contests_of(rows: Sequence[Row]) -> dict[tuple[str, str], list[Contest]]:
+    contests = defaultdict(list)
+    for one, other in combinations(rows, 2):
+        if one.structure == other.structure:
+            first, second = ({c.pseudonym: s for c, s in row.scored} for row in (one, other))
+            if pairs := [(first[case], second[case]) for case in first if case in second]:
+                contests[one.model, other.model].append(Contest(one.structure, pairs))
+    return dict(contests)
+
+
+def holds_in(case: Case) -> dict[str, list[str]]:
+    """By model: why the result that it had a part in would be held."""
+    return {s.model: [code.replace("_", " ") for code in s.holds] for s in case.figures.scores}
+
+
+def outcomes_of(report: Report) -> Iterator[tuple[str, int, int, Counter[str]]]:
+    """Each model, its cases, how many of them would be held, and for what."""
+    holds = [holds_in(case) for case in report.cases]
+    for model in dict.fromkeys(row.model for row in rows_of(report)):
+        its = [each[model] for each in holds if model in each]
+        yield model, len(its), sum(map(bool, its)), Counter(code for each in its for code in each)

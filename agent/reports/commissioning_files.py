@@ -1,0 +1,90 @@
+"""A commissioning report as a page that needs no other file, and as spreadsheets."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime
+from importlib.resources import files
+from io import StringIO
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from agent import NOTICE
+from agent.archive.commissionings import Report
+from agent.archive.report_records import Omission
+from agent.common.escaping import cell, printable
+from agent.reports.commissioning import MEASURES, contests_of, holds_in, outcomes_of, rows_of
+from agent.reports.comparison import TOLERANCE_MM, is_tube
+
+CLINICIANS_TINT, MODELS_TINT = "#ffd23f", "#35c4f0"
+STYLE = (files("agent.reports") / "templates" / "commissioning.css").read_text("utf-8")
+TEMPLATES = Environment(
+    loader=PackageLoader("agent.reports"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=lambda value: printable(value) if type(value) is str else value,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.filters["figure"] = lambda value, measure, sign="": f"{value:{sign}z.{measure.digits}f}"
+TEMPLATES.globals |= {"notice": NOTICE, "measures": MEASURES, "omissions": Omission}
+TEMPLATES.globals |= {"is_tube": is_tube, "holds_in": holds_in, "tolerance_mm": TOLERANCE_MM}
+TEMPLATES.globals |= {"clinicians_tint": CLINICIANS_TINT, "models_tint": MODELS_TINT}
+
+
+def page(report: Report, identify: bool, links: Mapping[str, str] | None = None) -> bytes:
+    """With `links` it is the console's, which allows no style within a page."""
+    rows = rows_of(report)
+    html = TEMPLATES.get_template("commissioning.html").render(
+        report=report,
+        made=f"{datetime.fromtimestamp(report.made_at):%Y-%m-%d %H:%M}",
+        rows=rows,
+        contests=contests_of(rows),
+        outcomes=list(outcomes_of(report)),
+        identify=identify,
+        links=links,
+        style=STYLE,
+    )
+    return html.encode()
+
+
+def summary_rows(report: Report, identify: bool) -> Iterator[dict[str, object]]:
+    for row in rows_of(report):
+        counts = {"cases": len(row.scored), "missed": len(row.missed), "untouched": row.untouched}
+        line: dict[str, object] = {"structure": row.structure, "model": row.model, **counts}
+        line |= {"held": row.held, "share_held": row.share_held}
+        for measure in MEASURES:
+            cases, *values = row.spread(measure) or (0, None, None, None)
+            names = (f"{measure.key}_{each}" for each in ("median", "min", "max"))
+            line |= zip(names, values, strict=True)
+        yield line | {"with_dose": cases}
+
+
+def case_rows(report: Report, identify: bool) -> Iterator[dict[str, object]]:
+    for case in report.cases:
+        who = {"case": case.pseudonym} | ({"patient_id": case.patient_id} if identify else {})
+        for score in case.figures.scores:
+            holds = {"holds": " ".join(score.holds), "held": bool(score.holds)}
+            yield {**who, **score.model_dump(), **holds, "left_out": ""}
+        if omission := case.figures.omission:
+            yield {**who, "left_out": Omission[omission].value}
+
+
+def spreadsheet(rows: Iterable[Mapping[str, object]]) -> bytes:
+    lines = [
+        {key: round(v, 4) if isinstance(v, float) else cell(v) for key, v in row.items()}
+        for row in rows
+    ]
+    header = max(([*line] for line in lines), key=len, default=list[str]())
+    writer = csv.DictWriter(text := StringIO(), header)
+    writer.writeheader()
+    writer.writerows(lines)
+    return text.getvalue().encode("utf-8-sig")  # Excel needs the mark
+
+
+FILES: dict[str, Callable[[Report, bool], bytes]] = {
+    "commissioning.html": page,
+    "commissioning.csv": lambda *asked: spreadsheet(summary_rows(*asked)),
+    "cases.csv": lambda *asked: spreadsheet(case_rows(*asked)),
+}

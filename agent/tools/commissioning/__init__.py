@@ -1,0 +1,1 @@
+"""Try models on past patients, and score them against their clinicians."""

@@ -1,0 +1,168 @@
+"""Read off how each trial did on one case, from the reviews and doses in its scratch index."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from statistics import mean
+
+from sqlalchemy import select
+
+from agent.archive.report_records import MISSED, CaseFigures, Omission, Score
+from agent.archive.states import JobState, Ruling, Status
+from agent.archive.tables import Instance, Job, Review
+from agent.dicom.drawings import MODALITIES, Drawing
+from agent.dicom.files import text
+from agent.dicom.rois import Roi, items
+from agent.reports.agreement import SCORES, dose_differences
+from agent.reports.dose_figures import is_turned_down
+from agent.reports.series import gist_of_series
+from agent.results.encodings import Editions
+from agent.tools.batch import Batch
+from agent.tools.commissioning.cohort import Past
+from agent.tools.commissioning.trials import Trial
+from pipelines.contract import Outcome
+
+Contour = tuple[Path, int]  # a set, and an ROI's number in it
+
+
+class Attempt:
+    """One trial on one case. Of several jobs, it is the one that the clinician's set reviews."""
+
+    def __init__(self, trial: Trial, batch: Batch) -> None:
+        self.trial, self.batch = trial, batch
+        with batch.archive.reading() as db:
+            reviews = db.execute(select(Review, Instance.path).join(Instance)).all()
+            jobs = db.scalars(select(Job).order_by(Job.id)).all()
+            self.doses = dose_differences(db)
+        reviewed = {review.job_id for review, _ in reviews}
+        self.job = max(
+            jobs, key=lambda job: (job.id in reviewed, len(job.structures)), default=None
+        )
+        self.reviews = {
+            (Path(path), each.roi): each
+            for each, path in reviews
+            if self.job and each.job_id == self.job.id
+        }
+
+    @cached_property
+    def result(self) -> Editions:
+        assert self.job
+        return Editions(self.batch.archive, self.job)
+
+    @property
+    def rules(self) -> list[str]:
+        return [self.job.rule, *self.job.origin.guests] if self.job else []
+
+    @property
+    def holds(self) -> list[str]:
+        """For its own findings. Probation, or a rule that holds all, says nothing of a model."""
+        found = (*self.job.doubts, *self.job.findings) if self.job else ()
+        return sorted({each.code.value for each in found if each.outcome is Outcome.HELD})
+
+    def drew(self, contour: Contour, drawing: Drawing) -> bool:
+        """Whether the set began with this model's contours: it says so, or has one unchanged."""
+        if not (review := self.reviews.get(contour)):
+            return False
+        rois = items(drawing.dataset, "StructureSetROISequence")
+        kept = (each.model for each in self.reviews.values() if each.ruling != Ruling.EDITED)
+        return review.model in (*kept, *(text(each, "ROIGenerationDescription") for each in rois))
+
+    def obstacle(self) -> tuple[Omission, str] | None:
+        series = self.batch.series()
+        for each in (each for each in series if each.modality in MODALITIES and not self.reviews):
+            for verdict in (v for v in each.verdicts if v.rule in (None, "review")):
+                if verdict.status == Status.UNUSABLE:
+                    return Omission.UNUSABLE, " ".join(verdict.reasons)
+        if not self.job:
+            # A T2 waits for a baseline, of which a trial has none.
+            is_waiting = series[0].status == Status.WAITING and series[0].modality == "CT"
+            is_unusable = is_waiting or series[0].status == Status.UNUSABLE
+            return Omission.UNUSABLE if is_unusable else Omission.NO_RULE, gist_of_series(series[0])
+        if not self.job.structures:
+            lack = Omission.FAILED if self.job.state == JobState.FAILED else Omission.SKIPPED
+            return lack, self.job.reason or " ".join(each.text for each in self.job.findings)
+        return None
+
+
+@dataclass
+class Appraisal:
+    case: Past
+    attempts: Sequence[Attempt]
+
+    @cached_property
+    def sets(self) -> dict[Path, Drawing]:
+        aliases = self.attempts[0].batch.config.spellings
+        paths = (path for p in self.case.others if p.modality in MODALITIES for path in p.paths)
+        return {path: Drawing.open(path, aliases) for path in paths}
+
+    @cached_property
+    def known(self) -> Mapping[Contour, str]:
+        return {key: ruling for part in self.case.others for key, ruling in part.rulings.items()}
+
+    def roi(self, contour: Contour) -> Roi:
+        return self.sets[contour[0]].rois[contour[1]]
+
+    def rulings(self, contour: Contour) -> set[str | None]:
+        found = {each.reviews[contour].ruling for each in self.attempts if contour in each.reviews}
+        return {self.known.get(contour), *found}
+
+    def is_untouched(self, contour: Contour) -> bool:
+        """One model's unchecked contour differs from another's, but no clinician made it so."""
+        drawing, roi = self.sets[contour[0]], self.roi(contour)
+        if drawing.is_approved or self.known.get(contour) == Ruling.EDITED:
+            return False
+        if Ruling.UNTOUCHED in self.rulings(contour):
+            return True
+        is_known_edit = any(each.drew(contour, drawing) for each in self.attempts)
+        return roi.signed and roi.automatic and not is_known_edit
+
+    def scored(self) -> Iterator[tuple[Score, Attempt, Contour]]:
+        for attempt in self.attempts:
+            model = attempt.trial.model
+            for contour, review in attempt.reviews.items():
+                if model and model.version not in review.model.split(", "):
+                    continue
+                facts = {"structure": review.structure, "holds": attempt.holds}
+                facts["model"] = model.version if model else review.model
+                if self.is_untouched(contour):
+                    figures: dict[str, object] = {"ruling": Ruling.UNTOUCHED}
+                else:
+                    apart = attempt.doses.get((review.job_id, review.structure))
+                    figures = {name: getattr(review, name) for name in ("ruling", *SCORES)}
+                    figures["dose_difference_gy"] = mean(apart) if apart else None
+                yield Score.model_validate(facts | figures), attempt, contour
+
+    def missed(self) -> Iterator[Score]:
+        """What a model should have drawn, since the clinician did."""
+        sets = list(self.sets.values())
+        theirs = [
+            roi
+            for path in self.case.sets
+            if not is_turned_down(drawing := self.sets[path], sets)
+            for number, roi in enumerate(drawing.rois)
+            if roi.frame_uid == self.case.scans[0].frame_uid and not roi.is_empty
+            if drawing.is_clinicians(roi) and not self.is_untouched((path, number))
+        ]
+        for attempt in self.attempts:
+            drawn = attempt.job.structures if attempt.job else []
+            for name, model in attempt.trial.promises(attempt.rules).items():
+                is_drawn = any(d.name == name and d.source in (None, model) for d in drawn)
+                if not is_drawn and any(roi.stands_for(name) for roi in theirs):
+                    yield Score(structure=name, model=model, ruling=MISSED, holds=attempt.holds)
+
+    def figures(self, scores: Sequence[Score]) -> tuple[CaseFigures, str]:
+        """With the details of any omission. A model that fails where another draws has missed."""
+        obstacles = [found for each in self.attempts if (found := each.obstacle())]
+        if len(obstacles) == len(self.attempts):
+            return CaseFigures(omission=obstacles[0][0].name), obstacles[0][1]
+        if not (scores := [*scores, *self.missed()]):
+            return CaseFigures(omission=Omission.NOT_DRAWN.name), ""
+        began = any(
+            self.roi(contour).signed or self.rulings(contour) - {None, Ruling.EDITED}
+            for each in self.attempts
+            for contour in each.reviews
+        )
+        return CaseFigures(scores=tuple(scores), began_as_ours=began), ""

@@ -1,0 +1,164 @@
+"""Make a commissioning report: every trial on every case, one case at a time."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from agent.archive import audit
+from agent.archive.commissionings import Case, Report, Wish
+from agent.archive.model_store import Shelf
+from agent.archive.report_records import CaseFigures, Omission, Score
+from agent.archive.states import Ruling
+from agent.archive.store import Archive, namesakes
+from agent.config.schema import Config
+from agent.dicom.volumes import load_volume
+from agent.intake.survey import Survey
+from agent.reports.commissioning import WORST
+from agent.routing.marks import digest
+from agent.tools.commissioning.appraisal import Appraisal, Attempt
+from agent.tools.commissioning.cohort import Part, Past, cases_of, in_archive, in_folders
+from agent.tools.commissioning.method import Lessons, method_of
+from agent.tools.commissioning.pictures import picture_of
+from agent.tools.commissioning.trials import Trial
+from pipelines.contract import InputError
+
+Tell = Callable[[Case, str, int, int], None]
+"""Gets each case as it is done, why it was left out in full, its number, and the total."""
+
+
+@dataclass
+class Making:
+    """Nothing is sent, and no job is opened on the node. With no `archive` there is no site."""
+
+    site: Config
+    archive: Archive | None
+    wish: Wish
+    actor: str
+    survey: Survey = field(init=False)
+    rules: set[str] = field(default_factory=set)
+    worst: dict[tuple[str, str], list[tuple[float, Case]]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.survey = Survey(self.site.limits)
+
+    def report(self, files: Sequence[Path] | None, tell: Tell) -> Report:
+        """On some files, or else on the archive."""
+        shelf = Shelf(self.site.data_dir)
+        models = {model.version: model for model in map(shelf.find, self.wish.models)}
+        with TemporaryDirectory(prefix="contourd-") as scratch:
+            trials = [
+                Trial.within(Path(scratch, str(number)), self.site, model)
+                for number, model in enumerate(list(models.values()) or [None])
+            ]
+            lessons, cases, cohort = Lessons(trials), [], self.cohort(files)
+            for pseudonym, past in cohort.items():
+                case = Case(pseudonym, CaseFigures(), past.patient_id)
+                if past.parts and (first := past.parts[0]).patient_key:
+                    case.patient_key, case.file_id = first.patient_key, min(first.stored, default=0)
+                if omission := past.omission or (lessons.include(past) and Omission.LEARNT):
+                    case.figures, detail = CaseFigures(omission=omission.name), past.detail
+                else:
+                    detail = self.appraise(case, past, trials)
+                cases.append(case)
+                tell(case, detail, len(cases), len(cohort))
+            require_scores(cases)
+            method = method_of(self.site, self.archive, trials, self.rules, lessons, files is None)
+        return Report(time.time(), self.actor, method, cases)
+
+    def cohort(self, files: Sequence[Path] | None) -> dict[str, Past]:
+        if files is None:
+            assert self.archive
+            patients = in_archive(self.archive, self.wish)
+        else:
+            patients = in_folders(files, self.survey)
+        wanted = dict.fromkeys(self.wish.patient_ids or patients)
+        if unknown := [each for each in wanted if each not in patients]:
+            raise InputError(f"There are no files of the patient {', '.join(unknown)}.")
+        cases = [
+            past
+            for patient_id in wanted
+            for past in cases_of(patient_id, patients[patient_id], self.keys_of(patient_id))
+            if any(self.wish.covers(part.day) for part in past.scans or patients[patient_id])
+        ]
+        if not cases:
+            raise InputError(
+                "No patient was found. A case needs a scan with a clinician's RTSTRUCT or SEG, in "
+                "DICOM, within any dates that were given."
+            )
+        if self.archive and files is None:
+            keys = sorted({part.patient_key or "" for past in cases for part in past.parts} - {""})
+            audit.note(self.archive, audit.REPORT_BEGUN, self.actor, patients=keys)
+        return dict(under_pseudonyms(cases, patients))
+
+    def keys_of(self, patient_id: str) -> Sequence[str]:
+        if not self.archive:
+            return []
+        with self.archive.reading() as db:
+            return db.scalars(namesakes(patient_id)).all()
+
+    def appraise(self, case: Case, past: Past, trials: Sequence[Trial]) -> str:
+        """Fills in its figures and pictures. Returns the details of any omission."""
+        with ExitStack() as batches:
+            try:
+                files = [path for part in past.parts for path in part.checked()]
+                folders = {path.parent for path in files}
+                files += [each for each in self.survey.lost if each.absolute().parent in folders]
+                attempts = [Attempt(t, batches.enter_context(t.run(files))) for t in trials]
+                appraisal = Appraisal(past, attempts)
+                scored = list(appraisal.scored())
+                case.figures, detail = appraisal.figures([score for score, *_ in scored])
+            except (InputError, FileNotFoundError) as error:  # retention may have been quicker
+                case.figures = CaseFigures(omission=Omission.UNUSABLE.name)
+                return str(error)
+            self.rules.update(rule for each in attempts for rule in each.rules)
+            scan_of = cache(lambda attempt: load_volume(attempt.result.stack))
+            for score, attempt, contour in scored:
+                if self.joins_the_worst(case, score):
+                    result, name = attempt.result, score.structure
+                    masks = appraisal.roi(contour).rasterise(result.grid).mask, result.judged[name]
+                    is_ct = result.job.series.modality == "CT"
+                    case.pictures[name, score.model] = picture_of(
+                        name, scan_of(attempt), is_ct, *masks
+                    )
+        return detail
+
+    def joins_the_worst(self, case: Case, score: Score) -> bool:
+        """If so, the best of them loses its picture."""
+        if score.ruling != Ruling.EDITED or score.dice is None:
+            return False
+        worst = self.worst.setdefault(key := (score.structure, score.model), [])
+        worst.append((score.dice, case))
+        worst.sort(key=lambda each: each[0])
+        if len(worst) > WORST:
+            worst.pop()[1].pictures.pop(key, None)
+        return any(each is case for _, each in worst)
+
+
+def under_pseudonyms(
+    cases: Sequence[Past], patients: Mapping[str, Sequence[Part]]
+) -> Iterator[tuple[str, Past]]:
+    """The same patients get the same numbers again, in an order that tells nothing of them."""
+    people = defaultdict(list)
+    for past in cases:
+        uid = min(
+            part.uid for part in (past.patient_id and patients[past.patient_id]) or past.parts
+        )
+        people[digest(uid)].append(past)
+    for number, key in enumerate(sorted(people), 1):
+        scans = sorted(people[key], key=lambda past: [(s.day, s.uid) for s in past.scans])
+        for place, past in enumerate(scans, 1):
+            yield f"P{number:02}" + f".{place}" * (len(scans) > 1), past
+
+
+def require_scores(cases: Sequence[Case]) -> None:
+    if not any(case.figures.scores for case in cases):
+        counts = Counter(Omission[case.figures.omission or ""] for case in cases)
+        reasons = (f"{reason} ({count})" for reason, count in counts.most_common())
+        raise InputError(" ".join(["No case could be scored.", *reasons]))

@@ -1,0 +1,88 @@
+"""What a report says of its own making: the models, what they learnt from, and the settings."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Collection, Sequence
+from importlib.metadata import version
+
+from agent import NAME, VERSION
+from agent.archive.model_store import Shelf
+from agent.archive.probation import on_probation
+from agent.archive.report_records import Method, ModelFacts
+from agent.archive.store import Archive
+from agent.config.plugins import load_pipeline
+from agent.config.schema import Config
+from agent.reports.comparison import TOLERANCE_MM
+from agent.tools.commissioning.cohort import Past
+from agent.tools.commissioning.trials import Trial
+from pipelines.models import BUNDLED
+
+LIBRARIES = ("torch", "SimpleITK", "numpy", "scipy", "pydicom")
+
+
+class Lessons:
+    """Which cases the models on trial learnt from. Each name is hashed once, as that is slow."""
+
+    def __init__(self, trials: Sequence[Trial]) -> None:
+        models = (model for trial in trials for model in trial.models_of(trial.config.rules))
+        self.cards = {model.version: model.card for model in models if model.card.learnt_from}
+        self.seen: dict[str, set[str]] = {each: set() for each in self.cards}
+        self.cases = dict.fromkeys(self.cards, 0)
+        self.tried: set[str] = set()
+
+    def include(self, case: Past) -> bool:
+        for model, card in self.cards.items():
+            self.seen[model] |= card.seen_among(case.names - self.tried)
+            self.cases[model] += bool(case.names & self.seen[model])
+        self.tried |= case.names
+        return any(case.names & names for names in self.seen.values())
+
+
+def method_of(
+    site: Config,
+    archive: Archive | None,
+    trials: Sequence[Trial],
+    used: Collection[str],
+    lessons: Lessons,
+    from_archive: bool,
+) -> Method:
+    """A rule's conditions are left out, since one may name a patient."""
+    models = {model.version: model for trial in trials for model in trial.models_of(sorted(used))}
+    shelf, untried = Shelf(site.data_dir), list[str]()
+    active = [each.version for each in shelf.all() if shelf.is_active(each)]
+    if archive:
+        with archive.reading() as db:
+            untried = on_probation(db, models)
+    facts = [
+        ModelFacts(
+            version=name,
+            kind=model.card.kind,
+            data=model.card.data,
+            standing=("active" if name in active else "not in use")
+            + ", on probation" * (name in untried),
+            is_bundled=model.folder.parent == BUNDLED,
+            learnt=lessons.cases.get(name),
+        )
+        for name, model in models.items()
+    ]
+    pipelines = {name: site.rules[name].pipeline or "" for name in sorted(used)}
+    ran = (Trial(trial.config, None).models_of(used) for trial in trials)
+    settings: dict[str, list[str]] = {
+        "Rules": [f"{name} (pipeline {each})" for name, each in pipelines.items()],
+        "Models that also ran": sorted({each.version for its in ran for each in its} - {*models}),
+        "Omitted structures": list(site.structures.omit),
+        "Preferred models": [f"{name}: {each}" for name, each in site.structures.source.items()],
+        "Aliases": [f"{name}: {', '.join(its)}" for name, its in site.aliases.items()],
+        "Tolerance": [f"{TOLERANCE_MM:g} mm"],
+        "Device": [site.jobs.device],
+    }
+    return Method(
+        from_archive=from_archive,
+        models=facts,
+        versions={NAME: VERSION}
+        | {f"pipeline {each}": load_pipeline(each).version for each in pipelines.values()}
+        | {"Python": platform.python_version()}
+        | {each: version(each) for each in LIBRARIES},
+        settings={name: "; ".join(values) or "none" for name, values in settings.items()},
+    )

@@ -1,0 +1,107 @@
+"""The node as it would be with one model, set to work on a past case in a scratch index."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from agent.archive.index_checks import INDEX
+from agent.archive.model_store import DEMO_MARK, Shelf, joins
+from agent.archive.store import Archive
+from agent.config.plugins import load_pipeline
+from agent.config.rules import Rule
+from agent.config.schema import Config, default_rules
+from agent.config.structure_set import Structures
+from agent.inputs.models import choose_models
+from agent.tools.batch import Batch
+from pipelines.contract import InputError
+from pipelines.models import Model, models_in
+
+# With no baseline or planning set, no clinician's contour is carried in place of a model's.
+STORES = ("review", "dose", "search box")
+OF_THE_DAY = ("peer", "study_age_days")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """With a `model`, that one's structures alone are scored. `config` has a folder of its own."""
+
+    config: Config
+    model: Model | None
+
+    @classmethod
+    def within(cls, folder: Path, site: Config, model: Model | None) -> Trial:
+        shelf, structures = copy_of_shelf(site.data_dir, folder), site.structures
+        rules = rules_for_the_past(site)
+        if model:
+            name, drawn = model.card.name, model.card.structures
+            shelf.activate(model)
+            if joins(model.card.kind):
+                shelf.choose(model.card.kind, [name])
+                rules = {key: r.model_copy(update={"models": None}) for key, r in rules.items()}
+            its = {each.casefold() for each in drawn}
+            source = {k: v for k, v in structures.source.items() if k.casefold() not in its}
+            omit = tuple(each for each in structures.omit if each.casefold() not in its)
+            structures = Structures(omit=omit, source=source | dict.fromkeys(drawn, name))
+        Archive(folder, scratch=True).close()  # each case gets a copy, which saves migrating
+        changes = {"data_dir": folder, "database_url": None, "structures": structures}
+        trial = cls(site.model_copy(update=changes | {"rules": rules}), model)
+        if model and not trial.models_of(rules):
+            raise InputError(f"No rule that is on would use {model.card.name}.")
+        return trial
+
+    def models_of(self, rules: Iterable[str]) -> list[Model]:
+        """Those that are on trial, among what some rules use."""
+        found: list[Model] = []
+        for rule in (self.config.rules[name] for name in rules):
+            if rule.pipeline:
+                shelf = Shelf(self.config.data_dir)
+                found += choose_models(load_pipeline(rule.pipeline), shelf, rule.models).all
+        return [each for each in found if not self.model or each.card == self.model.card]
+
+    def promises(self, rules: Iterable[str]) -> dict[str, str]:
+        """The structures that the models can draw, each with the version that is preferred."""
+        wishes, found = self.config.structures, dict[str, str]()
+        omitted = {name.casefold() for name in wishes.omit}
+        for model in self.models_of(rules):
+            for name in (each for each in model.card.structures if each.casefold() not in omitted):
+                if name not in found or wishes.source.get(name) == model.card.name:
+                    found[name] = model.version
+        return found
+
+    @contextmanager
+    def run(self, files: Iterable[Path]) -> Iterator[Batch]:
+        with TemporaryDirectory(dir=self.config.data_dir) as scratch:
+            shutil.copy(self.config.data_dir / INDEX, scratch)
+            with Archive(Path(scratch), scratch=True) as archive:
+                batch = Batch(archive, self.config)
+                batch.index(files)
+                batch.settle()
+                yield batch
+
+
+def copy_of_shelf(data_dir: Path, folder: Path) -> Shelf:
+    """What is activated on it changes nothing on the node."""
+    (models := folder / "models").mkdir(parents=True)
+    for model in models_in(data_dir / "models"):
+        (models / model.folder.name).symlink_to(model.folder.absolute())
+    for path in data_dir.glob("models/*.active"):
+        shutil.copy(path, models)
+    if Shelf(data_dir).is_demo:
+        (folder / DEMO_MARK).touch()
+    return Shelf(folder)
+
+
+def rules_for_the_past(site: Config) -> dict[str, Rule]:
+    """Who sent a scan, and how old it is, say nothing of how the node would contour it."""
+    rules = {}
+    for name, rule in site.rules.items():
+        if rule.enabled and rule.pipeline and not load_pipeline(rule.pipeline).makes_labels:
+            when = {key: each for key, each in rule.when.items() if key not in OF_THE_DAY}
+            rules[name] = rule.model_copy(update={"when": when})
+    defaults = default_rules().items()
+    return rules | {name: Rule(**typed) for name, typed in defaults if typed.get("store") in STORES}
