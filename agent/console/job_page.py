@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -23,12 +24,12 @@ from agent.jobs.actions import find_job
 from agent.jobs.task import REPORT, Report
 from agent.monitoring.status import outlet
 from agent.reports import charts
+from agent.reports.comparison import is_tube
 from agent.reports.history import entries_of, last_turn, steps_of
 from agent.reports.jobs import JobListing, list_job, standing_deliveries
 from pipelines.contract import InputError, Outcome
 
 DOUBTFUL = "To check"
-GROUPS = (DOUBTFUL, "Targets", "Organs", "Carried over", "Derived, and the outline")
 STOPS = {
     "shadow": "The node is in shadow mode.",
     "not in the settings": "The settings no longer have this destination.",
@@ -65,22 +66,26 @@ def mark_of(job: Job, entries: Sequence[audit.Entry]) -> str:
     return f"{turn.number if turn else 0}.{len(job.clashes)}"
 
 
-def group_of(structure: Drawn, doubted: set[str]) -> str:
-    fits = (
-        structure.name in doubted or structure.cut,
-        structure.is_judged and structure.role.endswith("TV"),
-        structure.is_judged and structure.source != CARRIED,
-        structure.is_judged,
-        True,
+def place_of(structure: Drawn, doubted: set[str]) -> tuple[int, str]:
+    """Its rank in the list, and its group's title."""
+    maker = f" by {structure.source}" if structure.source else ""
+    groups = (
+        (structure.name in doubted, DOUBTFUL),
+        (structure.cut, DOUBTFUL),
+        (structure.is_judged and structure.role.endswith("TV"), "Targets"),
+        (structure.is_judged and structure.source != CARRIED, f"Organs{maker}"),
+        (structure.is_judged, "Carried over"),
+        (True, "Derived, and the outline"),
     )
-    return GROUPS[fits.index(True)]
+    return next((rank, title) for rank, (fits, title) in enumerate(groups) if fits)
 
 
 def grouped(job: JobListing) -> dict[str, list[Drawn]]:
     doubts = " ".join(each.text for each in job.findings if each.outcome != Outcome.RELEASED)
-    doubted = named_in(doubts, (each.name for each in job.structures))
-    groups = {g: [s for s in job.structures if group_of(s, doubted) == g] for g in GROUPS}
-    return {title: members for title, members in groups.items() if members}
+    doubted, groups = named_in(doubts, (each.name for each in job.structures)), defaultdict(list)
+    for each in sorted(job.structures, key=lambda each: place_of(each, doubted)[0]):
+        groups[place_of(each, doubted)[1]].append(each)
+    return groups
 
 
 def job_page(
@@ -111,6 +116,7 @@ def job_page(
         first=job.series,
         groups=grouped(listed),
         reviews=reviews,
+        has_tubes=any(is_tube(e.structure) for e in reviews if e.ruling == Ruling.EDITED),
         others=others,
         deliveries=deliveries,
         stops=stops,

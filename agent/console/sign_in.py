@@ -43,7 +43,7 @@ def form(
 
 
 async def demand(request: Request, _: Exception) -> Response:
-    """The answer to whoever is not signed in. A form's address is its page's, and a verb."""
+    """The answer to whoever is not signed in. A form goes to its page, or to a verb below it."""
     if request.headers.get("accept") == "application/json":
         return JSONResponse({"error": "Your session has ended."}, 401)
     if request.method != "POST":
@@ -51,7 +51,7 @@ async def demand(request: Request, _: Exception) -> Response:
         return RedirectResponse(f"/sign-in?{urlencode({'next': page})}", 303)
     fields = [] if is_from_elsewhere(request) else (await request.form()).multi_items()
     draft = urlencode([(key, value) for key, value in fields if key != "token"])
-    errand = Errand(page=request.url.path.rpartition("/")[0], draft=draft)
+    errand = Errand(page=request.url.path.rpartition("/")[0] or request.url.path, draft=draft)
     said = "Your session had ended, so nothing was done. Sign in to find the form as you left it."
     return await run_in_threadpool(form, request, errand, 401, said)
 

@@ -22,6 +22,11 @@ MARKUP = '<img src=x onerror="alert(1)"><b id=x>'
 LAPTOP = {"width": 1280, "height": 720}
 # In one step, since a picture's paths are replaced whenever it is drawn.
 BOX_OF = "(selector) => document.querySelector(selector).getBoundingClientRect().toJSON()"
+POINTER_AT_FIRST = """(form) => {
+    form.style.animationDuration = "1000s";
+    form.after(form = form.cloneNode(true));
+    return getComputedStyle(form.lastElementChild).pointerEvents;
+}"""
 expect.set_options(timeout=30_000)
 
 
@@ -166,6 +171,7 @@ def test_enter_decides_nothing_and_a_double_click_releases_once(clinic, page):
     expect(page.get_by_role("status")).to_have_text("Released to tps.")
     released = [each["details"]["job"] for each in clinic.trail() if each["event"] == "released"]
     assert released.count(number) == 1
+    assert page.locator("#decision").evaluate(POINTER_AT_FIRST) == "none"
 
 
 def test_a_decision_is_as_it_was_typed_after_signing_in_again(clinic, page, monkeypatch):
@@ -195,7 +201,8 @@ def test_a_reviewed_job_opens_on_both_contours_where_they_differ_most(clinic, pa
     open_job(page, number)
     names, sagittal = page.locator(".scores a[href]"), page.locator(".side").last
     expect(names).to_have_text(["Parotid_R", "Parotid_L"])
-    expect(page.locator(".scores tr").last).to_contain_text("accepted 1.00")
+    expect(page.locator(".scores tr").nth(1).locator("td").nth(1)).to_contain_text("0.5")
+    expect(page.locator(".scores tr").last).to_contain_text("accepted as it was")
     expect(sagittal.locator("path.theirs[data-name=Parotid_R]")).to_have_count(1)
     expect(page.locator(".main path[data-name=Parotid_R]")).to_have_count(2)
     names.last.click()
