@@ -23,6 +23,7 @@ from agent.cli import (
     operations,
     pull,
     records,
+    report,
     service,
     train,
     users,
@@ -43,7 +44,7 @@ for command in (
     *(operations.verify, operations.backup, operations.restore),
     *(operations.retention, operations.erase),
     *(folders.run, folders.explain, folders.export, records.series),
-    *(baselines.trend, evaluate.evaluate, agreement.agreement),
+    *(baselines.trend, evaluate.evaluate, agreement.agreement, report.report),
     *(doses.dose, doses.cohort, pull.pull),
 ):
     app.command()(command)

@@ -16,9 +16,10 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 from starlette.middleware.sessions import SessionMiddleware
 
-from agent.console import decisions, lists, overview, patients, review, sign_in
+from agent.console import commissioning, decisions, lists, overview, patients, review, sign_in
 from agent.console.access import Door, require_visitor
 from agent.console.pages import render
+from agent.console.report_run import ReportRun
 from agent.console.viewer import Viewers
 from agent.monitoring.health import Health
 from agent.monitoring.metrics import Metrics
@@ -40,6 +41,7 @@ HEADERS = {
 def build_app(health: Health, viewers: Viewers) -> FastAPI:
     app, metrics = FastAPI(openapi_url=None, telemetry=SILENT), Metrics(health)
     app.state.health, app.state.viewers = health, viewers
+    app.state.report_run = ReportRun()
     app.state.door = Door(health.archive, health.live.config.directory)
 
     @app.get("/healthz")
@@ -54,7 +56,7 @@ def build_app(health: Health, viewers: Viewers) -> FastAPI:
 
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     app.include_router(sign_in.router)
-    for part in (overview, lists, patients, review, decisions):
+    for part in (overview, lists, patients, review, decisions, commissioning):
         app.include_router(part.router, dependencies=[Depends(require_visitor)])
     for kind in (HTTPException, RequestValidationError, InputError):
         app.add_exception_handler(kind, explain)

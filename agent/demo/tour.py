@@ -137,6 +137,11 @@ class Stage:
         )
         self.tell(f"Among the contours carried onto DEMO-CT's week 4: {', '.join(changes)}")
 
+    def commission(self) -> None:
+        out = self.config.parent / "commissioning"
+        self.command("report", "--patient", "DEMO-CT", "--out", out)
+        self.tell(f"A commissioning report, on that one patient: {out / 'commissioning.html'}")
+
     def invite(self) -> str:
         """Make an account, and say how to use it."""
         password, port = secrets.token_urlsafe(12), load_config(self.config).console.port
@@ -180,6 +185,7 @@ def take_tour(out: Path, tell: Callable[[str], None]) -> Iterator[Tour]:
             jobs = stage.wait()
             stage.show_dose()
             stage.show_replan(jobs)
+            stage.commission()
             stage.command("models", "rollback", "tubarial")
             last = next(job for job in jobs if job.patient_id == "DEMO-TUBARIAL")
             if last.state != JobState.RELEASED:

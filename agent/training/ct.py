@@ -9,6 +9,7 @@ from functools import partial
 from agent.common.structure_names import Aliases, both_sides, standard_name
 from agent.training.archive_cases import as_at_the_start, reviewed_scans
 from agent.training.folder_cases import Reader, readers_of
+from agent.training.roll import with_frames
 from agent.training.runs import BadOptionError, Onlooker, Run, Trained
 from pipelines.contract import InputError
 from pipelines.ct.settings import STRUCTURES
@@ -36,7 +37,8 @@ def train_ct(run: Run, add: Sequence[str], steps: int | None) -> Trained:
         onlooker.stage,
     )
     return Trained.on_patients(
-        model, [*(earlier.card.structures if earlier else STRUCTURES), *added]
+        with_frames(model, run.cases),
+        [*(earlier.card.structures if earlier else STRUCTURES), *added],
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from agent.training.ct import split_cases
+from agent.training.roll import with_frames
 from agent.training.runs import Run, Trained
 from pipelines.ct import predictor
 from pipelines.ct.neck.settings import ORGANS, OUTPUTS
@@ -21,4 +22,4 @@ def train_neck(run: Run, steps: int | None) -> Trained:
         steps or STEPS,
         run.onlooker.stage,
     )
-    return Trained.on_patients(model, ORGANS)
+    return Trained.on_patients(with_frames(model, run.cases), ORGANS)

@@ -110,6 +110,12 @@ def test_the_demo_shows_each_outcome_with_the_real_model(contourd, demo):
     assert re.search(
         r"Parotid_L, by who drew it: [\d.]+ Gy .clinician., [\d.]+ Gy .contourd", printed
     )
+    report = (folder / "commissioning" / "commissioning.html").read_text()
+    assert ("Parotid_L" in report, "data:image/jpeg" in report, "DEMO" in report) == (
+        True,
+        True,
+        False,
+    )
     arrived = sorted((folder / "tps").iterdir())
     released = {patient for patient, outcome in outcomes.items() if outcome == "released"}
     assert {dcmread(path).PatientID for path in arrived} == released

@@ -15,6 +15,7 @@ ELSEWHERE = {"sec-fetch-site": "cross-site"}
 
 def test_no_route_shows_a_stranger_anything_or_obeys_them(site, held, console, stranger):
     names = {"job_id": 1, "key": site.jobs()[0]["patient_key"], "verb": "release"}
+    names |= {"number": 1, "name": "cases.csv"}
     paths = console.server.config.app.openapi()["paths"]
     assert len(paths.keys() - OPEN) > 10
     for path, methods in paths.items():

@@ -1,0 +1,65 @@
+import sys
+
+from agent.archive.commissionings import Case, Report, keep
+from agent.archive.report_records import CaseFigures, Method, Score
+from agent.demo.tps import draw_structures
+from agent.dicom.synthetic import new_study
+from tests.support import wait_until
+from tests.support.console import Person
+from tests.support.scans import series, toy_image
+
+
+def page_once_it_has(person, words):
+    wait_until(lambda: words in person.get("/commissioning").text)
+    return person.get("/commissioning").text
+
+
+def test_a_reviewer_has_a_report_made_in_another_process(site, reviewer, monkeypatch):
+    monkeypatch.setattr("agent.tools.batch.compute", None)
+    scan, mask = series(study=new_study("SECRET-ID")), toy_image() == 700
+    mask[19:22, 6:14, 2:8] = 1
+    site.receive([*scan, draw_structures({"Parotid_L": mask}, scan)])
+    for _ in range(2):
+        order = reviewer.submit("/commissioning", patients=" SECRET-ID\r\n", since="", until="")
+        assert order.status_code == 200
+    assert "is ready" in page_once_it_has(reviewer, "New report")
+    page = reviewer.get("/commissioning/1").text
+    assert ("0.80" in page, "data:image/jpeg" in page, "SECRET" in page) == (True, True, False)
+    assert "<style" not in page
+    assert "<style" in reviewer.get("/commissioning/1/commissioning.html").text
+
+
+def test_a_run_can_be_stopped_and_its_death_is_told(reviewer, monkeypatch):
+    command = "agent.console.report_run.COMMAND"
+    monkeypatch.setattr(command, (sys.executable, "-c", "import sys; sys.stdin.read()"))
+    assert "being made" in reviewer.submit("/commissioning").text
+    assert reviewer.submit("/commissioning", patients="other").status_code == 409
+    reviewer.submit("/commissioning/stop")
+    assert "It was stopped" in page_once_it_has(reviewer, "New report")
+    monkeypatch.setattr(command, ("false",))
+    reviewer.submit("/commissioning")
+    assert "It crashed" in page_once_it_has(reviewer, "New report")
+    assert "no model" in reviewer.submit("/commissioning", model="../folder").text
+    assert reviewer.post("/commissioning").status_code == 403
+
+
+def test_ids_and_files_need_a_reviewer_and_every_look_is_audited(site, held, reviewer):
+    key = site.jobs()[0]["patient_key"]
+    figures = CaseFigures(scores=[Score(structure="A", model="m 1", ruling="missed", holds=[])])
+    method = Method(from_archive=True, models=[], versions={"contourd": "1"}, settings={})
+    with site.archive.writing() as db:
+        keep(db, Report(0, "user test", method, [Case("P01", figures, patient_key=key)]))
+    with Person(site, "victor") as viewer:
+        assert "Missed in P01." in viewer.get("/commissioning/1").text
+        for path in ("/commissioning/1?identify=1", "/commissioning/1/cases.csv"):
+            assert viewer.get(path).status_code == 403
+        assert viewer.submit("/commissioning").status_code == 403
+    assert "SECRET-ID" not in reviewer.get("/commissioning/1/cases.csv").text
+    assert "SECRET-ID" in reviewer.get("/commissioning/1/cases.csv?identify=1").text
+    assert [reviewer.get(f"/commissioning/{p}").status_code for p in ("2", "1/x")] == [404, 404]
+    looks = [
+        (each["event"].split()[-1], each["actor"].split()[-1], each["details"]["identified"])
+        for each in site.trail()
+        if each["details"].get("report") and each["details"].get("patients") == [key]
+    ]
+    assert looks == [("viewed", "victor", False), *(("exported", "rita", b) for b in (False, True))]
