@@ -109,7 +109,7 @@ def show(
                 each.modality,
                 each.state + f", commitment {each.commitment}" * bool(each.commitment),
                 each.tries,
-                " ".join(filter(None, (each.message, each.commitment_note))),
+                " ".join(filter(None, (each.waits, each.message, each.commitment_note))),
             )
             for each in shown.deliveries
         ],

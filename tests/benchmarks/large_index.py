@@ -75,8 +75,9 @@ def measure(site):
         print(
             {page: milliseconds(lambda p=page: person.get(p).raise_for_status()) for page in PAGES}
         )
-        print(f"Opening a scan: {median_seconds(partial(person.get, '/jobs/1/scan'), 1):.1f} s")
         middle = person.get("/jobs/1/scan").json()["centres"]["Parotid_L"]
+        while person.slice(axis=0).json()["unfinished"]:
+            pass
         cuts = (partial(person.slice, axis=axis, index=int(at)) for axis, at in enumerate(middle))
         print("A sagittal, a coronal and an axial slice:", [*map(milliseconds, cuts)])
     run = partial(subprocess.run, cwd=site.path.parent, check=True, capture_output=True)
