@@ -9,7 +9,7 @@ from typing import TypeVar
 import joblib
 import SimpleITK as sitk
 import torch
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from pipelines.contract import InputError
 from pipelines.imaging import device_choice
@@ -27,6 +27,7 @@ def keep_within_cpu_limit() -> None:
 
 
 keep_within_cpu_limit()
+BLAS = ThreadpoolController().select(user_api="blas")  # numpy's, which has threads of its own
 
 
 def side_by_side(work: Callable[[Item], Made], items: Sequence[Item]) -> list[Made]:
@@ -34,7 +35,10 @@ def side_by_side(work: Callable[[Item], Made], items: Sequence[Item]) -> list[Ma
     threads = torch.get_num_threads()
     lanes = max(min(threads, len(items)), 1)
     try:
-        with ThreadPoolExecutor(lanes, "", torch.set_num_threads, (threads // lanes,)) as pool:
+        with (
+            BLAS.limit(limits=threads // lanes),
+            ThreadPoolExecutor(lanes, "", torch.set_num_threads, (threads // lanes,)) as pool,
+        ):
             return list(pool.map(work, items))
     finally:
         torch.set_num_threads(threads)

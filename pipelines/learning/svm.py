@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
+from pipelines.imaging.device import side_by_side
 from pipelines.imaging.geometry import Bools, Floats
 
-BATCH_ELEMENTS = 1 << 18  # a batch's kernel matrix stays in the processor's cache
+BATCH_ELEMENTS = 1 << 17  # a batch's kernel matrix stays in the processor's cache
+LEAST_POWER = -87  # of two. Lower still gives slow, denormal numbers
 CLOSE_CALL = 1e-5
 
 
@@ -35,18 +38,26 @@ class Machine:
         # -gamma |x - v|^2 as one product, of [x, |x|^2, 1] with the columns below.
         lengths = np.square(self.vectors).sum(1)
         columns = self.gamma * np.column_stack([2 * self.vectors, -np.ones_like(lengths), -lengths])
-        columns = columns.T.astype(precision)
+        columns = np.ascontiguousarray(columns.T / np.log(2), precision)  # exp2 is quicker than exp
         weights: Floats = self.weights.astype(precision)
         rows: Floats = np.ones((len(samples), len(columns)), precision)
         rows[:, :-2] = samples
         rows[:, -2] = np.einsum("ij,ij->i", rows[:, :-2], rows[:, :-2])
-        decisions: Floats = np.empty(len(samples), precision)
         batch = max(BATCH_ELEMENTS // len(weights), 1)
-        for start in range(0, len(samples), batch):
-            kernel = rows[start : start + batch] @ columns
-            np.maximum(kernel, -60, out=kernel)  # lower still gives slow, denormal numbers
-            decisions[start : start + batch] = np.exp(kernel, out=kernel) @ weights
-        return decisions + self.intercept
+
+        def sums_of(part: Floats) -> Floats:
+            """numpy has the quicker product of thin matrices, and torch the quicker powers."""
+            sums, kernel = np.empty_like(part[:, 0]), np.empty((batch, len(weights)), part.dtype)
+            powers = torch.from_numpy(kernel)
+            for start in range(0, len(part), batch):
+                count = len(some := part[start : start + batch])
+                np.matmul(some, columns, out=kernel[:count])
+                powers[:count].clamp_(min=LEAST_POWER).exp2_()
+                np.matmul(kernel[:count], weights, out=sums[start : start + batch])
+            return sums
+
+        parts = np.array_split(rows, torch.get_num_threads())
+        return np.concatenate(side_by_side(sums_of, parts)) + self.intercept
 
     def predict(self, samples: Floats) -> Bools:
         """Close calls are repeated in double precision, so that the labels equal scikit-learn's."""
