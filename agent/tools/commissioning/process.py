@@ -58,6 +58,8 @@ def main() -> None:
     except Exception:
         configure_logging()
         log.exception("no commissioning report")
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the console closes the input as this ends
 
 
 if __name__ == "__main__":
