@@ -23,7 +23,7 @@ from agent.archive.states import Status
 from agent.archive.store import Archive
 from agent.archive.tables import Instance, Patient, Receipt, Series, Shortfall
 from agent.common.clock import CLOCK
-from agent.common.disk import Content, chunks_of, place, size_of, staged, write_file
+from agent.common.disk import Content, chunks_of, digest_of, place, size_of, staged, write_file
 from agent.common.spelling import searchable
 from agent.dicom.files import Header, text
 from pipelines.models import checksum
@@ -59,11 +59,8 @@ class Filed:
     content: Content
 
     @classmethod
-    def of(cls, dataset: Dataset, content: Content) -> Filed:
-        said, hashed = indexed_in(dataset), hashlib.sha256()
-        for chunk in chunks_of(content):
-            hashed.update(chunk)
-        digest = hashed.hexdigest()
+    def of(cls, dataset: Dataset, content: Content, digest: str | None = None) -> Filed:
+        said, digest = indexed_in(dataset), digest or digest_of(content)
         path = f"{folder_of(said['SeriesInstanceUID'])}/{digest[:32]}.dcm"
         return cls(said, path, digest, size_of(content), content)
 

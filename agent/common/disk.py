@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import hashlib
 import os
 import shutil
 import tempfile
@@ -31,6 +32,13 @@ def chunks_of(content: Content) -> Iterator[bytes]:
         content.seek(0)
         while chunk := content.read(2**20):
             yield chunk
+
+
+def digest_of(content: Content) -> str:
+    hashed = hashlib.sha256()
+    for chunk in chunks_of(content):
+        hashed.update(chunk)
+    return hashed.hexdigest()
 
 
 def sync_folder(folder: Path) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from io import BytesIO
@@ -24,7 +24,16 @@ from agent.archive.receipts import Arrival, close_receipts, credit_receipts
 from agent.archive.recovery import mark_released, release_mark, stamp_arrival
 from agent.archive.shortfalls import note_lack
 from agent.archive.store import Archive
-from agent.common.disk import DISK_FULL, Content, chunks_of, is_disk_full, place, size_of, staged
+from agent.common.disk import (
+    DISK_FULL,
+    Content,
+    chunks_of,
+    digest_of,
+    is_disk_full,
+    place,
+    size_of,
+    staged,
+)
 from agent.common.limits import MOST_KEY_CHARACTERS
 from agent.config.schema import Limits
 from agent.dicom.files import damage_to, read, read_header, why_unfileable
@@ -136,13 +145,14 @@ class Visit:
             return OUT_OF_RESOURCES, cause
         return None
 
-    def examine(self, content: Content, partial: Path) -> Filed:
-        dataset = read(content) if isinstance(content, bytes) else read_header(partial).dataset
+    def examine(self, content: Content, source: bytes | Path) -> Filed:
+        digest = digest_of(content)  # first, as it leaves the GIL to the thread that writes
+        dataset = read(source) if isinstance(source, bytes) else read_header(source).dataset
         if fault := why_unfileable(dataset) or damage_to(dataset, size_of(content)):
             raise InputError(fault)
         if not self.is_expected(dataset):
             raise InputError("it was not asked for")
-        return Filed.of(dataset, content)
+        return Filed.of(dataset, content, digest)
 
     def keep(self, content: Content) -> None:
         with self.lock:
@@ -151,16 +161,10 @@ class Visit:
             size = sum(each.size for each in self.unindexed)
             if len(self.unindexed) >= MOST_UNINDEXED or size > MOST_UNINDEXED_BYTES:
                 self.catch_up()
-            examining: Future[Filed]
-
-            def begin_examining(partial: Path) -> None:
-                nonlocal examining
-                stamp_arrival(partial)
-                examining = EXAMINERS.submit(self.examine, content, partial)
-
-            # While this thread awaits the disk. Any sooner, and they would vie for the GIL.
-            with staged(self.incoming, chunks_of(content), before_sync=begin_examining) as partial:
-                filed = examining.result()
+            # What is in memory is examined while this thread awaits the disk.
+            early = isinstance(content, bytes) and EXAMINERS.submit(self.examine, content, content)
+            with staged(self.incoming, chunks_of(content), before_sync=stamp_arrival) as partial:
+                filed = early.result() if early else self.examine(content, partial)
                 self.turn_to(series := filed.said["SeriesInstanceUID"])
                 place(partial, self.archive.folder / filed.path)
             if series == self.receipted:
