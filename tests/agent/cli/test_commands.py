@@ -111,11 +111,8 @@ def test_the_demo_shows_each_outcome_with_the_real_model(contourd, demo):
         r"Parotid_L, by who drew it: [\d.]+ Gy .clinician., [\d.]+ Gy .contourd", printed
     )
     report = (folder / "commissioning" / "commissioning.html").read_text()
-    assert ("Parotid_L" in report, "data:image/jpeg" in report, "DEMO" in report) == (
-        True,
-        True,
-        False,
-    )
+    assert re.search(r"data:image/jpeg.*Parotid_L in P01", report)
+    assert "DEMO-" not in report
     arrived = sorted((folder / "tps").iterdir())
     released = {patient for patient, outcome in outcomes.items() if outcome == "released"}
     assert {dcmread(path).PatientID for path in arrived} == released
