@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage
@@ -16,20 +18,22 @@ MEMORY = 4  # frames: the template follows the contrast as it comes and goes
 LEAST_GAIN = 0.05  # of correlation
 
 
-def follow(frames: Volume, reference: int) -> Floats:
-    """For each channel, by how many (slices, rows, columns) it lies away from the `reference`."""
-    level = frames.coarsened(LEVEL_MM)
-    details = normalised(level, WINDOW_VOXELS * LEVEL_MM).numpy()
-    mm, size = level.spacing[::-1], np.array(details.shape[1:])
+def follow(frames: Iterable[Volume], reference: int) -> Floats:
+    """For each frame, by how many mm along (slices, rows, columns) it lies from the `reference`."""
+    details = []
+    for frame in frames:
+        level = frame.coarsened(LEVEL_MM)
+        details.append(normalised(level, WINDOW_VOXELS * LEVEL_MM)[0].numpy())
+    mm, size = level.spacing[::-1], np.array(details[0].shape)
     matcher = Matcher(size, np.minimum(np.ceil(REACH_MM / mm), (size - 1) // 2).astype(int))
-    shifts, voxels = np.zeros((len(details), 3)), mm / frames.spacing[::-1]
+    shifts, voxels = np.zeros((len(details), 3)), mm / frame.spacing[::-1]
     for indices in (range(reference - 1, -1, -1), range(reference + 1, len(details))):
         template = details[reference]
         for index in indices:
             detail = details[index]
             shift = matcher.shift_of(detail, template)
             if np.linalg.norm(shift * voxels) > NEGLIGIBLE_PIXELS:
-                shifts[index] = shift * voxels
+                shifts[index] = shift * mm
                 detail = ndimage.shift(detail, -shift, order=1, mode="nearest")
             template = template + (detail - template) / MEMORY
     return shifts

@@ -46,15 +46,16 @@ class Cascade:
     def appraise(self, curves: Floats) -> tuple[Labels, Floats]:
         """The curves' tissues, and how far they lie on the last machine's tumour side.
 
-        That machine's margin runs from -1 to 1.
+        That machine's margin runs from -1 to 1. It is not asked about cavities, which get -inf.
         """
         features = self.describe(curves)
-        likeness = -self.machines[Tissue.NORMAL].decide(features[:, CURVE])
-        labels = np.where(likeness < 0, Tissue.NORMAL, Tissue.TUMOUR).astype(np.int8)
-        left = np.arange(len(curves))
+        labels, left = np.full(len(curves), Tissue.TUMOUR, np.int8), np.arange(len(curves))
         for tissue in (Tissue.VESSEL, Tissue.CAVITY):
             removed = self.machines[tissue].predict(features[left, STAGES[tissue]])
             labels[left[removed]], left = tissue, left[~removed]
+        likeness, asked = np.full(len(curves), -np.inf, np.float32), labels != Tissue.CAVITY
+        likeness[asked] = -self.machines[Tissue.NORMAL].decide(features[asked, CURVE])
+        labels[left[likeness[left] < 0]] = Tissue.NORMAL
         return labels, likeness
 
     def save(self, path: Path) -> None:

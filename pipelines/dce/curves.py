@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,7 +62,7 @@ class Protocol:
         )
 
 
-def muscle_level(signals: Floats) -> float:
+def muscle_level(signals: Sequence[Floats]) -> float:
     """The signal of dark tissue before contrast. Fat near a coil can be twenty times as bright."""
     first, second = signals[:2]
     noise = np.median(np.abs(second - first)[first > first.mean() / 2]) if first.any() else 0
@@ -82,11 +82,11 @@ def starts_at_rest(rise: Floats) -> bool:
     return bool(rise[1] < min(ONSET_SHARE * rise.max(), np.diff(rise).max() / 3))
 
 
-def strong_rise(signals: Floats) -> Floats:
-    """The mean gain since the first time point, of the (time, z, y, x) voxels that gain most."""
-    step = max(round(max(signals.shape[2:]) / 100), 1)
-    coarse = ndimage.uniform_filter(signals[:, :, ::step, ::step], (1, 1, 2, 2))
-    curves = coarse.reshape(len(signals), -1)
+def strong_rise(signals: Sequence[Floats]) -> Floats:
+    """The mean gain since the first time point, of the voxels that gain most."""
+    step = max(round(max(signals[0].shape[1:]) / 100), 1)
+    coarse = (ndimage.uniform_filter(each[:, ::step, ::step], (1, 2, 2)) for each in signals)
+    curves = np.stack([each.ravel() for each in coarse])
     # What contrast brightens stays bright, while a voxel that motion brightens does not.
     lasting = np.median(curves[len(signals) // 2 :], 0) - curves[0]
     strong = curves[:, lasting >= np.quantile(lasting, 0.97)]

@@ -12,7 +12,8 @@ from pipelines.dce.cascade import STAGES
 from pipelines.dce.curves import CLOCK, FEATURES, Protocol, measures_of
 from pipelines.dce.study import Study
 from pipelines.dce.tumours import Searched, by_name
-from pipelines.imaging.geometry import Bools, at_corner, on_grid
+from pipelines.imaging.device import side_by_side
+from pipelines.imaging.geometry import Bools, Floats, at_corner, on_grid
 
 MAPS = {  # name, unit, and the factor from shares of the baseline and seconds
     "peak": ("Peak enhancement", "%", 100),
@@ -50,13 +51,16 @@ def maps_of(study: Study, searches: Sequence[Searched]) -> list[Map]:
     """Of the slices that were searched, as measured: the scaling for the protocol is undone."""
     ranges = [each.view.crop[0] for each in searches]
     planes = range(min(each.start for each in ranges), max(each.stop for each in ranges))
-    measures = np.empty((len(planes), *study.signals.shape[2:], len(FEATURES)), np.float32)
-    for plane, index in zip(measures, planes, strict=True):
-        curves = study.curves(study.signals[:, index]).reshape(-1, len(CLOCK))
-        plane[:] = measures_of(curves).reshape(plane.shape)
-    measures = measures.clip(0) / Protocol.of(study.shown.facts).gain
+    wanted, gain = [FEATURES.index(each) for each in MAPS], Protocol.of(study.shown.facts).gain
+
+    def measured(index: int) -> Floats:
+        curves = study.curves(np.stack([frame[index] for frame in study.signals]))
+        measures = measures_of(curves.reshape(-1, len(CLOCK)))[:, wanted].astype(np.float32)
+        return (measures.clip(0) / gain).T.reshape(len(wanted), *curves.shape[:2])
+
+    maps = zip(*side_by_side(measured, planes), strict=True)
     grid, corner = study.shown.image, (0, 0, planes.start)
     return [
-        Map(name, at_corner(factor * measures[..., FEATURES.index(feature)], grid, corner), unit)
-        for feature, (name, unit, factor) in MAPS.items()
+        Map(name, at_corner(factor * np.stack(its), grid, corner), unit)
+        for its, (name, unit, factor) in zip(maps, MAPS.values(), strict=True)
     ]

@@ -57,8 +57,10 @@ class Template:
         return matrix
 
 
-def correct_motion(signals: Floats, affine: Floats, reference: int, brightness: float) -> float:
-    """Move each of the (time, z, y, x) frames onto one of them, in place.
+def correct_motion(
+    signals: list[Floats], affine: Floats, reference: int, brightness: float
+) -> float:
+    """Replace each of the frames by one that is moved onto the `reference`.
 
     Returns the largest motion in mm. A frame that has hardly moved is left as it is, since
     resampling would only blur it.

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.special import expit
 
@@ -37,13 +39,15 @@ MOST_CLUTTER = 0.25  # of a region's volume
 MOST_ALIKE = 0.4  # of the shell around it
 
 
-def kinetics_of(cascade: Cascade, curves: Floats, mm: Floats) -> tuple[Labels, Floats]:
+def kinetics_of(cascade: Cascade, planes: Iterable[Floats], mm: Floats) -> tuple[Labels, Floats]:
     """Each voxel's tissue, and how like a tumour's its curve is: -2 if not at all, up to 2."""
-    rows, shape = curves.reshape(-1, curves.shape[-1]), curves.shape[:-1]
-    labels, likeness = cascade.appraise(rows)
-    labels, likeness = labels.reshape(shape), likeness.reshape(shape)
-    removed = (labels == Tissue.CAVITY) | vote(labels == Tissue.VESSEL, mm)
-    return labels, np.where(removed, -2, likeness.clip(-2, 2))
+
+    def appraised(curves: Floats) -> list[NDArray[Any]]:
+        found = cascade.appraise(curves.reshape(-1, curves.shape[-1]))
+        return [each.reshape(curves.shape[:-1]) for each in found]
+
+    labels, likeness = map(np.stack, zip(*map(appraised, planes), strict=True))
+    return labels, np.where(vote(labels == Tissue.VESSEL, mm), -2, likeness.clip(-2, 2))
 
 
 def suspects(kinetics: Floats, tissue: Bools, mm: Floats) -> list[Bools]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,9 +53,12 @@ class View:
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """Its (time, z, y, x) `signals` are moved onto the frame `reference`, the scan `shown`."""
+    """Its `signals`, a (z, y, x) array a frame, are moved onto the `reference`, the scan `shown`.
 
-    signals: Floats
+    A frame that did not move is the series' own, and no copy.
+    """
+
+    signals: Sequence[Floats]
     seconds: Floats
     rise: Floats
     muscle: float
@@ -67,7 +71,7 @@ class Study:
     @classmethod
     def prepare(cls, series: TimeSeries, still: bool = False) -> Study | None:
         """None if no contrast arrives. `still` leaves out all motion correction."""
-        signals = np.stack([sitk.GetArrayViewFromImage(each.image) for each in series.frames])
+        signals = [sitk.GetArrayViewFromImage(each.image) for each in series.frames]
         seconds, moved = np.array(series.seconds), 0.0
         rise, muscle = strong_rise(signals), muscle_level(signals)
         if (bolus := find_bolus(rise, seconds, muscle)) is None:
@@ -86,34 +90,47 @@ class Study:
     def mm(self) -> Floats:
         return np.array(self.shown.image.GetSpacing()[::-1])
 
+    @property
+    def steps(self) -> NDArray[np.int_]:
+        """From the scan's voxels to those that are worked with."""
+        return np.asarray(np.maximum(np.rint(WORKING_MM / self.mm), 1), int)
+
+    def volume_of(self, frame: Floats) -> Volume:
+        return Volume(torch.tensor(frame)[None], np.diag([*self.mm[::-1], 1]))
+
+    def working(self, frame: Floats) -> Floats:
+        """A frame, or a part of one, at every `steps` voxels."""
+        if (self.steps == 1).all():
+            return frame
+        blur_mm = self.mm * (self.steps - 1) / 2
+        return self.volume_of(frame).blurred(blur_mm[::-1], self.steps[::-1]).values[0].numpy()
+
     def curves(self, signals: Floats) -> Floats:
         """Time goes from the first axis to the last."""
         flat, gain = signals.reshape(len(signals), -1), Protocol.of(self.shown.facts).gain
         curves = enhancement(flat, self.seconds, self.bolus, self.muscle, gain)
         return curves.reshape(*signals.shape[1:], -1)
 
-    def baseline(self, signals: Floats) -> Floats:
+    def baseline(self, signals: Sequence[Floats]) -> Floats:
         """In units of muscle's."""
-        return np.tensordot(before_bolus(self.seconds, self.bolus), signals, 1) / self.muscle
+        early = np.count_nonzero(before_bolus(self.seconds, self.bolus))
+        return np.asarray(sum(signals[:early]) / (early * self.muscle))
 
     def view(self, box: Bools, boxes: Bools) -> View:
         """Of one of the `boxes`, with the motion corrected that is left around it."""
-        crop = around(box, self.mm, SURROUNDINGS_MM)
-        scan = Volume(torch.from_numpy(self.signals), np.diag([*self.mm[::-1], 1]))
-        frames, shifts = scan.crop(crop[::-1]), np.zeros((len(self.seconds), 3))
-        frames = frames.holding(frames.values.clone())  # or a crop of all would be the study itself
+        crop, shifts = around(box, self.mm, SURROUNDINGS_MM), np.zeros((len(self.seconds), 3))
+        parts, steps = [frame[crop] for frame in self.signals], self.steps
         if not self.still:
-            scaled = frames.holding(frames.values / (BRIGHT * self.muscle))
-            shifts = follow(scaled, self.reference) * self.mm
+            scaled = (self.volume_of(each / (BRIGHT * self.muscle)) for each in parts)
+            shifts = follow(scaled, self.reference)
         for index in np.flatnonzero(shifts.any(1)).tolist():
-            there = frames.points() + scan.tensor(shifts[index, ::-1].copy())
-            frames.values[index] = scan.holding(scan.values[index, None]).at(there)[0]
-        steps = np.maximum(np.rint(WORKING_MM / self.mm), 1).astype(int)
-        signals = frames.blurred((self.mm * (steps - 1) / 2)[::-1], steps[::-1]).values.numpy()
+            frame = self.volume_of(self.signals[index])
+            there = frame.crop(crop[::-1]).points() + frame.tensor(shifts[index, ::-1].copy())
+            parts[index] = frame.at(there)[0].numpy()
+        signals = [self.working(each) for each in parts]
         inside, in_any = (thinned(each[crop], steps) for each in (box, boxes))
-        patch = Patch(
-            self.curves(signals), self.baseline(signals), inside, ~in_any, self.mm * steps
-        )
+        curves = self.curves(np.stack(signals))
+        patch = Patch(curves, self.baseline(signals), inside, ~in_any, self.mm * steps)
         return View(patch, crop, box.shape, steps, float(np.linalg.norm(shifts, axis=1).max()))
 
     @property
@@ -136,13 +153,13 @@ def thinned(mask: Bools, steps: NDArray[np.int_]) -> Bools:
     return np.asarray(grown[tuple(slice(None, None, step) for step in steps)])
 
 
-def typical_frame(signals: Floats, seconds_off: Floats) -> int:
+def typical_frame(signals: Sequence[Floats], seconds_off: Floats) -> int:
     """The one that is least off, unless it caught a deep breath or a swallow.
 
     Among few frames the typical one may show no contrast, and then it is no substitute.
     """
     nearest = np.argsort(seconds_off, kind="stable")[:7]
-    frames = signals[nearest, :, ::3, ::3]
+    frames = np.stack([signals[index][:, ::3, ::3] for index in nearest])
     oddness = np.abs(frames - np.median(frames, 0)).mean((1, 2, 3))
     typical = int(nearest[(oddness <= 1.2 * oddness.min()).argmax()])
     return typical if seconds_off[typical] < SHOWN_AFTER_SECONDS else int(nearest[0])

@@ -48,7 +48,7 @@ class Example:
         self.patient, self.protocol, rng = drawn.patient, study.protocol, np.random.default_rng(0)
         self.samples = {}
         for tissue, mask in drawn.tissues.items():
-            curves = study.curves(study.signals[:, voxels(mask)])
+            curves = study.curves(np.stack([frame[voxels(mask)] for frame in study.signals]))
             # The paper trains on regions' means. Single voxels are what the model will be shown.
             self.samples[tissue] = np.vstack([curves.mean(0), rng.permutation(curves)[:400]])
         self.truth = voxels(drawn.tissues[Tissue.TUMOUR])

@@ -51,11 +51,14 @@ def views_of(study: Study, boxes: Bools) -> Iterator[View]:
 
 def search_everywhere(study: Study, cascade: Cascade) -> tuple[list[Searched], int]:
     """The largest suspect that stands out, if any does, and how many others there are."""
-    _, kinetics = kinetics_of(cascade, study.curves(study.signals), study.mm)
-    places = suspects(kinetics, study.baseline(study.signals) > FAINTEST_BASELINE, study.mm)
+    signals, mm = [study.working(each) for each in study.signals], study.mm * study.steps
+    planes = (study.curves(np.stack(each)) for each in zip(*signals, strict=True))
+    _, kinetics = kinetics_of(cascade, planes, mm)
+    places = suspects(kinetics, study.baseline(signals) > FAINTEST_BASELINE, mm)
     for place in places[:MOST_SEEDS]:
-        box = np.zeros_like(place)
-        box[around(place, study.mm, OWN_MARGIN_MM)] = True
+        box = np.zeros(study.signals[0].shape, bool)
+        ranges = zip(around(place, mm, OWN_MARGIN_MM), study.steps, strict=True)
+        box[tuple(slice(part.start * step, part.stop * step) for part, step in ranges)] = True
         if (searched := Searched.of(study.view(box, box), cascade, 1)).tumours:
             return [searched], len(places) - 1
     return [], len(places)

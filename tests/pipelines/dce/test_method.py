@@ -12,10 +12,12 @@ from pipelines.dce import run
 from pipelines.dce.curves import CLOCK, Protocol, features_of
 from pipelines.dce.study import Study
 from pipelines.dce.train import agreement
+from pipelines.dce.tumours import search_everywhere
 from pipelines.imaging.geometry import bounding_box, on_grid, values_in, voxels
 from pipelines.models import BUNDLED, Model
 from pipelines.quality import inspect, outcome_of
 from tests.support.scans import values
+from tests.support.tumours import CASCADE, Known
 
 MODEL = Model.open(BUNDLED / "simulated-curves")
 OWN = Model(MODEL.folder, MODEL.card.model_copy(update={"training": {"source": "site"}}))
@@ -202,3 +204,11 @@ def test_the_five_features_of_a_known_curve():
 def test_the_three_scores():
     found, truth = np.arange(10) < 6, (np.arange(10) >= 2) & (np.arange(10) < 7)
     assert agreement(found, truth) == (4 / 7, 3 / 5, 4 / 5)
+    assert np.shares_memory(study.signals[0], sitk.GetArrayViewFromImage(STUDY.frames[0]))
+
+
+def test_a_tumour_in_fine_voxels_is_found_without_a_box():
+    known = Known(dce_study(size=(240, 240, 12)))
+    (searched,), others = search_everywhere(known.study, CASCADE)
+    assert (list(searched.view.steps), others) == ([1, 2, 2], 0)
+    assert agreement(searched.view.on_scan(searched.tumours[0]), known.truth)[0] > 0.85
