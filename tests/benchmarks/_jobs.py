@@ -1,6 +1,8 @@
 """Time a job as the warm worker runs it: from DICOM files to RTSTRUCT, SEG and SR."""
 
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -43,6 +45,14 @@ def time_job(datasets):
         return time_job_on(Path(folder))
 
 
+def time_job_alone(name, datasets):
+    """In a process of its own, so that the peak of memory is this job's."""
+    print(name, flush=True)
+    with TemporaryDirectory() as folder:
+        save(datasets, Path(folder))
+        subprocess.run([sys.executable, "-m", __name__, folder], check=True)
+
+
 def job_of(batch, job_id):
     with batch.archive.reading() as db:
         return db.get_one(Job, job_id)
@@ -58,13 +68,18 @@ def time_job_on(scans, repeats=3):
         task.template = TEMPLATE if task.pipeline == "ct" else task.template
         warm_up([task.pipeline], task.data_dir)
         batch.perform(job_id, Path(folder, "out"))
+        peak = peak_gb()  # before this reads the masks back, which is no part of a job
         result = Editions(batch.archive, job_of(batch, job_id))  # each repeat has new UIDs
-        masks, grid = dict(result.masks), result.grid
+        masks, grid = dict(result.masks), result.stack.grid(bare=True)
 
         def again():
             shutil.rmtree(task.folder)
             assert compute(task, later=lambda _: None).structures
 
         seconds = median_seconds(again, repeats)
-        print(f"{len(files)} files, {peak_gb():.2f} GB at the peak; {compute(task).seconds}")
+        print(f"{len(files)} files, {peak:.2f} GB at the peak; {compute(task).seconds}")
         return seconds, {name: widened(crop, grid) for name, crop in masks.items()}
+
+
+if __name__ == "__main__":
+    print(f"{time_job_on(Path(sys.argv[1]), repeats=1)[0]:.1f} s")

@@ -1,18 +1,18 @@
-"""A CT's job at the usual length, and at ten times that. Each runs in a process of its own."""
+"""A CT's job at the usual size, at ten times its length, and with fine voxels."""
 
-import subprocess
-import sys
-from pathlib import Path
-from tempfile import TemporaryDirectory
+import SimpleITK as sitk
 
 from agent.dicom.synthetic import new_study, slices_of
-from tests.benchmarks._jobs import planning_ct, time_job_on
-from tests.support.scans import save
+from tests.benchmarks._jobs import planning_ct, time_job_alone
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        print(f"{time_job_on(Path(sys.argv[1]), repeats=1)[0]:.1f} s")
-    for count in () if sys.argv[1:] else (150, 1500):
-        with TemporaryDirectory() as folder:
-            save(slices_of(planning_ct(count), **new_study("B")), Path(folder))
-            subprocess.run([sys.executable, "-m", __spec__.name, folder], check=True)
+    for count in (150, 1500):
+        time_job_alone(f"512 x 512 x {count}", slices_of(planning_ct(count), **new_study("B")))
+    usual = planning_ct(120)
+    fine = sitk.Resample(
+        usual,
+        (1024, 1024, 298),
+        outputOrigin=usual.GetOrigin(),
+        outputSpacing=(0.499, 0.499, 1),
+    )
+    time_job_alone("1,024 x 1,024 x 298, 1 mm apart", slices_of(fine, **new_study("B")))
