@@ -193,6 +193,7 @@ def test_motion_correction_undoes_known_shifts():
 def test_motion_correction_leaves_a_still_study_untouched():
     study = Study.prepare(series_of(STUDY))
     assert np.array_equal(study.signals, [values(frame) for frame in STUDY.frames])
+    assert np.shares_memory(study.signals[0], sitk.GetArrayViewFromImage(STUDY.frames[0]))
 
 
 def test_the_five_features_of_a_known_curve():
@@ -204,7 +205,6 @@ def test_the_five_features_of_a_known_curve():
 def test_the_three_scores():
     found, truth = np.arange(10) < 6, (np.arange(10) >= 2) & (np.arange(10) < 7)
     assert agreement(found, truth) == (4 / 7, 3 / 5, 4 / 5)
-    assert np.shares_memory(study.signals[0], sitk.GetArrayViewFromImage(STUDY.frames[0]))
 
 
 def test_a_tumour_in_fine_voxels_is_found_without_a_box():
