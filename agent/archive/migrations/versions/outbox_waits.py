@@ -8,7 +8,9 @@ down_revision = "0014"
 
 
 def upgrade() -> None:
-    column = sa.Column("queued_at", sa.Double(), nullable=False, server_default="0")
+    column: sa.Column[float] = sa.Column(
+        "queued_at", sa.Double(), nullable=False, server_default="0"
+    )
     op.add_column("deliveries", column)
     op.execute(
         "UPDATE deliveries SET queued_at = "
