@@ -35,9 +35,10 @@ def scan(viewer: Viewing) -> dict[str, Any]:
     return viewer.describe()
 
 
-@router.get("/jobs/{job_id}/differences")
-def differences(viewer: Viewing) -> list[dict[str, Any]]:
-    return viewer.places_apart()
+@router.get("/jobs/{job_id}/overlays")
+def overlays(viewer: Viewing) -> dict[str, Any]:
+    """Once this has answered, a picture need not be bare to be quick."""
+    return {"has_pet": bool(viewer.uptake and viewer.pet), "gaps": viewer.places_apart()}
 
 
 @router.get("/jobs/{job_id}/slice")

@@ -118,7 +118,7 @@ class Slices:
         else:
             own = self.read(self.scan.slice_at[index])
         block = np.expand_dims(own.T, along).transpose(self.order)
-        return as_seen(np.flip(block, np.flatnonzero(self.is_flipped).tolist()).T, axis)
+        return as_seen(np.flip(block, tuple(np.flatnonzero(self.is_flipped))).T, axis)
 
     def plane_of(self, image: sitk.Image, axis: int, index: int) -> NDArray[Any]:
         """Of another image in the same frame of reference."""

@@ -71,7 +71,8 @@ class Viewer:
                 if modality == "PT":
                     self.uptake = ids
                 elif modality in MODALITIES and len(ids) == 1:  # any other set comes with its scan
-                    box = mask_of_boxes(drawing_in(*archive.files_of(ids)), self.scan.stack.grid())
+                    drawing = drawing_in(archive.files_of(ids)[0])
+                    box = mask_of_boxes(drawing, self.scan.stack.grid())
                     shapes[SEARCH_BOX] = Shape.of_mask(box, self.scan)
         self.slices = Slices(self.scan, shapes, [*compact, SEARCH_BOX])
         self.windows = CT_WINDOWS_HU if self.slices.is_ct else MR_WINDOWS

@@ -25,7 +25,6 @@ class View {
   // The first picture goes ahead of all that takes longer.
   async open() {
     await this.panes[0].refresh();
-    this.bare = false;
     for (const button of viewer.querySelectorAll("[data-axis]")) {
       button.addEventListener("click", () => this.turnTo(Number(button.dataset.axis)));
     }
@@ -35,9 +34,11 @@ class View {
     window.addEventListener("focus", () => this.update()); // as after signing in elsewhere
     this.link("centre", this.centres, "Go to it");
     this.update();
-    if (!this.scan.reviewed) return;
+    if (!this.bare) return;
     const start = String(this.at);
-    this.gaps = await ask("differences");
+    ({ gaps: this.gaps } = await ask("overlays")); // if they fail, the scan can still be read
+    this.bare = false;
+    this.update();
     this.link("differs", this.gaps, "Go to where they differ most");
     if (this.gaps.length && String(this.at) === start) this.goTo(this.gaps[0]);
   }
