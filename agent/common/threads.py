@@ -11,7 +11,7 @@ Item = TypeVar("Item")
 Made = TypeVar("Made")
 
 
-def side_by_side(work: Callable[[Item], Made], items: Iterable[Item], count: int) -> Iterator[Made]:
+def run_ahead(work: Callable[[Item], Made], items: Iterable[Item], count: int) -> Iterator[Made]:
     """In order. Unlike a pool's `map`, it runs only a little ahead of whoever takes the results."""
     begun: deque[Future[Made]] = deque()
     with ThreadPoolExecutor(count) as pool:

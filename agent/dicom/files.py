@@ -21,7 +21,7 @@ from pydicom.pixels import as_pixel_options, get_decoder, iter_pixels, pixel_arr
 from pydicom.pixels.utils import get_expected_length
 
 from agent.common.limits import MOST_KEY_CHARACTERS, MOST_VOXELS
-from agent.common.threads import side_by_side
+from agent.common.threads import run_ahead
 from agent.dicom.decoder import AT_ONCE, decode
 from pipelines.contract import InputError
 
@@ -173,7 +173,7 @@ def each_frame(dataset: Dataset) -> Iterator[NDArray[Any]]:
             dataset.PixelData, number_of_frames=count, extended_offsets=offsets
         )
         counted = (stream for _, stream in zip(range(count), streams, strict=True))
-        for frame in side_by_side(lambda stream: decode(stream, syntax, layout), counted, AT_ONCE):
+        for frame in run_ahead(lambda stream: decode(stream, syntax, layout), counted, AT_ONCE):
             if frame is None:
                 raise ValueError("the stream is damaged")
             yield frame

@@ -1,0 +1,41 @@
+"""`contourd run` over 50 CTs of 512 x 512 x 150, beside one warm job's time taken 50 times.
+
+The command also starts up, reads and routes every file, and draws each preview.
+"""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
+from tempfile import TemporaryDirectory
+
+from agent.demo.tour import CONTOURD
+from agent.dicom.synthetic import new_study, slices_of
+from tests.benchmarks import beside
+from tests.benchmarks._jobs import planning_ct, time_job_on
+from tests.support.scans import save
+
+
+def gb_in(pid):
+    """Of a process and its children."""
+    found = subprocess.run(["ps", "-o", "rss=", "-p", str(pid), "--ppid", str(pid)], stdout=PIPE)
+    return sum(map(int, found.stdout.split())) * 1024 / 1e9
+
+
+if __name__ == "__main__":
+    count, ct, memory = int(sys.argv[1]) if sys.argv[1:] else 50, planning_ct(), []
+    with TemporaryDirectory() as scratch:
+        scans, out = Path(scratch, "scans"), Path(scratch, "out")
+        for number in range(count):
+            save(slices_of(ct, **new_study(f"P{number}")), scans / str(number))
+        warm, _ = time_job_on(scans / "0", repeats=5)
+        began = time.perf_counter()
+        with subprocess.Popen([*CONTOURD, "run", scans, "--out", out], stdout=DEVNULL) as command:
+            while command.poll() is None:
+                memory.append(gb_in(command.pid))
+                time.sleep(0.5)
+        seconds, written = time.perf_counter() - began, len([*out.glob("*/*/RTSTRUCT.dcm")])
+    half = len(memory) // 2
+    peaks = f"{max(memory[:half]):.1f} GB in the first half, {max(memory[half:]):.1f} in the second"
+    beside("run", seconds, "Warm jobs in turn", warm * count, f"{written} results; {peaks}.")
