@@ -8,6 +8,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Form, HTTPException, Path, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
+from starlette.datastructures import QueryParams
 
 from agent.archive import audit, commissionings
 from agent.archive.commissionings import Report, Wish
@@ -44,7 +45,9 @@ def reports(request: Request, visitor: SignedIn) -> Response:
     with visitor.archive.reading() as db:
         made, cases = commissionings.newest_first(db), commissionings.sizes(db)
     models = [(model.card, shelf.is_active(model)) for model in shelf.all()]
-    return render(request, "commissioning", reports=made, cases=cases, models=models, **progress)
+    draft = QueryParams(visitor.drafts.pop(router.prefix, ""))
+    shown = {"reports": made, "cases": cases, "models": models, "draft": draft}
+    return render(request, "commissioning", 200, **shown, **progress)
 
 
 @router.post("")

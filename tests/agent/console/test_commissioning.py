@@ -5,7 +5,7 @@ from agent.archive.report_records import CaseFigures, Method, Score
 from agent.demo.tps import draw_structures
 from agent.dicom.synthetic import new_study
 from tests.support import wait_until
-from tests.support.console import Person
+from tests.support.console import PASSWORD, Person
 from tests.support.scans import series, toy_image
 
 
@@ -63,3 +63,9 @@ def test_ids_and_files_need_a_reviewer_and_every_look_is_audited(site, held, rev
         if each["details"].get("report") and each["details"].get("patients") == [key]
     ]
     assert looks == [("viewed", "victor", False), *(("exported", "rita", b) for b in (False, True))]
+
+
+def test_an_order_is_as_it_was_typed_after_signing_in_again(stranger):
+    asked = stranger.submit("/commissioning", patients="A<1>\nB", since="2026-03-15")
+    page = stranger.press(asked, "/sign-in", name="rita", password=PASSWORD).text
+    assert ("A&lt;1&gt;\nB</textarea>" in page, 'value="2026-03-15"' in page) == (True, True)
