@@ -54,6 +54,11 @@ def user_name(typed: str) -> str:
     return normal(typed).strip().lower()
 
 
+def name_at_sign_in(typed: str) -> str:
+    """Windows users put a domain before it. That goes, or each would get attempts of its own."""
+    return user_name(typed).rpartition("\\")[2]
+
+
 def hashed(password: str) -> str:
     if len(password) < SHORTEST_PASSWORD:
         raise InputError(f"A password needs {SHORTEST_PASSWORD} characters or more.")

@@ -6,7 +6,7 @@ import re
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from agent.config.section import Host, Listed, Place, Port, Section
 
@@ -17,7 +17,17 @@ def is_distinguished(name: str) -> str:
     return name
 
 
+def names_one_server(url: str) -> str:
+    is_plain = re.fullmatch(r"ldaps?://([\w.-]+|\[[0-9A-Fa-f:]+\])(:\d+)?/?", url)
+    if not is_plain or urlsplit(url).port == 0:
+        raise ValueError(
+            "must be ldaps://HOST or, for StartTLS, ldap://HOST, with any :PORT; or a list of such"
+        )
+    return url
+
+
 DistinguishedName = Annotated[str, AfterValidator(is_distinguished)]
+LdapUrl = Annotated[str, AfterValidator(names_one_server)]
 
 
 class Service(Section):
@@ -45,21 +55,15 @@ class Syslog(Service):
 
 
 class Directory(Service):
-    url: str
+    """Each `url` is a server of the same directory."""
+
+    url: Listed[LdapUrl] = Field(min_length=1)
     layout: Literal["active-directory", "openldap"]
     base: DistinguishedName
     bind_dn: str | None = Field(default=None, min_length=1)
     password_file: Place | None = None
     reviewers: Listed[DistinguishedName] = ()
     viewers: Listed[DistinguishedName] = ()
-
-    @field_validator("url")
-    @classmethod
-    def names_one_server(cls, url: str) -> str:
-        is_plain = re.fullmatch(r"ldaps?://([\w.-]+|\[[0-9A-Fa-f:]+\])(:\d+)?/?", url)
-        if not is_plain or urlsplit(url).port == 0:
-            raise ValueError("must be ldaps://HOST or, for StartTLS, ldap://HOST, with any :PORT")
-        return url
 
     @model_validator(mode="after")
     def is_complete(self) -> Self:

@@ -155,12 +155,12 @@ def is_disabled(person: Any) -> bool:
 
 
 @contextmanager
-def inquiring(settings: Directory) -> Iterator[Inquiry]:
-    url, context = urlsplit(settings.url), client_context(settings, "[directory]")
-    host, is_ldaps = url.hostname or "", url.scheme == "ldaps"
+def inquiring(settings: Directory, url: str) -> Iterator[Inquiry]:
+    parts, context = urlsplit(url), client_context(settings, "[directory]")
+    host, is_ldaps = parts.hostname or "", parts.scheme == "ldaps"
     server = ldap3.Server(
         host,
-        url.port,
+        parts.port,
         use_ssl=is_ldaps,
         tls=VerifiedTls(context, host),
         get_info=ldap3.NONE,
@@ -177,16 +177,16 @@ def inquiring(settings: Directory) -> Iterator[Inquiry]:
     try:
         connection.open()
         if not (is_ldaps or connection.start_tls()):
-            raise DirectoryError(f"{settings.url} does not offer StartTLS.")
+            raise DirectoryError(f"{url} does not offer StartTLS.")
         inquiry = Inquiry(settings, connection)
         if settings.bind_dn and settings.password_file:
             password = secret_in(settings.password_file, "password_file")
             if not inquiry.binds(settings.bind_dn, password):
-                raise DirectoryError("The directory refuses `bind_dn` with that `password_file`.")
+                raise DirectoryError(f"{url} refuses `bind_dn` with that `password_file`.")
         yield inquiry
     except (LDAPException, OSError) as error:
         cause = connection.last_error or error
-        raise DirectoryError(f"{settings.url} cannot be used: {cause}") from None
+        raise DirectoryError(f"{url} cannot be used: {cause}") from None
     finally:
         with suppress(LDAPException, OSError):
             connection.unbind()

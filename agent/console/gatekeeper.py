@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import structlog
 from sqlalchemy import select
@@ -30,6 +30,7 @@ log = structlog.get_logger()
 RECHECK_SECONDS, GRACE_SECONDS = 60, 15 * 60
 MOST_INQUIRIES = 8  # so that a silent directory cannot take up all of the console's threads
 LONGEST_NAME = 256
+Said = TypeVar("Said")
 
 
 class UnavailableError(Exception):
@@ -59,6 +60,7 @@ class Gatekeeper:
         self.hashing = threading.Lock()  # each hash takes 64 MB
         self.lines = threading.Semaphore(MOST_INQUIRIES)
         self.answers: dict[str, Answer] = {}
+        self.last_server = ""
         if directory:  # a missing package or a bad file is named at the start
             from agent.console.directory import inquiring
 
@@ -82,15 +84,17 @@ class Gatekeeper:
             return Attempt(user.name, Account.of(user) if is_right else None)
         if not (self.directory and is_plausible and password):
             return Attempt()
-        with self.asking() as inquiry:
-            # The groups come first, so that the console is no place to try all staff's passwords.
-            account = inquiry.find(name)
-            if account is None or self.local(account.name):
-                return Attempt()
-            if not inquiry.binds(account.proof[0], password):
-                return Attempt(account.name)
-        self.answers[account.name] = Answer(account, time.monotonic(), time.monotonic())
-        return Attempt(account.name, account)
+        attempt = self.ask(lambda inquiry: self.attempt_at(inquiry, name, password))
+        if account := attempt.account:
+            self.answers[account.name] = Answer(account, time.monotonic(), time.monotonic())
+        return attempt
+
+    def attempt_at(self, inquiry: Inquiry, name: str, password: str) -> Attempt:
+        """The groups come first, so that the console is no place to try all staff's passwords."""
+        account = inquiry.find(name)
+        if account is None or self.local(account.name):
+            return Attempt()
+        return Attempt(account.name, account if inquiry.binds(account.proof[0], password) else None)
 
     def renewed(self, account: Account) -> Account | None:
         """With its role as it is now. None if it is gone, or has another password."""
@@ -103,23 +107,25 @@ class Gatekeeper:
     def latest(self, name: str) -> Account | None:
         answer, now = self.answers[name], time.monotonic()
         if now - answer.asked_at > RECHECK_SECONDS:
-            try:
-                with self.asking() as inquiry:
-                    answer.account, answer.given_at = inquiry.find(name), now
-            except UnavailableError:
-                pass
+            with suppress(UnavailableError):
+                answer.account, answer.given_at = self.ask(lambda each: each.find(name)), now
             answer.asked_at = time.monotonic()
         return answer.account if now - answer.given_at < GRACE_SECONDS else None
 
-    @contextmanager
-    def asking(self) -> Iterator[Inquiry]:
+    def ask(self, question: Callable[[Inquiry], Said]) -> Said:
+        """The server that answered last comes first, so that a dead one is waited for once."""
         if not (self.directory and self.lines.acquire(blocking=False)):
             raise UnavailableError
         try:
-            with self.inquiring(self.directory) as inquiry:
-                yield inquiry
-        except InputError as error:
-            log.warning("directory unavailable", reason=str(error))
-            raise UnavailableError from None
+            for url in sorted(self.directory.url, key=lambda each: each != self.last_server):
+                try:
+                    with self.inquiring(self.directory, url) as inquiry:
+                        said = question(inquiry)
+                except InputError as error:
+                    log.warning("directory unavailable", server=url, reason=str(error))
+                else:
+                    self.last_server = url
+                    return said
+            raise UnavailableError
         finally:
             self.lines.release()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from agent.config.hospital import Directory, Syslog
 from agent.config.schema import Config
@@ -11,14 +12,18 @@ from pipelines.contract import InputError
 
 
 def hospital_checks(config: Config) -> Iterator[tuple[str, bool, str]]:
-    for subject, settings in (("syslog", config.syslog), ("directory", config.directory)):
-        try:
-            if isinstance(settings, Syslog):
-                yield subject, True, try_syslog(settings)
-            elif settings:
-                yield subject, True, try_directory(settings)
-        except InputError as error:
-            yield subject, False, str(error)
+    if config.syslog:
+        yield outcome("syslog", partial(try_syslog, config.syslog))
+    if config.directory:
+        for url in config.directory.url:
+            yield outcome("directory", partial(try_directory, config.directory, url))
+
+
+def outcome(subject: str, attempt: Callable[[], str]) -> tuple[str, bool, str]:
+    try:
+        return subject, True, attempt()
+    except InputError as error:
+        return subject, False, str(error)
 
 
 def try_syslog(settings: Syslog) -> str:
@@ -26,16 +31,16 @@ def try_syslog(settings: Syslog) -> str:
     return f"{settings.address} is verified, and takes the node's connection"
 
 
-def try_directory(settings: Directory) -> str:
+def try_directory(settings: Directory, url: str) -> str:
     from agent.console.directory import inquiring
 
-    with inquiring(settings) as inquiry:
+    with inquiring(settings, url) as inquiry:
         for dn in (settings.base, *settings.reviewers, *settings.viewers):
             if not inquiry.exists(dn):
-                raise InputError(f"The directory shows no {dn}. Mend it, or let `bind_dn` read it.")
+                raise InputError(f"{url} shows no {dn}. Mend it, or let `bind_dn` read it.")
         if not inquiry.has_people():
             raise InputError(
                 f"Nobody under {settings.base} fits the layout {settings.layout}. Mend `base` or "
                 "`layout`, or let `bind_dn` read there."
             )
-    return f"{settings.url} is verified, and shows the people and each group"
+    return f"{url} is verified, and shows the people and each group"

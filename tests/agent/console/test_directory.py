@@ -91,7 +91,7 @@ def role_of(keeper, name, password=THEIRS):
 
 
 def change(site, target, attribute, operation, value):
-    with directory.inquiring(site.config.directory) as inquiry:
+    with directory.inquiring(site.config.directory, *site.config.directory.url) as inquiry:
         inquiry.connection.read_only = False
         assert inquiry.connection.modify(target, {attribute: [(f"MODIFY_{operation}", [value])]})
 
@@ -127,7 +127,7 @@ def test_no_empty_password_or_crafted_name_gets_in(site, slapd):
         "a" * 999,
     ):
         assert keeper.attempt(name, THEIRS) == Attempt(), name
-    with directory.inquiring(site.config.directory) as inquiry:
+    with directory.inquiring(site.config.directory, *site.config.directory.url) as inquiry:
         assert not inquiry.binds(dn("ada"), "")
 
 
@@ -168,6 +168,15 @@ def test_a_session_outlasts_an_outage_by_a_quarter_of_an_hour(site, slapd, clock
     assert keeper.renewed(account) is None
 
 
+def test_another_server_stands_in_and_a_dead_one_is_tried_once(site, slapd, capsys):
+    dead, live = (f"ldaps://127.0.0.1:{port}" for port in (free_port(), slapd.port))
+    keeper = keeper_of(site, slapd, url=[dead, live])
+    assert [role_of(keeper, "ada", each) for each in (THEIRS, "wrong")] == ["reviewer", None]
+    assert capsys.readouterr().err.count("directory unavailable") == 1
+    checks = [(ok, said.split()[0]) for _, ok, said in hospital_checks(site.config)]
+    assert checks == [(False, dead), (True, live)]
+
+
 def test_check_names_each_fault_and_no_referral_is_followed(site, slapd, elsewhere, capsys):
     (wrong := site.path.with_name("wrong")).write_text("not the secret")
     (empty := site.path.with_name("empty")).write_text("\n")
@@ -205,6 +214,8 @@ def test_check_names_each_fault_and_no_referral_is_followed(site, slapd, elsewhe
     ("words", "changes"),
     [
         ("must be ldaps://", {"url": "ldaps://node:secret@dc.example"}),
+        ("or a list", {"url": "ldaps://a.example ldaps://b.example"}),
+        ("directory.url", {"url": []}),
         ("whole distinguished name", {"reviewers": "Physicists"}),
         ("go together", {"password_file": None}),
         ("nobody could sign in", {"reviewers": None, "viewers": None}),
