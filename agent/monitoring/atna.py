@@ -66,6 +66,14 @@ class Participant:
     is_requestor: bool = False
 
 
+@dataclass(frozen=True)
+class Subject:
+    """The key goes with any ID, since after an erasure it is all that names the patient."""
+
+    key: str
+    patient_id: str = ""
+
+
 def patients_in(entry: Entry) -> list[str]:
     """The keys of all whom it is about."""
     lists = (entry.details.get(name) for name in ("patients", "keys"))
@@ -73,7 +81,9 @@ def patients_in(entry: Entry) -> list[str]:
     return [entry.patient] if entry.patient else keys
 
 
-def message(entry: Entry, digest: str, patients: Sequence[str], config: Config, host: str) -> bytes:
+def message(
+    entry: Entry, digest: str, patients: Sequence[Subject], config: Config, host: str
+) -> bytes:
     """`digest` is the entry's hash, and `host` this machine's name."""
     root = Element("AuditMessage")
     event = add(
@@ -158,7 +168,7 @@ def add_participant(root: Element, who: Participant) -> None:
         add_code(add(element, "MediaIdentifier"), "MediaType", 110037)
 
 
-def add_objects(root: Element, entry: Entry, digest: str, patients: Sequence[str]) -> None:
+def add_objects(root: Element, entry: Entry, digest: str, patients: Sequence[Subject]) -> None:
     # Patients have objects of their own. An earlier release let a job's reason quote its headers.
     left_out = ("patients", "keys", "reason") if patients else ()
     rest = {name: value for name, value in entry.details.items() if name not in left_out}
@@ -166,8 +176,8 @@ def add_objects(root: Element, entry: Entry, digest: str, patients: Sequence[str
     needs_study = entry.code in OF_A_STUDY
     if entry.study or needs_study:
         add_object(root, entry.study or UNKNOWN, 2, 3, 110180)
-    for patient in patients or [UNKNOWN] * needs_study:
-        add_object(root, patient, 1, 1, 2)
+    for patient in patients or [Subject(UNKNOWN)] * needs_study:
+        add_object(root, patient.patient_id or patient.key, 1, 1, 2, name=patient.key)
     if entry.code == QUERY:
         add_object(root, entry.event, 2, 3, 10, query=details)
     # A restored trail gives its numbers again, so the hash is what identifies an entry.
@@ -197,7 +207,7 @@ def add_object(
     if query:  # the schema demands one or the other
         add(element, "ParticipantObjectQuery").text = base64(query)
     else:
-        add(element, "ParticipantObjectName").text = name or short(uid)
+        add(element, "ParticipantObjectName").text = short(name or uid)
     return element
 
 

@@ -107,9 +107,11 @@ class Forwarder:
     def __init__(self, archive: Archive, config: Config, settings: Syslog) -> None:
         self.archive, self.config, self.settings = archive, config, settings
         self.host, self.problem = socket.gethostname(), ""
+        self.taken: AuditEntry | None = None
         client_context(settings, "[syslog]")  # so that a bad file is named at the start
 
     def turn(self) -> float | None:
+        self.move_bookmark()
         with self.archive.reading() as db:
             rows = unsent(db, self.settings, BATCH)
             frames = [frame for row in rows for frame in self.frames_of(db, row)]
@@ -122,22 +124,29 @@ class Forwarder:
                 log.warning("audit trail not sent", reason=str(error))
             self.problem = str(error)
             return RETRY_SECONDS
-        self.problem, last = "", rows[-1]
-        with self.archive.writing() as db:
-            # A database may have been put back meanwhile, and given that number again.
-            if db.scalar(select(AuditEntry.hash).filter_by(number=last.number)) == last.hash:
-                db.merge(Bookmark(reader=reader(self.settings), number=last.number))
+        self.problem, self.taken = "", rows[-1]
+        self.move_bookmark()
         return 0 if len(rows) == BATCH else None
 
+    def move_bookmark(self) -> None:
+        """Until it succeeds nothing is sent, or a full disk would repeat a batch without end."""
+        if last := self.taken:
+            with self.archive.writing() as db:
+                # A database may have been put back meanwhile, and given that number again.
+                if db.scalar(select(AuditEntry.hash).filter_by(number=last.number)) == last.hash:
+                    db.merge(Bookmark(reader=reader(self.settings), number=last.number))
+        self.taken = None
+
     def frames_of(self, db: Session, row: AuditEntry) -> Iterator[bytes]:
-        entry = parsed(row)
-        patients = atna.patients_in(entry)
-        if self.settings.patient_ids:
-            found = ((key, db.get(Patient, key)) for key in patients)
-            patients = [(patient and patient.patient_id) or key for key, patient in found]
+        entry, patients = parsed(row), []
+        for key in atna.patients_in(entry):
+            known = db.get(Patient, key) if self.settings.patient_ids else None
+            patients.append(atna.Subject(key, known.patient_id if known else ""))
         return self.framed(entry, row.hash, patients)
 
-    def framed(self, entry: audit.Entry, digest: str, patients: list[str]) -> Iterator[bytes]:
+    def framed(
+        self, entry: audit.Entry, digest: str, patients: list[atna.Subject]
+    ) -> Iterator[bytes]:
         """A list of patients that is too long is spread over several messages."""
         priority = WARNING if entry.outcome else NOTICE
         header = f"<{priority}>1 {entry.time} {self.host} {NAME} - DICOM+RFC3881 - \N{BOM}"

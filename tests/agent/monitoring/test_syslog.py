@@ -10,23 +10,26 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from pydicom.sr.codedict import codes
 from sqlalchemy import select, text
+from sqlalchemy.exc import DBAPIError
 
 import agent
 from agent.archive import audit
 from agent.archive.store import Archive
-from agent.archive.tables import AuditEntry, Series
+from agent.archive.tables import AuditEntry, Bookmark, Series
 from agent.dicom.synthetic import new_study
 from agent.monitoring import atna, syslog
 from agent.tools.hospital_checks import hospital_checks
 from agent.upkeep.backup_folder import copy_rows
+from agent.upkeep.erasure import erase
 from tests.support import wait_until
 from tests.support.hospital import Collector
 from tests.support.running import get, metrics, running
 from tests.support.scans import series
+from tests.support.unwritable import refusing_rows
 
 OBJECT, PERSON = "ParticipantObjectIdentification", "ActiveParticipant"
 # The order of each element's children in the schema of PS3.15 A.5.1, and its required attributes.
@@ -151,19 +154,42 @@ def test_a_study_s_messages_say_who_sent_it_to_whom_and_name_no_patient(site, co
     for message in messages:
         details = (b64decode(each.get("value")) for each in message.iter("ParticipantObjectDetail"))
         assert not re.search(b"SECRET|Doe", b" ".join([ElementTree.tostring(message), *details]))
-    named = messages_of(forwarder(site, collector, patient_ids=True))
-    assert objects(named[0], 1) == ["SECRET-ID"]
+
+
+def test_with_ids_the_repository_can_tell_who_was_erased(site, collector):
+    def patient_in(message):
+        patient = message.find(f"{OBJECT}[@ParticipantObjectTypeCodeRole='1']")
+        return patient.get("ParticipantObjectID"), patient.findtext("ParticipantObjectName")
+
+    site.receive(series(study=new_study("SECRET-ID"))[:1])
+    forwarding, key = forwarder(site, collector, patient_ids=True), site.trail()[0]["patient"]
+    assert [*map(patient_in, messages_of(forwarding))] == [("SECRET-ID", key)]
+    erase(site.archive, "SECRET-ID", None, "user test")
+    assert [*map(patient_in, messages_of(forwarding))] == [(key, key)] * 2
+
+
+def test_a_batch_goes_once_though_its_bookmark_cannot_be_written(site, collector):
+    note(site, 2)
+    forwarding = forwarder(site, collector)
+    with collector.serving():
+        with refusing_rows(site.archive, Bookmark):
+            for _ in range(2):
+                with pytest.raises(DBAPIError):
+                    forwarding.turn()
+        forwarding.turn()
+    assert (len(collector.lines()), owed(site)) == (2, 0)
 
 
 @settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.text(st.characters() | st.sampled_from('<&"\n\0\ud800'), min_size=1), st.integers(1, 300))
+@example('"', 300)  # the longest, once it is escaped
 def test_any_text_stays_text_and_fits(site, collector, typed, times):
     typed *= times
     details = dict.fromkeys(("user", "ae_title", "destination", "reason"), typed)
     fields = {"number": 1, "time": "2026-01-01T00:00:00.000+00:00", "event": "x", "type": None}
     fields |= {"action": "E", "outcome": 4, "patient": None, "study": typed, "series": typed}
     entry = audit.Entry(**fields, code=110112, actor="host ::1", details=details)
-    [frame] = forwarder(site, collector).framed(entry, "0" * 64, [typed])
+    [frame] = forwarder(site, collector).framed(entry, "0" * 64, [atna.Subject("0" * 32, typed)])
     size, _, rest = frame.partition(b" ")
     assert int(size) == len(rest) <= syslog.MOST_BYTES
     assert b"\n" not in rest
@@ -188,7 +214,7 @@ def test_rsyslog_gets_a_long_list_whole_and_hears_of_a_damaged_entry(site, colle
     ]
 
 
-def test_nothing_counts_as_sent_unless_both_sides_trust_each_other(site, collector):
+def test_nothing_counts_as_sent_unless_both_sides_trust_each_other(site, collector, monkeypatch):
     note(site)
     doubts = (
         {"authority": "other-authority.pem"},
@@ -197,6 +223,7 @@ def test_nothing_counts_as_sent_unless_both_sides_trust_each_other(site, collect
         {"certificate": None, "key": None},
         {"certificate": "else.pem", "key": "else.key"},
     )
+    monkeypatch.setattr(syslog, "LINGER_SECONDS", 60)  # a refusal ends it, however late
     with collector.serving():
         for changes in doubts:
             assert forwarder(site, collector, **changes).turn() == syslog.RETRY_SECONDS, changes
@@ -206,6 +233,7 @@ def test_nothing_counts_as_sent_unless_both_sides_trust_each_other(site, collect
         assert not ok
         assert "not valid for 'localhost'" in said
         site.configure(collector.settings())
+        monkeypatch.setattr(syslog, "LINGER_SECONDS", 0.01)
         assert [ok for _, ok, _ in hospital_checks(site.config)] == [True]
     assert collector.lines() == []
 
@@ -275,8 +303,7 @@ def test_a_running_node_loses_nothing_to_an_outage_and_a_kill(site, collector, c
     site.configure(collector.settings())
     note(site, 3)
     with running(site) as node:
-        wait_until(lambda: get(site, "/healthz"))
-        assert get(site, "/healthz").status_code == 200
+        wait_until(lambda: (answer := get(site, "/healthz")) and answer.is_success)
         assert metrics(site)["contourd_audit_unsent"] == len(site.trail())
         assert metrics(site)["contourd_audit_oldest_unsent_seconds"] > 0
         node.kill()
