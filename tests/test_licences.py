@@ -48,5 +48,9 @@ def test_the_security_page_has_each_dependency_s_licence():
     page = (PROJECT / "docs" / "security.md").read_text()
     rows = re.findall(rf"^\| ({'|'.join(FAMILIES)}) \| (.+) \|$", page, re.MULTILINE)
     listed = {name: family for family, names in rows for name in names.split(", ")}
-    assert listed == {name: family_of(metadata) for name, metadata in installed().items()}
+    # Another Python, processor or build of torch may need fewer of them.
+    brought = {name: family_of(metadata) for name, metadata in installed().items()}
+    assert {name: listed.get(name) for name in brought} == brought
     assert "GPL" not in listed.values()
+    pins = re.findall(r"(?m)^(\S+)==", (PROJECT / "deploy" / "constraints.txt").read_text())
+    assert listed.keys() <= {"setuptools", *map(canonicalize_name, pins)}
