@@ -24,6 +24,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 WRITER_LOCK = 0x636F6E74
+BUSY_SECONDS = 60
 # Parameters would put patients' IDs into error messages.
 COMMON: dict[str, Any] = {"hide_parameters": True, "max_overflow": -1}
 
@@ -32,9 +33,14 @@ def is_writer(connection: Connection) -> bool:
     return bool(connection.get_execution_options().get("writes"))
 
 
+def patience_of(connection: Connection) -> int:
+    """The milliseconds for which a writer waits for its turn, or 0 if it set no limit."""
+    return round(1000 * (connection.get_execution_options().get("wait_seconds") or 0))
+
+
 def open_sqlite(path: Path, durable: bool) -> Engine:
     url = URL.create("sqlite", database=str(path))
-    engine = create_engine(url, connect_args={"timeout": 60}, **COMMON)
+    engine = create_engine(url, connect_args={"timeout": BUSY_SECONDS}, **COMMON)
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: Any) -> None:
@@ -46,7 +52,13 @@ def open_sqlite(path: Path, durable: bool) -> Engine:
 
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if is_writer(connection) else "BEGIN")
+        if patience := patience_of(connection):
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {patience}")
+        try:
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if is_writer(connection) else "BEGIN")
+        finally:
+            if patience:
+                connection.exec_driver_sql(f"PRAGMA busy_timeout = {1000 * BUSY_SECONDS}")
 
     return engine
 
@@ -60,6 +72,8 @@ def open_postgresql(address: str) -> Engine:
         if is_writer(connection):
             # A machine that dies with the lock in hand must not keep it.
             connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")
+            if patience := patience_of(connection):
+                connection.exec_driver_sql(f"SET LOCAL lock_timeout = {patience}")
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({WRITER_LOCK})")
         else:
             connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")

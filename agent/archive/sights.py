@@ -18,7 +18,12 @@ MOST_RECENT = 2000
 
 
 def note_listed(
-    archive: Archive, actor: str, page: str, keys: Iterable[str | None], again: timedelta
+    archive: Archive,
+    actor: str,
+    page: str,
+    keys: Iterable[str | None],
+    again: timedelta,
+    wait_seconds: float | None = None,
 ) -> None:
     """Leaves out those whom this actor was shown within `again`, so that a reload adds nothing."""
     if not (new := set(filter(None, keys))):
@@ -28,7 +33,8 @@ def note_listed(
             if entry.actor == actor:
                 new -= set(entry.details["patients"])
     if new:
-        audit.note(archive, audit.LISTED, actor, page=page, patients=sorted(new))
+        with archive.writing(wait_seconds) as db:
+            audit.record(db, audit.LISTED, actor, page=page, patients=sorted(new))
 
 
 def about(keys: Collection[str]) -> ColumnElement[bool]:

@@ -73,9 +73,15 @@ class Archive:
             yield db
 
     @contextmanager
-    def writing(self) -> Iterator[Session]:
-        """One transaction. It holds the database's write lock from its start to its commit."""
-        with self.turn, Session(self.writer, expire_on_commit=False) as db, db.begin():
+    def writing(self, wait_seconds: float | None = None) -> Iterator[Session]:
+        """One transaction. It holds the database's write lock from its start to its commit.
+
+        `wait_seconds` limits the wait for another process.
+        """
+        writer = self.writer
+        if wait_seconds:
+            writer = writer.execution_options(wait_seconds=wait_seconds)
+        with self.turn, Session(writer, expire_on_commit=False) as db, db.begin():
             yield db
         for alarm in self.alarms:
             alarm.set()

@@ -61,13 +61,13 @@ def list_baselines(
     note_shown(archive, "baselines", (atlas.scan.patient_key for atlas in rows[:limit]))
     if as_json:
         print_json(listed)
-        return
-    print_table(
-        ("Baseline", "Patient", "Scanned", "State", "Glands"),
-        [(b.id, b.patient_id, b.study_date, b.state, glands(b)) for b in listed],
-        empty="No baselines. Send a T2 with a clinician's structure set of its glands.",
-    )
-    say_if_cut(rows, limit)
+    else:
+        print_table(
+            ("Baseline", "Patient", "Scanned", "State", "Glands"),
+            [(b.id, b.patient_id, b.study_date, b.state, glands(b)) for b in listed],
+            empty="No baselines. Send a T2 with a clinician's structure set of its glands.",
+        )
+    say_if_cut(rows, limit, as_json)
 
 
 @app.command()

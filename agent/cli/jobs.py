@@ -64,16 +64,16 @@ def listing(
     note_shown(archive, "jobs", (job.patient_key for job in jobs))
     if as_json:
         print_json(jobs)
-        return
-    print_table(
-        ("Job", "Opened", "Patient", "Rule", "State", "Details"),
-        [
-            (j.id, short_time(j.created), j.patient_id, j.rule, j.progress, gist)
-            for j, gist in zip(jobs, map(gist_of_job, jobs), strict=True)
-        ],
-        empty="No jobs. `contourd series` shows what has arrived, and why it led to none.",
-    )
-    say_if_cut(rows, limit)
+    else:
+        print_table(
+            ("Job", "Opened", "Patient", "Rule", "State", "Details"),
+            [
+                (j.id, short_time(j.created), j.patient_id, j.rule, j.progress, gist)
+                for j, gist in zip(jobs, map(gist_of_job, jobs), strict=True)
+            ],
+            empty="No jobs. `contourd series` shows what has arrived, and why it led to none.",
+        )
+    say_if_cut(rows, limit, as_json)
 
 
 @app.command()

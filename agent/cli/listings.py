@@ -2,31 +2,40 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Sized
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agent.cli.terminal import say
-
 if TYPE_CHECKING:
     from agent.archive.store import Archive
 
 AUDIT_AGAIN = timedelta(days=1)  # a script may ask every minute
+WAIT_SECONDS = 2
 Search = Annotated[
     str | None, typer.Option(metavar="WORDS", help="A name, ID, date or accession number.")
 ]
 
 
 def note_shown(archive: Archive, command: str, patient_keys: Iterable[str]) -> None:
+    """People list most when the node is in trouble, so that must not stop them."""
+    from sqlalchemy.exc import DBAPIError
+
     from agent.archive.audit import current_user
     from agent.archive.sights import note_listed
 
-    note_listed(archive, current_user(), f"contourd {command}", patient_keys, AUDIT_AGAIN)
+    page = f"contourd {command}"
+    try:
+        note_listed(archive, current_user(), page, patient_keys, AUDIT_AGAIN, WAIT_SECONDS)
+    except DBAPIError as error:
+        cause = str(error.orig).partition("\n")[0]
+        print(f"This list is not in the audit trail: {cause}.", file=sys.stderr)
 
 
-def say_if_cut(rows: Sized, limit: int) -> None:
+def say_if_cut(rows: Sized, limit: int, as_json: bool) -> None:
     """Of a query for one row more than the limit."""
     if len(rows) > limit:
-        say(f"These are the newest {limit}. There are more: raise --limit to see them.")
+        more = f"These are the newest {limit}. There are more: raise --limit to see them."
+        print(more, file=sys.stderr if as_json else sys.stdout)

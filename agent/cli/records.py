@@ -55,8 +55,7 @@ def series(
     note_shown(archive, "series", (each.patient_key for each in found))
     if as_json:
         print_json(found)
-        return
-    if uid:
+    elif uid:
         for each in found:
             print_verdicts(each)
     else:
@@ -70,7 +69,7 @@ def series(
             ],
             empty="No such series has arrived." if patient or search else "Nothing has arrived.",
         )
-    say_if_cut(rows, limit)
+    say_if_cut(rows, limit, as_json)
 
 
 def print_verdicts(listed: SeriesListing, facts: Mapping[str, object] | None = None) -> None:
@@ -120,21 +119,21 @@ def trail(
     note_shown(archive, "audit", trail.patients_shown(entries, asked))
     if as_json:
         print_json(entries)
-        return
-    print_table(
-        ("No.", "Time", "Event", "By", "Patient", "Details"),
-        [
-            (
-                each.number,
-                f"{datetime.fromisoformat(each.time).astimezone():%Y-%m-%d %H:%M:%S}",
-                *(each.event, each.actor, each.patient_id),
-                trail.gist_of_entry(each),
-            )
-            for each in entries
-        ],
-        empty="No entries.",
-    )
-    say_if_cut(rows, limit)
+    else:
+        print_table(
+            ("No.", "Time", "Event", "By", "Patient", "Details"),
+            [
+                (
+                    each.number,
+                    f"{datetime.fromisoformat(each.time).astimezone():%Y-%m-%d %H:%M:%S}",
+                    *(each.event, each.actor, each.patient_id),
+                    trail.gist_of_entry(each),
+                )
+                for each in entries
+            ],
+            empty="No entries.",
+        )
+    say_if_cut(rows, limit, as_json)
 
 
 @audit_app.command()
