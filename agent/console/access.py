@@ -80,7 +80,8 @@ class Door:
         self.failures: dict[object, tuple[float, dict[str, object]]] = {}
 
     def sign_in(self, request: Request, typed: str, password: str) -> None:
-        name, host = accounts.user_name(typed), request.client.host if request.client else ""
+        name = accounts.name_at_sign_in(typed)
+        host = request.client.host if request.client else ""
         mark = self.count_attempt({"name and host": (name, host), "host": host, "name": name})
         try:
             attempt = self.keeper.attempt(name, password)

@@ -12,7 +12,7 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from pydantic import BaseModel, field_validator
 from starlette.background import BackgroundTask
 
-from agent.archive.accounts import user_name
+from agent.archive.accounts import name_at_sign_in
 from agent.console.access import Door, is_from_elsewhere, is_own_form
 from agent.console.pages import render
 from agent.dicom.one_frame import start_decoder
@@ -82,7 +82,8 @@ def sign_in(
     elif is_from_elsewhere(request):
         raise HTTPException(403, "That form is not this console's.")
     # Signing in spends the token, so a second click or another tab finds the deed done.
-    if not (visitor := door.admit(request)) or not (is_own or visitor.user.name == user_name(name)):
+    visitor = door.admit(request)
+    if not visitor or not (is_own or visitor.user.name == name_at_sign_in(name)):
         return form(request, errand, 403, "That form was out of date. Try again.", name)
     visitor.drafts[errand.page] = errand.draft
     return RedirectResponse(errand.page, 303, background=BackgroundTask(start_decoder))

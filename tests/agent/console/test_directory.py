@@ -238,9 +238,9 @@ def test_the_console_admits_audits_and_locks_out(site, slapd):
     site.configure(slapd.settings())
     with serving_console(site), Person(site) as person:
         assert 'name="password"' in person.get("/sign-in").text  # with no local account
-        assert "ada · reviewer" in person.sign_in(" ADA ", THEIRS).text
+        assert "ada · reviewer" in person.sign_in(" HOSPITAL\\ADA ", THEIRS).text
         person.submit("/sign-out")
-        tries = [person.sign_in("ada", each).status_code for each in (*"abcde", THEIRS)]
+        tries = [person.sign_in(f"{each[0]}\\ada", each).status_code for each in (*"abcde", THEIRS)]
     assert tries == [401] * 5 + [429]
     first, *_, last = site.trail()
     assert (first["actor"], last["details"]) == ("directory user ada", {"user": "ada"})
