@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
-from agent.config.section import Host, Listed, Place, Port, Section
+from agent.config.credentials import Service
+from agent.config.section import Host, Listed, Place, Port
 
 
 def is_distinguished(name: str) -> str:
@@ -28,20 +29,6 @@ def names_one_server(url: str) -> str:
 
 DistinguishedName = Annotated[str, AfterValidator(is_distinguished)]
 LdapUrl = Annotated[str, AfterValidator(names_one_server)]
-
-
-class Service(Section):
-    """A server that is called over TLS. With no `authority`, the system's are trusted."""
-
-    authority: Place | None = None
-    certificate: Place | None = None
-    key: Place | None = None
-
-    @model_validator(mode="after")
-    def has_both_or_neither(self) -> Self:
-        if bool(self.certificate) != bool(self.key):
-            raise ValueError("`certificate` and `key` go together")
-        return self
 
 
 class Syslog(Service):

@@ -6,6 +6,7 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from agent.config.credentials import Service
 from agent.config.schema import ConfigError, Tls
 from agent.config.web import WebPort
 
@@ -37,6 +38,15 @@ def https_context(port: WebPort) -> ssl.SSLContext | None:
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     with explained(f"[{type(port).__name__.lower()}]"):
         context.load_cert_chain(port.certificate, port.key, password="")
+    return context
+
+
+def client_context(service: Service, table: str) -> ssl.SSLContext:
+    """It verifies the server's certificate and name, and speaks TLS 1.2 or later."""
+    with explained(table):
+        context = ssl.create_default_context(cafile=service.authority)
+        if service.certificate:
+            context.load_cert_chain(service.certificate, service.key, password="")
     return context
 
 

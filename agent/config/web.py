@@ -10,27 +10,22 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
-from agent.config.hospital import Service
-from agent.config.section import Host, Place, Port, Section
+from agent.config.credentials import Certified, Service, secret_in
+from agent.config.section import Host, Place, Port
 from pipelines.contract import InputError
 
 ROOT = re.compile(r"https?://([\w.-]+|\[[0-9A-Fa-f:]+\])(:\d+)?(/[^\s?#]*)?", re.ASCII)
 LOOPBACK = re.compile(r"localhost|::1|127(\.\d+){3}", re.IGNORECASE)
 LEAST_TOKEN_CHARACTERS = 20
 STOW_ROOT = "/dicom-web"
-MOST_SECRET_BYTES = 16_384
 
 
-class WebPort(Section):
+class WebPort(Certified):
     host: Host = "127.0.0.1"
     port: Port
-    certificate: Place | None = None
-    key: Place | None = None
 
     @model_validator(mode="after")
     def is_private(self) -> Self:
-        if bool(self.certificate) != bool(self.key):
-            raise ValueError("`certificate` and `key` go together")
         if not (self.certificate or LOOPBACK.fullmatch(self.host)):
             raise ValueError("beyond loopback it needs a `certificate` and its `key`")
         return self
@@ -104,15 +99,3 @@ def token_in(path: Path, key: str) -> str:
     if not re.fullmatch(r"[!-~]+", token):
         raise InputError(f"Its `{key}` must hold one word of ASCII.")
     return token
-
-
-def secret_in(path: Path, key: str) -> str:
-    """No message quotes the path, since someone may have put the secret in its place."""
-    try:
-        with path.open("rb") as file:
-            return file.read(MOST_SECRET_BYTES).decode("utf-8-sig").rstrip("\r\n")
-    except OSError as error:
-        fault = f"cannot be read: {error.strerror}"
-    except UnicodeDecodeError:
-        fault = "is not UTF-8 text. Save it as UTF-8"
-    raise InputError(f"Its `{key}` {fault}.")

@@ -11,10 +11,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from agent.archive.accounts import DIRECTORY, Account, Role, user_name
-from agent.config.client_tls import client_context
+from agent.config.credentials import secret_in
 from agent.config.hospital import Directory
 from agent.config.schema import ConfigError
-from agent.config.web import secret_in
+from agent.config.tls import client_context
 from pipelines.contract import InputError
 
 try:

@@ -19,8 +19,8 @@ from agent.archive import accounts
 from agent.archive.accounts import DIRECTORY, Account
 from agent.archive.store import Archive
 from agent.archive.tables import User
-from agent.config.client_tls import client_context
 from agent.config.hospital import Directory
+from agent.config.tls import client_context
 from pipelines.contract import InputError
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from http import HTTPStatus
 import httpx
 
 from agent import NAME, VERSION
-from agent.config.client_tls import client_context
+from agent.config.tls import client_context
 from agent.config.web import Endpoint
 from agent.dimse.association import IDLE_SECONDS
 from agent.dimse.scu import UnreachableError

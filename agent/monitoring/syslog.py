@@ -23,9 +23,9 @@ from agent import NAME
 from agent.archive import audit
 from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry, Bookmark, Patient
-from agent.config.client_tls import client_context
 from agent.config.hospital import Syslog
 from agent.config.schema import Config
+from agent.config.tls import client_context
 from agent.monitoring import atna
 from pipelines.contract import InputError
 
