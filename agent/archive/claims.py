@@ -23,9 +23,9 @@ def note_arrival(db: Session, series: Series, sender: str, arrival: Arrival) -> 
     """A pulled series becomes an ordinary one when it is sent: by another peer, or unasked."""
     if not (claim := db.get(PullClaim, uid_of(series.uid))):
         return
-    claim.carrier = claim.carrier or sender
-    is_asked_for = time.time() < claim.expected_until or is_under_way(db, claim)
-    is_the_rest = arrival is not Arrival.SAME and series.status != Status.REMOVED
+    if is_asked_for := time.time() < claim.expected_until or is_under_way(db, claim):
+        claim.carrier = claim.carrier or sender
+    is_the_rest = series.pulled and series.status != Status.REMOVED and arrival is not Arrival.SAME
     if sender == claim.carrier and (is_asked_for or is_the_rest):
         series.pulled = not claim.send
     else:
@@ -50,19 +50,24 @@ def needs_fetching(db: Session, uid: str) -> bool:
     return not is_here(db, uid) or bool(claim and not claim.whole)
 
 
-def stake(db: Session, uid: str, patient_id: str, carrier: str | None, send: bool) -> bool:
-    """Before a retrieval. Returns whether an earlier one was broken off.
-
-    A C-MOVE has no `carrier` yet, since a PACS may send under another AE title.
-    """
+def stake(db: Session, uid: str, patient_id: str, send: bool, may_lag: bool) -> bool:
+    """Before a pull's retrieval. Returns whether an earlier one was broken off."""
     claim = db.get(PullClaim, uid)
     was_broken = bool(claim and not claim.whole)
-    if claim and is_here(db, uid):
-        carrier = carrier or claim.carrier
-    until = time.time() + STRAGGLER_SECONDS
+    carrier = claim.carrier if claim and is_here(db, uid) else None
+    until = time.time() + STRAGGLER_SECONDS if may_lag else 0
     told = {"patient_id": patient_id, "carrier": carrier, "send": send}
     db.merge(PullClaim(series_uid=uid, **told, whole=False, expected_until=until))
     return was_broken
+
+
+def entrust(db: Session, uid: str, carrier: str | None, other_sources: Collection[str]) -> None:
+    """Before any retrieval, since what the node itself asks for is not sent to be contoured.
+
+    A C-MOVE has no `carrier` yet, since a PACS may send under another AE title.
+    """
+    if (claim := db.get(PullClaim, uid)) and (carrier or claim.carrier in other_sources):
+        claim.carrier = carrier
 
 
 def settle(db: Session, uid: str, carrier: str | None, is_whole: bool, may_go_on: bool) -> None:

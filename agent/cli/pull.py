@@ -107,7 +107,10 @@ def tell(message: str) -> None:
 
 def require_source(config: Config, source: str | None) -> None:
     if not config.sources:
-        raise InputError('No PACS is set up. Give its peer `retrieve = "get"` or `"move"`.')
+        raise InputError(
+            'No PACS is set up. Give its peer `retrieve = "get"` or `"move"`, or its '
+            "[dicomweb.NAME] `retrieve = true`."
+        )
     if source not in (None, *config.sources):
         raise InputError(
             f"There is no PACS called {source}. There is: {', '.join(config.sources)}."
@@ -168,6 +171,8 @@ def report(entries: Sequence[EntryListing]) -> None:
     print_table(("Listed", "Outcome", "Details"), rows)
     tally = ", ".join(f"{n} {state}" for state, n in Counter(e.state for e in entries).items())
     say(f"Of {len(entries)}: {tally}. {sum(e.series_here for e in entries)} series are here.")
+    if thinned := sum(each.state == PullState.DONE and bool(each.message) for each in entries):
+        say(f"Cone-beam CTs were left out for {thinned} of them. --json has the counts.")
     for state, advice in ((PullState.WAITING, ""), (PullState.STOPPED, " Pull it again to go on.")):
         for message in {each.message for each in entries if each.state == state} - {""}:
             say(message + advice)

@@ -64,7 +64,7 @@ class DimsePacs(Pacs):
     def transfer(self, entry: Entry, visit: Visit) -> None:
         asked = item(QueryRetrieveLevel="SERIES", StudyInstanceUID=entry.study.uid)
         asked.SeriesInstanceUID = entry.uid
-        if self.peer.retrieve == "move":  # the listener gets the images
+        if self.moves:  # the listener gets the images
             with self.caller.connect(self.peer, contexts_for([MOVE])) as association:
                 self.require(association, MOVE)
                 association.dimse_timeout = association.network_timeout = RETRIEVE_SECONDS

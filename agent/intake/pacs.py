@@ -15,7 +15,7 @@ from pydicom import Dataset
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
-from agent.archive import shortfalls
+from agent.archive import claims, shortfalls
 from agent.archive.filing import Sender
 from agent.archive.store import Archive, route_again
 from agent.archive.tables import Patient, Series, Shortfall
@@ -59,6 +59,8 @@ class Pacs(ABC):
 
     def __init__(self, archive: Archive, config: Config, name: str) -> None:
         self.archive, self.limits, self.name = archive, config.limits, name
+        self.moves = name in config.peers and config.peers[name].retrieve == "move"
+        self.other_sources = set(config.sources) - {name}
 
     @abstractmethod
     def find(self, queries: Sequence[Dataset]) -> list[list[Dataset]]:
@@ -83,14 +85,18 @@ class Pacs(ABC):
         return list(found.values())
 
     def series_in(self, *studies: Study) -> list[Entry]:
-        wanted = {"QueryRetrieveLevel": "SERIES", "SeriesInstanceUID": "", "Modality": ""}
+        entries = (Entry(*each) for each in self.ask_of_series("Modality", studies))
+        return [entry for entry in dict.fromkeys(entries) if ONE_UID.fullmatch(entry.uid)]
+
+    def ask_of_series(self, keyword: str, studies: Sequence[Study]) -> list[tuple[str, str, Study]]:
+        """Each series' UID, its value for the keyword, and its study."""
+        wanted = {"QueryRetrieveLevel": "SERIES", "SeriesInstanceUID": "", keyword: ""}
         queries = [item(**wanted, StudyInstanceUID=study.uid) for study in studies]
-        entries = (
-            Entry(text(match, "SeriesInstanceUID"), text(match, "Modality"), study)
+        return [
+            (text(match, "SeriesInstanceUID"), text(match, keyword), study)
             for study, matches in zip(studies, self.find(queries) if studies else [], strict=True)
             for match in matches
-        )
-        return [entry for entry in dict.fromkeys(entries) if ONE_UID.fullmatch(entry.uid)]
+        ]
 
     def series_of(self, patient: Patient) -> list[Entry]:
         return self.series_in(*self.studies("PatientID", patient.patient_id, patient.issuer))
@@ -102,6 +108,8 @@ class Pacs(ABC):
             return keys == (entry.uid, study.patient_id) and is_from(dataset, study.issuer)
 
         visit = Visit(self.archive, self.limits, Sender(self.name, uuid.uuid4().hex), is_expected)
+        with self.archive.writing() as db:
+            claims.entrust(db, entry.uid, None if self.moves else self.name, self.other_sources)
         with short_until_done(self.archive, entry.uid):
             try:
                 self.transfer(entry, visit)

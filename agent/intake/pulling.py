@@ -17,15 +17,13 @@ from agent.archive.store import Archive
 from agent.archive.tables import PullEntry, Series
 from agent.config.schema import Config
 from agent.dimse.scu import UnreachableError
-from agent.intake.id_list import why_unknown
+from agent.intake.offers import offer_for
 from agent.intake.pacs import Entry, Key, Pacs
 from agent.intake.pull_limits import why_stop, why_wait
 from agent.intake.sources import pacs_named
 from pipelines.contract import InputError
 
 log = structlog.get_logger()
-# In the order of fetching, so that each finds what it refers to.
-KINDS = ("CT", "MR", "PT", "REG", "RTSTRUCT", "SEG", "RTPLAN", "RTDOSE")
 LEAST_REST_SECONDS, LONGEST_REST_SECONDS, OUTAGE_SECONDS = 0.1, 60, 2
 TIDY_SECONDS = 3600
 MOST_TRIES, MOST_FAILURES, MOST_FAULTS_TOLD = 2, 5, 3
@@ -37,6 +35,7 @@ class Errand:
 
     entry: tuple[int, str | None, bool]
     left: list[tuple[Pacs, Entry]]
+    remark: str
     faults: list[str] = field(default_factory=list)
     tries: Counter[str] = field(default_factory=Counter)
 
@@ -80,7 +79,8 @@ class Puller:
                 self.outages = 0
             if self.errand and not self.errand.left:
                 faults = " ".join(self.errand.faults[:MOST_FAULTS_TOLD])
-                self.end(entry, PullState.FAILED if faults else PullState.DONE, faults)
+                state = PullState.FAILED if faults else PullState.DONE
+                self.end(entry, state, faults or self.errand.remark)
         except UnreachableError as error:
             log.warning("pull put off", entry=entry.id)
             self.tell(entry, f"The PACS will be tried again. {error}")
@@ -94,13 +94,9 @@ class Puller:
         names = [entry.source] if entry.source else list(self.sources)
         if not self.sources.keys() >= set(names):
             raise InputError(f"The running node cannot fetch from {entry.source}. Restart it.")
-        found: dict[str, tuple[Pacs, Entry]] = {}
-        for pacs in (self.sources[name] for name in reversed(names)):
-            studies = pacs.studies(cast(Key, entry.keyword), entry.value)
-            found |= {each.uid: (pacs, each) for each in pacs.series_in(*studies)}
-        patient_id = whose([each for _, each in found.values()]) or entry.patient_id
-        wanted = [(pacs, each) for pacs, each in found.values() if each.modality in KINDS]
-        wanted.sort(key=lambda pair: (pair[1].study.day, KINDS.index(pair[1].modality)))
+        sources = [self.sources[name] for name in names]
+        offer = offer_for(sources, cast(Key, entry.keyword), entry.value, self.config)
+        wanted, patient_id = offer.wanted, offer.patient_id or entry.patient_id
         with self.archive.writing() as db:
             if not is_waiting(db, entry):
                 return None
@@ -111,9 +107,8 @@ class Puller:
             )
             audit.record(db, audit.QUERIED, entry.actor, peer=", ".join(names), found=len(wanted))
         if wanted:
-            return Errand(terms_of(entry), left)
-        said = "It has no scan, structure set or dose." if found else why_unknown(entry.value)
-        self.end(entry, PullState.NOT_FOUND, said)
+            return Errand(terms_of(entry), left, offer.remark)
+        self.end(entry, PullState.NOT_FOUND, offer.remark)
         return None
 
     def fetch(self, entry: PullEntry, errand: Errand) -> None:
@@ -130,8 +125,7 @@ class Puller:
                 errand.faults.append(f"{series.modality} series {series.uid}: {error}")
 
     def retrieve(self, entry: PullEntry, pacs: Pacs, series: Entry) -> None:
-        peer, uid = self.config.peers.get(pacs.name), series.uid
-        moves = bool(peer and peer.retrieve == "move")
+        uid, moves = series.uid, pacs.moves
         with self.archive.writing() as db:
             if not is_waiting(db, entry):
                 self.errand = None
@@ -139,8 +133,7 @@ class Puller:
             if not claims.needs_fetching(db, uid):  # it has come meanwhile
                 change(db, entry, here=PullEntry.here + 1)
                 return
-            carrier = None if moves else pacs.name
-            was_broken = claims.stake(db, uid, series.study.patient_id, carrier, entry.send)
+            was_broken = claims.stake(db, uid, series.study.patient_id, entry.send, may_lag=moves)
         try:
             pacs.retrieve(series)
         except (UnreachableError, InputError):
@@ -149,7 +142,7 @@ class Puller:
             raise
         with self.archive.writing() as db:
             has_come = claims.is_here(db, uid)
-            claims.settle(db, uid, carrier, has_come, moves and (was_broken or not has_come))
+            claims.settle(db, uid, None, has_come, moves and (was_broken or not has_come))
             if has_come:
                 change(db, entry, here=PullEntry.here + 1)
                 row = db.get(Series, uid)
@@ -191,13 +184,3 @@ def is_waiting(db: Session, entry: PullEntry) -> bool:
 
 def change(db: Session, entry: PullEntry, **values: object) -> None:
     db.execute(update(PullEntry).filter_by(id=entry.id).values(**values))
-
-
-def whose(found: list[Entry]) -> str | None:
-    """The one PatientID. Another person's scans must not come along."""
-    ids, issuers = {e.study.patient_id for e in found}, {e.study.issuer for e in found} - {""}
-    if len(ids) > 1:
-        raise InputError(f"{len(ids)} patients have this accession number. List the PatientID.")
-    if len(issuers) > 1:
-        raise InputError(f"{len(issuers)} issuers use this PatientID. List accession numbers.")
-    return next(iter(ids), None)

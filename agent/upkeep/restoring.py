@@ -22,9 +22,9 @@ from agent.archive.index_checks import (
     forget_loss,
     require_owner,
 )
-from agent.archive.states import UNFINISHED, DeliveryState
+from agent.archive.states import UNFINISHED, DeliveryState, PullState
 from agent.archive.store import Archive
-from agent.archive.tables import AuditEntry, Delivery, Job, Pause, Series
+from agent.archive.tables import AuditEntry, Delivery, Job, Pause, PullEntry, Series
 from agent.common.disk import make_folder, sync_folder
 from agent.config.schema import Config
 from agent.upkeep.backup_folder import (
@@ -172,6 +172,7 @@ def hold_back(db: Session, config: Config) -> bool:
         select(Job.id).where(Job.state.in_(UNFINISHED)),
         select(Delivery.id).filter_by(state=DeliveryState.PENDING),
         select(Delivery.id).where(*AWAITING),  # a failure would send it again
+        select(PullEntry.id).filter_by(state=PullState.WAITING, send=True),
         select(Series.uid).filter_by(unrouted=True),
     )
     if not any(db.scalars(query.limit(1)).first() for query in outstanding):

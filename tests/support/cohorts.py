@@ -25,8 +25,8 @@ retrieve = "{{}}"
 class Shelved(Pacs):
     """`mishap` is called before each object, and may raise."""
 
-    def __init__(self, site, datasets):
-        super().__init__(site.archive, site.config, "pacs")
+    def __init__(self, site, datasets, name="pacs"):
+        super().__init__(site.archive, site.config, name)
         self.datasets, self.sent, self.is_down, self.mishap = datasets, [], False, lambda _: None
 
     def find(self, queries):

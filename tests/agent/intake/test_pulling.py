@@ -14,6 +14,7 @@ from agent.dimse.scu import UnreachableError
 from agent.intake.listener import Listener
 from agent.intake.pulling import Puller
 from agent.upkeep.erasure import erase
+from agent.upkeep.restoring import hold_back
 from agent.upkeep.retention import expired
 from pipelines.contract import InputError
 from tests.support import wait_until
@@ -39,6 +40,30 @@ def test_each_entry_gets_its_outcome_and_the_trail_names_nobody(site):
     (entry,) = (each for each in site.trail() if each["event"] == "pulled")
     assert (entry["actor"], entry["series"]) == ("user test", datasets[0].SeriesInstanceUID)
     assert not any(word in json.dumps(site.trail()) for word in ('"A1"', '"P"', "SECRET"))
+
+
+@pytest.mark.parametrize(("rule", "here"), [("", 2), ("when.cone_beam = {}", 4)])
+def test_what_a_linacs_imager_made_is_left_out_unless_a_rule_takes_it(site, contourd, rule, here):
+    site.configure(rule=rule)
+    imager = {"ManufacturerModelName": "Patient Verification"}
+    planning, daily = ct(SeriesDescription="ref. for CBCT"), ct(1, **imager)
+    made = [planning[0], planned(planning), daily[0], planned(daily, **imager)]
+    (entry,) = pull(site, made)
+    assert (entry.state, entry.series_here) == ("done", here)
+    assert entry.message.endswith("left out: 1 CT, 1 RTSTRUCT.") == (not rule)
+    assert ("left out for 1 of them" in contourd("pull")[1]) == (not rule)
+
+
+def test_a_pacs_that_will_not_name_a_model_is_pulled_from_all_the_same(site):
+    def find(queries):
+        if "ManufacturerModelName" in queries[0]:
+            raise InputError("It answered with status 0xA900.")
+        return Shelved.find(pacs, queries)
+
+    pacs = Shelved(site, ct()[:1])
+    pacs.find = find
+    ask(site, "P")
+    assert finish(site, puller_for(site, pacs))[0].series_here == 1
 
 
 def test_an_outage_is_waited_out_and_only_the_broken_series_comes_again(site):
@@ -138,6 +163,13 @@ def test_a_stopped_list_goes_on_and_a_finished_one_is_looked_up_anew(site):
     finish(site, puller_for(site, Shelved(site, [])))
     ask(site, "P", "Q")
     assert [each.state for each in entries(site)] == ["waiting", "waiting"]
+
+
+@pytest.mark.parametrize("send", [False, True])
+def test_a_restored_list_that_sends_may_have_done_so_already(site, send):
+    ask(site, "P", send=send)
+    with site.archive.writing() as db:
+        assert hold_back(db, site.config) == send
 
 
 def test_from_orthanc_through_ctrl_c_an_outage_and_kill_9(site, tmp_path, contourd, monkeypatch):

@@ -1,0 +1,80 @@
+"""Whether a series counts as pulled or as sent, after a pull has gone wrong."""
+
+from contextlib import suppress
+
+import pytest
+
+from agent.archive import pulls
+from agent.archive.recovery import recover
+from agent.intake.receiving import Visit
+from pipelines.contract import InputError
+from tests.support.clocks import Clocks
+from tests.support.cohorts import PACS, Shelved, ask, finish, puller_for
+from tests.support.plans import ct
+
+
+class Killed(BaseException):
+    pass
+
+
+def break_at(pacs, dataset, error):
+    def mishap(next_one):
+        if next_one is dataset:
+            raise error
+
+    pacs.mishap = mishap
+
+
+def kill_at(site, pacs, dataset, monkeypatch):
+    """Up to the node's next start."""
+    break_at(pacs, dataset, Killed())
+    ask(site, "P")
+    with monkeypatch.context() as patch, suppress(Killed):
+        patch.setattr(Visit, "close", lambda _: None)
+        finish(site, puller_for(site, pacs))
+    recover(site.archive)
+
+
+@pytest.mark.parametrize(("way", "days"), [("get", 0), ("move", 2)])
+def test_a_series_that_could_not_be_pulled_goes_out_when_the_pacs_sends_it(
+    site, monkeypatch, way, days
+):
+    site.configure(PACS.format(9, way))
+    clocks, pacs = Clocks(site, monkeypatch), Shelved(site, scan := ct())
+    break_at(pacs, scan[0], InputError("It could not send every image."))
+    ask(site, "P")
+    finish(site, puller_for(site, pacs))
+    clocks.wait(days * 86_400)
+    site.receive(scan, "pacs")
+    site.work()
+    assert site.states() == ["sending"]
+
+
+@pytest.mark.parametrize(
+    ("way", "came", "days", "sender"), [("get", 5, 0, "pacs"), ("move", 0, 2, "scanner")]
+)
+def test_a_pull_that_was_killed_and_given_up_keeps_no_later_scan_back(
+    site, monkeypatch, way, came, days, sender
+):
+    site.configure(PACS.format(9, way))
+    clocks, scan = Clocks(site, monkeypatch), ct()
+    kill_at(site, Shelved(site, scan), scan[came], monkeypatch)
+    with site.archive.writing() as db:
+        pulls.stop(db, "user test", "")
+    clocks.wait(days * 86_400)
+    site.receive(scan, sender)
+    site.work()
+    assert site.states() == ["sending"]
+
+
+@pytest.mark.parametrize("way", ["get", "move"])
+def test_a_pulled_scan_stays_here_when_another_pacs_brings_it_as_a_prior(site, way):
+    first = '[dicomweb.web]\nurl = "http://127.0.0.1:9"\nretrieve = true\n'
+    site.configure(first + PACS.format(9, way))
+    puller = puller_for(site, Shelved(site, scan := ct(), "web"))
+    ask(site, "P")
+    finish(site, puller)
+    other = Shelved(site, scan)
+    other.retrieve(*other.series_in(*other.studies("PatientID", "P")))
+    site.work()
+    assert site.states() == ["kept"]
