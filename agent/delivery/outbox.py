@@ -99,6 +99,7 @@ class Outbox:
         """Contours wait for their images, and a result for more of its scan, or for a revision."""
         other, images = aliased(Job), aliased(Delivery)
         revising = select(other.id).where(other.slot == Job.slot, other.state.in_(UNFINISHED))
+        revising = revising.where(~other.pulled)  # a cohort's job replaces nothing
         ahead = select(images.id).where(
             images.job_id == Delivery.job_id,
             images.id != Delivery.id,

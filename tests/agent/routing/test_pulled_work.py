@@ -6,7 +6,8 @@ import pytest
 from sqlalchemy import select
 
 from agent.archive import audit
-from agent.archive.tables import Delivery, Fetch, Review
+from agent.archive.orders import Order, open_job
+from agent.archive.tables import Delivery, Fetch, Job, Review
 from agent.config.live import LiveConfig
 from agent.dicom.synthetic import new_study
 from agent.intake.priors import Priors
@@ -101,6 +102,16 @@ def test_pulled_contours_leave_a_waiting_result_alone(site, rule, state):
         site.actions.release(1)
     site.work()
     assert site.states() == ["sending", "kept", "kept"]
+
+
+def test_todays_result_does_not_wait_for_a_cohorts_job_on_the_same_scan(site, tps):
+    site.take(series())
+    with site.archive.writing() as db:  # as a pulled structure set would start it
+        job = db.get_one(Job, 1)
+        same = {key: getattr(job, key) for key in Order.__dataclass_fields__}
+        open_job(db, Order(**same | {"identity": "another", "pulled": True}))
+    site.deliver()
+    assert site.states() == ["sent", "queued"]
 
 
 @pytest.mark.parametrize(("days", "state"), [(0, "sending"), (30, "kept")])
