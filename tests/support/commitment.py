@@ -69,7 +69,7 @@ class Committer(PlanningSystem):
     def __init__(self, folder, port):
         super().__init__(folder, port, (*RESULTS, uid.CTImageStorage))
         self.ae.add_supported_context(PUSH, scu_role=True, scp_role=True)
-        self.at_once, self.status, self.replied_on = False, 0, None
+        self.at_once, self.status, self.asked_on, self.replied_on = False, 0, None, None
         self.requests, self.reports, self.roles, self.replies = [], [], [], []
 
     def __enter__(self):
@@ -85,7 +85,7 @@ class Committer(PlanningSystem):
         return self
 
     def on_request(self, event):
-        asked = event.action_information
+        asked, self.asked_on = event.action_information, event.assoc
         self.requests.append((asked.TransactionUID, named_in(asked.ReferencedSOPSequence)))
         if self.at_once:  # even before it replies, which a node must bear too
             status, _ = event.assoc.send_n_event_report(asked, 1, PUSH, INSTANCE)
@@ -93,7 +93,7 @@ class Committer(PlanningSystem):
         return self.status, None
 
     def on_sent(self, event):
-        if self.requests:
+        if event.assoc is self.asked_on:
             self.replied_on = event.assoc
 
     def on_report(self, event):

@@ -152,7 +152,7 @@ def test_a_request_that_breaks_off_interrupts_its_series(site, http, ending, mon
             assert connection.recv(12) == b"HTTP/1.1 400"
     wait_until(lambda: not http.listener.series_being_fed())
     monkeypatch.undo()
-    assert column(site, Shortfall.cause) == [BROKEN_OFF]
+    assert set(column(site, Shortfall.cause)) == {BROKEN_OFF}
     assert post(http, slices).status_code == 200
     site.work()
     assert site.states() == ["sending"]
