@@ -44,6 +44,11 @@ class Sender:
     def actor(self) -> str:
         return self.user or f"peer {self.peer}"
 
+    @property
+    def name(self) -> str:
+        """After a crash only the actor is known."""
+        return self.peer or self.actor.removeprefix("peer ")
+
 
 IN_PLACE = Sender(None, "in place", "the command")
 
@@ -165,7 +170,7 @@ def admit(
     arrival: Arrival,
     sender: Sender,
 ) -> None:
-    claims.note_arrival(db, series, sender.peer or sender.actor, arrival)
+    claims.note_arrival(db, series, sender.name, arrival)
     receipt = db.get(Receipt, (sender.association, series.uid))
     if arrival is not Arrival.SAME:
         is_known = series.patient is not None

@@ -20,7 +20,7 @@ from agent.archive.store import PREVIEW, Archive
 from agent.archive.tables import Job, Series, Standing
 from agent.common.escaping import file_name
 from agent.config.rules import Value
-from agent.config.schema import Config
+from agent.config.schema import PARTIES, Config
 from agent.intake.lost_objects import UNREADABLE
 from agent.intake.survey import Survey
 from agent.jobs.task import compute
@@ -55,8 +55,8 @@ class Batch:
         settings = config or Config(data_dir=archive.folder)
         names = settings.spellings
         aliases = {name: tuple(k for k in names if names[k] == name) for name in names.values()}
-        alone = {"peers": {}, "folders": {}, "shadow": False, "aliases": aliases}
-        self.config = settings.model_copy(update=alone)
+        alone = {"stow": None, "shadow": False, "aliases": aliases}
+        self.config = settings.model_copy(update=alone | {kind: {} for kind in PARTIES})
         self.archive, self.survey = archive, Survey(settings.limits, archive.folder)
         choose_device(settings.jobs.device)
         self.router = Router(archive, self.config, rule)

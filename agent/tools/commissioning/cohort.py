@@ -13,9 +13,10 @@ from agent.archive.annexes import SCANS, kind_of
 from agent.archive.commissionings import Wish
 from agent.archive.integrity import Stored
 from agent.archive.report_records import Omission
+from agent.archive.shortfalls import REST
 from agent.archive.states import Status
 from agent.archive.store import Archive, namesakes
-from agent.archive.tables import Instance, Patient, Review, Series
+from agent.archive.tables import Instance, Patient, Review, Series, Shortfall
 from agent.dicom.drawings import MODALITIES, Drawing
 from agent.dicom.files import text
 from agent.dicom.rtdose import DOSE, PLAN
@@ -80,6 +81,8 @@ def in_archive(archive: Archive, wish: Wish) -> dict[str, list[Part]]:
     kept = Series.status != Status.REMOVED
     drawn = select(Patient.patient_id).join(Series).where(Series.modality.in_(MODALITIES))
     drawn = drawn.where(kept, Series.status != Status.OWN_OUTPUT).distinct()
+    lacking = select(Shortfall.series_uid).where(Shortfall.awaited != REST)
+    kept &= ~(Series.modality.in_(SCANS) & Series.uid.in_(lacking))  # it would pass for whole
     patients: dict[str, list[Part]] = defaultdict(list)
     with archive.reading() as db:
         for patient_id in dict.fromkeys(wish.patient_ids or db.scalars(drawn)):

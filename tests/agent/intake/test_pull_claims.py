@@ -5,11 +5,13 @@ from contextlib import suppress
 import pytest
 
 from agent.archive import pulls
+from agent.archive.commissionings import Wish
 from agent.archive.recovery import recover
 from agent.intake.receiving import Visit
+from agent.tools.commissioning.cohort import in_archive
 from pipelines.contract import InputError
 from tests.support.clocks import Clocks
-from tests.support.cohorts import PACS, Shelved, ask, finish, puller_for
+from tests.support.cohorts import PACS, Shelved, ask, finish, pull, puller_for
 from tests.support.plans import ct
 
 
@@ -78,3 +80,21 @@ def test_a_pulled_scan_stays_here_when_another_pacs_brings_it_as_a_prior(site, w
     other.retrieve(*other.series_in(*other.studies("PatientID", "P")))
     site.work()
     assert site.states() == ["kept"]
+
+
+def test_an_image_that_is_indexed_only_after_a_crash_is_still_pulled(site, monkeypatch):
+    scan = ct()
+    scan[2].SeriesDescription = "so that it is not merely appended"
+    kill_at(site, Shelved(site, scan), scan[3], monkeypatch)
+    pull(site, scan)
+    assert site.states() == ["kept"]
+
+
+def test_a_scan_that_was_pulled_only_in_part_is_not_scored_as_whole(site):
+    pacs = Shelved(site, scan := ct())
+    break_at(pacs, scan[-1], InputError("It could not send every image."))
+    ask(site, "P")
+    finish(site, puller_for(site, pacs))
+    assert not in_archive(site.archive, Wish(patient_ids=("P",)))
+    pull(site, scan)
+    assert in_archive(site.archive, Wish(patient_ids=("P",)))
