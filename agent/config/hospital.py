@@ -19,7 +19,7 @@ def is_distinguished(name: str) -> str:
 
 
 def names_one_server(url: str) -> str:
-    is_plain = re.fullmatch(r"ldaps?://([\w.-]+|\[[0-9A-Fa-f:]+\])(:\d+)?/?", url)
+    is_plain = re.fullmatch(r"(?i)ldaps?://([\w.-]+|\[[0-9A-Fa-f:]+\])(:\d+)?/?", url)
     if not is_plain or urlsplit(url).port == 0:
         raise ValueError(
             "must be ldaps://HOST or, for StartTLS, ldap://HOST, with any :PORT; or a list of such"
@@ -36,6 +36,12 @@ class Syslog(Service):
     port: Port = 6514
     patient_ids: bool = False
 
+    @model_validator(mode="after")
+    def has_its_port_apart(self) -> Self:
+        if self.host.count(":") == 1:
+            raise ValueError("`host` is the name alone. Give its port in `port`")
+        return self
+
     @property
     def address(self) -> str:
         return f"{self.host}:{self.port}"
@@ -44,7 +50,7 @@ class Syslog(Service):
 class Directory(Service):
     """Each `url` is a server of the same directory."""
 
-    url: Listed[LdapUrl] = Field(min_length=1)
+    url: Listed[LdapUrl]
     layout: Literal["active-directory", "openldap"]
     base: DistinguishedName
     bind_dn: str | None = Field(default=None, min_length=1)
@@ -54,6 +60,8 @@ class Directory(Service):
 
     @model_validator(mode="after")
     def is_complete(self) -> Self:
+        if not self.url:
+            raise ValueError("name a server in `url`")
         if bool(self.bind_dn) != bool(self.password_file):
             raise ValueError("`bind_dn` and `password_file` go together")
         if not (self.reviewers or self.viewers):

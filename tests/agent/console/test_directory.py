@@ -96,9 +96,9 @@ def change(site, target, attribute, operation, value):
         assert inquiry.connection.modify(target, {attribute: [(f"MODIFY_{operation}", [value])]})
 
 
-@pytest.mark.parametrize("scheme", ["ldaps", "ldap"])
+@pytest.mark.parametrize("scheme", ["LDAPS", "ldap"])
 def test_openldap_s_kinds_of_group_give_roles(site, slapd, scheme):
-    port = slapd.port if scheme == "ldaps" else slapd.plain_port
+    port = slapd.port if scheme == "LDAPS" else slapd.plain_port
     keeper = keeper_of(site, slapd, url=f"{scheme}://127.0.0.1:{port}")
     roles = {"ada": "reviewer", "o'neil (x)*": "reviewer", "una": "viewer", "posy": "viewer"}
     roles |= dict.fromkeys(("porter", "nobody", "twin", "alias"))
@@ -215,7 +215,7 @@ def test_check_names_each_fault_and_no_referral_is_followed(site, slapd, elsewhe
     [
         ("must be ldaps://", {"url": "ldaps://node:secret@dc.example"}),
         ("or a list", {"url": "ldaps://a.example ldaps://b.example"}),
-        ("directory.url", {"url": []}),
+        ("name a server", {"url": []}),
         ("whole distinguished name", {"reviewers": "Physicists"}),
         ("go together", {"password_file": None}),
         ("nobody could sign in", {"reviewers": None, "viewers": None}),

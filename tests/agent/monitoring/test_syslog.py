@@ -20,6 +20,7 @@ import agent
 from agent.archive import audit
 from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry, Bookmark, Series
+from agent.config.schema import ConfigError
 from agent.dicom.synthetic import new_study
 from agent.monitoring import atna, syslog
 from agent.tools.hospital_checks import hospital_checks
@@ -212,6 +213,11 @@ def test_rsyslog_gets_a_long_list_whole_and_hears_of_a_damaged_entry(site, colle
     assert [line[:26] for line in collector.lines()[:2]] == [
         f"{priority} contourd DICOM+RFC3881 " for priority in (84, 85)
     ]
+
+
+def test_a_port_in_the_host_is_named(site, collector):
+    with pytest.raises(ConfigError, match="Give its port in `port`"):
+        forwarder(site, collector, host="127.0.0.1:6514")
 
 
 def test_nothing_counts_as_sent_unless_both_sides_trust_each_other(site, collector, monkeypatch):
