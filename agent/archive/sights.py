@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from bisect import bisect
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import ColumnElement, or_, select, union_all
@@ -47,10 +48,9 @@ def about(keys: Collection[str]) -> ColumnElement[bool]:
 
 
 def recent_entries(db: Session, events: Iterable[audit.Event], age: timedelta) -> list[audit.Entry]:
-    """The newest first."""
+    """The newest first. A damaged one is left out, so that it stops no list."""
 
     def time_after(number: int) -> str:
-        """With no parser, so that an old entry that is damaged stops no list."""
         later = select(AuditEntry.body).where(AuditEntry.number > number)
         body = db.scalars(later.order_by(AuditEntry.number).limit(1)).one()
         return body.partition('"time": "')[2]
@@ -59,4 +59,8 @@ def recent_entries(db: Session, events: Iterable[audit.Event], age: timedelta) -
     kinds = (AuditEntry.body.contains(f'"event": "{event.name}"') for event in events)
     query = select(AuditEntry.body).where(AuditEntry.number > older, or_(*kinds))
     bodies = db.scalars(query.order_by(AuditEntry.number.desc()).limit(MOST_RECENT))
-    return [audit.Entry(**json.loads(body)) for body in bodies]
+    entries = []
+    for body in bodies:
+        with suppress(ValueError):
+            entries.append(audit.Entry(**json.loads(body)))
+    return entries

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from sqlalchemy import text
 
 from agent.archive import audit
 from agent.archive.tables import AuditEntry
@@ -37,6 +38,15 @@ def test_a_list_does_not_wait_for_a_busy_index(any_site, listed, monkeypatch):
     monkeypatch.setattr(listings, "WAIT_SECONDS", 60)
     assert listed(any_site, "series") == (rows, "")
     assert any_site.events()[-1] == "patients listed"
+
+
+def test_a_damaged_entry_stops_no_list(site, listed):
+    site.receive(series()[:1])
+    first = listed(site, "series")
+    with site.archive.writing() as db:
+        db.execute(text("DROP TRIGGER audit_no_update"))
+        db.execute(text("UPDATE audit SET body = substr(body, 2)"))
+    assert listed(site, "series") == first
 
 
 def test_a_list_works_on_a_full_disk_and_says_where_its_json_stops(site, listed):
