@@ -10,7 +10,7 @@ from sqlalchemy import select
 from agent.archive.model_store import Shelf
 from agent.archive.probation import on_probation
 from agent.archive.states import JobState, Status
-from agent.archive.tables import Patient, Series
+from agent.archive.tables import Job, Patient, Series
 from agent.config.plugins import pipelines_in_use
 from agent.console.access import SignedIn
 from agent.console.pages import PageNumber, Search, midnight, paged, render
@@ -33,29 +33,37 @@ def jobs(
     q: Search = "",
     state: str = "",
     today: bool = False,
+    no_pulled: bool = False,
     page: PageNumber = 1,
 ) -> Response:
     query = jobs_matching(JobFilter(state, since=midnight() if today else None).query(), q)
+    query = query.where(~Job.pulled) if no_pulled else query
     with visitor.archive.reading() as db:
         found = paged(db, query, page)
         listed = [list_job(job) for (job,) in found.rows]
     visitor.lists("jobs", (each.patient_key for each in listed))
     states = [*JobState, *UNDELIVERED, UNCONFIRMED]
-    values = {"page": found, "q": q, "state": state, "states": states}
+    values = {"page": found, "q": q, "state": state, "states": states, "no_pulled": no_pulled}
     return render(request, "jobs", 200, jobs=listed, today=today, **values)
 
 
 @router.get("/series")
 def series(
-    request: Request, visitor: SignedIn, q: Search = "", state: str = "", page: PageNumber = 1
+    request: Request,
+    visitor: SignedIn,
+    q: Search = "",
+    state: str = "",
+    no_pulled: bool = False,
+    page: PageNumber = 1,
 ) -> Response:
     query = series_query(q).where(*([Series.status == state] if state else []))
+    query = query.where(~Series.pulled) if no_pulled else query
     with visitor.archive.reading() as db:
         found = paged(db, query, page)
         listed = [list_series(row) for (row,) in found.rows]
         refusals = [] if listed else recent_refusals(db)
     visitor.lists("series", (each.patient_key for each in listed))
-    values = {"page": found, "q": q, "state": state, "states": list(Status)}
+    values = {"page": found, "q": q, "state": state, "states": list(Status), "no_pulled": no_pulled}
     return render(request, "series", 200, series=listed, refusals=refusals, **values)
 
 

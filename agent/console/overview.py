@@ -46,13 +46,18 @@ def some_jobs(db: Session, query: Select[Job], path: str) -> Excerpt:
     return Excerpt(listed, count_of(db, query), path)
 
 
+def path_to(state: str) -> str:
+    """A cohort's failures call for nobody, but one of its results that is sent may be refused."""
+    return f"/jobs?state={state}" + "&no_pulled=1" * (state == "failed")
+
+
 def stuck_series(db: Session, status: Status, since: float) -> Excerpt:
     query = series_query().where(
         Series.status == status, Series.last_arrival > since, ~Series.pulled
     )
     runs = in_runs(map(list_series, db.scalars(query.limit(MOST_ROWS * LONGEST_RUN))))
     listed = [each for run in runs[:MOST_ROWS] for each in run]
-    return Excerpt(listed, count_of(db, query), f"/series?state={status}")
+    return Excerpt(listed, count_of(db, query), f"/series?state={status}&no_pulled=1")
 
 
 @router.get("/")
@@ -68,10 +73,10 @@ def overview(request: Request, visitor: SignedIn) -> Response:
     }
     problems = [*health.problems(), *health.warnings(), health.live.problem]
     with visitor.archive.reading() as db:
-        jobs = {word: some_jobs(db, each, f"/jobs?state={word}") for word, each in wanting.items()}
+        jobs = {word: some_jobs(db, each, path_to(word)) for word, each in wanting.items()}
         series = {each: stuck_series(db, each, week) for each in (Status.UNUSABLE, Status.WAITING)}
         todays = JobFilter(since=midnight()).query().where(~Job.pulled)
-        latest = some_jobs(db, todays, "/jobs?today=1")
+        latest = some_jobs(db, todays, "/jobs?today=1&no_pulled=1")
         values = {
             "tally": Counter(db.scalars(select(todays.subquery().c.state))),
             "state": state_of(db, config),

@@ -69,6 +69,7 @@ class JobListing(Record):
     reason: str | None
     reason_code: str | None
     removed: bool
+    pulled: bool
     findings: list[Finding]
     structures: list[Drawn]
     deliveries: list[DeliveryListing]
@@ -93,6 +94,7 @@ def list_job(job: Job) -> JobListing:
         reason=job.reason,
         reason_code=job.reason_code,
         removed=job.removed,
+        pulled=job.pulled,
         findings=[*job.holds, *job.doubts, *job.findings],
         structures=job.structures,
         deliveries=[

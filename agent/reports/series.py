@@ -32,6 +32,7 @@ class SeriesListing(Record):
     description: str
     peers: list[str]
     received: str | None
+    pulled: bool
     status: str
     verdicts: list[StoredVerdict]
     priors: str | None
@@ -50,6 +51,7 @@ def list_series(series: Series, fetch: Fetch | None = None) -> SeriesListing:
         description=series.description,
         peers=series.peers,
         received=local_time(series.last_arrival),
+        pulled=series.pulled,
         status=series.status,
         verdicts=[] if series.status == Status.ARRIVING else series.verdicts,
         priors=fetch.message if fetch else None,

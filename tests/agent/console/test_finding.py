@@ -7,6 +7,7 @@ from sqlalchemy import insert, select
 from agent.archive import audit
 from agent.archive.tables import Job, Series
 from agent.dicom.synthetic import new_study
+from tests.support.cohorts import pull
 from tests.support.console import Person, add_users, serving_console
 from tests.support.dynamics import flat, time_points
 from tests.support.scans import series, toy_image
@@ -119,6 +120,15 @@ def test_each_list_of_the_overview_has_its_count_and_a_way_to_the_rest(site, hel
     assert len(rests) == 3
     for count, path in rests:
         assert reviewer.get(path).text.count('class="badge') == int(count)
+
+
+def test_a_pulled_cohort_is_marked_and_is_not_behind_todays_counts(site, held, reviewer):
+    pull(site, series(toy_image(order=3), new_study("P")))
+    assert site.states() == ["held", "failed"]
+    for path in ("/jobs", "/series"):
+        assert reviewer.get(path).text.count(">Pulled cohort<") == 1
+        assert jobs_in(reviewer.get(f"{path}?no_pulled=1")) == {1}
+    assert jobs_in(reviewer.get(link(reviewer.get("/"), r"/jobs\?state=failed"))) == set()
 
 
 def test_a_run_with_a_series_for_each_time_point_is_one_entry(site, reviewer):
