@@ -10,6 +10,7 @@ from agent.dicomweb.multipart import media_type, pack
 from agent.dicomweb.outcomes import JSON, UNKNOWN_SYNTAX, XML
 from agent.dimse.scu import DUPLICATE, Answer, Fate, answer_to
 
+DUPLICATES = (DUPLICATE, 0xB00E)  # the second is Azure's own code
 NOT_IN_THIS_SYNTAX = Answer(Fate.REFUSED, "It does not take the object's transfer syntax.")
 
 
@@ -37,8 +38,10 @@ def store(client: Client, file: bytes) -> Answer:
     if outcome and not outcome.is_stored:  # whatever the status says
         if outcome.reason == UNKNOWN_SYNTAX:
             return NOT_IN_THIS_SYNTAX
+        if outcome.reason in DUPLICATES:  # as after a crash, or a lost reply
+            return Answer(Fate.STORED)
         answer = answer_to(outcome.reason, f"reason 0x{outcome.reason:04X}")
-        if answer.fate is not Fate.STORED or outcome.reason == DUPLICATE:
+        if answer.fate is not Fate.STORED:
             return answer
         return Answer(Fate.OBJECTED, f"It answered with reason 0x{outcome.reason:04X}.")
     if outcome and status in (HTTPStatus.OK, HTTPStatus.ACCEPTED):

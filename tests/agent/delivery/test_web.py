@@ -53,6 +53,7 @@ def send(server, tmp_path):
         ((200, b"<NativeDicomModel/>", {"Content-Type": XML}), Fate.STORED, ""),
         ((202, model(ReferencedSOPSequence=[model(WarningReason=0xB000)])), Fate.STORED, "0xB000"),
         ((409, failed(0x0111)), Fate.STORED, ""),
+        ((409, failed(0xB00E)), Fate.STORED, ""),
         ((200, failed(0xA700)), Fate.LATER, "0xA700"),
         ((202, failed(0x0110, "OtherFailuresSequence")), Fate.LATER, "0x0110"),
         ((500, b"oops"), Fate.LATER, "HTTP 500"),
