@@ -37,7 +37,6 @@ class Errand:
     left: list[tuple[Pacs, Entry]]
     remark: str
     faults: list[str] = field(default_factory=list)
-    tries: Counter[str] = field(default_factory=Counter)
 
 
 class Puller:
@@ -46,6 +45,7 @@ class Puller:
         self.sources = {name: pacs_named(archive, config, name) for name in config.sources}
         self.errand: Errand | None = None
         self.outages = self.failures = 0  # in a row
+        self.tries = Counter[str]()  # by series. One may be what takes the PACS down
         self.tidy_at = 0.0
 
     def turn(self) -> float | None:
@@ -113,16 +113,20 @@ class Puller:
 
     def fetch(self, entry: PullEntry, errand: Errand) -> None:
         pacs, series = errand.left.pop(0)
+        called = f"{series.modality} series {series.uid}"
+        if self.tries[series.uid] > MOST_TRIES:
+            errand.faults.append(f"{called}: The PACS went down each time that it was fetched.")
+            return
         try:
             self.retrieve(entry, pacs, series)
         except (UnreachableError, InputError) as error:
             log.warning("pull failed", peer=pacs.name, series=series.uid)
+            self.tries[series.uid] += 1
             pacs.series_in(series.study)  # this raises if the whole PACS is down
-            errand.tries[series.uid] += 1
-            if errand.tries[series.uid] < MOST_TRIES:
+            if self.tries[series.uid] < MOST_TRIES:
                 errand.left.append((pacs, series))
             else:
-                errand.faults.append(f"{series.modality} series {series.uid}: {error}")
+                errand.faults.append(f"{called}: {error}")
 
     def retrieve(self, entry: PullEntry, pacs: Pacs, series: Entry) -> None:
         uid, moves = series.uid, pacs.moves
@@ -161,6 +165,7 @@ class Puller:
             if is_waiting(db, entry):
                 change(db, entry, state=state, message=message)
         self.errand, self.outages = None, 0
+        self.tries.clear()
         self.failures = self.failures + 1 if state is PullState.FAILED else 0
         if self.failures >= MOST_FAILURES:
             self.stop(f"{MOST_FAILURES} entries in a row have failed, so the PACS is left alone.")

@@ -84,13 +84,21 @@ def test_an_outage_is_waited_out_and_only_the_broken_series_comes_again(site):
     assert len(pacs.sent) == len(first) + 3 + len(second)
 
 
-def test_a_series_that_always_breaks_costs_only_itself(site):
+@pytest.mark.parametrize("takes_it_down", [False, True])
+def test_a_series_that_always_breaks_costs_only_itself(site, takes_it_down):
     def break_off(dataset):
         if dataset is pacs.datasets[0]:
+            pacs.is_down = takes_it_down
             raise UnreachableError("It closed the association.")
 
-    pacs = Shelved(site, [*ct(), *ct(1)])
-    pacs.mishap = break_off
+    def find(queries):
+        try:
+            return Shelved.find(pacs, queries)
+        finally:
+            pacs.is_down = False
+
+    pacs = Shelved(site, [ct()[0], ct(1)[0]])
+    pacs.mishap, pacs.find = break_off, find
     ask(site, "P")
     (entry,) = finish(site, puller_for(site, pacs))
     assert (entry.state, entry.series_found, entry.series_here) == ("failed", 2, 1)
@@ -182,7 +190,8 @@ def test_from_orthanc_through_ctrl_c_an_outage_and_kill_9(site, tmp_path, contou
     orthanc = tmp_path / "orthanc", peer.port, site.port
     (tmp_path / "list.csv").write_text("Name;MRN\nDoe;P\nRoe;Q\nPoe;123\n")
     with serving_orthanc(*orthanc):
-        transmit([*first, *paired, *other, *moved, *ct(PatientID="P2")], peer)
+        unwanted = ct(PatientID="P2")[0], ct(2, ManufacturerModelName="On-Board Imager")[0]
+        transmit([*first, *paired, *other, *moved, *unwanted], peer)
         site.configure(PACS.format(peer.port, "move"))
         ask(site, "M")
         with Listener(site.archive, site.config) as listener:
