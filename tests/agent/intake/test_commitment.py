@@ -16,6 +16,7 @@ from agent.intake.listener import Listener
 from agent.intake.reporting import Reporter
 from agent.intake.vouching import judge
 from agent.tools.checkup import check_peer
+from agent.upkeep.erasure import erase
 from tests.support import wait_until
 from tests.support.commitment import INSTANCE, PUSH, Committer, calling, message, outcome, pairs
 from tests.support.ports import free_port
@@ -124,6 +125,16 @@ def test_a_request_waits_for_its_peer_and_a_repeat_is_told_from_a_duplicate(site
     ]
     assert (scanner.roles, waiting(site)) == ([(True, False)] * 2, [])
     assert site.events().count("commitment reported") == 2
+
+
+def test_what_was_erased_before_its_report_is_not_confirmed(site, listener):
+    site.receive(scan := series()[:1])
+    assert ask(site, message("1.2", pairs(scan))) == 0
+    wait_until(lambda: not listener.visits)
+    erase(site.archive, "P1", None, "user test")
+    with scanner_of(site) as scanner:
+        answer_all(listener)
+    assert (scanner.reports, waiting(site)) == ([("1.2", 2, {scan[0].SOPInstanceUID: 0x0112})], [])
 
 
 def test_bad_requests_are_refused_and_none_is_kept_for_ever(site, listener, monkeypatch):
