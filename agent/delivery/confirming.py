@@ -12,7 +12,8 @@ from pynetdicom import evt
 from sqlalchemy import delete, select, update
 
 from agent.archive import audit
-from agent.archive.confirmations import AWAITING, RESPITE_SECONDS, record, take_report, waive
+from agent.archive.backoff import has_come
+from agent.archive.confirmations import AWAITING, record, take_report, waive
 from agent.archive.states import UNANSWERED, Commitment, DeliveryState
 from agent.archive.store import Archive
 from agent.archive.tables import CommitmentTransaction, Delivery, Pause
@@ -66,9 +67,7 @@ class Confirming:
 
     def due(self) -> dict[int, int]:
         """Each delivery's job. One that is in the midst of being sent is asked about as a whole."""
-        # A time that is further off than any wait was set before the clock stepped back.
-        now, longest = time.time(), max(LONGEST_WAIT_SECONDS, self.patience, *RESPITE_SECONDS)
-        is_due = ~Delivery.due_at.between(now, now + 2 * longest)
+        is_due = has_come(Delivery.due_at, max(LONGEST_WAIT_SECONDS, self.patience))
         untried = select(Delivery.job_id).filter_by(
             destination=self.destination, state=DeliveryState.PENDING, tries=0, begun=True
         )

@@ -13,6 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session, aliased, contains_eager
 
 from agent.archive import audit
+from agent.archive.backoff import has_come, next_try
 from agent.archive.confirmations import await_confirmation, record
 from agent.archive.integrity import Stored
 from agent.archive.states import UNFINISHED, DeliveryState, Status
@@ -26,7 +27,6 @@ from agent.dimse.scu import Answer, Fate, UnreachableError
 from pipelines.contract import InputError
 
 log = structlog.get_logger()
-LONGEST_WAIT_SECONDS = 60
 # Counted in tries, a minute apart, so that a step of the clock cannot cut the day short.
 OBJECTIONS_TO_REPORT, MOST_OBJECTIONS = 10, 24 * 60 + 5
 
@@ -111,9 +111,7 @@ class Outbox:
         return query.where(*self.pending, ~revising.exists(), ~ahead.exists())
 
     def due(self) -> Sequence[Delivery]:
-        # A time that is further off than any wait was set before the clock stepped back.
-        now = time.time()
-        is_due = ~Delivery.due_at.between(now, now + 2 * LONGEST_WAIT_SECONDS)
+        is_due = has_come(Delivery.due_at)
         anything = select(Delivery.id).where(*self.pending, is_due)
         with self.archive.reading() as db:
             if not db.scalars(anything.limit(1)).first():
@@ -197,6 +195,6 @@ def apply(delivery: Delivery, answer: Answer) -> audit.Event | None:
     if answer.fate is Fate.REFUSED or delivery.objections >= MOST_OBJECTIONS:
         delivery.state = DeliveryState.REFUSED
         return audit.NOT_SENT
-    delivery.due_at = time.time() + min(2 ** min(delivery.tries, 6), LONGEST_WAIT_SECONDS)
+    delivery.due_at = next_try(delivery.tries)
     is_lasting = answer.fate is Fate.OBJECTED and delivery.objections == OBJECTIONS_TO_REPORT
     return audit.DELAYED if is_lasting else None

@@ -13,7 +13,7 @@ from typing import Any, Self
 import structlog
 from pydicom import Dataset
 from pydicom.uid import UID
-from pynetdicom import AllStoragePresentationContexts, evt
+from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from sqlalchemy.exc import SQLAlchemyError
@@ -27,6 +27,7 @@ from agent.config.tls import tls_context
 from agent.dicom.files import syntaxes_for
 from agent.dimse import workarounds
 from agent.dimse.association import TUNED, application_entity
+from agent.dimse.uids import STORAGE_CLASSES
 from agent.intake.commitment import Desk
 from agent.intake.receiving import SUCCESS, Visit
 from agent.intake.reception import Reception
@@ -53,8 +54,7 @@ class Listener:
         self.ae.maximum_associations = sys.maxsize  # it would count connections that ask nothing
         self.ae.require_called_aet = True
         self.ae.add_supported_context(Verification)
-        for context in AllStoragePresentationContexts:  # the acceptor's order of syntaxes wins
-            kind = str(context.abstract_syntax)
+        for kind in STORAGE_CLASSES:  # the acceptor's order of syntaxes wins
             self.ae.add_supported_context(kind, [*syntaxes_for(kind)])
 
     def __enter__(self) -> Self:

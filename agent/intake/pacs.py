@@ -22,6 +22,7 @@ from agent.archive.tables import Patient, Series, Shortfall
 from agent.config.schema import Config
 from agent.dicom.files import text
 from agent.dicom.result_header import item
+from agent.dimse.uids import ONE_UID
 from agent.intake.receiving import Visit
 from pipelines.contract import InputError
 
@@ -31,7 +32,6 @@ MOST_MATCHES = 1000
 TOO_MANY = f"A query had over {MOST_MATCHES} matches."
 RETRIEVE_SECONDS = 600  # a PACS may be silent until a whole series has moved
 UNFETCHED = "Its retrieval from the PACS has not been completed."
-ONE_UID = re.compile(r"(?=.{1,64}$)[0-9][0-9.]*")
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 
 import structlog
@@ -11,6 +10,7 @@ from sqlalchemy import delete, select, update
 from sqlalchemy.orm import undefer
 
 from agent.archive import audit
+from agent.archive.backoff import has_come, next_try
 from agent.archive.store import Archive
 from agent.archive.tables import CommitmentRequest
 from agent.config.schema import Config
@@ -21,7 +21,6 @@ from agent.intake.listener import Listener
 from agent.intake.vouching import judge
 
 log = structlog.get_logger()
-LONGEST_WAIT_SECONDS = 60
 MOST_TRIES = 7 * 24 * 60  # a minute apart
 
 
@@ -42,9 +41,7 @@ class Reporter:
         self.caller, self.peer = Caller.of(listener.config), listener.config.peers[name]
 
     def turn(self) -> float | None:
-        # A time that is further off than any wait was set before the clock stepped back.
-        now = time.time()
-        is_due = ~CommitmentRequest.due_at.between(now, now + 2 * LONGEST_WAIT_SECONDS)
+        is_due = has_come(CommitmentRequest.due_at)
         due = select(CommitmentRequest).filter_by(peer=self.name).where(is_due)
         first = due.order_by(CommitmentRequest.tries, CommitmentRequest.id).limit(1)
         with self.archive.reading() as db:
@@ -63,7 +60,7 @@ class Reporter:
         with self.archive.writing() as db:
             for each in db.scalars(unanswered).all():
                 each.tries += 1
-                each.due_at = time.time() + min(2 ** min(each.tries, 6), LONGEST_WAIT_SECONDS)
+                each.due_at = next_try(each.tries)
                 if each.tries >= MOST_TRIES:
                     db.delete(each)
                     audit.record(db, audit.COMMITMENT_UNREPORTED, each.sender, transaction=each.uid)

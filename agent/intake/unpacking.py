@@ -10,7 +10,6 @@ from io import BytesIO
 from pydicom import uid
 from pydicom.filereader import read_dataset, read_preamble
 from pydicom.tag import Tag
-from pynetdicom import AllStoragePresentationContexts
 
 from agent.archive.shortfalls import FILE
 from agent.common.limits import MOST_BYTES_IN_MEMORY, MOST_FRAMES
@@ -18,14 +17,12 @@ from agent.dicom.files import syntaxes_for, text
 from agent.dicomweb.multipart import Unpacker
 from agent.dicomweb.outcomes import CANNOT_UNDERSTAND, UNKNOWN_CLASS, UNKNOWN_SYNTAX, Outcome
 from agent.dimse.encoding import file_start
+from agent.dimse.uids import ONE_UID, STORAGE_CLASSES
 from agent.intake.lost_objects import Clue, clue_in
-from agent.intake.pacs import ONE_UID
 from agent.intake.receiving import Visit
 from agent.intake.spooling import START_BYTES, Spool
 from agent.intake.survey import PREAMBLE_BYTES
 from pipelines.contract import InputError
-
-STORAGE_CLASSES = {str(each.abstract_syntax) for each in AllStoragePresentationContexts}
 
 
 class TooManyError(InputError):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pynetdicom import AllStoragePresentationContexts
 from sqlalchemy import select
 
 from agent.archive.integrity import DamageError
@@ -12,8 +11,8 @@ from agent.archive.store import Archive
 from agent.archive.tables import Instance
 from agent.dicom.commitment import Reason, Reference, Report, Request
 from agent.dicom.files import read_header, text
+from agent.dimse.uids import STORAGE_CLASSES
 
-CLASSES = {str(each.abstract_syntax) for each in AllStoragePresentationContexts}
 BATCH = 500
 
 
@@ -36,7 +35,7 @@ def copies_from(archive: Archive, uids: Sequence[str], sender: str) -> dict[str,
 
 
 def why_not(archive: Archive, reference: Reference, copy: Instance | None) -> Reason | None:
-    if reference.kind not in CLASSES:
+    if reference.kind not in STORAGE_CLASSES:
         return Reason.CLASS_NOT_SUPPORTED
     if not copy:
         return Reason.NO_SUCH_OBJECT
