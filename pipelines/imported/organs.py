@@ -6,8 +6,9 @@ import re
 import tomllib
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from importlib.resources import files
+from itertools import chain, count
 from typing import Any
 
 from pipelines.contract import InputError
@@ -17,37 +18,46 @@ Namer = Callable[[str], str | None]
 
 TABLE = tomllib.loads((files("pipelines.imported") / "organs.toml").read_text("utf-8"))
 SIDES = {"left": "L", "l": "L", "right": "R", "r": "R"}
+LONGEST_NAME = 16  # in TG-263, since some planning systems take no more
+ROOM = LONGEST_NAME - 1  # leaves one for the ~ of a cut structure
 
 
 def organs_of(labels: Labels, standard: Namer, renamed: Mapping[str, str]) -> tuple[Organ, ...]:
     """Labels that get one name are united. One that is `renamed` to nothing is left out."""
     if strange := sorted(renamed.keys() - labels.keys()):
         raise InputError(f"The model has no label '{strange[0]}'. It has {', '.join(labels)}.")
-    called, spelt = defaultdict(list), dict[str, str]()
+    called, spelt, coined = defaultdict(list), dict[str, str](), set[str]()
     for label, values in labels.items():
         if label not in renamed:
-            name = name_of(label, standard) or f"Label_{values[0]}"
+            if not (name := known_name(label, standard)):
+                coined.add(name := patterned(label) or f"Label_{values[0]}")
         elif not (name := standard(renamed[label]) or renamed[label]):
             continue
+        elif len(name) > LONGEST_NAME and not standard(name):
+            raise InputError(f"'{name}' has {len(name)} characters; TG-263 allows {LONGEST_NAME}.")
         called[spelt.setdefault(name.casefold(), name)].append(label)
     if not called:
         raise InputError("No label is left to draw.")
+    short = shortened(called, coined, standard)
     return tuple(
         Organ.model_validate(
-            {"name": name, "called": its, "labels": sorted({n for e in its for n in labels[e]})}
+            {"name": short[name], "called": its}
+            | {"labels": sorted({n for each in its for n in labels[each]})}
             | facts_on(name)
         )
         for name, its in called.items()
     )
 
 
-def name_of(label: str, standard: Namer) -> str:
-    """TG-263's, or else the label in its pattern, so that its side can still be checked."""
+def known_name(label: str, standard: Namer) -> str | None:
     label = label.removeprefix("OAR_")
-    if name := TABLE["labels"].get(label) or standard(label):
-        return name
-    plain = unicodedata.normalize("NFKD", label).encode("ascii", "ignore").decode()
-    words = re.findall(r"[A-Za-z0-9]+", plain)
+    return TABLE["labels"].get(label) or standard(label)
+
+
+def patterned(label: str) -> str:
+    """In TG-263's pattern, so that its side can still be checked."""
+    plain = unicodedata.normalize("NFKD", label.removeprefix("OAR_")).encode("ascii", "ignore")
+    words = re.findall(r"[A-Za-z0-9]+", plain.decode())
     if len(sides := [word for word in words if word.lower() in SIDES]) == 1 < len(words):
         words.remove(sides[0])
         return f"{titled(words)}_{SIDES[sides[0].lower()]}"
@@ -55,7 +65,35 @@ def name_of(label: str, standard: Namer) -> str:
 
 
 def titled(words: list[str]) -> str:
-    return "_".join(word[0].upper() + word[1:] for word in words)[:60]
+    return "_".join(word[0].upper() + word[1:] for word in words)
+
+
+def shortened(names: Collection[str], coined: set[str], standard: Namer) -> dict[str, str]:
+    """Of the `coined` ones. No two become one, and the sides of a pair keep one stem."""
+    long = [name for name in names if name in coined and len(name) > ROOM]
+    short = {name: name for name in names if name not in long}
+    stems = {re.sub("_[LR]$", "", name).casefold(): name for name in short}
+    for name in long:
+        stem = re.sub("_[LR]$", "", name)
+        side = name.removeprefix(stem)
+        for mark in chain([""], (f"^{number}" for number in count(2))):
+            tried = abbreviated(stem, ROOM - len(side) - len(mark)) + mark
+            if not standard(tried + side) and stems.setdefault(tried.casefold(), stem) == stem:
+                break
+        short[name] = tried + side
+    return short
+
+
+def abbreviated(stem: str, room: int) -> str:
+    """The longest words lose their last letters. Numbers stay, since they tell ribs apart."""
+    words = stem.split("_")
+    while len("_".join(words)) > room:
+        spare = [len(re.sub(r"\d", "", word)) for word in words]
+        longest = max(reversed(range(len(words))), key=spare.__getitem__)
+        if spare[longest] < 2:
+            break
+        words[longest] = re.sub(r"\D(?=\d*$)", "", words[longest])
+    return "_".join(words)[:room].rstrip("_")
 
 
 def facts_on(name: str) -> dict[str, Any]:

@@ -2,7 +2,7 @@ import csv
 
 import pytest
 
-from agent.common.structure_names import every_name, standard_name
+from agent.common.structure_names import every_name, partial_name, standard_name
 from pipelines.contract import InputError
 from pipelines.imported import rai
 from pipelines.imported.organs import TABLE, organs_of
@@ -58,6 +58,21 @@ def test_an_unknown_label_keeps_its_words_and_its_side_and_is_left_as_drawn():
     assert {(o.holds_air, o.one_piece, o.zone_mm, o.cm3) for o in found} == {
         (True, False, None, None)
     }
+
+
+def test_long_labels_get_names_that_a_planning_system_keeps_apart():
+    lobes = [
+        f"lung_{lobe}_lobe_{side}" for lobe in ("upper", "lower") for side in ("left", "right")
+    ]
+    alike = [f"lymph node level {level} left" for level in ("VIIa", "VIIb", "VIIbis")]
+    labels = [*lobes, "intervertebral_disc_T10", *alike, "Lym_No_Le_VI_R", "a_b_c_d_e_f_g_h_i_j"]
+    names = [organ.name for organ in organs(labels)]
+    assert names[:3] == ["Lung_Uppe_Lob_L", "Lung_Uppe_Lob_R", "Lung_Lowe_Lob_L"]
+    assert names[4] == "Interv_Disc_T10"
+    assert len({name.casefold() for name in names}) == len(labels)
+    assert max(len(partial_name(name)) for name in names) == 16
+    with pytest.raises(InputError, match="17 characters; TG-263 allows 16"):
+        organs(["a"], a="Seventeen_Letters")
 
 
 def test_the_site_renames_unites_and_drops_labels():
