@@ -55,6 +55,8 @@ def best_of(
 
     Where the scan ends in the organ, they may well.
     """
+    if rivals[0].open_ended and rivals[0].cut:  # a cord that stops short yields to a whole one
+        rivals = sorted(rivals, key=lambda each: each.cut or not volume_cm3(each.mask))
     ranked = sorted(rivals, key=lambda each: (each.carried, each.source != (preferred or "")))
     best = next((each for each in ranked if volume_cm3(each.mask)), None)
     first, main = preferred or ranked[0].source, any(each.main for each in rivals)

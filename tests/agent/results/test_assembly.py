@@ -50,6 +50,16 @@ def test_one_source_is_picked_and_a_stand_in_is_held(own, rai, settings, source,
 
 
 @pytest.mark.parametrize(
+    ("depth", "settings", "source"),
+    [(9, "", "neck"), (0, "", "own"), (9, 'structures.source = { SpinalCord = "own" }', "own")],
+)
+def test_a_cord_that_stops_short_yields_to_a_whole_one(depth, settings, source):
+    cords = [box("SpinalCord", cut=True), box("SpinalCord", source="neck", depth=depth)]
+    sent, ruling, _ = made(cords, settings)
+    assert (sent["SpinalCord"].source, ruling) == (source, "released")
+
+
+@pytest.mark.parametrize(
     ("finding", "settings", "stays"),
     [
         (doubt("Larynx is odd.", "own"), "", True),
