@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import date
@@ -17,10 +16,11 @@ from agent.archive.records import Record
 from agent.archive.states import JobState, Status
 from agent.archive.store import namesakes
 from agent.archive.tables import Atlas, Dose, Job, Patient, Series
-from agent.common.structure_names import NO_ALIASES, Aliases, standard_name
+from agent.common.structure_names import NO_ALIASES, Aliases
 from agent.dicom.rtdose import DOSE
 from agent.reports.dose_charts import GLAND
-from agent.reports.doses import plannings_of
+from agent.reports.doses import place_of, plannings_of
+from agent.reports.roi_names import anonymous, words_that_name
 from agent.reports.trend import DAYS_PER_MONTH
 from agent.reports.volumes import Planned, days_replanned, planned_on, volumes_of
 
@@ -78,8 +78,11 @@ def visits_of(db: Session, key: str, aliases: Aliases = NO_ALIASES) -> list[Coho
     dosed = {(p.planning.day, p.planning.modality): p.exposures for p in planned if p.plans == 1}
     gap = why_no_first_plan(planned, days_replanned(db, key))
     first = {} if gap else planned[0].exposures
-    telling, caveats = words_that_name(db, key), [UNUSED] * has_unused_dose(db, key)
-    caveats += [DUE] * any(dose.due for each in planned for dose in each.planning.doses)
+    shown = anonymous({name for *_, name in volumes}, words_that_name(db, key))
+    caveats = [UNUSED] * has_unused_dose(db, key)
+    doses = [dose for each in planned for dose in each.planning.doses]
+    caveats += [DUE] * any(dose.due for dose in doses)
+    caveats += {note for dose in doses for note in place_of(db, dose).notes}
     for (day, modality, name), volume in sorted(volumes.items()):
         dose, here = first.get(name), dosed.get((day, modality), {}).get(name)
         row = CohortRow(
@@ -87,7 +90,7 @@ def visits_of(db: Session, key: str, aliases: Aliases = NO_ALIASES) -> list[Coho
             visit=days.index(day) + 1,
             months=months_between(next(filter(None, days), ""), day),
             modality=modality,
-            structure=name if standard_name(name) == name else telling.sub("[patient]", name),
+            structure=shown[name],
             cm3=round(volume.cm3, 3),
             partial=volume.partial,
             is_baseline=volume.is_baseline,
@@ -138,15 +141,6 @@ def months_between(start: str, day: str) -> float | None:
     with suppress(ValueError):
         return round((date.fromisoformat(day) - date.fromisoformat(start)).days / DAYS_PER_MONTH, 1)
     return None
-
-
-def words_that_name(db: Session, key: str) -> re.Pattern[str]:
-    """People type a patient's name or ID into an ROI's."""
-    series = db.scalars(select(Series).filter_by(patient_key=key)).all()
-    said = {word for each in series for word in re.split(r"[\^=\s]", each.patient_name)}
-    said |= {word for each in series for word in (each.patient.patient_id, each.birth_date)}
-    words = sorted((re.escape(word) for word in said if len(word) > 2), key=len, reverse=True)
-    return re.compile(rf"(?<![^\W\d_])({'|'.join(words) or '(?!)'})(?![^\W\d_])", re.IGNORECASE)
 
 
 def cohort(db: Session, aliases: Aliases) -> list[CohortRow]:

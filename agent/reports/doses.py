@@ -17,6 +17,10 @@ from agent.archive.store import namesakes
 from agent.archive.tables import Dose, DoseFigures, Patient, Series
 
 STANDING = (*UNDECIDED, JobState.RELEASED)
+UNPLACED = (
+    "CTs of several days share its frame of reference, and its study has none of them. "
+    "It is taken for a dose on the first."
+)
 
 
 @dataclass(frozen=True)
@@ -80,15 +84,42 @@ class Planning:
     doses: list[Dose]
 
 
+@dataclass(frozen=True)
+class Place:
+    """The scan that a dose was planned on, and the studies of other days' CTs in its frame.
+
+    Contours on those lie within the grid, but are not the anatomy that it was computed for.
+    """
+
+    scan: Series | None
+    other_studies: set[str]
+    notes: list[str]
+
+    def has(self, db: Session, figures: DoseFigures) -> bool:
+        others = self.other_studies
+        return not others or db.get_one(Series, figures.series_uid).study_uid not in others
+
+
+def place_of(db: Session, dose: Dose) -> Place:
+    theirs = Series.patient_key.in_(namesakes(dose.series.patient.patient_id))
+    near = select(Series).where(theirs, Series.modality.in_(SCANS))
+    near = near.filter_by(frame_uid=dose.frame_uid).order_by(Series.modality, Series.study_date)
+    scans = [s for s in db.scalars(near).all() if person_of(s).may_be(person_of(dose.series))]
+    if not scans:
+        return Place(None, set(), [])
+    cts = [each for each in scans if each.modality == "CT"]
+    own = [each for each in cts if each.study_uid == dose.series.study_uid]
+    scan = (own or scans)[0]
+    others = {each.study_uid for each in cts if each.study_date != scan.study_date}
+    return Place(scan, others - {scan.study_uid}, [UNPLACED] * bool(others and not own))
+
+
 def plannings_of(db: Session, patient_key: str) -> list[Planning]:
     """The earliest first."""
     theirs = namesakes(db.get_one(Patient, patient_key).patient_id)
     frames = defaultdict(list)
     for dose in db.scalars(select(Dose).where(Dose.patient_key.in_(theirs)).order_by(Dose.id)):
-        near = select(Series).where(Series.patient_key.in_(theirs), Series.modality.in_(SCANS))
-        near = near.filter_by(frame_uid=dose.frame_uid).order_by(Series.modality, Series.study_date)
-        scans = (s for s in db.scalars(near).all() if person_of(s).may_be(person_of(dose.series)))
-        scan = next(scans, None)
+        scan = place_of(db, dose).scan
         if dose.series.patient_key == dose.patient_key:
             owner, modality = (scan.patient_key, scan.modality) if scan else (dose.patient_key, "")
             frames[owner, (scan or dose.series).study_date, modality, dose.frame_uid].append(dose)
@@ -102,9 +133,11 @@ def plannings_of(db: Session, patient_key: str) -> list[Planning]:
 def standing_figures(db: Session, dose: Dose) -> list[DoseFigures]:
     """The last has the last word: an approved set over a draft, then the later one."""
     query = select(DoseFigures).filter_by(dose_id=dose.id).options(undefer(DoseFigures.structures))
+    place = place_of(db, dose)
     found = [
         each
-        for each in db.scalars(query)
+        for each in db.scalars(query).all()
+        if place.has(db, each)
         if not each.job or (each.job.state in STANDING and not each.job.is_refiled)
     ]
 
