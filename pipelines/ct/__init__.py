@@ -51,6 +51,7 @@ def run(
 ) -> Result:
     from pipelines.ct.anatomy import appraise
     from pipelines.ct.neck.course import marked
+    from pipelines.ct.outline import doubts_about
     from pipelines.imaging.body import body_of
 
     with ThreadPoolExecutor(1) as aside:  # neither keeps all the cores busy
@@ -69,6 +70,8 @@ def run(
         glands = partial(tubarial_glands, tubarial, ct.image, midpoint)
         parts.append(attempt(tubarial.card.name, glands))
     landmarks = masks_in(parts)
+    inner = [mask for name, mask in landmarks.items() if name != EXTERNAL]
+    parts.append(Result(findings=doubts_about(landmarks[EXTERNAL], inner)))
     for other in organs:
         drawing = partial(imported_organs, other, ct.image, midpoint, landmarks)
         parts.append(attempt(other.card.name, drawing))

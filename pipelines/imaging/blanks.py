@@ -6,18 +6,55 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
-from pipelines.imaging.geometry import box_around, corners, cropped, to_index, voxels, widened
+from pipelines.imaging.geometry import (
+    Bools,
+    Floats,
+    box_around,
+    corners,
+    cropped,
+    to_index,
+    voxels,
+    widened,
+)
 
 BLANK_HU = -950
 PADDING_HU = -1100  # below any air: scanners mark what lies outside the field of view so
+TISSUE_HU = -300
+FLATTEST_SKIN_MM = 400  # its radius of curvature
 
 
 def meets_blank(ct: sitk.Image, mask: sitk.Image) -> bool:
-    """Whether the image ends at the mask though its grid goes on: padding, or blank slices."""
+    """Whether the image ends at the mask though its grid goes on.
+
+    It does so at padding, at blank slices, and at a face that was blanked to hide who it is.
+    """
     crop = cropped(mask)
-    near = ct[box_around(to_index(ct, corners(crop)).round(), ct.GetSize(), margin=2)]
+    box = box_around(to_index(ct, corners(crop)).round(), ct.GetSize(), margin=2)
+    assert box
+    near, (columns, rows, levels) = ct[box], box
     hu, inside = sitk.GetArrayViewFromImage(near), voxels(widened(crop, near))
     rim = ndimage.binary_dilation(inside, iterations=2) & ~inside
     blank = (hu < BLANK_HU).all((1, 2), keepdims=True) | (hu < PADDING_HU)
+    planes, (across, down, _) = sitk.GetArrayViewFromImage(ct)[levels], ct.GetSpacing()
+    erased = np.array(
+        [
+            erased_rows(plane, down, across)[rows, None]
+            | erased_rows(plane.T, across, down)[None, columns]
+            for plane in planes
+        ]
+    )
+    size = np.count_nonzero(rim)
     # Streaks from fillings dip below air too, but over a sliver of the surface.
-    return bool(np.count_nonzero(rim & blank) > 0.02 * np.count_nonzero(rim))
+    return bool(
+        np.count_nonzero(rim & blank) > 0.02 * size or np.count_nonzero(rim & erased) > 0.005 * size
+    )
+
+
+def erased_rows(plane: Floats, down_mm: float, across_mm: float) -> Bools:
+    """Blank ones, beyond a row in which the patient ends along a straighter line than skin has."""
+    erased = np.zeros(len(plane), bool)
+    if len(shown := np.flatnonzero(plane.max(1) >= BLANK_HU)):
+        longest_chord = np.sqrt(8 * FLATTEST_SKIN_MM * down_mm)
+        ends = np.count_nonzero(plane[shown[[0, -1]]] > TISSUE_HU, 1) * across_mm > longest_chord
+        erased[: shown[0]], erased[shown[-1] + 1 :] = ends
+    return erased

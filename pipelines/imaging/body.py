@@ -31,6 +31,8 @@ FAT_HU, MUSCLE_HU, SOFT_TISSUE_HU = (-150, -60), (20, 80), (-150, 100)
 OPEN_MOUTH_MM2 = 2000
 THICKEST_BOARD_MM, NARROWEST_BOARD_MM, OVERHANG_MM = 64, 120, 12
 HOLLOW_MM2, HOLLOW_HU, WALL_MM, THIN_WALLED = 3000, -910, 12, 0.15
+AIR_HU, LUNG_HU, LEAST_LUNG_MM3 = -950, (-900, -450), 20_000
+LEAST_CHEST_WALL, MOST_OPEN_AIR = 0.3, 0.1
 
 
 def body_of(ct: sitk.Image) -> sitk.Image:
@@ -44,9 +46,10 @@ def body_of(ct: sitk.Image) -> sitk.Image:
         coarse[:] = opened(plane > SKIN_HU, mm[1:])[*across]
     if not dense.any():
         return nothing_on(ct)
-    used = holding_box(dense)
+    lungs = lungs_in(dense, sampled, mm * steps)
+    used = holding_box(dense | lungs)
     near, cavities = np.zeros((2, *dense.shape), bool)
-    near[used], cavities[used] = rough_body(dense[used], sampled[used], mm * steps)
+    near[used], cavities[used] = rough_body(dense[used], lungs[used], sampled[used], mm * steps)
     near[used] = ndimage.maximum_filter(near[used], 3)
     if not near.any():
         return nothing_on(ct)
@@ -70,9 +73,35 @@ def opened(plane: Bools, mm: Floats) -> Bools:
     return plane
 
 
-def rough_body(dense: Bools, hu: Floats, mm: Floats) -> tuple[Bools, Bools]:
+def lungs_in(dense: Bools, hu: Floats, mm: Floats) -> Bools:
+    """Where the field of view cuts a lung open, it is no hole, and has to be told by its values.
+
+    Unlike foam, it meets no air: only tissue, and the padding that fills the scan's corners.
+    """
+    light = (hu > AIR_HU) & ~dense
+    in_plane = ndimage.generate_binary_structure(2, 1)[None]
+    labels, _ = ndimage.label(ndimage.binary_opening(light, in_plane))
+    sizes, lungs = np.bincount(labels.ravel()) * mm.prod(), np.zeros_like(dense)
+    for number, tight in enumerate(ndimage.find_objects(labels), 1):
+        if sizes[number] < LEAST_LUNG_MM3:
+            continue
+        box = tuple(slice(max(each.start - 1, 0), each.stop + 1) for each in tight)
+        part = filled(labels[box] == number, 0)
+        rim = ndimage.binary_dilation(part, in_plane) & ~part
+        air = (hu[box] <= AIR_HU) & (hu[box] != hu[box[0], :1, :1])
+        if (
+            share_within(hu[box][part], LUNG_HU) > 0.5
+            and np.count_nonzero(rim & dense[box]) > LEAST_CHEST_WALL * np.count_nonzero(rim)
+            and np.count_nonzero(rim & air) < MOST_OPEN_AIR * np.count_nonzero(rim)
+        ):
+            lungs[box] |= part | (rim & light[box])
+    return lungs
+
+
+def rough_body(dense: Bools, lungs: Bools, hu: Floats, mm: Floats) -> tuple[Bools, Bools]:
     """The body, and those of its cavities that a slice shows open to the air, as a mouth."""
-    whole = solid = filled(dense, 0)
+    solid = filled(dense, 0)
+    whole = solid | lungs
     for axis in (1, 2):
         whole = filled(whole, axis, OPEN_MOUTH_MM2 * mm[axis] / mm.prod())
     whole = filled(whole, 0) & ~hollows(solid, dense, hu, mm)
@@ -167,13 +196,11 @@ def skin(dense: Bools, near: Bools, cavities: Bools, steps: Steps, mm: Floats) -
         lift_off_board(np.rot90(body, turns), np.rot90(dense, turns), np.roll(mm, turns))
     if not body.any():
         return body
-    box = holding_box(body)
+    plugs = enlarged(cavities, steps, dense.shape)
+    box = holding_box(body | plugs)
     if cavities.any():
-        plugs, joints = (
-            enlarged(each, steps, dense.shape)[box]
-            for each in (cavities, ndimage.maximum_filter(cavities, 3))
-        )
-        body[box] |= joints & ndimage.grey_closing(body[box] | plugs, steps | 1)
+        joints = enlarged(ndimage.maximum_filter(cavities, 3), steps, dense.shape)[box]
+        body[box] |= joints & ndimage.grey_closing(body[box] | plugs[box], steps | 1)
     body[box] = filled(body[box][None], 0)[0]
     return body
 

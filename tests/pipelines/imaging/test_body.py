@@ -63,5 +63,21 @@ def test_a_lung_behind_a_thin_chest_wall_is_inside():
     assert outline_with(rod(0, 25, 48), -850)[HEAD & (Y > 0)].mean() > 0.98
 
 
+@pytest.mark.parametrize("padding", [-1000, -3024, None])
+@pytest.mark.parametrize("radius", [100, 130])
+def test_a_lung_that_the_field_of_view_cuts_open_is_inside_and_foam_is_not(padding, radius):
+    trunk, foam = block((-165, 165), (-80, 60)), block((-60, 60), (60, 85))
+    lungs = (rod(-90, -10, 58) | rod(90, -10, 58)) & trunk
+    hu = np.where(trunk, np.where(lungs, -820, 20), np.where(foam, -850, -1000))
+    hu = hu + np.random.default_rng(0).normal(0, 25, hu.shape).round()
+    seen = rod(0, 0, radius) if padding else block((-radius, radius), (-150, 150))
+    hu[~seen], columns = padding or 0, seen.any((0, 1)) | bool(padding)
+    ct = upright(hu[..., columns].astype(np.float32), SPACING, (0, 0, 0))
+    body = voxels(widened(body_of(ct), ct))
+    for part, least in ((lungs, 0.95), (trunk, 0.95)):
+        assert body[(part & seen)[..., columns]].mean() > least
+    assert body[foam[..., columns]].mean() < 0.05
+
+
 def test_a_scan_of_air_has_no_body():
     assert not volume_cm3(body_of(upright(np.full((4, 9, 9), -1000.0), SPACING, (0, 0, 0))))
