@@ -57,7 +57,10 @@ def plan_of(db: Session, planning: doses.Planning, dose: Dose) -> dict[str, obje
         "dose": dose,
         "day": planning.day,
         "rows": rows,
-        "problems": [problem for each in figures for problem in each.problems],
+        "problems": [
+            *doses.place_of(db, dose).notes,
+            *(problem for each in figures for problem in each.problems),
+        ],
         "chart": charts.embedded(dose_volume([("", curves)])) if curves else None,
     }
 

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from agent.archive.records import CARRIED, Record
 from agent.archive.states import Ruling
 from agent.archive.tables import Dose, DoseFigures, Job, Review
-from agent.reports.doses import current, treating
+from agent.reports.doses import current, place_of, treating
 
 SCORES = ("dice", "surface_dice", "hd95_mm", "added_path_mm")
 RECENT, USUAL = 10, 100
@@ -93,10 +93,10 @@ def dose_differences(db: Session) -> dict[tuple[int, str], list[float]]:
     frames, found = defaultdict(list), defaultdict(list)
     for dose in db.scalars(select(Dose)):
         frames[dose.series.patient.patient_id, dose.frame_uid].append(dose)
-    used = {dose.id for doses in frames.values() for dose in treating(current(doses))}
+    used = {d.id: place_of(db, d) for doses in frames.values() for d in treating(current(doses))}
     results, sets = defaultdict(list), {}
-    for each in db.scalars(select(DoseFigures)):
-        if each.job_id and each.dose_id in used:
+    for each in db.scalars(select(DoseFigures)).all():
+        if each.job_id and each.dose_id in used and used[each.dose_id].has(db, each):
             results[each.job_id].append(each)
         elif each.file_id:
             sets[each.dose_id, each.file_id] = each.means

@@ -76,12 +76,26 @@ class Dosing:
                     problems.append(f"It names another patient than {lead.path.name} does.")
                 elif is_turned_down(drawing, theirs):
                     self.notes.append(self.about(drawing.header, "It was REJECTED."))
+                elif is_of_another_visit(drawing, lead, theirs):
+                    said = f"It was drawn on another day's scan than that of {lead.path.name}."
+                    self.notes.append(self.about(drawing.header, said))
                 elif not repeats_a_set(drawing, theirs):
                     found = exposures_of(drawing, frame, grids, problems, metrics=self.metrics)
                     yield from (DoseRow(*about, drawing.uid, each) for each in found)
             except InputError as error:
                 problems.append(str(error))
             self.problems += [self.about(drawing.header, each) for each in problems]
+
+
+def is_of_another_visit(drawing: Drawing, dose: Header, drawings: Sequence[Drawing]) -> bool:
+    """Two days' CTs can share a frame of reference. A dose's own study tells which is its own."""
+
+    def shares(keyword: str, other: Drawing) -> bool:
+        return text(other.dataset, keyword) == text(dose.dataset, keyword)
+
+    own = {uid for each in drawings if shares("StudyInstanceUID", each) for uid in each.series_uids}
+    is_elsewhere = bool(own and drawing.series_uids) and own.isdisjoint(drawing.series_uids)
+    return is_elsewhere and drawing.names_a_ct and not shares("StudyDate", drawing)
 
 
 def repeats_a_set(drawing: Drawing, drawings: Sequence[Drawing]) -> bool:

@@ -125,7 +125,10 @@ def cases_of(patient_id: str, parts: Sequence[Part], keys: Iterable[str]) -> lis
         # A set that names no series joins those that do. An MR run may span many series.
         places = [key for key in cases if key[0] in near and not named]
         for key in places or filter(None, [own if own and own[0].modality == "CT" else near]):
-            doses = (p for p in parts if p.modality == DOSE and p.frame_uid == frame)
+            # A dose has its CT's study date, and another day's CT may share the frame.
+            days = {each.day for each in near if each.modality == "CT"} - {key[0].day}
+            dosed = (p for p in parts if p.modality == DOSE and p.frame_uid == frame)
+            doses = (p for p in dosed if key[0].modality != "CT" or p.day not in days)
             plans = (p for p in parts if p.modality == PLAN)
             case = cases.setdefault(key, Past(patient_id, names, list(key), [*plans, *doses]))
             case.others += [part] * (part not in case.others)
