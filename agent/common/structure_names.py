@@ -178,8 +178,13 @@ def both_sides(typed: str, aliases: Aliases = NO_ALIASES) -> list[str]:
 
 
 def partial_name(name: str) -> str:
-    """TG-263 marks a partly drawn organ with a tilde, ahead of its side."""
+    """TG-263 marks a partly drawn organ with a tilde, ahead of its side.
+
+    A planning system that keeps 16 characters would drop the side of a name that has them all.
+    """
     stem, side = split_side(name)
+    if side and len(name) == 16:
+        return f"{stem}~{side}"
     return f"{stem}~_{side}" if side else f"{name}~"
 
 

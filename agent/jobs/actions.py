@@ -119,7 +119,8 @@ class Actions:
             decision.note_on(job)
         refuse_for(news, job)
         names = [each.name for each in job.structures]
-        chosen = {name if name in names else name.replace("~", "") for name in only} or set(names)
+        named = {each.label(): each.name for each in job.structures} | {n: n for n in names}
+        chosen = {named.get(name, name.replace("~", "")) for name in only} or set(names)
         if unknown := chosen - set(names):
             raise InputError(f"Job {job_id} has no {min(unknown)}. It has {', '.join(names)}.")
         if not any(each.cm3 for each in job.structures if each.name in chosen) and only:

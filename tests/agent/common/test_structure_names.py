@@ -5,6 +5,7 @@ from agent.common import structure_names as names
 from agent.common.structure_names import (
     both_sides,
     colour_of,
+    every_name,
     glands_like,
     partial_name,
     standard_name,
@@ -65,6 +66,8 @@ def test_names_that_the_table_lacks_stay_as_they_are():
     assert asked == [["Kidney_L", "Kidney_R"], ["PTV_7000"], ["Heart"], ["Lens_L", "Lens_R"]]
     assert (colour_of("Kidney_L"), colour_of("GTVp")) == ((255, 60, 60),) * 2
     assert [*map(partial_name, ("Parotid_L", "Bone_Mandible"))] == ["Parotid~_L", "Bone_Mandible~"]
+    cut = {name: partial_name(name)[:16] for name in every_name()}
+    assert {name: standard_name(label) for name, label in cut.items()} == {n: n for n in cut}
 
 
 def test_what_looks_like_a_gland():
