@@ -18,12 +18,12 @@ from agent.config.schema import ConfigError
 from agent.console.server import Console
 from agent.delivery.confirming import Confirming, destinations_to_ask
 from agent.delivery.outbox import Outbox
+from agent.intake.cohorts.pulling import Puller
+from agent.intake.commitment.reporting import Reporter, peers_to_answer
 from agent.intake.hotfolder import HotFolder
 from agent.intake.listener import Listener
-from agent.intake.priors import Priors
-from agent.intake.pulling import Puller
-from agent.intake.reporting import Reporter, peers_to_answer
-from agent.intake.web_listener import WebListener
+from agent.intake.pacs.priors import Priors
+from agent.intake.stow.listener import WebListener
 from agent.jobs.dispatcher import Dispatcher
 from agent.jobs.release import reconsider
 from agent.monitoring.health import Health

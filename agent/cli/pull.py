@@ -21,7 +21,7 @@ from pipelines.contract import InputError
 if TYPE_CHECKING:
     from agent.archive.store import Archive
     from agent.config.schema import Config
-    from agent.intake.pacs import Key
+    from agent.intake.pacs.base import Key
     from agent.reports.pulls import EntryListing
 
 LOOK_SECONDS, INTERRUPTED = 1, 130
@@ -60,7 +60,7 @@ def pull(
     Ctrl-C stops it, and the same command goes on. With no list, it shows how far all have come.
     """
     from agent.archive import audit, pulls
-    from agent.intake.id_list import read_list
+    from agent.intake.cohorts.id_list import read_list
     from agent.reports.pulls import list_entries, patients_in
 
     if stop and (file or dry_run):

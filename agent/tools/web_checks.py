@@ -7,7 +7,7 @@ from agent.dicom.result_header import item
 from agent.dicomweb.client import connect
 from agent.dicomweb.qido import search
 from agent.dicomweb.stow import knock, store_nothing
-from agent.intake.web_listener import token_faults
+from agent.intake.stow.listener import token_faults
 from pipelines.contract import InputError
 
 NOBODY = "contourd-check"

@@ -4,8 +4,8 @@ from agent.archive import pulls
 from agent.config.schema import Limits
 from agent.dicom.files import text
 from agent.dimse.scu import UnreachableError
-from agent.intake.pacs import Pacs
-from agent.intake.pulling import Puller
+from agent.intake.cohorts.pulling import Puller
+from agent.intake.pacs.base import Pacs
 from agent.reports.pulls import list_entries
 from tests.support.scans import as_bytes
 

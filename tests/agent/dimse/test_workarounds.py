@@ -22,9 +22,9 @@ from agent.dicom.files import read
 from agent.dicom.synthetic import new_study
 from agent.dimse import workarounds
 from agent.dimse.scu import Caller, Fate, UnreachableError, contexts_for, send
+from agent.intake.commitment.reporting import Reporter
 from agent.intake.listener import Listener
 from agent.intake.receiving import Visit
-from agent.intake.reporting import Reporter
 from tests.support import wait_until
 from tests.support.commitment import INSTANCE, PUSH, Committer, calling, message, pairs
 from tests.support.ports import free_port
@@ -257,7 +257,7 @@ def test_a_report_after_the_reply_is_served_by_the_asker_itself(site, tmp_path, 
 
 # send_to_the_caller
 def test_a_caller_may_go_on_before_it_answers_a_report(site, monkeypatch):
-    monkeypatch.setattr("agent.intake.open_lines.GRACE_SECONDS", 0)
+    monkeypatch.setattr("agent.intake.commitment.open_lines.GRACE_SECONDS", 0)
     site.configure(scanner=f"answer_commitment = true\nport = {free_port()}")
     image, stored = series()[0], []
 

@@ -11,8 +11,8 @@ from agent.config.schema import Peer, Retention
 from agent.demo.scanner import transmit
 from agent.dicom.synthetic import new_study
 from agent.dimse.scu import UnreachableError
+from agent.intake.cohorts.pulling import Puller
 from agent.intake.listener import Listener
-from agent.intake.pulling import Puller
 from agent.upkeep.erasure import erase
 from agent.upkeep.restoring import hold_back
 from agent.upkeep.retention import expired

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from agent.archive.store import Archive
 from agent.config.schema import Config
-from agent.intake.dimse_pacs import DimsePacs
-from agent.intake.pacs import Pacs
-from agent.intake.web_pacs import WebPacs
+from agent.intake.pacs.base import Pacs
+from agent.intake.pacs.dimse import DimsePacs
+from agent.intake.pacs.web import WebPacs
 
 
 def pacs_named(archive: Archive, config: Config, name: str) -> Pacs:

@@ -12,9 +12,9 @@ from agent.config.schema import ConfigError
 from agent.demo.tps import PlanningSystem
 from agent.dicom.commitment import Reference, Request
 from agent.dimse import workarounds
+from agent.intake.commitment.reporting import Reporter
+from agent.intake.commitment.vouching import judge
 from agent.intake.listener import Listener
-from agent.intake.reporting import Reporter
-from agent.intake.vouching import judge
 from agent.tools.checkup import check_peer
 from agent.upkeep.erasure import erase
 from tests.support import wait_until
@@ -83,7 +83,7 @@ def test_only_a_peers_own_sound_objects_are_confirmed(any_site):
 def test_what_was_just_acknowledged_is_confirmed_on_the_open_association(
     site, listener, monkeypatch
 ):
-    monkeypatch.setattr("agent.intake.open_lines.GRACE_SECONDS", 0)
+    monkeypatch.setattr("agent.intake.commitment.open_lines.GRACE_SECONDS", 0)
     scan, reports = series()[:3], []
     handler = evt.EVT_N_EVENT_REPORT, lambda event: (reports.append(outcome(event)) or 0, None)
     wait_instead = workarounds.wait_instead_of_polling
@@ -145,8 +145,8 @@ def test_bad_requests_are_refused_and_none_is_kept_for_ever(site, listener, monk
     for bad in (message("1.2"), message("", [("1.2", "1.2")]), message("1.2", [("1.2", "")]), None):
         assert ask(site, bad) == 0x0115
     assert waiting(site) == []
-    monkeypatch.setattr("agent.intake.commitment.MOST_REQUESTS", 1)
-    monkeypatch.setattr("agent.intake.reporting.MOST_TRIES", 1)
+    monkeypatch.setattr("agent.intake.commitment.desk.MOST_REQUESTS", 1)
+    monkeypatch.setattr("agent.intake.commitment.reporting.MOST_TRIES", 1)
     assert (ask(site, said), ask(site, message("1.3", [("1.2", "1.2")]))) == (0, 0x0213)
     answer_all(listener)
     assert (waiting(site), site.events()[-1]) == ([], "commitment not reported")

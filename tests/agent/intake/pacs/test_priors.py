@@ -12,9 +12,9 @@ from agent.demo.scanner import transmit
 from agent.demo.tps import draw_structures
 from agent.dicom.result_header import item
 from agent.dicom.synthetic import new_study
-from agent.intake.dimse_pacs import CLASSES, FIND, GET
 from agent.intake.listener import Listener
-from agent.intake.priors import Priors
+from agent.intake.pacs.dimse import CLASSES, FIND, GET
+from agent.intake.pacs.priors import Priors
 from tests.support import wait_until
 from tests.support.clocks import Clocks
 from tests.support.plans import carried_in, ct, inheriting, planned

@@ -17,8 +17,8 @@ from agent.config.schema import Config
 from agent.dicom.commitment import Reason, Reference, Report, Request, words_for
 from agent.dimse import commitment
 from agent.dimse.scu import Caller, UnreachableError, is_success
+from agent.intake.commitment.vouching import judge
 from agent.intake.listener import Listener
-from agent.intake.vouching import judge
 
 log = structlog.get_logger()
 MOST_TRIES = 7 * 24 * 60  # a minute apart

@@ -17,10 +17,10 @@ from agent.archive.store import Archive
 from agent.archive.tables import PullEntry, Series
 from agent.config.schema import Config
 from agent.dimse.scu import UnreachableError
-from agent.intake.offers import offer_for
-from agent.intake.pacs import Entry, Key, Pacs
-from agent.intake.pull_limits import why_stop, why_wait
-from agent.intake.sources import pacs_named
+from agent.intake.cohorts.limits import why_stop, why_wait
+from agent.intake.cohorts.offers import offer_for
+from agent.intake.pacs.base import Entry, Key, Pacs
+from agent.intake.pacs.sources import pacs_named
 from pipelines.contract import InputError
 
 log = structlog.get_logger()

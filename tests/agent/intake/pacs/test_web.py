@@ -10,8 +10,8 @@ from agent.dicom.synthetic import new_study
 from agent.dicomweb.multipart import pack
 from agent.dicomweb.outcomes import model
 from agent.dimse.scu import UnreachableError
-from agent.intake.pacs import Entry, Study
-from agent.intake.sources import pacs_named
+from agent.intake.pacs.base import Entry, Study
+from agent.intake.pacs.sources import pacs_named
 from pipelines.contract import InputError
 from tests.support.ports import free_port
 from tests.support.scans import as_bytes, series

@@ -17,8 +17,8 @@ from agent.common.clock import CLOCK
 from agent.config.schema import Config
 from agent.dicom.drawings import MODALITIES
 from agent.dimse.scu import UnreachableError
-from agent.intake.pacs import Entry, Pacs
-from agent.intake.sources import pacs_named
+from agent.intake.pacs.base import Entry, Pacs
+from agent.intake.pacs.sources import pacs_named
 from pipelines.contract import InputError
 
 log = structlog.get_logger()

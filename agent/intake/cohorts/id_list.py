@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from pipelines.contract import InputError
 
 if TYPE_CHECKING:
-    from agent.intake.pacs import Key
+    from agent.intake.pacs.base import Key
 
 MOST_BYTES, MOST_ENTRIES, MOST_FAULTS_TOLD, MOST_TITLE_ROWS = 20 * 10**6, 10_000, 5, 20
 LONGEST: dict[Key, int] = {"PatientID": 64, "AccessionNumber": 16}

@@ -13,7 +13,7 @@ from agent.archive.states import UNFINISHED
 from agent.archive.store import Archive
 from agent.archive.tables import Job, Patient, PullClaim, PullEntry, Series
 from agent.config.schema import Config
-from agent.intake.priors import next_due
+from agent.intake.pacs.priors import next_due
 
 MOST_QUEUED = 20
 ARRIVING_SECONDS = 600

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from agent.config.rules import Rule, Value
 from agent.config.schema import Config
 from agent.inputs.facts import ON_BOARD_IMAGERS
-from agent.intake.id_list import why_unknown
-from agent.intake.pacs import Entry, Key, Pacs
+from agent.intake.cohorts.id_list import why_unknown
+from agent.intake.pacs.base import Entry, Key, Pacs
 from pipelines.contract import InputError
 
 # In the order of fetching, so that each finds what it refers to.

@@ -23,7 +23,7 @@ from agent.dicomweb.outcomes import XML
 from agent.dimse.scu import Caller, UnreachableError, contexts_for
 from agent.intake.listener import Listener
 from agent.intake.receiving import BROKEN_OFF
-from agent.intake.web_listener import WebListener
+from agent.intake.stow.listener import WebListener
 from agent.tools.checkup import check_web_peer
 from tests.support import wait_until
 from tests.support.ports import free_port
@@ -144,7 +144,7 @@ def test_only_a_peers_present_token_lets_in_and_none_is_written_down(site, http,
 def test_a_request_that_breaks_off_interrupts_its_series(site, http, ending, monkeypatch):
     slices = series()
     if ending == "silence":
-        monkeypatch.setattr("agent.intake.web_listener.IDLE_SECONDS", 1)
+        monkeypatch.setattr("agent.intake.stow.listener.IDLE_SECONDS", 1)
     with begin_post(site, slices[:11], is_all=ending == "no last boundary") as connection:
         if ending == "hung up":
             assert wait_until(http.listener.series_being_fed) == {slices[0].SeriesInstanceUID}
@@ -170,7 +170,7 @@ def test_requests_and_associations_share_one_limit(site, http):
 
 
 def test_silent_connections_keep_nobody_out(site, http, monkeypatch):
-    monkeypatch.setattr("agent.intake.idle_connections.MOST_SILENT_CONNECTIONS", 1)
+    monkeypatch.setattr("agent.intake.stow.idle_connections.MOST_SILENT_CONNECTIONS", 1)
     with socket.create_connection(("127.0.0.1", site.config.stow.port), 90) as silent:
         assert post(http, series()[:1]).status_code == 200
         assert silent.recv(1) == b""

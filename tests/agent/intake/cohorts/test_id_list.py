@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.intake.id_list import read_list, why_unknown
+from agent.intake.cohorts.id_list import read_list, why_unknown
 from pipelines.contract import InputError
 
 IDS = ["0012345", "AB-778"]

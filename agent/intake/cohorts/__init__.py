@@ -1,0 +1,1 @@
+"""Pull the patients of a list from the PACS."""

@@ -1,0 +1,1 @@
+"""Storage commitment on the node's own port."""

@@ -1,0 +1,1 @@
+"""STOW-RS as a way in."""
