@@ -19,7 +19,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from pipelines.imaging.fields import Volume
-from pipelines.registration.descent import Spline, minimise, sublattice, values_on
+from pipelines.registration.descent import Spline, Table, minimise, sublattice
+from pipelines.registration.reading import Reader
 
 DEPTH_STEP_MM = 0.8
 DEPTHS_MM = DEPTH_STEP_MM * np.arange(-1, 4)
@@ -124,32 +125,30 @@ class Model:
             in_plane(baseline.holding(tissue), DENOISE_MM),
             in_plane(depth.holding((ramp + 0.5).clamp(0, 1)), OUTLINE_BLUR_MM),
         ]
-        self.baseline = baseline.holding(torch.cat(channels))
+        self.baseline = Reader(baseline.holding(torch.cat(channels)))
         scan = carried.scan
         self.observed = in_plane(scan, DENOISE_MM)
         counted = (carried.depth > -AROUND_MM) & baseline.covers(points.values.movedim(0, -1))
         counted &= ~lost
-        self.known = scan.holding(torch.cat([self.observed, counted[None], points.values]))
+        self.known = Table(self.observed, counted[None].float(), points.values)
         deep = (carried.depth >= min(2, float(carried.depth.max()) / 2)) & ~lost
         self.brightening = float((scan.values[0] - carried.atlas)[deep].mean().nan_to_num())
         self.splines = Spline(scan, 10), Spline(scan, 12), Spline(scan, 20)
         self.strides = scan.tensor(GLOBAL_STRIDES)
+        self.ranks = scan.tensor(range(len(DEPTHS_MM) - 1))[:, None]
 
-    def predict(
-        self, points: Tensor, fitted: Sequence[Tensor], indices: Sequence[Tensor] | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """The expected intensities, and the gland's share of each voxel."""
-        shift, local_depth, shading = (
-            spline.field(knots, indices)
-            for spline, knots in zip(self.splines, fitted, strict=False)
-        )
-        depth, offset, gain, curve, blur, slice_blur, texture, brighter = fitted[3] * self.strides
-        sampled = self.baseline.at((points + shift).movedim(0, -1))
-        (before, detail, slice_detail, tissue), shares = sampled[:4], sampled[4:]
-        steps = (depth + local_depth - DEPTHS_MM[0]) / DEPTH_STEP_MM
-        passed = (
-            steps - self.baseline.tensor(range(len(DEPTHS_MM) - 1))[:, None, None, None]
-        ).clamp(0, 1)
+    def fields(self, fitted: Sequence[Tensor], indices: Sequence[Tensor] | None = None) -> Tensor:
+        """The shift, the local depth and two shadings, as (6, count)."""
+        pairs = zip(self.splines, fitted, strict=False)
+        return torch.cat([spline.field(knots, indices) for spline, knots in pairs]).flatten(1)
+
+    def predict(self, points: Tensor, fields: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
+        """At (3, count) points: the expected intensities, and the gland's share of each voxel."""
+        shift, local_depth, *shading = fields.split([3, 1, 1, 1])
+        depth, offset, gain, curve, blur, slice_blur, texture, brighter = numbers * self.strides
+        sampled, _ = self.baseline.at(points + shift)
+        before, detail, slice_detail, tissue, shares = sampled.split([1, 1, 1, 1, len(DEPTHS_MM)])
+        passed = ((depth + local_depth - DEPTHS_MM[0]) / DEPTH_STEP_MM - self.ranks).clamp(0, 1)
         share = shares[0] + (shares.diff(dim=0) * passed).sum(0)
         gland = self.level + self.brightening + brighter + shading[1]
         gland = gland + (tissue - self.level) * (0.7 + texture)
@@ -157,7 +156,7 @@ class Model:
         after = before + shares[1] * (self.fat - tissue) + share * (gland - self.fat)
         after = after + blur * detail + slice_blur * slice_detail
         after = after + offset + after * (gain + curve * (after - self.level))
-        return after * (1 + shading[0]), share
+        return (after * (1 + shading[0]))[0], share
 
 
 def fit_border(
@@ -167,12 +166,16 @@ def fit_border(
     model, rng = Model(carried, baseline, depth, points, lost), np.random.default_rng(0)
 
     def loss(*fitted: Tensor) -> Tensor:
-        indices = sublattice(model.known, SAMPLES, rng)
-        known = values_on(model.known, indices)
-        expected, _ = model.predict(known[2:], fitted, indices)
-        errors = functional.huber_loss(expected, known[0], reduction="none", delta=0.08)
+        indices = sublattice(carried.scan, SAMPLES, rng)
+        known = model.known.at(indices)
+        counted = known[1].nonzero()[:, 0]
+        known, fields = (
+            each.index_select(1, counted) for each in (known, model.fields(fitted, indices))
+        )
+        expected, _ = model.predict(known[2:], fields, fitted[3])
         return (
-            (errors * known[1]).sum() / known[1].sum().clamp(min=1)
+            functional.huber_loss(expected, known[0], reduction="sum", delta=0.08)
+            / max(len(counted), 1)
             + STIFFNESS * model.splines[0].bending(fitted[0])
             + EVEN_DEPTH * fitted[1].square().mean()
             + EVEN_SHADING * fitted[2].square().mean()
@@ -181,7 +184,8 @@ def fit_border(
     knots = [spline.zeros(count) for spline, count in zip(model.splines, (3, 1, 2), strict=True)]
     starts = [*knots, torch.zeros_like(model.strides)]
     fitted = minimise(loss, starts, (0.12, 0.12, 0.006, 1), STEPS)
-    found = [torch.stack(model.predict(each, fitted)) for each in through_slices(points, baseline)]
-    expected, share = torch.stack(found).mean(0)
+    fields, planes = model.fields(fitted), through_slices(points, baseline)
+    found = [torch.stack(model.predict(each.flatten(1), fields, fitted[3])) for each in planes]
+    expected, share = torch.stack(found).mean(0).view(2, *carried.share.shape)
     share = share * baseline.covers(points.values.movedim(0, -1))
     return Gland(carried.scan.holding(model.observed), expected, share, carried.depth)

@@ -49,13 +49,10 @@ def judge(gland: Gland, lesson: Lesson) -> Tensor:
     if min(labels.sum(), (~labels).sum()) < SAMPLES_PER_CLASS / 10:
         return (gland.share > 0.5).float()
 
-    def features(image: Tensor) -> np.ndarray:
-        scan = gland.scan.holding(image[None])
-        change = in_plane(scan.holding(scan.values - lesson.expected), GRAIN_MM)[0]
-        extra = torch.stack([change[wanted], gland.depth[wanted]], 1)
-        return torch.cat([features_at(scan, wanted), extra], 1).cpu().numpy()
-
-    before, after = features(lesson.image), features(gland.scan.values[0])
+    scans = gland.scan.holding(torch.stack([lesson.image, gland.scan.values[0]]))
+    change = in_plane(scans.holding(scans.values - lesson.expected), GRAIN_MM)[:, wanted]
+    extra = torch.stack([change, gland.depth[wanted].expand_as(change)], -1)
+    before, after = torch.cat([features_at(scans, wanted), extra], -1).cpu().numpy()
     rng = np.random.default_rng(0)
     chosen = np.concatenate(
         [rng.permutation(np.flatnonzero(side))[:SAMPLES_PER_CLASS] for side in (labels, ~labels)]

@@ -20,17 +20,17 @@ SIGMA_PER_WAVELENGTH = 0.4
 PADDING = 4
 
 
-def features_at(scan: Volume, wanted: Tensor) -> Tensor:
-    """Of shape (voxel, 41), for the voxels where the (z, y, x) mask `wanted` holds."""
-    height, width = scan.values.shape[2:]
+def features_at(scans: Volume, wanted: Tensor) -> Tensor:
+    """Of shape (channel, voxel, 41), for the voxels where the (z, y, x) mask `wanted` holds."""
+    height, width = scans.values.shape[2:]
     shape = [next_fast_len(side + 2 * PADDING) for side in (height, width)]
     padding = [PADDING, shape[1] - width - PADDING, PADDING, shape[0] - height - PADDING]
     used = wanted.flatten(1).any(1)
-    spectrum = torch.fft.rfft2(functional.pad(scan.values[0, used], padding, "replicate"))
+    spectra = torch.fft.rfft2(functional.pad(scans.values[:, used], padding, "replicate"))
     kept = functional.pad(wanted[used], padding).flatten().nonzero()[:, 0]
-    bank = torch.from_numpy(filter_bank(shape, scan.spacing)).to(spectrum)
-    responses = (torch.fft.irfft2(spectrum * each, shape).flatten()[kept] for each in bank)
-    return torch.stack(list(responses), 1)
+    bank = torch.from_numpy(filter_bank(shape, scans.spacing)).to(spectra)
+    responses = (torch.fft.irfft2(spectra * each, shape).flatten(1) for each in bank)
+    return torch.stack([each.index_select(1, kept) for each in responses], -1)
 
 
 def filter_bank(shape: list[int], spacing: np.ndarray) -> np.ndarray:

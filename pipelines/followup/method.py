@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -56,21 +59,24 @@ def contour(scans: Sequence[Scan], baseline: Baseline, steps: Steps) -> Result:
         mask[warp.box[::-1]], margin = follow(fixed, moving.crop(near), drawn[near], warp, steps)
         before = volume_cm3(drawn)
         low, high = (round(before * share, 1) for share in PLAUSIBLE_CHANGE)
-        partial = name in baseline.partial
+        is_partial = name in baseline.partial
         return Structure(
             name,
             on_grid(mask, scan.image),
             main=name.startswith("Parotid"),
-            cut=partial,
+            cut=is_partial,
             plausible_cm3=(low, high),
-            baseline_cm3=None if partial else before,
-            change_margin=None if partial else margin,
+            baseline_cm3=None if is_partial else before,
+            change_margin=None if is_partial else margin,
         )
 
-    structures = side_by_side(gland, list(baseline.masks))
-    person = whose(likeness(volumes[scan], moving, warp.rigid, middle_of(moving, around)))
-    findings = [person, *appraise(warp, scan, baseline)]
-    return Result(structures, findings, scan, registration=record_of(warp, baseline.scan))
+    def person() -> Finding:
+        return whose(likeness(volumes[scan], moving, warp.rigid, middle_of(moving, around)))
+
+    work: list[Callable[[], Any]] = [partial(gland, name) for name in baseline.masks]
+    work += [person, partial(record_of, warp, baseline.scan)]
+    *structures, finding, record = side_by_side(operator.call, work)
+    return Result(structures, [finding, *appraise(warp, scan, baseline)], scan, registration=record)
 
 
 def follow(

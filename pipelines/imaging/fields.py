@@ -56,8 +56,11 @@ class Volume:
         """A Gaussian blur, kept at every `steps` voxels. The edges do not darken."""
         strides = np.broadcast_to(steps, 3)
         sigmas = np.maximum(np.asarray(sigma_mm) / self.spacing, 1e-3)
-        matrices = []
+        matrices: list[Tensor | None] = []
         for count, sigma, stride in zip(self.size, sigmas, strides, strict=True):
+            if stride == 1 and 4 * sigma < 1:
+                matrices.append(None)
+                continue
             apart = np.arange(0, count, stride)[:, None] - np.arange(count)
             # Cut the tails: denormal numbers slow a matrix product tenfold.
             weights = np.exp(-0.5 * (apart / sigma) ** 2) * (np.abs(apart) <= 4 * sigma)
@@ -87,20 +90,30 @@ class Volume:
 
     def at(self, points: Tensor, beyond: str = "border") -> Tensor:
         """Linear interpolation, of shape (channel, ...). `beyond` is "border" or "zeros"."""
-        # On a CPU, grid_sample gives each item of a batch one thread. So the points are dealt out.
-        flat, lanes = self.unit_coordinates(points).reshape(-1, 3), torch.get_num_threads()
-        grid = functional.pad(flat, (0, 0, 0, -len(flat) % lanes)).view(lanes, 1, 1, -1, 3)
-        values = self.values.expand(lanes, -1, -1, -1, -1)
-        found = functional.grid_sample(values, grid, "bilinear", beyond, False)
-        return found.transpose(0, 1).flatten(1)[:, : len(flat)].reshape(-1, *points.shape[:-1])
+        flat = self.unit_coordinates(points).reshape(-1, 3)
+        return sampled(self.values, flat, beyond).reshape(-1, *points.shape[:-1])
+
+
+def sampled(values: Tensor, places: Tensor, beyond: str, corners: bool = False) -> Tensor:
+    """`grid_sample` of a 2D or 3D image at (count, axis) places, as (channel, count)."""
+    # On a CPU, it gives each item of a batch one thread. So the places are dealt out.
+    lanes, (count, axes) = torch.get_num_threads(), places.shape
+    grid = functional.pad(places, (0, 0, 0, -count % lanes)).view(
+        lanes, *[1] * (axes - 1), -1, axes
+    )
+    found = functional.grid_sample(
+        values.expand(lanes, *values.shape), grid, "bilinear", beyond, corners
+    )
+    return found.transpose(0, 1).flatten(1)[:, :count]
 
 
 def moved(matrix: Tensor, points: Tensor) -> Tensor:
     return points @ matrix[:3, :3].T + matrix[:3, 3]
 
 
-def along_axes(values: Tensor, matrices: Sequence[Tensor]) -> Tensor:
+def along_axes(values: Tensor, matrices: Sequence[Tensor | None]) -> Tensor:
     """Multiply the columns, rows and slices of (channel, z, y, x) values by a matrix each."""
     x, y, z = matrices
-    planes = y @ (values @ x.T)
-    return torch.unflatten(z @ planes.flatten(2), 2, planes.shape[2:])
+    planes = values.clone() if x is None else values @ x.T
+    planes = planes if y is None else y @ planes
+    return planes if z is None else torch.unflatten(z @ planes.flatten(2), 2, planes.shape[2:])

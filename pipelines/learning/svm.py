@@ -74,9 +74,15 @@ def train_machine(
     groups: NDArray[Any] | None = None,
 ) -> Machine:
     """Choose C and gamma from a grid by three-fold cross-validation, keeping groups together."""
+    from sklearn import config_context
     from sklearn.model_selection import GridSearchCV, StratifiedGroupKFold, StratifiedKFold
     from sklearn.svm import SVC
 
+    def accuracy(fitted: SVC, held_out: Floats, truth: Bools) -> float:
+        return float(np.mean(fitted.predict(held_out) == truth))
+
     folds = StratifiedKFold(3) if groups is None else StratifiedGroupKFold(3)
-    search = GridSearchCV(SVC(class_weight="balanced"), dict(grid), cv=folds)
-    return Machine.of(search.fit(samples, labels, groups=groups).best_estimator_)
+    search = GridSearchCV(SVC(class_weight="balanced"), dict(grid), scoring=accuracy, cv=folds)
+    # On a gland's few samples, scikit-learn's checks and its own scorer outlast the fits.
+    with config_context(skip_parameter_validation=True):
+        return Machine.of(search.fit(samples, labels, groups=groups).best_estimator_)

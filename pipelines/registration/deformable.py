@@ -10,12 +10,13 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from pipelines.imaging.fields import Volume, moved
+from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import Floats, box_around, transform
 from pipelines.imaging.normalise import prepared
 from pipelines.registration import rigid
-from pipelines.registration.descent import Spline, minimise, sublattice, values_on
+from pipelines.registration.descent import Spline, Table, minimise, sublattice
 from pipelines.registration.metric import correlation, hybrid
+from pipelines.registration.reading import Reader
 
 MARGIN_MM = 18
 TISSUE = 0.12
@@ -78,13 +79,19 @@ def register(
     fixed, moving = fixed.crop(box), moving.crop(theirs)
     ours, other = prepared(fixed, JUDGED_AT_MM), prepared(moving, JUDGED_AT_MM)
     matrix = rigid.refine(ours, other, matrix, rng)
-    points = fixed.holding(moved(fixed.tensor(matrix), fixed.points()).movedim(-1, 0))
+    points = rigidly(fixed, matrix)
     for stage in stages:
         points = deform(fixed, moving, points, stage, rng)
     here, there = paired(ours, other, points)
     match = correlation(here[0], there[0])
     folding = float(folds(points).float().mean())
     return Warp(box, points, match, folding, fat_differs(here[1], there[1]), matrix)
+
+
+def rigidly(fixed: Volume, matrix: Floats) -> Volume:
+    """Where the matrix takes each of its voxels."""
+    places = Volume(fixed.values, matrix @ fixed.affine).points()
+    return fixed.holding(places.movedim(-1, 0).contiguous())
 
 
 def surround(volume: Volume, points: Floats, margin_mm: float) -> tuple[slice, ...] | None:
@@ -95,19 +102,18 @@ def surround(volume: Volume, points: Floats, margin_mm: float) -> tuple[slice, .
 def deform(fixed: Volume, moving: Volume, points: Volume, stage: Stage, rng: Generator) -> Volume:
     ours, theirs = prepared(fixed, stage.resolution_mm), prepared(moving, stage.resolution_mm)
     sx, sy, sz = steps = np.round(ours.spacing / fixed.spacing).astype(int).tolist()
-    known = ours.holding(torch.cat([ours.values, points.values[:, ::sz, ::sy, ::sx]]))
-    spline = Spline(fixed, stage.knots_mm)
+    known = Table(ours.values, points.values[:, ::sz, ::sy, ::sx])
+    spline, reader = Spline(fixed, stage.knots_mm), Reader(theirs)
 
     def loss(knots: Tensor) -> Tensor:
         indices = sublattice(ours, stage.samples, rng)
-        sampled = values_on(known, indices)
+        sampled = known.at(indices)
         shift = spline.field(knots, [i * step for i, step in zip(indices, steps, strict=True)])
-        there = (sampled[2:] + shift).movedim(0, -1)
-        unlike = hybrid(sampled[:2], theirs.at(there), theirs.covers(there.detach()).float())
+        unlike = hybrid(sampled[:2], *reader.at(sampled[2:] + shift.flatten(1)))
         return unlike + stage.stiffness * spline.bending(knots)
 
     (knots,) = minimise(loss, [spline.zeros(3)], [stage.resolution_mm / 5], stage.steps)
-    return points.holding(points.values + spline.field(knots))
+    return points.holding(spline.field(knots).add_(points.values))
 
 
 def paired(ours: Volume, theirs: Volume, points: Volume) -> tuple[Tensor, Tensor]:

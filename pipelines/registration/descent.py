@@ -12,17 +12,25 @@ from torch import Tensor
 
 from pipelines.imaging.fields import Volume, along_axes
 
+DERIVATIVES = ((2, 0, 0), (0, 2, 0), (0, 0, 2), (1, 1, 0), (1, 0, 1), (0, 1, 1))
+
 
 class Spline:
     """Cubic B-splines over a volume's voxels."""
 
     def __init__(self, volume: Volume, knots_mm: float) -> None:
-        self.knots_mm, self.bases = knots_mm, []
+        self.bases = []
         for count, mm in zip(volume.size, volume.spacing, strict=True):
             positions = np.arange(count) * mm / knots_mm
             apart = np.abs(positions[:, None] - np.arange(-1, np.ceil(positions[-1]) + 2))
             basis = (np.maximum(2 - apart, 0) ** 3 - 4 * np.maximum(1 - apart, 0) ** 3) / 6
             self.bases.append(volume.tensor(basis))
+        # For each axis and second derivative, the mean square of the differences along that axis.
+        self.forms = []
+        for basis, orders in zip(self.bases, np.transpose(DERIVATIVES), strict=True):
+            steps = [np.diff(np.eye(basis.shape[1]), order, 0) for order in orders]
+            self.forms.append(volume.tensor([each.T @ each / len(each) for each in steps]))
+        self.forms[0] *= volume.tensor([1, 1, 1, 2, 2, 2])[:, None, None] / knots_mm**4
 
     def zeros(self, channels: int) -> Tensor:
         return self.bases[0].new_zeros(channels, *(basis.shape[1] for basis in self.bases[::-1]))
@@ -35,13 +43,12 @@ class Spline:
 
     def bending(self, knots: Tensor) -> Tensor:
         """The mean squared second derivative, which leaves shifts, turns and scaling free."""
-        slopes = [knots.diff(dim=axis) for axis in (1, 2, 3)]
-        terms = [
-            slopes[a].diff(dim=b + 1).square().mean() * (1 if a == b else 2)
-            for a in range(3)
-            for b in range(a, 3)
-        ]
-        return torch.stack(terms).sum() / self.knots_mm**4
+        pull = knots.detach().expand(len(DERIVATIVES), *knots.shape)
+        for form in self.forms:  # each product brings the next axis to the end
+            pull = form @ pull.reshape(len(form), -1, form.shape[1]).mT
+        pull = pull.sum(0).view(-1, len(knots)).T.flatten() / len(knots)
+        # A quadratic form's gradient is twice this, so autograd need not go through the products.
+        return (2 * knots - knots.detach()).flatten() @ pull
 
 
 def minimise(
@@ -75,7 +82,14 @@ def sublattice(volume: Volume, count: int, rng: Generator) -> list[Tensor]:
     ]
 
 
-def values_on(volume: Volume, indices: Sequence[Tensor]) -> Tensor:
-    x, y, z = indices
-    voxels = (z[:, None, None] * volume.values.shape[2] + y[:, None]) * volume.values.shape[3] + x
-    return volume.values.flatten(1).index_select(1, voxels.flatten()).view(-1, *voxels.shape)
+class Table:
+    """Values at a volume's voxels, to be picked many times. Each voxel's lie side by side."""
+
+    def __init__(self, *channels: Tensor) -> None:
+        self.rows = torch.cat([each.movedim(0, -1) for each in channels], -1).contiguous()
+
+    def at(self, indices: Sequence[Tensor]) -> Tensor:
+        """Of shape (channel, count), where some columns, rows and slices cross."""
+        (x, y, z), (_, rows, columns, channels) = indices, self.rows.shape
+        voxels = (z[:, None, None] * rows + y[:, None]) * columns + x
+        return self.rows.view(-1, channels).index_select(0, voxels.flatten()).T.contiguous()

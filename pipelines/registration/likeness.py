@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from pipelines.imaging.fields import Volume, moved
+from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import Floats, cuboid, transform
 from pipelines.imaging.normalise import normalised, prepared
 from pipelines.registration import rigid
-from pipelines.registration.deformable import TISSUE, Stage, deform, surround
+from pipelines.registration.deformable import TISSUE, Stage, deform, rigidly, surround
 
 # Around the neck's middle at the glands' height: the upper spine and the skull base.
 CORE_MM = np.array([[-40, -35, -45], [40, 45, 55]])
@@ -33,8 +33,7 @@ def likeness(fixed: Volume, moving: Volume, matrix: Floats, middle: Floats) -> f
     fixed, moving, rng = fixed.crop(box), moving.crop(theirs), np.random.default_rng(0)
     mm = POSTURE.resolution_mm
     matrix = rigid.refine(prepared(fixed, mm), prepared(moving, mm), matrix, rng)
-    points = fixed.holding(moved(fixed.tensor(matrix), fixed.points()).movedim(-1, 0))
-    points = deform(fixed, moving, points, POSTURE, rng)
+    points = deform(fixed, moving, rigidly(fixed, matrix), POSTURE, rng)
 
     shared_mm = np.maximum(np.maximum(sharpness(fixed), sharpness(moving)), DETAIL_MM)
     ours, other = detail(fixed, shared_mm, DETAIL_MM), detail(moving, shared_mm, 0)

@@ -10,11 +10,11 @@ NSSD_WEIGHT = NMI_WEIGHT = 0.5
 
 
 def hybrid(fixed: Tensor, moving: Tensor, weights: Tensor) -> Tensor:
-    """Lower is better. Both hold `prepared` channels at the same points."""
-    fixed, moving, weights = fixed.flatten(1), moving.flatten(1), weights.flatten()
+    """Lower is better. Both hold `prepared` channels at the same points, as (channel, count)."""
     shares = weights / weights.sum().clamp(min=1)
-    nssd = (fixed[0] - moving[0]).square() @ shares
-    return NSSD_WEIGHT * nssd - NMI_WEIGHT * mutual_information(fixed[1], moving[1], shares)
+    (our_detail, our_level), (detail, level) = fixed, moving
+    nssd = (our_detail - detail).square() @ shares
+    return NSSD_WEIGHT * nssd - NMI_WEIGHT * mutual_information(our_level, level, shares)
 
 
 def mutual_information(fixed: Tensor, moving: Tensor, shares: Tensor) -> Tensor:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import numpy as np
 import torch
 from numpy.random import Generator
+from scipy.fft import next_fast_len
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from pipelines.imaging.fields import Volume, moved
 from pipelines.imaging.geometry import Floats, cuboid, transform
 from pipelines.imaging.normalise import prepared
-from pipelines.registration.descent import minimise, sublattice, values_on
+from pipelines.registration.descent import Table, minimise, sublattice
 from pipelines.registration.metric import hybrid
+from pipelines.registration.reading import Reader
 
 SEARCH_MM, WHOLE_MM = 7.0, 6.0
 NODS_DEGREES = (0, -14, 14)
@@ -60,7 +62,9 @@ def on_lattice(level: Volume, turn: Floats) -> tuple[Tensor, Floats]:
 
 def best_shift(target: Tensor, source: Tensor) -> tuple[float, Floats]:
     """Correlation over the overlap, for all shifts at once by Fourier transform."""
-    shape = [a + b for a, b in zip(target.shape[1:], source.shape[1:], strict=True)]
+    shape = [
+        next_fast_len(a + b, True) for a, b in zip(target.shape[1:], source.shape[1:], strict=True)
+    ]
     ours, theirs = (
         torch.fft.rfftn(torch.stack([each[0], each[0].square(), each[1]]), shape)
         for each in (target, source)
@@ -82,15 +86,24 @@ def refine(fixed: Volume, moving: Volume, start: Floats, rng: Generator) -> Floa
     centre = fixed.tensor(transform(fixed.affine, (fixed.size - 1) / 2))
     initial, generators = fixed.tensor(start), fixed.tensor(np.cross(np.eye(3)[:, None], np.eye(3)))
 
-    def matrix(parameters: Tensor) -> Tensor:
-        turn = torch.linalg.matrix_exp(generators @ parameters[:3] / LEVER_MM)
-        shift = centre + parameters[3:] - turn @ centre
-        return initial @ torch.cat([torch.column_stack([turn, shift]), initial[3:]])
+    known = Table(fixed.values, (fixed.points() - centre).movedim(-1, 0))
+    reader, identity = Reader(moving), fixed.tensor(np.eye(3))
+
+    def motion(parameters: Tensor) -> tuple[Tensor, Tensor]:
+        """Its turn about the centre, by Cayley's formula, and where that lands."""
+        angles, shift = parameters.split(3)
+        half = generators @ angles / (2 * LEVER_MM)
+        turn = torch.linalg.solve(identity - half, identity + half)
+        return initial[:3, :3] @ turn, moved(initial, centre + shift)
 
     def loss(parameters: Tensor) -> Tensor:
-        indices = sublattice(fixed, SAMPLES, rng)
-        points = moved(matrix(parameters), fixed.points(indices))
-        return hybrid(values_on(fixed, indices), moving.at(points), moving.covers(points).float())
+        sampled, (turn, there) = (
+            known.at(sublattice(fixed, SAMPLES, rng)),
+            motion(parameters),
+        )
+        return hybrid(sampled[:2], *reader.at(torch.addmm(there[:, None], turn, sampled[2:])))
 
     (found,) = minimise(loss, [initial.new_zeros(6)], [fixed.spacing.min() / 4], STEPS)
-    return np.asarray(matrix(found).cpu().numpy(), float)
+    turn, there = motion(found)
+    matrix = torch.cat([torch.column_stack([turn, there - turn @ centre]), initial[3:]])
+    return np.asarray(matrix.cpu().numpy(), float)

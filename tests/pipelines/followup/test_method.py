@@ -200,7 +200,7 @@ def test_the_41_features_are_the_filters_that_they_claim_to_be():
     image = upright(np.random.default_rng(0).random((1, 60, 60)), (1, 1, 3), (0, 0, 0))
     plane, wanted = values(image)[0], torch.zeros(1, 60, 60, dtype=torch.bool)
     wanted[0, 30, 30] = True
-    (found,) = features_at(
+    ((found,),) = features_at(
         Volume(torch.tensor(plane[None, None]).float(), index_to_patient(image)), wanted
     )
     y, x = np.ogrid[-30:30, -30:30]
