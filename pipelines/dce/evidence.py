@@ -56,7 +56,7 @@ def maps_of(study: Study, searches: Sequence[Searched]) -> list[Map]:
     def measured(index: int) -> Floats:
         curves = study.curves(np.stack([frame[index] for frame in study.signals]))
         measures = measures_of(curves.reshape(-1, len(CLOCK)))[:, wanted].astype(np.float32)
-        return (measures.clip(0) / gain).T.reshape(len(wanted), *curves.shape[:2])
+        return np.transpose(measures.clip(0) / gain).reshape(len(wanted), *curves.shape[:2])
 
     maps = zip(*side_by_side(measured, planes), strict=True)
     grid, corner = study.shown.image, (0, 0, planes.start)

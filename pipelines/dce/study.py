@@ -113,12 +113,13 @@ class Study:
 
     def baseline(self, signals: Sequence[Floats]) -> Floats:
         """In units of muscle's."""
-        early = np.count_nonzero(before_bolus(self.seconds, self.bolus))
-        return np.asarray(sum(signals[:early]) / (early * self.muscle))
+        early = int(np.count_nonzero(before_bolus(self.seconds, self.bolus)))
+        return np.asarray(np.mean(signals[:early], 0) / self.muscle)
 
     def view(self, box: Bools, boxes: Bools) -> View:
         """Of one of the `boxes`, with the motion corrected that is left around it."""
-        crop, shifts = around(box, self.mm, SURROUNDINGS_MM), np.zeros((len(self.seconds), 3))
+        crop = around(box, self.mm, SURROUNDINGS_MM)
+        shifts: Floats = np.zeros((len(self.seconds), 3))
         parts, steps = [frame[crop] for frame in self.signals], self.steps
         if not self.still:
             scaled = (self.volume_of(each / (BRIGHT * self.muscle)) for each in parts)

@@ -13,7 +13,7 @@ def hybrid(fixed: Tensor, moving: Tensor, weights: Tensor) -> Tensor:
     """Lower is better. Both hold `prepared` channels at the same points, as (channel, count)."""
     shares = weights / weights.sum().clamp(min=1)
     (our_detail, our_level), (detail, level) = fixed, moving
-    nssd = (our_detail - detail).square() @ shares
+    nssd: Tensor = (our_detail - detail).square() @ shares
     return NSSD_WEIGHT * nssd - NMI_WEIGHT * mutual_information(our_level, level, shares)
 
 
