@@ -13,7 +13,7 @@ import typer
 from agent.cli.listings import Search, note_shown, say_if_cut
 from agent.cli.options import AsJson, ConfigFile, DryRun, Limit, PatientId, open_archive, settings
 from agent.cli.terminal import complain, print_json, print_table, say, short_time
-from pipelines.contract import InputError
+from pipelines.contract import InputError, Outcome
 
 if TYPE_CHECKING:
     from agent.jobs.actions import Actions
@@ -94,7 +94,10 @@ def show(
     facts = [(key, fields[key]) for key in (*keys, "created", "pipeline", "preview") if fields[key]]
     print_table(("", ""), [*facts, *(("model", model) for model in shown.models)])
     tables: dict[tuple[str, ...], list[Any]] = {
-        ("Finding", "Outcome"): [(each.text, each.outcome) for each in shown.findings],
+        ("Finding", "Outcome"): [
+            (each.text, "a note" if each.outcome == Outcome.RELEASED else each.outcome)
+            for each in shown.findings
+        ],
         ("Structure", "Volume", ""): [
             (
                 each.name,
@@ -179,7 +182,7 @@ def release(
     dry_run: DryRun = False,
     config: ConfigFile = None,
 ) -> None:
-    """Send held results, whole or in part."""
+    """Send held or kept results, whole or in part. Filters take held ones."""
     names = [name.strip() for listed in only or () for name in listed.split(",")]
 
     def do(doer: Actions, job: int) -> str:
@@ -200,7 +203,7 @@ def reject(
     dry_run: DryRun = False,
     config: ConfigFile = None,
 ) -> None:
-    """Close held results without sending them."""
+    """Close held or kept results without sending them. Filters take held ones."""
 
     def do(doer: Actions, job: int) -> str:
         doer.reject(job, reason)

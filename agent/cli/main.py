@@ -6,9 +6,10 @@ import atexit
 import gc
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from agent import GARBAGE_THRESHOLD, NAME, NOTICE, VERSION
 from agent.cli import (
@@ -72,12 +73,20 @@ def options(
     pass
 
 
+def with_whole_summaries(command: Any) -> Any:
+    """A list of commands would cut off each summary that does not fit on one line."""
+    command.short_help = command.help.partition("\n")[0]
+    for each in command.commands.values() if isinstance(command, TyperGroup) else ():
+        with_whole_summaries(each)
+    return command
+
+
 def main() -> None:
     os.umask(0o077)  # nearly all that any command writes is about a patient
     gc.set_threshold(GARBAGE_THRESHOLD)
     atexit.register(gc.freeze)  # or the exit would walk every object once more
     try:
-        app()
+        with_whole_summaries(typer.main.get_command(app))()
     except InputError as error:
         complain(str(error))
         sys.exit(error.exit_code)

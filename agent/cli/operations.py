@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agent.cli.options import AsJson, ConfigFile, DryRun, open_archive, settings
+from agent.cli.options import AsJson, ConfigFile, DryRun, is_served, open_archive, settings
 from agent.cli.terminal import print_json, print_table, say, tracked
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ Backup = Annotated[Path, typer.Argument(metavar="DIR", file_okay=False)]
 
 
 def status(config: ConfigFile = None, as_json: AsJson = False) -> None:
-    """Show the queue, the held work, each destination's state, and unreadable files."""
+    """Show whether the node runs, its queue, held work, destinations and unreadable files."""
     from agent.monitoring.status import Pile, state_of, unreadable_files, warnings_in
     from agent.monitoring.syslog import backlog
 
@@ -31,18 +31,21 @@ def status(config: ConfigFile = None, as_json: AsJson = False) -> None:
     with archive.reading() as db:
         state, unreadable = state_of(db, loaded), unreadable_files(db, loaded.hot_folders)
         unsent = Pile(*backlog(db, loaded.syslog))
+    running = is_served(loaded)
     if as_json:
-        more = {"free_gb": archive.free_gb(), "unreadable": unreadable}
+        more = {"running": running, "free_gb": archive.free_gb(), "unreadable": unreadable}
         print_json(asdict(state) | more | {"audit_unsent": asdict(unsent)})
         return
     piles = {"Queued or running": state.queue, "Held": state.held}
     piles |= {"Audit entries to send": unsent} if loaded.syslog else {}
-    rows = [
+    rows = [("Node", "running" if running else "stopped")]
+    rows += [
         (name, f"{pile.count}" + f", the oldest for {age(pile.oldest_seconds)}" * bool(pile.count))
         for name, pile in piles.items()
     ]
     rows += [("Arriving", f"{state.unrouted} series"), ("Free disk", f"{archive.free_gb():.1f} GB")]
-    rows += [("Workers", str(state.workers)), *(("Unreadable", each) for each in unreadable)]
+    rows += [("Workers", str(state.workers))] if loaded.database_url else []
+    rows += [("Unreadable", each) for each in unreadable]
     print_table(("", ""), [*rows, *(("Warning", each) for each in warnings_in(state))])
     say()
     print_table(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -57,3 +58,15 @@ def create_archive(config: Config) -> Archive:
     from agent.archive.store import Archive
 
     return Archive.of(config)
+
+
+def is_served(config: Config) -> bool:
+    """Whether a node is running. It makes no lock file, since workers look for one."""
+    from filelock import FileLock, Timeout
+
+    lock = config.data_dir / "serve.lock"
+    try:
+        with FileLock(lock, timeout=0) if lock.exists() else nullcontext():
+            return False
+    except Timeout:
+        return True

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agent.cli.listings import note_shown
-from agent.cli.options import AsJson, ConfigFile, DryRun, open_archive, settings
+from agent.cli.options import AsJson, ConfigFile, DryRun, is_served, open_archive, settings
 from agent.cli.terminal import print_json, print_table, progress_bars, say
 from agent.common.escaping import printable
 from pipelines.contract import InputError
@@ -115,16 +115,6 @@ def require_source(config: Config, source: str | None) -> None:
         raise InputError(
             f"There is no PACS called {source}. There is: {', '.join(config.sources)}."
         )
-
-
-def is_served(config: Config) -> bool:
-    from filelock import FileLock, Timeout
-
-    try:
-        with FileLock(config.data_dir / "serve.lock", timeout=0):
-            return False
-    except Timeout:
-        return True
 
 
 def follow(archive: Archive, config: Config, ids: Sequence[int], user: str) -> int:

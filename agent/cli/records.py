@@ -168,3 +168,5 @@ def export(
         audit.record(db, audit.EXPORTED, audit.current_user())
     with out.open("w") if out else nullcontext(sys.stdout) as file, archive.reading() as db:
         file.writelines(f"{json.dumps(entry)}\n" for entry in audit.export(db))
+    if out:
+        say(f"Wrote {out}. It names patients by their IDs.")

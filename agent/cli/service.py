@@ -59,11 +59,11 @@ def init(
     path.write_bytes((files("agent.config") / "template.toml").read_bytes())
     path.chmod(0o644)
     say(f"Wrote {path}. Name your scanners and planning system in it, then run:")
-    say(f"  contourd check --config {path}")
+    say("  contourd check" + f" --config {path}" * (path != DEFAULT_CONFIG))
 
 
 def check(config: ConfigFile = None, as_json: AsJson = False) -> None:
-    """Validate the settings, C-ECHO each peer, and report on disk, models and decoders."""
+    """Test the settings, the disk, the models and each peer, and say how to reach the node."""
     loaded = settings(config)
     from agent.common.logs import configure_logging
     from agent.tools.checkup import check_up

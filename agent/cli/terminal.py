@@ -22,7 +22,7 @@ STYLES = {
     ),
     **dict.fromkeys(("dose", "planning set", "registration"), "green"),
     **dict.fromkeys(("held", "waiting", "sending", "paused", "shadow", "shadowed"), "yellow"),
-    **dict.fromkeys(("failed", "refused", "unusable", "failing", "unconfirmed"), "red"),
+    **dict.fromkeys(("failed", "refused", "unusable", "failing", "unconfirmed", "stopped"), "red"),
 }
 PIPED_WIDTH = 200
 

@@ -83,7 +83,7 @@ def neck(
     out: Out,
     cases: Annotated[Path, CASES],
     validation: Validation = None,
-    steps: Annotated[int | None, typer.Option(min=1, help="16,000.")] = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="Of training: 16,000.")] = None,
     name: Name = None,
     data: Data = "A site's own CTs",
     credit: Credit = "",

@@ -19,6 +19,7 @@ from agent.archive.model_store import Shelf
 from agent.config.plugins import load_pipeline, may_join, pipelines_in_use
 from agent.config.schema import Config, Folder, Peer
 from agent.config.tls import https_context, tls_context
+from agent.config.web import LOOPBACK
 from agent.dicom.files import LOSSLESS, can_decode
 from agent.dimse import commitment
 from agent.dimse.scu import Caller, UnreachableError
@@ -38,6 +39,7 @@ class Check:
 
 
 def check_up(config: Config) -> Iterator[Check]:
+    yield from (Check(subject, True, said) for subject, said in addresses(config).items())
     yield check_disk(config)
     if config.database_url:
         yield check_database(config.database_url)
@@ -62,6 +64,18 @@ def check_up(config: Config) -> Iterator[Check]:
     lacking = [syntax.name for syntax in LOSSLESS if not can_decode(syntax)]
     works = "JPEG Lossless, JPEG-LS, JPEG 2000 and RLE"
     yield Check("decoders", not lacking, f"Missing: {', '.join(lacking)}" if lacking else works)
+
+
+def addresses(config: Config) -> dict[str, str]:
+    """What to type into a scanner, and into a browser."""
+    listen, console = config.listen, config.console
+    reach = "from this machine alone" if LOOPBACK.fullmatch(listen.host) else "from the network"
+    host = socket.gethostname() if console.host in ("0.0.0.0", "::") else console.host
+    url = f"http{'s' * bool(console.certificate)}://{f'[{host}]' if ':' in host else host}"
+    return {
+        "node": f"Peers call {listen.ae_title} on port {listen.port}, {reach}",
+        "web pages": f"The console is at {url}:{console.port}",
+    }
 
 
 def check_device(config: Config) -> Check:
@@ -101,13 +115,14 @@ def check_archive(config: Config) -> Check:
     folder, url = config.data_dir, config.database_url
     try:
         require_openable(folder, url)
-        if url or (folder / INDEX).exists():
-            engine = open_postgresql(url) if url else open_sqlite(folder / INDEX, durable=True)
-            try:
-                with engine.connect() as connection:
-                    require_pair(connection, folder)
-            finally:
-                engine.dispose()
+        if not (url or (folder / INDEX).exists()):
+            return Check("archive", True, "There is none yet. The node makes it when it starts")
+        engine = open_postgresql(url) if url else open_sqlite(folder / INDEX, durable=True)
+        try:
+            with engine.connect() as connection:
+                require_pair(connection, folder)
+        finally:
+            engine.dispose()
     except (InputError, OSError) as error:
         return Check("archive", False, str(error))
     except DBAPIError as error:
@@ -182,6 +197,7 @@ def check_rule(name: str, pipeline: str, config: Config) -> Check:
         *(f"model {model.version}" for model in models.all),
         f"to {', '.join(config.destinations_of(name)) or 'no destination'}",
     ]
+    parts += ["after a person's review"] * (config.rules[name].release == "review")
     with suppress(InputError):  # the other rule's own check reports that
         for host, rule in config.rules.items():
             parts += [f"joins the set of {host}"] * (rule.enabled and may_join(name, host, config))

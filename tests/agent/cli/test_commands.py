@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from pydicom import dcmread
 
 from agent.config.schema import load_config
@@ -21,7 +22,25 @@ def test_init_writes_valid_settings_and_never_overwrites(contourd, tmp_path):
 
 
 def test_check_passes_with_a_tps_that_answers(site, tps, contourd):
-    assert contourd("check")[0] == 0
+    site.configure(rule='release = "review"')
+    code, printed = contourd("check")
+    assert (code, "after a person's review" in printed) == (0, True)
+    assert f"CONTOURD on port {site.config.listen.port}, from this machine alone" in printed
+    assert f"http://127.0.0.1:{site.config.console.port}" in printed
+
+
+def test_status_says_whether_the_node_runs(site, contourd):
+    site.take(series())
+    lock = site.config.data_dir / "serve.lock"
+    assert (bool(re.search("Node +stopped", contourd("status")[1])), lock.exists()) == (True, False)
+    with FileLock(lock):
+        assert json.loads(contourd("status", "--json")[1])["running"] is True
+
+
+@pytest.mark.parametrize("group", [(), ("jobs",), ("models",), ("train",)])
+def test_help_cuts_off_no_summary(contourd, group):
+    code, printed = contourd(*group, "--help")
+    assert (code, "..." in printed.partition("Commands:")[2]) == (0, False)
 
 
 def test_check_names_a_silent_peer_and_a_missing_pipeline(site, contourd):
