@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, BackgroundTasks, Depends, Query, Request, Response
 from starlette.datastructures import QueryParams
 
 from agent.console.access import SignedIn
@@ -16,7 +16,8 @@ UNDECIDED = "Your decision has not been carried out yet. Check it, then press it
 
 
 @router.get("/jobs/{job_id}")
-def show(request: Request, visitor: SignedIn, job_id: int) -> Response:
+def show(request: Request, visitor: SignedIn, job_id: int, later: BackgroundTasks) -> Response:
+    later.add_task(request.app.state.viewers.prepare, job_for(visitor, job_id))
     if draft := visitor.drafts.pop(request.url.path, ""):
         return job_page(request, visitor, job_id, QueryParams(draft), UNDECIDED)
     return job_page(request, visitor, job_id)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Literal
 
@@ -188,6 +189,11 @@ class Viewers:
                 self.kept[job.id] = found
         self.kept[job.id] = time.monotonic(), found[1]
         return found[1]
+
+    def prepare(self, job: Job) -> None:
+        """While the browser lays the page out. A fault is told when it asks for the scan."""
+        with suppress(InputError):
+            self.of(job)
 
     def forget(self, keep: int = MOST_KEPT) -> None:
         for age, (job, (used, _)) in enumerate(

@@ -3,6 +3,7 @@
 The CT has noise of 10 HU, so that it compresses as a real one does.
 """
 
+import gc
 import subprocess
 import sys
 import time
@@ -17,6 +18,7 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 from pydicom.pixels import as_pixel_options, get_encoder
 
+from agent import GARBAGE_THRESHOLD
 from agent.common.logs import configure_logging
 from agent.dicom.synthetic import new_study, slices_of
 from pipelines.imaging.geometry import on_grid
@@ -34,8 +36,13 @@ CASES = {
     "1,500 slices, JPEG-LS": (1500, lambda slices: compressed(slices, uid.JPEGLSLossless)),
 }
 RINGS = "".join(f'[derived.Ring_{n}]\nof = "Brainstem"\nmargin_mm = {n / 4}\n' for n in range(20))
-ALL_READ = """[...document.querySelectorAll(".side .title")]
-    .every((each) => each.textContent && !each.textContent.includes("reading"))"""
+# The page's own clock starts at the click, and does not count what it takes to drive a browser.
+WATCH = """(function watch() {
+    if (document.querySelector(".main path.ours")) window.first = performance.now();
+    else requestAnimationFrame(watch);
+})()"""
+ALL_READ = """() => window.first && [...document.querySelectorAll(".side .title")].every(
+    ({ textContent }) => textContent && !textContent.includes("reading")) && performance.now()"""
 
 
 def compressed(slices, syntax):
@@ -66,25 +73,25 @@ def measure(folder, case):
     with serving_console(site), sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=program("chromium")).new_page()
         page.goto(f"http://127.0.0.1:{site.console_port}/jobs")
+        before = peak_gb()  # which hashing a password raises for a moment
         page.get_by_label("Name").fill("rita")
         page.get_by_label("Password").fill(PASSWORD)
         page.keyboard.press("Enter")
         (link := page.get_by_role("link", name="Job 1")).hover()
         time.sleep(2)  # as a person takes to find it
-        before, began, spent = peak_gb(), time.perf_counter(), time.process_time()
+        page.add_init_script(WATCH)
         link.click()
-        page.wait_for_function("() => document.querySelector('.main path.ours')")
-        first, spent = time.perf_counter() - began, time.process_time() - spent
-        page.wait_for_function(f"() => {ALL_READ}", timeout=0, polling=100)
+        whole = page.wait_for_function(ALL_READ, timeout=0, polling=100).json_value()
         print(
             f"{case}, {len(site.jobs()[0]['structures'])} structures: the first picture in "
-            f"{first:.2f} s ({spent:.2f} s of the console's CPU), all three planes in "
-            f"{time.perf_counter() - began:.1f} s, {1000 * (peak_gb() - before):.0f} MB more"
+            f"{page.evaluate('first') / 1000:.2f} s, all three planes in {whole / 1000:.1f} s, "
+            f"{1000 * (peak_gb() - before):.0f} MB more"
         )
 
 
 if __name__ == "__main__":
     configure_logging(50)
+    gc.set_threshold(GARBAGE_THRESHOLD)  # as every command does
     if sys.argv[1:]:
         {"prepare": prepare, "measure": measure}[sys.argv[1]](Path(sys.argv[2]), sys.argv[3])
     for case in () if sys.argv[1:] else CASES:
