@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
 
+from agent.common.threads import run_ahead
 from agent.dicom.decimals import UnreadableError
+from agent.dicom.decoder import AT_ONCE
 from agent.dicom.files import pixels_of, read
 from agent.dicom.frames import Frame
 from agent.dicom.spacing import crop_in_slabs, in_slabs
@@ -43,14 +45,14 @@ def load_volumes(stacks: Sequence[Stack], compact: bool = False) -> list[sitk.Im
 
     They are float32 or, if `compact` and nothing is lost by it, int16.
     """
-    stored_in = lru_cache(1)(lambda path: pixels_of(read(path)))  # one file may hold every frame
+    stored = stored_pixels([frame for stack in stacks for frame in stack.frames])
 
     def planes_of(stack: Stack) -> Iterator[NDArray[Any]]:
         is_pet, ones = stack.frames[0].words("Modality") == ("PT",), [1] * len(stack.frames)
         factors = np.array(to_suv(stack.frames).factors) if is_pet else ones
         repeats = np.diff(stack.lattice.edges) if stack.lattice else ones
         for frame, factor, count in zip(stack.frames, factors, repeats, strict=True):
-            plane = plane_in(stored_in(frame.header.path), frame).astype(np.float32)
+            plane = next(stored).astype(np.float32)
             slope, intercept = frame.rescale()
             if not slope and plane.any():  # some PETs give their blank slices a slope of 0
                 raise UnreadableError("RescaleSlope", "is 0")
@@ -64,6 +66,20 @@ def load_volumes(stacks: Sequence[Stack], compact: bool = False) -> list[sitk.Im
         return squared(stack.place(image), stack)
 
     return [volume_of(stack) for stack in stacks]
+
+
+def stored_pixels(frames: Sequence[Frame]) -> Iterator[NDArray[Any]]:
+    """Each frame's. One file may hold many, and compressed files are decoded side by side."""
+
+    def planes_in(run: list[Frame]) -> list[NDArray[Any]]:
+        stored = pixels_of(read(run[0].header.path))
+        return [plane_in(stored, frame) for frame in run]
+
+    runs = [list(run) for _, run in groupby(frames, lambda frame: frame.header.path)]
+    is_compressed = frames[0].header.dataset.file_meta.TransferSyntaxUID.is_compressed
+    # Plain files gain nothing: their threads would only vie for the GIL.
+    read_runs = run_ahead(planes_in, runs, AT_ONCE) if is_compressed else map(planes_in, runs)
+    return chain.from_iterable(read_runs)
 
 
 def narrowed(plane: Floats) -> NDArray[Any]:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import SimpleITK as sitk
+from pydicom import uid
 
 from agent.dicom.volumes import crop_onto, load_volume, onto
 from pipelines.imaging.geometry import cropped, on_grid, touches_edge, widened
@@ -42,3 +43,12 @@ def test_a_compact_volume_loses_no_value(tmp_path, change, kind):
     compact, plain = (sitk.GetArrayFromImage(load_volume(stack, each)) for each in (True, False))
     assert (compact.dtype, plain.dtype) == (kind, np.float32)
     assert np.array_equal(compact, plain)
+
+
+def test_compressed_slices_that_are_decoded_side_by_side_keep_their_order(tmp_path):
+    slices = series()
+    plain = load_volume(layout_of(slices, tmp_path / "plain").only_stack())
+    for each in slices:
+        each.compress(uid.RLELossless)
+    packed = load_volume(layout_of(slices, tmp_path / "packed").only_stack())
+    assert np.array_equal(sitk.GetArrayFromImage(packed), sitk.GetArrayFromImage(plain))
