@@ -21,7 +21,7 @@ from agent.dicom.frames import Frame
 from agent.dicom.stacks import Layout, lay_out
 from agent.dicom.timeseries import Timeline, assemble, one_run, same_run
 from agent.inputs.facts import derive_facts, shows_uptake
-from pipelines.contract import InputError
+from pipelines.contract import Finding, InputError
 
 LEAST_DYNAMIC = 3
 
@@ -75,6 +75,7 @@ class Run:
 
     def __init__(self, members: Sequence[SeriesView]) -> None:
         self.members = members
+        self.doubts: list[Finding] | None = None  # found once, though each member is routed
 
     @cached_property
     def timeline(self) -> Timeline:

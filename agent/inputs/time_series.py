@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -36,12 +37,10 @@ def find_time_series(view: SeriesView, catalogue: Catalogue) -> Found:
     if not catalogue.archive.scratch and (wait := seconds_to_wait(timeline, volumes)) > 0:
         said = f"{len(volumes)} time points have come, and more may follow."
         raise LackingError(said, time.time() + wait)
-    doubts = dict.fromkeys(
-        doubt
-        for stack in timeline.stacks
-        for doubt in doubts_about(owners[stack.headers[0]], stack, alone=False)
-    )
-    findings = [*lacks, *doubts, *([hold(Code.INCOMPLETE_SCAN, gap[0])] if gap else [])]
+    if run.doubts is None:
+        each_stack = (doubts_about(owners[s.headers[0]], s, alone=False) for s in timeline.stacks)
+        run.doubts = list(dict.fromkeys(chain.from_iterable(each_stack)))
+    findings = [*lacks, *run.doubts, *([hold(Code.INCOMPLETE_SCAN, gap[0])] if gap else [])]
     files = list(dict.fromkeys(file for volume in volumes for file in volume))
     return Found(files, findings, subjects=[owners[timeline.stacks[0].headers[0]], *run.members])
 
