@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -57,8 +57,9 @@ def run(paths: Inputs, out: Out, config: OptionalConfig = None, rule: OneRule = 
     out.mkdir(parents=True, exist_ok=True)
     with indexed(paths, config, rule) as batch:
         while jobs := batch.waiting_jobs():
-            for job in tracked(jobs, "Contouring"):
-                batch.perform(job, out)
+            with closing(batch.perform_all(jobs, out)) as ends:
+                for _ in zip(tracked(jobs, "Contouring"), ends, strict=True):
+                    pass
         rows = batch.summary()
         write_csv(out / "summary.csv", rows[0]._fields, rows)
         print_table(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import logging
 import multiprocessing
 import os
 import signal
@@ -54,11 +55,15 @@ class Pulse:
 
 
 class Worker:
-    """One that `is_slow` starts with its first job, and gives way to others on the processor."""
+    """One that `is_slow` starts with its first job, and gives way to others on the processor.
 
-    def __init__(self, config: Config, is_slow: bool = False) -> None:
-        pipelines = list(pipelines_in_use(config))
-        self.arguments = pipelines, config.data_dir, config.jobs.device, is_slow
+    One that is among a command's `crew` takes its share of the cores, logs nothing, and answers
+    only once the preview is drawn.
+    """
+
+    def __init__(self, config: Config, is_slow: bool = False, crew: int = 0) -> None:
+        pipelines = [] if crew else list(pipelines_in_use(config))
+        self.arguments = pipelines, config.data_dir, config.jobs.device, is_slow, crew
         self.time_limit = config.jobs.time_limit_seconds
         self.stopping = threading.Event()
         self.busy = threading.Lock()
@@ -148,6 +153,7 @@ def serve(
     data_dir: Path,
     device: Choice,
     is_slow: bool,
+    crew: int,
 ) -> None:
     os.nice(SLOW_NICENESS * is_slow)
     listeners.append(pulse.beat)
@@ -157,15 +163,23 @@ def serve(
     signal.signal(signal.SIGTERM, lambda *_: None)
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     threading.Thread(target=die_with_parent, daemon=True).start()
-    configure_logging()
+    configure_logging(logging.CRITICAL if crew else logging.INFO)
     choose_device(device)
     from agent.jobs.warm_up import warm_up  # its libraries are for this process alone
 
+    if crew:
+        from pipelines.imaging.device import keep_within_cpu_limit
+
+        keep_within_cpu_limit(sharers=crew)
     warm_up(pipelines, data_dir)
     log.info("worker ready", pid=os.getpid())
     try:
         while True:
-            answer(pipe, Task.model_validate_json(pipe.recv_bytes()))
+            task = Task.model_validate_json(pipe.recv_bytes())
+            if crew:
+                pipe.send_bytes(compute(task).model_dump_json().encode())
+            else:
+                answer(pipe, task)
     except (EOFError, ConnectionError):
         os.killpg(0, signal.SIGKILL)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -30,6 +30,7 @@ from agent.reports.series import SeriesListing, gist_of_series, list_series
 from agent.results.encodings import EXTRAS, Edition, Editions
 from agent.routing.dosimetry import Dosimetry, next_due
 from agent.routing.router import Router
+from agent.tools.crew import Compute, work_through
 from pipelines.contract import Outcome
 from pipelines.imaging.device_choice import choose_device
 
@@ -91,7 +92,11 @@ class Batch:
             Dosimetry(self.archive, dose, self.config.spellings).settle()
             self.route()
 
-    def perform(self, job_id: int, out: Path) -> None:
+    def perform_all(self, jobs: Sequence[int], out: Path) -> Generator[None]:
+        """Yields once for each job that has ended."""
+        return work_through(jobs, lambda job, how: self.perform(job, out, how), self.config)
+
+    def perform(self, job_id: int, out: Path, compute: Compute = compute) -> None:
         perform(self.archive, lambda: self.config, job_id, compute)
         with self.archive.reading() as db:
             job = db.get_one(Job, job_id)

@@ -18,9 +18,9 @@ Item = TypeVar("Item")
 Made = TypeVar("Made")
 
 
-def keep_within_cpu_limit() -> None:
+def keep_within_cpu_limit(sharers: int = 1) -> None:
     """The libraries count the machine's cores. In a container, joblib alone knows the quota."""
-    threads = min(torch.get_num_threads(), joblib.cpu_count())
+    threads = max(min(torch.get_num_threads(), joblib.cpu_count() // sharers), 1)
     torch.set_num_threads(threads)
     threadpool_limits(threads)
     sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(threads)

@@ -1,7 +1,32 @@
+import multiprocessing
+
+import toy
+
+from agent.dicom.files import read
+from agent.dicom.synthetic import new_study
+from agent.tools import crew
 from agent.tools.batch import open_batch
+from tests.support.scans import save, series, toy_image
 
 
 def test_work_on_folders_has_no_party_of_any_kind(site):
     site.configure('[dicomweb.pacs]\nurl = "http://127.0.0.1:9"\nsend = ["SR"]\nretrieve = true')
     with open_batch(site.config) as batch:
         assert (batch.config.destinations, batch.config.senders) == ({}, {})
+
+
+def test_many_scans_are_shared_among_workers_and_each_gets_its_own_result(
+    site, contourd, tmp_path, monkeypatch
+):
+    before = set(multiprocessing.active_children())
+    monkeypatch.setattr("joblib.cpu_count", lambda: 2)
+    monkeypatch.setattr(crew, "compute", None)  # none is computed in this process
+    for number in range(crew.LEAST_JOBS):
+        image = toy_image(order=toy.RAISE * (number == 3))
+        save(series(image, new_study(f"P{number}")), tmp_path / "scans")
+    code, _ = contourd("run", "scans", "--out", "out", "--config", site.path)
+    folders = sorted((tmp_path / "out" / "released").iterdir())
+    patients = [f"P{number}" for number in range(crew.LEAST_JOBS) if number != 3]
+    assert (code, [read(each / "RTSTRUCT.dcm").PatientID for each in folders]) == (1, patients)
+    assert all((each / "preview.png").exists() for each in folders)
+    assert set(multiprocessing.active_children()) <= before

@@ -1,0 +1,40 @@
+"""Compute a command's jobs in two processes, since much of each job can use only one core."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from queue import SimpleQueue
+
+import joblib
+
+from agent.config.schema import Config
+from agent.jobs.task import Report, Task, compute
+from agent.jobs.worker import Worker
+
+SIZE, LEAST_JOBS = 2, 8  # fewer would not repay the workers' start
+Compute = Callable[[Task], Report]
+
+
+def work_through(
+    jobs: Sequence[int], perform: Callable[[int, Compute], None], config: Config
+) -> Generator[None]:
+    """Yields once for each job that has ended."""
+    if len(jobs) < LEAST_JOBS or joblib.cpu_count() < SIZE:
+        yield from (perform(job, compute) for job in jobs)
+        return
+    idle: SimpleQueue[Worker] = SimpleQueue()
+
+    def compute_apart(task: Task) -> Report:
+        worker = idle.get()
+        try:
+            return worker.run(task, is_wanted=lambda: True)
+        finally:
+            idle.put(worker)
+
+    with ThreadPoolExecutor(SIZE) as pool, ExitStack() as workers:
+        for _ in range(SIZE):
+            idle.put(worker := Worker(config, crew=SIZE))
+            workers.callback(worker.stop)
+        yield from pool.map(lambda job: perform(job, compute_apart), jobs)
