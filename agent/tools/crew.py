@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import repeat
 from queue import SimpleQueue
 
 import joblib
@@ -22,7 +23,7 @@ def work_through(
 ) -> Generator[None]:
     """Yields once for each job that has ended."""
     if len(jobs) < LEAST_JOBS or joblib.cpu_count() < SIZE:
-        yield from (perform(job, compute) for job in jobs)
+        yield from map(perform, jobs, repeat(compute))
         return
     idle: SimpleQueue[Worker] = SimpleQueue()
 
@@ -37,4 +38,4 @@ def work_through(
         for _ in range(SIZE):
             idle.put(worker := Worker(config, crew=SIZE))
             workers.callback(worker.stop)
-        yield from pool.map(lambda job: perform(job, compute_apart), jobs)
+        yield from pool.map(perform, jobs, repeat(compute_apart))
