@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from agent.archive.exposure import Exposure
+    from agent.reports.dose_figures import Metric
     from agent.reports.doses import DoseRow
 
 SHOWN = {"cm3": "cm3", "mean_gy": "Mean Gy", "min_gy": "Min", "max_gy": "Max"}
@@ -75,10 +76,14 @@ def dose(
     if as_json:
         print_json(flat)
     else:
-        print_rows(rows, SHOWN | {each.key: each.key for each in asked})
+        print_rows(rows, SHOWN | {each.key: title_of(each) for each in asked})
     for note in notes:
         print(printable(note), file=sys.stderr if as_json else sys.stdout)
     raise typer.Exit(1 if dosing.problems else 0)
+
+
+def title_of(metric: Metric) -> str:
+    return f"V{metric.x:g} %" if metric.letter == "v" else f"D{metric.x:g}{'cc' * metric.is_cc}"
 
 
 def print_rows(rows: Sequence[DoseRow], shown: dict[str, str]) -> None:
