@@ -36,4 +36,8 @@ def as_model(source: Path, scratch: Path, standard: Namer, choices: Choices) -> 
     if is_ours:
         return Model.open(source)
     plan = Plan(scratch, choices.name or "tubarial-published", published.DATA, published.CREDIT)
-    return published.import_published(source, plan)
+    try:
+        return published.import_published(source, plan)
+    except InputError as error:
+        others = f"a folder, or a file that ends in {', '.join(SUFFIXES)}"
+        raise InputError(f"{error} Any other model is {others}.") from None
