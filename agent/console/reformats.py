@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from agent.common.threads import run_ahead
+from agent.dicom.decoder import AT_ONCE
 from pipelines.imaging.geometry import Floats
 
 MOST_VOXELS = 80_000_000  # 300 slices of 512 x 512
@@ -28,11 +30,24 @@ class Reformats:
         self.values = np.zeros(counts[::-1], np.int16)
         self.unread = sorted(range(counts[2]), key=lambda n: abs(n * self.steps[2] - first))
 
+    def read_more(self) -> float:
+        """Returns the share that is there. A plane that is taken afterwards has at least that."""
+        with self.lock:
+            numbers = self.unread[:SLICES_AT_A_TIME]
+            for number, kept in zip(
+                numbers, run_ahead(self.thinned, numbers, AT_ONCE), strict=True
+            ):
+                self.values[number] = kept
+                self.unread.remove(number)
+            return 1 - len(self.unread) / len(self.values)
+
+    def thinned(self, number: int) -> Floats:
+        kept = self.read(number * int(self.steps[2]))[:: self.steps[1], :: self.steps[0]]
+        return kept.clip(LEVELS.min, LEVELS.max).round()
+
     @property
-    def remark(self) -> str:
-        if self.unread:
-            return f" · reading, {1 - len(self.unread) / len(self.values):.0%}"
-        return " · coarse" if self.steps.max() > 1 else ""
+    def is_coarse(self) -> bool:
+        return bool(self.steps.max() > 1)
 
     def nearest(self, axis: int, indices: NDArray[np.int_] | int) -> NDArray[np.int_]:
         kept = (indices + (self.steps[axis] - 1) // 2) // self.steps[axis]
@@ -41,11 +56,6 @@ class Reformats:
     def plane(self, along: int, index: int) -> NDArray[np.int16]:
         """A column (0) or row (1) of every slice. Those that are yet to be read are black."""
         with self.lock:
-            for number in self.unread[:SLICES_AT_A_TIME]:
-                whole = self.read(number * int(self.steps[2]))
-                kept = whole[:: self.steps[1], :: self.steps[0]]
-                self.values[number] = kept.clip(LEVELS.min, LEVELS.max).round()
-                self.unread.remove(number)
             plane = self.values.take(self.nearest(along, index), 2 - along)
             plane[self.unread] = LEVELS.min
         rows, columns = (self.nearest(axis, np.arange(self.size[axis])) for axis in (2, 1 - along))

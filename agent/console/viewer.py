@@ -160,12 +160,13 @@ class Viewer:
         if not 0 <= index < slices.size[axis]:
             blank = picture(np.zeros((1, 1)), 0, 1)
             return shown | {"title": "Its scan does not reach this level", "image": blank}
+        shown["title"] = f"{PLANES[axis].title()} {index + 1} of {slices.size[axis]}"
+        if slices.is_reformat(axis):  # before the picture, as another pane may read the rest
+            shown["unfinished"] = (share := slices.reformats.read_more()) < 1
+            coarse = " · coarse" * slices.reformats.is_coarse
+            shown["title"] += f" · reading, {share:.0%}" if share < 1 else coarse
         shown["image"] = picture(slices.plane(axis, index), *self.windows[window])
         shown["outlines"] = slices.outlines(slices.shapes, axis, index)
-        shown["title"] = f"{PLANES[axis].title()} {index + 1} of {slices.size[axis]}"
-        if slices.is_reformat(axis):
-            shown["title"] += slices.reformats.remark
-            shown["unfinished"] = bool(slices.reformats.unread)
         return shown
 
 

@@ -195,3 +195,12 @@ def test_the_viewer_follows_the_clinicians_latest_set_to_where_it_differs_most(s
     assert (shown["outlines"], [*shown["theirs"]]) == ({}, ["Parotid_R"])
     shown = viewer.cut(1, 18, "bone", False)
     assert shown["outlines"]["Brainstem"] == shown["theirs"]["Brainstem"]
+
+
+def test_a_plane_with_unread_slices_is_unfinished_though_another_pane_reads_them(site, monkeypatch):
+    site.take(series())
+    monkeypatch.setattr(reformats, "SLICES_AT_A_TIME", 6)
+    slices = (viewer := viewer_of(site)).slices
+    monkeypatch.setattr(slices, "outlines", lambda *_: slices.reformats.read_more() and {})
+    assert viewer.cut(1, 10, "bone", False)["unfinished"]
+    assert not slices.reformats.unread
