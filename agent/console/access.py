@@ -1,4 +1,4 @@
-"""Who is asking: sessions, sign-in attempts, forged forms, and the audit of what they see."""
+"""Who is asking: sessions, sign-in attempts, and the audit of what they see."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Annotated
 
-from fastapi import Depends, Form, HTTPException, Request
+from fastapi import Depends, HTTPException, Request
 
 from agent.archive import accounts, audit
 from agent.archive.sights import note_listed
@@ -131,21 +131,6 @@ class Door:
         return visitor
 
 
-def form_token(request: Request) -> str:
-    if "token" not in request.session:
-        request.session["token"] = secrets.token_urlsafe()
-    return str(request.session["token"])
-
-
-def is_own_form(request: Request, token: Annotated[str, Form()] = "") -> bool:
-    return secrets.compare_digest(token.encode(), form_token(request).encode())
-
-
-def is_from_elsewhere(request: Request) -> bool:
-    """By the browser's word. It tells a forged form from one that outlived its session."""
-    return request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
-
-
 def require_visitor(request: Request) -> Visitor:
     visitor: Visitor | None = request.app.state.door.admit(request)
     if visitor is None:
@@ -162,3 +147,6 @@ def require_reviewer(request: Request, visitor: SignedIn) -> Visitor:
         audit.note(visitor.archive, audit.FORBIDDEN, visitor.actor, path=request.url.path[:80])
         raise HTTPException(403, "Only a reviewer can do that.")
     return visitor
+
+
+Reviewer = Annotated[Visitor, Depends(require_reviewer)]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 
 import structlog
 from fastapi import Depends, FastAPI, Request, Response
@@ -16,7 +15,16 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 from starlette.middleware.sessions import SessionMiddleware
 
-from agent.console import commissioning, decisions, lists, overview, patients, review, sign_in
+from agent.console import (
+    assets,
+    commissioning,
+    decisions,
+    lists,
+    overview,
+    patients,
+    review,
+    sign_in,
+)
 from agent.console.access import Door, require_visitor
 from agent.console.pages import render
 from agent.console.report_run import ReportRun
@@ -54,7 +62,7 @@ def build_app(health: Health, viewers: Viewers) -> FastAPI:
     def scrape() -> Response:
         return Response(metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
+    app.mount(assets.ADDRESS, StaticFiles(directory=assets.FOLDER))
     app.include_router(sign_in.router)
     for part in (overview, lists, patients, review, decisions, commissioning):
         app.include_router(part.router, dependencies=[Depends(require_visitor)])
@@ -83,6 +91,8 @@ async def guard(request: Request, answer: Callable[[Request], Awaitable[Response
         log.exception("page failed")
         response = explain(request, error)
     response.headers.update(HEADERS)
+    if response.status_code == 200 and request.scope["path"].startswith(f"{assets.ADDRESS}/"):
+        response.headers["Cache-Control"] = assets.KEEPING
     return response
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from agent.archive.store import Archive
 from agent.archive.tables import Atlas, Job
 from agent.common.structure_names import Aliases
-from agent.console.pages import TEMPLATES, day
+from agent.console.pages import day
 from agent.console.shapes import Shape
 from agent.console.slices import Slices
 from agent.console.stored_scan import StoredScan
@@ -17,6 +17,7 @@ from agent.dicom.files import Header, read, text
 from agent.dicom.glands import Glands
 from agent.dicom.rois import items
 from agent.dicom.stacks import lay_out
+from agent.reports.names import as_written
 from agent.results.encodings import PLAIN, RIGID, drawing_in
 from pipelines.imaging.geometry import Floats, to_index, transform
 
@@ -65,10 +66,10 @@ def shift_between_glands(ours: Slices, theirs: Slices) -> Floats:
 
 
 def author_of(drawing: Drawing) -> str:
-    dataset, person = drawing.dataset, TEMPLATES.filters["person"]
+    dataset = drawing.dataset
     drawers = [text(each, "ROIInterpreter") for each in items(dataset, "RTROIObservationsSequence")]
     drawers += [text(dataset, keyword) for keyword in ("ContentCreatorName", "OperatorsName")]
     roles = {"drawn": next(filter(None, drawers), "")}
     roles["approved"] = text(dataset, "ReviewerName") * drawing.is_approved
-    said = ", ".join(f"{role} by {person(name)}" for role, name in roles.items() if name)
+    said = ", ".join(f"{role} by {as_written(name)}" for role, name in roles.items() if name)
     return said or f"from {text(dataset, 'Manufacturer') or 'a system'}, which names no author"

@@ -6,7 +6,7 @@ from datetime import date
 from mimetypes import guess_type
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Form, HTTPException, Path, Request, Response
+from fastapi import APIRouter, Form, HTTPException, Path, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from starlette.datastructures import QueryParams
 
@@ -14,67 +14,76 @@ from agent.archive import audit, commissionings
 from agent.archive.commissionings import Report, Wish
 from agent.archive.model_store import Shelf
 from agent.archive.tables import Commissioning
-from agent.console.access import SignedIn, Visitor, is_own_form, require_reviewer
+from agent.console import assets
+from agent.console.access import Reviewer, SignedIn, Visitor, require_reviewer
+from agent.console.forms import OUT_OF_DATE, Draft, OwnForm
 from agent.console.pages import render
 from agent.console.report_run import ReportRun
 from agent.reports.commissioning_files import FILES, STYLE, page
+from pipelines.contract import InputError
 
 router = APIRouter(prefix="/commissioning")
-Reviewer = Annotated[Visitor, Depends(require_reviewer)]
 Number = Annotated[int, Path(ge=1, lt=2**31)]
 Day = Annotated[date | None, Form()]
 
 
-def own_run(request: Request, is_own: Annotated[bool, Depends(is_own_form)]) -> ReportRun:
-    if not is_own:
-        raise HTTPException(403, "That form is out of date. Go back, reload it, and try again.")
+def listing(
+    request: Request, visitor: Visitor, draft: QueryParams, problem: str = "", status: int = 200
+) -> Response:
+    """A `draft` is an order that was not carried out. The form is filled from it."""
+    shelf, run = Shelf(visitor.archive.folder), run_of(request)
+    # Before the list, so that a report that ends meanwhile is not missed.
+    progress = {"is_running": run.is_running, "news": run.news}
+    with visitor.archive.reading() as db:
+        made, cases = commissionings.newest_first(db), commissionings.sizes(db)
+    models = [(model.card, shelf.is_active(model)) for model in shelf.all()]
+    shown = {"reports": made, "cases": cases, "models": models, "draft": draft, "problem": problem}
+    return render(request, "commissioning", status, **shown, **progress)
+
+
+def run_of(request: Request) -> ReportRun:
     run: ReportRun = request.app.state.report_run
     return run
 
 
-Run = Annotated[ReportRun, Depends(own_run)]
-
-
 @router.get("")
 def reports(request: Request, visitor: SignedIn) -> Response:
-    shelf, run = Shelf(visitor.archive.folder), request.app.state.report_run
-    progress = {
-        "is_running": run.is_running,
-        "news": run.news,
-    }  # first, so that no report is missed
-    with visitor.archive.reading() as db:
-        made, cases = commissionings.newest_first(db), commissionings.sizes(db)
-    models = [(model.card, shelf.is_active(model)) for model in shelf.all()]
-    draft = QueryParams(visitor.drafts.pop(router.prefix, ""))
-    shown = {"reports": made, "cases": cases, "models": models, "draft": draft}
-    return render(request, "commissioning", 200, **shown, **progress)
+    return listing(request, visitor, QueryParams(visitor.drafts.pop(router.prefix, "")))
 
 
 @router.post("")
 def order(
     request: Request,
     visitor: Reviewer,
-    run: Run,
+    is_own: OwnForm,
+    draft: Draft,
     model: Annotated[list[str] | None, Form()] = None,
     patients: Annotated[str, Form()] = "",
     since: Day = None,
     until: Day = None,
 ) -> Response:
+    if not is_own:
+        return listing(request, visitor, draft, OUT_OF_DATE, 403)
     shelf = Shelf(visitor.archive.folder)
     first, last = (f"{day:%Y%m%d}" if day else "" for day in (since, until))
-    wish = Wish(
-        models=tuple(shelf.named(name).card.name for name in model or ()),
-        patient_ids=tuple(filter(None, map(str.strip, patients.splitlines()))),
-        since=first,
-        until=last,
-    )
-    run.start(request.app.state.health.live.path, visitor.actor, wish)
+    try:
+        wish = Wish(
+            models=tuple(shelf.named(name).card.name for name in model or ()),
+            patient_ids=tuple(filter(None, map(str.strip, patients.splitlines()))),
+            since=first,
+            until=last,
+        )
+        run_of(request).start(request.app.state.health.live.path, visitor.actor, wish)
+    except InputError as error:
+        return listing(request, visitor, draft, str(error), 409)
     return RedirectResponse(router.prefix, 303)
 
 
 @router.post("/stop")
-def stop(visitor: Reviewer, run: Run) -> Response:
-    run.stop()
+def stop(request: Request, visitor: Reviewer, is_own: OwnForm) -> Response:
+    if not is_own:
+        return listing(request, visitor, QueryParams(), OUT_OF_DATE, 403)
+    run_of(request).stop()
     return RedirectResponse(router.prefix, 303)
 
 
@@ -95,7 +104,7 @@ def show(request: Request, visitor: SignedIn, number: Number, identify: bool = F
             links["Hide PatientIDs"] = here
         elif report.patient_keys:
             links["Show PatientIDs"] = f"{here}?identify=1"
-    return HTMLResponse(page(report, identify, links))
+    return HTMLResponse(page(report, identify, links, f"{assets.ADDRESS}/icon.svg"))
 
 
 @router.get("/{number}/{name}")

@@ -9,11 +9,11 @@ import threading
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Depends, Form, Request, Response
+from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
-from starlette.datastructures import QueryParams
 
-from agent.console.access import Visitor, is_from_elsewhere, is_own_form, require_reviewer
+from agent.console.access import Reviewer
+from agent.console.forms import OUT_OF_DATE, Draft, OwnForm
 from agent.console.job_page import job_page, mark_of
 from agent.console.pages import moment
 from agent.jobs.actions import Actions, find_job
@@ -28,8 +28,9 @@ DECIDING = threading.Lock()
 @router.post("/jobs/{job_id}/{verb}")
 def decide(
     request: Request,
-    visitor: Annotated[Visitor, Depends(require_reviewer)],
-    is_own: Annotated[bool, Depends(is_own_form)],
+    visitor: Reviewer,
+    is_own: OwnForm,
+    draft: Draft,
     job_id: int,
     verb: Verb,
     mark: Annotated[str, Form()] = "",
@@ -37,13 +38,10 @@ def decide(
     reason: Annotated[str, Form(max_length=2000)] = "",
 ) -> Response:
     names = structure or []
-    draft = QueryParams([("reason", reason), *(("structure", name) for name in names)])
     if not is_own:
-        said = "That form was from another session, so nothing was done. Check it, then decide."
-        kept = None if is_from_elsewhere(request) else draft
-        return job_page(request, visitor, job_id, kept, said, 403)
+        return job_page(request, visitor, job_id, draft, OUT_OF_DATE, 403)
     actions = Actions(visitor.archive, request.app.state.health.live.config, visitor.actor)
-    form = job_id, verb, mark, str(draft)
+    form = job_id, verb, mark, names, reason
     try:
         with DECIDING:  # so that a double click's second request gets the first one's answer
             if not (mark and visitor.last_decision and visitor.last_decision[0] == form):

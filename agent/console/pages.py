@@ -17,7 +17,8 @@ from sqlalchemy.orm import Session
 from agent import NOTICE, VERSION
 from agent.common.escaping import printable
 from agent.common.structure_names import shade_of
-from agent.console.access import form_token
+from agent.console import assets
+from agent.console.forms import form_token
 from agent.reports.jobs import change_of, gist_of_job, volume_of
 from agent.reports.names import as_written
 from agent.reports.search import MOST_CHARACTERS
@@ -83,7 +84,7 @@ TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.globals |= {"notice": NOTICE, "version": VERSION}
+TEMPLATES.globals |= {"notice": NOTICE, "version": VERSION, "static": assets.ADDRESS}
 TEMPLATES.filters |= {
     "moment": moment,
     "day": day,

@@ -12,14 +12,14 @@ from agent.console.job_page import job_for, job_page
 from agent.console.viewer import Viewer, Window
 
 router = APIRouter()
-UNDECIDED = "Your decision has not been carried out yet. Check it, then press its button again."
+NOT_YET = "Your decision has not been carried out yet. Check it, then press its button again."
 
 
 @router.get("/jobs/{job_id}")
 def show(request: Request, visitor: SignedIn, job_id: int, later: BackgroundTasks) -> Response:
     later.add_task(request.app.state.viewers.prepare, job_for(visitor, job_id))
     if draft := visitor.drafts.pop(request.url.path, ""):
-        return job_page(request, visitor, job_id, QueryParams(draft), UNDECIDED)
+        return job_page(request, visitor, job_id, QueryParams(draft), NOT_YET)
     return job_page(request, visitor, job_id)
 
 

@@ -13,7 +13,8 @@ from pydantic import BaseModel, field_validator
 from starlette.background import BackgroundTask
 
 from agent.archive.accounts import name_at_sign_in
-from agent.console.access import Door, is_from_elsewhere, is_own_form
+from agent.console.access import Door
+from agent.console.forms import OwnForm, draft_in, is_from_elsewhere
 from agent.console.pages import render
 from agent.dicom.one_frame import start_decoder
 
@@ -49,8 +50,7 @@ async def demand(request: Request, _: Exception) -> Response:
     if request.method != "POST":
         page = f"{request.url.path}?{request.url.query}".removesuffix("?")
         return RedirectResponse(f"/sign-in?{urlencode({'next': page})}", 303)
-    fields = [] if is_from_elsewhere(request) else (await request.form()).multi_items()
-    draft = urlencode([(key, value) for key, value in fields if key != "token"])
+    draft = str(await draft_in(request))
     errand = Errand(page=request.url.path.rpartition("/")[0] or request.url.path, draft=draft)
     said = "Your session had ended, so nothing was done. Sign in to find the form as you left it."
     return await run_in_threadpool(form, request, errand, 401, said)
@@ -69,7 +69,7 @@ def ask(request: Request, page: Annotated[str, Query(alias="next")] = "/") -> Re
 def sign_in(
     request: Request,
     errand: Annotated[Errand, Depends(errand_in)],
-    is_own: Annotated[bool, Depends(is_own_form)],
+    is_own: OwnForm,
     name: Typed = "",
     password: Typed = "",
 ) -> Response:
@@ -90,7 +90,7 @@ def sign_in(
 
 
 @router.post("/sign-out")
-def sign_out(request: Request, is_own: Annotated[bool, Depends(is_own_form)]) -> Response:
+def sign_out(request: Request, is_own: OwnForm) -> Response:
     """A page from an earlier session may sign out too."""
     if not is_own and is_from_elsewhere(request):
         raise HTTPException(403, "That form is not this console's.")

@@ -127,6 +127,14 @@ def holds_in(case: Case) -> dict[str, list[str]]:
     return {s.model: [code.replace("_", " ") for code in s.holds] for s in case.figures.scores}
 
 
+def verdicts_on(case: Case) -> dict[str, list[str]]:
+    """The models, by why their result would be held. Compared ones may each fare differently."""
+    models = defaultdict(list)
+    for model, causes in holds_in(case).items():
+        models[", ".join(causes)].append(model)
+    return models
+
+
 def outcomes_of(report: Report) -> Iterator[tuple[str, int, int, Counter[str]]]:
     """Each model, its cases, how many of them would be held, and for what."""
     holds = [holds_in(case) for case in report.cases]

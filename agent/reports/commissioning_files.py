@@ -14,7 +14,7 @@ from agent import NOTICE
 from agent.archive.commissionings import Report
 from agent.archive.report_records import Omission
 from agent.common.escaping import cell, printable
-from agent.reports.commissioning import MEASURES, contests_of, holds_in, outcomes_of, rows_of
+from agent.reports.commissioning import MEASURES, contests_of, outcomes_of, rows_of, verdicts_on
 from agent.reports.comparison import TOLERANCE_MM, is_tube
 
 CLINICIANS_TINT, MODELS_TINT = "#ffd23f", "#35c4f0"
@@ -29,12 +29,14 @@ TEMPLATES = Environment(
 )
 TEMPLATES.filters["figure"] = lambda value, measure, sign="": f"{value:{sign}z.{measure.digits}f}"
 TEMPLATES.globals |= {"notice": NOTICE, "measures": MEASURES, "omissions": Omission}
-TEMPLATES.globals |= {"is_tube": is_tube, "holds_in": holds_in, "tolerance_mm": TOLERANCE_MM}
+TEMPLATES.globals |= {"is_tube": is_tube, "verdicts_on": verdicts_on, "tolerance_mm": TOLERANCE_MM}
 TEMPLATES.globals |= {"clinicians_tint": CLINICIANS_TINT, "models_tint": MODELS_TINT}
 
 
-def page(report: Report, identify: bool, links: Mapping[str, str] | None = None) -> bytes:
-    """With `links` it is the console's, which allows no style within a page."""
+def page(
+    report: Report, identify: bool, links: Mapping[str, str] | None = None, icon: str = ""
+) -> bytes:
+    """With `links` and an `icon` it is the console's, which allows no style within a page."""
     rows = rows_of(report)
     html = TEMPLATES.get_template("commissioning.html").render(
         report=report,
@@ -44,6 +46,7 @@ def page(report: Report, identify: bool, links: Mapping[str, str] | None = None)
         outcomes=list(outcomes_of(report)),
         identify=identify,
         links=links,
+        icon=icon,
         style=STYLE,
     )
     return html.encode()
@@ -55,10 +58,10 @@ def summary_rows(report: Report, identify: bool) -> Iterator[dict[str, object]]:
         line: dict[str, object] = {"structure": row.structure, "model": row.model, **counts}
         line |= {"held": row.held, "share_held": row.share_held}
         for measure in MEASURES:
-            cases, *values = row.spread(measure) or (0, None, None, None)
+            _, *values = row.spread(measure) or (0, None, None, None)
             names = (f"{measure.key}_{each}" for each in ("median", "min", "max"))
             line |= zip(names, values, strict=True)
-        yield line | {"with_dose": cases}
+        yield line | {"with_dose": sum(s.dose_difference_gy is not None for _, s in row.scored)}
 
 
 def case_rows(report: Report, identify: bool) -> Iterator[dict[str, object]]:

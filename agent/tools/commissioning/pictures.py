@@ -29,7 +29,10 @@ BONE_WINDOW = (-400, 1400)
 
 
 def picture_of(name: str, scan: sitk.Image, is_ct: bool, *masks: sitk.Image) -> str:
-    """A JPEG in base 64, with no text but the sides. The clinician's mask comes first."""
+    """A JPEG in base 64, with no text but the sides. The clinician's mask comes first.
+
+    Its outline is dashed, as in the console's viewer.
+    """
     crops = [sitk.ConstantPad(cropped(each), MARGIN, MARGIN) for each in masks]
     theirs, ours = in_one_box(*crops)
     part = scored_part(name, theirs, ours)
@@ -54,7 +57,7 @@ def picture_of(name: str, scan: sitk.Image, is_ct: bool, *masks: sitk.Image) -> 
         plane = cut_through(scan, grid, np.nan)
         low, high = window if is_ct else mr_window([plane], scan, crops[0])
         panel.imshow(plane, cmap=GREYS, vmin=low, vmax=high)
-        for mask, tint, line in ((theirs, CLINICIANS_TINT, "-"), (ours, MODELS_TINT, "--")):
+        for mask, tint, line in ((ours, MODELS_TINT, "-"), (theirs, CLINICIANS_TINT, "--")):
             if (inside := cut_through(mask, grid, 0)).max() > 0.5:
                 panel.contour(inside, [0.5], colors=[tint], linewidths=2.2, linestyles=line)
         for x, mark in zip((0.02, 0.93), VIEWS[view][2], strict=True):

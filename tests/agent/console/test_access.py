@@ -152,3 +152,11 @@ def test_over_tls_the_cookie_is_kept_from_plain_http_and_from_scripts(site, tmp_
         reply = httpx.get(address, verify=context, trust_env=False)
     assert {"secure", "httponly"} <= set(reply.headers["set-cookie"].split("; "))
     assert reply.headers["cache-control"] == "no-store"
+
+
+def test_a_browser_may_keep_the_scripts_and_styles_and_nothing_else(held, reviewer):
+    page = reviewer.get("/jobs/1")
+    files = [reviewer.get(path) for path in set(re.findall('"(/static/.+?)"', page.text))]
+    assert ["immutable" in each.headers["cache-control"] for each in files] == [True] * 5
+    for reply in (page, reviewer.slice(), reviewer.get(f"{files[0].url}.gone")):
+        assert reply.headers["cache-control"] == "no-store"

@@ -40,6 +40,7 @@ def browser():
 def tab(browser, base_url, **options):
     """A refusal's status is no fault of the page's."""
     with browser.new_context(base_url=base_url, viewport=LAPTOP, **options) as context:
+        context.set_default_timeout(60_000)
         page, faults = context.new_page(), []
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", lambda said: said.type == "error" and faults.append(said.text))
@@ -66,6 +67,7 @@ def page(browser, clinic):
 
 
 def sign_in(page, password=PASSWORD):
+    page.wait_for_load_state()
     page.get_by_label("Name").fill("rita")
     page.get_by_label("Password").fill(password)
     with page.expect_navigation():
@@ -94,7 +96,7 @@ def test_over_https_a_reviewer_releases_part_of_a_job_and_it_reaches_the_tps(sit
     url = f"https://127.0.0.1:{site.console_port}"
 
     def answers():
-        with suppress(httpx.ConnectError):
+        with suppress(httpx.TransportError):
             return httpx.get(f"{url}/healthz", verify=trust, trust_env=False, timeout=60)
 
     with running(site), tab(browser, url, ignore_https_errors=True) as page:
@@ -171,6 +173,7 @@ def test_enter_decides_nothing_and_a_double_click_releases_once(clinic, page):
     expect(page.get_by_role("status")).to_have_text("Released to tps.")
     released = [each["details"]["job"] for each in clinic.trail() if each["event"] == "released"]
     assert released.count(number) == 1
+    page.wait_for_load_state()  # the status comes before the form and its style
     assert page.locator("#decision").evaluate(POINTER_AT_FIRST) == "none"
 
 

@@ -1,9 +1,11 @@
+import re
 import sys
 
 from agent.archive.commissionings import Case, Report, keep
 from agent.archive.report_records import CaseFigures, Method, Score
 from agent.demo.tps import draw_structures
 from agent.dicom.synthetic import new_study
+from agent.reports.commissioning_files import FILES
 from tests.support import wait_until
 from tests.support.console import PASSWORD, Person
 from tests.support.scans import series, toy_image
@@ -69,3 +71,24 @@ def test_an_order_is_as_it_was_typed_after_signing_in_again(stranger):
     asked = stranger.submit("/commissioning", patients="A<1>\nB", since="2026-03-15")
     page = stranger.press(asked, "/sign-in", name="rita", password=PASSWORD).text
     assert ("A&lt;1&gt;\nB</textarea>" in page, 'value="2026-03-15"' in page) == (True, True)
+
+
+def test_an_order_that_is_stale_or_refused_stays_as_it_was_typed(reviewer):
+    typed = {"patients": "A\nB", "since": "2026-03-15", "until": "2026-01-01"}
+    stale = reviewer.post("/commissioning", data=typed | {"token": "of an earlier session"})
+    refused = reviewer.press(stale, "/commissioning", **typed)
+    for reply, said in ((stale, "another session"), (refused, "first day is after")):
+        assert (said in reply.text, "A\nB</textarea>" in reply.text) == (True, True)
+    forged = reviewer.post("/commissioning", data=typed, headers={"sec-fetch-site": "cross-site"})
+    assert (forged.status_code, "A\nB" in forged.text) == (403, False)
+
+
+def test_of_two_models_the_report_says_whose_result_is_held():
+    both = {"old 1": [], "new 2": ["implausible"]}
+    scores = [Score(structure="A", model=m, ruling="missed", holds=h) for m, h in both.items()]
+    method = Method(from_archive=True, models=[], versions={"contourd": "1"}, settings={})
+    report = Report(0, "user test", method, [Case("P01", CaseFigures(scores=scores))])
+    words = " ".join(
+        re.sub("<.*?>", " ", FILES["commissioning.html"](report, False).decode()).split()
+    )
+    assert "P01 Not held with old 1 Held: implausible with new 2" in words
