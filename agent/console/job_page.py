@@ -29,7 +29,7 @@ from agent.reports.history import entries_of, last_turn, steps_of
 from agent.reports.jobs import JobListing, list_job, standing_deliveries
 from pipelines.contract import InputError, Outcome
 
-DOUBTFUL = "To check"
+DOUBTFUL, LEFT_OUT = "To check", "Left out"
 STOPS = {
     "shadow": "The node is in shadow mode.",
     "not in the settings": "The settings no longer have this destination.",
@@ -77,6 +77,8 @@ def place_of(structure: Drawn, doubted: set[str]) -> tuple[int, str]:
         (structure.is_judged, "Carried over"),
         (True, "Derived, and the outline"),
     )
+    if structure.is_left_out:
+        return len(groups), LEFT_OUT
     return next((rank, title) for rank, (fits, title) in enumerate(groups) if fits)
 
 

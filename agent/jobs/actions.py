@@ -120,7 +120,9 @@ class Actions:
         refuse_for(news, job)
         names = [each.name for each in job.structures]
         named = {each.label(): each.name for each in job.structures} | {n: n for n in names}
-        chosen = {named.get(name, name.replace("~", "")) for name in only} or set(names)
+        # What a person left out before the job was held again stays out, unless it is named.
+        wanted = only or [each.name for each in job.structures if not each.is_left_out]
+        chosen = {named.get(name, name.replace("~", "")) for name in wanted}
         if unknown := chosen - set(names):
             raise InputError(f"Job {job_id} has no {min(unknown)}. It has {', '.join(names)}.")
         if not any(each.cm3 for each in job.structures if each.name in chosen) and only:

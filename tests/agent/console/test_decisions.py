@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from sqlalchemy import update
 
 from agent.archive.accounts import add_user
-from agent.archive.tables import Delivery, Job
+from agent.archive.tables import Delivery, Job, Series
 from agent.console import access
 from agent.delivery.pauses import set_paused
 from agent.dicom.synthetic import new_study
@@ -141,3 +141,25 @@ def test_a_job_says_why_it_is_not_being_sent(site, reviewer):
     set_paused(site.archive, site.config, "tps", True, "user test")
     assert "The destination is paused." in reviewer.get("/jobs/1").text
     assert gist_of_job(JobListing(**site.jobs()[0])) == "tps: The destination is paused."
+
+
+def test_what_was_left_out_is_hidden_and_stays_out_when_the_job_is_held_again(
+    site, tps, held, reviewer
+):
+    page = reviewer.submit("/jobs/1/release", **TYPED).text
+    assert re.findall(r'checked autocomplete="off" aria-label="Show (\w+)', page) == ["Parotid_R"]
+    site.receive(series(study=new_study("SECRET-ID", PatientName="Other^Name"), modality="MR"))
+    site.deliver()
+    assert re.findall(r'"Release (\w+)" checked', reviewer.get("/jobs/1").text) == ["Parotid_R"]
+    site.actions.release(1)
+    site.deliver()
+    assert [roi.ROIName for roi in tps.received[0].StructureSetROISequence] == ["Parotid_R"]
+
+
+def test_a_pulled_cohorts_job_says_that_it_needs_no_decision(site, reviewer):
+    site.receive(series())
+    with site.archive.writing() as db:
+        db.execute(update(Series).values(pulled=True))
+    site.work()
+    assert "needs no decision" in (page := reviewer.get("/jobs/1")).text
+    assert "needs no decision" not in reviewer.press(page, "/jobs/1/release", **TYPED).text
