@@ -7,6 +7,7 @@ import json
 import os
 import pwd
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -116,7 +117,7 @@ VERIFIED = Event("archive verified", 110103, "R")
 BACKED_UP = Event("backup begun", 110106, "R")
 RESTORED = Event("restored", 110107, "C")
 EXPORTED = Event("audit trail exported", 110101, "R")
-# Never stored: it stands in for a damaged entry when the trail is forwarded.
+# Never stored: it stands in for a damaged entry when the trail is read.
 UNREADABLE = Event("audit entry unreadable", 110113, "E", 110135, outcome=4)
 
 
@@ -130,6 +131,25 @@ def current_user() -> str:
 
 def link(previous: str, body: str) -> str:
     return hashlib.sha256(f"{previous}{body}".encode(errors="replace")).hexdigest()
+
+
+def fields_of(
+    number: int, event: Event, actor: str, series: Series | None, details: dict[str, Any]
+) -> dict[str, Any]:
+    return {
+        "number": number,
+        "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        "event": event.name,
+        "code": event.code,
+        "type": event.type,
+        "action": event.action,
+        "outcome": event.outcome,
+        "actor": actor,
+        "patient": series and series.patient_key,
+        "study": series and series.study_uid,
+        "series": series and series.uid,
+        "details": details,
+    }
 
 
 def record(
@@ -149,21 +169,7 @@ def record(
     number, patient = last.number + 1 if last else 1, series and series.patient_key
     if remark is not None:
         details["remark_sha256"] = link("", remark)
-    fields = {
-        "number": number,
-        "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
-        "event": event.name,
-        "code": event.code,
-        "type": event.type,
-        "action": event.action,
-        "outcome": event.outcome,
-        "actor": actor,
-        "patient": patient,
-        "study": series and series.study_uid,
-        "series": series and series.uid,
-        "details": details,
-    }
-    body = json.dumps(fields)
+    body = json.dumps(fields_of(number, event, actor, series, details))
     digest = link(last.hash if last else "", body)
     db.add(AuditEntry(number=number, patient_key=patient, body=body, hash=digest))
     if remark is not None:
@@ -181,9 +187,24 @@ def length(db: Session) -> int:
     return db.scalar(select(func.max(AuditEntry.number))) or 0
 
 
+def entry_in(row: AuditEntry) -> Entry:
+    """One that is damaged is reported in its place, and does not hold up the rest."""
+    with suppress(ValueError, TypeError):
+        entry = Entry(**json.loads(row.body))
+        datetime.fromisoformat(entry.time)
+        if entry.number == row.number:
+            return entry
+    return unreadable(row.number)
+
+
+def unreadable(number: int) -> Entry:
+    """Its time is the present, when it was found so."""
+    return Entry(**fields_of(number, UNREADABLE, NODE, None, {}))
+
+
 def entries_after(db: Session, number: int, limit: int | None = None) -> Iterator[Entry]:
-    query = select(AuditEntry.body).where(AuditEntry.number > number).order_by(AuditEntry.number)
-    return (Entry(**json.loads(body)) for body in db.scalars(query.limit(limit)))
+    query = select(AuditEntry).where(AuditEntry.number > number).order_by(AuditEntry.number)
+    return map(entry_in, db.scalars(query.limit(limit)))
 
 
 def outcome_in(entry: Entry) -> str | None:

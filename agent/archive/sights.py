@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
 from bisect import bisect
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import ColumnElement, or_, select, union_all
@@ -57,10 +55,6 @@ def recent_entries(db: Session, events: Iterable[audit.Event], age: timedelta) -
 
     older = bisect(range(audit.length(db)), (datetime.now(UTC) - age).isoformat(), key=time_after)
     kinds = (AuditEntry.body.contains(f'"event": "{event.name}"') for event in events)
-    query = select(AuditEntry.body).where(AuditEntry.number > older, or_(*kinds))
-    bodies = db.scalars(query.order_by(AuditEntry.number.desc()).limit(MOST_RECENT))
-    entries = []
-    for body in bodies:
-        with suppress(ValueError):
-            entries.append(audit.Entry(**json.loads(body)))
-    return entries
+    query = select(AuditEntry).where(AuditEntry.number > older, or_(*kinds))
+    rows = db.scalars(query.order_by(AuditEntry.number.desc()).limit(MOST_RECENT))
+    return [each for each in map(audit.entry_in, rows) if each.event != audit.UNREADABLE.name]

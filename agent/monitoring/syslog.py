@@ -6,14 +6,12 @@ has a connection of its own, and the bookmark moves only once that has ended in 
 
 from __future__ import annotations
 
-import json
 import socket
 import ssl
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict
-from datetime import UTC, datetime
+from datetime import datetime
 
 import structlog
 from sqlalchemy import select
@@ -85,22 +83,10 @@ def backlog(db: Session, settings: Syslog | None) -> tuple[int, float]:
 
 
 def parsed(row: AuditEntry) -> audit.Entry:
-    """An entry that is damaged is reported in its place, and does not hold up the rest."""
-    with suppress(ValueError, TypeError):
-        entry = audit.Entry(**json.loads(row.body))
-        datetime.fromisoformat(entry.time)
-        if entry.code in atna.EVENTS and entry.type in (None, *atna.MEANINGS):
-            return entry
-    fields = asdict(audit.UNREADABLE)
-    fields.update(patient=None, study=None, series=None)
-    return audit.Entry(
-        event=fields.pop("name"),
-        number=row.number,
-        time=datetime.now(UTC).isoformat(timespec="milliseconds"),
-        actor=audit.NODE,
-        details={},
-        **fields,
-    )
+    """One whose codes are none of DICOM's is damaged too."""
+    entry = audit.entry_in(row)
+    is_known = entry.code in atna.EVENTS and entry.type in (None, *atna.MEANINGS)
+    return entry if is_known else audit.unreadable(row.number)
 
 
 class Forwarder:

@@ -50,7 +50,7 @@ def list_entry(
     asked: Sequence[Patient] | None = None,
 ) -> EntryListing:
     named = [each.patient_id for each in asked or () if f'"{each.key}"' in entry.body]
-    listed = EntryListing(**json.loads(entry.body), patient_id=", ".join(named) or patient_id)
+    listed = EntryListing(**dict(audit.entry_in(entry)), patient_id=", ".join(named) or patient_id)
     if listed.details.pop("remark_sha256", None):
         listed.details["reason"] = remark or "erased"
     return listed

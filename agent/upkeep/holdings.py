@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,6 +12,7 @@ from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
 from agent.archive.annexes import uid_of
+from agent.archive.audit import entry_in
 from agent.archive.filing import INCOMING, folder_of
 from agent.archive.pulls import is_listed
 from agent.archive.states import Status
@@ -128,8 +128,8 @@ def holdings_of(
 
 def refiled(db: Session, keys: Sequence[str]) -> Sequence[Instance]:
     """Files that may have come as this patient's, in a series that is now another's."""
-    entries = db.scalars(select(AuditEntry.body).where(AuditEntry.patient_key.in_(keys)))
-    seen = {json.loads(body)["series"] for body in entries} - {None}
+    entries = db.scalars(select(AuditEntry).where(AuditEntry.patient_key.in_(keys)))
+    seen = {entry_in(row).series for row in entries} - {None}
     mixed = select(Series.uid).where(
         or_(Series.uid.in_(seen), Series.refiled, Series.status == Status.UNUSABLE)
     )
