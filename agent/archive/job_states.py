@@ -25,4 +25,6 @@ def move(job: Job, state: JobState, reason: str | None = None, code: Code | None
         raise ValueError(f"A job that is {job.state} cannot become {state}.")
     if job.state in UNFINISHED and state in (*COMPUTED, JobState.FAILED, JobState.JOINED):
         job.finished_at = time.time()
+    if (job.state, state) == (JobState.RELEASED, JobState.HELD):
+        job.held_again_at = time.time()
     job.state, job.reason, job.reason_code = state, reason, code

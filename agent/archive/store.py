@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from agent.config.schema import Config
 
 PREVIEW = "preview.png"
-SCHEMA = "0015"
+SCHEMA = "0016"
 MIGRATIONS = Path(__file__).parent / "migrations"
 
 

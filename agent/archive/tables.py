@@ -242,6 +242,7 @@ class Job(Base):
     origin: Mapped[Provenance] = mapped_column(default=Provenance())
     created_at: Mapped[float] = mapped_column(default=time.time, index=True)
     finished_at: Mapped[float | None]
+    held_again_at: Mapped[float | None]
     removed: Mapped[bool] = mapped_column(default=False)
     pulled: Mapped[bool] = mapped_column(default=False)
 

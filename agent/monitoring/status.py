@@ -64,7 +64,8 @@ def pile(count: int, oldest: float | None) -> Pile:
 def state_of(db: Session, config: Config) -> State:
     queue = select(func.count(), func.min(Job.created_at)).where(Job.state.in_(UNFINISHED))
     queue = queue.where(~Job.pulled)  # a cohort's may wait for as long as it takes
-    held = select(func.count(), func.min(Job.finished_at)).where(Job.state == JobState.HELD)
+    held_at = func.coalesce(Job.held_again_at, Job.finished_at)
+    held = select(func.count(), func.min(held_at)).where(Job.state == JobState.HELD)
     unreadable = Sighting.problem.is_not(None), Sighting.folder.in_(config.hot_folders)
     # With those that have left the settings, but still have results waiting.
     owed = select(Delivery.destination).filter_by(state=DeliveryState.PENDING).distinct()
