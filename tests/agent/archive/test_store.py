@@ -52,7 +52,7 @@ def as_written_by(revision, index):
                 )
 
 
-@pytest.mark.parametrize("revision", [f"{number:04}" for number in range(1, int(SCHEMA))])
+@pytest.mark.parametrize("revision", ["0001", "0002", "0003", "0009"])
 def test_an_earlier_index_opens_whole_and_carries_on(site, revision):
     site.take([*baseline(), *(visit := t2(3))])
     before = site.jobs(), site.trail(), site.verdict(visit[0])

@@ -32,6 +32,14 @@ def restored(contourd, tmp_path, top=""):
     return site, contourd("restore", "backup", "--config", site.path)
 
 
+def jobs_in(site):
+    """A restore pauses the destinations, which each delivery then says."""
+    return [
+        job | {"deliveries": [each | {"waits": None} for each in job["deliveries"]]}
+        for job in site.jobs()
+    ]
+
+
 def test_a_busy_node_is_backed_up_and_its_restored_copy_carries_on(site, contourd, tmp_path):
     scans = [series(study=new_study(f"Q{number}")) for number in range(3)]
     with running(site), ThreadPoolExecutor(1) as scanner:
@@ -56,12 +64,12 @@ def test_a_backup_moves_a_node_to_postgresql_and_back(site, postgresql, contourd
     site.take([*baseline(), *t2(3)])
     contourd("backup", "backup")
     copy, (code, _) = restored(contourd, tmp_path, f'database_url = "{postgresql()}"')
-    assert (code, copy.jobs()) == (0, site.jobs())
+    assert (code, jobs_in(copy)) == (0, jobs_in(site))
     copy.take(t2(6))
     assert contourd("backup", "backup", "--config", copy.path)[0] == 0
     shutil.rmtree(site.config.data_dir)
     site.archive.close()
-    assert (contourd("restore", "backup")[0], site.jobs()) == (0, copy.jobs())
+    assert (contourd("restore", "backup")[0], jobs_in(site)) == (0, jobs_in(copy))
     copy.archive.close()
 
 
@@ -179,7 +187,7 @@ def test_a_backup_of_schema_0003_is_restored_and_updated(site, whole, contourd, 
     copy_as_of("0003", site.archive, open_sqlite(backup / INDEX, False))
     copy, (code, _) = restored(contourd, tmp_path)
     whole = contents(site.config.data_dir)
-    assert (code, contents(copy.config.data_dir), copy.jobs()) == (0, whole, site.jobs())
+    assert (code, contents(copy.config.data_dir), jobs_in(copy)) == (0, whole, jobs_in(site))
     assert contourd("verify", "--config", copy.path)[0] == 0
 
     # That release could leave another patient's result under a job's number.
