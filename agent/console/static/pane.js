@@ -93,6 +93,7 @@ export class Pane {
     setAll(uptake, pet && find("#pet").checked ? { href: pet, width, height } : { width: 0, height: 0 });
     setAll(this.svg, { viewBox: find("#whole").checked ? `0 0 ${width} ${height}` : this.closeUp() });
     setAll(this.svg.querySelector(".crosshair"), { d: find("#crosshair").checked ? this.crosshair(width, height) : "" });
+    find("#key").hidden &&= !Object.keys(theirs).length; // a set may come while the job is open
     this.svg.querySelector("g").replaceChildren(
       ...pathsOf(outlines, "ours").reverse(), // organs above what is derived
       ...pathsOf(find("#theirs").checked ? theirs : {}, "theirs"),

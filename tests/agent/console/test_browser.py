@@ -199,8 +199,11 @@ def test_a_decision_is_as_it_was_typed_after_signing_in_again(clinic, page, monk
 
 
 def test_a_reviewed_job_opens_on_both_contours_where_they_differ_most(clinic, page):
-    number = new_job(clinic, cut=False)
+    open_job(page, number := new_job(clinic, cut=False))
+    expect(page.get_by_label("Clinician")).to_be_hidden()
     clinic.take([reviewed(clinic.result(number), {"Parotid_L": 1.2, "Parotid_R": 1.7})])
+    page.keyboard.press("w")
+    expect(page.get_by_label("Clinician")).to_be_visible()
     open_job(page, number)
     names, sagittal = page.locator(".scores a[href]"), page.locator(".side").last
     expect(names).to_have_text(["Parotid_R", "Parotid_L"])
