@@ -193,6 +193,7 @@ def test_a_decision_is_as_it_was_typed_after_signing_in_again(clinic, page, monk
     expect(page.get_by_label("Reason")).to_have_value(typed)
     expect(page.get_by_label("Release Brainstem")).not_to_be_checked()
     expect(page.get_by_label("Release Parotid_R")).to_be_checked()
+    expect(page.locator("#decision")).to_be_in_viewport(ratio=0.99)
     assert clinic.states()[-1] == "held"
     page.get_by_role("button", name="Reject").click()
     expect(page.get_by_role("status")).to_have_text("Rejected. Nothing is sent.")
