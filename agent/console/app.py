@@ -28,7 +28,7 @@ from agent.console import (
 from agent.console.access import Door, require_visitor
 from agent.console.pages import render
 from agent.console.report_run import ReportRun
-from agent.console.viewer import Viewers
+from agent.console.viewing.recent import Viewers
 from agent.monitoring.health import Health
 from agent.monitoring.metrics import Metrics
 from pipelines.contract import InputError

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 
 from fastapi import HTTPException, Request, Response
 from sqlalchemy import select
@@ -12,16 +11,14 @@ from sqlalchemy.orm import Session
 from starlette.datastructures import QueryParams
 
 from agent.archive import audit
-from agent.archive.integrity import DamageError
 from agent.archive.records import CARRIED, Drawn
 from agent.archive.states import UNDECIDED, DeliveryState, Ruling
-from agent.archive.store import Archive
 from agent.archive.tables import Job, Review, Series
 from agent.console.access import Visitor
 from agent.console.pages import render
+from agent.console.viewing.viewer import report_of
 from agent.dicom.remarks import named_in
 from agent.jobs.actions import find_job
-from agent.jobs.task import REPORT, Report
 from agent.monitoring.status import outlet
 from agent.reports import charts
 from agent.reports.comparison import is_tube
@@ -45,13 +42,6 @@ def job_for(visitor: Visitor, job_id: int) -> Job:
     seen = Series(uid=job.series_uid, study_uid=job.series.study_uid, patient_key=job.patient_key)
     visitor.views(seen, job=job.id)
     return job
-
-
-def report_of(archive: Archive, job: Job) -> Report:
-    """An empty one, if it is gone or damaged."""
-    with suppress(DamageError):
-        return Report.model_validate_json(archive.result_of(job, REPORT).content())
-    return Report()
 
 
 def reviews_of(db: Session, job: Job) -> list[Review]:

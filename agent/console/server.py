@@ -7,7 +7,7 @@ from typing import Self
 from agent.common.http_server import HttpServer
 from agent.config.tls import https_context
 from agent.console.app import build_app
-from agent.console.viewer import Viewers
+from agent.console.viewing.recent import Viewers
 from agent.monitoring.health import Health
 
 

@@ -7,7 +7,7 @@ import pytest
 import toy
 
 from agent.archive.tables import Job
-from agent.console.viewer import Viewer
+from agent.console.viewing.viewer import Viewer
 from agent.jobs import task
 from agent.jobs.task import compute
 from agent.results.encodings import Editions

@@ -8,9 +8,9 @@ from agent.archive.store import Archive
 from agent.archive.tables import Atlas, Job
 from agent.common.structure_names import Aliases
 from agent.console.pages import day
-from agent.console.shapes import Shape
-from agent.console.slices import Slices
-from agent.console.stored_scan import StoredScan
+from agent.console.viewing.shapes import Shape
+from agent.console.viewing.slices import Slices
+from agent.console.viewing.stored_scan import StoredScan
 from agent.dicom import reg
 from agent.dicom.drawings import Drawing
 from agent.dicom.files import Header, read, text

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import time
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Literal
@@ -13,22 +12,23 @@ import SimpleITK as sitk
 from sqlalchemy import select
 
 from agent.archive.annexes import uid_of
+from agent.archive.integrity import DamageError
 from agent.archive.states import Ruling
 from agent.archive.store import Archive
 from agent.archive.tables import Atlas, Instance, Job, Review, Series
 from agent.common.structure_names import Aliases
-from agent.console.baseline import Baseline
-from agent.console.differences import Difference, difference
-from agent.console.job_page import report_of
-from agent.console.shapes import Shape
-from agent.console.slices import MR_WHITE, PLANES, Slices, picture
-from agent.console.stored_scan import StoredScan
+from agent.console.viewing.baseline import Baseline
+from agent.console.viewing.differences import Difference, difference
+from agent.console.viewing.shapes import Shape
+from agent.console.viewing.slices import MR_WHITE, PLANES, Slices, picture
+from agent.console.viewing.stored_scan import StoredScan
 from agent.dicom.drawings import MODALITIES
 from agent.dicom.own_set import OwnSet
 from agent.dicom.spacing import Lattice
 from agent.dicom.volumes import load_volume
 from agent.inputs.search_box import SEARCH_BOX, mask_of_boxes
 from agent.inputs.supplies import layout_of
+from agent.jobs.task import REPORT, Report
 from agent.results.encodings import PLAIN, Editions, drawing_in
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import to_index
@@ -40,7 +40,13 @@ MR_WINDOWS = {
     for name, share in (("normal", 1), ("brighter", 0.6), ("darker", 1.6))
 }
 HOTTEST_SUV = 5
-MOST_KEPT, KEPT_SECONDS = 3, 600
+
+
+def report_of(archive: Archive, job: Job) -> Report:
+    """An empty one, if it is gone or damaged."""
+    with suppress(DamageError):
+        return Report.model_validate_json(archive.result_of(job, REPORT).content())
+    return Report()
 
 
 def scan_under(own: OwnSet, archive: Archive, job: Job) -> StoredScan:
@@ -168,37 +174,3 @@ class Viewer:
         shown["image"] = picture(slices.plane(axis, index), *self.windows[window])
         shown["outlines"] = slices.outlines(slices.shapes, axis, index)
         return shown
-
-
-class Viewers:
-    """The last few results looked at stay in memory for a while, so that scrolling is quick."""
-
-    def __init__(self, archive: Archive, aliases: Aliases) -> None:
-        self.archive, self.aliases, self.loading = archive, aliases, threading.Lock()
-        self.kept: dict[int, tuple[float, Viewer]] = {}
-
-    def of(self, job: Job) -> Viewer:
-        if job.removed or not any(each.cm3 for each in job.structures):
-            raise InputError("This job has no contours to show.")
-        if not (found := self.kept.get(job.id)):
-            with self.loading:
-                self.forget(MOST_KEPT - 1)
-                found = self.kept.get(job.id) or (
-                    time.monotonic(),
-                    Viewer(self.archive, job, self.aliases),
-                )
-                self.kept[job.id] = found
-        self.kept[job.id] = time.monotonic(), found[1]
-        return found[1]
-
-    def prepare(self, job: Job) -> None:
-        """While the browser lays the page out. A fault is told when it asks for the scan."""
-        with suppress(InputError):
-            self.of(job)
-
-    def forget(self, keep: int = MOST_KEPT) -> None:
-        for age, (job, (used, _)) in enumerate(
-            sorted([*self.kept.items()], key=lambda e: -e[1][0])
-        ):
-            if age >= keep or time.monotonic() - used > KEPT_SECONDS:
-                self.kept.pop(job, None)

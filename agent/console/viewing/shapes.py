@@ -11,7 +11,7 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
 
-from agent.console.stored_scan import StoredScan
+from agent.console.viewing.stored_scan import StoredScan
 from agent.dicom.outlines import trace
 from agent.dicom.own_set import points_in
 from pipelines.imaging.geometry import Bools, Floats, index_to_patient, transform

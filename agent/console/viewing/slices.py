@@ -13,9 +13,9 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 from PIL import Image
 
-from agent.console.reformats import LEVELS, Reformats
-from agent.console.shapes import Shape
-from agent.console.stored_scan import StoredScan
+from agent.console.viewing.reformats import LEVELS, Reformats
+from agent.console.viewing.shapes import Shape
+from agent.console.viewing.stored_scan import StoredScan
 from agent.dicom.outlines import trace
 from pipelines.imaging.geometry import Floats, at_corner, index_to_patient, transform, upright
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import SimpleITK as sitk
 
-from agent.console.shapes import Shape
-from agent.console.stored_scan import StoredScan
+from agent.console.viewing.shapes import Shape
+from agent.console.viewing.stored_scan import StoredScan
 from agent.dicom.own_set import points_in
 from agent.dicom.rois import Roi
 from agent.reports.comparison import scored_part
