@@ -18,7 +18,7 @@ from pipelines.imaging.fields import Volume
 GRAIN_MM, PART_MM = 1.2, 4.0
 TEXTURES = (0.4, 0.6, 0.8, 1.0, 1.2, 1.4)  # how strongly the gland's pattern may show again
 GONE, VARIETY = 0.25, 0.2  # the share that each neighbour takes, and the play in its contrast
-APART = 2  # spreads between the gland and a tissue that can be told from it
+APART = 1.5  # spreads between the gland and a tissue that can be told from it
 LEAST_VOXELS = 50
 
 
