@@ -1,0 +1,74 @@
+"""Doses, and their figures for each structure set."""
+
+from __future__ import annotations
+
+from sqlalchemy import (
+    JSON,
+    ForeignKey,
+)
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from agent.archive.exposure import Exposure
+from agent.archive.tables.base import Base, part_of
+from agent.archive.tables.jobs import Job
+from agent.archive.tables.scans import Series
+
+
+class Dose(Base):
+    """The dose of a plan, a fraction group or a planning system's sum, made of some `files`.
+
+    Its `uid` and `file_id` are those of the first. `mark` is that of their content. It is `due`
+    while its figures may be out of date, and outlives its files.
+    """
+
+    __tablename__ = "doses"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    series_uid: Mapped[str] = part_of("series.uid")
+    patient_key: Mapped[str] = part_of("patients.key")
+    uid: Mapped[str]
+    file_id: Mapped[int | None] = part_of("instances.id", "SET NULL")
+    files: Mapped[list[int]] = mapped_column(JSON)
+    mark: Mapped[str]
+    frame_uid: Mapped[str]
+    label: Mapped[str]
+    plan_uids: Mapped[list[str]] = mapped_column(JSON)
+    summation: Mapped[str]
+    dose_type: Mapped[str]
+    fraction_group: Mapped[str]
+    approval: Mapped[str]
+    is_treatment: Mapped[bool]
+    made_at: Mapped[str]
+    notes: Mapped[list[str]] = mapped_column(JSON)
+    due: Mapped[bool] = mapped_column(default=True, index=True)
+    problem: Mapped[str | None]
+
+    series: Mapped[Series] = relationship(lazy="joined", innerjoin=True)
+
+
+class DoseFigures(Base):
+    """One dose's figures for a set that was sent, or for a job's result. They outlive its file.
+
+    `means` repeats the mean dose of each structure within the grid, under what a review knows it
+    by: a result's by its name, and a set's by its number. A reviewed cord's or oesophagus's is that
+    of the slices that the clinician drew.
+    """
+
+    __tablename__ = "dose_figures"
+
+    dose_id: Mapped[int] = mapped_column(
+        ForeignKey("doses.id", ondelete="CASCADE"), primary_key=True
+    )
+    source: Mapped[str] = mapped_column(primary_key=True)
+    mark: Mapped[str]
+    series_uid: Mapped[str] = part_of("series.uid")
+    file_id: Mapped[int | None] = part_of("instances.id", "SET NULL")
+    job_id: Mapped[int | None] = part_of("jobs.id")
+    drawing_uid: Mapped[str]
+    drawn_at: Mapped[str]
+    approved: Mapped[bool]
+    problems: Mapped[list[str]] = mapped_column(JSON)
+    means: Mapped[dict[str, float]]
+    structures: Mapped[list[Exposure]] = mapped_column(deferred=True)
+
+    job: Mapped[Job | None] = relationship()

@@ -1,0 +1,52 @@
+"""The state of hot folders, destinations, models and workers."""
+
+from __future__ import annotations
+
+import time
+
+from sqlalchemy.orm import Mapped, mapped_column
+
+from agent.archive.tables.base import Base
+
+
+class Sighting(Base):
+    """A file in a hot folder that has been dealt with."""
+
+    __tablename__ = "sightings"
+
+    folder: Mapped[str] = mapped_column(primary_key=True)
+    mark: Mapped[str] = mapped_column(primary_key=True)
+    problem: Mapped[str | None]
+
+
+class Pause(Base):
+    __tablename__ = "pauses"
+
+    destination: Mapped[str] = mapped_column(primary_key=True)
+    since: Mapped[float] = mapped_column(default=time.time)
+
+
+class FolderMark(Base):
+    """How to tell a destination folder from the bare mount point under it."""
+
+    __tablename__ = "folder_marks"
+
+    path: Mapped[str] = mapped_column(primary_key=True)
+    token: Mapped[str]
+    inode: Mapped[str]
+
+
+class Standing(Base):
+    """Whether a site's model, by its name and hash, has yet to be approved."""
+
+    __tablename__ = "standings"
+
+    model: Mapped[str] = mapped_column(primary_key=True)
+    on_probation: Mapped[bool]
+
+
+class Heartbeat(Base):
+    __tablename__ = "heartbeats"
+
+    worker: Mapped[str] = mapped_column(primary_key=True)
+    beats: Mapped[int]
