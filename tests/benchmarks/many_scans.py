@@ -1,8 +1,10 @@
 """`contourd run` over 50 CTs of 512 x 512 x 150, beside one warm job's time taken 50 times.
 
-The command also starts up, reads and routes every file, and draws each preview.
+The command also starts up, and reads and routes every file. A worker draws each job's preview
+before it takes the next, so the job is timed both with and without that.
 """
 
+import statistics
 import subprocess
 import sys
 import time
@@ -14,6 +16,7 @@ from agent.demo.tour import CONTOURD
 from agent.dicom.synthetic import new_study, slices_of
 from tests.benchmarks import beside
 from tests.benchmarks._jobs import planning_ct, time_job_on
+from tests.benchmarks.large_inputs import seconds_on
 from tests.support.scans import save
 
 
@@ -30,6 +33,7 @@ if __name__ == "__main__":
         for number in range(count):
             save(slices_of(ct, **new_study(f"P{number}")), scans / str(number))
         warm, _ = time_job_on(scans / "0", repeats=5)
+        whole = statistics.median(seconds_on(scans / "0", Path(scratch))[-1] for _ in range(5))
         began = time.perf_counter()
         with subprocess.Popen([*CONTOURD, "run", scans, "--out", out], stdout=DEVNULL) as command:
             while command.poll() is None:
@@ -38,4 +42,5 @@ if __name__ == "__main__":
         seconds, written = time.perf_counter() - began, len([*out.glob("*/*/RTSTRUCT.dcm")])
     half = len(memory) // 2
     peaks = f"{max(memory[:half]):.1f} GB in the first half, {max(memory[half:]):.1f} in the second"
-    beside("run", seconds, "Warm jobs in turn", warm * count, f"{written} results; {peaks}.")
+    beside("run", seconds, "Warm jobs in turn", whole * count, f"{written} results; {peaks}.")
+    beside("run", seconds, "Their computing alone", warm * count, "With no previews or hashes.")
