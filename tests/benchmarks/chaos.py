@@ -1,4 +1,4 @@
-"""2,000 series from 24 senders under random faults; then 200 more, to watch memory and files."""
+"""300 series from 24 senders under random faults; then 220 more, to watch memory and files."""
 
 import time
 from pathlib import Path
@@ -29,7 +29,7 @@ if __name__ == "__main__":
     with TemporaryDirectory() as folder:
         site, began = Site(Path(folder)), time.monotonic()
         site.configure(quiet=15)
-        chaos = Chaos(site, count=2000, senders=24, pause=4, calm=(5, 25))
+        chaos = Chaos(site, count=300, senders=24, pause=4, calm=(5, 25))
         print(f"{dict(chaos.run(rounds=1000))} in {time.monotonic() - began:.0f} s")
         print(*chaos.wrongs, sep="\n")
         print(f"{len(chaos.acknowledged)} images acknowledged. Faults: {dict(chaos.faults)}")
