@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from agent.common.disk import digest_of
 from pipelines.contract import Code, InputError
 from pipelines.models import checksum
 
@@ -36,7 +36,7 @@ class Stored:
     def content(self) -> bytes:
         """The very bytes that were hashed, since a file can change between two readings."""
         with suppress(*GONE):
-            if hashlib.sha256(content := self.path.read_bytes()).hexdigest() == self.digest:
+            if digest_of(content := self.path.read_bytes()) == self.digest:
                 return content
         raise DamageError(self.complaint)
 

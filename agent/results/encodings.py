@@ -24,7 +24,7 @@ from agent.archive.records import Drawn
 from agent.archive.states import UNFINISHED
 from agent.archive.store import Archive
 from agent.archive.tables import Job
-from agent.common.disk import write_folder
+from agent.common.disk import digest_of, write_folder
 from agent.common.structure_names import NO_ALIASES, Aliases, colour_of
 from agent.config.schema import Appearance
 from agent.dicom.drawings import Drawing
@@ -113,7 +113,7 @@ def encode_maps(maps: Sequence[Map], stack: Stack, origin: Origin) -> dict[str, 
 
 
 def digests_of(edition: Edition, files: Mapping[str, bytes]) -> dict[str, str]:
-    return {f"{edition.name}/{name}": hashlib.sha256(files[name]).hexdigest() for name in files}
+    return {f"{edition.name}/{name}": digest_of(files[name]) for name in files}
 
 
 def drawing_in(file: Stored, aliases: Aliases = NO_ALIASES) -> Drawing:
