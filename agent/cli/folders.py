@@ -29,8 +29,8 @@ OneRule = Annotated[str | None, typer.Option(help="Try this rule alone, even if 
 def indexed(paths: list[Path], config: Path | None, rule: str | None) -> Iterator[Batch]:
     """Exits with 1 afterwards if a file could not be read."""
     from agent.common.logs import configure_logging
+    from agent.config.loading import load_config
     from agent.config.plugins import pipelines_in_use
-    from agent.config.schema import load_config
     from agent.intake.bundles import files_given
     from agent.tools.batch import open_batch
 

@@ -32,7 +32,7 @@ Out = Annotated[Path, typer.Option(file_okay=False, help="The folder to write in
 
 def settings(path: Path | None, context: typer.Context | None = None) -> Config:
     """`--config` counts whether it stands before a verb or after it."""
-    from agent.config.schema import load_config
+    from agent.config.loading import load_config
 
     return load_config(Path(path or given_earlier(context) or DEFAULT_CONFIG))
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import structlog
 
+from agent.config.loading import load_config
 from agent.config.plugins import pipelines_in_use
-from agent.config.schema import PARTIES, Config, ConfigError, load_config
+from agent.config.schema import PARTIES, Config, ConfigError
 
 log = structlog.get_logger()
 RESTART = "The rules are in force. The file's other changes need a restart."

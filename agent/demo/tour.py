@@ -25,7 +25,8 @@ from agent.archive.store import PREVIEW, Archive
 from agent.archive.tables import Delivery, Dose, Job, Series
 from agent.common.disk import write_file
 from agent.common.logs import configure_logging
-from agent.config.schema import Peer, load_config
+from agent.config.loading import load_config
+from agent.config.schema import Peer
 from agent.demo import scanner
 from agent.demo.doses import neck_dose, rtdose, rtplan, study_of
 from agent.demo.scenarios import generate_patients, later_patients, psma_patients

@@ -5,7 +5,7 @@ from datetime import date, timedelta
 import numpy as np
 from pydicom import FileMetaDataset, uid
 
-from agent.config.schema import load_config
+from agent.config.loading import load_config
 from agent.demo.tps import draw_structures
 from agent.dicom.result_header import item
 from agent.dicom.synthetic import new_study

@@ -11,7 +11,7 @@ from agent.archive.receipts import close_receipts
 from agent.archive.states import JobState
 from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry, Delivery, Job, Series
-from agent.config.schema import load_config
+from agent.config.loading import load_config
 from agent.delivery.outbox import Outbox
 from agent.dicom.files import read
 from agent.jobs.actions import Actions

@@ -19,7 +19,7 @@ import structlog
 from agent.archive.commissionings import Wish, keep
 from agent.archive.store import Archive
 from agent.common.logs import configure_logging
-from agent.config.schema import load_config
+from agent.config.loading import load_config
 from pipelines.contract import InputError
 
 log = structlog.get_logger()

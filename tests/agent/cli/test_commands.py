@@ -9,7 +9,7 @@ import pytest
 from filelock import FileLock
 from pydicom import dcmread
 
-from agent.config.schema import load_config
+from agent.config.loading import load_config
 from agent.dicom.synthetic import new_study
 from pipelines.tubarial import TUBARIALS
 from tests.support import validation_errors

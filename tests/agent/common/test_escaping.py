@@ -8,8 +8,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from agent.config.loading import load_config
 from agent.config.rules import FACTS
-from agent.config.schema import ConfigError, load_config
+from agent.config.schema import ConfigError
 from agent.dicom.drawings import Drawing
 from agent.dicom.synthetic import new_study
 from pipelines.contract import InputError

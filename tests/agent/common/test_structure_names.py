@@ -10,7 +10,8 @@ from agent.common.structure_names import (
     partial_name,
     standard_name,
 )
-from agent.config.schema import ConfigError, load_config
+from agent.config.loading import load_config
+from agent.config.schema import ConfigError
 
 SPELT = {
     "Parotid_L": "Lt Parotid, PAROTID-LEFT, L_parotid, Parotid~_L, PAROTIDL, Parotis links, "

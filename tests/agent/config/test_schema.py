@@ -1,6 +1,7 @@
 import pytest
 
-from agent.config.schema import ConfigError, load_config
+from agent.config.loading import load_config
+from agent.config.schema import ConfigError
 
 PEER = '[peers.tps]\nae_title = "TPS"\nhost = "tps"\n'
 

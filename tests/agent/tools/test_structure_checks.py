@@ -3,7 +3,8 @@ from importlib.resources import files
 
 import pytest
 
-from agent.config.schema import ConfigError, load_config
+from agent.config.loading import load_config
+from agent.config.schema import ConfigError
 from agent.tools.structure_checks import structure_faults
 
 OUT = '[folders.out]\npath = "."\nsend = ["RTSTRUCT"]\n[folders.out.structures]\n'
