@@ -230,6 +230,7 @@ def finding_of(given: Finding) -> Finding:
         one_of(given.outcome, Outcome, "the `outcome` of a finding"),
         one_of(given.code, Code, "the `code` of a finding"),
         source_of(given.source, "the `source` of a finding"),
+        tuple(each_of(given.structures, str, "the `structures` of a finding")),
     )
 
 

@@ -240,14 +240,16 @@ class Outcome(StrEnum):
 class Finding:
     """Something a person should know, and the most that the result may then become.
 
-    It concerns the structures that its text names, or else all those of its `source`, the name of
-    a model. It is dropped where none of them is in the set.
+    It concerns its `structures`, by name, and is dropped where none of them is in the set. With
+    none it concerns the scan, or else its `source` as a whole, which is the name of a model.
+    The `text` is only for people.
     """
 
     text: str
     outcome: Outcome = Outcome.RELEASED
     code: Code = Code.OTHER
     source: str | None = field(default=None, metadata={"exclude": True})  # not stored
+    structures: tuple[str, ...] = ()
 
 
 # DICOM's terms for RTROIInterpretedType. A clinician's ROI may have none.

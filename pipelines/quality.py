@@ -11,8 +11,8 @@ from pipelines.contract import Code, Finding, Outcome, Result, Structure
 from pipelines.imaging.geometry import centroid, touches_edge, volume_cm3
 
 
-def hold(code: Code, text: str) -> Finding:
-    return Finding(text, Outcome.HELD, code)
+def hold(code: Code, text: str, *structures: str) -> Finding:
+    return Finding(text, Outcome.HELD, code, structures=structures)
 
 
 def outcome_of(findings: Iterable[Finding]) -> Outcome:
