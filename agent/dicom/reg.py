@@ -1,4 +1,4 @@
-"""Read a clinic's registration (PS3.3 C.20.2 and C.20.3) as a rigid motion."""
+"""Read a clinic's registration (PS3.3 C.20.2 and C.20.3) as a rigid motion; say where none fits."""
 
 from __future__ import annotations
 
@@ -9,12 +9,29 @@ from pydicom import Dataset, uid
 
 from agent.dicom.files import Header, parts, shows_broken_bytes, text
 from agent.dicom.rois import FARTHEST_MM, items
-from pipelines.contract import InputError
+from agent.dicom.stacks import Stack
+from pipelines.contract import Code, Finding, InputError
 from pipelines.imaging.geometry import Floats, transform
 
 MODALITY = "REG"
 MOST_STRETCH = 1.25
 SAMPLES_ACROSS = 16  # of a deformable one's grid
+NO_REGISTRATION_OBJECT = Finding(
+    "Both scans have the same FrameOfReferenceUID, so no REG object is sent: it would register "
+    "that frame to itself. The contours still come from the node's own registration. A planning "
+    "system takes the two scans as aligned, so check their fusion before you use it.",
+    code=Code.INPUT_NOTE,
+)
+
+
+def share_a_frame(one: Stack, other: Stack) -> bool:
+    """A Spatial Registration relates frames of reference (PS3.3 A.39.1.1), so it needs two.
+
+    A deformable one may name images within one frame, but only those of its source. A reader could
+    not tell its result from its source by their frames, and so gets neither object.
+    """
+    frames = {text(each.headers[0].dataset, "FrameOfReferenceUID") for each in (one, other)}
+    return len(frames) == 1
 
 
 def is_rigid(header: Header) -> bool:

@@ -20,6 +20,7 @@ from agent.archive.store import PREVIEW
 from agent.common.disk import DISK_FULL, is_disk_full, write_file, write_folder
 from agent.config.plugins import load_pipeline
 from agent.config.structure_set import Template
+from agent.dicom.reg import NO_REGISTRATION_OBJECT, share_a_frame
 from agent.dicom.result_header import Origin, is_writable
 from agent.dicom.stacks import Stack
 from agent.inputs.models import choose_models
@@ -172,14 +173,19 @@ def contour(task: Task, later: Schedule) -> Report:
         return report
     require_writable(report.structures, stacks[scan])
     report.findings += [LABELS] if pipeline.makes_labels else []
+    registration = drawn.registration
+    if registration and share_a_frame(stacks[scan], stack_of(registration.to, loaded)):
+        report.findings.append(NO_REGISTRATION_OBJECT)
+        registration = None
     findings = [*task.doubts, *report.findings]
     origin = Origin(task.pipeline, pipeline.version, versions, task.revision, findings=findings)
     masks = {each.name: each.mask for each in result.sent}
     objects = encode_edition(
         PLAIN, report.structures, masks, stacks[scan], origin, task.patient_key
     )
-    if found := drawn.registration:
-        objects |= encode_registrations(found, stacks[scan], stack_of(found.to, loaded), origin)
+    if registration:
+        earlier = stack_of(registration.to, loaded)
+        objects |= encode_registrations(registration, stacks[scan], earlier, origin)
     objects |= encode_maps(drawn.maps, stacks[scan], origin)
     report.seconds["encode"] = round(time.monotonic() - done, 3)
     report.digests = digests_of(PLAIN, objects)

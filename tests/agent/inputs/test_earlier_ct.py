@@ -168,3 +168,13 @@ def test_another_sets_targets_are_named_and_another_patients_ct_is_let_go(site):
     site.route()
     (job,) = jobs_on(site, later)
     assert "their CT is not here" in said_of(job)
+
+
+def test_two_cts_in_one_frame_get_their_contours_and_no_registration_object(site):
+    first = ct()
+    later = ct(4, FrameOfReferenceUID=first[0].FrameOfReferenceUID)
+    site.take([*first, planned(first), *later])
+    job = jobs_on(site, later)[-1]
+    assert "GTV 70" in carried_in(job)
+    assert list(site.archive.job_folder(job["id"]).glob("plain/REG*")) == []
+    assert reg.NO_REGISTRATION_OBJECT.text in said_of(job)
