@@ -28,7 +28,7 @@ UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ø": "oe", "å": "
 MAKER = re.compile(r"\^.*|[\s_.-]+[(\[]?(ai|auto|dl|dlc|dls)[)\]]?$|^(ai|auto|dl)[\s_]+", re.I)
 HELPER = re.compile(
     r"\b(z+|opt|opti|optim\w*|ring|sub|minus|crop\w*|eval|avoid|help\w*|hilf\w*|aux|margin|exp"
-    r"|overlap|ovl|out|mm|cm)\b|prv|[cgip]tv|\+"
+    r"|overlap|ovl|out|mm|cm|pv)\b|prv|[cgip]tv|\+"
 )
 PART = re.compile(
     r"\b(sup\w*|inf\w*|deep|prof\w*|tail|lobe|stem|duct|core|surf\w*|part\w*|ant|post|med|lat)\b"

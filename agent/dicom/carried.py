@@ -7,27 +7,17 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple, cast, get_args
+from typing import NamedTuple
 
 import numpy as np
 from pydicom import Dataset
 
-from agent.common.structure_names import HELPER, Colour, words_in
+from agent.common.structure_names import Colour
+from agent.common.structure_roles import TARGETS, role_of
 from agent.dicom.drawings import Drawing, reading
 from agent.dicom.files import parts, text
 from agent.dicom.result_header import LONGEST_LABEL
 from agent.dicom.rois import Roi, items
-from pipelines.contract import Role
-
-TARGETS, TISSUE = ("GTV", "CTV"), ("ORGAN", "OAR", "CAVITY", "")
-TARGET = re.compile(r"^(?:\w{1,3} )??[ipn]?(gtv|ctv|itv)")
-MADE_FOR_A_PLAN = re.compile(
-    r"ptv|prv|^z+ |^z+[cg]tv|\b(opti?|optim\w*|ring|help\w*|hilf\w*|aux)\b"
-)
-NO_ANATOMY = re.compile(
-    r"couch|tisch|bolus|isodos|arte?[fi]+a[ck]t|contrast|search"
-    r"|\b(body|external|outline|skin|table|mask|iso|dose|gy|hot|cold|air|bb|wire|marker|shell)\b"
-)
 
 
 class Look(NamedTuple):
@@ -35,21 +25,6 @@ class Look(NamedTuple):
 
     role: str = ""
     colour: Colour | None = None
-
-
-def role_of(roi: Roi, typed: str) -> Role | None:
-    """None for what is made anew on each CT. Names count too: many types are left as ORGAN."""
-    words, typed = words_in(roi.name), typed if typed in get_args(Role) else ""
-    if MADE_FOR_A_PLAN.search(words) or roi.standard == "External":
-        return None
-    if typed in TARGETS:
-        return cast(Role, typed)
-    if target := TARGET.search(words):
-        return ("GTV" if target[1] == "gtv" else "CTV") if typed in TISSUE else None
-    if roi.standard and typed in (*TISSUE, "AVOIDANCE"):
-        return cast(Role, typed or "ORGAN")
-    is_anatomy = typed in TISSUE and not (HELPER.search(words) or NO_ANATOMY.search(words))
-    return cast(Role, typed or "ORGAN") if is_anatomy else None
 
 
 def looks_in(drawing: Drawing) -> Iterator[Look]:
@@ -82,7 +57,7 @@ class Plan:
             self.looks = dict(zip(whole.rois, looks_in(whole), strict=True))
         self.whole, self.frame_uid = whole, frame_uid
         self.drawn = [roi for roi in whole.within(frame_uid).rois if not roi.is_empty]
-        roles = {roi: role_of(roi, self.looks[roi].role) for roi in self.drawn}
+        roles = {roi: role_of(roi.name, roi.standard, self.looks[roi].role) for roi in self.drawn}
         self.roles = {roi: role for roi, role in roles.items() if role}
         # Where none shows a clinician's hand, routing has found the approval elsewhere.
         self.rois = [roi for roi in self.roles if whole.is_clinicians(roi)] or list(self.roles)
