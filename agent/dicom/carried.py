@@ -10,14 +10,20 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import SimpleITK as sitk
 from pydicom import Dataset
 
-from agent.common.structure_names import Colour
+from agent.common.structure_names import Colour, is_one_piece, split_side
 from agent.common.structure_roles import TARGETS, role_of
 from agent.dicom.drawings import Drawing, reading
 from agent.dicom.files import parts, text
 from agent.dicom.result_header import LONGEST_LABEL
 from agent.dicom.rois import Roi, items
+from pipelines.imaging.geometry import cropped, voxels
+
+LEAST_BESIDE_A_GAP = 0.05  # of the volume, on either side. Less is a stray contour
+# A whole one tapers at both ends. Other organs may end flat, by convention.
+ROUNDED, WIDEST_END = ("Eye", "Glnd_Submand", "Glnd_Thyroid", "Cerebellum"), 0.85
 
 
 class Look(NamedTuple):
@@ -84,6 +90,21 @@ class Plan:
             tenths = np.sort(np.rint(points * 10).astype("<i4"), axis=0)
             digest.update(ascii((roi.name, self.roles[roi])).encode() + tenths.tobytes())
         return digest.hexdigest()
+
+
+def sign_of_a_part(roi: Roi, mask: sitk.Image) -> str | None:
+    """What shows, in a known organ's own shape, that it was not drawn whole."""
+    if not (roi.standard and is_one_piece(roi.standard)):
+        return None
+    areas = voxels(cropped(mask)).sum((1, 2))
+    below_gaps = (np.cumsum(areas) / areas.sum())[areas == 0]
+    is_split = (np.minimum(below_gaps, 1 - below_gaps) > LEAST_BESIDE_A_GAP).any()
+    if is_split and roi.standard != "Lips":  # a bite block parts them
+        return "slices are missing in its middle"
+    is_rounded = split_side(roi.standard)[0] in ROUNDED
+    if is_rounded and max(areas[0], areas[-1]) > WIDEST_END * areas.max():
+        return "it ends where it is widest"
+    return None
 
 
 def named(rois: Sequence[Roi]) -> str:

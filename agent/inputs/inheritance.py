@@ -9,8 +9,9 @@ from pathlib import Path
 import SimpleITK as sitk
 
 from agent.common.structure_names import GLANDS, Aliases
+from agent.common.structure_roles import TARGETS
 from agent.dicom import reg
-from agent.dicom.carried import Plan, fitting
+from agent.dicom.carried import Plan, fitting, sign_of_a_part
 from agent.dicom.drawings import Drawing
 from agent.dicom.files import read_header, text
 from agent.dicom.rois import Roi
@@ -43,7 +44,11 @@ class Inheritance:
         structures: list[Structure] = []
         for roi, each in self.drawn(self.plan.rois):
             name = fitting(roi.name, [other.name for other in structures])
-            structures.append(replace(each, name=name, colour=self.plan.looks[roi].colour))
+            sign = None if each.role in TARGETS else sign_of_a_part(roi, each.mask)
+            if sign:
+                self.notes.append(f"{roi.name} is incomplete on the earlier CT: {sign}.")
+            colour, cut = self.plan.looks[roi].colour, each.cut or bool(sign)
+            structures.append(replace(each, name=name, colour=colour, cut=cut))
         return self.holding(structures)
 
     def glands(self) -> EarlierCT:
@@ -76,5 +81,5 @@ class Inheritance:
         frames = text(self.heir, "FrameOfReferenceUID"), self.plan.frame_uid
         start = reg.matrix_between(self.starts[0], *frames) if self.starts else None
         given = None if start is None else start.tolist()
-        used = ["The clinic's registration was offered as the start."] * bool(given)
+        used = ["The clinic's registration was offered as the start."] if given else []
         return EarlierCT(self.scan, structures, [*self.notes, *used], given)

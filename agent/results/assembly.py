@@ -11,6 +11,7 @@ from agent.common.structure_names import Aliases
 from agent.config.structure_set import Template
 from agent.results.choice import key_of, pick, relevant
 from agent.results.derived import derive
+from agent.results.partial_organs import with_parts_marked
 from pipelines.contract import Code, Finding, Outcome, Result, Structure
 from pipelines.imaging.geometry import volume_cm3
 from pipelines.quality import inspect
@@ -31,6 +32,7 @@ class Assembled:
 
 def assemble(drawn: Result, template: Template, aliases: Aliases, grid: sitk.Image) -> Assembled:
     """The masks are crops of the grid."""
+    drawn = with_parts_marked(drawn, template, aliases, grid)
     passed = inspect(pick(drawn, template.structures.source, aliases, grid), grid)
     organs, findings = list(passed.structures), list(passed.findings)
     if not organs:

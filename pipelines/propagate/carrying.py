@@ -67,8 +67,8 @@ def another_person(fit: Fit, least_likeness: float) -> Finding:
 
 
 def unreadable(earlier: EarlierCT) -> Result:
-    said = " ".join(["None of the planning CT's contours can be used.", *earlier.notes])
-    return Result(findings=[hold(Code.UNUSABLE_INPUT, said)])
+    message = " ".join(["None of the planning CT's contours can be used.", *earlier.notes])
+    return Result(findings=[hold(Code.UNUSABLE_INPUT, message)])
 
 
 def reach_of(earlier: EarlierCT) -> Floats:

@@ -48,7 +48,9 @@ def replan(
         is_head = shows_head(earlier.scan.image)
         return Result(findings=[another_person(fit, LEAST_LIKENESS) if is_head else OTHER_PART])
     result = carry(earlier, ct, fit, STAGES, LEAST_MATCH)
-    return replace(result, findings=[*[CARRIED] * bool(result.structures), *result.findings])
+    if not result.structures:
+        return result
+    return replace(result, findings=[CARRIED, *result.findings])
 
 
 def fit_of(ct: sitk.Image, earlier: EarlierCT, middle: Floats) -> Fit:

@@ -1,0 +1,108 @@
+"""Find the carried organs that were drawn only in part, so that none stands for a whole one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import SimpleITK as sitk
+from scipy import ndimage
+
+from agent.common.structure_names import Aliases, is_one_piece, standard_name
+from agent.common.structure_roles import TARGETS
+from agent.config.structure_set import Template
+from agent.dicom.carried import fitting
+from pipelines.contract import Code, Finding, Result, Structure
+from pipelines.imaging.geometry import in_one_box, touches_edge, volume_cm3, voxels
+
+# With this, the name no longer stands for the organ: a set that comes back has one of each.
+PART_SUFFIX = "_part"
+# These run on beyond any scan of the neck, so the scan's end does not make them partial.
+TUBES = ("SpinalCord", "SpinalCanal", "Esophagus", "Trachea", "A_Carotid", "V_Jugular")
+# The limits lie just beyond what style explains; see the benchmark `replan_parts`.
+NEAR_MM, MOST_MISSED = 5, 0.2
+LONGEST_UNDRAWN_MM, LEAST_UNDRAWN_SHARE = 15, 0.05
+
+
+def with_parts_marked(
+    drawn: Result, template: Template, aliases: Aliases, grid: sitk.Image
+) -> Result:
+    """A part takes TG-263's mark. Where a model has more of its organ, it goes beside that one."""
+    structures, findings = list(drawn.structures), list(drawn.findings)
+    omitted = {name.casefold() for name in template.structures.omit}
+    sources = {name.casefold(): source for name, source in template.structures.source.items()}
+    kept, names = [], [each.name for each in structures]
+    for each in structures:
+        if not each.carried or each.role in (*TARGETS, "EXTERNAL") or not volume_cm3(each.mask):
+            kept.append(each)
+            continue
+        organ = standard_name(each.name, aliases) or each.name
+        model = models_organ(organ, structures, sources.get(organ.casefold()))
+        marked = replace(each, cut=each.cut or was_cut_by_its_scan(each, organ, model, grid))
+        if not (model and yields_to(marked, model, grid)):
+            kept.append(marked)
+        elif omitted.isdisjoint([organ.casefold(), each.name.casefold()]):
+            names.append(name := fitting(each.name + PART_SUFFIX, names))
+            kept.append(replace(each, name=name, cut=True, baseline_cm3=None))
+            findings.append(drawn_in_part(each.name, organ, name))
+    return replace(drawn, structures=kept, findings=findings)
+
+
+def drawn_in_part(name: str, organ: str, new_name: str) -> Finding:
+    text = (
+        f"The carried {name} covers only a part of the organ, and is sent as {new_name}~. "
+        f"{organ} is the model's, and derived structures are made from that."
+    )
+    return Finding(text, code=Code.STRUCTURE_CUT, structures=(new_name,))
+
+
+def models_organ(
+    organ: str, structures: Sequence[Structure], preferred: str | None
+) -> Structure | None:
+    """The one that the set would have, were nothing carried."""
+    rivals = [
+        each
+        for each in structures
+        if not each.carried and each.name.casefold() == organ.casefold() and volume_cm3(each.mask)
+    ]
+    return min(rivals, key=lambda each: (each.source != (preferred or ""), each.cut), default=None)
+
+
+def was_cut_by_its_scan(
+    carried: Structure, organ: str, model: Structure | None, grid: sitk.Image
+) -> bool:
+    """A carried structure is `open_ended` if it met the end of the earlier scan."""
+    if not carried.open_ended:
+        return False
+    if is_one_piece(organ) and not organ.startswith(TUBES):
+        return True
+    return not (model or touches_edge(carried.mask, grid))
+
+
+def yields_to(carried: Structure, model: Structure, grid: sitk.Image) -> bool:
+    is_open_ended = model.open_ended or model.name.startswith(TUBES)
+    model_is_whole = not model.cut and (is_open_ended or not touches_edge(model.mask, grid))
+    return (carried.cut and model_is_whole) or leaves_out_part(carried.mask, model.mask)
+
+
+def leaves_out_part(carried: sitk.Image, whole: sitk.Image) -> bool:
+    """Whether more of `whole` is missing than a thinner line or another convention explains."""
+    spacing = carried.GetSpacing()[::-1]
+    drawn, organ = map(voxels, in_one_box(carried, whole))
+    if not (drawn & organ).any():  # it lies elsewhere, and the clinician's word stands
+        return False
+    distances = ndimage.distance_transform_edt(~drawn, spacing)[organ]
+    if (distances > max(NEAR_MM, *spacing)).mean() > MOST_MISSED:
+        return True
+    # People leave out whole slices, and those near the ones that they drew are missing too.
+    areas = organ.sum((1, 2))
+    stretches, count = ndimage.label((areas > 0) & ~drawn.any((1, 2)))
+    for number in range(1, count + 1):
+        undrawn = areas[stretches == number]
+        length_mm, share = len(undrawn) * spacing[0], np.sum(undrawn) / areas.sum()
+        if length_mm > NEAR_MM and share > MOST_MISSED:
+            return True
+        if length_mm > LONGEST_UNDRAWN_MM and share > LEAST_UNDRAWN_SHARE:
+            return True
+    return False
