@@ -1,10 +1,14 @@
 """The patient's outline on a CT, without couch, boards, mask or bite block.
 
 Thickness tells the patient from what holds them: a body has a thick core, and equipment is thin or
-lies apart. That is settled on a coarse grid. The skin is then traced on the scan's own pixels.
+lies apart. That is settled on a coarse grid. The skin is then traced on the scan's own pixels,
+and what only a few slices show open to the air is closed from their neighbours.
 """
 
 from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import SimpleITK as sitk
@@ -29,6 +33,7 @@ COARSE_MM, CORE_MM = 4, 12
 LARGEST_FEATURE_MM = 90  # of a nose or an ear
 FAT_HU, MUSCLE_HU, SOFT_TISSUE_HU = (-150, -60), (20, 80), (-150, 100)
 OPEN_MOUTH_MM2 = 2000
+OPENING_MM = 10  # across the slices: of a nostril, an ear canal, parted lips or a filling's streak
 THICKEST_BOARD_MM, NARROWEST_BOARD_MM, OVERHANG_MM = 64, 120, 12
 HOLLOW_MM2, HOLLOW_HU, WALL_MM, THIN_WALLED = 3000, -910, 12, 0.15
 AIR_HU, LUNG_HU, LEAST_LUNG_MM3 = -950, (-900, -450), 20_000
@@ -55,11 +60,15 @@ def body_of(ct: sitk.Image) -> sitk.Image:
         return nothing_on(ct)
     rows, columns = window = holding_box(enlarged(near.any(0), steps[1:], hu.shape[1:]))
 
-    def skin_in(number: int) -> NDArray[np.uint8]:
+    def skin_in(number: int) -> Bools:
         level, solid = min(number // steps[0], len(near) - 1), opened(hu[number] > SKIN_HU, mm[1:])
-        return skin(solid, near[level], cavities[level], steps[1:], mm[1:])[window].view(np.uint8)
+        return skin(solid, near[level], cavities[level], steps[1:], mm[1:])[window]
 
-    body = stacked(map(skin_in, range(len(hu))), hu[:, rows, columns].shape[::-1])
+    planes = closed_across(map(skin_in, range(len(hu))), int(OPENING_MM / mm[0] + 0.01))
+    body = stacked(
+        (sealed(plane, closed, mm[1:]).view(np.uint8) for plane, closed in planes),
+        hu[:, rows, columns].shape[::-1],
+    )
     return placed(body, ct, (columns.start, rows.start, 0))
 
 
@@ -203,6 +212,37 @@ def skin(dense: Bools, near: Bools, cavities: Bools, steps: Steps, mm: Floats) -
         body[box] |= joints & ndimage.grey_closing(body[box] | plugs[box], steps | 1)
     body[box] = filled(body[box][None], 0)[0]
     return body
+
+
+def closed_across(planes: Iterable[Bools], longest: int) -> Iterator[tuple[Bools, Bools]]:
+    """Each slice, and a copy that is filled where a gap across the slices has `longest` or fewer.
+
+    Only those few slices are in memory at once.
+    """
+    recent = deque[tuple[Bools, Bools]]()
+    for plane in planes:
+        between = np.zeros_like(plane)
+        for _, closed in recent:
+            closed |= between
+            between = closed & plane
+        recent.append((plane, plane.copy()))
+        if len(recent) > longest + 1:
+            yield recent.popleft()
+    yield from recent
+
+
+def sealed(plane: Bools, closed: Bools, mm: Floats) -> Bools:
+    """A slice with those of its gaps that run into the body. The others are a mask's mesh."""
+    gaps = closed & ~plane
+    if not gaps.any():
+        return plane
+    box = holding_box(closed)
+    size = 2 * np.ceil(SHELL_MM / mm).astype(int) + 1
+    deep = gaps[box] & ndimage.minimum_filter(closed[box], size)
+    if deep.any():
+        labels, _ = ndimage.label(gaps[box])
+        plane[box] = filled((plane[box] | np.isin(labels, labels[deep]))[None], 0)[0]
+    return plane
 
 
 def enlarged(plane: Bools, steps: Steps, shape: tuple[int, ...]) -> Bools:

@@ -81,3 +81,35 @@ def test_a_lung_that_the_field_of_view_cuts_open_is_inside_and_foam_is_not(paddi
 
 def test_a_scan_of_air_has_no_body():
     assert not volume_cm3(body_of(upright(np.full((4, 9, 9), -1000.0), SPACING, (0, 0, 0))))
+
+
+def head_in_thin_slices(*openings):
+    """Slices of 1 mm, so that the coarse grid passes over most of them. A sinus lies in all."""
+    hu = np.repeat(np.where(HEAD & ~rod(0, -45, 20), 40, -1000)[:1], 60, 0)
+    for slices, passage in openings:
+        hu[slices, passage[0]] = -1000
+    ct = upright(hu.astype(np.float32), (1.5, 1.5, 1), (0, 0, 0))
+    return voxels(widened(body_of(ct), ct))
+
+
+@pytest.mark.parametrize("slices", [slice(30, 31), slice(30, 33), slice(27, 36), slice(18, 40)])
+def test_a_sinus_is_inside_in_the_slices_that_show_it_open_to_the_air(slices):
+    nostril = block((-5, 5), (-90, -45))
+    assert head_in_thin_slices((slices, nostril))[:, rod(0, 0, 70)[0]].all()
+
+
+def test_a_dark_streak_from_a_filling_cuts_no_slit_into_the_outline():
+    streak = block((-90, 90), (-12, -3))
+    assert (head_in_thin_slices((slice(30, 32), streak)) == HEAD[0]).all()
+
+
+def test_the_air_between_chin_and_chest_stays_outside():
+    under_chin = block((-90, 90), (-90, -20))
+    assert not head_in_thin_slices((slice(15, 45), under_chin))[15:45, under_chin[0]].any()
+
+
+def test_a_mask_s_mesh_on_the_skin_is_not_made_a_layer_of_the_body():
+    hu = np.where(HEAD, 40, -1000)
+    hu[::3, rod(0, 0, 82.5)[0]] = 40
+    ct = upright(hu.astype(np.float32), SPACING, (0, 0, 0))
+    assert (voxels(widened(body_of(ct), ct))[1::3] == HEAD[0]).all()
