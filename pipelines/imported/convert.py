@@ -65,7 +65,8 @@ def read(path: Path, scratch: Path, choices: Choices) -> Found:
 
 
 def write(found: Found, folder: Path, standard: Namer, choices: Choices) -> Model:
-    organs = organs_of(found.labels, standard, choices.renamed)
+    names = {label: name for label, name in found.label_names.items() if label in found.labels}
+    organs = organs_of(found.labels, standard, {**names, **choices.renamed})
     recipe = Recipe.model_validate(dict(found.recipe, organs=organs, thorough=choices.thorough))
     # With other labels or sides it is another model, so its checksum is to differ too.
     mark = hashlib.sha256(recipe.model_dump_json().encode()).hexdigest()

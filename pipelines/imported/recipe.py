@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -162,6 +162,7 @@ class Found:
     credit: str
     training: Mapping[str, object]
     limits: tuple[str, ...] = ()
+    label_names: Mapping[str, str] = field(default_factory=dict)  # by the publisher's meaning
 
 
 def first_fault(error: ValidationError) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from pipelines.contract import InputError
+from pipelines.imported.published import publisher_of
 from pipelines.imported.readers import plans as planned
 from pipelines.imported.readers.checkpoint import read_checkpoint, renamed
 from pipelines.imported.readers.source import Source
@@ -16,11 +17,6 @@ from pipelines.imported.recipe import Found, Recipe, is_one_of_each
 
 CHECKPOINT = re.compile(r"(.*/|)fold_(\d+|all)/checkpoint_final\.pth")
 MOST_CHECKPOINT_BYTES = 5_000_000_000
-# Their programs turn a scan to RAS and resample it smoothly, before nnU-Net sees it.
-PUBLISHERS = {
-    r"Dataset\d+_\w+_\d+subj": "TotalSegmentator (github.com/wasserth/TotalSegmentator)",
-    r"Dataset\d+_(Totalseg|GC|Brain|OAR|Saros)25\d": "CADS (github.com/murong-xu/CADS)",
-}
 LIE_ASSUMED = (
     "Its plans do not say how its scans lay, so LPS is assumed. If it learnt from files that lay "
     "otherwise, import it again with --orientation."
@@ -36,8 +32,10 @@ def read(source: Source, pick: str, folds: Sequence[str], orientation: str | Non
         fold: read_checkpoint(source.on_disk(file, MOST_CHECKPOINT_BYTES), file)
         for fold, file in files.items()
     }
+    # The dataset's folder holds the trained model's. A zip may stand for either.
+    folders = [name.removesuffix(".zip") for name in (source.path.absolute() / root).parts[-2:]]
     try:
-        return found_in(plans, dataset, stored, f"{source.path.name}/{root}", orientation)
+        return found_in(plans, dataset, stored, folders, orientation)
     except ValidationError:
         raise
     except KeyError as error:
@@ -71,19 +69,17 @@ def found_in(
     plans: planned.Json,
     dataset: planned.Json,
     stored: dict[str, Any],
-    place: str,
+    folders: Sequence[str],
     orientation: str | None,
 ) -> Found:
     first = next(iter(stored.values()))
     trainer, name = str(first["trainer_name"]), str(first["init_args"]["configuration"])
     settings, title = planned.configuration(plans, name), str(plans["dataset_name"])
     planned.refuse_the_unusual(plans, settings)
-    publisher = next(
-        (who for key, who in PUBLISHERS.items() if re.search(key, f"{title} {place}")), None
-    )
+    publisher = publisher_of([title, *folders])
     by_reader = planned.known("reader", plans["image_reader_writer"], planned.ORIENTATIONS)
-    orientation = orientation or by_reader or (publisher and "RAS")
-    smoothly = {"force_separate_z": False} if publisher else {}
+    orientation = orientation or by_reader or (publisher.orientation if publisher else None)
+    resampling = {"force_separate_z": publisher.separate_z} if publisher else {}
     labels, outputs = planned.labels_of(dataset)
     network = planned.network_of(settings, list(stored))
     mirrors = "NoMirroring" not in trainer and first.get("inference_allowed_mirroring_axes")
@@ -94,8 +90,10 @@ def found_in(
         patch=settings["patch_size"],
         scale=planned.scale_of(plans, settings, dataset),
         crops_zeros=True,
-        going_in=planned.interpolation_of(settings, "data").model_copy(update=smoothly),
-        coming_out=planned.interpolation_of(settings, "probabilities").model_copy(update=smoothly),
+        going_in=planned.interpolation_of(settings, "data").model_copy(update=resampling),
+        coming_out=planned.interpolation_of(settings, "probabilities").model_copy(
+            update=resampling
+        ),
         mirror_axes=mirrors or (),
         **outputs,
     )
@@ -110,7 +108,8 @@ def found_in(
         labels,
         weights,
         data=f"{title}, of {dataset.get('numTraining', 'some')} scans",
-        credit=publisher or "Not stated",
+        credit=publisher.credit if publisher else "Not stated",
         training={"trainer": trainer, "configuration": name, "folds": " ".join(stored)},
         limits=() if orientation else (LIE_ASSUMED,),
+        label_names=publisher.labels if publisher else {},
     )

@@ -46,12 +46,48 @@ def named(title):
         ("Dataset007_Toy", "LAS", "SAL"),
         ("Dataset558_OAR258", None, "SAR"),
         ("Dataset775_head_glands_cavities_492subj", None, "SAR"),
+        ("Dataset115_mandible", None, "SAR"),
+        ("Dataset113_ToothFairy3", None, "SAR"),
+        ("Dataset501_Parotids_120subj", None, "SPL"),
+        ("Dataset775_head_glands_cavities_492subj_tuned", None, "SPL"),
+        ("Dataset012_OAR250", None, "SPL"),
     ],
 )
 def test_a_reader_that_does_not_turn_scans(imported, tmp_path, title, orientation, axes):
     card = imported(results_folder(tmp_path, change=named(title)), orientation=orientation).card
     assert card.preprocessing["axes"] == axes
     assert any("LPS is assumed" in limit for limit in card.limits) == (axes == "SPL")
+
+
+@pytest.mark.parametrize("given", ["dataset", "trainer", "zip"])
+def test_a_published_model_is_known_by_its_folder_too(imported, tmp_path, given):
+    trainer = results_folder(tmp_path / "results")
+    dataset = trainer.parent.rename(tmp_path / "Dataset115_mandible")
+    paths = {"dataset": dataset, "trainer": dataset / trainer.name}
+    paths["zip"] = Path(shutil.make_archive(dataset, "zip", dataset))
+    assert imported(paths[given]).card.preprocessing["axes"] == "SAR"
+
+
+def test_a_site_s_model_stays_its_own_inside_a_publisher_s_folder(imported, tmp_path):
+    results_folder(tmp_path / "Dataset115_mandible")
+    assert imported(tmp_path / "Dataset115_mandible").card.preprocessing["axes"] == "SPL"
+
+
+@pytest.mark.parametrize(
+    ("title", "renamed", "name"),
+    [
+        ("Dataset293_TotalSegmentator_part3_cardiac_1559subj", {}, "SpinalCanal"),
+        ("Dataset297_TotalSegmentator_total_3mm_1559subj", {"spinal_cord": "Canal"}, "Canal"),
+        ("Dataset501_Parotids_120subj", {}, "SpinalCord"),
+    ],
+)
+def test_totalsegmentator_s_spinal_cord_is_the_canal(imported, tmp_path, title, renamed, name):
+    def change(plans, dataset, _):
+        plans["dataset_name"] = title
+        dataset["labels"]["spinal_cord"] = dataset["labels"].pop("thing")
+
+    model = imported(results_folder(tmp_path, change=change), renamed=renamed)
+    assert model.card.structures == ("Eye_R", "Eye_L", name)
 
 
 def test_a_trainer_named_no_mirroring_is_not_mirrored(imported, tmp_path):
