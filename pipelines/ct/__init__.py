@@ -50,6 +50,7 @@ def run(
     earlier: EarlierCT | None = None,
 ) -> Result:
     from pipelines.ct.anatomy import appraise
+    from pipelines.ct.coverage import length_below, with_coverage
     from pipelines.ct.neck.course import marked
     from pipelines.ct.outline import doubts_about
     from pipelines.imaging.body import body_of
@@ -77,7 +78,7 @@ def run(
         parts.append(attempt(other.card.name, drawing))
     if earlier:
         parts.append(attempt("re-planning", partial(carried, earlier, ct.image, midpoint, model)))
-    return joined(*parts)
+    return with_coverage(joined(*parts), length_below(midpoint, landmarks[EXTERNAL]))
 
 
 def imported_organs(
