@@ -63,6 +63,8 @@ class Code(StrEnum):
     REVIEW_RULE = auto()
     TRAINING_LABELS = auto()
     SIBLING_REJECTED = auto()
+    EARLIER_REJECTED = auto()
+    EARLIER_LEFT_OUT = auto()
     # Why a job stopped.
     SUPERSEDED = auto()
     BY_A_PERSON = auto()

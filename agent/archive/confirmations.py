@@ -10,6 +10,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
+from agent.archive.cancellations import cancel_deliveries
 from agent.archive.states import OUTSTANDING, UNANSWERED, Commitment, DeliveryState, JobState
 from agent.archive.store import Archive
 from agent.archive.tables import CommitmentTransaction, Delivery, Job
@@ -89,8 +90,9 @@ def send_again(db: Session, failed: Delivery, reasons: Collection[int]) -> None:
     same = {key: getattr(failed, key) for key in ("destination", "modality", "sop_uid", "path")}
     again = Delivery(**same, unconfirmed=failed.unconfirmed, resends=failed.resends + 1)
     failed.job.deliveries.append(again)
+    db.flush()  # which gives the row its state
     if failed.job.state != JobState.RELEASED:  # a release sends what was cancelled
-        again.state, again.message = DeliveryState.CANCELLED, f"The job is {failed.job.state}."
+        cancel_deliveries(db, [again], f"The job is {failed.job.state}.")
     elif again.resends == len(RESPITE_SECONDS) or Reason.CLASS_NOT_SUPPORTED in reasons:
         again.state, again.message = DeliveryState.REFUSED, failure(reasons)
         record(db, audit.NOT_SENT, failed)

@@ -9,21 +9,19 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
+from agent.archive.cancellations import cancel_deliveries
 from agent.archive.confirmations import waive
 from agent.archive.job_states import move
 from agent.archive.records import Provenance
 from agent.archive.retries import drawn_in, hand_over
-from agent.archive.states import OUTSTANDING, UNDECIDED, UNFINISHED, DeliveryState, JobState, Status
+from agent.archive.states import UNDECIDED, UNFINISHED, DeliveryState, JobState, Status
 from agent.archive.store import route_again
 from agent.archive.tables import Instance, Job, Series
-from pipelines.contract import Code, Finding, Outcome
+from pipelines.contract import Code, Finding
 
 STANDING = (*UNFINISHED, *UNDECIDED, JobState.RELEASED)
 VOID = (JobState.WITHDRAWN, JobState.JOINED)
 SAME_SCAN = ("patient_key", "study_uid", "frame_uid", "modality")
-SIBLING_REJECTED = Finding(
-    "A result for another series of this scan was rejected.", Outcome.HELD, Code.SIBLING_REJECTED
-)
 
 
 @dataclass(frozen=True)
@@ -119,8 +117,6 @@ def queue(db: Session, job: Job) -> Job:
     job.attempt = (attempts or 0) + 1
     counted = (o for o in earlier if o.structures and (job.pulled or not is_aside(o)))
     job.revision = 1 + max((other.revision for other in counted), default=0)
-    if any(o.state == JobState.REJECTED and o.series_uid != job.series_uid for o in earlier):
-        job.doubts = [*job.doubts, SIBLING_REJECTED]
     db.add(job)
     db.flush()
     for other in earlier:
@@ -155,20 +151,13 @@ def withdraw_outgrown(db: Session, series: Series, rule: str | None, why: str) -
 
 def withdraw(db: Session, job: Job, why: str) -> None:
     """Stop whatever of a job has not gone out. One that has been sent stays released."""
-    cancel_deliveries(job, why)
+    cancel_deliveries(db, job.deliveries, why)
     waive(job.deliveries, why)
     sent = any(each.state == DeliveryState.SENT for each in job.deliveries)
     if job.state in STANDING and not (sent and job.state == JobState.RELEASED):
         move(job, JobState.WITHDRAWN, why, Code.SUPERSEDED)
         # As a remark, since a verdict's reasons may quote the scan's headers.
         audit.record(db, audit.WITHDRAWN, audit.NODE, job.series, why, job=job.id)
-
-
-def cancel_deliveries(job: Job, why: str) -> int:
-    unsent = [each for each in job.deliveries if each.state in OUTSTANDING]
-    for delivery in unsent:
-        delivery.state, delivery.message = DeliveryState.CANCELLED, why
-    return len(unsent)
 
 
 def give_rivals_a_turn(db: Session, job: Job) -> None:

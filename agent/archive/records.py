@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
@@ -26,6 +27,9 @@ class Drawn(Record):
 
     `source` is the version of the model that drew it, or of a pipeline that joined the set,
     `CARRIED` or `DERIVED`. With none, it is the job's pipeline as a whole.
+
+    A derived one is `made_from` these structures, directly or through others. If a person leaves
+    one of them out, it is `emptied`: its contours are not released, and it goes as an empty ROI.
     """
 
     name: str
@@ -38,6 +42,12 @@ class Drawn(Record):
     colour: Colour | None = UNSAID
     open_ended: bool | None = UNSAID
     change_margin: float | None = UNSAID
+    made_from: tuple[str, ...] | None = UNSAID
+    emptied: bool | None = UNSAID
+
+    @property
+    def operands(self) -> tuple[str, ...]:
+        return self.made_from or ()
 
     @property
     def is_judged(self) -> bool:
@@ -59,6 +69,20 @@ class Drawn(Record):
     @property
     def is_left_out(self) -> bool:
         return self.released is False
+
+    @property
+    def is_declined(self) -> bool:
+        """Whether a person left this very structure out."""
+        return self.is_left_out and not self.emptied
+
+    def lacks(self, left_out: Collection[str]) -> list[str]:
+        """Those among the `left_out` that its contours are made from.
+
+        An earlier release did not store what that is, so there it may be any of them.
+        """
+        if self.source != DERIVED or not self.cm3 or self.name in left_out:
+            return []
+        return sorted(name for name in left_out if self.made_from is None or name in self.made_from)
 
     @property
     def shade(self) -> str:

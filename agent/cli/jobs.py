@@ -82,7 +82,7 @@ def show(
 ) -> None:
     """Show a job's findings, structures and deliveries."""
     from agent.archive.store import PREVIEW
-    from agent.reports.jobs import volume_of
+    from agent.reports.jobs import remark_on, volume_of
 
     doer = actions(config, context)
     shown, preview = doer.show(job), doer.archive.job_folder(job) / PREVIEW
@@ -99,12 +99,7 @@ def show(
             for each in shown.findings
         ],
         ("Structure", "Volume", ""): [
-            (
-                each.name,
-                volume_of(each),
-                "left out" if each.is_left_out else "cut off" * each.cut,
-            )
-            for each in shown.structures
+            (each.name, volume_of(each), remark_on(each)) for each in shown.structures
         ],
         ("Destination", "Object", "State", "Tries", "Message"): [
             (
@@ -186,7 +181,8 @@ def release(
     names = [name.strip() for listed in only or () for name in listed.split(",")]
 
     def do(doer: Actions, job: int) -> str:
-        return f"Released job {job} to {', '.join(doer.release(job, names)) or 'no destination'}."
+        places = ", ".join(doer.release(job, names)) or "no destination"
+        return " ".join([f"Released job {job} to {places}.", *doer.omissions(job)])
 
     act(context, "release", "held", do)
 

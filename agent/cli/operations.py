@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agent.cli.options import AsJson, ConfigFile, DryRun, is_served, open_archive, settings
-from agent.cli.terminal import print_json, print_table, say, tracked
+from agent.cli.terminal import print_json, print_table, say, short_time, tracked
 
 if TYPE_CHECKING:
     from agent.upkeep.inventory import Fault
@@ -52,6 +52,13 @@ def status(config: ConfigFile = None, as_json: AsJson = False) -> None:
         ("Destination", "State", "Waiting", "Refused", "Last answer"),
         [(o.name, o.state, o.waiting.count, o.refused, o.message) for o in state.outlets],
     )
+    if state.cancelled:
+        say()
+        say("These results were not sent after all. `contourd jobs show N` says why.")
+        print_table(
+            ("Job", "Destination", "Cancelled", "By", "Job's state"),
+            [(c.job, c.destination, short_time(c.time), c.actor, c.state) for c in state.cancelled],
+        )
 
 
 def age(seconds: float) -> timedelta:

@@ -72,7 +72,8 @@ def carry_out(
         case "release":
             if not names:
                 raise InputError("Tick at least one structure to release, or reject the result.")
-            said = f"Released to {', '.join(actions.release(job_id, names)) or 'no destination'}."
+            places = ", ".join(actions.release(job_id, names)) or "no destination"
+            said = " ".join([f"Released to {places}.", *actions.omissions(job_id)])
         case "reject":
             actions.reject(job_id, reason)
             said = "Rejected. Nothing is sent."

@@ -96,7 +96,7 @@ class Outbox:
             self.settle([delivery], Answer(Fate.OBJECTED, f"It cannot be read or sent: {cause}."))
 
     def ready(self) -> Select[Delivery]:
-        """Contours wait for their images, and a result for more of its scan, or for a revision."""
+        """Contours wait for their images, and a result for its scan's verdict or a revision."""
         other, images = aliased(Job), aliased(Delivery)
         revising = select(other.id).where(other.slot == Job.slot, other.state.in_(UNFINISHED))
         revising = revising.where(~other.pulled)  # a cohort's job replaces nothing
@@ -107,7 +107,8 @@ class Outbox:
             images.modality == IMAGES,
             images.state == DeliveryState.PENDING,
         )
-        query = select(Delivery).join(Job).join(Job.series).where(Series.status != Status.ARRIVING)
+        is_settled = Series.status != Status.ARRIVING, Series.due_at.is_(None)
+        query = select(Delivery).join(Job).join(Job.series).where(*is_settled)
         return query.where(*self.pending, ~revising.exists(), ~ahead.exists())
 
     def due(self) -> Sequence[Delivery]:

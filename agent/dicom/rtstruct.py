@@ -109,6 +109,8 @@ def roi(number: int, region: Region, frame_uid: str, origin: Origin) -> Dataset:
         made["ROIGenerationAlgorithm"] = "AUTOMATIC"
         if region.source:
             made["ROIGenerationDescription"] = fitted([region.source], SHORT_TEXT)[:LONGEST_LABEL]
+    elif causes := [each.text for each in origin.findings if region.name in each.structures]:
+        made["ROIDescription"] = fitted(causes, SHORT_TEXT)
     return item(
         ROINumber=number,
         ReferencedFrameOfReferenceUID=frame_uid,

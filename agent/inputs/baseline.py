@@ -20,7 +20,7 @@ from agent.dicom.stacks import Stack
 from agent.inputs.arrival_checks import doubts_about_arrival
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.facts import day, facts_of
-from agent.inputs.search import Found, InapplicableError, LackingError
+from agent.inputs.search import Found, InapplicableError, LackingError, StillArrivingError
 from pipelines.contract import Code, Finding, InputError
 from pipelines.imaging.geometry import centroid
 from pipelines.quality import hold
@@ -60,7 +60,7 @@ def atlas_of(glands: Glands, file: Instance, scan: SeriesView) -> Atlas:
 
 def wait_for(scan: SeriesView) -> None:
     if scan.row.status == Status.ARRIVING and scan.row.peers:
-        raise LackingError(f"Series {scan.uid}, the baseline's scan, is still arriving.")
+        raise StillArrivingError(f"Series {scan.uid}, the baseline's scan, is still arriving.")
 
 
 def wait_for_sets(patient: Patient, catalogue: Catalogue) -> None:

@@ -9,7 +9,7 @@ from agent.archive.tables import Series
 from agent.config.rules import Value
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.header_checks import doubts_about
-from agent.inputs.search import Found, LackingError
+from agent.inputs.search import Found, LackingError, StillArrivingError
 
 LEAST_SLICES = 10
 
@@ -28,7 +28,7 @@ def find_paired_ct(view: SeriesView, catalogue: Catalogue) -> Found:
             "aligned. Send the CT that was scanned together with this series."
         )
     if any(scan.row.status == Status.ARRIVING and scan.row.peers for scan in aligned):
-        raise LackingError("Its CT is still arriving.")
+        raise StillArrivingError("Its CT is still arriving.")
     volumes = [
         scan
         for scan in aligned

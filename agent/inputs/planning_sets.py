@@ -19,7 +19,7 @@ from agent.dicom.files import Header
 from agent.inputs.arrival_checks import doubts_about_arrival
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.header_checks import check_values
-from agent.inputs.search import Found, LackingError
+from agent.inputs.search import Found, LackingError, StillArrivingError
 
 RULE, OLDER_RULE = "planning-set", "baseline"  # every site has both, even if they are off
 ASK_AGAIN_SECONDS = 60
@@ -42,7 +42,7 @@ class PlanningSet:
         """The set, its images, and the clinic's registration of the two scans if there is one."""
         assert self.scan is not None
         if self.scan.row.status == Status.ARRIVING and self.scan.row.peers:
-            raise LackingError(f"Series {self.scan.uid}, the planning CT, is still arriving.")
+            raise StillArrivingError(f"Series {self.scan.uid}, the planning CT, is still arriving.")
         doubts = doubts_about_arrival(self.scan)
         self.scan.require_sound_files()
         check_values(stack := self.plan.drawing.stack_in(self.scan.layout))

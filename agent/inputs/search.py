@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -10,6 +11,8 @@ from agent.archive.tables import Instance
 from agent.inputs.catalogue import SeriesView
 from pipelines.contract import Code, Finding, InputError
 
+ARRIVAL_SECONDS = 60  # the other series wakes it sooner, when it settles
+
 
 class LackingError(InputError):
     """Something that may yet arrive. The series is routed again when more of its patient does."""
@@ -17,9 +20,16 @@ class LackingError(InputError):
     code = Code.INPUT_AWAITED
 
     def __init__(self, message: str, until: float | None = None, want: Want | None = None) -> None:
-        """At the time `until` it is routed again even if nothing has."""
+        """At the time `until` it is routed again even if nothing has. Such a wait ends no work."""
         super().__init__(message)
         self.until, self.want = until, want
+
+
+class StillArrivingError(LackingError):
+    """Another series that is needed has not settled. That passes by itself."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, time.time() + ARRIVAL_SECONDS)
 
 
 class InapplicableError(InputError):

@@ -12,10 +12,11 @@ from sqlalchemy.orm import Session
 
 from agent.archive import audit
 from agent.archive.baselines import adopt, atlases_of, standing
+from agent.archive.cancellations import cancel_deliveries
 from agent.archive.confirmations import waive
 from agent.archive.job_states import move
-from agent.archive.orders import STANDING, cancel_deliveries, give_rivals_a_turn, repeat
-from agent.archive.states import OUTSTANDING, UNDECIDED, UNFINISHED, DeliveryState, JobState, Status
+from agent.archive.orders import STANDING, give_rivals_a_turn, repeat
+from agent.archive.states import UNDECIDED, UNFINISHED, DeliveryState, JobState, Status
 from agent.archive.store import Archive
 from agent.archive.tables import Atlas, Instance, Job
 from agent.config.schema import Config
@@ -64,6 +65,22 @@ def refuse_if_outdated(db: Session, job: Job) -> None:
         raise InputError(
             f"Retention has removed what job {job.id} inherited. Send both scans and the set again."
         )
+
+
+def left_out_of(job: Job, only: Sequence[str]) -> list[str]:
+    """What a person left out before, of this job or an earlier one, stays out unless named."""
+    names = [each.name for each in job.structures]
+    named = {each.label(): each.name for each in job.structures} | {n: n for n in names}
+    wanted = only or [each.name for each in job.structures if not each.is_declined]
+    chosen = {named.get(name, name.replace("~", "")) for name in wanted}
+    if unknown := chosen - set(names):
+        raise InputError(f"Job {job.id} has no {min(unknown)}. It has {', '.join(names)}.")
+    left_out = sorted(set(names) - chosen)
+    drawn = [each for each in job.structures if each.name in chosen and each.cm3]
+    if all(each.lacks(left_out) for each in drawn):
+        causes = (f"{e.name} is empty without {', '.join(e.lacks(left_out))}." for e in drawn)
+        raise InputError(" ".join(["Choose at least one structure that is not empty.", *causes]))
+    return left_out
 
 
 @dataclass(frozen=True)
@@ -118,16 +135,7 @@ class Actions:
             news = (decision := decide(db, self.config, job)).news_for(job)
             decision.note_on(job)
         refuse_for(news, job)
-        names = [each.name for each in job.structures]
-        named = {each.label(): each.name for each in job.structures} | {n: n for n in names}
-        # What a person left out before the job was held again stays out, unless it is named.
-        wanted = only or [each.name for each in job.structures if not each.is_left_out]
-        chosen = {named.get(name, name.replace("~", "")) for name in wanted}
-        if unknown := chosen - set(names):
-            raise InputError(f"Job {job_id} has no {min(unknown)}. It has {', '.join(names)}.")
-        if not any(each.cm3 for each in job.structures if each.name in chosen) and only:
-            raise InputError("Choose at least one structure that is not empty.")
-        left_out = sorted(set(names) - chosen)
+        left_out = left_out_of(job, only)
         deliveries = prepare_deliveries(self.archive, self.config, job, self.actor, left_out)
         places, atlas = sorted({each.destination for each in deliveries}), None
         if job.is_proposal:
@@ -144,6 +152,17 @@ class Actions:
                 adopt(db, atlas, is_repeat=False)
             return [*places, *["the training cases"] * job.is_training_case]
 
+    def omissions(self, job_id: int) -> list[str]:
+        """What a released job goes without. It may be more than the person has just chosen."""
+        with self.archive.reading() as db:
+            structures = find_job(db, job_id).structures
+        sentences = []
+        if declined := [each.name for each in structures if each.is_declined]:
+            sentences.append(f"Left out: {', '.join(declined)}.")
+        if emptied := [each.name for each in structures if each.emptied]:
+            sentences.append(f"Empty, being derived from what is left out: {', '.join(emptied)}.")
+        return sentences
+
     def reject(self, job_id: int, reason: str) -> None:
         if not reason.strip():
             raise InputError("Give a reason.")
@@ -152,6 +171,8 @@ class Actions:
             also = [JobState.RELEASED] if find_job(db, job_id).is_training_case else []
             job = find_job(db, job_id, *UNDECIDED, *also, verb="rejected")
             move(job, JobState.REJECTED, reason, Code.BY_A_PERSON)
+            cancel_deliveries(db, job.deliveries, "The job was rejected.", self.actor)
+            waive(job.deliveries, "The job was rejected.")
             give_rivals_a_turn(db, job)
             audit.record(db, audit.REJECTED, self.actor, job.series, reason, job=job.id)
 
@@ -168,7 +189,7 @@ class Actions:
         known = self.config.destinations_of(job.rule)
         if not known or destination not in (None, *known):
             raise InputError(f"The destinations of job {job_id} are: {', '.join(known) or 'none'}.")
-        left_out = [each.name for each in job.structures if not each.released]
+        left_out = [each.name for each in job.structures if each.is_declined]
         deliveries = prepare_deliveries(self.archive, self.config, job, job.released_by, left_out)
         deliveries = [each for each in deliveries if destination in (None, each.destination)]
         chosen = sorted({each.destination for each in deliveries})
@@ -180,9 +201,8 @@ class Actions:
             since = {each.destination: each.queued_at for each in waiting}
             for delivery in deliveries:
                 delivery.queued_at = since.get(delivery.destination, time.time())
-            for earlier in job.deliveries:
-                if earlier.state in OUTSTANDING and earlier.destination in chosen:
-                    earlier.state, earlier.message = DeliveryState.CANCELLED, "Queued anew."
+            earlier = [each for each in job.deliveries if each.destination in chosen]
+            cancel_deliveries(db, earlier, "Queued anew.", self.actor)
             job.deliveries.extend(deliveries)
             audit.record(db, audit.RESENT, self.actor, job.series, job=job.id, destinations=chosen)
         return chosen
@@ -194,6 +214,8 @@ class Actions:
             why = f"Cancelled by {self.actor}."
             if job.state in UNFINISHED:
                 move(job, JobState.CANCELLED, why, Code.BY_A_PERSON)
-            elif not cancel_deliveries(job, why) + waive(job.deliveries, why):
-                raise InputError(f"Job {job_id} has nothing left to send.")
+            else:
+                cancelled = cancel_deliveries(db, job.deliveries, why, self.actor)
+                if not cancelled + waive(job.deliveries, why):
+                    raise InputError(f"Job {job_id} has nothing left to send.")
             audit.record(db, audit.CANCELLED, self.actor, job.series, job=job.id)

@@ -32,6 +32,7 @@ def prepare_deliveries(
             keyholes=peer.holes == "keyhole",
             looks={name: look for name, look in sorted(peer.structures.items()) if name in names},
             left_out=tuple(sorted(left_out)),
+            emptied=tuple(each.name for each in job.structures if each.lacks(left_out)),
             replaces=last_delivered(archive, job, destination),
             holds=tuple(each.text for each in job.holds if person),
             released_by=person,

@@ -9,13 +9,16 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
+from agent.archive.cancellations import cancel_deliveries
 from agent.archive.job_states import move
-from agent.archive.orders import cancel_deliveries, withdraw_predecessors
+from agent.archive.orders import withdraw_predecessors
 from agent.archive.probation import on_probation
-from agent.archive.states import OUTSTANDING, DeliveryState, JobState
+from agent.archive.records import Drawn
+from agent.archive.states import JobState
 from agent.archive.tables import Delivery, Instance, Job, Series
 from agent.config.schema import Config
 from agent.inputs.identity_checks import identity_clashes, mark_of
+from agent.jobs.earlier_decisions import EarlierDecisions
 from pipelines.contract import Code, Finding, Outcome
 from pipelines.quality import hold, outcome_of
 
@@ -24,7 +27,7 @@ REFILED = "Its scan has since been sent again as another patient's."
 
 @dataclass(frozen=True)
 class Decision:
-    """`holds` come from the settings and the patient's identity as they are now.
+    """`holds` come from the settings, the patient's identity and people's decisions, as of now.
 
     `clashes` are those of them that concern the identity, by the other series' mark.
     """
@@ -54,7 +57,9 @@ def decide(db: Session, config: Config, job: Job) -> Decision:
         return Decision(Outcome.HELD if Outcome.HELD in doubted else Outcome.SKIPPED, [], {})
     clashes = {"refiled": [REFILED]} if job.is_refiled else clashes_of(db, job)
     texts = dict.fromkeys(text for said in clashes.values() for text in said)
-    holds = [*(hold(Code.IDENTITY_CLASH, text) for text in texts), *reviews_due(db, config, job)]
+    holds = [hold(Code.IDENTITY_CLASH, text) for text in texts]
+    holds += EarlierDecisions(db, job, config.rules).holds()
+    holds += reviews_due(db, config, job)
     return Decision(outcome_of([*job.doubts, *job.findings, *holds]), holds, clashes)
 
 
@@ -95,9 +100,7 @@ def release(
 ) -> None:
     move(job, JobState.RELEASED)
     job.released_by, job.origin = person, job.origin.model_copy(update={"shadowed": config.shadow})
-    job.structures = [
-        each.model_copy(update={"released": each.name not in left_out}) for each in job.structures
-    ]
+    job.structures = [as_released(each, left_out) for each in job.structures]
     job.deliveries.extend(deliveries)
     if job.pulled:  # until now it has left the scan's ordinary results alone
         withdraw_predecessors(db, job)
@@ -112,20 +115,22 @@ def release(
     )
 
 
+def as_released(structure: Drawn, left_out: Sequence[str]) -> Drawn:
+    is_emptied = bool(structure.lacks(left_out))
+    is_released = structure.name not in left_out and not is_emptied
+    return structure.model_copy(update={"released": is_released, "emptied": is_emptied or None})
+
+
 def reconsider(db: Session, config: Config, job: Job) -> None:
     """Before a result that has waited is sent. A person's release stands for all that they saw."""
     decision = decide(db, config, job)
     was_reviewed = job.holds or outcome_of([*job.doubts, *job.findings]) is Outcome.HELD
     if decision.news_for(job) if was_reviewed else decision.holds:
         decision.note_on(job)
-        cancel_deliveries(job, "It was held again.")
+        cancel_deliveries(db, job.deliveries, "It was held again.")
         move(job, JobState.HELD)
         audit.record(db, audit.HELD_AGAIN, audit.NODE, job.series, job=job.id)
     elif job.rule in config.rules:
         dropped = config.destinations.keys() - config.destinations_of(job.rule)
-        for each in job.deliveries:
-            if each.state in OUTSTANDING and each.destination in dropped:
-                each.state, each.message = (
-                    DeliveryState.CANCELLED,
-                    "The rule has dropped it.",
-                )
+        unwanted = [each for each in job.deliveries if each.destination in dropped]
+        cancel_deliveries(db, unwanted, "The rule has dropped it.")

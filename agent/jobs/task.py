@@ -158,7 +158,7 @@ def contour(task: Task, later: Schedule) -> Report:
     report = Report(
         identity=task.identity,
         findings=result.findings,
-        structures=[summarise(each, sources) for each in result.sent],
+        structures=[summarise(each, sources, result.made_from) for each in result.sent],
         origin=Provenance(
             version=pipeline.version,
             models=versions,
@@ -229,7 +229,11 @@ def keep(task: Task, files: Mapping[str, bytes]) -> Report:
     return report
 
 
-def summarise(structure: Structure, versions: Mapping[str, str | None]) -> Drawn:
+def summarise(
+    structure: Structure,
+    versions: Mapping[str, str | None],
+    made_from: Mapping[str, tuple[str, ...]],
+) -> Drawn:
     """A gland that is cut off has lost volume to the scan's end, so its change is withheld."""
     before = None if structure.cut else structure.baseline_cm3
     margin = structure.change_margin if before else None
@@ -244,4 +248,5 @@ def summarise(structure: Structure, versions: Mapping[str, str | None]) -> Drawn
         colour=structure.colour,
         open_ended=structure.open_ended or None,
         change_margin=margin and round(margin, 1),
+        made_from=made_from.get(structure.name),
     )

@@ -24,6 +24,7 @@ from agent.config.schema import Config
 from agent.config.structure_set import Template
 from agent.jobs.contributions import Joiner
 from agent.jobs.deliveries import prepare_deliveries
+from agent.jobs.earlier_decisions import EarlierDecisions
 from agent.jobs.release import decide, release
 from agent.jobs.task import REPORT, Report, Task
 from pipelines.contract import Code, InputError
@@ -81,6 +82,7 @@ def finish(archive: Archive, settings: Callable[[], Config], job_id: int, report
             db.rollback()
             return False
         decision.note_on(job)
+        job.structures = EarlierDecisions(db, job, config.rules).marked_structures()
         details = {"job": job.id, "pipeline": job.pipeline, "outcome": decision.outcome}
         details["seconds"] = report.seconds
         details |= job.origin.model_dump(exclude={"shadowed", "guests"})

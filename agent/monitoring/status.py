@@ -21,6 +21,7 @@ from agent.archive.tables import (
     Sighting,
 )
 from agent.config.schema import Config
+from agent.monitoring.cancelled import Cancelled, cancelled_results
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class State:
     workers: int
     unreadable_files: int
     outlets: list[Outlet]
+    cancelled: list[Cancelled]
     reports_owed: dict[str, int]
 
 
@@ -78,6 +80,7 @@ def state_of(db: Session, config: Config) -> State:
         workers=config.jobs.on_node + len(db.scalars(select(Heartbeat.worker)).all()),
         unreadable_files=db.scalar(select(func.count()).where(*unreadable)) or 0,
         outlets=[outlet(db, config, name) for name in names],
+        cancelled=cancelled_results(db),
         reports_owed=reports_owed(db, config),
     )
 

@@ -64,6 +64,8 @@ def detail_of(job: Job, entry: audit.Entry) -> str:
             return f"{share}, for {', '.join(places) or 'no destination'}"
         case {"destinations": places}:
             return f"to {', '.join(places)}"
+        case {"destination": place, "reason": reason}:
+            return f"to {place}. {reason}"
         case {"destination": place}:
             return f"to {place}"
         case {"structures": dict(rulings)}:

@@ -122,6 +122,9 @@ def why_waiting(job: Job, delivery: Delivery) -> str | None:
         return "The destination is paused."
     if job.series.status == Status.ARRIVING:
         return "More of its scan is arriving."
+    if job.series.due_at is not None:
+        causes = (each.reasons for each in job.series.verdicts if each.status == Status.WAITING)
+        return " ".join(["Its scan waits.", *next(causes, [])])
     revising = select(Job.id).where(Job.slot == job.slot, Job.state.in_(UNFINISHED))
     return (
         f"It waits for job {other}, which revises it." if (other := db.scalar(revising)) else None
@@ -178,6 +181,14 @@ def volume_of(structure: Drawn) -> str:
     if not before:
         return f"{volume:.1f} cm3"
     return f"{volume:.1f} cm3 ({change_of(100 * (volume / before - 1), structure.change_margin)})"
+
+
+def remark_on(structure: Drawn) -> str:
+    if structure.emptied:
+        return "released as an empty ROI"
+    if structure.is_left_out:
+        return "left out"
+    return "cut off" if structure.cut else ""
 
 
 def change_of(percent: float, margin: float | None) -> str:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import SimpleITK as sitk
 
 from agent.common.structure_names import Aliases
 from agent.config.structure_set import Template
 from agent.results.choice import key_of, pick, relevant
-from agent.results.derived import derive
+from agent.results.derived import derive, operands_of
 from agent.results.partial_organs import with_parts_marked
 from pipelines.contract import Code, Finding, Outcome, Result, Structure
 from pipelines.imaging.geometry import volume_cm3
@@ -23,11 +23,15 @@ ALL_OMITTED = Finding(
 
 @dataclass(frozen=True)
 class Assembled:
-    """`used` are the structures that are sent, and those that are omitted but went into them."""
+    """`used` are the structures that are sent, and those that are omitted but went into them.
+
+    `made_from` has the names of all that went into each derived structure.
+    """
 
     sent: list[Structure]
     used: list[Structure]
     findings: list[Finding]
+    made_from: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 def assemble(drawn: Result, template: Template, aliases: Aliases, grid: sitk.Image) -> Assembled:
@@ -41,14 +45,14 @@ def assemble(drawn: Result, template: Template, aliases: Aliases, grid: sitk.Ima
     there |= {each.name.casefold(): each for each in organs}
     omitted = {name.casefold() for name in template.structures.omit}
     recipes, needed = to_derive(template, there, omitted)
-    made, blanks = {}, set[str]()
+    made, made_from = {}, dict[str, tuple[str, ...]]()
     for name in recipes:
-        structure, notes = derive(name, template.derived[name], there, blanks, grid)
-        if blanks.issuperset(map(str.casefold, template.derived[name].of)):
-            blanks.add(name.casefold())
+        structure, notes = derive(name, template.derived[name], there, grid)
+        if name.casefold() in there and not volume_cm3(structure.mask):
+            continue  # an empty ROI displaces no model's structure of its name
         findings += notes
-        if structure:
-            made[name] = there[name.casefold()] = structure
+        made_from[name] = operands_of(template.derived[name], there, made_from)
+        made[name] = there[name.casefold()] = structure
 
     def is_among(structure: Structure, names: set[str]) -> bool:
         return not names.isdisjoint([structure.name.casefold(), key_of(structure, aliases)])
@@ -67,7 +71,7 @@ def assemble(drawn: Result, template: Template, aliases: Aliases, grid: sitk.Ima
     # A source that failed to find a wanted organ is not idle: what it says of that counts.
     lacking = [each for each in drawn.structures if not (winners[each.name] or each.name in gone)]
     idle = {each.source for each in drawn.structures} - {each.source for each in used + lacking}
-    return Assembled(sent, used, list(relevant(findings, winners, gone, idle)))
+    return Assembled(sent, used, list(relevant(findings, winners, gone, idle)), made_from)
 
 
 def to_derive(

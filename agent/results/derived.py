@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import SimpleITK as sitk
@@ -19,48 +19,66 @@ TARGETS: tuple[Role, ...] = ("GTV", "CTV", "PTV")
 
 
 def derive(
-    name: str, recipe: Derived, there: Mapping[str, Structure], blanks: Set[str], grid: sitk.Image
-) -> tuple[Structure | None, list[Finding]]:
-    """From what is `there`, by casefolded name. Made from only some sources, it counts as cut.
+    name: str, recipe: Derived, there: Mapping[str, Structure], grid: sitk.Image
+) -> tuple[Structure, list[Finding]]:
+    """From what is `there`, by casefolded name.
 
-    So it does with `blanks`, the ROIs that a clinician has yet to fill.
+    Made from only some of its operands it would belie its name, so it is then an empty ROI.
     """
 
     def found(names: Iterable[str]) -> list[Structure]:
         return [there[key] for key in map(str.casefold, names) if key in there]
 
-    def note(text: str, code: Code = Code.STRUCTURE_MISSING) -> Finding:
-        return Finding(f"{name} {text}.", code=code)
-
     of, within, minus = map(found, (recipe.of, recipe.within, recipe.minus))
-    lacking = " or ".join(each for each in recipe.sources if each.casefold() not in there)
-    if (recipe.of and not of) or (recipe.within and not within):
-        return None, [note(f"is left out, since the set has no {lacking}")]
-    bounds = [each.mask for each in within] if within else None
-    mask = combine(grid, [e.mask for e in of], recipe.margin_mm, bounds, [e.mask for e in minus])
-    made = Structure(
+    empty = Structure(
         name,
-        cropped(crop_in_slabs(mask, grid)),
+        nothing_on(grid),
         role=recipe.type or role_of(name, recipe),
         open_ended=any(each.open_ended for each in of),
         source=DERIVED,
         colour=recipe.colour or colour_for(name, of),
     )
+    if not recipe.of:  # for a clinician to fill
+        return empty, []
+    if causes := " and ".join(lacks_of(recipe, there)):
+        return empty, [note_on(name, f"is empty, since {causes}")]
+    bounds = [each.mask for each in within] if within else None
+    mask = combine(grid, [e.mask for e in of], recipe.margin_mm, bounds, [e.mask for e in minus])
+    made = replace(empty, mask=cropped(crop_in_slabs(mask, grid)))
     if not volume_cm3(made.mask):
-        had_any = any(volume_cm3(each.mask) for each in of)
-        notes = [note("is empty: nothing of its sources is left")] if had_any else []
-        return replace(made, mask=nothing_on(grid)), notes
-    notes = [note(f"is incomplete, since the set has no {lacking}")] if lacking else []
-    notes += [
-        note(f"is incomplete, since {each} is still empty")
-        for each in recipe.sources
-        if each.casefold() in blanks
-    ]
-    if any(each.cut for each in of):
-        return replace(made, cut=True), notes
+        return empty, [note_on(name, "is empty: nothing of its sources is left")]
+    if partial := ", ".join(each.name for each in (*of, *within, *minus) if each.cut):
+        cause = f"is incomplete, since part of {partial} is missing"
+        return replace(made, cut=True), [note_on(name, cause, Code.STRUCTURE_CUT)]
     if not made.open_ended and touches_edge(made.mask, grid):
-        notes.append(note("is cut off by the scan's end", Code.STRUCTURE_CUT))
-    return replace(made, cut=bool(notes)), notes
+        cause = "is cut off by the scan's end"
+        return replace(made, cut=True), [note_on(name, cause, Code.STRUCTURE_CUT)]
+    return made, []
+
+
+def lacks_of(recipe: Derived, there: Mapping[str, Structure]) -> Iterator[str]:
+    for name in dict.fromkeys(recipe.sources):
+        if (operand := there.get(name.casefold())) is None:
+            yield f"the set has no {name}"
+        elif not volume_cm3(operand.mask):
+            yield f"{operand.name} is empty"
+
+
+def operands_of(
+    recipe: Derived, there: Mapping[str, Structure], known: Mapping[str, tuple[str, ...]]
+) -> tuple[str, ...]:
+    """The names of all that goes into it. Those of earlier derived structures are `known`."""
+    direct = [there[key].name for key in map(str.casefold, recipe.sources) if key in there]
+    indirect = [name for each in direct for name in known.get(each, ())]
+    return tuple(dict.fromkeys([*direct, *indirect]))
+
+
+def emptied_by_reviewer(name: str, left_out: Sequence[str]) -> Finding:
+    return note_on(name, f"is empty, since the reviewer left out {', '.join(left_out)}")
+
+
+def note_on(name: str, text: str, code: Code = Code.STRUCTURE_MISSING) -> Finding:
+    return Finding(f"{name} {text}.", code=code, structures=(name,))
 
 
 def role_of(name: str, recipe: Derived) -> Role:

@@ -32,6 +32,7 @@ from agent.dicom.files import Header, by_series, read, read_header
 from agent.dicom.result_header import Origin, Region
 from agent.dicom.rois import Roi
 from agent.dicom.stacks import Stack, lay_out
+from agent.results.derived import emptied_by_reviewer
 from pipelines.contract import Finding, InputError, Map, Outcome, Registration
 from pipelines.imaging.geometry import nothing_on
 
@@ -40,6 +41,7 @@ class Edition(BaseModel):
     keyholes: bool = False
     looks: Mapping[str, Appearance] = {}
     left_out: tuple[str, ...] = ()
+    emptied: tuple[str, ...] = ()  # derived from what is left out
     replaces: str | None = None
     holds: tuple[str, ...] = ()
     released_by: str | None = None
@@ -179,12 +181,16 @@ class Editions:
         job, first = self.job, f"{edition.name}/RTSTRUCT.dcm"
         if edition == PLAIN or self.is_written(first):
             return
-        findings = [*job.doubts, *job.findings]
+        structures, masks, findings = [], dict(self.masks), [*job.doubts, *job.findings]
+        for drawn in self.structures:
+            if drawn.name in edition.emptied:
+                masks[drawn.name] = nothing_on(self.grid)
+                findings.append(emptied_by_reviewer(drawn.name, drawn.lacks(edition.left_out)))
+                drawn = drawn.model_copy(update={"cut": False})
+            structures.append(drawn)
         made = job.pipeline, job.origin.version, job.origin.models, job.revision
         origin = Origin(*made, findings=findings)
-        files = encode_edition(
-            edition, self.structures, self.masks, self.stack, origin, job.patient_key
-        )
+        files = encode_edition(edition, structures, masks, self.stack, origin, job.patient_key)
         with self.archive.writing() as db:
             if not (stored := db.get(Job, job.id)):
                 raise InputError(f"Job {job.id} has been erased.")

@@ -84,9 +84,11 @@ def record(db: Session, series: Series, verdicts: Sequence[Verdict]) -> None:
         others = {each.file for each in verdicts if each.file and each.file not in doses}
         keep_doses(db, series, list(doses.values()), others)
     for verdict in verdicts:
+        if verdict.until:  # a passing wait ends no work. The outbox waits for the next verdict
+            continue
         if verdict.status in (Status.WAITING, Status.UNUSABLE):
             withdraw_outgrown(db, series, verdict.rule, " ".join(verdict.reasons))
-        if series.modality == "MR" and not (verdict.order or verdict.until):
+        if series.modality == "MR" and not verdict.order:
             withdraw_proposals(db, series, verdict.rule, " ".join(verdict.reasons))
     wake_heirs(db, series, {(each.file, each.status) for each in verdicts})
     verdicts = [replace(v, order=marked(db, v.order)) if v.order else v for v in verdicts]

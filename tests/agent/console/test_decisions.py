@@ -163,3 +163,17 @@ def test_a_pulled_cohorts_job_says_that_it_needs_no_decision(site, reviewer):
     site.work()
     assert "needs no decision" in (page := reviewer.get("/jobs/1")).text
     assert "needs no decision" not in reviewer.press(page, "/jobs/1/release", **TYPED).text
+
+
+def test_the_form_says_what_unticking_empties_and_a_retry_remembers_it(site, reviewer):
+    site.configure('[derived.Parotids]\nof = ["Parotid_L", "Parotid_R"]', 'release = "review"')
+    site.take(series())
+    page = reviewer.get("/jobs/1")
+    assert "empty without Parotid_L or Parotid_R" in page.text
+    ticked = ["Parotid_R", "Brainstem", "Parotids"]
+    reply = reviewer.press(page, "/jobs/1/release", structure=ticked)
+    assert said_on(reply).endswith("derived from what is left out: Parotids.")
+    site.actions.retry(1)
+    site.work()
+    assert re.findall(r'"Release (\w+)" checked', reviewer.get("/jobs/2").text) == ticked
+    assert "Not sent after all" in reviewer.get("/").text

@@ -200,7 +200,8 @@ def test_the_first_part_of_a_scan_does_not_go_out_once_more_has_come(site, tps, 
     site.deliver()
     site.work()
     site.deliver()
-    assert (site.states(), tps.received) == (["withdrawn"], [])
+    assert tps.received == []
+    assert site.states() == ["sending" if broken_by else "withdrawn"]  # the rest may yet come
     with pytest.raises(InputError, match=r"is now (waiting|unusable)"):
         site.actions.retry(1)
 

@@ -108,21 +108,22 @@ def test_a_clinicians_contours_replace_a_models_and_feed_the_derived_ones():
         ('of = "B", within = "Brain", minus = "Half"', (2, 4, 4), False, ""),
         ('of = "SpinalCord", margin_mm = 1', (6, 6, 20), False, ""),
         ('of = "Brain", margin_mm = 8', (20, 20, 20), True, "X is cut off"),
-        ('of = ["Brain", "Eye_L"]', (4, 4, 4), True, "X is incomplete, since the set has no Eye_L"),
-        ('of = "Brain", minus = "Eye_L"', (4, 4, 4), True, "X is incomplete"),
-        ('of = "Brain", minus = "PTV"', (4, 4, 4), True, "X is incomplete, since PTV is still"),
-        ('of = ["Brain", "Ring"]', (4, 4, 4), True, "X is incomplete, since Ring is still"),
-        ('of = "Lips"', (4, 4, 4), True, "Lips is cut off"),
+        ('of = "Lips"', (4, 4, 4), True, "X is incomplete, since part of Lips"),
+        ('of = "Brain", minus = "Lips"', (4, 4, 4), True, "X is incomplete, since part of Lips"),
         ('of = "Brain", margin_mm = -3', (1, 1, 1), False, "X is empty"),
-        ('of = "PTV", margin_mm = 3', (1, 1, 1), False, ""),
-        ('of = "Eye_L"', None, None, "X is left out, since the set has no Eye_L"),
-        ('of = "Brain", within = "Eye_L"', None, None, "X is left out"),
+        ('of = ["Brain", "Eye_L"]', (1, 1, 1), False, "X is empty, since the set has no Eye_L"),
+        ('of = "Brain", minus = "Eye_L"', (1, 1, 1), False, "X is empty, since the set has no"),
+        ('of = "Brain", minus = "PTV"', (1, 1, 1), False, "X is empty, since PTV is empty"),
+        ('of = "Brain", minus = ["Half", "Ring"]', (1, 1, 1), False, "since Ring is empty"),
+        ('of = "PTV", margin_mm = 3', (1, 1, 1), False, "X is empty, since PTV is empty"),
+        ('of = "Eye_L"', (1, 1, 1), False, "X is empty, since the set has no Eye_L"),
+        ('of = "Brain", within = "Eye_L"', (1, 1, 1), False, "X is empty"),
     ],
 )
 def test_a_derived_structure(recipe, size, is_cut, note):
     drawn = [box("Brain"), box("Larynx", 20), box("Half", 12), box("Lips", z=0)]
     settings = f"""
-        structures.omit = ["B", "Lips"]
+        structures.omit = ["B", "Lips", "Ring"]
         [derived]
         X = {{ {recipe} }}
         B = {{ of = "Brain", margin_mm = 2 }}
@@ -130,9 +131,7 @@ def test_a_derived_structure(recipe, size, is_cut, note):
         Ring = {{ of = "PTV", margin_mm = 5 }}"""
     sent, outcome, said = made([*drawn, box("SpinalCord", 30, z=0, depth=20)], settings)
     assert (outcome, note in said, bool(said)) == ("released", True, bool(note))
-    assert [(e.mask.GetSize(), e.cut) for e in sent.values() if e.name == "X"] == [
-        (size, is_cut)
-    ] * bool(size)
+    assert [(e.mask.GetSize(), e.cut) for e in sent.values() if e.name == "X"] == [(size, is_cut)]
     assert (sent.keys() & {"B", "Lips"}, sent["SpinalCord"].cut) == (set(), False)
 
 
