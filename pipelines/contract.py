@@ -52,6 +52,8 @@ class Code(StrEnum):
     STRUCTURE_MISSING = auto()
     STRUCTURE_CUT = auto()
     IMPLAUSIBLE = auto()
+    WRONG_SIDE = auto()
+    LEFT_EMPTY = auto()
     SIGNS_OF_SURGERY = auto()
     POOR_MATCH = auto()
     ANOTHER_PERSON = auto()
@@ -245,6 +247,12 @@ class Finding:
     It concerns its `structures`, by name, and is dropped where none of them is in the set. With
     none it concerns the scan, or else its `source` as a whole, which is the name of a model.
     The `text` is only for people.
+
+    A doubt (`HELD`) about the outlines of structures that are not main does not hold the set. They
+    go out as empty ROIs that give the reason.
+
+    Where a plug-in lists no `structures`, the node takes those of its own that the text names, and
+    a doubt about them holds the set.
     """
 
     text: str
@@ -270,12 +278,16 @@ class Structure:
     The mask lies on the grid of the input that the pipeline `draws_on`, whole or cropped to any
     box, as by `mask[10:40, 20:60, 5:9]`. One on another grid is resampled to its nearest voxels.
 
-    The quality gate holds a result whose `main` structure is empty or cut by the scan's end, or
-    in which a whole structure's volume is outside `plausible_cm3`. It sets `cut` on a mask that
-    reaches a face of the scan, not of its own box; a pipeline may set it for other reasons.
-    One that is `open_ended` always meets the scan's end, so the gate does not set `cut` for that.
-    `External` and `SpinalCord` count as such. One side of a pair may not be under half of the
-    other, unless it is often `uneven`, as the jugular veins are.
+    The quality gate holds a result whose `main` structure is empty, cut or in doubt. The parotids,
+    `Brainstem`, `SpinalCord` and `External` hold it when empty or in doubt, even if not `main`.
+    Any other structure that is in doubt is sent empty. A whole structure is in doubt if its volume
+    is outside `plausible_cm3`, or under half of the other side's, unless the pair is often
+    `uneven`, as the jugular veins are.
+
+    `cut` means that part of the structure is missing. The gate sets it on a mask that reaches a
+    face of the scan, not of its own box; a pipeline may set it for other reasons. One that is
+    `open_ended` always meets the scan's end, so the gate does not set `cut` for that. `External`
+    and `SpinalCord` count as such.
 
     A name is unique within its `source`, the name of the model that drew it. Of several with one
     name, the node sends that of the source which the site prefers, or else the first that is not

@@ -1,14 +1,19 @@
-"""The quality gate: the checks that every pipeline's result passes before anything is sent."""
+"""The quality gate, which every pipeline's result passes: what its doubts mean for the set."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import SimpleITK as sitk
 
 from pipelines.contract import Code, Finding, Outcome, Result, Structure
-from pipelines.imaging.geometry import centroid, touches_edge, volume_cm3
+from pipelines.imaging.geometry import nothing_on, touches_edge, volume_cm3
+from pipelines.organs import is_main
+from pipelines.plausibility import doubt, is_about_outlines, mismatched_pairs, wrong_size
+
+MOST_DOUBTS_BY_CHANCE = 2
 
 
 def hold(code: Code, text: str, *structures: str) -> Finding:
@@ -28,49 +33,101 @@ def inspect(result: Result, grid: sitk.Image | None = None) -> Result:
     """
     if outcome_of(result.findings) is Outcome.SKIPPED:
         return Result(findings=result.findings)
-    findings, structures, doubts = list(result.findings), [], list[str]()
+    findings, structures, doubts = list(result.findings), [], list[Finding]()
     for structure in result.structures:
-        outcome = Outcome.HELD if structure.main else Outcome.RELEASED
         if not volume_cm3(structure.mask):
-            findings.append(
-                Finding(f"{structure.name} was not found.", outcome, Code.STRUCTURE_MISSING)
-            )
+            findings.append(missing(structure))
             continue
-        meets_end = touches_edge(structure.mask, grid)
-        doubts += implausible_volume(structure, is_whole=not (structure.cut or meets_end))
-        if meets_end and not structure.open_ended:
-            structure = replace(structure, cut=True)
-        if structure.cut:
-            findings.append(
-                Finding(
-                    f"{structure.name} is cut off by the scan's end.", outcome, Code.STRUCTURE_CUT
-                )
-            )
-        structures.append(structure)
+        doubts += wrong_size(structure, grid)
+        meets_end = touches_edge(structure.mask, grid) and not structure.open_ended
+        if meets_end or (structure.cut and not is_cut_explained(structure, result.findings)):
+            findings.append(cut_off(structure, meets_end))
+        structures.append(replace(structure, cut=structure.cut or meets_end))
     if not structures:
         findings.append(Finding("The pipeline drew nothing.", Outcome.SKIPPED, Code.NOTHING_DRAWN))
-    doubts += mismatched_pairs(structures)
-    return Result(structures, [*findings, *(hold(Code.IMPLAUSIBLE, text) for text in doubts)])
+    return Result(structures, [*findings, *doubts, *mismatched_pairs(structures)])
 
 
-def implausible_volume(structure: Structure, is_whole: bool) -> Iterator[str]:
-    if structure.plausible_cm3:
-        volume, (low, high) = volume_cm3(structure.mask), structure.plausible_cm3
-        if volume > high or (volume < low and is_whole):
-            yield f"{structure.name} is {volume:.1f} cm3; {low:g} to {high:g} is expected."
+def missing(structure: Structure) -> Finding:
+    name, outcome = structure.name, Outcome.HELD if is_main(structure) else Outcome.RELEASED
+    return Finding(f"{name} was not found.", outcome, Code.STRUCTURE_MISSING, structures=(name,))
 
 
-def mismatched_pairs(structures: Sequence[Structure]) -> Iterator[str]:
-    named = {structure.name: structure for structure in structures}
-    for left in structures:
-        right = named.get(left.name.removesuffix("_L") + "_R") if left.name.endswith("_L") else None
-        if right is None:
-            continue
-        if centroid(left.mask)[0] <= centroid(right.mask)[0]:
-            yield f"{left.name} lies to the patient's right of {right.name}."
-        small, large = sorted((left, right), key=lambda structure: volume_cm3(structure.mask))
-        if not (small.cut or small.uneven) and 2 * volume_cm3(small.mask) < volume_cm3(large.mask):
-            yield (
-                f"{small.name} ({volume_cm3(small.mask):.1f} cm3) is under half of {large.name} "
-                f"({volume_cm3(large.mask):.1f} cm3)."
-            )
+def cut_off(structure: Structure, meets_end: bool) -> Finding:
+    """Many a sound scan ends in the brainstem, so only the pipeline's `main` holds it."""
+    name, outcome = structure.name, Outcome.HELD if structure.main else Outcome.RELEASED
+    how = " by the scan's end" if meets_end else ": part of it is missing"
+    return Finding(f"{name} is cut off{how}.", outcome, Code.STRUCTURE_CUT, structures=(name,))
+
+
+def is_cut_explained(structure: Structure, findings: Iterable[Finding]) -> bool:
+    return not structure.main and any(
+        each.code is Code.STRUCTURE_CUT
+        and structure.name in each.structures
+        and each.source == structure.source
+        for each in findings
+    )
+
+
+def settle(
+    structures: Sequence[Structure], findings: Sequence[Finding], grid: sitk.Image
+) -> tuple[dict[str, Structure], list[Finding]]:
+    """Empty each structure that is in doubt by itself, so that the rest of the set can go out.
+
+    Returns those, by name, and the findings as they then stand. A clinician's contour is never
+    emptied. If nothing would be left, nothing is emptied, and a person gets to see the outlines.
+    """
+    minor = {each.name: each for each in structures if not (is_main(each) or each.carried)}
+    doubts = [
+        each
+        for each in findings
+        if is_about_outlines(each) and minor.keys() >= set(each.structures)
+    ]
+    failing = failing_models(structures, {name for each in doubts for name in each.structures})
+    doubts = [
+        each for each in doubts if not any(minor[n].source in failing for n in each.structures)
+    ]
+    reasons = defaultdict(list)
+    for each in doubts:
+        for name in each.structures:
+            reasons[name].append(each.text)
+    if not any(volume_cm3(each.mask) for each in structures if each.name not in reasons):
+        return {}, list(findings)
+
+    def is_settled(finding: Finding) -> bool:
+        is_note = finding.outcome is Outcome.RELEASED and bool(finding.structures)
+        return finding in doubts or (is_note and reasons.keys() >= set(finding.structures))
+
+    notes = [left_empty(minor[name], texts) for name, texts in reasons.items()]
+    others = [each for each in findings if not is_settled(each)]
+    return {name: emptied(minor[name], grid) for name in reasons}, [
+        *failing.values(),
+        *notes,
+        *others,
+    ]
+
+
+def failing_models(structures: Sequence[Structure], doubted: set[str]) -> dict[str | None, Finding]:
+    """If most of a model's organs fail the checks, those that pass are not to be trusted."""
+    drawn = Counter(e.source for e in structures if e.name in doubted or volume_cm3(e.mask))
+    failed = Counter(each.source for each in structures if each.name in doubted)
+    return {
+        source: doubt(
+            f"{count} of the {drawn[source]} structures of '{source or 'the pipeline'}' are in "
+            "doubt. Check the others too.",
+            source=source,
+        )
+        for source, count in failed.items()
+        if count > MOST_DOUBTS_BY_CHANCE and 2 * count > drawn[source]
+    }
+
+
+def left_empty(structure: Structure, reasons: Iterable[str]) -> Finding:
+    text = " ".join([f"{structure.name} is left empty; draw it by hand.", *reasons])
+    return Finding(text, Outcome.RELEASED, Code.LEFT_EMPTY, structure.source, (structure.name,))
+
+
+def emptied(structure: Structure, grid: sitk.Image) -> Structure:
+    return replace(
+        structure, mask=nothing_on(grid), cut=False, baseline_cm3=None, change_margin=None
+    )

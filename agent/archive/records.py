@@ -51,8 +51,11 @@ class Drawn(Record):
 
     @property
     def is_judged(self) -> bool:
-        """Whether edits to it tell of a clinician. A planning system remakes the others."""
-        return self.source != DERIVED and self.role != "EXTERNAL"
+        """Whether edits to it tell of a clinician. A planning system remakes the others.
+
+        An empty ROI has no outline to edit.
+        """
+        return bool(self.cm3) and self.source != DERIVED and self.role != "EXTERNAL"
 
     @property
     def is_compact(self) -> bool:

@@ -52,6 +52,10 @@ def load_pipeline(name: str) -> Pipeline:
     return pipeline
 
 
+def is_plugin(pipeline: Pipeline) -> bool:
+    return not str(getattr(pipeline.run, "__module__", "")).startswith("pipelines.")
+
+
 def faults_of(pipeline: Pipeline) -> Iterator[str]:
     """Each check relies on those before it, so take only the first."""
     inputs = pipeline.inputs

@@ -17,14 +17,13 @@ from agent.archive.tables import Job, Review, Series
 from agent.console.access import Visitor
 from agent.console.pages import render
 from agent.console.viewing.viewer import report_of
-from agent.dicom.remarks import named_in
 from agent.jobs.actions import find_job
 from agent.monitoring.status import outlet
 from agent.reports import charts
 from agent.reports.comparison import is_tube
 from agent.reports.history import entries_of, last_turn, steps_of
 from agent.reports.jobs import JobListing, list_job, standing_deliveries
-from pipelines.contract import InputError, Outcome
+from pipelines.contract import Code, InputError, Outcome
 
 DOUBTFUL, LEFT_OUT = "To check", "Left out"
 STOPS = {
@@ -73,8 +72,8 @@ def place_of(structure: Drawn, doubted: set[str]) -> tuple[int, str]:
 
 
 def grouped(job: JobListing) -> dict[str, list[Drawn]]:
-    doubts = " ".join(each.text for each in job.findings if each.outcome != Outcome.RELEASED)
-    doubted, groups = named_in(doubts, (each.name for each in job.structures)), defaultdict(list)
+    doubts = [f for f in job.findings if f.outcome != Outcome.RELEASED or f.code is Code.LEFT_EMPTY]
+    doubted, groups = {name for each in doubts for name in each.structures}, defaultdict(list)
     for each in sorted(job.structures, key=lambda each: place_of(each, doubted)[0]):
         groups[place_of(each, doubted)[1]].append(each)
     return groups

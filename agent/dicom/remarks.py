@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 import unicodedata
 from collections.abc import Iterable
 
 from agent.dicom.result_header import Origin, Region
-from pipelines.contract import Finding, Outcome
+from pipelines.contract import Code, Finding, Outcome
 
 SHORT_TEXT, LONG_TEXT = 1024, 10_240
 CUT = " [...] See the node's console."
@@ -15,21 +14,19 @@ CUT = " [...] See the node's console."
 
 def remarks_on(origin: Origin, region: Region | None = None) -> list[str]:
     """The gravest first, since a planning system may show only the start."""
-    findings = [f for f in origin.findings if not region or is_about(f, region, origin.structures)]
+    findings = [each for each in origin.findings if not region or is_about(each, region)]
     held = [f"Check: {each.text}" for each in findings if each.outcome != Outcome.RELEASED]
-    notes = [each.text for each in findings if each.outcome == Outcome.RELEASED]
+    notes = [each for each in findings if each.outcome == Outcome.RELEASED]
+    notes.sort(key=lambda each: each.code is not Code.LEFT_EMPTY)
     by = [f"Held, then released by {origin.released_by}."] if origin.released_by else []
-    return [*by, *held, *notes]
+    return [*by, *held, *(each.text for each in notes)]
 
 
-def is_about(finding: Finding, region: Region, names: Iterable[str]) -> bool:
-    """A doubt that names no structure in particular is about each."""
-    named = named_in(finding.text, names)
-    return region.name in named if named else finding.outcome != Outcome.RELEASED
-
-
-def named_in(text: str, names: Iterable[str]) -> set[str]:
-    return {name for name in names if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text)}
+def is_about(finding: Finding, region: Region) -> bool:
+    """A doubt about the scan, or about a model as a whole, goes on each structure."""
+    if finding.structures:
+        return region.name in finding.structures
+    return finding.outcome != Outcome.RELEASED
 
 
 def fitted(sentences: Iterable[str], length: int) -> str:

@@ -73,7 +73,7 @@ class Region:
 class Origin:
     """How a result was made. `replaces` is the UID of an earlier RTSTRUCT that was delivered.
 
-    `structures` names all that were drawn, and `released_by` the person who let a held result go.
+    `released_by` is the person who let a held result go.
     """
 
     pipeline: str
@@ -82,7 +82,6 @@ class Origin:
     revision: int = 1
     replaces: str | None = None
     findings: Sequence[Finding] = ()
-    structures: Sequence[str] = ()
     released_by: str | None = None
 
     @property

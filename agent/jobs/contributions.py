@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from agent.archive.model_store import Shelf
 from agent.common.structure_names import partial_name
-from agent.config.plugins import load_pipeline
+from agent.config.plugins import is_plugin, load_pipeline
 from agent.dicom.remarks import fitted
 from agent.dicom.result_header import LONGEST_LABEL, is_writable
 from agent.dicom.stacks import Stack
@@ -23,6 +23,7 @@ from pipelines.imaging.device_choice import with_cpu_fallback
 from pipelines.imaging.geometry import as_floats, volume_cm3
 from pipelines.parts import attempt, joined
 from pipelines.quality import outcome_of
+from pipelines.unlisted import with_structures_listed
 
 log = structlog.get_logger()
 
@@ -54,7 +55,11 @@ class Contribution:
 
 
 def run_on(
-    pipeline: Pipeline, inputs: Mapping[str, Any], models: Chosen, stacks: Mapping[Scan, Stack]
+    pipeline: Pipeline,
+    inputs: Mapping[str, Any],
+    models: Chosen,
+    stacks: Mapping[Scan, Stack],
+    is_joining: bool = False,
 ) -> Result:
     """With `drawn_on` set, and each mask a crop of that scan's slices."""
 
@@ -63,6 +68,8 @@ def run_on(
         stack = stacks[scan := scan_drawn_on(drawn, stacks)]
         grid = stack.grid(bare=True)
         drawn = conformed(drawn, lambda mask, box: crop_onto(mask, grid, box))
+        if is_plugin(pipeline):
+            drawn = with_structures_listed(drawn, is_joining)
         structures = [writable(each, stack) for each in drawn.structures]
         return replace(drawn, structures=structures, drawn_on=scan)
 
@@ -108,7 +115,9 @@ def join_in(rule: str, joiner: Joiner, scan: Scan, stack: Stack, shelf: Shelf) -
         versions = ", ".join(model.version for model in share.models.all)
         share.signature = versions or f"{joiner.pipeline} {pipeline.version}"
         own = Scan(as_floats(scan.image), scan.facts)  # it may write into its image
-        drawn = run_on(pipeline, {pipeline.draws_on: own}, share.models, {own: stack})
+        drawn = run_on(
+            pipeline, {pipeline.draws_on: own}, share.models, {own: stack}, is_joining=True
+        )
         if has_contours(drawn) or failures_in(drawn):
             return drawn
         # Alone it would have been skipped, so it holds nothing.

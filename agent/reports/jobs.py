@@ -10,7 +10,7 @@ from typing import TypeVar
 from sqlalchemy import Select, select
 from sqlalchemy.orm import object_session, selectinload
 
-from agent.archive.records import DERIVED, Drawn, Record
+from agent.archive.records import Drawn, Record
 from agent.archive.states import (
     OUTSTANDING,
     UNFINISHED,
@@ -176,7 +176,7 @@ def gist_of_job(job: JobListing) -> str:
 
 def volume_of(structure: Drawn) -> str:
     volume, before = structure.cm3, structure.baseline_cm3
-    if not volume and structure.source == DERIVED:
+    if not volume:
         return "empty"
     if not before:
         return f"{volume:.1f} cm3"

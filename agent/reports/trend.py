@@ -72,7 +72,7 @@ def readings_of(db: Session, patient_key: str) -> list[Reading]:
         Reading(job.series, each.name, each.cm3, "automatic", each.cut, each.change_margin)
         for job in last_of_each_scan(job for job in jobs if baseline.drawing_id in job.input_ids)
         for each in job.structures
-        if each.released and is_read_alike(each, baseline)
+        if each.released and each.cm3 and is_read_alike(each, baseline)
     ]
     later = (each for each in standing(atlases) if each.scan.study_date > baseline.scan.study_date)
     for atlas in (*later, baseline):

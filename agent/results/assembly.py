@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import SimpleITK as sitk
@@ -14,7 +14,7 @@ from agent.results.derived import derive, operands_of
 from agent.results.partial_organs import with_parts_marked
 from pipelines.contract import Code, Finding, Outcome, Result, Structure
 from pipelines.imaging.geometry import volume_cm3
-from pipelines.quality import inspect
+from pipelines.quality import inspect, settle
 
 ALL_OMITTED = Finding(
     "Every structure that was drawn is omitted.", Outcome.SKIPPED, Code.NOTHING_DRAWN
@@ -37,12 +37,11 @@ class Assembled:
 def assemble(drawn: Result, template: Template, aliases: Aliases, grid: sitk.Image) -> Assembled:
     """The masks are crops of the grid."""
     drawn = with_parts_marked(drawn, template, aliases, grid)
-    passed = inspect(pick(drawn, template.structures.source, aliases, grid), grid)
+    passed = gated(drawn, template, aliases, grid)
     organs, findings = list(passed.structures), list(passed.findings)
     if not organs:
         return Assembled([], [], findings)
-    there = {key_of(each, aliases): each for each in reversed(organs)}
-    there |= {each.name.casefold(): each for each in organs}
+    there = by_key(organs, aliases)
     omitted = {name.casefold() for name in template.structures.omit}
     recipes, needed = to_derive(template, there, omitted)
     made, made_from = {}, dict[str, tuple[str, ...]]()
@@ -72,6 +71,29 @@ def assemble(drawn: Result, template: Template, aliases: Aliases, grid: sitk.Ima
     lacking = [each for each in drawn.structures if not (winners[each.name] or each.name in gone)]
     idle = {each.source for each in drawn.structures} - {each.source for each in used + lacking}
     return Assembled(sent, used, list(relevant(findings, winners, gone, idle)), made_from)
+
+
+def by_key(organs: Sequence[Structure], aliases: Aliases) -> dict[str, Structure]:
+    """Under each one's casefolded name, and under what it stands for."""
+    keyed = {key_of(each, aliases): each for each in reversed(organs)}
+    return keyed | {each.name.casefold(): each for each in organs}
+
+
+def gated(drawn: Result, template: Template, aliases: Aliases, grid: sitk.Image) -> Result:
+    """One structure of each name, inspected. One that is in doubt by itself is left empty."""
+    picked = pick(drawn, template.structures.source, aliases, grid)
+    passed = inspect(picked, grid)
+    if not (organs := list(passed.structures)):
+        return passed
+    there = by_key(organs, aliases)
+    omitted = {name.casefold() for name in template.structures.omit}
+    unwanted = omitted - to_derive(template, there, omitted)[1]
+    winners = {each.name: there.get(key_of(each, aliases)) for each in drawn.structures}
+    findings = list(relevant(passed.findings, winners, unwanted, idle=()))
+    wanted = [each for each in picked.structures if key_of(each, aliases) not in unwanted]
+    emptied, findings = settle(wanted, findings, grid)
+    kept = {each.name: each for each in organs} | emptied
+    return Result([kept[each.name] for each in picked.structures if each.name in kept], findings)
 
 
 def to_derive(

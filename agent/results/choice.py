@@ -9,13 +9,24 @@ from dataclasses import replace
 import SimpleITK as sitk
 
 from agent.common.structure_names import Aliases, standard_name
-from agent.dicom.remarks import named_in
 from pipelines.contract import Code, Finding, Outcome, Result, Structure
 from pipelines.imaging.geometry import touches_edge, volume_cm3
+from pipelines.organs import is_main
+from pipelines.plausibility import is_doubted
+from pipelines.quality import is_cut_explained
 
 BODY = "external"
 OPEN_ENDED = (BODY, "spinalcord")  # whoever draws them
-ABOUT_CONTOURS = (Code.STRUCTURE_MISSING, Code.STRUCTURE_CUT, Code.IMPLAUSIBLE)
+# These are true of the scan or the patient, whichever model found them.
+ABOUT_THE_SCAN = (
+    Code.UNUSABLE_INPUT,
+    Code.UNUSUAL_INPUT,
+    Code.INCOMPLETE_SCAN,
+    Code.CHILD,
+    Code.IDENTITY_CLASH,
+    Code.ANOTHER_PERSON,
+    Code.SIGNS_OF_SURGERY,
+)
 
 
 def key_of(structure: Structure, aliases: Aliases) -> str:
@@ -38,7 +49,8 @@ def pick(result: Result, sources: Mapping[str, str], aliases: Aliases, grid: sit
     picked, findings = [], list(result.findings)
     for key, its in sorted(rivals.items(), key=lambda pair: pair[0] == BODY):
         if key not in taken and not any(map(is_carried, its)):
-            best, said = best_of(its, preferred.get(key), grid)
+            ranked = its if key in preferred else sound_first(its, result.findings, grid)
+            best, said = best_of(ranked, preferred.get(key), grid)
             picked.append(replace(best, role="EXTERNAL") if key == BODY else best)
             findings += said
     return replace(result, structures=[*picked, *carried], findings=findings)
@@ -48,15 +60,30 @@ def is_carried(structure: Structure) -> bool:
     return structure.carried and bool(volume_cm3(structure.mask))
 
 
+def sound_first(
+    rivals: Sequence[Structure], findings: Sequence[Finding], grid: sitk.Image
+) -> Sequence[Structure]:
+    """A cord that stops short yields to a whole one, or else to one that says where it was lost.
+
+    A structure that would be left empty yields to one that is in no doubt.
+    """
+    first, drawn = rivals[0], [each for each in rivals if volume_cm3(each.mask)]
+    if first.open_ended and first.cut and drawn:
+        best = min(drawn, key=lambda each: (each.cut, not is_cut_explained(each, findings)))
+    elif len(drawn) > 1 and not any(map(is_main, rivals)) and is_doubted(first, findings, grid):
+        best = min(drawn, key=lambda each: is_doubted(each, findings, grid))
+    else:
+        return rivals
+    return sorted(rivals, key=lambda each: each is not best)
+
+
 def best_of(
     rivals: Sequence[Structure], preferred: str | None, grid: sitk.Image
 ) -> tuple[Structure, list[Finding]]:
-    """A stand-in is held, since models then disagree on whether the organ is there at all.
+    """A stand-in is in doubt, since models then disagree on whether the organ is there at all.
 
     Where the scan ends in the organ, they may well.
     """
-    if rivals[0].open_ended and rivals[0].cut:  # a cord that stops short yields to a whole one
-        rivals = sorted(rivals, key=lambda each: each.cut or not volume_cm3(each.mask))
     ranked = sorted(rivals, key=lambda each: (each.carried, each.source != (preferred or "")))
     best = next((each for each in ranked if volume_cm3(each.mask)), None)
     first, main = preferred or ranked[0].source, any(each.main for each in rivals)
@@ -65,7 +92,8 @@ def best_of(
     said = f"{best.name} comes from '{best.source or 'the pipeline'}', since "
     said += f"'{first or 'the pipeline'}' gave none."
     outcome = Outcome.RELEASED if best.cut or touches_edge(best.mask, grid) else Outcome.HELD
-    return replace(best, main=main), [Finding(said, outcome, Code.STRUCTURE_MISSING)]
+    finding = Finding(said, outcome, Code.STRUCTURE_MISSING, structures=(best.name,))
+    return replace(best, main=main), [finding]
 
 
 def relevant(
@@ -74,18 +102,21 @@ def relevant(
     gone: Collection[str],
     idle: Collection[str | None],
 ) -> Iterator[Finding]:
-    """Without those that concern only structures that lost or are `gone`, or `idle` sources."""
+    """Each with only those of its structures that neither lost nor are `gone`, if any is left.
+
+    One that concerns a model as a whole is dropped if that model is `idle`.
+    """
+    winner_of = {name.casefold(): winner for name, winner in winners.items()}
+    unwanted = {name.casefold() for name in gone}
 
     def counts(name: str, finding: Finding) -> bool:
-        winner, is_about_patient = winners[name], finding.code is Code.SIGNS_OF_SURGERY
-        is_its = not winner or is_about_patient or finding.source in (None, winner.source)
-        return is_its and name not in gone
+        winner = winner_of.get(name.casefold())
+        has_lost = winner and finding.source not in (None, winner.source)
+        return name.casefold() not in unwanted and (finding.code in ABOUT_THE_SCAN or not has_lost)
 
     for finding in findings:
-        if not (finding.source or finding.code in ABOUT_CONTOURS):
-            yield finding
-        elif named := named_in(finding.text, winners):
-            if any(counts(name, finding) for name in named):
+        if not finding.structures:
+            if not finding.source or finding.source not in idle or finding.code in ABOUT_THE_SCAN:
                 yield finding
-        elif not finding.source or finding.source not in idle:
-            yield finding
+        elif names := tuple(name for name in finding.structures if counts(name, finding)):
+            yield replace(finding, structures=names)

@@ -92,7 +92,6 @@ def encode_edition(
         origin,
         replaces=edition.replaces,
         findings=[*(Finding(text, Outcome.HELD) for text in edition.holds), *origin.findings],
-        structures=[drawn.name for drawn in structures],
         released_by=edition.released_by,
     )
     files = encode(regions, stack, origin, edition.keyholes)

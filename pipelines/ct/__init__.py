@@ -23,7 +23,8 @@ from pipelines.ct.neck import MODEL as NECK_MODEL
 from pipelines.ct.neck import neck_organs, tracer
 from pipelines.ct.settings import EXTERNAL
 from pipelines.models import Model
-from pipelines.parts import attempt, credited, joined
+from pipelines.organs import is_main
+from pipelines.parts import attempt, joined
 from pipelines.tubarial import MODEL as TUBARIAL_MODEL
 from pipelines.tubarial import slicer
 
@@ -58,7 +59,7 @@ def run(
     with ThreadPoolExecutor(1) as aside:  # neither keeps all the cores busy
         outline = aside.submit(body_of, ct.image)
         prediction = predictor(model).predict(ct.image)
-    result = credited(model.card.name, appraise(ct.image, prediction, model.card))
+    result = appraise(ct.image, prediction, model.card)
     if (midpoint := prediction.midpoint) is None or not result.structures:
         return result
     body = Result([Structure(EXTERNAL, outline.result(), role="EXTERNAL", open_ended=True)])
@@ -70,7 +71,7 @@ def run(
     if tubarial:
         glands = partial(tubarial_glands, tubarial, ct.image, midpoint)
         parts.append(attempt(tubarial.card.name, glands))
-    landmarks = masks_in(parts)
+    landmarks = masks_in([trusted(part, ct.image) for part in parts])
     inner = [mask for name, mask in landmarks.items() if name != EXTERNAL]
     parts.append(Result(findings=doubts_about(landmarks[EXTERNAL], inner)))
     for other in organs:
@@ -98,6 +99,14 @@ def carried(earlier: EarlierCT, ct: sitk.Image, midpoint: Floats, model: Model) 
 
 def masks_in(parts: Sequence[Result]) -> dict[str, sitk.Image]:
     return {each.name: each.mask for part in parts[::-1] for each in part.structures}
+
+
+def trusted(part: Result, ct: sitk.Image) -> Result:
+    """Without the structures that will be left empty, which must not cast doubt on others."""
+    from pipelines.plausibility import is_doubted
+
+    sound = [e for e in part.structures if is_main(e) or not is_doubted(e, part.findings, ct)]
+    return Result(sound)
 
 
 def tubarial_glands(model: Model, ct: sitk.Image, midpoint: Floats) -> Result:

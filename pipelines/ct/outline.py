@@ -9,6 +9,7 @@ import SimpleITK as sitk
 
 from pipelines.contract import Code, Finding
 from pipelines.ct.settings import EXTERNAL
+from pipelines.digits import percent_beside
 from pipelines.imaging.geometry import cropped, volume_cm3, voxels
 from pipelines.quality import hold
 
@@ -19,8 +20,9 @@ def doubts_about(body: sitk.Image, organs: Iterable[sitk.Image]) -> list[Finding
     """A planning system computes no dose outside the outline. The masks are crops of one grid."""
     crops = [cropped(mask) for mask in organs if volume_cm3(mask)]
     worst = max((share_outside(body, crop) for crop in crops), default=0)
-    said = f"{EXTERNAL} leaves out {worst:.0%} of an organ. Draw the outline again."
-    return [hold(Code.IMPLAUSIBLE, said)] if worst > MOST_OUTSIDE else []
+    share = percent_beside(worst, MOST_OUTSIDE)
+    said = f"{EXTERNAL} leaves out {share} of an organ. Draw the outline again."
+    return [hold(Code.IMPLAUSIBLE, said, EXTERNAL)] if worst > MOST_OUTSIDE else []
 
 
 def share_outside(body: sitk.Image, mask: sitk.Image) -> float:

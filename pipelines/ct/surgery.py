@@ -14,6 +14,8 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
+from pipelines.contract import Code, Finding
+from pipelines.digits import beside
 from pipelines.imaging.ct_sampling import AIR_HU, mirror_of, soften
 from pipelines.imaging.geometry import (
     Bools,
@@ -25,6 +27,7 @@ from pipelines.imaging.geometry import (
     upright,
     voxels,
 )
+from pipelines.quality import hold
 
 REMEDY = "Check whether surgery has replaced the gland, or a part of it."
 # Dental streaks lie in a few slices, which can fill one side's upper or lower half.
@@ -56,32 +59,43 @@ class Tissues:
     muscle: float
 
 
-def signs_of_surgery(ct: sitk.Image, parotids: Mapping[str, sitk.Image]) -> Iterator[str]:
+def signs_of_surgery(ct: sitk.Image, parotids: Mapping[str, sitk.Image]) -> Iterator[Finding]:
     if parotids:
-        for sign in signs(measure(ct, parotids)):
-            yield f"{sign} {REMEDY}"
+        for names, sign in signs(measure(ct, parotids)):
+            yield hold(Code.SIGNS_OF_SURGERY, f"{sign} {REMEDY}", *names)
 
 
-def signs(tissues: Tissues) -> Iterator[str]:
+def signs(tissues: Tissues) -> Iterator[tuple[list[str], str]]:
+    """Each with the glands that it concerns."""
     for name, gland in tissues.glands.items():
-        outer, inner = gland.halves["outer"], gland.halves["inner"]
-        least_vessels = np.interp(outer - tissues.muscle, BESIDE_MUSCLE_HU, LEAST_VESSELS_HU, 0)
-        start = f"The outer half of {name} is {outer:.0f} HU"
-        if outer < tissues.fat + LEAST_ABOVE_FAT_HU:
-            yield f"{start}, much like the fat around it ({tissues.fat:.0f} HU)."
-        elif gland.vessels < least_vessels:
-            yield f"{start} and shows no vessels, like scar, muscle or fluid."
-        elif outer > inner + MOST_OUTWARD_RISE_HU:
-            yield f"{start}, far denser than its inner half ({inner:.0f} HU)."
+        if sign := sign_in(gland, tissues):
+            yield [name], f"The outer half of {name} is {gland.halves['outer']:.0f} HU{sign}."
     if len(tissues.glands) == 2:
         (name, one), (other_name, other) = tissues.glands.items()
         for half, most in MOST_ASYMMETRY_HU.items():
-            if abs(one.halves[half] - other.halves[half]) > most:
-                yield (
+            if (apart := abs(one.halves[half] - other.halves[half])) > most:
+                sign = (
                     f"The {half} half of {name} is {one.halves[half]:.0f} HU, and of {other_name} "
-                    f"{other.halves[half]:.0f} HU, though a person's two are usually alike."
+                    f"{other.halves[half]:.0f} HU, though a person's two are usually alike: they "
+                    f"differ by {beside(apart, most)} HU, over {most}."
                 )
+                yield [name, other_name], sign
                 break
+
+
+def sign_in(gland: Gland, tissues: Tissues) -> str | None:
+    outer, inner = gland.halves["outer"], gland.halves["inner"]
+    least = round(np.interp(outer - tissues.muscle, BESIDE_MUSCLE_HU, LEAST_VESSELS_HU, 0), 1)
+    if (above := outer - tissues.fat) < LEAST_ABOVE_FAT_HU:
+        found = f"{beside(above, LEAST_ABOVE_FAT_HU)} HU above it, under {LEAST_ABOVE_FAT_HU}"
+        return f", much like the fat around it ({found})"
+    if gland.vessels < least:
+        found = f"{beside(gland.vessels, least)} HU brighter, under {least:g}"
+        return f" and shows no vessels, like scar, muscle or fluid (its brightest part is {found})"
+    if (rise := outer - inner) > MOST_OUTWARD_RISE_HU:
+        found = f"by {beside(rise, MOST_OUTWARD_RISE_HU)} HU, over {MOST_OUTWARD_RISE_HU}"
+        return f", far denser than its inner half ({found})"
+    return None
 
 
 def measure(ct: sitk.Image, parotids: Mapping[str, sitk.Image]) -> Tissues:

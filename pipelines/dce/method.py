@@ -93,14 +93,14 @@ def structures_of(
         mask, room = view.on_scan(tumour), view.on_scan(view.patch.box) if boxes is None else boxes
         if rank:
             further = f"{name} is a further region in its search box. It may be a node or a gland."
-            concerns.append(hold(Code.IMPLAUSIBLE, further))
+            concerns.append(hold(Code.IMPLAUSIBLE, further, name))
         elif searched.has_rival:
             rival = f"Another region in the search box of {name} enhances too, and was not drawn."
-            concerns.append(hold(Code.IMPLAUSIBLE, f"{rival} See that the right one was."))
+            concerns.append(hold(Code.IMPLAUSIBLE, f"{rival} See that the right one was.", name))
         if (ndimage.binary_dilation(mask[view.crop]) & ~room[view.crop]).any():
             cut = "may go on beyond the part that was searched. Draw a search box around it."
             concerns.append(
-                hold(Code.STRUCTURE_CUT, f"{name} {cut if boxes is None else CUT_BY_BOX}")
+                hold(Code.STRUCTURE_CUT, f"{name} {cut if boxes is None else CUT_BY_BOX}", name)
             )
         image = on_grid(mask & room, study.shown.image)
         yield Structure(name, image, True, plausible_cm3=PLAUSIBLE_CM3, role="GTV"), concerns

@@ -14,6 +14,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from pipelines.contract import Baseline, Code, Finding, Outcome, Result, Scan, Structure
+from pipelines.digits import beside
 from pipelines.followup import Steps
 from pipelines.followup.border import Gland, carry, depth_inside, fit_border
 from pipelines.followup.change import noise_of, resized, weigh
@@ -127,13 +128,14 @@ def whose(alike: float | None) -> Finding:
         return hold(
             Code.ANOTHER_PERSON,
             "This may be another person: the spine and skull base differ from the baseline's "
-            f"(likeness {alike:.2f}, under {LEAST_LIKENESS}). Check whose both scans are.",
+            f"(likeness {beside(alike, LEAST_LIKENESS, decimals=2)}, under {LEAST_LIKENESS}). "
+            "Check whose both scans are.",
         )
     return Finding(f"The spine and skull base match the baseline's (likeness {alike:.2f}).")
 
 
 def appraise(warp: Warp, scan: Scan, baseline: Baseline) -> Iterator[Finding]:
-    quality = f"match {warp.match:.2f}, {warp.folding:.2%} folded"
+    quality = warp.figures(LEAST_MATCH)
     if warp.match < LEAST_MATCH or warp.folding > MOST_FOLDING:
         yield hold(
             Code.POOR_MATCH,
@@ -145,4 +147,5 @@ def appraise(warp: Warp, scan: Scan, baseline: Baseline) -> Iterator[Finding]:
     if warp.fat_differs or (None not in stated and stated[0] != stated[1]):
         yield hold(Code.UNUSUAL_INPUT, "Fat suppression seems to differ between the two visits.")
     for name in sorted(baseline.partial):
-        yield Finding(f"{name} is only partly drawn on the baseline, so no change is given.")
+        note = f"{name} is only partly drawn on the baseline, so no change is given."
+        yield Finding(note, code=Code.STRUCTURE_CUT, structures=(name,))

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import re
-import tomllib
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
-from importlib.resources import files
 from itertools import chain, count
 from typing import Any
 
 from pipelines.contract import InputError
 from pipelines.imported.recipe import Labels, Organ
+from pipelines.organs import TABLE, expected_of
 
 Namer = Callable[[str], str | None]
 
-TABLE = tomllib.loads((files("pipelines.imported") / "organs.toml").read_text("utf-8"))
+ON_CARD = ("holds_air", "one_piece", "uneven", "cm3", "zone_mm")
 SIDES = {"left": "L", "l": "L", "right": "R", "r": "R"}
 LONGEST_NAME = 16  # in TG-263, since some planning systems take no more
 ROOM = LONGEST_NAME - 1  # leaves one for the ~ of a cut structure
@@ -97,11 +96,5 @@ def abbreviated(stem: str, room: int) -> str:
 
 
 def facts_on(name: str) -> dict[str, Any]:
-    """Of an organ that the table lacks, nothing is assumed."""
-    if not (facts := dict(TABLE["organs"].get(re.sub("_[LR]$", "", name), {}))):
-        return {}
-    return {
-        "holds_air": False,
-        "uneven": False,
-        "zone_mm": TABLE["zones"][facts.pop("zone")],
-    } | facts
+    expected = expected_of(name)
+    return {fact: getattr(expected, fact) for fact in ON_CARD}

@@ -15,11 +15,11 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from pipelines.contract import InputError
+from pipelines.head import Head
 from pipelines.imaging.device import best_device, best_precision
 from pipelines.imaging.geometry import Bools, nothing_on
 from pipelines.imported import rai
 from pipelines.imported.grids import View, reach_of, resample
-from pipelines.imported.head import Head
 from pipelines.imported.onnx_network import OnnxNetwork
 from pipelines.imported.recipe import Organ, Recipe, UNetPlan, first_fault
 from pipelines.imported.tiles import Blend, blend, lay
@@ -47,7 +47,7 @@ class Predictor:
         wanted = (
             np.ones(view.values.shape, bool)
             if recipe.thorough
-            else head.to_search(recipe.organs, view.image)
+            else head.to_search([organ.zone_mm for organ in recipe.organs], view.image)
         )
         early, late = view.ways_back()
         if recipe.network.type == "raicontours":

@@ -9,6 +9,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from pipelines.contract import Code, EarlierCT, Finding, Result, Structure
+from pipelines.digits import beside
 from pipelines.imaging.device import side_by_side
 from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import (
@@ -59,7 +60,9 @@ def another_person(fit: Fit, least_likeness: float) -> Finding:
     why = "the scans share too little of the spine and skull base to tell"
     if fit.likeness is not None:
         why = "the spine and skull base differ from the planning CT's "
-        why += f"(likeness {fit.likeness:.2f}, under {least_likeness})"
+        why += (
+            f"(likeness {beside(fit.likeness, least_likeness, decimals=2)}, under {least_likeness})"
+        )
     return hold(
         Code.ANOTHER_PERSON,
         f"This may be another person: {why}. Nothing was carried over. Check whose both scans are.",
@@ -122,7 +125,7 @@ def beyond(structures: Iterable[Structure]) -> Finding:
 
 
 def appraise(warp: Warp, fit: Fit, least_match: float) -> Iterator[Finding]:
-    quality = f"match {warp.match:.2f}, {warp.folding:.2%} folded"
+    quality = warp.figures(least_match)
     if warp.match < least_match or warp.folding > MOST_FOLDING:
         yield hold(Code.POOR_MATCH, f"The registration is poor ({quality}). Trust no carried line.")
     else:
@@ -137,4 +140,4 @@ def folded(warp: Warp, structures: Iterable[Structure]) -> Iterator[Finding]:
     there = warp.points.values[:, :-1, ::2, ::2][..., :-1, :-1][:, inverted].T
     for each in structures if len(there) else ():
         if (Volume.of(each.mask, there.device).at(there, "zeros") > 0.5).any():
-            yield hold(Code.POOR_MATCH, f"The registration folds within {each.name}.")
+            yield hold(Code.POOR_MATCH, f"The registration folds within {each.name}.", each.name)

@@ -14,6 +14,7 @@ from pipelines.contract import Code, Finding, InputError, Outcome, Result, Scan,
 from pipelines.ct.anatomy import NO_PAROTIDS
 from pipelines.ct.predict import Prediction
 from pipelines.ct.settings import PAROTIDS
+from pipelines.digits import beside
 from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import (
     Bools,
@@ -70,12 +71,11 @@ def label(pet: Scan, ct: sitk.Image, found: Prediction, share_of_peak: float | N
         mask[box[::-1]] = gland
         cut = bool((ndimage.binary_dilation(gland) & ~scanned).any())
         structures.append(Structure(name, on_grid(mask, ct), True, cut, PLAUSIBLE_CM3))
-        findings.append(
-            Finding(f"{name} peaks at SUVbw {peak:.1f}, and is cut at {threshold:.1f}.")
-        )
+        note = f"{name} peaks at SUVbw {peak:.1f}, and is cut at {threshold:.1f}."
+        findings.append(Finding(note, structures=(name,)))
         if (ndimage.binary_dilation(gland) & ~within(places, GLAND_MM)).any():
             spilt = f"{name} spills out of the nasopharynx. {'' if share_of_peak else ADVICE}"
-            findings.append(hold(Code.IMPLAUSIBLE, spilt.strip()))
+            findings.append(hold(Code.IMPLAUSIBLE, spilt.strip(), name))
     return Result(structures, findings, overlays={"SUVbw over 1": uptake > PAPER_SUV})
 
 
@@ -138,5 +138,6 @@ def doubts(pet: Scan, uptake: sitk.Image, organs: Mapping[str, sitk.Image]) -> I
                 centroid(on_grid(drop_islands(voxels(hot)), hot)) - centroid(organs[name])
             )
     if (apart := np.linalg.norm(np.mean(shifts, 0))) > MOST_APART_MM:
-        moved = f"The parotids' uptake lies {apart:.0f} mm from them: the head may have moved."
+        distance = beside(float(apart), MOST_APART_MM)
+        moved = f"The parotids' uptake lies {distance} mm from them: the head may have moved."
         yield hold(Code.POOR_MATCH, moved)

@@ -10,6 +10,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from pipelines.digits import beside, percent_beside
 from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import Floats, box_around, transform
 from pipelines.imaging.normalise import prepared
@@ -56,6 +57,10 @@ class Warp:
     folding: float
     fat_differs: bool
     rigid: Floats
+
+    def figures(self, least_match: float) -> str:
+        match = beside(self.match, least_match, decimals=2)
+        return f"match {match}, {percent_beside(self.folding, MOST_FOLDING, decimals=2)} folded"
 
 
 def register(

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 
 from pipelines.contract import InputError, NeedsModel
 from pipelines.models import Model
+from pipelines.organs import expected_of
 
 if TYPE_CHECKING:
     from pipelines.tubarial.predict import Slicer
 
 STEM = "Glnd_Tubarial"
 TUBARIALS = (f"{STEM}_L", f"{STEM}_R")
-PLAUSIBLE_CM3 = (0.5, 25.0)
+PLAUSIBLE_CM3 = expected_of(STEM).cm3
 
 
 @lru_cache(maxsize=1)

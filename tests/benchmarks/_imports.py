@@ -11,8 +11,8 @@ from agent.dicom.stacks import lay_out
 from agent.dicom.volumes import load_volume
 from pipelines.contract import Scan
 from pipelines.ct import predictor, run
+from pipelines.head import Head
 from pipelines.imported.convert import Choices, convert
-from pipelines.imported.head import Head
 from pipelines.models import BUNDLED, Model
 from tests.support import real_data
 

@@ -5,7 +5,9 @@ from collections import Counter, defaultdict
 import numpy as np
 import SimpleITK as sitk
 
+from agent.config.structure_set import Template
 from agent.dicom.volumes import onto
+from agent.results.assembly import gated
 from agent.training.folder_cases import case_folders, read_case
 from pipelines.contract import Scan
 from pipelines.ct import run
@@ -14,7 +16,7 @@ from pipelines.ct.neck.settings import OUTPUTS, TUBES
 from pipelines.imaging.geometry import volume_cm3, voxels, widened
 from pipelines.imaging.scores import dice
 from pipelines.models import BUNDLED, Model
-from pipelines.quality import inspect, outcome_of
+from pipelines.quality import outcome_of
 from tests.support import real_data
 
 MODELS = [Model.open(BUNDLED / name) for name in ("openkbp", "openkbp-neck")]
@@ -35,8 +37,12 @@ if __name__ == "__main__":
     dices, outcomes = defaultdict(list), Counter()
     for folder in [*unseen, *seen]:
         case = read_case(folder, NAMES)
-        result = inspect(run(Scan(case.image), *MODELS), case.image)
-        ours = {each.name: widened(each.mask, case.image) for each in result.structures}
+        result = gated(run(Scan(case.image), *MODELS), Template(), {}, case.image)
+        ours = {
+            each.name: widened(each.mask, case.image)
+            for each in result.structures
+            if volume_cm3(each.mask)
+        }
         if folder in unseen:
             outcomes[str(outcome_of(result.findings))] += 1
             for name, truth in case.masks.items():

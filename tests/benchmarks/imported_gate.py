@@ -1,15 +1,17 @@
 """What the gate for imported organs holds, if it is given experts' contours as a model's."""
 
+from unittest.mock import patch
+
 import numpy as np
 import SimpleITK as sitk
 
 from agent.common.structure_names import standard_name
 from pipelines.contract import Outcome
 from pipelines.ct.settings import PAROTIDS
+from pipelines.head import Head
 from pipelines.imaging.geometry import centroid, cropped, upright
-from pipelines.imported.gate import appraise
-from pipelines.imported.head import Head
 from pipelines.imported.organs import organs_of
+from pipelines.imported.tidy import appraise
 from pipelines.quality import inspect
 from tests.support import real_data
 
@@ -19,9 +21,9 @@ def holds(masks, landmarks):
     midpoint = np.mean([centroid(mask) for mask in landmarks.values()], 0)
     ct = upright(np.zeros((40, 40, 40), np.float32), (50, 50, 50), midpoint - 1000)
     organs = organs_of(dict.fromkeys(masks, (1,)), standard_name, {})
-    result = appraise(
-        "experts", [(o, masks[o.name]) for o in organs], Head(ct, midpoint, landmarks)
-    )
+    drawn = [(organ, masks[organ.name]) for organ in organs]
+    with patch("pipelines.plausibility.wrong_tissue", return_value=[]):  # most have no CT
+        result = appraise("experts", drawn, Head(ct, midpoint, landmarks))
     return [each.text for each in inspect(result, ct).findings if each.outcome is Outcome.HELD]
 
 

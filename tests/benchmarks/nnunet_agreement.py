@@ -9,7 +9,7 @@ import SimpleITK as sitk
 from pipelines.imaging.geometry import cropped, on_grid, voxels, widened
 from pipelines.imaging.scores import dice
 from pipelines.imported import load
-from pipelines.imported.gate import appraise
+from pipelines.imported.tidy import appraise
 from tests.benchmarks._imports import head_in, imported, real_planning_ct
 from tests.benchmarks._nnunet import MODELS, own_labels, own_predictor, trained
 from tests.support import real_data

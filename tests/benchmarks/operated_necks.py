@@ -4,8 +4,10 @@ from collections import Counter
 
 import numpy as np
 
+from agent.config.structure_set import Template
 from agent.dicom.stacks import lay_out
 from agent.dicom.volumes import load_volume
+from agent.results.assembly import gated
 from agent.training.folder_cases import case_folders, read_case, read_clinical
 from pipelines.contract import Code, Outcome
 from pipelines.ct import predictor
@@ -13,7 +15,7 @@ from pipelines.ct.anatomy import appraise
 from pipelines.ct.settings import PAROTIDS
 from pipelines.ct.surgery import signs_of_surgery
 from pipelines.models import BUNDLED, Model
-from pipelines.quality import inspect, outcome_of
+from pipelines.quality import outcome_of
 from tests.benchmarks import median_seconds
 from tests.support import DATA
 from tests.support.surgery import FILLS_HU, operated
@@ -31,7 +33,7 @@ KINDS = [
 def judged(ct):
     """The drawn glands, and the counts that this scan adds to."""
     prediction = predictor(MODEL).predict(ct)
-    findings = inspect(appraise(ct, prediction, MODEL.card), ct).findings
+    findings = gated(appraise(ct, prediction, MODEL.card), Template(), {}, ct).findings
     held = outcome_of(findings) is not Outcome.RELEASED
     signs = any(finding.code is Code.SIGNS_OF_SURGERY for finding in findings)
     return prediction.masks_on(ct), Counter(scans=1, held=int(held), for_surgery=int(signs))

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -34,6 +36,12 @@ def test_the_gate(left, outcome, said):
     findings = inspect(Result([left, RIGHT])).findings
     assert outcome_of(findings) == outcome
     assert said in "".join(finding.text for finding in findings)
+
+
+def test_a_volume_just_outside_its_range_is_not_rounded_into_it():
+    gland = Structure("Gland", upright(np.pad(np.ones((4, 4, 6), bool), 1), (1, 1, 1), (0, 0, 0)))
+    (finding,) = inspect(Result([replace(gland, plausible_cm3=(0.1, 1.7))])).findings
+    assert finding.text == "Gland is 0.096 cm3; 0.1 to 1.7 is expected."
 
 
 def test_a_skipped_result_keeps_no_structure():

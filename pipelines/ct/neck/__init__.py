@@ -33,9 +33,10 @@ def neck_organs(
 ) -> Result:
     from pipelines.ct.neck.anatomy import appraise
     from pipelines.ct.neck.course import followed
+    from pipelines.head import Head
 
     tracing = tracer(model).predict(ct, midpoint, model.card.structures, seen)
-    return followed(appraise(ct, tracing, landmarks), midpoint, landmarks)
+    return followed(appraise(tracing, Head(ct, midpoint, landmarks)), midpoint, landmarks)
 
 
 MODEL = NeedsModel("neck", load=tracer)

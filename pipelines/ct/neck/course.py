@@ -1,4 +1,4 @@
-"""Whether a cord or an oesophagus is drawn along its course. A plan spares only what is drawn."""
+"""Whether a tube, such as the cord, is drawn along its course. A plan spares only what is drawn."""
 
 from __future__ import annotations
 
@@ -11,30 +11,32 @@ import SimpleITK as sitk
 from pipelines.contract import Code, Finding, Outcome, Result, Structure
 from pipelines.ct.neck.labels import heights_of, voxel_height
 from pipelines.ct.neck.predict import CORD_END_MM
-from pipelines.ct.neck.settings import CORD, TUBES
+from pipelines.ct.neck.settings import CORD, ESOPHAGUS
 from pipelines.ct.settings import BRAINSTEM, EXTERNAL
 from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import Floats, box_around, to_index, volume_cm3, voxels
+from pipelines.organs import expected_of
 
 SHORT_MM = 12
 TREATED_MM = 300  # below the parotids, well past the carina. A fault beyond it holds nothing
+SPINE = (CORD, "SpinalCanal")
+LONG = (*SPINE, ESOPHAGUS)  # other tubes may end within the neck
 Landmarks = Mapping[str, sitk.Image]
 
 
 def followed(part: Result, midpoint: Floats, landmarks: Landmarks) -> Result:
-    """A model's part, with a finding for each stretch that it missed."""
-    treated = midpoint[2] - TREATED_MM
-    findings = [
-        Finding(
-            f"{tube.name} could not be followed {where}. Draw the rest by hand.",
-            Outcome.HELD if tube.name == CORD and z > treated else Outcome.RELEASED,
-            Code.STRUCTURE_CUT,
-        )
-        for tube in part.structures
-        if tube.name in TUBES and volume_cm3(tube.mask)
-        for z, where in gaps_in(tube, midpoint, landmarks)
-    ]
-    return replace(part, findings=[*part.findings, *findings])
+    """A model's part, with a finding for each stretch that it missed. Such a tube is cut."""
+    structures, findings = [], list(part.findings)
+    for each in part.structures:
+        is_tube = expected_of(each.name).tube and volume_cm3(each.mask)
+        gaps = list(gaps_in(each, midpoint, landmarks)) if is_tube else []
+        structures.append(replace(each, cut=each.cut or bool(gaps)))
+        for height, where in gaps:
+            is_grave = each.name == CORD and height > midpoint[2] - TREATED_MM
+            text = f"{each.name} could not be followed {where}. Draw the rest by hand."
+            outcome = Outcome.HELD if is_grave else Outcome.RELEASED
+            findings.append(Finding(text, outcome, Code.STRUCTURE_CUT, each.source, (each.name,)))
+    return replace(part, structures=structures, findings=findings)
 
 
 def marked(head: Result, midpoint: Floats, landmarks: Landmarks) -> Result:
@@ -57,11 +59,12 @@ def gaps_in(tube: Structure, midpoint: Floats, landmarks: Landmarks) -> Iterator
     body, start = landmarks[EXTERNAL], midpoint[2]
     if BRAINSTEM in landmarks and volume_cm3(landmarks[BRAINSTEM]):
         start = min(start, heights_of(landmarks[BRAINSTEM])[0])
-    if tube.name == CORD and tops[-1] < start - SHORT_MM and holds(body, points[-1] + beyond):
+    if tube.name in SPINE and tops[-1] < start - SHORT_MM and holds(body, points[-1] + beyond):
         yield start, f"above z = {tops[-1]:.0f} mm"
     for below in np.flatnonzero(bottoms[1:] - tops[:-1] > half):
         yield bottoms[below + 1], f"from z = {bottoms[below + 1]:.0f} to {tops[below]:.0f} mm"
-    if bottoms[0] > midpoint[2] - CORD_END_MM + SHORT_MM and holds(body, points[0] - beyond):
+    is_short = tube.name in LONG and bottoms[0] > midpoint[2] - CORD_END_MM + SHORT_MM
+    if is_short and holds(body, points[0] - beyond):
         yield bottoms[0], f"below z = {bottoms[0]:.0f} mm"
 
 

@@ -24,8 +24,9 @@ def made(structures, settings="", findings=()):
     return {each.name: each for each in result.sent}, outcome_of(result.findings), said
 
 
-def doubt(text, source, code=Code.IMPLAUSIBLE):
-    return Finding(text, Outcome.HELD, code, source)
+def doubt(source, *structures, code=Code.MODEL_UNPROVEN):
+    """By default of a kind that holds the set, whatever it concerns."""
+    return Finding("It is odd.", Outcome.HELD, code, source, structures)
 
 
 RAI = 'structures.source = { Larynx = "rai" }'
@@ -44,7 +45,7 @@ RAI = 'structures.source = { Larynx = "rai" }'
         ({"main": True}, {"z": 0}, RAI, "rai", "held"),
     ],
 )
-def test_one_source_is_picked_and_a_stand_in_is_held(own, rai, settings, source, outcome):
+def test_one_source_is_picked_and_a_lone_stand_in_is_held(own, rai, settings, source, outcome):
     sent, ruling, _ = made([box("Larynx", **own), box("Larynx", source="rai", **rai)], settings)
     assert ([each.source for each in sent.values()], ruling) == ([source], outcome)
 
@@ -62,16 +63,18 @@ def test_a_cord_that_stops_short_yields_to_a_whole_one(depth, settings, source):
 @pytest.mark.parametrize(
     ("finding", "settings", "stays"),
     [
-        (doubt("Larynx is odd.", "own"), "", True),
-        (doubt("Larynx is odd.", "own"), RAI, False),
-        (doubt("Larynx is odd.", "rai"), "", False),
-        (doubt("Larynx overlaps Brain.", "own"), RAI, True),
-        (doubt("Larynx shows surgery.", "own", Code.SIGNS_OF_SURGERY), RAI, True),
-        (doubt("All is odd.", "rai"), "", False),
-        (doubt("All is odd.", "rai"), RAI, True),
-        (doubt("Brain is odd.", "own"), 'structures.omit = "brain"', False),
-        (doubt("Brain is odd.", "own"), 'structures.omit = "Brain"\nderived.B.of = "Brain"', True),
-        (doubt("Eye_L is not shown.", "rai"), 'structures.omit = "Eye_L"', False),
+        (doubt("own", "Larynx"), "", True),
+        (doubt("own", "Larynx"), RAI, False),
+        (doubt("rai", "Larynx"), "", False),
+        (doubt("own", "Larynx", "Brain"), RAI, True),
+        (doubt("own", "Larynx", code=Code.SIGNS_OF_SURGERY), RAI, True),
+        (doubt("rai"), "", False),
+        (doubt("rai", code=Code.INCOMPLETE_SCAN), "", True),
+        (hold(Code.IMPLAUSIBLE, "Larynx and Brain lie oddly."), 'structures.omit = "Brain"', True),
+        (doubt("rai"), RAI, True),
+        (doubt("own", "Brain"), 'structures.omit = "brain"', False),
+        (doubt("own", "Brain"), 'structures.omit = "Brain"\nderived.B.of = "Brain"', True),
+        (doubt("rai", "Eye_L"), 'structures.omit = "Eye_L"', False),
         (hold(Code.PART_FAILED, "No Brain: it failed."), 'structures.omit = "Brain"', True),
     ],
 )
@@ -86,7 +89,7 @@ def test_a_finding_goes_with_the_structures_that_it_concerns(finding, settings, 
 )
 def test_a_model_that_found_nothing_still_has_its_say(settings, outcome):
     drawn = [box("Brain"), box("Larynx", source="rai", depth=0)]
-    assert made(drawn, settings, [doubt("It found none of its organs.", "rai")])[1] == outcome
+    assert made(drawn, settings, [doubt("rai")])[1] == outcome
 
 
 def test_a_clinicians_contours_replace_a_models_and_feed_the_derived_ones():
@@ -94,7 +97,7 @@ def test_a_clinicians_contours_replace_a_models_and_feed_the_derived_ones():
     drawn = [box("External", z=0), box("Parotid_L"), box("Brain")]
     drawn += [box("OSD li", 20, **carried), box("CTV_High", 30, **carried)]
     settings = 'derived = { P.of = "Parotid_L", CTV_High = {}, PTV_High.of = "CTV_High" }'
-    sent, _, said = made(drawn, settings, [doubt("Parotid_L is odd.", "own")])
+    sent, _, said = made(drawn, settings, [doubt("own", "Parotid_L")])
     assert (list(sent), said) == (["Brain", "External", "OSD li", "CTV_High", "P", "PTV_High"], "")
     assert [sent[name].mask.GetOrigin()[0] for name in ("P", "PTV_High")] == [20, 30]
     assert sent["PTV_High"].role == "PTV"

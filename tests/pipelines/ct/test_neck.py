@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
+from agent.config.structure_set import Template
 from agent.demo.phantoms import head_ct
+from agent.results.assembly import gated
 from agent.training.folder_cases import case_folders, read_case
-from pipelines.contract import Case, InputError, Result, Scan, Structure
+from pipelines.contract import Case, Code, InputError, Result, Scan, Structure
 from pipelines.ct import imported_organs, run
 from pipelines.ct.neck import tracer
 from pipelines.ct.neck.anatomy import appraise
@@ -18,10 +20,11 @@ from pipelines.ct.neck.predict import Tracing
 from pipelines.ct.neck.settings import BRAIN, CORD, ESOPHAGUS, GLANDS, LARYNX
 from pipelines.ct.neck.train import LEAST_MEDIAN_DICE, passed, train, try_out
 from pipelines.ct.settings import PAROTIDS
+from pipelines.head import Head
 from pipelines.imaging.geometry import centroid, upright, voxels, widened
 from pipelines.imaging.scores import dice
 from pipelines.models import BUNDLED, Model, Plan
-from pipelines.quality import inspect, outcome_of
+from pipelines.quality import inspect, outcome_of, settle
 from tests.support import real_data
 
 HEAD, NECK = (Model.open(BUNDLED / name) for name in ("openkbp", "openkbp-neck"))
@@ -35,7 +38,7 @@ def head():
 
 @pytest.fixture(scope="module")
 def result(head):
-    return inspect(run(Scan(head), HEAD, NECK), head)
+    return gated(run(Scan(head), HEAD, NECK), Template(), {}, head)
 
 
 def named(result):
@@ -91,7 +94,8 @@ def test_the_cord_is_the_same_wherever_the_scanner_puts_its_origin(head, result)
 def appraised(masks, certainty=0.5, hu=40):
     ct = sitk.Cast(block((2, 2, 2)), sitk.sitkFloat32) * 0 + hu
     tracing = Tracing(masks, dict.fromkeys(masks, certainty))
-    return inspect(appraise(ct, tracing, {}), ct)
+    drawn = appraise(tracing, Head(ct, np.array([20, 40, 150]), {}))
+    return settle(drawn.structures, inspect(drawn, ct).findings, ct)
 
 
 def stretches(*ends):
@@ -148,18 +152,43 @@ def test_an_imported_models_cord_is_followed_too(head, result, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "size", "tissue", "said"),
     [
-        (ESOPHAGUS, (2, 2, 2), {}, "was not found"),
         (ESOPHAGUS, (12, 12, 80), {"certainty": 0.2}, "unsure"),
-        (BRAIN, (60, 60, 60), {}, "216.0 cm3 was found"),
+        (BRAIN, (60, 60, 60), {}, "is 216.0 cm3"),
         (GLANDS[0], (20, 20, 20), {"hu": -45}, "median of -45 HU"),
-        (LARYNX, (30, 30, 30), {}, "no airway"),
+        (LARYNX, (30, 30, 30), {}, "No airway"),
     ],
 )
-def test_a_doubted_organ_is_left_out_and_holds_nothing(name, size, tissue, said):
-    result = appraised({CORD: block((10, 12, 150)), name: block(size, (20, 20, 0))}, **tissue)
-    (finding,) = result.findings
-    assert (list(named(result)), finding.outcome) == ([CORD], "released")
+def test_a_doubted_organ_is_left_empty_and_holds_nothing(name, size, tissue, said):
+    masks = {CORD: block((10, 12, 150), (40, 60, 0)), name: block(size, (20, 20, 0))}
+    emptied, (finding,) = appraised(masks, **tissue)
+    assert list(emptied) == [name]
+    assert finding.code is Code.LEFT_EMPTY
     assert said in finding.text
+
+
+def test_a_speck_is_taken_for_nothing():
+    masks = {CORD: block((10, 12, 150), (40, 60, 0)), ESOPHAGUS: block((2, 2, 2))}
+    _, (finding,) = appraised(masks)
+    assert finding.code is Code.STRUCTURE_MISSING
+
+
+@pytest.mark.parametrize(
+    ("name", "ends", "is_cut"),
+    [
+        (ESOPHAGUS, [(50, 100)], True),
+        (ESOPHAGUS, [(0, 100)], False),
+        (CORD, [(50, 150)], True),
+        ("SpinalCanal", [(0, 110)], True),
+        ("A_Carotid_L", [(20, 60), (66, 100)], True),
+        ("A_Carotid_L", [(20, 100)], False),
+        ("Bone_Hyoid", [(20, 60), (66, 100)], False),
+    ],
+)
+def test_a_tube_that_could_not_be_followed_is_marked(name, ends, is_cut):
+    drawn = Result([Structure(name, stretches(*ends))])
+    result = inspect(followed(drawn, np.array([0, 0, 150]), {"External": block((100, 100, 180))}))
+    assert [each.cut for each in result.structures] == [is_cut]
+    assert [each.structures for each in result.findings] == ([(name,)] if is_cut else [])
 
 
 def test_labels_of_something_else_are_not_learnt_from():

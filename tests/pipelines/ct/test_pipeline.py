@@ -1,18 +1,24 @@
 """The bundled model, on generated heads and on real ones."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
 
+from agent.config.structure_set import Template
 from agent.demo.phantoms import head_ct, water_cylinder
+from agent.results.assembly import assemble
 from agent.training.folder_cases import case_folders, read_case
-from pipelines.contract import Scan
-from pipelines.ct import run
-from pipelines.ct.settings import PAROTIDS, STRUCTURES
+from pipelines.contract import Result, Scan
+from pipelines.ct import predictor, run
+from pipelines.ct.anatomy import appraise
+from pipelines.ct.settings import MANDIBLE, PAROTIDS, STRUCTURES
 from pipelines.ct.train import LEAST_DICE
 from pipelines.imaging.geometry import centroid, on_grid, voxels, widened
 from pipelines.imaging.scores import dice
 from pipelines.models import BUNDLED, Model
+from pipelines.parts import joined
 from pipelines.quality import inspect, outcome_of
 from tests.support import real_data
 from tests.support.surgery import operated
@@ -96,6 +102,19 @@ def test_a_flap_in_a_parotid_s_place_is_held(head, plain):
 def test_wrong_orientation_tags_release_nothing(head, axes):
     turned = np.flip(sitk.GetArrayFromImage(head), axes).copy()
     assert contour(on_grid(turned, head))[0] != "released"
+
+
+def test_a_doubt_about_orientation_stays_when_another_model_draws_the_organs(head):
+    prediction = predictor(MODEL).predict(head)
+    jaw = sitk.Image(prediction.masks[MANDIBLE])
+    jaw.SetOrigin(np.add(jaw.GetOrigin(), (0, 60, 0)).tolist())
+    own = appraise(head, replace(prediction, masks={**prediction.masks, MANDIBLE: jaw}), MODEL.card)
+    others = [replace(each, source="rai") for each in own.structures]
+    template = Template(structures={"source": dict.fromkeys(STRUCTURES, "rai")})
+    result = assemble(joined(own, Result(others)), template, {}, head)
+    (finding,) = (each for each in result.findings if each.outcome == "held")
+    assert finding.structures == ()
+    assert "orientation tags" in finding.text
 
 
 def test_real_unseen_patients_agree_with_their_clinical_contours():

@@ -30,7 +30,7 @@ def signs_after(sides, fill_hu, scan=None, **how):
     ct, glands = scan or neck()
     for side in sides:
         ct = operated(ct, glands[side], fill_hu, np.random.default_rng(1), **how)
-    return list(signs_of_surgery(ct, glands))
+    return [each.text for each in signs_of_surgery(ct, glands)]
 
 
 @pytest.mark.parametrize(("gland_hu", "pixel_mm"), [(-75, 4.5), (-25, 1.5), (45, 2), (90, 4.5)])
@@ -69,4 +69,4 @@ def test_the_order_of_the_voxels_does_not_matter_and_one_gland_is_enough():
     ct = operated(ct, glands[RIGHT], -105, np.random.default_rng(0), superficial=True)
     turned = {RIGHT: sitk.DICOMOrient(glands[RIGHT], "ARI")}
     (sign,) = signs_of_surgery(sitk.DICOMOrient(ct, "ARI"), turned)
-    assert sign.startswith("The outer half of Parotid_R is -10")
+    assert sign.text.startswith("The outer half of Parotid_R is -10")

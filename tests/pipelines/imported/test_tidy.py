@@ -3,10 +3,10 @@ import pytest
 
 from agent.common.structure_names import standard_name
 from pipelines.contract import Outcome
+from pipelines.head import Head
 from pipelines.imaging.geometry import cropped, on_grid, upright, volume_cm3, voxels
-from pipelines.imported.gate import appraise
-from pipelines.imported.head import Head
 from pipelines.imported.organs import organs_of
+from pipelines.imported.tidy import appraise
 from pipelines.quality import inspect
 
 SPACING, ORIGIN = 4, np.array([-120, -120, -160])
@@ -63,7 +63,9 @@ def test_specks_and_strays_are_left_out_without_a_hold():
         ({"Glnd_Submand_L": cubes((32, -20, -40, 3))}, "1.7 cm3; 2.3 to 21 is expected"),
         ({"Glnd_Submand_L": cubes(GLAND, (32, -20, -100, 4))}, "in pieces; 34% of it"),
         ({"Glnd_Submand_L": cubes((32, -20, 12, 5))}, "lies beyond where that organ can be"),
-        ({"Eye_L": cubes(GLAND), "Larynx": cubes(GLAND)}, "Eye_L was drawn where it cannot lie"),
+        ({"Eye_L": cubes(GLAND), "Glottis": cubes(GLAND)}, "Eye_L was drawn where it cannot lie"),
+        ({"Bone_Mandible": cubes((0, -40, -20, 7))}, "median of 0 HU, where 150 to 2000"),
+        ({"Larynx": cubes(GLAND)}, "No airway runs through Larynx"),
         ({"Larynx": cubes()}, "'toy' found none of its organs"),
         ({"Brainstem": cubes((0, 0, 0, 6))}, "disagree on Brainstem: they share 0%"),
     ],

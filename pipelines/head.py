@@ -1,4 +1,4 @@
-"""A scan and what the bundled models found in it: where an imported model's organs can lie."""
+"""A scan and what the bundled models found in it: where organs can lie."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from pipelines.imaging.geometry import (
     volume_cm3,
     voxels,
 )
-from pipelines.imported.recipe import Organ
+from pipelines.organs import Zone
 
 TISSUE_HU = -500
 BEYOND_MM = 5  # so that an organ that outgrows its zone is seen to
@@ -55,23 +55,23 @@ class Head:
         slack = SIDE_SLACK_MM + SIDE_SLACK_PER_MM * np.linalg.norm(offsets, axis=1)
         return np.asarray(sign * (offsets @ self.leftward) < -slack)
 
-    def is_in_zone(self, organ: Organ, points: Floats) -> Bools:
-        if organ.zone_mm is None:
+    def is_in_zone(self, zone: Zone | None, points: Floats) -> Bools:
+        if zone is None:
             return np.ones(len(points), bool)
-        low, high = np.transpose(organ.zone_mm) + self.midpoint
+        low, high = np.transpose(zone) + self.midpoint
         return np.asarray(((points >= low) & (points <= high)).all(1))
 
-    def shows(self, organ: Organ) -> bool:
-        """Whether the scan covers the middle of the organ's zone."""
-        if organ.zone_mm is None:
+    def shows(self, zone: Zone | None) -> bool:
+        """Whether the scan covers the zone's middle."""
+        if zone is None:
             return False
-        index = to_index(self.ct, np.mean(organ.zone_mm, 1) + self.midpoint)
+        index = to_index(self.ct, np.mean(zone, 1) + self.midpoint)
         return bool(((index >= 0) & (index < self.ct.GetSize())).all())
 
-    def to_search(self, organs: Iterable[Organ], image: sitk.Image) -> Bools:
-        """The body's voxels in the organs' zones. `image` is the scan, however turned."""
+    def to_search(self, wanted: Iterable[Zone | None], image: sitk.Image) -> Bools:
+        """The body's voxels in the wanted zones. `image` is the scan, however turned."""
         zones = np.zeros(image.GetSize()[::-1], bool)
-        for zone in {organ.zone_mm for organ in organs}:
+        for zone in set(wanted):
             if zone is None:
                 zones[:] = True
                 continue
