@@ -11,6 +11,7 @@ code `PIPELINE_FAULT`, and a message that names the field and what would be vali
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
@@ -259,7 +260,7 @@ class Finding:
     outcome: Outcome = Outcome.RELEASED
     code: Code = Code.OTHER
     source: str | None = field(default=None, metadata={"exclude": True})  # not stored
-    structures: tuple[str, ...] = ()
+    structures: tuple[str, ...] = field(default=(), metadata={"exclude_if": operator.not_})
 
 
 # DICOM's terms for RTROIInterpretedType. A clinician's ROI may have none.
