@@ -9,17 +9,17 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
-from agent.common.structure_names import Aliases, is_one_piece, standard_name
+from agent.common.structure_names import GLANDS, Aliases, is_one_piece, standard_name
 from agent.common.structure_roles import TARGETS
 from agent.config.structure_set import Template
 from agent.dicom.carried import fitting
 from pipelines.contract import Code, Finding, Result, Structure
 from pipelines.imaging.geometry import in_one_box, touches_edge, volume_cm3, voxels
+from pipelines.organs import expected_of
+from pipelines.plausibility import wrong_size
 
 # With this, the name no longer stands for the organ: a set that comes back has one of each.
 PART_SUFFIX = "_part"
-# These run on beyond any scan of the neck, so the scan's end does not make them partial.
-TUBES = ("SpinalCord", "SpinalCanal", "Esophagus", "Trachea", "A_Carotid", "V_Jugular")
 # The limits lie just beyond what style explains; see the benchmark `replan_parts`.
 NEAR_MM, MOST_MISSED = 5, 0.2
 LONGEST_UNDRAWN_MM, LEAST_UNDRAWN_SHARE = 15, 0.05
@@ -39,7 +39,10 @@ def with_parts_marked(
             continue
         organ = standard_name(each.name, aliases) or each.name
         model = models_organ(organ, structures, sources.get(organ.casefold()))
-        marked = replace(each, cut=each.cut or was_cut_by_its_scan(each, organ, model, grid))
+        if model and any(wrong_size(model, grid)):  # it is no measure of the clinician's
+            model = None
+        is_cut = each.cut or was_cut_by_its_scan(each, organ, model, grid)
+        marked = replace(each, cut=is_cut or (not model and is_too_small(each, organ)))
         if not (model and yields_to(marked, model, grid)):
             kept.append(marked)
         elif omitted.isdisjoint([organ.casefold(), each.name.casefold()]):
@@ -72,16 +75,25 @@ def models_organ(
 def was_cut_by_its_scan(
     carried: Structure, organ: str, model: Structure | None, grid: sitk.Image
 ) -> bool:
-    """A carried structure is `open_ended` if it met the end of the earlier scan."""
+    """A carried structure is `open_ended` if it met the end of the earlier scan.
+
+    A tube runs on beyond any scan of the neck, so that alone does not make it partial.
+    """
     if not carried.open_ended:
         return False
-    if is_one_piece(organ) and not organ.startswith(TUBES):
+    if is_one_piece(organ) and not expected_of(organ).tube:
         return True
     return not (model or touches_edge(carried.mask, grid))
 
 
+def is_too_small(carried: Structure, organ: str) -> bool:
+    """Treatment shrinks the salivary glands, so their size shows nothing."""
+    sizes = expected_of(organ).cm3
+    return bool(sizes and organ not in GLANDS and volume_cm3(carried.mask) < sizes[0])
+
+
 def yields_to(carried: Structure, model: Structure, grid: sitk.Image) -> bool:
-    is_open_ended = model.open_ended or model.name.startswith(TUBES)
+    is_open_ended = model.open_ended or expected_of(model.name).tube
     model_is_whole = not model.cut and (is_open_ended or not touches_edge(model.mask, grid))
     return (carried.cut and model_is_whole) or leaves_out_part(carried.mask, model.mask)
 

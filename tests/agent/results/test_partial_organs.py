@@ -91,6 +91,17 @@ def test_a_part_is_compared_with_the_model_that_the_site_prefers():
     assert found["Larynx"].source == "imported"
 
 
+def test_a_models_organ_of_implausible_size_displaces_nothing():
+    model = organ("Larynx", STEM, plausible_cm3=(5, 20))
+    (only,) = sent(model, organ("Larynx", STEM & (Z < 130), carried=True)).values()
+    assert only.carried
+
+
+@pytest.mark.parametrize(("top", "is_cut"), [(106, True), (130, False)])
+def test_an_organ_that_no_model_draws_is_marked_if_no_whole_one_is_so_small(top, is_cut):
+    assert sent(organ("Larynx", STEM & (top > Z), carried=True))["Larynx"].cut == is_cut
+
+
 def test_the_part_of_an_omitted_organ_is_omitted():
     drawn = organ("Brainstem", STEM), organ("Brainstem", STEM & (Z < 118), carried=True)
     settings = 'structures.omit = ["Brainstem"]\n' + PRV.format("Brainstem")
