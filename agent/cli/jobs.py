@@ -182,7 +182,7 @@ def release(
 
     def do(doer: Actions, job: int) -> str:
         places = ", ".join(doer.release(job, names)) or "no destination"
-        return " ".join([f"Released job {job} to {places}.", *doer.omissions(job)])
+        return " ".join([f"Released job {job} to {places}.", *doer.omissions(job, names)])
 
     act(context, "release", "held", do)
 

@@ -73,7 +73,7 @@ def carry_out(
             if not names:
                 raise InputError("Tick at least one structure to release, or reject the result.")
             places = ", ".join(actions.release(job_id, names)) or "no destination"
-            said = " ".join([f"Released to {places}.", *actions.omissions(job_id)])
+            said = " ".join([f"Released to {places}.", *actions.omissions(job_id, names)])
         case "reject":
             actions.reject(job_id, reason)
             said = "Rejected. Nothing is sent."

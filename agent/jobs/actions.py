@@ -152,13 +152,14 @@ class Actions:
                 adopt(db, atlas, is_repeat=False)
             return [*places, *["the training cases"] * job.is_training_case]
 
-    def omissions(self, job_id: int) -> list[str]:
-        """What a released job goes without. It may be more than the person has just chosen."""
+    def omissions(self, job_id: int, only: Sequence[str]) -> list[str]:
+        """What a released job goes without, beyond what the person has just left out by `only`."""
         with self.archive.reading() as db:
             structures = find_job(db, job_id).structures
         sentences = []
-        if declined := [each.name for each in structures if each.is_declined]:
-            sentences.append(f"Left out: {', '.join(declined)}.")
+        declined = [each.name for each in structures if each.is_declined]
+        if declined and not only:
+            sentences.append(f"Left out, as before: {', '.join(declined)}.")
         if emptied := [each.name for each in structures if each.emptied]:
             sentences.append(f"Empty, being derived from what is left out: {', '.join(emptied)}.")
         return sentences
