@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 
 from pipelines.contract import Structure
@@ -42,7 +42,7 @@ def expected_of(name: str) -> Expected:
         return Expected()
     row["zone_mm"] = tuple(map(tuple, TABLE["zones"][row.pop("zone")]))
     row |= {key: tuple(row[key]) for key in ("cm3", "median_hu") if key in row}
-    return Expected(**{"holds_air": False, "uneven": False} | row)
+    return replace(Expected(holds_air=False, uneven=False), **row)
 
 
 def is_main(structure: Structure) -> bool:

@@ -32,7 +32,7 @@ from pipelines.quality import hold
 REMEDY = "Check whether surgery has replaced the gland, or a part of it."
 # Dental streaks lie in a few slices, which can fill one side's upper or lower half.
 MOST_ASYMMETRY_HU = {"outer": 30, "inner": 30, "front": 30, "back": 30, "upper": 50, "lower": 50}
-LEAST_ABOVE_FAT_HU = 25
+LEAST_ABOVE_FAT_HU = 20
 MOST_OUTWARD_RISE_HU = 25
 # A dense gland is told from scar or fluid by its vessels alone. The further its HU lies below
 # muscle's, the less of them is asked for; below the first of these levels, none.

@@ -61,6 +61,7 @@ def test_surgery_on_both_sides_is_found_on_each(fill_hu, how, evidence):
 
 def test_fat_is_the_patient_s_own():
     assert signs_after([], 0, neck(-80, fat_hu=-125)) == []
+    assert signs_after([], 0, neck(-80, fat_hu=-102)) == []
     assert len(signs_after([], 0, neck(-80, fat_hu=-90))) == 2
 
 
