@@ -1,12 +1,13 @@
 """What running unattended needs: identities, sizes, fetches, hot folders, pauses and workers."""
 
 from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import context, op
-
-from agent.dicom.files import read_header, text
-from pipelines.contract import InputError
+from pydicom import Dataset, dcmread
+from pydicom.multival import MultiValue
 
 revision = "0002"
 down_revision = "0001"
@@ -63,8 +64,30 @@ def describe_series() -> None:
         "UPDATE series SET size = :size, patient_name = :name, birth_date = :born WHERE uid = :uid"
     )
     for uid in db.scalars(sa.text("SELECT uid FROM series")).all():
-        with suppress(InputError, OSError):  # a lost file must not keep the archive shut
+        with suppress(OSError):  # a lost file must not keep the archive shut
             paths = [folder / path for path in db.scalars(files, {"uid": uid})]
-            latest = read_header(paths[-1]).dataset
+            latest = read_header(paths[-1])
             names = {"name": text(latest, "PatientName"), "born": text(latest, "PatientBirthDate")}
             db.execute(change, {"uid": uid, "size": sum(p.stat().st_size for p in paths), **names})
+
+
+# What follows is copied from the node as it then was, so that no later change reaches it.
+
+
+def read_header(path: Path) -> Dataset:
+    try:
+        return dcmread(path, defer_size=16_384, force=True)
+    except Exception as error:  # pydicom has no common error for broken bytes
+        raise OSError("The file is lost or corrupt.") from error
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    """An attribute as it was written, without its padding; empty where it is absent."""
+    joined = "\\".join(str(part).strip() for part in parts(dataset.get(keyword)))
+    return joined.replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
+def parts(value: Any) -> list[Any]:
+    if isinstance(value, MultiValue | list | tuple):
+        return list(value)
+    return [] if value is None or value == "" else [value]
