@@ -15,9 +15,9 @@ from typing import Any
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
-from agent.archive.records import Record
 from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry, Patient, Remark, Series
+from agent.common.record import Record
 from pipelines.contract import InputError
 
 NODE = "contourd"

@@ -10,9 +10,9 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.records import Record
 from agent.archive.report_records import CaseFigures, Method
 from agent.archive.tables import Commissioning, Instance, Patient, ReportCase, ReportPicture
+from agent.common.record import Record
 from pipelines.contract import InputError
 
 

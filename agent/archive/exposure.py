@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from agent.archive.records import Record
+from agent.common.record import Record
 
 CLINICIAN, NODE = "clinician", "contourd"
 STRAY_PERCENT = 1  # of a structure, which may lie outside the grid before its figures are doubted

@@ -6,20 +6,15 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import Field, TypeAdapter
 from sqlalchemy import JSON, Dialect, String, TypeDecorator
 
+from agent.common.record import Record
 from agent.common.structure_names import Colour, colour_of, partial_name, standard_name
 from pipelines.contract import Code
 
 CARRIED, DERIVED = "(carried)", "(derived)"  # no model or rule has such a name
 UNSAID: Any = Field(default=None, exclude_if=lambda value: value is None)
-
-
-class Record(BaseModel):
-    """Frozen, since the index notices a new value but not a change within one."""
-
-    model_config = ConfigDict(frozen=True)
 
 
 class Drawn(Record):
@@ -109,7 +104,7 @@ class Provenance(Record):
     """
 
     version: str = ""
-    models: list[str] = []
+    models: list[str] = Field(default=[])
     draws_on: str = ""
     labels: bool = False
     shadowed: bool = False
@@ -137,7 +132,7 @@ class Want(Record):
     Those are of the studies with an MR from before a day, or with a CT.
     """
 
-    series: list[str] = []
+    series: list[str] = Field(default=[])
     whole_study: bool = False
     drawn_before: str = ""
     planned_before: str = ""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from enum import StrEnum
 
-from agent.archive.records import Record
 from agent.archive.states import Ruling
+from agent.common.record import Record
 
 MISSED = "missed"
 

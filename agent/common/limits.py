@@ -10,3 +10,5 @@ MOST_PDU_BYTES = 2**24
 MOST_BYTES_IN_MEMORY = 2**24  # of an object that is being received
 MOST_SILENT_CONNECTIONS = 128
 MOST_ZIP_FILES, MOST_ZIP_BYTES = 100_000, 20 * 10**9  # once it is unpacked
+FARTHEST_MM = 1e5
+LONGEST_LABEL = 64

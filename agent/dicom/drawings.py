@@ -15,9 +15,9 @@ from pydicom import Dataset
 
 from agent import NAME
 from agent.common.structure_names import NO_ALIASES, Aliases, has_makers_mark
-from agent.dicom.files import Header, read_header, shows_broken_bytes, text
+from agent.dicom.files import Header, items, read_header, shows_broken_bytes, text
 from agent.dicom.rasters import on_slices
-from agent.dicom.rois import Link, Roi, is_signed, items, links_in, regions, segments
+from agent.dicom.rois import Link, Roi, is_signed, links_in, regions, segments
 from agent.dicom.spacing import as_if_even
 from agent.dicom.stacks import Layout, Stack, lay_out
 from pipelines.contract import InputError

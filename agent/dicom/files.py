@@ -222,3 +222,16 @@ def by_series(headers: Iterable[Header]) -> list[list[Header]]:
     for header in headers:
         series.setdefault(text(header.dataset, "SeriesInstanceUID"), []).append(header)
     return list(series.values())
+
+
+def items(dataset: Dataset, *keywords: str) -> list[Dataset]:
+    """Those of nested sequences. One with VR UN is in Implicit VR (PS3.5 6.2.2).
+
+    pydicom sees to that itself only below 64 KiB.
+    """
+    keyword, *deeper = keywords
+    element = dataset.get_item(keyword)
+    if element is not None and element.VR == "UN" and isinstance(value := element.value, bytes):
+        dataset[element.tag] = RawDataElement(element.tag, "SQ", len(value), value, 0, True, True)
+    found = list(dataset.get(keyword) or ())
+    return [each for item in found for each in items(item, *deeper)] if deeper else found

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from pydicom import Dataset, Sequence
 from pydicom.tag import Tag
 
+from agent.common.limits import FARTHEST_MM
 from agent.dicom.decimals import (
     UnreadableError,
     has_comma,
@@ -34,7 +35,6 @@ DECIMAL_TAGS = {
 }
 TELLING_DECIMALS = (*DECIMAL_TAGS, "SliceThickness", "RescaleSlope", "RescaleIntercept")
 LARGEST_NUMBER = 1e15
-FARTHEST_MM = 1e5
 PIXEL_RANGE_MM = (1e-3, 1e3)
 
 

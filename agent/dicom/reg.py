@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from pydicom import Dataset, uid
 
-from agent.dicom.files import Header, parts, shows_broken_bytes, text
-from agent.dicom.rois import FARTHEST_MM, items
+from agent.common.limits import FARTHEST_MM
+from agent.dicom.files import Header, items, parts, shows_broken_bytes, text
 from agent.dicom.stacks import Stack
 from pipelines.contract import Code, Finding, InputError
 from pipelines.imaging.geometry import Floats, transform

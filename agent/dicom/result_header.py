@@ -20,6 +20,7 @@ from pydicom.uid import generate_uid
 from pydicom.valuerep import DA, TM
 
 from agent import NAME, VERSION
+from agent.common.limits import LONGEST_LABEL
 from agent.common.structure_names import Colour, code_of, split_side
 from agent.dicom.files import text
 from agent.dicom.frames import Frame
@@ -30,7 +31,6 @@ TYPE_2 = (
     *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID"),
     *("StudyDate", "StudyTime", "ReferringPhysicianName", "PositionReferenceIndicator"),
 )
-LONGEST_LABEL = 64
 SIDE_CODES = {"L": codes.SCT.Left, "R": codes.SCT.Right}
 
 

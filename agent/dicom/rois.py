@@ -10,11 +10,10 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
 from pydicom import Dataset
-from pydicom.dataelem import RawDataElement
 from pydicom.uid import UID
 
 from agent import NAME
-from agent.common.limits import MOST_CONTOUR_POINTS, MOST_STRUCTURES
+from agent.common.limits import FARTHEST_MM, MOST_CONTOUR_POINTS, MOST_STRUCTURES
 from agent.common.structure_names import (
     Aliases,
     glands_like,
@@ -25,7 +24,7 @@ from agent.common.structure_names import (
     standard_name,
 )
 from agent.dicom import rasters
-from agent.dicom.files import Header, parts, pixels_of, text
+from agent.dicom.files import Header, items, parts, pixels_of, text
 from agent.dicom.frames import Frame, frames_of
 from agent.dicom.outlines import REPEAT_MM
 from agent.dicom.rasters import Gaps, Raster, Slab
@@ -35,7 +34,6 @@ from pipelines.imaging.geometry import Floats, cropped, overlap, to_index
 
 Link = tuple[str, str, int | None]  # an image's SOP class, instance and frame
 CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
-FARTHEST_MM = 1e5
 FLAT_MM = 0.5
 LINKS_READ = 8  # of an ROI's contours: each takes a while to parse
 SEG_ORGANS = {"45289007": "Parotid", "54019009": "Glnd_Submand", "385296007": "Glnd_Submand"}
@@ -123,19 +121,6 @@ class Roi:
             for slab, corners in zip(self.slabs, moved, strict=True)
         ]
         return replace(self, slabs=slabs), even, back
-
-
-def items(dataset: Dataset, *keywords: str) -> list[Dataset]:
-    """Those of nested sequences. One with VR UN is in Implicit VR (PS3.5 6.2.2).
-
-    pydicom sees to that itself only below 64 KiB.
-    """
-    keyword, *deeper = keywords
-    element = dataset.get_item(keyword)
-    if element is not None and element.VR == "UN" and isinstance(value := element.value, bytes):
-        dataset[element.tag] = RawDataElement(element.tag, "SQ", len(value), value, 0, True, True)
-    found = list(dataset.get(keyword) or ())
-    return [each for item in found for each in items(item, *deeper)] if deeper else found
 
 
 def links_in(holders: Iterable[Dataset], *keywords: str) -> frozenset[Link]:

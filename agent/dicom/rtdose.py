@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from pydicom import Dataset, uid
 
 from agent.dicom.decimals import UnreadableError
-from agent.dicom.files import Header, pixels_of, read, shows_broken_bytes, text
+from agent.dicom.files import Header, items, pixels_of, read, shows_broken_bytes, text
 from agent.dicom.frames import Frame, Plane
-from agent.dicom.rois import items
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import Floats
 

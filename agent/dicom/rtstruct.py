@@ -11,20 +11,13 @@ from pydicom import Dataset
 from pydicom.uid import RTStructureSetStorage
 
 from agent import NOTICE
+from agent.common.limits import LONGEST_LABEL
 from agent.dicom.files import text
 from agent.dicom.frames import plane_of
 from agent.dicom.outlines import trace
 from agent.dicom.packing import packed, sequence
 from agent.dicom.remarks import SHORT_TEXT, fitted, remarks_on
-from agent.dicom.result_header import (
-    LONGEST_LABEL,
-    Origin,
-    Region,
-    item,
-    new_object,
-    reference,
-    tidy,
-)
+from agent.dicom.result_header import Origin, Region, item, new_object, reference, tidy
 from agent.dicom.stacks import Stack
 
 SERIES_NUMBER = 9001

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,6 +14,7 @@ from typing import cast
 
 import structlog
 from pydicom import Dataset
+from pydicom.uid import DeflatedExplicitVRLittleEndian
 from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.dimse_primitives import C_STORE
@@ -41,7 +43,6 @@ from agent.dimse.encoding import file_start
 from agent.dimse.workarounds import drop_endless_command
 from agent.intake.lost_objects import Clue, clue_in
 from agent.intake.spooling import Spool, spool_if_large, start_of_unfinished
-from agent.intake.survey import refuse_if_too_large
 from pipelines.contract import InputError
 
 log = structlog.get_logger()
@@ -50,6 +51,7 @@ RELEASE_REQUEST = 0x05  # a PDU's type
 MOST_UNINDEXED, MOST_UNINDEXED_BYTES = 32, 32 * 2**20
 EXAMINERS = ThreadPoolExecutor(thread_name_prefix="examine")
 BROKEN_OFF = "Its transfer was broken off."
+PREAMBLE_BYTES = 128
 
 
 @dataclass
@@ -248,3 +250,18 @@ class Visit:
             self.stuck = True
             return False
         return True
+
+
+def refuse_if_too_large(content: Content, limits: Limits) -> None:
+    """pydicom inflates a deflated object whole, and a small one can hold gigabytes."""
+    file, size = BytesIO(content) if isinstance(content, bytes) else content, size_of(content)
+    file.seek(0)
+    if DeflatedExplicitVRLittleEndian.encode() in (start := file.read(1024)):
+        file.seek(144 + int.from_bytes(start[140:144], "little"))  # past the file meta group
+        inflater, inflated = zlib.decompressobj(-zlib.MAX_WBITS), 0
+        with suppress(zlib.error):
+            while inflated <= limits.object_bytes and (chunk := file.read(16_384)):
+                inflated += len(inflater.decompress(chunk))
+        size = max(size, inflated)
+    if size > limits.object_bytes:
+        raise InputError(limits.too_large)

@@ -6,25 +6,23 @@ import atexit
 import re
 import shutil
 import tempfile
-import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from io import BytesIO
 from pathlib import Path
 
-from pydicom.uid import DeflatedExplicitVRLittleEndian, MediaStorageDirectoryStorage
+from pydicom.uid import MediaStorageDirectoryStorage
 
-from agent.common.disk import PARTIAL, Content, size_of
+from agent.common.disk import PARTIAL
 from agent.config.schema import Limits
 from agent.dicom.files import Header, is_dicom, read_header, text, why_unfileable
 from agent.intake.bundles import is_zip, unpack
 from agent.intake.lost_objects import clue_at, key_of
+from agent.intake.receiving import PREAMBLE_BYTES, refuse_if_too_large
 from pipelines.contract import InputError
 
 # As scanners and archives name their images: IM0001, CT.1.2.840..., 0042.
 NUMBERED = re.compile(r"(i|im|img|image|ct|mr|pt|pi)?[._-]?\d[\d._-]*", re.IGNORECASE)
-PREAMBLE_BYTES = 128
 
 
 @dataclass
@@ -116,18 +114,3 @@ def is_stub(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return not any(file.read(PREAMBLE_BYTES))
-
-
-def refuse_if_too_large(content: Content, limits: Limits) -> None:
-    """pydicom inflates a deflated object whole, and a small one can hold gigabytes."""
-    file, size = BytesIO(content) if isinstance(content, bytes) else content, size_of(content)
-    file.seek(0)
-    if DeflatedExplicitVRLittleEndian.encode() in (start := file.read(1024)):
-        file.seek(144 + int.from_bytes(start[140:144], "little"))  # past the file meta group
-        inflater, inflated = zlib.decompressobj(-zlib.MAX_WBITS), 0
-        with suppress(zlib.error):
-            while inflated <= limits.object_bytes and (chunk := file.read(16_384)):
-                inflated += len(inflater.decompress(chunk))
-        size = max(size, inflated)
-    if size > limits.object_bytes:
-        raise InputError(limits.too_large)

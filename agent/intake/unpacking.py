@@ -19,9 +19,8 @@ from agent.dicomweb.outcomes import CANNOT_UNDERSTAND, UNKNOWN_CLASS, UNKNOWN_SY
 from agent.dimse.encoding import file_start
 from agent.dimse.uids import ONE_UID, STORAGE_CLASSES
 from agent.intake.lost_objects import Clue, clue_in
-from agent.intake.receiving import Visit
+from agent.intake.receiving import PREAMBLE_BYTES, Visit
 from agent.intake.spooling import START_BYTES, Spool
-from agent.intake.survey import PREAMBLE_BYTES
 from pipelines.contract import InputError
 
 

@@ -10,10 +10,11 @@ import structlog
 from pydantic import BaseModel
 
 from agent.archive.model_store import Shelf
+from agent.common.limits import LONGEST_LABEL
 from agent.common.structure_names import partial_name
 from agent.config.plugins import is_plugin, load_pipeline
 from agent.dicom.remarks import fitted
-from agent.dicom.result_header import LONGEST_LABEL, is_writable
+from agent.dicom.result_header import is_writable
 from agent.dicom.stacks import Stack
 from agent.dicom.volumes import crop_onto
 from agent.inputs.models import Chosen, choose_models

@@ -5,8 +5,8 @@ from __future__ import annotations
 from sqlalchemy.orm import Session
 
 from agent.archive.baselines import atlases_of, state_of
-from agent.archive.records import Record
 from agent.archive.tables import Atlas, Instance
+from agent.common.record import Record
 
 
 class BaselineListing(Record):

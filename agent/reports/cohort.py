@@ -12,10 +12,10 @@ from sqlalchemy import select, union
 from sqlalchemy.orm import Session
 
 from agent.archive.exposure import STRAY_PERCENT, Exposure
-from agent.archive.records import Record
 from agent.archive.states import JobState, Status
 from agent.archive.store import namesakes
 from agent.archive.tables import Atlas, Dose, Job, Patient, Series
+from agent.common.record import Record
 from agent.common.structure_names import NO_ALIASES, Aliases
 from agent.dicom.rtdose import DOSE
 from agent.reports.dose_charts import GLAND

@@ -13,8 +13,8 @@ from agent.archive.exposure import CLINICIAN, NODE, STRAY_PERCENT, Exposure
 from agent.archive.states import Ruling
 from agent.dicom.approvals import overrules
 from agent.dicom.drawings import Drawing, reading
-from agent.dicom.files import text
-from agent.dicom.rois import Roi, items
+from agent.dicom.files import items, text
+from agent.dicom.rois import Roi
 from agent.dicom.solids import Solids
 from pipelines.contract import InputError
 from pipelines.imaging.dose import Grid, Histogram, measure

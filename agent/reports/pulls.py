@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from agent.archive.records import Record
 from agent.archive.tables import Patient, PullEntry
+from agent.common.record import Record
 
 
 class EntryListing(Record):

@@ -13,9 +13,8 @@ from agent.console.viewing.slices import Slices
 from agent.console.viewing.stored_scan import StoredScan
 from agent.dicom import reg
 from agent.dicom.drawings import Drawing
-from agent.dicom.files import Header, read, text
+from agent.dicom.files import Header, items, read, text
 from agent.dicom.glands import Glands
-from agent.dicom.rois import items
 from agent.dicom.stacks import lay_out
 from agent.reports.names import as_written
 from agent.results.encodings import PLAIN, RIGID, drawing_in
