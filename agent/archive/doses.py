@@ -10,8 +10,8 @@ from sqlalchemy.orm import Session
 from agent.archive import audit
 from agent.archive.store import namesakes, route_again
 from agent.archive.tables import Dose, DoseFigures, Instance, Series
-from agent.dicom.identity import Person
-from agent.dicom.rtdose import DOSE, PLAN
+from agent.dicom.dose.rtdose import DOSE, PLAN
+from agent.dicom.patient_identity import Person
 
 BEARING = (DOSE, PLAN, "RTSTRUCT", "SEG")  # the modalities that figures rest on
 # What can change while a dose's content does not, as when its plan arrives.

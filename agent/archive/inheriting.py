@@ -12,7 +12,7 @@ from agent.archive.states import UNDECIDED, UNFINISHED, Status
 from agent.archive.store import namesakes, route_again
 from agent.archive.tables import Atlas, Job, Series
 from agent.dicom import reg
-from agent.dicom.drawings import MODALITIES
+from agent.dicom.structures.structure_set import MODALITIES
 
 INHERITED = (Status.PLANNING_SET, Status.REGISTRATION)
 TAKEN_UP = (Status.ROUTED, Status.WAITING, Status.PASSED_OVER)

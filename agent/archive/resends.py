@@ -18,7 +18,7 @@ from agent.archive.store import Archive, route_again
 from agent.archive.tables import Instance, Review, Series, Shortfall
 from agent.dicom.compare import Pixels, compare_pixels, contradicts, says_more, spelling
 from agent.dicom.files import Header, read_header
-from agent.dicom.identity import differences
+from agent.dicom.patient_identity import differences
 from pipelines.contract import InputError
 
 REPLACED = "One of its inputs was sent again with other content."

@@ -16,7 +16,7 @@ from agent.archive.accounts import name_at_sign_in
 from agent.console.access import Door
 from agent.console.forms import OwnForm, draft_in, is_from_elsewhere
 from agent.console.pages import render
-from agent.dicom.one_frame import start_decoder
+from agent.dicom.frame_pixels import start_decoder
 
 router = APIRouter()
 Typed = Annotated[str, Form(max_length=1000)]

@@ -12,8 +12,8 @@ from sqlalchemy.orm import Session
 
 from agent.config.web import Endpoint
 from agent.delivery.peers import has_long_contour
-from agent.dicom.explicit import as_explicit
 from agent.dicom.files import read
+from agent.dicom.transcode import as_explicit
 from agent.dicomweb.client import Client, connect
 from agent.dicomweb.stow import NOT_IN_THIS_SYNTAX, knock, store
 from agent.dimse.scu import Answer, Fate, UnreachableError

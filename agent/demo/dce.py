@@ -13,7 +13,7 @@ from pydicom import Dataset
 from scipy import ndimage
 
 from agent.demo.phantoms import AIR_HU, average_head
-from agent.dicom.synthetic import slices_of
+from agent.dicom.write.synthetic import slices_of
 from pipelines.dce import simulate
 from pipelines.dce.curves import Protocol
 from pipelines.imaging.geometry import bounding_box, index_to_patient, on_grid, transform, upright

@@ -9,8 +9,8 @@ import numpy as np
 import SimpleITK as sitk
 from pydicom import Dataset, FileMetaDataset, uid
 
-from agent.dicom.result_header import item
-from agent.dicom.synthetic import decimals, new_study
+from agent.dicom.write.header import item
+from agent.dicom.write.synthetic import decimals, new_study
 from pipelines.imaging.geometry import upright
 
 

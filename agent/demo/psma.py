@@ -10,8 +10,8 @@ from pydicom import Dataset
 from scipy import ndimage
 
 from agent.demo.phantoms import PAROTID_CENTRES, PAROTID_RADII_MM, head_ct, posture_of
-from agent.dicom.result_header import item
-from agent.dicom.synthetic import slices_of
+from agent.dicom.write.header import item
+from agent.dicom.write.synthetic import slices_of
 from pipelines.imaging.geometry import Floats, index_to_patient, on_grid, transform
 
 KG, BECQUERELS, HALF_LIFE_SECONDS, UPTAKE_SECONDS = 80, 320e6, 6586.2, 3600

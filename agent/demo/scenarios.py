@@ -12,7 +12,7 @@ from agent.demo.phantoms import head_ct, neck_t2, thinner, water_cylinder
 from agent.demo.psma import pet_ct
 from agent.demo.scanner import T2
 from agent.demo.tps import draw_structures
-from agent.dicom.synthetic import new_study, slices_of
+from agent.dicom.write.synthetic import new_study, slices_of
 
 
 def generate_patients() -> Iterator[tuple[str, list[Dataset]]]:

@@ -15,13 +15,13 @@ from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from agent.common.escaping import file_name
 from agent.common.structure_names import colour_of
-from agent.dicom.encode import as_file
 from agent.dicom.files import Header, read
-from agent.dicom.result_header import Origin, Region, item
-from agent.dicom.rois import points_of
-from agent.dicom.rtstruct import build_rtstruct
-from agent.dicom.stacks import lay_out
-from agent.dicom.synthetic import decimals
+from agent.dicom.images.stacks import lay_out
+from agent.dicom.structures.rois import points_of
+from agent.dicom.write.encode import as_file
+from agent.dicom.write.header import Origin, Region, item
+from agent.dicom.write.rtstruct import build_rtstruct
+from agent.dicom.write.synthetic import decimals
 from agent.dimse.association import TUNED, application_entity
 from pipelines.imaging.geometry import Triple
 

@@ -9,7 +9,7 @@ from pydicom import Dataset, uid
 
 from agent.common.limits import FARTHEST_MM
 from agent.dicom.files import Header, items, parts, shows_broken_bytes, text
-from agent.dicom.stacks import Stack
+from agent.dicom.images.stacks import Stack
 from pipelines.contract import Code, Finding, InputError
 from pipelines.imaging.geometry import Floats, transform
 

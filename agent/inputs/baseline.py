@@ -12,11 +12,11 @@ from agent.archive.records import Want
 from agent.archive.states import Status
 from agent.archive.tables import Atlas, Instance, Patient, Series
 from agent.common.structure_names import GLANDS
-from agent.dicom.drawings import MODALITIES, Drawing
 from agent.dicom.frames import Frame
-from agent.dicom.glands import Glands, is_gland
-from agent.dicom.identity import differences
-from agent.dicom.stacks import Stack
+from agent.dicom.images.stacks import Stack
+from agent.dicom.patient_identity import differences
+from agent.dicom.structures.baseline_glands import Glands, is_gland
+from agent.dicom.structures.structure_set import MODALITIES, Drawing
 from agent.inputs.arrival_checks import doubts_about_arrival
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.facts import day, facts_of

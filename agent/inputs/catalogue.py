@@ -15,11 +15,11 @@ from agent.archive.store import Archive
 from agent.archive.tables import Instance, Series
 from agent.common.structure_names import Aliases
 from agent.config.rules import FACTS, Lookup, Value
-from agent.dicom.drawings import Drawing
 from agent.dicom.files import Header, read_header
 from agent.dicom.frames import Frame
-from agent.dicom.stacks import Layout, lay_out
-from agent.dicom.timeseries import Timeline, assemble, one_run, same_run
+from agent.dicom.images.stacks import Layout, lay_out
+from agent.dicom.images.time_series import Timeline, assemble, one_run, same_run
+from agent.dicom.structures.structure_set import Drawing
 from agent.inputs.facts import derive_facts, shows_uptake
 from pipelines.contract import Finding, InputError
 

@@ -10,14 +10,14 @@ from datetime import date, datetime
 import numpy as np
 
 from agent.config.rules import Value
-from agent.dicom.acquisition_time import number
 from agent.dicom.decimals import UnreadableError
 from agent.dicom.files import pixels_of, read
 from agent.dicom.frames import Frame
-from agent.dicom.split_series import by_position, heights
-from agent.dicom.stacks import Layout, Stack
-from agent.dicom.suv import is_attenuation_corrected, tracer_of
-from agent.dicom.volumes import plane_in
+from agent.dicom.images.acquisition_time import number
+from agent.dicom.images.split_series import by_position, heights
+from agent.dicom.images.stacks import Layout, Stack
+from agent.dicom.images.suv import is_attenuation_corrected, tracer_of
+from agent.dicom.images.volumes import plane_in
 from agent.inputs import spectra
 
 Teller = Callable[[Frame], Value | None]

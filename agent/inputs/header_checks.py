@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from agent.dicom.split_series import heights
-from agent.dicom.stacks import Stack
+from agent.dicom.images.split_series import heights
+from agent.dicom.images.stacks import Stack
 from agent.inputs.arrival_checks import doubts_about_arrival
 from agent.inputs.catalogue import SeriesView
 from agent.inputs.facts import ADULT_YEARS, patient_age_years

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from agent.archive.states import JobState
 from agent.archive.tables import Job, Series
-from agent.dicom.identity import differences
+from agent.dicom.patient_identity import differences
 
 
 def identity_clashes(db: Session, series: Series) -> dict[str, list[str]]:

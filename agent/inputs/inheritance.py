@@ -11,12 +11,12 @@ import SimpleITK as sitk
 from agent.common.structure_names import GLANDS, Aliases
 from agent.common.structure_roles import TARGETS
 from agent.dicom import reg
-from agent.dicom.carried import Plan, fitting, sign_of_a_part
-from agent.dicom.drawings import Drawing
 from agent.dicom.files import read_header, text
-from agent.dicom.rois import Roi
-from agent.dicom.stacks import Stack, lay_out
-from agent.dicom.volumes import crop_onto, load_volume
+from agent.dicom.images.stacks import Stack, lay_out
+from agent.dicom.images.volumes import crop_onto, load_volume
+from agent.dicom.structures.propagated_rois import Plan, fitting, sign_of_a_part
+from agent.dicom.structures.rois import Roi
+from agent.dicom.structures.structure_set import Drawing
 from agent.inputs.facts import day, facts_of
 from pipelines.contract import EarlierCT, InputError, Scan, Structure
 from pipelines.imaging.geometry import touches_edge, volume_cm3

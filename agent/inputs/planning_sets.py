@@ -13,9 +13,9 @@ from agent.archive.states import JobState, Status
 from agent.archive.store import route_again
 from agent.archive.tables import Instance, Patient, Series
 from agent.dicom import reg
-from agent.dicom.carried import Plan
-from agent.dicom.drawings import MODALITIES, Drawing
 from agent.dicom.files import Header
+from agent.dicom.structures.propagated_rois import Plan
+from agent.dicom.structures.structure_set import MODALITIES, Drawing
 from agent.inputs.arrival_checks import doubts_about_arrival
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.header_checks import check_values

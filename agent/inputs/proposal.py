@@ -11,7 +11,7 @@ from agent.archive.records import Want
 from agent.archive.states import JobState
 from agent.archive.tables import Series
 from agent.common.structure_names import GLANDS
-from agent.dicom.glands import is_gland
+from agent.dicom.structures.baseline_glands import is_gland
 from agent.inputs.baseline import NoBaselineError, find_baseline
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.facts import day

@@ -14,8 +14,8 @@ from agent.archive.records import Want
 from agent.archive.states import Status
 from agent.archive.tables import Patient, Series
 from agent.common.structure_names import squash
-from agent.dicom.drawings import MODALITIES, Drawing
-from agent.dicom.rois import Roi
+from agent.dicom.structures.rois import Roi
+from agent.dicom.structures.structure_set import MODALITIES, Drawing
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.search import Found, InapplicableError
 from pipelines.contract import Code, Finding, InputError

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from agent.common.structure_names import Aliases
-from agent.dicom.drawings import Drawing
 from agent.dicom.files import by_series, read_header, text
-from agent.dicom.glands import Glands
-from agent.dicom.stacks import Layout, Stack, lay_out
-from agent.dicom.suv import to_suv
-from agent.dicom.timeseries import assemble
-from agent.dicom.volumes import load_volume, load_volumes, onto
+from agent.dicom.images.stacks import Layout, Stack, lay_out
+from agent.dicom.images.suv import to_suv
+from agent.dicom.images.time_series import assemble
+from agent.dicom.images.volumes import load_volume, load_volumes, onto
+from agent.dicom.structures.baseline_glands import Glands
+from agent.dicom.structures.structure_set import Drawing
 from agent.inputs.baseline import find_baseline
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.earlier_ct import find_earlier_ct

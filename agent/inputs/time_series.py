@@ -11,7 +11,7 @@ import numpy as np
 from agent.archive.shortfalls import REST
 from agent.archive.tables import Instance
 from agent.common.clock import CLOCK
-from agent.dicom.timeseries import Timeline
+from agent.dicom.images.time_series import Timeline
 from agent.inputs.arrival_checks import REFILED, findings_of, shortfalls_near, wait_for_rest
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.header_checks import doubts_about

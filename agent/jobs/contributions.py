@@ -13,10 +13,10 @@ from agent.archive.model_store import Shelf
 from agent.common.limits import LONGEST_LABEL
 from agent.common.structure_names import partial_name
 from agent.config.plugins import is_plugin, load_pipeline
-from agent.dicom.remarks import fitted
-from agent.dicom.result_header import is_writable
-from agent.dicom.stacks import Stack
-from agent.dicom.volumes import crop_onto
+from agent.dicom.images.stacks import Stack
+from agent.dicom.images.volumes import crop_onto
+from agent.dicom.write.findings_text import fitted
+from agent.dicom.write.header import is_writable
 from agent.inputs.models import Chosen, choose_models
 from pipelines.conformance import BreachError, conformed, scan_drawn_on
 from pipelines.contract import Code, Outcome, Pipeline, Result, Scan, Structure

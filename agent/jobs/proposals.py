@@ -11,7 +11,7 @@ from agent.archive.filing import Sender, store
 from agent.archive.receipts import close_receipts
 from agent.archive.store import Archive
 from agent.archive.tables import Atlas, Instance, Job
-from agent.dicom.glands import Glands
+from agent.dicom.structures.baseline_glands import Glands
 from agent.inputs.baseline import atlas_of
 from agent.inputs.catalogue import SeriesView
 from agent.results.encodings import Edition, Editions, drawing_in

@@ -20,9 +20,9 @@ from agent.archive.store import PREVIEW
 from agent.common.disk import DISK_FULL, is_disk_full, write_file, write_folder
 from agent.config.plugins import load_pipeline
 from agent.config.structure_set import Template
+from agent.dicom.images.stacks import Stack
 from agent.dicom.reg import NO_REGISTRATION_OBJECT, share_a_frame
-from agent.dicom.result_header import Origin, is_writable
-from agent.dicom.stacks import Stack
+from agent.dicom.write.header import Origin, is_writable
 from agent.inputs.models import choose_models
 from agent.inputs.supplies import Loaded, load_inputs
 from agent.jobs.contributions import (

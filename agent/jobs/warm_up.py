@@ -13,11 +13,11 @@ from agent import GARBAGE_THRESHOLD
 from agent.archive.model_store import Shelf
 from agent.archive.records import Drawn
 from agent.config.plugins import load_pipeline
-from agent.dicom.encode import encode
 from agent.dicom.files import Header
-from agent.dicom.result_header import Origin, Region
-from agent.dicom.stacks import lay_out
-from agent.dicom.synthetic import new_study, slices_of
+from agent.dicom.images.stacks import lay_out
+from agent.dicom.write.encode import encode
+from agent.dicom.write.header import Origin, Region
+from agent.dicom.write.synthetic import new_study, slices_of
 from agent.inputs.models import choose_models
 from agent.results.preview import draw_preview
 from pipelines.contract import Result, Scan

@@ -17,7 +17,7 @@ from agent.archive.store import namesakes
 from agent.archive.tables import Atlas, Dose, Job, Patient, Series
 from agent.common.record import Record
 from agent.common.structure_names import NO_ALIASES, Aliases
-from agent.dicom.rtdose import DOSE
+from agent.dicom.dose.rtdose import DOSE
 from agent.reports.dose_charts import GLAND
 from agent.reports.doses import place_of, plannings_of
 from agent.reports.roi_names import anonymous, words_that_name

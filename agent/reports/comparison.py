@@ -9,8 +9,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from agent.common.structure_names import standard_name
-from agent.dicom.rois import FLAT_MM, Roi
-from agent.dicom.solids import Solids
+from agent.dicom.dose.roi_sampling import Solids
+from agent.dicom.structures.rois import FLAT_MM, Roi
 from pipelines.imaging.geometry import on_grid, voxels
 
 if TYPE_CHECKING:

@@ -11,11 +11,11 @@ import numpy as np
 
 from agent.archive.exposure import CLINICIAN, NODE, STRAY_PERCENT, Exposure
 from agent.archive.states import Ruling
-from agent.dicom.approvals import overrules
-from agent.dicom.drawings import Drawing, reading
+from agent.dicom.dose.roi_sampling import Solids
 from agent.dicom.files import items, text
-from agent.dicom.rois import Roi
-from agent.dicom.solids import Solids
+from agent.dicom.structures.approval import overrules
+from agent.dicom.structures.rois import Roi
+from agent.dicom.structures.structure_set import Drawing, reading
 from pipelines.contract import InputError
 from pipelines.imaging.dose import Grid, Histogram, measure
 

@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from agent.archive.tables import Series
-from agent.dicom.identity import differences
+from agent.dicom.patient_identity import differences
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import SimpleITK as sitk
 from agent.archive.records import DERIVED
 from agent.common.structure_names import OTHER_COLOUR, Colour, colour_of
 from agent.config.structure_set import Derived
-from agent.dicom.spacing import crop_in_slabs
+from agent.dicom.images.uneven_spacing import crop_in_slabs
 from pipelines.contract import Code, Finding, Role, Structure
 from pipelines.imaging.geometry import cropped, nothing_on, touches_edge, volume_cm3
 from pipelines.imaging.margins import combine

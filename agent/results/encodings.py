@@ -27,11 +27,11 @@ from agent.archive.tables import Job
 from agent.common.disk import digest_of, write_folder
 from agent.common.structure_names import NO_ALIASES, Aliases, colour_of
 from agent.config.schema import Appearance
-from agent.dicom.drawings import Drawing
 from agent.dicom.files import Header, by_series, read, read_header
-from agent.dicom.result_header import Origin, Region
-from agent.dicom.rois import Roi
-from agent.dicom.stacks import Stack, lay_out
+from agent.dicom.images.stacks import Stack, lay_out
+from agent.dicom.structures.rois import Roi
+from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.write.header import Origin, Region
 from agent.results.derived import emptied_by_reviewer
 from pipelines.contract import Finding, InputError, Map, Outcome, Registration
 from pipelines.imaging.geometry import nothing_on
@@ -67,7 +67,7 @@ def encode_edition(
     origin: Origin,
     patient_key: str,
 ) -> dict[str, bytes]:
-    from agent.dicom.encode import encode  # highdicom is slow to import
+    from agent.dicom.write.encode import encode  # highdicom is slow to import
 
     regions = []
     for drawn in structures:
@@ -101,14 +101,14 @@ def encode_edition(
 def encode_registrations(
     found: Registration, ours: Stack, theirs: Stack, origin: Origin
 ) -> dict[str, bytes]:
-    from agent.dicom.reg_objects import encode_registration
+    from agent.dicom.write.reg import encode_registration
 
     names = f"{RIGID}.dcm", f"{DEFORMABLE}.dcm"
     return dict(zip(names, encode_registration(found, ours, theirs, origin), strict=True))
 
 
 def encode_maps(maps: Sequence[Map], stack: Stack, origin: Origin) -> dict[str, bytes]:
-    from agent.dicom.parametric_map import encode_map
+    from agent.dicom.write.parametric_map import encode_map
 
     return {f"MAP-{n}.dcm": encode_map(each, n, stack, origin) for n, each in enumerate(maps, 1)}
 

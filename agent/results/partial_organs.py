@@ -12,7 +12,7 @@ from scipy import ndimage
 from agent.common.structure_names import GLANDS, Aliases, is_one_piece, standard_name
 from agent.common.structure_roles import TARGETS
 from agent.config.structure_set import Template
-from agent.dicom.carried import fitting
+from agent.dicom.structures.propagated_rois import fitting
 from pipelines.contract import Code, Finding, Result, Structure
 from pipelines.imaging.geometry import in_one_box, touches_edge, volume_cm3, voxels
 from pipelines.organs import expected_of

@@ -18,7 +18,7 @@ from scipy.optimize import linear_sum_assignment
 from agent import NOTICE
 from agent.archive.records import Drawn
 from agent.common.structure_names import shade_of
-from agent.dicom.result_header import Origin
+from agent.dicom.write.header import Origin
 from agent.reports.jobs import volume_of
 from pipelines.contract import Result, Scan
 from pipelines.imaging.geometry import (

@@ -6,9 +6,9 @@ from collections.abc import Collection
 
 from agent.archive.store import Archive
 from agent.archive.tables import Instance
-from agent.dicom.approvals import holds_all, is_later, overrules
-from agent.dicom.drawings import Drawing
-from agent.dicom.rois import Roi
+from agent.dicom.structures.approval import holds_all, is_later, overrules
+from agent.dicom.structures.rois import Roi
+from agent.dicom.structures.structure_set import Drawing
 from agent.inputs.search import InapplicableError
 from agent.routing.own_output import began_as, repeats, results_near
 from agent.routing.ruled_sets import ruled_sets

@@ -5,8 +5,8 @@ from __future__ import annotations
 from agent.archive.records import Want
 from agent.archive.tables import Atlas, Instance, Series
 from agent.common.structure_names import GLANDS, glands_like
-from agent.dicom.drawings import Drawing
-from agent.dicom.glands import Glands, is_gland
+from agent.dicom.structures.baseline_glands import Glands, is_gland
+from agent.dicom.structures.structure_set import Drawing
 from agent.inputs.baseline import SEND_T2, atlas_of, wait_for
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.facts import day, facts_of

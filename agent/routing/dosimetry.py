@@ -17,9 +17,9 @@ from agent.archive.states import UNFINISHED, Status
 from agent.archive.store import Archive, namesakes, route_again
 from agent.archive.tables import Dose, DoseFigures, Instance, Job, Patient, Review, Series
 from agent.common.structure_names import Aliases
-from agent.dicom.courses import assemble, person_in
-from agent.dicom.drawings import MODALITIES, Drawing
+from agent.dicom.dose.summation import assemble, person_in
 from agent.dicom.files import read_header
+from agent.dicom.structures.structure_set import MODALITIES, Drawing
 from agent.reports.dose_figures import (
     UNKNOWN,
     Authorship,

@@ -11,10 +11,10 @@ from agent import NAME
 from agent.archive.store import Archive
 from agent.archive.tables import Job, Series
 from agent.common.structure_names import GLANDS
-from agent.dicom.approvals import overrules
-from agent.dicom.drawings import MODALITIES, Drawing
 from agent.dicom.files import Header, text
-from agent.dicom.rois import Roi
+from agent.dicom.structures.approval import overrules
+from agent.dicom.structures.rois import Roi
+from agent.dicom.structures.structure_set import MODALITIES, Drawing
 from agent.inputs.catalogue import Catalogue
 from agent.results.encodings import Editions
 from agent.routing.ruled_sets import ruled_sets

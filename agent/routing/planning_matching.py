@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from agent.archive.tables import Instance
 from agent.dicom import reg
-from agent.dicom.carried import named
-from agent.dicom.drawings import MODALITIES, Drawing
 from agent.dicom.files import Header, text
+from agent.dicom.structures.propagated_rois import named
+from agent.dicom.structures.structure_set import MODALITIES, Drawing
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.planning_sets import plan_in
 from agent.inputs.search import InapplicableError

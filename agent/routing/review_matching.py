@@ -11,8 +11,8 @@ from sqlalchemy import select
 from agent.archive.states import DeliveryState, Ruling
 from agent.archive.store import Archive
 from agent.archive.tables import Delivery, Instance, Job, Patient, Review, Series
-from agent.dicom.drawings import Drawing
-from agent.dicom.rois import Roi
+from agent.dicom.structures.rois import Roi
+from agent.dicom.structures.structure_set import Drawing
 from agent.inputs.search import InapplicableError
 from agent.reports.comparison import is_tube, score
 from agent.results.encodings import Editions

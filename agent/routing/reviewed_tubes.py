@@ -10,7 +10,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive.tables import Job, Review
-from agent.dicom.drawings import Drawing
+from agent.dicom.structures.structure_set import Drawing
 from agent.reports.comparison import is_tube, scored_outlines
 
 

@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from agent.archive.store import Archive
 from agent.archive.tables import Instance, Patient, Series
-from agent.dicom.drawings import Drawing
+from agent.dicom.structures.structure_set import Drawing
 from pipelines.contract import InputError
 
 

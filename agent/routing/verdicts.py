@@ -25,8 +25,8 @@ from agent.archive.reviews import drop_reviews, keep_reviews
 from agent.archive.states import Status
 from agent.archive.store import namesakes, route_again
 from agent.archive.tables import Atlas, Dose, Fetch, Instance, Review, Series
-from agent.dicom.drawings import MODALITIES
-from agent.dicom.rtdose import DOSE, PLAN
+from agent.dicom.dose.rtdose import DOSE, PLAN
+from agent.dicom.structures.structure_set import MODALITIES
 from agent.inputs.catalogue import siblings_of
 from agent.inputs.search import InapplicableError, LackingError
 from agent.routing.authorship import DisownedError, RejectedError

@@ -17,9 +17,9 @@ from agent.archive.store import Archive
 from agent.archive.tables import Instance
 from agent.common.logs import configure_logging
 from agent.config.schema import Config
-from agent.dicom.drawings import MODALITIES, Drawing
 from agent.dicom.files import by_series, text
-from agent.dicom.glands import is_gland
+from agent.dicom.structures.baseline_glands import is_gland
+from agent.dicom.structures.structure_set import MODALITIES, Drawing
 from agent.intake.survey import Survey
 from agent.routing.router import Router
 from pipelines.contract import InputError

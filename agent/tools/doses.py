@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent.common.structure_names import Aliases
-from agent.dicom.courses import Course, SpareError, assemble, person_in
-from agent.dicom.drawings import MODALITIES, Drawing
+from agent.dicom.dose.rtdose import DOSE, PLAN, NoGridError
+from agent.dicom.dose.summation import Course, SpareError, assemble, person_in
 from agent.dicom.files import Header, text
-from agent.dicom.rtdose import DOSE, PLAN, NoGridError
+from agent.dicom.structures.structure_set import MODALITIES, Drawing
 from agent.intake.survey import Survey
 from agent.reports.dose_figures import Metric, exposures_of, frames_named_by, is_turned_down
 from agent.reports.doses import DoseRow

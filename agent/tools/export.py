@@ -12,13 +12,13 @@ import numpy as np
 import SimpleITK as sitk
 
 from agent.common.escaping import file_name
-from agent.dicom.courses import assemble as assemble_doses
-from agent.dicom.drawings import MODALITIES, Drawing
-from agent.dicom.rtdose import DOSE
-from agent.dicom.stacks import Layout
-from agent.dicom.suv import to_suv
-from agent.dicom.timeseries import Timeline, assemble
-from agent.dicom.volumes import load_volume, load_volumes, onto
+from agent.dicom.dose.rtdose import DOSE
+from agent.dicom.dose.summation import assemble as assemble_doses
+from agent.dicom.images.stacks import Layout
+from agent.dicom.images.suv import to_suv
+from agent.dicom.images.time_series import Timeline, assemble
+from agent.dicom.images.volumes import load_volume, load_volumes, onto
+from agent.dicom.structures.structure_set import MODALITIES, Drawing
 from agent.inputs.catalogue import LEAST_DYNAMIC, Catalogue, Run, SeriesView
 from agent.routing.dose_matching import files_near
 from pipelines.contract import InputError

@@ -18,9 +18,9 @@ from agent.config.schema import Config
 from agent.delivery.channels import open_channel
 from agent.delivery.pauses import require_destination
 from agent.dicom.files import read_header
-from agent.dicom.result_header import Origin
-from agent.dicom.stacks import lay_out
-from agent.dicom.synthetic import new_study, slices_of
+from agent.dicom.images.stacks import lay_out
+from agent.dicom.write.header import Origin
+from agent.dicom.write.synthetic import new_study, slices_of
 from agent.dimse.scu import Fate, UnreachableError
 from agent.results.encodings import EXTRAS, Edition, encode_edition
 from pipelines.contract import InputError

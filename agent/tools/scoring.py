@@ -11,11 +11,11 @@ from statistics import mean
 import SimpleITK as sitk
 
 from agent.common.structure_names import GLANDS, Aliases, squash
-from agent.dicom.drawings import MODALITIES, Drawing
 from agent.dicom.files import Header, text
-from agent.dicom.rasters import grid_around, own_slabs
-from agent.dicom.rois import Roi
-from agent.dicom.stacks import lay_out
+from agent.dicom.images.stacks import lay_out
+from agent.dicom.structures.rasterise import grid_around, own_slabs
+from agent.dicom.structures.rois import Roi
+from agent.dicom.structures.structure_set import MODALITIES, Drawing
 from agent.intake.bundles import files_given
 from agent.intake.survey import Survey
 from agent.reports.comparison import score

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from agent.config.schema import Config
-from agent.dicom.result_header import item
+from agent.dicom.write.header import item
 from agent.dicomweb.client import connect
 from agent.dicomweb.qido import search
 from agent.dicomweb.stow import knock, store_nothing

@@ -16,8 +16,8 @@ from agent.archive.store import Archive
 from agent.archive.tables import Instance, Job, Patient, Review, Series
 from agent.common.disk import write_file
 from agent.common.structure_names import NO_ALIASES, Aliases, standard_name
-from agent.dicom.drawings import Drawing
-from agent.dicom.volumes import load_volume, onto
+from agent.dicom.images.volumes import load_volume, onto
+from agent.dicom.structures.structure_set import Drawing
 from agent.results.encodings import Editions
 from agent.routing.review_matching import is_whole
 from agent.training.folder_cases import Reader

@@ -11,10 +11,10 @@ import SimpleITK as sitk
 
 from agent.common.structure_names import squash
 from agent.dicom.files import files_under, text
-from agent.dicom.rois import Roi
-from agent.dicom.stacks import lay_out
-from agent.dicom.timeseries import same_run
-from agent.dicom.volumes import onto
+from agent.dicom.images.stacks import lay_out
+from agent.dicom.images.time_series import same_run
+from agent.dicom.images.volumes import onto
+from agent.dicom.structures.rois import Roi
 from agent.inputs.facts import is_derived_map, weighting
 from agent.inputs.search_box import SEARCH_BOX
 from agent.inputs.supplies import load_time_series

@@ -9,11 +9,11 @@ from pathlib import Path
 import SimpleITK as sitk
 
 from agent.common.structure_names import NO_ALIASES, Aliases, has_makers_mark, squash, standard_name
-from agent.dicom.approvals import overrules
-from agent.dicom.drawings import MODALITIES, Drawing
 from agent.dicom.files import Header, by_series, files_under, text
-from agent.dicom.stacks import lay_out
-from agent.dicom.volumes import load_volume, onto
+from agent.dicom.images.stacks import lay_out
+from agent.dicom.images.volumes import load_volume, onto
+from agent.dicom.structures.approval import overrules
+from agent.dicom.structures.structure_set import MODALITIES, Drawing
 from agent.intake.survey import Survey
 from pipelines.contract import Case, InputError
 from pipelines.imaging.geometry import volume_cm3

@@ -7,7 +7,7 @@ from sqlalchemy import update
 
 from agent.archive.tables import Delivery
 from agent.delivery.pauses import set_paused
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from tests.agent.monitoring.test_watching import receiver
 from tests.support import wait_until
 from tests.support.ports import free_port

@@ -15,7 +15,7 @@ from agent.archive.tables import Job
 from agent.config.live import LiveConfig
 from agent.demo.scanner import transmit
 from agent.demo.tps import PlanningSystem
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.jobs.dispatcher import Dispatcher
 from agent.jobs.engine import Engine
 from tests.support import call, program, wait_until

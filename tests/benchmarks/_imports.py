@@ -7,8 +7,8 @@ from pathlib import Path
 
 from agent.common.structure_names import standard_name
 from agent.dicom.files import read_header
-from agent.dicom.stacks import lay_out
-from agent.dicom.volumes import load_volume
+from agent.dicom.images.stacks import lay_out
+from agent.dicom.images.volumes import load_volume
 from pipelines.contract import Scan
 from pipelines.ct import predictor, run
 from pipelines.head import Head

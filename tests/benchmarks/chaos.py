@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 from agent.demo.scanner import transmit
 from agent.demo.tps import PlanningSystem
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from tests.support import wait_until
 from tests.support.chaos import Chaos
 from tests.support.running import address, footprint, running, workers

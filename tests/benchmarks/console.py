@@ -20,7 +20,7 @@ from pydicom.pixels import as_pixel_options, get_encoder
 
 from agent import GARBAGE_THRESHOLD
 from agent.common.logs import configure_logging
-from agent.dicom.synthetic import new_study, slices_of
+from agent.dicom.write.synthetic import new_study, slices_of
 from pipelines.imaging.geometry import on_grid
 from tests.benchmarks import peak_gb
 from tests.support import program

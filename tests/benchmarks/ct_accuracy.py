@@ -6,7 +6,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from agent.config.structure_set import Template
-from agent.dicom.volumes import onto
+from agent.dicom.images.volumes import onto
 from agent.results.assembly import gated
 from agent.training.folder_cases import case_folders, read_case
 from pipelines.contract import Scan

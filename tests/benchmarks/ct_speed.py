@@ -1,6 +1,6 @@
 """A planning CT's job, beside the published MultiResUNet's way through the same scan."""
 
-from agent.dicom.synthetic import new_study, slices_of
+from agent.dicom.write.synthetic import new_study, slices_of
 from pipelines.ct.settings import PAROTIDS
 from pipelines.models import BUNDLED, Model
 from tests.benchmarks import beside

@@ -5,7 +5,7 @@ from sklearn.svm import SVC
 
 from agent.demo.dce import dce_study
 from agent.demo.tps import draw_structures
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.inputs.search_box import SEARCH_BOX
 from pipelines.dce.cascade import Tissue
 from pipelines.dce.curves import features_of

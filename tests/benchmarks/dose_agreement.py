@@ -14,7 +14,7 @@ from agent.common.logs import configure_logging
 from agent.demo.doses import rtdose, rtplan
 from agent.demo.tour import CONTOURD
 from agent.demo.tps import draw_structures
-from agent.dicom.synthetic import new_study, slices_of
+from agent.dicom.write.synthetic import new_study, slices_of
 from agent.training.folder_cases import case_folders
 from tests.support import DATA
 from tests.support.doses import take

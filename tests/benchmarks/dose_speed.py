@@ -9,8 +9,8 @@ import pydicom.dicomio
 import SimpleITK as sitk
 
 from agent.demo.doses import neck_dose, rtdose, rtplan
-from agent.dicom.result_header import item
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.header import item
+from agent.dicom.write.synthetic import new_study
 from agent.reports.dose_figures import USUAL
 from agent.tools.doses import Dosing
 from pipelines.imaging.geometry import upright

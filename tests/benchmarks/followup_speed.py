@@ -6,7 +6,7 @@ import numpy as np
 
 from agent.demo.scanner import T2
 from agent.demo.tps import draw_structures
-from agent.dicom.synthetic import new_study, slices_of
+from agent.dicom.write.synthetic import new_study, slices_of
 from pipelines.imaging.geometry import voxels
 from pipelines.imaging.scores import dice
 from tests.benchmarks import beside

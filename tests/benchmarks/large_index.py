@@ -15,7 +15,7 @@ from agent.archive.tables import AuditEntry, Delivery, Job, Patient, Series
 from agent.common.logs import configure_logging
 from agent.common.spelling import searchable
 from agent.demo.tour import CONTOURD
-from agent.dicom.synthetic import new_study, slices_of
+from agent.dicom.write.synthetic import new_study, slices_of
 from tests.benchmarks import median_seconds
 from tests.benchmarks._jobs import planning_ct
 from tests.support.console import Person, add_users, serving_console

@@ -13,7 +13,7 @@ import SimpleITK as sitk
 from pydicom import uid
 
 from agent.common.logs import configure_logging
-from agent.dicom.synthetic import new_study, slices_of
+from agent.dicom.write.synthetic import new_study, slices_of
 from agent.jobs.warm_up import warm_up
 from agent.tools.batch import open_batch
 from tests.benchmarks._jobs import planning_ct

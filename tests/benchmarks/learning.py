@@ -15,7 +15,7 @@ import SimpleITK as sitk
 from agent.common.logs import configure_logging
 from agent.demo.tour import CONTOURD
 from agent.demo.tps import draw_structures
-from agent.dicom.synthetic import new_study, slices_of
+from agent.dicom.write.synthetic import new_study, slices_of
 from agent.training.folder_cases import case_folders, read_case
 from pipelines.ct.settings import PAROTIDS, STRUCTURES
 from pipelines.imaging.geometry import bounding_box

@@ -2,7 +2,7 @@
 
 import SimpleITK as sitk
 
-from agent.dicom.synthetic import new_study, slices_of
+from agent.dicom.write.synthetic import new_study, slices_of
 from tests.benchmarks._jobs import planning_ct, time_job_alone
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from subprocess import DEVNULL, PIPE
 from tempfile import TemporaryDirectory
 
 from agent.demo.tour import CONTOURD
-from agent.dicom.synthetic import new_study, slices_of
+from agent.dicom.write.synthetic import new_study, slices_of
 from tests.benchmarks import beside
 from tests.benchmarks._jobs import planning_ct, time_job_on
 from tests.benchmarks.large_inputs import seconds_on

@@ -18,7 +18,7 @@ from unittest.mock import patch
 import numpy as np
 
 from agent.common.logs import configure_logging
-from agent.dicom.synthetic import new_study, slices_of
+from agent.dicom.write.synthetic import new_study, slices_of
 from agent.jobs.task import Task, compute
 from agent.jobs.warm_up import warm_up
 from pipelines.contract import NeedsVolume, Pipeline, Result, Structure

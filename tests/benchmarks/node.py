@@ -11,7 +11,7 @@ from agent.common.logs import configure_logging
 from agent.demo.scanner import transmit
 from agent.demo.tour import is_idle
 from agent.demo.tps import PlanningSystem
-from agent.dicom.synthetic import new_study, slices_of
+from agent.dicom.write.synthetic import new_study, slices_of
 from agent.jobs.dispatcher import REST_SECONDS
 from tests.benchmarks._jobs import planning_ct
 from tests.support import wait_until

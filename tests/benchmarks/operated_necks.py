@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 
 from agent.config.structure_set import Template
-from agent.dicom.stacks import lay_out
-from agent.dicom.volumes import load_volume
+from agent.dicom.images.stacks import lay_out
+from agent.dicom.images.volumes import load_volume
 from agent.results.assembly import gated
 from agent.training.folder_cases import case_folders, read_case, read_clinical
 from pipelines.contract import Code, Outcome

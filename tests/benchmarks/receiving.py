@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import SimpleITK as sitk
 
-from agent.dicom.synthetic import new_study, slices_of
+from agent.dicom.write.synthetic import new_study, slices_of
 from tests.benchmarks import beside, median_seconds
 from tests.benchmarks._jobs import planning_ct, time_job_on
 from tests.support import call, wait_until

@@ -3,7 +3,7 @@
 from datetime import date
 
 from agent.demo.tps import draw_structures
-from agent.dicom.synthetic import new_study, slices_of
+from agent.dicom.write.synthetic import new_study, slices_of
 from pipelines.imaging.geometry import voxels
 from pipelines.imaging.scores import dice
 from tests.benchmarks import beside

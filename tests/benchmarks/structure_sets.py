@@ -10,11 +10,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from rt_utils import RTStructBuilder
 
-from agent.dicom.drawings import Drawing
-from agent.dicom.encode import as_file
-from agent.dicom.result_header import Origin, Region
-from agent.dicom.rtstruct import build_rtstruct
-from agent.dicom.synthetic import new_study, slices_of
+from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.write.encode import as_file
+from agent.dicom.write.header import Origin, Region
+from agent.dicom.write.rtstruct import build_rtstruct
+from agent.dicom.write.synthetic import new_study, slices_of
 from agent.inputs.supplies import layout_of
 from pipelines.imaging.geometry import upright, voxels, widened
 from tests.benchmarks import beside, median_seconds

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from agent.demo.phantoms import head_ct
 from agent.demo.tps import PlanningSystem
-from agent.dicom.synthetic import new_study, slices_of
+from agent.dicom.write.synthetic import new_study, slices_of
 from tests.support import wait_until
 from tests.support.running import helping, running, workers
 from tests.support.servers import serving_postgresql

@@ -6,7 +6,7 @@ from pydicom import uid
 from pynetdicom import build_context, build_role, evt, sop_class
 
 from agent.demo.tps import RESULTS, PlanningSystem
-from agent.dicom.result_header import item
+from agent.dicom.write.header import item
 from agent.dimse.association import TUNED, application_entity
 from agent.dimse.workarounds import keep_replies_for_the_asker
 

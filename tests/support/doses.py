@@ -4,7 +4,7 @@ import numpy as np
 from pydicom import uid
 
 from agent.demo.doses import new_object, rtdose, rtplan, study_of
-from agent.dicom.result_header import item
+from agent.dicom.write.header import item
 from agent.reports.doses import plannings_of, rows_of, standing_figures
 from agent.routing.dosimetry import Dosimetry, next_due
 from pipelines.imaging.geometry import index_to_patient, on_grid, transform, upright

@@ -2,7 +2,7 @@
 
 from pydicom import uid
 
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from tests.support.scans import enhanced, item, series, toy_image
 
 SECONDS = [0, 30, 60, 90, 120, 150, 180]

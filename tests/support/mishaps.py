@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pydicom import uid
 from pydicom.encaps import encapsulate, generate_frames
 
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from tests.support.scans import series, toy_image, under_new_uids
 
 SLICES = 12

@@ -7,8 +7,8 @@ from pydicom import FileMetaDataset, uid
 
 from agent.config.loading import load_config
 from agent.demo.tps import draw_structures
-from agent.dicom.result_header import item
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.header import item
+from agent.dicom.write.synthetic import new_study
 from tests.support.scans import series, toy_image
 
 

@@ -9,8 +9,8 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from agent.dicom.files import files_under, is_dicom, read_header
-from agent.dicom.stacks import lay_out
-from agent.dicom.volumes import load_volume
+from agent.dicom.images.stacks import lay_out
+from agent.dicom.images.volumes import load_volume
 from pipelines.contract import EarlierCT, Scan, Structure
 from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import centroid, cropped, on_grid, upright, voxels, widened

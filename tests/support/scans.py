@@ -8,12 +8,12 @@ import SimpleITK as sitk
 import toy
 from pydicom import FileMetaDataset, uid
 
-from agent.dicom.drawings import Drawing
-from agent.dicom.encode import encode
 from agent.dicom.files import parts, read, read_header
-from agent.dicom.result_header import Origin, Region, item
-from agent.dicom.stacks import lay_out
-from agent.dicom.synthetic import new_study, slices_of
+from agent.dicom.images.stacks import lay_out
+from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.write.encode import encode
+from agent.dicom.write.header import Origin, Region, item
+from agent.dicom.write.synthetic import new_study, slices_of
 from pipelines.imaging.geometry import on_grid, upright
 
 

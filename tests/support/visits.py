@@ -4,7 +4,7 @@ from datetime import date, timedelta
 
 from agent.demo.scanner import T2
 from agent.demo.tps import draw_structures
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from tests.support.scans import series, toy_image
 
 

@@ -12,10 +12,10 @@ from agent.console.viewing.shapes import Shape
 from agent.console.viewing.slices import Slices
 from agent.console.viewing.stored_scan import StoredScan
 from agent.dicom import reg
-from agent.dicom.drawings import Drawing
 from agent.dicom.files import Header, items, read, text
-from agent.dicom.glands import Glands
-from agent.dicom.stacks import lay_out
+from agent.dicom.images.stacks import lay_out
+from agent.dicom.structures.baseline_glands import Glands
+from agent.dicom.structures.structure_set import Drawing
 from agent.reports.names import as_written
 from agent.results.encodings import PLAIN, RIGID, drawing_in
 from pipelines.imaging.geometry import Floats, to_index, transform

@@ -12,8 +12,8 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 
 from agent.console.viewing.stored_scan import StoredScan
-from agent.dicom.outlines import trace
-from agent.dicom.own_set import points_in
+from agent.dicom.polygons import trace
+from agent.dicom.write.read_back import points_in
 from pipelines.imaging.geometry import Bools, Floats, index_to_patient, transform
 
 SAMPLED_SLICES = 7

@@ -16,7 +16,7 @@ from PIL import Image
 from agent.console.viewing.reformats import LEVELS, Reformats
 from agent.console.viewing.shapes import Shape
 from agent.console.viewing.stored_scan import StoredScan
-from agent.dicom.outlines import trace
+from agent.dicom.polygons import trace
 from pipelines.imaging.geometry import Floats, at_corner, index_to_patient, transform, upright
 
 PLANES = ("sagittal", "coronal", "axial")

@@ -10,10 +10,10 @@ import SimpleITK as sitk
 
 from agent.archive.integrity import Stored, stamp_of, unchanged
 from agent.dicom.files import Header, read, read_header
+from agent.dicom.frame_pixels import values_of
 from agent.dicom.frames import Frame, frames_of
-from agent.dicom.one_frame import values_of
-from agent.dicom.spacing import Lattice
-from agent.dicom.stacks import Stack
+from agent.dicom.images.stacks import Stack
+from agent.dicom.images.uneven_spacing import Lattice
 from pipelines.imaging.geometry import Floats, at_corner, box_around, to_index
 
 

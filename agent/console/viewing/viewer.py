@@ -22,10 +22,10 @@ from agent.console.viewing.differences import Difference, difference
 from agent.console.viewing.shapes import Shape
 from agent.console.viewing.slices import MR_WHITE, PLANES, Slices, picture
 from agent.console.viewing.stored_scan import StoredScan
-from agent.dicom.drawings import MODALITIES
-from agent.dicom.own_set import OwnSet
-from agent.dicom.spacing import Lattice
-from agent.dicom.volumes import load_volume
+from agent.dicom.images.uneven_spacing import Lattice
+from agent.dicom.images.volumes import load_volume
+from agent.dicom.structures.structure_set import MODALITIES
+from agent.dicom.write.read_back import OwnSet
 from agent.inputs.search_box import SEARCH_BOX, mask_of_boxes
 from agent.inputs.supplies import layout_of
 from agent.jobs.task import REPORT, Report

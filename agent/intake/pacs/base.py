@@ -21,7 +21,7 @@ from agent.archive.store import Archive, route_again
 from agent.archive.tables import Patient, Series, Shortfall
 from agent.config.schema import Config
 from agent.dicom.files import text
-from agent.dicom.result_header import item
+from agent.dicom.write.header import item
 from agent.dimse.uids import ONE_UID
 from agent.intake.receiving import Visit
 from pipelines.contract import InputError

@@ -11,7 +11,7 @@ from pynetdicom.association import Association
 from agent.archive.store import Archive
 from agent.config.schema import Config
 from agent.dicom.files import syntaxes_for
-from agent.dicom.result_header import item
+from agent.dicom.write.header import item
 from agent.dimse.scu import Caller, UnreachableError, contexts_for
 from agent.intake.pacs.base import MOST_MATCHES, RETRIEVE_SECONDS, TOO_MANY, Entry, Pacs
 from agent.intake.receiving import Visit

@@ -15,7 +15,7 @@ from agent.archive.store import Archive
 from agent.archive.tables import Fetch, Series, Shortfall
 from agent.common.clock import CLOCK
 from agent.config.schema import Config
-from agent.dicom.drawings import MODALITIES
+from agent.dicom.structures.structure_set import MODALITIES
 from agent.dimse.scu import UnreachableError
 from agent.intake.pacs.base import Entry, Pacs
 from agent.intake.pacs.sources import pacs_named

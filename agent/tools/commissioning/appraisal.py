@@ -13,9 +13,9 @@ from sqlalchemy import select
 from agent.archive.report_records import MISSED, CaseFigures, Omission, Score
 from agent.archive.states import JobState, Ruling, Status
 from agent.archive.tables import Instance, Job, Review
-from agent.dicom.drawings import MODALITIES, Drawing
 from agent.dicom.files import items, text
-from agent.dicom.rois import Roi
+from agent.dicom.structures.rois import Roi
+from agent.dicom.structures.structure_set import MODALITIES, Drawing
 from agent.reports.agreement import SCORES, dose_differences
 from agent.reports.dose_figures import is_turned_down
 from agent.reports.series import gist_of_series

@@ -17,9 +17,9 @@ from agent.archive.shortfalls import REST
 from agent.archive.states import Status
 from agent.archive.store import Archive, namesakes
 from agent.archive.tables import Instance, Patient, Review, Series, Shortfall
-from agent.dicom.drawings import MODALITIES, Drawing
+from agent.dicom.dose.rtdose import DOSE, PLAN
 from agent.dicom.files import text
-from agent.dicom.rtdose import DOSE, PLAN
+from agent.dicom.structures.structure_set import MODALITIES, Drawing
 from agent.intake.survey import Survey
 from pipelines.contract import InputError
 

@@ -18,7 +18,7 @@ from agent.archive.report_records import CaseFigures, Omission, Score
 from agent.archive.states import Ruling
 from agent.archive.store import Archive, namesakes
 from agent.config.schema import Config
-from agent.dicom.volumes import load_volume
+from agent.dicom.images.volumes import load_volume
 from agent.intake.survey import Survey
 from agent.reports.commissioning import WORST
 from agent.routing.marks import digest

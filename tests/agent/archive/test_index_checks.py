@@ -7,7 +7,7 @@ import pytest
 from agent.archive.filing import Filed
 from agent.archive.index_checks import FILES_LOST, INDEX
 from agent.common.disk import write_file
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.tools.checkup import check_archive
 from agent.upkeep import erasure
 from tests.support.scans import as_bytes, series

@@ -11,7 +11,7 @@ from sqlalchemy.exc import OperationalError
 from agent.archive.tables import Instance
 from agent.delivery.outbox import Outbox
 from agent.demo.tps import reviewed
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.jobs.workflow import perform
 from agent.routing.router import Router
 from pipelines.contract import InputError

@@ -10,7 +10,7 @@ from agent.archive import audit
 from agent.archive.database import open_postgresql, open_sqlite
 from agent.archive.store import INDEX, Archive
 from agent.archive.tables import Job, Series, Standing
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from pipelines.contract import Finding, InputError, Outcome
 from tests.support.damage import copy_as_of
 from tests.support.scans import series, toy_image

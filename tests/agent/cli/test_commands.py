@@ -10,7 +10,7 @@ from filelock import FileLock
 from pydicom import dcmread
 
 from agent.config.loading import load_config
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from pipelines.tubarial import TUBARIALS
 from tests.support import validation_errors
 from tests.support.scans import series, toy_image

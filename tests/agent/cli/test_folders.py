@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from tests.support.scans import clinicians, layout_of, save, series, toy_image, values
 
 

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from agent.archive.model_store import Shelf
 from agent.config.plugins import load_pipeline
 from agent.demo.phantoms import head_ct
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.inputs.models import choose_models
 from agent.training.folder_cases import read_case
 from pipelines.contract import InputError

@@ -7,7 +7,7 @@ from agent.archive.model_store import Shelf
 from agent.archive.probation import was_scored_here
 from agent.demo.phantoms import head_ct
 from agent.demo.tps import draw_structures, reviewed
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from pipelines.contract import Scan
 from pipelines.ct import run
 from pipelines.ct.settings import STRUCTURES

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from agent.config.loading import load_config
 from agent.config.rules import FACTS
 from agent.config.schema import ConfigError
-from agent.dicom.drawings import Drawing
-from agent.dicom.synthetic import new_study
+from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.write.synthetic import new_study
 from pipelines.contract import InputError
 from tests.support.scans import (
     as_bytes,

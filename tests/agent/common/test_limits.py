@@ -11,8 +11,9 @@ from pydicom.encaps import encapsulate
 
 from agent.demo.scanner import transmit
 from agent.demo.tour import CONTOURD
-from agent.dicom import rois, stacks
 from agent.dicom.files import read
+from agent.dicom.images import stacks
+from agent.dicom.structures import rois
 from agent.dimse.scu import Caller, Fate, UnreachableError, contexts_for
 from agent.intake.listener import Listener
 from pipelines.contract import InputError

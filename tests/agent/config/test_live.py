@@ -2,7 +2,7 @@ import pytest
 
 from agent.config.live import LiveConfig
 from agent.demo.scanner import transmit
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from tests.support import wait_until
 from tests.support.running import address, get, metrics, running
 from tests.support.scans import series

@@ -1,6 +1,6 @@
 import pytest
 
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from tests.support.console import CHEAP_HASHER, Person, add_users, serving_console
 from tests.support.scans import series, toy_image
 

@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 from agent.console import access
 from agent.demo.scanner import transmit
 from agent.demo.tps import reviewed
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from tests.support import program, wait_until
 from tests.support.console import CHEAP_HASHER, PASSWORD, add_users, serving_console
 from tests.support.running import address, running

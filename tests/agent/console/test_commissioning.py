@@ -4,7 +4,7 @@ import sys
 from agent.archive.commissionings import Case, Report, keep
 from agent.archive.report_records import CaseFigures, Method, Score
 from agent.demo.tps import draw_structures
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.reports.commissioning_files import FILES
 from tests.support import wait_until
 from tests.support.console import PASSWORD, Person

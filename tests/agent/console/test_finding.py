@@ -6,7 +6,7 @@ from sqlalchemy import insert, select
 
 from agent.archive import audit
 from agent.archive.tables import Job, Series
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from tests.support.cohorts import pull
 from tests.support.console import Person, add_users, serving_console
 from tests.support.dynamics import flat, time_points

@@ -9,7 +9,7 @@ from PIL import Image
 
 from agent.demo.psma import pet_slices
 from agent.demo.tps import reviewed
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from tests.support.console import Person, add_users, serving_console
 from tests.support.scans import series, toy_image
 from tests.support.visits import baseline, t2

@@ -4,9 +4,9 @@ from pydicom import uid
 
 from agent.delivery.folders import MARK
 from agent.demo.tps import RESULTS, PlanningSystem
-from agent.dicom.drawings import Drawing
 from agent.dicom.files import read_header
-from agent.dicom.stacks import lay_out
+from agent.dicom.images.stacks import lay_out
+from agent.dicom.structures.structure_set import Drawing
 from pipelines.imaging.geometry import centroid, volume_cm3
 from tests.support import validation_errors
 from tests.support.scans import series

@@ -6,7 +6,7 @@ from pydicom import uid
 from agent.config.web import Endpoint
 from agent.delivery.web import WebChannel
 from agent.dicom.files import read
-from agent.dicom.result_header import item
+from agent.dicom.write.header import item
 from agent.dicomweb.outcomes import XML, model
 from agent.dimse.scu import Fate
 from tests.support.ports import free_port

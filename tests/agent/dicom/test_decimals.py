@@ -5,8 +5,8 @@ from pydicom import dcmread
 from agent.demo.psma import pet_slices
 from agent.dicom.compare import Pixels, compare_pixels, contradicts
 from agent.dicom.files import read, read_header
-from agent.dicom.synthetic import new_study
-from agent.dicom.volumes import load_volume
+from agent.dicom.images.volumes import load_volume
+from agent.dicom.write.synthetic import new_study
 from agent.inputs.facts import derive_facts, facts_of
 from pipelines.contract import InputError
 from tests.support import validation_errors

@@ -3,9 +3,9 @@ import pytest
 import SimpleITK as sitk
 from pydicom import dcmread, uid
 
-from agent.dicom.drawings import Drawing
 from agent.dicom.files import files_under, is_dicom, read_header
-from agent.dicom.stacks import lay_out
+from agent.dicom.images.stacks import lay_out
+from agent.dicom.structures.structure_set import Drawing
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import centroid, upright, volume_cm3
 from tests.support import real_data

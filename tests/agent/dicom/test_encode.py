@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from pydicom import dcmread, uid
 from scipy.spatial.transform import Rotation
 
-from agent.dicom.drawings import Drawing
-from agent.dicom.encode import encode
 from agent.dicom.files import read_header
-from agent.dicom.result_header import Origin, item
-from agent.dicom.stacks import lay_out
-from agent.dicom.synthetic import new_study
+from agent.dicom.images.stacks import lay_out
+from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.write.encode import encode
+from agent.dicom.write.header import Origin, item
+from agent.dicom.write.synthetic import new_study
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import upright
 from tests.support import validation_errors

@@ -5,10 +5,10 @@ import pytest
 
 from agent.demo.psma import pet_slices
 from agent.dicom.files import by_series, read_header, why_unfileable
-from agent.dicom.stacks import lay_out
-from agent.dicom.synthetic import new_study
-from agent.dicom.timeseries import assemble, same_run
-from agent.dicom.volumes import load_volume, load_volumes
+from agent.dicom.images.stacks import lay_out
+from agent.dicom.images.time_series import assemble, same_run
+from agent.dicom.images.volumes import load_volume, load_volumes
+from agent.dicom.write.synthetic import new_study
 from agent.inputs.facts import derive_facts, facts_of, shows_uptake
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import upright

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from skimage.measure import grid_points_in_poly
 
-from agent.dicom.outlines import fill, trace
+from agent.dicom.polygons import fill, trace
 
 planes = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=14), fill=st.nothing()).filter(
     np.any

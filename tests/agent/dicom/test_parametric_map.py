@@ -4,9 +4,9 @@ import pydicom
 import pytest
 import SimpleITK as sitk
 
-from agent.dicom.parametric_map import encode_map
-from agent.dicom.result_header import Origin
-from agent.dicom.volumes import load_volume
+from agent.dicom.images.volumes import load_volume
+from agent.dicom.write.header import Origin
+from agent.dicom.write.parametric_map import encode_map
 from pipelines.conformance import BreachError, map_of
 from pipelines.contract import Map
 from pipelines.imaging.geometry import on_grid, to_index

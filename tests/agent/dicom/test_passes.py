@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydicom import uid
 
-from agent.dicom.stacks import lay_out
-from agent.dicom.synthetic import new_study
-from agent.dicom.volumes import load_volume
+from agent.dicom.images.stacks import lay_out
+from agent.dicom.images.volumes import load_volume
+from agent.dicom.write.synthetic import new_study
 from pipelines.imaging.geometry import upright
 from tests.support.scans import (
     enhanced,

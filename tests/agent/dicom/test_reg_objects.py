@@ -7,8 +7,8 @@ from scipy.spatial.transform import Rotation
 
 from agent.dicom import reg
 from agent.dicom.files import read_header
-from agent.dicom.reg_objects import encode_registration
-from agent.dicom.result_header import Origin, item
+from agent.dicom.write.header import Origin, item
+from agent.dicom.write.reg import encode_registration
 from pipelines.contract import Scan
 from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import transform

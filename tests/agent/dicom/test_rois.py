@@ -10,10 +10,10 @@ from pydicom.dataelem import RawDataElement
 from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_sequence
 
-from agent.dicom.drawings import Drawing
-from agent.dicom.glands import Glands
-from agent.dicom.result_header import item
-from agent.dicom.rois import points_of
+from agent.dicom.structures.baseline_glands import Glands
+from agent.dicom.structures.rois import points_of
+from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.write.header import item
 from agent.tools.scoring import own_grid
 from pipelines.imaging.geometry import upright, volume_cm3
 from tests.support.fuzz import fuzz

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from pydicom import dcmread
 
-from agent.dicom.drawings import Drawing
-from agent.dicom.volumes import load_volume, onto
+from agent.dicom.images.volumes import load_volume, onto
+from agent.dicom.structures.structure_set import Drawing
 from pipelines.imaging.geometry import volume_cm3
 from tests.support import validation_errors
 from tests.support.scans import encoded, enhanced, item, layout_of, toy_image, unevenly, values

@@ -5,8 +5,8 @@ from pydicom import uid
 from scipy.spatial.transform import Rotation
 
 from agent.dicom.files import files_under, is_dicom, read_header
-from agent.dicom.stacks import lay_out
-from agent.dicom.volumes import load_volume, onto
+from agent.dicom.images.stacks import lay_out
+from agent.dicom.images.volumes import load_volume, onto
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import centroid, volume_cm3
 from tests.support import call, real_data

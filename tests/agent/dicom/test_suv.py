@@ -3,8 +3,8 @@ import pytest
 from pydicom import dcmread, uid
 
 from agent.demo.psma import pet_slices
-from agent.dicom.synthetic import new_study
-from agent.dicom.volumes import load_volume
+from agent.dicom.images.volumes import load_volume
+from agent.dicom.write.synthetic import new_study
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import upright
 from tests.support import DATA, real_data

@@ -3,9 +3,9 @@ import random
 import pytest
 
 from agent.dicom.files import by_series, files_under, is_dicom, read_header
-from agent.dicom.stacks import lay_out
-from agent.dicom.timeseries import assemble
-from agent.dicom.volumes import load_volumes
+from agent.dicom.images.stacks import lay_out
+from agent.dicom.images.time_series import assemble
+from agent.dicom.images.volumes import load_volumes
 from pipelines.contract import InputError
 from tests.support import real_data
 from tests.support.dynamics import SECONDS, as_enhanced, clock, flat, time_points

@@ -3,7 +3,7 @@ import pytest
 import SimpleITK as sitk
 from pydicom import uid
 
-from agent.dicom.volumes import crop_onto, load_volume, onto
+from agent.dicom.images.volumes import crop_onto, load_volume, onto
 from pipelines.imaging.geometry import cropped, on_grid, touches_edge, widened
 from tests.support.scans import layout_of, series, unevenly, values
 

@@ -19,7 +19,7 @@ from pynetdicom.sop_class import Verification
 from agent.delivery import confirming
 from agent.demo.scanner import transmit
 from agent.dicom.files import read
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.dimse import workarounds
 from agent.dimse.scu import Caller, Fate, UnreachableError, contexts_for, send
 from agent.intake.commitment.reporting import Reporter

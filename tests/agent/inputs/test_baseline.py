@@ -7,7 +7,7 @@ import pytest
 from pydicom import uid
 
 from agent.dicom.files import read
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from tests.support import validation_errors
 from tests.support.scans import (
     encoded,

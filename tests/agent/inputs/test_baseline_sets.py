@@ -5,8 +5,8 @@ import copy
 import pytest
 from pydicom import uid
 
-from agent.dicom.result_header import item
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.header import item
+from agent.dicom.write.synthetic import new_study
 from tests.support.scans import toy_image
 from tests.support.visits import drawn, t2
 

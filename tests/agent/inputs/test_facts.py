@@ -5,8 +5,8 @@ import pytest
 
 from agent.dicom.files import Header
 from agent.dicom.frames import Frame
-from agent.dicom.result_header import item
-from agent.dicom.stacks import Layout
+from agent.dicom.images.stacks import Layout
+from agent.dicom.write.header import item
 from agent.inputs.facts import derive_facts
 
 

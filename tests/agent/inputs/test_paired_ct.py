@@ -4,7 +4,7 @@ import pytest
 from pydicom.uid import generate_uid
 
 from agent.demo.psma import pet_slices
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.training.archive_cases import released_labels
 from pipelines.contract import InputError
 from tests.support.scans import save, series, toy_image

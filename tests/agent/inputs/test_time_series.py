@@ -7,7 +7,7 @@ import SimpleITK as sitk
 
 from agent.demo.dce import dce_study
 from agent.demo.tps import draw_structures
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from tests.support import validation_errors
 from tests.support.clocks import Clocks
 from tests.support.dynamics import SECONDS, T1, as_enhanced, clock, flat, time_points

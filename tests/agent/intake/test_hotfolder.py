@@ -9,7 +9,7 @@ from pydicom import uid
 from sqlalchemy.exc import OperationalError
 
 from agent.archive.filing import index
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.intake.hotfolder import HotFolder
 from agent.routing.settling import unrouted_series
 from tests.support import wait_until

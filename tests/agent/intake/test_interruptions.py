@@ -4,7 +4,7 @@ import pytest
 
 from agent.archive.filing import Sender, store
 from agent.archive.receipts import close_receipts
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.routing.settling import unrouted_series
 from tests.support.clocks import Clocks
 from tests.support.dynamics import flat, time_points

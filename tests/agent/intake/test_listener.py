@@ -10,7 +10,7 @@ from pynetdicom.sop_class import Verification
 
 from agent.demo.scanner import transmit
 from agent.dicom.files import pixels_of, read
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.dimse.scu import Caller, Fate, contexts_for, send
 from agent.intake.listener import Listener
 from agent.routing.settling import unrouted_series

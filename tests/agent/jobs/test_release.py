@@ -12,7 +12,7 @@ from agent.archive.states import JobState
 from agent.archive.tables import Job
 from agent.demo.tps import PlanningSystem
 from agent.dicom.files import read
-from agent.dicom.remarks import fitted
+from agent.dicom.write.findings_text import fitted
 from agent.jobs.actions import Actions
 from agent.jobs.task import compute
 from agent.jobs.workflow import perform

@@ -9,7 +9,7 @@ from sqlalchemy.exc import DBAPIError
 
 from agent.demo.scanner import transmit
 from agent.demo.tps import PlanningSystem
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from tests.support import wait_until
 from tests.support.running import address, helping, is_alive, log_of, running, workers
 from tests.support.scans import series, toy_image

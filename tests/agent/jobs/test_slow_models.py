@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from agent.config.live import LiveConfig
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.jobs import dispatcher, worker
 from agent.jobs.workflow import perform
 from tests.support import wait_until

@@ -1,7 +1,7 @@
 import pytest
 import toy
 
-from agent.dicom.drawings import Drawing
+from agent.dicom.structures.structure_set import Drawing
 from agent.jobs.task import compute
 from agent.jobs.workflow import perform
 from pipelines.contract import InputError

@@ -21,7 +21,7 @@ from agent.archive import audit
 from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry, Bookmark, Series
 from agent.config.schema import ConfigError
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.monitoring import atna, syslog
 from agent.tools.hospital_checks import hospital_checks
 from agent.upkeep.backup_folder import copy_rows

@@ -13,7 +13,7 @@ import toy
 from agent.common.loops import Loops
 from agent.config.live import LiveConfig
 from agent.demo.scanner import transmit
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.intake.listener import Listener
 from agent.monitoring.health import Health
 from agent.monitoring.metrics import Metrics

@@ -8,7 +8,7 @@ import toy
 
 from agent.demo.doses import rtdose, rtplan, study_of
 from agent.demo.tps import draw_structures, reviewed
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.reports.agreement import agreement_by_month, dice_by_month, recent_and_usual_dice
 from agent.reports.comparison import score
 from tests.support.doses import field, take

@@ -1,4 +1,4 @@
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.reports.roi_names import anonymous, words_that_name
 from tests.support.scans import series
 

@@ -6,7 +6,7 @@ from datetime import date
 import pytest
 from pydicom import uid
 
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.reports.agreement import dose_differences
 from agent.reports.cohort import cohort
 from tests.support.doses import dose_on, take

@@ -2,7 +2,7 @@
 
 from datetime import date
 
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.reports.cohort import visits_of
 from agent.reports.trend import Point, chart, notes_on, points_of
 from tests.support.scans import toy_image

@@ -5,8 +5,8 @@ import pytest
 
 from agent.common.structure_names import standard_name
 from agent.config.structure_set import Template
-from agent.dicom.carried import sign_of_a_part
-from agent.dicom.rois import Roi
+from agent.dicom.structures.propagated_rois import sign_of_a_part
+from agent.dicom.structures.rois import Roi
 from agent.results.assembly import assemble
 from pipelines.contract import Code, Result, Structure
 from pipelines.imaging.geometry import cropped, on_grid, upright, volume_cm3

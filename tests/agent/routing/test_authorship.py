@@ -8,8 +8,8 @@ from agent.archive import baselines
 from agent.archive.store import route_again
 from agent.archive.tables import Atlas, Job, Series
 from agent.demo.tps import draw_structures, reviewed
-from agent.dicom.drawings import Drawing
 from agent.dicom.files import read
+from agent.dicom.structures.structure_set import Drawing
 from agent.reports.baselines import list_atlas
 from agent.training.archive_cases import reviewed_scans
 from agent.training.folder_cases import read_case

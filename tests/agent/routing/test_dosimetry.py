@@ -13,7 +13,7 @@ from agent.config.live import LiveConfig
 from agent.config.schema import Retention
 from agent.demo.doses import rtdose, rtplan, study_of
 from agent.demo.tps import reviewed
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.routing import dose_process
 from agent.upkeep.retention import apply_retention
 from tests.support.damage import copy_as_of

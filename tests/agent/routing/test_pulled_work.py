@@ -9,7 +9,7 @@ from agent.archive import audit
 from agent.archive.orders import Order, open_job
 from agent.archive.tables import Delivery, Fetch, Job, Review
 from agent.config.live import LiveConfig
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.intake.pacs.priors import Priors
 from agent.jobs import dispatcher
 from agent.monitoring.status import state_of

@@ -5,7 +5,7 @@ import pytest
 
 from agent.config.schema import Retention
 from agent.demo.tps import draw_structures, reviewed
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.reports.agreement import agreement_by_month, recent_and_usual_dice
 from agent.training.archive_cases import reviewed_scans
 from agent.upkeep.retention import apply_retention

@@ -3,7 +3,7 @@ import multiprocessing
 import toy
 
 from agent.dicom.files import read
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.tools import crew
 from agent.tools.batch import open_batch
 from tests.support.scans import save, series, toy_image

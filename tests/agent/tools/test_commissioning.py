@@ -10,7 +10,7 @@ from agent.archive.report_records import Omission
 from agent.archive.tables import ReportCase, ReportPicture
 from agent.config.schema import Retention
 from agent.demo.tps import draw_structures, reviewed
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.training.roll import with_frames
 from agent.upkeep.retention import apply_retention
 from pipelines.models import CARD, Model, roll_of

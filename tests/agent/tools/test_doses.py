@@ -12,10 +12,10 @@ from pydicom.data import get_testdata_file
 from scipy.spatial.transform import Rotation
 
 from agent.demo.doses import rtdose, rtplan
-from agent.dicom.courses import assemble
+from agent.dicom.dose.summation import assemble
 from agent.dicom.files import read, read_header
-from agent.dicom.result_header import item
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.header import item
+from agent.dicom.write.synthetic import new_study
 from agent.reports.dose_figures import USUAL, Metric
 from agent.tools.doses import Dosing
 from tests.support.doses import LEFT_GY, ball, circle, field, outlined

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from tests.support.scans import clinicians, encoded, layout_of, save, series, toy_image, values
 
 GLAND = values(toy_image()) == 700

@@ -11,7 +11,7 @@ from agent.archive.index_checks import FOLDERS, INDEX
 from agent.archive.tables import Instance
 from agent.demo.scanner import transmit
 from agent.demo.tps import PlanningSystem
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.tools.checkup import check_archive
 from agent.upkeep.backup_folder import copy_if_sound
 from pipelines.models import checksum

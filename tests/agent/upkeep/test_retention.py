@@ -10,7 +10,7 @@ from agent.archive.tables import Series
 from agent.config.schema import Retention
 from agent.demo.psma import pet_slices
 from agent.demo.tps import PlanningSystem
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.upkeep.retention import apply_retention, expired
 from tests.support.plans import ct, inheriting, planned, registration, said_of, tumour
 from tests.support.scans import series, toy_image

@@ -6,7 +6,7 @@ import pytest
 from agent.config.schema import Retention
 from agent.demo.psma import pet_slices
 from agent.demo.tps import reviewed
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.training.archive_cases import released_labels, reviewed_scans
 from agent.upkeep.retention import apply_retention
 from pipelines.contract import InputError

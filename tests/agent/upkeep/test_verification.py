@@ -7,7 +7,7 @@ import pytest
 
 from agent.archive.filing import Sender
 from agent.config.schema import Limits
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.intake.receiving import Visit
 from agent.upkeep import verification
 from agent.upkeep.erasure import erase

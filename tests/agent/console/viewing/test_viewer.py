@@ -19,7 +19,7 @@ from agent.archive.tables import Job
 from agent.console.viewing import reformats
 from agent.console.viewing.viewer import Viewer
 from agent.demo.tps import draw_structures, reviewed
-from agent.dicom.outlines import fill
+from agent.dicom.polygons import fill
 from agent.inputs.search_box import SEARCH_BOX
 from agent.jobs import task
 from pipelines.contract import Registration

@@ -9,7 +9,7 @@ from agent.archive import pulls
 from agent.cli import pull as command
 from agent.config.schema import Peer, Retention
 from agent.demo.scanner import transmit
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.dimse.scu import UnreachableError
 from agent.intake.cohorts.pulling import Puller
 from agent.intake.listener import Listener

@@ -10,8 +10,8 @@ from agent.archive.tables import Shortfall
 from agent.config.schema import Peer
 from agent.demo.scanner import transmit
 from agent.demo.tps import draw_structures
-from agent.dicom.result_header import item
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.header import item
+from agent.dicom.write.synthetic import new_study
 from agent.intake.listener import Listener
 from agent.intake.pacs.dimse import CLASSES, FIND, GET
 from agent.intake.pacs.priors import Priors

@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import select
 
 from agent.archive.tables import Instance, Shortfall
-from agent.dicom.synthetic import new_study
+from agent.dicom.write.synthetic import new_study
 from agent.dicomweb.multipart import pack
 from agent.dicomweb.outcomes import model
 from agent.dimse.scu import UnreachableError

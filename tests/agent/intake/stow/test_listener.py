@@ -17,7 +17,7 @@ from sqlalchemy import select
 from agent.archive.tables import Instance, Shortfall
 from agent.config.schema import ConfigError
 from agent.demo.scanner import transmit
-from agent.dicom.result_header import item
+from agent.dicom.write.header import item
 from agent.dicomweb.multipart import Unpacker, pack
 from agent.dicomweb.outcomes import XML
 from agent.dimse.scu import Caller, UnreachableError, contexts_for

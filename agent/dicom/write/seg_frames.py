@@ -13,11 +13,11 @@ from pydicom.sr.coding import Code
 from pydicom.valuerep import format_number_as_ds
 
 from agent.dicom.frames import Frame, plane_of
-from agent.dicom.packing import packed, sequence
-from agent.dicom.result_header import reference
-from agent.dicom.spacing import borders_of
-from agent.dicom.split_series import heights
-from agent.dicom.stacks import Section, Stack
+from agent.dicom.images.split_series import heights
+from agent.dicom.images.stacks import Section, Stack
+from agent.dicom.images.uneven_spacing import borders_of
+from agent.dicom.write.header import reference
+from agent.dicom.write.raw_elements import packed, sequence
 
 
 def packed_code(code: Code) -> bytes:

@@ -16,9 +16,9 @@ from pydicom import Dataset
 from agent.common.limits import LONGEST_LABEL
 from agent.common.structure_names import Colour, is_one_piece, split_side
 from agent.common.structure_roles import TARGETS, role_of
-from agent.dicom.drawings import Drawing, reading
 from agent.dicom.files import items, parts, text
-from agent.dicom.rois import Roi
+from agent.dicom.structures.rois import Roi
+from agent.dicom.structures.structure_set import Drawing, reading
 from pipelines.imaging.geometry import cropped, voxels
 
 LEAST_BESIDE_A_GAP = 0.05  # of the volume, on either side. Less is a stray contour

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from pydicom import Dataset
 
-from agent.dicom.acquisition_time import CLOCKS, DAY_SECONDS, stamp, time_of_day
 from agent.dicom.decimals import UnreadableError
 from agent.dicom.files import Header
 from agent.dicom.frames import Frame, parsing
+from agent.dicom.images.acquisition_time import CLOCKS, DAY_SECONDS, stamp, time_of_day
 from pipelines.contract import InputError
 
 PHILIPS_TO_SUV, PHILIPS_TO_ACTIVITY, GE_SCAN_START = 0x70531000, 0x70531009, 0x0009100D

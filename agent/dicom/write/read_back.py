@@ -13,7 +13,7 @@ import numpy as np
 from pydicom.charset import default_encoding
 
 from agent.dicom.files import read
-from agent.dicom.packing import entry_of
+from agent.dicom.write.raw_elements import entry_of
 from pipelines.imaging.geometry import Floats
 
 HEAD = struct.Struct("<HHI")

@@ -9,10 +9,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from agent.dicom.acquisition_time import CLOCKS
 from agent.dicom.files import pixels_of, read
 from agent.dicom.frames import Frame
-from agent.dicom.split_series import (
+from agent.dicom.images.acquisition_time import CLOCKS
+from agent.dicom.images.split_series import (
     ORDERS,
     SAME_PLACE_MM,
     Slices,

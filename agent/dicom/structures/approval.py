@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from agent.dicom.drawings import Drawing
-from agent.dicom.rois import Roi
+from agent.dicom.structures.rois import Roi
+from agent.dicom.structures.structure_set import Drawing
 
 SAME_MM = 0.1
 

@@ -23,12 +23,12 @@ from agent.common.structure_names import (
     squash,
     standard_name,
 )
-from agent.dicom import rasters
 from agent.dicom.files import Header, items, parts, pixels_of, text
 from agent.dicom.frames import Frame, frames_of
-from agent.dicom.outlines import REPEAT_MM
-from agent.dicom.rasters import Gaps, Raster, Slab
-from agent.dicom.spacing import Lattice, as_if_even, in_slabs
+from agent.dicom.images.uneven_spacing import Lattice, as_if_even, in_slabs
+from agent.dicom.polygons import REPEAT_MM
+from agent.dicom.structures import rasterise
+from agent.dicom.structures.rasterise import Gaps, Raster, Slab
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import Floats, cropped, overlap, to_index
 
@@ -102,8 +102,8 @@ class Roi:
 
     def fill(self, grid: sitk.Image, gaps: Gaps) -> Raster:
         if self.slabs:
-            return rasters.from_slabs(self.slabs, grid, gaps)
-        return rasters.from_outlines(self.outlines, grid, gaps)
+            return rasterise.from_slabs(self.slabs, grid, gaps)
+        return rasterise.from_outlines(self.outlines, grid, gaps)
 
     def on_slices_of(
         self, grid: sitk.Image
@@ -112,7 +112,7 @@ class Roi:
         if not Lattice.of(grid):
             return None
         moved, even, back = as_if_even(self.planes, grid)
-        if rasters.on_slices([to_index(even, each) for each in moved], even) is None:
+        if rasterise.on_slices([to_index(even, each) for each in moved], even) is None:
             return None
         if not self.slabs:
             return replace(self, outlines=moved), even, back

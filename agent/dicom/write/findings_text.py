@@ -5,7 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Iterable
 
-from agent.dicom.result_header import Origin, Region
+from agent.dicom.write.header import Origin, Region
 from pipelines.contract import Code, Finding, Outcome
 
 SHORT_TEXT, LONG_TEXT = 1024, 10_240

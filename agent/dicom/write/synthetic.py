@@ -10,7 +10,7 @@ import numpy as np
 import SimpleITK as sitk
 from pydicom import Dataset, FileMetaDataset, uid
 
-from agent.dicom.result_header import item
+from agent.dicom.write.header import item
 
 CLASSES = {
     "CT": uid.CTImageStorage,

@@ -14,11 +14,11 @@ from agent import NOTICE
 from agent.common.limits import LONGEST_LABEL
 from agent.dicom.files import text
 from agent.dicom.frames import plane_of
-from agent.dicom.outlines import trace
-from agent.dicom.packing import packed, sequence
-from agent.dicom.remarks import SHORT_TEXT, fitted, remarks_on
-from agent.dicom.result_header import Origin, Region, item, new_object, reference, tidy
-from agent.dicom.stacks import Stack
+from agent.dicom.images.stacks import Stack
+from agent.dicom.polygons import trace
+from agent.dicom.write.findings_text import SHORT_TEXT, fitted, remarks_on
+from agent.dicom.write.header import Origin, Region, item, new_object, reference, tidy
+from agent.dicom.write.raw_elements import packed, sequence
 
 SERIES_NUMBER = 9001
 STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"

@@ -8,11 +8,11 @@ import SimpleITK as sitk
 from highdicom.pm import ParametricMap, RealWorldValueMapping
 from pydicom.sr.coding import Code
 
-from agent.dicom.encode import as_file
-from agent.dicom.reg_objects import images_of, series_item
-from agent.dicom.result_header import Origin, new_object
-from agent.dicom.seg import source_for
-from agent.dicom.stacks import Stack
+from agent.dicom.images.stacks import Stack
+from agent.dicom.write.encode import as_file
+from agent.dicom.write.header import Origin, new_object
+from agent.dicom.write.reg import images_of, series_item
+from agent.dicom.write.seg import source_for
 from pipelines.contract import Map
 from pipelines.imaging.geometry import index_to_patient
 

@@ -11,9 +11,9 @@ from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
 
 from agent import NAME
-from agent.dicom.remarks import LONG_TEXT, fitted, remarks_on
-from agent.dicom.result_header import Origin, Region, new_object, tidy
-from agent.dicom.stacks import Stack
+from agent.dicom.images.stacks import Stack
+from agent.dicom.write.findings_text import LONG_TEXT, fitted, remarks_on
+from agent.dicom.write.header import Origin, Region, new_object, tidy
 
 SERIES_NUMBER = 9003
 DEVICE_UID = generate_uid(entropy_srcs=[NAME])

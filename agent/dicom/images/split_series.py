@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agent.dicom.acquisition_time import CLOCKS, COUNTERS, POSITIONS, Key
 from agent.dicom.frames import Frame, plane_of
+from agent.dicom.images.acquisition_time import CLOCKS, COUNTERS, POSITIONS, Key
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import Floats, by_height
 

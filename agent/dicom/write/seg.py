@@ -14,10 +14,10 @@ from pydicom.sr.codedict import codes
 from pydicom.valuerep import format_number_as_ds
 
 from agent.dicom.frames import Frame, plane_of
-from agent.dicom.remarks import LONG_TEXT, SHORT_TEXT, fitted, remarks_on
-from agent.dicom.result_header import Origin, Region, item, new_object, reference, tidy
-from agent.dicom.seg_frames import set_frames
-from agent.dicom.stacks import Stack
+from agent.dicom.images.stacks import Stack
+from agent.dicom.write.findings_text import LONG_TEXT, SHORT_TEXT, fitted, remarks_on
+from agent.dicom.write.header import Origin, Region, item, new_object, reference, tidy
+from agent.dicom.write.seg_frames import set_frames
 
 SERIES_NUMBER = 9002
 

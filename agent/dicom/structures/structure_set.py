@@ -16,10 +16,10 @@ from pydicom import Dataset
 from agent import NAME
 from agent.common.structure_names import NO_ALIASES, Aliases, has_makers_mark
 from agent.dicom.files import Header, items, read_header, shows_broken_bytes, text
-from agent.dicom.rasters import on_slices
-from agent.dicom.rois import Link, Roi, is_signed, links_in, regions, segments
-from agent.dicom.spacing import as_if_even
-from agent.dicom.stacks import Layout, Stack, lay_out
+from agent.dicom.images.stacks import Layout, Stack, lay_out
+from agent.dicom.images.uneven_spacing import as_if_even
+from agent.dicom.structures.rasterise import on_slices
+from agent.dicom.structures.rois import Link, Roi, is_signed, links_in, regions, segments
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import to_index
 

@@ -14,9 +14,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from agent.common.limits import MOST_FRAMES, MOST_SLICES, MOST_VOXELS
 from agent.dicom.files import Header
 from agent.dicom.frames import Frame, Plane, frames_of, plane_of
-from agent.dicom.passes import MOST_PHASES, are_interleaved, joined, without_copies
-from agent.dicom.spacing import Lattice
-from agent.dicom.split_series import SAME_PLACE_MM, heights, split, where
+from agent.dicom.images.repeated_slices import MOST_PHASES, are_interleaved, joined, without_copies
+from agent.dicom.images.split_series import SAME_PLACE_MM, heights, split, where
+from agent.dicom.images.uneven_spacing import Lattice
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import Bools, Floats, corner_in, cropped, voxels
 

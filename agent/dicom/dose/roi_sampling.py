@@ -9,10 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from agent.common.structure_names import is_one_piece
-from agent.dicom.gaps import USUAL_STEP_MM, skips
-from agent.dicom.outlines import even_odd, without_repeats, without_retraces
-from agent.dicom.rasters import SAME_PLANE_MM, extent_of
-from agent.dicom.rois import FLAT_MM, Roi
+from agent.dicom.polygons import even_odd, without_repeats, without_retraces
+from agent.dicom.structures.rasterise import SAME_PLANE_MM, extent_of
+from agent.dicom.structures.rois import FLAT_MM, Roi
+from agent.dicom.structures.slice_interpolation import USUAL_STEP_MM, skips
 from pipelines.contract import InputError
 from pipelines.imaging.dose import Layer
 from pipelines.imaging.geometry import Bools, Floats, by_height

@@ -10,8 +10,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from agent.dicom.frames import Plane
-from agent.dicom.gaps import between
-from agent.dicom.outlines import fill, without_repeats
+from agent.dicom.polygons import fill, without_repeats
+from agent.dicom.structures.slice_interpolation import between
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import Bools, Floats, by_height, cuboid, on_grid, overlap, to_index
 

@@ -9,12 +9,12 @@ from pydicom import Dataset
 from pydicom.charset import convert_encodings, default_encoding
 
 from agent.dicom.files import Header, read, read_header, text
-from agent.dicom.inherited import inherit
-from agent.dicom.result_header import Origin, Region
-from agent.dicom.rtstruct import build_rtstruct
-from agent.dicom.seg import build_seg
-from agent.dicom.sr import build_report
-from agent.dicom.stacks import Stack
+from agent.dicom.images.stacks import Stack
+from agent.dicom.write.header import Origin, Region
+from agent.dicom.write.rtstruct import build_rtstruct
+from agent.dicom.write.seg import build_seg
+from agent.dicom.write.source_attributes import inherit
+from agent.dicom.write.sr import build_report
 from pipelines.contract import InputError
 
 LARGE = 16_384  # bytes: the pixels need not be copied to read a name

@@ -16,11 +16,11 @@ from pydicom.sr.coding import Code
 from pydicom.valuerep import format_number_as_ds
 
 from agent import NAME
-from agent.dicom.encode import as_file
 from agent.dicom.files import text
 from agent.dicom.frames import Frame
-from agent.dicom.result_header import Origin, item, new_object, reference, tidy
-from agent.dicom.stacks import Stack
+from agent.dicom.images.stacks import Stack
+from agent.dicom.write.encode import as_file
+from agent.dicom.write.header import Origin, item, new_object, reference, tidy
 from pipelines.contract import Registration
 from pipelines.imaging.geometry import Floats
 

@@ -16,9 +16,9 @@ from agent.dicom.decimals import UnreadableError
 from agent.dicom.decoder import AT_ONCE
 from agent.dicom.files import pixels_of, read
 from agent.dicom.frames import Frame
-from agent.dicom.spacing import crop_in_slabs, in_slabs
-from agent.dicom.stacks import Stack
-from agent.dicom.suv import to_suv
+from agent.dicom.images.stacks import Stack
+from agent.dicom.images.suv import to_suv
+from agent.dicom.images.uneven_spacing import crop_in_slabs, in_slabs
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import (
     Box,

@@ -9,9 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from pydicom import Dataset
 
-from agent.dicom.files import Header, text
-from agent.dicom.identity import Person
-from agent.dicom.rtdose import (
+from agent.dicom.dose.rtdose import (
     PARTS,
     PLAN,
     SAME_MM,
@@ -22,6 +20,8 @@ from agent.dicom.rtdose import (
     read_dose,
     read_plan,
 )
+from agent.dicom.files import Header, text
+from agent.dicom.patient_identity import Person
 from pipelines.contract import Code, InputError
 from pipelines.imaging.dose import Grid
 

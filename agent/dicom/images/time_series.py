@@ -11,11 +11,11 @@ from itertools import pairwise
 import numpy as np
 
 from agent.common.limits import MOST_VOXELS
-from agent.dicom.acquisition_time import CLOCKS, COUNTERS, POSITIONS, Key
 from agent.dicom.decimals import UnreadableError
 from agent.dicom.frames import Frame
-from agent.dicom.split_series import heights, where
-from agent.dicom.stacks import Layout, Stack
+from agent.dicom.images.acquisition_time import CLOCKS, COUNTERS, POSITIONS, Key
+from agent.dicom.images.split_series import heights, where
+from agent.dicom.images.stacks import Layout, Stack
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import Floats
 

@@ -16,9 +16,9 @@ from agent.common.structure_names import (
     standard_name,
     words_in,
 )
-from agent.dicom.drawings import Drawing
-from agent.dicom.rois import Roi
-from agent.dicom.stacks import Layout
+from agent.dicom.images.stacks import Layout
+from agent.dicom.structures.rois import Roi
+from agent.dicom.structures.structure_set import Drawing
 from pipelines.imaging.geometry import touches_edge, volume_cm3, voxels
 
 LEAST_SLICES = 3

@@ -1,0 +1,1 @@
+"""Sort a series' images into volumes and time series."""

@@ -1,0 +1,1 @@
+"""Write RTSTRUCT, SEG, SR, REG and Parametric Map objects."""
