@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from agent import VERSION
 from agent.archive import audit
-from agent.archive.index_checks import forget_loss, note_head, require_pair
+from agent.archive.startup_checks import forget_loss, note_head, require_pair
 from agent.archive.store import Archive
 from agent.common.loops import Loops
 from agent.config.live import LiveConfig

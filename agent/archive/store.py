@@ -13,8 +13,8 @@ from sqlalchemy import ColumnElement, Connection, Select, inspect, select, text,
 from sqlalchemy.orm import Session
 
 from agent.archive.database import open_postgresql, open_sqlite
-from agent.archive.index_checks import INDEX, require_openable, require_pair
 from agent.archive.integrity import DamageError, Stored
+from agent.archive.startup_checks import INDEX, require_openable, require_pair
 from agent.archive.states import Status
 from agent.archive.tables import Instance, Job, Patient, Series
 from pipelines.contract import InputError

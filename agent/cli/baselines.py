@@ -50,7 +50,7 @@ def list_baselines(
     as_json: AsJson = False,
 ) -> None:
     """List baselines, the newest first."""
-    from agent.archive.baselines import find_atlases
+    from agent.archive.clinical.baselines import find_atlases
     from agent.reports.baselines import list_atlas
     from agent.reports.search import matching
 
@@ -76,7 +76,7 @@ def show(
 ) -> None:
     """Show where a baseline came from, and its volumes."""
     from agent.archive import audit
-    from agent.archive.baselines import find_atlas
+    from agent.archive.clinical.baselines import find_atlas
     from agent.reports.baselines import list_atlas
 
     with open_archive(settings(config, context)).writing() as db:
@@ -109,7 +109,8 @@ def add(context: typer.Context, paths: Inputs, config: ConfigFile = None) -> Non
 @app.command()
 def choose(context: typer.Context, baseline: BaselineId, config: ConfigFile = None) -> None:
     """Use this baseline for its patient. Later scans are contoured again, as revisions."""
-    from agent.archive import audit, baselines
+    from agent.archive import audit
+    from agent.archive.clinical import baselines
 
     with open_archive(settings(config, context)).writing() as db:
         baselines.choose(db, baseline, audit.current_user())
@@ -119,7 +120,8 @@ def choose(context: typer.Context, baseline: BaselineId, config: ConfigFile = No
 @app.command()
 def retire(context: typer.Context, baseline: BaselineId, config: ConfigFile = None) -> None:
     """Stop using a baseline. `choose` brings it back."""
-    from agent.archive import audit, baselines
+    from agent.archive import audit
+    from agent.archive.clinical import baselines
 
     with open_archive(settings(config, context)).writing() as db:
         baselines.retire(db, baseline, audit.current_user())
@@ -157,7 +159,7 @@ def patient_trend(
     patient: str, issuer: str | None, plot: Path | None, config: Path | None, as_json: bool
 ) -> None:
     from agent.archive import audit
-    from agent.archive.baselines import baseline_in_use
+    from agent.archive.clinical.baselines import baseline_in_use
     from agent.reports import trend
 
     if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):

@@ -24,7 +24,7 @@ from pipelines.contract import InputError
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from agent.archive.exposure import Exposure
+    from agent.archive.tables.dvh_types import Exposure
     from agent.reports.dose_figures import Metric
     from agent.reports.doses import DoseRow
 

@@ -23,8 +23,8 @@ def note_shown(archive: Archive, command: str, patient_keys: Iterable[str]) -> N
     """People list most when the node is in trouble, so that must not stop them."""
     from sqlalchemy.exc import DBAPIError
 
+    from agent.archive.access_log import note_listed
     from agent.archive.audit import current_user
-    from agent.archive.sights import note_listed
 
     page = f"contourd {command}"
     try:

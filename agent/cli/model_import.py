@@ -57,7 +57,7 @@ def import_model(
 ) -> None:
     """Copy a model in. It is not used until it is activated."""
     from agent.archive import audit
-    from agent.archive.probation import enrol
+    from agent.archive.models.approval import enrol
     from agent.common.structure_names import standard_name
     from agent.tools.foreign_models import as_model, renamings
     from pipelines.imported.convert import Choices

@@ -25,7 +25,7 @@ from agent.cli.terminal import print_json, print_table, say
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
-    from agent.archive.model_store import Shelf
+    from agent.archive.models.store import Shelf
     from agent.archive.store import Archive
     from pipelines.models import Model
 
@@ -35,7 +35,7 @@ ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A name, or a mo
 
 def open_shelf(config: Path | None, context: typer.Context) -> Shelf:
     """The bundled models can be looked at before there are any settings."""
-    from agent.archive.model_store import Shelf
+    from agent.archive.models.store import Shelf
 
     site = settings_if_any(config, context)
     return Shelf(site.data_dir if site else None)
@@ -51,7 +51,7 @@ def models(context: typer.Context, config: ConfigFile = None, as_json: AsJson = 
 @app.command("list")
 def list_models(context: typer.Context, config: ConfigFile = None, as_json: AsJson = False) -> None:
     """List the bundled models and the site's own."""
-    from agent.archive.probation import on_probation_at
+    from agent.archive.models.approval import on_probation_at
 
     shelf = open_shelf(config, context)
     untried = on_probation_at(settings(config, context)) if shelf.folder else []
@@ -106,7 +106,7 @@ def print_card(model: Model) -> None:
 
 @contextmanager
 def changing(config: Path | None, context: typer.Context) -> Iterator[tuple[Shelf, Archive]]:
-    from agent.archive.model_store import Shelf
+    from agent.archive.models.store import Shelf
 
     with create_archive(settings(config, context)) as archive:
         yield Shelf(archive.folder), archive
@@ -121,7 +121,7 @@ def note_probation(model: Model) -> None:
 def activate(context: typer.Context, name: ModelName, config: ConfigFile = None) -> None:
     """Use a model from the next job on. Earlier results stay as they are."""
     from agent.archive import audit
-    from agent.archive.probation import enrol
+    from agent.archive.models.approval import enrol
 
     with changing(config, context) as (shelf, archive):
         shelf.add(model := shelf.find(name))
@@ -153,11 +153,11 @@ def say_active(shelf: Shelf, kind: str) -> None:
 
 def print_commissioning(db: Session, model: Model) -> None:
     """From the latest report that scored it."""
-    from agent.archive import commissionings
+    from agent.archive.models import commissioning
     from agent.reports.commissioning import rows_of
 
-    for stored in commissionings.newest_first(db):
-        report = commissionings.read(db, stored, with_pictures=False)
+    for stored in commissioning.newest_first(db):
+        report = commissioning.read(db, stored, with_pictures=False)
         if rows := [row for row in rows_of(report) if model.version in row.model]:
             day = date.fromtimestamp(report.made_at)
             say(f"Commissioning report {report.number} of {day}: medians, with their ranges.")
@@ -169,7 +169,8 @@ def print_commissioning(db: Session, model: Model) -> None:
 @app.command()
 def approve(context: typer.Context, name: ModelName, config: ConfigFile = None) -> None:
     """End a model's probation, after showing how it agrees with this site's clinicians."""
-    from agent.archive import audit, probation
+    from agent.archive import audit
+    from agent.archive.models import approval
     from agent.reports.agreement import agreement_by_month
 
     with changing(config, context) as (shelf, archive):
@@ -180,7 +181,7 @@ def approve(context: typer.Context, name: ModelName, config: ConfigFile = None) 
         say()
         print_agreement(rows, "No clinician's contours have come back on this model's results.")
         with archive.writing() as db:
-            probation.approve(db, model, audit.current_user())
+            approval.approve(db, model, audit.current_user())
     say(f"{name} is approved. What is held already stays held: see contourd jobs --state held")
 
 

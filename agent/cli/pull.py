@@ -59,7 +59,8 @@ def pull(
 
     Ctrl-C stops it, and the same command goes on. With no list, it shows how far all have come.
     """
-    from agent.archive import audit, pulls
+    from agent.archive import audit
+    from agent.archive.instances import cohort_lists
     from agent.intake.cohorts.id_list import read_list
     from agent.reports.pulls import list_entries, patients_in
 
@@ -80,9 +81,9 @@ def pull(
     with open_archive(loaded) as archive:
         with archive.writing() as db:
             if listed:
-                ids = pulls.ask(db, listed.keyword, listed.values, source, send, user)
+                ids = cohort_lists.ask(db, listed.keyword, listed.values, source, send, user)
             elif stop:
-                pulls.stop(db, user, BY_A_PERSON)
+                cohort_lists.stop(db, user, BY_A_PERSON)
         if ids and not is_served(loaded):
             raise InputError(NO_NODE)
         if ids and detach:
@@ -119,7 +120,7 @@ def require_source(config: Config, source: str | None) -> None:
 
 def follow(archive: Archive, config: Config, ids: Sequence[int], user: str) -> int:
     """Returns the exit code. Without a terminal, each change is a line."""
-    from agent.archive import pulls
+    from agent.archive.instances import cohort_lists
     from agent.archive.states import PullState
     from agent.reports.pulls import list_entries
 
@@ -143,7 +144,7 @@ def follow(archive: Archive, config: Config, ids: Sequence[int], user: str) -> i
                 time.sleep(LOOK_SECONDS)
     except KeyboardInterrupt:
         with archive.writing() as db:
-            pulls.stop(db, user, BY_A_PERSON, ids)
+            cohort_lists.stop(db, user, BY_A_PERSON, ids)
         return INTERRUPTED
 
 

@@ -23,7 +23,7 @@ from agent.cli.options import (
 from agent.cli.terminal import complain, print_table, say
 
 if TYPE_CHECKING:
-    from agent.archive.commissionings import Case
+    from agent.archive.models.commissioning import Case
     from agent.reports.commissioning import Row
 
 Folders = Annotated[
@@ -53,7 +53,8 @@ def report(
     config: ConfigFile = None,
 ) -> None:
     """Write a commissioning report: how the models do on past patients. Nothing is sent."""
-    from agent.archive import audit, commissionings
+    from agent.archive import audit
+    from agent.archive.models import commissioning
     from agent.common.disk import write_file
     from agent.common.logs import configure_logging
     from agent.config.schema import Config
@@ -64,7 +65,7 @@ def report(
 
     configure_logging(logging.CRITICAL)
     first, last = (f"{day:%Y%m%d}" if day else "" for day in (since, until))
-    wish = commissionings.Wish(
+    wish = commissioning.Wish(
         models=tuple(model or ()), patient_ids=tuple(patient or ()), since=first, until=last
     )
     with ExitStack() as stack:
@@ -82,7 +83,7 @@ def report(
                 complain(problem)
         if archive:
             with archive.writing() as db:
-                made.number = commissionings.keep(db, made)
+                made.number = commissioning.keep(db, made)
                 what = {"report": made.number, "identified": identify}
                 audit.record(
                     db, audit.REPORT_EXPORTED, made.actor, patients=made.patient_keys, **what
@@ -96,7 +97,7 @@ def report(
 
 
 def tell(case: Case, detail: str, done: int, total: int) -> None:
-    from agent.archive.report_records import Omission
+    from agent.archive.tables.commissioning_types import Omission
 
     omission = case.figures.omission
     outcome = f"left out. {Omission[omission]} {detail}".strip() if omission else "scored."

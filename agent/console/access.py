@@ -13,7 +13,7 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request
 
 from agent.archive import accounts, audit
-from agent.archive.sights import note_listed
+from agent.archive.access_log import note_listed
 from agent.archive.store import Archive
 from agent.archive.tables import Series
 from agent.config.hospital import Directory

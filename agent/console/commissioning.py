@@ -10,9 +10,10 @@ from fastapi import APIRouter, Form, HTTPException, Path, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from starlette.datastructures import QueryParams
 
-from agent.archive import audit, commissionings
-from agent.archive.commissionings import Report, Wish
-from agent.archive.model_store import Shelf
+from agent.archive import audit
+from agent.archive.models import commissioning
+from agent.archive.models.commissioning import Report, Wish
+from agent.archive.models.store import Shelf
 from agent.archive.tables import Commissioning
 from agent.console import assets
 from agent.console.access import Reviewer, SignedIn, Visitor, require_reviewer
@@ -35,7 +36,7 @@ def listing(
     # Before the list, so that a report that ends meanwhile is not missed.
     progress = {"is_running": run.is_running, "news": run.news}
     with visitor.archive.reading() as db:
-        made, cases = commissionings.newest_first(db), commissionings.sizes(db)
+        made, cases = commissioning.newest_first(db), commissioning.sizes(db)
     models = [(model.card, shelf.is_active(model)) for model in shelf.all()]
     shown = {"reports": made, "cases": cases, "models": models, "draft": draft, "problem": problem}
     return render(request, "commissioning", status, **shown, **progress)
@@ -120,7 +121,7 @@ def audited(visitor: Visitor, number: int, event: audit.Event, identify: bool) -
     with visitor.archive.reading() as db:
         if not (row := db.get(Commissioning, number)):
             raise HTTPException(404, f"There is no report {number}.")
-        report = commissionings.read(db, row)
+        report = commissioning.read(db, row)
     what = {"report": number, "identified": identify, "patients": report.patient_keys}
     audit.note(visitor.archive, event, visitor.actor, **what)
     return report

@@ -11,9 +11,9 @@ from sqlalchemy.orm import Session
 from starlette.datastructures import QueryParams
 
 from agent.archive import audit
-from agent.archive.records import CARRIED, Drawn
 from agent.archive.states import UNDECIDED, DeliveryState, Ruling
 from agent.archive.tables import Job, Review, Series
+from agent.archive.tables.json_types import CARRIED, Drawn
 from agent.console.access import Visitor
 from agent.console.pages import render
 from agent.console.viewing.viewer import report_of

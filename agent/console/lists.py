@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from fastapi import APIRouter, Request, Response
 from sqlalchemy import select
 
-from agent.archive.model_store import Shelf
-from agent.archive.probation import on_probation
+from agent.archive.models.approval import on_probation
+from agent.archive.models.store import Shelf
 from agent.archive.states import JobState, Status
 from agent.archive.tables import Job, Patient, Series
 from agent.config.plugins import pipelines_in_use

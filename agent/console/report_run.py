@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from agent.archive.commissionings import Wish
+from agent.archive.models.commissioning import Wish
 from pipelines.contract import InputError
 
 COMMAND = (sys.executable, "-P", "-m", "agent.tools.commissioning.process")

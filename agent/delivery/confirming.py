@@ -13,7 +13,7 @@ from sqlalchemy import delete, select, update
 
 from agent.archive import audit
 from agent.archive.backoff import has_come
-from agent.archive.confirmations import AWAITING, record, take_report, waive
+from agent.archive.jobs.storage_commitment import AWAITING, record, take_report, waive
 from agent.archive.states import UNANSWERED, Commitment, DeliveryState
 from agent.archive.store import Archive
 from agent.archive.tables import CommitmentTransaction, Delivery, Pause

@@ -14,8 +14,8 @@ from sqlalchemy.orm import Session, aliased, contains_eager
 
 from agent.archive import audit
 from agent.archive.backoff import has_come, next_try
-from agent.archive.confirmations import await_confirmation, record
 from agent.archive.integrity import Stored
+from agent.archive.jobs.storage_commitment import await_confirmation, record
 from agent.archive.states import UNFINISHED, DeliveryState, Status
 from agent.archive.store import Archive
 from agent.archive.tables import IMAGES, Delivery, Job, Pause, Series

@@ -18,11 +18,11 @@ from sqlalchemy import select
 
 from agent.archive.accounts import add_user
 from agent.archive.audit import current_user
-from agent.archive.model_store import DEMO_MARK
-from agent.archive.records import CARRIED
+from agent.archive.models.store import DEMO_MARK
 from agent.archive.states import UNFINISHED, DeliveryState, JobState
 from agent.archive.store import PREVIEW, Archive
 from agent.archive.tables import Delivery, Dose, Job, Series
+from agent.archive.tables.json_types import CARRIED
 from agent.common.disk import write_file
 from agent.common.logs import configure_logging
 from agent.config.loading import load_config

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import select
 
-from agent.archive.shortfalls import REST
+from agent.archive.instances.incomplete_series import REST
 from agent.archive.states import Status
 from agent.archive.tables import Series, Shortfall
 from agent.common.clock import CLOCK

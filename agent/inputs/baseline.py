@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from sqlalchemy import select
 
-from agent.archive.baselines import adopt, atlases_of, in_use
-from agent.archive.records import Want
+from agent.archive.clinical.baselines import adopt, atlases_of, in_use
 from agent.archive.states import Status
 from agent.archive.tables import Atlas, Instance, Patient, Series
+from agent.archive.tables.json_types import Want
 from agent.common.structure_names import GLANDS
 from agent.dicom.frames import Frame
 from agent.dicom.images.stacks import Stack

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from sqlalchemy import and_, not_, select
 
-from agent.archive.orders import jobs_on
-from agent.archive.records import Want
+from agent.archive.jobs.orders import jobs_on
 from agent.archive.states import JobState, Status
 from agent.archive.tables import Instance, Job, Series
+from agent.archive.tables.json_types import Want
 from agent.config.plugins import load_pipeline
 from agent.config.schema import ConfigError
 from agent.dicom.files import text

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from agent.archive.model_store import Shelf
+from agent.archive.models.store import Shelf
 from agent.config.plugins import model_needs
 from pipelines.contract import Code, Finding, InputError, NeedsModels, Pipeline
 from pipelines.models import Model

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, true
 
-from agent.archive.orders import jobs_on
+from agent.archive.jobs.orders import jobs_on
 from agent.archive.states import JobState, Status
 from agent.archive.store import route_again
 from agent.archive.tables import Instance, Patient, Series

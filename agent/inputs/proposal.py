@@ -6,10 +6,10 @@ import time
 from dataclasses import replace
 from datetime import date
 
-from agent.archive.orders import jobs_on
-from agent.archive.records import Want
+from agent.archive.jobs.orders import jobs_on
 from agent.archive.states import JobState
 from agent.archive.tables import Series
+from agent.archive.tables.json_types import Want
 from agent.common.structure_names import GLANDS
 from agent.dicom.structures.baseline_glands import is_gland
 from agent.inputs.baseline import NoBaselineError, find_baseline

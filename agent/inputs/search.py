@@ -6,8 +6,8 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from agent.archive.records import Want
 from agent.archive.tables import Instance
+from agent.archive.tables.json_types import Want
 from agent.inputs.catalogue import SeriesView
 from pipelines.contract import Code, Finding, InputError
 

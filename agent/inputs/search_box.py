@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import SimpleITK as sitk
 
-from agent.archive.records import Want
 from agent.archive.states import Status
 from agent.archive.tables import Patient, Series
+from agent.archive.tables.json_types import Want
 from agent.common.structure_names import squash
 from agent.dicom.structures.rois import Roi
 from agent.dicom.structures.structure_set import MODALITIES, Drawing

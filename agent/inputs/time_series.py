@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from agent.archive.shortfalls import REST
+from agent.archive.instances.incomplete_series import REST
 from agent.archive.tables import Instance
 from agent.common.clock import CLOCK
 from agent.dicom.images.time_series import Timeline

@@ -20,9 +20,9 @@ from watchdog.observers import Observer
 from watchdog.observers.api import BaseObserver
 
 from agent.archive import audit
-from agent.archive.filing import INCOMING, Sender, store, store_staged
-from agent.archive.receipts import close_receipts
-from agent.archive.shortfalls import drop, note_lack
+from agent.archive.instances.filing import INCOMING, Sender, store, store_staged
+from agent.archive.instances.incomplete_series import drop, note_lack
+from agent.archive.instances.transfers import close_receipts
 from agent.archive.store import Archive
 from agent.archive.tables import Series, Shortfall, Sighting
 from agent.common.disk import PARTIAL, chunks_of, make_folder, staged

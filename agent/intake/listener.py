@@ -19,8 +19,8 @@ from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from sqlalchemy.exc import SQLAlchemyError
 
 from agent.archive import audit
-from agent.archive.filing import Sender
-from agent.archive.recovery import recover
+from agent.archive.instances.filing import Sender
+from agent.archive.instances.recovery import recover
 from agent.archive.store import Archive
 from agent.config.schema import Config
 from agent.config.tls import tls_context

@@ -12,7 +12,7 @@ from pydicom.filereader import read_partial
 from pydicom.tag import BaseTag, Tag
 from pydicom.uid import DeflatedExplicitVRLittleEndian
 
-from agent.archive.shortfalls import FILE
+from agent.archive.instances.incomplete_series import FILE
 from agent.common.limits import MOST_KEY_CHARACTERS
 from agent.dicom.files import is_dicom, text
 

@@ -21,10 +21,10 @@ from pynetdicom.dimse_primitives import C_STORE
 from sqlalchemy.exc import SQLAlchemyError
 
 from agent.archive import audit
-from agent.archive.filing import INCOMING, Filed, Sender, index, index_together
-from agent.archive.receipts import Arrival, close_receipts, credit_receipts
-from agent.archive.recovery import mark_released, release_mark, stamp_arrival
-from agent.archive.shortfalls import note_lack
+from agent.archive.instances.filing import INCOMING, Filed, Sender, index, index_together
+from agent.archive.instances.incomplete_series import note_lack
+from agent.archive.instances.recovery import mark_released, release_mark, stamp_arrival
+from agent.archive.instances.transfers import Arrival, close_receipts, credit_receipts
 from agent.archive.store import Archive
 from agent.common.disk import (
     DISK_FULL,

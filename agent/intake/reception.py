@@ -11,7 +11,7 @@ import structlog
 from sqlalchemy.exc import SQLAlchemyError
 
 from agent.archive import audit
-from agent.archive.filing import Sender
+from agent.archive.instances.filing import Sender
 from agent.archive.store import Archive
 from agent.config.schema import Limits
 from agent.intake.receiving import Visit

@@ -11,7 +11,7 @@ from pydicom import uid
 from pydicom.filereader import read_dataset, read_preamble
 from pydicom.tag import Tag
 
-from agent.archive.shortfalls import FILE
+from agent.archive.instances.incomplete_series import FILE
 from agent.common.limits import MOST_BYTES_IN_MEMORY, MOST_FRAMES
 from agent.dicom.files import syntaxes_for, text
 from agent.dicomweb.multipart import Unpacker

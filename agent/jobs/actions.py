@@ -11,11 +11,11 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.baselines import adopt, atlases_of, standing
 from agent.archive.cancellations import cancel_deliveries
-from agent.archive.confirmations import waive
-from agent.archive.job_states import move
-from agent.archive.orders import STANDING, give_rivals_a_turn, repeat
+from agent.archive.clinical.baselines import adopt, atlases_of, standing
+from agent.archive.jobs.orders import STANDING, give_rivals_a_turn, repeat
+from agent.archive.jobs.storage_commitment import waive
+from agent.archive.jobs.transitions import move
 from agent.archive.states import UNDECIDED, UNFINISHED, DeliveryState, JobState, Status
 from agent.archive.store import Archive
 from agent.archive.tables import Atlas, Instance, Job

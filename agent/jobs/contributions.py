@@ -9,7 +9,7 @@ from typing import Any
 import structlog
 from pydantic import BaseModel
 
-from agent.archive.model_store import Shelf
+from agent.archive.models.store import Shelf
 from agent.common.limits import LONGEST_LABEL
 from agent.common.structure_names import partial_name
 from agent.config.plugins import is_plugin, load_pipeline

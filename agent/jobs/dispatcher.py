@@ -12,8 +12,8 @@ from sqlalchemy import delete, select, update
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import load_only, raiseload
 
-from agent.archive.job_states import move
-from agent.archive.model_store import Shelf
+from agent.archive.jobs.transitions import move
+from agent.archive.models.store import Shelf
 from agent.archive.states import UNFINISHED, JobState
 from agent.archive.store import Archive
 from agent.archive.tables import Heartbeat, Job

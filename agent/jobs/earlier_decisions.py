@@ -8,9 +8,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.records import Drawn
 from agent.archive.states import JobState
 from agent.archive.tables import Job
+from agent.archive.tables.json_types import Drawn
 from agent.reports.history import entries_of
 from pipelines.contract import Code, Finding
 from pipelines.quality import hold

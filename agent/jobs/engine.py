@@ -16,7 +16,7 @@ from dbos import (
 )
 
 from agent import NAME
-from agent.archive.index_checks import QUEUE_FILE
+from agent.archive.startup_checks import QUEUE_FILE
 from agent.archive.tables import Job
 from agent.config.schema import Config
 from agent.jobs.queue_file import is_damage, require_sound, set_aside

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from sqlalchemy import select
 
-from agent.archive.filing import Sender, store
-from agent.archive.receipts import close_receipts
+from agent.archive.instances.filing import Sender, store
+from agent.archive.instances.transfers import close_receipts
 from agent.archive.store import Archive
 from agent.archive.tables import Atlas, Instance, Job
 from agent.dicom.structures.baseline_glands import Glands

@@ -10,12 +10,12 @@ from sqlalchemy.orm import Session
 
 from agent.archive import audit
 from agent.archive.cancellations import cancel_deliveries
-from agent.archive.job_states import move
-from agent.archive.orders import withdraw_predecessors
-from agent.archive.probation import on_probation
-from agent.archive.records import Drawn
+from agent.archive.jobs.orders import withdraw_predecessors
+from agent.archive.jobs.transitions import move
+from agent.archive.models.approval import on_probation
 from agent.archive.states import JobState
 from agent.archive.tables import Delivery, Instance, Job, Series
+from agent.archive.tables.json_types import Drawn
 from agent.config.schema import Config
 from agent.inputs.identity_checks import identity_clashes, mark_of
 from agent.jobs.earlier_decisions import EarlierDecisions

@@ -10,7 +10,7 @@ import structlog
 
 from agent import VERSION
 from agent.archive import audit
-from agent.archive.index_checks import has_images
+from agent.archive.startup_checks import has_images
 from agent.archive.store import Archive
 from agent.common.loops import Loops
 from agent.config.live import LiveConfig

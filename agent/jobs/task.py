@@ -14,9 +14,9 @@ import structlog
 from pydantic import BaseModel, ValidationError
 
 from agent.archive.integrity import is_sound
-from agent.archive.model_store import Shelf
-from agent.archive.records import CARRIED, Drawn, Provenance
+from agent.archive.models.store import Shelf
 from agent.archive.store import PREVIEW
+from agent.archive.tables.json_types import CARRIED, Drawn, Provenance
 from agent.common.disk import DISK_FULL, is_disk_full, write_file, write_folder
 from agent.config.plugins import load_pipeline
 from agent.config.structure_set import Template

@@ -10,8 +10,8 @@ import numpy as np
 import structlog
 
 from agent import GARBAGE_THRESHOLD
-from agent.archive.model_store import Shelf
-from agent.archive.records import Drawn
+from agent.archive.models.store import Shelf
+from agent.archive.tables.json_types import Drawn
 from agent.config.plugins import load_pipeline
 from agent.dicom.files import Header
 from agent.dicom.images.stacks import lay_out

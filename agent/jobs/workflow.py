@@ -11,10 +11,10 @@ import structlog
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
+from agent.archive.clinical.reviews import look_for_reviews
 from agent.archive.integrity import DamageError, unchanged
-from agent.archive.job_states import move
-from agent.archive.orders import give_rivals_a_turn, withdraw_predecessors
-from agent.archive.reviews import look_for_reviews
+from agent.archive.jobs.orders import give_rivals_a_turn, withdraw_predecessors
+from agent.archive.jobs.transitions import move
 from agent.archive.states import UNFINISHED, JobState
 from agent.archive.store import Archive
 from agent.archive.tables import Job

@@ -9,7 +9,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.sights import recent_entries
+from agent.archive.access_log import recent_entries
 from agent.archive.states import DeliveryState
 from agent.archive.tables import Delivery, Job
 from agent.common.clock import local_time

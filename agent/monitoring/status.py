@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from agent.archive.confirmations import AWAITING
+from agent.archive.jobs.storage_commitment import AWAITING
 from agent.archive.states import UNFINISHED, Commitment, DeliveryState, JobState
 from agent.archive.tables import (
     CommitmentRequest,

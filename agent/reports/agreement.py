@@ -10,9 +10,9 @@ from statistics import mean
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from agent.archive.records import CARRIED
 from agent.archive.states import Ruling
 from agent.archive.tables import Dose, DoseFigures, Job, Review
+from agent.archive.tables.json_types import CARRIED
 from agent.common.record import Record
 from agent.reports.doses import current, place_of, treating
 

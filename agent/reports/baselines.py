@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from sqlalchemy.orm import Session
 
-from agent.archive.baselines import atlases_of, state_of
+from agent.archive.clinical.baselines import atlases_of, state_of
 from agent.archive.tables import Atlas, Instance
 from agent.common.record import Record
 

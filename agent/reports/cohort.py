@@ -11,10 +11,10 @@ from pydantic import Field
 from sqlalchemy import select, union
 from sqlalchemy.orm import Session
 
-from agent.archive.exposure import STRAY_PERCENT, Exposure
 from agent.archive.states import JobState, Status
 from agent.archive.store import namesakes
 from agent.archive.tables import Atlas, Dose, Job, Patient, Series
+from agent.archive.tables.dvh_types import STRAY_PERCENT, Exposure
 from agent.common.record import Record
 from agent.common.structure_names import NO_ALIASES, Aliases
 from agent.dicom.dose.rtdose import DOSE

@@ -9,9 +9,9 @@ from itertools import combinations
 from statistics import median
 from typing import NamedTuple
 
-from agent.archive.commissionings import Case, Report
-from agent.archive.report_records import MISSED, Score
+from agent.archive.models.commissioning import Case, Report
 from agent.archive.states import Ruling
+from agent.archive.tables.commissioning_types import MISSED, Score
 
 WORST = 3
 

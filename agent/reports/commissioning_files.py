@@ -11,8 +11,8 @@ from io import StringIO
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from agent import NOTICE
-from agent.archive.commissionings import Report
-from agent.archive.report_records import Omission
+from agent.archive.models.commissioning import Report
+from agent.archive.tables.commissioning_types import Omission
 from agent.common.escaping import cell, printable
 from agent.reports.commissioning import MEASURES, contests_of, outcomes_of, rows_of, verdicts_on
 from agent.reports.comparison import TOLERANCE_MM, is_tube

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
-from agent.archive.exposure import CLINICIAN, Exposure
+from agent.archive.tables.dvh_types import CLINICIAN, Exposure
 from agent.common.escaping import printable
 from agent.common.structure_names import OTHER_COLOUR, colour_of
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from agent.archive.exposure import CLINICIAN, NODE, STRAY_PERCENT, Exposure
 from agent.archive.states import Ruling
+from agent.archive.tables.dvh_types import CLINICIAN, NODE, STRAY_PERCENT, Exposure
 from agent.dicom.dose.roi_sampling import Solids
 from agent.dicom.files import items, text
 from agent.dicom.structures.approval import overrules

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
-from agent.archive.annexes import SCANS
-from agent.archive.doses import person_of
-from agent.archive.exposure import CLINICIAN, Exposure
+from agent.archive.clinical.doses import person_of
+from agent.archive.instances.series_key import SCANS
 from agent.archive.states import UNDECIDED, JobState
 from agent.archive.store import namesakes
 from agent.archive.tables import Dose, DoseFigures, Patient, Series
+from agent.archive.tables.dvh_types import CLINICIAN, Exposure
 
 STANDING = (*UNDECIDED, JobState.RELEASED)
 UNPLACED = (

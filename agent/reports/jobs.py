@@ -10,7 +10,6 @@ from typing import TypeVar
 from sqlalchemy import Select, select
 from sqlalchemy.orm import object_session, selectinload
 
-from agent.archive.records import Drawn
 from agent.archive.states import (
     OUTSTANDING,
     UNFINISHED,
@@ -21,6 +20,7 @@ from agent.archive.states import (
 )
 from agent.archive.store import of_patient
 from agent.archive.tables import Delivery, Job, Pause
+from agent.archive.tables.json_types import Drawn
 from agent.common.clock import local_time
 from agent.common.record import Record
 from pipelines.contract import Finding, InputError, Outcome

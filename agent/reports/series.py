@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session, contains_eager
 
-from agent.archive.records import StoredVerdict
 from agent.archive.states import Status
 from agent.archive.store import of_patient
 from agent.archive.tables import Fetch, Series
+from agent.archive.tables.json_types import StoredVerdict
 from agent.common.clock import local_time
 from agent.common.record import Record
 from agent.reports.search import matching

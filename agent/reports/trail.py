@@ -10,7 +10,7 @@ from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.sights import about, recent_entries
+from agent.archive.access_log import about, recent_entries
 from agent.archive.tables import AuditEntry, Patient
 from agent.reports.search import patients_matching
 from pipelines.contract import InputError

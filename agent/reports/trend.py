@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from agent.archive.baselines import atlases_of, in_use, standing
-from agent.archive.records import Drawn
+from agent.archive.clinical.baselines import atlases_of, in_use, standing
 from agent.archive.states import JobState
 from agent.archive.tables import Atlas, Job, Series
+from agent.archive.tables.json_types import Drawn
 from agent.reports.charts import line_chart, with_key
 
 if TYPE_CHECKING:

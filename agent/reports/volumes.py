@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from agent.archive.baselines import atlases_of, in_use
-from agent.archive.exposure import CLINICIAN, NODE, Exposure
-from agent.archive.records import CARRIED
+from agent.archive.clinical.baselines import atlases_of, in_use
 from agent.archive.states import UNDECIDED, JobState
 from agent.archive.tables import Job, Review, Series
+from agent.archive.tables.dvh_types import CLINICIAN, NODE, Exposure
+from agent.archive.tables.json_types import CARRIED
 from agent.common.structure_names import GLANDS, Aliases, standard_name
 from agent.reports.doses import Planning, rows_of, standing_figures, treating
 from agent.reports.trend import by_visit, last_of_each_scan, readings_of

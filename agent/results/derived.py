@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import SimpleITK as sitk
 
-from agent.archive.records import DERIVED
+from agent.archive.tables.json_types import DERIVED
 from agent.common.structure_names import OTHER_COLOUR, Colour, colour_of
 from agent.config.structure_set import Derived
 from agent.dicom.images.uneven_spacing import crop_in_slabs

@@ -20,10 +20,10 @@ from pydantic import BaseModel
 from pydicom.uid import generate_uid
 
 from agent.archive.integrity import DamageError, Stored
-from agent.archive.records import Drawn
 from agent.archive.states import UNFINISHED
 from agent.archive.store import Archive
 from agent.archive.tables import Job
+from agent.archive.tables.json_types import Drawn
 from agent.common.disk import digest_of, write_folder
 from agent.common.structure_names import NO_ALIASES, Aliases, colour_of
 from agent.config.schema import Appearance

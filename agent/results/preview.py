@@ -16,7 +16,7 @@ from matplotlib.lines import Line2D
 from scipy.optimize import linear_sum_assignment
 
 from agent import NOTICE
-from agent.archive.records import Drawn
+from agent.archive.tables.json_types import Drawn
 from agent.common.structure_names import shade_of
 from agent.dicom.write.header import Origin
 from agent.reports.jobs import volume_of

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from agent.archive.records import Want
 from agent.archive.tables import Atlas, Instance, Series
+from agent.archive.tables.json_types import Want
 from agent.common.structure_names import GLANDS, glands_like
 from agent.dicom.structures.baseline_glands import Glands, is_gland
 from agent.dicom.structures.structure_set import Drawing

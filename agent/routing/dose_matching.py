@@ -7,7 +7,7 @@ from datetime import datetime
 
 from sqlalchemy import select
 
-from agent.archive.doses import person_of
+from agent.archive.clinical.doses import person_of
 from agent.archive.states import Status
 from agent.archive.store import namesakes
 from agent.archive.tables import Dose, Instance, Series

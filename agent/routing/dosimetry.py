@@ -11,11 +11,11 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.doses import BEARING, person_of
-from agent.archive.exposure import Exposure
+from agent.archive.clinical.doses import BEARING, person_of
 from agent.archive.states import UNFINISHED, Status
 from agent.archive.store import Archive, namesakes, route_again
 from agent.archive.tables import Dose, DoseFigures, Instance, Job, Patient, Review, Series
+from agent.archive.tables.dvh_types import Exposure
 from agent.common.structure_names import Aliases
 from agent.dicom.dose.summation import assemble, person_in
 from agent.dicom.files import read_header

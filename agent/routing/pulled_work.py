@@ -8,7 +8,7 @@ from dataclasses import replace
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from agent.archive.orders import Order
+from agent.archive.jobs.orders import Order
 from agent.archive.states import JobState
 from agent.archive.tables import Fetch, Instance, Job, Series
 

@@ -11,7 +11,7 @@ import structlog
 from sqlalchemy import select
 from sqlalchemy.exc import InterfaceError, OperationalError
 
-from agent.archive.orders import Order
+from agent.archive.jobs.orders import Order
 from agent.archive.states import JobState, Status
 from agent.archive.store import Archive
 from agent.archive.tables import Job, Series

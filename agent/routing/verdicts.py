@@ -10,21 +10,21 @@ from itertools import product
 from sqlalchemy import ColumnElement, and_, select
 from sqlalchemy.orm import Session
 
-from agent.archive.baselines import adopt, displaced, drop_atlases, passed_over
-from agent.archive.doses import keep_doses, look_at_doses, route_doses
-from agent.archive.inheriting import namesakes_of, wake_heirs, withdraw_proposals
-from agent.archive.orders import (
+from agent.archive.clinical.baselines import adopt, displaced, drop_atlases, passed_over
+from agent.archive.clinical.doses import keep_doses, look_at_doses, route_doses
+from agent.archive.clinical.propagation import namesakes_of, wake_heirs, withdraw_proposals
+from agent.archive.clinical.reviews import drop_reviews, keep_reviews
+from agent.archive.jobs.orders import (
     Order,
     has_own_job,
     open_job,
     withdraw_outgrown,
     withdraw_users_of,
 )
-from agent.archive.records import Guest, Provenance, StoredVerdict, Want
-from agent.archive.reviews import drop_reviews, keep_reviews
 from agent.archive.states import Status
 from agent.archive.store import namesakes, route_again
 from agent.archive.tables import Atlas, Dose, Fetch, Instance, Review, Series
+from agent.archive.tables.json_types import Guest, Provenance, StoredVerdict, Want
 from agent.dicom.dose.rtdose import DOSE, PLAN
 from agent.dicom.structures.structure_set import MODALITIES
 from agent.inputs.catalogue import siblings_of

@@ -10,8 +10,8 @@ from pathlib import Path
 from sqlalchemy import select
 
 from agent.archive import audit
-from agent.archive.filing import Sender, store
-from agent.archive.receipts import close_receipts
+from agent.archive.instances.filing import Sender, store
+from agent.archive.instances.transfers import close_receipts
 from agent.archive.states import Status
 from agent.archive.store import Archive
 from agent.archive.tables import Instance

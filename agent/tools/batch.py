@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from sqlalchemy import select
 
-from agent.archive.filing import index_in_place
-from agent.archive.probation import on_probation_at
-from agent.archive.shortfalls import note_lack
+from agent.archive.instances.filing import index_in_place
+from agent.archive.instances.incomplete_series import note_lack
+from agent.archive.models.approval import on_probation_at
 from agent.archive.states import JobState, Status
 from agent.archive.store import PREVIEW, Archive
 from agent.archive.tables import Job, Series, Standing

@@ -14,8 +14,8 @@ from functools import partial
 from sqlalchemy.exc import DBAPIError
 
 from agent.archive.database import open_postgresql, open_sqlite
-from agent.archive.index_checks import INDEX, require_openable, require_pair
-from agent.archive.model_store import Shelf
+from agent.archive.models.store import Shelf
+from agent.archive.startup_checks import INDEX, require_openable, require_pair
 from agent.config.plugins import load_pipeline, may_join, pipelines_in_use
 from agent.config.schema import Config, Folder, Peer
 from agent.config.tls import https_context, tls_context

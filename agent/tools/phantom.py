@@ -11,8 +11,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from agent.archive import audit
-from agent.archive.records import Drawn
 from agent.archive.store import Archive
+from agent.archive.tables.json_types import Drawn
 from agent.common.disk import write_folder
 from agent.config.schema import Config
 from agent.delivery.channels import open_channel

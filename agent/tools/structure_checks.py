@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from agent.archive.model_store import Shelf
+from agent.archive.models.store import Shelf
 from agent.common.structure_names import every_name, standard_name
 from agent.config.plugins import is_planning, load_pipeline, may_join
 from agent.config.schema import Config, Party, own_pipelines

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from agent.archive.model_store import Shelf
-from agent.archive.probation import mark_scored_here
+from agent.archive.models.approval import mark_scored_here
+from agent.archive.models.store import Shelf
 from agent.archive.store import Archive
 from agent.common.structure_names import Aliases
 from agent.config.schema import Config

@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 from sqlalchemy import select
 
 from agent.archive import audit
-from agent.archive.index_checks import INDEX
 from agent.archive.integrity import DamageError
+from agent.archive.startup_checks import INDEX
 from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry, Instance
 from agent.common.disk import PARTIAL, write_file

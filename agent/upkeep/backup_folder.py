@@ -18,8 +18,8 @@ from sqlalchemy import Connection, func, inspect, select, text
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from agent.archive.index_checks import FOLDERS, INDEX
 from agent.archive.integrity import DamageError
+from agent.archive.startup_checks import FOLDERS, INDEX
 from agent.archive.store import Archive
 from agent.archive.tables import Base
 from agent.common.disk import PARTIAL, chunks_of, is_disk_full, place, staged, write_file

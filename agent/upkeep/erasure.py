@@ -5,8 +5,9 @@ from __future__ import annotations
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
-from agent.archive import audit, pulls
+from agent.archive import audit
 from agent.archive.cancellations import cancel_deliveries
+from agent.archive.instances import cohort_lists
 from agent.archive.states import JobState
 from agent.archive.store import Archive, route_again
 from agent.archive.tables import (
@@ -40,11 +41,11 @@ def erase(archive: Archive, patient_id: str, issuer: str | None, actor: str) -> 
             held = holdings_of(db, archive, patient_id, issuer, seen)
             if running := [job.id for job in held.jobs if job.state == JobState.RUNNING]:
                 raise InputError(f"Job {running[0]} is computing. Let it end, or cancel it, first.")
-            pulls.refuse_while_fetching(db, patient_id)
+            cohort_lists.refuse_while_fetching(db, patient_id)
             for job in held.jobs:
                 cancel_deliveries(db, job.deliveries, "The patient was erased.", actor)
             remove_holdings(db, archive, held)
-            pulls.forget_patient(db, patient_id)
+            cohort_lists.forget_patient(db, patient_id)
             keys = [each.key for each in held.patients]
             audit.record(db, audit.ERASED, actor, keys=keys, **held.counts())
         end_removal(archive)

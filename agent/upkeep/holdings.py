@@ -11,10 +11,10 @@ from pathlib import Path
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
-from agent.archive.annexes import uid_of
 from agent.archive.audit import entry_in
-from agent.archive.filing import INCOMING, folder_of
-from agent.archive.pulls import is_listed
+from agent.archive.instances.cohort_lists import is_listed
+from agent.archive.instances.filing import INCOMING, folder_of
+from agent.archive.instances.series_key import uid_of
 from agent.archive.states import Status
 from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry, Instance, Job, Patient, Series

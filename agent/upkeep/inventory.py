@@ -13,8 +13,8 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.filing import folder_of
-from agent.archive.model_store import DEMO_MARK
+from agent.archive.instances.filing import folder_of
+from agent.archive.models.store import DEMO_MARK
 from agent.archive.states import UNFINISHED
 from agent.archive.store import PREVIEW
 from agent.archive.tables import Base, Delivery, Instance, Job

@@ -12,9 +12,9 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.confirmations import AWAITING
 from agent.archive.database import skip_job_numbers
-from agent.archive.index_checks import (
+from agent.archive.jobs.storage_commitment import AWAITING
+from agent.archive.startup_checks import (
     FILES_LOST,
     FOLDERS,
     INDEX,

@@ -15,11 +15,11 @@ from sqlalchemy import and_, delete, func, select, update
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.confirmations import AWAITING
-from agent.archive.doses import due_doses_of
-from agent.archive.filing import folder_of
-from agent.archive.index_checks import FILES_LOST, forget_loss
-from agent.archive.pulls import is_in_a_cohort
+from agent.archive.clinical.doses import due_doses_of
+from agent.archive.instances.cohort_lists import is_in_a_cohort
+from agent.archive.instances.filing import folder_of
+from agent.archive.jobs.storage_commitment import AWAITING
+from agent.archive.startup_checks import FILES_LOST, forget_loss
 from agent.archive.states import OUTSTANDING, UNFINISHED, JobState, Status
 from agent.archive.store import Archive, namesakes
 from agent.archive.tables import (

@@ -8,9 +8,9 @@ from typing import Any
 from sqlalchemy import Column, Connection, create_engine, text
 from sqlalchemy.exc import DBAPIError
 
-from agent.archive.records import Text
 from agent.archive.store import Archive
 from agent.archive.tables import Base
+from agent.archive.tables.json_types import Text
 
 WAIT_SECONDS = 30
 # Those that hold what a header or a person said of a patient.

@@ -13,8 +13,8 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.filing import INCOMING, folder_of
-from agent.archive.index_checks import FOLDERS, mismatch
+from agent.archive.instances.filing import INCOMING, folder_of
+from agent.archive.startup_checks import FOLDERS, mismatch
 from agent.archive.states import UNFINISHED
 from agent.archive.store import Archive
 from agent.archive.tables import Job, Receipt, Series

@@ -1,6 +1,6 @@
 """Pull from a PACS that is a list of datasets, a turn at a time."""
 
-from agent.archive import pulls
+from agent.archive.instances import cohort_lists
 from agent.config.schema import Limits
 from agent.dicom.files import text
 from agent.dimse.scu import UnreachableError
@@ -54,7 +54,7 @@ def puller_for(site, pacs):
 
 def ask(site, *values, by="PatientID", send=False):
     with site.archive.writing() as db:
-        pulls.ask(db, by, values, None, send, "user test")
+        cohort_lists.ask(db, by, values, None, send, "user test")
 
 
 def entries(site):

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 from sqlalchemy import Engine, event
 
-from agent.archive.index_checks import INDEX
+from agent.archive.startup_checks import INDEX
 from agent.archive.store import Archive
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from safetensors.numpy import save_file
 
-from agent.archive.model_store import Shelf
+from agent.archive.models.store import Shelf
 from pipelines.models import WEIGHTS, Plan, write_card
 
 

@@ -5,9 +5,9 @@ import uuid
 
 from sqlalchemy import select, update
 
-from agent.archive.filing import Sender, store
-from agent.archive.index_checks import INDEX
-from agent.archive.receipts import close_receipts
+from agent.archive.instances.filing import Sender, store
+from agent.archive.instances.transfers import close_receipts
+from agent.archive.startup_checks import INDEX
 from agent.archive.states import JobState
 from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry, Delivery, Job, Series

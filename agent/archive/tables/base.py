@@ -12,9 +12,9 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from agent.archive.exposure import Exposure
-from agent.archive.records import Drawn, Provenance, StoredVerdict, Text, Typed, Want
-from agent.archive.report_records import CaseFigures, Method
+from agent.archive.tables.commissioning_types import CaseFigures, Method
+from agent.archive.tables.dvh_types import Exposure
+from agent.archive.tables.json_types import Drawn, Provenance, StoredVerdict, Text, Typed, Want
 from pipelines.contract import Finding
 
 PLAIN_JSON = (

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from sqlalchemy.orm import Mapped, mapped_column
 
-from agent.archive.report_records import CaseFigures, Method
 from agent.archive.tables.base import Base, part_of
+from agent.archive.tables.commissioning_types import CaseFigures, Method
 
 
 class Commissioning(Base):

@@ -8,8 +8,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from agent.archive.exposure import Exposure
 from agent.archive.tables.base import Base, part_of
+from agent.archive.tables.dvh_types import Exposure
 from agent.archive.tables.jobs import Job
 from agent.archive.tables.scans import Series
 

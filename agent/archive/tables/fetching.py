@@ -9,9 +9,9 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Mapped, mapped_column
 
-from agent.archive.records import Want
 from agent.archive.states import PullState
 from agent.archive.tables.base import Base
+from agent.archive.tables.json_types import Want
 
 
 class Fetch(Base):

@@ -12,9 +12,9 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from agent.archive.records import CARRIED, Drawn, Provenance
 from agent.archive.states import UNDECIDED, DeliveryState, JobState
 from agent.archive.tables.base import Base
+from agent.archive.tables.json_types import CARRIED, Drawn, Provenance
 from agent.archive.tables.scans import Patient, Series
 from pipelines.contract import Code, Finding, Outcome
 

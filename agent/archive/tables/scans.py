@@ -12,9 +12,9 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from agent.archive.records import StoredVerdict
 from agent.archive.states import Course, Status
 from agent.archive.tables.base import Base
+from agent.archive.tables.json_types import StoredVerdict
 
 LAG_SECONDS = 10
 

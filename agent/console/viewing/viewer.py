@@ -11,7 +11,7 @@ import numpy as np
 import SimpleITK as sitk
 from sqlalchemy import select
 
-from agent.archive.annexes import uid_of
+from agent.archive.instances.series_key import uid_of
 from agent.archive.integrity import DamageError
 from agent.archive.states import Ruling
 from agent.archive.store import Archive

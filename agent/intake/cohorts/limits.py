@@ -8,7 +8,7 @@ import time
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from agent.archive.pulls import kept_since
+from agent.archive.instances.cohort_lists import kept_since
 from agent.archive.states import UNFINISHED
 from agent.archive.store import Archive
 from agent.archive.tables import Job, Patient, PullClaim, PullEntry, Series

@@ -11,7 +11,8 @@ import structlog
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from agent.archive import audit, claims, pulls
+from agent.archive import audit
+from agent.archive.instances import cohort_lists, retrieved_series
 from agent.archive.states import PullState
 from agent.archive.store import Archive
 from agent.archive.tables import PullEntry, Series
@@ -52,7 +53,7 @@ class Puller:
         if time.monotonic() > self.tidy_at:
             self.tidy_at = time.monotonic() + TIDY_SECONDS
             with self.archive.writing() as db:
-                pulls.forget_old(db)
+                cohort_lists.forget_old(db)
         waiting = select(PullEntry).filter_by(state=PullState.WAITING).order_by(PullEntry.id)
         with self.archive.reading() as db:
             if not (entry := db.scalars(waiting.limit(1)).first()):
@@ -100,8 +101,8 @@ class Puller:
         with self.archive.writing() as db:
             if not is_waiting(db, entry):
                 return None
-            claims.take_over(db, [each.uid for _, each in wanted], entry.send)
-            left = [pair for pair in wanted if claims.needs_fetching(db, pair[1].uid)]
+            retrieved_series.take_over(db, [each.uid for _, each in wanted], entry.send)
+            left = [pair for pair in wanted if retrieved_series.needs_fetching(db, pair[1].uid)]
             change(
                 db, entry, patient_id=patient_id, found=len(wanted), here=len(wanted) - len(left)
             )
@@ -134,19 +135,21 @@ class Puller:
             if not is_waiting(db, entry):
                 self.errand = None
                 return
-            if not claims.needs_fetching(db, uid):  # it has come meanwhile
+            if not retrieved_series.needs_fetching(db, uid):  # it has come meanwhile
                 change(db, entry, here=PullEntry.here + 1)
                 return
-            was_broken = claims.stake(db, uid, series.study.patient_id, entry.send, may_lag=moves)
+            was_broken = retrieved_series.stake(
+                db, uid, series.study.patient_id, entry.send, may_lag=moves
+            )
         try:
             pacs.retrieve(series)
         except (UnreachableError, InputError):
             with self.archive.writing() as db:
-                claims.settle(db, uid, pacs.name, is_whole=False, may_go_on=moves)
+                retrieved_series.settle(db, uid, pacs.name, is_whole=False, may_go_on=moves)
             raise
         with self.archive.writing() as db:
-            has_come = claims.is_here(db, uid)
-            claims.settle(db, uid, None, has_come, moves and (was_broken or not has_come))
+            has_come = retrieved_series.is_here(db, uid)
+            retrieved_series.settle(db, uid, None, has_come, moves and (was_broken or not has_come))
             if has_come:
                 change(db, entry, here=PullEntry.here + 1)
                 row = db.get(Series, uid)
@@ -173,7 +176,7 @@ class Puller:
     def stop(self, why: str) -> None:
         self.failures = 0
         with self.archive.writing() as db:
-            if pulls.stop(db, audit.NODE, why):
+            if cohort_lists.stop(db, audit.NODE, why):
                 log.warning("pull stopped", reason=why)
 
 

@@ -9,8 +9,8 @@ from pynetdicom import evt
 from pynetdicom.association import Association
 from sqlalchemy import select
 
-from agent.archive.confirmations import take_report
-from agent.archive.filing import Sender
+from agent.archive.instances.filing import Sender
+from agent.archive.jobs.storage_commitment import take_report
 from agent.archive.store import Archive
 from agent.archive.tables import CommitmentRequest
 from agent.config.schema import Config

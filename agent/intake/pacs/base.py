@@ -15,8 +15,8 @@ from pydicom import Dataset
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
-from agent.archive import claims, shortfalls
-from agent.archive.filing import Sender
+from agent.archive.instances import incomplete_series, retrieved_series
+from agent.archive.instances.filing import Sender
 from agent.archive.store import Archive, route_again
 from agent.archive.tables import Patient, Series, Shortfall
 from agent.config.schema import Config
@@ -109,7 +109,9 @@ class Pacs(ABC):
 
         visit = Visit(self.archive, self.limits, Sender(self.name, uuid.uuid4().hex), is_expected)
         with self.archive.writing() as db:
-            claims.entrust(db, entry.uid, None if self.moves else self.name, self.other_sources)
+            retrieved_series.entrust(
+                db, entry.uid, None if self.moves else self.name, self.other_sources
+            )
         with short_until_done(self.archive, entry.uid):
             try:
                 self.transfer(entry, visit)
@@ -120,16 +122,16 @@ class Pacs(ABC):
 @contextmanager
 def short_until_done(archive: Archive, series_uid: str) -> Iterator[None]:
     """Noted beforehand, since a C-MOVE's own associations end properly even when it fails."""
-    key = series_uid, shortfalls.RETRIEVAL
-    ours = (Shortfall.series_uid == series_uid) & (Shortfall.awaited == shortfalls.RETRIEVAL)
+    key = series_uid, incomplete_series.RETRIEVAL
+    ours = (Shortfall.series_uid == series_uid) & (Shortfall.awaited == incomplete_series.RETRIEVAL)
 
     def images(db: Session) -> int | None:
-        return db.scalar(select(func.count()).where(*shortfalls.images_of(series_uid)))
+        return db.scalar(select(func.count()).where(*incomplete_series.images_of(series_uid)))
 
     with archive.writing() as db:
         before, was_short, is_done = images(db), db.get(Shortfall, key) is not None, False
         was_prior = bool((series := db.get(Series, series_uid)) and series.is_prior)
-        shortfalls.note(db, *key, UNFETCHED, shortfalls.UNDER_WAY)
+        incomplete_series.note(db, *key, UNFETCHED, incomplete_series.UNDER_WAY)
     try:
         yield
         is_done = True
@@ -141,9 +143,9 @@ def short_until_done(archive: Archive, series_uid: str) -> Iterator[None]:
                 db.execute(delete(Shortfall).where(ours))
                 route_again(db, Series.uid == series_uid)
             elif is_done:
-                shortfalls.drop(db, ours)
+                incomplete_series.drop(db, ours)
             else:
-                shortfalls.note_lack(db, *key, UNFETCHED)
+                incomplete_series.note_lack(db, *key, UNFETCHED)
 
 
 def is_from(dataset: Dataset, issuer: str) -> bool:

@@ -10,9 +10,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.records import Want
 from agent.archive.store import Archive
 from agent.archive.tables import Fetch, Series, Shortfall
+from agent.archive.tables.json_types import Want
 from agent.common.clock import CLOCK
 from agent.config.schema import Config
 from agent.dicom.structures.structure_set import MODALITIES

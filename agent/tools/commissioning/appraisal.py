@@ -10,9 +10,9 @@ from statistics import mean
 
 from sqlalchemy import select
 
-from agent.archive.report_records import MISSED, CaseFigures, Omission, Score
 from agent.archive.states import JobState, Ruling, Status
 from agent.archive.tables import Instance, Job, Review
+from agent.archive.tables.commissioning_types import MISSED, CaseFigures, Omission, Score
 from agent.dicom.files import items, text
 from agent.dicom.structures.rois import Roi
 from agent.dicom.structures.structure_set import MODALITIES, Drawing

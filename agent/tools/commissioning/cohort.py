@@ -9,14 +9,14 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from agent.archive.annexes import SCANS, kind_of
-from agent.archive.commissionings import Wish
+from agent.archive.instances.incomplete_series import REST
+from agent.archive.instances.series_key import SCANS, kind_of
 from agent.archive.integrity import Stored
-from agent.archive.report_records import Omission
-from agent.archive.shortfalls import REST
+from agent.archive.models.commissioning import Wish
 from agent.archive.states import Status
 from agent.archive.store import Archive, namesakes
 from agent.archive.tables import Instance, Patient, Review, Series, Shortfall
+from agent.archive.tables.commissioning_types import Omission
 from agent.dicom.dose.rtdose import DOSE, PLAN
 from agent.dicom.files import text
 from agent.dicom.structures.structure_set import MODALITIES, Drawing

@@ -12,11 +12,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from agent.archive import audit
-from agent.archive.commissionings import Case, Report, Wish
-from agent.archive.model_store import Shelf
-from agent.archive.report_records import CaseFigures, Omission, Score
+from agent.archive.models.commissioning import Case, Report, Wish
+from agent.archive.models.store import Shelf
 from agent.archive.states import Ruling
 from agent.archive.store import Archive, namesakes
+from agent.archive.tables.commissioning_types import CaseFigures, Omission, Score
 from agent.config.schema import Config
 from agent.dicom.images.volumes import load_volume
 from agent.intake.survey import Survey

@@ -7,10 +7,10 @@ from collections.abc import Collection, Sequence
 from importlib.metadata import version
 
 from agent import NAME, VERSION
-from agent.archive.model_store import Shelf
-from agent.archive.probation import on_probation
-from agent.archive.report_records import Method, ModelFacts
+from agent.archive.models.approval import on_probation
+from agent.archive.models.store import Shelf
 from agent.archive.store import Archive
+from agent.archive.tables.commissioning_types import Method, ModelFacts
 from agent.config.plugins import load_pipeline
 from agent.config.schema import Config
 from agent.reports.comparison import TOLERANCE_MM

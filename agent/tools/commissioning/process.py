@@ -16,7 +16,7 @@ from pathlib import Path
 
 import structlog
 
-from agent.archive.commissionings import Wish, keep
+from agent.archive.models.commissioning import Wish, keep
 from agent.archive.store import Archive
 from agent.common.logs import configure_logging
 from agent.config.loading import load_config

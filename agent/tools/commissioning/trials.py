@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from agent.archive.index_checks import INDEX
-from agent.archive.model_store import DEMO_MARK, Shelf, joins
+from agent.archive.models.store import DEMO_MARK, Shelf, joins
+from agent.archive.startup_checks import INDEX
 from agent.archive.store import Archive
 from agent.config.plugins import load_pipeline
 from agent.config.rules import Rule

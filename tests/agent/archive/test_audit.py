@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from agent.archive import audit
-from agent.archive.orders import withdraw
+from agent.archive.jobs.orders import withdraw
 from agent.archive.store import INDEX, Archive
 from agent.archive.tables import Job
 from agent.reports.trail import list_entry, trail_of

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from agent.archive.filing import Filed
-from agent.archive.index_checks import FILES_LOST, INDEX
+from agent.archive.instances.filing import Filed
+from agent.archive.startup_checks import FILES_LOST, INDEX
 from agent.common.disk import write_file
 from agent.dicom.write.synthetic import new_study
 from agent.tools.checkup import check_archive

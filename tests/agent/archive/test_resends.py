@@ -7,8 +7,8 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 from sqlalchemy import select
 
-from agent.archive import resends
-from agent.archive.receipts import Arrival
+from agent.archive.instances import duplicates
+from agent.archive.instances.transfers import Arrival
 from agent.archive.tables import Instance
 from agent.dicom.compare import Pixels, compare_pixels
 from agent.dicom.files import read_header
@@ -46,7 +46,7 @@ def test_copies_are_compared_outside_the_write_lock(site, monkeypatch):
         locked.append(site.archive.turn.locked())
         return compare_pixels(*headers)
 
-    monkeypatch.setattr(resends, "compare_pixels", watched)
+    monkeypatch.setattr(duplicates, "compare_pixels", watched)
     image = series()[4]
     assert site.receive([image, compressed(image)]) == [Arrival.NEW, Arrival.SAME]
     assert locked == [False]

@@ -10,9 +10,9 @@ from alembic.script import ScriptDirectory
 
 from agent.archive import audit
 from agent.archive.database import open_sqlite
-from agent.archive.filing import Sender
-from agent.archive.receipts import Arrival
-from agent.archive.recovery import mark_released, recover
+from agent.archive.instances.filing import Sender
+from agent.archive.instances.recovery import mark_released, recover
+from agent.archive.instances.transfers import Arrival
 from agent.archive.store import INDEX, MIGRATIONS, SCHEMA, Archive
 from agent.archive.tables import Base
 from agent.config.schema import Limits

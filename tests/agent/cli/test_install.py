@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from agent.archive.index_checks import require_owner
+from agent.archive.startup_checks import require_owner
 from agent.config.schema import Peer
 from agent.demo.scanner import transmit
 from pipelines.contract import InputError

@@ -7,7 +7,7 @@ import torch
 from pydicom import dcmread
 from safetensors.torch import load_file, save_file
 
-from agent.archive.model_store import Shelf
+from agent.archive.models.store import Shelf
 from agent.config.plugins import load_pipeline
 from agent.demo.phantoms import head_ct
 from agent.dicom.write.synthetic import new_study

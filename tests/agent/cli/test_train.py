@@ -3,8 +3,8 @@
 import pytest
 import SimpleITK as sitk
 
-from agent.archive.model_store import Shelf
-from agent.archive.probation import was_scored_here
+from agent.archive.models.approval import was_scored_here
+from agent.archive.models.store import Shelf
 from agent.demo.phantoms import head_ct
 from agent.demo.tps import draw_structures, reviewed
 from agent.dicom.write.synthetic import new_study

@@ -1,8 +1,8 @@
 import re
 import sys
 
-from agent.archive.commissionings import Case, Report, keep
-from agent.archive.report_records import CaseFigures, Method, Score
+from agent.archive.models.commissioning import Case, Report, keep
+from agent.archive.tables.commissioning_types import CaseFigures, Method, Score
 from agent.demo.tps import draw_structures
 from agent.dicom.write.synthetic import new_study
 from agent.reports.commissioning_files import FILES

@@ -6,7 +6,7 @@ import pytest
 from pydicom import uid
 from sqlalchemy import select, update
 
-from agent.archive.confirmations import take_report
+from agent.archive.jobs.storage_commitment import take_report
 from agent.archive.tables import CommitmentTransaction, Delivery
 from agent.config.schema import Retention
 from agent.delivery.confirming import Confirming, destinations_to_ask

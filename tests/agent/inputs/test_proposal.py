@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from agent.archive.baselines import atlases_of, in_use
+from agent.archive.clinical.baselines import atlases_of, in_use
 from tests.support.plans import ct, inheriting, planned, said_of, tumour
 from tests.support.scans import toy_image
 from tests.support.visits import drawn, t2

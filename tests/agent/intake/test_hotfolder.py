@@ -8,7 +8,7 @@ import pytest
 from pydicom import uid
 from sqlalchemy.exc import OperationalError
 
-from agent.archive.filing import index
+from agent.archive.instances.filing import index
 from agent.dicom.write.synthetic import new_study
 from agent.intake.hotfolder import HotFolder
 from agent.routing.settling import unrouted_series
@@ -206,7 +206,7 @@ def test_an_outage_of_the_index_within_a_pass_loses_nothing(site, inbox, look, m
             raise OperationalError("", None, OSError())
         return index(*arguments)
 
-    monkeypatch.setattr("agent.archive.filing.index", flaky)
+    monkeypatch.setattr("agent.archive.instances.filing.index", flaky)
     save(series(), inbox)
     look()
     with pytest.raises(OperationalError):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from agent.archive.filing import Sender, store
-from agent.archive.receipts import close_receipts
+from agent.archive.instances.filing import Sender, store
+from agent.archive.instances.transfers import close_receipts
 from agent.dicom.write.synthetic import new_study
 from agent.routing.settling import unrouted_series
 from tests.support.clocks import Clocks

@@ -151,7 +151,7 @@ def test_an_acknowledged_image_is_indexed_once_the_index_can_be_written_again(
     monkeypatch.setattr("agent.intake.receiving.MOST_UNINDEXED", 1)
     with Caller("SCANNER").connect(node, contexts_for([first.SOPClassUID])) as association:
         assert send(association, first).fate is Fate.STORED
-        monkeypatch.setattr("agent.archive.filing.append", unwritable)
+        monkeypatch.setattr("agent.archive.instances.filing.append", unwritable)
         assert [send(association, each).fate for each in (second, third)] == [
             Fate.STORED,
             Fate.LATER,
@@ -191,7 +191,7 @@ def test_a_break_that_is_indexed_late_is_still_made_good(site, listener, node, m
     slices = series()
     with Caller("SCANNER").connect(node, contexts_for([uid.CTImageStorage])) as association:
         send(association, slices[0])
-        monkeypatch.setattr("agent.archive.filing.append", unwritable)
+        monkeypatch.setattr("agent.archive.instances.filing.append", unwritable)
         for dataset in slices[1:10]:
             send(association, dataset)
         association.abort()

@@ -4,8 +4,8 @@ from contextlib import closing
 import pytest
 from sqlalchemy import select
 
-from agent.archive.filing import Sender
-from agent.archive.recovery import mark_released, recover
+from agent.archive.instances.filing import Sender
+from agent.archive.instances.recovery import mark_released, recover
 from agent.archive.tables import Instance, Series
 from agent.config.schema import Limits
 from agent.intake.receiving import Visit

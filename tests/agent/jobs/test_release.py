@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.archive.job_states import TRANSITIONS, move
-from agent.archive.probation import mark_scored_here
+from agent.archive.jobs.transitions import TRANSITIONS, move
+from agent.archive.models.approval import mark_scored_here
 from agent.archive.states import JobState
 from agent.archive.tables import Job
 from agent.demo.tps import PlanningSystem

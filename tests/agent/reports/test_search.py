@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.archive import pulls
 from agent.archive.database import open_postgresql, open_sqlite
+from agent.archive.instances import cohort_lists
 from agent.archive.store import INDEX, Archive
 from agent.archive.tables import Series
 from agent.common.spelling import searchable, spellings
@@ -143,6 +143,6 @@ def test_each_listing_searches_says_where_it_stops_and_is_in_the_trail(site, con
 def test_a_pulls_list_is_in_the_trail_of_those_who_are_here(site, contourd):
     site.receive(series(study=new_study("P"))[:1])
     with site.archive.writing() as db:
-        pulls.ask(db, "PatientID", ["P", "ABSENT"], None, False, "user test")
+        cohort_lists.ask(db, "PatientID", ["P", "ABSENT"], None, False, "user test")
     contourd("pull")
     assert "page: contourd pull" in contourd("audit", "--patient", "P")[1]

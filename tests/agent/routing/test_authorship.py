@@ -4,7 +4,7 @@ import pytest
 from pydicom import uid
 from sqlalchemy import update
 
-from agent.archive import baselines
+from agent.archive.clinical import baselines
 from agent.archive.store import route_again
 from agent.archive.tables import Atlas, Job, Series
 from agent.demo.tps import draw_structures, reviewed

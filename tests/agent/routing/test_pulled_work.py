@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import select
 
 from agent.archive import audit
-from agent.archive.orders import Order, open_job
+from agent.archive.jobs.orders import Order, open_job
 from agent.archive.tables import Delivery, Fetch, Job, Review
 from agent.config.live import LiveConfig
 from agent.dicom.write.synthetic import new_study

@@ -5,9 +5,9 @@ import pytest
 import toy
 from sqlalchemy import func, select
 
-from agent.archive.model_store import Shelf
-from agent.archive.report_records import Omission
+from agent.archive.models.store import Shelf
 from agent.archive.tables import ReportCase, ReportPicture
+from agent.archive.tables.commissioning_types import Omission
 from agent.config.schema import Retention
 from agent.demo.tps import draw_structures, reviewed
 from agent.dicom.write.synthetic import new_study

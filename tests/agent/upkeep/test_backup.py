@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import update
 
 from agent.archive.database import open_sqlite
-from agent.archive.index_checks import FOLDERS, INDEX
+from agent.archive.startup_checks import FOLDERS, INDEX
 from agent.archive.tables import Instance
 from agent.demo.scanner import transmit
 from agent.demo.tps import PlanningSystem

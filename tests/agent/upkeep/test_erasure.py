@@ -6,7 +6,7 @@ import pytest
 from pydicom.uid import generate_uid
 from sqlalchemy import create_engine, text
 
-from agent.archive.filing import INCOMING, Filed
+from agent.archive.instances.filing import INCOMING, Filed
 from agent.common.disk import write_file
 from agent.demo.doses import study_of
 from agent.dicom.write.synthetic import new_study

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from sqlalchemy import update
 
-from agent.archive.filing import folder_of
+from agent.archive.instances.filing import folder_of
 from agent.archive.tables import Series
 from agent.config.schema import Retention
 from agent.demo.psma import pet_slices

@@ -4,9 +4,9 @@ from contextlib import suppress
 
 import pytest
 
-from agent.archive import pulls
-from agent.archive.commissionings import Wish
-from agent.archive.recovery import recover
+from agent.archive.instances import cohort_lists
+from agent.archive.instances.recovery import recover
+from agent.archive.models.commissioning import Wish
 from agent.intake.receiving import Visit
 from agent.tools.commissioning.cohort import in_archive
 from pipelines.contract import InputError
@@ -62,7 +62,7 @@ def test_a_pull_that_was_killed_and_given_up_keeps_no_later_scan_back(
     clocks, scan = Clocks(site, monkeypatch), ct()
     kill_at(site, Shelved(site, scan), scan[came], monkeypatch)
     with site.archive.writing() as db:
-        pulls.stop(db, "user test", "")
+        cohort_lists.stop(db, "user test", "")
     clocks.wait(days * 86_400)
     site.receive(scan, sender)
     site.work()

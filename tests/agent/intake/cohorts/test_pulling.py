@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from agent.archive import pulls
+from agent.archive.instances import cohort_lists
 from agent.cli import pull as command
 from agent.config.schema import Peer, Retention
 from agent.demo.scanner import transmit
@@ -165,7 +165,7 @@ def test_a_stopped_list_goes_on_and_a_finished_one_is_looked_up_anew(site):
     pull(site, ct())
     ask(site, "Q")
     with site.archive.writing() as db:
-        pulls.stop(db, "user test", "")
+        cohort_lists.stop(db, "user test", "")
     ask(site, "P", "Q")
     assert [each.state for each in entries(site)] == ["done", "waiting"]
     finish(site, puller_for(site, Shelved(site, [])))

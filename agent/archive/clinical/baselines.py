@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.orders import withdraw_users_of
+from agent.archive.jobs.orders import withdraw_users_of
 from agent.archive.store import of_patient, route_again
 from agent.archive.tables import Atlas, Patient, Series
 from pipelines.contract import InputError

@@ -12,9 +12,9 @@ import structlog
 from sqlalchemy import select
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
 
-from agent.archive import shortfalls
-from agent.archive.filing import INCOMING, Filed, Sender, folder_of, index
-from agent.archive.receipts import close_receipts
+from agent.archive.instances import incomplete_series
+from agent.archive.instances.filing import INCOMING, Filed, Sender, folder_of, index
+from agent.archive.instances.transfers import close_receipts
 from agent.archive.store import Archive
 from agent.archive.tables import Instance, Receipt
 from agent.common.disk import PARTIAL
@@ -55,7 +55,7 @@ def recover(archive: Archive) -> None:
         was_released = release_mark(archive, association).exists()
         close_receipts(archive, association, None if was_released else STOPPED)
     with archive.writing() as db:
-        shortfalls.tidy(db)
+        incomplete_series.tidy(db)
     shutil.rmtree(archive.folder / INCOMING, ignore_errors=True)
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
-from agent.archive.doses import forget_doses
+from agent.archive.clinical.doses import forget_doses
+from agent.archive.instances.incomplete_series import images_of
 from agent.archive.integrity import is_sound
-from agent.archive.orders import withdraw_users_of
-from agent.archive.shortfalls import images_of
+from agent.archive.jobs.orders import withdraw_users_of
 from agent.archive.states import Status
 from agent.archive.store import Archive, route_again
 from agent.archive.tables import Instance, Review, Series, Shortfall

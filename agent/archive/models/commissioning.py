@@ -10,8 +10,8 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.report_records import CaseFigures, Method
 from agent.archive.tables import Commissioning, Instance, Patient, ReportCase, ReportPicture
+from agent.archive.tables.commissioning_types import CaseFigures, Method
 from agent.common.record import Record
 from pipelines.contract import InputError
 

@@ -10,13 +10,13 @@ from sqlalchemy.orm import Session
 
 from agent.archive import audit
 from agent.archive.cancellations import cancel_deliveries
-from agent.archive.confirmations import waive
-from agent.archive.job_states import move
-from agent.archive.records import Provenance
-from agent.archive.retries import drawn_in, hand_over
+from agent.archive.jobs.retries import drawn_in, hand_over
+from agent.archive.jobs.storage_commitment import waive
+from agent.archive.jobs.transitions import move
 from agent.archive.states import UNDECIDED, UNFINISHED, DeliveryState, JobState, Status
 from agent.archive.store import route_again
 from agent.archive.tables import Instance, Job, Series
+from agent.archive.tables.json_types import Provenance
 from pipelines.contract import Code, Finding
 
 STANDING = (*UNFINISHED, *UNDECIDED, JobState.RELEASED)

@@ -7,7 +7,7 @@ import time
 from sqlalchemy import ColumnElement, delete, func, select, update
 from sqlalchemy.orm import Session
 
-from agent.archive.orders import STANDING, withdraw
+from agent.archive.jobs.orders import STANDING, withdraw
 from agent.archive.states import UNDECIDED, UNFINISHED, Course, JobState, Status
 from agent.archive.store import namesakes, route_again
 from agent.archive.tables import Instance, Job, Receipt, Series, Shortfall

@@ -8,7 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.doses import look_at_doses
+from agent.archive.clinical.doses import look_at_doses
 from agent.archive.states import Ruling, Status
 from agent.archive.store import namesakes, route_again
 from agent.archive.tables import Instance, Job, Review, Series

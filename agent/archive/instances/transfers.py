@@ -8,7 +8,8 @@ from enum import StrEnum
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
-from agent.archive import audit, shortfalls
+from agent.archive import audit
+from agent.archive.instances import incomplete_series
 from agent.archive.states import Course
 from agent.archive.store import Archive
 from agent.archive.tables import Receipt, Series
@@ -47,7 +48,7 @@ def credit_receipts(archive: Archive, association: str) -> None:
     """An association that stays open has finished what it had to send for now."""
     with archive.writing() as db:
         for receipt in receipts_of(db, association):
-            shortfalls.credit(db, receipt, is_finished=True)
+            incomplete_series.credit(db, receipt, is_finished=True)
 
 
 def close_receipts(archive: Archive, association: str, broken_by: str | None = None) -> None:
@@ -56,8 +57,8 @@ def close_receipts(archive: Archive, association: str, broken_by: str | None = N
         for receipt in receipts_of(db, association):
             is_finished = not broken_by or receipt.course == Course.FINISHED
             if broken_by and not is_finished:
-                shortfalls.note_break(db, receipt, broken_by)
-            shortfalls.credit(db, receipt, is_finished)
+                incomplete_series.note_break(db, receipt, broken_by)
+            incomplete_series.credit(db, receipt, is_finished)
             event = audit.RECEIVED_AGAIN
             if Arrival.CHANGED in receipt.counts:
                 event = audit.RECEIVED_CHANGED

@@ -9,7 +9,7 @@ from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.claims import is_under_way
+from agent.archive.instances.retrieved_series import is_under_way
 from agent.archive.states import PullState
 from agent.archive.tables import PullClaim, PullEntry, Series
 from pipelines.contract import InputError

@@ -13,12 +13,19 @@ from pydicom import Dataset
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from agent.archive import claims, shortfalls
-from agent.archive.annexes import SCANS, key_for, kind_of, uid_of
-from agent.archive.appending import PATIENT_KEYWORDS, SERIES_KEYWORDS, append
-from agent.archive.orders import STANDING
-from agent.archive.receipts import Arrival, count
-from agent.archive.resends import REFILED, Likeness, likeness, names_another, refile, retire
+from agent.archive.instances import incomplete_series, retrieved_series
+from agent.archive.instances.batch_insert import PATIENT_KEYWORDS, SERIES_KEYWORDS, append
+from agent.archive.instances.duplicates import (
+    REFILED,
+    Likeness,
+    likeness,
+    names_another,
+    refile,
+    retire,
+)
+from agent.archive.instances.series_key import SCANS, key_for, kind_of, uid_of
+from agent.archive.instances.transfers import Arrival, count
+from agent.archive.jobs.orders import STANDING
 from agent.archive.states import Status
 from agent.archive.store import Archive
 from agent.archive.tables import Instance, Patient, Receipt, Series, Shortfall
@@ -170,7 +177,7 @@ def admit(
     arrival: Arrival,
     sender: Sender,
 ) -> None:
-    claims.note_arrival(db, series, sender.name, arrival)
+    retrieved_series.note_arrival(db, series, sender.name, arrival)
     receipt = db.get(Receipt, (sender.association, series.uid))
     if arrival is not Arrival.SAME:
         is_known = series.patient is not None
@@ -178,7 +185,7 @@ def admit(
         # Two identities among the new images of one transfer are a fault, and no correction.
         is_mixed = receipt and Arrival.NEW in receipt.counts and series.status == Status.ARRIVING
         if is_other:
-            shortfalls.withdraw_work_on(db, series, STANDING, REFILED)
+            incomplete_series.withdraw_work_on(db, series, STANDING, REFILED)
         if is_other and not is_mixed:
             refile(db, series)
             arrival = Arrival.CHANGED
@@ -201,7 +208,7 @@ def admit(
     db.add(series)
     db.flush()
     db.add(this)
-    resumes = arrival is Arrival.SAME and used and shortfalls.broke_off_after(db, used)
+    resumes = arrival is Arrival.SAME and used and incomplete_series.broke_off_after(db, used)
     count(db, sender.association, sender.actor, series, Arrival.RESUMED if resumes else arrival)
 
 

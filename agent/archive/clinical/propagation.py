@@ -7,7 +7,7 @@ from collections.abc import Collection
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session, aliased
 
-from agent.archive.orders import withdraw
+from agent.archive.jobs.orders import withdraw
 from agent.archive.states import UNDECIDED, UNFINISHED, Status
 from agent.archive.store import namesakes, route_again
 from agent.archive.tables import Atlas, Job, Series

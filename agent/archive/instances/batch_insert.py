@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from sqlalchemy import bindparam, insert, select, update
 
-from agent.archive.receipts import Arrival
+from agent.archive.instances.transfers import Arrival
 from agent.archive.states import Course, Status
 from agent.archive.store import Archive
 from agent.archive.tables import Instance, Patient, Receipt, Series

@@ -8,9 +8,9 @@ from collections.abc import Collection
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from agent.archive.annexes import uid_of
-from agent.archive.receipts import Arrival
-from agent.archive.shortfalls import RETRIEVAL, UNDER_WAY
+from agent.archive.instances.incomplete_series import RETRIEVAL, UNDER_WAY
+from agent.archive.instances.series_key import uid_of
+from agent.archive.instances.transfers import Arrival
 from agent.archive.states import Status
 from agent.archive.store import route_again
 from agent.archive.tables import PullClaim, Series, Shortfall

@@ -1,0 +1,1 @@
+"""What the index records of baselines, reviews, doses and propagated contours."""

@@ -1,0 +1,1 @@
+"""Store and index received objects, and record how they arrived."""

@@ -1,0 +1,1 @@
+"""Open jobs, change their states, and record retries and storage commitment."""

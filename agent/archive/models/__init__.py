@@ -1,0 +1,1 @@
+"""The site's models, their approval and their commissioning reports."""
