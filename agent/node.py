@@ -18,6 +18,7 @@ from agent.config.schema import ConfigError
 from agent.console.server import Console
 from agent.delivery.confirming import Confirming, destinations_to_ask
 from agent.delivery.outbox import Outbox
+from agent.dosimetry.process import DoseProcess
 from agent.intake.cohorts.pulling import Puller
 from agent.intake.commitment.reporting import Reporter, peers_to_answer
 from agent.intake.hotfolder import HotFolder
@@ -29,7 +30,6 @@ from agent.jobs.release import reconsider
 from agent.monitoring.health import Health
 from agent.monitoring.syslog import Forwarder
 from agent.monitoring.webhook import Webhook
-from agent.routing.dose_process import DoseProcess
 from agent.routing.settling import Settling
 from agent.upkeep.retention import apply_retention
 from pipelines.contract import InputError

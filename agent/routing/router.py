@@ -15,6 +15,7 @@ from agent.archive.jobs.orders import Order
 from agent.archive.states import JobState, Status
 from agent.archive.store import Archive
 from agent.archive.tables import Job, Series
+from agent.common.hashing import digest
 from agent.config.plugins import load_pipeline, may_join
 from agent.config.rules import Rule
 from agent.config.schema import Config
@@ -24,13 +25,16 @@ from agent.inputs.facts import study_age_days
 from agent.inputs.search import Found, LackingError
 from agent.inputs.search_box import appraise_box, images_wanted
 from agent.inputs.supplies import find_inputs
-from agent.routing.authorship import refuse_if_rejected
-from agent.routing.baseline_matching import appraise_drawing
-from agent.routing.dose_matching import appraise_doses
-from agent.routing.marks import digest
-from agent.routing.own_output import is_own_output
-from agent.routing.planning_matching import appraise_plan, appraise_registration, with_new_targets
-from agent.routing.review_matching import appraise_review, summary_of
+from agent.routing.doses import appraise_doses
+from agent.routing.structure_sets.authorship import refuse_if_rejected
+from agent.routing.structure_sets.baseline import appraise_drawing
+from agent.routing.structure_sets.own_output import is_own_output
+from agent.routing.structure_sets.planning import (
+    appraise_plan,
+    appraise_registration,
+    with_new_targets,
+)
+from agent.routing.structure_sets.review import appraise_review, summary_of
 from agent.routing.verdicts import Verdict, record, refusal
 from pipelines.contract import Code, InputError
 

@@ -29,8 +29,8 @@ from agent.dicom.dose.rtdose import DOSE, PLAN
 from agent.dicom.structures.structure_set import MODALITIES
 from agent.inputs.catalogue import siblings_of
 from agent.inputs.search import InapplicableError, LackingError
-from agent.routing.authorship import DisownedError, RejectedError
-from agent.routing.pulled_work import marked
+from agent.routing.cohort_jobs import marked
+from agent.routing.structure_sets.authorship import DisownedError, RejectedError
 from pipelines.contract import Code, InputError
 
 IN_USE = (Status.BASELINE, Status.REVIEW, Status.SEARCH_BOX, Status.PLANNING_SET)

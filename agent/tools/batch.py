@@ -21,6 +21,7 @@ from agent.archive.tables import Job, Series, Standing
 from agent.common.escaping import file_name
 from agent.config.rules import Value
 from agent.config.schema import PARTIES, Config
+from agent.dosimetry.update import Dosimetry, next_due
 from agent.intake.lost_objects import UNREADABLE
 from agent.intake.survey import Survey
 from agent.jobs.task import compute
@@ -28,7 +29,6 @@ from agent.jobs.workflow import perform
 from agent.reports.jobs import gist_of_job, list_job
 from agent.reports.series import SeriesListing, gist_of_series, list_series
 from agent.results.encodings import EXTRAS, Edition, Editions
-from agent.routing.dosimetry import Dosimetry, next_due
 from agent.routing.router import Router
 from agent.tools.crew import Compute, work_through
 from pipelines.contract import Outcome

@@ -20,7 +20,7 @@ from agent.dicom.images.time_series import Timeline, assemble
 from agent.dicom.images.volumes import load_volume, load_volumes, onto
 from agent.dicom.structures.structure_set import MODALITIES, Drawing
 from agent.inputs.catalogue import LEAST_DYNAMIC, Catalogue, Run, SeriesView
-from agent.routing.dose_matching import files_near
+from agent.routing.doses import files_near
 from pipelines.contract import InputError
 from pipelines.imaging.dose import as_image
 

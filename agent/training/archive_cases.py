@@ -19,7 +19,7 @@ from agent.common.structure_names import NO_ALIASES, Aliases, standard_name
 from agent.dicom.images.volumes import load_volume, onto
 from agent.dicom.structures.structure_set import Drawing
 from agent.results.encodings import Editions
-from agent.routing.review_matching import is_whole
+from agent.routing.structure_sets.review import is_whole
 from agent.training.folder_cases import Reader
 from pipelines.contract import Case, InputError
 from pipelines.imaging.geometry import volume_cm3, widened

@@ -17,11 +17,11 @@ from agent.archive.models.store import Shelf
 from agent.archive.states import Ruling
 from agent.archive.store import Archive, namesakes
 from agent.archive.tables.commissioning_types import CaseFigures, Omission, Score
+from agent.common.hashing import digest
 from agent.config.schema import Config
 from agent.dicom.images.volumes import load_volume
 from agent.intake.survey import Survey
 from agent.reports.commissioning import WORST
-from agent.routing.marks import digest
 from agent.tools.commissioning.appraisal import Appraisal, Attempt
 from agent.tools.commissioning.cohort import Part, Past, cases_of, in_archive, in_folders
 from agent.tools.commissioning.method import Lessons, method_of

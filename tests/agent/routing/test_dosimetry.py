@@ -14,7 +14,7 @@ from agent.config.schema import Retention
 from agent.demo.doses import rtdose, rtplan, study_of
 from agent.demo.tps import reviewed
 from agent.dicom.write.synthetic import new_study
-from agent.routing import dose_process
+from agent.dosimetry import process as dosimetry_process
 from agent.upkeep.retention import apply_retention
 from tests.support.damage import copy_as_of
 from tests.support.doses import dose_on, field, means, settle, take
@@ -126,10 +126,10 @@ def test_a_fault_in_the_pixels_is_the_series_verdict_until_it_is_mended(site):
 
 def test_a_process_that_dies_costs_one_dose_and_a_resend_tries_anew(site, monkeypatch):
     site.take([*(ct := series()), dose := dose_on(ct[0])])
-    process = dose_process.DoseProcess(site.archive, LiveConfig(site.path))
+    process = dosimetry_process.DoseProcess(site.archive, LiveConfig(site.path))
     with monkeypatch.context() as patch:
         patch.setattr(
-            dose_process, "COMMAND", [sys.executable, "-Sc", "input(); print(1); exit(9)"]
+            dosimetry_process, "COMMAND", [sys.executable, "-Sc", "input(); print(1); exit(9)"]
         )
         assert [process.turn() for _ in range(3)] == [0, 0, None]
     site.route()

@@ -13,8 +13,12 @@ from agent.dicom.structures.structure_set import MODALITIES, Drawing
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.planning_sets import plan_in
 from agent.inputs.search import InapplicableError
-from agent.routing.authorship import clinicians_among, refuse_if_rejected, refuse_if_rejected_since
-from agent.routing.own_output import jobs_near
+from agent.routing.structure_sets.authorship import (
+    clinicians_among,
+    refuse_if_rejected,
+    refuse_if_rejected_since,
+)
+from agent.routing.structure_sets.own_output import jobs_near
 from pipelines.contract import InputError
 
 

@@ -12,8 +12,12 @@ from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.facts import day, facts_of
 from agent.inputs.planning_sets import is_on_a_ct
 from agent.inputs.search import InapplicableError, LackingError
-from agent.routing.authorship import clinicians_among, refuse_if_rejected, refuse_if_rejected_since
-from agent.routing.own_output import began_as, results_near
+from agent.routing.structure_sets.authorship import (
+    clinicians_among,
+    refuse_if_rejected,
+    refuse_if_rejected_since,
+)
+from agent.routing.structure_sets.own_output import began_as, results_near
 from pipelines.contract import InputError
 
 

@@ -16,10 +16,12 @@ from agent.archive.states import UNFINISHED, Status
 from agent.archive.store import Archive, namesakes, route_again
 from agent.archive.tables import Dose, DoseFigures, Instance, Job, Patient, Review, Series
 from agent.archive.tables.dvh_types import Exposure
+from agent.common.hashing import digest
 from agent.common.structure_names import Aliases
 from agent.dicom.dose.summation import assemble, person_in
 from agent.dicom.files import read_header
 from agent.dicom.structures.structure_set import MODALITIES, Drawing
+from agent.dosimetry.reviewed_extent import Tube, as_scored, reviewed_tubes
 from agent.reports.dose_figures import (
     UNKNOWN,
     Authorship,
@@ -28,8 +30,6 @@ from agent.reports.dose_figures import (
     is_turned_down,
 )
 from agent.results.encodings import PLAIN, drawing_in
-from agent.routing.marks import digest
-from agent.routing.reviewed_tubes import Tube, as_scored, reviewed_tubes
 from pipelines.contract import InputError
 from pipelines.imaging.dose import Grid
 

@@ -16,8 +16,8 @@ from agent.dicom.structures.structure_set import Drawing
 from agent.inputs.search import InapplicableError
 from agent.reports.comparison import is_tube, score
 from agent.results.encodings import Editions
-from agent.routing.authorship import clinicians_among, refuse_if_rejected
-from agent.routing.own_output import is_unchanged
+from agent.routing.structure_sets.authorship import clinicians_among, refuse_if_rejected
+from agent.routing.structure_sets.own_output import is_unchanged
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import touches_edge, volume_cm3, widened
 

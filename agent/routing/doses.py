@@ -11,11 +11,11 @@ from agent.archive.clinical.doses import person_of
 from agent.archive.states import Status
 from agent.archive.store import namesakes
 from agent.archive.tables import Dose, Instance, Series
+from agent.common.hashing import digest
 from agent.dicom.dose.rtdose import DOSE, PLAN, NoGridError
 from agent.dicom.dose.summation import Course, IncompleteError, SpareError, assemble, person_in
 from agent.dicom.files import Header
 from agent.inputs.catalogue import Catalogue, SeriesView
-from agent.routing.marks import digest
 from agent.routing.verdicts import Verdict
 from pipelines.contract import Code, InputError
 

@@ -22,10 +22,10 @@ from agent.archive.store import Archive
 from agent.archive.tables import Dose
 from agent.common.logs import configure_logging
 from agent.config.live import LiveConfig
-from agent.routing.dosimetry import Dosimetry, conclude, next_due
+from agent.dosimetry.update import Dosimetry, conclude, next_due
 
 log = structlog.get_logger()
-COMMAND = (sys.executable, "-P", "-m", "agent.routing.dose_process")
+COMMAND = (sys.executable, "-P", "-m", "agent.dosimetry.process")
 MOST_AT_ONCE, MOST_DEATHS = 20, 2
 NOT_THE_DOSES_FAULT = (os.EX_TEMPFAIL, -signal.SIGTERM, -signal.SIGINT)
 DIED = "Computing its figures crashed, or ran out of time or memory. Send it again to try anew."

@@ -10,8 +10,8 @@ from agent.dicom.structures.approval import holds_all, is_later, overrules
 from agent.dicom.structures.rois import Roi
 from agent.dicom.structures.structure_set import Drawing
 from agent.inputs.search import InapplicableError
-from agent.routing.own_output import began_as, repeats, results_near
-from agent.routing.ruled_sets import ruled_sets
+from agent.routing.structure_sets.approvals import ruled_sets
+from agent.routing.structure_sets.own_output import began_as, repeats, results_near
 from pipelines.contract import Code
 
 

@@ -17,7 +17,7 @@ from agent.dicom.structures.rois import Roi
 from agent.dicom.structures.structure_set import MODALITIES, Drawing
 from agent.inputs.catalogue import Catalogue
 from agent.results.encodings import Editions
-from agent.routing.ruled_sets import ruled_sets
+from agent.routing.structure_sets.approvals import ruled_sets
 from pipelines.imaging.geometry import cropped, in_one_box, volume_cm3, voxels
 
 REDRAWN_PIXELS = 1  # a planning system stores contours in its own way, and moves them this much

@@ -1,0 +1,1 @@
+"""The background process that keeps dose-volume figures up to date."""
