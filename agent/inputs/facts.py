@@ -18,7 +18,7 @@ from agent.dicom.images.split_series import by_position, heights
 from agent.dicom.images.stacks import Layout, Stack
 from agent.dicom.images.suv import is_attenuation_corrected, tracer_of
 from agent.dicom.images.volumes import plane_in
-from agent.inputs import spectra
+from agent.inputs import dual_energy
 
 Teller = Callable[[Frame], Value | None]
 ADULT_YEARS = 18
@@ -220,11 +220,11 @@ BY_MODALITY: dict[tuple[str, ...], dict[str, Teller]] = {
         "cone_beam": is_cone_beam,
         "breathing_phase": is_breathing_phase,
         "sharp_kernel": has_sharp_kernel,
-        "hounsfield": spectra.is_hounsfield,
-        "material_map": spectra.is_material_map,
-        "single_tube": spectra.is_single_tube,
-        "monoenergetic": spectra.is_monoenergetic,
-        "kev_from_70": spectra.kev_from_70,
+        "hounsfield": dual_energy.is_hounsfield,
+        "material_map": dual_energy.is_material_map,
+        "single_tube": dual_energy.is_single_tube,
+        "monoenergetic": dual_energy.is_monoenergetic,
+        "kev_from_70": dual_energy.kev_from_70,
     },
     ("PT",): {"tracer": tracer_of, "attenuation_corrected": is_attenuation_corrected},
     ("MR",): {

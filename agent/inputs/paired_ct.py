@@ -8,8 +8,8 @@ from agent.archive.states import Status
 from agent.archive.tables import Series
 from agent.config.rules import Value
 from agent.inputs.catalogue import Catalogue, SeriesView
-from agent.inputs.header_checks import doubts_about
-from agent.inputs.search import Found, LackingError, StillArrivingError
+from agent.inputs.checks.headers import doubts_about
+from agent.inputs.found import Found, LackingError, StillArrivingError
 
 LEAST_SLICES = 10
 

@@ -17,7 +17,7 @@ from agent.common.structure_names import squash
 from agent.dicom.structures.rois import Roi
 from agent.dicom.structures.structure_set import MODALITIES, Drawing
 from agent.inputs.catalogue import Catalogue, SeriesView
-from agent.inputs.search import Found, InapplicableError
+from agent.inputs.found import Found, InapplicableError
 from pipelines.contract import Code, Finding, InputError
 from pipelines.imaging.geometry import volume_cm3
 from pipelines.quality import hold

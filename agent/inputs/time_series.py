@@ -12,10 +12,10 @@ from agent.archive.instances.incomplete_series import REST
 from agent.archive.tables import Instance
 from agent.common.clock import CLOCK
 from agent.dicom.images.time_series import Timeline
-from agent.inputs.arrival_checks import REFILED, findings_of, shortfalls_near, wait_for_rest
 from agent.inputs.catalogue import Catalogue, SeriesView
-from agent.inputs.header_checks import doubts_about
-from agent.inputs.search import Found, LackingError
+from agent.inputs.checks.arrival import REFILED, findings_of, shortfalls_near, wait_for_rest
+from agent.inputs.checks.headers import doubts_about
+from agent.inputs.found import Found, LackingError
 from pipelines.contract import Code, Finding
 from pipelines.quality import hold
 

@@ -12,8 +12,8 @@ from agent.archive.instances.transfers import close_receipts
 from agent.archive.store import Archive
 from agent.archive.tables import Atlas, Instance, Job
 from agent.dicom.structures.baseline_glands import Glands
-from agent.inputs.baseline import atlas_of
 from agent.inputs.catalogue import SeriesView
+from agent.inputs.priors.baseline import atlas_of
 from agent.results.encodings import Edition, Editions, drawing_in
 
 

@@ -17,7 +17,7 @@ from agent.archive.states import JobState
 from agent.archive.tables import Delivery, Instance, Job, Series
 from agent.archive.tables.json_types import Drawn
 from agent.config.schema import Config
-from agent.inputs.identity_checks import identity_clashes, mark_of
+from agent.inputs.checks.identity import identity_clashes, mark_of
 from agent.jobs.earlier_decisions import EarlierDecisions
 from pipelines.contract import Code, Finding, Outcome
 from pipelines.quality import hold, outcome_of

@@ -24,7 +24,7 @@ from agent.dicom.images.stacks import Stack
 from agent.dicom.reg import NO_REGISTRATION_OBJECT, share_a_frame
 from agent.dicom.write.header import Origin, is_writable
 from agent.inputs.models import choose_models
-from agent.inputs.supplies import Loaded, load_inputs
+from agent.inputs.registry import Loaded, load_inputs
 from agent.jobs.contributions import (
     Contribution,
     Joiner,

@@ -22,9 +22,9 @@ from agent.config.schema import Config
 from agent.dicom.files import Header
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.facts import study_age_days
-from agent.inputs.search import Found, LackingError
+from agent.inputs.found import Found, LackingError
+from agent.inputs.registry import find_inputs
 from agent.inputs.search_box import appraise_box, images_wanted
-from agent.inputs.supplies import find_inputs
 from agent.routing.doses import appraise_doses
 from agent.routing.structure_sets.authorship import refuse_if_rejected
 from agent.routing.structure_sets.baseline import appraise_drawing

@@ -28,7 +28,7 @@ from agent.archive.tables.json_types import Guest, Provenance, StoredVerdict, Wa
 from agent.dicom.dose.rtdose import DOSE, PLAN
 from agent.dicom.structures.structure_set import MODALITIES
 from agent.inputs.catalogue import siblings_of
-from agent.inputs.search import InapplicableError, LackingError
+from agent.inputs.found import InapplicableError, LackingError
 from agent.routing.cohort_jobs import marked
 from agent.routing.structure_sets.authorship import DisownedError, RejectedError
 from pipelines.contract import Code, InputError

@@ -16,8 +16,8 @@ from agent.dicom.images.time_series import same_run
 from agent.dicom.images.volumes import onto
 from agent.dicom.structures.rois import Roi
 from agent.inputs.facts import is_derived_map, weighting
+from agent.inputs.registry import load_time_series
 from agent.inputs.search_box import SEARCH_BOX
-from agent.inputs.supplies import load_time_series
 from agent.training.folder_cases import NO_CLINICIANS, read_clinical
 from pipelines.contract import InputError
 from pipelines.dce.cascade import Tissue

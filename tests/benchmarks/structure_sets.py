@@ -15,7 +15,7 @@ from agent.dicom.write.encode import as_file
 from agent.dicom.write.header import Origin, Region
 from agent.dicom.write.rtstruct import build_rtstruct
 from agent.dicom.write.synthetic import new_study, slices_of
-from agent.inputs.supplies import layout_of
+from agent.inputs.registry import layout_of
 from pipelines.imaging.geometry import upright, voxels, widened
 from tests.benchmarks import beside, median_seconds
 from tests.benchmarks.many_structures import SHAPE, SPACING, organs

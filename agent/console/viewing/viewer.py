@@ -26,8 +26,8 @@ from agent.dicom.images.uneven_spacing import Lattice
 from agent.dicom.images.volumes import load_volume
 from agent.dicom.structures.structure_set import MODALITIES
 from agent.dicom.write.read_back import OwnSet
+from agent.inputs.registry import layout_of
 from agent.inputs.search_box import SEARCH_BOX, mask_of_boxes
-from agent.inputs.supplies import layout_of
 from agent.jobs.task import REPORT, Report
 from agent.results.encodings import PLAIN, Editions, drawing_in
 from pipelines.contract import InputError

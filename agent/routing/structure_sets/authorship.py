@@ -9,7 +9,7 @@ from agent.archive.tables import Instance
 from agent.dicom.structures.approval import holds_all, is_later, overrules
 from agent.dicom.structures.rois import Roi
 from agent.dicom.structures.structure_set import Drawing
-from agent.inputs.search import InapplicableError
+from agent.inputs.found import InapplicableError
 from agent.routing.structure_sets.approvals import ruled_sets
 from agent.routing.structure_sets.own_output import began_as, repeats, results_near
 from pipelines.contract import Code

@@ -7,11 +7,11 @@ from agent.archive.tables.json_types import Want
 from agent.common.structure_names import GLANDS, glands_like
 from agent.dicom.structures.baseline_glands import Glands, is_gland
 from agent.dicom.structures.structure_set import Drawing
-from agent.inputs.baseline import SEND_T2, atlas_of, wait_for
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.facts import day, facts_of
-from agent.inputs.planning_sets import is_on_a_ct
-from agent.inputs.search import InapplicableError, LackingError
+from agent.inputs.found import InapplicableError, LackingError
+from agent.inputs.priors.baseline import SEND_T2, atlas_of, wait_for
+from agent.inputs.priors.planning_sets import is_on_a_ct
 from agent.routing.structure_sets.authorship import (
     clinicians_among,
     refuse_if_rejected,

@@ -11,8 +11,8 @@ from agent.dicom.files import Header, text
 from agent.dicom.structures.propagated_rois import named
 from agent.dicom.structures.structure_set import MODALITIES, Drawing
 from agent.inputs.catalogue import Catalogue, SeriesView
-from agent.inputs.planning_sets import plan_in
-from agent.inputs.search import InapplicableError
+from agent.inputs.found import InapplicableError
+from agent.inputs.priors.planning_sets import plan_in
 from agent.routing.structure_sets.authorship import (
     clinicians_among,
     refuse_if_rejected,

@@ -13,7 +13,7 @@ from agent.archive.store import Archive
 from agent.archive.tables import Delivery, Instance, Job, Patient, Review, Series
 from agent.dicom.structures.rois import Roi
 from agent.dicom.structures.structure_set import Drawing
-from agent.inputs.search import InapplicableError
+from agent.inputs.found import InapplicableError
 from agent.reports.comparison import is_tube, score
 from agent.results.encodings import Editions
 from agent.routing.structure_sets.authorship import clinicians_among, refuse_if_rejected

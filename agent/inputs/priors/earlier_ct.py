@@ -17,8 +17,13 @@ from agent.config.schema import ConfigError
 from agent.dicom.files import text
 from agent.inputs.catalogue import Catalogue, SeriesView, siblings_of
 from agent.inputs.facts import day
-from agent.inputs.planning_sets import PlanningSet, may_be_theirs, planning_sets, wait_for_verdicts
-from agent.inputs.search import Found, LackingError
+from agent.inputs.found import Found, LackingError
+from agent.inputs.priors.planning_sets import (
+    PlanningSet,
+    may_be_theirs,
+    planning_sets,
+    wait_for_verdicts,
+)
 from pipelines.contract import Code, Finding, InputError, NeedsEarlierCT
 from pipelines.quality import hold
 

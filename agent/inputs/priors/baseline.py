@@ -17,10 +17,10 @@ from agent.dicom.images.stacks import Stack
 from agent.dicom.patient_identity import differences
 from agent.dicom.structures.baseline_glands import Glands, is_gland
 from agent.dicom.structures.structure_set import MODALITIES, Drawing
-from agent.inputs.arrival_checks import doubts_about_arrival
 from agent.inputs.catalogue import Catalogue, SeriesView
+from agent.inputs.checks.arrival import doubts_about_arrival
 from agent.inputs.facts import day, facts_of
-from agent.inputs.search import Found, InapplicableError, LackingError, StillArrivingError
+from agent.inputs.found import Found, InapplicableError, LackingError, StillArrivingError
 from pipelines.contract import Code, Finding, InputError
 from pipelines.imaging.geometry import centroid
 from pipelines.quality import hold

@@ -12,7 +12,7 @@ from agent.archive.states import Status
 from agent.archive.tables import Series, Shortfall
 from agent.common.clock import CLOCK
 from agent.inputs.catalogue import SeriesView, siblings_of
-from agent.inputs.search import LackingError
+from agent.inputs.found import LackingError
 from pipelines.contract import Code, Finding
 from pipelines.quality import hold
 

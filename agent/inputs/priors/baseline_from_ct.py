@@ -12,16 +12,16 @@ from agent.archive.tables import Series
 from agent.archive.tables.json_types import Want
 from agent.common.structure_names import GLANDS
 from agent.dicom.structures.baseline_glands import is_gland
-from agent.inputs.baseline import NoBaselineError, find_baseline
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.facts import day
-from agent.inputs.planning_sets import (
+from agent.inputs.found import Found, LackingError
+from agent.inputs.priors.baseline import NoBaselineError, find_baseline
+from agent.inputs.priors.planning_sets import (
     ASK_AGAIN_SECONDS,
     PlanningSet,
     planning_sets,
     wait_for_verdicts,
 )
-from agent.inputs.search import Found, LackingError
 from pipelines.contract import Code, InputError
 from pipelines.quality import hold
 

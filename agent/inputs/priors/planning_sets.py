@@ -16,10 +16,10 @@ from agent.dicom import reg
 from agent.dicom.files import Header
 from agent.dicom.structures.propagated_rois import Plan
 from agent.dicom.structures.structure_set import MODALITIES, Drawing
-from agent.inputs.arrival_checks import doubts_about_arrival
 from agent.inputs.catalogue import Catalogue, SeriesView
-from agent.inputs.header_checks import check_values
-from agent.inputs.search import Found, LackingError, StillArrivingError
+from agent.inputs.checks.arrival import doubts_about_arrival
+from agent.inputs.checks.headers import check_values
+from agent.inputs.found import Found, LackingError, StillArrivingError
 
 RULE, OLDER_RULE = "planning-set", "baseline"  # every site has both, even if they are off
 ASK_AGAIN_SECONDS = 60

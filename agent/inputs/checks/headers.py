@@ -8,10 +8,10 @@ import numpy as np
 
 from agent.dicom.images.split_series import heights
 from agent.dicom.images.stacks import Stack
-from agent.inputs.arrival_checks import doubts_about_arrival
 from agent.inputs.catalogue import SeriesView
+from agent.inputs.checks.arrival import doubts_about_arrival
+from agent.inputs.dual_energy import is_hounsfield, is_material_map
 from agent.inputs.facts import ADULT_YEARS, patient_age_years
-from agent.inputs.spectra import is_hounsfield, is_material_map
 from pipelines.contract import Code, Finding, InputError
 from pipelines.quality import hold
 

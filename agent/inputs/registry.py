@@ -16,15 +16,15 @@ from agent.dicom.images.time_series import assemble
 from agent.dicom.images.volumes import load_volume, load_volumes, onto
 from agent.dicom.structures.baseline_glands import Glands
 from agent.dicom.structures.structure_set import Drawing
-from agent.inputs.baseline import find_baseline
 from agent.inputs.catalogue import Catalogue, SeriesView
-from agent.inputs.earlier_ct import find_earlier_ct
+from agent.inputs.checks.headers import doubts_about
 from agent.inputs.facts import facts_of
-from agent.inputs.header_checks import doubts_about
-from agent.inputs.inheritance import Inheritance
+from agent.inputs.found import Found
 from agent.inputs.paired_ct import find_paired_ct
-from agent.inputs.proposal import find_baseline_or_ct
-from agent.inputs.search import Found
+from agent.inputs.priors.baseline import find_baseline
+from agent.inputs.priors.baseline_from_ct import find_baseline_or_ct
+from agent.inputs.priors.earlier_ct import find_earlier_ct
+from agent.inputs.priors.load_planning_ct import Inheritance
 from agent.inputs.search_box import find_search_box, mask_of_boxes
 from agent.inputs.time_series import find_time_series
 from pipelines.contract import (

@@ -1,0 +1,1 @@
+"""Reasons to hold a result that lie in its input: arrival, headers and identity."""

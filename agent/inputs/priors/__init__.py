@@ -1,0 +1,1 @@
+"""Find and load a patient's earlier scans and their contours."""
