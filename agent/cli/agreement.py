@@ -9,12 +9,12 @@ from agent.cli.options import AsJson, ConfigFile, open_archive, settings
 from agent.cli.terminal import figure, print_json, print_table
 
 if TYPE_CHECKING:
-    from agent.reports.agreement import MonthsAgreement
+    from agent.reports.agreement.monthly import MonthsAgreement
 
 
 def agreement(config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Show how much clinicians changed the contours, by month, structure and model."""
-    from agent.reports.agreement import agreement_by_month
+    from agent.reports.agreement.monthly import agreement_by_month
 
     with open_archive(settings(config)).reading() as db:
         rows = agreement_by_month(db)
@@ -26,7 +26,7 @@ def agreement(config: ConfigFile = None, as_json: AsJson = False) -> None:
 
 
 def print_agreement(rows: list[MonthsAgreement], empty: str) -> None:
-    from agent.reports.agreement import SCORES
+    from agent.reports.agreement.monthly import SCORES
 
     keys = "month", "structure", "model", "reviews", "accepted", "edited", "untouched"
     scores = "Dice", "Surface Dice", "HD95 mm", "Added path mm", "Mean dose off, Gy"

@@ -15,7 +15,7 @@ from agent.common.escaping import file_name, printable, write_csv
 from pipelines.contract import InputError
 
 if TYPE_CHECKING:
-    from agent.reports.baselines import BaselineListing
+    from agent.reports.listings.baselines import BaselineListing
 
 app = typer.Typer(rich_markup_mode=None)
 BaselineId = Annotated[int, typer.Argument(metavar="BASELINE")]
@@ -51,8 +51,8 @@ def list_baselines(
 ) -> None:
     """List baselines, the newest first."""
     from agent.archive.clinical.baselines import find_atlases
-    from agent.reports.baselines import list_atlas
-    from agent.reports.search import matching
+    from agent.reports.listings.baselines import list_atlas
+    from agent.reports.listings.search import matching
 
     archive = open_archive(settings(config, context))
     with archive.reading() as db:
@@ -77,7 +77,7 @@ def show(
     """Show where a baseline came from, and its volumes."""
     from agent.archive import audit
     from agent.archive.clinical.baselines import find_atlas
-    from agent.reports.baselines import list_atlas
+    from agent.reports.listings.baselines import list_atlas
 
     with open_archive(settings(config, context)).writing() as db:
         atlas = find_atlas(db, baseline)
@@ -160,7 +160,7 @@ def patient_trend(
 ) -> None:
     from agent.archive import audit
     from agent.archive.clinical.baselines import baseline_in_use
-    from agent.reports import trend
+    from agent.reports.cohort import trend
 
     if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise typer.BadParameter("name a .png, .pdf or .svg file", param_hint="--plot")
@@ -190,7 +190,7 @@ def cohort_trend(
     csv: Path | None, treatment_months: float, config: Path | None, as_json: bool
 ) -> None:
     from agent.archive import audit
-    from agent.reports import trend
+    from agent.reports.cohort import trend
 
     archive = open_archive(settings(config))
     with archive.reading() as db:

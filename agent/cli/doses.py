@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from agent.archive.tables.dvh_types import Exposure
-    from agent.reports.dose_figures import Metric
-    from agent.reports.doses import DoseRow
+    from agent.reports.dose.dvh import Metric
+    from agent.reports.dose.plans import DoseRow
 
 SHOWN = {"cm3": "cm3", "mean_gy": "Mean Gy", "min_gy": "Min", "max_gy": "Max"}
 SHOWN |= {"d95_gy": "D95", "d5_gy": "D5"}
@@ -47,7 +47,7 @@ def dose(
 ) -> None:
     """Compute dose-volume figures for the structure sets and doses in some folders."""
     from agent.intake.bundles import files_given
-    from agent.reports.dose_figures import USUAL, Metric
+    from agent.reports.dose.dvh import USUAL, Metric
     from agent.tools.doses import Dosing
 
     if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
@@ -106,7 +106,7 @@ def print_rows(rows: Sequence[DoseRow], shown: dict[str, str]) -> None:
 
 
 def draw(rows: Sequence[DoseRow], path: Path) -> list[str]:
-    from agent.reports.dose_charts import dose_volume
+    from agent.reports.dose.charts import dose_volume
 
     panels: dict[str, list[Exposure]] = {}
     for row in rows:
@@ -120,16 +120,16 @@ def draw(rows: Sequence[DoseRow], path: Path) -> list[str]:
 def cohort(out: Out, config: ConfigFile = None) -> None:
     """Write volumes and doses by patient, visit and structure, under pseudonyms."""
     from agent.archive import audit
-    from agent.reports import cohort
-    from agent.reports.dose_charts import change_by_dose
+    from agent.reports.cohort import table
+    from agent.reports.dose.charts import change_by_dose
 
     archive = open_archive(site := settings(config))
     with archive.reading() as db:
-        rows = cohort.cohort(db, site.spellings)
+        rows = table.cohort(db, site.spellings)
     if not rows:
         raise InputError("There is no released result, baseline or dose figure yet.")
     keys = sorted({row.pseudonym.removeprefix("P-") for row in rows})
-    patients, columns = len(keys), cohort.CohortRow.model_fields
+    patients, columns = len(keys), table.CohortRow.model_fields
     out.mkdir(parents=True, exist_ok=True)
     audit.note(archive, audit.COHORT_EXPORTED, audit.current_user(), patients=patients, keys=keys)
     write_csv(out / "cohort.csv", list(columns), ([value for _, value in row] for row in rows))
@@ -137,7 +137,7 @@ def cohort(out: Out, config: ConfigFile = None) -> None:
     write_csv(out / "columns.csv", ("column", "meaning"), guide)
     say(f"Wrote {len(rows)} rows of {patients} patients to {out / 'cohort.csv'}, with columns.csv.")
     (plot := out / "change-by-dose.png").unlink(missing_ok=True)
-    if points := cohort.against_dose(rows):
+    if points := table.against_dose(rows):
         change_by_dose(points).savefig(plot, dpi=150)
         say(f"Plot: {plot}")
     else:

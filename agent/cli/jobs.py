@@ -53,8 +53,8 @@ def listing(
                 "it only lists. Give the verb job numbers", param_hint="--search"
             )
         return
-    from agent.reports.jobs import JobFilter, gist_of_job, list_job
-    from agent.reports.search import jobs_matching
+    from agent.reports.listings.jobs import JobFilter, gist_of_job, list_job
+    from agent.reports.listings.search import jobs_matching
 
     archive = open_archive(settings(config))
     with archive.reading() as db:
@@ -82,7 +82,7 @@ def show(
 ) -> None:
     """Show a job's findings, structures and deliveries."""
     from agent.archive.store import PREVIEW
-    from agent.reports.jobs import remark_on, volume_of
+    from agent.reports.listings.jobs import remark_on, volume_of
 
     doer = actions(config, context)
     shown, preview = doer.show(job), doer.archive.job_folder(job) / PREVIEW
@@ -122,7 +122,7 @@ def act(
     context: typer.Context, verb: str, usual_state: str | None, do: Callable[[Actions, int], str]
 ) -> None:
     """On the jobs that the command names, or else on those that its filters match."""
-    from agent.reports.jobs import JobFilter
+    from agent.reports.listings.jobs import JobFilter
 
     given, earlier = context.params, context.parent.params if context.parent else {}
     keys = ("state", "patient", "rule", "since")

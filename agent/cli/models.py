@@ -154,7 +154,7 @@ def say_active(shelf: Shelf, kind: str) -> None:
 def print_commissioning(db: Session, model: Model) -> None:
     """From the latest report that scored it."""
     from agent.archive.models import commissioning
-    from agent.reports.commissioning import rows_of
+    from agent.reports.agreement.commissioning import rows_of
 
     for stored in commissioning.newest_first(db):
         report = commissioning.read(db, stored, with_pictures=False)
@@ -171,7 +171,7 @@ def approve(context: typer.Context, name: ModelName, config: ConfigFile = None) 
     """End a model's probation, after showing how it agrees with this site's clinicians."""
     from agent.archive import audit
     from agent.archive.models import approval
-    from agent.reports.agreement import agreement_by_month
+    from agent.reports.agreement.monthly import agreement_by_month
 
     with changing(config, context) as (shelf, archive):
         model = shelf.named(name)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from agent.archive.store import Archive
     from agent.config.schema import Config
     from agent.intake.pacs.base import Key
-    from agent.reports.pulls import EntryListing
+    from agent.reports.listings.cohort_lists import EntryListing
 
 LOOK_SECONDS, INTERRUPTED = 1, 130
 BY_A_PERSON = "It was stopped."
@@ -62,7 +62,7 @@ def pull(
     from agent.archive import audit
     from agent.archive.instances import cohort_lists
     from agent.intake.cohorts.id_list import read_list
-    from agent.reports.pulls import list_entries, patients_in
+    from agent.reports.listings.cohort_lists import list_entries, patients_in
 
     if stop and (file or dry_run):
         raise typer.BadParameter("--stop takes neither a list nor --dry-run")
@@ -122,7 +122,7 @@ def follow(archive: Archive, config: Config, ids: Sequence[int], user: str) -> i
     """Returns the exit code. Without a terminal, each change is a line."""
     from agent.archive.instances import cohort_lists
     from agent.archive.states import PullState
-    from agent.reports.pulls import list_entries
+    from agent.reports.listings.cohort_lists import list_entries
 
     told = ""
     try:

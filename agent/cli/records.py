@@ -19,7 +19,7 @@ from agent.cli.terminal import print_json, print_table, say, short_time
 from pipelines.contract import InputError
 
 if TYPE_CHECKING:
-    from agent.reports.series import SeriesListing
+    from agent.reports.listings.series import SeriesListing
 
 audit_app = typer.Typer(rich_markup_mode=None)
 
@@ -36,7 +36,7 @@ def series(
     """List the series that have arrived, or show why each rule did or did not take one."""
     from agent.archive.store import route_again
     from agent.archive.tables import Fetch, Series
-    from agent.reports.series import find_series, gist_of_series, list_series
+    from agent.reports.listings.series import find_series, gist_of_series, list_series
 
     if again and not (uid or patient or search):
         raise typer.BadParameter("give a UID, --patient or --search", param_hint="--again")
@@ -106,17 +106,17 @@ def trail(
     """Show the latest entries of the audit trail, or verify or export it."""
     if context.invoked_subcommand:
         return
-    from agent.reports import trail
+    from agent.reports.listings import audit
 
     if patient and search:
         raise typer.BadParameter("give --patient or --search, not both")
     archive = open_archive(settings(config))
     with archive.reading() as db:
-        asked = trail.with_id(db, patient) if patient else None
-        asked = trail.whose_trail(db, search) if search else asked
-        rows = db.execute(trail.trail_of(asked).limit(limit + 1)).all()
-    entries = [trail.list_entry(*row, asked) for row in reversed(rows[:limit])]
-    note_shown(archive, "audit", trail.patients_shown(entries, asked))
+        asked = audit.with_id(db, patient) if patient else None
+        asked = audit.whose_trail(db, search) if search else asked
+        rows = db.execute(audit.trail_of(asked).limit(limit + 1)).all()
+    entries = [audit.list_entry(*row, asked) for row in reversed(rows[:limit])]
+    note_shown(archive, "audit", audit.patients_shown(entries, asked))
     if as_json:
         print_json(entries)
     else:
@@ -127,7 +127,7 @@ def trail(
                     each.number,
                     f"{datetime.fromisoformat(each.time).astimezone():%Y-%m-%d %H:%M:%S}",
                     *(each.event, each.actor, each.patient_id),
-                    trail.gist_of_entry(each),
+                    audit.gist_of_entry(each),
                 )
                 for each in entries
             ],

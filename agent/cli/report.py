@@ -24,7 +24,7 @@ from agent.cli.terminal import complain, print_table, say
 
 if TYPE_CHECKING:
     from agent.archive.models.commissioning import Case
-    from agent.reports.commissioning import Row
+    from agent.reports.agreement.commissioning import Row
 
 Folders = Annotated[
     list[Path] | None,
@@ -59,8 +59,8 @@ def report(
     from agent.common.logs import configure_logging
     from agent.config.schema import Config
     from agent.intake.bundles import files_given
-    from agent.reports.commissioning import rows_of
-    from agent.reports.commissioning_files import FILES
+    from agent.reports.agreement.commissioning import rows_of
+    from agent.reports.agreement.commissioning_files import FILES
     from agent.tools.commissioning.making import Making
 
     configure_logging(logging.CRITICAL)
@@ -105,7 +105,7 @@ def tell(case: Case, detail: str, done: int, total: int) -> None:
 
 
 def print_rows(rows: Iterable[Row]) -> None:
-    from agent.reports.commissioning import MEASURES
+    from agent.reports.agreement.commissioning import MEASURES
 
     def cells(row: Row) -> list[object]:
         counts = len(row.scored), len(row.missed), row.untouched

@@ -20,7 +20,7 @@ from agent.console.access import Reviewer, SignedIn, Visitor, require_reviewer
 from agent.console.forms import OUT_OF_DATE, Draft, OwnForm
 from agent.console.pages import render
 from agent.console.report_run import ReportRun
-from agent.reports.commissioning_files import FILES, STYLE, page
+from agent.reports.agreement.commissioning_files import FILES, STYLE, page
 from pipelines.contract import InputError
 
 router = APIRouter(prefix="/commissioning")

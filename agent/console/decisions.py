@@ -17,7 +17,7 @@ from agent.console.forms import OUT_OF_DATE, Draft, OwnForm
 from agent.console.job_page import job_page, mark_of
 from agent.console.pages import moment
 from agent.jobs.actions import Actions, find_job
-from agent.reports.history import entries_of, last_turn
+from agent.reports.listings.job_history import entries_of, last_turn
 from pipelines.contract import InputError
 
 router = APIRouter()

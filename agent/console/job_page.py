@@ -20,9 +20,9 @@ from agent.console.viewing.viewer import report_of
 from agent.jobs.actions import find_job
 from agent.monitoring.status import outlet
 from agent.reports import charts
-from agent.reports.comparison import is_tube
-from agent.reports.history import entries_of, last_turn, steps_of
-from agent.reports.jobs import JobListing, list_job, standing_deliveries
+from agent.reports.agreement.scoring import is_tube
+from agent.reports.listings.job_history import entries_of, last_turn, steps_of
+from agent.reports.listings.jobs import JobListing, list_job, standing_deliveries
 from pipelines.contract import Code, InputError, Outcome
 
 DOUBTFUL, LEFT_OUT = "To check", "Left out"

@@ -16,11 +16,17 @@ from agent.console.access import SignedIn
 from agent.console.pages import PageNumber, Search, midnight, paged, render
 from agent.inputs.models import advice_on
 from agent.reports import charts
-from agent.reports.agreement import agreement_by_month, dice_by_month
-from agent.reports.jobs import UNCONFIRMED, UNDELIVERED, JobFilter, list_job
-from agent.reports.search import jobs_matching
-from agent.reports.series import list_series, series_query
-from agent.reports.trail import list_entry, patients_shown, recent_refusals, trail_of, whose_trail
+from agent.reports.agreement.monthly import agreement_by_month, dice_by_month
+from agent.reports.listings.audit import (
+    list_entry,
+    patients_shown,
+    recent_refusals,
+    trail_of,
+    whose_trail,
+)
+from agent.reports.listings.jobs import UNCONFIRMED, UNDELIVERED, JobFilter, list_job
+from agent.reports.listings.search import jobs_matching
+from agent.reports.listings.series import list_series, series_query
 from pipelines.contract import InputError
 
 router = APIRouter()

@@ -18,9 +18,9 @@ from agent.console.access import SignedIn
 from agent.console.pages import midnight, render
 from agent.monitoring.health import Health
 from agent.monitoring.status import state_of, unreadable_files
-from agent.reports.jobs import JobFilter, JobListing, list_job
-from agent.reports.series import SeriesListing, in_runs, list_series, series_query
-from agent.reports.trail import recent_refusals
+from agent.reports.listings.audit import recent_refusals
+from agent.reports.listings.jobs import JobFilter, JobListing, list_job
+from agent.reports.listings.series import SeriesListing, in_runs, list_series, series_query
 
 router = APIRouter()
 MOST_ROWS = 10

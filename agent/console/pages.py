@@ -19,11 +19,11 @@ from agent.common.escaping import printable
 from agent.common.structure_names import shade_of
 from agent.console import assets
 from agent.console.forms import form_token
-from agent.reports.jobs import change_of, gist_of_job, volume_of
-from agent.reports.names import as_written
-from agent.reports.search import MOST_CHARACTERS
-from agent.reports.series import gist_of_series, in_runs, jobs_of
-from agent.reports.trail import gist_of_entry
+from agent.reports.listings.audit import gist_of_entry
+from agent.reports.listings.jobs import change_of, gist_of_job, volume_of
+from agent.reports.listings.patient_names import as_written
+from agent.reports.listings.search import MOST_CHARACTERS
+from agent.reports.listings.series import gist_of_series, in_runs, jobs_of
 
 Row = TypeVar("Row")
 PAGE_ROWS = 50

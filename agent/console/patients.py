@@ -12,11 +12,13 @@ from sqlalchemy.orm import Session
 from agent.archive.tables import Dose, Fetch, Job, Series
 from agent.console.access import SignedIn
 from agent.console.pages import render
-from agent.reports import charts, cohort, doses, trend
-from agent.reports.dose_charts import dose_volume, place_of
-from agent.reports.jobs import JobFilter, list_job
-from agent.reports.names import names_of
-from agent.reports.series import list_series
+from agent.reports import charts
+from agent.reports.cohort import table, trend
+from agent.reports.dose import plans as dose_plans
+from agent.reports.dose.charts import dose_volume, place_of
+from agent.reports.listings.jobs import JobFilter, list_job
+from agent.reports.listings.patient_names import names_of
+from agent.reports.listings.series import list_series
 
 router = APIRouter()
 
@@ -34,31 +36,33 @@ def patient(request: Request, visitor: SignedIn, key: str) -> Response:
         points, notes, names = trend.points_of(db, key), trend.notes_on(db, key), names_of(db, key)
         plans = [
             plan_of(db, planning, dose)
-            for planning in doses.plannings_of(db, key)
+            for planning in dose_plans.plannings_of(db, key)
             for dose in planning.doses
         ]
-        visits = cohort.visits_of(db, key, request.app.state.health.live.config.spellings)
+        visits = table.visits_of(db, key, request.app.state.health.live.config.spellings)
     visitor.views(series[0], page="patient")
     listed = [list_series(row) for row in series]
     chart = charts.embedded(trend.chart(points)) if points else None
-    glands = [each for each in cohort.last_changes(visits) if plans or cohort.has_changed(each)]
+    glands = [each for each in table.last_changes(visits) if plans or table.has_changed(each)]
     return render(
         request, "patient", first=series[0], series=listed, jobs=jobs, points=points, chart=chart,
         notes=notes, names=names, plans=plans,
-        glands=[(each, cohort.has_changed(each)) for each in glands],
+        glands=[(each, table.has_changed(each)) for each in glands],
     )  # fmt: skip
 
 
-def plan_of(db: Session, planning: doses.Planning, dose: Dose) -> dict[str, object]:
-    figures = doses.standing_figures(db, dose)
-    rows = sorted(doses.rows_of(dose, figures), key=lambda row: place_of(row.exposure.structure))
+def plan_of(db: Session, planning: dose_plans.Planning, dose: Dose) -> dict[str, object]:
+    figures = dose_plans.standing_figures(db, dose)
+    rows = sorted(
+        dose_plans.rows_of(dose, figures), key=lambda row: place_of(row.exposure.structure)
+    )
     curves = [row.exposure for row in rows if row.exposure.curve_gy]
     return {
         "dose": dose,
         "day": planning.day,
         "rows": rows,
         "problems": [
-            *doses.place_of(db, dose).notes,
+            *dose_plans.place_of(db, dose).notes,
             *(problem for each in figures for problem in each.problems),
         ],
         "chart": charts.embedded(dose_volume([("", curves)])) if curves else None,

@@ -32,8 +32,8 @@ from agent.demo.doses import neck_dose, rtdose, rtplan, study_of
 from agent.demo.scenarios import generate_patients, later_patients, psma_patients
 from agent.demo.tps import PlanningSystem, add_ball, reviewed
 from agent.dimse.scu import Caller, Fate, UnreachableError
-from agent.reports.doses import rows_of, standing_figures
-from agent.reports.jobs import JobListing, gist_of_job, list_job, volume_of
+from agent.reports.dose.plans import rows_of, standing_figures
+from agent.reports.listings.jobs import JobListing, gist_of_job, list_job, volume_of
 from pipelines.contract import InputError
 
 MARK = "# Written by `contourd demo`, which replaces this folder when it runs again.\n"

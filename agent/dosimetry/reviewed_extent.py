@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from agent.archive.tables import Job, Review
 from agent.dicom.structures.structure_set import Drawing
-from agent.reports.comparison import is_tube, scored_outlines
+from agent.reports.agreement.scoring import is_tube, scored_outlines
 
 
 class Tube(NamedTuple):

@@ -22,7 +22,7 @@ from agent.dicom.dose.summation import assemble, person_in
 from agent.dicom.files import read_header
 from agent.dicom.structures.structure_set import MODALITIES, Drawing
 from agent.dosimetry.reviewed_extent import Tube, as_scored, reviewed_tubes
-from agent.reports.dose_figures import (
+from agent.reports.dose.dvh import (
     UNKNOWN,
     Authorship,
     exposures_of,

@@ -21,7 +21,7 @@ from agent.archive.store import Archive
 from agent.archive.tables import Atlas, Instance, Job
 from agent.config.schema import Config
 from agent.jobs.release import decide, release
-from agent.reports.jobs import JobListing, list_job
+from agent.reports.listings.jobs import JobListing, list_job
 from pipelines.contract import Code, InputError
 
 

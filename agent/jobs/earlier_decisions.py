@@ -11,7 +11,7 @@ from agent.archive import audit
 from agent.archive.states import JobState
 from agent.archive.tables import Job
 from agent.archive.tables.json_types import Drawn
-from agent.reports.history import entries_of
+from agent.reports.listings.job_history import entries_of
 from pipelines.contract import Code, Finding
 from pipelines.quality import hold
 

@@ -13,7 +13,7 @@ from agent.archive.access_log import recent_entries
 from agent.archive.states import DeliveryState
 from agent.archive.tables import Delivery, Job
 from agent.common.clock import local_time
-from agent.reports.jobs import standing_deliveries
+from agent.reports.listings.jobs import standing_deliveries
 
 LISTED_FOR = timedelta(days=7)
 ERASED = "erased"

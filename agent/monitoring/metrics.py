@@ -26,7 +26,7 @@ from agent.delivery.counters import DELIVERY_FAILURES
 from agent.monitoring.health import Health
 from agent.monitoring.status import Outlet, state_of
 from agent.monitoring.syslog import backlog
-from agent.reports.agreement import recent_and_usual_dice
+from agent.reports.agreement.monthly import recent_and_usual_dice
 
 SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600, 3600)
 ENDINGS = (JobState.RELEASED, JobState.HELD, JobState.SKIPPED, JobState.FAILED)

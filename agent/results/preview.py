@@ -19,7 +19,7 @@ from agent import NOTICE
 from agent.archive.tables.json_types import Drawn
 from agent.common.structure_names import shade_of
 from agent.dicom.write.header import Origin
-from agent.reports.jobs import volume_of
+from agent.reports.listings.jobs import volume_of
 from pipelines.contract import Result, Scan
 from pipelines.imaging.geometry import (
     Floats,

@@ -26,8 +26,8 @@ from agent.intake.lost_objects import UNREADABLE
 from agent.intake.survey import Survey
 from agent.jobs.task import compute
 from agent.jobs.workflow import perform
-from agent.reports.jobs import gist_of_job, list_job
-from agent.reports.series import SeriesListing, gist_of_series, list_series
+from agent.reports.listings.jobs import gist_of_job, list_job
+from agent.reports.listings.series import SeriesListing, gist_of_series, list_series
 from agent.results.encodings import EXTRAS, Edition, Editions
 from agent.routing.router import Router
 from agent.tools.crew import Compute, work_through

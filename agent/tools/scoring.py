@@ -18,7 +18,7 @@ from agent.dicom.structures.rois import Roi
 from agent.dicom.structures.structure_set import MODALITIES, Drawing
 from agent.intake.bundles import files_given
 from agent.intake.survey import Survey
-from agent.reports.comparison import score
+from agent.reports.agreement.scoring import score
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import volume_cm3
 from pipelines.imaging.scores import Agreement

@@ -11,7 +11,7 @@ import SimpleITK as sitk
 from agent.demo.doses import neck_dose, rtdose, rtplan
 from agent.dicom.write.header import item
 from agent.dicom.write.synthetic import new_study
-from agent.reports.dose_figures import USUAL
+from agent.reports.dose.dvh import USUAL
 from agent.tools.doses import Dosing
 from pipelines.imaging.geometry import upright
 from tests.benchmarks import beside, median_seconds

@@ -6,7 +6,7 @@ from agent.dicom.files import text
 from agent.dimse.scu import UnreachableError
 from agent.intake.cohorts.pulling import Puller
 from agent.intake.pacs.base import Pacs
-from agent.reports.pulls import list_entries
+from agent.reports.listings.cohort_lists import list_entries
 from tests.support.scans import as_bytes
 
 RESERVE_GB = 0.1  # so that no test needs a roomy disk

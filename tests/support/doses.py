@@ -6,7 +6,7 @@ from pydicom import uid
 from agent.demo.doses import new_object, rtdose, rtplan, study_of
 from agent.dicom.write.header import item
 from agent.dosimetry.update import Dosimetry, next_due
-from agent.reports.doses import plannings_of, rows_of, standing_figures
+from agent.reports.dose.plans import plannings_of, rows_of, standing_figures
 from pipelines.imaging.geometry import index_to_patient, on_grid, transform, upright
 
 # The toy's glands have their middles at x = 16.75 and -11.75, and the dose is 30 Gy + x.

@@ -18,8 +18,8 @@ from agent.jobs.actions import Actions
 from agent.jobs.release import reconsider
 from agent.jobs.task import add_preview, compute
 from agent.jobs.workflow import perform
-from agent.reports.jobs import list_job
-from agent.reports.series import list_series
+from agent.reports.listings.jobs import list_job
+from agent.reports.listings.series import list_series
 from agent.routing.router import Router
 from agent.routing.settling import unrouted_series
 from tests.support.databases import empty_index

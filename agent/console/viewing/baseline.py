@@ -16,7 +16,7 @@ from agent.dicom.files import Header, items, read, text
 from agent.dicom.images.stacks import lay_out
 from agent.dicom.structures.baseline_glands import Glands
 from agent.dicom.structures.structure_set import Drawing
-from agent.reports.names import as_written
+from agent.reports.listings.patient_names import as_written
 from agent.results.encodings import PLAIN, RIGID, drawing_in
 from pipelines.imaging.geometry import Floats, to_index, transform
 

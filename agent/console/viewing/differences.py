@@ -12,7 +12,7 @@ from agent.console.viewing.shapes import Shape
 from agent.console.viewing.stored_scan import StoredScan
 from agent.dicom.structures.rois import Roi
 from agent.dicom.write.read_back import points_in
-from agent.reports.comparison import scored_part
+from agent.reports.agreement.scoring import scored_part
 from pipelines.imaging.geometry import Floats, bounding_box, index_to_patient, transform, voxels
 
 

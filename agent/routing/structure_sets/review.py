@@ -14,7 +14,7 @@ from agent.archive.tables import Delivery, Instance, Job, Patient, Review, Serie
 from agent.dicom.structures.rois import Roi
 from agent.dicom.structures.structure_set import Drawing
 from agent.inputs.found import InapplicableError
-from agent.reports.comparison import is_tube, score
+from agent.reports.agreement.scoring import is_tube, score
 from agent.results.encodings import Editions
 from agent.routing.structure_sets.authorship import clinicians_among, refuse_if_rejected
 from agent.routing.structure_sets.own_output import is_unchanged

@@ -16,9 +16,9 @@ from agent.archive.tables.commissioning_types import MISSED, CaseFigures, Omissi
 from agent.dicom.files import items, text
 from agent.dicom.structures.rois import Roi
 from agent.dicom.structures.structure_set import MODALITIES, Drawing
-from agent.reports.agreement import SCORES, dose_differences
-from agent.reports.dose_figures import is_turned_down
-from agent.reports.series import gist_of_series
+from agent.reports.agreement.monthly import SCORES, dose_differences
+from agent.reports.dose.dvh import is_turned_down
+from agent.reports.listings.series import gist_of_series
 from agent.results.encodings import Editions
 from agent.tools.batch import Batch
 from agent.tools.commissioning.cohort import Past

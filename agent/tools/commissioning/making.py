@@ -21,7 +21,7 @@ from agent.common.hashing import digest
 from agent.config.schema import Config
 from agent.dicom.images.volumes import load_volume
 from agent.intake.survey import Survey
-from agent.reports.commissioning import WORST
+from agent.reports.agreement.commissioning import WORST
 from agent.tools.commissioning.appraisal import Appraisal, Attempt
 from agent.tools.commissioning.cohort import Part, Past, cases_of, in_archive, in_folders
 from agent.tools.commissioning.method import Lessons, method_of

@@ -13,7 +13,7 @@ from agent.archive.store import Archive
 from agent.archive.tables.commissioning_types import Method, ModelFacts
 from agent.config.plugins import load_pipeline
 from agent.config.schema import Config
-from agent.reports.comparison import TOLERANCE_MM
+from agent.reports.agreement.scoring import TOLERANCE_MM
 from agent.tools.commissioning.cohort import Past
 from agent.tools.commissioning.trials import Trial
 from pipelines.models import BUNDLED

@@ -10,8 +10,8 @@ import SimpleITK as sitk
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from agent.reports.commissioning_files import CLINICIANS_TINT, MODELS_TINT
-from agent.reports.comparison import is_tube, scored_part
+from agent.reports.agreement.commissioning_files import CLINICIANS_TINT, MODELS_TINT
+from agent.reports.agreement.scoring import is_tube, scored_part
 from agent.results.preview import CT_WINDOW, VIEWS, cut_through, mr_window, view_grid
 from pipelines.imaging.geometry import (
     centroid,

@@ -10,7 +10,7 @@ from agent.archive import audit
 from agent.archive.jobs.orders import withdraw
 from agent.archive.store import INDEX, Archive
 from agent.archive.tables import Job
-from agent.reports.trail import list_entry, trail_of
+from agent.reports.listings.audit import list_entry, trail_of
 from pipelines.contract import InputError
 from tests.support.scans import series
 

@@ -5,7 +5,7 @@ from agent.archive.models.commissioning import Case, Report, keep
 from agent.archive.tables.commissioning_types import CaseFigures, Method, Score
 from agent.demo.tps import draw_structures
 from agent.dicom.write.synthetic import new_study
-from agent.reports.commissioning_files import FILES
+from agent.reports.agreement.commissioning_files import FILES
 from tests.support import wait_until
 from tests.support.console import PASSWORD, Person
 from tests.support.scans import series, toy_image

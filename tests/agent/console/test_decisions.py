@@ -11,7 +11,7 @@ from agent.archive.tables import Delivery, Job, Series
 from agent.console import access
 from agent.delivery.pauses import set_paused
 from agent.dicom.write.synthetic import new_study
-from agent.reports.jobs import JobListing, gist_of_job
+from agent.reports.listings.jobs import JobListing, gist_of_job
 from tests.support.console import PASSWORD, Person, hidden_in
 from tests.support.running import metrics
 from tests.support.scans import series

@@ -73,7 +73,7 @@ def test_a_patients_page_leads_to_their_trail_without_their_id(held, reviewer):
 
 
 def test_a_trail_of_too_many_patients_is_not_cut_short(site, reviewer, monkeypatch):
-    monkeypatch.setattr("agent.reports.trail.MOST_PATIENTS", 1)
+    monkeypatch.setattr("agent.reports.listings.audit.MOST_PATIENTS", 1)
     site.receive([series(study=new_study(each))[0] for each in ("P1", "P2")])
     assert "More than 1 patients match" in reviewer.get("/audit?q=generated").text
 

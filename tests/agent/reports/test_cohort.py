@@ -7,7 +7,7 @@ from sqlalchemy import select
 from agent.archive.tables import Job
 from agent.demo.doses import rtdose, rtplan, study_of
 from agent.dicom.write.synthetic import new_study
-from agent.reports.cohort import against_dose, cohort
+from agent.reports.cohort.table import against_dose, cohort
 from tests.support.console import Person, add_users, serving_console
 from tests.support.doses import LEFT_GY, dose_on, field, settle, take
 from tests.support.plans import inheriting

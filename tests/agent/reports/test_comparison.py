@@ -9,8 +9,8 @@ import toy
 from agent.demo.doses import rtdose, rtplan, study_of
 from agent.demo.tps import draw_structures, reviewed
 from agent.dicom.write.synthetic import new_study
-from agent.reports.agreement import agreement_by_month, dice_by_month, recent_and_usual_dice
-from agent.reports.comparison import score
+from agent.reports.agreement.monthly import agreement_by_month, dice_by_month, recent_and_usual_dice
+from agent.reports.agreement.scoring import score
 from tests.support.doses import field, take
 from tests.support.scans import save, series, toy_image
 
@@ -58,7 +58,7 @@ def test_a_review_compares_cord_and_dose_on_the_clinicians_slices(site, monkeypa
 
 
 def test_untouched_contours_are_counted_apart_and_raise_no_score(site, contourd, monkeypatch):
-    monkeypatch.setattr("agent.reports.agreement.RECENT", 1)
+    monkeypatch.setattr("agent.reports.agreement.monthly.RECENT", 1)
     for number, name in enumerate(("Parotid_L", "Parotid_R"), 1):
         site.take(series(study=new_study(f"P{number}")))
         site.take([reviewed(site.result(number), {name: 1.6}, approved=False)])

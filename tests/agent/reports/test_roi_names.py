@@ -1,5 +1,5 @@
 from agent.dicom.write.synthetic import new_study
-from agent.reports.roi_names import anonymous, words_that_name
+from agent.reports.cohort.deidentify import anonymous, words_that_name
 from tests.support.scans import series
 
 SHOWN = {

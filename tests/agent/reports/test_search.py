@@ -13,7 +13,7 @@ from agent.archive.tables import Series
 from agent.common.spelling import searchable, spellings
 from agent.common.typed_dates import days_meant
 from agent.dicom.write.synthetic import new_study
-from agent.reports.series import series_query
+from agent.reports.listings.series import series_query
 from tests.support.damage import copy_as_of
 from tests.support.scans import series
 from tests.support.visits import baseline, t2

@@ -7,8 +7,8 @@ import pytest
 from pydicom import uid
 
 from agent.dicom.write.synthetic import new_study
-from agent.reports.agreement import dose_differences
-from agent.reports.cohort import cohort
+from agent.reports.agreement.monthly import dose_differences
+from agent.reports.cohort.table import cohort
 from tests.support.doses import dose_on, take
 from tests.support.scans import save, series, toy_image
 from tests.support.visits import drawn

@@ -5,7 +5,7 @@ import pytest
 
 from agent.archive.tables import Job
 from agent.archive.tables.json_types import Drawn
-from agent.reports.trend import chart, points_of
+from agent.reports.cohort.trend import chart, points_of
 from tests.support.scans import toy_image
 from tests.support.visits import baseline, drawn, t2
 

@@ -10,7 +10,7 @@ from agent.archive.tables import Atlas, Job, Series
 from agent.demo.tps import draw_structures, reviewed
 from agent.dicom.files import read
 from agent.dicom.structures.structure_set import Drawing
-from agent.reports.baselines import list_atlas
+from agent.reports.listings.baselines import list_atlas
 from agent.training.archive_cases import reviewed_scans
 from agent.training.folder_cases import read_case
 from pipelines.contract import InputError

@@ -6,7 +6,7 @@ import pytest
 from agent.config.schema import Retention
 from agent.demo.tps import draw_structures, reviewed
 from agent.dicom.write.synthetic import new_study
-from agent.reports.agreement import agreement_by_month, recent_and_usual_dice
+from agent.reports.agreement.monthly import agreement_by_month, recent_and_usual_dice
 from agent.training.archive_cases import reviewed_scans
 from agent.upkeep.retention import apply_retention
 from pipelines.imaging.geometry import volume_cm3
@@ -187,7 +187,7 @@ def test_another_patients_set_is_not_paired(site):
 
 
 def test_recent_reviews_are_set_against_those_before(any_site, monkeypatch):
-    monkeypatch.setattr("agent.reports.agreement.RECENT", 2)
+    monkeypatch.setattr("agent.reports.agreement.monthly.RECENT", 2)
     for number in range(4):
         any_site.take(scan := series(study=new_study(f"P{number}")))
         drawn = draw_structures({"Parotid_L": wider_gland()}, scan)

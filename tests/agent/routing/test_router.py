@@ -6,7 +6,7 @@ from pydicom import uid
 
 from agent.dicom.files import read
 from agent.dicom.write.synthetic import new_study
-from agent.reports.series import SeriesListing, gist_of_series
+from agent.reports.listings.series import SeriesListing, gist_of_series
 from agent.results.encodings import PLAIN
 from tests.support.scans import clinicians, layout_of, series, toy_image, under_new_uids, values
 

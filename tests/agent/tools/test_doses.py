@@ -16,7 +16,7 @@ from agent.dicom.dose.summation import assemble
 from agent.dicom.files import read, read_header
 from agent.dicom.write.header import item
 from agent.dicom.write.synthetic import new_study
-from agent.reports.dose_figures import USUAL, Metric
+from agent.reports.dose.dvh import USUAL, Metric
 from agent.tools.doses import Dosing
 from tests.support.doses import LEFT_GY, ball, circle, field, outlined
 from tests.support.scans import (

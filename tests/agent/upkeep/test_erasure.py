@@ -10,7 +10,7 @@ from agent.archive.instances.filing import INCOMING, Filed
 from agent.common.disk import write_file
 from agent.demo.doses import study_of
 from agent.dicom.write.synthetic import new_study
-from agent.reports.agreement import agreement_by_month
+from agent.reports.agreement.monthly import agreement_by_month
 from agent.training.archive_cases import reviewed_scans
 from tests.support.doses import ball, dose_on, outlined, take
 from tests.support.plans import ct, inheriting, planned, registration, tumour

@@ -14,8 +14,14 @@ from agent import NOTICE
 from agent.archive.models.commissioning import Report
 from agent.archive.tables.commissioning_types import Omission
 from agent.common.escaping import cell, printable
-from agent.reports.commissioning import MEASURES, contests_of, outcomes_of, rows_of, verdicts_on
-from agent.reports.comparison import TOLERANCE_MM, is_tube
+from agent.reports.agreement.commissioning import (
+    MEASURES,
+    contests_of,
+    outcomes_of,
+    rows_of,
+    verdicts_on,
+)
+from agent.reports.agreement.scoring import TOLERANCE_MM, is_tube
 
 CLINICIANS_TINT, MODELS_TINT = "#ffd23f", "#35c4f0"
 STYLE = (files("agent.reports") / "templates" / "commissioning.css").read_text("utf-8")

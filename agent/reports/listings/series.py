@@ -14,7 +14,7 @@ from agent.archive.tables import Fetch, Series
 from agent.archive.tables.json_types import StoredVerdict
 from agent.common.clock import local_time
 from agent.common.record import Record
-from agent.reports.search import matching
+from agent.reports.listings.search import matching
 
 SHORTEST_RUN = 3
 

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from agent.archive import audit
 from agent.archive.tables import AuditEntry, Job
 from agent.common.clock import local_time
-from agent.reports.trail import list_entry
+from agent.reports.listings.audit import list_entry
 
 TURNS = {
     each.name

@@ -18,11 +18,11 @@ from agent.archive.tables.dvh_types import STRAY_PERCENT, Exposure
 from agent.common.record import Record
 from agent.common.structure_names import NO_ALIASES, Aliases
 from agent.dicom.dose.rtdose import DOSE
-from agent.reports.dose_charts import GLAND
-from agent.reports.doses import place_of, plannings_of
-from agent.reports.roi_names import anonymous, words_that_name
-from agent.reports.trend import DAYS_PER_MONTH
-from agent.reports.volumes import Planned, days_replanned, planned_on, volumes_of
+from agent.reports.cohort.deidentify import anonymous, words_that_name
+from agent.reports.cohort.trend import DAYS_PER_MONTH
+from agent.reports.cohort.volumes import Planned, days_replanned, planned_on, volumes_of
+from agent.reports.dose.charts import GLAND
+from agent.reports.dose.plans import place_of, plannings_of
 
 UNUSED = "An RTDOSE of this patient is incomplete or unusable."
 DUE = "The patient's dose figures are being brought up to date."

@@ -14,7 +14,7 @@ from agent.archive.states import Ruling
 from agent.archive.tables import Dose, DoseFigures, Job, Review
 from agent.archive.tables.json_types import CARRIED
 from agent.common.record import Record
-from agent.reports.doses import current, place_of, treating
+from agent.reports.dose.plans import current, place_of, treating
 
 SCORES = ("dice", "surface_dice", "hd95_mm", "added_path_mm")
 RECENT, USUAL = 10, 100

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from agent.archive import audit
 from agent.archive.access_log import about, recent_entries
 from agent.archive.tables import AuditEntry, Patient
-from agent.reports.search import patients_matching
+from agent.reports.listings.search import patients_matching
 from pipelines.contract import InputError
 
 MOST_PATIENTS = 10

@@ -14,8 +14,8 @@ from agent.archive.tables import Job, Review, Series
 from agent.archive.tables.dvh_types import CLINICIAN, NODE, Exposure
 from agent.archive.tables.json_types import CARRIED
 from agent.common.structure_names import GLANDS, Aliases, standard_name
-from agent.reports.doses import Planning, rows_of, standing_figures, treating
-from agent.reports.trend import by_visit, last_of_each_scan, readings_of
+from agent.reports.cohort.trend import by_visit, last_of_each_scan, readings_of
+from agent.reports.dose.plans import Planning, rows_of, standing_figures, treating
 
 Place = tuple[str, str, str]  # a scan's day and modality, and a structure
 COMPUTED = (*UNDECIDED, JobState.RELEASED, JobState.REJECTED)

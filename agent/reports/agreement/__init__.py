@@ -1,0 +1,1 @@
+"""How well the node's contours agree with clinicians'."""

@@ -1,0 +1,1 @@
+"""Volumes over time, for one patient and as a table of many."""

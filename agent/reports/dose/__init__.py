@@ -1,0 +1,1 @@
+"""Dose-volume figures and their charts."""

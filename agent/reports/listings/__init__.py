@@ -1,0 +1,1 @@
+"""Lists of jobs, series, baselines and audit entries."""
