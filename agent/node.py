@@ -21,7 +21,7 @@ from agent.delivery.outbox import Outbox
 from agent.dosimetry.process import DoseProcess
 from agent.intake.cohorts.pulling import Puller
 from agent.intake.commitment.reporting import Reporter, peers_to_answer
-from agent.intake.hotfolder import HotFolder
+from agent.intake.folders.hot_folder import HotFolder
 from agent.intake.listener import Listener
 from agent.intake.pacs.priors import Priors
 from agent.intake.stow.listener import WebListener

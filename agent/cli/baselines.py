@@ -93,7 +93,7 @@ def show(
 @app.command()
 def add(context: typer.Context, paths: Inputs, config: ConfigFile = None) -> None:
     """Copy a T2 and its structure set into the archive, as if they had been sent."""
-    from agent.intake.bundles import files_given
+    from agent.intake.folders.zip_and_dicomdir import files_given
     from agent.tools.add_baselines import add_baselines
 
     added, problems = add_baselines(

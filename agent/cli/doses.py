@@ -46,7 +46,7 @@ def dose(
     as_json: AsJson = False,
 ) -> None:
     """Compute dose-volume figures for the structure sets and doses in some folders."""
-    from agent.intake.bundles import files_given
+    from agent.intake.folders.zip_and_dicomdir import files_given
     from agent.reports.dose.dvh import USUAL, Metric
     from agent.tools.doses import Dosing
 

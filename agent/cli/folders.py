@@ -31,7 +31,7 @@ def indexed(paths: list[Path], config: Path | None, rule: str | None) -> Iterato
     from agent.common.logs import configure_logging
     from agent.config.loading import load_config
     from agent.config.plugins import pipelines_in_use
-    from agent.intake.bundles import files_given
+    from agent.intake.folders.zip_and_dicomdir import files_given
     from agent.tools.batch import open_batch
 
     configure_logging(logging.CRITICAL)

@@ -58,7 +58,7 @@ def report(
     from agent.common.disk import write_file
     from agent.common.logs import configure_logging
     from agent.config.schema import Config
-    from agent.intake.bundles import files_given
+    from agent.intake.folders.zip_and_dicomdir import files_given
     from agent.reports.agreement.commissioning import rows_of
     from agent.reports.agreement.commissioning_files import FILES
     from agent.tools.commissioning.making import Making

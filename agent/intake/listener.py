@@ -28,9 +28,9 @@ from agent.dicom.files import syntaxes_for
 from agent.dimse import workarounds
 from agent.dimse.association import TUNED, application_entity
 from agent.dimse.uids import STORAGE_CLASSES
-from agent.intake.commitment.desk import Desk
+from agent.intake.commitment.requests import Desk
+from agent.intake.open_transfers import Reception
 from agent.intake.receiving import SUCCESS, Visit
-from agent.intake.reception import Reception
 from agent.intake.silent_connections import Lobby
 from pipelines.contract import InputError
 

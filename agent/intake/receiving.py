@@ -41,8 +41,8 @@ from agent.config.schema import Limits
 from agent.dicom.files import damage_to, read, read_header, why_unfileable
 from agent.dimse.encoding import file_start
 from agent.dimse.workarounds import drop_endless_command
-from agent.intake.lost_objects import Clue, clue_in
 from agent.intake.spooling import Spool, spool_if_large, start_of_unfinished
+from agent.intake.unreadable_objects import Clue, clue_in
 from pipelines.contract import InputError
 
 log = structlog.get_logger()

@@ -13,7 +13,7 @@ from agent.archive.store import Archive
 from agent.archive.tables import Job
 from agent.common.loops import Loops
 from agent.config.live import LiveConfig
-from agent.intake.hotfolder import HotFolder
+from agent.intake.folders.hot_folder import HotFolder
 from agent.monitoring.status import state_of, warnings_in
 
 

@@ -20,7 +20,7 @@ from agent.config.schema import Config
 from agent.dicom.files import by_series, text
 from agent.dicom.structures.baseline_glands import is_gland
 from agent.dicom.structures.structure_set import MODALITIES, Drawing
-from agent.intake.survey import Survey
+from agent.intake.folders.survey import Survey
 from agent.routing.router import Router
 from pipelines.contract import InputError
 

@@ -22,8 +22,8 @@ from agent.common.escaping import file_name
 from agent.config.rules import Value
 from agent.config.schema import PARTIES, Config
 from agent.dosimetry.update import Dosimetry, next_due
-from agent.intake.lost_objects import UNREADABLE
-from agent.intake.survey import Survey
+from agent.intake.folders.survey import Survey
+from agent.intake.unreadable_objects import UNREADABLE
 from agent.jobs.task import compute
 from agent.jobs.workflow import perform
 from agent.reports.listings.jobs import gist_of_job, list_job

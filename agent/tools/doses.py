@@ -11,7 +11,7 @@ from agent.dicom.dose.rtdose import DOSE, PLAN, NoGridError
 from agent.dicom.dose.summation import Course, SpareError, assemble, person_in
 from agent.dicom.files import Header, text
 from agent.dicom.structures.structure_set import MODALITIES, Drawing
-from agent.intake.survey import Survey
+from agent.intake.folders.survey import Survey
 from agent.reports.dose.dvh import Metric, exposures_of, frames_named_by, is_turned_down
 from agent.reports.dose.plans import DoseRow
 from pipelines.contract import InputError

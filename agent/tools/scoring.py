@@ -16,8 +16,8 @@ from agent.dicom.images.stacks import lay_out
 from agent.dicom.structures.rasterise import grid_around, own_slabs
 from agent.dicom.structures.rois import Roi
 from agent.dicom.structures.structure_set import MODALITIES, Drawing
-from agent.intake.bundles import files_given
-from agent.intake.survey import Survey
+from agent.intake.folders.survey import Survey
+from agent.intake.folders.zip_and_dicomdir import files_given
 from agent.reports.agreement.scoring import score
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import volume_cm3

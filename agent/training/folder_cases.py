@@ -14,7 +14,7 @@ from agent.dicom.images.stacks import lay_out
 from agent.dicom.images.volumes import load_volume, onto
 from agent.dicom.structures.approval import overrules
 from agent.dicom.structures.structure_set import MODALITIES, Drawing
-from agent.intake.survey import Survey
+from agent.intake.folders.survey import Survey
 from pipelines.contract import Case, InputError
 from pipelines.imaging.geometry import volume_cm3
 

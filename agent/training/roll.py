@@ -6,7 +6,7 @@ from pathlib import Path
 
 from agent.common.disk import write_file
 from agent.dicom.files import files_under, text
-from agent.intake.survey import Survey
+from agent.intake.folders.survey import Survey
 from agent.training.folder_cases import case_folders
 from pipelines.models import CARD, Model, roll_of
 

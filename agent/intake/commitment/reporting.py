@@ -17,7 +17,7 @@ from agent.config.schema import Config
 from agent.dicom.commitment import Reason, Reference, Report, Request, words_for
 from agent.dimse import commitment
 from agent.dimse.scu import Caller, UnreachableError, is_success
-from agent.intake.commitment.vouching import judge
+from agent.intake.commitment.verification import judge
 from agent.intake.listener import Listener
 
 log = structlog.get_logger()

@@ -14,9 +14,9 @@ from agent.dicomweb.client import connect, named
 from agent.dicomweb.multipart import FILES
 from agent.dicomweb.qido import search
 from agent.dimse.scu import UnreachableError
+from agent.intake.multipart import Unpacking
 from agent.intake.pacs.base import MOST_MATCHES, RETRIEVE_SECONDS, TOO_MANY, Entry, Pacs
 from agent.intake.receiving import Visit
-from agent.intake.unpacking import Unpacking
 from pipelines.contract import InputError
 
 # As it is stored, if the server will: Explicit VR, the default, cannot hold a long contour.

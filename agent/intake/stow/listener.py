@@ -24,10 +24,10 @@ from agent.dicom.files import text
 from agent.dicomweb import outcomes
 from agent.dicomweb.outcomes import JSON, XML
 from agent.dimse.association import IDLE_SECONDS
+from agent.intake.multipart import TooManyError, Unpacking
+from agent.intake.open_transfers import Reception
 from agent.intake.receiving import Visit
-from agent.intake.reception import Reception
 from agent.intake.stow.idle_connections import ImpatientProtocol
-from agent.intake.unpacking import TooManyError, Unpacking
 from pipelines.contract import InputError
 
 log = structlog.get_logger()

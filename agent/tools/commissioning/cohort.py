@@ -20,7 +20,7 @@ from agent.archive.tables.commissioning_types import Omission
 from agent.dicom.dose.rtdose import DOSE, PLAN
 from agent.dicom.files import text
 from agent.dicom.structures.structure_set import MODALITIES, Drawing
-from agent.intake.survey import Survey
+from agent.intake.folders.survey import Survey
 from pipelines.contract import InputError
 
 

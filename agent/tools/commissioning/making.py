@@ -20,7 +20,7 @@ from agent.archive.tables.commissioning_types import CaseFigures, Omission, Scor
 from agent.common.hashing import digest
 from agent.config.schema import Config
 from agent.dicom.images.volumes import load_volume
-from agent.intake.survey import Survey
+from agent.intake.folders.survey import Survey
 from agent.reports.agreement.commissioning import WORST
 from agent.tools.commissioning.appraisal import Appraisal, Attempt
 from agent.tools.commissioning.cohort import Part, Past, cases_of, in_archive, in_folders

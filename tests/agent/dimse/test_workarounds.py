@@ -257,7 +257,7 @@ def test_a_report_after_the_reply_is_served_by_the_asker_itself(site, tmp_path, 
 
 # send_to_the_caller
 def test_a_caller_may_go_on_before_it_answers_a_report(site, monkeypatch):
-    monkeypatch.setattr("agent.intake.commitment.open_lines.GRACE_SECONDS", 0)
+    monkeypatch.setattr("agent.intake.commitment.same_association.GRACE_SECONDS", 0)
     site.configure(scanner=f"answer_commitment = true\nport = {free_port()}")
     image, stored = series()[0], []
 

@@ -3,8 +3,8 @@ import zipfile
 import pytest
 
 from agent.config.schema import Limits
-from agent.intake.bundles import files_given
-from agent.intake.survey import Survey
+from agent.intake.folders.survey import Survey
+from agent.intake.folders.zip_and_dicomdir import files_given
 from tests.agent.intake.test_hotfolder import SETTINGS, scan
 from tests.support import call
 from tests.support.scans import as_bytes, series
@@ -42,7 +42,7 @@ def test_a_zip_is_read_within_its_scratch_folder_whatever_its_names(tmp_path):
 )
 def test_a_zip_past_a_limit_is_not_unpacked(tmp_path, monkeypatch, limit, method, cause):
     if limit:
-        monkeypatch.setattr(f"agent.intake.bundles.{limit}", 11)
+        monkeypatch.setattr(f"agent.intake.folders.zip_and_dicomdir.{limit}", 11)
     survey = Survey(Limits(), tmp_path)
     assert not list(survey.headers([path := zipped(tmp_path / "a.zip", a_study(), method)]))
     assert cause in survey.unreadable[0]

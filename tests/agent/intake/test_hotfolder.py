@@ -10,7 +10,7 @@ from sqlalchemy.exc import OperationalError
 
 from agent.archive.instances.filing import index
 from agent.dicom.write.synthetic import new_study
-from agent.intake.hotfolder import HotFolder
+from agent.intake.folders.hot_folder import HotFolder
 from agent.routing.settling import unrouted_series
 from tests.support import wait_until
 from tests.support.clocks import Clocks

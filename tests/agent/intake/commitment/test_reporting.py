@@ -13,7 +13,7 @@ from agent.demo.tps import PlanningSystem
 from agent.dicom.commitment import Reference, Request
 from agent.dimse import workarounds
 from agent.intake.commitment.reporting import Reporter
-from agent.intake.commitment.vouching import judge
+from agent.intake.commitment.verification import judge
 from agent.intake.listener import Listener
 from agent.tools.checkup import check_peer
 from agent.upkeep.erasure import erase
@@ -83,7 +83,7 @@ def test_only_a_peers_own_sound_objects_are_confirmed(any_site):
 def test_what_was_just_acknowledged_is_confirmed_on_the_open_association(
     site, listener, monkeypatch
 ):
-    monkeypatch.setattr("agent.intake.commitment.open_lines.GRACE_SECONDS", 0)
+    monkeypatch.setattr("agent.intake.commitment.same_association.GRACE_SECONDS", 0)
     scan, reports = series()[:3], []
     handler = evt.EVT_N_EVENT_REPORT, lambda event: (reports.append(outcome(event)) or 0, None)
     wait_instead = workarounds.wait_instead_of_polling
@@ -145,7 +145,7 @@ def test_bad_requests_are_refused_and_none_is_kept_for_ever(site, listener, monk
     for bad in (message("1.2"), message("", [("1.2", "1.2")]), message("1.2", [("1.2", "")]), None):
         assert ask(site, bad) == 0x0115
     assert waiting(site) == []
-    monkeypatch.setattr("agent.intake.commitment.desk.MOST_REQUESTS", 1)
+    monkeypatch.setattr("agent.intake.commitment.requests.MOST_REQUESTS", 1)
     monkeypatch.setattr("agent.intake.commitment.reporting.MOST_TRIES", 1)
     assert (ask(site, said), ask(site, message("1.3", [("1.2", "1.2")]))) == (0, 0x0213)
     answer_all(listener)

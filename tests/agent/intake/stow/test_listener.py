@@ -126,7 +126,7 @@ def test_a_request_that_is_not_stow_is_refused_by_name(site, http, monkeypatch):
     assert post(http, [image], **{"Content-Type": "multipart/related; boundary=a"}).is_client_error
     assert (post(http, []).status_code, http.get("studies").status_code) == (400, 405)
     assert site.events() == []
-    monkeypatch.setattr("agent.intake.unpacking.MOST_FRAMES", 1)
+    monkeypatch.setattr("agent.intake.multipart.MOST_FRAMES", 1)
     assert post(http, [image, image]).status_code == 413
 
 
@@ -177,7 +177,7 @@ def test_silent_connections_keep_nobody_out(site, http, monkeypatch):
 
 
 def test_memory_does_not_grow_with_the_request(site, monkeypatch):
-    monkeypatch.setattr("agent.intake.unpacking.MOST_BYTES_IN_MEMORY", 2**18)
+    monkeypatch.setattr("agent.intake.multipart.MOST_BYTES_IN_MEMORY", 2**18)
     image = series()[0]
     image.add_new("ICCProfile", "OB", bytes(32 * 10**6))
     kind, body = pack(as_bytes(image))

@@ -29,10 +29,10 @@ from agent.common.disk import PARTIAL, chunks_of, make_folder, staged
 from agent.common.escaping import printable
 from agent.config.schema import Config
 from agent.dicom.files import text
-from agent.intake.backlog import Backlog, Waiting
-from agent.intake.bundles import is_zip
-from agent.intake.lost_objects import UNREADABLE, key_of
-from agent.intake.survey import Survey
+from agent.intake.folders.pending_files import Backlog, Waiting
+from agent.intake.folders.survey import Survey
+from agent.intake.folders.zip_and_dicomdir import is_zip
+from agent.intake.unreadable_objects import UNREADABLE, key_of
 from pipelines.contract import InputError
 
 log = structlog.get_logger()

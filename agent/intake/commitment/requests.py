@@ -17,7 +17,7 @@ from agent.config.schema import Config
 from agent.dicom.commitment import Request
 from agent.dimse import commitment
 from agent.dimse.commitment import NOT_AUTHORISED, RESOURCE_LIMITATION, RefusalError
-from agent.intake.commitment.open_lines import Line
+from agent.intake.commitment.same_association import Line
 
 MOST_REQUESTS = 10_000  # of one peer, unanswered
 

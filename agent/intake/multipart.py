@@ -18,9 +18,9 @@ from agent.dicomweb.multipart import Unpacker
 from agent.dicomweb.outcomes import CANNOT_UNDERSTAND, UNKNOWN_CLASS, UNKNOWN_SYNTAX, Outcome
 from agent.dimse.encoding import file_start
 from agent.dimse.uids import ONE_UID, STORAGE_CLASSES
-from agent.intake.lost_objects import Clue, clue_in
 from agent.intake.receiving import PREAMBLE_BYTES, Visit
 from agent.intake.spooling import START_BYTES, Spool
+from agent.intake.unreadable_objects import Clue, clue_in
 from pipelines.contract import InputError
 
 

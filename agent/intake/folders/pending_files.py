@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent.intake.lost_objects import UNREADABLE, Clue, clue_at, key_of
-from agent.intake.survey import NUMBERED, is_named_as_dicom
+from agent.intake.folders.survey import NUMBERED, is_named_as_dicom
+from agent.intake.unreadable_objects import UNREADABLE, Clue, clue_at, key_of
 
 UNFINISHED_SUFFIXES = (".part", ".partial", ".tmp", ".filepart", ".crdownload")
 VANISHED = "A file of it left the hot folder before it was read."

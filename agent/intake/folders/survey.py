@@ -16,9 +16,9 @@ from pydicom.uid import MediaStorageDirectoryStorage
 from agent.common.disk import PARTIAL
 from agent.config.schema import Limits
 from agent.dicom.files import Header, is_dicom, read_header, text, why_unfileable
-from agent.intake.bundles import is_zip, unpack
-from agent.intake.lost_objects import clue_at, key_of
+from agent.intake.folders.zip_and_dicomdir import is_zip, unpack
 from agent.intake.receiving import PREAMBLE_BYTES, refuse_if_too_large
+from agent.intake.unreadable_objects import clue_at, key_of
 from pipelines.contract import InputError
 
 # As scanners and archives name their images: IM0001, CT.1.2.840..., 0042.

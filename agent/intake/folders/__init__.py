@@ -1,0 +1,1 @@
+"""Read DICOM files from folders, hot folders and zip files."""
