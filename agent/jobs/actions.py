@@ -124,8 +124,8 @@ class Actions:
 
     def release(self, job_id: int, only: Sequence[str] = ()) -> list[str]:
         """Returns where it goes."""
+        from agent.jobs.baseline_from_result import baseline_from
         from agent.jobs.deliveries import prepare_deliveries, without_doubles
-        from agent.jobs.proposals import baseline_from
 
         with self.changing() as db:
             job = find_job(db, job_id, *UNDECIDED, verb="released")

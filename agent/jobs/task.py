@@ -25,7 +25,7 @@ from agent.dicom.reg import NO_REGISTRATION_OBJECT, share_a_frame
 from agent.dicom.write.header import Origin, is_writable
 from agent.inputs.models import choose_models
 from agent.inputs.registry import Loaded, load_inputs
-from agent.jobs.contributions import (
+from agent.jobs.joined_rules import (
     Contribution,
     Joiner,
     failures_in,

@@ -22,9 +22,9 @@ from agent.common.disk import DISK_FULL
 from agent.config.plugins import is_planning
 from agent.config.schema import Config
 from agent.config.structure_set import Template
-from agent.jobs.contributions import Joiner
 from agent.jobs.deliveries import prepare_deliveries
 from agent.jobs.earlier_decisions import EarlierDecisions
+from agent.jobs.joined_rules import Joiner
 from agent.jobs.release import decide, release
 from agent.jobs.task import REPORT, Report, Task
 from pipelines.contract import Code, InputError
