@@ -16,8 +16,8 @@ from agent.common.loops import Loops
 from agent.config.live import LiveConfig
 from agent.config.schema import ConfigError
 from agent.console.server import Console
-from agent.delivery.confirming import Confirming, destinations_to_ask
 from agent.delivery.outbox import Outbox
+from agent.delivery.storage_commitment import Confirming, destinations_to_ask
 from agent.dosimetry.process import DoseProcess
 from agent.intake.cohorts.pulling import Puller
 from agent.intake.commitment.reporting import Reporter, peers_to_answer

@@ -9,7 +9,7 @@ from sqlalchemy import select, update
 from agent.archive.jobs.storage_commitment import take_report
 from agent.archive.tables import CommitmentTransaction, Delivery
 from agent.config.schema import Retention
-from agent.delivery.confirming import Confirming, destinations_to_ask
+from agent.delivery.storage_commitment import Confirming, destinations_to_ask
 from agent.dicom.commitment import Reference, Report
 from agent.intake.listener import Listener
 from agent.monitoring.status import state_of
@@ -24,7 +24,7 @@ OTHER = '[peers.other]\nae_title = "OTHER"\nhost = "127.0.0.1"\nport = 9\nsend =
 
 @pytest.fixture
 def tps(site, tmp_path, monkeypatch):
-    monkeypatch.setattr("agent.delivery.confirming.LINGER_SECONDS", 0)
+    monkeypatch.setattr("agent.delivery.storage_commitment.LINGER_SECONDS", 0)
     site.configure(ASKS)
     with Committer(tmp_path / "tps", site.tps_port) as tps:
         yield tps
@@ -165,7 +165,7 @@ def test_a_refused_request_is_shown_and_a_person_can_end_the_wait(site, tps, mon
 def test_on_postgresql_the_setting_can_be_taken_back_and_the_patient_erased(
     pg_site, tmp_path, monkeypatch, contourd
 ):
-    monkeypatch.setattr("agent.delivery.confirming.LINGER_SECONDS", 0)
+    monkeypatch.setattr("agent.delivery.storage_commitment.LINGER_SECONDS", 0)
     pg_site.configure(ASKS)
     with Committer(tmp_path / "tps", pg_site.tps_port) as tps:
         sent_and_asked(pg_site)

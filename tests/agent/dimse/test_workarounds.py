@@ -16,7 +16,7 @@ from pynetdicom.fsm import InvalidEventError
 from pynetdicom.pdu_primitives import P_DATA
 from pynetdicom.sop_class import Verification
 
-from agent.delivery import confirming
+from agent.delivery import storage_commitment
 from agent.demo.scanner import transmit
 from agent.dicom.files import read
 from agent.dicom.write.synthetic import new_study
@@ -238,16 +238,18 @@ def test_success_is_answered_without_a_data_set_if_it_fits_a_pdu(site, listener,
 
 # keep_replies_for_the_asker, serve_next_report
 def test_a_report_after_the_reply_is_served_by_the_asker_itself(site, tmp_path, monkeypatch):
-    monkeypatch.setattr("agent.delivery.confirming.LINGER_SECONDS", 90)
+    monkeypatch.setattr("agent.delivery.storage_commitment.LINGER_SECONDS", 90)
     site.configure("ask_commitment = true")
     site.take(series())
-    threads, take = [], confirming.take_report
+    threads, take = [], storage_commitment.take_report
     monkeypatch.setattr(
-        confirming, "take_report", lambda *its: threads.append(current_thread().name) or take(*its)
+        storage_commitment,
+        "take_report",
+        lambda *its: threads.append(current_thread().name) or take(*its),
     )
     with Committer(tmp_path, site.tps_port) as tps, ThreadPoolExecutor(1, "asker") as pool:
         site.deliver()
-        turn = pool.submit(confirming.Confirming(site.archive, site.config, "tps").turn)
+        turn = pool.submit(storage_commitment.Confirming(site.archive, site.config, "tps").turn)
         workarounds.keep_replies_for_the_asker(line := wait_until(lambda: tps.replied_on))
         status, _ = line.send_n_event_report(message(*tps.requests[0]), 1, PUSH, INSTANCE)
         turn.result()
