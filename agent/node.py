@@ -27,11 +27,11 @@ from agent.intake.pacs.priors import Priors
 from agent.intake.stow.listener import WebListener
 from agent.jobs.dispatcher import Dispatcher
 from agent.jobs.release import reconsider
+from agent.maintenance.retention import apply_retention
 from agent.monitoring.health import Health
 from agent.monitoring.syslog import Forwarder
 from agent.monitoring.webhook import Webhook
 from agent.routing.settling import Settling
-from agent.upkeep.retention import apply_retention
 from pipelines.contract import InputError
 
 log = structlog.get_logger()

@@ -15,7 +15,7 @@ from agent.cli.options import AsJson, ConfigFile, DryRun, is_served, open_archiv
 from agent.cli.terminal import print_json, print_table, say, short_time, tracked
 
 if TYPE_CHECKING:
-    from agent.upkeep.inventory import Fault
+    from agent.maintenance.inventory import Fault
 
 Destination = Annotated[str, typer.Argument(help="A peer or folder with `send`.")]
 Backup = Annotated[Path, typer.Argument(metavar="DIR", file_okay=False)]
@@ -112,7 +112,7 @@ def print_faults(faults: Sequence[Fault]) -> None:
 def verify(config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Check the index, the audit trail and every stored file, also while the node runs."""
     from agent.archive.audit import current_user
-    from agent.upkeep import verification
+    from agent.maintenance import verification
 
     track = partial(tracked, description="Checking")
     verdict = verification.verify(settings(config), current_user(), track)
@@ -129,7 +129,7 @@ def verify(config: ConfigFile = None, as_json: AsJson = False) -> None:
 def backup(folder: Backup, config: ConfigFile = None) -> None:
     """Copy the archive, also while the node runs. Repeat it to update and mend the copy."""
     from agent.archive.audit import current_user
-    from agent.upkeep.backup import back_up
+    from agent.maintenance.backup import back_up
 
     track = partial(tracked, description="Copying")
     with open_archive(settings(config)) as archive:
@@ -144,10 +144,10 @@ def backup(folder: Backup, config: ConfigFile = None) -> None:
 def restore(folder: Backup, config: ConfigFile = None) -> None:
     """Put all that is sound in a backup into an empty data folder, and name the rest."""
     from agent.archive.audit import current_user
-    from agent.upkeep import restoring
+    from agent.maintenance import restore as maintenance_restore
 
     loaded, track = settings(config), partial(tracked, description="Copying")
-    faults, paused = restoring.restore(loaded, folder, current_user(), track)
+    faults, paused = maintenance_restore.restore(loaded, folder, current_user(), track)
     print_faults(faults)
     say(f"Restored into {loaded.data_dir}{', but for the faults above' * bool(faults)}.")
     if paused:
@@ -165,9 +165,9 @@ def erase(
 ) -> None:
     """Erase all of one patient's images, results and baselines, for good."""
     from agent.archive.audit import current_user
-    from agent.upkeep import erasure
-    from agent.upkeep.holdings import NoSuchPatientError, holdings_of
-    from agent.upkeep.scrubbing import scrub
+    from agent.maintenance import erasure
+    from agent.maintenance.patient_data import NoSuchPatientError, holdings_of
+    from agent.maintenance.vacuum import scrub
 
     archive = open_archive(settings(config))
     try:
@@ -188,7 +188,7 @@ def erase(
 def retention(config: ConfigFile = None, as_json: AsJson = False) -> None:
     """List the studies that [retention] would remove now. The running node removes them."""
     from agent.common.clock import local_time
-    from agent.upkeep.retention import expired, limits_in_words
+    from agent.maintenance.retention import expired, limits_in_words
 
     loaded = settings(config)
     with open_archive(loaded).reading() as db:

@@ -1,8 +1,8 @@
 import pytest
 from pydicom import uid
 
-from agent.upkeep.erasure import erase
-from agent.upkeep.verification import examine
+from agent.maintenance.erasure import erase
+from agent.maintenance.verification import examine
 from tests.support.scans import under_new_uids
 from tests.support.visits import drawn, t2
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from agent.maintenance.erasure import erase
 from agent.monitoring.status import state_of
 from agent.routing.router import Router
-from agent.upkeep.erasure import erase
 from tests.support.scans import series, toy_image
 
 

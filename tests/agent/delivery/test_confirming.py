@@ -12,8 +12,8 @@ from agent.config.schema import Retention
 from agent.delivery.storage_commitment import Confirming, destinations_to_ask
 from agent.dicom.commitment import Reference, Report
 from agent.intake.listener import Listener
+from agent.maintenance.retention import expired
 from agent.monitoring.status import state_of
-from agent.upkeep.retention import expired
 from tests.support.clocks import Clocks
 from tests.support.commitment import Committer, message, pairs, report
 from tests.support.scans import series
@@ -55,7 +55,7 @@ def words(site, job=0):
 
 
 def is_removable(site, monkeypatch):
-    monkeypatch.setattr("agent.upkeep.retention.YOUNGEST_SECONDS", -1e9)
+    monkeypatch.setattr("agent.maintenance.retention.YOUNGEST_SECONDS", -1e9)
     with site.archive.reading() as db:
         return bool(expired(db, Retention(most_gb=1e-9)))
 

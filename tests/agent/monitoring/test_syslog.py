@@ -22,10 +22,10 @@ from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry, Bookmark, Series
 from agent.config.schema import ConfigError
 from agent.dicom.write.synthetic import new_study
+from agent.maintenance.backup_folder import copy_rows
+from agent.maintenance.erasure import erase
 from agent.monitoring import atna, syslog
 from agent.tools.hospital_checks import hospital_checks
-from agent.upkeep.backup_folder import copy_rows
-from agent.upkeep.erasure import erase
 from tests.support import wait_until
 from tests.support.hospital import Collector
 from tests.support.running import get, metrics, running

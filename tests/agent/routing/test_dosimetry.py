@@ -15,7 +15,7 @@ from agent.demo.doses import rtdose, rtplan, study_of
 from agent.demo.tps import reviewed
 from agent.dicom.write.synthetic import new_study
 from agent.dosimetry import process as dosimetry_process
-from agent.upkeep.retention import apply_retention
+from agent.maintenance.retention import apply_retention
 from tests.support.damage import copy_as_of
 from tests.support.doses import dose_on, field, means, settle, take
 from tests.support.scans import series, toy_image, under_new_uids

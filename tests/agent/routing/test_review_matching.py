@@ -6,9 +6,9 @@ import pytest
 from agent.config.schema import Retention
 from agent.demo.tps import draw_structures, reviewed
 from agent.dicom.write.synthetic import new_study
+from agent.maintenance.retention import apply_retention
 from agent.reports.agreement.monthly import agreement_by_month, recent_and_usual_dice
 from agent.training.archive_cases import reviewed_scans
-from agent.upkeep.retention import apply_retention
 from pipelines.imaging.geometry import volume_cm3
 from tests.support.scans import series, toy_image
 
@@ -205,7 +205,7 @@ def test_a_reviewed_ct_is_a_training_case_until_its_patient_is_erased(
     any_site.actions.cancel(1)
     masks = {"Lt Parotid": wider_gland(), "Spinal cord": toy_image() == 900}
     any_site.take([draw_structures(masks | {"Parotid~_R": toy_image() == 800}, scan)])
-    monkeypatch.setattr("agent.upkeep.retention.YOUNGEST_SECONDS", 0)
+    monkeypatch.setattr("agent.maintenance.retention.YOUNGEST_SECONDS", 0)
     apply_retention(any_site.archive, Retention(most_gb=1e-9))
     ((read,),) = reviewed_scans(any_site.archive, [*NAMES, "SpinalCord"]).values()
     volumes = {name: volume_cm3(mask) for name, mask in read().masks.items()}

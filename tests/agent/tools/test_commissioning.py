@@ -11,8 +11,8 @@ from agent.archive.tables.commissioning_types import Omission
 from agent.config.schema import Retention
 from agent.demo.tps import draw_structures, reviewed
 from agent.dicom.write.synthetic import new_study
+from agent.maintenance.retention import apply_retention
 from agent.training.roll import with_frames
-from agent.upkeep.retention import apply_retention
 from pipelines.models import CARD, Model, roll_of
 from tests.support.doses import dose_on
 from tests.support.models import toy_model
@@ -94,7 +94,7 @@ def test_the_archive_needs_no_job_and_erasure_and_retention_reach_the_report(
     assert kept(any_site) == [1, 1]
     any_site.configure(more="[rules.review]\nenabled = false", rule="enabled = false")
     any_site.route()
-    monkeypatch.setattr("agent.upkeep.retention.YOUNGEST_SECONDS", -1)
+    monkeypatch.setattr("agent.maintenance.retention.YOUNGEST_SECONDS", -1)
     apply_retention(any_site.archive, Retention(most_gb=1e-9))
     assert kept(any_site) == [1, 0]
     assert contourd("verify")[0] == 0

@@ -12,8 +12,8 @@ from agent.archive.tables import Instance
 from agent.demo.scanner import transmit
 from agent.demo.tps import PlanningSystem
 from agent.dicom.write.synthetic import new_study
+from agent.maintenance.backup_folder import copy_if_sound
 from agent.tools.checkup import check_archive
-from agent.upkeep.backup_folder import copy_if_sound
 from pipelines.models import checksum
 from tests.support import wait_until
 from tests.support.damage import copy_as_of, flip_a_bit, shelve
@@ -217,7 +217,7 @@ def test_a_killed_restore_is_not_served_but_can_be_run_again(
     url = kind == "PostgreSQL" and request.getfixturevalue("postgresql")()
     top = f'database_url = "{url}"' if url else ""
     with monkeypatch.context() as kill:
-        kill.setattr(f"agent.upkeep.restoring.{step}", lambda *_: sys.exit(137))
+        kill.setattr(f"agent.maintenance.restore.{step}", lambda *_: sys.exit(137))
         copy, (code, _) = restored(contourd, tmp_path, top)
     assert (code, "has not finished" in check_archive(copy.config).detail) == (137, True)
     assert contourd("restore", "backup", "--config", copy.path)[0] == 0

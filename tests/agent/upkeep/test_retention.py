@@ -11,7 +11,7 @@ from agent.config.schema import Retention
 from agent.demo.psma import pet_slices
 from agent.demo.tps import PlanningSystem
 from agent.dicom.write.synthetic import new_study
-from agent.upkeep.retention import apply_retention, expired
+from agent.maintenance.retention import apply_retention, expired
 from tests.support.plans import ct, inheriting, planned, registration, said_of, tumour
 from tests.support.scans import series, toy_image
 from tests.support.visits import baseline, t2

@@ -7,8 +7,8 @@ from agent.config.schema import Retention
 from agent.demo.psma import pet_slices
 from agent.demo.tps import reviewed
 from agent.dicom.write.synthetic import new_study
+from agent.maintenance.retention import apply_retention
 from agent.training.archive_cases import released_labels, reviewed_scans
-from agent.upkeep.retention import apply_retention
 from pipelines.contract import InputError
 from tests.agent.upkeep.test_retention import age, files
 from tests.support.scans import series, toy_image

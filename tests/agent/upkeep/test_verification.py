@@ -9,8 +9,8 @@ from agent.archive.instances.filing import Sender
 from agent.config.schema import Limits
 from agent.dicom.write.synthetic import new_study
 from agent.intake.receiving import Visit
-from agent.upkeep import verification
-from agent.upkeep.erasure import erase
+from agent.maintenance import verification
+from agent.maintenance.erasure import erase
 from tests.support.damage import flip_a_bit, shelve
 from tests.support.scans import as_bytes, series
 

@@ -13,9 +13,9 @@ from agent.dicom.write.synthetic import new_study
 from agent.dimse.scu import UnreachableError
 from agent.intake.cohorts.pulling import Puller
 from agent.intake.listener import Listener
-from agent.upkeep.erasure import erase
-from agent.upkeep.restoring import hold_back
-from agent.upkeep.retention import expired
+from agent.maintenance.erasure import erase
+from agent.maintenance.restore import hold_back
+from agent.maintenance.retention import expired
 from pipelines.contract import InputError
 from tests.support import wait_until
 from tests.support.clocks import Clocks

@@ -23,8 +23,8 @@ from agent.archive.startup_checks import FOLDERS, INDEX
 from agent.archive.store import Archive
 from agent.archive.tables import Base
 from agent.common.disk import PARTIAL, chunks_of, is_disk_full, place, staged, write_file
-from agent.upkeep.inventory import LOST_AND_FOUND, digest_of, files_under
-from agent.upkeep.retention import remove
+from agent.maintenance.inventory import LOST_AND_FOUND, digest_of, files_under
+from agent.maintenance.retention import remove
 from pipelines.models import checksum
 
 MARK = "contourd-backup"

@@ -14,7 +14,7 @@ from agent.archive.startup_checks import INDEX
 from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry, Instance
 from agent.common.disk import PARTIAL, write_file
-from agent.upkeep.backup_folder import (
+from agent.maintenance.backup_folder import (
     MARK,
     SPARE,
     clear_scratch,
@@ -27,7 +27,7 @@ from agent.upkeep.backup_folder import (
     seal,
     sound_index,
 )
-from agent.upkeep.inventory import (
+from agent.maintenance.inventory import (
     REPORT,
     Fault,
     Stored,
@@ -39,8 +39,8 @@ from agent.upkeep.inventory import (
     models_under,
     state_of,
 )
-from agent.upkeep.retention import removal_lock
-from agent.upkeep.verification import Verdict
+from agent.maintenance.retention import removal_lock
+from agent.maintenance.verification import Verdict
 from pipelines.contract import InputError
 from pipelines.models import WEIGHTS
 

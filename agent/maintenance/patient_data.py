@@ -20,7 +20,7 @@ from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry, Instance, Job, Patient, Series
 from agent.common.disk import PARTIAL
 from agent.dicom.files import read_header, text
-from agent.upkeep.retention import files_of, users_of
+from agent.maintenance.retention import files_of, users_of
 from pipelines.contract import InputError
 
 HEADER_BYTES = 2**20

@@ -27,7 +27,7 @@ from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry, Delivery, Job, Pause, PullEntry, Series
 from agent.common.disk import make_folder, sync_folder
 from agent.config.schema import Config
-from agent.upkeep.backup_folder import (
+from agent.maintenance.backup_folder import (
     MARK,
     beyond_repair,
     clear_scratch,
@@ -39,7 +39,7 @@ from agent.upkeep.backup_folder import (
     prune,
     sound_index,
 )
-from agent.upkeep.inventory import (
+from agent.maintenance.inventory import (
     Fault,
     Stored,
     Track,

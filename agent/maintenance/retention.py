@@ -36,7 +36,7 @@ from agent.archive.tables import (
 from agent.common.disk import PARTIAL
 from agent.config.schema import Retention
 from agent.dicom import reg
-from agent.upkeep.training_cases import training_studies
+from agent.maintenance.training_cases import training_studies
 
 DAY_SECONDS = 86_400
 YOUNGEST_SECONDS = 3600  # whatever the size, a study gets time to be joined by the rest of it

@@ -20,7 +20,7 @@ from agent.archive.store import Archive
 from agent.archive.tables import Job, Receipt, Series
 from agent.common.disk import PARTIAL
 from agent.config.schema import Config
-from agent.upkeep.inventory import (
+from agent.maintenance.inventory import (
     REMEDIES,
     Fault,
     Stored,
@@ -32,7 +32,7 @@ from agent.upkeep.inventory import (
     state_of,
     unreadable_index,
 )
-from agent.upkeep.retention import removal_lock
+from agent.maintenance.retention import removal_lock
 from pipelines.contract import InputError
 
 WRITE_SECONDS = 2  # from a file's appearing to its entry in the index

@@ -22,9 +22,9 @@ from agent.archive.tables import (
     Series,
     Shortfall,
 )
-from agent.upkeep.holdings import Holdings, holdings_of
-from agent.upkeep.retention import end_removal, removal_lock, remove, remove_files
-from agent.upkeep.scrubbing import scrub
+from agent.maintenance.patient_data import Holdings, holdings_of
+from agent.maintenance.retention import end_removal, removal_lock, remove, remove_files
+from agent.maintenance.vacuum import scrub
 from pipelines.contract import InputError
 
 UNSCRUBBED = (
