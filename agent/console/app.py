@@ -15,20 +15,13 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 from starlette.middleware.sessions import SessionMiddleware
 
-from agent.console import (
-    assets,
-    commissioning,
-    decisions,
-    lists,
-    overview,
-    patients,
-    review,
-    sign_in,
-)
-from agent.console.access import Door, require_visitor
-from agent.console.pages import render
-from agent.console.report_run import ReportRun
+from agent.console import assets
+from agent.console.auth import sign_in
+from agent.console.auth.access import Door, require_visitor
+from agent.console.templating import render
 from agent.console.viewing.recent import Viewers
+from agent.console.views import commissioning, decisions, job_routes, lists, overview, patients
+from agent.console.views.commissioning_process import ReportRun
 from agent.monitoring.health import Health
 from agent.monitoring.metrics import Metrics
 from pipelines.contract import InputError
@@ -64,7 +57,7 @@ def build_app(health: Health, viewers: Viewers) -> FastAPI:
 
     app.mount(assets.ADDRESS, StaticFiles(directory=assets.FOLDER))
     app.include_router(sign_in.router)
-    for part in (overview, lists, patients, review, decisions, commissioning):
+    for part in (overview, lists, patients, job_routes, decisions, commissioning):
         app.include_router(part.router, dependencies=[Depends(require_visitor)])
     for kind in (HTTPException, RequestValidationError, InputError):
         app.add_exception_handler(kind, explain)

@@ -32,7 +32,7 @@ def try_syslog(settings: Syslog) -> str:
 
 
 def try_directory(settings: Directory, url: str) -> str:
-    from agent.console.directory import inquiring
+    from agent.console.auth.ldap import inquiring
 
     with inquiring(settings, url) as inquiry:
         for dn in (settings.base, *settings.reviewers, *settings.viewers):

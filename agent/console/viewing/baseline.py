@@ -7,7 +7,7 @@ import numpy as np
 from agent.archive.store import Archive
 from agent.archive.tables import Atlas, Job
 from agent.common.structure_names import Aliases
-from agent.console.pages import day
+from agent.console.templating import day
 from agent.console.viewing.shapes import Shape
 from agent.console.viewing.slices import Slices
 from agent.console.viewing.stored_scan import StoredScan

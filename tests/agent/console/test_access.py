@@ -6,7 +6,7 @@ import httpx
 import pytest
 import trustme
 
-from agent.console import access
+from agent.console.auth import access
 from tests.support.console import PASSWORD, Person, hidden_in, serving_console
 
 OPEN = {"/healthz", "/metrics", "/sign-in", "/sign-out"}

@@ -8,7 +8,7 @@ import pytest
 import trustme
 from playwright.sync_api import expect, sync_playwright
 
-from agent.console import access
+from agent.console.auth import access
 from agent.demo.scanner import transmit
 from agent.demo.tps import reviewed
 from agent.dicom.write.synthetic import new_study

@@ -32,7 +32,7 @@ def test_a_reviewer_has_a_report_made_in_another_process(site, reviewer, monkeyp
 
 
 def test_a_run_can_be_stopped_and_its_death_is_told(reviewer, monkeypatch):
-    command = "agent.console.report_run.COMMAND"
+    command = "agent.console.views.commissioning_process.COMMAND"
     monkeypatch.setattr(command, (sys.executable, "-c", "import sys; sys.stdin.read()"))
     assert "being made" in reviewer.submit("/commissioning").text
     assert reviewer.submit("/commissioning", patients="other").status_code == 409

@@ -8,7 +8,7 @@ from sqlalchemy import update
 
 from agent.archive.accounts import add_user
 from agent.archive.tables import Delivery, Job, Series
-from agent.console import access
+from agent.console.auth import access
 from agent.delivery.pauses import set_paused
 from agent.dicom.write.synthetic import new_study
 from agent.reports.listings.jobs import JobListing, gist_of_job

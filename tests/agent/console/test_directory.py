@@ -7,8 +7,8 @@ import pytest
 
 from agent.archive.accounts import add_user, remove_user
 from agent.config.schema import ConfigError
-from agent.console import directory, gatekeeper
-from agent.console.gatekeeper import Attempt, Gatekeeper, UnavailableError
+from agent.console.auth import ldap, passwords
+from agent.console.auth.passwords import Attempt, Gatekeeper, UnavailableError
 from agent.tools.hospital_checks import hospital_checks
 from tests.support.console import PASSWORD, Person, add_users, serving_console
 from tests.support.hospital import SERVICE_PASSWORD, Slapd
@@ -75,8 +75,8 @@ def slapd(tmp_path_factory, elsewhere):
 @pytest.fixture(autouse=True)
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0)
-    monkeypatch.setattr(gatekeeper, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(directory, "TIMEOUT_SECONDS", 60)
+    monkeypatch.setattr(passwords, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(ldap, "TIMEOUT_SECONDS", 60)
     return clock
 
 
@@ -91,7 +91,7 @@ def role_of(keeper, name, password=THEIRS):
 
 
 def change(site, target, attribute, operation, value):
-    with directory.inquiring(site.config.directory, *site.config.directory.url) as inquiry:
+    with ldap.inquiring(site.config.directory, *site.config.directory.url) as inquiry:
         inquiry.connection.read_only = False
         assert inquiry.connection.modify(target, {attribute: [(f"MODIFY_{operation}", [value])]})
 
@@ -127,7 +127,7 @@ def test_no_empty_password_or_crafted_name_gets_in(site, slapd):
         "a" * 999,
     ):
         assert keeper.attempt(name, THEIRS) == Attempt(), name
-    with directory.inquiring(site.config.directory, *site.config.directory.url) as inquiry:
+    with ldap.inquiring(site.config.directory, *site.config.directory.url) as inquiry:
         assert not inquiry.binds(dn("ada"), "")
 
 
@@ -229,7 +229,7 @@ def test_bad_settings_are_named(site, slapd, words, changes):
 
 def test_the_lack_of_ldap3_is_explained(site, slapd, monkeypatch):
     monkeypatch.setitem(sys.modules, "ldap3", None)
-    monkeypatch.delitem(sys.modules, directory.__name__)
+    monkeypatch.delitem(sys.modules, ldap.__name__)
     with pytest.raises(ConfigError, match=r"pip install '\.\[ldap\]'"):
         keeper_of(site, slapd)
 
@@ -257,7 +257,7 @@ def test_local_accounts_work_while_the_directory_hangs_or_is_down(site, slapd):
                 return person.sign_in(name, THEIRS).status_code
 
         with serving_console(site), ThreadPoolExecutor(8) as pool:
-            waiting = [pool.submit(sign_in, f"user{n}") for n in range(gatekeeper.MOST_INQUIRIES)]
+            waiting = [pool.submit(sign_in, f"user{n}") for n in range(passwords.MOST_INQUIRIES)]
             calls = [silent.accept()[0] for _ in waiting]
             assert sign_in("ada") == 503
             with Person(site, "rita"):

@@ -61,7 +61,7 @@ def test_a_list_is_in_the_trail_of_each_patient_whom_it_showed_once(site, review
         reviewer.get("/series?q=P1")
     assert [listings(each) for each in ("P1", "P11", "P2")] == [1, 1, 0]
     assert site.events().count("patients listed") == 2  # and P2's trail itself was shown
-    monkeypatch.setattr("agent.console.access.AUDIT_AGAIN_SECONDS", -3600)
+    monkeypatch.setattr("agent.console.auth.access.AUDIT_AGAIN_SECONDS", -3600)
     reviewer.get("/series?q=P11")
     assert [listings(each) for each in ("P1", "P11")] == [1, 2]
 

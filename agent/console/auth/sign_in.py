@@ -13,9 +13,9 @@ from pydantic import BaseModel, field_validator
 from starlette.background import BackgroundTask
 
 from agent.archive.accounts import name_at_sign_in
-from agent.console.access import Door
-from agent.console.forms import OwnForm, draft_in, is_from_elsewhere
-from agent.console.pages import render
+from agent.console.auth.access import Door
+from agent.console.auth.forms import OwnForm, draft_in, is_from_elsewhere
+from agent.console.templating import render
 from agent.dicom.frame_pixels import start_decoder
 
 router = APIRouter()

@@ -10,8 +10,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive.tables import Dose, Fetch, Job, Series
-from agent.console.access import SignedIn
-from agent.console.pages import render
+from agent.console.auth.access import SignedIn
+from agent.console.templating import render
 from agent.reports import charts
 from agent.reports.cohort import table, trend
 from agent.reports.dose import plans as dose_plans

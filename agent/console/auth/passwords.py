@@ -24,7 +24,7 @@ from agent.config.tls import client_context
 from pipelines.contract import InputError
 
 if TYPE_CHECKING:
-    from agent.console.directory import Inquiry
+    from agent.console.auth.ldap import Inquiry
 
 log = structlog.get_logger()
 RECHECK_SECONDS, GRACE_SECONDS = 60, 15 * 60
@@ -62,7 +62,7 @@ class Gatekeeper:
         self.answers: dict[str, Answer] = {}
         self.last_server = ""
         if directory:  # a missing package or a bad file is named at the start
-            from agent.console.directory import inquiring
+            from agent.console.auth.ldap import inquiring
 
             self.inquiring = inquiring
             client_context(directory, "[directory]")

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, BackgroundTasks, Depends, Query, Request, Response
 from starlette.datastructures import QueryParams
 
-from agent.console.access import SignedIn
-from agent.console.job_page import job_for, job_page
+from agent.console.auth.access import SignedIn
 from agent.console.viewing.viewer import Viewer, Window
+from agent.console.views.job_page import job_for, job_page
 
 router = APIRouter()
 NOT_YET = "Your decision has not been carried out yet. Check it, then press its button again."

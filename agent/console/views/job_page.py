@@ -14,8 +14,8 @@ from agent.archive import audit
 from agent.archive.states import UNDECIDED, DeliveryState, Ruling
 from agent.archive.tables import Job, Review, Series
 from agent.archive.tables.json_types import CARRIED, Drawn
-from agent.console.access import Visitor
-from agent.console.pages import render
+from agent.console.auth.access import Visitor
+from agent.console.templating import render
 from agent.console.viewing.viewer import report_of
 from agent.jobs.actions import find_job
 from agent.monitoring.status import outlet

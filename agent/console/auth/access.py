@@ -17,7 +17,7 @@ from agent.archive.access_log import note_listed
 from agent.archive.store import Archive
 from agent.archive.tables import Series
 from agent.config.hospital import Directory
-from agent.console.gatekeeper import Gatekeeper, UnavailableError
+from agent.console.auth.passwords import Gatekeeper, UnavailableError
 
 IDLE_SECONDS, LONGEST_SECONDS = 30 * 60, 12 * 3600
 ATTEMPT_SECONDS = 15 * 60

@@ -14,8 +14,8 @@ from sqlalchemy.orm import Session, aliased
 
 from agent.archive.states import Status
 from agent.archive.tables import Job, Series
-from agent.console.access import SignedIn
-from agent.console.pages import midnight, render
+from agent.console.auth.access import SignedIn
+from agent.console.templating import midnight, render
 from agent.monitoring.health import Health
 from agent.monitoring.status import state_of, unreadable_files
 from agent.reports.listings.audit import recent_refusals

@@ -12,8 +12,8 @@ from agent.archive.models.store import Shelf
 from agent.archive.states import JobState, Status
 from agent.archive.tables import Job, Patient, Series
 from agent.config.plugins import pipelines_in_use
-from agent.console.access import SignedIn
-from agent.console.pages import PageNumber, Search, midnight, paged, render
+from agent.console.auth.access import SignedIn
+from agent.console.templating import PageNumber, Search, midnight, paged, render
 from agent.inputs.models import advice_on
 from agent.reports import charts
 from agent.reports.agreement.monthly import agreement_by_month, dice_by_month

@@ -16,10 +16,10 @@ from agent.archive.models.commissioning import Report, Wish
 from agent.archive.models.store import Shelf
 from agent.archive.tables import Commissioning
 from agent.console import assets
-from agent.console.access import Reviewer, SignedIn, Visitor, require_reviewer
-from agent.console.forms import OUT_OF_DATE, Draft, OwnForm
-from agent.console.pages import render
-from agent.console.report_run import ReportRun
+from agent.console.auth.access import Reviewer, SignedIn, Visitor, require_reviewer
+from agent.console.auth.forms import OUT_OF_DATE, Draft, OwnForm
+from agent.console.templating import render
+from agent.console.views.commissioning_process import ReportRun
 from agent.reports.agreement.commissioning_files import FILES, STYLE, page
 from pipelines.contract import InputError
 

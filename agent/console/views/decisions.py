@@ -12,10 +12,10 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
-from agent.console.access import Reviewer
-from agent.console.forms import OUT_OF_DATE, Draft, OwnForm
-from agent.console.job_page import job_page, mark_of
-from agent.console.pages import moment
+from agent.console.auth.access import Reviewer
+from agent.console.auth.forms import OUT_OF_DATE, Draft, OwnForm
+from agent.console.templating import moment
+from agent.console.views.job_page import job_page, mark_of
 from agent.jobs.actions import Actions, find_job
 from agent.reports.listings.job_history import entries_of, last_turn
 from pipelines.contract import InputError
