@@ -12,9 +12,10 @@ import typer
 from typer.core import TyperGroup
 
 from agent import GARBAGE_THRESHOLD, NAME, NOTICE, VERSION
-from agent.cli import (
+from agent.cli.commands import (
     agreement,
     baselines,
+    commissioning,
     doses,
     evaluate,
     folders,
@@ -24,7 +25,6 @@ from agent.cli import (
     operations,
     pull,
     records,
-    report,
     service,
     train,
     users,
@@ -45,7 +45,7 @@ for command in (
     *(operations.verify, operations.backup, operations.restore),
     *(operations.retention, operations.erase),
     *(folders.run, folders.explain, folders.export, records.series),
-    *(baselines.trend, evaluate.evaluate, agreement.agreement, report.report),
+    *(baselines.trend, evaluate.evaluate, agreement.agreement, commissioning.report),
     *(doses.dose, doses.cohort, pull.pull),
 ):
     app.command()(command)

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from agent.archive.instances import cohort_lists
-from agent.cli import pull as command
+from agent.cli.commands import pull as command
 from agent.config.schema import Peer, Retention
 from agent.demo.scanner import transmit
 from agent.dicom.write.synthetic import new_study

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agent.cli.commands.records import print_verdicts
 from agent.cli.options import AsJson, Inputs, Out
-from agent.cli.records import print_verdicts
 from agent.cli.terminal import complain, print_json, print_table, say, tracked
 from agent.common.escaping import write_csv
 from pipelines.contract import InputError

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agent.cli.models import changing, note_probation, print_card
+from agent.cli.commands.models import changing, note_probation, print_card
 from agent.cli.options import ConfigFile, settings
 from agent.cli.terminal import print_table, say
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.progress import Progress
 
-from agent.cli.models import print_card
+from agent.cli.commands.models import print_card
 from agent.cli.options import ConfigFile, Out, settings, settings_if_any
 from agent.cli.terminal import Item, progress_bars, say
 from pipelines.contract import InputError

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from agent.cli.agreement import print_agreement
+from agent.cli.commands.agreement import print_agreement
+from agent.cli.commands.commissioning import print_rows
 from agent.cli.options import (
     AsJson,
     ConfigFile,
@@ -19,7 +20,6 @@ from agent.cli.options import (
     settings,
     settings_if_any,
 )
-from agent.cli.report import print_rows
 from agent.cli.terminal import print_json, print_table, say
 
 if TYPE_CHECKING:
