@@ -30,7 +30,7 @@ from agent.reports.listings.jobs import gist_of_job, list_job
 from agent.reports.listings.series import SeriesListing, gist_of_series, list_series
 from agent.results.encodings import EXTRAS, Edition, Editions
 from agent.routing.router import Router
-from agent.tools.crew import Compute, work_through
+from agent.tools.worker_pool import Compute, work_through
 from pipelines.contract import Outcome
 from pipelines.imaging.device_choice import choose_device
 

@@ -59,7 +59,7 @@ def import_model(
     from agent.archive import audit
     from agent.archive.models.approval import enrol
     from agent.common.structure_names import standard_name
-    from agent.tools.foreign_models import as_model, renamings
+    from agent.tools.import_model import as_model, renamings
     from pipelines.imported.convert import Choices
 
     choices = Choices(name, renamings(rename or ()), thorough, card, pick, fold or (), orientation)

@@ -66,7 +66,7 @@ def check(config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Test the settings, the disk, the models and each peer, and say how to reach the node."""
     loaded = settings(config)
     from agent.common.logs import configure_logging
-    from agent.tools.checkup import check_up
+    from agent.tools.checks.node import check_up
 
     configure_logging()
     checks = list(check_up(loaded))

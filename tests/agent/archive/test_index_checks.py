@@ -9,7 +9,7 @@ from agent.archive.startup_checks import FILES_LOST, INDEX
 from agent.common.disk import write_file
 from agent.dicom.write.synthetic import new_study
 from agent.maintenance import erasure
-from agent.tools.checkup import check_archive
+from agent.tools.checks.node import check_archive
 from tests.support.scans import as_bytes, series
 
 

@@ -9,7 +9,7 @@ from agent.archive.accounts import add_user, remove_user
 from agent.config.schema import ConfigError
 from agent.console.auth import ldap, passwords
 from agent.console.auth.passwords import Attempt, Gatekeeper, UnavailableError
-from agent.tools.hospital_checks import hospital_checks
+from agent.tools.checks.syslog_ldap import hospital_checks
 from tests.support.console import PASSWORD, Person, add_users, serving_console
 from tests.support.hospital import SERVICE_PASSWORD, Slapd
 from tests.support.ports import free_port

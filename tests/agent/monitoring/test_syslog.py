@@ -25,7 +25,7 @@ from agent.dicom.write.synthetic import new_study
 from agent.maintenance.backup_folder import copy_rows
 from agent.maintenance.erasure import erase
 from agent.monitoring import atna, syslog
-from agent.tools.hospital_checks import hospital_checks
+from agent.tools.checks.syslog_ldap import hospital_checks
 from tests.support import wait_until
 from tests.support.hospital import Collector
 from tests.support.running import get, metrics, running

@@ -4,7 +4,7 @@ import toy
 
 from agent.dicom.files import read
 from agent.dicom.write.synthetic import new_study
-from agent.tools import crew
+from agent.tools import worker_pool
 from agent.tools.batch import open_batch
 from tests.support.scans import save, series, toy_image
 
@@ -20,13 +20,13 @@ def test_many_scans_are_shared_among_workers_and_each_gets_its_own_result(
 ):
     before = set(multiprocessing.active_children())
     monkeypatch.setattr("joblib.cpu_count", lambda: 2)
-    monkeypatch.setattr(crew, "compute", None)  # none is computed in this process
-    for number in range(crew.LEAST_JOBS):
+    monkeypatch.setattr(worker_pool, "compute", None)  # none is computed in this process
+    for number in range(worker_pool.LEAST_JOBS):
         image = toy_image(order=toy.RAISE * (number == 3))
         save(series(image, new_study(f"P{number}")), tmp_path / "scans")
     code, _ = contourd("run", "scans", "--out", "out", "--config", site.path)
     folders = sorted((tmp_path / "out" / "released").iterdir())
-    patients = [f"P{number}" for number in range(crew.LEAST_JOBS) if number != 3]
+    patients = [f"P{number}" for number in range(worker_pool.LEAST_JOBS) if number != 3]
     assert (code, [read(each / "RTSTRUCT.dcm").PatientID for each in folders]) == (1, patients)
     assert all((each / "preview.png").exists() for each in folders)
     assert set(multiprocessing.active_children()) <= before

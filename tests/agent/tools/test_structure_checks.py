@@ -5,7 +5,7 @@ import pytest
 
 from agent.config.loading import load_config
 from agent.config.schema import ConfigError
-from agent.tools.structure_checks import structure_faults
+from agent.tools.checks.structures import structure_faults
 
 OUT = '[folders.out]\npath = "."\nsend = ["RTSTRUCT"]\n[folders.out.structures]\n'
 PLUGIN = '[rules.bones]\npipeline = "toy-guest"\nwhen = {}\n'

@@ -13,7 +13,7 @@ from agent.demo.scanner import transmit
 from agent.demo.tps import PlanningSystem
 from agent.dicom.write.synthetic import new_study
 from agent.maintenance.backup_folder import copy_if_sound
-from agent.tools.checkup import check_archive
+from agent.tools.checks.node import check_archive
 from pipelines.models import checksum
 from tests.support import wait_until
 from tests.support.damage import copy_as_of, flip_a_bit, shelve

@@ -16,7 +16,7 @@ from agent.intake.commitment.reporting import Reporter
 from agent.intake.commitment.verification import judge
 from agent.intake.listener import Listener
 from agent.maintenance.erasure import erase
-from agent.tools.checkup import check_peer
+from agent.tools.checks.node import check_peer
 from tests.support import wait_until
 from tests.support.commitment import INSTANCE, PUSH, Committer, calling, message, outcome, pairs
 from tests.support.ports import free_port

@@ -24,7 +24,7 @@ from agent.dimse.scu import Caller, UnreachableError, contexts_for
 from agent.intake.listener import Listener
 from agent.intake.receiving import BROKEN_OFF
 from agent.intake.stow.listener import WebListener
-from agent.tools.checkup import check_web_peer
+from agent.tools.checks.node import check_web_peer
 from tests.support import wait_until
 from tests.support.ports import free_port
 from tests.support.running import address

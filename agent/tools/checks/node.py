@@ -24,9 +24,9 @@ from agent.dicom.files import LOSSLESS, can_decode
 from agent.dimse import commitment
 from agent.dimse.scu import Caller, UnreachableError
 from agent.inputs.models import advice_on, choose_models
-from agent.tools.hospital_checks import hospital_checks
-from agent.tools.structure_checks import structure_faults
-from agent.tools.web_checks import try_web_peer
+from agent.tools.checks.dicomweb import try_web_peer
+from agent.tools.checks.structures import structure_faults
+from agent.tools.checks.syslog_ldap import hospital_checks
 from pipelines.contract import InputError
 from pipelines.imaging.device_choice import choose_device
 

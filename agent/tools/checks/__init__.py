@@ -1,0 +1,1 @@
+"""What `contourd check` checks."""
