@@ -9,8 +9,8 @@ from functools import partial
 from agent.common.structure_names import Aliases, both_sides, standard_name
 from agent.training.archive_cases import as_at_the_start, reviewed_scans
 from agent.training.folder_cases import Reader, readers_of
-from agent.training.roll import with_frames
 from agent.training.runs import BadOptionError, Onlooker, Run, Trained
+from agent.training.training_record import with_frames
 from pipelines.contract import InputError
 from pipelines.ct.settings import STRUCTURES
 from pipelines.ct.train import train, with_parotids

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from agent.training.ct import split_cases
-from agent.training.roll import with_frames
 from agent.training.runs import Run, Trained
+from agent.training.training_record import with_frames
 from pipelines.ct import predictor
 from pipelines.ct.neck.settings import ORGANS, OUTPUTS
 from pipelines.ct.neck.train import train

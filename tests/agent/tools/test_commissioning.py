@@ -12,7 +12,7 @@ from agent.config.schema import Retention
 from agent.demo.tps import draw_structures, reviewed
 from agent.dicom.write.synthetic import new_study
 from agent.maintenance.retention import apply_retention
-from agent.training.roll import with_frames
+from agent.training.training_record import with_frames
 from pipelines.models import CARD, Model, roll_of
 from tests.support.doses import dose_on
 from tests.support.models import toy_model
