@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import TYPE_CHECKING, Any, Literal
 
-from pipelines.pulse import progress as progress
+from pipelines.progress import progress as progress
 
 if TYPE_CHECKING:
     import SimpleITK as sitk

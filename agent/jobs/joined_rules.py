@@ -18,12 +18,12 @@ from agent.dicom.images.volumes import crop_onto
 from agent.dicom.write.findings_text import fitted
 from agent.dicom.write.header import is_writable
 from agent.inputs.models import Chosen, choose_models
-from pipelines.conformance import BreachError, conformed, scan_drawn_on
 from pipelines.contract import Code, Outcome, Pipeline, Result, Scan, Structure
 from pipelines.imaging.device_choice import with_cpu_fallback
 from pipelines.imaging.geometry import as_floats, volume_cm3
-from pipelines.parts import attempt, joined
 from pipelines.quality import outcome_of
+from pipelines.result_checks import BreachError, conformed, scan_drawn_on
+from pipelines.submodels import attempt, joined
 from pipelines.unlisted import with_structures_listed
 
 log = structlog.get_logger()

@@ -42,11 +42,11 @@ from agent.results.encodings import (
     encode_maps,
     encode_registrations,
 )
-from pipelines.conformance import BreachError, scan_drawn_on
 from pipelines.contract import Code, Finding, InputError, Scan, Structure
 from pipelines.imaging.geometry import volume_cm3
-from pipelines.parts import joined, without
 from pipelines.quality import hold
+from pipelines.result_checks import BreachError, scan_drawn_on
+from pipelines.submodels import joined, without
 
 log = structlog.get_logger()
 REPORT = "report.json"

@@ -24,7 +24,7 @@ from agent.config.schema import Config
 from agent.jobs.task import Report, Task, compute
 from pipelines.contract import Code
 from pipelines.imaging.device_choice import Choice, choose_device
-from pipelines.pulse import listeners
+from pipelines.progress import listeners
 
 log = structlog.get_logger()
 MOST_DEATHS = 3

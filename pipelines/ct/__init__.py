@@ -24,7 +24,7 @@ from pipelines.ct.neck import neck_organs, tracer
 from pipelines.ct.settings import EXTERNAL
 from pipelines.models import Model
 from pipelines.organs import is_main
-from pipelines.parts import attempt, joined
+from pipelines.submodels import attempt, joined
 from pipelines.tubarial import MODEL as TUBARIAL_MODEL
 from pipelines.tubarial import slicer
 
@@ -51,9 +51,9 @@ def run(
     earlier: EarlierCT | None = None,
 ) -> Result:
     from pipelines.ct.anatomy import appraise
+    from pipelines.ct.body_check import doubts_about
     from pipelines.ct.coverage import length_below, with_coverage
-    from pipelines.ct.neck.course import marked
-    from pipelines.ct.outline import doubts_about
+    from pipelines.ct.neck.continuity import marked
     from pipelines.imaging.body import body_of
 
     with ThreadPoolExecutor(1) as aside:  # neither keeps all the cores busy
@@ -85,7 +85,7 @@ def run(
 def imported_organs(
     model: Model, ct: sitk.Image, midpoint: Floats, landmarks: Mapping[str, sitk.Image]
 ) -> Result:
-    from pipelines.ct.neck.course import followed
+    from pipelines.ct.neck.continuity import followed
 
     return followed(imported.draw(model, ct, midpoint, landmarks), midpoint, landmarks)
 
@@ -116,7 +116,10 @@ def tubarial_glands(model: Model, ct: sitk.Image, midpoint: Floats) -> Result:
 def warm_up(
     model: Model, neck: Model, tubarial: Model | None = None, organs: Sequence[Model] = ()
 ) -> None:
-    from pipelines.ct.neck import anatomy, course  # noqa: F401
+    from pipelines.ct.neck import (
+        anatomy,  # noqa: F401
+        continuity,  # noqa: F401
+    )
 
     predictor(model).warm_up()
     tracer(neck)

@@ -17,8 +17,8 @@ from pipelines.head import Head
 from pipelines.imaging.geometry import centroid, volume_cm3
 from pipelines.models import Card
 from pipelines.organs import Expected, expected_of
-from pipelines.parts import credited, joined
 from pipelines.plausibility import appraised, doubt
+from pipelines.submodels import credited, joined
 
 PAROTIDS_APART_MM = (80, 150)
 NO_PAROTIDS = Finding(

@@ -11,8 +11,8 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from pipelines.ct.judging import Look, refined
 from pipelines.ct.network import Networks, UNet
+from pipelines.ct.refine import Look, refined
 from pipelines.ct.settings import MANDIBLE, PAROTIDS, Settings, other_side
 from pipelines.imaging.ct_sampling import lattice, mirror_of
 from pipelines.imaging.device import best_device, best_precision

@@ -11,7 +11,6 @@ from scipy import ndimage
 from scipy.special import expit
 
 from pipelines.dce.cascade import Cascade, Labels, Tissue
-from pipelines.dce.lesson import Patch
 from pipelines.dce.shapes import (
     depth_in,
     distance_to,
@@ -23,6 +22,7 @@ from pipelines.dce.shapes import (
     vote,
     with_core,
 )
+from pipelines.dce.study_svm import Patch
 from pipelines.imaging.geometry import Bools, Floats
 
 LEAST_CM3 = 0.5

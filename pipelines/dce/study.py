@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from pipelines.contract import Scan, TimeSeries
-from pipelines.dce.breathing import follow
 from pipelines.dce.curves import (
     Protocol,
     before_bolus,
@@ -21,10 +20,11 @@ from pipelines.dce.curves import (
     muscle_level,
     strong_rise,
 )
-from pipelines.dce.lesson import Patch
+from pipelines.dce.local_motion import follow
 from pipelines.dce.motion import correct_motion
 from pipelines.dce.regions import SURROUNDINGS_MM
 from pipelines.dce.shapes import around
+from pipelines.dce.study_svm import Patch
 from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import Bools, Box, Floats, index_to_patient
 

@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pipelines.imaging.fields import Volume
-from pipelines.registration.descent import Spline, Table, minimise, sublattice
+from pipelines.registration.bspline import Spline, Table, minimise, sublattice
 from pipelines.registration.reading import Reader
 
 DEPTH_STEP_MM = 0.8

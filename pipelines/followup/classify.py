@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pipelines.followup.border import Gland, in_plane
 from pipelines.followup.features import features_at
-from pipelines.followup.lessons import GRAIN_MM, Lesson, as_drawn, with_parts_gone
+from pipelines.followup.training_samples import GRAIN_MM, Lesson, as_drawn, with_parts_gone
 from pipelines.learning.svm import train_machine
 
 MARGIN_MM = 10

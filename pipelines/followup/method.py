@@ -27,9 +27,9 @@ from pipelines.imaging.normalise import scaled
 from pipelines.quality import hold
 from pipelines.registration import rigid
 from pipelines.registration.deformable import MOST_FOLDING, Warp, register, surround
-from pipelines.registration.likeness import likeness, middle_of
 from pipelines.registration.masks import fullest
 from pipelines.registration.record import record_of
+from pipelines.registration.same_person import likeness, middle_of
 
 LEAST_MATCH = 0.6
 LEAST_LIKENESS = 0.68  # midway between strangers and one person; see the benchmark `people`

@@ -25,7 +25,7 @@ from pipelines.imported.recipe import Organ, Recipe, UNetPlan, first_fault
 from pipelines.imported.tiles import Blend, blend, lay
 from pipelines.imported.unet import UNet
 from pipelines.models import CARD, Model
-from pipelines.pulse import progress
+from pipelines.progress import progress
 
 
 class Predictor:

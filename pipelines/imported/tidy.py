@@ -24,8 +24,8 @@ from pipelines.imaging.geometry import (
 from pipelines.imported.organs import ON_CARD
 from pipelines.imported.recipe import Organ
 from pipelines.organs import Expected, expected_of
-from pipelines.parts import joined
 from pipelines.plausibility import WRONG_WAY, appraised, doubt
+from pipelines.submodels import joined
 
 LEAST_PIECE, MOST_DROPPED = 0.02, 0.2
 

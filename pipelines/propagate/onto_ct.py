@@ -11,12 +11,12 @@ import SimpleITK as sitk
 from pipelines.contract import Code, EarlierCT, Finding, Result
 from pipelines.imaging.device import best_device
 from pipelines.imaging.geometry import Floats, transform
-from pipelines.propagate.carrying import Fit, another_person, best_of, carry, unreadable
+from pipelines.propagate.warp_structures import Fit, another_person, best_of, carry, unreadable
 from pipelines.quality import hold
 from pipelines.registration import rigid
 from pipelines.registration.ct import by_tissue, working_copy
 from pipelines.registration.deformable import Stage, surround
-from pipelines.registration.likeness import likeness
+from pipelines.registration.same_person import likeness
 
 HEAD_MM = 110  # around the middle; the shoulders and the couch lie otherwise each time
 LEAST_LIKENESS = 0.78  # above even a person's mirror image; see the benchmark `replan_people`

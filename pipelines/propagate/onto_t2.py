@@ -13,11 +13,18 @@ from pipelines.imaging.device import best_device
 from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import Floats
 from pipelines.imaging.normalise import scaled
-from pipelines.propagate.carrying import Fit, another_person, best_of, carry, reach_of, unreadable
-from pipelines.registration import across
+from pipelines.propagate.warp_structures import (
+    Fit,
+    another_person,
+    best_of,
+    carry,
+    reach_of,
+    unreadable,
+)
+from pipelines.registration import ct_to_mr
 from pipelines.registration.ct import by_tissue, working_copy
 from pipelines.registration.deformable import Stage, surround
-from pipelines.registration.likeness import likeness, middle_of
+from pipelines.registration.same_person import likeness, middle_of
 
 HEAD_MM = 150
 # Low, since a CT can only ever look roughly like a T2; see the benchmark `replan_people`.
@@ -50,8 +57,8 @@ def fit_of(scan: Scan, planning: EarlierCT) -> Fit:
     ct = ct.crop(box) if (box := surround(ct, middle[None], HEAD_MM)) else ct
 
     def fit_from(start: Floats) -> Fit:
-        alike, matrix = across.align(mr, ct, start)
+        alike, matrix = ct_to_mr.align(mr, ct, start)
         return Fit(mr, alike, matrix, likeness(mr, alike, matrix, middle))
 
     given = [np.array(planning.start)] if planning.start else []
-    return best_of(map(fit_from, chain(given, across.searches(mr, ct))), LEAST_LIKENESS)
+    return best_of(map(fit_from, chain(given, ct_to_mr.searches(mr, ct))), LEAST_LIKENESS)

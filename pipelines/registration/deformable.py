@@ -15,7 +15,7 @@ from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import Floats, box_around, transform
 from pipelines.imaging.normalise import prepared
 from pipelines.registration import rigid
-from pipelines.registration.descent import Spline, Table, minimise, sublattice
+from pipelines.registration.bspline import Spline, Table, minimise, sublattice
 from pipelines.registration.metric import correlation, hybrid
 from pipelines.registration.reading import Reader
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from pipelines.imaging.fields import Volume, moved
 from pipelines.imaging.geometry import Floats, cuboid, transform
 from pipelines.imaging.normalise import prepared
-from pipelines.registration.descent import Table, minimise, sublattice
+from pipelines.registration.bspline import Table, minimise, sublattice
 from pipelines.registration.metric import hybrid
 from pipelines.registration.reading import Reader
 

@@ -13,7 +13,7 @@ from nnunetv2.preprocessing.resampling.default_resampling import compute_new_sha
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
-from pipelines import pulse
+from pipelines import progress
 from pipelines.imported import draw, load
 from tests.benchmarks import beside, peak_gb
 from tests.benchmarks._imports import SCRATCH, head_in, imported, real_planning_ct, timed
@@ -61,7 +61,7 @@ if __name__ == "__main__":
     folder = usual_model(Path(SCRATCH.name, "usual"))
     model, head, tiles = imported(folder), head_in(real_planning_ct()), []
     load(model)
-    pulse.listeners.append(tiles.append)
+    progress.listeners.append(tiles.append)
     _, seconds = timed(lambda: draw(model, head.ct, head.midpoint, head.landmarks))
     memory, peer = peak_gb(), own_predictor(folder, use_mirroring=False)
     shape = compute_new_shape(head.ct.GetSize()[::-1], head.ct.GetSpacing()[::-1], SPACING)

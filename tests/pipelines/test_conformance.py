@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from pipelines.conformance import BreachError, conformed, scan_drawn_on
 from pipelines.contract import Finding, Outcome, Result, Scan, Structure
 from pipelines.imaging.geometry import upright, volume_cm3
+from pipelines.result_checks import BreachError, conformed, scan_drawn_on
 
 MASK = upright(np.pad(np.ones((2, 2, 2), bool), 2), (10, 10, 10), (0, 0, 0))
 FLOATS = sitk.Cast(MASK, sitk.sitkFloat32)

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from pipelines.contract import Code, Finding, Outcome, Result, Structure
-from pipelines.parts import attempt, joined
+from pipelines.submodels import attempt, joined
 from tests.support.scans import toy_image
 
 EYE = Structure("Eye_L", toy_image() > 500)

@@ -8,7 +8,7 @@ from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import bounding_box, corners, on_grid, transform
 from pipelines.imaging.normalise import scaled
 from pipelines.registration import rigid
-from pipelines.registration.likeness import likeness, middle_of
+from pipelines.registration.same_person import likeness, middle_of
 from tests.support import real_data
 from tests.support.scans import values
 

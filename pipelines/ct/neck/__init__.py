@@ -32,7 +32,7 @@ def neck_organs(
     seen: Softened | None = None,
 ) -> Result:
     from pipelines.ct.neck.anatomy import appraise
-    from pipelines.ct.neck.course import followed
+    from pipelines.ct.neck.continuity import followed
     from pipelines.head import Head
 
     tracing = tracer(model).predict(ct, midpoint, model.card.structures, seen)

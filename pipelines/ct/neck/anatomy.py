@@ -12,8 +12,8 @@ from pipelines.ct.settings import BRAINSTEM
 from pipelines.head import Head
 from pipelines.imaging.geometry import cropped, voxels
 from pipelines.organs import expected_of
-from pipelines.parts import joined
 from pipelines.plausibility import appraised
+from pipelines.submodels import joined
 
 STEM_MM2 = 200
 

@@ -9,9 +9,9 @@ import numpy as np
 import SimpleITK as sitk
 import torch
 
-from pipelines.ct.judging import Look, refined
 from pipelines.ct.neck.settings import CORD, TUBES, NeckSettings
 from pipelines.ct.network import Refiner
+from pipelines.ct.refine import Look, refined
 from pipelines.imaging.ct_sampling import lattice
 from pipelines.imaging.device import best_device
 from pipelines.imaging.geometry import (

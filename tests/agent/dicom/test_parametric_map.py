@@ -7,9 +7,9 @@ import SimpleITK as sitk
 from agent.dicom.images.volumes import load_volume
 from agent.dicom.write.header import Origin
 from agent.dicom.write.parametric_map import encode_map
-from pipelines.conformance import BreachError, map_of
 from pipelines.contract import Map
 from pipelines.imaging.geometry import on_grid, to_index
+from pipelines.result_checks import BreachError, map_of
 from tests.support import validation_errors
 from tests.support.dynamics import as_enhanced, time_points
 from tests.support.scans import layout_of, series, toy_image, values

@@ -14,7 +14,7 @@ from pipelines.contract import Case, Code, InputError, Result, Scan, Structure
 from pipelines.ct import imported_organs, run
 from pipelines.ct.neck import tracer
 from pipelines.ct.neck.anatomy import appraise
-from pipelines.ct.neck.course import followed, marked
+from pipelines.ct.neck.continuity import followed, marked
 from pipelines.ct.neck.labels import heights_of, is_usable, unknown_heights
 from pipelines.ct.neck.predict import Tracing
 from pipelines.ct.neck.settings import BRAIN, CORD, ESOPHAGUS, GLANDS, LARYNX

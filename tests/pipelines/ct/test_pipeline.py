@@ -18,8 +18,8 @@ from pipelines.ct.train import LEAST_DICE
 from pipelines.imaging.geometry import centroid, on_grid, voxels, widened
 from pipelines.imaging.scores import dice
 from pipelines.models import BUNDLED, Model
-from pipelines.parts import joined
 from pipelines.quality import inspect, outcome_of
+from pipelines.submodels import joined
 from tests.support import real_data
 from tests.support.surgery import operated
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from pipelines import pulse
+from pipelines import progress
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import upright
 from tests.support.foreign import CARD, as_drawn, onnx_file
@@ -30,7 +30,7 @@ def test_it_draws_what_its_card_says(imported, tmp_path, more):
 def test_it_runs_only_where_its_organs_can_lie(imported, tmp_path, monkeypatch):
     ct, dense = body_with_blocks()
     tiles, path = [], onnx_file(tmp_path / "toy.onnx")
-    monkeypatch.setattr(pulse, "listeners", [tiles.append])
+    monkeypatch.setattr(progress, "listeners", [tiles.append])
     whole = as_drawn(imported(path, renamed={"dense": "Brainstem"}, thorough=True), ct)
     every = len(tiles)
     model = imported(path, renamed={"dense": "Brainstem"})

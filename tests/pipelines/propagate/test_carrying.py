@@ -9,9 +9,9 @@ import SimpleITK as sitk
 from pipelines.contract import Code, Outcome, Scan, Structure
 from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import volume_cm3
-from pipelines.propagate.carrying import folded, follow
 from pipelines.propagate.onto_ct import replan
 from pipelines.propagate.onto_t2 import propose
+from pipelines.propagate.warp_structures import folded, follow
 from pipelines.quality import outcome_of
 from pipelines.registration.deformable import Warp
 from tests.support import replans

@@ -6,7 +6,7 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from pipelines.imaging.fields import Volume
-from pipelines.registration.descent import Spline
+from pipelines.registration.bspline import Spline
 from pipelines.registration.reading import Reader
 
 

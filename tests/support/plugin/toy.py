@@ -32,7 +32,7 @@ from pipelines.contract import (
     Structure,
 )
 from pipelines.imaging.geometry import volume_cm3
-from pipelines.parts import attempt, credited, joined
+from pipelines.submodels import attempt, credited, joined
 
 HANG, DIE, RAISE, WAIT, POOL = 1, 2, 3, 4, 5
 LEFT, RIGHT, STEM = 700, 800, 900

@@ -10,7 +10,7 @@ import structlog
 
 from pipelines.contract import Code, Finding, InputError, Outcome, Result
 from pipelines.imaging.device_choice import is_gpu_full
-from pipelines.pulse import working_on
+from pipelines.progress import working_on
 
 log = structlog.get_logger()
 broken: dict[str, str] = {}
