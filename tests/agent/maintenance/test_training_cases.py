@@ -10,7 +10,7 @@ from agent.dicom.write.synthetic import new_study
 from agent.maintenance.retention import apply_retention
 from agent.training.archive_cases import released_labels, reviewed_scans
 from pipelines.contract import InputError
-from tests.agent.upkeep.test_retention import age, files
+from tests.agent.maintenance.test_retention import age, files
 from tests.support.scans import series, toy_image
 
 

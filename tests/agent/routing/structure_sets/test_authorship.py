@@ -14,8 +14,8 @@ from agent.reports.listings.baselines import list_atlas
 from agent.training.archive_cases import reviewed_scans
 from agent.training.folder_cases import read_case
 from pipelines.contract import InputError
-from tests.agent.inputs.test_baseline import left_before, smaller
-from tests.agent.routing.test_review_matching import NAMES, WIDER, rulings, wider_gland
+from tests.agent.inputs.priors.test_baseline import left_before, smaller
+from tests.agent.routing.structure_sets.test_review import NAMES, WIDER, rulings, wider_gland
 from tests.support.dynamics import flat, time_points
 from tests.support.scans import (
     drawn_by,

@@ -5,7 +5,7 @@ import pytest
 from agent.config.schema import Limits
 from agent.intake.folders.survey import Survey
 from agent.intake.folders.zip_and_dicomdir import files_given
-from tests.agent.intake.test_hotfolder import SETTINGS, scan
+from tests.agent.intake.folders.test_hot_folder import SETTINGS, scan
 from tests.support import call
 from tests.support.scans import as_bytes, series
 
