@@ -15,7 +15,7 @@ from agent.demo.tps import PlanningSystem
 from pipelines.imaging.device_choice import choose_device
 from tests.support import PLUGIN
 from tests.support.databases import share_compiled_statements
-from tests.support.servers import serving_postgresql
+from tests.support.peers.servers import serving_postgresql
 from tests.support.site import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

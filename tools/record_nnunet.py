@@ -12,7 +12,7 @@ from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
 from tests.benchmarks._nnunet import own_labels, own_predictor
-from tests.support.nnunets import KINDS, RECORD, described, results_folder, scan
+from tests.support.networks.nnunets import KINDS, RECORD, described, results_folder, scan
 
 
 def layout_of(kind: str) -> dict[str, tuple[str, list[int]]]:

@@ -10,10 +10,10 @@ from agent.delivery.pauses import set_paused
 from agent.dicom.write.synthetic import new_study
 from tests.agent.monitoring.test_watching import receiver
 from tests.support import wait_until
-from tests.support.ports import free_port
+from tests.support.patients.scans import as_bytes, series
+from tests.support.peers.ports import free_port
+from tests.support.peers.servers import is_listening, serving_orthanc
 from tests.support.running import get, metrics, running
-from tests.support.scans import as_bytes, series
-from tests.support.servers import is_listening, serving_orthanc
 
 # One system under two names, so that the node's reports to it can go astray alone.
 PACS = """

@@ -19,9 +19,9 @@ from agent.dicom.write.synthetic import new_study
 from agent.jobs.dispatcher import Dispatcher
 from agent.jobs.engine import Engine
 from tests.support import call, program, wait_until
+from tests.support.patients.scans import series, toy_image
+from tests.support.patients.visits import baseline, t2
 from tests.support.running import address, is_alive, log_of, running, workers
-from tests.support.scans import series, toy_image
-from tests.support.visits import baseline, t2
 
 
 def test_a_scan_reaches_dcmtk_and_sigterm_stops_the_node_cleanly(site, tmp_path):

@@ -19,7 +19,7 @@ from agent.results.encodings import Editions
 from agent.tools.batch import open_batch
 from pipelines.imaging.geometry import widened
 from tests.benchmarks import median_seconds, peak_gb
-from tests.support.scans import save
+from tests.support.patients.scans import save
 
 TEMPLATE = Template(
     derived={

@@ -9,8 +9,8 @@ from agent.demo.tps import PlanningSystem
 from agent.dicom.write.synthetic import new_study
 from tests.support import wait_until
 from tests.support.chaos import Chaos
+from tests.support.patients.scans import series
 from tests.support.running import address, footprint, running, workers
-from tests.support.scans import series
 from tests.support.site import Site
 
 

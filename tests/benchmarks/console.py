@@ -25,7 +25,7 @@ from pipelines.imaging.geometry import on_grid
 from tests.benchmarks import peak_gb
 from tests.support import program
 from tests.support.console import PASSWORD, add_users, serving_console
-from tests.support.scans import enhanced
+from tests.support.patients.scans import enhanced
 from tests.support.site import Site
 
 CASES = {

@@ -10,7 +10,7 @@ from pipelines.dce.cascade import Tissue
 from pipelines.dce.curves import Protocol
 from pipelines.dce.train import agreement
 from pipelines.dce.tumours import Searched, search_everywhere
-from tests.support.tumours import CASCADE, Known, liver, prostate
+from tests.support.patients.tumours import CASCADE, Known, liver, prostate
 
 MARGINS_MM = (3, 7, 15)
 SHIFTS_MM = [(0, down, across) for down in (-6, 6) for across in (-6, 6)]

@@ -17,7 +17,7 @@ from agent.demo.tps import draw_structures
 from agent.dicom.write.synthetic import new_study, slices_of
 from agent.training.folder_cases import case_folders
 from tests.support import DATA
-from tests.support.doses import take
+from tests.support.patients.doses import take
 from tests.support.site import Site
 
 ORGANS = ("Parotid_L", "Parotid_R", "Bone_Mandible", "Brainstem", "SpinalCord")

@@ -16,8 +16,8 @@ from agent.tools.doses import Dosing
 from pipelines.imaging.geometry import upright
 from tests.benchmarks import beside, median_seconds
 from tests.support import DATA
-from tests.support.doses import circle, outlined
-from tests.support.scans import save
+from tests.support.patients.doses import circle, outlined
+from tests.support.patients.scans import save
 
 pydicom.dicomio.read_file = pydicom.dcmread  # which it imports, and pydicom 3 no longer has
 from dicompylercore import dvhcalc  # noqa: E402

@@ -14,8 +14,8 @@ from pipelines.imaging.geometry import (
     volume_cm3,
     voxels,
 )
-from tests.support import people
-from tests.support.scans import values
+from tests.support.patients import people
+from tests.support.patients.scans import values
 
 # From each muscle's centre: outward, back and up. These outlines follow no border.
 BALLS_MM = {"side": (20, -4, 8), "skull base": (-12, 26, 6), "brain": (4, 6, 30)}

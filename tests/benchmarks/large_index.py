@@ -19,7 +19,7 @@ from agent.dicom.write.synthetic import new_study, slices_of
 from tests.benchmarks import median_seconds
 from tests.benchmarks._jobs import planning_ct
 from tests.support.console import Person, add_users, serving_console
-from tests.support.scans import series
+from tests.support.patients.scans import series
 from tests.support.site import Site
 
 PAGES = (

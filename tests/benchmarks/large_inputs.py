@@ -18,7 +18,7 @@ from agent.jobs.warm_up import warm_up
 from agent.tools.batch import open_batch
 from tests.benchmarks._jobs import planning_ct
 from tests.support import call
-from tests.support.scans import enhanced, save
+from tests.support.patients.scans import enhanced, save
 
 
 def slices(finer=(1, 1, 1)):

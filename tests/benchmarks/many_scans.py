@@ -17,7 +17,7 @@ from agent.dicom.write.synthetic import new_study, slices_of
 from tests.benchmarks import beside
 from tests.benchmarks._jobs import planning_ct, time_job_on
 from tests.benchmarks.large_inputs import seconds_on
-from tests.support.scans import save
+from tests.support.patients.scans import save
 
 
 def gb_in(pid):

@@ -24,7 +24,7 @@ from agent.jobs.warm_up import warm_up
 from pipelines.contract import NeedsVolume, Pipeline, Result, Structure
 from pipelines.imaging.geometry import at_corner, upright, widened
 from tests.benchmarks import peak_gb
-from tests.support.scans import save
+from tests.support.patients.scans import save
 
 SHAPE, SPACING = (180, 512, 512), np.array([1.0, 1.0, 2.0])
 # Centres and widths in mm, to the left, back and head. One that lies to the left has a twin.

@@ -18,7 +18,7 @@ from pipelines.imported import draw, load
 from tests.benchmarks import beside, peak_gb
 from tests.benchmarks._imports import SCRATCH, head_in, imported, real_planning_ct, timed
 from tests.benchmarks._nnunet import own_predictor
-from tests.support.nnunets import architecture, described
+from tests.support.networks.nnunets import architecture, described
 
 SPACING, PATCH = [1.0, 0.75, 0.75], [96, 128, 128]
 PAIRS = "eye eye_lens optic_nerve parotid_gland submandibular_gland nasal_cavity auditory_canal"

@@ -15,8 +15,8 @@ from agent.dicom.write.synthetic import new_study, slices_of
 from agent.jobs.dispatcher import REST_SECONDS
 from tests.benchmarks._jobs import planning_ct
 from tests.support import wait_until
+from tests.support.patients.scans import series, toy_image
 from tests.support.running import address, footprint, log_of, running, workers
-from tests.support.scans import series, toy_image
 from tests.support.site import Site
 
 QUIET_SECONDS, IDLE_SECONDS = 2, 30

@@ -18,7 +18,7 @@ from pipelines.models import BUNDLED, Model
 from pipelines.quality import outcome_of
 from tests.benchmarks import median_seconds
 from tests.support import DATA
-from tests.support.surgery import FILLS_HU, operated
+from tests.support.patients.surgery import FILLS_HU, operated
 
 MODEL = Model.open(BUNDLED / "openkbp")
 KINDS = [

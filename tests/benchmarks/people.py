@@ -2,7 +2,7 @@
 
 from agent.demo.phantoms import neck_t2
 from tests.benchmarks.followup_accuracy import visit
-from tests.support.people import CHANGES, compared, head, muscles, reach_of
+from tests.support.patients.people import CHANGES, compared, head, muscles, reach_of
 
 
 def both_ways(name, before, reach, after):

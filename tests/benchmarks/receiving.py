@@ -21,10 +21,10 @@ from agent.dicom.write.synthetic import new_study, slices_of
 from tests.benchmarks import beside, median_seconds
 from tests.benchmarks._jobs import planning_ct, time_job_on
 from tests.support import call, wait_until
-from tests.support.ports import free_port
+from tests.support.patients.scans import save, series
+from tests.support.peers.ports import free_port
+from tests.support.peers.servers import serving_orthanc
 from tests.support.running import running, workers
-from tests.support.scans import save, series
-from tests.support.servers import serving_orthanc
 from tests.support.site import Site
 
 TURNS = 9

@@ -11,8 +11,9 @@ from pipelines.imaging.geometry import volume_cm3
 from pipelines.models import BUNDLED, models_in
 from pipelines.propagate.onto_ct import replan
 from pipelines.propagate.onto_t2 import propose
-from tests.support import real_data, replans
-from tests.support.replans import PAROTIDS, dice_of, drawn_on, middle_of
+from tests.support import real_data
+from tests.support.patients import replans
+from tests.support.patients.replans import PAROTIDS, dice_of, drawn_on, middle_of
 
 
 def first_visit():

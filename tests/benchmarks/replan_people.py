@@ -7,10 +7,11 @@ from pipelines.contract import Scan
 from pipelines.imaging.geometry import on_grid
 from pipelines.propagate import onto_ct, onto_t2
 from tests.benchmarks.replan_accuracy import first_visit
-from tests.support import real_data, replans
-from tests.support.people import head
-from tests.support.replans import PAROTIDS, drawn_on, middle_of
-from tests.support.scans import values
+from tests.support import real_data
+from tests.support.patients import replans
+from tests.support.patients.people import head
+from tests.support.patients.replans import PAROTIDS, drawn_on, middle_of
+from tests.support.patients.scans import values
 
 COARSE = replace(replans.CHANGES["all at once"], couch_mm=0, voxel_mm=(3.9, 3.9, 2.5))
 

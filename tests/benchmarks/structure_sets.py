@@ -19,7 +19,7 @@ from agent.inputs.registry import layout_of
 from pipelines.imaging.geometry import upright, voxels, widened
 from tests.benchmarks import beside, median_seconds
 from tests.benchmarks.many_structures import SHAPE, SPACING, organs
-from tests.support.scans import save
+from tests.support.patients.scans import save
 
 
 def ours(scan, path, crops, _):

@@ -12,7 +12,7 @@ from pipelines.tubarial.published import import_published
 from tests.benchmarks import median_seconds
 from tests.benchmarks._jobs import planning_ct
 from tests.benchmarks._peers import published_seconds
-from tests.support.checkpoints import seeded_state
+from tests.support.networks.checkpoints import seeded_state
 
 if __name__ == "__main__":
     ct = planning_ct()

@@ -10,8 +10,8 @@ from agent.demo.phantoms import head_ct
 from agent.demo.tps import PlanningSystem
 from agent.dicom.write.synthetic import new_study, slices_of
 from tests.support import wait_until
+from tests.support.peers.servers import serving_postgresql
 from tests.support.running import helping, running, workers
-from tests.support.servers import serving_postgresql
 from tests.support.site import Site
 
 JOBS = 30

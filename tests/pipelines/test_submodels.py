@@ -3,7 +3,7 @@ import torch
 
 from pipelines.contract import Code, Finding, Outcome, Result, Structure
 from pipelines.submodels import attempt, joined
-from tests.support.scans import toy_image
+from tests.support.patients.scans import toy_image
 
 EYE = Structure("Eye_L", toy_image() > 500)
 

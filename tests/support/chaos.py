@@ -23,8 +23,8 @@ from agent.dimse.scu import Caller, Fate, UnreachableError, contexts_for, send
 from pipelines.models import checksum
 from tests.support import wait_until
 from tests.support.mishaps import SLICES, story
+from tests.support.peers.servers import is_listening
 from tests.support.running import address
-from tests.support.servers import is_listening
 
 FAULTS = (
     *("kill the node", "kill the worker", "fill the disk", "spoil the queue"),

@@ -17,7 +17,7 @@ from pydicom import Dataset, dcmread
 from pydicom.dataelem import RawDataElement
 
 from pipelines.contract import InputError
-from tests.support.scans import as_bytes
+from tests.support.patients.scans import as_bytes
 
 PREAMBLE = 132
 ODD_TEXTS = (

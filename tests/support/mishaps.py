@@ -6,7 +6,7 @@ from pydicom import uid
 from pydicom.encaps import encapsulate, generate_frames
 
 from agent.dicom.write.synthetic import new_study
-from tests.support.scans import series, toy_image, under_new_uids
+from tests.support.patients.scans import series, toy_image, under_new_uids
 
 SLICES = 12
 

@@ -23,8 +23,8 @@ from agent.reports.listings.series import list_series
 from agent.routing.router import Router
 from agent.routing.settling import unrouted_series
 from tests.support.databases import empty_index
-from tests.support.ports import free_port
-from tests.support.scans import as_bytes
+from tests.support.patients.scans import as_bytes
+from tests.support.peers.ports import free_port
 
 SETTINGS = """
 {top}

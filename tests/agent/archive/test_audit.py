@@ -12,7 +12,7 @@ from agent.archive.store import INDEX, Archive
 from agent.archive.tables import Job
 from agent.reports.listings.audit import list_entry, trail_of
 from pipelines.contract import InputError
-from tests.support.scans import series
+from tests.support.patients.scans import series
 
 
 def append(archive, count):

@@ -2,7 +2,7 @@ from sqlalchemy import select
 
 from agent.archive.database import Mentions
 from agent.archive.tables import Series
-from tests.support.scans import series
+from tests.support.patients.scans import series
 
 
 def test_a_word_is_found_in_any_case_and_is_never_a_pattern(any_site):

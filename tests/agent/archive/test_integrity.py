@@ -15,7 +15,7 @@ from agent.dicom.write.synthetic import new_study
 from agent.jobs.workflow import perform
 from agent.routing.router import Router
 from pipelines.contract import InputError
-from tests.support.scans import series, toy_image
+from tests.support.patients.scans import series, toy_image
 
 
 def flip_a_bit(path):

@@ -13,7 +13,7 @@ from agent.archive.tables import Job, Series, Standing
 from agent.dicom.write.synthetic import new_study
 from pipelines.contract import Finding, InputError, Outcome
 from tests.support.damage import copy_as_of
-from tests.support.scans import series, toy_image
+from tests.support.patients.scans import series, toy_image
 
 REVIEW = Finding("The rule holds every result for review.", Outcome.HELD)
 

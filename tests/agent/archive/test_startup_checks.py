@@ -10,7 +10,7 @@ from agent.common.disk import write_file
 from agent.dicom.write.synthetic import new_study
 from agent.maintenance import erasure
 from agent.tools.checks.node import check_archive
-from tests.support.scans import as_bytes, series
+from tests.support.patients.scans import as_bytes, series
 
 
 @pytest.fixture

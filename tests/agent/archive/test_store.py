@@ -18,8 +18,8 @@ from agent.archive.tables import Base
 from agent.config.schema import Limits
 from agent.intake.receiving import Visit
 from pipelines.contract import InputError
-from tests.support.scans import as_bytes, series
-from tests.support.visits import baseline, t2
+from tests.support.patients.scans import as_bytes, series
+from tests.support.patients.visits import baseline, t2
 
 
 def test_the_migrations_build_the_tables_that_the_code_uses(any_site):

@@ -13,7 +13,7 @@ from agent.config.loading import load_config
 from agent.dicom.write.synthetic import new_study
 from pipelines.tubarial import TUBARIALS
 from tests.support import validation_errors
-from tests.support.scans import series, toy_image
+from tests.support.patients.scans import series, toy_image
 
 
 def test_init_writes_valid_settings_and_never_overwrites(contourd, tmp_path):

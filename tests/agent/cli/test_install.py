@@ -16,9 +16,9 @@ from agent.config.schema import Peer
 from agent.demo.scanner import transmit
 from pipelines.contract import InputError
 from tests.support import wait_until
-from tests.support.ports import free_port
-from tests.support.scans import series
-from tests.support.servers import is_listening
+from tests.support.patients.scans import series
+from tests.support.peers.ports import free_port
+from tests.support.peers.servers import is_listening
 
 PROJECT = Path(__file__).parents[3]
 # That user may be unable to reach this Python. So a rehearsal as root does the imports, and no

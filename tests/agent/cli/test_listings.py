@@ -9,7 +9,7 @@ from agent.archive import audit
 from agent.archive.tables import AuditEntry
 from agent.cli import listings
 from agent.cli.main import app
-from tests.support.scans import series
+from tests.support.patients.scans import series
 from tests.support.unwritable import refusing_rows
 
 UNAUDITED = "This list is not in the audit trail"

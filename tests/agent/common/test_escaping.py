@@ -14,7 +14,7 @@ from agent.config.schema import ConfigError
 from agent.dicom.structures.structure_set import Drawing
 from agent.dicom.write.synthetic import new_study
 from pipelines.contract import InputError
-from tests.support.scans import (
+from tests.support.patients.scans import (
     as_bytes,
     clinicians,
     encoded,

@@ -18,8 +18,8 @@ from agent.dimse.scu import Caller, Fate, UnreachableError, contexts_for
 from agent.intake.listener import Listener
 from pipelines.contract import InputError
 from tests.support import wait_until
+from tests.support.patients.scans import drawn_by_points, layout_of, save, series
 from tests.support.running import address, get, running
-from tests.support.scans import drawn_by_points, layout_of, save, series
 
 
 def test_a_large_object_is_stored_or_refused_without_being_held_in_memory(site):

@@ -4,8 +4,8 @@ from agent.config.live import LiveConfig
 from agent.demo.scanner import transmit
 from agent.dicom.write.synthetic import new_study
 from tests.support import wait_until
+from tests.support.patients.scans import series
 from tests.support.running import address, get, metrics, running
-from tests.support.scans import series
 
 
 def test_a_running_node_takes_up_new_rules_and_keeps_them_over_a_bad_file(site, tps):

@@ -12,8 +12,8 @@ from agent.config import plugins
 from agent.demo.scanner import transmit
 from pipelines.contract import Code, NeedsModel, NeedsSearchBox, NeedsVolume
 from tests.support import wait_until
+from tests.support.patients.scans import series
 from tests.support.running import address, running
-from tests.support.scans import series
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "bones"
 RULE = '[rules.bones]\npipeline = "bones"\nwhen = { Modality = "CT" }'

@@ -5,7 +5,7 @@ from pydantic import ValidationError
 
 from agent.config.rules import Condition, Rule
 from agent.inputs.facts import derive_facts
-from tests.support.scans import layout_of, series
+from tests.support.patients.scans import layout_of, series
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import pytest
 
 from agent.dicom.write.synthetic import new_study
 from tests.support.console import CHEAP_HASHER, Person, add_users, serving_console
-from tests.support.scans import series, toy_image
+from tests.support.patients.scans import series, toy_image
 
 
 @pytest.fixture(autouse=True)

@@ -14,8 +14,8 @@ from agent.demo.tps import reviewed
 from agent.dicom.write.synthetic import new_study
 from tests.support import program, wait_until
 from tests.support.console import CHEAP_HASHER, PASSWORD, add_users, serving_console
+from tests.support.patients.scans import series, toy_image
 from tests.support.running import address, running
-from tests.support.scans import series, toy_image
 from tests.support.site import Site
 
 MARKUP = '<img src=x onerror="alert(1)"><b id=x>'

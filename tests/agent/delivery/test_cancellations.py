@@ -7,7 +7,7 @@ import pytest
 from agent.maintenance.erasure import erase
 from agent.monitoring.status import state_of
 from agent.routing.router import Router
-from tests.support.scans import series, toy_image
+from tests.support.patients.scans import series, toy_image
 
 
 def cancelled(site):

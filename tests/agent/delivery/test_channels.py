@@ -9,7 +9,7 @@ from agent.dicom.images.stacks import lay_out
 from agent.dicom.structures.structure_set import Drawing
 from pipelines.imaging.geometry import centroid, volume_cm3
 from tests.support import validation_errors
-from tests.support.scans import series
+from tests.support.patients.scans import series
 
 WITH_CT = (*RESULTS, uid.CTImageStorage)
 

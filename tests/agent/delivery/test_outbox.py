@@ -12,7 +12,7 @@ from agent.demo.tps import PlanningSystem
 from agent.dimse.scu import Answer, Fate
 from pipelines.imaging.geometry import upright
 from tests.support.clocks import Clocks
-from tests.support.scans import series
+from tests.support.patients.scans import series
 
 
 class Scripted(PlanningSystem):

@@ -15,8 +15,8 @@ from agent.intake.listener import Listener
 from agent.maintenance.retention import expired
 from agent.monitoring.status import state_of
 from tests.support.clocks import Clocks
-from tests.support.commitment import Committer, message, pairs, report
-from tests.support.scans import series
+from tests.support.patients.scans import series
+from tests.support.peers.commitment import Committer, message, pairs, report
 
 ASKS = "ask_commitment = true\n"
 OTHER = '[peers.other]\nae_title = "OTHER"\nhost = "127.0.0.1"\nport = 9\nsend = ["SR"]\n'

@@ -9,9 +9,9 @@ from agent.dicom.files import read
 from agent.dicom.write.header import item
 from agent.dicomweb.outcomes import XML, model
 from agent.dimse.scu import Fate
-from tests.support.ports import free_port
-from tests.support.scans import as_bytes, series
-from tests.support.web import TOKEN, configure, scripted
+from tests.support.patients.scans import as_bytes, series
+from tests.support.peers.ports import free_port
+from tests.support.peers.web import TOKEN, configure, scripted
 
 STORED = model(ReferencedSOPSequence=[model(ReferencedSOPInstanceUID="1.2")])
 PAGE = (200, b"<html>Sign in</html>", {"Content-Type": "text/html"})

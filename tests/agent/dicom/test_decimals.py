@@ -11,7 +11,7 @@ from agent.inputs.facts import derive_facts, facts_of
 from pipelines.contract import InputError
 from tests.support import validation_errors
 from tests.support.fuzz import set_bytes
-from tests.support.scans import (
+from tests.support.patients.scans import (
     as_bytes,
     encoded,
     layout_of,

@@ -8,7 +8,7 @@ from agent.dicom.files import pixels_of, read
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import upright
 from tests.support import call
-from tests.support.scans import enhanced, save, series, toy_image
+from tests.support.patients.scans import enhanced, save, series, toy_image
 
 NOISE = np.random.default_rng(0).integers(-1000, 2000, (2, 64, 64)).astype(np.float32)
 DAMAGES = {

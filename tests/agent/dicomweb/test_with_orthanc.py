@@ -4,12 +4,11 @@ import json
 
 from agent.dicomweb.outcomes import key
 from tests.support import wait_until
-from tests.support.ports import free_port
-from tests.support.running import running
-from tests.support.scans import series
-from tests.support.servers import is_listening
-from tests.support.visits import baseline, t2
-from tests.support.web import (
+from tests.support.patients.scans import series
+from tests.support.patients.visits import baseline, t2
+from tests.support.peers.ports import free_port
+from tests.support.peers.servers import is_listening
+from tests.support.peers.web import (
     BEARER,
     INBOUND,
     PASSWORD,
@@ -21,6 +20,7 @@ from tests.support.web import (
     post,
     serving_web_orthanc,
 )
+from tests.support.running import running
 
 
 def results_for(orthanc, scan):

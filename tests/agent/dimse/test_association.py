@@ -7,9 +7,9 @@ import trustme
 
 from agent.intake.listener import Listener
 from tests.support import call, program, wait_until
-from tests.support.ports import free_port
-from tests.support.scans import save, series
-from tests.support.servers import listening
+from tests.support.patients.scans import save, series
+from tests.support.peers.ports import free_port
+from tests.support.peers.servers import listening
 
 TLS = 'tls = true\n[tls]\ncertificate = "node.pem"\nkey = "node.key"\nauthority = "ca.pem"'
 

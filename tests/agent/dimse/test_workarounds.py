@@ -26,10 +26,10 @@ from agent.intake.commitment.reporting import Reporter
 from agent.intake.listener import Listener
 from agent.intake.receiving import Visit
 from tests.support import wait_until
-from tests.support.commitment import INSTANCE, PUSH, Committer, calling, message, pairs
-from tests.support.ports import free_port
+from tests.support.patients.scans import series
+from tests.support.peers.commitment import INSTANCE, PUSH, Committer, calling, message, pairs
+from tests.support.peers.ports import free_port
 from tests.support.running import address
-from tests.support.scans import series
 
 
 @pytest.fixture

@@ -17,9 +17,9 @@ from agent.dicom.write.synthetic import new_study
 from agent.dosimetry import process as dosimetry_process
 from agent.maintenance.retention import apply_retention
 from tests.support.damage import copy_as_of
-from tests.support.doses import dose_on, field, means, settle, take
-from tests.support.scans import series, toy_image, under_new_uids
-from tests.support.visits import drawn
+from tests.support.patients.doses import dose_on, field, means, settle, take
+from tests.support.patients.scans import series, toy_image, under_new_uids
+from tests.support.patients.visits import drawn
 
 OURS, THEIRS = ("Parotid_L", "contourd"), ("Parotid_L", "clinician")
 BOTH = {OURS: 46.8, THEIRS: 43.8}

@@ -7,7 +7,7 @@ from agent.demo.psma import pet_slices
 from agent.dicom.write.synthetic import new_study
 from agent.training.archive_cases import released_labels
 from pipelines.contract import InputError
-from tests.support.scans import save, series, toy_image
+from tests.support.patients.scans import save, series, toy_image
 
 
 @pytest.fixture

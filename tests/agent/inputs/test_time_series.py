@@ -10,9 +10,9 @@ from agent.demo.tps import draw_structures
 from agent.dicom.write.synthetic import new_study
 from tests.support import validation_errors
 from tests.support.clocks import Clocks
-from tests.support.dynamics import SECONDS, T1, as_enhanced, clock, flat, time_points
-from tests.support.scans import save, series, toy_image, values
-from tests.support.visits import drawn, t2
+from tests.support.patients.dynamics import SECONDS, T1, as_enhanced, clock, flat, time_points
+from tests.support.patients.scans import save, series, toy_image, values
+from tests.support.patients.visits import drawn, t2
 
 
 @pytest.fixture

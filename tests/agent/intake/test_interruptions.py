@@ -7,8 +7,8 @@ from agent.archive.instances.transfers import close_receipts
 from agent.dicom.write.synthetic import new_study
 from agent.routing.settling import unrouted_series
 from tests.support.clocks import Clocks
-from tests.support.dynamics import flat, time_points
-from tests.support.scans import as_bytes, save, series
+from tests.support.patients.dynamics import flat, time_points
+from tests.support.patients.scans import as_bytes, save, series
 
 HOUR = 3600
 

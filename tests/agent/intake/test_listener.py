@@ -17,8 +17,8 @@ from agent.routing.settling import unrouted_series
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import upright
 from tests.support import call, wait_until
+from tests.support.patients.scans import save, series, toy_image, values
 from tests.support.running import address
-from tests.support.scans import save, series, toy_image, values
 
 
 @pytest.fixture

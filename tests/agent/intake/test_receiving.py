@@ -9,7 +9,7 @@ from agent.archive.instances.recovery import mark_released, recover
 from agent.archive.tables import Instance, Series
 from agent.config.schema import Limits
 from agent.intake.receiving import Visit
-from tests.support.scans import as_bytes, series
+from tests.support.patients.scans import as_bytes, series
 
 
 def visit_to(site):

@@ -6,7 +6,7 @@ from agent.archive.tables import Job
 from agent.jobs.actions import Actions
 from pipelines.contract import Code, InputError
 from tests.support import validation_errors
-from tests.support.scans import series, toy_image
+from tests.support.patients.scans import series, toy_image
 
 REVIEW = 'release = "review"'
 DERIVED = """

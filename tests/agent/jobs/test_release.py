@@ -19,8 +19,8 @@ from agent.jobs.workflow import perform
 from pipelines.contract import InputError
 from pipelines.models import BUNDLED, CARD, Model
 from tests.support import validation_errors
-from tests.support.scans import save, series, toy_image
-from tests.support.visits import baseline, t2
+from tests.support.patients.scans import save, series, toy_image
+from tests.support.patients.visits import baseline, t2
 
 
 def review_everything(site):

@@ -11,8 +11,8 @@ from agent.demo.scanner import transmit
 from agent.demo.tps import PlanningSystem
 from agent.dicom.write.synthetic import new_study
 from tests.support import wait_until
+from tests.support.patients.scans import series, toy_image
 from tests.support.running import address, helping, is_alive, log_of, running, workers
-from tests.support.scans import series, toy_image
 
 
 def jobs_of(site, name, event):

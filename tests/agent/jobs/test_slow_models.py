@@ -11,8 +11,8 @@ from agent.dicom.write.synthetic import new_study
 from agent.jobs import dispatcher, worker
 from agent.jobs.workflow import perform
 from tests.support import wait_until
-from tests.support.models import activate
-from tests.support.scans import series
+from tests.support.networks.models import activate
+from tests.support.patients.scans import series
 
 
 class StandIn(worker.Worker):

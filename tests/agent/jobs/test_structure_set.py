@@ -14,9 +14,9 @@ from agent.results.encodings import Editions
 from pipelines.contract import InputError, Result, Structure
 from pipelines.imaging.geometry import volume_cm3
 from tests.support import validation_errors
-from tests.support.models import activate, toy_model
-from tests.support.scans import series, toy_image, under_new_uids, unevenly
-from tests.support.visits import baseline, t2
+from tests.support.networks.models import activate, toy_model
+from tests.support.patients.scans import series, toy_image, under_new_uids, unevenly
+from tests.support.patients.visits import baseline, t2
 
 TEMPLATE = """
 [structures]

@@ -10,7 +10,7 @@ from agent.results.encodings import Editions
 from pipelines.contract import Code, Result, Structure
 from pipelines.imaging.device import best_device
 from pipelines.imaging.geometry import cropped
-from tests.support.scans import series, toy_image
+from tests.support.patients.scans import series, toy_image
 
 
 def job_of(site, monkeypatch, run, slices):

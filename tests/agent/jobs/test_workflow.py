@@ -6,7 +6,7 @@ from agent.jobs.task import compute
 from agent.jobs.workflow import perform
 from pipelines.contract import InputError
 from tests.support import validation_errors
-from tests.support.scans import series, toy_image, values
+from tests.support.patients.scans import series, toy_image, values
 
 
 def structure_sets(tps):

@@ -17,10 +17,10 @@ from agent.tools.checks.node import check_archive
 from pipelines.models import checksum
 from tests.support import wait_until
 from tests.support.damage import copy_as_of, flip_a_bit, shelve
+from tests.support.patients.scans import series, toy_image
+from tests.support.patients.visits import baseline, t2
 from tests.support.running import address, running
-from tests.support.scans import series, toy_image
 from tests.support.site import Site
-from tests.support.visits import baseline, t2
 
 
 def restored(contourd, tmp_path, top=""):

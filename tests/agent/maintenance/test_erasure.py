@@ -12,10 +12,10 @@ from agent.demo.doses import study_of
 from agent.dicom.write.synthetic import new_study
 from agent.reports.agreement.monthly import agreement_by_month
 from agent.training.archive_cases import reviewed_scans
-from tests.support.doses import ball, dose_on, outlined, take
-from tests.support.plans import ct, inheriting, planned, registration, tumour
-from tests.support.scans import as_bytes, series, toy_image
-from tests.support.visits import baseline, t2
+from tests.support.patients.doses import ball, dose_on, outlined, take
+from tests.support.patients.plans import ct, inheriting, planned, registration, tumour
+from tests.support.patients.scans import as_bytes, series, toy_image
+from tests.support.patients.visits import baseline, t2
 
 NAME = "Forgotten^Person"
 

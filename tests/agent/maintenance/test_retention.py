@@ -12,9 +12,9 @@ from agent.demo.psma import pet_slices
 from agent.demo.tps import PlanningSystem
 from agent.dicom.write.synthetic import new_study
 from agent.maintenance.retention import apply_retention, expired
-from tests.support.plans import ct, inheriting, planned, registration, said_of, tumour
-from tests.support.scans import series, toy_image
-from tests.support.visits import baseline, t2
+from tests.support.patients.plans import ct, inheriting, planned, registration, said_of, tumour
+from tests.support.patients.scans import series, toy_image
+from tests.support.patients.visits import baseline, t2
 
 
 def age(site, days, *scans):

@@ -11,7 +11,7 @@ from agent.maintenance.retention import apply_retention
 from agent.training.archive_cases import released_labels, reviewed_scans
 from pipelines.contract import InputError
 from tests.agent.maintenance.test_retention import age, files
-from tests.support.scans import series, toy_image
+from tests.support.patients.scans import series, toy_image
 
 
 def test_a_reviewed_ct_goes_by_its_own_limit_alone_and_whole(site, contourd):

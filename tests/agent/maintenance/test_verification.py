@@ -12,7 +12,7 @@ from agent.intake.receiving import Visit
 from agent.maintenance import verification
 from agent.maintenance.erasure import erase
 from tests.support.damage import flip_a_bit, shelve
-from tests.support.scans import as_bytes, series
+from tests.support.patients.scans import as_bytes, series
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@ from sqlalchemy import update
 
 from agent.archive.tables import Job
 from agent.monitoring.status import state_of
-from tests.support.scans import series
+from tests.support.patients.scans import series
 
 
 def test_the_wait_of_a_job_that_is_held_again_counts_from_then(site, tps):

@@ -27,9 +27,9 @@ from agent.maintenance.erasure import erase
 from agent.monitoring import atna, syslog
 from agent.tools.checks.syslog_ldap import hospital_checks
 from tests.support import wait_until
-from tests.support.hospital import Collector
+from tests.support.patients.scans import series
+from tests.support.peers.hospital import Collector
 from tests.support.running import get, metrics, running
-from tests.support.scans import series
 from tests.support.unwritable import refusing_rows
 
 OBJECT, PERSON = "ParticipantObjectIdentification", "ActiveParticipant"

@@ -20,8 +20,8 @@ from agent.monitoring.metrics import Metrics
 from agent.monitoring.webhook import Webhook
 from tests.support import call, program, wait_until
 from tests.support.console import serving_console
+from tests.support.patients.scans import series, toy_image
 from tests.support.running import address, get, metrics, running
-from tests.support.scans import series, toy_image
 
 DEPLOY = Path(__file__).parents[3] / "deploy"
 

@@ -18,11 +18,11 @@ from pipelines.contract import InputError
 from tests.agent.jobs.test_slow_models import StandIn
 from tests.support import wait_until
 from tests.support.clocks import Clocks
-from tests.support.cohorts import Shelved, ask, finish, pull, puller_for
-from tests.support.doses import dose_on, means, settle
-from tests.support.plans import carried_in, ct, inheriting, planned
-from tests.support.scans import series, toy_image
-from tests.support.visits import baseline, t2
+from tests.support.patients.doses import dose_on, means, settle
+from tests.support.patients.plans import carried_in, ct, inheriting, planned
+from tests.support.patients.scans import series, toy_image
+from tests.support.patients.visits import baseline, t2
+from tests.support.peers.cohorts import Shelved, ask, finish, pull, puller_for
 
 
 def rows(site, table):

@@ -8,7 +8,14 @@ from agent.dicom.files import read
 from agent.dicom.write.synthetic import new_study
 from agent.reports.listings.series import SeriesListing, gist_of_series
 from agent.results.encodings import PLAIN
-from tests.support.scans import clinicians, layout_of, series, toy_image, under_new_uids, values
+from tests.support.patients.scans import (
+    clinicians,
+    layout_of,
+    series,
+    toy_image,
+    under_new_uids,
+    values,
+)
 
 
 def test_a_ct_needs_no_description_body_part_or_primary_flag(site):

@@ -6,7 +6,7 @@ from agent.dicom.files import read
 from agent.dicom.write.synthetic import new_study
 from agent.tools import worker_pool
 from agent.tools.batch import open_batch
-from tests.support.scans import save, series, toy_image
+from tests.support.patients.scans import save, series, toy_image
 
 
 def test_work_on_folders_has_no_party_of_any_kind(site):

@@ -14,9 +14,9 @@ from agent.dicom.write.synthetic import new_study
 from agent.maintenance.retention import apply_retention
 from agent.training.training_record import with_frames
 from pipelines.models import CARD, Model, roll_of
-from tests.support.doses import dose_on
-from tests.support.models import toy_model
-from tests.support.scans import save, series, toy_image
+from tests.support.networks.models import toy_model
+from tests.support.patients.doses import dose_on
+from tests.support.patients.scans import save, series, toy_image
 
 
 @pytest.fixture

@@ -18,8 +18,8 @@ from agent.dicom.write.header import item
 from agent.dicom.write.synthetic import new_study
 from agent.reports.dose.dvh import USUAL, Metric
 from agent.tools.doses import Dosing
-from tests.support.doses import LEFT_GY, ball, circle, field, outlined
-from tests.support.scans import (
+from tests.support.patients.doses import LEFT_GY, ball, circle, field, outlined
+from tests.support.patients.scans import (
     as_bytes,
     encoded,
     layout_of,

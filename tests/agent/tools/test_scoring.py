@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 
 from agent.dicom.write.synthetic import new_study
-from tests.support.scans import clinicians, encoded, layout_of, save, series, toy_image, values
+from tests.support.patients.scans import (
+    clinicians,
+    encoded,
+    layout_of,
+    save,
+    series,
+    toy_image,
+    values,
+)
 
 GLAND = values(toy_image()) == 700
 

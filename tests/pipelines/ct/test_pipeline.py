@@ -21,7 +21,7 @@ from pipelines.models import BUNDLED, Model
 from pipelines.quality import inspect, outcome_of
 from pipelines.submodels import joined
 from tests.support import real_data
-from tests.support.surgery import operated
+from tests.support.patients.surgery import operated
 
 MODEL = Model.open(BUNDLED / "openkbp")
 

@@ -7,7 +7,7 @@ import SimpleITK as sitk
 from pipelines.ct.settings import PAROTIDS
 from pipelines.ct.surgery import signs_of_surgery
 from pipelines.imaging.geometry import upright
-from tests.support.surgery import operated
+from tests.support.patients.surgery import operated
 
 LEFT, RIGHT = PAROTIDS
 

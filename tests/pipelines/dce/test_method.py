@@ -16,8 +16,8 @@ from pipelines.dce.tumours import search_everywhere
 from pipelines.imaging.geometry import bounding_box, on_grid, values_in, voxels
 from pipelines.models import BUNDLED, Model
 from pipelines.quality import inspect, outcome_of
-from tests.support.scans import values
-from tests.support.tumours import CASCADE, Known
+from tests.support.patients.scans import values
+from tests.support.patients.tumours import CASCADE, Known
 
 MODEL = Model.open(BUNDLED / "simulated-curves")
 OWN = Model(MODEL.folder, MODEL.card.model_copy(update={"training": {"source": "site"}}))

@@ -8,7 +8,7 @@ import pytest
 from agent.demo.dce import dce_study
 from pipelines.dce.shapes import with_core
 from pipelines.dce.study import typical_frame
-from tests.support.tumours import Known, liver, prostate
+from tests.support.patients.tumours import Known, liver, prostate
 
 
 def test_a_mixed_tumour_beside_a_gland_does_not_hang_on_its_box():

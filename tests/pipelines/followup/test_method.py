@@ -26,8 +26,8 @@ from pipelines.imaging.normalise import scaled
 from pipelines.imaging.scores import dice
 from pipelines.quality import inspect, outcome_of
 from pipelines.registration.deformable import folds
-from tests.support import people
-from tests.support.scans import values
+from tests.support.patients import people
+from tests.support.patients.scans import values
 
 BEFORE, DRAWN = neck_t2(1)
 BASELINE = Baseline(Scan(BEFORE), {"Parotid_L": DRAWN["Parotid_L"]})

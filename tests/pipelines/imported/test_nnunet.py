@@ -11,8 +11,8 @@ from pipelines.contract import InputError
 from pipelines.imaging.geometry import on_grid, voxels
 from pipelines.imaging.scores import dice
 from pipelines.imported.readers import nnunet
-from tests.support.foreign import as_drawn
-from tests.support.nnunets import KINDS, RECORD, results_folder, scan
+from tests.support.networks.foreign import as_drawn
+from tests.support.networks.nnunets import KINDS, RECORD, results_folder, scan
 
 VALUES = {"Eye_R": [1], "Eye_L": [2], "Thing": [3], "Whole": [1, 2], "Core": [2]}
 

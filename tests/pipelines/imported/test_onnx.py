@@ -8,7 +8,7 @@ from onnx import TensorProto, helper
 from pipelines import progress
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import upright
-from tests.support.foreign import CARD, as_drawn, onnx_file
+from tests.support.networks.foreign import CARD, as_drawn, onnx_file
 
 
 def body_with_blocks():

@@ -14,9 +14,9 @@ from pipelines.propagate.onto_t2 import propose
 from pipelines.propagate.warp_structures import folded, follow
 from pipelines.quality import outcome_of
 from pipelines.registration.deformable import Warp
-from tests.support import replans
-from tests.support.replans import PAROTIDS, dice_of, drawn_on, later_visit, middle_of
-from tests.support.scans import toy_image
+from tests.support.patients import replans
+from tests.support.patients.replans import PAROTIDS, dice_of, drawn_on, later_visit, middle_of
+from tests.support.patients.scans import toy_image
 
 MIDDLE = (247, -293, -138)
 GLANDS = {name: ((x, 0, 0), (14, 19, 28)) for name, x in zip(PAROTIDS, (60, -60), strict=True)}

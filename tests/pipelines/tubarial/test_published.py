@@ -13,7 +13,7 @@ from pipelines.tubarial.predict import Slicer
 from pipelines.tubarial.published import import_published, read_checkpoint
 from pipelines.tubarial.settings import PAPER
 from pipelines.tubarial.slab import Slab
-from tests.support.checkpoints import layout, seeded_state
+from tests.support.networks.checkpoints import layout, seeded_state
 
 
 @pytest.fixture(scope="module")

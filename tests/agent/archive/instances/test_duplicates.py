@@ -12,7 +12,7 @@ from agent.archive.instances.transfers import Arrival
 from agent.archive.tables import Instance
 from agent.dicom.compare import Pixels, compare_pixels
 from agent.dicom.files import read_header
-from tests.support.scans import save, series, under_new_uids
+from tests.support.patients.scans import save, series, under_new_uids
 
 
 def current(site):

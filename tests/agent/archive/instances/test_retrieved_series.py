@@ -11,8 +11,8 @@ from agent.intake.receiving import Visit
 from agent.tools.commissioning.cohort import in_archive
 from pipelines.contract import InputError
 from tests.support.clocks import Clocks
-from tests.support.cohorts import PACS, Shelved, ask, finish, pull, puller_for
-from tests.support.plans import ct
+from tests.support.patients.plans import ct
+from tests.support.peers.cohorts import PACS, Shelved, ask, finish, pull, puller_for
 
 
 class Killed(BaseException):

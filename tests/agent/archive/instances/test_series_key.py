@@ -3,8 +3,8 @@ from pydicom import uid
 
 from agent.maintenance.erasure import erase
 from agent.maintenance.verification import examine
-from tests.support.scans import under_new_uids
-from tests.support.visits import drawn, t2
+from tests.support.patients.scans import under_new_uids
+from tests.support.patients.visits import drawn, t2
 
 
 @pytest.mark.parametrize("place", [0, 5, 12])

@@ -6,7 +6,7 @@ import pytest
 import SimpleITK as sitk
 
 from agent.dicom.write.synthetic import new_study
-from tests.support.scans import clinicians, layout_of, save, series, toy_image, values
+from tests.support.patients.scans import clinicians, layout_of, save, series, toy_image, values
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import pytest
 
 from agent.dicom.write.synthetic import new_study
-from tests.support.scans import series, toy_image
+from tests.support.patients.scans import series, toy_image
 
 
 @pytest.fixture

@@ -3,9 +3,9 @@ import json
 from pydicom import dcmread
 
 from agent.demo.phantoms import head_ct
-from tests.support.foreign import onnx_file
-from tests.support.nnunets import results_folder
-from tests.support.scans import save, series
+from tests.support.networks.foreign import onnx_file
+from tests.support.networks.nnunets import results_folder
+from tests.support.patients.scans import save, series
 
 
 def test_another_makers_organs_join_the_one_set_which_is_held(contourd, tmp_path):

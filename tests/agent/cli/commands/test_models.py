@@ -19,8 +19,8 @@ from pipelines.imaging.geometry import volume_cm3
 from pipelines.learning.validation import hold_out
 from pipelines.models import BUNDLED, CARD, DEMO_MARK, WEIGHTS, checksum
 from pipelines.tubarial import TUBARIALS
-from tests.support.checkpoints import seeded_state
-from tests.support.scans import clinicians, layout_of, save, series, toy_image, values
+from tests.support.networks.checkpoints import seeded_state
+from tests.support.patients.scans import clinicians, layout_of, save, series, toy_image, values
 
 LEVELS = {"Lt Parotid": 700, "parotid_R": 800}
 

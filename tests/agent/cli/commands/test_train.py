@@ -13,7 +13,7 @@ from pipelines.ct import run
 from pipelines.ct.settings import STRUCTURES
 from pipelines.imaging.geometry import widened
 from pipelines.models import Model
-from tests.support.scans import series
+from tests.support.patients.scans import series
 
 
 def send_reviewed_heads(site, count):

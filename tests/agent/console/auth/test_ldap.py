@@ -11,8 +11,8 @@ from agent.console.auth import ldap, passwords
 from agent.console.auth.passwords import Attempt, Gatekeeper, UnavailableError
 from agent.tools.checks.syslog_ldap import hospital_checks
 from tests.support.console import PASSWORD, Person, add_users, serving_console
-from tests.support.hospital import SERVICE_PASSWORD, Slapd
-from tests.support.ports import free_port
+from tests.support.peers.hospital import SERVICE_PASSWORD, Slapd
+from tests.support.peers.ports import free_port
 
 THEIRS = "a directory's pa\N{SUPERSCRIPT TWO}word"  # which normalising would change
 PEOPLE = {

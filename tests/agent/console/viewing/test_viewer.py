@@ -24,9 +24,9 @@ from agent.inputs.search_box import SEARCH_BOX
 from agent.jobs import task
 from pipelines.contract import Registration
 from tests.support.damage import flip_a_bit
-from tests.support.dynamics import flat, time_points
-from tests.support.scans import enhanced, series, toy_image, unevenly
-from tests.support.visits import drawn, t2
+from tests.support.patients.dynamics import flat, time_points
+from tests.support.patients.scans import enhanced, series, toy_image, unevenly
+from tests.support.patients.visits import drawn, t2
 
 GLAND_GREY = round(255 * (toy.LEFT + 500) / 1800)
 

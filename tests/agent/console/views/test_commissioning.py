@@ -8,7 +8,7 @@ from agent.dicom.write.synthetic import new_study
 from agent.reports.agreement.commissioning_files import FILES
 from tests.support import wait_until
 from tests.support.console import PASSWORD, Person
-from tests.support.scans import series, toy_image
+from tests.support.patients.scans import series, toy_image
 
 
 def page_once_it_has(person, words):

@@ -13,8 +13,8 @@ from agent.delivery.pauses import set_paused
 from agent.dicom.write.synthetic import new_study
 from agent.reports.listings.jobs import JobListing, gist_of_job
 from tests.support.console import PASSWORD, Person, hidden_in
+from tests.support.patients.scans import series
 from tests.support.running import metrics
-from tests.support.scans import series
 
 DAY = 86_400
 TYPED = {"structure": ["Parotid_R"], "reason": 'Zoë\'s <b>scan</b> & "more"'}

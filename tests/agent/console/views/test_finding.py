@@ -7,11 +7,11 @@ from sqlalchemy import insert, select
 from agent.archive import audit
 from agent.archive.tables import Job, Series
 from agent.dicom.write.synthetic import new_study
-from tests.support.cohorts import pull
 from tests.support.console import Person, add_users, serving_console
-from tests.support.dynamics import flat, time_points
-from tests.support.scans import series, toy_image
-from tests.support.visits import drawn, t2
+from tests.support.patients.dynamics import flat, time_points
+from tests.support.patients.scans import series, toy_image
+from tests.support.patients.visits import drawn, t2
+from tests.support.peers.cohorts import pull
 
 
 def link(page, pattern):

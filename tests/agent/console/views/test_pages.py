@@ -11,8 +11,8 @@ from agent.demo.psma import pet_slices
 from agent.demo.tps import reviewed
 from agent.dicom.write.synthetic import new_study
 from tests.support.console import Person, add_users, serving_console
-from tests.support.scans import series, toy_image
-from tests.support.visits import baseline, t2
+from tests.support.patients.scans import series, toy_image
+from tests.support.patients.visits import baseline, t2
 
 PAGES = ("/", "/jobs", "/series", "/agreement", "/models", "/audit")
 

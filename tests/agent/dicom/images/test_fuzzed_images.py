@@ -12,9 +12,9 @@ from agent.dicom.write.synthetic import new_study
 from agent.inputs.facts import derive_facts, facts_of, shows_uptake
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import upright
-from tests.support.dynamics import T1, clock, flat
 from tests.support.fuzz import fuzz
-from tests.support.scans import enhanced, series, under_new_uids, values
+from tests.support.patients.dynamics import T1, clock, flat
+from tests.support.patients.scans import enhanced, series, under_new_uids, values
 
 IMAGE = upright(np.arange(48.0).reshape(3, 4, 4), (1, 1, 3), (0, 0, 0))
 

@@ -9,7 +9,7 @@ from agent.dicom.images.stacks import lay_out
 from agent.dicom.images.volumes import load_volume
 from agent.dicom.write.synthetic import new_study
 from pipelines.imaging.geometry import upright
-from tests.support.scans import (
+from tests.support.patients.scans import (
     enhanced,
     layout_of,
     series,

@@ -10,7 +10,7 @@ from agent.dicom.images.volumes import load_volume, onto
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import centroid, volume_cm3
 from tests.support import call, real_data
-from tests.support.scans import (
+from tests.support.patients.scans import (
     enhanced,
     layout_of,
     save,

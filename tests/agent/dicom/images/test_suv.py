@@ -8,7 +8,7 @@ from agent.dicom.write.synthetic import new_study
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import upright
 from tests.support import DATA, real_data
-from tests.support.scans import layout_of, values
+from tests.support.patients.scans import layout_of, values
 
 REFERENCES = [path.name for path in sorted(DATA.glob("suv-reference/DRO/DRO_?_?"))] or ["absent"]
 

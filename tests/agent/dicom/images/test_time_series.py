@@ -8,8 +8,8 @@ from agent.dicom.images.time_series import assemble
 from agent.dicom.images.volumes import load_volumes
 from pipelines.contract import InputError
 from tests.support import real_data
-from tests.support.dynamics import SECONDS, as_enhanced, clock, flat, time_points
-from tests.support.scans import save, under_new_uids
+from tests.support.patients.dynamics import SECONDS, as_enhanced, clock, flat, time_points
+from tests.support.patients.scans import save, under_new_uids
 
 
 def timeline_of(datasets, folder):

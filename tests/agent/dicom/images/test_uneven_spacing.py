@@ -6,7 +6,15 @@ from agent.dicom.images.volumes import load_volume, onto
 from agent.dicom.structures.structure_set import Drawing
 from pipelines.imaging.geometry import volume_cm3
 from tests.support import validation_errors
-from tests.support.scans import encoded, enhanced, item, layout_of, toy_image, unevenly, values
+from tests.support.patients.scans import (
+    encoded,
+    enhanced,
+    item,
+    layout_of,
+    toy_image,
+    unevenly,
+    values,
+)
 
 AREA_MM2 = 8 * 6 * 3  # of the toy's left gland, on slices 2 to 7
 

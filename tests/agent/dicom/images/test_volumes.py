@@ -5,7 +5,7 @@ from pydicom import uid
 
 from agent.dicom.images.volumes import crop_onto, load_volume, onto
 from pipelines.imaging.geometry import cropped, on_grid, touches_edge, widened
-from tests.support.scans import layout_of, series, unevenly, values
+from tests.support.patients.scans import layout_of, series, unevenly, values
 
 
 @pytest.mark.parametrize("slope", [0, 0.23, 1 / 3])  # the last puts voxels midway between others

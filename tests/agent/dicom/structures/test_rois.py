@@ -17,7 +17,7 @@ from agent.dicom.write.header import item
 from agent.tools.scoring import own_grid
 from pipelines.imaging.geometry import upright, volume_cm3
 from tests.support.fuzz import fuzz
-from tests.support.scans import drawn_by_points, encoded, layout_of, save, series, values
+from tests.support.patients.scans import drawn_by_points, encoded, layout_of, save, series, values
 
 Z, Y, X = np.indices((21, 30, 34))
 GLAND = ((Z - 10) / 8.5) ** 2 + ((Y - 14 - (Z - 10) / 4) / 10) ** 2 + ((X - 17) / 12) ** 2 < 1

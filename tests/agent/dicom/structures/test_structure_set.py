@@ -9,7 +9,7 @@ from agent.dicom.structures.structure_set import Drawing
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import centroid, upright, volume_cm3
 from tests.support import real_data
-from tests.support.scans import (
+from tests.support.patients.scans import (
     clinicians,
     drawn_by_points,
     encoded,

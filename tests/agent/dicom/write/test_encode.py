@@ -16,7 +16,7 @@ from agent.dicom.write.synthetic import new_study
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import upright
 from tests.support import validation_errors
-from tests.support.scans import (
+from tests.support.patients.scans import (
     encoded,
     enhanced,
     layout_of,

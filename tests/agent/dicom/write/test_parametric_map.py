@@ -11,8 +11,8 @@ from pipelines.contract import Map
 from pipelines.imaging.geometry import on_grid, to_index
 from pipelines.result_checks import BreachError, map_of
 from tests.support import validation_errors
-from tests.support.dynamics import as_enhanced, time_points
-from tests.support.scans import layout_of, series, toy_image, values
+from tests.support.patients.dynamics import as_enhanced, time_points
+from tests.support.patients.scans import layout_of, series, toy_image, values
 
 
 def oblique():

@@ -15,8 +15,8 @@ from pipelines.imaging.geometry import transform
 from pipelines.registration.deformable import Warp
 from pipelines.registration.record import record_of
 from tests.support import validation_errors
-from tests.support.plans import ct
-from tests.support.scans import layout_of, toy_image
+from tests.support.patients.plans import ct
+from tests.support.patients.scans import layout_of, toy_image
 
 RIGID = np.eye(4)
 RIGID[:3] = np.c_[Rotation.from_rotvec([0.1, -0.05, 0.2]).as_matrix(), [30, -200, 7]]

@@ -1,7 +1,7 @@
 import pytest
 
 from agent.dicom.write.synthetic import new_study
-from tests.support.scans import series
+from tests.support.patients.scans import series
 
 
 def findings(site):

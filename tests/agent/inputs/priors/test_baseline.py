@@ -9,7 +9,7 @@ from pydicom import uid
 from agent.dicom.files import read
 from agent.dicom.write.synthetic import new_study
 from tests.support import validation_errors
-from tests.support.scans import (
+from tests.support.patients.scans import (
     encoded,
     enhanced,
     item,
@@ -20,7 +20,7 @@ from tests.support.scans import (
     under_new_uids,
     values,
 )
-from tests.support.visits import baseline, drawn, t2
+from tests.support.patients.visits import baseline, drawn, t2
 
 
 def baselines(contourd):

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from agent.archive.clinical.baselines import atlases_of, in_use
-from tests.support.plans import ct, inheriting, planned, said_of, tumour
-from tests.support.scans import toy_image
-from tests.support.visits import drawn, t2
+from tests.support.patients.plans import ct, inheriting, planned, said_of, tumour
+from tests.support.patients.scans import toy_image
+from tests.support.patients.visits import drawn, t2
 
 GLANDS = {"Lt Parotid": 700, "parotid_R": 800}
 

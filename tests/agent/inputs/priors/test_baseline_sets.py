@@ -7,8 +7,8 @@ from pydicom import uid
 
 from agent.dicom.write.header import item
 from agent.dicom.write.synthetic import new_study
-from tests.support.scans import toy_image
-from tests.support.visits import drawn, t2
+from tests.support.patients.scans import toy_image
+from tests.support.patients.visits import drawn, t2
 
 T1 = {"EchoTime": 10, "RepetitionTime": 500}
 

@@ -8,8 +8,16 @@ from sqlalchemy import select
 from agent.archive.tables import Instance, Job, Series
 from agent.dicom import reg
 from agent.dicom.files import read_header
-from tests.support.plans import carried_in, ct, inheriting, planned, registration, said_of, tumour
-from tests.support.scans import drawn_by, toy_image, under_new_uids
+from tests.support.patients.plans import (
+    carried_in,
+    ct,
+    inheriting,
+    planned,
+    registration,
+    said_of,
+    tumour,
+)
+from tests.support.patients.scans import drawn_by, toy_image, under_new_uids
 
 
 @pytest.fixture(autouse=True)

@@ -19,13 +19,13 @@ from agent.maintenance.retention import expired
 from pipelines.contract import InputError
 from tests.support import wait_until
 from tests.support.clocks import Clocks
-from tests.support.cohorts import PACS, Shelved, ask, entries, finish, pull, puller_for
-from tests.support.doses import dose_on
-from tests.support.plans import ct, planned, registration
-from tests.support.ports import free_port
+from tests.support.patients.doses import dose_on
+from tests.support.patients.plans import ct, planned, registration
+from tests.support.patients.scans import series
+from tests.support.peers.cohorts import PACS, Shelved, ask, entries, finish, pull, puller_for
+from tests.support.peers.ports import free_port
+from tests.support.peers.servers import serving_orthanc
 from tests.support.running import address, running
-from tests.support.scans import series
-from tests.support.servers import serving_orthanc
 
 
 def test_each_entry_gets_its_outcome_and_the_trail_names_nobody(site):

@@ -18,9 +18,17 @@ from agent.intake.listener import Listener
 from agent.maintenance.erasure import erase
 from agent.tools.checks.node import check_peer
 from tests.support import wait_until
-from tests.support.commitment import INSTANCE, PUSH, Committer, calling, message, outcome, pairs
-from tests.support.ports import free_port
-from tests.support.scans import series
+from tests.support.patients.scans import series
+from tests.support.peers.commitment import (
+    INSTANCE,
+    PUSH,
+    Committer,
+    calling,
+    message,
+    outcome,
+    pairs,
+)
+from tests.support.peers.ports import free_port
 
 
 @pytest.fixture

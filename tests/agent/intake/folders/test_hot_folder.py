@@ -14,8 +14,8 @@ from agent.intake.folders.hot_folder import HotFolder
 from agent.routing.settling import unrouted_series
 from tests.support import wait_until
 from tests.support.clocks import Clocks
+from tests.support.patients.scans import save, series
 from tests.support.running import running
-from tests.support.scans import save, series
 
 SETTINGS = '[folders.inbox]\npath = "inbox"\nwatch = true\n'
 

@@ -7,7 +7,7 @@ from agent.intake.folders.survey import Survey
 from agent.intake.folders.zip_and_dicomdir import files_given
 from tests.agent.intake.folders.test_hot_folder import SETTINGS, scan
 from tests.support import call
-from tests.support.scans import as_bytes, series
+from tests.support.patients.scans import as_bytes, series
 
 
 def zipped(path, members, method=zipfile.ZIP_DEFLATED):

@@ -17,12 +17,12 @@ from agent.intake.pacs.dimse import CLASSES, FIND, GET
 from agent.intake.pacs.priors import Priors
 from tests.support import wait_until
 from tests.support.clocks import Clocks
-from tests.support.plans import carried_in, ct, inheriting, planned
-from tests.support.ports import free_port
+from tests.support.patients.plans import carried_in, ct, inheriting, planned
+from tests.support.patients.scans import series, toy_image
+from tests.support.patients.visits import baseline, t2
+from tests.support.peers.ports import free_port
+from tests.support.peers.servers import serving_orthanc
 from tests.support.running import address, running
-from tests.support.scans import series, toy_image
-from tests.support.servers import serving_orthanc
-from tests.support.visits import baseline, t2
 
 PACS = '[peers.pacs]\nae_title = "PACS"\nhost = "127.0.0.1"\nport = {}\nretrieve = "{}"'
 

@@ -13,9 +13,9 @@ from agent.dimse.scu import UnreachableError
 from agent.intake.pacs.base import Entry, Study
 from agent.intake.pacs.sources import pacs_named
 from pipelines.contract import InputError
-from tests.support.ports import free_port
-from tests.support.scans import as_bytes, series
-from tests.support.web import configure, orthanc_peer, post, scripted, serving_web_orthanc
+from tests.support.patients.scans import as_bytes, series
+from tests.support.peers.ports import free_port
+from tests.support.peers.web import configure, orthanc_peer, post, scripted, serving_web_orthanc
 
 MORE = {"Warning": "299 pacs: There are additional results that can be requested"}
 

@@ -26,10 +26,10 @@ from agent.intake.receiving import BROKEN_OFF
 from agent.intake.stow.listener import WebListener
 from agent.tools.checks.node import check_web_peer
 from tests.support import wait_until
-from tests.support.ports import free_port
+from tests.support.patients.scans import as_bytes, series
+from tests.support.peers.ports import free_port
+from tests.support.peers.web import BEARER, INBOUND, TOKEN, begin_post, client_of, configure, post
 from tests.support.running import address
-from tests.support.scans import as_bytes, series
-from tests.support.web import BEARER, INBOUND, TOKEN, begin_post, client_of, configure, post
 
 
 @contextmanager

@@ -11,8 +11,8 @@ from agent.demo.tps import draw_structures, reviewed
 from agent.dicom.write.synthetic import new_study
 from agent.reports.agreement.monthly import agreement_by_month, dice_by_month, recent_and_usual_dice
 from agent.reports.agreement.scoring import score
-from tests.support.doses import field, take
-from tests.support.scans import save, series, toy_image
+from tests.support.patients.doses import field, take
+from tests.support.patients.scans import save, series, toy_image
 
 
 def stem(low=2, high=9):

@@ -1,6 +1,6 @@
 from agent.dicom.write.synthetic import new_study
 from agent.reports.cohort.deidentify import anonymous, words_that_name
-from tests.support.scans import series
+from tests.support.patients.scans import series
 
 SHOWN = {
     "GTV Mueller": "GTV [patient]",

@@ -9,10 +9,10 @@ from agent.demo.doses import rtdose, rtplan, study_of
 from agent.dicom.write.synthetic import new_study
 from agent.reports.cohort.table import against_dose, cohort
 from tests.support.console import Person, add_users, serving_console
-from tests.support.doses import LEFT_GY, dose_on, field, settle, take
-from tests.support.plans import inheriting
-from tests.support.scans import series
-from tests.support.visits import drawn, t2
+from tests.support.patients.doses import LEFT_GY, dose_on, field, settle, take
+from tests.support.patients.plans import inheriting
+from tests.support.patients.scans import series
+from tests.support.patients.visits import drawn, t2
 
 
 def planning_ct(patient="ALICE", day=date(2023, 12, 1)):

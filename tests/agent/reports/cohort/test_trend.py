@@ -6,8 +6,8 @@ import pytest
 from agent.archive.tables import Job
 from agent.archive.tables.json_types import Drawn
 from agent.reports.cohort.trend import chart, points_of
-from tests.support.scans import toy_image
-from tests.support.visits import baseline, drawn, t2
+from tests.support.patients.scans import toy_image
+from tests.support.patients.visits import baseline, drawn, t2
 
 
 def left(contourd):

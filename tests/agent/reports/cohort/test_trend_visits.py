@@ -5,8 +5,8 @@ from datetime import date
 from agent.dicom.write.synthetic import new_study
 from agent.reports.cohort.table import visits_of
 from agent.reports.cohort.trend import Point, chart, notes_on, points_of
-from tests.support.scans import toy_image
-from tests.support.visits import baseline, t2
+from tests.support.patients.scans import toy_image
+from tests.support.patients.visits import baseline, t2
 
 
 def trend_of(site):

@@ -9,9 +9,9 @@ from pydicom import uid
 from agent.dicom.write.synthetic import new_study
 from agent.reports.agreement.monthly import dose_differences
 from agent.reports.cohort.table import cohort
-from tests.support.doses import dose_on, take
-from tests.support.scans import save, series, toy_image
-from tests.support.visits import drawn
+from tests.support.patients.doses import dose_on, take
+from tests.support.patients.scans import save, series, toy_image
+from tests.support.patients.visits import drawn
 
 
 @pytest.fixture

@@ -15,8 +15,8 @@ from agent.common.typed_dates import days_meant
 from agent.dicom.write.synthetic import new_study
 from agent.reports.listings.series import series_query
 from tests.support.damage import copy_as_of
-from tests.support.scans import series
-from tests.support.visits import baseline, t2
+from tests.support.patients.scans import series
+from tests.support.patients.visits import baseline, t2
 
 NAMES = {
     "umlaut": "Müller^Jürgen",

@@ -16,8 +16,8 @@ from agent.training.folder_cases import read_case
 from pipelines.contract import InputError
 from tests.agent.inputs.priors.test_baseline import left_before, smaller
 from tests.agent.routing.structure_sets.test_review import NAMES, WIDER, rulings, wider_gland
-from tests.support.dynamics import flat, time_points
-from tests.support.scans import (
+from tests.support.patients.dynamics import flat, time_points
+from tests.support.patients.scans import (
     drawn_by,
     encoded,
     layout_of,
@@ -27,7 +27,7 @@ from tests.support.scans import (
     under_new_uids,
     values,
 )
-from tests.support.visits import drawn, t2
+from tests.support.patients.visits import drawn, t2
 
 EARLY, APPROVED = {"StructureSetDate": "20240102"}, {"ApprovalStatus": "APPROVED"}
 

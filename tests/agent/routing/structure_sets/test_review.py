@@ -10,7 +10,7 @@ from agent.maintenance.retention import apply_retention
 from agent.reports.agreement.monthly import agreement_by_month, recent_and_usual_dice
 from agent.training.archive_cases import reviewed_scans
 from pipelines.imaging.geometry import volume_cm3
-from tests.support.scans import series, toy_image
+from tests.support.patients.scans import series, toy_image
 
 NAMES = ("Parotid_L", "Parotid_R", "Brainstem")
 WIDER = {"Parotid_L": 1.6}

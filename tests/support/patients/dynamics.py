@@ -3,7 +3,7 @@
 from pydicom import uid
 
 from agent.dicom.write.synthetic import new_study
-from tests.support.scans import enhanced, item, series, toy_image
+from tests.support.patients.scans import enhanced, item, series, toy_image
 
 SECONDS = [0, 30, 60, 90, 120, 150, 180]
 T1 = {"ScanningSequence": "GR", "RepetitionTime": 4, "EchoTime": 1.5, "FlipAngle": 20}

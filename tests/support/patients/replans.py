@@ -16,7 +16,7 @@ from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import centroid, cropped, on_grid, upright, voxels, widened
 from pipelines.imaging.scores import dice
 from tests.support import real_data
-from tests.support.scans import values
+from tests.support.patients.scans import values
 
 PAROTIDS = ("Parotid_L", "Parotid_R")
 # Centres from between the parotids, and radii: a tonsil's tumour, the volume around it, and nodes.

@@ -7,7 +7,7 @@ from agent.dimse.scu import UnreachableError
 from agent.intake.cohorts.pulling import Puller
 from agent.intake.pacs.base import Pacs
 from agent.reports.listings.cohort_lists import list_entries
-from tests.support.scans import as_bytes
+from tests.support.patients.scans import as_bytes
 
 RESERVE_GB = 0.1  # so that no test needs a roomy disk
 PACS = f"""

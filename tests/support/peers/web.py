@@ -14,8 +14,8 @@ import httpx
 from agent.dicom.files import read
 from agent.dicomweb.multipart import Unpacker, pack
 from tests.support import program
-from tests.support.scans import as_bytes
-from tests.support.servers import listening
+from tests.support.patients.scans import as_bytes
+from tests.support.peers.servers import listening
 
 TOKEN, PASSWORD = "a-token-that-nobody-may-see", "a pässword: that nobody may see"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}

@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 import trustme
 
 from tests.support import call, program
-from tests.support.ports import free_port
-from tests.support.servers import listening
+from tests.support.peers.ports import free_port
+from tests.support.peers.servers import listening
 
 RSYSLOG = """
 global(workDirectory="{folder}" defaultNetstreamDriverCAFile="{folder}/authority.pem"

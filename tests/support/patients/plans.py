@@ -9,7 +9,7 @@ from agent.config.loading import load_config
 from agent.demo.tps import draw_structures
 from agent.dicom.write.header import item
 from agent.dicom.write.synthetic import new_study
-from tests.support.scans import series, toy_image
+from tests.support.patients.scans import series, toy_image
 
 
 def inheriting(site, more="", rule=""):

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import psycopg
 
 from tests.support import program, wait_until
-from tests.support.ports import free_port
+from tests.support.peers.ports import free_port
 
 
 def is_listening(port):

@@ -5,7 +5,7 @@ from datetime import date, timedelta
 from agent.demo.scanner import T2
 from agent.demo.tps import draw_structures
 from agent.dicom.write.synthetic import new_study
-from tests.support.scans import series, toy_image
+from tests.support.patients.scans import series, toy_image
 
 
 def t2(months=0, patient="P", image=None, study=None, **tags):

@@ -10,7 +10,7 @@ from pipelines.imaging.normalise import scaled
 from pipelines.registration import rigid
 from pipelines.registration.same_person import likeness, middle_of
 from tests.support import real_data
-from tests.support.scans import values
+from tests.support.patients.scans import values
 
 
 def head(name):

@@ -1,0 +1,1 @@
+"""Scans, contours and doses of generated and of real patients."""

@@ -1,0 +1,1 @@
+"""Servers and DICOM peers on loopback."""
