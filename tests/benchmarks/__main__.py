@@ -15,7 +15,8 @@ from tests.support import PLUGIN
 os.environ["PYTHONPATH"] = os.pathsep.join([str(PLUGIN), os.environ.get("PYTHONPATH", ".")])
 os.environ.update(KEEP_MEMORY)  # as in the node's worker
 names = sys.argv[1:]
-for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
-    if not module.name.startswith("_") and module.name in (names or [module.name]):
-        print(f"\n{module.name}", flush=True)
-        subprocess.run([sys.executable, "-m", f"tests.benchmarks.{module.name}"], check=True)
+for module in pkgutil.walk_packages([str(Path(__file__).parent)], "tests.benchmarks."):
+    name = module.name.rpartition(".")[2]
+    if not module.ispkg and not name.startswith("_") and name in (names or [name]):
+        print(f"\n{name}", flush=True)
+        subprocess.run([sys.executable, "-m", module.name], check=True)

@@ -18,7 +18,7 @@ from agent.dicom.write.synthetic import new_study, slices_of
 from agent.inputs.registry import layout_of
 from pipelines.imaging.geometry import upright, voxels, widened
 from tests.benchmarks import beside, median_seconds
-from tests.benchmarks.many_structures import SHAPE, SPACING, organs
+from tests.benchmarks.agent.many_structures import SHAPE, SPACING, organs
 from tests.support.patients.scans import save
 
 

@@ -1,7 +1,7 @@
 """The likeness of two T2s, for one person and for two, in both orders."""
 
 from agent.demo.phantoms import neck_t2
-from tests.benchmarks.followup_accuracy import visit
+from tests.benchmarks.pipelines.followup_accuracy import visit
 from tests.support.patients.people import CHANGES, compared, head, muscles, reach_of
 
 

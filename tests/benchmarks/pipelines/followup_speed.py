@@ -12,7 +12,7 @@ from pipelines.imaging.scores import dice
 from tests.benchmarks import beside
 from tests.benchmarks._jobs import time_job
 from tests.benchmarks._peers import elastix
-from tests.benchmarks.followup_accuracy import PAROTIDS, visit
+from tests.benchmarks.pipelines.followup_accuracy import PAROTIDS, visit
 
 if __name__ == "__main__":
     (first, glands), (second, truth) = visit(0), visit(1, "shrunk")

@@ -12,7 +12,7 @@ from agent.training.folder_cases import case_folders, read_case
 from pipelines.contract import Scan
 from pipelines.ct import run
 from pipelines.imaging.geometry import cropped, on_grid, volume_cm3, voxels, widened
-from tests.benchmarks.ct_accuracy import MODELS
+from tests.benchmarks.pipelines.ct_accuracy import MODELS
 from tests.support import real_data
 
 NAMES = ["Brainstem", "SpinalCord", "Bone_Mandible", "Parotid_L", "Parotid_R"]

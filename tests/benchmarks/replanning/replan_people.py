@@ -6,7 +6,7 @@ from itertools import pairwise
 from pipelines.contract import Scan
 from pipelines.imaging.geometry import on_grid
 from pipelines.propagate import onto_ct, onto_t2
-from tests.benchmarks.replan_accuracy import first_visit
+from tests.benchmarks.replanning.replan_accuracy import first_visit
 from tests.support import real_data
 from tests.support.patients import replans
 from tests.support.patients.people import head

@@ -16,7 +16,7 @@ from agent.demo.tour import CONTOURD
 from agent.dicom.write.synthetic import new_study, slices_of
 from tests.benchmarks import beside
 from tests.benchmarks._jobs import planning_ct, time_job_on
-from tests.benchmarks.large_inputs import seconds_on
+from tests.benchmarks.agent.large_inputs import seconds_on
 from tests.support.patients.scans import save
 
 

@@ -9,7 +9,7 @@ from pipelines.imaging.scores import dice
 from tests.benchmarks import beside
 from tests.benchmarks._jobs import time_job
 from tests.benchmarks._peers import BY_CENTRES, elastix
-from tests.benchmarks.replan_accuracy import first_visit
+from tests.benchmarks.replanning.replan_accuracy import first_visit
 from tests.support.patients.replans import Change, later_visit
 
 WEEK_FOUR = Change(5, 4, 0.25, voxel_mm=(1, 1, 3), width_mm=511, z_mm=(-130, 140))

@@ -1,0 +1,1 @@
+"""Benchmarks of contours that are propagated to a later scan."""
