@@ -116,7 +116,7 @@ def models_in(folder: Path) -> list[Model]:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ModelDestination:
     """Where a training run writes its model, and what its card is to say of the data."""
 
     folder: Path
@@ -126,7 +126,7 @@ class Plan:
     is_demo: bool = False
 
 
-def write_card(plan: Plan, **facts: Any) -> Model:
+def write_card(plan: ModelDestination, **facts: Any) -> Model:
     """For the weights that lie in the plan's folder."""
     sha256 = checksum(plan.folder / WEIGHTS)
     card = Card(name=plan.name, data=plan.data, credit=plan.credit, sha256=sha256, **facts)

@@ -25,7 +25,16 @@ from pipelines.ct.neck.train import passed, scores_of, try_out
 from pipelines.imaging.geometry import bounding_box, on_grid
 from pipelines.imaging.morphology import drop_islands
 from pipelines.learning.validation import Trial
-from pipelines.models import BUNDLED, CARD, LEARNT_FROM, SALT, WEIGHTS, Model, Plan, write_card
+from pipelines.models import (
+    BUNDLED,
+    CARD,
+    LEARNT_FROM,
+    SALT,
+    WEIGHTS,
+    Model,
+    ModelDestination,
+    write_card,
+)
 
 EXPERTS_ALONE = (BRAIN, *GLANDS)
 FOLDS, STEPS, FOLD_STEPS = 3, 16_000, 6_500
@@ -97,7 +106,7 @@ def main(data: Path, work: Path, out: Path) -> None:
     out.mkdir(exist_ok=True)
     shutil.copyfile(model.verified_weights(), out / WEIGHTS)
     write_card(
-        Plan(out, out.name, DATA, CREDIT),
+        ModelDestination(out, out.name, DATA, CREDIT),
         **model.card.model_dump(include={"kind", "preprocessing", "limits"}),
         structures=passed(scores),
         training={k: v for k, v in model.card.training.items() if k not in (LEARNT_FROM, SALT)},

@@ -73,7 +73,7 @@ class Commitment(StrEnum):
 UNANSWERED = (Commitment.AWAITED, Commitment.OVERDUE)
 
 
-class Course(StrEnum):
+class TransferProgress(StrEnum):
     """Where a series stands in a transfer. Most senders finish one before they begin the next."""
 
     CURRENT = "current"

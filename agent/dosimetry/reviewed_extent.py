@@ -10,7 +10,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive.tables import Job, Review
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 from agent.reports.agreement.scoring import is_tube, scored_outlines
 
 
@@ -31,7 +31,9 @@ def reviewed_tubes(db: Session, job: Job) -> list[Tube]:
     )
 
 
-def as_scored(result: Drawing, tubes: Sequence[Tube], files: Mapping[int, Drawing]) -> Drawing:
+def as_scored(
+    result: StructureSet, tubes: Sequence[Tube], files: Mapping[int, StructureSet]
+) -> StructureSet:
     part = copy.copy(result)
     part.rois = list(result.rois)
     for ours, file, theirs in tubes:

@@ -15,12 +15,12 @@ from agent.archive.clinical.doses import BEARING, person_of
 from agent.archive.states import UNFINISHED, Status
 from agent.archive.store import Archive, namesakes, route_again
 from agent.archive.tables import Dose, DoseFigures, Instance, Job, Patient, Review, Series
-from agent.archive.tables.dvh_types import Exposure
+from agent.archive.tables.dvh_types import DoseStatistics
 from agent.common.hashing import digest
 from agent.common.structure_names import Aliases
 from agent.dicom.dose.summation import assemble, person_in
 from agent.dicom.files import read_header
-from agent.dicom.structures.structure_set import MODALITIES, Drawing
+from agent.dicom.structures.structure_set import MODALITIES, StructureSet
 from agent.dosimetry.reviewed_extent import Tube, as_scored, reviewed_tubes
 from agent.reports.dose.dvh import (
     UNKNOWN,
@@ -150,23 +150,27 @@ class Dosimetry:
             self.fresh = [self.figures_of(*each, grids, files) for each in wanted]
             self.stale |= {source.name for source, _ in wanted}
 
-    def open(self, source: Source) -> Drawing | None:
+    def open(self, source: Source) -> StructureSet | None:
         """A file that is gone or damaged has a verdict of its own, and keeps its figures."""
         with suppress(InputError):
             if source.job:
                 drawing = drawing_in(self.archive.result_of(source.job, RESULT), self.aliases)
             else:
                 assert source.file
-                drawing = Drawing.open(self.archive.sound_path_of(source.file), self.aliases)
+                drawing = StructureSet.open(self.archive.sound_path_of(source.file), self.aliases)
             if self.dose.frame_uid in frames_named_by(drawing):
                 return drawing
         return None
 
-    def is_theirs(self, drawing: Drawing) -> bool:
+    def is_theirs(self, drawing: StructureSet) -> bool:
         return person_of(self.dose.series).may_be(person_in(drawing.dataset))
 
     def figures_of(
-        self, source: Source, drawing: Drawing, grids: Sequence[Grid], files: Mapping[int, Drawing]
+        self,
+        source: Source,
+        drawing: StructureSet,
+        grids: Sequence[Grid],
+        files: Mapping[int, StructureSet],
     ) -> DoseFigures:
         problems: list[str] = []
         found, scored, frame = [], [], self.dose.frame_uid
@@ -198,7 +202,7 @@ class Dosimetry:
         )
 
 
-def name_in(job: Job, exposure: Exposure) -> str:
+def name_in(job: Job, exposure: DoseStatistics) -> str:
     named = (each.name for each in job.structures if each.label() == exposure.roi_name)
     return next(named, exposure.structure)
 

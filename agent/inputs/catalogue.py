@@ -19,7 +19,7 @@ from agent.dicom.files import Header, read_header
 from agent.dicom.frames import Frame
 from agent.dicom.images.stacks import Layout, lay_out
 from agent.dicom.images.time_series import Timeline, assemble, one_run, same_run
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 from agent.inputs.facts import derive_facts, shows_uptake
 from pipelines.contract import Finding, InputError
 
@@ -105,7 +105,7 @@ class Catalogue:
         self.study: str | None = None
         self.views: dict[str, SeriesView] = {}
         self.runs: dict[tuple[SeriesView, ...], dict[SeriesView, Run]] = {}
-        self.drawings: dict[Header, Drawing] = {}
+        self.drawings: dict[Header, StructureSet] = {}
 
     def make_room_for(self, uid: str) -> None:
         """Headers are bulky, so only one study's are kept for long."""
@@ -137,8 +137,8 @@ class Catalogue:
     def series(self, uid: str) -> SeriesView:
         return self.where(Series.uid == uid)[0]
 
-    def drawing(self, header: Header) -> Drawing:
-        return self.drawings.setdefault(header, Drawing(header, self.aliases))
+    def drawing(self, header: Header) -> StructureSet:
+        return self.drawings.setdefault(header, StructureSet(header, self.aliases))
 
     def siblings(self, view: SeriesView) -> list[SeriesView]:
         """The series of one modality, study and frame of reference, this one included."""

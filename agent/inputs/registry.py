@@ -15,7 +15,7 @@ from agent.dicom.images.suv import to_suv
 from agent.dicom.images.time_series import assemble
 from agent.dicom.images.volumes import load_volume, load_volumes, onto
 from agent.dicom.structures.baseline_glands import Glands
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.checks.headers import doubts_about
 from agent.inputs.facts import facts_of
@@ -97,7 +97,7 @@ def load_variants(paths: Sequence[Path], *_: object) -> Loaded:
 
 
 def load_baseline(paths: Sequence[Path], _: Loaded | None, aliases: Aliases) -> Loaded:
-    glands = Glands(Drawing.open(paths[0], aliases), layout_of(paths[1:]))
+    glands = Glands(StructureSet.open(paths[0], aliases), layout_of(paths[1:]))
     scan = scan_of(glands.stack)
     masks = {name: onto(glands.masks[name], scan.image) for name in glands.rois}
     in_part = frozenset(name for name in masks if glands.partial[name])
@@ -129,7 +129,7 @@ def load_search_box(paths: Sequence[Path], subject: Loaded | None, _: Aliases) -
     if not paths or subject is None:
         return Loaded(None)
     scan, stack = next(iter(subject.stacks.items()))
-    return Loaded(onto(mask_of_boxes(Drawing.open(paths[0]), stack.grid()), scan.image))
+    return Loaded(onto(mask_of_boxes(StructureSet.open(paths[0]), stack.grid()), scan.image))
 
 
 SUPPLIES: dict[type, Supply] = {

@@ -15,7 +15,7 @@ from agent.archive.tables import Patient, Series
 from agent.archive.tables.json_types import Want
 from agent.common.structure_names import squash
 from agent.dicom.structures.rois import Roi
-from agent.dicom.structures.structure_set import MODALITIES, Drawing
+from agent.dicom.structures.structure_set import MODALITIES, StructureSet
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.found import Found, InapplicableError
 from pipelines.contract import Code, Finding, InputError
@@ -29,7 +29,7 @@ BOXES_TOUCH = (
 )
 
 
-def boxes_in(drawing: Drawing) -> list[Roi]:
+def boxes_in(drawing: StructureSet) -> list[Roi]:
     """Further ones are numbered, as DCE_Search_2."""
     boxes = [r for r in drawing.rois if BOX_NAME.fullmatch(squash(r.name)) and not r.is_empty]
     if not boxes:
@@ -39,11 +39,11 @@ def boxes_in(drawing: Drawing) -> list[Roi]:
     return boxes
 
 
-def frame_of(drawing: Drawing) -> str:
+def frame_of(drawing: StructureSet) -> str:
     return boxes_in(drawing)[0].frame_uid
 
 
-def mask_of_boxes(drawing: Drawing, grid: sitk.Image) -> sitk.Image:
+def mask_of_boxes(drawing: StructureSet, grid: sitk.Image) -> sitk.Image:
     masks = []
     for box in boxes_in(drawing):
         masks.append(box.rasterise(grid).mask)
@@ -68,14 +68,14 @@ def doubts_about_boxes(boxes: Sequence[Roi], view: SeriesView) -> Iterator[Findi
             yield hold(Code.UNUSUAL_INPUT, BOXES_TOUCH)
 
 
-def appraise_box(drawing: Drawing) -> str:
+def appraise_box(drawing: StructureSet) -> str:
     frame = frame_of(drawing)
     if any(box.names_a_ct for box in boxes_in(drawing)):
         raise InputError(f"Its {SEARCH_BOX} is drawn on a CT. Draw it on the DCE study's images.")
     return f"Its {SEARCH_BOX} serves the DCE study in frame of reference {frame}."
 
 
-def images_wanted(drawing: Drawing, catalogue: Catalogue) -> Want | None:
+def images_wanted(drawing: StructureSet, catalogue: Catalogue) -> Want | None:
     """A run may be split over many series, of which the box names one."""
     if catalogue.where(Series.frame_uid == frame_of(drawing), Series.modality == "MR"):
         return None

@@ -18,7 +18,7 @@ from agent.archive.jobs.storage_commitment import waive
 from agent.archive.jobs.transitions import move
 from agent.archive.states import UNDECIDED, UNFINISHED, DeliveryState, JobState, Status
 from agent.archive.store import Archive
-from agent.archive.tables import Atlas, Instance, Job
+from agent.archive.tables import BaselineRecord, Instance, Job
 from agent.config.schema import Config
 from agent.jobs.release import decide, release
 from agent.reports.listings.jobs import JobListing, list_job
@@ -56,7 +56,9 @@ def refuse_if_outdated(db: Session, job: Job) -> None:
     replaced = select(Instance.id).where(
         Instance.id.in_(job.input_ids - lasting), ~Instance.current
     )
-    retired = select(Atlas.id).where(Atlas.drawing_id.in_(job.input_ids), Atlas.retired)
+    retired = select(BaselineRecord.id).where(
+        BaselineRecord.drawing_id.in_(job.input_ids), BaselineRecord.retired
+    )
     if db.scalars(replaced).first() or db.scalars(retired).first():
         raise InputError(f"An input of job {job.id} has since been replaced or retired.")
     if job.series.status == Status.REMOVED:

@@ -10,14 +10,16 @@ from sqlalchemy import select
 from agent.archive.instances.filing import Sender, store
 from agent.archive.instances.transfers import close_receipts
 from agent.archive.store import Archive
-from agent.archive.tables import Atlas, Instance, Job
+from agent.archive.tables import BaselineRecord, Instance, Job
 from agent.dicom.structures.baseline_glands import Glands
 from agent.inputs.catalogue import SeriesView
 from agent.inputs.priors.baseline import atlas_of
 from agent.results.encodings import Edition, Editions, drawing_in
 
 
-def baseline_from(archive: Archive, job: Job, left_out: Sequence[str], person: str) -> Atlas:
+def baseline_from(
+    archive: Archive, job: Job, left_out: Sequence[str], person: str
+) -> BaselineRecord:
     """Its structure set is filed like one that was received, so that it outlives the result."""
     edition = Edition(left_out=tuple(sorted(left_out)))
     Editions(archive, job).ensure(edition)

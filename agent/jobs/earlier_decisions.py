@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from agent.archive import audit
 from agent.archive.states import JobState
 from agent.archive.tables import Job
-from agent.archive.tables.json_types import Drawn
+from agent.archive.tables.json_types import StructureSummary
 from agent.reports.listings.job_history import entries_of
 from pipelines.contract import Code, Finding
 from pipelines.quality import hold
@@ -70,7 +70,7 @@ class EarlierDecisions:
                         left_out.pop(name, None)
         return left_out
 
-    def marked_structures(self) -> list[Drawn]:
+    def marked_structures(self) -> list[StructureSummary]:
         """The job's structures. What was left out before stays out, until a person names it.
 
         If the settings now omit such a structure, the mark goes to what is derived from it.

@@ -15,7 +15,7 @@ from agent.archive.jobs.transitions import move
 from agent.archive.models.approval import on_probation
 from agent.archive.states import JobState
 from agent.archive.tables import Delivery, Instance, Job, Series
-from agent.archive.tables.json_types import Drawn
+from agent.archive.tables.json_types import StructureSummary
 from agent.config.schema import Config
 from agent.inputs.checks.identity import identity_clashes, mark_of
 from agent.jobs.earlier_decisions import EarlierDecisions
@@ -115,7 +115,7 @@ def release(
     )
 
 
-def as_released(structure: Drawn, left_out: Sequence[str]) -> Drawn:
+def as_released(structure: StructureSummary, left_out: Sequence[str]) -> StructureSummary:
     is_emptied = bool(structure.lacks(left_out))
     is_released = structure.name not in left_out and not is_emptied
     return structure.model_copy(update={"released": is_released, "emptied": is_emptied or None})

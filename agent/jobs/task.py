@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 from agent.archive.integrity import is_sound
 from agent.archive.models.store import Shelf
 from agent.archive.store import PREVIEW
-from agent.archive.tables.json_types import CARRIED, Drawn, Provenance
+from agent.archive.tables.json_types import CARRIED, Provenance, StructureSummary
 from agent.common.disk import DISK_FULL, is_disk_full, write_file, write_folder
 from agent.config.plugins import load_pipeline
 from agent.config.structure_set import Template
@@ -84,7 +84,7 @@ class Report(BaseModel):
 
     identity: str = ""
     findings: list[Finding] = []
-    structures: list[Drawn] = []
+    structures: list[StructureSummary] = []
     origin: Provenance = Provenance()
     curves: Mapping[str, Mapping[float, float]] = {}
     uneven_places: list[float] | None = None
@@ -207,7 +207,7 @@ def stack_of(scan: Scan, loaded: Mapping[str, Loaded]) -> Stack:
     raise BreachError("the `registration` is `to` no scan of its inputs.")
 
 
-def require_writable(structures: Sequence[Drawn], stack: Stack) -> None:
+def require_writable(structures: Sequence[StructureSummary], stack: Stack) -> None:
     if len({drawn.label().casefold() for drawn in structures}) < len(structures):
         raise BreachError("two names differ only by the ~ that marks a cut structure.")
     for drawn in structures:
@@ -233,12 +233,12 @@ def summarise(
     structure: Structure,
     versions: Mapping[str, str | None],
     made_from: Mapping[str, tuple[str, ...]],
-) -> Drawn:
+) -> StructureSummary:
     """A gland that is cut off has lost volume to the scan's end, so its change is withheld."""
     before = None if structure.cut else structure.baseline_cm3
     margin = structure.change_margin if before else None
     source = structure.source and versions.get(structure.source, structure.source)
-    return Drawn(
+    return StructureSummary(
         name=structure.name,
         role=structure.role,
         cut=structure.cut,

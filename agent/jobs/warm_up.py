@@ -11,7 +11,7 @@ import structlog
 
 from agent import GARBAGE_THRESHOLD
 from agent.archive.models.store import Shelf
-from agent.archive.tables.json_types import Drawn
+from agent.archive.tables.json_types import StructureSummary
 from agent.config.plugins import load_pipeline
 from agent.dicom.files import Header
 from agent.dicom.images.stacks import lay_out
@@ -43,5 +43,5 @@ def write_a_throwaway_result() -> None:
     image, origin = upright(np.ones((2, 4, 4), np.float32), (1, 1, 1), (0, 0, 0)), Origin("a", "1")
     stack = lay_out([Header(Path(), each) for each in slices_of(image, **new_study("a"))]).stacks[0]
     encode([Region("a", "a", "ORGAN", (0, 0, 0), image > 0, False, "1")], stack, origin)
-    drawn = Drawn(name="a", role="ORGAN", cut=False, cm3=0)
+    drawn = StructureSummary(name="a", role="ORGAN", cut=False, cm3=0)
     draw_preview(Scan(image), {"a": image > 0}, [drawn], origin, Result())

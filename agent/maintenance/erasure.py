@@ -11,8 +11,8 @@ from agent.archive.instances import cohort_lists
 from agent.archive.states import JobState
 from agent.archive.store import Archive, route_again
 from agent.archive.tables import (
-    Atlas,
     AuditEntry,
+    BaselineRecord,
     Delivery,
     Fetch,
     Job,
@@ -58,12 +58,14 @@ def remove_holdings(db: Session, archive: Archive, held: Holdings) -> None:
     jobs, keys = [job.id for job in held.jobs], [each.key for each in held.patients]
     uids, files = [each.uid for each in held.series], {file.id for file in held.files}
     entries = select(AuditEntry.number).where(AuditEntry.patient_key.in_(keys))
-    drawn = [atlas.id for atlas in db.scalars(select(Atlas)) if atlas.drawing_id in files]
+    drawn = [atlas.id for atlas in db.scalars(select(BaselineRecord)) if atlas.drawing_id in files]
     for statement in (
         delete(Remark).where(Remark.number.in_(entries)),
         delete(Delivery).where(Delivery.job_id.in_(jobs)),
         delete(Job).where(Job.id.in_(jobs)),
-        delete(Atlas).where(Atlas.series_uid.in_(uids) | Atlas.id.in_(drawn)),
+        delete(BaselineRecord).where(
+            BaselineRecord.series_uid.in_(uids) | BaselineRecord.id.in_(drawn)
+        ),
         delete(Fetch).where(Fetch.series_uid.in_(uids)),
         delete(Receipt).where(Receipt.series_uid.in_(uids)),
         delete(Shortfall).where(Shortfall.series_uid.in_(uids)),

@@ -23,7 +23,7 @@ from agent.archive.startup_checks import FILES_LOST, forget_loss
 from agent.archive.states import OUTSTANDING, UNFINISHED, JobState, Status
 from agent.archive.store import Archive, namesakes
 from agent.archive.tables import (
-    Atlas,
+    BaselineRecord,
     Delivery,
     Fetch,
     Instance,
@@ -167,7 +167,9 @@ def is_spare(db: Session, study: Study) -> bool:
         return False
     uids = [each.uid for each in series]
     files = select(Instance.id).where(Instance.series_uid.in_(uids))
-    atlases = select(Atlas.id).where(Atlas.series_uid.in_(uids) | Atlas.drawing_id.in_(files))
+    atlases = select(BaselineRecord.id).where(
+        BaselineRecord.series_uid.in_(uids) | BaselineRecord.drawing_id.in_(files)
+    )
     jobs = users_of(db, series, {file.id for file in files_of(db, series)})
     ids = [job.id for job in jobs]
     is_owed = Delivery.state.in_(OUTSTANDING) | and_(*AWAITING)

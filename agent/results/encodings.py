@@ -23,14 +23,14 @@ from agent.archive.integrity import DamageError, Stored
 from agent.archive.states import UNFINISHED
 from agent.archive.store import Archive
 from agent.archive.tables import Job
-from agent.archive.tables.json_types import Drawn
+from agent.archive.tables.json_types import StructureSummary
 from agent.common.disk import digest_of, write_folder
 from agent.common.structure_names import NO_ALIASES, Aliases, colour_of
 from agent.config.schema import Appearance
 from agent.dicom.files import Header, by_series, read, read_header
 from agent.dicom.images.stacks import Stack, lay_out
 from agent.dicom.structures.rois import Roi
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 from agent.dicom.write.header import Origin, Region
 from agent.results.derived import emptied_by_reviewer
 from pipelines.contract import Finding, InputError, Map, Outcome, Registration
@@ -61,7 +61,7 @@ EXTRAS = {"REG": f"{RIGID}*", "REG-rigid": RIGID, "MAP": "MAP-*"}
 
 def encode_edition(
     edition: Edition,
-    structures: Sequence[Drawn],
+    structures: Sequence[StructureSummary],
     masks: Mapping[str, sitk.Image],
     stack: Stack,
     origin: Origin,
@@ -117,8 +117,8 @@ def digests_of(edition: Edition, files: Mapping[str, bytes]) -> dict[str, str]:
     return {f"{edition.name}/{name}": digest_of(files[name]) for name in files}
 
 
-def drawing_in(file: Stored, aliases: Aliases = NO_ALIASES) -> Drawing:
-    return Drawing(Header(file.path, read(file.content())), aliases)
+def drawing_in(file: Stored, aliases: Aliases = NO_ALIASES) -> StructureSet:
+    return StructureSet(Header(file.path, read(file.content())), aliases)
 
 
 class Editions:
@@ -137,7 +137,7 @@ class Editions:
         return False
 
     @cached_property
-    def drawing(self) -> Drawing:
+    def drawing(self) -> StructureSet:
         return drawing_in(self.archive.result_of(self.job, f"{PLAIN.name}/RTSTRUCT.dcm"))
 
     @cached_property

@@ -16,7 +16,7 @@ from matplotlib.lines import Line2D
 from scipy.optimize import linear_sum_assignment
 
 from agent import NOTICE
-from agent.archive.tables.json_types import Drawn
+from agent.archive.tables.json_types import StructureSummary
 from agent.common.structure_names import shade_of
 from agent.dicom.write.header import Origin
 from agent.reports.listings.jobs import volume_of
@@ -48,7 +48,7 @@ VIEWS = {
 def draw_preview(
     scan: Scan,
     masks: Mapping[str, sitk.Image],
-    structures: Sequence[Drawn],
+    structures: Sequence[StructureSummary],
     origin: Origin,
     result: Result,
 ) -> bytes:
@@ -124,7 +124,7 @@ def cut_through(image: sitk.Image, grid: sitk.Image, outside: float) -> Floats:
     return np.asarray(sitk.GetArrayFromImage(plane)[0])
 
 
-def add_key(panel: Axes, structures: Sequence[Drawn], origin: Origin) -> None:
+def add_key(panel: Axes, structures: Sequence[StructureSummary], origin: Origin) -> None:
     lines = [Line2D([], [], color=drawn.shade, linewidth=3) for drawn in structures]
     labels = [f"{drawn.label()}  {volume_of(drawn)}" for drawn in structures]
     size, columns = (11, 1) if len(lines) <= KEY_ROWS else (6, 2)

@@ -13,7 +13,7 @@ from agent.archive.store import namesakes
 from agent.archive.tables import Dose, Instance, Series
 from agent.common.hashing import digest
 from agent.dicom.dose.rtdose import DOSE, PLAN, NoGridError
-from agent.dicom.dose.summation import Course, IncompleteError, SpareError, assemble, person_in
+from agent.dicom.dose.summation import IncompleteError, PlanDose, SpareError, assemble, person_in
 from agent.dicom.files import Header
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.routing.verdicts import Verdict
@@ -72,7 +72,7 @@ def files_near(view: SeriesView, catalogue: Catalogue) -> dict[Header, Instance]
     return dict(sorted(files, key=lambda pair: pair[1].id))
 
 
-def dose_of(course: Course, files: dict[Header, Instance], series: Series) -> Dose:
+def dose_of(course: PlanDose, files: dict[Header, Instance], series: Series) -> Dose:
     first, lead = course.first, files[course.first.header]
     return Dose(
         series_uid=series.uid,

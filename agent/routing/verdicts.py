@@ -23,7 +23,7 @@ from agent.archive.jobs.orders import (
 )
 from agent.archive.states import Status
 from agent.archive.store import namesakes, route_again
-from agent.archive.tables import Atlas, Dose, Fetch, Instance, Review, Series
+from agent.archive.tables import BaselineRecord, Dose, Fetch, Instance, Review, Series
 from agent.archive.tables.json_types import Guest, Provenance, StoredVerdict, Want
 from agent.dicom.dose.rtdose import DOSE, PLAN
 from agent.dicom.structures.structure_set import MODALITIES
@@ -49,7 +49,7 @@ class Verdict:
     status: Status
     reasons: list[str] = field(default_factory=list)
     file: int | None = None
-    atlas: Atlas | None = None
+    atlas: BaselineRecord | None = None
     order: Order | None = None
     subjects: frozenset[str] = frozenset()
     rank: Sequence[float] = ()
@@ -163,7 +163,7 @@ def disown(db: Session, series: Series, error: DisownedError, verdicts: Sequence
     uid, is_rejected = db.get_one(Instance, error.file).sop_uid, isinstance(error, RejectedError)
     copies = select(Instance.id).filter_by(series_uid=series.uid, sop_uid=uid)
     if not is_rejected:
-        approved = select(Atlas.drawing_id).where(Atlas.approved)
+        approved = select(BaselineRecord.drawing_id).where(BaselineRecord.approved)
         copies = copies.where(Instance.current | Instance.id.not_in(approved))
     files = db.scalars(copies).all()
     # Its glands may be a program's while its other organs are a clinician's, or the reverse.
@@ -201,7 +201,7 @@ def wake_dependants(db: Session, series: Series, is_box: bool) -> None:
         useful |= (Series.status == Status.NO_MATCH) & (Series.study_uid == series.study_uid)
     if series.modality not in MODALITIES:
         route_again(db, *theirs, Series.modality.in_(MODALITIES), useful)
-    if db.scalars(select(Atlas).filter_by(series_uid=series.uid)).first():
+    if db.scalars(select(BaselineRecord).filter_by(series_uid=series.uid)).first():
         route_again(db, *theirs, Series.modality == series.modality)
     paired = Series.study_uid == series.study_uid, Series.modality != series.modality
     route_again(db, *theirs, *paired, Series.status == Status.WAITING)

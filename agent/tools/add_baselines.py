@@ -19,7 +19,7 @@ from agent.common.logs import configure_logging
 from agent.config.schema import Config
 from agent.dicom.files import by_series, text
 from agent.dicom.structures.baseline_glands import is_gland
-from agent.dicom.structures.structure_set import MODALITIES, Drawing
+from agent.dicom.structures.structure_set import MODALITIES, StructureSet
 from agent.intake.folders.survey import Survey
 from agent.routing.router import Router
 from pipelines.contract import InputError
@@ -31,7 +31,9 @@ def add_baselines(config: Config, files: Iterable[Path]) -> tuple[list[str], lis
     survey, sender = Survey(config.limits), Sender(None, uuid.uuid4().hex, audit.current_user())
     headers = [header for header in survey.headers(files) if not header.damage]
     drawings = [
-        Drawing(h, config.spellings) for h in headers if text(h.dataset, "Modality") in MODALITIES
+        StructureSet(h, config.spellings)
+        for h in headers
+        if text(h.dataset, "Modality") in MODALITIES
     ]
     if not drawings:
         raise InputError("There is no RTSTRUCT or SEG among these files.")

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from agent.common.structure_names import Aliases
 from agent.dicom.dose.rtdose import DOSE, PLAN, NoGridError
-from agent.dicom.dose.summation import Course, SpareError, assemble, person_in
+from agent.dicom.dose.summation import PlanDose, SpareError, assemble, person_in
 from agent.dicom.files import Header, text
-from agent.dicom.structures.structure_set import MODALITIES, Drawing
+from agent.dicom.structures.structure_set import MODALITIES, StructureSet
 from agent.intake.folders.survey import Survey
 from agent.reports.dose.dvh import Metric, exposures_of, frames_named_by, is_turned_down
 from agent.reports.dose.plans import DoseRow
@@ -26,18 +26,18 @@ class Dosing:
     metrics: Sequence[Metric]
     survey: Survey = field(default_factory=Survey)
     sets: dict[str, list[Path]] = field(default_factory=dict)  # by frame of reference
-    labels: dict[tuple[str, str], list[Course]] = field(default_factory=dict)
+    labels: dict[tuple[str, str], list[PlanDose]] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def gather(self, files: Iterable[Path]) -> list[Course]:
+    def gather(self, files: Iterable[Path]) -> list[PlanDose]:
         kinds = DOSE, PLAN, *MODALITIES
         wanted = (h for h in self.survey.headers(files) if text(h.dataset, "Modality") in kinds)
         headers = [h for h in {checksum(h.path): h for h in wanted}.values() if not h.damage]
         self.problems += self.survey.unreadable
         for header in (h for h in headers if text(h.dataset, "Modality") in MODALITIES):
             try:
-                for frame in frames_named_by(Drawing(header)):
+                for frame in frames_named_by(StructureSet(header)):
                     self.sets.setdefault(frame, []).append(header.path)
             except InputError as error:
                 self.problems.append(self.about(header, error))
@@ -47,7 +47,7 @@ class Dosing:
             (self.notes if is_needless else self.problems).append(self.about(header, refusal))
         return assembly.courses
 
-    def label_of(self, course: Course) -> str:
+    def label_of(self, course: PlanDose) -> str:
         """Two doses of one patient never share one."""
         named = self.labels.setdefault((course.person.patient_id, course.label), [])
         named += [course] * (course not in named)
@@ -56,9 +56,9 @@ class Dosing:
     def about(self, header: Header, said: object) -> str:
         return f"{self.survey.names.get(header.path, header.path)}: {said}"
 
-    def rows_of(self, course: Course) -> Iterator[DoseRow]:
+    def rows_of(self, course: PlanDose) -> Iterator[DoseRow]:
         frame, lead = course.first.frame_uid, course.first.header
-        near = [Drawing.open(path, self.aliases) for path in self.sets.get(frame, ())]
+        near = [StructureSet.open(path, self.aliases) for path in self.sets.get(frame, ())]
         if not near:
             self.problems.append(self.about(lead, "No structure set has its frame of reference."))
             return
@@ -87,10 +87,12 @@ class Dosing:
             self.problems += [self.about(drawing.header, each) for each in problems]
 
 
-def is_of_another_visit(drawing: Drawing, dose: Header, drawings: Sequence[Drawing]) -> bool:
+def is_of_another_visit(
+    drawing: StructureSet, dose: Header, drawings: Sequence[StructureSet]
+) -> bool:
     """Two days' CTs can share a frame of reference. A dose's own study tells which is its own."""
 
-    def shares(keyword: str, other: Drawing) -> bool:
+    def shares(keyword: str, other: StructureSet) -> bool:
         return text(other.dataset, keyword) == text(dose.dataset, keyword)
 
     own = {uid for each in drawings if shares("StudyInstanceUID", each) for uid in each.series_uids}
@@ -98,6 +100,6 @@ def is_of_another_visit(drawing: Drawing, dose: Header, drawings: Sequence[Drawi
     return is_elsewhere and drawing.names_a_ct and not shares("StudyDate", drawing)
 
 
-def repeats_a_set(drawing: Drawing, drawings: Sequence[Drawing]) -> bool:
+def repeats_a_set(drawing: StructureSet, drawings: Sequence[StructureSet]) -> bool:
     """The node writes each result as an RTSTRUCT and as a SEG."""
     return drawing.is_seg and drawing.is_ours and any(d.is_ours and not d.is_seg for d in drawings)

@@ -18,7 +18,7 @@ from agent.dicom.images.stacks import Layout
 from agent.dicom.images.suv import to_suv
 from agent.dicom.images.time_series import Timeline, assemble
 from agent.dicom.images.volumes import load_volume, load_volumes, onto
-from agent.dicom.structures.structure_set import MODALITIES, Drawing
+from agent.dicom.structures.structure_set import MODALITIES, StructureSet
 from agent.inputs.catalogue import LEAST_DYNAMIC, Catalogue, Run, SeriesView
 from agent.routing.doses import files_near
 from pipelines.contract import InputError
@@ -83,7 +83,7 @@ def write_time_series(volumes: list[sitk.Image], timeline: Timeline, path: Path)
 
 
 def export_masks(
-    drawing: Drawing, everything: Sequence[SeriesView], out: Path
+    drawing: StructureSet, everything: Sequence[SeriesView], out: Path
 ) -> Iterator[Written]:
     """Each structure goes onto its own scan, since a set may span several."""
     views = [view for view in everything if view.row.modality in IMAGES]

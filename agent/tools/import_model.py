@@ -9,7 +9,7 @@ from pathlib import Path
 from pipelines.contract import InputError
 from pipelines.imported.convert import SUFFIXES, Choices, convert
 from pipelines.imported.organs import Namer
-from pipelines.models import CARD, NAME_PATTERN, WEIGHTS, Model, Plan
+from pipelines.models import CARD, NAME_PATTERN, WEIGHTS, Model, ModelDestination
 from pipelines.tubarial import published
 
 
@@ -35,7 +35,9 @@ def as_model(source: Path, scratch: Path, standard: Namer, choices: Choices) -> 
         raise InputError(f"Those options are for another maker's organs, not for {source.name}.")
     if is_ours:
         return Model.open(source)
-    plan = Plan(scratch, choices.name or "tubarial-published", published.DATA, published.CREDIT)
+    plan = ModelDestination(
+        scratch, choices.name or "tubarial-published", published.DATA, published.CREDIT
+    )
     try:
         return published.import_published(source, plan)
     except InputError as error:

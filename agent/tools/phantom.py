@@ -12,7 +12,7 @@ import SimpleITK as sitk
 
 from agent.archive import audit
 from agent.archive.store import Archive
-from agent.archive.tables.json_types import Drawn
+from agent.archive.tables.json_types import StructureSummary
 from agent.common.disk import write_folder
 from agent.config.schema import Config
 from agent.delivery.channels import open_channel
@@ -89,7 +89,8 @@ def commission(config: Config, name: str, actor: str) -> list[Insert]:
     with TemporaryDirectory() as scratch, Archive.of(config) as archive:
         headers = list(map(read_header, write_ct(image, Path(scratch))))
         drawn = [
-            Drawn(name=i.name, role="ORGAN", cut=False, cm3=volume_cm3(i.mask)) for i in inserts
+            StructureSummary(name=i.name, role="ORGAN", cut=False, cm3=volume_cm3(i.mask))
+            for i in inserts
         ]
         edition, stack = Edition(keyholes=party.holes == "keyhole"), lay_out(headers).only_stack()
         masks, origin = {each.name: each.mask for each in inserts}, Origin("commissioning", "1")

@@ -15,7 +15,7 @@ from agent.dicom.files import Header, text
 from agent.dicom.images.stacks import lay_out
 from agent.dicom.structures.rasterise import grid_around, own_slabs
 from agent.dicom.structures.rois import Roi
-from agent.dicom.structures.structure_set import MODALITIES, Drawing
+from agent.dicom.structures.structure_set import MODALITIES, StructureSet
 from agent.intake.folders.survey import Survey
 from agent.intake.folders.zip_and_dicomdir import files_given
 from agent.reports.agreement.scoring import score
@@ -46,7 +46,7 @@ class Evaluation:
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def gather(self, paths: Iterable[Path]) -> list[Drawing]:
+    def gather(self, paths: Iterable[Path]) -> list[StructureSet]:
         """The drawings beneath some paths. Any images there are kept, to serve as grids."""
         survey, drawings = Survey(), {}
         for header in survey.headers(files_given(paths)):
@@ -54,13 +54,13 @@ class Evaluation:
             if modality in ("CT", "MR", "PT"):
                 self.images[text(header.dataset, "SeriesInstanceUID")][uid] = header
             elif modality in MODALITIES and not header.damage:
-                drawings[uid] = Drawing(header, self.aliases)
+                drawings[uid] = StructureSet(header, self.aliases)
         self.problems += survey.unreadable
         return list(drawings.values())
 
     def pair(
-        self, references: Sequence[Drawing], tests: Sequence[Drawing]
-    ) -> list[tuple[Drawing, Drawing]]:
+        self, references: Sequence[StructureSet], tests: Sequence[StructureSet]
+    ) -> list[tuple[StructureSet, StructureSet]]:
         pairs = []
         for frame in sorted({uid for each in (*references, *tests) for uid in each.frame_uids}):
             ours, theirs = on_frame(references, frame), on_frame(tests, frame)
@@ -73,7 +73,7 @@ class Evaluation:
                 )
         return pairs
 
-    def score(self, reference: Drawing, test: Drawing) -> Iterator[Scored]:
+    def score(self, reference: StructureSet, test: StructureSet) -> Iterator[Scored]:
         patient = reference.patient_id
         try:
             ours, theirs, scan = by_name(reference), by_name(test), self.grid_under(reference)
@@ -92,7 +92,7 @@ class Evaluation:
         except InputError as error:
             self.problems.append(f"{patient}: {error}")
 
-    def grid_under(self, drawing: Drawing) -> sitk.Image | None:
+    def grid_under(self, drawing: StructureSet) -> sitk.Image | None:
         series = [list(files.values()) for files in self.images.values()]
         fits = drawing.scans_among(series)
         return drawing.stack_in(lay_out(series[fits[0]])).grid() if fits else None
@@ -110,13 +110,13 @@ def own_grid(rois: Sequence[Roi]) -> sitk.Image:
     return grid_around([roi.slabs or own_slabs(roi.outlines, PIXEL_MM) for roi in ordered])
 
 
-def on_frame(drawings: Sequence[Drawing], frame: str) -> list[Drawing]:
+def on_frame(drawings: Sequence[StructureSet], frame: str) -> list[StructureSet]:
     """A result's SEG repeats its RTSTRUCT, so it counts only where there is none."""
     here = [each for each in drawings if frame in each.frame_uids]
     return [each for each in here if not each.is_seg] or here
 
 
-def by_name(drawing: Drawing) -> dict[str, Roi]:
+def by_name(drawing: StructureSet) -> dict[str, Roi]:
     """`Body` and `External` may both be there. Each then goes by its own name."""
     drawn, named = [roi for roi in drawing.rois if not roi.is_empty], dict[str, Roi]()
     counts = Counter(roi.standard for roi in drawn)

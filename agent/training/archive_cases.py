@@ -17,7 +17,7 @@ from agent.archive.tables import Instance, Job, Patient, Review, Series
 from agent.common.disk import write_file
 from agent.common.structure_names import NO_ALIASES, Aliases, standard_name
 from agent.dicom.images.volumes import load_volume, onto
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 from agent.results.encodings import Editions
 from agent.routing.structure_sets.review import is_whole
 from agent.training.folder_cases import Reader
@@ -91,7 +91,9 @@ def read_reviewed(
     patient: str,
     aliases: Aliases,
 ) -> Case:
-    drawings = {file.id: Drawing.open(archive.sound_path_of(file), aliases) for _, file in reviews}
+    drawings = {
+        file.id: StructureSet.open(archive.sound_path_of(file), aliases) for _, file in reviews
+    }
 
     def taught(review: Review) -> str:  # what was carried has the clinician's spelling
         is_typed = review.structure not in names

@@ -13,7 +13,7 @@ from agent.dicom.files import Header, by_series, files_under, text
 from agent.dicom.images.stacks import lay_out
 from agent.dicom.images.volumes import load_volume, onto
 from agent.dicom.structures.approval import overrules
-from agent.dicom.structures.structure_set import MODALITIES, Drawing
+from agent.dicom.structures.structure_set import MODALITIES, StructureSet
 from agent.intake.folders.survey import Survey
 from pipelines.contract import Case, InputError
 from pipelines.imaging.geometry import volume_cm3
@@ -105,7 +105,7 @@ def read_dicom(
 
 def read_clinical(
     files: Iterable[Path], modality: str, aliases: Aliases = NO_ALIASES
-) -> tuple[list[list[Header]], list[Drawing]]:
+) -> tuple[list[list[Header]], list[StructureSet]]:
     """A case's series of one modality, and its drawings, less rejected ones and the node's own."""
     survey = Survey()
     headers = list(survey.headers(files))
@@ -113,7 +113,9 @@ def read_clinical(
         raise InputError(survey.unreadable[0])
     series = by_series(each for each in headers if text(each.dataset, "Modality") == modality)
     drawings = [
-        Drawing(each, aliases) for each in headers if text(each.dataset, "Modality") in MODALITIES
+        StructureSet(each, aliases)
+        for each in headers
+        if text(each.dataset, "Modality") in MODALITIES
     ]
     return series, [
         drawing

@@ -15,7 +15,7 @@ from agent.common.structure_names import Aliases
 from agent.config.schema import Config
 from agent.training.folder_cases import case_folders
 from pipelines.contract import InputError
-from pipelines.models import NAME_PATTERN, Model, Plan
+from pipelines.models import NAME_PATTERN, Model, ModelDestination
 
 Item = TypeVar("Item")
 
@@ -74,7 +74,7 @@ class Run:
             raise InputError(f"{model.card.name} is a {model.card.kind} model.")
         return model
 
-    def plan(self, earlier: Model | None = None) -> Plan:
+    def plan(self, earlier: Model | None = None) -> ModelDestination:
         is_demo = self.shelf.is_demo or bool(earlier and earlier.is_demo)
         return make_plan(self.out, self.name, self.data, self.credit, is_demo)
 
@@ -97,9 +97,11 @@ class Trained:
         return [name for name in self.wanted if name not in self.model.card.structures]
 
 
-def make_plan(out: Path, name: str | None, data: str, credit: str, is_demo: bool = False) -> Plan:
+def make_plan(
+    out: Path, name: str | None, data: str, credit: str, is_demo: bool = False
+) -> ModelDestination:
     name = name or out.resolve().name
     if not re.fullmatch(NAME_PATTERN, name):
         raise BadOptionError("For --name, use up to 40 letters, digits, dots and dashes.")
     out.mkdir(parents=True, exist_ok=True)
-    return Plan(out, name, data, credit, is_demo)
+    return ModelDestination(out, name, data, credit, is_demo)

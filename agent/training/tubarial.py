@@ -10,7 +10,7 @@ from agent.training.runs import Run, Trained
 from pipelines.ct import predictor
 from pipelines.tubarial.patches import Gland
 from pipelines.tubarial.settings import PAPER, Settings
-from pipelines.tubarial.train import Course, glands_of, train
+from pipelines.tubarial.train import TrainingSettings, glands_of, train
 
 EPOCHS, PAPER_EPOCHS = 100, 20
 
@@ -20,7 +20,7 @@ def train_tubarial(run: Run, stem: str, epochs: int | None, folds: int, paper: b
     sizes = Settings(**earlier.card.preprocessing["settings"]) if earlier else Settings()
     sizes = PAPER if paper else sizes
     epochs = epochs or (PAPER_EPOCHS if sizes.whole_slices else EPOCHS)
-    course, plan = Course(names, sizes, epochs, folds, earlier), run.plan(earlier)
+    course, plan = TrainingSettings(names, sizes, epochs, folds, earlier), run.plan(earlier)
     if run.cases:
         patients = readers_of(run.cases, names, run.aliases)
     else:

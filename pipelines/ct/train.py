@@ -15,7 +15,7 @@ from pipelines.ct.settings import PAROTIDS, STRUCTURES, Settings
 from pipelines.imaging.geometry import centroid
 from pipelines.learning.loop import Checkpoint, Regime, StartStage, fit, recipe_of, save_weights
 from pipelines.learning.validation import Trial, summarise
-from pipelines.models import Model, Plan, roll_of, write_card
+from pipelines.models import Model, ModelDestination, roll_of, write_card
 
 LEAST_DICE = 0.75
 LIMITS = (
@@ -29,7 +29,7 @@ LIMITS = (
 def train(
     cases: Iterable[Case],
     validation: Iterable[Case],
-    plan: Plan,
+    plan: ModelDestination,
     steps: int,
     start_stage: StartStage,
 ) -> Model:
@@ -60,7 +60,7 @@ def fit_networks(
     shares: Mapping[str, float],
     steps: int,
     regime: Regime,
-    plan: Plan,
+    plan: ModelDestination,
     start_stage: StartStage,
 ) -> Predictor:
     """Train each network that has a share of the steps, and save them all."""

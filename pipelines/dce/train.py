@@ -16,7 +16,7 @@ from pipelines.dce.shapes import around, parts_of
 from pipelines.dce.study import Study
 from pipelines.dce.tumours import OWN_MARGIN_MM, Searched, views_of
 from pipelines.imaging.geometry import Bools, Floats, voxels
-from pipelines.models import WEIGHTS, Model, Plan, write_card
+from pipelines.models import WEIGHTS, Model, ModelDestination, write_card
 
 SPLITS = 10
 LEAST_PATIENTS = 6
@@ -87,7 +87,7 @@ def learn(examples: Sequence[Example]) -> Cascade:
     return train_cascade(np.vstack(curves), np.repeat(tissues, sizes), np.repeat(groups, sizes))
 
 
-def train_on_site(studies: Iterable[DrawnStudy], plan: Plan, track: Track) -> Model:
+def train_on_site(studies: Iterable[DrawnStudy], plan: ModelDestination, track: Track) -> Model:
     """Scored over random 2:1 splits by patient; the model that is kept learns from everyone."""
     examples = [Example(study) for study in studies]
     patients = sorted({example.patient for example in examples})
@@ -119,7 +119,7 @@ def simulated_curves(seed: int, studies: int) -> tuple[Floats, Labels, Labels]:
     return curves, labels, np.arange(len(labels)) * studies // len(labels)
 
 
-def train_on_simulation(plan: Plan) -> Model:
+def train_on_simulation(plan: ModelDestination) -> Model:
     cascade = train_cascade(*simulated_curves(0, SIMULATED_STUDIES))
     curves, labels, _ = simulated_curves(1, SIMULATED_STUDIES)
     found, truth = cascade.appraise(curves)[0] == Tissue.TUMOUR, labels == Tissue.TUMOUR
@@ -132,7 +132,7 @@ def train_on_simulation(plan: Plan) -> Model:
 
 def write(
     cascade: Cascade,
-    plan: Plan,
+    plan: ModelDestination,
     protocols: Mapping[str, Sequence[float]],
     training: dict[str, Any],
     scores: dict[str, Any],

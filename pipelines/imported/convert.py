@@ -20,7 +20,7 @@ from pipelines.imported.predict import empty_networks
 from pipelines.imported.readers import nnunet, onnx_file, raicontours
 from pipelines.imported.readers.source import Source
 from pipelines.imported.recipe import Found, Recipe, first_fault
-from pipelines.models import WEIGHTS, Model, Plan, write_card
+from pipelines.models import WEIGHTS, Model, ModelDestination, write_card
 
 SUFFIXES = (".zip", ".whl", ".onnx")
 MOST_WEIGHTS = 2_000_000_000
@@ -73,7 +73,7 @@ def write(found: Found, folder: Path, standard: Namer, choices: Choices) -> Mode
     save_file(fitted(found), folder / WEIGHTS, {"recipe": mark})
     name = choices.name or re.sub(r"[^A-Za-z0-9._-]+", "-", found.name).strip("._-")[:40]
     return write_card(
-        Plan(folder, name, found.data, found.credit),
+        ModelDestination(folder, name, found.data, found.credit),
         kind=KIND,
         structures=[organ.name for organ in organs],
         preprocessing=recipe.model_dump(mode="json"),

@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from pipelines.contract import InputError
 from pipelines.imaging.device import best_device, best_precision
-from pipelines.models import DEMO_MARK, WEIGHTS, Model, Plan
+from pipelines.models import DEMO_MARK, WEIGHTS, Model, ModelDestination
 
 CHECKPOINT_SECONDS = 60
 WARM_UP_SHARE = 0.02
@@ -99,7 +99,7 @@ def recipe_of(*facts: object) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
-def save_weights(network: nn.Module, plan: Plan) -> None:
+def save_weights(network: nn.Module, plan: ModelDestination) -> None:
     weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
     save_file(weights, plan.folder / WEIGHTS, {DEMO_MARK: "yes"} if plan.is_demo else None)
 

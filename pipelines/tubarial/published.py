@@ -10,7 +10,7 @@ import torch
 
 from pipelines.contract import InputError
 from pipelines.learning.loop import save_weights
-from pipelines.models import Model, Plan, checksum, write_card
+from pipelines.models import Model, ModelDestination, checksum, write_card
 from pipelines.tubarial import TUBARIALS
 from pipelines.tubarial.network import MultiResUNet
 from pipelines.tubarial.settings import PAPER
@@ -47,7 +47,7 @@ LAYERS = {
 }
 
 
-def import_published(path: Path, plan: Plan) -> Model:
+def import_published(path: Path, plan: ModelDestination) -> Model:
     save_weights(read_checkpoint(path), plan)
     settings = PAPER.model_copy(update={"threshold": THRESHOLD})
     return write_card(

@@ -16,7 +16,7 @@ from pipelines.imaging.geometry import Floats, bounding_box, corners, overlap, v
 from pipelines.imaging.scores import dice
 from pipelines.learning.loop import Checkpoint, Regime, StartStage, fit, recipe_of, save_weights
 from pipelines.learning.validation import Trial, folds_of, summarise
-from pipelines.models import Model, Plan, write_card
+from pipelines.models import Model, ModelDestination, write_card
 from pipelines.tubarial.network import MultiResUNet
 from pipelines.tubarial.patches import Gland, Slices
 from pipelines.tubarial.predict import Slicer, draw
@@ -37,7 +37,7 @@ LIMITS = (
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainingSettings:
     """What to learn, and how. A run that goes on from a `start` keeps that model's settings."""
 
     names: tuple[str, str]
@@ -48,7 +48,9 @@ class Course:
 
 
 def glands_of(
-    cases: Iterable[Case], find_midpoint: Callable[[sitk.Image], Floats | None], course: Course
+    cases: Iterable[Case],
+    find_midpoint: Callable[[sitk.Image], Floats | None],
+    course: TrainingSettings,
 ) -> Iterator[Gland]:
     for case in cases:
         if not case.masks.keys() & set(course.names):
@@ -76,8 +78,8 @@ def extent_of(gland: Gland) -> Floats:
 def train(
     glands: Sequence[Gland],
     validation: Sequence[Gland],
-    course: Course,
-    plan: Plan,
+    course: TrainingSettings,
+    plan: ModelDestination,
     start_stage: StartStage,
 ) -> Model:
     """Cross-validates unless there are `validation` glands. Resumes from the plan's folder."""
@@ -110,7 +112,11 @@ def train(
 
 
 def fit_slicer(
-    glands: Sequence[Gland], course: Course, plan: Plan, stage: str, start_stage: StartStage
+    glands: Sequence[Gland],
+    course: TrainingSettings,
+    plan: ModelDestination,
+    stage: str,
+    start_stage: StartStage,
 ) -> Slicer:
     """The box, the weights and the threshold all come from these glands alone."""
     extents = np.array([extent_of(gland) for gland in glands])

@@ -5,7 +5,7 @@ from alembic.config import Config
 from sqlalchemy import MetaData, select
 
 from agent.archive.store import MIGRATIONS
-from pipelines.models import WEIGHTS, Plan, write_card
+from pipelines.models import WEIGHTS, ModelDestination, write_card
 
 
 def flip_a_bit(path, near=None):
@@ -20,7 +20,7 @@ def shelve(data_dir, name="own"):
     (folder := data_dir / "models" / name).mkdir(parents=True)
     (folder / WEIGHTS).write_bytes(name.encode() * 100)
     facts = {"structures": ["A"], "preprocessing": {}, "training": {}, "scores": {}, "limits": []}
-    write_card(Plan(folder, name, "phantoms", "nobody"), kind="spare", **facts)
+    write_card(ModelDestination(folder, name, "phantoms", "nobody"), kind="spare", **facts)
     (data_dir / "models" / "spare.active").write_text(f"{name}\n")
     return folder
 

@@ -10,23 +10,23 @@ from sqlalchemy.orm import Session
 from agent.archive import audit
 from agent.archive.jobs.orders import withdraw_users_of
 from agent.archive.store import of_patient, route_again
-from agent.archive.tables import Atlas, Patient, Series
+from agent.archive.tables import BaselineRecord, Patient, Series
 from pipelines.contract import InputError
 
 
-def atlases_of(db: Session, patient_key: str) -> Sequence[Atlas]:
-    query = select(Atlas).join(Series).where(Series.patient_key == patient_key)
-    return db.scalars(query.order_by(Atlas.drawn_at, Atlas.id)).all()
+def atlases_of(db: Session, patient_key: str) -> Sequence[BaselineRecord]:
+    query = select(BaselineRecord).join(Series).where(Series.patient_key == patient_key)
+    return db.scalars(query.order_by(BaselineRecord.drawn_at, BaselineRecord.id)).all()
 
 
-def standing(atlases: Sequence[Atlas]) -> list[Atlas]:
+def standing(atlases: Sequence[BaselineRecord]) -> list[BaselineRecord]:
     """For each scan, the set that was chosen, or else drawn on it, approved, or drawn last."""
     usable = [each for each in atlases if not each.retired]
     usable.sort(key=lambda each: (each.chosen, not each.carried, each.approved))
     return list({each.series_uid: each for each in usable}.values())
 
 
-def in_use(atlases: Sequence[Atlas]) -> Atlas | None:
+def in_use(atlases: Sequence[BaselineRecord]) -> BaselineRecord | None:
     """The chosen one, or else the earliest scan's: change is measured from before treatment.
 
     One that was carried yields to a clinician's own on any scan, but not to a follow-up's review.
@@ -40,7 +40,7 @@ def in_use(atlases: Sequence[Atlas]) -> Atlas | None:
     )
 
 
-def state_of(atlas: Atlas, atlases: Sequence[Atlas]) -> str:
+def state_of(atlas: BaselineRecord, atlases: Sequence[BaselineRecord]) -> str:
     if atlas is in_use(atlases):
         return "in use"
     if is_dropped(atlas):
@@ -48,16 +48,16 @@ def state_of(atlas: Atlas, atlases: Sequence[Atlas]) -> str:
     return "retired" if atlas.retired else "spare" if atlas in standing(atlases) else "replaced"
 
 
-def is_dropped(atlas: Atlas) -> bool:
+def is_dropped(atlas: BaselineRecord) -> bool:
     """No gland of it counts as a clinician's."""
     return not atlas.volumes
 
 
-def adopt(db: Session, atlas: Atlas, is_repeat: bool) -> Atlas:
+def adopt(db: Session, atlas: BaselineRecord, is_repeat: bool) -> BaselineRecord:
     """Returns the row that stands for it. `is_repeat` says that its file was adopted before."""
-    query = select(Atlas).filter_by(series_uid=atlas.series_uid)
-    on_scan = db.scalars(query.order_by(Atlas.drawn_at, Atlas.id)).all()
-    known = db.scalars(select(Atlas).filter_by(drawing_id=atlas.drawing_id)).first()
+    query = select(BaselineRecord).filter_by(series_uid=atlas.series_uid)
+    on_scan = db.scalars(query.order_by(BaselineRecord.drawn_at, BaselineRecord.id)).all()
+    known = db.scalars(select(BaselineRecord).filter_by(drawing_id=atlas.drawing_id)).first()
     if known:
         return refresh(db, known, atlas)
     for twin in reversed(on_scan) if is_repeat else standing(on_scan):
@@ -77,7 +77,7 @@ def adopt(db: Session, atlas: Atlas, is_repeat: bool) -> Atlas:
     return atlas
 
 
-def refresh(db: Session, known: Atlas, atlas: Atlas) -> Atlas:
+def refresh(db: Session, known: BaselineRecord, atlas: BaselineRecord) -> BaselineRecord:
     if known.volumes.keys() - atlas.volumes.keys():
         why = "A gland of its baseline is no clinician's."
         withdraw_users_of(db, known.scan.patient_key, known.drawing_id, why)
@@ -93,7 +93,7 @@ def refresh(db: Session, known: Atlas, atlas: Atlas) -> Atlas:
 
 def drop_atlases(db: Session, drawing_ids: Collection[int]) -> bool:
     """Their rows stay, retired, so that no job that used one can be tried again."""
-    found = db.scalars(select(Atlas).where(Atlas.drawing_id.in_(drawing_ids)))
+    found = db.scalars(select(BaselineRecord).where(BaselineRecord.drawing_id.in_(drawing_ids)))
     dropped = [atlas for atlas in found if not is_dropped(atlas)]
     for atlas in dropped:
         if not atlas.retired:  # what a user retired stays so under any export of it
@@ -103,7 +103,7 @@ def drop_atlases(db: Session, drawing_ids: Collection[int]) -> bool:
     return bool(dropped)
 
 
-def passed_over(db: Session, atlas: Atlas) -> list[str]:
+def passed_over(db: Session, atlas: BaselineRecord) -> list[str]:
     """Why a set is not used for its scan, if that is for want of approval."""
     return [
         f"It is not approved, so approved baseline {other.id} stays. To use it all the same: "
@@ -115,7 +115,7 @@ def passed_over(db: Session, atlas: Atlas) -> list[str]:
     ]
 
 
-def displaced(db: Session, atlas: Atlas) -> list[str]:
+def displaced(db: Session, atlas: BaselineRecord) -> list[str]:
     """What to say of a set that has moved the baseline to a later scan."""
     atlases = atlases_of(db, atlas.scan.patient_key)
     return [
@@ -128,8 +128,8 @@ def displaced(db: Session, atlas: Atlas) -> list[str]:
     ]
 
 
-def find_atlas(db: Session, atlas_id: int) -> Atlas:
-    atlas = db.get(Atlas, atlas_id) if 0 < atlas_id < 2**31 else None
+def find_atlas(db: Session, atlas_id: int) -> BaselineRecord:
+    atlas = db.get(BaselineRecord, atlas_id) if 0 < atlas_id < 2**31 else None
     if atlas is None:
         raise InputError(f"There is no baseline {atlas_id}. `contourd baselines` lists them.")
     return atlas
@@ -155,23 +155,25 @@ def retire(db: Session, atlas_id: int, actor: str) -> None:
     changed(db, atlas, audit.BASELINE_RETIRED, actor)
 
 
-def changed(db: Session, atlas: Atlas, event: audit.Event, actor: str) -> None:
+def changed(db: Session, atlas: BaselineRecord, event: audit.Event, actor: str) -> None:
     audit.record(db, event, actor, atlas.scan, baseline=atlas.id)
     route_follow_ups(db, atlas)
 
 
-def route_follow_ups(db: Session, atlas: Atlas) -> None:
+def route_follow_ups(db: Session, atlas: BaselineRecord) -> None:
     route_again(db, Series.patient_key == atlas.scan.patient_key, Series.modality == "MR")
 
 
 def find_atlases(
     db: Session, patient_id: str | None, *wanted: ColumnElement[bool], limit: int | None = None
-) -> Sequence[Atlas]:
-    query = select(Atlas).join(Series).join(Patient).where(*of_patient(patient_id), *wanted)
-    return db.scalars(query.order_by(Atlas.id.desc()).limit(limit)).all()
+) -> Sequence[BaselineRecord]:
+    query = (
+        select(BaselineRecord).join(Series).join(Patient).where(*of_patient(patient_id), *wanted)
+    )
+    return db.scalars(query.order_by(BaselineRecord.id.desc()).limit(limit)).all()
 
 
-def baseline_in_use(db: Session, patient_id: str, issuer: str | None) -> Atlas:
+def baseline_in_use(db: Session, patient_id: str, issuer: str | None) -> BaselineRecord:
     patients = {
         each.scan.patient.issuer: each.scan.patient_key for each in find_atlases(db, patient_id)
     }

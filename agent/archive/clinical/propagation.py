@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session, aliased
 from agent.archive.jobs.orders import withdraw
 from agent.archive.states import UNDECIDED, UNFINISHED, Status
 from agent.archive.store import namesakes, route_again
-from agent.archive.tables import Atlas, Job, Series
+from agent.archive.tables import BaselineRecord, Job, Series
 from agent.dicom import reg
 from agent.dicom.structures.structure_set import MODALITIES
 
@@ -52,8 +52,10 @@ def has_sets(db: Session, series: Series) -> bool:
 def lacks_baseline(series: Series) -> ColumnElement[bool]:
     scan = aliased(Series)
     keys = namesakes(series.patient.patient_id)
-    drawn_on = select(scan.patient_key).join(Atlas, Atlas.series_uid == scan.uid)
-    return Series.patient_key.not_in(drawn_on.where(scan.patient_key.in_(keys), ~Atlas.retired))
+    drawn_on = select(scan.patient_key).join(BaselineRecord, BaselineRecord.series_uid == scan.uid)
+    return Series.patient_key.not_in(
+        drawn_on.where(scan.patient_key.in_(keys), ~BaselineRecord.retired)
+    )
 
 
 def wake(db: Session, series: Series, which: ColumnElement[bool]) -> None:

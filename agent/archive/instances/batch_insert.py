@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from sqlalchemy import bindparam, insert, select, update
 
 from agent.archive.instances.transfers import Arrival
-from agent.archive.states import Course, Status
+from agent.archive.states import Status, TransferProgress
 from agent.archive.store import Archive
 from agent.archive.tables import Instance, Patient, Receipt, Series
 
@@ -37,7 +37,7 @@ COPIES = select(instances.c.id).where(
 )
 COUNTS_IF_ALIKE = select(receipts.c.counts, receipts.c.actor).where(
     *OURS,
-    receipts.c.course != Course.FINISHED,
+    receipts.c.course != TransferProgress.FINISHED,
     series.c.uid == receipts.c.series_uid,
     series.c.status == Status.ARRIVING,
     series.c.patient_key == patients.c.key,

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, delete, func, select, update
 from sqlalchemy.orm import Session
 
 from agent.archive.jobs.orders import STANDING, withdraw
-from agent.archive.states import UNDECIDED, UNFINISHED, Course, JobState, Status
+from agent.archive.states import UNDECIDED, UNFINISHED, JobState, Status, TransferProgress
 from agent.archive.store import namesakes, route_again
 from agent.archive.tables import Instance, Job, Receipt, Series, Shortfall
 
@@ -69,7 +69,9 @@ def credit(db: Session, receipt: Receipt, is_finished: bool) -> None:
         # A dead connection may be noticed long after its sender has called again.
         others = Receipt.series_uid == uid, Receipt.association != receipt.association
         overtaken = Receipt.reached <= (receipt.reached if brought_all else receipt.began)
-        db.execute(update(Receipt).where(*others, overtaken).values(course=Course.FINISHED))
+        db.execute(
+            update(Receipt).where(*others, overtaken).values(course=TransferProgress.FINISHED)
+        )
     drop(db, made_good)
 
 

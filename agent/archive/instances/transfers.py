@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from agent.archive import audit
 from agent.archive.instances import incomplete_series
-from agent.archive.states import Course
+from agent.archive.states import TransferProgress
 from agent.archive.store import Archive
 from agent.archive.tables import Receipt, Series
 
@@ -25,14 +25,16 @@ class Arrival(StrEnum):
 def count(db: Session, association: str, actor: str, series: Series, arrival: Arrival) -> None:
     key = {"association": association, "series_uid": series.uid}
     receipt = db.get(Receipt, key)
-    if receipt is None or receipt.course == Course.FINISHED:
-        others = receipts_of(db, association, Receipt.course != Course.FINISHED)
-        if receipt or any(each.course == Course.INTERLEAVED for each in others):
-            course, others = Course.INTERLEAVED, receipts_of(db, association)
+    if receipt is None or receipt.course == TransferProgress.FINISHED:
+        others = receipts_of(db, association, Receipt.course != TransferProgress.FINISHED)
+        if receipt or any(each.course == TransferProgress.INTERLEAVED for each in others):
+            course, others = TransferProgress.INTERLEAVED, receipts_of(db, association)
         else:
-            course = Course.CURRENT
+            course = TransferProgress.CURRENT
         for other in others:
-            other.course = Course.FINISHED if course == Course.CURRENT else course
+            other.course = (
+                TransferProgress.FINISHED if course == TransferProgress.CURRENT else course
+            )
         began = series.changes - 1
         receipt = receipt or Receipt(**key, actor=actor, counts={}, began=began, course=course)
     receipt.counts = receipt.counts | {arrival: receipt.counts.get(arrival, 0) + 1}
@@ -55,7 +57,7 @@ def close_receipts(archive: Archive, association: str, broken_by: str | None = N
     """Audit what one association stored. `broken_by` says why it ended before its time."""
     with archive.writing() as db:
         for receipt in receipts_of(db, association):
-            is_finished = not broken_by or receipt.course == Course.FINISHED
+            is_finished = not broken_by or receipt.course == TransferProgress.FINISHED
             if broken_by and not is_finished:
                 incomplete_series.note_break(db, receipt, broken_by)
             incomplete_series.credit(db, receipt, is_finished)

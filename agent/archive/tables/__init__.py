@@ -13,14 +13,14 @@ from agent.archive.tables.jobs import (
     Review,
 )
 from agent.archive.tables.operation import FolderMark, Heartbeat, Pause, Sighting, Standing
-from agent.archive.tables.scans import Atlas, Instance, Patient, Receipt, Series, Shortfall
+from agent.archive.tables.scans import BaselineRecord, Instance, Patient, Receipt, Series, Shortfall
 from agent.archive.tables.trail import AuditEntry, Bookmark, Remark, User
 
 __all__ = [
     "IMAGES",
-    "Atlas",
     "AuditEntry",
     "Base",
+    "BaselineRecord",
     "Bookmark",
     "Commissioning",
     "CommitmentRequest",

@@ -13,8 +13,15 @@ from sqlalchemy import (
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from agent.archive.tables.commissioning_types import CaseFigures, Method
-from agent.archive.tables.dvh_types import Exposure
-from agent.archive.tables.json_types import Drawn, Provenance, StoredVerdict, Text, Typed, Want
+from agent.archive.tables.dvh_types import DoseStatistics
+from agent.archive.tables.json_types import (
+    Provenance,
+    StoredVerdict,
+    StructureSummary,
+    Text,
+    Typed,
+    Want,
+)
 from pipelines.contract import Finding
 
 PLAIN_JSON = (
@@ -24,7 +31,14 @@ PLAIN_JSON = (
     dict[str, bool],
     dict[str, list[int]],
 )
-RECORDS = (list[Finding], list[Drawn], list[Exposure], list[StoredVerdict], Provenance, Want)
+RECORDS = (
+    list[Finding],
+    list[StructureSummary],
+    list[DoseStatistics],
+    list[StoredVerdict],
+    Provenance,
+    Want,
+)
 
 
 class Base(DeclarativeBase):

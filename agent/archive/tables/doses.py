@@ -9,7 +9,7 @@ from sqlalchemy import (
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from agent.archive.tables.base import Base, part_of
-from agent.archive.tables.dvh_types import Exposure
+from agent.archive.tables.dvh_types import DoseStatistics
 from agent.archive.tables.jobs import Job
 from agent.archive.tables.scans import Series
 
@@ -69,6 +69,6 @@ class DoseFigures(Base):
     approved: Mapped[bool]
     problems: Mapped[list[str]] = mapped_column(JSON)
     means: Mapped[dict[str, float]]
-    structures: Mapped[list[Exposure]] = mapped_column(deferred=True)
+    structures: Mapped[list[DoseStatistics]] = mapped_column(deferred=True)
 
     job: Mapped[Job | None] = relationship()

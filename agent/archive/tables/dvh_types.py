@@ -8,7 +8,7 @@ CLINICIAN, NODE = "clinician", "contourd"
 STRAY_PERCENT = 1  # of a structure, which may lie outside the grid before its figures are doubted
 
 
-class Exposure(Record):
+class DoseStatistics(Record):
     """Of ROI number `roi`, from 0. The doses are those of the part that lies within the grid.
 
     Software drew one that is `unchecked`, and nobody approved it. A `partial` organ goes on beyond

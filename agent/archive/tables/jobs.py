@@ -14,7 +14,7 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from agent.archive.states import UNDECIDED, DeliveryState, JobState
 from agent.archive.tables.base import Base
-from agent.archive.tables.json_types import CARRIED, Drawn, Provenance
+from agent.archive.tables.json_types import CARRIED, Provenance, StructureSummary
 from agent.archive.tables.scans import Patient, Series
 from pipelines.contract import Code, Finding, Outcome
 
@@ -59,7 +59,7 @@ class Job(Base):
     clashes: Mapped[list[str]] = mapped_column(JSON, default=list)
     released_by: Mapped[str | None]
     digests: Mapped[dict[str, str]] = mapped_column(default=dict)
-    structures: Mapped[list[Drawn]] = mapped_column(default=list)
+    structures: Mapped[list[StructureSummary]] = mapped_column(default=list)
     origin: Mapped[Provenance] = mapped_column(default=Provenance())
     created_at: Mapped[float] = mapped_column(default=time.time, index=True)
     finished_at: Mapped[float | None]

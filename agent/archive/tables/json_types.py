@@ -17,7 +17,7 @@ CARRIED, DERIVED = "(carried)", "(derived)"  # no model or rule has such a name
 UNSAID: Any = Field(default=None, exclude_if=lambda value: value is None)
 
 
-class Drawn(Record):
+class StructureSummary(Record):
     """A structure of a result, without its mask. `released` is set when the result is.
 
     `source` is the version of the model that drew it, or of a pipeline that joined the set,

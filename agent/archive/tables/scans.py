@@ -12,7 +12,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from agent.archive.states import Course, Status
+from agent.archive.states import Status, TransferProgress
 from agent.archive.tables.base import Base
 from agent.archive.tables.json_types import StoredVerdict
 
@@ -117,7 +117,7 @@ class Receipt(Base):
     counts: Mapped[dict[str, int]]
     began: Mapped[int] = mapped_column(default=0)
     reached: Mapped[int] = mapped_column(default=0)
-    course: Mapped[str] = mapped_column(default=Course.CURRENT)
+    course: Mapped[str] = mapped_column(default=TransferProgress.CURRENT)
 
 
 class Shortfall(Base):
@@ -136,7 +136,7 @@ class Shortfall(Base):
     noted_at: Mapped[float]
 
 
-class Atlas(Base):
+class BaselineRecord(Base):
     """A baseline: a clinician's drawing, and the T2 under it. `digest` is that of its masks.
 
     One that is `carried` came from a planning CT, and a person released it. One that `is_review`

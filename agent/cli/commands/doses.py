@@ -24,7 +24,7 @@ from pipelines.contract import InputError
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from agent.archive.tables.dvh_types import Exposure
+    from agent.archive.tables.dvh_types import DoseStatistics
     from agent.reports.dose.dvh import Metric
     from agent.reports.dose.plans import DoseRow
 
@@ -108,7 +108,7 @@ def print_rows(rows: Sequence[DoseRow], shown: dict[str, str]) -> None:
 def draw(rows: Sequence[DoseRow], path: Path) -> list[str]:
     from agent.reports.dose.charts import dose_volume
 
-    panels: dict[str, list[Exposure]] = {}
+    panels: dict[str, list[DoseStatistics]] = {}
     for row in rows:
         panels.setdefault(f"{row.patient_id}: {row.dose}", []).append(row.exposure)
     dose_volume(list(panels.items())[:MOST_PANELS]).savefig(path, dpi=120)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from agent.archive.store import Archive
-from agent.archive.tables import Atlas, Job
+from agent.archive.tables import BaselineRecord, Job
 from agent.common.structure_names import Aliases
 from agent.console.templating import day
 from agent.console.viewing.shapes import Shape
@@ -15,7 +15,7 @@ from agent.dicom import reg
 from agent.dicom.files import Header, items, read, text
 from agent.dicom.images.stacks import lay_out
 from agent.dicom.structures.baseline_glands import Glands
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 from agent.reports.listings.patient_names import as_written
 from agent.results.encodings import PLAIN, RIGID, drawing_in
 from pipelines.imaging.geometry import Floats, to_index, transform
@@ -25,7 +25,7 @@ REGISTRATION = f"{PLAIN.name}/{RIGID}.dcm"
 
 class Baseline:
     def __init__(
-        self, archive: Archive, job: Job, atlas: Atlas, ours: Slices, aliases: Aliases
+        self, archive: Archive, job: Job, atlas: BaselineRecord, ours: Slices, aliases: Aliases
     ) -> None:
         (ids,) = (each for each in job.inputs.values() if atlas.drawing_id in each)
         drawn, *images = archive.files_of(ids)
@@ -64,7 +64,7 @@ def shift_between_glands(ours: Slices, theirs: Slices) -> Floats:
     return np.average(shifts, 0, np.array(weights)) if shifts else np.zeros(3)
 
 
-def author_of(drawing: Drawing) -> str:
+def author_of(drawing: StructureSet) -> str:
     dataset = drawing.dataset
     drawers = [text(each, "ROIInterpreter") for each in items(dataset, "RTROIObservationsSequence")]
     drawers += [text(dataset, keyword) for keyword in ("ContentCreatorName", "OperatorsName")]

@@ -15,7 +15,7 @@ from agent.archive.instances.series_key import uid_of
 from agent.archive.integrity import DamageError
 from agent.archive.states import Ruling
 from agent.archive.store import Archive
-from agent.archive.tables import Atlas, Instance, Job, Review, Series
+from agent.archive.tables import BaselineRecord, Instance, Job, Review, Series
 from agent.common.structure_names import Aliases
 from agent.console.viewing.baseline import Baseline
 from agent.console.viewing.differences import Difference, difference
@@ -71,7 +71,7 @@ class Viewer:
         compact = [each.name for each in job.structures if each.is_compact]
         self.uptake: list[int] = []
         with archive.reading() as db:
-            baselines = select(Atlas).where(Atlas.drawing_id.in_(job.input_ids))
+            baselines = select(BaselineRecord).where(BaselineRecord.drawing_id.in_(job.input_ids))
             self.atlas = db.scalars(baselines).first()
             for ids in (v for k, v in job.inputs.items() if v and k != job.origin.draws_on):
                 modality = db.scalar(select(Series.modality).join(Instance).filter_by(id=ids[0]))

@@ -13,7 +13,7 @@ from starlette.datastructures import QueryParams
 from agent.archive import audit
 from agent.archive.states import UNDECIDED, DeliveryState, Ruling
 from agent.archive.tables import Job, Review, Series
-from agent.archive.tables.json_types import CARRIED, Drawn
+from agent.archive.tables.json_types import CARRIED, StructureSummary
 from agent.console.auth.access import Visitor
 from agent.console.templating import render
 from agent.console.viewing.viewer import report_of
@@ -55,7 +55,7 @@ def mark_of(job: Job, entries: Sequence[audit.Entry]) -> str:
     return f"{turn.number if turn else 0}.{len(job.clashes)}"
 
 
-def place_of(structure: Drawn, doubted: set[str]) -> tuple[int, str]:
+def place_of(structure: StructureSummary, doubted: set[str]) -> tuple[int, str]:
     """Its rank in the list, and its group's title."""
     maker = f" by {structure.source}" if structure.source else ""
     groups = (
@@ -71,7 +71,7 @@ def place_of(structure: Drawn, doubted: set[str]) -> tuple[int, str]:
     return next((rank, title) for rank, (fits, title) in enumerate(groups) if fits)
 
 
-def grouped(job: JobListing) -> dict[str, list[Drawn]]:
+def grouped(job: JobListing) -> dict[str, list[StructureSummary]]:
     doubts = [f for f in job.findings if f.outcome != Outcome.RELEASED or f.code is Code.LEFT_EMPTY]
     doubted, groups = {name for each in doubts for name in each.structures}, defaultdict(list)
     for each in sorted(job.structures, key=lambda each: place_of(each, doubted)[0]):

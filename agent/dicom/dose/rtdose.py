@@ -179,7 +179,7 @@ def beams_in(group: Dataset) -> Iterator[int]:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class RTPlan:
     """`beams` are those that treat."""
 
     header: Header
@@ -190,7 +190,7 @@ class Plan:
     beams: frozenset[Beam]
 
 
-def read_plan(header: Header) -> Plan:
+def read_plan(header: Header) -> RTPlan:
     with reading():
         dataset = whole(header)
         imaging = {
@@ -198,7 +198,7 @@ def read_plan(header: Header) -> Plan:
             for beam in (*items(dataset, "BeamSequence"), *items(dataset, "IonBeamSequence"))
             if text(beam, "TreatmentDeliveryType") in ("SETUP", "OPEN_PORTFILM", "TRMT_PORTFILM")
         }
-        return Plan(
+        return RTPlan(
             header,
             text(dataset, "SOPInstanceUID"),
             text(dataset, "RTPlanLabel") or text(dataset, "RTPlanName"),

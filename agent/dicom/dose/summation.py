@@ -16,7 +16,7 @@ from agent.dicom.dose.rtdose import (
     Beam,
     DoseFile,
     NoGridError,
-    Plan,
+    RTPlan,
     read_dose,
     read_plan,
 )
@@ -43,11 +43,11 @@ def person_in(dataset: Dataset) -> Person:
 
 
 @dataclass(frozen=True, eq=False)
-class Course:
+class PlanDose:
     """The dose of one plan, of one of its fraction groups, or of a planning system's own sum."""
 
     volumes: Sequence[Volume]
-    plan: Plan | None
+    plan: RTPlan | None
 
     @property
     def first(self) -> DoseFile:
@@ -132,14 +132,14 @@ def grid_of(volume: Volume) -> Grid:
 class Assembly:
     """The courses in some files, and why each other file is in none."""
 
-    courses: list[Course] = field(default_factory=list)
+    courses: list[PlanDose] = field(default_factory=list)
     refused: dict[Header, InputError] = field(default_factory=dict)
-    plans: list[Plan] = field(default_factory=list)
+    plans: list[RTPlan] = field(default_factory=list)
 
     def refuse(self, volumes: Iterable[Volume], error: InputError) -> None:
         self.refused |= {file.header: error for volume in volumes for file in volume}
 
-    def plan_of(self, file: DoseFile) -> Plan | None:
+    def plan_of(self, file: DoseFile) -> RTPlan | None:
         person = person_in(file.header.dataset)
         named = [plan for plan in self.plans if (plan.uid,) == file.plan_uids]
         theirs = [plan for plan in named if person.may_be(person_in(plan.header.dataset))]
@@ -169,14 +169,14 @@ class Assembly:
             self.refuse(volumes, NoGridError("Its plan's ApprovalStatus is REJECTED."))
             return
         beams = [each for each in volumes if each[0].summation in PARTS]
-        courses = [Course([each], plan) for each in volumes if each[0].summation not in PARTS]
+        courses = [PlanDose([each], plan) for each in volumes if each[0].summation not in PARTS]
         self.courses += courses
         if any(each.first.summation == "PLAN" for each in courses):
             self.refuse(beams, SpareError("The dose of its whole plan is used instead."))
         elif beams:
             self.refuse(beams, SpareError("Its beam does not treat, or has a later dose."))
             try:
-                course = Course(all_beams(beams, plan), plan)
+                course = PlanDose(all_beams(beams, plan), plan)
             except InputError as error:
                 self.refuse(beams, error)
             else:
@@ -217,7 +217,7 @@ def stacked(planes: Sequence[DoseFile]) -> Volume:
     return [planes[index] for index in np.argsort(heights)]
 
 
-def all_beams(volumes: Sequence[Volume], plan: Plan | None) -> list[Volume]:
+def all_beams(volumes: Sequence[Volume], plan: RTPlan | None) -> list[Volume]:
     """The latest dose for each beam that treats. Only the plan says which those are."""
     first = volumes[0][0]
     if not first.plan_uids or not all(each[0].beams for each in volumes):

@@ -7,12 +7,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from agent.dicom.structures.rois import Roi
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 
 SAME_MM = 0.1
 
 
-def overrules(rejected: Drawing, other: Drawing, came_later: bool = True) -> bool:
+def overrules(rejected: StructureSet, other: StructureSet, came_later: bool = True) -> bool:
     """Whether a REJECTED set is the last word on another export of the same contours.
 
     A draft may have grown before it was rejected. An approved set falls only to its exact copy.
@@ -26,14 +26,14 @@ def overrules(rejected: Drawing, other: Drawing, came_later: bool = True) -> boo
     return is_copy and is_later(rejected, other, came_later or not other.is_approved)
 
 
-def is_later(one: Drawing, other: Drawing, if_undated: bool = True) -> bool:
+def is_later(one: StructureSet, other: StructureSet, if_undated: bool = True) -> bool:
     ours, theirs = one.reviewed_at, other.reviewed_at
     if not (ours and theirs):
         ours, theirs = one.stamp, other.stamp
     return ours > theirs if ours and theirs and ours != theirs else if_undated
 
 
-def holds_all(drawing: Drawing, rois: Iterable[Roi]) -> bool:
+def holds_all(drawing: StructureSet, rois: Iterable[Roi]) -> bool:
     """Under any names. A SEG has no approval, and is a copy of nothing."""
     drawn = [roi for roi in rois if not roi.is_empty]
     return bool(drawn) and all(any(is_same(roi, own) for own in drawing.rois) for roi in drawn)

@@ -18,7 +18,7 @@ from agent.common.structure_names import (
 )
 from agent.dicom.images.stacks import Layout
 from agent.dicom.structures.rois import Roi
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 from pipelines.imaging.geometry import touches_edge, volume_cm3, voxels
 
 LEAST_SLICES = 3
@@ -31,7 +31,7 @@ def is_gland(roi: Roi) -> bool:
 class Glands:
     """Those that a set has on one scan."""
 
-    def __init__(self, drawing: Drawing, layout: Layout) -> None:
+    def __init__(self, drawing: StructureSet, layout: Layout) -> None:
         frame = layout.frames[0].values("FrameOfReferenceUID")
         self.whole_set, self.drawing = drawing, drawing.within(str(frame[0]) if frame else "")
         self.stack = self.drawing.only(is_gland).stack_in(layout)

@@ -18,7 +18,7 @@ from agent.common.structure_names import Colour, is_one_piece, split_side
 from agent.common.structure_roles import TARGETS, role_of
 from agent.dicom.files import items, parts, text
 from agent.dicom.structures.rois import Roi
-from agent.dicom.structures.structure_set import Drawing, reading
+from agent.dicom.structures.structure_set import StructureSet, reading
 from pipelines.imaging.geometry import cropped, voxels
 
 LEAST_BESIDE_A_GAP = 0.05  # of the volume, on either side. Less is a stray contour
@@ -33,7 +33,7 @@ class Look(NamedTuple):
     colour: Colour | None = None
 
 
-def looks_in(drawing: Drawing) -> Iterator[Look]:
+def looks_in(drawing: StructureSet) -> Iterator[Look]:
     """One for each of a whole set's ROIs."""
     if drawing.is_seg:
         yield from (Look() for _ in drawing.rois)
@@ -55,10 +55,10 @@ def colour_in(contours: Dataset) -> Colour | None:
     return None
 
 
-class Plan:
+class PlanningContours:
     """What a set has in one frame of reference."""
 
-    def __init__(self, whole: Drawing, frame_uid: str) -> None:
+    def __init__(self, whole: StructureSet, frame_uid: str) -> None:
         with reading(whole.uid):
             self.looks = dict(zip(whole.rois, looks_in(whole), strict=True))
         self.whole, self.frame_uid = whole, frame_uid

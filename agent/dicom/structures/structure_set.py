@@ -31,7 +31,7 @@ STAMPS = (
 )
 
 
-class Drawing:
+class StructureSet:
     """A structure set or a segmentation."""
 
     def __init__(self, header: Header, aliases: Aliases = NO_ALIASES) -> None:
@@ -50,7 +50,7 @@ class Drawing:
             self.reviewed_at = text(self.dataset, "ReviewDate") + text(self.dataset, "ReviewTime")
 
     @classmethod
-    def open(cls, path: Path, aliases: Aliases = NO_ALIASES) -> Drawing:
+    def open(cls, path: Path, aliases: Aliases = NO_ALIASES) -> StructureSet:
         with reading(path.name):
             return cls(read_header(path), aliases)
 
@@ -70,13 +70,13 @@ class Drawing:
             for roi in rois
         ]
 
-    def only(self, keep: Callable[[Roi], bool]) -> Drawing:
+    def only(self, keep: Callable[[Roi], bool]) -> StructureSet:
         """The same set with some of its structures, which may lie on another scan than the rest."""
         part = copy.copy(self)
         part.rois = [roi for roi in self.rois if keep(roi)]
         return part
 
-    def within(self, frame_uid: str) -> Drawing:
+    def within(self, frame_uid: str) -> StructureSet:
         return self.only(lambda roi: roi.frame_uid == frame_uid)
 
     @property

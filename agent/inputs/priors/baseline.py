@@ -9,14 +9,14 @@ from sqlalchemy import select
 
 from agent.archive.clinical.baselines import adopt, atlases_of, in_use
 from agent.archive.states import Status
-from agent.archive.tables import Atlas, Instance, Patient, Series
+from agent.archive.tables import BaselineRecord, Instance, Patient, Series
 from agent.archive.tables.json_types import Want
 from agent.common.structure_names import GLANDS
 from agent.dicom.frames import Frame
 from agent.dicom.images.stacks import Stack
 from agent.dicom.patient_identity import differences
 from agent.dicom.structures.baseline_glands import Glands, is_gland
-from agent.dicom.structures.structure_set import MODALITIES, Drawing
+from agent.dicom.structures.structure_set import MODALITIES, StructureSet
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.checks.arrival import doubts_about_arrival
 from agent.inputs.facts import day, facts_of
@@ -34,7 +34,7 @@ class NoBaselineError(LackingError):
     pass
 
 
-def atlas_of(glands: Glands, file: Instance, scan: SeriesView) -> Atlas:
+def atlas_of(glands: Glands, file: Instance, scan: SeriesView) -> BaselineRecord:
     if not glands.rois:
         raise InputError("No name in the baseline is a gland's any more. Put back its [aliases].")
     for name, cm3 in glands.volumes.items():
@@ -45,7 +45,7 @@ def atlas_of(glands: Glands, file: Instance, scan: SeriesView) -> Atlas:
     for left, right in zip(GLANDS[::2], GLANDS[1::2], strict=True):
         if left in places and right in places and places[left] < places[right]:
             raise InputError(f"The sides seem swapped: {left} lies to the right of {right}.")
-    return Atlas(
+    return BaselineRecord(
         drawing_id=file.id,
         series_uid=scan.uid,
         drawn_at=glands.drawing.drawn_at(file.received_at),
@@ -81,7 +81,9 @@ def find_baseline(view: SeriesView, catalogue: Catalogue) -> Found:
     with catalogue.archive.reading() as db:
         atlas = in_use(atlases := atlases_of(db, patient.key))
         if atlas is None:
-            namesakes = select(Atlas).join(Series).join(Patient).where(~Atlas.retired)
+            namesakes = (
+                select(BaselineRecord).join(Series).join(Patient).where(~BaselineRecord.retired)
+            )
             if db.scalars(namesakes.where(Patient.patient_id == patient.patient_id)).first():
                 raise LackingError(
                     "No baseline yet: the one with this PatientID has another issuer."
@@ -98,7 +100,7 @@ def find_baseline(view: SeriesView, catalogue: Catalogue) -> Found:
         raise InapplicableError(f"It is not later than baseline {atlas.id}.")
     wait_for(scan)
     wait_for_sets(patient, catalogue)
-    drawn = Drawing.open(catalogue.archive.sound_path_of(drawing), catalogue.aliases)
+    drawn = StructureSet.open(catalogue.archive.sound_path_of(drawing), catalogue.aliases)
     glands = Glands(drawn, scan.layout)
     if glands.digest != atlas.digest:  # the aliases have changed, or the way that it is read
         with catalogue.archive.writing() as db:
@@ -133,7 +135,10 @@ def find_baseline(view: SeriesView, catalogue: Catalogue) -> Found:
 
 
 def rival_drawings(
-    atlas: Atlas, atlases: Sequence[Atlas], drawing: Instance, catalogue: Catalogue
+    atlas: BaselineRecord,
+    atlases: Sequence[BaselineRecord],
+    drawing: Instance,
+    catalogue: Catalogue,
 ) -> Iterator[str]:
     """Signs that the set in use is not all that the clinician meant. Choosing it settles them."""
     mend = f"Send one set with every gland, or confirm this one: baselines choose {atlas.id}."

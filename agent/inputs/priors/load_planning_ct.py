@@ -14,9 +14,9 @@ from agent.dicom import reg
 from agent.dicom.files import read_header, text
 from agent.dicom.images.stacks import Stack, lay_out
 from agent.dicom.images.volumes import crop_onto, load_volume
-from agent.dicom.structures.propagated_rois import Plan, fitting, sign_of_a_part
+from agent.dicom.structures.propagated_rois import PlanningContours, fitting, sign_of_a_part
 from agent.dicom.structures.rois import Roi
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 from agent.inputs.facts import day, facts_of
 from pipelines.contract import EarlierCT, InputError, Scan, Structure
 from pipelines.imaging.geometry import touches_edge, volume_cm3
@@ -26,10 +26,10 @@ class Inheritance:
     """`paths` are the set's, its images' and perhaps a registration's. `heir` is the other scan."""
 
     def __init__(self, paths: Sequence[Path], heir: Stack, aliases: Aliases) -> None:
-        drawing, headers = Drawing.open(paths[0], aliases), list(map(read_header, paths[1:]))
+        drawing, headers = StructureSet.open(paths[0], aliases), list(map(read_header, paths[1:]))
         self.starts = [h for h in headers if text(h.dataset, "Modality") == reg.MODALITY]
         images = [header for header in headers if header not in self.starts]
-        self.plan = Plan(drawing, text(images[0].dataset, "FrameOfReferenceUID"))
+        self.plan = PlanningContours(drawing, text(images[0].dataset, "FrameOfReferenceUID"))
         self.stack, self.heir = self.plan.drawing.stack_in(lay_out(images)), heir.headers[0].dataset
         self.scan, self.grid = (
             Scan(load_volume(self.stack), facts_of(self.stack)),

@@ -14,8 +14,8 @@ from agent.archive.store import route_again
 from agent.archive.tables import Instance, Patient, Series
 from agent.dicom import reg
 from agent.dicom.files import Header
-from agent.dicom.structures.propagated_rois import Plan
-from agent.dicom.structures.structure_set import MODALITIES, Drawing
+from agent.dicom.structures.propagated_rois import PlanningContours
+from agent.dicom.structures.structure_set import MODALITIES, StructureSet
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.checks.arrival import doubts_about_arrival
 from agent.inputs.checks.headers import check_values
@@ -31,7 +31,7 @@ class PlanningSet:
 
     series: SeriesView
     file: Instance
-    plan: Plan
+    plan: PlanningContours
     scan: SeriesView | None
 
     @property
@@ -93,14 +93,14 @@ def planning_sets(view: SeriesView, catalogue: Catalogue) -> Iterator[PlanningSe
                 yield PlanningSet(series, file, plan, scan)
 
 
-def plan_in(drawing: Drawing, catalogue: Catalogue) -> Plan | None:
+def plan_in(drawing: StructureSet, catalogue: Catalogue) -> PlanningContours | None:
     """A set may also hold contours on a T2 or a PET."""
-    plans = (Plan(drawing, frame) for frame in sorted(drawing.frame_uids))
+    plans = (PlanningContours(drawing, frame) for frame in sorted(drawing.frame_uids))
     on_cts = (plan for plan in plans if plan.rois and is_on_a_ct(plan.drawing, catalogue))
     return max(on_cts, key=lambda plan: len(plan.rois), default=None)
 
 
-def is_on_a_ct(drawing: Drawing, catalogue: Catalogue) -> bool:
+def is_on_a_ct(drawing: StructureSet, catalogue: Catalogue) -> bool:
     if drawing.images or drawing.series_uids:
         where = Series.uid.in_(drawing.series_uids)
     else:
@@ -110,7 +110,7 @@ def is_on_a_ct(drawing: Drawing, catalogue: Catalogue) -> bool:
 
 
 def ct_under(
-    plan: Plan, series: SeriesView, view: SeriesView, catalogue: Catalogue
+    plan: PlanningContours, series: SeriesView, view: SeriesView, catalogue: Catalogue
 ) -> SeriesView | None:
     """Of several that fit, the longest in the set's own study."""
     near = catalogue.where(

@@ -13,8 +13,8 @@ from sqlalchemy.orm import Session
 
 from agent.archive.states import JobState, Status
 from agent.archive.store import namesakes
-from agent.archive.tables import Atlas, Dose, Job, Patient, Series
-from agent.archive.tables.dvh_types import STRAY_PERCENT, Exposure
+from agent.archive.tables import BaselineRecord, Dose, Job, Patient, Series
+from agent.archive.tables.dvh_types import STRAY_PERCENT, DoseStatistics
 from agent.common.record import Record
 from agent.common.structure_names import NO_ALIASES, Aliases
 from agent.dicom.dose.rtdose import DOSE
@@ -123,7 +123,7 @@ def why_no_first_plan(planned: Sequence[Planned], replanned: Collection[str]) ->
     return ""
 
 
-def note_on(dose: Exposure | None, planned: Sequence[Planned]) -> str:
+def note_on(dose: DoseStatistics | None, planned: Sequence[Planned]) -> str:
     if not dose:
         return "It was not drawn, or not released, on the first plan's scan."
     later = ["A later plan is not added."] * (len(planned) > 1)
@@ -147,7 +147,7 @@ def cohort(db: Session, aliases: Aliases) -> list[CohortRow]:
     """By each patient's random key, which gives away neither who they are nor when they came."""
     keys = union(
         select(Job.patient_key).filter_by(state=JobState.RELEASED),
-        select(Series.patient_key).join(Atlas),
+        select(Series.patient_key).join(BaselineRecord),
         select(Dose.patient_key),
         select(Series.patient_key).where(Series.frame_uid.in_(select(Dose.frame_uid))),
     )

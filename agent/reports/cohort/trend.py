@@ -15,8 +15,8 @@ from sqlalchemy.orm import Session
 
 from agent.archive.clinical.baselines import atlases_of, in_use, standing
 from agent.archive.states import JobState
-from agent.archive.tables import Atlas, Job, Series
-from agent.archive.tables.json_types import Drawn
+from agent.archive.tables import BaselineRecord, Job, Series
+from agent.archive.tables.json_types import StructureSummary
 from agent.reports.charts import line_chart, with_key
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ def notes_on(db: Session, patient_key: str) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-def is_read_alike(structure: Drawn, baseline: Atlas) -> bool:
+def is_read_alike(structure: StructureSummary, baseline: BaselineRecord) -> bool:
     """Not if its job began from another volume than the baseline's file is now read to have."""
     then, now = structure.baseline_cm3, baseline.volumes.get(structure.name)
     return not (then and now) or math.isclose(then, now, rel_tol=0.02)
@@ -131,7 +131,7 @@ def is_read_alike(structure: Drawn, baseline: Atlas) -> bool:
 def cohort(db: Session) -> dict[str, list[Point]]:
     """By each patient's random key, which gives away neither who they are nor when they came."""
     keys = db.scalars(
-        select(Series.patient_key).join(Atlas).distinct().order_by(Series.patient_key)
+        select(Series.patient_key).join(BaselineRecord).distinct().order_by(Series.patient_key)
     )
     return {key: points for key in keys.all() if (points := points_of(db, key))}
 

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from agent.archive.clinical.baselines import atlases_of, in_use
 from agent.archive.states import UNDECIDED, JobState
 from agent.archive.tables import Job, Review, Series
-from agent.archive.tables.dvh_types import CLINICIAN, NODE, Exposure
+from agent.archive.tables.dvh_types import CLINICIAN, NODE, DoseStatistics
 from agent.archive.tables.json_types import CARRIED
 from agent.common.structure_names import GLANDS, Aliases, standard_name
 from agent.reports.cohort.trend import by_visit, last_of_each_scan, readings_of
@@ -44,7 +44,7 @@ class Planned:
 
     planning: Planning
     plans: int
-    exposures: dict[str, Exposure] = field(default_factory=dict)
+    exposures: dict[str, DoseStatistics] = field(default_factory=dict)
 
 
 def planned_on(db: Session, planning: Planning) -> Planned:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
-from agent.archive.tables.dvh_types import CLINICIAN, Exposure
+from agent.archive.tables.dvh_types import CLINICIAN, DoseStatistics
 from agent.common.escaping import printable
 from agent.common.structure_names import OTHER_COLOUR, colour_of
 
@@ -59,7 +59,7 @@ def add_key(axes: Axes, styles: Mapping[str, Mapping[str, Any]], title: str = ""
         label.set(text=printable(name)[:24], parse_math=False)
 
 
-def dose_volume(panels: Sequence[tuple[str, Sequence[Exposure]]]) -> Figure:
+def dose_volume(panels: Sequence[tuple[str, Sequence[DoseStatistics]]]) -> Figure:
     """A panel for each dose, with its title. Glands, the cord and targets are drawn first."""
     from matplotlib.figure import Figure
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from agent.archive.states import Ruling
-from agent.archive.tables.dvh_types import CLINICIAN, NODE, STRAY_PERCENT, Exposure
+from agent.archive.tables.dvh_types import CLINICIAN, NODE, STRAY_PERCENT, DoseStatistics
 from agent.dicom.dose.roi_sampling import Solids
 from agent.dicom.files import items, text
 from agent.dicom.structures.approval import overrules
 from agent.dicom.structures.rois import Roi
-from agent.dicom.structures.structure_set import Drawing, reading
+from agent.dicom.structures.structure_set import StructureSet, reading
 from pipelines.contract import InputError
 from pipelines.imaging.dose import Grid, Histogram, measure
 
@@ -65,7 +65,7 @@ class Authorship:
     def has_ours(self, roi: Roi) -> bool:
         return any(map(roi.stands_for, self.ours))
 
-    def author_of(self, number: int, roi: Roi, drawing: Drawing) -> str:
+    def author_of(self, number: int, roi: Roi, drawing: StructureSet) -> str:
         """The node's contour stays its own until a clinician edits or approves it."""
         if number in self.rulings:
             return NODE if self.rulings[number] == Ruling.UNTOUCHED else CLINICIAN
@@ -77,7 +77,7 @@ class Authorship:
 UNKNOWN = Authorship()
 
 
-def frames_named_by(drawing: Drawing) -> set[str]:
+def frames_named_by(drawing: StructureSet) -> set[str]:
     """Its contours are not read for this."""
     with reading(drawing.uid):
         dataset = drawing.dataset
@@ -88,7 +88,7 @@ def frames_named_by(drawing: Drawing) -> set[str]:
         }
 
 
-def is_turned_down(drawing: Drawing, drawings: Sequence[Drawing]) -> bool:
+def is_turned_down(drawing: StructureSet, drawings: Sequence[StructureSet]) -> bool:
     """Itself, or another export of it. `drawings` holds it, and is in order of arrival."""
     place = drawings.index(drawing)
     return drawing.is_rejected or any(
@@ -97,13 +97,13 @@ def is_turned_down(drawing: Drawing, drawings: Sequence[Drawing]) -> bool:
 
 
 def exposures_of(
-    drawing: Drawing,
+    drawing: StructureSet,
     frame_uid: str,
     grids: Sequence[Grid],
     problems: list[str],
     known: Authorship = UNKNOWN,
     metrics: Sequence[Metric] = USUAL,
-) -> Iterator[Exposure]:
+) -> Iterator[DoseStatistics]:
     """A structure that cannot be measured is added to `problems`, and stops no other."""
     rois = {n: r for n, r in enumerate(drawing.rois) if r.frame_uid == frame_uid and not r.is_empty}
     solids, names = Solids(list(rois.values())), names_of(rois, known.rulings)
@@ -133,7 +133,7 @@ def exposures_of(
             not in (None, names[number]),
         }
         curve = found.dose_to(np.arange(101) / 100).round(3).tolist() if found else []
-        yield Exposure(
+        yield DoseStatistics(
             roi=number,
             structure=names[number],
             roi_name=roi.name,

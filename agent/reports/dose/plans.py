@@ -14,7 +14,7 @@ from agent.archive.instances.series_key import SCANS
 from agent.archive.states import UNDECIDED, JobState
 from agent.archive.store import namesakes
 from agent.archive.tables import Dose, DoseFigures, Patient, Series
-from agent.archive.tables.dvh_types import CLINICIAN, Exposure
+from agent.archive.tables.dvh_types import CLINICIAN, DoseStatistics
 
 STANDING = (*UNDECIDED, JobState.RELEASED)
 UNPLACED = (
@@ -30,7 +30,7 @@ class DoseRow:
     dose_uid: str
     dose_notes: Sequence[str]
     set_uid: str
-    exposure: Exposure
+    exposure: DoseStatistics
     held: bool = False
 
     def flat(self) -> dict[str, object]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from sqlalchemy.orm import Session
 
 from agent.archive.clinical.baselines import atlases_of, state_of
-from agent.archive.tables import Atlas, Instance
+from agent.archive.tables import BaselineRecord, Instance
 from agent.common.record import Record
 
 
@@ -26,7 +26,7 @@ class BaselineListing(Record):
     partial: list[str]
 
 
-def list_atlas(db: Session, atlas: Atlas) -> BaselineListing:
+def list_atlas(db: Session, atlas: BaselineRecord) -> BaselineListing:
     return BaselineListing(
         id=atlas.id,
         state=state_of(atlas, atlases_of(db, atlas.scan.patient_key)),

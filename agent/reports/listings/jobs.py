@@ -20,7 +20,7 @@ from agent.archive.states import (
 )
 from agent.archive.store import of_patient
 from agent.archive.tables import Delivery, Job, Pause
-from agent.archive.tables.json_types import Drawn
+from agent.archive.tables.json_types import StructureSummary
 from agent.common.clock import local_time
 from agent.common.record import Record
 from pipelines.contract import Finding, InputError, Outcome
@@ -72,7 +72,7 @@ class JobListing(Record):
     removed: bool
     pulled: bool
     findings: list[Finding]
-    structures: list[Drawn]
+    structures: list[StructureSummary]
     deliveries: list[DeliveryListing]
 
 
@@ -175,7 +175,7 @@ def gist_of_job(job: JobListing) -> str:
     return ", ".join(f"{each.name}{'~' * each.cut} {volume_of(each)}" for each in sent)
 
 
-def volume_of(structure: Drawn) -> str:
+def volume_of(structure: StructureSummary) -> str:
     volume, before = structure.cm3, structure.baseline_cm3
     if not volume:
         return "empty"
@@ -184,7 +184,7 @@ def volume_of(structure: Drawn) -> str:
     return f"{volume:.1f} cm3 ({change_of(100 * (volume / before - 1), structure.change_margin)})"
 
 
-def remark_on(structure: Drawn) -> str:
+def remark_on(structure: StructureSummary) -> str:
     if structure.emptied:
         return "released as an empty ROI"
     if structure.is_left_out:

@@ -9,11 +9,11 @@ from sqlalchemy import select
 
 from agent.archive.store import Archive
 from agent.archive.tables import Instance, Patient, Series
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 from pipelines.contract import InputError
 
 
-def ruled_sets(drawing: Drawing, archive: Archive) -> Iterator[tuple[Drawing, float]]:
+def ruled_sets(drawing: StructureSet, archive: Archive) -> Iterator[tuple[StructureSet, float]]:
     """The patient's other sets that were approved or rejected, and when each came."""
     query = select(Instance).join(Series).join(Patient).where(Instance.current)
     theirs = Patient.patient_id == drawing.patient_id, Series.modality == "RTSTRUCT"
@@ -21,6 +21,6 @@ def ruled_sets(drawing: Drawing, archive: Archive) -> Iterator[tuple[Drawing, fl
         files = db.scalars(query.where(*theirs)).all()
     for each in (file for file in files if archive.path_of(file) != drawing.header.path):
         with suppress(InputError, OSError):  # one that cannot be read has a verdict of its own
-            other = Drawing.open(archive.sound_path_of(each))
+            other = StructureSet.open(archive.sound_path_of(each))
             if (other.is_approved or other.is_rejected) and other.rois:
                 yield other, each.received_at

@@ -8,7 +8,7 @@ from agent.archive.store import Archive
 from agent.archive.tables import Instance
 from agent.dicom.structures.approval import holds_all, is_later, overrules
 from agent.dicom.structures.rois import Roi
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 from agent.inputs.found import InapplicableError
 from agent.routing.structure_sets.approvals import ruled_sets
 from agent.routing.structure_sets.own_output import began_as, repeats, results_near
@@ -29,7 +29,7 @@ class RejectedError(DisownedError):
     """A clinician has turned the whole set down."""
 
 
-def refuse_if_rejected(drawing: Drawing, file: Instance, archive: Archive) -> None:
+def refuse_if_rejected(drawing: StructureSet, file: Instance, archive: Archive) -> None:
     if drawing.is_rejected:
         raise RejectedError("Its ApprovalStatus is REJECTED. Send a corrected set.", file)
     for other, received_at in ruled_sets(drawing, archive):
@@ -39,7 +39,7 @@ def refuse_if_rejected(drawing: Drawing, file: Instance, archive: Archive) -> No
 
 
 def refuse_if_rejected_since(
-    rois: Collection[Roi], drawing: Drawing, file: Instance, archive: Archive
+    rois: Collection[Roi], drawing: StructureSet, file: Instance, archive: Archive
 ) -> None:
     """A draft's glands may have gone unchanged into a set that was then rejected."""
     for other, _ in () if drawing.is_approved else ruled_sets(drawing, archive):
@@ -50,7 +50,7 @@ def refuse_if_rejected_since(
 
 def clinicians_among(
     rois: Collection[Roi],
-    drawing: Drawing,
+    drawing: StructureSet,
     file: Instance,
     archive: Archive,
 ) -> list[Roi]:
@@ -73,7 +73,7 @@ def clinicians_among(
     return kept
 
 
-def is_approved_elsewhere(rois: Collection[Roi], drawing: Drawing, archive: Archive) -> bool:
+def is_approved_elsewhere(rois: Collection[Roi], drawing: StructureSet, archive: Archive) -> bool:
     others = list(ruled_sets(drawing, archive))
     return any(
         other.is_approved

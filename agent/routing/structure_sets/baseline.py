@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from agent.archive.tables import Atlas, Instance, Series
+from agent.archive.tables import BaselineRecord, Instance, Series
 from agent.archive.tables.json_types import Want
 from agent.common.structure_names import GLANDS, glands_like
 from agent.dicom.structures.baseline_glands import Glands, is_gland
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.facts import day, facts_of
 from agent.inputs.found import InapplicableError, LackingError
@@ -21,7 +21,9 @@ from agent.routing.structure_sets.own_output import began_as, results_near
 from pipelines.contract import InputError
 
 
-def appraise_drawing(drawing: Drawing, file: Instance, catalogue: Catalogue) -> tuple[Atlas, str]:
+def appraise_drawing(
+    drawing: StructureSet, file: Instance, catalogue: Catalogue
+) -> tuple[BaselineRecord, str]:
     """The baseline, and what to say of it."""
     refuse_if_rejected(drawing, file, catalogue.archive)
     drawn = drawing.only(is_gland)
@@ -56,7 +58,7 @@ def appraise_drawing(drawing: Drawing, file: Instance, catalogue: Catalogue) -> 
     return atlas, " ".join(said)
 
 
-def scan_under(drawing: Drawing, catalogue: Catalogue) -> SeriesView:
+def scan_under(drawing: StructureSet, catalogue: Catalogue) -> SeriesView:
     """Where the set does not say, and several series fit, the T2 among them is meant."""
     images = Series.modality.in_(("CT", "MR", "PT"))
     named = Series.uid.in_(drawing.series_uids) | Series.frame_uid.in_(drawing.frame_uids)

@@ -14,7 +14,7 @@ from agent.common.structure_names import GLANDS
 from agent.dicom.files import Header, text
 from agent.dicom.structures.approval import overrules
 from agent.dicom.structures.rois import Roi
-from agent.dicom.structures.structure_set import MODALITIES, Drawing
+from agent.dicom.structures.structure_set import MODALITIES, StructureSet
 from agent.inputs.catalogue import Catalogue
 from agent.results.encodings import Editions
 from agent.routing.structure_sets.approvals import ruled_sets
@@ -40,18 +40,18 @@ def is_own_output(header: Header, catalogue: Catalogue) -> bool:
     return signed or bool(jobs_near(drawing, archive))
 
 
-def jobs_near(drawing: Drawing, archive: Archive) -> list[Job]:
+def jobs_near(drawing: StructureSet, archive: Archive) -> list[Job]:
     query = select(Job).join(Job.series).where(Series.frame_uid.in_(drawing.frame_uids))
     with archive.reading() as db:
         return [job for job in db.scalars(query) if job.structures]
 
 
-def results_near(drawing: Drawing, archive: Archive) -> list[Editions]:
+def results_near(drawing: StructureSet, archive: Archive) -> list[Editions]:
     results = (Editions(archive, job) for job in jobs_near(drawing, archive))
     return [each for each in results if each.is_usable]
 
 
-def began_as(drawing: Drawing, result: Editions) -> bool:
+def began_as(drawing: StructureSet, result: Editions) -> bool:
     """Whether it is a result, edited. An editor leaves some structure, or some slices, alone."""
     grid = result.grid
     for name, crop in result.judged.items():
@@ -65,7 +65,7 @@ def began_as(drawing: Drawing, result: Editions) -> bool:
     return False
 
 
-def repeats(drawing: Drawing, result: Editions, ignored: Collection[Roi] = ()) -> bool:
+def repeats(drawing: StructureSet, result: Editions, ignored: Collection[Roi] = ()) -> bool:
     """Whether it holds some of a result's structures, under any names, and none of them edited."""
     grid, rois = result.grid, [roi for roi in drawing.rois if roi not in ignored]
     masks = result.judged or result.masks

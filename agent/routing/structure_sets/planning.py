@@ -9,7 +9,7 @@ from agent.archive.tables import Instance
 from agent.dicom import reg
 from agent.dicom.files import Header, text
 from agent.dicom.structures.propagated_rois import named
-from agent.dicom.structures.structure_set import MODALITIES, Drawing
+from agent.dicom.structures.structure_set import MODALITIES, StructureSet
 from agent.inputs.catalogue import Catalogue, SeriesView
 from agent.inputs.found import InapplicableError
 from agent.inputs.priors.planning_sets import plan_in
@@ -22,7 +22,7 @@ from agent.routing.structure_sets.own_output import jobs_near
 from pipelines.contract import InputError
 
 
-def appraise_plan(drawing: Drawing, file: Instance, catalogue: Catalogue) -> str:
+def appraise_plan(drawing: StructureSet, file: Instance, catalogue: Catalogue) -> str:
     refuse_if_rejected(drawing, file, catalogue.archive)
     if not (plan := plan_in(drawing, catalogue)):
         raise InapplicableError("It has no GTV, CTV or organ that is known to be drawn on a CT.")

@@ -12,7 +12,7 @@ from agent.archive.states import DeliveryState, Ruling
 from agent.archive.store import Archive
 from agent.archive.tables import Delivery, Instance, Job, Patient, Review, Series
 from agent.dicom.structures.rois import Roi
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 from agent.inputs.found import InapplicableError
 from agent.reports.agreement.scoring import is_tube, score
 from agent.results.encodings import Editions
@@ -22,7 +22,7 @@ from pipelines.contract import InputError
 from pipelines.imaging.geometry import touches_edge, volume_cm3, widened
 
 
-def appraise_review(drawing: Drawing, file: Instance, archive: Archive) -> list[Review]:
+def appraise_review(drawing: StructureSet, file: Instance, archive: Archive) -> list[Review]:
     """Of several results, it comes from the one that it repeats, or else was likeliest to see."""
     refuse_if_rejected(drawing, file, archive)
     results = results_under(drawing, file, archive)
@@ -51,7 +51,7 @@ def appraise_review(drawing: Drawing, file: Instance, archive: Archive) -> list[
     return reviews
 
 
-def results_under(drawing: Drawing, file: Instance, archive: Archive) -> list[Editions]:
+def results_under(drawing: StructureSet, file: Instance, archive: Archive) -> list[Editions]:
     """Those from before it arrived, or else the first: a later model may have learnt from it."""
     query = select(Job).join(Job.series).join(Job.patient).order_by(Job.id)
     ours = Series.frame_uid.in_(drawing.frame_uids), Patient.patient_id == drawing.patient_id
@@ -65,7 +65,7 @@ def results_under(drawing: Drawing, file: Instance, archive: Archive) -> list[Ed
 
 
 def reviews_of(
-    drawing: Drawing,
+    drawing: StructureSet,
     rois: Collection[Roi],
     file: Instance,
     result: Editions,
@@ -101,7 +101,7 @@ def reviews_of(
 
 
 def counterpart(
-    drawing: Drawing, rois: Collection[Roi], name: str, ours: sitk.Image, grid: sitk.Image
+    drawing: StructureSet, rois: Collection[Roi], name: str, ours: sitk.Image, grid: sitk.Image
 ) -> tuple[int, sitk.Image] | None:
     """Clinicians often keep the node's contour beside their own. Theirs counts, if it is whole."""
     masks = {}

@@ -15,7 +15,7 @@ from agent.archive.tables import Instance, Job, Review
 from agent.archive.tables.commissioning_types import MISSED, CaseFigures, Omission, Score
 from agent.dicom.files import items, text
 from agent.dicom.structures.rois import Roi
-from agent.dicom.structures.structure_set import MODALITIES, Drawing
+from agent.dicom.structures.structure_set import MODALITIES, StructureSet
 from agent.reports.agreement.monthly import SCORES, dose_differences
 from agent.reports.dose.dvh import is_turned_down
 from agent.reports.listings.series import gist_of_series
@@ -62,7 +62,7 @@ class Attempt:
         found = (*self.job.doubts, *self.job.findings) if self.job else ()
         return sorted({each.code.value for each in found if each.outcome is Outcome.HELD})
 
-    def drew(self, contour: Contour, drawing: Drawing) -> bool:
+    def drew(self, contour: Contour, drawing: StructureSet) -> bool:
         """Whether the set began with this model's contours: it says so, or has one unchanged."""
         if not (review := self.reviews.get(contour)):
             return False
@@ -93,10 +93,10 @@ class Appraisal:
     attempts: Sequence[Attempt]
 
     @cached_property
-    def sets(self) -> dict[Path, Drawing]:
+    def sets(self) -> dict[Path, StructureSet]:
         aliases = self.attempts[0].batch.config.spellings
         paths = (path for p in self.case.others if p.modality in MODALITIES for path in p.paths)
-        return {path: Drawing.open(path, aliases) for path in paths}
+        return {path: StructureSet.open(path, aliases) for path in paths}
 
     @cached_property
     def known(self) -> Mapping[Contour, str]:

@@ -19,7 +19,7 @@ from agent.archive.tables import Instance, Patient, Review, Series, Shortfall
 from agent.archive.tables.commissioning_types import Omission
 from agent.dicom.dose.rtdose import DOSE, PLAN
 from agent.dicom.files import text
-from agent.dicom.structures.structure_set import MODALITIES, Drawing
+from agent.dicom.structures.structure_set import MODALITIES, StructureSet
 from agent.intake.folders.survey import Survey
 from pipelines.contract import InputError
 
@@ -141,6 +141,6 @@ def sets_in(parts: Sequence[Part]) -> Iterator[tuple[Part, Path, str, set[str]]]
     """Each, but the node's own, with a frame of reference and the series that it names there."""
     for part in (each for each in parts if each.modality in MODALITIES):
         for path in part.checked():
-            if not (drawing := Drawing.open(path)).is_ours or part.rulings:
+            if not (drawing := StructureSet.open(path)).is_ours or part.rulings:
                 for frame in sorted(drawing.frame_uids):
                     yield part, path, frame, drawing.within(frame).series_uids

@@ -19,7 +19,7 @@ from pipelines.ct.train import LIMITS
 from pipelines.imaging.geometry import Floats, widened
 from pipelines.learning.loop import Checkpoint, Regime, StartStage, fit, recipe_of, save_weights
 from pipelines.learning.validation import Figures, Trial, summarise
-from pipelines.models import Model, Plan, roll_of, write_card
+from pipelines.models import Model, ModelDestination, roll_of, write_card
 
 LEAST_MEDIAN_DICE = 0.7
 FindMidpoint = Callable[[sitk.Image], Floats | None]
@@ -30,7 +30,7 @@ def train(
     cases: Iterable[Case],
     validation: Iterable[Case],
     find_midpoint: FindMidpoint,
-    plan: Plan,
+    plan: ModelDestination,
     steps: int,
     start_stage: StartStage,
 ) -> Model:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from agent.config.loading import load_config
 from agent.config.rules import FACTS
 from agent.config.schema import ConfigError
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 from agent.dicom.write.synthetic import new_study
 from pipelines.contract import InputError
 from tests.support.patients.scans import (
@@ -88,7 +88,7 @@ def test_a_garbled_structure_set_is_read_or_refused_by_name(sound, tmp_path, whi
         content[at : at + len(junk)] = junk
     (path := tmp_path / "garbled.dcm").write_bytes(content)
     with suppress(InputError):
-        for roi in Drawing.open(path).rois:
+        for roi in StructureSet.open(path).rois:
             assert roi.is_empty or roi.rasterise(grid).mask.GetSize() == grid.GetSize()
 
 

@@ -6,7 +6,7 @@ from agent.delivery.folders import MARK
 from agent.demo.tps import RESULTS, PlanningSystem
 from agent.dicom.files import read_header
 from agent.dicom.images.stacks import lay_out
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 from pipelines.imaging.geometry import centroid, volume_cm3
 from tests.support import validation_errors
 from tests.support.patients.scans import series
@@ -119,7 +119,7 @@ def test_the_commissioning_phantom_arrives_as_it_is_described(site, contourd, tm
         code, printed = contourd("commission", "tps")
     slices, others = sorted(tmp_path.glob("tps/CT*")), sorted(tmp_path.glob("tps/[RS]*"))
     grid = lay_out(list(map(read_header, slices))).only_stack().grid()
-    masks = {roi.name: roi.rasterise(grid).mask for roi in Drawing.open(others[0]).rois}
+    masks = {roi.name: roi.rasterise(grid).mask for roi in StructureSet.open(others[0]).rois}
     volumes = {"Box_L": 2 * 3 * 4, "Ball_R": 4 / 3 * np.pi * 1.5**3, "Frame": (16 - 4 + 1) * 2}
     assert {name: volume_cm3(m) for name, m in masks.items()} == pytest.approx(volumes, rel=0.01)
     assert centroid(masks["Box_L"]) == pytest.approx([50, -25, 20])

@@ -1,7 +1,7 @@
 import pytest
 import toy
 
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 from agent.jobs.task import compute
 from agent.jobs.workflow import perform
 from pipelines.contract import InputError
@@ -99,7 +99,7 @@ def test_a_destination_gets_its_own_names_types_colours_and_holes(site, tps):
     assert names(rtstruct)[0] == seg.SegmentSequence[0].SegmentLabel == "L Parotid"
     assert rtstruct.RTROIObservationsSequence[0].RTROIInterpretedType == "AVOIDANCE"
     assert rtstruct.ROIContourSequence[0].ROIDisplayColor == [1, 2, 3]
-    gland = Drawing.open(next(tps.folder.glob("RTSTRUCT*"))).rois[0]
+    gland = StructureSet.open(next(tps.folder.glob("RTSTRUCT*"))).rois[0]
     assert len(gland.outlines) == 6
     assert (values(gland.rasterise(image).mask) == (values(image) == toy.LEFT)).all()
 

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from rt_utils import RTStructBuilder
 
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 from agent.dicom.write.encode import as_file
 from agent.dicom.write.header import Origin, Region
 from agent.dicom.write.rtstruct import build_rtstruct
@@ -31,7 +31,7 @@ def ours(scan, path, crops, _):
 
     def read():
         grid = layout_of([*scan.iterdir()]).only_stack().grid()
-        return [voxels(roi.rasterise(grid).mask) for roi in Drawing.open(path).rois]
+        return [voxels(roi.rasterise(grid).mask) for roi in StructureSet.open(path).rois]
 
     return write, read
 

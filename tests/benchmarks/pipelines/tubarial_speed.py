@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 
-from pipelines.models import Plan
+from pipelines.models import ModelDestination
 from pipelines.tubarial.predict import Slicer
 from pipelines.tubarial.published import import_published
 from tests.benchmarks import median_seconds
@@ -18,7 +18,9 @@ if __name__ == "__main__":
     ct = planning_ct()
     with TemporaryDirectory() as folder:
         torch.save(seeded_state(), checkpoint := Path(folder, "seeded.pt"))
-        slicer = Slicer.load(import_published(checkpoint, Plan(Path(folder), "seeded", "", "")))
+        slicer = Slicer.load(
+            import_published(checkpoint, ModelDestination(Path(folder), "seeded", "", ""))
+        )
     ours = median_seconds(lambda: slicer.glands(ct, np.zeros(3)), 1)
     theirs = published_seconds(ct)
     print(

@@ -23,7 +23,7 @@ from pipelines.ct.settings import PAROTIDS
 from pipelines.head import Head
 from pipelines.imaging.geometry import centroid, upright, voxels, widened
 from pipelines.imaging.scores import dice
-from pipelines.models import BUNDLED, Model, Plan
+from pipelines.models import BUNDLED, Model, ModelDestination
 from pipelines.quality import inspect, outcome_of, settle
 from tests.support import real_data
 
@@ -206,7 +206,12 @@ def test_nothing_is_learnt_from_the_slices_on_which_a_clinic_stopped_drawing():
 def test_a_model_that_has_learnt_nothing_draws_nothing(head, result, tmp_path, monkeypatch):
     monkeypatch.setattr("pipelines.ct.neck.patches.PATCHES", 1)
     case = Case("a", head, {CORD: widened(named(result)[CORD].mask, head)})
-    course = lambda _: MIDPOINT, Plan(tmp_path, "new", "", ""), 1, lambda *_: lambda *_: None
+    course = (
+        lambda _: MIDPOINT,
+        ModelDestination(tmp_path, "new", "", ""),
+        1,
+        lambda *_: lambda *_: None,
+    )
     card = train([case], [case], *course).card
     assert (card.kind, card.structures, card.scores[CORD]["cases"]) == ("neck", (), 1)
     with pytest.raises(InputError, match="No case has a usable SpinalCord"):

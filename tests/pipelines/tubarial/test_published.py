@@ -7,7 +7,7 @@ import torch
 
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import upright
-from pipelines.models import Plan
+from pipelines.models import ModelDestination
 from pipelines.tubarial.network import channels_of
 from pipelines.tubarial.predict import Slicer
 from pipelines.tubarial.published import import_published, read_checkpoint
@@ -20,7 +20,7 @@ from tests.support.networks.checkpoints import layout, seeded_state
 def slicer(tmp_path_factory):
     folder = tmp_path_factory.mktemp("published")
     torch.save(seeded_state(), folder / "model.pt")
-    return Slicer.load(import_published(folder / "model.pt", Plan(folder, "p", "", "")))
+    return Slicer.load(import_published(folder / "model.pt", ModelDestination(folder, "p", "", "")))
 
 
 def test_the_logits_are_the_original_networks(slicer):

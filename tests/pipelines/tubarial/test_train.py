@@ -9,7 +9,7 @@ from pipelines.contract import InputError
 from pipelines.imaging.geometry import centroid, on_grid, upright, voxels
 from pipelines.imaging.scores import dice
 from pipelines.learning.validation import Trial, folds_of, summarise
-from pipelines.models import Plan
+from pipelines.models import ModelDestination
 from pipelines.tubarial import TUBARIALS, train
 from pipelines.tubarial.patches import Gland, distort
 from pipelines.tubarial.predict import Slicer, bridge_gaps
@@ -34,8 +34,10 @@ def patient(seed):
 def trained(folder, epochs, settings=TINY, start=None, patients=4):
     folder.mkdir(exist_ok=True)
     glands = [gland for seed in range(patients) for gland in patient(seed)]
-    course = train.Course(TUBARIALS, settings, epochs, 2, start)
-    return train.train(glands, [], course, Plan(folder, "m", "", ""), lambda *_: lambda *_: None)
+    course = train.TrainingSettings(TUBARIALS, settings, epochs, 2, start)
+    return train.train(
+        glands, [], course, ModelDestination(folder, "m", "", ""), lambda *_: lambda *_: None
+    )
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +80,10 @@ def test_training_goes_on_from_a_model(model, tmp_path):
 
 def test_the_papers_way_learns_from_whole_slices_one_at_a_time(tmp_path):
     settings, losses = PAPER.model_copy(update={"widths": (12, 24)}), []
-    course, plan = train.Course(TUBARIALS, settings, 8, 2), Plan(tmp_path, "m", "", "")
+    course, plan = (
+        train.TrainingSettings(TUBARIALS, settings, 8, 2),
+        ModelDestination(tmp_path, "m", "", ""),
+    )
     slicer = train.fit_slicer(
         patient(0), course, plan, "all", lambda *_: lambda _, loss: losses.append(loss)
     )

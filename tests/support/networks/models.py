@@ -4,7 +4,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from agent.archive.models.store import Shelf
-from pipelines.models import WEIGHTS, Plan, write_card
+from pipelines.models import WEIGHTS, ModelDestination, write_card
 
 
 def toy_model(folder, *structures):
@@ -12,7 +12,7 @@ def toy_model(folder, *structures):
     save_file({"weight": np.zeros(1)}, folder / WEIGHTS)
     facts = {"preprocessing": {}, "training": {}, "scores": {}, "limits": ()}
     return write_card(
-        Plan(folder, folder.name, "", ""), kind="toys", structures=structures, **facts
+        ModelDestination(folder, folder.name, "", ""), kind="toys", structures=structures, **facts
     )
 
 

@@ -10,7 +10,7 @@ from pydicom import FileMetaDataset, uid
 
 from agent.dicom.files import parts, read, read_header
 from agent.dicom.images.stacks import lay_out
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 from agent.dicom.write.encode import encode
 from agent.dicom.write.header import Origin, Region, item
 from agent.dicom.write.synthetic import new_study, slices_of
@@ -152,7 +152,7 @@ def drawn_by_points(folder, contours, name="Organ", syntax=uid.ImplicitVRLittleE
     )
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = syntax
-    return Drawing.open(*save([dataset], folder))
+    return StructureSet.open(*save([dataset], folder))
 
 
 def values(image):

@@ -3,7 +3,7 @@ import pytest
 from pydicom import dcmread
 
 from agent.dicom.images.volumes import load_volume, onto
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 from pipelines.imaging.geometry import volume_cm3
 from tests.support import validation_errors
 from tests.support.patients.scans import (
@@ -65,7 +65,7 @@ def test_results_lie_on_the_real_slices_and_read_back_exactly(tmp_path, multi_fr
     assert rtstruct.StructureSetROISequence[0].ROIVolume == AREA_MM2 * sum(thick) / 1000
     assert multi_frame or not [error for f in files.values() for error in validation_errors(f)]
     for kind in ("RTSTRUCT", "SEG"):
-        (roi,) = Drawing.open(files[kind]).rois
+        (roi,) = StructureSet.open(files[kind]).rois
         assert np.array_equal(values(roi.rasterise(grid).mask), values(mask))
 
 

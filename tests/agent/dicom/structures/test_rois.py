@@ -12,7 +12,7 @@ from pydicom.filewriter import write_sequence
 
 from agent.dicom.structures.baseline_glands import Glands
 from agent.dicom.structures.rois import points_of
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 from agent.dicom.write.header import item
 from agent.tools.scoring import own_grid
 from pipelines.imaging.geometry import upright, volume_cm3
@@ -40,7 +40,7 @@ def theirs(mask, layout, folder, name="Parotid_L", keyholes=False):
 
 
 def read(dataset, layout, folder):
-    (roi,) = Drawing.open(*save([dataset], folder)).only(lambda roi: not roi.is_empty).rois
+    (roi,) = StructureSet.open(*save([dataset], folder)).only(lambda roi: not roi.is_empty).rois
     return values(roi.rasterise(layout.only_stack().grid()).mask) > 0
 
 
@@ -70,7 +70,7 @@ def test_two_parts_are_not_bridged_and_the_nodes_own_output_never_is(layout, tmp
     sparse, stack = on(GLAND, range(0, 21, 2)), layout.only_stack()
     files = encoded({"Parotid_L": sparse}, stack, tmp_path)
     for kind in ("RTSTRUCT", "SEG"):
-        mask = Drawing.open(files[kind]).rois[0].rasterise(stack.grid()).mask
+        mask = StructureSet.open(files[kind]).rois[0].rasterise(stack.grid()).mask
         assert np.array_equal(values(mask), sparse)
 
 
@@ -132,7 +132,7 @@ def test_equivalent_structure_sets_give_the_same_voxels(layout, tmp_path, seed):
 @pytest.mark.parametrize("kind", [0, 1], ids=["RTSTRUCT", "SEG"])
 def test_a_damaged_set_is_read_or_refused(layout, tmp_path, kind):
     def reader(paths):
-        drawing = Drawing.open(paths[0])
+        drawing = StructureSet.open(paths[0])
         drawing.scans_among([layout.only_stack().headers] * 2)
         for roi in drawing.only(lambda roi: not roi.is_empty).rois:
             roi.rasterise(layout.only_stack().grid())

@@ -5,7 +5,7 @@ from pydicom import dcmread, uid
 
 from agent.dicom.files import files_under, is_dicom, read_header
 from agent.dicom.images.stacks import lay_out
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import centroid, upright, volume_cm3
 from tests.support import real_data
@@ -94,7 +94,7 @@ def test_rois_are_joined_by_number_and_may_be_empty(tmp_path, stack):
     array = values(toy_image())
     rtstruct = clinicians({"a": array == 700, "b": array == 800, "c": array == 900}, stack)
     rtstruct.ROIContourSequence = [rtstruct.ROIContourSequence[n] for n in (2, 0)]
-    a, b, _ = Drawing.open(*save([rtstruct], tmp_path)).rois
+    a, b, _ = StructureSet.open(*save([rtstruct], tmp_path)).rois
     assert b.is_empty
     assert np.array_equal(values(a.rasterise(stack.grid()).mask), array == 700)
 
@@ -103,12 +103,14 @@ def test_two_rois_for_one_organ_stop_with_both_names(tmp_path, stack):
     gland = values(toy_image()) == 700
     rtstruct = clinicians({"Lt Parotid": gland, "parotid_l": gland}, stack)
     with pytest.raises(InputError, match="'Lt Parotid' and 'parotid_l' stand for Parotid_L"):
-        Drawing.open(*save([rtstruct], tmp_path)).organs(["Parotid_L"])
+        StructureSet.open(*save([rtstruct], tmp_path)).organs(["Parotid_L"])
 
 
 @pytest.mark.parametrize("keyword", ["PatientID", "FrameOfReferenceUID", "SeriesInstanceUID"])
 def test_a_set_belongs_to_one_patient_frame_and_series(tmp_path, stack, keyword):
-    drawing = Drawing.open(encoded({"a": values(toy_image()) > 0}, stack, tmp_path)["RTSTRUCT"])
+    drawing = StructureSet.open(
+        encoded({"a": values(toy_image()) > 0}, stack, tmp_path)["RTSTRUCT"]
+    )
     image = stack.headers[0].dataset
     assert drawing.is_on(image)
     setattr(image, keyword, "1.2.3")
@@ -121,11 +123,11 @@ def test_a_set_belongs_to_one_patient_frame_and_series(tmp_path, stack, keyword)
 def test_a_segment_is_known_by_its_codes_unless_its_label_objects(tmp_path, stack, label, standard):
     seg = dcmread(encoded({"Parotid_L": values(toy_image()) == 700}, stack, tmp_path)["SEG"])
     seg.SegmentSequence[0].SegmentLabel = label
-    assert Drawing.open(*save([seg], tmp_path)).rois[0].standard == standard
+    assert StructureSet.open(*save([seg], tmp_path)).rois[0].standard == standard
 
 
 def test_a_seg_is_resampled_onto_a_finer_grid(tmp_path, stack):
-    drawing = Drawing.open(encoded({"a": values(toy_image()) == 700}, stack, tmp_path)["SEG"])
+    drawing = StructureSet.open(encoded({"a": values(toy_image()) == 700}, stack, tmp_path)["SEG"])
     mask = drawing.rois[0].rasterise(sitk.Expand(stack.grid(), [2, 2, 2])).mask
     assert volume_cm3(mask) == pytest.approx(2.592)
 
@@ -133,7 +135,7 @@ def test_a_seg_is_resampled_onto_a_finer_grid(tmp_path, stack):
 def export_of(name):
     folder = real_data(f"rtstruct-exports/{name}")
     headers = [read_header(path) for path in files_under([folder]) if is_dicom(path)]
-    drawings = [Drawing(each) for each in headers if each.dataset.Modality == "RTSTRUCT"]
+    drawings = [StructureSet(each) for each in headers if each.dataset.Modality == "RTSTRUCT"]
     images = [each for each in headers if each.dataset.Modality != "RTSTRUCT"]
     rois = [roi for drawing in drawings for roi in drawing.rois]
     return rois, images and lay_out(images).only_stack().grid()

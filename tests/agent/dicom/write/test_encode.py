@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from agent.dicom.files import read_header
 from agent.dicom.images.stacks import lay_out
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 from agent.dicom.write.encode import encode
 from agent.dicom.write.header import Origin, item
 from agent.dicom.write.synthetic import new_study
@@ -49,7 +49,7 @@ def test_any_mask_on_any_grid_comes_back_exactly(tmp_path_factory, seed, keyhole
     slices = [enhanced(series(image))] if multi_frame else series(image)
     stack, files = write(tmp_path_factory.mktemp("case"), slices, masks, keyholes)
     for modality in ("RTSTRUCT", "SEG"):
-        rois = Drawing.open(files[modality]).rois
+        rois = StructureSet.open(files[modality]).rois
         assert [roi.name for roi in rois] == list(masks)
         for roi in rois:
             assert np.array_equal(values(roi.rasterise(stack.grid()).mask), masks[roi.name])
@@ -117,7 +117,7 @@ def test_an_independent_validator_finds_no_error(tmp_path, source):
     stack, files = write(tmp_path, SOURCES[source]())
     assert [validation_errors(path) for path in files.values()] == [[], [], []]
     for kind in ("RTSTRUCT", "SEG"):
-        mask = Drawing.open(files[kind]).rois[0].rasterise(stack.grid()).mask
+        mask = StructureSet.open(files[kind]).rois[0].rasterise(stack.grid()).mask
         assert np.array_equal(values(mask), glands()["Parotid_L"])
 
 
@@ -175,7 +175,7 @@ def test_a_contour_too_long_for_explicit_vr_survives(tmp_path):
     rtstruct = dcmread(files["RTSTRUCT"])
     assert rtstruct.file_meta.TransferSyntaxUID == uid.ImplicitVRLittleEndian
     assert rtstruct.ROIContourSequence[0].ContourSequence[0].NumberOfContourPoints > 2500
-    mask = Drawing.open(files["RTSTRUCT"]).rois[0].rasterise(stack.grid()).mask
+    mask = StructureSet.open(files["RTSTRUCT"]).rois[0].rasterise(stack.grid()).mask
     assert np.array_equal(values(mask), comb)
 
 

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from agent.archive.tables import Job
-from agent.archive.tables.json_types import Drawn
+from agent.archive.tables.json_types import StructureSummary
 from agent.reports.cohort.trend import chart, points_of
 from tests.support.patients.scans import toy_image
 from tests.support.patients.visits import baseline, drawn, t2
@@ -31,7 +31,7 @@ def test_a_changes_margin_is_shown_with_it_and_older_results_have_none(site, con
     with site.archive.writing() as db:
         job = db.get_one(Job, 2)
         stored = [each.model_dump(exclude={"change_margin"}) for each in job.structures]
-        job.structures = [Drawn(**each) for each in stored]
+        job.structures = [StructureSummary(**each) for each in stored]
         points = points_of(db, job.patient_key)
     assert "(-17% ± 4)" in contourd("jobs", "show", 1)[1]
     assert "(-33%)" in contourd("jobs", "show", 2)[1]

@@ -6,10 +6,10 @@ from sqlalchemy import update
 
 from agent.archive.clinical import baselines
 from agent.archive.store import route_again
-from agent.archive.tables import Atlas, Job, Series
+from agent.archive.tables import BaselineRecord, Job, Series
 from agent.demo.tps import draw_structures, reviewed
 from agent.dicom.files import read
-from agent.dicom.structures.structure_set import Drawing
+from agent.dicom.structures.structure_set import StructureSet
 from agent.reports.listings.baselines import list_atlas
 from agent.training.archive_cases import reviewed_scans
 from agent.training.folder_cases import read_case
@@ -48,7 +48,7 @@ def states(site):
 def upgrade(site):
     """What the migration leaves: no approval is known, and every set is to be routed again."""
     with site.archive.writing() as db:
-        db.execute(update(Atlas).values(approved=False))
+        db.execute(update(BaselineRecord).values(approved=False))
         route_again(db, Series.status.in_(("baseline", "review")))
     site.work()
 
@@ -131,8 +131,8 @@ def test_an_upgrade_drops_what_never_counted(site, monkeypatch):
         drawn_by("AUTOMATIC", drawn(before, wider_gland())),
     ]
     with monkeypatch.context() as lax:
-        lax.setattr(Drawing, "is_rejected", False)
-        lax.setattr(Drawing, "is_clinicians", lambda *_: True)
+        lax.setattr(StructureSet, "is_rejected", False)
+        lax.setattr(StructureSet, "is_clinicians", lambda *_: True)
         site.take([*before, *t2(3), *sets])
     upgrade(site)
     assert states(site) == ["in use", "dropped", "dropped"]
@@ -143,7 +143,7 @@ def test_an_upgrade_keeps_what_users_did_and_opens_no_job(site, monkeypatch):
     automatic = drawn_by("AUTOMATIC", drawn(before := t2(), **EARLY))
     wrong = drawn(before, smaller(), **APPROVED)
     with monkeypatch.context() as lax:
-        lax.setattr(Drawing, "is_clinicians", lambda *_: True)
+        lax.setattr(StructureSet, "is_clinicians", lambda *_: True)
         site.take([*before, automatic, again(automatic, "APPROVED")])
     site.take([wrong, again(wrong, "APPROVED")])
     with site.archive.writing() as db:
