@@ -69,7 +69,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Report:
+class CommitmentReport:
     uid: str
     confirmed: Sequence[Reference]
     failed: Mapping[Reference, int]

@@ -17,7 +17,7 @@ from pynetdicom.dsutils import encode
 from pynetdicom.presentation import PresentationContext
 
 from agent.config.schema import Peer
-from agent.dicom.commitment import Report, Request
+from agent.dicom.commitment import CommitmentReport, Request
 from agent.dicom.files import UNCOMPRESSED
 from agent.dimse.scu import Caller, UnreachableError, words_in
 from pipelines.contract import InputError
@@ -29,7 +29,7 @@ SUCCESS, PROCESSING_FAILURE, NO_SUCH_INSTANCE, NO_SUCH_EVENT = 0x0000, 0x0110, 0
 INVALID_ARGUMENT, NO_SUCH_CLASS, NO_SUCH_ACTION = 0x0115, 0x0118, 0x0123
 NOT_AUTHORISED, UNRECOGNISED, RESOURCE_LIMITATION = 0x0124, 0x0211, 0x0213
 
-Message = TypeVar("Message", Request, Report)
+Message = TypeVar("Message", Request, CommitmentReport)
 Reply = tuple[int | Dataset, None]
 
 
@@ -71,7 +71,7 @@ def ask(association: Association, request: Request) -> Dataset:
     return Dataset()
 
 
-def tell(association: Association, report: Report) -> Dataset:
+def tell(association: Association, report: CommitmentReport) -> Dataset:
     """Likewise."""
     with suppress(RuntimeError):
         message = report.dataset(), event_of(report), PUSH_MODEL, INSTANCE
@@ -79,11 +79,11 @@ def tell(association: Association, report: Report) -> Dataset:
     return Dataset()
 
 
-def event_of(report: Report) -> int:
+def event_of(report: CommitmentReport) -> int:
     return SOME_FAILED if report.failed else ALL_STORED
 
 
-def as_message(report: Report, syntax: UID, number: int) -> N_EVENT_REPORT:
+def as_message(report: CommitmentReport, syntax: UID, number: int) -> N_EVENT_REPORT:
     message = N_EVENT_REPORT()
     message.AffectedSOPClassUID, message.AffectedSOPInstanceUID = PUSH_MODEL, INSTANCE
     message.MessageID, message.EventTypeID = number, event_of(report)
@@ -102,14 +102,14 @@ def on_request(event: evt.Event, take: Callable[[Request], None]) -> Reply:
     return status, None
 
 
-def on_report(event: evt.Event, take: Callable[[Report], bool]) -> Reply:
+def on_report(event: evt.Event, take: Callable[[CommitmentReport], bool]) -> Reply:
     """`take` says whether it knows the transaction."""
     told: Any = event.request
     with replying(event) as status:
         require_address(event, told.AffectedSOPClassUID, told.AffectedSOPInstanceUID)
         if told.EventTypeID not in (ALL_STORED, SOME_FAILED):
             raise RefusalError(NO_SUCH_EVENT, "Storage commitment has no such event.")
-        if not take(parsed(lambda: Report.of(event.event_information))):
+        if not take(parsed(lambda: CommitmentReport.of(event.event_information))):
             raise RefusalError(UNRECOGNISED, "The node has not given this peer that transaction.")
     return status, None
 

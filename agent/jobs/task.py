@@ -75,7 +75,7 @@ class Task(BaseModel):
     broken: dict[str, str] = {}
 
 
-class Report(BaseModel):
+class JobOutput(BaseModel):
     """With an `error`, and its `code`, there is nothing else.
 
     `uneven_places` are those of the scan's slices among its grid's planes; even slices have none.
@@ -94,7 +94,7 @@ class Report(BaseModel):
     code: Code = Code.OTHER
 
 
-def compute(task: Task, later: Schedule = operator.call) -> Report:
+def compute(task: Task, later: Schedule = operator.call) -> JobOutput:
     """The job's boundary: whatever goes wrong within it fails this job alone.
 
     The preview is handed to `later`, so that a worker can send the result on its way first.
@@ -102,19 +102,19 @@ def compute(task: Task, later: Schedule = operator.call) -> Report:
     try:
         return stored_report(task) or contour(task, later)
     except InputError as error:
-        return Report(error=str(error), code=error.code)
+        return JobOutput(error=str(error), code=error.code)
     except BreachError as error:
         said = f"The pipeline '{task.pipeline}' is at fault: {error}"
-        return Report(error=said, code=Code.PIPELINE_FAULT)
+        return JobOutput(error=said, code=Code.PIPELINE_FAULT)
     except Exception as error:
         log.exception("job crashed", job=task.job)
         if is_disk_full(error):
-            return Report(error=DISK_FULL, code=Code.DISK_FULL)
+            return JobOutput(error=DISK_FULL, code=Code.DISK_FULL)
         said = f"The pipeline stopped with {type(error).__name__}: {error}"
-        return Report(error=said, code=Code.CRASH)
+        return JobOutput(error=said, code=Code.CRASH)
 
 
-def stored_report(task: Task) -> Report | None:
+def stored_report(task: Task) -> JobOutput | None:
     """The first result to be written whole stands, however often a job is run, and by whom."""
     report = report_in(task.folder)
     if not (report and report.identity == task.identity and report.digests):
@@ -123,13 +123,13 @@ def stored_report(task: Task) -> Report | None:
     return report if is_whole else None
 
 
-def report_in(folder: Path) -> Report | None:
+def report_in(folder: Path) -> JobOutput | None:
     with suppress(FileNotFoundError, ValidationError):
-        return Report.model_validate_json((folder / REPORT).read_bytes())
+        return JobOutput.model_validate_json((folder / REPORT).read_bytes())
     return None
 
 
-def contour(task: Task, later: Schedule) -> Report:
+def contour(task: Task, later: Schedule) -> JobOutput:
     from agent.results.preview import draw_preview
 
     began, pipeline, shelf = time.monotonic(), load_pipeline(task.pipeline), Shelf(task.data_dir)
@@ -152,10 +152,10 @@ def contour(task: Task, later: Schedule) -> Report:
     template = task.template.among(sources)
     result = assemble(drawn, template, task.aliases, stacks[scan].grid(bare=True))
     if not result.sent and (failures := failures_in(drawn)):
-        return Report(error=" ".join(failures), code=Code.PART_FAILED)
+        return JobOutput(error=" ".join(failures), code=Code.PART_FAILED)
 
     versions = [*dict.fromkeys(version for each in shares for version in each.behind(result.used))]
-    report = Report(
+    report = JobOutput(
         identity=task.identity,
         findings=result.findings,
         structures=[summarise(each, sources, result.made_from) for each in result.sent],
@@ -220,7 +220,7 @@ def add_preview(task: Task, picture: bytes) -> None:
         write_file(task.folder / PREVIEW, picture)
 
 
-def keep(task: Task, files: Mapping[str, bytes]) -> Report:
+def keep(task: Task, files: Mapping[str, bytes]) -> JobOutput:
     if task.folder.exists() and not stored_report(task):
         shutil.rmtree(task.folder)  # damaged, or another job's from before a restore
     write_folder(task.folder, files)

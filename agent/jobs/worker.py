@@ -21,7 +21,7 @@ import structlog
 from agent.common.logs import configure_logging
 from agent.config.plugins import pipelines_in_use
 from agent.config.schema import Config
-from agent.jobs.task import Report, Task, compute
+from agent.jobs.task import JobOutput, Task, compute
 from pipelines.contract import Code
 from pipelines.imaging.device_choice import Choice, choose_device
 from pipelines.progress import listeners
@@ -97,7 +97,7 @@ class Worker:
         with self.busy:
             self.kill()
 
-    def run(self, task: Task, is_wanted: Callable[[], bool]) -> Report:
+    def run(self, task: Task, is_wanted: Callable[[], bool]) -> JobOutput:
         """A model or guest that hangs, or keeps killing the worker, costs only its own part."""
         deaths = Counter[str]()
         with self.busy:
@@ -108,9 +108,9 @@ class Worker:
                     return self.exchange(task, is_wanted)
                 except TimeoutError:
                     said = f"It ran past the time limit of {self.time_limit:g} s."
-                    part, report = self.replace(), Report(error=said, code=Code.TIME_LIMIT)
+                    part, report = self.replace(), JobOutput(error=said, code=Code.TIME_LIMIT)
                 except (EOFError, ConnectionError):
-                    part, report = self.replace(), Report(error=DIED, code=Code.CRASH)
+                    part, report = self.replace(), JobOutput(error=DIED, code=Code.CRASH)
                     log.warning("worker died", job=task.job)
                     deaths[part] += 1
                     if deaths[part] < MOST_DEATHS:
@@ -130,7 +130,7 @@ class Worker:
         self.spawn()
         return part
 
-    def exchange(self, task: Task, is_wanted: Callable[[], bool]) -> Report:
+    def exchange(self, task: Task, is_wanted: Callable[[], bool]) -> JobOutput:
         """The time limit counts from the last sign of progress."""
         count, since = self.pulse.count.value, time.monotonic()
         self.pipe.send_bytes(task.model_dump_json().encode())
@@ -143,7 +143,7 @@ class Worker:
                 count, since = self.pulse.count.value, time.monotonic()
             if time.monotonic() - since > self.time_limit or not is_wanted():
                 raise TimeoutError
-        return Report.model_validate_json(self.pipe.recv_bytes())
+        return JobOutput.model_validate_json(self.pipe.recv_bytes())
 
 
 def serve(

@@ -26,7 +26,7 @@ from agent.jobs.deliveries import prepare_deliveries
 from agent.jobs.earlier_decisions import EarlierDecisions
 from agent.jobs.joined_rules import Joiner
 from agent.jobs.release import decide, release
-from agent.jobs.task import REPORT, Report, Task
+from agent.jobs.task import REPORT, JobOutput, Task
 from pipelines.contract import Code, InputError
 from pipelines.models import checksum
 
@@ -34,7 +34,10 @@ log = structlog.get_logger()
 
 
 def perform(
-    archive: Archive, settings: Callable[[], Config], job_id: int, compute: Callable[[Task], Report]
+    archive: Archive,
+    settings: Callable[[], Config],
+    job_id: int,
+    compute: Callable[[Task], JobOutput],
 ) -> None:
     """Safe to repeat: nothing counts until the one transaction that ends the job."""
     with archive.writing() as db:
@@ -47,7 +50,7 @@ def perform(
         with unchanged(archive.files_of([each for ids in job.inputs.values() for each in ids])):
             report = compute(task_for(archive, settings(), job))
     except DamageError as error:
-        report = Report(error=f"{error} Then retry the job.", code=error.code)
+        report = JobOutput(error=f"{error} Then retry the job.", code=error.code)
     if report.code is Code.DISK_FULL:
         raise OSError(errno.ENOSPC, DISK_FULL)
     if report.error:
@@ -64,7 +67,9 @@ def perform(
     log.info("job ended", job=job.id, seconds=round(time.monotonic() - started, 2))
 
 
-def finish(archive: Archive, settings: Callable[[], Config], job_id: int, report: Report) -> bool:
+def finish(
+    archive: Archive, settings: Callable[[], Config], job_id: int, report: JobOutput
+) -> bool:
     """Files are written ahead of the transaction. False if its decision needs other ones."""
     config = settings()
     with archive.reading() as db, db.no_autoflush:
@@ -132,7 +137,7 @@ def task_for(archive: Archive, config: Config, job: Job) -> Task:
     )
 
 
-def adopt(job: Job, report: Report) -> None:
+def adopt(job: Job, report: JobOutput) -> None:
     job.findings = report.findings
     job.structures = report.structures
     job.origin = report.origin.model_copy(update={"guests": job.origin.guests})

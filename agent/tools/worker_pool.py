@@ -11,11 +11,11 @@ from queue import SimpleQueue
 import joblib
 
 from agent.config.schema import Config
-from agent.jobs.task import Report, Task, compute
+from agent.jobs.task import JobOutput, Task, compute
 from agent.jobs.worker import Worker
 
 SIZE, LEAST_JOBS = 2, 8  # fewer would not repay the workers' start
-Compute = Callable[[Task], Report]
+Compute = Callable[[Task], JobOutput]
 
 
 def work_through(
@@ -27,7 +27,7 @@ def work_through(
         return
     idle: SimpleQueue[Worker] = SimpleQueue()
 
-    def compute_apart(task: Task) -> Report:
+    def compute_apart(task: Task) -> JobOutput:
         worker = idle.get()
         try:
             return worker.run(task, is_wanted=lambda: True)

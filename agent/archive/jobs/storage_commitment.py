@@ -14,7 +14,7 @@ from agent.archive.cancellations import cancel_deliveries
 from agent.archive.states import OUTSTANDING, UNANSWERED, Commitment, DeliveryState, JobState
 from agent.archive.store import Archive
 from agent.archive.tables import CommitmentTransaction, Delivery, Job
-from agent.dicom.commitment import Reason, Reference, Report, words_for
+from agent.dicom.commitment import CommitmentReport, Reason, Reference, words_for
 from agent.dicom.files import text
 
 # Before it is asked, after each sending. A destination may have needed time to file the object.
@@ -46,7 +46,7 @@ def conclude(delivery: Delivery, commitment: Commitment, note: str | None = None
     delivery.commitment, delivery.unconfirmed, delivery.commitment_note = commitment, {}, note
 
 
-def take_report(archive: Archive, destinations: Collection[str], report: Report) -> bool:
+def take_report(archive: Archive, destinations: Collection[str], report: CommitmentReport) -> bool:
     """False unless one of these destinations was given its transaction. A repeat does nothing."""
     query = select(Delivery).join(CommitmentTransaction).order_by(Delivery.id)
     ours = CommitmentTransaction.uid == report.uid, Delivery.destination.in_(destinations)

@@ -50,7 +50,7 @@ class Case:
 
 
 @dataclass
-class Report:
+class CommissioningReport:
     made_at: float
     actor: str
     method: Method
@@ -62,7 +62,7 @@ class Report:
         return sorted({case.patient_key for case in self.cases if case.patient_key})
 
 
-def keep(db: Session, report: Report) -> int:
+def keep(db: Session, report: CommissioningReport) -> int:
     """Erasure cannot find a folder's patient, so neither their ID nor their pictures are kept."""
     db.add(row := Commissioning(made_at=report.made_at, actor=report.actor, method=report.method))
     db.flush()
@@ -91,7 +91,7 @@ def sizes(db: Session) -> dict[int, int]:
     return dict(db.execute(query).all())
 
 
-def read(db: Session, row: Commissioning, with_pictures: bool = True) -> Report:
+def read(db: Session, row: Commissioning, with_pictures: bool = True) -> CommissioningReport:
     query = select(ReportCase, Patient.patient_id).outerjoin(Patient).order_by(ReportCase.id)
     cases = {
         each.id: Case(each.pseudonym, each.figures, patient_id or "", each.patient_key)
@@ -100,4 +100,4 @@ def read(db: Session, row: Commissioning, with_pictures: bool = True) -> Report:
     pictures = select(ReportPicture).join(ReportCase).where(ReportCase.report_id == row.id)
     for each in db.scalars(pictures) if with_pictures else ():
         cases[each.case_id].pictures[each.structure, each.model] = each.jpeg
-    return Report(row.made_at, row.actor, row.method, list(cases.values()), row.id)
+    return CommissioningReport(row.made_at, row.actor, row.method, list(cases.values()), row.id)

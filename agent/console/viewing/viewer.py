@@ -28,7 +28,7 @@ from agent.dicom.structures.structure_set import MODALITIES
 from agent.dicom.write.read_back import OwnSet
 from agent.inputs.registry import layout_of
 from agent.inputs.search_box import SEARCH_BOX, mask_of_boxes
-from agent.jobs.task import REPORT, Report
+from agent.jobs.task import REPORT, JobOutput
 from agent.results.encodings import PLAIN, Editions, drawing_in
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import to_index
@@ -42,11 +42,11 @@ MR_WINDOWS = {
 HOTTEST_SUV = 5
 
 
-def report_of(archive: Archive, job: Job) -> Report:
+def report_of(archive: Archive, job: Job) -> JobOutput:
     """An empty one, if it is gone or damaged."""
     with suppress(DamageError):
-        return Report.model_validate_json(archive.result_of(job, REPORT).content())
-    return Report()
+        return JobOutput.model_validate_json(archive.result_of(job, REPORT).content())
+    return JobOutput()
 
 
 def scan_under(own: OwnSet, archive: Archive, job: Job) -> StoredScan:

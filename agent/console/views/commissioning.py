@@ -12,7 +12,7 @@ from starlette.datastructures import QueryParams
 
 from agent.archive import audit
 from agent.archive.models import commissioning
-from agent.archive.models.commissioning import Report, Wish
+from agent.archive.models.commissioning import CommissioningReport, Wish
 from agent.archive.models.store import Shelf
 from agent.archive.tables import Commissioning
 from agent.console import assets
@@ -117,7 +117,9 @@ def download(visitor: Reviewer, number: Number, name: str, identify: bool = Fals
     return Response(content, media_type=guess_type(name)[0], headers=saved)
 
 
-def audited(visitor: Visitor, number: int, event: audit.Event, identify: bool) -> Report:
+def audited(
+    visitor: Visitor, number: int, event: audit.Event, identify: bool
+) -> CommissioningReport:
     with visitor.archive.reading() as db:
         if not (row := db.get(Commissioning, number)):
             raise HTTPException(404, f"There is no report {number}.")

@@ -14,7 +14,7 @@ from agent.archive.backoff import has_come, next_try
 from agent.archive.store import Archive
 from agent.archive.tables import CommitmentRequest
 from agent.config.schema import Config
-from agent.dicom.commitment import Reason, Reference, Report, Request, words_for
+from agent.dicom.commitment import CommitmentReport, Reason, Reference, Request, words_for
 from agent.dimse import commitment
 from agent.dimse.scu import Caller, UnreachableError, is_success
 from agent.intake.commitment.verification import judge
@@ -78,16 +78,16 @@ class Reporter:
             self.close(request, report, status.Status)
         return "Status" in status
 
-    def report_on(self, stored: CommitmentRequest) -> Report:
+    def report_on(self, stored: CommitmentRequest) -> CommitmentReport:
         """Anew for each try, since files may have gone meanwhile."""
         request = Request(stored.uid, [Reference(*each) for each in stored.objects])
         if stored.is_duplicate:
             failed = dict.fromkeys(request.objects, Reason.DUPLICATE_TRANSACTION)
-            return Report(request.uid, [], failed)
+            return CommitmentReport(request.uid, [], failed)
         self.listener.catch_up(stored.sender)
         return judge(self.archive, request, stored.sender)
 
-    def close(self, request: CommitmentRequest, report: Report, status: int) -> None:
+    def close(self, request: CommitmentRequest, report: CommitmentReport, status: int) -> None:
         failed = {words_for([why])[0]: n for why, n in Counter(report.failed.values()).items()}
         details = {"confirmed": len(report.confirmed), "failed": failed, "status": f"{status:04X}"}
         with self.archive.writing() as db:

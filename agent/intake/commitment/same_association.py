@@ -12,7 +12,7 @@ from pynetdicom import evt
 from pynetdicom.dimse_messages import N_EVENT_REPORT_RSP
 from pynetdicom.dimse_primitives import N_EVENT_REPORT
 
-from agent.dicom.commitment import Report
+from agent.dicom.commitment import CommitmentReport
 from agent.dimse.commitment import as_message
 from agent.dimse.workarounds import send_to_the_caller
 
@@ -44,7 +44,7 @@ class Line:
             command = event.message.command_set
             self.replies[command.MessageIDBeingRespondedTo] = command
 
-    def tell(self, report: Report) -> Dataset:
+    def tell(self, report: CommitmentReport) -> Dataset:
         """The peer's status, which is empty if none came."""
         self.wait(self.asked_at + GRACE_SECONDS, None)
         number = next(self.numbers) % 0xFFFF + 1

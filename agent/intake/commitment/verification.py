@@ -9,18 +9,18 @@ from sqlalchemy import select
 from agent.archive.integrity import DamageError
 from agent.archive.store import Archive
 from agent.archive.tables import Instance
-from agent.dicom.commitment import Reason, Reference, Report, Request
+from agent.dicom.commitment import CommitmentReport, Reason, Reference, Request
 from agent.dicom.files import read_header, text
 from agent.dimse.uids import STORAGE_CLASSES
 
 BATCH = 500
 
 
-def judge(archive: Archive, request: Request, sender: str) -> Report:
+def judge(archive: Archive, request: Request, sender: str) -> CommitmentReport:
     copies = copies_from(archive, [each.uid for each in request.objects], sender)
     reasons = {each: why_not(archive, each, copies.get(each.uid)) for each in request.objects}
     failed = {each: reason for each, reason in reasons.items() if reason}
-    return Report(request.uid, [each for each in reasons if each not in failed], failed)
+    return CommitmentReport(request.uid, [each for each in reasons if each not in failed], failed)
 
 
 def copies_from(archive: Archive, uids: Sequence[str], sender: str) -> dict[str, Instance]:

@@ -9,7 +9,7 @@ from itertools import combinations
 from statistics import median
 from typing import NamedTuple
 
-from agent.archive.models.commissioning import Case, Report
+from agent.archive.models.commissioning import Case, CommissioningReport
 from agent.archive.states import Ruling
 from agent.archive.tables.commissioning_types import MISSED, Score
 
@@ -81,7 +81,7 @@ class Row:
         return Spread.of(getattr(score, measure.key) for _, score in self.scored)
 
 
-def rows_of(report: Report) -> list[Row]:
+def rows_of(report: CommissioningReport) -> list[Row]:
     """A structure's models come in the order in which they were given."""
     groups, order = defaultdict(list), [each.version for each in report.method.models]
     for case in report.cases:
@@ -135,7 +135,7 @@ def verdicts_on(case: Case) -> dict[str, list[str]]:
     return models
 
 
-def outcomes_of(report: Report) -> Iterator[tuple[str, int, int, Counter[str]]]:
+def outcomes_of(report: CommissioningReport) -> Iterator[tuple[str, int, int, Counter[str]]]:
     """Each model, its cases, how many of them would be held, and for what."""
     holds = [holds_in(case) for case in report.cases]
     for model in dict.fromkeys(row.model for row in rows_of(report)):

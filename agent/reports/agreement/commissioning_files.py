@@ -11,7 +11,7 @@ from io import StringIO
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from agent import NOTICE
-from agent.archive.models.commissioning import Report
+from agent.archive.models.commissioning import CommissioningReport
 from agent.archive.tables.commissioning_types import Omission
 from agent.common.escaping import cell, printable
 from agent.reports.agreement.commissioning import (
@@ -40,7 +40,10 @@ TEMPLATES.globals |= {"clinicians_tint": CLINICIANS_TINT, "models_tint": MODELS_
 
 
 def page(
-    report: Report, identify: bool, links: Mapping[str, str] | None = None, icon: str = ""
+    report: CommissioningReport,
+    identify: bool,
+    links: Mapping[str, str] | None = None,
+    icon: str = "",
 ) -> bytes:
     """With `links` and an `icon` it is the console's, which allows no style within a page."""
     rows = rows_of(report)
@@ -58,7 +61,7 @@ def page(
     return html.encode()
 
 
-def summary_rows(report: Report, identify: bool) -> Iterator[dict[str, object]]:
+def summary_rows(report: CommissioningReport, identify: bool) -> Iterator[dict[str, object]]:
     for row in rows_of(report):
         counts = {"cases": len(row.scored), "missed": len(row.missed), "untouched": row.untouched}
         line: dict[str, object] = {"structure": row.structure, "model": row.model, **counts}
@@ -70,7 +73,7 @@ def summary_rows(report: Report, identify: bool) -> Iterator[dict[str, object]]:
         yield line | {"with_dose": sum(s.dose_difference_gy is not None for _, s in row.scored)}
 
 
-def case_rows(report: Report, identify: bool) -> Iterator[dict[str, object]]:
+def case_rows(report: CommissioningReport, identify: bool) -> Iterator[dict[str, object]]:
     for case in report.cases:
         who = {"case": case.pseudonym} | ({"patient_id": case.patient_id} if identify else {})
         for score in case.figures.scores:
@@ -92,7 +95,7 @@ def spreadsheet(rows: Iterable[Mapping[str, object]]) -> bytes:
     return text.getvalue().encode("utf-8-sig")  # Excel needs the mark
 
 
-FILES: dict[str, Callable[[Report, bool], bytes]] = {
+FILES: dict[str, Callable[[CommissioningReport, bool], bytes]] = {
     "commissioning.html": page,
     "commissioning.csv": lambda *asked: spreadsheet(summary_rows(*asked)),
     "cases.csv": lambda *asked: spreadsheet(case_rows(*asked)),

@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from agent.archive import audit
-from agent.archive.models.commissioning import Case, Report, Wish
+from agent.archive.models.commissioning import Case, CommissioningReport, Wish
 from agent.archive.models.store import Shelf
 from agent.archive.states import Ruling
 from agent.archive.store import Archive, namesakes
@@ -48,7 +48,7 @@ class Making:
     def __post_init__(self) -> None:
         self.survey = Survey(self.site.limits)
 
-    def report(self, files: Sequence[Path] | None, tell: Tell) -> Report:
+    def report(self, files: Sequence[Path] | None, tell: Tell) -> CommissioningReport:
         """On some files, or else on the archive."""
         shelf = Shelf(self.site.data_dir)
         models = {model.version: model for model in map(shelf.find, self.wish.models)}
@@ -70,7 +70,7 @@ class Making:
                 tell(case, detail, len(cases), len(cohort))
             require_scores(cases)
             method = method_of(self.site, self.archive, trials, self.rules, lessons, files is None)
-        return Report(time.time(), self.actor, method, cases)
+        return CommissioningReport(time.time(), self.actor, method, cases)
 
     def cohort(self, files: Sequence[Path] | None) -> dict[str, Past]:
         if files is None:

@@ -10,7 +10,7 @@ from agent.archive.jobs.storage_commitment import take_report
 from agent.archive.tables import CommitmentTransaction, Delivery
 from agent.config.schema import Retention
 from agent.delivery.storage_commitment import Confirming, destinations_to_ask
-from agent.dicom.commitment import Reference, Report
+from agent.dicom.commitment import CommitmentReport, Reference
 from agent.intake.listener import Listener
 from agent.maintenance.retention import expired
 from agent.monitoring.status import state_of
@@ -47,7 +47,7 @@ def answer(site, request, failed=()):
     objects, failed = [Reference(*each) for each in request[1]], dict(failed)
     confirmed = [each for place, each in enumerate(objects) if place not in failed]
     reasons = {objects[place]: reason for place, reason in failed.items()}
-    assert take_report(site.archive, ["tps"], Report(request[0], confirmed, reasons))
+    assert take_report(site.archive, ["tps"], CommitmentReport(request[0], confirmed, reasons))
 
 
 def words(site, job=0):

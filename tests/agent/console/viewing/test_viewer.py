@@ -101,7 +101,7 @@ def test_on_every_plane_an_outline_encloses_just_its_pixels(site, kind, monkeypa
 def test_a_job_from_before_reports_had_the_slices_places_looks_the_same(site, monkeypatch):
     site.take(unevenly())
     now = viewer_of(site).cut(0, 25, "bone", False)
-    monkeypatch.setattr("agent.console.viewing.viewer.report_of", lambda *_: task.Report())
+    monkeypatch.setattr("agent.console.viewing.viewer.report_of", lambda *_: task.JobOutput())
     assert viewer_of(site).cut(0, 25, "bone", False) == now
 
 

@@ -1,7 +1,7 @@
 import re
 import sys
 
-from agent.archive.models.commissioning import Case, Report, keep
+from agent.archive.models.commissioning import Case, CommissioningReport, keep
 from agent.archive.tables.commissioning_types import CaseFigures, Method, Score
 from agent.demo.tps import draw_structures
 from agent.dicom.write.synthetic import new_study
@@ -50,7 +50,9 @@ def test_ids_and_files_need_a_reviewer_and_every_look_is_audited(site, held, rev
     figures = CaseFigures(scores=[Score(structure="A", model="m 1", ruling="missed", holds=[])])
     method = Method(from_archive=True, models=[], versions={"contourd": "1"}, settings={})
     with site.archive.writing() as db:
-        keep(db, Report(0, "user test", method, [Case("P01", figures, patient_key=key)]))
+        keep(
+            db, CommissioningReport(0, "user test", method, [Case("P01", figures, patient_key=key)])
+        )
     with Person(site, "victor") as viewer:
         assert "Missed in P01." in viewer.get("/commissioning/1").text
         for path in ("/commissioning/1?identify=1", "/commissioning/1/cases.csv"):
@@ -87,7 +89,7 @@ def test_of_two_models_the_report_says_whose_result_is_held():
     both = {"old 1": [], "new 2": ["implausible"]}
     scores = [Score(structure="A", model=m, ruling="missed", holds=h) for m, h in both.items()]
     method = Method(from_archive=True, models=[], versions={"contourd": "1"}, settings={})
-    report = Report(0, "user test", method, [Case("P01", CaseFigures(scores=scores))])
+    report = CommissioningReport(0, "user test", method, [Case("P01", CaseFigures(scores=scores))])
     words = " ".join(
         re.sub("<.*?>", " ", FILES["commissioning.html"](report, False).decode()).split()
     )
