@@ -158,6 +158,6 @@ def of_patient(patient_id: str | None) -> list[ColumnElement[bool]]:
     return [Patient.patient_id == patient_id] if patient_id else []
 
 
-def namesakes(patient_id: str) -> Select[str]:
+def keys_for_patient_id(patient_id: str) -> Select[str]:
     """The keys for a PatientID under any issuer, as planning systems often drop that."""
     return select(Patient.key).filter_by(patient_id=patient_id)

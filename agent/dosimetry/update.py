@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from agent.archive import audit
 from agent.archive.clinical.doses import BEARING, person_of
 from agent.archive.states import UNFINISHED, Status
-from agent.archive.store import Archive, namesakes, route_again
+from agent.archive.store import Archive, keys_for_patient_id, route_again
 from agent.archive.tables import Dose, DoseFigures, Instance, Job, Patient, Review, Series
 from agent.archive.tables.dvh_types import DoseStatistics
 from agent.common.hashing import digest
@@ -61,7 +61,7 @@ class Source:
 
 def sources_of(db: Session, dose: Dose) -> list[Source]:
     """Sets come in order of arrival. The index does not know their frames of reference."""
-    theirs = Series.patient_key.in_(namesakes(dose.series.patient.patient_id))
+    theirs = Series.patient_key.in_(keys_for_patient_id(dose.series.patient.patient_id))
     results = select(Job).join(Job.series).where(theirs, Series.frame_uid == dose.frame_uid)
     results = results.where(Job.state.not_in(UNFINISHED), Job.patient_key == Series.patient_key)
     jobs = [job for job in db.scalars(results.order_by(Job.id)) if job.structures]

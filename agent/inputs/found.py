@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from agent.archive.tables import Instance
-from agent.archive.tables.json_types import Want
+from agent.archive.tables.json_types import PriorQuery
 from agent.inputs.catalogue import SeriesView
 from pipelines.contract import Code, Finding, InputError
 
@@ -19,7 +19,9 @@ class LackingError(InputError):
 
     code = Code.INPUT_AWAITED
 
-    def __init__(self, message: str, until: float | None = None, want: Want | None = None) -> None:
+    def __init__(
+        self, message: str, until: float | None = None, want: PriorQuery | None = None
+    ) -> None:
         """At the time `until` it is routed again even if nothing has. Such a wait ends no work."""
         super().__init__(message)
         self.until, self.want = until, want
@@ -53,4 +55,4 @@ class Found:
     facts: Mapping[str, float] = field(default_factory=dict)
     subjects: Sequence[SeriesView] = ()
     content: object = None
-    want: Want | None = None
+    want: PriorQuery | None = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from agent.archive.models.store import Shelf
+from agent.archive.models.store import ModelStore
 from agent.config.plugins import model_needs
 from pipelines.contract import Code, Finding, InputError, NeedsModels, Pipeline
 from pipelines.models import Model
@@ -28,7 +28,9 @@ class Chosen:
         return [*(its for its in self.arguments.values() if isinstance(its, Model)), *self.joining]
 
 
-def choose_models(pipeline: Pipeline, shelf: Shelf, only: Collection[str] | None = None) -> Chosen:
+def choose_models(
+    pipeline: Pipeline, shelf: ModelStore, only: Collection[str] | None = None
+) -> Chosen:
     """Of a kind of which several are active, `only` names those that are wanted."""
     chosen, wanted = Chosen(), set(only or ())
     for name, need in model_needs(pipeline).items():
@@ -52,17 +54,17 @@ def choose_models(pipeline: Pipeline, shelf: Shelf, only: Collection[str] | None
     return chosen
 
 
-def names_for(need: NeedsModels, shelf: Shelf, only: Collection[str] | None) -> list[str]:
+def names_for(need: NeedsModels, shelf: ModelStore, only: Collection[str] | None) -> list[str]:
     return [each for each in shelf.choices(need.kind) if only is None or each in only]
 
 
-def takes_several(pipeline: Pipeline, shelf: Shelf, only: Collection[str] | None) -> bool:
+def takes_several(pipeline: Pipeline, shelf: ModelStore, only: Collection[str] | None) -> bool:
     """Whether any model of a kind of which several can be active would run. These are slow."""
     needs = model_needs(pipeline).values()
     return any(isinstance(need, NeedsModels) and names_for(need, shelf, only) for need in needs)
 
 
-def advice_on(pipelines: Iterable[Pipeline], shelf: Shelf) -> list[str]:
+def advice_on(pipelines: Iterable[Pipeline], shelf: ModelStore) -> list[str]:
     """How to get the models that some pipelines can do without, and lack. Each is said once."""
     needs = (need for pipeline in pipelines for need in model_needs(pipeline).values())
     return sorted({n.if_absent for n in needs if n.if_absent and not shelf.in_use(n.kind)})

@@ -12,7 +12,7 @@ import SimpleITK as sitk
 
 from agent.archive.states import Status
 from agent.archive.tables import Patient, Series
-from agent.archive.tables.json_types import Want
+from agent.archive.tables.json_types import PriorQuery
 from agent.common.structure_names import squash
 from agent.dicom.structures.rois import Roi
 from agent.dicom.structures.structure_set import MODALITIES, StructureSet
@@ -75,12 +75,14 @@ def appraise_box(drawing: StructureSet) -> str:
     return f"Its {SEARCH_BOX} serves the DCE study in frame of reference {frame}."
 
 
-def images_wanted(drawing: StructureSet, catalogue: Catalogue) -> Want | None:
+def images_wanted(drawing: StructureSet, catalogue: Catalogue) -> PriorQuery | None:
     """A run may be split over many series, of which the box names one."""
     if catalogue.where(Series.frame_uid == frame_of(drawing), Series.modality == "MR"):
         return None
     return (
-        Want(series=sorted(drawing.series_uids), whole_study=True) if drawing.series_uids else None
+        PriorQuery(series=sorted(drawing.series_uids), whole_study=True)
+        if drawing.series_uids
+        else None
     )
 
 

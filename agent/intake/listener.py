@@ -28,10 +28,10 @@ from agent.dicom.files import syntaxes_for
 from agent.dimse import workarounds
 from agent.dimse.association import TUNED, application_entity
 from agent.dimse.uids import STORAGE_CLASSES
-from agent.intake.commitment.requests import Desk
-from agent.intake.open_transfers import Reception
-from agent.intake.receiving import SUCCESS, Visit
-from agent.intake.silent_connections import Lobby
+from agent.intake.commitment.requests import CommitmentScp
+from agent.intake.open_transfers import OpenTransfers
+from agent.intake.receiving import SUCCESS, Transfer
+from agent.intake.silent_connections import IdleConnections
 from pipelines.contract import InputError
 
 log = structlog.get_logger()
@@ -45,12 +45,12 @@ class Listener:
 
     def __init__(self, archive: Archive, config: Config) -> None:
         self.archive, self.config = archive, config
-        self.visits: dict[Association, Visit] = {}
-        self.reception = Reception(archive, config.limits)
+        self.visits: dict[Association, Transfer] = {}
+        self.reception = OpenTransfers(archive, config.limits)
         self.declined: dict[tuple[str | None, ...], float] = {}
-        self.desk = Desk(archive, config)
+        self.desk = CommitmentScp(archive, config)
         self.ae = application_entity(config.listen.ae_title)
-        self.lobby = Lobby()
+        self.lobby = IdleConnections()
         self.ae.maximum_associations = sys.maxsize  # it would count connections that ask nothing
         self.ae.require_called_aet = True
         self.ae.add_supported_context(Verification)

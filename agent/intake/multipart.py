@@ -18,7 +18,7 @@ from agent.dicomweb.multipart import Unpacker
 from agent.dicomweb.outcomes import CANNOT_UNDERSTAND, UNKNOWN_CLASS, UNKNOWN_SYNTAX, Outcome
 from agent.dimse.encoding import file_start
 from agent.dimse.uids import ONE_UID, STORAGE_CLASSES
-from agent.intake.receiving import PREAMBLE_BYTES, Visit
+from agent.intake.receiving import PREAMBLE_BYTES, Transfer
 from agent.intake.spooling import START_BYTES, Spool
 from agent.intake.unreadable_objects import Clue, clue_in
 from pipelines.contract import InputError
@@ -73,7 +73,7 @@ def label_of(start: bytes) -> Label:
 class Unpacking:
     """One body is one visit. An object stays in memory only while it is small."""
 
-    def __init__(self, visit: Visit, content_type: str) -> None:
+    def __init__(self, visit: Transfer, content_type: str) -> None:
         self.visit, self.outcomes = visit, list[Outcome]()
         self.parts = Unpacker(content_type, self.on_data, self.on_part_end)
         self.gathered, self.label = bytearray(), Label()

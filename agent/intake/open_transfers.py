@@ -14,29 +14,29 @@ from agent.archive import audit
 from agent.archive.instances.filing import Sender
 from agent.archive.store import Archive
 from agent.config.schema import Limits
-from agent.intake.receiving import Visit
+from agent.intake.receiving import Transfer
 
 log = structlog.get_logger()
 REPEAT_SECONDS = 60
 
 
-class Reception:
+class OpenTransfers:
     def __init__(self, archive: Archive, limits: Limits) -> None:
         self.archive, self.limits, self.admitting = archive, limits, threading.Lock()
-        self.visits: dict[Sender, Visit] = {}
+        self.visits: dict[Sender, Transfer] = {}
         self.turned_away: dict[str, float] = {}
 
-    def admit(self, peer: str) -> Visit | None:
+    def admit(self, peer: str) -> Transfer | None:
         """None if there is no room."""
         with self.admitting:
             in_use = sum(not visit.ended for visit in list(self.visits.values()))
             if in_use >= self.limits.associations:
                 return None
             sender = Sender(peer, uuid.uuid4().hex)
-            visit = Visit(self.archive, self.limits, sender, make_way=self.close_ended)
+            visit = Transfer(self.archive, self.limits, sender, make_way=self.close_ended)
             return self.visits.setdefault(sender, visit)
 
-    def close(self, visit: Visit) -> bool:
+    def close(self, visit: Transfer) -> bool:
         """If it cannot be indexed, the visit stays, and keeps its own series from the rules."""
         if is_closed := visit.sender not in self.visits or visit.try_to_close():
             self.visits.pop(visit.sender, None)

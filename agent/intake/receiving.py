@@ -55,7 +55,7 @@ PREAMBLE_BYTES = 128
 
 
 @dataclass
-class Visit:
+class Transfer:
     """One association's deliveries. `series` is the one that it last stored to.
 
     A series' first image is indexed before it is acknowledged, which leaves a receipt. Further

@@ -12,7 +12,7 @@ from agent.common.limits import MOST_SILENT_CONNECTIONS
 SILENT_SECONDS = 30
 
 
-class Lobby:
+class IdleConnections:
     """When it is full the oldest is hung up on, since a real caller speaks at once."""
 
     def __init__(self) -> None:

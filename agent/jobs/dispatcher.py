@@ -13,7 +13,7 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import load_only, raiseload
 
 from agent.archive.jobs.transitions import move
-from agent.archive.models.store import Shelf
+from agent.archive.models.store import ModelStore
 from agent.archive.states import UNFINISHED, JobState
 from agent.archive.store import Archive
 from agent.archive.tables import Heartbeat, Job
@@ -150,7 +150,7 @@ class Dispatcher:
         self.engine.submit(job, self.queue_for(job))
 
     def queue_for(self, job: Job) -> str:
-        rules, shelf, queue = self.live.config.rules, Shelf(self.archive.folder), QUICK
+        rules, shelf, queue = self.live.config.rules, ModelStore(self.archive.folder), QUICK
         guests = {rule: guest.pipeline for rule, guest in job.origin.guests.items()}
         for rule, pipeline in ({job.rule: job.pipeline} | guests).items():
             with suppress(InputError, OSError):  # the job meets that fault again, and reports it

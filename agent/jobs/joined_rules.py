@@ -9,7 +9,7 @@ from typing import Any
 import structlog
 from pydantic import BaseModel
 
-from agent.archive.models.store import Shelf
+from agent.archive.models.store import ModelStore
 from agent.common.limits import LONGEST_LABEL
 from agent.common.structure_names import partial_name
 from agent.config.plugins import is_plugin, load_pipeline
@@ -107,7 +107,7 @@ def failures_in(result: Result) -> list[str]:
     return [f.text for f in result.findings if f.code is Code.PART_FAILED and not is_skipped]
 
 
-def join_in(rule: str, joiner: Joiner, scan: Scan, stack: Stack, shelf: Shelf) -> Contribution:
+def join_in(rule: str, joiner: Joiner, scan: Scan, stack: Stack, shelf: ModelStore) -> Contribution:
     share = Contribution(Result(), signature=joiner.pipeline)
 
     def draw() -> Result:

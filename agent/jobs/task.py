@@ -14,7 +14,7 @@ import structlog
 from pydantic import BaseModel, ValidationError
 
 from agent.archive.integrity import is_sound
-from agent.archive.models.store import Shelf
+from agent.archive.models.store import ModelStore
 from agent.archive.store import PREVIEW
 from agent.archive.tables.json_types import CARRIED, Provenance, StructureSummary
 from agent.common.disk import DISK_FULL, is_disk_full, write_file, write_folder
@@ -132,7 +132,11 @@ def report_in(folder: Path) -> JobOutput | None:
 def contour(task: Task, later: Schedule) -> JobOutput:
     from agent.results.preview import draw_preview
 
-    began, pipeline, shelf = time.monotonic(), load_pipeline(task.pipeline), Shelf(task.data_dir)
+    began, pipeline, shelf = (
+        time.monotonic(),
+        load_pipeline(task.pipeline),
+        ModelStore(task.data_dir),
+    )
     models = choose_models(pipeline, shelf, task.models)
     loaded = load_inputs(pipeline, task.inputs, task.aliases)
     inputs, stacks = {n: each.value for n, each in loaded.items()}, loaded[pipeline.draws_on].stacks

@@ -10,7 +10,7 @@ import numpy as np
 import structlog
 
 from agent import GARBAGE_THRESHOLD
-from agent.archive.models.store import Shelf
+from agent.archive.models.store import ModelStore
 from agent.archive.tables.json_types import StructureSummary
 from agent.config.plugins import load_pipeline
 from agent.dicom.files import Header
@@ -30,7 +30,7 @@ def warm_up(pipelines: Iterable[str], data_dir: Path) -> None:
     for name in pipelines:
         try:
             if (pipeline := load_pipeline(name)).warm_up:
-                pipeline.warm_up(**choose_models(pipeline, Shelf(data_dir), only=()).arguments)
+                pipeline.warm_up(**choose_models(pipeline, ModelStore(data_dir), only=()).arguments)
         except Exception:  # if its jobs fail too, they give the cause
             log.exception("pipeline not ready", pipeline=name)
     write_a_throwaway_result()

@@ -16,11 +16,11 @@ from agent.archive.tables import (
     Delivery,
     Fetch,
     Job,
+    MissingPart,
     Patient,
     Receipt,
     Remark,
     Series,
-    Shortfall,
 )
 from agent.maintenance.patient_data import Holdings, holdings_of
 from agent.maintenance.retention import end_removal, removal_lock, remove, remove_files
@@ -68,7 +68,7 @@ def remove_holdings(db: Session, archive: Archive, held: Holdings) -> None:
         ),
         delete(Fetch).where(Fetch.series_uid.in_(uids)),
         delete(Receipt).where(Receipt.series_uid.in_(uids)),
-        delete(Shortfall).where(Shortfall.series_uid.in_(uids)),
+        delete(MissingPart).where(MissingPart.series_uid.in_(uids)),
     ):
         db.execute(statement)
     # A series that is now another patient's stays, without these files.

@@ -21,17 +21,17 @@ from agent.archive.instances.filing import folder_of
 from agent.archive.jobs.storage_commitment import AWAITING
 from agent.archive.startup_checks import FILES_LOST, forget_loss
 from agent.archive.states import OUTSTANDING, UNFINISHED, JobState, Status
-from agent.archive.store import Archive, namesakes
+from agent.archive.store import Archive, keys_for_patient_id
 from agent.archive.tables import (
     BaselineRecord,
     Delivery,
     Fetch,
     Instance,
     Job,
+    MissingPart,
     Patient,
     Review,
     Series,
-    Shortfall,
 )
 from agent.common.disk import PARTIAL
 from agent.config.schema import Retention
@@ -115,7 +115,7 @@ def is_past(moment: float, days: float | None) -> bool:
 
 def has_new_lesson(db: Session, study: Study) -> bool:
     patient_id = db.get_one(Patient, study.patient_key).patient_id
-    cases = training_studies(db, Job.patient_key.in_(namesakes(patient_id)))
+    cases = training_studies(db, Job.patient_key.in_(keys_for_patient_id(patient_id)))
     return cases.get((study.patient_key, study.uid), 0) > (study.taught_at or 0)
 
 
@@ -128,7 +128,7 @@ def is_inherited_from(db: Session, study: Study, retention: Retention) -> bool:
     if any(heir.last_arrival > kept_since for heir in heirs):
         return True
     recent = select(Series).where(
-        Series.patient_key.in_(namesakes(series[0].patient.patient_id)),
+        Series.patient_key.in_(keys_for_patient_id(series[0].patient.patient_id)),
         Series.status != Status.REMOVED,
         Series.last_arrival > now - DAY_SECONDS * COURSE_DAYS,
     )
@@ -193,7 +193,7 @@ def remove_study(db: Session, archive: Archive, study: Study) -> None:
     for each in series:
         each.status, each.size, each.due_at = Status.REMOVED, 0, None
         db.execute(delete(Fetch).filter_by(series_uid=each.uid))
-        db.execute(delete(Shortfall).filter_by(series_uid=each.uid))
+        db.execute(delete(MissingPart).filter_by(series_uid=each.uid))
         count = sum(file.series_uid == each.uid for file in files)
         audit.record(db, audit.EXPIRED, audit.NODE, each, objects=count)
     for each in series:  # what a crash left half written

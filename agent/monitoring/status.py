@@ -15,10 +15,10 @@ from agent.archive.tables import (
     CommitmentRequest,
     Delivery,
     Heartbeat,
+    HotFolderFile,
     Job,
     Pause,
     Series,
-    Sighting,
 )
 from agent.config.schema import Config
 from agent.monitoring.cancelled import Cancelled, cancelled_results
@@ -68,7 +68,7 @@ def state_of(db: Session, config: Config) -> State:
     queue = queue.where(~Job.pulled)  # a cohort's may wait for as long as it takes
     held_at = func.coalesce(Job.held_again_at, Job.finished_at)
     held = select(func.count(), func.min(held_at)).where(Job.state == JobState.HELD)
-    unreadable = Sighting.problem.is_not(None), Sighting.folder.in_(config.hot_folders)
+    unreadable = HotFolderFile.problem.is_not(None), HotFolderFile.folder.in_(config.hot_folders)
     # With those that have left the settings, but still have results waiting.
     owed = select(Delivery.destination).filter_by(state=DeliveryState.PENDING).distinct()
     names = dict.fromkeys([*config.destinations, *db.scalars(owed)])
@@ -135,5 +135,5 @@ def warnings_in(state: State) -> list[str]:
 
 
 def unreadable_files(db: Session, folders: Iterable[str]) -> list[str]:
-    query = select(Sighting.problem).where(Sighting.folder.in_(folders))
-    return sorted(filter(None, db.scalars(query.where(Sighting.problem.is_not(None)))))
+    query = select(HotFolderFile.problem).where(HotFolderFile.folder.in_(folders))
+    return sorted(filter(None, db.scalars(query.where(HotFolderFile.problem.is_not(None)))))

@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from agent.archive.clinical.doses import person_of
 from agent.archive.states import Status
-from agent.archive.store import namesakes
+from agent.archive.store import keys_for_patient_id
 from agent.archive.tables import Dose, Instance, Series
 from agent.common.hashing import digest
 from agent.dicom.dose.rtdose import DOSE, PLAN, NoGridError
@@ -61,7 +61,7 @@ def files_near(view: SeriesView, catalogue: Catalogue) -> dict[Header, Instance]
     views = [view]
     if view.row.modality == DOSE:
         beside = (Series.modality == DOSE) & (Series.frame_uid == view.row.frame_uid)
-        theirs = Series.patient_key.in_(namesakes(view.row.patient.patient_id))
+        theirs = Series.patient_key.in_(keys_for_patient_id(view.row.patient.patient_id))
         views += catalogue.where(theirs, beside | (Series.modality == PLAN), Series.uid != view.uid)
     files = [
         (header, file)

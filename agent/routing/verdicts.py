@@ -12,7 +12,11 @@ from sqlalchemy.orm import Session
 
 from agent.archive.clinical.baselines import adopt, displaced, drop_atlases, passed_over
 from agent.archive.clinical.doses import keep_doses, look_at_doses, route_doses
-from agent.archive.clinical.propagation import namesakes_of, wake_heirs, withdraw_proposals
+from agent.archive.clinical.propagation import (
+    other_series_of_patient,
+    wake_heirs,
+    withdraw_proposals,
+)
 from agent.archive.clinical.reviews import drop_reviews, keep_reviews
 from agent.archive.jobs.orders import (
     Order,
@@ -22,9 +26,9 @@ from agent.archive.jobs.orders import (
     withdraw_users_of,
 )
 from agent.archive.states import Status
-from agent.archive.store import namesakes, route_again
+from agent.archive.store import keys_for_patient_id, route_again
 from agent.archive.tables import BaselineRecord, Dose, Fetch, Instance, Review, Series
-from agent.archive.tables.json_types import Guest, Provenance, StoredVerdict, Want
+from agent.archive.tables.json_types import Guest, PriorQuery, Provenance, StoredVerdict
 from agent.dicom.dose.rtdose import DOSE, PLAN
 from agent.dicom.structures.structure_set import MODALITIES
 from agent.inputs.catalogue import siblings_of
@@ -56,7 +60,7 @@ class Verdict:
     code: Code | None = None
     distance: int = 0
     until: float | None = None
-    want: Want | None = None
+    want: PriorQuery | None = None
     reviews: Sequence[Review] = ()
     disowned: DisownedError | None = None
     dose: Dose | None = None
@@ -148,7 +152,7 @@ def keep_drawings(db: Session, series: Series, verdicts: Sequence[Verdict]) -> l
         kept.append(verdict)
     for error in (verdict.disowned for verdict in verdicts if verdict.disowned):
         unsettles |= disown(db, series, error, verdicts)
-    theirs = namesakes_of(series)
+    theirs = other_series_of_patient(series)
     if unsettles:
         route_again(db, *theirs, Series.status.in_(IN_USE))
     if rejected and any(status == Status.SEARCH_BOX for _, status in was):
@@ -172,13 +176,13 @@ def disown(db: Session, series: Series, error: DisownedError, verdicts: Sequence
     had_atlas = Status.BASELINE not in its and drop_atlases(db, files)
     if is_rejected or had_atlas:
         why = "A structure set that it rests on was rejected, or is automatic and unapproved."
-        keys = namesakes(series.patient.patient_id)
+        keys = keys_for_patient_id(series.patient.patient_id)
         for key, file in product(db.scalars(keys).all(), files):
             withdraw_users_of(db, key, file, why)
     return had_reviews or had_atlas
 
 
-def ask_for(db: Session, series: Series, want: Want | None) -> None:
+def ask_for(db: Session, series: Series, want: PriorQuery | None) -> None:
     fetch = db.get(Fetch, series.uid)
     if fetch and not want:
         db.delete(fetch)
@@ -188,7 +192,7 @@ def ask_for(db: Session, series: Series, want: Want | None) -> None:
 
 def wake_dependants(db: Session, series: Series, is_box: bool) -> None:
     """A new arrival may be what another series lacked, or complete a run or a baseline."""
-    theirs = namesakes_of(series)
+    theirs = other_series_of_patient(series)
     if series.modality in (DOSE, PLAN):
         route_doses(db, series)
         return

@@ -17,7 +17,7 @@ from agent.archive.instances.incomplete_series import note_lack
 from agent.archive.models.approval import on_probation_at
 from agent.archive.states import JobState, Status
 from agent.archive.store import PREVIEW, Archive
-from agent.archive.tables import Job, Series, Standing
+from agent.archive.tables import Job, ModelApproval, Series
 from agent.common.escaping import file_name
 from agent.config.rules import Value
 from agent.config.schema import PARTIES, Config
@@ -155,5 +155,5 @@ def open_batch(config: Config | None = None, rule: str | None = None) -> Iterato
     ):
         with archive.writing() as db:
             untried = on_probation_at(config) if config else []
-            db.add_all(Standing(model=model, on_probation=True) for model in untried)
+            db.add_all(ModelApproval(model=model, on_probation=True) for model in untried)
         yield Batch(archive, config, rule)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from agent.archive.models.approval import mark_scored_here
-from agent.archive.models.store import Shelf
+from agent.archive.models.store import ModelStore
 from agent.archive.store import Archive
 from agent.common.structure_names import Aliases
 from agent.config.schema import Config
@@ -57,8 +57,8 @@ class Run:
             raise InputError(f"{min(shared)} is both a training and a validation case.")
 
     @property
-    def shelf(self) -> Shelf:
-        return Shelf(self.config.data_dir if self.config else None)
+    def shelf(self) -> ModelStore:
+        return ModelStore(self.config.data_dir if self.config else None)
 
     @property
     def aliases(self) -> Aliases:

@@ -16,7 +16,7 @@ from sqlalchemy import select
 
 from agent.archive import audit
 from agent.archive.states import UNFINISHED
-from agent.archive.tables import Delivery, Instance, Job, Series, Shortfall
+from agent.archive.tables import Delivery, Instance, Job, MissingPart, Series
 from agent.demo.tour import CONTOURD
 from agent.demo.tps import PlanningSystem
 from agent.dimse.scu import Caller, Fate, UnreachableError, contexts_for, send
@@ -204,7 +204,7 @@ class Chaos:
     def history_of(self, image):
         site, uid = self.site, image.SeriesInstanceUID
         with site.archive.reading() as db:
-            shortfalls = db.scalars(select(Shortfall).filter_by(series_uid=uid))
+            shortfalls = db.scalars(select(MissingPart).filter_by(series_uid=uid))
             awaited = [(each.awaited, each.cause) for each in shortfalls]
         history = {
             "verdict": site.verdict(image),

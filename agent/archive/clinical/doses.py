@@ -8,7 +8,7 @@ from sqlalchemy import Select, delete, select, update
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.store import namesakes, route_again
+from agent.archive.store import keys_for_patient_id, route_again
 from agent.archive.tables import Dose, DoseFigures, Instance, Series
 from agent.dicom.dose.rtdose import DOSE, PLAN
 from agent.dicom.patient_identity import Person
@@ -50,17 +50,17 @@ def drop(db: Session, doses: Sequence[Dose]) -> None:
 
 def look_at_doses(db: Session, patient_id: str, frame_uid: str | None = None) -> None:
     """Some structures have come or gone."""
-    doses = update(Dose).where(Dose.patient_key.in_(namesakes(patient_id)))
+    doses = update(Dose).where(Dose.patient_key.in_(keys_for_patient_id(patient_id)))
     db.execute((doses.filter_by(frame_uid=frame_uid) if frame_uid else doses).values(due=True))
 
 
 def due_doses_of(patient_id: str) -> Select[int]:
-    return select(Dose.id).where(Dose.due, Dose.patient_key.in_(namesakes(patient_id)))
+    return select(Dose.id).where(Dose.due, Dose.patient_key.in_(keys_for_patient_id(patient_id)))
 
 
 def route_doses(db: Session, series: Series) -> None:
     """A plan, or a dose for one beam, may complete or displace the doses of other series."""
-    theirs = Series.patient_key.in_(namesakes(series.patient.patient_id))
+    theirs = Series.patient_key.in_(keys_for_patient_id(series.patient.patient_id))
     route_again(db, theirs, Series.modality == DOSE, Series.uid != series.uid)
 
 
@@ -72,7 +72,9 @@ def forget_doses(db: Session, series: Series, file_id: int | None = None) -> Non
     db.execute(delete(DoseFigures).where(figures))
     look_at_doses(db, series.patient.patient_id)
     if series.modality in (DOSE, PLAN):
-        theirs = select(Dose).where(Dose.patient_key.in_(namesakes(series.patient.patient_id)))
+        theirs = select(Dose).where(
+            Dose.patient_key.in_(keys_for_patient_id(series.patient.patient_id))
+        )
         lost = {file_id} if file_id else set(db.scalars(files_of(series)))
         gone = [d for d in db.scalars(theirs) if d.file_id and lost & {*d.files}]
         own = [] if file_id else db.scalars(select(Dose).filter_by(series_uid=series.uid)).all()

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session, aliased
 
 from agent.archive.jobs.orders import withdraw
 from agent.archive.states import UNDECIDED, UNFINISHED, Status
-from agent.archive.store import namesakes, route_again
+from agent.archive.store import keys_for_patient_id, route_again
 from agent.archive.tables import BaselineRecord, Job, Series
 from agent.dicom import reg
 from agent.dicom.structures.structure_set import MODALITIES
@@ -18,14 +18,17 @@ INHERITED = (Status.PLANNING_SET, Status.REGISTRATION)
 TAKEN_UP = (Status.ROUTED, Status.WAITING, Status.PASSED_OVER)
 
 
-def namesakes_of(series: Series) -> list[ColumnElement[bool]]:
+def other_series_of_patient(series: Series) -> list[ColumnElement[bool]]:
     """The patient's other series."""
-    return [Series.patient_key.in_(namesakes(series.patient.patient_id)), Series.uid != series.uid]
+    return [
+        Series.patient_key.in_(keys_for_patient_id(series.patient.patient_id)),
+        Series.uid != series.uid,
+    ]
 
 
 def wake_heirs(db: Session, series: Series, verdicts: Collection[tuple[int | None, str]]) -> None:
     """Before a series' new `verdicts`, by file, are stored. Another scan may now inherit more."""
-    theirs, is_new = namesakes_of(series), series.status == Status.ARRIVING
+    theirs, is_new = other_series_of_patient(series), series.status == Status.ARRIVING
     is_ct, is_mr = Series.modality == "CT", Series.modality == "MR"
     later = Series.study_date > series.study_date
     if series.modality in (*MODALITIES, reg.MODALITY):
@@ -45,13 +48,15 @@ def wake_heirs(db: Session, series: Series, verdicts: Collection[tuple[int | Non
 
 
 def has_sets(db: Session, series: Series) -> bool:
-    sets = select(Series.uid).where(*namesakes_of(series), Series.modality.in_(MODALITIES))
+    sets = select(Series.uid).where(
+        *other_series_of_patient(series), Series.modality.in_(MODALITIES)
+    )
     return bool(db.scalars(sets).first())
 
 
 def lacks_baseline(series: Series) -> ColumnElement[bool]:
     scan = aliased(Series)
-    keys = namesakes(series.patient.patient_id)
+    keys = keys_for_patient_id(series.patient.patient_id)
     drawn_on = select(scan.patient_key).join(BaselineRecord, BaselineRecord.series_uid == scan.uid)
     return Series.patient_key.not_in(
         drawn_on.where(scan.patient_key.in_(keys), ~BaselineRecord.retired)
@@ -61,7 +66,7 @@ def lacks_baseline(series: Series) -> ColumnElement[bool]:
 def wake(db: Session, series: Series, which: ColumnElement[bool]) -> None:
     """A result that retention has removed is not worth making again."""
     spent = select(Job.id).where(Job.series_uid == Series.uid, Job.removed).exists()
-    route_again(db, *namesakes_of(series), Series.status.in_(TAKEN_UP), ~spent, which)
+    route_again(db, *other_series_of_patient(series), Series.status.in_(TAKEN_UP), ~spent, which)
 
 
 def withdraw_proposals(db: Session, series: Series, rule: str | None, why: str) -> None:

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from agent.archive import audit
 from agent.archive.clinical.doses import look_at_doses
 from agent.archive.states import Ruling, Status
-from agent.archive.store import namesakes, route_again
+from agent.archive.store import keys_for_patient_id, route_again
 from agent.archive.tables import Instance, Job, Review, Series
 
 
@@ -64,7 +64,7 @@ def look_for_reviews(db: Session, job: Job) -> None:
     look_at_doses(db, job.patient.patient_id, job.series.frame_uid)
     route_again(
         db,
-        Series.patient_key.in_(namesakes(job.patient.patient_id)),
+        Series.patient_key.in_(keys_for_patient_id(job.patient.patient_id)),
         Series.modality.in_(("RTSTRUCT", "SEG")),
         Series.status.in_((Status.NO_MATCH, Status.PLANNING_SET, Status.ARRIVING))
         | ((Series.study_uid == job.series.study_uid) & (Series.status != Status.OWN_OUTPUT)),

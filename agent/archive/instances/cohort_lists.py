@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from agent.archive import audit
 from agent.archive.instances.retrieved_series import is_under_way
 from agent.archive.states import PullState
-from agent.archive.tables import PullClaim, PullEntry, Series
+from agent.archive.tables import PullEntry, RequestedSeries, Series
 from pipelines.contract import InputError
 
 KEPT_DAYS = 90
@@ -63,21 +63,23 @@ def is_in_a_cohort(db: Session, patient_id: str) -> bool:
 def is_listed(db: Session, patient_id: str) -> bool:
     return any(
         db.scalars(select(table).filter_by(patient_id=patient_id)).first()
-        for table in (PullEntry, PullClaim)
+        for table in (PullEntry, RequestedSeries)
     )
 
 
 def forget_old(db: Session) -> None:
     old = PullEntry.changed_at < kept_since(), PullEntry.state != PullState.WAITING
     db.execute(delete(PullEntry).where(*old))
-    never_came = PullClaim.series_uid.not_in(select(Series.uid))
-    unlisted = ~select(PullEntry.id).where(PullEntry.patient_id == PullClaim.patient_id).exists()
-    db.execute(delete(PullClaim).where(never_came, unlisted))
+    never_came = RequestedSeries.series_uid.not_in(select(Series.uid))
+    unlisted = (
+        ~select(PullEntry.id).where(PullEntry.patient_id == RequestedSeries.patient_id).exists()
+    )
+    db.execute(delete(RequestedSeries).where(never_came, unlisted))
 
 
 def refuse_while_fetching(db: Session, patient_id: str) -> None:
     """The rest of the series would come after an erasure, and be taken for today's."""
-    claims = db.scalars(select(PullClaim).filter_by(patient_id=patient_id)).all()
+    claims = db.scalars(select(RequestedSeries).filter_by(patient_id=patient_id)).all()
     if any(is_under_way(db, claim) for claim in claims):
         raise InputError(
             "A series of theirs is being pulled. Run `contourd pull --stop`, and let the running "
@@ -88,5 +90,5 @@ def refuse_while_fetching(db: Session, patient_id: str) -> None:
 def forget_patient(db: Session, patient_id: str) -> None:
     """Within an erasure, once the patient's series are gone. Another issuer's may be left."""
     db.execute(delete(PullEntry).filter_by(patient_id=patient_id))
-    gone = PullClaim.series_uid.not_in(select(Series.uid))
-    db.execute(delete(PullClaim).filter_by(patient_id=patient_id).where(gone))
+    gone = RequestedSeries.series_uid.not_in(select(Series.uid))
+    db.execute(delete(RequestedSeries).filter_by(patient_id=patient_id).where(gone))

@@ -15,7 +15,7 @@ from agent.archive.integrity import is_sound
 from agent.archive.jobs.orders import withdraw_users_of
 from agent.archive.states import Status
 from agent.archive.store import Archive, route_again
-from agent.archive.tables import Instance, Review, Series, Shortfall
+from agent.archive.tables import Instance, MissingPart, Review, Series
 from agent.dicom.compare import Pixels, compare_pixels, contradicts, says_more, spelling
 from agent.dicom.files import Header, read_header
 from agent.dicom.patient_identity import differences
@@ -88,7 +88,7 @@ def refile(db: Session, series: Series) -> None:
     earlier = images_of(series.uid)
     db.execute(delete(Review).where(Review.drawing_id.in_(select(Instance.id).where(*earlier))))
     db.execute(update(Instance).where(*earlier).values(current=False))
-    db.execute(delete(Shortfall).filter_by(series_uid=series.uid))
+    db.execute(delete(MissingPart).filter_by(series_uid=series.uid))
     forget_doses(db, series)
     waiting = Series.patient_key == series.patient_key, Series.status == Status.WAITING
     route_again(db, *waiting, Series.uid != series.uid)  # it may have stood in their way

@@ -28,7 +28,7 @@ from agent.archive.instances.transfers import Arrival, count
 from agent.archive.jobs.orders import STANDING
 from agent.archive.states import Status
 from agent.archive.store import Archive
-from agent.archive.tables import Instance, Patient, Receipt, Series, Shortfall
+from agent.archive.tables import Instance, MissingPart, Patient, Receipt, Series
 from agent.common.clock import CLOCK
 from agent.common.disk import Content, chunks_of, digest_of, place, size_of, staged, write_file
 from agent.common.spelling import searchable
@@ -215,7 +215,7 @@ def admit(
 def note_pause(db: Session, series: Series) -> None:
     """The wait for the rest of a broken transfer says nothing of the sender's habits."""
     pause = CLOCK.age(series.last_arrival)
-    was_short = db.scalars(select(Shortfall).filter_by(series_uid=series.uid)).first()
+    was_short = db.scalars(select(MissingPart).filter_by(series_uid=series.uid)).first()
     if series.modality in SCANS and pause < LONGEST_PAUSE_SECONDS and not was_short:
         series.longest_pause = max(series.longest_pause, pause)
 

@@ -9,8 +9,8 @@ from sqlalchemy.orm import Session
 
 from agent.archive.jobs.orders import STANDING, withdraw
 from agent.archive.states import UNDECIDED, UNFINISHED, JobState, Status, TransferProgress
-from agent.archive.store import namesakes, route_again
-from agent.archive.tables import Instance, Job, Receipt, Series, Shortfall
+from agent.archive.store import keys_for_patient_id, route_again
+from agent.archive.tables import Instance, Job, MissingPart, Receipt, Series
 
 REST, RETRIEVAL, FILE = "", "retrieval", "file "  # what may be awaited, other than an image
 UNDER_WAY = 2**31 - 1  # as `reached`: no transfer is later than this
@@ -25,7 +25,7 @@ def note_break(db: Session, receipt: Receipt, cause: str) -> None:
 
 
 def broke_off_after(db: Session, image: Instance) -> bool:
-    if db.get(Shortfall, (image.series_uid, REST)) is None:
+    if db.get(MissingPart, (image.series_uid, REST)) is None:
         return False
     return image.id == db.scalar(select(func.max(Instance.id)).where(*images_of(image.series_uid)))
 
@@ -34,7 +34,7 @@ def note_lack(db: Session, series_uid: str, awaited: str, cause: str) -> None:
     """Something certain has not come. What was made without it may no longer go out unseen."""
     if db.scalar(select(Instance.id).where(*images_of(series_uid), Instance.sop_uid == awaited)):
         return
-    is_news = db.get(Shortfall, (series_uid, awaited)) is None
+    is_news = db.get(MissingPart, (series_uid, awaited)) is None
     series = db.get(Series, series_uid)
     note(db, series_uid, awaited, cause, series.changes if series else 0)
     if series and is_news:
@@ -43,29 +43,29 @@ def note_lack(db: Session, series_uid: str, awaited: str, cause: str) -> None:
 
 def note(db: Session, series_uid: str, awaited: str, cause: str, reached: int) -> None:
     keys = {"series_uid": series_uid, "awaited": awaited}
-    db.merge(Shortfall(**keys, cause=cause, reached=reached, noted_at=time.time()))
+    db.merge(MissingPart(**keys, cause=cause, reached=reached, noted_at=time.time()))
     route_again(db, Series.uid == series_uid)
 
 
 def credit(db: Session, receipt: Receipt, is_finished: bool) -> None:
     """Drop the shortfalls that a transfer has made good."""
     uid = receipt.series_uid
-    made_good: ColumnElement[bool] = Shortfall.awaited.in_(
+    made_good: ColumnElement[bool] = MissingPart.awaited.in_(
         select(Instance.sop_uid).where(*images_of(uid))
     )
     if is_finished:
         held = db.scalar(select(func.count()).where(*images_of(uid))) or 0
         brought_all = sum(receipt.counts.values()) >= held
         # A transfer that ran beside this one may have had other images to bring.
-        ours, earlier = Shortfall.series_uid == uid, Shortfall.reached <= receipt.began
+        ours, earlier = MissingPart.series_uid == uid, MissingPart.reached <= receipt.began
         # A sender that missed its last answer goes on from that image, and may have no other.
         if brought_all or receipt.counts.keys() != {"already held"}:
-            made_good |= ours & earlier & Shortfall.awaited.in_((REST, RETRIEVAL))
+            made_good |= ours & earlier & MissingPart.awaited.in_((REST, RETRIEVAL))
         if brought_all:
-            made_good |= ours & (Shortfall.awaited == REST)
+            made_good |= ours & (MissingPart.awaited == REST)
         if brought_all and {"new", "already held"} <= receipt.counts.keys():
             # A whole resend, with more than before, has what an unreadable file had.
-            made_good |= ours & earlier & Shortfall.awaited.startswith(FILE)
+            made_good |= ours & earlier & MissingPart.awaited.startswith(FILE)
         # A dead connection may be noticed long after its sender has called again.
         others = Receipt.series_uid == uid, Receipt.association != receipt.association
         overtaken = Receipt.reached <= (receipt.reached if brought_all else receipt.began)
@@ -76,7 +76,7 @@ def credit(db: Session, receipt: Receipt, is_finished: bool) -> None:
 
 
 def drop(db: Session, which: ColumnElement[bool]) -> None:
-    for uid in set(db.scalars(delete(Shortfall).where(which).returning(Shortfall.series_uid))):
+    for uid in set(db.scalars(delete(MissingPart).where(which).returning(MissingPart.series_uid))):
         if series := db.get(Series, uid):
             reconsider(db, series, (*UNFINISHED, *UNDECIDED), "The rest of a series has come.")
 
@@ -93,7 +93,7 @@ def reconsider(db: Session, series: Series, states: tuple[JobState, ...], why: s
 def withdraw_work_on(db: Session, series: Series, states: tuple[JobState, ...], why: str) -> None:
     """Whichever input of a job the series is. The job's own scan is then looked at anew."""
     ids = set(db.scalars(select(Instance.id).where(*images_of(series.uid))))
-    theirs = select(Job).where(Job.patient_key.in_(namesakes(series.patient.patient_id)))
+    theirs = select(Job).where(Job.patient_key.in_(keys_for_patient_id(series.patient.patient_id)))
     theirs = theirs.where(Job.state.in_(states))
     users = [job for job in db.scalars(theirs).all() if ids & job.input_ids]
     for job in users:
@@ -103,10 +103,10 @@ def withdraw_work_on(db: Session, series: Series, states: tuple[JobState, ...], 
 
 def tidy(db: Session) -> None:
     """At a start, when no retrieval is under way. A series that never came is forgotten in time."""
-    db.execute(update(Shortfall).filter_by(reached=UNDER_WAY).values(reached=0))
-    unclaimed = ~select(Series.uid).where(Series.uid == Shortfall.series_uid).exists()
-    old = Shortfall.noted_at < time.time() - UNCLAIMED_SECONDS
-    db.execute(delete(Shortfall).where(unclaimed, old))
+    db.execute(update(MissingPart).filter_by(reached=UNDER_WAY).values(reached=0))
+    unclaimed = ~select(Series.uid).where(Series.uid == MissingPart.series_uid).exists()
+    old = MissingPart.noted_at < time.time() - UNCLAIMED_SECONDS
+    db.execute(delete(MissingPart).where(unclaimed, old))
 
 
 def images_of(series_uid: str) -> tuple[ColumnElement[bool], ...]:

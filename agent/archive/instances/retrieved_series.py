@@ -13,7 +13,7 @@ from agent.archive.instances.series_key import uid_of
 from agent.archive.instances.transfers import Arrival
 from agent.archive.states import Status
 from agent.archive.store import route_again
-from agent.archive.tables import PullClaim, Series, Shortfall
+from agent.archive.tables import MissingPart, RequestedSeries, Series
 
 # A PACS may queue a C-MOVE, or try a broken one again by itself.
 STRAGGLER_SECONDS = 86_400
@@ -21,7 +21,7 @@ STRAGGLER_SECONDS = 86_400
 
 def note_arrival(db: Session, series: Series, sender: str, arrival: Arrival) -> None:
     """A pulled series becomes an ordinary one when it is sent: by another peer, or unasked."""
-    if not (claim := db.get(PullClaim, uid_of(series.uid))):
+    if not (claim := db.get(RequestedSeries, uid_of(series.uid))):
         return
     if is_asked_for := time.time() < claim.expected_until or is_under_way(db, claim):
         claim.carrier = claim.carrier or sender
@@ -33,9 +33,9 @@ def note_arrival(db: Session, series: Series, sender: str, arrival: Arrival) -> 
         db.delete(claim)
 
 
-def is_under_way(db: Session, claim: PullClaim) -> bool:
+def is_under_way(db: Session, claim: RequestedSeries) -> bool:
     """The search for priors may be fetching it again, too."""
-    retrieval = db.get(Shortfall, (claim.series_uid, RETRIEVAL))
+    retrieval = db.get(MissingPart, (claim.series_uid, RETRIEVAL))
     return bool(retrieval and retrieval.reached == UNDER_WAY)
 
 
@@ -46,18 +46,18 @@ def is_here(db: Session, uid: str) -> bool:
 
 def needs_fetching(db: Session, uid: str) -> bool:
     """What someone has sent is left alone, even if it is short."""
-    claim = db.get(PullClaim, uid)
+    claim = db.get(RequestedSeries, uid)
     return not is_here(db, uid) or bool(claim and not claim.whole)
 
 
 def stake(db: Session, uid: str, patient_id: str, send: bool, may_lag: bool) -> bool:
     """Before a pull's retrieval. Returns whether an earlier one was broken off."""
-    claim = db.get(PullClaim, uid)
+    claim = db.get(RequestedSeries, uid)
     was_broken = bool(claim and not claim.whole)
     carrier = claim.carrier if claim and is_here(db, uid) else None
     until = time.time() + STRAGGLER_SECONDS if may_lag else 0
     told = {"patient_id": patient_id, "carrier": carrier, "send": send}
-    db.merge(PullClaim(series_uid=uid, **told, whole=False, expected_until=until))
+    db.merge(RequestedSeries(series_uid=uid, **told, whole=False, expected_until=until))
     return was_broken
 
 
@@ -66,13 +66,13 @@ def entrust(db: Session, uid: str, carrier: str | None, other_sources: Collectio
 
     A C-MOVE has no `carrier` yet, since a PACS may send under another AE title.
     """
-    if (claim := db.get(PullClaim, uid)) and (carrier or claim.carrier in other_sources):
+    if (claim := db.get(RequestedSeries, uid)) and (carrier or claim.carrier in other_sources):
         claim.carrier = carrier
 
 
 def settle(db: Session, uid: str, carrier: str | None, is_whole: bool, may_go_on: bool) -> None:
     """After a retrieval, however it ended."""
-    if claim := db.get(PullClaim, uid):
+    if claim := db.get(RequestedSeries, uid):
         claim.carrier, claim.whole = claim.carrier or carrier, is_whole
         if not may_go_on:
             claim.expected_until = 0
@@ -86,11 +86,11 @@ def take_over(db: Session, uids: Collection[str], send: bool) -> None:
     for series in db.scalars(select(Series).where(Series.uid.in_(uids))).all():
         is_idle = series.is_prior and series.modality == "CT"
         if is_here(db, series.uid) and (is_idle or (send and series.pulled)):
-            claim = db.get(PullClaim, series.uid) or PullClaim(
+            claim = db.get(RequestedSeries, series.uid) or RequestedSeries(
                 series_uid=series.uid,
                 patient_id=series.patient.patient_id,
                 carrier=series.peers[0],
-                whole=db.get(Shortfall, (series.uid, RETRIEVAL)) is None,
+                whole=db.get(MissingPart, (series.uid, RETRIEVAL)) is None,
                 expected_until=0,
             )
             claim.send, series.pulled, series.fetched_at = send, not send, None

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from agent.archive import audit
 from agent.archive.store import Archive
-from agent.archive.tables import Standing
+from agent.archive.tables import ModelApproval
 from agent.config.schema import Config
 from pipelines.contract import InputError
 from pipelines.models import BUNDLED, Model, models_in
@@ -39,14 +39,16 @@ def enrol(db: Session, model: Model, is_imported: bool) -> bool:
     """Before the model can be used. Returns whether it is on probation."""
     if model.card in (each.card for each in models_in(BUNDLED)):
         return False
-    if not (standing := db.get(Standing, model.version)):
+    if not (standing := db.get(ModelApproval, model.version)):
         is_trusted = not is_imported and was_scored_here(model)
-        db.add(standing := Standing(model=model.version, on_probation=not is_trusted))
+        db.add(standing := ModelApproval(model=model.version, on_probation=not is_trusted))
     return standing.on_probation
 
 
 def on_probation(db: Session, versions: Iterable[str]) -> list[str]:
-    query = select(Standing.model).where(Standing.model.in_(versions), Standing.on_probation)
+    query = select(ModelApproval.model).where(
+        ModelApproval.model.in_(versions), ModelApproval.on_probation
+    )
     return sorted(db.scalars(query))
 
 
@@ -61,5 +63,5 @@ def on_probation_at(config: Config) -> list[str]:
 def approve(db: Session, model: Model, actor: str) -> None:
     if not (on_probation(db, [model.version]) or enrol(db, model, is_imported=True)):
         raise InputError(f"{model.card.name} is not on probation.")
-    db.get_one(Standing, model.version).on_probation = False
+    db.get_one(ModelApproval, model.version).on_probation = False
     audit.record(db, audit.MODEL_APPROVED, actor, model=model.version)

@@ -16,7 +16,7 @@ from agent.common.record import Record
 from pipelines.contract import InputError
 
 
-class Wish(Record):
+class ReportScope(Record):
     """What a report is to cover: by default, the active models on every patient.
 
     The days are the scans', as in DICOM, and count in.

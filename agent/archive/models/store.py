@@ -17,7 +17,7 @@ def joins(kind: str) -> bool:
     return any(isinstance(need, NeedsModels) for need in needs_of_kind(kind))
 
 
-class Shelf:
+class ModelStore:
     """With no data folder it holds the bundled models alone.
 
     The file `KIND.active` lists the site's choices, a name a line. The last one holds, or

@@ -3,7 +3,7 @@
 from agent.archive.tables.base import Base
 from agent.archive.tables.commissioning import Commissioning, ReportCase, ReportPicture
 from agent.archive.tables.doses import Dose, DoseFigures
-from agent.archive.tables.fetching import Fetch, PullClaim, PullEntry
+from agent.archive.tables.fetching import Fetch, PullEntry, RequestedSeries
 from agent.archive.tables.jobs import (
     IMAGES,
     CommitmentRequest,
@@ -12,8 +12,21 @@ from agent.archive.tables.jobs import (
     Job,
     Review,
 )
-from agent.archive.tables.operation import FolderMark, Heartbeat, Pause, Sighting, Standing
-from agent.archive.tables.scans import BaselineRecord, Instance, Patient, Receipt, Series, Shortfall
+from agent.archive.tables.operation import (
+    FolderMark,
+    Heartbeat,
+    HotFolderFile,
+    ModelApproval,
+    Pause,
+)
+from agent.archive.tables.scans import (
+    BaselineRecord,
+    Instance,
+    MissingPart,
+    Patient,
+    Receipt,
+    Series,
+)
 from agent.archive.tables.trail import AuditEntry, Bookmark, Remark, User
 
 __all__ = [
@@ -31,20 +44,20 @@ __all__ = [
     "Fetch",
     "FolderMark",
     "Heartbeat",
+    "HotFolderFile",
     "Instance",
     "Job",
+    "MissingPart",
+    "ModelApproval",
     "Patient",
     "Pause",
-    "PullClaim",
     "PullEntry",
     "Receipt",
     "Remark",
     "ReportCase",
     "ReportPicture",
+    "RequestedSeries",
     "Review",
     "Series",
-    "Shortfall",
-    "Sighting",
-    "Standing",
     "User",
 ]

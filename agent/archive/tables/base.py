@@ -15,12 +15,12 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 from agent.archive.tables.commissioning_types import CaseFigures, Method
 from agent.archive.tables.dvh_types import DoseStatistics
 from agent.archive.tables.json_types import (
+    PriorQuery,
     Provenance,
     StoredVerdict,
     StructureSummary,
     Text,
     Typed,
-    Want,
 )
 from pipelines.contract import Finding
 
@@ -37,7 +37,7 @@ RECORDS = (
     list[DoseStatistics],
     list[StoredVerdict],
     Provenance,
-    Want,
+    PriorQuery,
 )
 
 

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 
 from agent.archive.states import PullState
 from agent.archive.tables.base import Base
-from agent.archive.tables.json_types import Want
+from agent.archive.tables.json_types import PriorQuery
 
 
 class Fetch(Base):
@@ -20,7 +20,7 @@ class Fetch(Base):
     __tablename__ = "fetches"
 
     series_uid: Mapped[str] = mapped_column(ForeignKey("series.uid"), primary_key=True)
-    want: Mapped[Want]
+    want: Mapped[PriorQuery]
     tries: Mapped[int] = mapped_column(default=0)
     tried_at: Mapped[float | None]
     due_at: Mapped[float | None] = mapped_column(default=time.time, index=True)
@@ -50,7 +50,7 @@ class PullEntry(Base):
     changed_at: Mapped[float] = mapped_column(default=time.time, onupdate=time.time)
 
 
-class PullClaim(Base):
+class RequestedSeries(Base):
     """A series that a pull has asked for. It may have no row yet.
 
     The `carrier` is the peer that brings it. Until `expected_until`, all that it brings answers

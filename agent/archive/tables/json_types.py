@@ -126,7 +126,7 @@ class StoredVerdict(Record):
     code: Code | None = None
 
 
-class Want(Record):
+class PriorQuery(Record):
     """What to ask a PACS for: some series, or all the MR of their studies, or drawings.
 
     Those are of the studies with an MR from before a day, or with a CT.

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 from agent.archive.tables.base import Base
 
 
-class Sighting(Base):
+class HotFolderFile(Base):
     """A file in a hot folder that has been dealt with."""
 
     __tablename__ = "sightings"
@@ -36,7 +36,7 @@ class FolderMark(Base):
     inode: Mapped[str]
 
 
-class Standing(Base):
+class ModelApproval(Base):
     """Whether a site's model, by its name and hash, has yet to be approved."""
 
     __tablename__ = "standings"

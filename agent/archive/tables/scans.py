@@ -120,7 +120,7 @@ class Receipt(Base):
     course: Mapped[str] = mapped_column(default=TransferProgress.CURRENT)
 
 
-class Shortfall(Base):
+class MissingPart(Base):
     """A reason to think that part of a series has not come. The series may have no row yet.
 
     `awaited` is the SOPInstanceUID or other mark of what is lacking, or empty for "the rest".

@@ -65,7 +65,7 @@ def report(
 
     configure_logging(logging.CRITICAL)
     first, last = (f"{day:%Y%m%d}" if day else "" for day in (since, until))
-    wish = commissioning.Wish(
+    wish = commissioning.ReportScope(
         models=tuple(model or ()), patient_ids=tuple(patient or ()), since=first, until=last
     )
     with ExitStack() as stack:

@@ -25,7 +25,7 @@ from agent.cli.terminal import print_json, print_table, say
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
-    from agent.archive.models.store import Shelf
+    from agent.archive.models.store import ModelStore
     from agent.archive.store import Archive
     from pipelines.models import Model
 
@@ -33,12 +33,12 @@ app = typer.Typer(rich_markup_mode=None)
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A name, or a model's folder.")]
 
 
-def open_shelf(config: Path | None, context: typer.Context) -> Shelf:
+def open_shelf(config: Path | None, context: typer.Context) -> ModelStore:
     """The bundled models can be looked at before there are any settings."""
-    from agent.archive.models.store import Shelf
+    from agent.archive.models.store import ModelStore
 
     site = settings_if_any(config, context)
-    return Shelf(site.data_dir if site else None)
+    return ModelStore(site.data_dir if site else None)
 
 
 @app.callback(invoke_without_command=True)
@@ -105,11 +105,11 @@ def print_card(model: Model) -> None:
 
 
 @contextmanager
-def changing(config: Path | None, context: typer.Context) -> Iterator[tuple[Shelf, Archive]]:
-    from agent.archive.models.store import Shelf
+def changing(config: Path | None, context: typer.Context) -> Iterator[tuple[ModelStore, Archive]]:
+    from agent.archive.models.store import ModelStore
 
     with create_archive(settings(config, context)) as archive:
-        yield Shelf(archive.folder), archive
+        yield ModelStore(archive.folder), archive
 
 
 def note_probation(model: Model) -> None:
@@ -145,7 +145,7 @@ def deactivate(context: typer.Context, name: ModelName, config: ConfigFile = Non
     say_active(shelf, model.card.kind)
 
 
-def say_active(shelf: Shelf, kind: str) -> None:
+def say_active(shelf: ModelStore, kind: str) -> None:
     names = [model.card.name for model in shelf.in_use(kind)]
     models = "models are" if len(names) > 1 else "model is"
     say(f"The active {kind} {models} now {', '.join(names) or 'none'}.")

@@ -23,7 +23,7 @@ Typed = Annotated[str, Form(max_length=1000)]
 OWN_PAGE = re.compile(r"/(?!sign-|static)([a-z][\w/-]*)?(\?[!-~]*)?", re.ASCII)
 
 
-class Errand(BaseModel):
+class InterruptedRequest(BaseModel):
     """The page to return to, and the encoded fields of a form that was sent from it."""
 
     page: str = "/"
@@ -36,7 +36,11 @@ class Errand(BaseModel):
 
 
 def form(
-    request: Request, errand: Errand, status: int = 200, problem: str = "", name: str = ""
+    request: Request,
+    errand: InterruptedRequest,
+    status: int = 200,
+    problem: str = "",
+    name: str = "",
 ) -> Response:
     has_users = request.app.state.door.keeper.knows_anyone()
     values = {"errand": errand, "has_users": has_users, "problem": problem, "name": name}
@@ -51,24 +55,28 @@ async def demand(request: Request, _: Exception) -> Response:
         page = f"{request.url.path}?{request.url.query}".removesuffix("?")
         return RedirectResponse(f"/sign-in?{urlencode({'next': page})}", 303)
     draft = str(await draft_in(request))
-    errand = Errand(page=request.url.path.rpartition("/")[0] or request.url.path, draft=draft)
+    errand = InterruptedRequest(
+        page=request.url.path.rpartition("/")[0] or request.url.path, draft=draft
+    )
     said = "Your session had ended, so nothing was done. Sign in to find the form as you left it."
     return await run_in_threadpool(form, request, errand, 401, said)
 
 
-def errand_in(page: Annotated[str, Form()] = "/", draft: Annotated[str, Form()] = "") -> Errand:
-    return Errand(page=page, draft=draft)
+def errand_in(
+    page: Annotated[str, Form()] = "/", draft: Annotated[str, Form()] = ""
+) -> InterruptedRequest:
+    return InterruptedRequest(page=page, draft=draft)
 
 
 @router.get("/sign-in")
 def ask(request: Request, page: Annotated[str, Query(alias="next")] = "/") -> Response:
-    return form(request, Errand(page=page))
+    return form(request, InterruptedRequest(page=page))
 
 
 @router.post("/sign-in")
 def sign_in(
     request: Request,
-    errand: Annotated[Errand, Depends(errand_in)],
+    errand: Annotated[InterruptedRequest, Depends(errand_in)],
     is_own: OwnForm,
     name: Typed = "",
     password: Typed = "",

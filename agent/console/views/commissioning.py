@@ -12,8 +12,8 @@ from starlette.datastructures import QueryParams
 
 from agent.archive import audit
 from agent.archive.models import commissioning
-from agent.archive.models.commissioning import CommissioningReport, Wish
-from agent.archive.models.store import Shelf
+from agent.archive.models.commissioning import CommissioningReport, ReportScope
+from agent.archive.models.store import ModelStore
 from agent.archive.tables import Commissioning
 from agent.console import assets
 from agent.console.auth.access import Reviewer, SignedIn, Visitor, require_reviewer
@@ -32,7 +32,7 @@ def listing(
     request: Request, visitor: Visitor, draft: QueryParams, problem: str = "", status: int = 200
 ) -> Response:
     """A `draft` is an order that was not carried out. The form is filled from it."""
-    shelf, run = Shelf(visitor.archive.folder), run_of(request)
+    shelf, run = ModelStore(visitor.archive.folder), run_of(request)
     # Before the list, so that a report that ends meanwhile is not missed.
     progress = {"is_running": run.is_running, "news": run.news}
     with visitor.archive.reading() as db:
@@ -65,10 +65,10 @@ def order(
 ) -> Response:
     if not is_own:
         return listing(request, visitor, draft, OUT_OF_DATE, 403)
-    shelf = Shelf(visitor.archive.folder)
+    shelf = ModelStore(visitor.archive.folder)
     first, last = (f"{day:%Y%m%d}" if day else "" for day in (since, until))
     try:
-        wish = Wish(
+        wish = ReportScope(
             models=tuple(shelf.named(name).card.name for name in model or ()),
             patient_ids=tuple(filter(None, map(str.strip, patients.splitlines()))),
             since=first,

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from agent.archive.models.commissioning import Wish
+from agent.archive.models.commissioning import ReportScope
 from pipelines.contract import InputError
 
 COMMAND = (sys.executable, "-P", "-m", "agent.tools.commissioning.process")
@@ -29,7 +29,7 @@ class ReportRun:
     def is_running(self) -> bool:
         return self.orders is not None
 
-    def start(self, config: Path, actor: str, wish: Wish) -> None:
+    def start(self, config: Path, actor: str, wish: ReportScope) -> None:
         """The same order again, as from a double click, is the one that is running."""
         order = json.dumps([str(config.absolute()), actor, wish.model_dump()])
         with self.lock:

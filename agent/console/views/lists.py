@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from sqlalchemy import select
 
 from agent.archive.models.approval import on_probation
-from agent.archive.models.store import Shelf
+from agent.archive.models.store import ModelStore
 from agent.archive.states import JobState, Status
 from agent.archive.tables import Job, Patient, Series
 from agent.config.plugins import pipelines_in_use
@@ -86,7 +86,7 @@ def agreement(request: Request, visitor: SignedIn) -> Response:
 
 @router.get("/models")
 def models(request: Request, visitor: SignedIn) -> Response:
-    shelf = Shelf(visitor.archive.folder)
+    shelf = ModelStore(visitor.archive.folder)
     with visitor.archive.reading() as db:
         untried = on_probation(db, [model.version for model in shelf.all()])
     listed = [(m.card, shelf.is_active(m), m.version in untried) for m in shelf.all()]

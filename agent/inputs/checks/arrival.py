@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from agent.archive.instances.incomplete_series import REST
 from agent.archive.states import Status
-from agent.archive.tables import Series, Shortfall
+from agent.archive.tables import MissingPart, Series
 from agent.common.clock import CLOCK
 from agent.inputs.catalogue import SeriesView, siblings_of
 from agent.inputs.found import LackingError
@@ -38,12 +38,12 @@ def doubts_about_arrival(view: SeriesView, is_whole: bool = False) -> list[Findi
     return [*findings_of(ours), *([REFILED] if view.row.refiled else [])]
 
 
-def shortfalls_near(view: SeriesView) -> list[tuple[SeriesView, Shortfall]]:
+def shortfalls_near(view: SeriesView) -> list[tuple[SeriesView, MissingPart]]:
     """Those of a series, and of its siblings of the same kind."""
-    query = select(Series, Shortfall).join(Shortfall, Shortfall.series_uid == Series.uid)
+    query = select(Series, MissingPart).join(MissingPart, MissingPart.series_uid == Series.uid)
     query = query.where(*siblings_of(view.row), Series.status != Status.REMOVED)
     with view.archive.reading() as db:
-        rows = db.execute(query.order_by(Shortfall.noted_at)).all()
+        rows = db.execute(query.order_by(MissingPart.noted_at)).all()
     owners = {row.uid: SeriesView(view.archive, row) for row, _ in rows} | {view.uid: view}
 
     def is_akin(other: SeriesView) -> bool:
@@ -53,7 +53,7 @@ def shortfalls_near(view: SeriesView) -> list[tuple[SeriesView, Shortfall]]:
     return [(owners[row.uid], each) for row, each in rows if is_akin(owners[row.uid])]
 
 
-def wait_for_rest(view: SeriesView, shortfalls: Sequence[Shortfall]) -> None:
+def wait_for_rest(view: SeriesView, shortfalls: Sequence[MissingPart]) -> None:
     if not shortfalls or view.archive.scratch:
         return
     latest = min(shortfalls, key=lambda each: CLOCK.age(each.noted_at))
@@ -64,7 +64,7 @@ def wait_for_rest(view: SeriesView, shortfalls: Sequence[Shortfall]) -> None:
         )
 
 
-def findings_of(shortfalls: Sequence[Shortfall]) -> list[Finding]:
+def findings_of(shortfalls: Sequence[MissingPart]) -> list[Finding]:
     return [
         hold(Code.INCOMPLETE_SCAN, f"The scan may be incomplete. {cause} Send the series again.")
         for cause in dict.fromkeys(each.cause for each in shortfalls)

@@ -10,7 +10,7 @@ from sqlalchemy import select
 from agent.archive.clinical.baselines import adopt, atlases_of, in_use
 from agent.archive.states import Status
 from agent.archive.tables import BaselineRecord, Instance, Patient, Series
-from agent.archive.tables.json_types import Want
+from agent.archive.tables.json_types import PriorQuery
 from agent.common.structure_names import GLANDS
 from agent.dicom.frames import Frame
 from agent.dicom.images.stacks import Stack
@@ -88,7 +88,11 @@ def find_baseline(view: SeriesView, catalogue: Catalogue) -> Found:
                 raise LackingError(
                     "No baseline yet: the one with this PatientID has another issuer."
                 )
-            want = Want(drawn_before=view.row.study_date) if day(view.frame, "StudyDate") else None
+            want = (
+                PriorQuery(drawn_before=view.row.study_date)
+                if day(view.frame, "StudyDate")
+                else None
+            )
             raise NoBaselineError(f"No baseline yet. {SEND_T2}", want=want)
         drawing = db.get_one(Instance, atlas.drawing_id)
     scan = catalogue.series(atlas.series_uid)

@@ -9,7 +9,7 @@ from datetime import date
 from agent.archive.jobs.orders import jobs_on
 from agent.archive.states import JobState
 from agent.archive.tables import Series
-from agent.archive.tables.json_types import Want
+from agent.archive.tables.json_types import PriorQuery
 from agent.common.structure_names import GLANDS
 from agent.dicom.structures.baseline_glands import is_gland
 from agent.inputs.catalogue import Catalogue, SeriesView
@@ -60,7 +60,7 @@ def find_baseline_or_ct(view: SeriesView, catalogue: Catalogue) -> Found:
         raise LackingError(
             f"No baseline yet: the CT that the glands were drawn on is not here. Send series "
             f"{', '.join(series) or 'that they were drawn on'}.",
-            want=Want(series=series) if series else want,
+            want=PriorQuery(series=series) if series else want,
         )
     if has_earlier_t2(view, catalogue):
         raise LackingError(

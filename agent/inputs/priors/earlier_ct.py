@@ -11,7 +11,7 @@ from sqlalchemy import and_, not_, select
 from agent.archive.jobs.orders import jobs_on
 from agent.archive.states import JobState, Status
 from agent.archive.tables import Instance, Job, Series
-from agent.archive.tables.json_types import Want
+from agent.archive.tables.json_types import PriorQuery
 from agent.config.plugins import load_pipeline
 from agent.config.schema import ConfigError
 from agent.dicom.files import text
@@ -38,12 +38,12 @@ def find_earlier_ct(view: SeriesView, catalogue: Catalogue) -> Found:
         wait_for_verdicts(view, catalogue)
     sets = [each for each in planning_sets(view, catalogue) if precedes(each, view)]
     sets.sort(key=lambda each: (each.plan.whole.is_approved, when(each), each.precedence))
-    want, findings = Want(planned_before=row.study_date), []
+    want, findings = PriorQuery(planned_before=row.study_date), []
     for chosen in reversed(sets):
         which = f"The contours of {when(chosen)[0]} were not carried over"
         if not chosen.scan:
             series = sorted(chosen.plan.drawing.series_uids)
-            want = want if want.series else Want(planned_before=row.study_date, series=series)
+            want = want if want.series else PriorQuery(planned_before=row.study_date, series=series)
             findings.append(Finding(f"{which}: their CT is not here.", code=Code.INPUT_NOTE))
             continue
         try:

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from agent.archive.instances.cohort_lists import kept_since
 from agent.archive.states import UNFINISHED
 from agent.archive.store import Archive
-from agent.archive.tables import Job, Patient, PullClaim, PullEntry, Series
+from agent.archive.tables import Job, Patient, PullEntry, RequestedSeries, Series
 from agent.config.schema import Config
 from agent.intake.pacs.priors import next_due
 
@@ -21,7 +21,7 @@ RESERVE_GB, RESERVE_SHARE = 25, 0.1  # whichever is less
 
 
 def why_wait(db: Session) -> str | None:
-    claimed = select(PullClaim.series_uid)
+    claimed = select(RequestedSeries.series_uid)
     arriving = select(Series.uid).where(
         Series.unrouted.is_(True),
         Series.last_arrival > time.time() - ARRIVING_SECONDS,

@@ -31,7 +31,7 @@ MOST_TRIES, MOST_FAILURES, MOST_FAULTS_TOLD = 2, 5, 3
 
 
 @dataclass
-class Errand:
+class PendingEntry:
     """What the PACS has for an entry. After a restart it is asked again."""
 
     entry: tuple[int, str | None, bool]
@@ -44,7 +44,7 @@ class Puller:
     def __init__(self, archive: Archive, config: Config) -> None:
         self.archive, self.config = archive, config
         self.sources = {name: pacs_named(archive, config, name) for name in config.sources}
-        self.errand: Errand | None = None
+        self.errand: PendingEntry | None = None
         self.outages = self.failures = 0  # in a row
         self.tries = Counter[str]()  # by series. One may be what takes the PACS down
         self.tidy_at = 0.0
@@ -91,7 +91,7 @@ class Puller:
             self.end(entry, PullState.FAILED, str(error))
         return min(max(time.monotonic() - began, LEAST_REST_SECONDS), LONGEST_REST_SECONDS)
 
-    def look_up(self, entry: PullEntry) -> Errand | None:
+    def look_up(self, entry: PullEntry) -> PendingEntry | None:
         names = [entry.source] if entry.source else list(self.sources)
         if not self.sources.keys() >= set(names):
             raise InputError(f"The running node cannot fetch from {entry.source}. Restart it.")
@@ -108,11 +108,11 @@ class Puller:
             )
             audit.record(db, audit.QUERIED, entry.actor, peer=", ".join(names), found=len(wanted))
         if wanted:
-            return Errand(terms_of(entry), left, offer.remark)
+            return PendingEntry(terms_of(entry), left, offer.remark)
         self.end(entry, PullState.NOT_FOUND, offer.remark)
         return None
 
-    def fetch(self, entry: PullEntry, errand: Errand) -> None:
+    def fetch(self, entry: PullEntry, errand: PendingEntry) -> None:
         pacs, series = errand.left.pop(0)
         called = f"{series.modality} series {series.uid}"
         if self.tries[series.uid] > MOST_TRIES:

@@ -17,15 +17,15 @@ from agent.config.schema import Config
 from agent.dicom.commitment import Request
 from agent.dimse import commitment
 from agent.dimse.commitment import NOT_AUTHORISED, RESOURCE_LIMITATION, RefusalError
-from agent.intake.commitment.same_association import Line
+from agent.intake.commitment.same_association import OpenAssociation
 
 MOST_REQUESTS = 10_000  # of one peer, unanswered
 
 
-class Desk:
+class CommitmentScp:
     def __init__(self, archive: Archive, config: Config) -> None:
         self.archive, self.config = archive, config
-        self.lines: dict[Association, Line] = {}
+        self.lines: dict[Association, OpenAssociation] = {}
 
     def offer(self, association: Association, names: Sequence[str]) -> None:
         """Before the negotiation: only the roles that the settings give to these names."""
@@ -49,7 +49,7 @@ class Desk:
         association.bind(evt.EVT_N_EVENT_REPORT, commitment.on_report, [take])
         association.bind(evt.EVT_N_ACTION, on_request)
 
-    def keep(self, request: Request, peer: str, sender: str, line: Line) -> None:
+    def keep(self, request: Request, peer: str, sender: str, line: OpenAssociation) -> None:
         """Before it is acknowledged. The same request again gets one report."""
         objects = [list(each) for each in request.objects]
         theirs = select(CommitmentRequest).filter_by(peer=peer)
@@ -66,15 +66,15 @@ class Desk:
             db.flush()
             line.carries(kept.id)
 
-    def line_of(self, event: evt.Event) -> Line:
+    def line_of(self, event: evt.Event) -> OpenAssociation:
         for association in [*self.lines]:
             if not association.is_established:
                 self.lines.pop(association, None)
         if event.assoc not in self.lines:
-            self.lines[event.assoc] = Line(event)
+            self.lines[event.assoc] = OpenAssociation(event)
         return self.lines[event.assoc]
 
-    def take_line(self, request: int) -> Line | None:
+    def take_line(self, request: int) -> OpenAssociation | None:
         """A request has one chance of a report on the association that it came on."""
         for line in [*self.lines.values()]:
             if request in line.requests and line.association.is_established:

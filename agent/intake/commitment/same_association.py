@@ -20,7 +20,7 @@ GRACE_SECONDS = 1  # most callers release at once, and some take a report amiss 
 REPLY_SECONDS = 30
 
 
-class Line:
+class OpenAssociation:
     """The association's own thread sends, in a pause, so that no two messages are mixed."""
 
     def __init__(self, event: evt.Event) -> None:

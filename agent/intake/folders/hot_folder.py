@@ -24,7 +24,7 @@ from agent.archive.instances.filing import INCOMING, Sender, store, store_staged
 from agent.archive.instances.incomplete_series import drop, note_lack
 from agent.archive.instances.transfers import close_receipts
 from agent.archive.store import Archive
-from agent.archive.tables import Series, Shortfall, Sighting
+from agent.archive.tables import HotFolderFile, MissingPart, Series
 from agent.common.disk import PARTIAL, chunks_of, make_folder, staged
 from agent.common.escaping import printable
 from agent.config.schema import Config
@@ -58,7 +58,7 @@ class HotFolder(events.FileSystemEventHandler):
         self.problem, self.rest_until, self.cannot_remove = "", 0.0, False
         self.is_unaudited = False
         with archive.reading() as db:
-            self.dealt_with = set(db.scalars(select(Sighting.mark).filter_by(folder=name)))
+            self.dealt_with = set(db.scalars(select(HotFolderFile.mark).filter_by(folder=name)))
             unrouted = db.execute(select(Series.uid, Series.peers).filter_by(unrouted=True))
             # Until the first scan has shown whether more of them lies in the folder.
             self.feeding = frozenset(uid for uid, peers in unrouted if name in peers)
@@ -206,9 +206,9 @@ class HotFolder(events.FileSystemEventHandler):
         is_removed = is_stored and self.settings.remove and self.remove(file)
         with self.archive.writing() as db:
             if is_stored:
-                drop(db, Shortfall.awaited == key_of(file.path))
+                drop(db, MissingPart.awaited == key_of(file.path))
             if not is_removed:
-                db.merge(Sighting(folder=self.name, mark=file.mark, problem=problem))
+                db.merge(HotFolderFile(folder=self.name, mark=file.mark, problem=problem))
             if problem:  # its name may be a patient's, so it stays out of the trail and the log
                 reason = "A file is unreadable."
                 audit.record(db, audit.NOT_STORED, self.sender.actor, reason=reason)
@@ -240,11 +240,11 @@ class HotFolder(events.FileSystemEventHandler):
         if marks:
             with self.archive.writing() as db:
                 for mark in marks:
-                    db.execute(delete(Sighting).filter_by(folder=self.name, mark=mark))
+                    db.execute(delete(HotFolderFile).filter_by(folder=self.name, mark=mark))
             self.dealt_with -= marks
 
     def forget_problems(self) -> None:
-        unreadable = select(Sighting.mark).where(Sighting.problem.is_not(None))
+        unreadable = select(HotFolderFile.mark).where(HotFolderFile.problem.is_not(None))
         with self.archive.reading() as db:
             marks = set(db.scalars(unreadable.filter_by(folder=self.name)))
         self.forget(marks)

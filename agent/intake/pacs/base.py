@@ -18,12 +18,12 @@ from sqlalchemy.orm import Session
 from agent.archive.instances import incomplete_series, retrieved_series
 from agent.archive.instances.filing import Sender
 from agent.archive.store import Archive, route_again
-from agent.archive.tables import Patient, Series, Shortfall
+from agent.archive.tables import MissingPart, Patient, Series
 from agent.config.schema import Config
 from agent.dicom.files import text
 from agent.dicom.write.header import item
 from agent.dimse.uids import ONE_UID
-from agent.intake.receiving import Visit
+from agent.intake.receiving import Transfer
 from pipelines.contract import InputError
 
 Key = Literal["PatientID", "AccessionNumber"]
@@ -67,7 +67,7 @@ class Pacs(ABC):
         """The matches of each study-root query."""
 
     @abstractmethod
-    def transfer(self, entry: Entry, visit: Visit) -> None:
+    def transfer(self, entry: Entry, visit: Transfer) -> None:
         """Bring the whole series into the archive, or raise."""
 
     def studies(self, key: Key, value: str, issuer: str = "") -> list[Study]:
@@ -107,7 +107,9 @@ class Pacs(ABC):
             study = entry.study
             return keys == (entry.uid, study.patient_id) and is_from(dataset, study.issuer)
 
-        visit = Visit(self.archive, self.limits, Sender(self.name, uuid.uuid4().hex), is_expected)
+        visit = Transfer(
+            self.archive, self.limits, Sender(self.name, uuid.uuid4().hex), is_expected
+        )
         with self.archive.writing() as db:
             retrieved_series.entrust(
                 db, entry.uid, None if self.moves else self.name, self.other_sources
@@ -123,13 +125,15 @@ class Pacs(ABC):
 def short_until_done(archive: Archive, series_uid: str) -> Iterator[None]:
     """Noted beforehand, since a C-MOVE's own associations end properly even when it fails."""
     key = series_uid, incomplete_series.RETRIEVAL
-    ours = (Shortfall.series_uid == series_uid) & (Shortfall.awaited == incomplete_series.RETRIEVAL)
+    ours = (MissingPart.series_uid == series_uid) & (
+        MissingPart.awaited == incomplete_series.RETRIEVAL
+    )
 
     def images(db: Session) -> int | None:
         return db.scalar(select(func.count()).where(*incomplete_series.images_of(series_uid)))
 
     with archive.writing() as db:
-        before, was_short, is_done = images(db), db.get(Shortfall, key) is not None, False
+        before, was_short, is_done = images(db), db.get(MissingPart, key) is not None, False
         was_prior = bool((series := db.get(Series, series_uid)) and series.is_prior)
         incomplete_series.note(db, *key, UNFETCHED, incomplete_series.UNDER_WAY)
     try:
@@ -140,7 +144,7 @@ def short_until_done(archive: Archive, series_uid: str) -> Iterator[None]:
             if (series := db.get(Series, series_uid)) and (not before or was_prior):
                 series.fetched_at = time.time()
             if not was_short and images(db) == before:  # it is as whole as it was
-                db.execute(delete(Shortfall).where(ours))
+                db.execute(delete(MissingPart).where(ours))
                 route_again(db, Series.uid == series_uid)
             elif is_done:
                 incomplete_series.drop(db, ours)

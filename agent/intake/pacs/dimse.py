@@ -14,7 +14,7 @@ from agent.dicom.files import syntaxes_for
 from agent.dicom.write.header import item
 from agent.dimse.scu import Caller, UnreachableError, contexts_for
 from agent.intake.pacs.base import MOST_MATCHES, RETRIEVE_SECONDS, TOO_MANY, Entry, Pacs
-from agent.intake.receiving import Visit
+from agent.intake.receiving import Transfer
 from pipelines.contract import InputError
 
 FIND, MOVE, GET = (uid.UID(f"1.2.840.10008.5.1.4.1.2.2.{verb}") for verb in (1, 2, 3))
@@ -61,7 +61,7 @@ class DimsePacs(Pacs):
                 raise InputError(TOO_MANY)
         return found
 
-    def transfer(self, entry: Entry, visit: Visit) -> None:
+    def transfer(self, entry: Entry, visit: Transfer) -> None:
         asked = item(QueryRetrieveLevel="SERIES", StudyInstanceUID=entry.study.uid)
         asked.SeriesInstanceUID = entry.uid
         if self.moves:  # the listener gets the images

@@ -11,8 +11,8 @@ from sqlalchemy.orm import Session
 
 from agent.archive import audit
 from agent.archive.store import Archive
-from agent.archive.tables import Fetch, Series, Shortfall
-from agent.archive.tables.json_types import Want
+from agent.archive.tables import Fetch, MissingPart, Series
+from agent.archive.tables.json_types import PriorQuery
 from agent.common.clock import CLOCK
 from agent.config.schema import Config
 from agent.dicom.structures.structure_set import MODALITIES
@@ -63,10 +63,10 @@ class Priors:
                 row.due_at = row.tried_at + wait if wait else None
         return 0
 
-    def fetch(self, pacs: Pacs, series: Series, want: Want) -> str:
+    def fetch(self, pacs: Pacs, series: Series, want: PriorQuery) -> str:
         wanted = choose(pacs.series_of(series.patient), want)
         held = select(Series.uid).where(Series.uid.in_([e.uid for e in wanted]), Series.size > 0)
-        held = held.where(Series.uid.not_in(select(Shortfall.series_uid)))
+        held = held.where(Series.uid.not_in(select(MissingPart.series_uid)))
         with self.archive.writing() as db:
             # Named series are fetched again: what is held of them may be the part before a gap.
             have = set(db.scalars(held)) - set(want.series)
@@ -95,7 +95,7 @@ def next_due(db: Session) -> Fetch | None:
     return None
 
 
-def choose(entries: Sequence[Entry], want: Want) -> list[Entry]:
+def choose(entries: Sequence[Entry], want: PriorQuery) -> list[Entry]:
     """Of earlier visits, only the sets: the scan under the one that counts is asked for next."""
     named = [entry for entry in entries if entry.uid in want.series]
     if want.whole_study:

@@ -16,7 +16,7 @@ from agent.dicomweb.qido import search
 from agent.dimse.scu import UnreachableError
 from agent.intake.multipart import Unpacking
 from agent.intake.pacs.base import MOST_MATCHES, RETRIEVE_SECONDS, TOO_MANY, Entry, Pacs
-from agent.intake.receiving import Visit
+from agent.intake.receiving import Transfer
 from pipelines.contract import InputError
 
 # As it is stored, if the server will: Explicit VR, the default, cannot hold a long contour.
@@ -35,7 +35,7 @@ class WebPacs(Pacs):
             raise InputError(TOO_MANY)
         return found
 
-    def transfer(self, entry: Entry, visit: Visit) -> None:
+    def transfer(self, entry: Entry, visit: Transfer) -> None:
         """The address is made of the UIDs. A match's RetrieveURL could name any host."""
         path = f"studies/{entry.study.uid}/series/{entry.uid}"
         with connect(self.peer) as client:
@@ -46,7 +46,7 @@ class WebPacs(Pacs):
                         return
 
 
-def take_in(reply: httpx.Response, visit: Visit) -> None:
+def take_in(reply: httpx.Response, visit: Transfer) -> None:
     if reply.status_code not in (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT):
         raise InputError(f"It answered with {named(reply)}.")
     body = Unpacking(visit, reply.headers.get("content-type", ""))

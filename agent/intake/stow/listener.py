@@ -25,8 +25,8 @@ from agent.dicomweb import outcomes
 from agent.dicomweb.outcomes import JSON, XML
 from agent.dimse.association import IDLE_SECONDS
 from agent.intake.multipart import TooManyError, Unpacking
-from agent.intake.open_transfers import Reception
-from agent.intake.receiving import Visit
+from agent.intake.open_transfers import OpenTransfers
+from agent.intake.receiving import Transfer
 from agent.intake.stow.idle_connections import ImpatientProtocol
 from pipelines.contract import InputError
 
@@ -36,10 +36,10 @@ log = structlog.get_logger()
 class WebListener:
     """A context manager. A request is to it what an association is to the `Listener`."""
 
-    def __init__(self, reception: Reception, config: Config) -> None:
+    def __init__(self, reception: OpenTransfers, config: Config) -> None:
         assert config.stow
         self.reception, self.settings, self.callers = reception, config.stow, config.web_senders
-        self.unclosed: list[Visit] = []
+        self.unclosed: list[Transfer] = []
         https_context(self.settings)  # so that a bad certificate is named at the start
         if faults := token_faults(self.callers):
             raise ConfigError(" ".join(f"dicomweb.{name}: {it}" for name, it in faults.items()))
@@ -102,7 +102,7 @@ class WebListener:
         self.reception.report_stranger(host, reason="No peer has this STOW-RS token.")
         return None
 
-    async def take_in(self, request: Request, visit: Visit) -> Response:
+    async def take_in(self, request: Request, visit: Transfer) -> Response:
         if study := request.path_params.get("study"):
             visit.is_expected = lambda dataset: text(dataset, "StudyInstanceUID") == study
         status = HTTPStatus.UNSUPPORTED_MEDIA_TYPE
@@ -124,7 +124,7 @@ class WebListener:
         report = await run_in_threadpool(outcomes.write, body.outcomes, kind)
         return Response(report, outcomes.status_of(body.outcomes), media_type=kind)
 
-    def close(self, visit: Visit) -> None:
+    def close(self, visit: Transfer) -> None:
         visit.end_within(b"")
         if not self.reception.close(visit):
             self.unclosed.append(visit)

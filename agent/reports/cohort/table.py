@@ -12,7 +12,7 @@ from sqlalchemy import select, union
 from sqlalchemy.orm import Session
 
 from agent.archive.states import JobState, Status
-from agent.archive.store import namesakes
+from agent.archive.store import keys_for_patient_id
 from agent.archive.tables import BaselineRecord, Dose, Job, Patient, Series
 from agent.archive.tables.dvh_types import STRAY_PERCENT, DoseStatistics
 from agent.common.record import Record
@@ -132,7 +132,7 @@ def note_on(dose: DoseStatistics | None, planned: Sequence[Planned]) -> str:
 
 def has_unused_dose(db: Session, key: str) -> bool:
     """It may be a boost's, without which the one plan that is known is not the whole."""
-    theirs = Series.patient_key.in_(namesakes(db.get_one(Patient, key).patient_id))
+    theirs = Series.patient_key.in_(keys_for_patient_id(db.get_one(Patient, key).patient_id))
     stuck = Series.modality == DOSE, Series.status.in_((Status.WAITING, Status.UNUSABLE))
     return bool(db.scalars(select(Series.uid).where(theirs, *stuck)).first())
 

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session, undefer
 from agent.archive.clinical.doses import person_of
 from agent.archive.instances.series_key import SCANS
 from agent.archive.states import UNDECIDED, JobState
-from agent.archive.store import namesakes
+from agent.archive.store import keys_for_patient_id
 from agent.archive.tables import Dose, DoseFigures, Patient, Series
 from agent.archive.tables.dvh_types import CLINICIAN, DoseStatistics
 
@@ -101,7 +101,7 @@ class Place:
 
 
 def place_of(db: Session, dose: Dose) -> Place:
-    theirs = Series.patient_key.in_(namesakes(dose.series.patient.patient_id))
+    theirs = Series.patient_key.in_(keys_for_patient_id(dose.series.patient.patient_id))
     near = select(Series).where(theirs, Series.modality.in_(SCANS))
     near = near.filter_by(frame_uid=dose.frame_uid).order_by(Series.modality, Series.study_date)
     scans = [s for s in db.scalars(near).all() if person_of(s).may_be(person_of(dose.series))]
@@ -116,7 +116,7 @@ def place_of(db: Session, dose: Dose) -> Place:
 
 def plannings_of(db: Session, patient_key: str) -> list[Planning]:
     """The earliest first."""
-    theirs = namesakes(db.get_one(Patient, patient_key).patient_id)
+    theirs = keys_for_patient_id(db.get_one(Patient, patient_key).patient_id)
     frames = defaultdict(list)
     for dose in db.scalars(select(Dose).where(Dose.patient_key.in_(theirs)).order_by(Dose.id)):
         scan = place_of(db, dose).scan

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from agent.archive.tables import BaselineRecord, Instance, Series
-from agent.archive.tables.json_types import Want
+from agent.archive.tables.json_types import PriorQuery
 from agent.common.structure_names import GLANDS, glands_like
 from agent.dicom.structures.baseline_glands import Glands, is_gland
 from agent.dicom.structures.structure_set import StructureSet
@@ -74,7 +74,7 @@ def scan_under(drawing: StructureSet, catalogue: Catalogue) -> SeriesView:
         wanted = ", ".join(sorted(drawing.series_uids)) or "the T2"
         raise LackingError(
             f"The scan that it was drawn on has not arrived. Send series {wanted}.",
-            want=Want(series=sorted(drawing.series_uids)) if drawing.series_uids else None,
+            want=PriorQuery(series=sorted(drawing.series_uids)) if drawing.series_uids else None,
         )
     scans = [view for view in scans if view.facts.get("weighting") == "T2"] or scans[:1]
     if len(scans) > 1:

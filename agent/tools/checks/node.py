@@ -14,7 +14,7 @@ from functools import partial
 from sqlalchemy.exc import DBAPIError
 
 from agent.archive.database import open_postgresql, open_sqlite
-from agent.archive.models.store import Shelf
+from agent.archive.models.store import ModelStore
 from agent.archive.startup_checks import INDEX, require_openable, require_pair
 from agent.config.plugins import load_pipeline, may_join, pipelines_in_use
 from agent.config.schema import Config, Folder, Peer
@@ -187,7 +187,7 @@ def is_loopback(host: str) -> bool:
 def check_rule(name: str, pipeline: str, config: Config) -> Check:
     try:
         only = config.rules[name].models
-        models = choose_models(load_pipeline(pipeline), Shelf(config.data_dir), only)
+        models = choose_models(load_pipeline(pipeline), ModelStore(config.data_dir), only)
     except (InputError, OSError) as error:
         return Check(f"rule {name}", False, str(error))
     if models.lacking:
@@ -206,5 +206,5 @@ def check_rule(name: str, pipeline: str, config: Config) -> Check:
 
 def check_models(config: Config) -> Iterator[Check]:
     with suppress(InputError, OSError):  # a rule's own check reports that
-        for advice in advice_on(pipelines_in_use(config).values(), Shelf(config.data_dir)):
+        for advice in advice_on(pipelines_in_use(config).values(), ModelStore(config.data_dir)):
             yield Check("models", True, advice)

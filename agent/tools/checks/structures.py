@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from agent.archive.models.store import Shelf
+from agent.archive.models.store import ModelStore
 from agent.common.structure_names import every_name, standard_name
 from agent.config.plugins import is_planning, load_pipeline, may_join
 from agent.config.schema import Config, Party, own_pipelines
@@ -27,7 +27,7 @@ class Offer:
         for name in rules:
             rule = config.rules[name]
             pipeline = load_pipeline(rule.pipeline or "")
-            models = choose_models(pipeline, Shelf(config.data_dir), rule.models).all
+            models = choose_models(pipeline, ModelStore(config.data_dir), rule.models).all
             self.sources |= {model.card.name: set(model.card.structures) for model in models}
             drawn = [each for model in models for each in model.card.structures]
             self.sources[name] = {*pipeline.structures, *drawn}

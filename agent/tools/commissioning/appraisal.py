@@ -21,7 +21,7 @@ from agent.reports.dose.dvh import is_turned_down
 from agent.reports.listings.series import gist_of_series
 from agent.results.encodings import Editions
 from agent.tools.batch import Batch
-from agent.tools.commissioning.cohort import Past
+from agent.tools.commissioning.cohort import PastCase
 from agent.tools.commissioning.trials import Trial
 from pipelines.contract import Outcome
 
@@ -89,7 +89,7 @@ class Attempt:
 
 @dataclass
 class Appraisal:
-    case: Past
+    case: PastCase
     attempts: Sequence[Attempt]
 
     @cached_property

@@ -12,10 +12,10 @@ from sqlalchemy import select
 from agent.archive.instances.incomplete_series import REST
 from agent.archive.instances.series_key import SCANS, kind_of
 from agent.archive.integrity import Stored
-from agent.archive.models.commissioning import Wish
+from agent.archive.models.commissioning import ReportScope
 from agent.archive.states import Status
-from agent.archive.store import Archive, namesakes
-from agent.archive.tables import Instance, Patient, Review, Series, Shortfall
+from agent.archive.store import Archive, keys_for_patient_id
+from agent.archive.tables import Instance, MissingPart, Patient, Review, Series
 from agent.archive.tables.commissioning_types import Omission
 from agent.dicom.dose.rtdose import DOSE, PLAN
 from agent.dicom.files import text
@@ -48,7 +48,7 @@ class Part:
 
 
 @dataclass
-class Past:
+class PastCase:
     """One case. `names` are all that a model's card may know its patient by."""
 
     patient_id: str
@@ -76,17 +76,19 @@ def in_folders(files: Iterable[Path], survey: Survey) -> dict[str, list[Part]]:
     return {patient_id: list(parts.values()) for patient_id, parts in patients.items()}
 
 
-def in_archive(archive: Archive, wish: Wish) -> dict[str, list[Part]]:
+def in_archive(archive: Archive, wish: ReportScope) -> dict[str, list[Part]]:
     """The patients that are asked for, or else all who have a set that is not the node's own."""
     kept = Series.status != Status.REMOVED
     drawn = select(Patient.patient_id).join(Series).where(Series.modality.in_(MODALITIES))
     drawn = drawn.where(kept, Series.status != Status.OWN_OUTPUT).distinct()
-    lacking = select(Shortfall.series_uid).where(Shortfall.awaited != REST)
+    lacking = select(MissingPart.series_uid).where(MissingPart.awaited != REST)
     kept &= ~(Series.modality.in_(SCANS) & Series.uid.in_(lacking))  # it would pass for whole
     patients: dict[str, list[Part]] = defaultdict(list)
     with archive.reading() as db:
         for patient_id in dict.fromkeys(wish.patient_ids or db.scalars(drawn)):
-            theirs = select(Series).where(Series.patient_key.in_(namesakes(patient_id)), kept)
+            theirs = select(Series).where(
+                Series.patient_key.in_(keys_for_patient_id(patient_id)), kept
+            )
             for row in db.scalars(theirs.order_by(Series.first_arrival)).all():
                 if any(each.status == Status.OWN_OUTPUT for each in row.verdicts):
                     continue
@@ -104,7 +106,7 @@ def in_archive(archive: Archive, wish: Wish) -> dict[str, list[Part]]:
     return patients
 
 
-def cases_of(patient_id: str, parts: Sequence[Part], keys: Iterable[str]) -> list[Past]:
+def cases_of(patient_id: str, parts: Sequence[Part], keys: Iterable[str]) -> list[PastCase]:
     """A set that cannot be read may be the last word on any scan, so it stops them all."""
     names = {
         patient_id,
@@ -115,8 +117,8 @@ def cases_of(patient_id: str, parts: Sequence[Part], keys: Iterable[str]) -> lis
     try:
         drawn = sorted(sets_in(parts), key=lambda each: not each[3])
     except InputError as error:
-        return [Past(patient_id, names, scans, omission=Omission.UNUSABLE, detail=str(error))]
-    cases: dict[tuple[Part, ...], Past] = {}
+        return [PastCase(patient_id, names, scans, omission=Omission.UNUSABLE, detail=str(error))]
+    cases: dict[tuple[Part, ...], PastCase] = {}
     for part, path, frame, named in drawn:
         near = tuple(each for each in scans if each.frame_uid == frame)
         own = tuple(each for each in near if each.uid in named)
@@ -130,11 +132,11 @@ def cases_of(patient_id: str, parts: Sequence[Part], keys: Iterable[str]) -> lis
             dosed = (p for p in parts if p.modality == DOSE and p.frame_uid == frame)
             doses = (p for p in dosed if key[0].modality != "CT" or p.day not in days)
             plans = (p for p in parts if p.modality == PLAN)
-            case = cases.setdefault(key, Past(patient_id, names, list(key), [*plans, *doses]))
+            case = cases.setdefault(key, PastCase(patient_id, names, list(key), [*plans, *doses]))
             case.others += [part] * (part not in case.others)
             case.sets.append(path)
     lack = Omission.NO_SCAN if drawn else Omission.NO_SET
-    return list(cases.values()) or [Past(patient_id, names, scans, list(parts), omission=lack)]
+    return list(cases.values()) or [PastCase(patient_id, names, scans, list(parts), omission=lack)]
 
 
 def sets_in(parts: Sequence[Part]) -> Iterator[tuple[Part, Path, str, set[str]]]:

@@ -12,10 +12,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from agent.archive import audit
-from agent.archive.models.commissioning import Case, CommissioningReport, Wish
-from agent.archive.models.store import Shelf
+from agent.archive.models.commissioning import Case, CommissioningReport, ReportScope
+from agent.archive.models.store import ModelStore
 from agent.archive.states import Ruling
-from agent.archive.store import Archive, namesakes
+from agent.archive.store import Archive, keys_for_patient_id
 from agent.archive.tables.commissioning_types import CaseFigures, Omission, Score
 from agent.common.hashing import digest
 from agent.config.schema import Config
@@ -23,7 +23,7 @@ from agent.dicom.images.volumes import load_volume
 from agent.intake.folders.survey import Survey
 from agent.reports.agreement.commissioning import WORST
 from agent.tools.commissioning.appraisal import Appraisal, Attempt
-from agent.tools.commissioning.cohort import Part, Past, cases_of, in_archive, in_folders
+from agent.tools.commissioning.cohort import Part, PastCase, cases_of, in_archive, in_folders
 from agent.tools.commissioning.method import Lessons, method_of
 from agent.tools.commissioning.pictures import picture_of
 from agent.tools.commissioning.trials import Trial
@@ -39,7 +39,7 @@ class Making:
 
     site: Config
     archive: Archive | None
-    wish: Wish
+    wish: ReportScope
     actor: str
     survey: Survey = field(init=False)
     rules: set[str] = field(default_factory=set)
@@ -50,7 +50,7 @@ class Making:
 
     def report(self, files: Sequence[Path] | None, tell: Tell) -> CommissioningReport:
         """On some files, or else on the archive."""
-        shelf = Shelf(self.site.data_dir)
+        shelf = ModelStore(self.site.data_dir)
         models = {model.version: model for model in map(shelf.find, self.wish.models)}
         with TemporaryDirectory(prefix="contourd-") as scratch:
             trials = [
@@ -72,7 +72,7 @@ class Making:
             method = method_of(self.site, self.archive, trials, self.rules, lessons, files is None)
         return CommissioningReport(time.time(), self.actor, method, cases)
 
-    def cohort(self, files: Sequence[Path] | None) -> dict[str, Past]:
+    def cohort(self, files: Sequence[Path] | None) -> dict[str, PastCase]:
         if files is None:
             assert self.archive
             patients = in_archive(self.archive, self.wish)
@@ -101,9 +101,9 @@ class Making:
         if not self.archive:
             return []
         with self.archive.reading() as db:
-            return db.scalars(namesakes(patient_id)).all()
+            return db.scalars(keys_for_patient_id(patient_id)).all()
 
-    def appraise(self, case: Case, past: Past, trials: Sequence[Trial]) -> str:
+    def appraise(self, case: Case, past: PastCase, trials: Sequence[Trial]) -> str:
         """Fills in its figures and pictures. Returns the details of any omission."""
         with ExitStack() as batches:
             try:
@@ -142,8 +142,8 @@ class Making:
 
 
 def under_pseudonyms(
-    cases: Sequence[Past], patients: Mapping[str, Sequence[Part]]
-) -> Iterator[tuple[str, Past]]:
+    cases: Sequence[PastCase], patients: Mapping[str, Sequence[Part]]
+) -> Iterator[tuple[str, PastCase]]:
     """The same patients get the same numbers again, in an order that tells nothing of them."""
     people = defaultdict(list)
     for past in cases:

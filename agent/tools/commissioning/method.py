@@ -8,13 +8,13 @@ from importlib.metadata import version
 
 from agent import NAME, VERSION
 from agent.archive.models.approval import on_probation
-from agent.archive.models.store import Shelf
+from agent.archive.models.store import ModelStore
 from agent.archive.store import Archive
 from agent.archive.tables.commissioning_types import Method, ModelFacts
 from agent.config.plugins import load_pipeline
 from agent.config.schema import Config
 from agent.reports.agreement.scoring import TOLERANCE_MM
-from agent.tools.commissioning.cohort import Past
+from agent.tools.commissioning.cohort import PastCase
 from agent.tools.commissioning.trials import Trial
 from pipelines.models import BUNDLED
 
@@ -31,7 +31,7 @@ class Lessons:
         self.cases = dict.fromkeys(self.cards, 0)
         self.tried: set[str] = set()
 
-    def include(self, case: Past) -> bool:
+    def include(self, case: PastCase) -> bool:
         for model, card in self.cards.items():
             self.seen[model] |= card.seen_among(case.names - self.tried)
             self.cases[model] += bool(case.names & self.seen[model])
@@ -49,7 +49,7 @@ def method_of(
 ) -> Method:
     """A rule's conditions are left out, since one may name a patient."""
     models = {model.version: model for trial in trials for model in trial.models_of(sorted(used))}
-    shelf, untried = Shelf(site.data_dir), list[str]()
+    shelf, untried = ModelStore(site.data_dir), list[str]()
     active = [each.version for each in shelf.all() if shelf.is_active(each)]
     if archive:
         with archive.reading() as db:

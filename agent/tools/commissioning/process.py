@@ -16,7 +16,7 @@ from pathlib import Path
 
 import structlog
 
-from agent.archive.models.commissioning import Wish, keep
+from agent.archive.models.commissioning import ReportScope, keep
 from agent.archive.store import Archive
 from agent.common.logs import configure_logging
 from agent.config.loading import load_config
@@ -48,7 +48,7 @@ def main() -> None:
         from agent.tools.commissioning.making import Making
 
         with Archive.of(site := load_config(Path(path)), must_exist=True) as archive:
-            making = Making(site, archive, Wish(**wish), actor)
+            making = Making(site, archive, ReportScope(**wish), actor)
             report = making.report(None, lambda _, __, done, total: answer(done=done, total=total))
             with archive.writing() as db:
                 number = keep(db, report)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from agent.archive.models.store import DEMO_MARK, Shelf, joins
+from agent.archive.models.store import DEMO_MARK, ModelStore, joins
 from agent.archive.startup_checks import INDEX
 from agent.archive.store import Archive
 from agent.config.plugins import load_pipeline
@@ -59,7 +59,7 @@ class Trial:
         found: list[Model] = []
         for rule in (self.config.rules[name] for name in rules):
             if rule.pipeline:
-                shelf = Shelf(self.config.data_dir)
+                shelf = ModelStore(self.config.data_dir)
                 found += choose_models(load_pipeline(rule.pipeline), shelf, rule.models).all
         return [each for each in found if not self.model or each.card == self.model.card]
 
@@ -84,16 +84,16 @@ class Trial:
                 yield batch
 
 
-def copy_of_shelf(data_dir: Path, folder: Path) -> Shelf:
+def copy_of_shelf(data_dir: Path, folder: Path) -> ModelStore:
     """What is activated on it changes nothing on the node."""
     (models := folder / "models").mkdir(parents=True)
     for model in models_in(data_dir / "models"):
         (models / model.folder.name).symlink_to(model.folder.absolute())
     for path in data_dir.glob("models/*.active"):
         shutil.copy(path, models)
-    if Shelf(data_dir).is_demo:
+    if ModelStore(data_dir).is_demo:
         (folder / DEMO_MARK).touch()
-    return Shelf(folder)
+    return ModelStore(folder)
 
 
 def rules_for_the_past(site: Config) -> dict[str, Rule]:

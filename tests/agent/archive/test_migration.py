@@ -9,7 +9,7 @@ from sqlalchemy import select, text, update
 from agent.archive import audit
 from agent.archive.database import open_postgresql, open_sqlite
 from agent.archive.store import INDEX, Archive
-from agent.archive.tables import Job, Series, Standing
+from agent.archive.tables import Job, ModelApproval, Series
 from agent.dicom.write.synthetic import new_study
 from pipelines.contract import Finding, InputError, Outcome
 from tests.support.damage import copy_as_of
@@ -45,7 +45,7 @@ def test_results_get_hashes_and_imported_models_probation(site, request, tmp_pat
         assert (site.states(), held.doubts, held.holds, sent.holds) == (states, [], [REVIEW], [])
         names = {"report.json", *(f"plain/{kind}.dcm" for kind in ("RTSTRUCT", "SEG", "SR"))}
         assert set(held.digests) == names <= set(sent.digests)
-        standings = {each.model: each.on_probation for each in db.scalars(select(Standing))}
+        standings = {each.model: each.on_probation for each in db.scalars(select(ModelApproval))}
     assert standings == {"foreign 1": True, "own 2": False}
     assert contourd("verify")[0] == 0
 

@@ -16,7 +16,7 @@ from agent.archive.instances.transfers import Arrival
 from agent.archive.store import INDEX, MIGRATIONS, SCHEMA, Archive
 from agent.archive.tables import Base
 from agent.config.schema import Limits
-from agent.intake.receiving import Visit
+from agent.intake.receiving import Transfer
 from pipelines.contract import InputError
 from tests.support.patients.scans import as_bytes, series
 from tests.support.patients.visits import baseline, t2
@@ -83,7 +83,7 @@ def test_every_copy_of_an_object_is_kept(site):
 
 
 def test_what_a_crashed_association_acknowledged_is_indexed_and_audited(any_site):
-    visit = Visit(any_site.archive, Limits(), Sender("scanner", "cut short"))
+    visit = Transfer(any_site.archive, Limits(), Sender("scanner", "cut short"))
     for content in map(as_bytes, slices := series()):
         visit.keep(content)
     recover(any_site.archive)
@@ -95,7 +95,7 @@ def test_what_a_crashed_association_acknowledged_is_indexed_and_audited(any_site
 
 
 def test_a_crash_just_after_the_release_interrupts_nothing(site):
-    visit = Visit(site.archive, Limits(), Sender("scanner", "released"))
+    visit = Transfer(site.archive, Limits(), Sender("scanner", "released"))
     for content in map(as_bytes, slices := series()):
         visit.keep(content)
     mark_released(site.archive, "released")

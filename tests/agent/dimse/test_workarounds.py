@@ -24,7 +24,7 @@ from agent.dimse import workarounds
 from agent.dimse.scu import Caller, Fate, UnreachableError, contexts_for, send
 from agent.intake.commitment.reporting import Reporter
 from agent.intake.listener import Listener
-from agent.intake.receiving import Visit
+from agent.intake.receiving import Transfer
 from tests.support import wait_until
 from tests.support.patients.scans import series
 from tests.support.peers.commitment import INSTANCE, PUSH, Committer, calling, message, pairs
@@ -162,9 +162,9 @@ def test_an_abort_within_the_next_series_first_image_spares_the_one_before(site,
 
 # divert_data
 def test_a_large_object_leaves_memory_as_it_arrives(site, node, monkeypatch):
-    kept, keep = [], Visit.keep
+    kept, keep = [], Transfer.keep
     monkeypatch.setattr("agent.intake.spooling.MOST_BYTES_IN_MEMORY", 1000)
-    monkeypatch.setattr(Visit, "keep", lambda visit, it: keep(visit, it) or kept.append(it))
+    monkeypatch.setattr(Transfer, "keep", lambda visit, it: keep(visit, it) or kept.append(it))
     (image,) = series()[:1]
     image.PixelData = bytes(300_000)
     transmit([image], node)

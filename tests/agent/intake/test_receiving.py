@@ -8,12 +8,12 @@ from agent.archive.instances.filing import Sender
 from agent.archive.instances.recovery import mark_released, recover
 from agent.archive.tables import Instance, Series
 from agent.config.schema import Limits
-from agent.intake.receiving import Visit
+from agent.intake.receiving import Transfer
 from tests.support.patients.scans import as_bytes, series
 
 
 def visit_to(site):
-    return closing(Visit(site.archive, Limits(), Sender("scanner", "one visit")))
+    return closing(Transfer(site.archive, Limits(), Sender("scanner", "one visit")))
 
 
 def deliver(site, datasets):
@@ -44,7 +44,7 @@ def test_a_second_copy_within_a_batch_is_told_apart(site, repeated, shift, arriv
 
 
 def crash_during(site, datasets, name="cut short", released=False):
-    visit = Visit(site.archive, Limits(), Sender("scanner", name))
+    visit = Transfer(site.archive, Limits(), Sender("scanner", name))
     for dataset in datasets:
         visit.keep(as_bytes(dataset))
     if released:

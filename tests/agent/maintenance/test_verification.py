@@ -8,7 +8,7 @@ import pytest
 from agent.archive.instances.filing import Sender
 from agent.config.schema import Limits
 from agent.dicom.write.synthetic import new_study
-from agent.intake.receiving import Visit
+from agent.intake.receiving import Transfer
 from agent.maintenance import verification
 from agent.maintenance.erasure import erase
 from tests.support.damage import flip_a_bit, shelve
@@ -76,7 +76,7 @@ def test_a_changed_index_is_a_fault(site, contourd, change, kind):
 
 def test_what_arrives_or_is_erased_meanwhile_is_no_fault(site):
     site.take(series(study=new_study("GOES")))
-    visit = Visit(site.archive, Limits(), Sender("scanner", "open"))
+    visit = Transfer(site.archive, Limits(), Sender("scanner", "open"))
     for content in map(as_bytes, series()):
         visit.keep(content)
 

@@ -5,7 +5,7 @@ import pytest
 import toy
 from sqlalchemy import func, select
 
-from agent.archive.models.store import Shelf
+from agent.archive.models.store import ModelStore
 from agent.archive.tables import ReportCase, ReportPicture
 from agent.archive.tables.commissioning_types import Omission
 from agent.config.schema import Retention
@@ -116,7 +116,7 @@ def test_two_inactive_models_are_compared_and_approve_shows_it(
     ]
     assert float(rows[1]["dice_median"]) == pytest.approx(60 / 84, abs=1e-3)
     assert "0 better, 0 worse" in written(site)
-    assert Shelf(site.config.data_dir).choices("toys") == []
+    assert ModelStore(site.config.data_dir).choices("toys") == []
     assert re.search(
         r"report 1 .*two \w+ +1 .* 0\.71 ", contourd("models", "approve", "two")[1], re.S
     )

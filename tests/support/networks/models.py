@@ -3,7 +3,7 @@
 import numpy as np
 from safetensors.numpy import save_file
 
-from agent.archive.models.store import Shelf
+from agent.archive.models.store import ModelStore
 from pipelines.models import WEIGHTS, ModelDestination, write_card
 
 
@@ -18,6 +18,6 @@ def toy_model(folder, *structures):
 
 def activate(site, name, *structures):
     """Without probation. Returns the stored model."""
-    shelf = Shelf(site.config.data_dir)
+    shelf = ModelStore(site.config.data_dir)
     shelf.activate(toy_model(site.path.parent / name, *structures))
     return shelf.named(name)

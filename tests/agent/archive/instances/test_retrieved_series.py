@@ -6,8 +6,8 @@ import pytest
 
 from agent.archive.instances import cohort_lists
 from agent.archive.instances.recovery import recover
-from agent.archive.models.commissioning import Wish
-from agent.intake.receiving import Visit
+from agent.archive.models.commissioning import ReportScope
+from agent.intake.receiving import Transfer
 from agent.tools.commissioning.cohort import in_archive
 from pipelines.contract import InputError
 from tests.support.clocks import Clocks
@@ -32,7 +32,7 @@ def kill_at(site, pacs, dataset, monkeypatch):
     break_at(pacs, dataset, Killed())
     ask(site, "P")
     with monkeypatch.context() as patch, suppress(Killed):
-        patch.setattr(Visit, "close", lambda _: None)
+        patch.setattr(Transfer, "close", lambda _: None)
         finish(site, puller_for(site, pacs))
     recover(site.archive)
 
@@ -95,6 +95,6 @@ def test_a_scan_that_was_pulled_only_in_part_is_not_scored_as_whole(site):
     break_at(pacs, scan[-1], InputError("It could not send every image."))
     ask(site, "P")
     finish(site, puller_for(site, pacs))
-    assert not in_archive(site.archive, Wish(patient_ids=("P",)))
+    assert not in_archive(site.archive, ReportScope(patient_ids=("P",)))
     pull(site, scan)
-    assert in_archive(site.archive, Wish(patient_ids=("P",)))
+    assert in_archive(site.archive, ReportScope(patient_ids=("P",)))

@@ -7,7 +7,7 @@ import torch
 from pydicom import dcmread
 from safetensors.torch import load_file, save_file
 
-from agent.archive.models.store import Shelf
+from agent.archive.models.store import ModelStore
 from agent.config.plugins import load_pipeline
 from agent.demo.phantoms import head_ct
 from agent.dicom.write.synthetic import new_study
@@ -116,7 +116,7 @@ def test_a_demo_model_is_refused_on_a_real_node_however_it_gets_there(site, cont
     shutil.copytree(own_model, site.config.data_dir / "models" / "own")
     (site.config.data_dir / "models" / "ct.active").write_text("own")
     with pytest.raises(InputError, match="real node"):
-        choose_models(load_pipeline("ct"), Shelf(site.config.data_dir))
+        choose_models(load_pipeline("ct"), ModelStore(site.config.data_dir))
 
 
 def test_an_imported_checkpoint_adds_its_glands_to_the_one_structure_set(contourd, tmp_path):

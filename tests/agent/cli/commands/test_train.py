@@ -4,7 +4,7 @@ import pytest
 import SimpleITK as sitk
 
 from agent.archive.models.approval import was_scored_here
-from agent.archive.models.store import Shelf
+from agent.archive.models.store import ModelStore
 from agent.demo.phantoms import head_ct
 from agent.demo.tps import draw_structures, reviewed
 from agent.dicom.write.synthetic import new_study
@@ -20,7 +20,7 @@ def send_reviewed_heads(site, count):
     """Each has a further structure, and no brainstem. The first has its sides swapped."""
     site.configure(pipeline="ct")
     image = head_ct(pixel_mm=4)
-    drawn = run(Scan(image), Shelf(None).active("ct")).structures
+    drawn = run(Scan(image), ModelStore(None).active("ct")).structures
     masks = {each.name: widened(each.mask, image) for each in drawn}
     masks["Spinal Cord"] = sitk.BinaryErode(masks.pop("Brainstem"), [1, 1, 0])
     swapped = masks | {"Parotid_L": masks["Parotid_R"], "Parotid_R": masks["Parotid_L"]}
@@ -41,7 +41,7 @@ def test_the_active_model_is_tuned_and_compared_on_patients_that_neither_saw(sit
     assert was_scored_here(Model.open(site.path.parent / "first"))
     assert card.scores["Parotid_L"]["earlier_dice"] == 1
     assert card.scores["Parotid_L"]["dice"] > 0.8
-    assert Shelf(site.config.data_dir).active("ct").card.name == "openkbp"
+    assert ModelStore(site.config.data_dir).active("ct").card.name == "openkbp"
 
     contourd("models", "activate", "first")
     contourd(*train, "--out", "second")

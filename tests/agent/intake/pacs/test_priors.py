@@ -6,7 +6,7 @@ import pytest
 from pynetdicom import AE, evt
 from sqlalchemy import select
 
-from agent.archive.tables import Shortfall
+from agent.archive.tables import MissingPart
 from agent.config.schema import Peer
 from agent.demo.scanner import transmit
 from agent.demo.tps import draw_structures
@@ -151,5 +151,5 @@ def test_series_that_fail_block_no_other_and_count_as_incomplete(site, contourd,
         pacs.shutdown()
     assert "1 series fetched" in contourd("series", box.SeriesInstanceUID)[1]
     with site.archive.reading() as db:
-        short = set(db.scalars(select(Shortfall.series_uid)))
+        short = set(db.scalars(select(MissingPart.series_uid)))
     assert short == {aborted[0].SeriesInstanceUID, partial[0].SeriesInstanceUID}

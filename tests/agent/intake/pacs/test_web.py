@@ -5,7 +5,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from sqlalchemy import select
 
-from agent.archive.tables import Instance, Shortfall
+from agent.archive.tables import Instance, MissingPart
 from agent.dicom.write.synthetic import new_study
 from agent.dicomweb.multipart import pack
 from agent.dicomweb.outcomes import model
@@ -115,12 +115,12 @@ def test_a_series_counts_as_incomplete_until_a_retrieval_brings_it_all(site, ser
     server.answer = lambda _: (status, body, {"Content-Type": kind})
     with pytest.raises((InputError, UnreachableError)):
         pacs.retrieve(entry)
-    assert set(column(site, Shortfall.series_uid)) == {entry.uid}
+    assert set(column(site, MissingPart.series_uid)) == {entry.uid}
     assert len(column(site, Instance.id)) == 3 + (fault == "partial")
     good = 200, whole, {"Content-Type": kind}
     server.answer = lambda call: (406, b"") if "*" in call.headers["Accept"] else good
     pacs.retrieve(entry)
-    assert (len(column(site, Instance.id)), column(site, Shortfall.cause)) == (4, [])
+    assert (len(column(site, Instance.id)), column(site, MissingPart.cause)) == (4, [])
 
 
 def test_a_retrieve_url_is_not_followed(server, pacs):

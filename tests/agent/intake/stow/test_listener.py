@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from pydicom import Dataset, uid
 from sqlalchemy import select
 
-from agent.archive.tables import Instance, Shortfall
+from agent.archive.tables import Instance, MissingPart
 from agent.config.schema import ConfigError
 from agent.demo.scanner import transmit
 from agent.dicom.write.header import item
@@ -95,7 +95,9 @@ def test_each_object_that_fails_is_named_and_its_series_waits_for_it(site, http)
     )
     bad = [large, as_bytes(cut)[:-10], as_bytes(video).replace(*syntaxes)]
     assert reasons(post(http, [good, *bad])) == (202, [0xC000, 0xC000, 0xC122])
-    assert set(column(site, Shortfall.awaited)) == {it.SOPInstanceUID for it in (large, cut, video)}
+    assert set(column(site, MissingPart.awaited)) == {
+        it.SOPInstanceUID for it in (large, cut, video)
+    }
     assert reasons(post(http, [good], "studies/1.2.3")) == (409, [0xC000])
     reply = post(http, [good], f"studies/{good.StudyInstanceUID}", Accept=XML)
     assert good.SOPInstanceUID in ElementTree.fromstring(reply.content).itertext()
@@ -107,11 +109,11 @@ def test_a_part_that_may_have_been_an_image_counts_against_the_series_around_it(
     directory = item(SOPClassUID=uid.MediaStorageDirectoryStorage, SOPInstanceUID="1.2")
     directory.file_meta = deepcopy(slices[0].file_meta)
     assert reasons(post(http, [slices[0], directory, b"a note"])) == (202, [0x0122, 0xC000])
-    assert column(site, Shortfall.cause) == []
+    assert column(site, MissingPart.cause) == []
     assert post(http, [*slices[:-1], b""]).status_code == 202
-    assert column(site, Shortfall.series_uid) == [slices[0].SeriesInstanceUID]
+    assert column(site, MissingPart.series_uid) == [slices[0].SeriesInstanceUID]
     post(http, slices)
-    assert column(site, Shortfall.cause) == []
+    assert column(site, MissingPart.cause) == []
 
 
 def test_a_request_that_is_not_stow_is_refused_by_name(site, http, monkeypatch):
@@ -152,7 +154,7 @@ def test_a_request_that_breaks_off_interrupts_its_series(site, http, ending, mon
             assert connection.recv(12) == b"HTTP/1.1 400"
     wait_until(lambda: not http.listener.series_being_fed())
     monkeypatch.undo()
-    assert set(column(site, Shortfall.cause)) == {BROKEN_OFF}
+    assert set(column(site, MissingPart.cause)) == {BROKEN_OFF}
     assert post(http, slices).status_code == 200
     site.work()
     assert site.states() == ["sending"]
