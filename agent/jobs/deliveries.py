@@ -34,7 +34,7 @@ def prepare_deliveries(
             left_out=tuple(sorted(left_out)),
             emptied=tuple(each.name for each in job.structures if each.lacks(left_out)),
             replaces=last_delivered(archive, job, destination),
-            holds=tuple(each.text for each in job.holds if person),
+            holds=tuple(each.text for each in job.release_findings if person),
             released_by=person,
         )
         editions.ensure(edition)

@@ -42,7 +42,9 @@ class Decision:
         return JobState.KEPT if is_kept else JobState(self.outcome)
 
     def note_on(self, job: Job) -> None:
-        job.holds = list({each.text: each for each in (*job.holds, *self.holds)}.values())
+        job.release_findings = list(
+            {each.text: each for each in (*job.release_findings, *self.holds)}.values()
+        )
         job.clashes = sorted({*job.clashes, *self.clashes})
 
     def news_for(self, job: Job) -> list[str]:
@@ -53,14 +55,14 @@ class Decision:
 
 def decide(db: Session, config: Config, job: Job) -> Decision:
     if not job.structures:  # a person must still hear of a scan that may be filed wrongly
-        doubted = (each.outcome for each in job.findings if each.code is Code.ANOTHER_PERSON)
+        doubted = (each.outcome for each in job.result_findings if each.code is Code.ANOTHER_PERSON)
         return Decision(Outcome.HELD if Outcome.HELD in doubted else Outcome.SKIPPED, [], {})
     clashes = {"refiled": [REFILED]} if job.is_refiled else clashes_of(db, job)
     texts = dict.fromkeys(text for said in clashes.values() for text in said)
     holds = [hold(Code.IDENTITY_CLASH, text) for text in texts]
     holds += EarlierDecisions(db, job, config.rules).holds()
     holds += reviews_due(db, config, job)
-    return Decision(outcome_of([*job.doubts, *job.findings, *holds]), holds, clashes)
+    return Decision(outcome_of([*job.input_findings, *job.result_findings, *holds]), holds, clashes)
 
 
 def clashes_of(db: Session, job: Job) -> dict[str, list[str]]:
@@ -124,7 +126,10 @@ def as_released(structure: StructureSummary, left_out: Sequence[str]) -> Structu
 def reconsider(db: Session, config: Config, job: Job) -> None:
     """Before a result that has waited is sent. A person's release stands for all that they saw."""
     decision = decide(db, config, job)
-    was_reviewed = job.holds or outcome_of([*job.doubts, *job.findings]) is Outcome.HELD
+    was_reviewed = (
+        job.release_findings
+        or outcome_of([*job.input_findings, *job.result_findings]) is Outcome.HELD
+    )
     if decision.news_for(job) if was_reviewed else decision.holds:
         decision.note_on(job)
         cancel_deliveries(db, job.deliveries, "It was held again.")

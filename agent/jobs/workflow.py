@@ -126,7 +126,7 @@ def task_for(archive: Archive, config: Config, job: Job) -> Task:
         inputs={name: archive.paths_of(ids) for name, ids in job.inputs.items()},
         data_dir=config.data_dir,
         folder=archive.job_folder(job.id),
-        doubts=job.doubts,
+        doubts=job.input_findings,
         aliases=config.spellings,
         models=models.get(job.rule),
         template=template,
@@ -138,7 +138,7 @@ def task_for(archive: Archive, config: Config, job: Job) -> Task:
 
 
 def adopt(job: Job, report: JobOutput) -> None:
-    job.findings = report.findings
+    job.result_findings = report.findings
     job.structures = report.structures
     job.origin = report.origin.model_copy(update={"guests": job.origin.guests})
     job.digests = job.digests | report.digests

@@ -180,7 +180,11 @@ class Editions:
         job, first = self.job, f"{edition.name}/RTSTRUCT.dcm"
         if edition == PLAIN or self.is_written(first):
             return
-        structures, masks, findings = [], dict(self.masks), [*job.doubts, *job.findings]
+        structures, masks, findings = (
+            [],
+            dict(self.masks),
+            [*job.input_findings, *job.result_findings],
+        )
         for drawn in self.structures:
             if drawn.name in edition.emptied:
                 masks[drawn.name] = nothing_on(self.grid)

@@ -242,6 +242,6 @@ def make_order(name: str, rule: Rule, view: SeriesView, inputs: Mapping[str, Fou
         series_uid=view.uid,
         patient_key=view.row.patient_key,
         inputs={key: [file.id for file in found.files] for key, found in inputs.items()},
-        doubts=[finding for found in inputs.values() for finding in found.findings],
+        input_findings=[finding for found in inputs.values() for finding in found.findings],
         priority=1 + max(study_age_days(view.frame) or 0, 0),
     )

@@ -104,7 +104,7 @@ class Batch:
             shutil.rmtree(out / state / folder_name(job), ignore_errors=True)
         if job.state in KEPT and job.structures:
             source, target = self.archive.job_folder(job.id), out / job.state / folder_name(job)
-            edition = Edition(holds=tuple(each.text for each in job.holds))
+            edition = Edition(holds=tuple(each.text for each in job.release_findings))
             (result := Editions(self.archive, job)).ensure(edition)
             shutil.copytree(source / edition.name, target)
             for name in (PREVIEW, *result.files_for(edition, list(EXTRAS)).values()):

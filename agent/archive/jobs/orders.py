@@ -33,7 +33,7 @@ class Order:
     series_uid: str
     patient_key: str
     inputs: dict[str, list[int]]
-    doubts: list[Finding]
+    input_findings: list[Finding]
     priority: int
     origin: Provenance = field(default_factory=Provenance)
     pulled: bool = False

@@ -24,13 +24,13 @@ IMAGES = "images"
 class Job(Base):
     """One attempt at one piece of work. Jobs in one `slot` are revisions of each other.
 
-    `inputs` maps the pipeline's input names to instance ids. `doubts` are known before the
-    pipeline runs, and `findings` come from it. The patient is the one whom the inputs named, even
-    if the series is corrected later. Retention has deleted the files of one that is `removed`.
+    `inputs` maps the pipeline's input names to instance ids. `input_findings` are known before the
+    pipeline runs, and `result_findings` come from it. The patient is the one whom the inputs named,
+    even if the series is corrected later. Retention has deleted the files of one that is `removed`.
 
-    `holds` are what the settings and the patient's identity held against it when that was last
-    asked, and `clashes` mark the series that its identity then clashed with. `digests` has the
-    SHA-256 of each file in its folder but the preview, by its path there.
+    `release_findings` are what the settings and the patient's identity held against it when that
+    was last asked, and `clashes` mark the series that its identity then clashed with. `digests` has
+    the SHA-256 of each file in its folder but the preview, by its path there.
 
     A `pulled` job exists only because a cohort was pulled. Only a person can send its result.
     """
@@ -53,9 +53,9 @@ class Job(Base):
     dispatched: Mapped[bool] = mapped_column(default=False)
     reason: Mapped[str | None]
     reason_code: Mapped[str | None]
-    doubts: Mapped[list[Finding]]
-    findings: Mapped[list[Finding]] = mapped_column(default=list)
-    holds: Mapped[list[Finding]] = mapped_column(default=list)
+    input_findings: Mapped[list[Finding]] = mapped_column("doubts")
+    result_findings: Mapped[list[Finding]] = mapped_column("findings", default=list)
+    release_findings: Mapped[list[Finding]] = mapped_column("holds", default=list)
     clashes: Mapped[list[str]] = mapped_column(JSON, default=list)
     released_by: Mapped[str | None]
     digests: Mapped[dict[str, str]] = mapped_column(default=dict)
@@ -87,7 +87,10 @@ class Job(Base):
     @property
     def is_doubted(self) -> bool:
         """Whether it is held, or would be if it were not a pulled cohort's."""
-        outcomes = {each.outcome for each in (*self.holds, *self.doubts, *self.findings)}
+        outcomes = {
+            each.outcome
+            for each in (*self.release_findings, *self.input_findings, *self.result_findings)
+        }
         is_kept = self.state == JobState.KEPT
         return self.state == JobState.HELD or (is_kept and Outcome.HELD in outcomes)
 
@@ -98,7 +101,7 @@ class Job(Base):
     @property
     def is_proposal(self) -> bool:
         """Whether its release makes a baseline."""
-        return any(each.code is Code.PROPOSED_BASELINE for each in self.doubts)
+        return any(each.code is Code.PROPOSED_BASELINE for each in self.input_findings)
 
     @property
     def is_training_case(self) -> bool:

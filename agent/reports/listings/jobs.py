@@ -96,7 +96,7 @@ def list_job(job: Job) -> JobListing:
         reason_code=job.reason_code,
         removed=job.removed,
         pulled=job.pulled,
-        findings=[*job.holds, *job.doubts, *job.findings],
+        findings=[*job.release_findings, *job.input_findings, *job.result_findings],
         structures=job.structures,
         deliveries=[
             DeliveryListing(

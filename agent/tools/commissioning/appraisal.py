@@ -59,7 +59,7 @@ class Attempt:
     @property
     def holds(self) -> list[str]:
         """For its own findings. Probation, or a rule that holds all, says nothing of a model."""
-        found = (*self.job.doubts, *self.job.findings) if self.job else ()
+        found = (*self.job.input_findings, *self.job.result_findings) if self.job else ()
         return sorted({each.code.value for each in found if each.outcome is Outcome.HELD})
 
     def drew(self, contour: Contour, drawing: StructureSet) -> bool:
@@ -83,7 +83,7 @@ class Attempt:
             return Omission.UNUSABLE if is_unusable else Omission.NO_RULE, gist_of_series(series[0])
         if not self.job.structures:
             lack = Omission.FAILED if self.job.state == JobState.FAILED else Omission.SKIPPED
-            return lack, self.job.reason or " ".join(each.text for each in self.job.findings)
+            return lack, self.job.reason or " ".join(each.text for each in self.job.result_findings)
         return None
 
 

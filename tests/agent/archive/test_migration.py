@@ -22,7 +22,7 @@ REVIEW = Finding("The rule holds every result for review.", Outcome.HELD)
 def test_results_get_hashes_and_imported_models_probation(site, request, tmp_path, contourd, kind):
     site.take([*series(), *series(toy_image(cut=True), new_study("P2"))])
     with site.archive.writing() as db:
-        db.execute(update(Job).filter_by(id=2).values(doubts=[REVIEW]))
+        db.execute(update(Job).filter_by(id=2).values(input_findings=[REVIEW]))
         audit.record(db, audit.MODEL_IMPORTED, "user test", model="foreign 1")
         for model in ("foreign 1", "own 2"):
             audit.record(db, audit.MODEL_ACTIVATED, "user test", model=model)
@@ -42,7 +42,12 @@ def test_results_get_hashes_and_imported_models_probation(site, request, tmp_pat
     shutil.move(tmp_path / "unmounted", data / "images")
     with Archive.of(site.config) as site.archive, site.archive.reading() as db:
         sent, held = db.scalars(select(Job).order_by(Job.id))
-        assert (site.states(), held.doubts, held.holds, sent.holds) == (states, [], [REVIEW], [])
+        assert (
+            site.states(),
+            held.input_findings,
+            held.release_findings,
+            sent.release_findings,
+        ) == (states, [], [REVIEW], [])
         names = {"report.json", *(f"plain/{kind}.dcm" for kind in ("RTSTRUCT", "SEG", "SR"))}
         assert set(held.digests) == names <= set(sent.digests)
         standings = {each.model: each.on_probation for each in db.scalars(select(ModelApproval))}
