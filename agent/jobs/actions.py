@@ -11,8 +11,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.cancellations import cancel_deliveries
 from agent.archive.clinical.baselines import adopt, atlases_of, standing
+from agent.archive.jobs.cancellations import cancel_deliveries
 from agent.archive.jobs.orders import STANDING, give_rivals_a_turn, repeat
 from agent.archive.jobs.storage_commitment import waive
 from agent.archive.jobs.transitions import move

@@ -9,7 +9,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.cancellations import cancel_deliveries
+from agent.archive.jobs.cancellations import cancel_deliveries
 from agent.archive.jobs.orders import withdraw_predecessors
 from agent.archive.jobs.transitions import move
 from agent.archive.models.approval import on_probation

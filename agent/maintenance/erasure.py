@@ -6,8 +6,8 @@ from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.cancellations import cancel_deliveries
 from agent.archive.instances import cohort_lists
+from agent.archive.jobs.cancellations import cancel_deliveries
 from agent.archive.states import JobState
 from agent.archive.store import Archive, route_again
 from agent.archive.tables import (

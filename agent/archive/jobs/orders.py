@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.cancellations import cancel_deliveries
+from agent.archive.jobs.cancellations import cancel_deliveries
 from agent.archive.jobs.retries import drawn_in, hand_over
 from agent.archive.jobs.storage_commitment import waive
 from agent.archive.jobs.transitions import move

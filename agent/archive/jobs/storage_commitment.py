@@ -10,7 +10,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.cancellations import cancel_deliveries
+from agent.archive.jobs.cancellations import cancel_deliveries
 from agent.archive.states import OUTSTANDING, UNANSWERED, Commitment, DeliveryState, JobState
 from agent.archive.store import Archive
 from agent.archive.tables import CommitmentTransaction, Delivery, Job
