@@ -7,5 +7,6 @@ def test_under_random_faults_every_series_ends_in_one_result_or_one_reason(site)
     chaos = Chaos(site, count=20, senders=8, pause=1.5, calm=(0.3, 1.5))
     ends = chaos.run()
     assert [end for end in ends if end.startswith("wrong")] == [], "\n".join(chaos.wrongs)
-    assert (ends.total(), ends["one result"] >= 14 - len(chaos.spoilt)) == (20, True)
+    assert ends.total() == 20
+    assert ends["one result"] >= 14 - len(chaos.spoilt)
     assert set(FAULTS) <= set(chaos.faults)

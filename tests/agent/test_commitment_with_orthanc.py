@@ -64,7 +64,8 @@ def test_both_roles_outlast_an_outage_and_a_kill(site, tmp_path):
         with running(site) as node:
             assert wait_until(lambda: posts)[0]["state"] == "unconfirmed"
             health = wait_until(lambda: get(site, "/healthz"))
-            assert (health.status_code, len(health.json()["warnings"])) == (200, 1)
+            assert health.status_code == 200
+            assert len(health.json()["warnings"]) == 1
             assert metrics(site)["contourd_overdue_results pacs"] == 1
             set_paused(site.archive, site.config, "pacs", True, "user test")
 

@@ -37,8 +37,10 @@ def test_a_scan_reaches_dcmtk_and_sigterm_stops_the_node_cleanly(site, tmp_path)
                 assert b"Another contourd" in subprocess.run(second, capture_output=True).stderr
         finally:
             receiver.kill()
-    assert (node.returncode, len(list((tmp_path / "tps").iterdir()))) == (0, 3)
-    assert (site.events()[0], site.events()[-1]) == ("started", "stopped")
+    assert node.returncode == 0
+    assert len(list((tmp_path / "tps").iterdir())) == 3
+    assert site.events()[0] == "started"
+    assert site.events()[-1] == "stopped"
     assert not is_alive(workers(site)[0])
     assert not any(secret in str(log_of(site)) for secret in ("SECRET-ID", "19600101"))
 
@@ -89,7 +91,8 @@ def test_a_series_that_kills_the_worker_fails_alone_and_follow_ups_go_on(site, t
         wait_until(lambda: site.states() == ["failed", "sent"])
         transmit(t2(6), address(site))
         wait_until(lambda: site.states() == ["failed", "sent", "sent"])
-    assert ("died 3 times" in site.jobs()[0]["reason"], len(tps.received)) == (True, 6)
+    assert "died 3 times" in site.jobs()[0]["reason"]
+    assert len(tps.received) == 6
 
 
 def test_a_series_that_stalls_the_worker_fails_with_that_reason(site):

@@ -71,9 +71,12 @@ def test_what_is_plainly_meant_is_converted():
         )
     )
     for each in result.structures:
-        assert (each.mask.GetPixelID(), round(volume_cm3(each.mask))) == (sitk.sitkUInt8, 8)
+        assert each.mask.GetPixelID() == sitk.sitkUInt8
+        assert round(volume_cm3(each.mask)) == 8
         assert sitk.GetArrayViewFromImage(each.mask).max() == 1
-        assert (each.main, each.plausible_cm3, each.role) == (True, (1, math.inf), "GTV")
+        assert each.main
+        assert each.plausible_cm3 == (1, math.inf)
+        assert each.role == "GTV"
     assert len(result.structures) == 3
     assert sitk.GetArrayViewFromImage(result.overlays["fat"]).max() == 1
     assert result.findings[0].outcome is Outcome.HELD

@@ -33,7 +33,8 @@ def test_an_image_that_changed_before_routing_stops_its_series_alone(site):
     site.receive(slices := series(study=(study := new_study("P1"))))
     spoil_an_image(site)
     site.take(series(study=study))
-    assert ("changed on disk" in site.reasons(slices[0]), site.states()) == (True, ["sending"])
+    assert "changed on disk" in site.reasons(slices[0])
+    assert site.states() == ["sending"]
 
 
 def test_an_image_that_changed_in_the_queue_fails_its_job_until_it_is_resent(site):
@@ -76,7 +77,8 @@ def test_an_image_that_changes_after_its_check_fails_its_job(site):
     site.receive(series())
     site.route()
     perform(site.archive, lambda: site.config, 1, spoil_and_compute)
-    assert (site.states(), site.jobs()[0]["reason_code"]) == (["failed"], "damaged_on_disk")
+    assert site.states() == ["failed"]
+    assert site.jobs()[0]["reason_code"] == "damaged_on_disk"
 
 
 def test_a_changed_result_cannot_be_released_in_another_edition(site):

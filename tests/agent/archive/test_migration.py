@@ -42,12 +42,10 @@ def test_results_get_hashes_and_imported_models_probation(site, request, tmp_pat
     shutil.move(tmp_path / "unmounted", data / "images")
     with Archive.of(site.config) as site.archive, site.archive.reading() as db:
         sent, held = db.scalars(select(Job).order_by(Job.id))
-        assert (
-            site.states(),
-            held.input_findings,
-            held.release_findings,
-            sent.release_findings,
-        ) == (states, [], [REVIEW], [])
+        assert site.states() == states
+        assert held.input_findings == []
+        assert held.release_findings == [REVIEW]
+        assert sent.release_findings == []
         names = {"report.json", *(f"plain/{kind}.dcm" for kind in ("RTSTRUCT", "SEG", "SR"))}
         assert set(held.digests) == names <= set(sent.digests)
         standings = {each.model: each.on_probation for each in db.scalars(select(ModelApproval))}
@@ -68,6 +66,7 @@ def test_records_read_the_json_of_the_first_release(site):
         db.execute(text("UPDATE series SET verdicts = :verdicts"), {"verdicts": verdicts})
     (job,) = site.jobs()
     assert job["findings"] == [{"text": "A note.", "outcome": "released", "code": "other"}]
-    assert (job["structures"], job["models"]) == (json.loads(stored["structures"]), [])
+    assert job["structures"] == json.loads(stored["structures"])
+    assert job["models"] == []
     with site.archive.reading() as db:
         assert db.scalars(select(Series.verdicts)).one()[0].job == 1

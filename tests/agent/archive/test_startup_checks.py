@@ -109,6 +109,8 @@ def test_a_site_starts_when_its_last_patient_is_half_erased_or_gone(any_site, re
         crash.setattr("agent.archive.audit.record", None)
         with pytest.raises(TypeError):
             erasure.erase(any_site.archive, "P1", None, "user test")
-    assert (refusal(), len(any_site.jobs())) == ("", 1)
+    assert refusal() == ""
+    assert len(any_site.jobs()) == 1
     erasure.erase(any_site.archive, "P1", None, "user test")
-    assert (refusal(), (any_site.config.data_dir / FILES_LOST).exists()) == ("", False)
+    assert refusal() == ""
+    assert not (any_site.config.data_dir / FILES_LOST).exists()

@@ -89,7 +89,8 @@ def test_what_a_crashed_association_acknowledged_is_indexed_and_audited(any_site
     recover(any_site.archive)
     assert [entry["details"] for entry in any_site.trail()] == [{"objects": {"new": 12}}]
     any_site.work()
-    assert (any_site.jobs(), "The node stopped" in any_site.reasons(slices[0])) == ([], True)
+    assert any_site.jobs() == []
+    assert "The node stopped" in any_site.reasons(slices[0])
     any_site.take(slices)
     assert any_site.states() == ["sending"]
 
@@ -109,4 +110,5 @@ def test_an_image_that_names_another_patient_is_not_added_unseen(site):
     slices[-1].PatientID = "OTHER"
     site.take(slices)
     verdict = site.verdict(slices[0])
-    assert (verdict["patient_id"], verdict["status"]) == ("OTHER", "unusable")
+    assert verdict["patient_id"] == "OTHER"
+    assert verdict["status"] == "unusable"

@@ -24,7 +24,8 @@ def test_init_writes_valid_settings_and_never_overwrites(contourd, tmp_path):
 def test_check_passes_with_a_tps_that_answers(site, tps, contourd):
     site.configure(rule='release = "review"')
     code, printed = contourd("check")
-    assert (code, "after a person's review" in printed) == (0, True)
+    assert code == 0
+    assert "after a person's review" in printed
     assert f"CONTOURD on port {site.config.listen.port}, from this machine alone" in printed
     assert f"http://127.0.0.1:{site.config.console.port}" in printed
 
@@ -32,7 +33,8 @@ def test_check_passes_with_a_tps_that_answers(site, tps, contourd):
 def test_status_says_whether_the_node_runs(site, contourd):
     site.take(series())
     lock = site.config.data_dir / "serve.lock"
-    assert (bool(re.search("Node +stopped", contourd("status")[1])), lock.exists()) == (True, False)
+    assert bool(re.search("Node +stopped", contourd("status")[1]))
+    assert not lock.exists()
     with FileLock(lock):
         assert json.loads(contourd("status", "--json")[1])["running"] is True
 
@@ -40,19 +42,22 @@ def test_status_says_whether_the_node_runs(site, contourd):
 @pytest.mark.parametrize("group", [(), ("jobs",), ("models",), ("train",)])
 def test_help_cuts_off_no_summary(contourd, group):
     code, printed = contourd(*group, "--help")
-    assert (code, "..." in printed.partition("Commands:")[2]) == (0, False)
+    assert code == 0
+    assert "..." not in printed.partition("Commands:")[2]
 
 
 def test_check_names_a_silent_peer_and_a_missing_pipeline(site, contourd):
     site.configure(more='[rules.mine]\npipeline = "nope"\nwhen = {}')
     code, printed = contourd("check", "--json")
     failed = {each["subject"] for each in json.loads(printed) if not each["ok"]}
-    assert (code, failed) == (1, {"peer tps", "rule mine"})
+    assert code == 1
+    assert failed == {"peer tps", "rule mine"}
 
 
 def test_missing_settings_say_how_to_get_them(contourd):
     code, printed = contourd("serve")
-    assert (code, "contourd init" in printed) == (2, True)
+    assert code == 2
+    assert "contourd init" in printed
 
 
 def test_a_held_job_is_found_read_and_released(site, tps, contourd):
@@ -145,4 +150,6 @@ def test_the_demo_shows_each_outcome_with_the_real_model(contourd, demo):
 
 def test_the_demo_clears_no_folder_but_its_own(site, contourd, tmp_path):
     code, printed = contourd("demo", "--out", tmp_path)
-    assert (code, "holds other files" in printed, site.path.exists()) == (1, True, True)
+    assert code == 1
+    assert "holds other files" in printed
+    assert site.path.exists()

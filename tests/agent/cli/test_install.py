@@ -81,7 +81,8 @@ def test_the_documented_install_serves_and_root_cannot_break_it(machine, site, c
             transmit(series()[:1], Peer(ae_title="CONTOURD", host="127.0.0.1", port=port))
         finally:
             node.terminate()
-        assert (node.wait(), len([*data.rglob("*.dcm")])) == (0, 1), node.stderr.read()
+        assert node.wait() == 0, node.stderr.read()
+        assert len([*data.rglob("*.dcm")]) == 1, node.stderr.read()
 
     commands = [("status",), ("verify",), ("backup", "copy"), ("erase", "P1", "--yes")]
     assert [each for each in commands if not is_refused(*each)] == []

@@ -34,7 +34,8 @@ def test_a_list_does_not_wait_for_a_busy_index(any_site, listed, monkeypatch):
     with any_site.archive.writing() as db:
         audit.record(db, audit.STARTED, "user slow")
         rows, said = listed(any_site, "series")
-    assert (len(rows), UNAUDITED in said) == (1, True)
+    assert len(rows) == 1
+    assert UNAUDITED in said
     monkeypatch.setattr(listings, "WAIT_SECONDS", 60)
     assert listed(any_site, "series") == (rows, "")
     assert any_site.events()[-1] == "patients listed"
@@ -57,4 +58,5 @@ def test_a_list_works_on_a_full_disk_and_says_where_its_json_stops(site, listed)
             assert rows
             assert said == f"{UNAUDITED}: database or disk is full.\n"
     rows, said = listed(site, "audit", "--limit", "1")
-    assert (len(rows), "There are more" in said) == (1, True)
+    assert len(rows) == 1
+    assert "There are more" in said

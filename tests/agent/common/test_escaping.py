@@ -49,11 +49,14 @@ def test_hostile_text_passes_through_the_node_as_text(any_site, contourd, tmp_pa
         site.take(series(study=new_study("U"), SeriesInstanceUID=text, StudyInstanceUID=text)[:1])
     site.deliver("out")
     events = {json.loads(line)["event"] for line in capsys.readouterr().err.splitlines()}
-    assert ("forged" in events, site.states()) == (False, ["sent"] * len(HOSTILE))
+    assert "forged" not in events
+    assert site.states() == ["sent"] * len(HOSTILE)
     assert len(list(tmp_path.glob("out/*/*.dcm"))) == len(HOSTILE)
     assert not list(tmp_path.parent.glob("**/escape"))
     printed = "".join(contourd(listing)[1] for listing in ("jobs", "series", "audit"))
-    assert ("\x1b" in printed, "\0" in printed, "[bold]" in printed) == (False, False, True)
+    assert "\x1b" not in printed
+    assert "\0" not in printed
+    assert "[bold]" in printed
     assert len(json.loads(contourd("jobs", "--patient", HOSTILE[1], "--json")[1])) == 1
 
 

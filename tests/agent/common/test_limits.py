@@ -69,7 +69,8 @@ def test_small_files_that_claim_a_vast_scan_are_refused_under_a_memory_cap(tmp_p
         capture_output=True,
         text=True,
     )
-    assert (done.returncode, said in done.stdout) == (1, True)
+    assert done.returncode == 1
+    assert said in done.stdout
 
 
 def test_too_many_slices_are_named(tmp_path, monkeypatch):

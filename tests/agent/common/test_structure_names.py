@@ -65,7 +65,7 @@ def test_the_codes_are_those_of_pydicoms_dictionary():
 def test_names_that_the_table_lacks_stay_as_they_are():
     asked = [both_sides(each) for each in ("Kidney_L", "PTV_7000", "Heart", "Linse")]
     assert asked == [["Kidney_L", "Kidney_R"], ["PTV_7000"], ["Heart"], ["Lens_L", "Lens_R"]]
-    assert (colour_of("Kidney_L"), colour_of("GTVp")) == ((255, 60, 60),) * 2
+    assert colour_of("Kidney_L") == colour_of("GTVp") == (255, 60, 60)
     assert [*map(partial_name, ("Parotid_L", "Bone_Mandible"))] == ["Parotid~_L", "Bone_Mandible~"]
     cut = {name: partial_name(name)[:16] for name in every_name()}
     assert {name: standard_name(label) for name, label in cut.items()} == {n: n for n in cut}

@@ -36,7 +36,8 @@ def test_a_file_that_is_valid_toml_can_still_be_turned_down(site, spoil):
     site.path.write_text(spoil(site.path.read_text()))
     for _ in range(2):
         live.look()
-    assert (live.config, "old rules stay" in live.problem) == (site.config, True)
+    assert live.config == site.config
+    assert "old rules stay" in live.problem
 
 
 def test_other_changes_wait_for_a_restart(site):
@@ -45,11 +46,10 @@ def test_other_changes_wait_for_a_restart(site):
     live.look()
     assert live.config.rules["planning-ct"].enabled  # it may be half written
     live.look()
-    assert (live.config.rules["planning-ct"].enabled, live.config.peers["scanner"].rules) == (
-        False,
-        (),
-    )
-    assert (live.config.listen.quiet_seconds, "need a restart" in live.problem) == (0.3, True)
+    assert not live.config.rules["planning-ct"].enabled
+    assert live.config.peers["scanner"].rules == ()
+    assert live.config.listen.quiet_seconds == 0.3
+    assert "need a restart" in live.problem
 
 
 def test_past_series_can_be_put_to_new_rules(site, contourd):

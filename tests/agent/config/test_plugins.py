@@ -70,5 +70,6 @@ def test_a_plug_in_that_cannot_be_imported_is_reported_and_spares_others(install
     site.configure(pipeline="mine")
     for command, status in (("check", 1), ("serve", 2)):
         code, printed = contourd(command)
-        assert (code, "ModuleNotFoundError" in printed) == (status, True)
+        assert code == status
+        assert "ModuleNotFoundError" in printed
     assert plugins.needs_of_kind("toy") == [NeedsModel("toy")]

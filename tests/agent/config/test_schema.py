@@ -25,7 +25,9 @@ def test_a_default_rule_is_changed_key_by_key(tmp_path):
     rule = load(tmp_path, "[rules.planning-ct.when]\nslices = { at_least = 50 }").rules[
         "planning-ct"
     ]
-    assert (rule.pipeline, rule.when["slices"].at_least, "plane" in rule.when) == ("ct", 50, True)
+    assert rule.pipeline == "ct"
+    assert rule.when["slices"].at_least == 50
+    assert "plane" in rule.when
 
 
 @pytest.mark.parametrize(

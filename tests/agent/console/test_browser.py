@@ -107,7 +107,9 @@ def test_over_https_a_reviewer_releases_part_of_a_job_and_it_reaches_the_tps(sit
         page.goto("/jobs/1")
         sign_in(page)
         (cookie,) = page.context.cookies()
-        assert (page.url, cookie["secure"], cookie["httpOnly"]) == (f"{url}/jobs/1", True, True)
+        assert page.url == f"{url}/jobs/1"
+        assert cookie["secure"]
+        assert cookie["httpOnly"]
         expect(page.get_by_text("Parotid_L is cut off by the scan's end.")).to_be_visible()
         expect(page.locator(".main path[data-name=Parotid_L]")).to_be_visible()
         page.get_by_label("Release Parotid_L").uncheck()
@@ -159,7 +161,8 @@ def test_enter_decides_nothing_and_a_double_click_releases_once(clinic, page):
     page.get_by_label("Reason").fill("a coarse scan")
     for field in ("Reason", "Release Parotid_L"):
         page.get_by_label(field).press("Enter")
-    assert (page.evaluate("sent"), clinic.states()[-1]) == (["dialog"] * 2, "held")
+    assert page.evaluate("sent") == ["dialog"] * 2
+    assert clinic.states()[-1] == "held"
 
     def lose_the_answer(route):
         """As a second click does, once the first one's request has gone."""

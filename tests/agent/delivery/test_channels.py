@@ -38,7 +38,8 @@ def test_contours_wait_while_their_images_cannot_be_stored(site, tmp_path):
     site.take(series())
     with Full(tmp_path / "tps", site.tps_port, WITH_CT) as tps:
         site.deliver()
-    assert (tps.received, site.states()) == ([], ["sending"])
+    assert tps.received == []
+    assert site.states() == ["sending"]
 
 
 def test_a_contour_that_explicit_vr_cannot_hold_is_not_sent(site, tmp_path, monkeypatch):
@@ -54,10 +55,12 @@ def test_a_folder_that_is_not_mounted_is_waited_for(site, tmp_path):
     site.configure('[folders.out]\npath = "out"\nsend = ["SEG"]', 'destinations = ["out"]')
     site.take(series())
     site.deliver("out")
-    assert (site.states(), (tmp_path / "out").exists()) == (["sending"], False)
+    assert site.states() == ["sending"]
+    assert not (tmp_path / "out").exists()
     (tmp_path / "out").mkdir()
     site.deliver("out")
-    assert (site.states(), len(list(tmp_path.glob("out/P1/SEG_*.dcm")))) == (["sent"], 1)
+    assert site.states() == ["sent"]
+    assert len(list(tmp_path.glob("out/P1/SEG_*.dcm"))) == 1
 
 
 def test_a_bare_mount_point_swallows_no_result(site, tmp_path, contourd):
@@ -73,7 +76,8 @@ def test_a_bare_mount_point_swallows_no_result(site, tmp_path, contourd):
     contourd("resume", "out")
     site.take(series())
     site.deliver("out")
-    assert (site.states(), [*out.iterdir()]) == (["sent", "sending"], [])
+    assert site.states() == ["sent", "sending"]
+    assert [*out.iterdir()] == []
     assert "may not be mounted" in contourd("status")[1]
     contourd("resume", "out")
     site.deliver("out")
@@ -94,10 +98,12 @@ def test_a_paused_destination_gets_its_results_once_resumed(site, tps, contourd)
     contourd("pause", "tps")
     site.take(series())
     site.deliver()
-    assert (tps.received, "paused" in contourd("status")[1]) == ([], True)
+    assert tps.received == []
+    assert "paused" in contourd("status")[1]
     contourd("resume", "tps")
     site.deliver()
-    assert (len(tps.received), site.events()[0]) == (3, "destination paused")
+    assert len(tps.received) == 3
+    assert site.events()[0] == "destination paused"
 
 
 def test_shadow_mode_sends_nothing_then_or_later_unless_asked(site, tps, contourd):
@@ -108,10 +114,12 @@ def test_shadow_mode_sends_nothing_then_or_later_unless_asked(site, tps, contour
     site.top = ""
     site.configure()
     site.deliver()
-    assert (tps.received, site.states()) == ([], ["shadowed"])
+    assert tps.received == []
+    assert site.states() == ["shadowed"]
     contourd("jobs", "resend", 1)
     site.deliver()
-    assert (len(tps.received), site.states()) == (3, ["sent"])
+    assert len(tps.received) == 3
+    assert site.states() == ["sent"]
 
 
 def test_the_commissioning_phantom_arrives_as_it_is_described(site, contourd, tmp_path):
@@ -123,5 +131,7 @@ def test_the_commissioning_phantom_arrives_as_it_is_described(site, contourd, tm
     volumes = {"Box_L": 2 * 3 * 4, "Ball_R": 4 / 3 * np.pi * 1.5**3, "Frame": (16 - 4 + 1) * 2}
     assert {name: volume_cm3(m) for name, m in masks.items()} == pytest.approx(volumes, rel=0.01)
     assert centroid(masks["Box_L"]) == pytest.approx([50, -25, 20])
-    assert (code, "24.0" in printed, "+50, -25, +20" in printed) == (0, True, True)
+    assert code == 0
+    assert "24.0" in printed
+    assert "+50, -25, +20" in printed
     assert [error for path in (slices[0], *others) for error in validation_errors(path)] == []

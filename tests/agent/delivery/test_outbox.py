@@ -41,7 +41,8 @@ def test_a_result_waits_for_a_destination_that_is_down(site):
     assert "does not answer" in site.jobs()[0]["deliveries"][0]["message"]
     with Scripted(site, []) as tps:
         site.deliver()
-    assert (len(tps.received), site.states()) == (3, ["sent"])
+    assert len(tps.received) == 3
+    assert site.states() == ["sent"]
 
 
 @pytest.mark.parametrize("trouble", [0xA700, 0x0110, 0xC211, "drop"])
@@ -51,14 +52,16 @@ def test_passing_trouble_is_retried_under_the_same_uid(site, trouble):
         site.deliver()
         assert states(site)[0] == "pending"
         site.deliver()
-    assert (states(site), len(set(tps.offered))) == (["sent"] * 3, 3)
+    assert states(site) == ["sent"] * 3
+    assert len(set(tps.offered)) == 3
 
 
 def test_a_refusal_is_final_and_blocks_no_other_object(site):
     site.take(series())
     with Scripted(site, [0xA900, 0xB000]):
         site.deliver()
-    assert (states(site), site.states()) == (["refused", "sent", "sent"], ["refused"])
+    assert states(site) == ["refused", "sent", "sent"]
+    assert site.states() == ["refused"]
     assert "not sent" in site.events()
 
 
@@ -123,4 +126,6 @@ def test_retries_back_off_from_seconds_to_a_minute(site, monkeypatch):
             before = time.time()
             apply(delivery, Answer(Fate.LATER))
             waits.append(round(delivery.due_at - before))
-    assert (waits[:3], waits[-1], delivery.state) == ([2, 4, 8], 60, "pending")
+    assert waits[:3] == [2, 4, 8]
+    assert waits[-1] == 60
+    assert delivery.state == "pending"

@@ -63,11 +63,14 @@ def is_removable(site, monkeypatch):
 def test_a_report_on_the_same_association_confirms_and_lets_retention_go_on(site, tps, monkeypatch):
     site.take(series())
     site.deliver()
-    assert (words(site), is_removable(site, monkeypatch)) == (["awaited"] * 3, False)
+    assert words(site) == ["awaited"] * 3
+    assert not is_removable(site, monkeypatch)
     tps.at_once = True
     ask(site)
-    assert (tps.requests[0][1], tps.replies) == (pairs(tps.received), [0])
-    assert (words(site), is_removable(site, monkeypatch)) == (["confirmed"] * 3, True)
+    assert tps.requests[0][1] == pairs(tps.received)
+    assert tps.replies == [0]
+    assert words(site) == ["confirmed"] * 3
+    assert is_removable(site, monkeypatch)
 
 
 def test_only_the_right_report_from_the_right_peer_counts(site, tps):
@@ -77,7 +80,8 @@ def test_only_the_right_report_from_the_right_peer_counts(site, tps):
     whole = message(transaction, [rtstruct, seg, sr])
     with Listener(site.archive, site.config):
         assert report(site, whole, "OTHER") == report(site, message("1.2", [seg])) == 0x0211
-        assert (report(site, whole, event=3), report(site, whole, instance="1.2")) == (0x113, 0x112)
+        assert report(site, whole, event=3) == 0x113
+        assert report(site, whole, instance="1.2") == 0x112
         assert report(site, message("", [seg])) == 0x0115
         with pytest.raises(ValueError, match="No presentation context"):
             report(site, whole, "SCANNER", with_role=False)
@@ -88,7 +92,8 @@ def test_only_the_right_report_from_the_right_peer_counts(site, tps):
         assert report(site, message(transaction, [sr]), with_role=False) == 0
         trail = site.events()
         assert report(site, message(transaction, failed={rtstruct: 0x112, seg: 0x112})) == 0
-    assert (words(site), site.events()) == (["confirmed", "failed", "confirmed", "pending"], trail)
+    assert words(site) == ["confirmed", "failed", "confirmed", "pending"]
+    assert site.events() == trail
 
 
 def test_only_what_failed_is_sent_again_and_not_for_ever(site, tps, monkeypatch):
@@ -103,9 +108,12 @@ def test_only_what_failed_is_sent_again_and_not_for_ever(site, tps, monkeypatch)
         answer(site, tps.requests[-1], {tps.requests[-1][1].index(lost): 0x0213})
     assert pairs(tps.received[15:]) == [lost] * 3
     last = site.jobs()[0]["deliveries"][-1]
-    assert (last["state"], "0213 resource limitation" in last["message"]) == ("refused", True)
-    assert (words(site)[3], site.events().count("not sent")) == ("confirmed", 2)
-    assert (site.states(), is_removable(site, monkeypatch)) == (["refused"], False)
+    assert last["state"] == "refused"
+    assert "0213 resource limitation" in last["message"]
+    assert words(site)[3] == "confirmed"
+    assert site.events().count("not sent") == 2
+    assert site.states() == ["refused"]
+    assert not is_removable(site, monkeypatch)
 
 
 def test_what_is_sent_again_meets_the_release_decision(site, tps):
@@ -115,7 +123,8 @@ def test_what_is_sent_again_meets_the_release_decision(site, tps):
     for lost in objects[:2]:  # the second is failed while the job is held
         answer(site, (transaction, [lost]), {0: 0x0110})
         site.deliver()
-    assert (site.states(), len(tps.received)) == (["held"], 3)
+    assert site.states() == ["held"]
+    assert len(tps.received) == 3
     site.actions.release(1)
     site.deliver()
     assert pairs(tps.received[3:]) == objects[:2]
@@ -128,7 +137,8 @@ def test_a_result_that_was_revised_is_not_sent_again(site, tps):
     sent_and_asked(site, scan[:-1])
     site.take(scan[-1:])
     answer(site, tps.requests[0], {0: 0x0112})
-    assert (words(site), words(site, 1)) == (["waived"] * 3, ["pending"] * 3)
+    assert words(site) == ["waived"] * 3
+    assert words(site, 1) == ["pending"] * 3
 
 
 def test_silence_is_alerted_once_and_asked_again_and_a_late_report_counts(
@@ -141,12 +151,14 @@ def test_silence_is_alerted_once_and_asked_again_and_a_late_report_counts(
         confirming.turn()
         asked.append(len(tps.requests))
     assert asked == [2, 2, 3, 3, 4, 4, 5]
-    assert (words(site), site.states()) == (["overdue"] * 3, ["unconfirmed"])
+    assert words(site) == ["overdue"] * 3
+    assert site.states() == ["unconfirmed"]
     assert site.events().count("confirmation overdue") == 1
     assert "that tps has not confirmed in time: 1" in contourd("status")[1]
     assert len(json.loads(contourd("jobs", "--state", "unconfirmed", "--json")[1])) == 1
     answer(site, tps.requests[0])
-    assert (words(site), site.states()) == (["confirmed"] * 3, ["sent"])
+    assert words(site) == ["confirmed"] * 3
+    assert site.states() == ["sent"]
 
 
 def test_a_refused_request_is_shown_and_a_person_can_end_the_wait(site, tps, monkeypatch):
@@ -159,7 +171,8 @@ def test_a_refused_request_is_shown_and_a_person_can_end_the_wait(site, tps, mon
     site.deliver()
     assert words(site) == ["waived"] * 3 + ["awaited"] * 3
     site.actions.cancel(1)
-    assert (words(site), is_removable(site, monkeypatch)) == (["waived"] * 6, True)
+    assert words(site) == ["waived"] * 6
+    assert is_removable(site, monkeypatch)
 
 
 def test_on_postgresql_the_setting_can_be_taken_back_and_the_patient_erased(

@@ -71,7 +71,8 @@ def send(server, tmp_path):
 def test_an_object_is_sent_only_when_the_server_says_so(server, send, reply, fate, said):
     server.answer = lambda _: reply
     answer = send()
-    assert (answer.fate, said in (answer.message or "")) == (fate, True)
+    assert answer.fate == fate
+    assert said in (answer.message or "")
 
 
 @pytest.mark.parametrize(
@@ -90,7 +91,8 @@ def test_an_object_is_sent_only_when_the_server_says_so(server, send, reply, fat
 def test_a_fault_of_the_server_is_named_and_waited_out(server, send, reply, said):
     server.answer = lambda _: reply
     answer = send()
-    assert (answer.fate, said in answer.message) == (Fate.LATER, True)
+    assert answer.fate == Fate.LATER
+    assert said in answer.message
     assert TOKEN not in answer.message
 
 
@@ -102,7 +104,8 @@ def test_nothing_goes_to_another_host_or_to_a_proxy(server, send, monkeypatch):
         assert "not followed" in send().message
         moved = (308, b"", {"Location": "/new/studies"})
         server.answer = lambda call: (200, STORED) if "new" in call.path else moved
-        assert (send().fate, other.calls) == (Fate.STORED, [])
+        assert send().fate == Fate.STORED
+        assert other.calls == []
     assert server.calls[-1].headers["Authorization"] == f"Bearer {TOKEN}"
     assert server.calls[-1].dataset.Modality == "CT"
 
@@ -134,7 +137,8 @@ def test_compressed_pixels_are_decoded_for_a_server_that_refuses_them(server, se
     pixels = image.PixelData
     image.compress(uid.RLELossless)
     server.answer = lambda _: (200, STORED) if server.calls[1:] else (409, failed(0xC122))
-    assert (send(image).fate, server.calls[1].dataset.PixelData) == (Fate.STORED, pixels)
+    assert send(image).fate == Fate.STORED
+    assert server.calls[1].dataset.PixelData == pixels
 
 
 def test_an_outage_leaves_a_result_in_the_outbox_and_not_begun(site, server):

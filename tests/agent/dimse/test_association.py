@@ -78,4 +78,5 @@ def test_results_go_only_to_a_tps_that_proves_itself(site, credentials, tmp_path
 def test_check_names_a_key_that_does_not_match(site, credentials, contourd, tmp_path):
     (tmp_path / "stranger.key").replace(tmp_path / "node.key")
     code, printed = contourd("check")
-    assert (code, "The files under [tls] cannot be used" in printed) == (1, True)
+    assert code == 1
+    assert "The files under [tls] cannot be used" in printed

@@ -233,7 +233,8 @@ def test_success_is_answered_without_a_data_set_if_it_fits_a_pdu(site, listener,
     acceptor.bind(evt.EVT_DIMSE_SENT, messages.append)
     status = association.send_c_store(series()[0]).Status
     association.release()
-    assert (status, len(messages)) == (0, built)
+    assert status == 0
+    assert len(messages) == built
 
 
 # keep_replies_for_the_asker, serve_next_report
@@ -253,7 +254,8 @@ def test_a_report_after_the_reply_is_served_by_the_asker_itself(site, tmp_path, 
         workarounds.keep_replies_for_the_asker(line := wait_until(lambda: tps.replied_on))
         status, _ = line.send_n_event_report(message(*tps.requests[0]), 1, PUSH, INSTANCE)
         turn.result()
-    assert (status.Status, threads) == (0, ["asker_0"])
+    assert status.Status == 0
+    assert threads == ["asker_0"]
     assert {each["commitment"] for each in site.jobs()[0]["deliveries"]} == {"confirmed"}
 
 
@@ -276,4 +278,5 @@ def test_a_caller_may_go_on_before_it_answers_a_report(site, monkeypatch):
         turn = pool.submit(Reporter(listener, "scanner").turn)
         wait_until(lambda: workarounds.serve_next_report(line, 0.1))
         turn.result()
-    assert (stored, "commitment reported" in site.events()) == ([0], True)
+    assert stored == [0]
+    assert "commitment reported" in site.events()

@@ -51,7 +51,8 @@ def test_both_contours_get_figures_in_any_order_of_arrival(site, contourd, order
     assert site.verdict(parts[2][0])["status"] == "dose"
     assert {"dose stored", "dose figures updated"} <= {*site.events()}
     left, _ = json.loads(contourd("agreement", "--json")[1])
-    assert (left["with_dose"], left["dose_difference_gy"]) == (1, pytest.approx(3, abs=0.03))
+    assert left["with_dose"] == 1
+    assert left["dose_difference_gy"] == pytest.approx(3, abs=0.03)
 
 
 def test_the_nodes_own_contours_are_a_clinicians_only_once_approved(site):
@@ -96,7 +97,8 @@ def test_nothing_stays_with_or_passes_to_another_patient(site, wrong):
     stays = parts["set" if wrong == "dose" else "dose"][0]
     assert [*means(site, stays)] == left
     settle(site)
-    assert ([*means(site, stays)], means(site, parts[wrong][0])) == (left, {})
+    assert [*means(site, stays)] == left
+    assert means(site, parts[wrong][0]) == {}
 
 
 def test_beams_wait_for_their_plan_and_for_each_other_and_fall_with_it(site):
@@ -105,20 +107,25 @@ def test_beams_wait_for_their_plan_and_for_each_other_and_fall_with_it(site):
     take(site, *ct, second)
     assert "Send RTPLAN" in site.reasons(second)
     take(site, plan)
-    assert (site.verdict(second)["status"], means(site, second)) == ("waiting", {})
+    assert site.verdict(second)["status"] == "waiting"
+    assert means(site, second) == {}
     take(site, first)
-    assert (site.verdict(second)["status"], means(site, first)) == ("dose", rounded({OURS: 46.8}))
+    assert site.verdict(second)["status"] == "dose"
+    assert means(site, first) == rounded({OURS: 46.8})
     take(site, rtdose(field() / 2, plan, **study))
-    assert (site.verdict(first)["status"], count(site, Dose)) == ("passed over", 1)
+    assert site.verdict(first)["status"] == "passed over"
+    assert count(site, Dose) == 1
     plan.ApprovalStatus = "REJECTED"
     take(site, plan)
-    assert (count(site, Dose), count(site, DoseFigures)) == (0, 0)
+    assert count(site, Dose) == 0
+    assert count(site, DoseFigures) == 0
     assert site.events().count("dose dropped") == 2
 
 
 def test_a_fault_in_the_pixels_is_the_series_verdict_until_it_is_mended(site):
     take(site, dose := dose_on(series()[0], DoseGridScaling="0.2"))
-    assert (site.verdict(dose)["status"], "cGy" in site.reasons(dose)) == ("unusable", True)
+    assert site.verdict(dose)["status"] == "unusable"
+    assert "cGy" in site.reasons(dose)
     dose.DoseGridScaling = "0.002"
     take(site, dose)
     assert site.verdict(dose)["status"] == "dose"
@@ -137,7 +144,8 @@ def test_a_process_that_dies_costs_one_dose_and_a_resend_tries_anew(site, monkey
     site.take([dose])
     assert process.turn() == 0
     site.route()
-    assert (site.verdict(dose)["status"], means(site, dose)) == ("dose", rounded({OURS: 46.8}))
+    assert site.verdict(dose)["status"] == "dose"
+    assert means(site, dose) == rounded({OURS: 46.8})
 
 
 def test_figures_outlive_retention_and_a_backup_but_no_erasure(site, contourd, tmp_path):
@@ -154,15 +162,18 @@ def test_figures_outlive_retention_and_a_backup_but_no_erasure(site, contourd, t
     settle(site)
     expire()
     take(site, drawn(series()))  # on another scan, but it has the dose looked at again
-    assert (site.verdict(dose)["status"], means(site, dose)) == ("removed", rounded({OURS: 46.8}))
+    assert site.verdict(dose)["status"] == "removed"
+    assert means(site, dose) == rounded({OURS: 46.8})
     assert contourd("backup", "copy")[0] == 0
     site.archive.close()
     site.config.data_dir.rename(tmp_path / "old")
-    assert (contourd("restore", "copy")[0], contourd("verify")[0]) == (0, 0)
+    assert contourd("restore", "copy")[0] == 0
+    assert contourd("verify")[0] == 0
     site.archive = Archive.of(site.config)
     assert means(site, dose) == rounded({OURS: 46.8})
     assert contourd("erase", "P1", "--yes")[0] == 0
-    assert (count(site, Dose), count(site, DoseFigures)) == (0, 0)
+    assert count(site, Dose) == 0
+    assert count(site, DoseFigures) == 0
     stored = (path.read_bytes() for path in site.config.data_dir.rglob("*") if path.is_file())
     assert not any(b"Secret label" in each for each in stored)
 

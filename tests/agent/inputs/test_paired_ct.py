@@ -36,8 +36,10 @@ def test_released_labels_are_training_cases_and_go_nowhere(site, study, tps):
     site.actions.release(1, ["Parotid_L"])
     site.deliver()
     ((read,),) = released_labels(site.archive).values()
-    assert (list(read().masks), read().image.GetSize()) == (["Parotid_L"], toy_image().GetSize())
-    assert (tps.received, site.events()[-1]) == ([], "read for training")
+    assert list(read().masks) == ["Parotid_L"]
+    assert read().image.GetSize() == toy_image().GetSize()
+    assert tps.received == []
+    assert site.events()[-1] == "read for training"
     site.actions.reject(1, "It holds the palate.")
     with pytest.raises(InputError, match="No labels"):
         released_labels(site.archive)
@@ -46,7 +48,8 @@ def test_released_labels_are_training_cases_and_go_nowhere(site, study, tps):
 def test_a_ct_in_another_frame_of_reference_is_refused(site, study):
     scan = pet(study, FrameOfReferenceUID=generate_uid())
     site.take([*scan, *series(study=study)])
-    assert (site.jobs(), "another frame of reference" in site.reasons(scan[0])) == ([], True)
+    assert site.jobs() == []
+    assert "another frame of reference" in site.reasons(scan[0])
 
 
 def test_a_pet_with_no_weight_is_unusable(site, study):
@@ -59,7 +62,8 @@ def test_a_pet_with_no_weight_is_unusable(site, study):
 def test_fdg_is_exported_but_not_labelled(site, study, contourd, tmp_path):
     scan = pet(study, tracer="Fluorodeoxyglucose")
     site.take([*scan, *series(study=study)])
-    assert (site.jobs(), "tracer is FDG" in site.reasons(scan[0])) == ([], True)
+    assert site.jobs() == []
+    assert "tracer is FDG" in site.reasons(scan[0])
     save(scan, tmp_path / "pet")
     assert contourd("export", "pet", "--out", "out")[0] == 0
     assert (tmp_path / "out" / f"{scan[0].SeriesInstanceUID}.nii.gz").exists()

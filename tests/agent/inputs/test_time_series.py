@@ -33,7 +33,8 @@ def test_a_study_that_trickles_in_yields_one_result(site, wait, one_series, paus
     for point in points:
         site.take(point)
         wait(pause)
-    assert (site.jobs(), "more may follow" in site.reasons(points[-1][0])) == ([], True)
+    assert site.jobs() == []
+    assert "more may follow" in site.reasons(points[-1][0])
     wait(2 * pause)
     (job,) = site.jobs()
     assert job["findings"][0]["text"] == str([float(each) for each in SECONDS])
@@ -67,7 +68,8 @@ def test_a_missing_time_point_is_named_until_it_comes(site, wait):
 def test_what_is_no_dce_gets_its_reason(site, wait, options, reason):
     site.take(flat(points := time_points(**options)))
     wait(900)
-    assert (site.jobs(), reason in site.reasons(points[0][0])) == ([], True)
+    assert site.jobs() == []
+    assert reason in site.reasons(points[0][0])
 
 
 def test_subtractions_beside_the_study_are_left_out(site, wait):
@@ -86,7 +88,8 @@ def test_the_box_may_come_before_or_after_the_images(site, tps, wait, order, sta
         site.take(batch)
         wait(900)
     site.deliver()
-    assert (site.states(), site.verdict(box)["status"]) == (states, "search box")
+    assert site.states() == states
+    assert site.verdict(box)["status"] == "search box"
     (frame,) = tps.received[0].ReferencedFrameOfReferenceSequence
     (listed,) = frame.RTReferencedStudySequence[0].RTReferencedSeriesSequence
     assert listed.SeriesInstanceUID == points[-1][0].SeriesInstanceUID
@@ -119,7 +122,8 @@ def test_further_boxes_join_the_mask_and_maps_go_to_those_who_ask(site, wait, tm
         site.deliver(name)
     asked, other = ([*map(pydicom.dcmread, (tmp_path / n).glob("P/OT*"))] for n in folders)
     drawn = {each.SeriesDescription: np.count_nonzero(each.pixel_array) for each in asked}
-    assert (len(drawn), other) == (2, [])
+    assert len(drawn) == 2
+    assert other == []
     assert drawn["contourd Box, 1"] == sum(values(box).sum() for box in boxes.values())
     site.take(asked)
     assert [site.verdict(each)["status"] for each in asked] == ["own output"] * 2
@@ -132,7 +136,8 @@ def test_boxes_that_run_together_hold_the_result(site, wait, start, is_held):
     site.take([*flat(points), draw_structures({"DCE_Search": one, "DCE_Search_2": two}, points[0])])
     wait(900)
     (job,) = site.jobs()
-    assert ("searched as one" in str(job["findings"]), job["state"] == "held") == (is_held,) * 2
+    assert ("searched as one" in str(job["findings"])) == is_held
+    assert (job["state"] == "held") == is_held
 
 
 def test_a_box_on_a_ct_says_where_to_draw_it(site):
@@ -145,11 +150,10 @@ def test_export_writes_one_4d_file_with_its_times(contourd, tmp_path):
     assert contourd("export", "in", "--out", "out")[0] == 0
     (path,) = (tmp_path / "out").glob("*.nii.gz")
     image = sitk.ReadImage(path)
-    assert (path.name, image.GetSize()) == (
-        f"{points[0][0].SeriesInstanceUID}.nii.gz",
-        (32, 24, 12, 7),
-    )
-    assert (image[1, 1, 1, 3], image.GetSpacing()[3]) == (60, 30)
+    assert path.name == f"{points[0][0].SeriesInstanceUID}.nii.gz"
+    assert image.GetSize() == (32, 24, 12, 7)
+    assert image[1, 1, 1, 3] == 60
+    assert image.GetSpacing()[3] == 30
     assert json.loads(next(path.parent.glob("*.json")).read_text())["seconds"] == SECONDS
 
 
@@ -164,7 +168,8 @@ def test_a_site_trains_its_own_model_which_then_releases_without_a_box(
         save(flat(run) + ([draw_structures(study.tissues, run[0])] if seed else []), folder)
     assert contourd("train", "dce", "cases", "--out", "own")[0] == 0
     card = json.loads(contourd("models", "show", "own", "--json")[1])
-    assert (card["training"]["splits"], card["scores"]["area overlap"]["mean"] > 0.7) == (2, True)
+    assert card["training"]["splits"] == 2
+    assert card["scores"]["area overlap"]["mean"] > 0.7
     contourd("models", "activate", "own")
     (tmp_path / "plain.toml").write_text("")
     assert contourd("run", "new", "--out", "out", "--config", "plain.toml")[0] == 0

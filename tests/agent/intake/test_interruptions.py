@@ -35,7 +35,8 @@ def statuses(site, *scans):
 
 def test_the_rest_ends_the_wait_at_once(any_site):
     break_off(any_site, (slices := series())[:10])
-    assert (any_site.jobs(), "awaited. It broke." in any_site.reasons(slices[0])) == ([], True)
+    assert any_site.jobs() == []
+    assert "awaited. It broke." in any_site.reasons(slices[0])
     any_site.take(slices[10:])
     assert any_site.states() == ["sending"]
 
@@ -47,7 +48,8 @@ def test_without_the_rest_it_is_held_until_a_whole_resend(site, clocks, step):
     clocks.wait(590)
     assert site.jobs() == []
     clocks.wait(11)
-    assert (site.states(), "incomplete. It broke." in str(site.jobs())) == (["held"], True)
+    assert site.states() == ["held"]
+    assert "incomplete. It broke." in str(site.jobs())
     site.take(slices)
     assert site.states() == ["withdrawn", "sending"]
 
@@ -64,7 +66,8 @@ def test_a_sibling_waits_for_the_series_that_a_rule_may_prefer(site):
     short, long = series(study=study)[:10], series(study=study)
     break_off(site, [*short, *long[:3]])
     site.take(long[3:])
-    assert (site.states(), statuses(site, long)) == (["sending"], ["routed"])
+    assert site.states() == ["sending"]
+    assert statuses(site, long) == ["routed"]
 
 
 def test_a_break_means_nothing_where_the_series_is_known_to_be_whole(site):
@@ -96,7 +99,8 @@ def test_a_run_that_broke_off_between_time_points_is_held_unless_it_goes_on(site
     assert "incomplete" in str(site.jobs()[-1])
     site.take(points[-1])
     clocks.wait(160)
-    assert (len(site.jobs()), "incomplete" in str(site.jobs()[-1])) == (2, False)
+    assert len(site.jobs()) == 2
+    assert "incomplete" not in str(site.jobs()[-1])
 
 
 @pytest.mark.parametrize("name", ["IM0012", "last.dcm"])

@@ -45,11 +45,9 @@ def test_dcmtk_can_echo_and_store_with_one_audit_entry_for_the_series(site, node
     assert call("echoscu", *to_node).returncode == 0
     assert call("storescu", *to_node, *save(series(), tmp_path / "in")).returncode == 0
     (entry,) = wait_until(site.trail)
-    assert (entry["code"], entry["action"], entry["details"]) == (
-        110104,
-        "C",
-        {"objects": {"new": 12}},
-    )
+    assert entry["code"] == 110104
+    assert entry["action"] == "C"
+    assert entry["details"] == {"objects": {"new": 12}}
     assert [stat.S_IMODE(path.stat().st_mode) for path in stored(site)] == [0o600] * 12
 
 
@@ -85,7 +83,9 @@ def test_a_cut_off_image_is_refused_and_the_others_are_kept(site, node):
     slices = series()[:3]
     slices[1].PixelData = slices[1].PixelData[:100]
     good, bad, last = transmit(slices, node)
-    assert (good.fate, last.fate, len(stored(site))) == (Fate.STORED, Fate.STORED, 2)
+    assert good.fate == Fate.STORED
+    assert last.fate == Fate.STORED
+    assert len(stored(site)) == 2
     assert "0xC000 Not stored: it is cut off" in bad.message
 
 
@@ -182,7 +182,8 @@ def test_a_series_that_was_broken_off_waits_for_the_rest(site, listener, node, m
             listener.__exit__()
         wait_until(lambda: not association.is_established)
     settle(site, listener)
-    assert (site.jobs(), "broken off" in site.reasons(slices[0])) == ([], True)
+    assert site.jobs() == []
+    assert "broken off" in site.reasons(slices[0])
     site.take(slices[10:])
     assert site.states() == ["sending"]
 
@@ -211,7 +212,8 @@ def test_a_series_waits_for_an_image_that_was_refused(site, listener, node, refu
     transmit(slices, node)
     transmit(slices[5:6], node)
     settle(site, listener)
-    assert (site.jobs(), "refused an image" in site.reasons(slices[5])) == ([], True)
+    assert site.jobs() == []
+    assert "refused an image" in site.reasons(slices[5])
     slices[refused].add(lost)
     transmit([slices[refused]], node)
     settle(site, listener)
@@ -223,7 +225,8 @@ def test_an_echo_does_not_keep_a_series_arriving(site, listener, node):
     with Caller("SCANNER").connect(node, contexts) as association:
         for dataset in series():
             send(association, dataset)
-        assert (association.send_c_echo().Status, listener.series_being_fed()) == (0, set())
+        assert association.send_c_echo().Status == 0
+        assert listener.series_being_fed() == set()
         site.work()
         association.abort()
     settle(site, listener)

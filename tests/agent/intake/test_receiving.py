@@ -77,7 +77,8 @@ def test_another_patient_within_a_batch_is_noticed(site):
     deliver(site, slices)
     site.work()
     verdict = site.verdict(slices[0])
-    assert (verdict["patient_id"], verdict["status"]) == ("OTHER", "unusable")
+    assert verdict["patient_id"] == "OTHER"
+    assert verdict["status"] == "unusable"
 
 
 def test_a_series_is_indexed_before_the_visit_moves_on_from_it(site):

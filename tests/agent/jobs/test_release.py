@@ -72,7 +72,8 @@ def test_what_has_come_since_a_job_was_opened_holds_it(site, tps, moment, change
     moment(site, change)
     site.deliver()
     job = site.jobs()[-1]
-    assert (job["state"], tps.received) == ("held", [])
+    assert job["state"] == "held"
+    assert tps.received == []
     assert cause in job["findings"][0]["text"]
 
 
@@ -93,7 +94,8 @@ def test_a_person_must_have_seen_a_clash_to_accept_it(site, tps):
     site.actions.release(1)
     review_everything(site)
     site.deliver()
-    assert (site.states(), len(tps.received)) == (["sent"], 3)
+    assert site.states() == ["sent"]
+    assert len(tps.received) == 3
 
 
 def test_a_result_that_is_held_again_in_mid_delivery_arrives_once(site, tmp_path):
@@ -108,7 +110,8 @@ def test_a_result_that_is_held_again_in_mid_delivery_arrives_once(site, tmp_path
         is_full = False
         bring_a_namesake(site)
         site.deliver()
-        assert (site.states(), len(tps.received)) == (["held"], 1)
+        assert site.states() == ["held"]
+        assert len(tps.received) == 1
         site.actions.release(1)
         site.deliver()
     assert [each.Modality for each in tps.received] == ["RTSTRUCT", "SEG", "SR"]
@@ -119,7 +122,8 @@ def test_nothing_goes_to_a_destination_that_its_rule_has_dropped(site, tps):
     site.take(series())
     site.configure(rule="destinations = []")
     site.deliver()
-    assert (site.states(), tps.received) == (["not all sent"], [])
+    assert site.states() == ["not all sent"]
+    assert tps.received == []
 
 
 def test_an_ended_job_stays_as_it_ended():
@@ -164,7 +168,8 @@ def test_approval_ends_probation_for_the_node_and_for_run(site, contourd, own_mo
     site.take(series())
     (held,) = tmp_path.glob("before/held/*/RTSTRUCT.dcm")
     assert "not been approved" in read(held).StructureSetDescription
-    assert (site.states(), (tmp_path / "after" / "released").exists()) == (["sending"], True)
+    assert site.states() == ["sending"]
+    assert (tmp_path / "after" / "released").exists()
     assert "model approved" in site.events()
     assert "not on probation" in contourd("models", "approve", "simulated-curves")[1]
 
@@ -181,7 +186,9 @@ def test_findings_and_who_released_them_reach_the_planning_system(site, tps):
     rois = [roi.ROIDescription for roi in rtstruct.StructureSetROISequence]
     segments = [each.SegmentDescription for each in seg.SegmentSequence]
     for left, right, _ in (rois, segments):
-        assert ("cut off" in left, "cut off" in right, "under 18" in right) == (True, False, True)
+        assert "cut off" in left
+        assert "cut off" not in right
+        assert "under 18" in right
     assert "see findings" in rtstruct.SeriesDescription
     assert [error for path in tps.folder.iterdir() for error in validation_errors(path)] == []
 
@@ -189,7 +196,8 @@ def test_findings_and_who_released_them_reach_the_planning_system(site, tps):
 @given(st.lists(st.text(max_size=200)), st.integers(64, 1024))
 def test_any_findings_fit_their_attribute(sentences, length):
     text = fitted(sentences, length)
-    assert (len(text.encode("ascii")) <= length, text.isprintable()) == (True, True)
+    assert len(text.encode("ascii")) <= length
+    assert text.isprintable()
 
 
 @pytest.mark.parametrize(("more", "broken_by"), [(np.s_[12:15], "Aborted."), (np.s_[14:], None)])
@@ -209,7 +217,8 @@ def test_the_first_part_of_a_scan_does_not_go_out_once_more_has_come(site, tps, 
 def test_one_repeated_image_is_not_the_rest_of_a_scan(site):
     site.receive((slices := series(toy_image(slices=20)))[:12], broken_by="Aborted.")
     site.take(slices[:1])
-    assert (site.verdict(slices[0])["status"], site.jobs()) == ("waiting", [])
+    assert site.verdict(slices[0])["status"] == "waiting"
+    assert site.jobs() == []
 
 
 def test_a_middle_name_on_a_late_image_is_no_other_patient(site):

@@ -41,7 +41,8 @@ def test_two_workers_share_the_jobs_and_one_finishes_what_the_other_died_on(
         gate.touch()
         wait_until(lambda: site.states() == ["sent"] * 2)
     assert sorted(jobs_of(site, "b", "job ended")) == [1, 2]
-    assert (site.events().count("contoured"), len(tps.received)) == (2, 6)
+    assert site.events().count("contoured") == 2
+    assert len(tps.received) == 6
     assert jobs_of(site, "node", "job started") == []
 
 

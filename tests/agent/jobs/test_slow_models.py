@@ -59,7 +59,8 @@ def test_a_model_has_time_while_it_progresses_and_fails_alone(site, monkeypatch,
     run = StandIn(site.config).run
     perform(site.archive, lambda: site.config, 1, lambda task: run(task, lambda: True))
     (job,) = site.jobs()
-    assert (job["state"], len(job["structures"])) == (state, 3)
+    assert job["state"] == state
+    assert len(job["structures"]) == 3
     assert [said in each["text"] for each in job["findings"]] == [True] * bool(said)
 
 

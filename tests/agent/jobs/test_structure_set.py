@@ -67,7 +67,8 @@ def test_the_template_is_written_validly_in_every_edition(site, tps, with_a_body
         *(("Stem_PRV03", "AVOIDANCE"), ("Glands", "ORGAN"), ("PTV_High", "PTV")),
     ]
     assert [roi.ROIVolume for roi in rois[-2:]] == [2.592 + 2.43, 0]
-    assert (rois[-1].ROIGenerationAlgorithm, said(site)) == ("MANUAL", "")
+    assert rois[-1].ROIGenerationAlgorithm == "MANUAL"
+    assert said(site) == ""
     assert rtstruct.ROIContourSequence[3].ROIDisplayColor == [1, 2, 3]
     labels = [each.SegmentLabel for each in seg.SegmentSequence]
     assert labels == ["Parotid_L", "Brainstem", "Stem_PRV03", "Glands"]
@@ -113,8 +114,10 @@ def test_several_models_join_one_set_and_only_those_in_it_count(site, contourd):
     assert [each["name"] for each in listed if each["kind"] == "toys" and each["active"]] == [*"ab"]
     site.take(series())
     (job,) = site.jobs()
-    assert (job["state"], [each[0] for each in job["models"]]) == ("held", ["b"])
-    assert (job["structures"][2]["source"], job["structures"][2]["cm3"]) == (*job["models"], 1.125)
+    assert job["state"] == "held"
+    assert [each[0] for each in job["models"]] == ["b"]
+    assert [job["structures"][2]["source"]] == job["models"]
+    assert job["structures"][2]["cm3"] == 1.125
     assert contourd("models", "deactivate", "b") == (0, "The active toys model is now a.\n")
     assert "model deactivated" in site.events()
     site.take(series())
@@ -133,7 +136,8 @@ def test_a_model_that_fails_costs_only_its_own_organs(site, named, state, findin
     site.configure(pipeline="toy-several", rule=named)
     activate(site, "bad", "Tongue")
     site.take(series())
-    assert (sets(site), finding in said(site)) == ([(state, ORGANS)], True)
+    assert sets(site) == [(state, ORGANS)]
+    assert finding in said(site)
 
 
 def test_a_job_whose_only_model_fails_is_not_taken_for_a_scan_with_nothing_to_draw(site):
@@ -157,10 +161,8 @@ def test_a_plug_in_adds_to_the_planning_set_once(site):
     assert {each["job"] for each in site.verdict(slices[0])["verdicts"]} == {None, 3}
     site.configure(GUEST + 'release = "review"')
     site.work()
-    assert (sets(site)[2:], "rule bones holds" in said(site)) == (
-        [("held", [*ORGANS, "Bones"])],
-        True,
-    )
+    assert sets(site)[2:] == [("held", [*ORGANS, "Bones"])]
+    assert "rule bones holds" in said(site)
 
 
 @pytest.mark.parametrize(

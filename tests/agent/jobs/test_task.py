@@ -31,7 +31,8 @@ def test_a_cropped_mask_is_cut_only_where_the_scan_ends(site, monkeypatch):
         (False, 1.575),
     ]
     stored = Editions(site.archive, job).masks["Parotid_R"]
-    assert (stored.GetSize(), stored.GetOrigin()) == ((6, 9, 5), (-15.5, -18, 109))
+    assert stored.GetSize() == (6, 9, 5)
+    assert stored.GetOrigin() == (-15.5, -18, 109)
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,8 @@ def test_a_held_result_can_be_released_in_part_and_resent_unchanged(site, tps):
     site.actions.resend(1)
     site.deliver()
     first, again = structure_sets(tps)
-    assert (names(first), first.SOPInstanceUID) == (["Parotid_R"], again.SOPInstanceUID)
+    assert names(first) == ["Parotid_R"]
+    assert first.SOPInstanceUID == again.SOPInstanceUID
     assert {"event": "released", "actor": "user test"}.items() <= site.trail()[2].items()
 
 
@@ -141,11 +142,13 @@ def test_a_job_cancelled_while_it_computes_releases_nothing(site):
     perform(
         site.archive, lambda: site.config, 1, lambda task: site.actions.cancel(1) or compute(task)
     )
-    assert (site.states(), site.jobs()[0]["deliveries"]) == (["cancelled"], [])
+    assert site.states() == ["cancelled"]
+    assert site.jobs()[0]["deliveries"] == []
 
 
 def test_cancelling_stops_deliveries(site, tps):
     site.take(series())
     site.actions.cancel(1)
     site.deliver()
-    assert (site.states(), tps.received) == (["not all sent"], [])
+    assert site.states() == ["not all sent"]
+    assert tps.received == []

@@ -50,7 +50,8 @@ def test_a_busy_node_is_backed_up_and_its_restored_copy_carries_on(site, contour
         assert contourd("backup", "backup")[0] == 0
         list(sending)
     copy, (code, printed) = restored(contourd, tmp_path)
-    assert (code, "paused" in printed) == (0, True)
+    assert code == 0
+    assert "paused" in printed
     assert contourd("audit", "verify", "--config", copy.path)[0] == 0
     with PlanningSystem(tmp_path / "tps", copy.tps_port) as tps, running(copy):
         copy.actions.release(1)
@@ -64,12 +65,14 @@ def test_a_backup_moves_a_node_to_postgresql_and_back(site, postgresql, contourd
     site.take([*baseline(), *t2(3)])
     contourd("backup", "backup")
     copy, (code, _) = restored(contourd, tmp_path, f'database_url = "{postgresql()}"')
-    assert (code, jobs_in(copy)) == (0, jobs_in(site))
+    assert code == 0
+    assert jobs_in(copy) == jobs_in(site)
     copy.take(t2(6))
     assert contourd("backup", "backup", "--config", copy.path)[0] == 0
     shutil.rmtree(site.config.data_dir)
     site.archive.close()
-    assert (contourd("restore", "backup")[0], jobs_in(site)) == (0, jobs_in(copy))
+    assert contourd("restore", "backup")[0] == 0
+    assert jobs_in(site) == jobs_in(copy)
     copy.archive.close()
 
 
@@ -127,15 +130,18 @@ def test_all_that_is_sound_is_restored_and_the_rest_is_named(whole, contourd, tm
     flip_a_bit(tmp_path / "backup" / INDEX, b"P1")
     copy, (code, printed) = restored(contourd, tmp_path)
     assert contents(copy.config.data_dir) == {p: whole[p] for p in whole if p not in lost}
-    assert (code, {path for path in whole if path in printed}) == (1, lost)
-    assert (copy.jobs()[0]["patient_id"], check_archive(copy.config).ok) == ("P1", True)
+    assert code == 1
+    assert {path for path in whole if path in printed} == lost
+    assert copy.jobs()[0]["patient_id"] == "P1"
+    assert check_archive(copy.config).ok
 
 
 def test_updating_mends_a_backup(whole, contourd, tmp_path):
     damage(backup := tmp_path / "backup")
     for part in (INDEX, "spare/*.sqlite", "spare/*.json"):
         flip_a_bit(next(backup.glob(part)))
-        assert (contourd("backup", "backup")[0], contents(backup)) == (0, whole)
+        assert contourd("backup", "backup")[0] == 0
+        assert contents(backup) == whole
     assert sorted(path.stem for path in backup.glob("spare/*")) == sorted(
         map(checksum, [backup / INDEX, *backup.glob("spare/*.json")])
     )
@@ -144,19 +150,23 @@ def test_updating_mends_a_backup(whole, contourd, tmp_path):
 def test_a_good_copy_outlives_a_bad_or_missing_original(site, whole, contourd, tmp_path):
     lost = damage(site.config.data_dir)
     code, printed = contourd("backup", "backup")
-    assert (code, {path for path in whole if path in printed}) == (1, lost)
+    assert code == 1
+    assert {path for path in whole if path in printed} == lost
     for name in FOLDERS:
         shutil.rmtree(site.config.data_dir / name)
     assert contourd("backup", "backup")[0] == 1
     copy, (code, _) = restored(contourd, tmp_path)
-    assert (code, contents(copy.config.data_dir)) == (0, whole)
+    assert code == 0
+    assert contents(copy.config.data_dir) == whole
 
 
 def test_a_damaged_index_does_not_replace_a_sound_one(site, whole, contourd, tmp_path):
     with site.archive.writing() as db:
         db.execute(update(Instance).filter_by(id=1).values(path="images/flipped"))
     code, printed = contourd("backup", "backup")
-    assert (code, "left as it is" in printed, contents(tmp_path / "backup")) == (1, True, whole)
+    assert code == 1
+    assert "left as it is" in printed
+    assert contents(tmp_path / "backup") == whole
 
 
 def test_a_job_never_gets_the_result_that_had_its_number(site, contourd, tmp_path):
@@ -187,7 +197,9 @@ def test_a_backup_of_schema_0003_is_restored_and_updated(site, whole, contourd, 
     copy_as_of("0003", site.archive, open_sqlite(backup / INDEX, False))
     copy, (code, _) = restored(contourd, tmp_path)
     whole = contents(site.config.data_dir)
-    assert (code, contents(copy.config.data_dir), jobs_in(copy)) == (0, whole, jobs_in(site))
+    assert code == 0
+    assert contents(copy.config.data_dir) == whole
+    assert jobs_in(copy) == jobs_in(site)
     assert contourd("verify", "--config", copy.path)[0] == 0
 
     # That release could leave another patient's result under a job's number.
@@ -195,16 +207,15 @@ def test_a_backup_of_schema_0003_is_restored_and_updated(site, whole, contourd, 
     copy.archive.close()
     shutil.rmtree(tmp_path / "new")
     copy, (code, printed) = restored(contourd, tmp_path)
-    assert (code, "job 2" in printed, [*copy.config.data_dir.glob("results/2/**/*.*")]) == (
-        1,
-        True,
-        [],
-    )
+    assert code == 1
+    assert "job 2" in printed
+    assert [*copy.config.data_dir.glob("results/2/**/*.*")] == []
 
     (backup / INDEX).write_bytes(b"")
     shutil.rmtree(tmp_path / "new")
     assert "No sound index" in restored(contourd, tmp_path)[1][1]
-    assert (contourd("backup", "backup")[0], contents(backup)) == (0, whole)
+    assert contourd("backup", "backup")[0] == 0
+    assert contents(backup) == whole
 
 
 @pytest.mark.parametrize(("kind", "step"), [("SQLite", "hold_back"), ("PostgreSQL", "finish")])
@@ -219,9 +230,11 @@ def test_a_killed_restore_is_not_served_but_can_be_run_again(
     with monkeypatch.context() as kill:
         kill.setattr(f"agent.maintenance.restore.{step}", lambda *_: sys.exit(137))
         copy, (code, _) = restored(contourd, tmp_path, top)
-    assert (code, "has not finished" in check_archive(copy.config).detail) == (137, True)
+    assert code == 137
+    assert "has not finished" in check_archive(copy.config).detail
     assert contourd("restore", "backup", "--config", copy.path)[0] == 0
-    assert (copy.jobs(), copy.events().count("restored")) == (site.jobs(), 1)
+    assert copy.jobs() == site.jobs()
+    assert copy.events().count("restored") == 1
     assert contourd("verify", "--config", copy.path)[0] == 0
     copy.archive.close()
 

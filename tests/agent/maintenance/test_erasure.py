@@ -34,7 +34,9 @@ def test_nothing_of_an_erased_patient_is_left_and_the_trail_still_verifies(any_s
     assert "Mrs Forgotten moved" in contourd("audit")[1]
     assert contourd("erase", "ERASE-ME", "--yes")[0] == 0
     left = bytes_of(site) + contourd("audit", "export")[1].encode()
-    assert (b"ERASE-ME" in left, b"Forgotten" in left, b"STAYS" in left) == (False, False, True)
+    assert b"ERASE-ME" not in left
+    assert b"Forgotten" not in left
+    assert b"STAYS" in left
     assert [job["patient_id"] for job in site.jobs()] == ["STAYS"]
     assert contourd("audit", "verify", "--head", head)[0] == 0
 
@@ -45,7 +47,8 @@ def test_copies_that_were_since_corrected_to_another_patient_go_too(site, contou
         dataset.update({"PatientID": "RIGHT", "PatientName": "Right^One"})
     site.take(scan)
     contourd("erase", "WRONG-ID", "--yes")
-    assert (b"WRONG-ID" in bytes_of(site), site.states()) == (False, ["held"])
+    assert b"WRONG-ID" not in bytes_of(site)
+    assert site.states() == ["held"]
     site.actions.release(2)
 
 
@@ -53,7 +56,8 @@ def test_copies_that_were_since_corrected_to_another_patient_go_too(site, contou
 def test_an_unclear_request_erases_nobody(site, contourd, patient, said):
     for issuer in "AB":
         site.take(series(IssuerOfPatientID=issuer))
-    assert (said in contourd("erase", patient, "--yes")[1], len(site.jobs())) == (True, 2)
+    assert said in contourd("erase", patient, "--yes")[1]
+    assert len(site.jobs()) == 2
     contourd("erase", "P1", "--issuer", "A", "--yes")
     assert len(site.jobs()) == 1
 
@@ -66,7 +70,8 @@ def test_an_image_that_a_crash_left_out_of_the_index_goes_too(site, contourd, in
         filed = Filed.of(dataset, as_bytes(dataset))
         write_file(site.archive.folder / filed.path, filed.content)
     assert f"{indexed + 1} files" in contourd("erase", "ERASE-ME", "--yes")[1]
-    assert (b"ERASE-ME" in bytes_of(site), b"STAYS" in bytes_of(site)) == (False, True)
+    assert b"ERASE-ME" not in bytes_of(site)
+    assert b"STAYS" in bytes_of(site)
 
 
 def test_what_was_half_written_goes_unless_it_is_anothers(site, contourd):
@@ -84,7 +89,8 @@ def test_what_was_half_written_goes_unless_it_is_anothers(site, contourd):
         write_file(data / "results" / path, result)
     write_file(arriving := data / INCOMING / ".partial-theirs", theirs)
     assert contourd("erase", "ERASE-ME", "--yes")[0] == 0
-    assert (b"Forgotten" in bytes_of(site), [*data.rglob(".partial-*")]) == (False, [arriving])
+    assert b"Forgotten" not in bytes_of(site)
+    assert [*data.rglob(".partial-*")] == [arriving]
 
 
 @pytest.fixture
@@ -101,12 +107,11 @@ def test_a_wrong_id_goes_and_the_series_sent_with_new_uids_stays(corrected, cont
     assert contourd("erase", "WRONG-ID", "--yes")[0] == 0
     corrected.work()
     left = bytes_of(corrected)
-    assert (b"WRONG-ID" in left, b"Forgotten" in left) == (False, False)
+    assert b"WRONG-ID" not in left
+    assert b"Forgotten" not in left
     assert [job["patient_id"] for job in corrected.jobs()] == ["RIGHT-ID"]
-    assert (len([*corrected.config.data_dir.glob("images/??/*/*")]), contourd("verify")[0]) == (
-        12,
-        0,
-    )
+    assert len([*corrected.config.data_dir.glob("images/??/*/*")]) == 12
+    assert contourd("verify")[0] == 0
 
 
 def test_the_right_patient_takes_the_wrongly_named_copies_along(corrected, contourd):
@@ -158,6 +163,8 @@ def test_a_re_plan_is_scored_backed_up_and_erased_whatever_its_rois_are_called(
         {path.relative_to(root) for path in root.rglob("*.dcm")}
         for root in (site.config.data_dir, tmp_path / "backup")
     )
-    assert (kept == saved, sum("REG" in path.name for path in saved)) == (True, 2)
+    assert kept == saved
+    assert sum("REG" in path.name for path in saved) == 2
     assert contourd("erase", "P", "--yes")[0] == 0
-    assert (b"Forgotten" in bytes_of(site), [*site.config.data_dir.rglob("*.dcm")]) == (False, [])
+    assert b"Forgotten" not in bytes_of(site)
+    assert [*site.config.data_dir.rglob("*.dcm")] == []

@@ -39,11 +39,9 @@ def test_old_delivered_studies_go_and_recent_ones_stay(any_site, tmp_path):
     apply_retention(site.archive, Retention())
     assert files(site) == 25
     apply_retention(site.archive, Retention(days=30))
-    assert (files(site), files(site, "results"), site.events()[-1]) == (
-        12,
-        3,
-        "removed by retention",
-    )
+    assert files(site) == 12
+    assert files(site, "results") == 3
+    assert site.events()[-1] == "removed by retention"
     assert [site.verdict(scan[0])["status"] for scan in (old, recent)] == ["removed", "routed"]
 
 
@@ -116,16 +114,20 @@ def test_what_a_re_plan_needs_stays_while_it_does_and_its_loss_is_told(site, con
     old, new = (scan[0].StudyInstanceUID for scan in (first, later))
     site.take([*first, planned(first, {"GTV": tumour()}, IssuerOfPatientID="")])
     age(site, 60)
-    assert (due(days=30), due(most_gb=1e-9)) == ([], [old, old])
+    assert due(days=30) == []
+    assert due(most_gb=1e-9) == [old, old]
     site.take([*later, start := registration(later[0], first[0], np.eye(4))])
     age(site, 100)
     assert due(days=30, most_gb=1e-9) == []  # it is held
     site.actions.release(2)
     assert set(due(days=30)) == {old, new}
     age(site, 20, later, [start])
-    assert (due(days=30), due(days=30, most_gb=1e-9)[0]) == ([], new)
+    assert due(days=30) == []
+    assert due(days=30, most_gb=1e-9)[0] == new
     age(site, 0, later)
     apply_retention(site.archive, Retention(most_gb=1e-9))
-    assert (files(site), "removed what job" in contourd("jobs", "retry", 2)[1]) == (12, True)
+    assert files(site) == 12
+    assert "removed what job" in contourd("jobs", "retry", 2)[1]
     site.take(later[:1])
-    assert (site.states()[-1], "retention has" in said_of(site.jobs()[-1])) == ("held", True)
+    assert site.states()[-1] == "held"
+    assert "retention has" in said_of(site.jobs()[-1])

@@ -27,7 +27,8 @@ def test_a_reviewed_ct_goes_by_its_own_limit_alone_and_whole(site, contourd):
     )
     age(site, 300, [review])
     apply_retention(site.archive, Retention(days=30, training_days=365))
-    assert (files(site), len(reviewed_scans(site.archive, []))) == (13, 1)
+    assert files(site) == 13
+    assert len(reviewed_scans(site.archive, [])) == 1
 
     site.configure("[retention]\ntraining_days = 200")
     due = json.loads(contourd("retention", "--json")[1])
@@ -36,7 +37,8 @@ def test_a_reviewed_ct_goes_by_its_own_limit_alone_and_whole(site, contourd):
         ("1.2.3", True),
     ]
     apply_retention(site.archive, site.config.retention)
-    assert (files(site), bool(json.loads(contourd("agreement", "--json")[1]))) == (0, True)
+    assert files(site) == 0
+    assert bool(json.loads(contourd("agreement", "--json")[1]))
     with pytest.raises(InputError, match="No clinician's contours"):
         reviewed_scans(site.archive, [])
 

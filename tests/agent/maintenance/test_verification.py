@@ -25,7 +25,8 @@ def test_each_fault_is_named_with_its_series_or_job(any_site, contourd):
     site.take(scan := series())
     model = shelve(data)
     (data / "images" / "lost+found").mkdir()
-    assert (contourd("verify")[0], site.events()[-1]) == (0, "archive verified")
+    assert contourd("verify")[0] == 0
+    assert site.events()[-1] == "archive verified"
     flipped, gone, *_ = sorted(data.glob("images/??/*/*.dcm"))
     flip_a_bit(flipped)
     gone.unlink()
@@ -39,7 +40,8 @@ def test_each_fault_is_named_with_its_series_or_job(any_site, contourd):
         (each["kind"], each["problem"], each["series"], each["job"]) for each in faults.values()
     }
     uid = scan[0].SeriesInstanceUID
-    assert (code, len(faults)) == (1, 9)
+    assert code == 1
+    assert len(faults) == 9
     assert found == {
         ("image", "It is damaged.", uid, None),
         ("image", "It is missing.", uid, None),
@@ -71,7 +73,8 @@ def test_a_changed_index_is_a_fault(site, contourd, change, kind):
             db.execute(f"DROP TRIGGER {name}")
         db.execute(change)
     code, printed = contourd("verify", "--json")
-    assert (code, {each["kind"] for each in json.loads(printed)["faults"]}) == (1, {kind})
+    assert code == 1
+    assert {each["kind"] for each in json.loads(printed)["faults"]} == {kind}
 
 
 def test_what_arrives_or_is_erased_meanwhile_is_no_fault(site):

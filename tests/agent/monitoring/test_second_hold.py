@@ -13,4 +13,5 @@ def test_the_wait_of_a_job_that_is_held_again_counts_from_then(site, tps):
     site.deliver()
     with site.archive.reading() as db:
         held = state_of(db, site.config).held
-    assert (held.count, held.oldest_seconds < 86_400) == (1, True)
+    assert held.count == 1
+    assert held.oldest_seconds < 86_400

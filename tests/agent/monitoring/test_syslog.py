@@ -178,7 +178,8 @@ def test_a_batch_goes_once_though_its_bookmark_cannot_be_written(site, collector
                 with pytest.raises(DBAPIError):
                     forwarding.turn()
         forwarding.turn()
-    assert (len(collector.lines()), owed(site)) == (2, 0)
+    assert len(collector.lines()) == 2
+    assert owed(site) == 0
 
 
 @settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -271,7 +272,8 @@ def test_what_was_written_but_not_read_is_sent_again(site, collector, monkeypatc
         pool.submit(serve, server)
         pause = forwarder(site, collector).turn()
         over.set()
-    assert (pause, owed(site)) == (syslog.RETRY_SECONDS, 3)
+    assert pause == syslog.RETRY_SECONDS
+    assert owed(site) == 3
 
 
 def test_an_entry_that_commits_late_is_not_passed_over(pg_site, collector):
@@ -287,7 +289,8 @@ def test_an_entry_that_commits_late_is_not_passed_over(pg_site, collector):
         quick.result()
         forwarding.turn()
     assert arrived(collector) == trail(pg_site.archive)
-    assert (len(collector.lines()), owed(pg_site)) == (2, 0)
+    assert len(collector.lines()) == 2
+    assert owed(pg_site) == 0
 
 
 def test_numbers_that_a_restored_trail_gives_again_are_sent_too(site, collector, tmp_path):

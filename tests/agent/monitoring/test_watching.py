@@ -77,7 +77,8 @@ def test_low_disk_makes_it_unhealthy(site):
     site.configure("[limits]\nleast_free_gb = 1e9")
     with serving_console(site), Listener(site.archive, site.config):
         health = wait_until(lambda: get(site, "/healthz"))
-        assert (health.status_code, "GB free" in health.text) == (503, True)
+        assert health.status_code == 503
+        assert "GB free" in health.text
         assert "0xA700" in transmit(series()[:1], address(site))[0].message
 
 
@@ -118,4 +119,5 @@ def test_the_systemd_units_are_sound(tmp_path):
         text = unit.read_text().replace("/opt/contourd/bin/contourd", program("true"))
         (tmp_path / unit.name).write_text(text)
         verified = call("systemd-analyze", "verify", tmp_path / unit.name)
-        assert (verified.returncode, verified.stderr) == (0, "")
+        assert verified.returncode == 0
+        assert verified.stderr == ""

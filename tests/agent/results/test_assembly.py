@@ -47,7 +47,8 @@ RAI = 'structures.source = { Larynx = "rai" }'
 )
 def test_one_source_is_picked_and_a_lone_stand_in_is_held(own, rai, settings, source, outcome):
     sent, ruling, _ = made([box("Larynx", **own), box("Larynx", source="rai", **rai)], settings)
-    assert ([each.source for each in sent.values()], ruling) == ([source], outcome)
+    assert [each.source for each in sent.values()] == [source]
+    assert ruling == outcome
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,8 @@ def test_one_source_is_picked_and_a_lone_stand_in_is_held(own, rai, settings, so
 def test_a_cord_that_stops_short_yields_to_a_whole_one(depth, settings, source):
     cords = [box("SpinalCord", cut=True), box("SpinalCord", source="neck", depth=depth)]
     sent, ruling, _ = made(cords, settings)
-    assert (sent["SpinalCord"].source, ruling) == (source, "released")
+    assert sent["SpinalCord"].source == source
+    assert ruling == "released"
 
 
 @pytest.mark.parametrize(
@@ -81,7 +83,8 @@ def test_a_cord_that_stops_short_yields_to_a_whole_one(depth, settings, source):
 def test_a_finding_goes_with_the_structures_that_it_concerns(finding, settings, stays):
     drawn = [box("Larynx"), box("Brain", 20), box("Larynx", source="rai")]
     _, outcome, said = made(drawn, settings, [finding])
-    assert (outcome, said) == (("held", finding.text) if stays else ("released", ""))
+    assert outcome == ("held" if stays else "released")
+    assert said == (finding.text if stays else "")
 
 
 @pytest.mark.parametrize(
@@ -98,7 +101,8 @@ def test_a_clinicians_contours_replace_a_models_and_feed_the_derived_ones():
     drawn += [box("OSD li", 20, **carried), box("CTV_High", 30, **carried)]
     settings = 'derived = { P.of = "Parotid_L", CTV_High = {}, PTV_High.of = "CTV_High" }'
     sent, _, said = made(drawn, settings, [doubt("own", "Parotid_L")])
-    assert (list(sent), said) == (["Brain", "External", "OSD li", "CTV_High", "P", "PTV_High"], "")
+    assert list(sent) == ["Brain", "External", "OSD li", "CTV_High", "P", "PTV_High"]
+    assert said == ""
     assert [sent[name].mask.GetOrigin()[0] for name in ("P", "PTV_High")] == [20, 30]
     assert sent["PTV_High"].role == "PTV"
 
@@ -133,17 +137,22 @@ def test_a_derived_structure(recipe, size, is_cut, note):
         PTV = {{}}
         Ring = {{ of = "PTV", margin_mm = 5 }}"""
     sent, outcome, said = made([*drawn, box("SpinalCord", 30, z=0, depth=20)], settings)
-    assert (outcome, note in said, bool(said)) == ("released", True, bool(note))
+    assert outcome == "released"
+    assert note in said
+    assert bool(said) == bool(note)
     assert [(e.mask.GetSize(), e.cut) for e in sent.values() if e.name == "X"] == [(size, is_cut)]
-    assert (sent.keys() & {"B", "Lips"}, sent["SpinalCord"].cut) == (set(), False)
+    assert sent.keys() & {"B", "Lips"} == set()
+    assert not sent["SpinalCord"].cut
 
 
 def test_the_body_has_its_type_whoever_draws_it():
     drawn = [box("External", role="EXTERNAL"), box("External", source="rai")]
     body = made(drawn, 'structures.source.External = "rai"')[0]["External"]
-    assert (body.source, body.role) == ("rai", "EXTERNAL")
+    assert body.source == "rai"
+    assert body.role == "EXTERNAL"
 
 
 def test_a_set_of_nothing_but_empty_rois_is_skipped():
     sent, outcome, _ = made([box("Brain")], 'structures.omit = "Brain"\nderived.PTV = {}')
-    assert (sent, outcome) == ({}, "skipped")
+    assert sent == {}
+    assert outcome == "skipped"

@@ -42,11 +42,13 @@ def test_a_cohort_is_contoured_scored_and_measured_but_calls_for_nobody(site):
     with site.archive.reading() as db:
         assert state_of(db, site.config).queue.count == 0
     site.work()
-    assert (site.states(), rows(site, Delivery)) == (["withdrawn", "kept", "failed", "kept"], [])
+    assert site.states() == ["withdrawn", "kept", "failed", "kept"]
+    assert rows(site, Delivery) == []
     with site.archive.reading() as db:
         assert not any(map(message_for, audit.entries_after(db, 0)))
         assert state_of(db, site.config).held.count == 0
-    assert (site.actions.release(4), site.states()[-1]) == (["tps"], "sending")
+    assert site.actions.release(4) == ["tps"]
+    assert site.states()[-1] == "sending"
 
 
 @pytest.mark.parametrize("sender", ["scanner", "pacs"])
@@ -54,7 +56,8 @@ def test_a_pulled_scan_goes_out_as_a_first_result_once_it_is_sent(site, sender):
     pull(site, scan := ct())
     site.receive(scan, sender)
     site.work()
-    assert (site.states(), site.jobs()[1]["revision"]) == (["withdrawn", "sending"], 1)
+    assert site.states() == ["withdrawn", "sending"]
+    assert site.jobs()[1]["revision"] == 1
     pull(site, scan)
     assert site.states() == ["withdrawn", "sending"]
 
@@ -97,7 +100,8 @@ def test_pulled_contours_leave_a_waiting_result_alone(site, rule, state):
     priors.sources = [Shelved(site, [])]
     priors.turn()
     pull(site, [*(first := ct()), planned(first)])
-    assert (site.states(), bool(carried_in(site.jobs()[-1]))) == ([state, "kept", "kept"], True)
+    assert site.states() == [state, "kept", "kept"]
+    assert bool(carried_in(site.jobs()[-1]))
     if state == "held":
         site.actions.release(1)
     site.work()

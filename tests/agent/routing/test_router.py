@@ -139,7 +139,8 @@ def test_doubts_in_the_headers_hold_a_result(site, slices, finding):
 def test_an_anonymisers_age_of_zero_and_lossy_pixels_hold_nothing(site):
     site.take(series(PatientBirthDate="", PatientAge="000Y", LossyImageCompression="01"))
     (job,) = site.jobs()
-    assert (job["state"], "lossy" in job["findings"][0]["text"]) == ("released", True)
+    assert job["state"] == "released"
+    assert "lossy" in job["findings"][0]["text"]
 
 
 def test_recent_studies_are_routed_and_sent_first(site, tps):
@@ -178,7 +179,8 @@ def test_a_result_never_goes_out_under_a_patient_who_was_since_corrected(site, t
     site.take(slices)
     site.deliver()
     jobs = [(job["patient_id"], job["state"]) for job in site.jobs()]
-    assert (jobs, tps.received) == ([("wrong", "withdrawn"), ("right", "held")], [])
+    assert jobs == [("wrong", "withdrawn"), ("right", "held")]
+    assert tps.received == []
 
 
 def test_a_copy_that_a_planning_system_has_rewritten_is_no_new_work(site):

@@ -12,7 +12,8 @@ from tests.support.patients.scans import save, series, toy_image
 def test_work_on_folders_has_no_party_of_any_kind(site):
     site.configure('[dicomweb.pacs]\nurl = "http://127.0.0.1:9"\nsend = ["SR"]\nretrieve = true')
     with open_batch(site.config) as batch:
-        assert (batch.config.destinations, batch.config.senders) == ({}, {})
+        assert batch.config.destinations == {}
+        assert batch.config.senders == {}
 
 
 def test_many_scans_are_shared_among_workers_and_each_gets_its_own_result(
@@ -27,6 +28,7 @@ def test_many_scans_are_shared_among_workers_and_each_gets_its_own_result(
     code, _ = contourd("run", "scans", "--out", "out", "--config", site.path)
     folders = sorted((tmp_path / "out" / "released").iterdir())
     patients = [f"P{number}" for number in range(worker_pool.LEAST_JOBS) if number != 3]
-    assert (code, [read(each / "RTSTRUCT.dcm").PatientID for each in folders]) == (1, patients)
+    assert code == 1
+    assert [read(each / "RTSTRUCT.dcm").PatientID for each in folders] == patients
     assert all((each / "preview.png").exists() for each in folders)
     assert set(multiprocessing.active_children()) <= before

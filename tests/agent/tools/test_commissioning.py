@@ -60,7 +60,9 @@ def test_folders_give_medians_and_pictures_and_name_nobody(site, contourd, tmp_p
         save(datasets, tmp_path / "past" / f"secret-folder-{number}")
     assert contourd("report", "past", "--out", "out")[0] == 0
     (row,) = table(site)
-    assert (row["structure"], row["model"], row["cases"]) == ("Parotid_L", "toy 7", "3")
+    assert row["structure"] == "Parotid_L"
+    assert row["model"] == "toy 7"
+    assert row["cases"] == "3"
     assert figures(row, "dice_min", "dice_median", "dice_max") == [0.5, 0.75, 0.8]
     assert figures(row, "held", "with_dose") == [1, 1]
     assert float(row["dose_difference_gy_median"]) == pytest.approx(2.25, abs=0.02)
@@ -72,7 +74,8 @@ def test_folders_give_medians_and_pictures_and_name_nobody(site, contourd, tmp_p
     uids = [d[key].value for p in patients for d in p for key in ("SOPInstanceUID", "StudyDate")]
     text = re.sub(r"base64,[^\"]*", "", written(site)).lower()
     assert [each for each in ("secret", tmp_path.name, *uids) if each.lower() in text] == []
-    assert (site.jobs(), kept(site)) == ([], [4, 0])
+    assert site.jobs() == []
+    assert kept(site) == [4, 0]
 
 
 def test_ids_are_given_if_asked_and_stay_text(site, contourd, tmp_path, no_pictures):
@@ -80,7 +83,8 @@ def test_ids_are_given_if_asked_and_stay_text(site, contourd, tmp_path, no_pictu
     contourd("report", "past", "--out", "out", "--identify")
     assert table(site, "cases")[0]["patient_id"] == "'=1+<b>x"
     page = (tmp_path / "out" / "commissioning.html").read_text("utf-8")
-    assert ("=1+&lt;b&gt;x" in page, "<b>" in page) == (True, False)
+    assert "=1+&lt;b&gt;x" in page
+    assert "<b>" not in page
 
 
 def test_the_archive_needs_no_job_and_erasure_and_retention_reach_the_report(
@@ -88,7 +92,9 @@ def test_the_archive_needs_no_job_and_erasure_and_retention_reach_the_report(
 ):
     any_site.receive([*past("A"), *past("B", 4)])
     assert contourd("report", "--out", "out")[0] == 0
-    assert (table(any_site)[0]["cases"], any_site.jobs(), kept(any_site)) == ("2", [], [2, 2])
+    assert table(any_site)[0]["cases"] == "2"
+    assert any_site.jobs() == []
+    assert kept(any_site) == [2, 2]
     assert "commissioning report exported" in any_site.events()
     assert contourd("erase", "A", "--yes")[0] == 0
     assert kept(any_site) == [1, 1]
@@ -129,7 +135,9 @@ def test_a_model_that_draws_nothing_has_missed(site, contourd, tmp_path, monkeyp
     site.receive(past("A"))
     contourd("report", "--out", "out", "--model", "one")
     (row,) = table(site)
-    assert (row["cases"], row["missed"], row["dice_median"]) == ("0", "1", "")
+    assert row["cases"] == "0"
+    assert row["missed"] == "1"
+    assert row["dice_median"] == ""
     assert "Missed in P01" in written(site)
 
 
@@ -183,7 +191,9 @@ def test_faulty_cases_are_named_and_stop_no_other(site, contourd, tmp_path, no_p
         save(datasets, tmp_path / "past" / datasets[0].PatientID)
     (tmp_path / "past" / "broken.dcm").write_bytes(b"")
     code, printed = contourd("report", "past", "--out", "out", "--identify")
-    assert (code, "broken.dcm" in printed, "Rename or delete one" in printed) == (1, True, True)
+    assert code == 1
+    assert "broken.dcm" in printed
+    assert "Rename or delete one" in printed
     outcomes = {row["patient_id"]: row["left_out"] for row in table(site, "cases")}
     assert outcomes.pop("CRASH") == Omission.FAILED
     assert outcomes == {"GOOD": "", "TWICE": Omission.UNUSABLE, "LOST": Omission.NO_SCAN}
@@ -202,4 +212,6 @@ def test_faulty_cases_are_named_and_stop_no_other(site, contourd, tmp_path, no_p
 def test_a_report_on_nothing_is_refused(site, contourd, words, said):
     site.receive(past("A")[-1:])
     code, printed = contourd("report", "--out", "out", *words)
-    assert (code, said in printed, kept(site)) == (1, True, [0, 0])
+    assert code == 1
+    assert said in printed
+    assert kept(site) == [0, 0]

@@ -60,8 +60,11 @@ def test_an_organ_smaller_than_a_voxel_has_its_exact_figures(measured):
     # A ball's hottest 5% lie beyond 0.7293 of its radius.
     exact = {"mean_gy": 30, "d5_gy": 32.625, "d95_gy": 27.375, "min_gy": 26.4, "max_gy": 33.6}
     assert {key: row[key] for key in exact} == pytest.approx(exact, abs=0.03)
-    assert (row["cm3"], row["v30_percent"]) == pytest.approx((0.02443, 50), rel=0.005)
-    assert (row["d0_1cc_gy"], len(row["curve_gy"]), row["drawn_by"]) == (None, 101, "clinician")
+    assert row["cm3"] == pytest.approx(0.02443, rel=0.005)
+    assert row["v30_percent"] == pytest.approx(50, rel=0.005)
+    assert row["d0_1cc_gy"] is None
+    assert len(row["curve_gy"]) == 101
+    assert row["drawn_by"] == "clinician"
 
 
 def turned(matrix):
@@ -221,10 +224,13 @@ def test_a_hot_voxel_is_the_maximum_and_leaving_the_grid_is_flagged(measured):
     shapes = {"Body": ball(1, -3, 119, 20, 2), "Half": ball(34, 0, 120, 5, 1)}
     drawn = outlined(STUDY, **shapes, Far=ball(90, 0, 120, 5, 1))
     (body, half, far), _ = measured(drawn, rtdose(gy, PLAN))
-    assert (body["max_gy"], body["notes"]) == (60, "")
-    assert (half["outside_percent"], half["mean_gy"]) == pytest.approx((50, 10), abs=0.5)
+    assert body["max_gy"] == 60
+    assert body["notes"] == ""
+    assert half["outside_percent"] == pytest.approx(50, abs=0.5)
+    assert half["mean_gy"] == pytest.approx(10, abs=0.5)
     assert "50% of it lies outside" in half["notes"]
-    assert (far["mean_gy"], far["outside_percent"]) == (None, 100)
+    assert far["mean_gy"] is None
+    assert far["outside_percent"] == 100
 
 
 def test_a_result_is_the_nodes_once_and_a_seg_measures_like_its_outlines(measured, tmp_path):
@@ -232,8 +238,10 @@ def test_a_result_is_the_nodes_once_and_a_seg_measures_like_its_outlines(measure
     files = encoded({"Parotid~_L": values(toy_image() == 700)}, stack, tmp_path / "out")
     for paths in (files.values(), [files["SEG"]]):
         (row,), _ = measured(rtdose(field(), PLAN), paths=paths)
-        assert (row["structure"], row["drawn_by"]) == ("Parotid_L", "contourd")
-        assert (row["cm3"], row["mean_gy"]) == pytest.approx((2.58, LEFT_GY), abs=0.03)
+        assert row["structure"] == "Parotid_L"
+        assert row["drawn_by"] == "contourd"
+        assert row["cm3"] == pytest.approx(2.58, abs=0.03)
+    assert row["mean_gy"] == pytest.approx(LEFT_GY, abs=0.03)
     verdicts = ("APPROVED", "REJECTED")
     approved, rejected = (
         under_new_uids(read(files["RTSTRUCT"]), ApprovalStatus=s) for s in verdicts
@@ -248,7 +256,9 @@ def test_the_commands_write_text_as_text_and_a_dose_as_nifti(contourd, tmp_path)
     options = "--csv", "rows.csv", "--plot", "curves.png", "--metric", "V29.5"
     code, printed = contourd("dose", "in", "--json", *options)
     (row,) = csv.DictReader((tmp_path / "rows.csv").read_text("utf-8-sig").splitlines())
-    assert (code, row["structure"], json.loads(printed)[0]["structure"]) == (0, "'=$x^$", "=$x^$")
+    assert code == 0
+    assert row["structure"] == "'=$x^$"
+    assert json.loads(printed)[0]["structure"] == "=$x^$"
     assert float(row["v29_5_percent"]) == pytest.approx(59, abs=1)
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
     assert "D90, D1cc or V26" in contourd("dose", "in", "--metric", "D101")[1]

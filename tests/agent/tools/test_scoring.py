@@ -42,7 +42,8 @@ def test_folders_are_paired_by_frame_and_what_is_left_over_is_named(contourd, tm
     for path in pair(tmp_path, "C").values():
         path.unlink()
     code, printed = contourd("evaluate", "reference", "test", "--csv", "scores.csv")
-    assert (code, "1 reference and 0 test sets" in printed) == (1, True)
+    assert code == 1
+    assert "1 reference and 0 test sets" in printed
     assert "mean of 2" in printed
     assert "not in the test: Only here" in printed
     assert len((tmp_path / "scores.csv").read_text().splitlines()) == 3

@@ -65,7 +65,8 @@ def test_the_cord_runs_from_the_brainstem_to_the_scans_end_and_is_not_marked_as_
     low, high = heights_of(cord.mask)
     assert low == pytest.approx(head.GetOrigin()[2], abs=2)
     assert 0 <= high - heights_of(stem.mask)[0] <= 15
-    assert (cord.cut, outcome_of(result.findings)) == (False, "released")
+    assert not cord.cut
+    assert outcome_of(result.findings) == "released"
     assert named(result)[BRAIN].cut
 
 
@@ -213,7 +214,9 @@ def test_a_model_that_has_learnt_nothing_draws_nothing(head, result, tmp_path, m
         lambda *_: lambda *_: None,
     )
     card = train([case], [case], *course).card
-    assert (card.kind, card.structures, card.scores[CORD]["cases"]) == ("neck", (), 1)
+    assert card.kind == "neck"
+    assert card.structures == ()
+    assert card.scores[CORD]["cases"] == 1
     with pytest.raises(InputError, match="No case has a usable SpinalCord"):
         train([Case("a", head, {})], [], *course)
 

@@ -68,7 +68,8 @@ def test_the_head_is_found_in_a_scan_of_any_length(head, plain):
     body = sitk.ConstantPad(head, (40, 0, 400), (0, 30, 60), -1000)
     body[40:, :-30, :400] = sitk.GetImageFromArray(np.repeat(hu[:1], 400, 0))
     outcome, masks = contour(body)
-    assert (outcome, agreement(masks, plain) > 0.93) == ("released", True)
+    assert outcome == "released"
+    assert agreement(masks, plain) > 0.93
 
 
 @pytest.mark.parametrize("part", [slice(None, 20), slice(66, None)])

@@ -56,7 +56,9 @@ def test_one_side_differs_from_the_other_however_rough_the_flap(side, fill_hu, s
 )
 def test_surgery_on_both_sides_is_found_on_each(fill_hu, how, evidence):
     left, right = signs_after(PAROTIDS, fill_hu, **how)
-    assert (LEFT in left, RIGHT in right, evidence in left + right) == (True, True, True)
+    assert LEFT in left
+    assert RIGHT in right
+    assert evidence in left + right
 
 
 def test_fat_is_the_patient_s_own():

@@ -39,7 +39,9 @@ def contour(study, boxed=True, model=OWN, **facts):
 @pytest.mark.parametrize("boxed", [True, False])
 def test_only_a_model_that_has_seen_patients_releases(boxed):
     outcome, said, overlap = contour(STUDY, boxed, MODEL)
-    assert (outcome, overlap > 0.8, "simulated curves" in said) == ("held", True, True)
+    assert outcome == "held"
+    assert overlap > 0.8
+    assert "simulated curves" in said
     assert contour(STUDY, boxed)[0] == "released"
 
 
@@ -115,7 +117,8 @@ def test_the_maps_are_as_measured_whatever_the_protocol():
 
 def test_no_tumour_gives_no_contour():
     outcome, said, _ = contour(dce_study(tumour=False), boxed=False)
-    assert (outcome, "stands out. That does not rule out" in said) == ("skipped", True)
+    assert outcome == "skipped"
+    assert "stands out. That does not rule out" in said
 
 
 @pytest.mark.parametrize(
@@ -124,7 +127,8 @@ def test_no_tumour_gives_no_contour():
 )
 def test_other_protocols(frame, duration, protocol):
     outcome, _, overlap = contour(dce_study(3, frame, duration, protocol, size=(64, 64, 10)))
-    assert (outcome, overlap > 0.75) == ("released", True)
+    assert outcome == "released"
+    assert overlap > 0.75
 
 
 def test_unevenly_spaced_frames():
@@ -144,7 +148,8 @@ def test_unevenly_spaced_frames():
 )
 def test_a_protocol_outside_the_models_range_is_held(study, facts, said):
     outcome, text, _ = contour(study(), **facts)
-    assert (outcome, said in text) == ("held", True)
+    assert outcome == "held"
+    assert said in text
 
 
 @pytest.mark.parametrize("frame", [2, 10])
@@ -165,7 +170,8 @@ def test_a_study_that_begins_after_the_bolus_is_neither_released_nor_called_clea
         outcome, said, _ = contour(late)
     except InputError as error:
         outcome, said = "held", str(error)
-    assert (outcome, "pre-contrast" in said) == ("held", True)
+    assert outcome == "held"
+    assert "pre-contrast" in said
 
 
 def test_surface_coil_shading_and_a_blank_border_do_no_harm():
@@ -210,5 +216,6 @@ def test_the_three_scores():
 def test_a_tumour_in_fine_voxels_is_found_without_a_box():
     known = Known(dce_study(size=(240, 240, 12)))
     (searched,), others = search_everywhere(known.study, CASCADE)
-    assert (list(searched.view.steps), others) == ([1, 2, 2], 0)
+    assert list(searched.view.steps) == [1, 2, 2]
+    assert others == 0
     assert agreement(searched.view.on_scan(searched.tumours[0]), known.truth)[0] > 0.85

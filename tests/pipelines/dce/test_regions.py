@@ -36,7 +36,8 @@ def test_a_hollow_is_filled_unless_it_is_air_and_a_dent_is_left():
 
 def test_fine_voxels_are_searched_coarsely_and_drawn_in_place():
     known = Known(dce_study(2, 20, 200, size=(220, 220, 10)))
-    assert (known.search().view.steps.tolist(), known.overlap() > 0.9) == ([1, 2, 2], True)
+    assert known.search().view.steps.tolist() == [1, 2, 2]
+    assert known.overlap() > 0.9
 
 
 def test_a_throat_that_moves_alone_is_followed():
@@ -44,7 +45,8 @@ def test_a_throat_that_moves_alone_is_followed():
     for still in (True, False):
         view = replace(known.study, still=still).view(known.box(), known.box())
         spreads.append(np.abs(np.diff(view.patch.curves[view.patch.box][:, 15:])).mean())
-    assert (3 < view.motion_mm < 8, spreads[1] < 0.8 * spreads[0]) == (True, True)
+    assert 3 < view.motion_mm < 8
+    assert spreads[1] < 0.8 * spreads[0]
 
 
 def test_a_throat_at_rest_is_left_alone():

@@ -54,7 +54,9 @@ def painted(where, level):
 
 def test_an_unchanged_gland_keeps_its_volume():
     outcome, said, overlap, error = follow(SAME)
-    assert (outcome, overlap > 0.93, abs(error) < 0.03) == ("released", True, True)
+    assert outcome == "released"
+    assert overlap > 0.93
+    assert abs(error) < 0.03
     assert "0.00% folded" in said
 
 
@@ -68,7 +70,9 @@ def test_a_gland_that_only_brightens_keeps_its_volume():
 def test_a_gland_that_contracts_is_followed():
     image, glands = neck_t2(3, shrinkage=0.3)
     outcome, _, overlap, error = follow(image, glands["Parotid_L"])
-    assert (outcome, overlap > 0.92, abs(error) < 0.06) == ("released", True, True)
+    assert outcome == "released"
+    assert overlap > 0.92
+    assert abs(error) < 0.06
 
 
 def test_a_rim_that_turns_to_fat_is_measured_where_registration_misses_it():
@@ -83,7 +87,8 @@ def test_the_classifier_finds_a_part_that_is_gone(level):
     rows = np.nonzero(voxels(GLAND))[1]
     part = voxels(GLAND) & (np.arange(176) > np.percentile(rows, 70))[:, None]
     _, _, overlap, error = follow(*painted(part, level))
-    assert (overlap > 0.92, abs(error) < 0.08) == (True, True)
+    assert overlap > 0.92
+    assert abs(error) < 0.08
 
 
 def test_what_was_drawn_as_gland_and_always_looked_like_fat_stays():
@@ -138,7 +143,8 @@ def test_another_field_of_view_thickness_tilt_position_and_shading():
         image.SetOrigin((120, -300, 700))
         image.SetDirection(np.eye(3).ravel())
     outcome, _, overlap, _ = follow(sitk.DICOMOrient(scan, "RAI"), truth)
-    assert (outcome, overlap > 0.88) == ("released", True)
+    assert outcome == "released"
+    assert overlap > 0.88
 
 
 def test_another_body_part_is_not_released():
@@ -157,14 +163,16 @@ def test_real_people_are_told_apart_in_spite_of_treatment(who, outcome):
     after = people.operated(people.thinner(people.coarser(people.head(who))))
     result = Steps(False, False).run([Scan(after)], Baseline(Scan(before), {"Parotid_L": muscle}))
     said = result.findings[0]
-    assert (said.outcome, "another person" in said.text) == (outcome, outcome == "held")
+    assert said.outcome == outcome
+    assert ("another person" in said.text) == (outcome == "held")
 
 
 def test_a_poor_match_is_held():
     swirl = 5 * np.sin(np.indices((40, 176, 176))[::-1] / 2.5)
     scrambled = ndimage.map_coordinates(values(SAME), np.indices((40, 176, 176)) + swirl, order=1)
     outcome, said, *_ = follow(on_grid(scrambled, SAME))
-    assert (outcome, "registration is poor" in said) == ("held", True)
+    assert outcome == "held"
+    assert "registration is poor" in said
 
 
 def test_a_scan_that_ends_in_the_gland_is_held():

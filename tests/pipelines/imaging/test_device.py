@@ -45,7 +45,8 @@ def test_work_that_finds_the_gpu_full_is_done_on_the_cpu_that_once(monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: True)
     reports = []
     assert with_cpu_fallback(work, lambda: reports.append("full")) == "done"
-    assert (reports, best_device().type) == (["full"], "cuda")
+    assert reports == ["full"]
+    assert best_device().type == "cuda"
     with pytest.raises(RuntimeError, match="size"):
         with_cpu_fallback(lambda: torch.ones(2) + torch.ones(3), pytest.fail)
 

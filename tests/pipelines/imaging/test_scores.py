@@ -18,7 +18,10 @@ def box(*ranges):
 
 def test_a_mask_agrees_with_itself():
     same = compare(ball(9, (1, 1, 3)), ball(9, (1, 1, 3)))
-    assert (same.dice, same.jaccard, same.surface_dice, same.largest_distance_mm) == (1, 1, 1, 0)
+    assert same.dice == 1
+    assert same.jaccard == 1
+    assert same.surface_dice == 1
+    assert same.largest_distance_mm == 0
 
 
 @pytest.mark.parametrize(("axis", "mm"), [(0, 6), (1, 2), (2, 1)])
@@ -36,13 +39,15 @@ def test_concentric_balls_lie_their_radii_apart():
     near, far = (compare(ball(20, spacing), ball(25, spacing), tolerance) for tolerance in (3, 6))
     assert (near.mean_distance_mm, near.hd95_mm) == pytest.approx((5, 5), abs=0.45)
     assert near.dice == pytest.approx(2 * 8000 / (8000 + 15_625), abs=0.005)
-    assert (near.surface_dice, far.surface_dice) == (0, 1)
+    assert near.surface_dice == 0
+    assert far.surface_dice == 1
 
 
 def test_a_far_speck_shows_in_the_largest_distance_but_not_in_hd95():
     solid = box(slice(2, 8), slice(2, 12), slice(2, 30))
     found = compare(solid, solid | box(4, 27, 10))
-    assert (found.hd95_mm, found.largest_distance_mm) == (0, 16)
+    assert found.hd95_mm == 0
+    assert found.largest_distance_mm == 16
 
 
 def test_the_added_path_is_the_outline_that_the_test_lacks():

@@ -78,7 +78,9 @@ def test_long_labels_get_names_that_a_planning_system_keeps_apart():
 
 def test_the_site_renames_unites_and_drops_labels():
     (larynx,) = organs(["a", "b", "c"], a="larynx", b="Larynx", c="")
-    assert (larynx.name, larynx.labels, larynx.holds_air) == ("Larynx", (1, 2), True)
+    assert larynx.name == "Larynx"
+    assert larynx.labels == (1, 2)
+    assert larynx.holds_air
     with pytest.raises(InputError, match=r"no label 'z'\. It has a, b"):
         organs(["a", "b"], z="Lips")
     with pytest.raises(InputError, match="No label is left"):

@@ -46,13 +46,15 @@ def test_air_is_erased_from_a_gland_but_not_from_a_larynx_nor_from_within():
 def test_a_gland_loses_its_islands_but_a_tubular_or_paired_organ_keeps_its_pieces():
     pieces = cubes(GLAND, ELSEWHERE, (-32, -20, -40, 1))
     kept, held = judged(Glnd_Submand_L=pieces, A_Carotid_L=pieces, Arytenoid=pieces)
-    assert (kept, held) == ({"Glnd_Submand_L": 125, "A_Carotid_L": 133, "Arytenoid": 133}, "")
+    assert kept == {"Glnd_Submand_L": 125, "A_Carotid_L": 133, "Arytenoid": 133}
+    assert held == ""
 
 
 def test_specks_and_strays_are_left_out_without_a_hold():
     masks = {"Eye_L": cubes((32, -60, 60, 2)), "Lung_L": cubes((60, 60, 60, 6))}
     kept, held = judged(Glnd_Submand_L=cubes(GLAND, (32, 80, 80, 8)), **masks)
-    assert (kept, held) == ({"Glnd_Submand_L": 125}, "")
+    assert kept == {"Glnd_Submand_L": 125}
+    assert held == ""
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,8 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         trained(tmp_path / "b", stop)
     assert trained(tmp_path / "b", lambda done, _: steps.append(done)) == unbroken
-    assert (steps[0], unbroken > 3) == (26, True)
+    assert steps[0] == 26
+    assert unbroken > 3
 
 
 def test_a_structure_that_nobody_drew_teaches_nothing():

@@ -21,4 +21,5 @@ def test_the_grid_search_finds_the_kernel_that_a_ring_needs():
     samples = np.random.default_rng(0).uniform(-2, 2, (400, 2))
     labels = np.abs(np.hypot(*samples.T) - 1.2) < 0.4
     machine = train_machine(samples, labels, {"C": [10], "gamma": [0.001, 2]})
-    assert (machine.gamma, np.mean(machine.predict(samples) == labels) > 0.95) == (2, True)
+    assert machine.gamma == 2
+    assert np.mean(machine.predict(samples) == labels) > 0.95

@@ -46,8 +46,10 @@ def test_contours_follow_a_patient_who_lies_otherwise_and_is_thinner(first):
 def test_nothing_is_carried_onto_a_stranger(first, is_head, outcome, said):
     stranger, glands = replans.openkbp("pt_216")
     result = replan(stranger, drawn_on(*first), middle_of(glands), lambda _: is_head)
-    assert (result.structures, result.registration) == ((), None)
-    assert (outcome_of(result.findings), said in result.findings[0].text) == (outcome, True)
+    assert result.structures == ()
+    assert result.registration is None
+    assert outcome_of(result.findings) == outcome
+    assert said in result.findings[0].text
 
 
 def test_glands_reach_a_t2_though_the_clinics_registration_is_wrong(first):
@@ -77,4 +79,6 @@ def test_a_target_with_a_node_beyond_the_scan_is_marked_as_cut():
     longer = toy_image(slices=20) == 700
     longer[22:28, 6:14, 16:19] = 1
     moved = follow(Structure("GTVn", longer), warp_of(lambda _: None), toy_image())
-    assert (moved.cut, moved.baseline_cm3, moved.mask.GetSize()) == (True, None, (6, 8, 6))
+    assert moved.cut
+    assert moved.baseline_cm3 is None
+    assert moved.mask.GetSize() == (6, 8, 6)

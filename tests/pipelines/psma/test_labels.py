@@ -70,14 +70,17 @@ def test_a_relative_threshold_ignores_how_high_the_uptake_is(labelled):
 def test_a_gland_with_no_uptake_is_not_guessed(labelled):
     right_only = sitk.Mask(SUV, hill(1, LEFT, (6, 8, 14)) < 0.1, 0.3)
     masks, findings, _ = labelled(right_only)
-    assert (list(masks), "Glnd_Tubarial_L was not found" in findings) == (["Glnd_Tubarial_R"], True)
+    assert list(masks) == ["Glnd_Tubarial_R"]
+    assert "Glnd_Tubarial_L was not found" in findings
 
 
 def test_fdg_is_refused_by_its_name_or_by_its_look(labelled):
     with pytest.raises(InputError, match="FDG"):
         labelled(SUV, tracer="FDG")
     masks, findings, outcome = labelled(SUV * 0.3 + hill(9, (0, 10, 50), 35), tracer="other")
-    assert (masks, outcome, "as with FDG" in findings) == ({}, "skipped", True)
+    assert masks == {}
+    assert outcome == "skipped"
+    assert "as with FDG" in findings
 
 
 def test_a_head_that_moved_between_the_scans_is_named(labelled):

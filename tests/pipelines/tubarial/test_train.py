@@ -116,7 +116,8 @@ def test_sizes_are_compared_in_pairs_and_a_miss_scores_nothing():
     p = stats.ttest_1samp([3, 6, 3], 0).pvalue
     assert sizes_compared(trials)["length_mm"]["p"] == pytest.approx(p, abs=1e-4)
     expected = sum(2 * a / (a + b) for a, b in counts) / 4
-    assert (summarise(trials)["dice"], summarise(trials)["missed"]) == (round(expected, 4), 1)
+    assert summarise(trials)["dice"] == round(expected, 4)
+    assert summarise(trials)["missed"] == 1
 
 
 @given(st.sets(st.text(), min_size=5))

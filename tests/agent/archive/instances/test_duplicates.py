@@ -35,7 +35,8 @@ def test_a_correction_under_new_uids_withdraws_at_once_and_is_held(any_site, cor
     any_site.take(corrected[1:])
     assert {each.sop_uid for each in current(any_site)} == {s.SOPInstanceUID for s in corrected}
     job = any_site.jobs()[-1]
-    assert (job["state"], job["patient_id"]) == ("held", corrected[0].PatientID)
+    assert job["state"] == "held"
+    assert job["patient_id"] == corrected[0].PatientID
     assert "first came under another" in str(job)
 
 
@@ -65,7 +66,8 @@ def test_copies_are_compared_a_frame_at_a_time(tmp_path):
     found = compare_pixels(read_header(plain), read_header(small))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (found, peak < frames.nbytes / 2) == (Pixels.SAME, True)
+    assert found == Pixels.SAME
+    assert peak < frames.nbytes / 2
 
 
 @pytest.mark.parametrize("encode", [copy.deepcopy, compressed])

@@ -15,7 +15,8 @@ def test_a_set_within_its_images_series_is_a_baseline_in_any_order(site, place):
     objects = [*slices[:place], raw, rtstruct, *slices[place:]]
     site.receive(objects)
     site.take([*objects, *t2(3)])
-    assert (site.states(), examine(site.archive, iter).faults) == (["sending"], [])
+    assert site.states() == ["sending"]
+    assert examine(site.archive, iter).faults == []
 
 
 def test_erasing_a_borrowers_patient_leaves_the_images(any_site):

@@ -33,7 +33,8 @@ def test_a_clean_run_writes_results_once_and_sends_nothing(run, tps, site, tmp_p
         "SR.dcm",
         "preview.png",
     ]
-    assert (tps.received, site.jobs()) == ([], [])
+    assert tps.received == []
+    assert site.jobs() == []
 
 
 def test_trouble_is_named_and_the_rest_is_still_done(run, tmp_path):
@@ -47,7 +48,8 @@ def test_trouble_is_named_and_the_rest_is_still_done(run, tmp_path):
     code, printed = run()
     outcomes = {patient: row["outcome"] for patient, row in summary(tmp_path).items()}
     assert outcomes == {"good": "released", "short": "held", "gap": "unusable", "cut": "unusable"}
-    assert (code, "empty.dcm cannot be read" in printed) == (1, True)
+    assert code == 1
+    assert "empty.dcm cannot be read" in printed
     assert [len(written(tmp_path / "out" / state)) for state in ("released", "held")] == [4, 4]
 
 
@@ -55,7 +57,8 @@ def test_a_patient_id_stays_text_in_paths_tables_and_the_terminal(run, tmp_path)
     hostile = "=1+1/../../[bold]\x1b[2J"
     save(series(study=new_study(hostile)), tmp_path / "in")
     _, printed = run()
-    assert ("[bold]" in printed, "\x1b" in printed) == (True, False)
+    assert "[bold]" in printed
+    assert "\x1b" not in printed
     assert next(iter(summary(tmp_path))).startswith("'=1+1")
     assert len(list((tmp_path / "out" / "released").glob("*/RTSTRUCT.dcm"))) == 1
 
@@ -79,7 +82,8 @@ def test_a_wrong_call_exits_with_2(run, tmp_path):
 def test_explain_gives_facts_and_reasons(contourd, tmp_path):
     save(series(DistanceSourceToPatient=1000), tmp_path / "in")
     (listed,) = json.loads(contourd("explain", "in", "--json")[1])
-    assert (listed["facts"]["slices"], listed["status"]) == (12, "no match")
+    assert listed["facts"]["slices"] == 12
+    assert listed["status"] == "no match"
     assert "cone_beam is true; the rule wants false" in contourd("explain", "in")[1]
 
 
@@ -101,4 +105,5 @@ def test_structures_without_their_images_say_what_to_add(contourd, tmp_path):
     stack = layout_of(series(), tmp_path / "ct").only_stack()
     save([clinicians({"a": values(toy_image()) > 0}, stack)], tmp_path / "in")
     code, printed = contourd("export", "in", "--out", "out")
-    assert (code, "No series here fit" in printed) == (1, True)
+    assert code == 1
+    assert "No series here fit" in printed

@@ -15,7 +15,8 @@ def test_a_dry_run_names_the_jobs_and_changes_nothing(held, contourd):
     before = held.jobs(), held.trail()
     for verb in (["release"], ["reject", "--reason", "No."], ["retry", "--state", "held"]):
         code, printed = contourd("jobs", *verb, "--patient", "A", "--dry-run")
-        assert (code, printed) == (0, f"Would {verb[0]} job 1.\nWould {verb[0]} job 2.\n")
+        assert code == 0
+        assert printed == f"Would {verb[0]} job 1.\nWould {verb[0]} job 2.\n"
     assert (held.jobs(), held.trail()) == before
 
 

@@ -12,7 +12,9 @@ def test_another_makers_organs_join_the_one_set_which_is_held(contourd, tmp_path
     contourd("init")
     save(series(head_ct(pixel_mm=4.6)), tmp_path / "ct")
     code, printed = contourd("models", "import", onnx_file(tmp_path / "bones.onnx"))
-    assert (code, "in the whole body" in printed, "approve bones" in printed) == (0, True, True)
+    assert code == 0
+    assert "in the whole body" in printed
+    assert "approve bones" in printed
     assert contourd("models", "activate", "bones")[0] == 0
     contourd("run", "ct", "--out", "after", "--config", "contourd.toml")
     (path,) = tmp_path.glob("after/held/*/RTSTRUCT.dcm")
@@ -40,4 +42,5 @@ def test_the_site_corrects_the_names(contourd, tmp_path):
         (folder / "fold_0",): "no card.json",
     }.items():
         code, printed = contourd("models", "import", *arguments)
-        assert (code, message in printed) == (1, True), printed
+        assert code == 1, printed
+        assert message in printed, printed

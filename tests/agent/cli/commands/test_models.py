@@ -65,9 +65,11 @@ def test_the_bundled_model_is_shown_without_settings(contourd):
 def test_a_model_is_copied_in_activated_and_given_up_again(site, contourd, own_model):
     assert contourd("models", "activate", own_model)[0] == 0
     shutil.rmtree(own_model)
-    assert ("own" in active(contourd), "openkbp" in active(contourd)) == (True, False)
+    assert "own" in active(contourd)
+    assert "openkbp" not in active(contourd)
     contourd("models", "activate", "openkbp")
-    assert ("own" in active(contourd), site.events()) == (False, ["model activated"] * 2)
+    assert "own" not in active(contourd)
+    assert site.events() == ["model activated"] * 2
 
 
 def test_damaged_weights_are_not_activated(site, contourd, own_model):
@@ -94,7 +96,9 @@ def test_a_model_that_does_not_fit_its_card_is_refused(site, contourd, own_model
     rewrite(own_model, **changes)
     for verb in ("import", "activate"):
         code, printed = contourd("models", verb, own_model)
-        assert (code, cause in printed, site.events()) == (1, True, [])
+        assert code == 1
+        assert cause in printed
+        assert site.events() == []
 
 
 def test_a_rollback_undoes_one_activation_at_a_time(site, contourd, own_model):
@@ -157,10 +161,8 @@ def test_training_scores_its_model_and_a_poor_one_cannot_be_used(site, contourd,
     nifti_case(tmp_path / "cases" / "a")
     dicom_case(tmp_path / "cases" / "b")
     code, printed = contourd("train", "ct", "cases", "--out", "poor", "--steps", 2)
-    assert (code, "segmenter: step 2 of 2" in printed, "scored too low" in printed) == (
-        1,
-        True,
-        True,
-    )
+    assert code == 1
+    assert "segmenter: step 2 of 2" in printed
+    assert "scored too low" in printed
     assert "did not pass its validation" in contourd("models", "activate", "poor")[1]
     assert "other cases or settings" in contourd("train", "ct", "cases", "--out", "poor")[1]

@@ -37,7 +37,8 @@ def test_the_active_model_is_tuned_and_compared_on_patients_that_neither_saw(sit
     assert "sides swapped" in printed
     assert "will not draw SpinalCord" in printed
     card = Model.open(site.path.parent / "first").card
-    assert (card.structures, len(card.learnt_from)) == (STRUCTURES, 5)
+    assert card.structures == STRUCTURES
+    assert len(card.learnt_from) == 5
     assert was_scored_here(Model.open(site.path.parent / "first"))
     assert card.scores["Parotid_L"]["earlier_dice"] == 1
     assert card.scores["Parotid_L"]["dice"] > 0.8

@@ -44,11 +44,9 @@ def test_a_viewer_cannot_decide(site, held, console, verb):
     with Person(site, "victor") as viewer:
         assert "Release the" not in viewer.get("/jobs/1").text
         reply = viewer.submit(f"/jobs/1/{verb}", structure="Parotid_L", reason="no")
-    assert (reply.status_code, site.states(), site.events()[-1]) == (
-        403,
-        ["held"],
-        "action forbidden",
-    )
+    assert reply.status_code == 403
+    assert site.states() == ["held"]
+    assert site.events()[-1] == "action forbidden"
 
 
 def test_a_form_from_elsewhere_is_refused(site, held, reviewer, stranger):
@@ -70,7 +68,8 @@ def test_guessing_is_stopped_for_a_while(site, stranger, monkeypatch):
 
 def test_a_password_typed_as_a_name_is_not_recorded(site, stranger):
     assert stranger.sign_in(PASSWORD).status_code == 401
-    assert (site.events()[-1], PASSWORD in str(site.trail())) == ("sign-in failed", False)
+    assert site.events()[-1] == "sign-in failed"
+    assert PASSWORD not in str(site.trail())
 
 
 @pytest.mark.parametrize("ending", ["sign-out", "password", "remove", "idle"])
@@ -96,10 +95,12 @@ def test_each_tab_returns_to_its_own_page_even_after_a_wrong_password(site, held
     study = f"/patients/{site.jobs()[0]['patient_key']}/study?uid={held[0].StudyInstanceUID}"
     first, second = stranger.get(study), stranger.get("/jobs/1")
     again = stranger.press(first, "/sign-in", name="Rita", password="a guess")
-    assert ('value="Rita"' in again.text, "a guess" in again.text) == (True, False)
+    assert 'value="Rita"' in again.text
+    assert "a guess" not in again.text
     for form, wanted in ((again, study), (second, "/jobs/1")):
         reply = stranger.press(form, "/sign-in", name="Rita", password=PASSWORD)
-        assert (reply.status_code, reply.url.raw_path.decode()) == (200, wanted)
+        assert reply.status_code == 200
+        assert reply.url.raw_path.decode() == wanted
     assert stranger.press(second, "/sign-in", name="victor", password=PASSWORD).status_code == 403
     assert site.events().count("signed in") == 1
 
@@ -125,7 +126,8 @@ def test_a_page_from_any_session_signs_out_but_another_sites_does_not(reviewer):
 def test_another_site_cannot_fill_in_a_decision(held, reviewer, stranger):
     for person in (reviewer, stranger):
         reply = person.post("/jobs/1/reject", data={"reason": "Planted"}, headers=ELSEWHERE)
-        assert (reply.is_client_error, "Planted" in reply.text) == (True, False)
+        assert reply.is_client_error
+        assert "Planted" not in reply.text
 
 
 def test_looks_and_decisions_are_audited_under_the_users_name(site, held, reviewer):

@@ -136,10 +136,12 @@ def test_neither_kind_of_account_takes_over_the_other(site, slapd):
     keeper = keeper_of(site, slapd, layout="active-directory")
     assert [role_of(keeper, name) for name in ("rita", "rita@example.org")] == [None, None]
     rita, ada = keeper.attempt("rita", PASSWORD).account, keeper.attempt("ada", THEIRS).account
-    assert (keeper.renewed(rita), keeper.renewed(ada)) == (rita, ada)
+    assert keeper.renewed(rita) == rita
+    assert keeper.renewed(ada) == ada
     remove_user(site.archive, "rita", "user test")
     add_user(site.archive, "ada", "reviewer", PASSWORD, "user test")
-    assert (keeper.renewed(rita), keeper.renewed(ada)) == (None, None)
+    assert keeper.renewed(rita) is None
+    assert keeper.renewed(ada) is None
 
 
 def test_a_session_follows_the_directory_within_a_minute(site, slapd, clock):
@@ -243,7 +245,8 @@ def test_the_console_admits_audits_and_locks_out(site, slapd):
         tries = [person.sign_in(f"{each[0]}\\ada", each).status_code for each in (*"abcde", THEIRS)]
     assert tries == [401] * 5 + [429]
     first, *_, last = site.trail()
-    assert (first["actor"], last["details"]) == ("directory user ada", {"user": "ada"})
+    assert first["actor"] == "directory user ada"
+    assert last["details"] == {"user": "ada"}
 
 
 def test_local_accounts_work_while_the_directory_hangs_or_is_down(site, slapd):

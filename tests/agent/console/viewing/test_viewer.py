@@ -115,8 +115,10 @@ def test_the_first_picture_takes_three_images_and_a_long_scan_little_memory(site
     assert pixels(viewer.cut(2, 4, "bone", True))[10, 25] == GLAND_GREY
     assert sum("images" in each.path.parts for each in read) == 3
     first, last = (viewer.cut(1, 10, "bone", False) for _ in range(2))
-    assert (first["title"], first["unfinished"]) == ("Coronal 11 of 24 · reading, 50%", True)
-    assert (last["title"], last["unfinished"]) == ("Coronal 11 of 24 · coarse", False)
+    assert first["title"] == "Coronal 11 of 24 · reading, 50%"
+    assert first["unfinished"]
+    assert last["title"] == "Coronal 11 of 24 · coarse"
+    assert not last["unfinished"]
     assert pixels(first)[-5, 25] == pixels(last)[-5, 25] == GLAND_GREY
     assert viewer.slices.reformats.values.size <= 3000
 
@@ -190,9 +192,11 @@ def test_the_viewer_follows_the_clinicians_latest_set_to_where_it_differs_most(s
     later.update({"StructureSetDate": "29990101", "ApprovalStatus": "APPROVED"})
     site.take([later])
     worst, other = viewer.places_apart()
-    assert (worst, other["name"]) == ({"name": "Parotid_R", "at": [5, 9, 10]}, "Parotid_L")
+    assert worst == {"name": "Parotid_R", "at": [5, 9, 10]}
+    assert other["name"] == "Parotid_L"
     shown = viewer.cut(2, 10, "bone", False)
-    assert (shown["outlines"], [*shown["theirs"]]) == ({}, ["Parotid_R"])
+    assert shown["outlines"] == {}
+    assert [*shown["theirs"]] == ["Parotid_R"]
     shown = viewer.cut(1, 18, "bone", False)
     assert shown["outlines"]["Brainstem"] == shown["theirs"]["Brainstem"]
 

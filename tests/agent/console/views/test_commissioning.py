@@ -26,7 +26,9 @@ def test_a_reviewer_has_a_report_made_in_another_process(site, reviewer, monkeyp
         assert order.status_code == 200
     assert "is ready" in page_once_it_has(reviewer, "New report")
     page = reviewer.get("/commissioning/1").text
-    assert ("0.80" in page, "data:image/jpeg" in page, "SECRET" in page) == (True, True, False)
+    assert "0.80" in page
+    assert "data:image/jpeg" in page
+    assert "SECRET" not in page
     assert "<style" not in page
     assert "<style" in reviewer.get("/commissioning/1/commissioning.html").text
 
@@ -72,7 +74,8 @@ def test_ids_and_files_need_a_reviewer_and_every_look_is_audited(site, held, rev
 def test_an_order_is_as_it_was_typed_after_signing_in_again(stranger):
     asked = stranger.submit("/commissioning", patients="A<1>\nB", since="2026-03-15")
     page = stranger.press(asked, "/sign-in", name="rita", password=PASSWORD).text
-    assert ("A&lt;1&gt;\nB</textarea>" in page, 'value="2026-03-15"' in page) == (True, True)
+    assert "A&lt;1&gt;\nB</textarea>" in page
+    assert 'value="2026-03-15"' in page
 
 
 def test_an_order_that_is_stale_or_refused_stays_as_it_was_typed(reviewer):
@@ -80,9 +83,11 @@ def test_an_order_that_is_stale_or_refused_stays_as_it_was_typed(reviewer):
     stale = reviewer.post("/commissioning", data=typed | {"token": "of an earlier session"})
     refused = reviewer.press(stale, "/commissioning", **typed)
     for reply, said in ((stale, "another session"), (refused, "first day is after")):
-        assert (said in reply.text, "A\nB</textarea>" in reply.text) == (True, True)
+        assert said in reply.text
+        assert "A\nB</textarea>" in reply.text
     forged = reviewer.post("/commissioning", data=typed, headers={"sec-fetch-site": "cross-site"})
-    assert (forged.status_code, "A\nB" in forged.text) == (403, False)
+    assert forged.status_code == 403
+    assert "A\nB" not in forged.text
 
 
 def test_of_two_models_the_report_says_whose_result_is_held():

@@ -69,7 +69,8 @@ def test_a_second_click_does_not_pass_over_a_clash_that_the_first_one_found(site
     site.receive(series(study=new_study("SECRET-ID", PatientName="Other^Name"), modality="MR"))
     for _ in range(2):
         warned = reviewer.press(opened, "/jobs/1/release", **TYPED)
-        assert (warned.status_code, site.states()) == (409, ["held"])
+        assert warned.status_code == 409
+        assert site.states() == ["held"]
     assert said_on(reviewer.press(warned, "/jobs/1/release", **TYPED)) == "Released to tps."
 
 
@@ -85,7 +86,9 @@ def test_each_form_outlasts_its_session_and_is_not_carried_out_unasked(
             asked = reviewer.press(asked, "/sign-in", name="rita", password="a slip")
         back = reviewer.press(asked, "/sign-in", name="rita", password=PASSWORD)
         stale = reviewer.press(opened, form, **TYPED)  # as from another tab
-        assert (back.url.path, stale.status_code, site.states()) == (page, 403, before)
+        assert back.url.path == page
+        assert stale.status_code == 403
+        assert site.states() == before
         for reply in (back, stale):
             assert "Zoë&#39;s &lt;b&gt;scan&lt;/b&gt; &amp; &#34;more&#34;" in reply.text
             ticked = re.findall(r'aria-label="Release (\w+)" checked', reply.text)
@@ -96,7 +99,8 @@ def test_each_form_outlasts_its_session_and_is_not_carried_out_unasked(
 def test_a_refused_decision_stays_as_it_was_typed(held, reviewer):
     reply = reviewer.press(reviewer.get("/jobs/1"), "/jobs/1/release", reason="Half written")
     assert "Tick at least one" in said_on(reply)
-    assert ('value="Half written"' in reply.text, "mark" in hidden_in(reply)) == (True, True)
+    assert 'value="Half written"' in reply.text
+    assert "mark" in hidden_in(reply)
 
 
 def test_a_cancelled_resend_leaves_the_job_sent_and_its_history_tells_it_all(
@@ -106,7 +110,8 @@ def test_a_cancelled_resend_leaves_the_job_sent_and_its_history_tells_it_all(
     site.deliver()
     for verb in ("resend", "resend", "cancel"):
         page = reviewer.submit(f"/jobs/1/{verb}").text
-    assert (site.states(), ">cancelled<" in page) == (["sent"], False)
+    assert site.states() == ["sent"]
+    assert ">cancelled<" not in page
     steps = re.findall('<td>([^<]+)</td><td>([^<]+) <span class="quiet">(.*)</span>', page)
     assert steps == [
         ("contourd", "Opened", "by the rule planning-ct"),

@@ -39,7 +39,8 @@ def test_on_postgresql_a_study_is_found_reviewed_retried_and_audited(pg_site):
         for typed in ("2026-03-15", "MÜLLER", "juergen muller", "a_77"):
             for path in ("/jobs", "/series", "/audit"):
                 page = rita.get(path, params={"q": typed}).text
-                assert (">M1<" in page, ">M10<" in page) == (True, False)
+                assert ">M1<" in page
+                assert ">M10<" not in page
         assert rita.slice().status_code == 200
         rita.submit("/jobs/1/retry")
         pg_site.work()
@@ -92,7 +93,8 @@ def test_both_names_of_one_id_are_shown_and_marked(site, reviewer):
     add("Doe^Jane")
     add("DOE^JANE^M")
     page = patient_page(reviewer).text
-    assert ("DOE, JANE, M" in page, "differs" in page) == (True, False)
+    assert "DOE, JANE, M" in page
+    assert "differs" not in page
     add("=山田^太郎")
     add("Roe^Rita")
     for page in (patient_page(reviewer).text, study_page(reviewer).text):
@@ -103,7 +105,8 @@ def test_both_names_of_one_id_are_shown_and_marked(site, reviewer):
 def test_an_accent_that_is_encoded_in_two_ways_is_one_name(site, reviewer):
     for name in ("Müller^Eva", "Mu\u0308ller^Eva"):
         site.take(series(study=new_study("P", PatientName=name)))
-    assert ("differs" in patient_page(reviewer).text, site.states()) == (False, ["sending"] * 2)
+    assert "differs" not in patient_page(reviewer).text
+    assert site.states() == ["sending"] * 2
 
 
 def test_each_list_of_the_overview_has_its_count_and_a_way_to_the_rest(site, held, reviewer):
@@ -115,7 +118,8 @@ def test_each_list_of_the_overview_has_its_count_and_a_way_to_the_rest(site, hel
             audit.record(db, audit.TURNED_AWAY, f"host {n}", reason="It is unknown.")
     page = reviewer.get("/")
     assert all(said in page.text for said in ("13 held jobs", "12 waiting series", "9 more turned"))
-    assert (len(jobs_in(page) - {1}), page.text.count("It is unknown")) == (10, 12)
+    assert len(jobs_in(page) - {1}) == 10
+    assert page.text.count("It is unknown") == 12
     rests = re.findall(r'The newest 10 of (\d+).</span> <a href="([^"]+)"', page.text)
     assert len(rests) == 3
     for count, path in rests:
@@ -140,7 +144,8 @@ def test_a_run_with_a_series_for_each_time_point_is_one_entry(site, reviewer):
     site.receive([*flat(points), *t2(study=study)])
     for _ in ("arriving", "routed"):
         page = study_page(reviewer).text
-        assert (page.count("<section"), f"{len(points)} series" in page) == (2, True)
+        assert page.count("<section") == 2
+        assert f"{len(points)} series" in page
         assert all(point[0].SeriesInstanceUID in page for point in points)
         assert patient_page(reviewer).text.count("MR of") == 2
         site.work()

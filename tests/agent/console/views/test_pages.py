@@ -53,7 +53,8 @@ def test_every_link_of_a_busy_node_leads_to_a_page(any_site, tmp_path):
 )
 def test_a_wrong_address_gets_a_page_that_says_so(reviewer, path, status):
     reply = reviewer.get(path)
-    assert (reply.status_code, 'role="alert"' in reply.text) == (status, True)
+    assert reply.status_code == status
+    assert 'role="alert"' in reply.text
 
 
 def test_a_search_takes_words_and_no_patterns(held, reviewer):
@@ -69,8 +70,11 @@ def test_a_search_takes_words_and_no_patterns(held, reviewer):
 def test_a_long_list_is_paged(site, reviewer):
     site.receive([series(study=new_study(f"N{number:02}"))[0] for number in range(51)])
     first, second = (reviewer.get(f"/series?page={page}").text for page in (1, 2))
-    assert (first.count("CT of"), "Older" in first) == (50, True)
-    assert (second.count("CT of"), "N00" in second, "Older" in second) == (1, True, False)
+    assert first.count("CT of") == 50
+    assert "Older" in first
+    assert second.count("CT of") == 1
+    assert "N00" in second
+    assert "Older" not in second
 
 
 def test_a_studys_page_gives_each_rules_reason(site, reviewer):
@@ -93,7 +97,8 @@ def test_a_left_gland_is_drawn_on_its_pixels_beside_the_mark_l(site, reviewer, o
         index = int(scan["centres"]["Parotid_L"][axis])
         shown = reviewer.slice(axis=axis, index=index, window="bone").json()
         middle, steps = middle_of(shown["outlines"]["Parotid_L"]), np.delete(scan["spacing"], axis)
-        assert (shown["marks"], tuple(middle)) == (marks, expected_mm)
+        assert shown["marks"] == marks
+        assert tuple(middle) == expected_mm
         column, row = (middle / steps).astype(int)
         assert pixels(shown["image"])[row, column] == round(255 * (700 + 500) / 1800)
 
@@ -145,5 +150,7 @@ def test_a_job_keeps_its_patient_when_the_scan_is_corrected_to_another(site, hel
         dataset.update({"PatientID": "RIGHT", "PatientName": "Right^One"})
     site.take(held)
     page, first = reviewer.get("/jobs/1").text, site.jobs()[0]
-    assert ("SECRET-ID" in page, "Right" in page, first["patient_name"]) == (True, False, "")
+    assert "SECRET-ID" in page
+    assert "Right" not in page
+    assert first["patient_name"] == ""
     assert site.trail()[-1]["patient"] == first["patient_key"]

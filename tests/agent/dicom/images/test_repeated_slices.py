@@ -88,7 +88,8 @@ def test_two_gaps_side_by_side_are_gaps_although_the_slices_were_numbered_afresh
 def test_the_choice_of_a_phase_is_a_finding(site):
     first = series(AcquisitionNumber=1)
     site.take([*(under_new_uids(each, AcquisitionNumber=2) for each in first), *first])
-    assert (site.states(), "2 phases" in str(site.jobs())) == (["sending"], True)
+    assert site.states() == ["sending"]
+    assert "2 phases" in str(site.jobs())
     contour = site.result().ROIContourSequence[0].ContourSequence[0]
     assert contour.ContourImageSequence[0].ReferencedSOPInstanceUID == first[2].SOPInstanceUID
 

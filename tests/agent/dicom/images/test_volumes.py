@@ -41,7 +41,8 @@ def test_a_compact_volume_loses_no_value(tmp_path, change, kind):
     slices[5].update(change)
     stack = layout_of(slices, tmp_path).only_stack()
     compact, plain = (sitk.GetArrayFromImage(load_volume(stack, each)) for each in (True, False))
-    assert (compact.dtype, plain.dtype) == (kind, np.float32)
+    assert compact.dtype == kind
+    assert plain.dtype == np.float32
     assert np.array_equal(compact, plain)
 
 

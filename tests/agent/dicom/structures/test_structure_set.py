@@ -49,7 +49,8 @@ def test_a_nested_contour_is_a_hole_and_needs_no_image_reference(tmp_path, kind)
 
 def test_rounded_heights_snap_to_their_slice(tmp_path):
     found = raster(tmp_path, [(CLOSED, square(4.5, 14.5, 2.04)), (CLOSED, square(7.5, 10.5, 1.98))])
-    assert (counts(found)[1], found.notes) == (91, [])
+    assert counts(found)[1] == 91
+    assert found.notes == []
 
 
 def test_contours_between_slices_are_resampled_and_never_cancel(tmp_path):
@@ -75,7 +76,8 @@ def test_points_lines_and_specks_leave_the_rest_alone(tmp_path):
 
 def test_what_lies_beyond_the_image_is_clipped_and_measured(tmp_path):
     found = raster(tmp_path, [(CLOSED, square(-5.5, 4.5, z)) for z in (-2, 0)])
-    assert (sum(counts(found)), found.lost) == (25, 0.875)
+    assert sum(counts(found)) == 25
+    assert found.lost == 0.875
 
 
 def test_a_long_contour_in_explicit_vr_is_read_from_its_bytes(tmp_path):

@@ -65,7 +65,9 @@ def test_highdicom_reads_frames_that_begin_within_a_byte(tmp_path, multi_frame):
     seg = highdicom.seg.segread(write(tmp_path, slices, masks)[1]["SEG"])
     volume = seg.get_volume()
     assert np.array_equal(volume.array[::-1], np.stack([*masks.values()], -1))
-    assert (volume.spacing, seg.SegmentsOverlap, seg.NumberOfFrames) == ((3, 2, 1.5), "YES", 8)
+    assert volume.spacing == (3, 2, 1.5)
+    assert seg.SegmentsOverlap == "YES"
+    assert seg.NumberOfFrames == 8
     source = seg.PerFrameFunctionalGroupsSequence[-1].DerivationImageSequence[0]
     assert source.DerivationCodeSequence[0].CodeValue == "113076"
     (link,) = source.SourceImageSequence
@@ -136,7 +138,8 @@ def test_results_refer_to_their_source_and_say_how_they_were_made(tmp_path):
     assert images == [each.SOPInstanceUID for each in slices]
     assert {each.StudyInstanceUID for each in results.values()} == {source.StudyInstanceUID}
     assert len({each.SeriesInstanceUID for each in (source, *results.values())}) == 4
-    assert (rtstruct.ApprovalStatus, rois[0].ROIGenerationAlgorithm) == ("UNAPPROVED", "AUTOMATIC")
+    assert rtstruct.ApprovalStatus == "UNAPPROVED"
+    assert rois[0].ROIGenerationAlgorithm == "AUTOMATIC"
     assert rois[0].ROIDescription == "contourd toy 7, m 1"
     assert results["SR"].VerificationFlag == "UNVERIFIED"
 
@@ -193,7 +196,8 @@ def test_a_name_keeps_its_character_set(tmp_path, characters, name):
     study = new_study("P", SpecificCharacterSet=characters, PatientName=name)
     for path in write(tmp_path, series(study=study))[1].values():
         written = dcmread(path)
-        assert (written.SpecificCharacterSet, written.PatientName) == (characters, name)
+        assert written.SpecificCharacterSet == characters
+        assert written.PatientName == name
 
 
 @pytest.mark.parametrize(
@@ -231,7 +235,8 @@ def test_hollow_references_and_codes_are_not_inherited(tmp_path):
         ProcedureCodeSequence=[item(CodeValue="", CodingSchemeDesignator="", CodeMeaning="Neck")],
     )
     for path in write(tmp_path, slices)[1].values():
-        assert (validation_errors(path), dcmread(path).ReferencedStudySequence) == ([], [whole])
+        assert validation_errors(path) == []
+        assert dcmread(path).ReferencedStudySequence == [whole]
 
 
 def test_a_name_that_would_change_on_the_way_stops_the_result(tmp_path):

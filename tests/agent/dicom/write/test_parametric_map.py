@@ -38,10 +38,8 @@ def test_a_map_is_valid_and_has_each_value_in_its_place(tmp_path, images, planes
     assert validation_errors(path) == []
     written = pydicom.dcmread(path)
     (mapping,) = written.SharedFunctionalGroupsSequence[0].RealWorldValueMappingSequence
-    assert (mapping.MeasurementUnitsCodeSequence[0].CodeValue, written.SeriesNumber) == (
-        "%/min",
-        9007,
-    )
+    assert mapping.MeasurementUnitsCodeSequence[0].CodeValue == "%/min"
+    assert written.SeriesNumber == 9007
     assert written.NumberOfFrames == image.GetDepth()
     for number, frame in enumerate(written.PerFrameFunctionalGroupsSequence, 1):
         corner = to_index(image, frame.PlanePositionSequence[0].ImagePositionPatient)

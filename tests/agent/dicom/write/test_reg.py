@@ -68,7 +68,8 @@ def test_the_grid_leads_from_the_objects_own_frame_to_the_source(written):
     axes = np.array([rows, columns, np.cross(rows, columns)])
     indices = (POINTS - grid.ImagePositionPatient) @ axes.T / grid.GridResolution
     shifts = [ndimage.map_coordinates(each, indices.T, order=1) for each in vectors.T]
-    assert (deformable.FrameOfReferenceUID, source.SourceFrameOfReferenceUID) == (later, first)
+    assert deformable.FrameOfReferenceUID == later
+    assert source.SourceFrameOfReferenceUID == first
     assert POINTS + np.transpose(shifts) == pytest.approx(warped(POINTS), abs=0.02)
 
 

@@ -11,7 +11,8 @@ def findings(site):
 def test_a_known_study_under_another_patient_id_is_held(site):
     site.take(first := series())
     site.take(series(study=new_study("P2", StudyInstanceUID=first[0].StudyInstanceUID)))
-    assert (site.states()[-1], "under another PatientID" in findings(site)) == ("held", True)
+    assert site.states()[-1] == "held"
+    assert "under another PatientID" in findings(site)
 
 
 @pytest.mark.parametrize(

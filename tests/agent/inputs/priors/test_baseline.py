@@ -44,7 +44,8 @@ def test_the_order_of_arrival_does_not_matter(site, order):
     for index in order:
         site.take(batches[index])
     (job,) = site.jobs()
-    assert (job["state"], job["series_uid"]) == ("released", later[0].SeriesInstanceUID)
+    assert job["state"] == "released"
+    assert job["series_uid"] == later[0].SeriesInstanceUID
     assert "belongs to the visit of baseline 1" in site.reasons(before[0])
 
 
@@ -72,7 +73,8 @@ def test_the_report_gives_the_change_under_tracking_uids_that_last(site, tps):
 def test_no_change_is_given_for_a_gland_that_the_scan_cuts(site):
     site.take([*baseline(), *t2(3, image=toy_image(cut=True))])
     (job,) = site.jobs()
-    assert (job["state"], left_before(job)) == ("held", None)
+    assert job["state"] == "held"
+    assert left_before(job) is None
 
 
 @pytest.mark.parametrize(
@@ -89,7 +91,8 @@ def test_no_change_is_given_for_a_gland_that_the_scan_cuts(site):
 def test_a_scan_that_is_no_follow_up_says_why(site, later, reason):
     site.take(baseline())
     site.take(slices := later())
-    assert (site.jobs(), reason in site.reasons(slices[0])) == ([], True)
+    assert site.jobs() == []
+    assert reason in site.reasons(slices[0])
 
 
 @pytest.mark.parametrize(
@@ -128,7 +131,8 @@ def test_contours_that_make_no_baseline_say_what_to_send(site, scan, sent, names
     site.configure(rule="enabled = false")
     slices = scan()
     site.take([*(slices if sent else []), rtstruct := drawn(slices, names=names)])
-    assert (site.verdict(rtstruct)["status"], reason in site.reasons(rtstruct)) == (status, True)
+    assert site.verdict(rtstruct)["status"] == status
+    assert reason in site.reasons(rtstruct)
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -149,7 +153,8 @@ def test_the_nodes_own_contours_become_no_baseline_until_they_are_approved(site,
     site.take([echo := under_new_uids(tps.received[0], **anew)])
     assert baselines(contourd) == {1: "in use"}
     site.take([under_new_uids(echo, ApprovalStatus="APPROVED")])
-    assert (baselines(contourd), len(site.jobs())) == ({1: "in use", 2: "spare"}, 1)
+    assert baselines(contourd) == {1: "in use", 2: "spare"}
+    assert len(site.jobs()) == 1
 
 
 def test_choosing_and_retiring_make_revisions(site, contourd):
@@ -173,7 +178,9 @@ def test_a_baseline_can_be_added_from_files(site, contourd, tmp_path):
     save([*baseline(), *series()], tmp_path / "in")
     code, printed = contourd("baselines", "add", "in")
     site.work()
-    assert (code, "It has Parotid_L, Parotid_R" in printed, site.states()) == (0, True, ["sending"])
+    assert code == 0
+    assert "It has Parotid_L, Parotid_R" in printed
+    assert site.states() == ["sending"]
 
 
 def dixon(part):
@@ -203,7 +210,8 @@ def test_retiring_a_baseline_stops_what_has_not_gone_out(site, tps, contourd):
     contourd("baselines", "retire", 1)
     site.work()
     site.deliver()
-    assert (site.states(), tps.received) == (["withdrawn"], [])
+    assert site.states() == ["withdrawn"]
+    assert tps.received == []
     assert "replaced or retired" in contourd("jobs", "retry", 1)[1]
 
 
@@ -234,7 +242,8 @@ def test_a_later_set_that_drops_a_gland_or_is_unusable_holds_follow_ups(site, na
     site.take([*(before := t2()), drawn(before, StructureSetDate="20240102")])
     site.take([drawn(before, names=names)])
     site.take(t2(3))
-    assert (site.states(), doubt in site.jobs()[0]["findings"][0]["text"]) == (["held"], True)
+    assert site.states() == ["held"]
+    assert doubt in site.jobs()[0]["findings"][0]["text"]
 
 
 def test_a_set_that_is_also_a_search_box_still_waits_for_its_scan(site):

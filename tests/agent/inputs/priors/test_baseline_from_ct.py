@@ -32,12 +32,15 @@ def test_the_earliest_t2_gets_the_glands_which_are_the_baseline_once_released(si
     for batch in (later := t2(3), planning, first := t2()):
         site.take(batch)
     (job,) = t2_jobs(site)
-    assert (job["state"], job["series_uid"]) == ("held", first[0].SeriesInstanceUID)
+    assert job["state"] == "held"
+    assert job["series_uid"] == first[0].SeriesInstanceUID
     assert "proposed on an earlier T2" in site.reasons(later[0])
     site.actions.release(job["id"], only=["Parotid_L"])
     site.work()
     (left,) = (job := t2_jobs(site)[-1])["structures"]
-    assert (job["state"], left["baseline_cm3"], left["cm3"]) == ("released", 2.592, 2.16)
+    assert job["state"] == "released"
+    assert left["baseline_cm3"] == 2.592
+    assert left["cm3"] == 2.16
 
     def carried_is_in_use():
         with site.archive.reading() as db:
@@ -46,7 +49,8 @@ def test_the_earliest_t2_gets_the_glands_which_are_the_baseline_once_released(si
     site.take([drawn(later, smaller(), names=("Parotid_L", "other"))])  # that result, edited
     assert carried_is_in_use()
     site.take([own := drawn(later, tumour(), names=("Parotid_L", "other"))])
-    assert (carried_is_in_use(), "from a later scan" in site.reasons(own)) == (False, True)
+    assert not carried_is_in_use()
+    assert "from a later scan" in site.reasons(own)
 
 
 def test_a_clinicians_own_contours_displace_a_released_proposal(site, planning, contourd):
@@ -54,7 +58,8 @@ def test_a_clinicians_own_contours_displace_a_released_proposal(site, planning, 
     site.actions.release(t2_jobs(site)[0]["id"])
     site.take([drawn(first, smaller(), names=("Parotid_L", "other"), StructureSetDate="20230101")])
     job = t2_jobs(site)[-1]
-    assert (job["state"], job["structures"][0]["baseline_cm3"]) == ("released", 1.728)
+    assert job["state"] == "released"
+    assert job["structures"][0]["baseline_cm3"] == 1.728
     listed = json.loads(contourd("baselines", "--json")[1])
     assert {each["carried"]: each["state"] for each in listed} == {
         True: "replaced",
@@ -65,7 +70,9 @@ def test_a_clinicians_own_contours_displace_a_released_proposal(site, planning, 
 def test_a_strangers_t2_is_held_and_leaves_the_turn_to_the_next(site, planning, contourd):
     site.take([*planning, *t2(image=toy_image(empty=True)), *t2(3)])
     stranger, proposal = t2_jobs(site)
-    assert (stranger["state"], stranger["structures"], proposal["state"]) == ("held", [], "held")
+    assert stranger["state"] == "held"
+    assert stranger["structures"] == []
+    assert proposal["state"] == "held"
     assert "has no contours" in contourd("jobs", "release", stranger["id"])[1]
     site.actions.reject(stranger["id"], "It is not hers.")
     assert "treatment may have begun" in said_of(proposal)

@@ -56,7 +56,8 @@ def test_skipped_slices_helpers_and_a_copy_on_the_ct_leave_a_whole_baseline(site
         contour.ContourImageSequence = [link]
     site.take([*slices, rtstruct, *t2(3)])
     (job,) = site.jobs()
-    assert (job["state"], before(job)["Parotid_L"]) == ("released", 2.592)
+    assert job["state"] == "released"
+    assert before(job)["Parotid_L"] == 2.592
     assert "3 skipped slices were interpolated" in site.reasons(rtstruct)
     assert "'Parotid_L-PTV' is not used" in site.reasons(rtstruct)
 
@@ -98,7 +99,8 @@ def test_a_set_goes_by_its_contours_images_and_then_by_geometry(site, case):
 def test_a_lone_glands_partner_is_never_dropped_without_a_word(site, name, state):
     site.take([*(slices := t2()), drawn(slices, names=(name, "Parotid_R")), *t2(3)])
     (job,) = site.jobs()
-    assert (job["progress"], len(job["structures"])) == (state, 1 + (state == "sending"))
+    assert job["progress"] == state
+    assert len(job["structures"]) == 1 + (state == "sending")
 
 
 @pytest.mark.parametrize(("repeated", "cm3", "state"), [(3, 2.592, "released"), (0, 1.296, "held")])
@@ -110,4 +112,5 @@ def test_open_contours_count_if_they_end_where_they_began(site, repeated, cm3, s
         contour.ContourGeometricType = "OPEN_PLANAR"
         contour.add_new("ContourData", "OB", commas + b" " * (len(commas) % 2))
     site.take([*slices, rtstruct, *t2(3)])
-    assert (before(job := site.jobs()[0])["Parotid_L"], job["state"]) == (cm3, state)
+    assert before(job := site.jobs()[0])["Parotid_L"] == cm3
+    assert job["state"] == state

@@ -35,7 +35,8 @@ def test_a_later_ct_inherits_though_it_came_first_and_the_first_ct_last(site):
     for batch in (later, [planned(first)], first):
         site.take(batch)
     (own,), job = jobs_on(site, first), jobs_on(site, later)[-1]
-    assert (own["state"], job["state"]) == ("released", "held")
+    assert own["state"] == "released"
+    assert job["state"] == "held"
     roles = {each["name"]: each["role"] for each in job["structures"]}
     organs = dict.fromkeys(("Parotid_R", "Brainstem", "Lt Parotid"), "ORGAN")
     assert roles == organs | {"GTV 70": "GTV"}
@@ -103,10 +104,12 @@ def test_the_nodes_own_set_is_inherited_once_a_target_is_added_to_it(site):
 def test_a_set_whose_ct_is_absent_or_unusable_is_named(site):
     site.take([planned(first := ct())])
     site.take(later := ct(4))
-    assert (site.states(), "CT is not here" in said_of(site.jobs()[0])) == (["sending"], True)
+    assert site.states() == ["sending"]
+    assert "CT is not here" in said_of(site.jobs()[0])
     site.take([*first[:5], *first[7:], *(third := ct(5))])
     (job,) = jobs_on(site, third)
-    assert (job["state"], "were not carried over" in said_of(job)) == ("held", True)
+    assert job["state"] == "held"
+    assert "were not carried over" in said_of(job)
     assert len(jobs_on(site, later)) == 1
 
 
@@ -142,7 +145,8 @@ def test_the_clinics_registration_is_the_start_unless_it_comes_after_the_release
 @pytest.mark.parametrize("matrix", [np.diag([-1, 1, 1, 1]), np.zeros((4, 4)), np.eye(3)])
 def test_a_registration_that_is_no_motion_is_unusable(site, matrix):
     site.take([sent := registration(ct()[0], ct(1)[0], matrix)])
-    assert (site.verdict(sent)["status"], "no motion" in site.reasons(sent)) == ("unusable", True)
+    assert site.verdict(sent)["status"] == "unusable"
+    assert "no motion" in site.reasons(sent)
 
 
 def test_registrations_go_to_those_who_ask_and_are_kept_like_other_results(

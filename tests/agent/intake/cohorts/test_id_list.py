@@ -33,7 +33,8 @@ def read(tmp_path, content, **options):
 )
 def test_a_list_reads_alike_however_it_was_saved(tmp_path, content):
     listed = read(tmp_path, content)
-    assert (listed.keyword, listed.values) == ("PatientID", IDS)
+    assert listed.keyword == "PatientID"
+    assert listed.values == IDS
 
 
 @pytest.mark.parametrize(
@@ -67,7 +68,8 @@ def test_options_settle_what_is_unclear(tmp_path):
     both = "MRN,Accession No\n77001,A1\n102,A2"
     for options in ({"column": "accession no"}, {"column": "2"}, {"by": "AccessionNumber"}):
         listed = read(tmp_path, both, **options)
-        assert (listed.keyword, listed.values) == ("AccessionNumber", ["A1", "A2"])
+        assert listed.keyword == "AccessionNumber"
+        assert listed.values == ["A1", "A2"]
     assert "leading zeros" in " ".join(read(tmp_path, both, column="1").notes)
     assert read(tmp_path, both, column="MRN", digits=6).values == ["077001", "000102"]
     assert "leading zeros" in why_unknown("102")

@@ -38,7 +38,8 @@ def test_each_entry_gets_its_outcome_and_the_trail_names_nobody(site):
         assert said in each.message
     assert site.states() == ["kept"]
     (entry,) = (each for each in site.trail() if each["event"] == "pulled")
-    assert (entry["actor"], entry["series"]) == ("user test", datasets[0].SeriesInstanceUID)
+    assert entry["actor"] == "user test"
+    assert entry["series"] == datasets[0].SeriesInstanceUID
     assert not any(word in json.dumps(site.trail()) for word in ('"A1"', '"P"', "SECRET"))
 
 
@@ -49,7 +50,8 @@ def test_what_a_linacs_imager_made_is_left_out_unless_a_rule_takes_it(site, cont
     planning, daily = ct(SeriesDescription="ref. for CBCT"), ct(1, **imager)
     made = [planning[0], planned(planning), daily[0], planned(daily, **imager)]
     (entry,) = pull(site, made)
-    assert (entry.state, entry.series_here) == ("done", here)
+    assert entry.state == "done"
+    assert entry.series_here == here
     assert entry.message.endswith("left out: 1 CT, 1 RTSTRUCT.") == (not rule)
     assert ("left out for 1 of them" in contourd("pull")[1]) == (not rule)
 
@@ -80,7 +82,9 @@ def test_an_outage_is_waited_out_and_only_the_broken_series_comes_again(site):
     assert "does not answer" in entries(site)[0].message
     pacs.mishap, pacs.is_down = lambda _: None, False
     (entry,) = finish(site, puller_for(site, pacs))
-    assert (entry.state, entry.series_here, site.states()) == ("done", 2, ["kept", "kept"])
+    assert entry.state == "done"
+    assert entry.series_here == 2
+    assert site.states() == ["kept", "kept"]
     assert len(pacs.sent) == len(first) + 3 + len(second)
 
 
@@ -101,7 +105,9 @@ def test_a_series_that_always_breaks_costs_only_itself(site, takes_it_down):
     pacs.mishap, pacs.find = break_off, find
     ask(site, "P")
     (entry,) = finish(site, puller_for(site, pacs))
-    assert (entry.state, entry.series_found, entry.series_here) == ("failed", 2, 1)
+    assert entry.state == "failed"
+    assert entry.series_found == 2
+    assert entry.series_here == 1
 
 
 def test_a_pacs_that_refuses_all_is_left_alone(site):
@@ -127,13 +133,16 @@ def test_it_waits_for_todays_patient_and_stops_short_of_a_full_disk(any_site, mo
     with monkeypatch.context() as patch:
         patch.setattr(site.archive, "free_gb", lambda: site.config.limits.least_free_gb + 0.01)
         (entry,) = finish(site, puller)
-    assert (entry.state, "disk" in entry.message, pacs.sent) == ("stopped", True, [])
+    assert entry.state == "stopped"
+    assert "disk" in entry.message
+    assert pacs.sent == []
     site.configure("[retention]\nmost_gb = 1e-6")
     first, second = pull(site, [*ct(), *ct(PatientID="Q")], "P", "Q")
     assert "retention.most_gb" in second.message
     erase(site.archive, "P", None, "user test")
     erase(site.archive, "Q", None, "user test")
-    assert (first.series_found, entries(site)) == (1, [])
+    assert first.series_found == 1
+    assert entries(site) == []
 
 
 def test_retention_leaves_a_cohort_for_90_days(site, monkeypatch):
@@ -158,7 +167,8 @@ def test_erasure_waits_for_the_series_in_hand_and_leaves_no_record(site):
     finish(site, puller_for(site, pacs))
     erase(site.archive, "SECRET", None, "user test")
     stored = b"".join(path.read_bytes() for path in site.config.data_dir.glob("index*"))
-    assert (b"SECRET" in stored, b"HIDDEN" in stored) == (False, False)
+    assert b"SECRET" not in stored
+    assert b"HIDDEN" not in stored
 
 
 def test_a_stopped_list_goes_on_and_a_finished_one_is_looked_up_anew(site):
@@ -215,7 +225,8 @@ def test_from_orthanc_through_ctrl_c_an_outage_and_kill_9(site, tmp_path, contou
         wait_until(lambda: site.states() == ["kept"] * 3)
         transmit(other, address(site))
         wait_until(lambda: site.states()[-1] == "sending")
-    assert (code, "leading zeros" in said) == (1, True)
+    assert code == 1
+    assert "leading zeros" in said
     assert "2 done, 1 not found. 5 series are here." in said
     came = [each["series"] for each in site.trail() if each["event"].startswith("received")]
     assert [came.count(each.SeriesInstanceUID) for each in (first[0], *paired)] == [1] * 4

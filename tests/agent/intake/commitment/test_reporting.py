@@ -131,7 +131,8 @@ def test_a_request_waits_for_its_peer_and_a_repeat_is_told_from_a_duplicate(site
         ("1.2", 2, {known[0][1]: 0, known[1][1]: 0, "1.2.3": 0x0112}),
         ("1.2", 2, {known[0][1]: 0x0131, known[1][1]: 0x0131}),
     ]
-    assert (scanner.roles, waiting(site)) == ([(True, False)] * 2, [])
+    assert scanner.roles == [(True, False)] * 2
+    assert waiting(site) == []
     assert site.events().count("commitment reported") == 2
 
 
@@ -142,7 +143,8 @@ def test_what_was_erased_before_its_report_is_not_confirmed(site, listener):
     erase(site.archive, "P1", None, "user test")
     with scanner_of(site) as scanner:
         answer_all(listener)
-    assert (scanner.reports, waiting(site)) == ([("1.2", 2, {scan[0].SOPInstanceUID: 0x0112})], [])
+    assert scanner.reports == [("1.2", 2, {scan[0].SOPInstanceUID: 0x0112})]
+    assert waiting(site) == []
 
 
 def test_bad_requests_are_refused_and_none_is_kept_for_ever(site, listener, monkeypatch):
@@ -155,9 +157,11 @@ def test_bad_requests_are_refused_and_none_is_kept_for_ever(site, listener, monk
     assert waiting(site) == []
     monkeypatch.setattr("agent.intake.commitment.requests.MOST_REQUESTS", 1)
     monkeypatch.setattr("agent.intake.commitment.reporting.MOST_TRIES", 1)
-    assert (ask(site, said), ask(site, message("1.3", [("1.2", "1.2")]))) == (0, 0x0213)
+    assert ask(site, said) == 0
+    assert ask(site, message("1.3", [("1.2", "1.2")])) == 0x0213
     answer_all(listener)
-    assert (waiting(site), site.events()[-1]) == ([], "commitment not reported")
+    assert waiting(site) == []
+    assert site.events()[-1] == "commitment not reported"
 
 
 def test_check_tries_each_role_and_the_settings_need_a_way_to_the_peer(site, listener, tmp_path):

@@ -49,7 +49,8 @@ def test_a_running_node_takes_files_from_one_folder_and_puts_results_into_anothe
         inbox.with_name("deep").rename(inbox / "deep")  # at once, or a pause might end the series
         wait_until(lambda: site.states() == ["sent"])
     (result,) = out.glob("*/*")
-    assert (result.parent.name, result.stat().st_mode & 0o777) == ("_._P_1", 0o640)
+    assert result.parent.name == "_._P_1"
+    assert result.stat().st_mode & 0o777 == 0o640
     assert len(list(inbox.rglob("*.dcm"))) == len(paths)
 
 
@@ -64,11 +65,13 @@ def test_a_half_copied_slice_stops_its_series_until_it_is_whole(site, inbox, con
     whole = last.read_bytes()
     last.write_bytes(whole[:-500])
     scan(site)
-    assert (site.jobs(), site.verdict(slices[0])["status"]) == ([], "unusable")
+    assert site.jobs() == []
+    assert site.verdict(slices[0])["status"] == "unusable"
     assert f"{last.name} cannot be read: it is cut off" in contourd("status")[1]
     last.write_bytes(whole)
     scan(site)
-    assert (site.states(), "cut off" in contourd("status")[1]) == (["sending"], False)
+    assert site.states() == ["sending"]
+    assert "cut off" not in contourd("status")[1]
 
 
 def test_a_share_that_goes_and_comes_back_is_no_new_work(site, inbox):
@@ -77,11 +80,13 @@ def test_a_share_that_goes_and_comes_back_is_no_new_work(site, inbox):
     inbox.rename(away := inbox.with_name("away"))
     assert "No such file" in scan(site).problem
     away.rename(inbox)
-    assert (scan(site).problem, site.events().count("received again")) == ("", 0)
+    assert scan(site).problem == ""
+    assert site.events().count("received again") == 0
     for path in paths:
         os.utime(path, (0, 0))
     scan(site)
-    assert (len(site.jobs()), site.events().count("received again")) == (1, 1)
+    assert len(site.jobs()) == 1
+    assert site.events().count("received again") == 1
 
 
 def test_only_files_that_were_stored_whole_are_removed(site, inbox):
@@ -106,7 +111,8 @@ def test_links_and_files_on_their_way_are_passed_over(site, inbox, tmp_path):
 def test_with_too_little_disk_the_files_wait(site, inbox):
     site.configure(SETTINGS + "[limits]\nleast_free_gb = 1e9", quiet=0.01)
     save(series(), inbox)
-    assert ("GB free" in scan(site).problem, site.events()) == (True, [])
+    assert "GB free" in scan(site).problem
+    assert site.events() == []
     site.configure(SETTINGS, quiet=0.01)
     scan(site)
     assert site.states() == ["sending"]
@@ -147,11 +153,16 @@ def test_a_series_does_not_settle_between_the_passes_that_read_it(site, inbox, l
     save(slices[:10], inbox)
     look()
     save(slices[10:11], inbox)
-    assert (look(), look(5), look(6)) == ([], [], [])
+    assert look() == []
+    assert look(5) == []
+    assert look(6) == []
     save(slices[11:], inbox)  # while the last pass was reading
-    assert (look(1), look(), look()) == ([], [], [slices[0].SeriesInstanceUID])
+    assert look(1) == []
+    assert look() == []
+    assert look() == [slices[0].SeriesInstanceUID]
     site.work()
-    assert (site.states(), list(inbox.iterdir())) == (["sending"], [])
+    assert site.states() == ["sending"]
+    assert list(inbox.iterdir()) == []
 
 
 @pytest.mark.parametrize("kept", [0, 200])
@@ -165,7 +176,8 @@ def test_an_unreadable_file_holds_the_series_beside_it_until_it_is_mended(
     assert len(look() + look() + look()) == 2
     site.work()
     clocks.wait(601)
-    assert (site.states(), "cannot be read" in str(site.jobs()[1])) == (["sending", "held"], True)
+    assert site.states() == ["sending", "held"]
+    assert "cannot be read" in str(site.jobs()[1])
     last.write_bytes(whole)
     assert len(look() + look() + look()) == 1
     site.work()
@@ -211,5 +223,6 @@ def test_an_outage_of_the_index_within_a_pass_loses_nothing(site, inbox, look, m
     look()
     with pytest.raises(OperationalError):
         look()
-    assert (look(), len(look())) == ([], 1)
+    assert look() == []
+    assert len(look()) == 1
     assert [entry["details"] for entry in site.trail()] == [{"objects": {"new": 12}}]

@@ -29,7 +29,8 @@ def test_a_zip_is_read_within_its_scratch_folder_whatever_its_names(tmp_path):
     survey = Survey(scratch=scratch)
     assert len({each.dataset.SOPInstanceUID for each in survey.headers([path])}) == len(names)
     outside = [p for p in tmp_path.rglob("*") if p.is_file() and not p.is_relative_to(scratch)]
-    assert (outside, survey.unreadable) == ([path], [])
+    assert outside == [path]
+    assert survey.unreadable == []
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,9 @@ def test_a_hot_folder_takes_a_zip(site, tmp_path, more, cut, states, stays):
     path = zipped(tmp_path / "inbox" / "study.zip", a_study() | more)
     path.write_bytes(path.read_bytes()[:cut])
     scan(site, times=3)
-    assert (site.states(), path.exists(), "not stored" in site.events()) == (states, stays, stays)
+    assert site.states() == states
+    assert path.exists() == stays
+    assert ("not stored" in site.events()) == stays
     assert not list((site.archive.folder / "images" / "incoming").iterdir())
 
 
@@ -78,4 +81,5 @@ def test_a_dicomdir_stands_for_the_files_that_it_lists(tmp_path):
     (folder / "IM11").rename(folder / "unlisted")
     survey = Survey()
     assert len(list(survey.headers(files_given([tmp_path / "DICOMDIR"])))) == 11
-    assert ("IM11" in survey.unreadable[0], len(list(survey.lacks()))) == (True, 1)
+    assert "IM11" in survey.unreadable[0]
+    assert len(list(survey.lacks())) == 1

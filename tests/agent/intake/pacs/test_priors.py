@@ -64,7 +64,8 @@ def test_a_later_ct_fetches_the_approved_set_and_its_ct_which_is_not_drawn_on(si
     site.receive(later := ct(4))
     fetch(site)
     assert [job["series_uid"] for job in site.jobs()] == [later[0].SeriesInstanceUID] * 2
-    assert (site.states()[-1], "GTV 70" in carried_in(site.jobs()[-1])) == ("held", True)
+    assert site.states()[-1] == "held"
+    assert "GTV 70" in carried_in(site.jobs()[-1])
     assert second[0].SeriesInstanceUID not in held(site, contourd)
 
 

@@ -120,7 +120,8 @@ def test_a_series_counts_as_incomplete_until_a_retrieval_brings_it_all(site, ser
     good = 200, whole, {"Content-Type": kind}
     server.answer = lambda call: (406, b"") if "*" in call.headers["Accept"] else good
     pacs.retrieve(entry)
-    assert (len(column(site, Instance.id)), column(site, MissingPart.cause)) == (4, [])
+    assert len(column(site, Instance.id)) == 4
+    assert column(site, MissingPart.cause) == []
 
 
 def test_a_retrieve_url_is_not_followed(server, pacs):
@@ -129,4 +130,5 @@ def test_a_retrieve_url_is_not_followed(server, pacs):
         server.answer = lambda call: (200, [found]) if "?" in call.path else (404, b"")
         with pytest.raises(InputError, match="HTTP 404"):
             pacs.retrieve(*pacs.series_in(*pacs.studies("PatientID", "P1")))
-    assert (server.calls[-1].path, other.calls) == ("/web/studies/1.1/series/1.1.1", [])
+    assert server.calls[-1].path == "/web/studies/1.1/series/1.1.1"
+    assert other.calls == []

@@ -68,7 +68,8 @@ def test_parts_come_out_the_same_however_the_body_is_cut(files, size):
     unpacker = Unpacker(kind, lambda it: parts.append(parts.pop() + it), lambda: parts.append(b""))
     for start in range(0, len(body), size):
         unpacker.feed(body[start : start + size])
-    assert (parts[:-1], unpacker.is_whole) == (files, True)
+    assert parts[:-1] == files
+    assert unpacker.is_whole
 
 
 def test_what_is_answered_for_is_filed_and_audited_as_by_c_store(site, http):
@@ -79,7 +80,8 @@ def test_what_is_answered_for_is_filed_and_audited_as_by_c_store(site, http):
     assert reasons(reply) == (200, [])
     assert [it.ReferencedSOPInstanceUID for it in stored] == [it.SOPInstanceUID for it in slices]
     (entry,) = site.trail()
-    assert (entry["actor"], entry["details"]["objects"]) == ("peer router", {"new": 12})
+    assert entry["actor"] == "peer router"
+    assert entry["details"]["objects"] == {"new": 12}
     transmit(slices[:1], address(site))
     wait_until(lambda: not http.listener.series_being_fed())
     assert len(column(site, Instance.digest)) == 12  # the very same file
@@ -101,7 +103,8 @@ def test_each_object_that_fails_is_named_and_its_series_waits_for_it(site, http)
     assert reasons(post(http, [good], "studies/1.2.3")) == (409, [0xC000])
     reply = post(http, [good], f"studies/{good.StudyInstanceUID}", Accept=XML)
     assert good.SOPInstanceUID in ElementTree.fromstring(reply.content).itertext()
-    assert (len(column(site, Instance.id)), "not stored" in site.events()) == (1, True)
+    assert len(column(site, Instance.id)) == 1
+    assert "not stored" in site.events()
 
 
 def test_a_part_that_may_have_been_an_image_counts_against_the_series_around_it(site, http):
@@ -126,7 +129,8 @@ def test_a_request_that_is_not_stow_is_refused_by_name(site, http, monkeypatch):
     ):
         assert post(http, [image], **headers).status_code == 415
     assert post(http, [image], **{"Content-Type": "multipart/related; boundary=a"}).is_client_error
-    assert (post(http, []).status_code, http.get("studies").status_code) == (400, 405)
+    assert post(http, []).status_code == 400
+    assert http.get("studies").status_code == 405
     assert site.events() == []
     monkeypatch.setattr("agent.intake.multipart.MOST_FRAMES", 1)
     assert post(http, [image, image]).status_code == 413
@@ -190,7 +194,8 @@ def test_memory_does_not_grow_with_the_request(site, monkeypatch):
         reply = http.post("studies", content=chunks, headers={"Content-Type": kind})
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    assert (reply.status_code, peak < len(body) / 3) == (200, True)
+    assert reply.status_code == 200
+    assert peak < len(body) / 3
 
 
 def test_over_tls_the_node_verifies_and_is_verified(site, tmp_path):
@@ -210,7 +215,8 @@ def test_over_tls_the_node_verifies_and_is_verified(site, tmp_path):
         }.items():
             site.configure(f'[dicomweb.out]\nurl = "{url}"\nsend = ["SR"]\n{lines}')
             check = check_web_peer("out", site.config)
-            assert (said in check.detail, TOKEN in check.detail) == (True, False)
+            assert said in check.detail
+            assert TOKEN not in check.detail
             assert check.ok == (said == "answers STOW-RS")
 
 

@@ -32,7 +32,8 @@ def test_a_tube_is_scored_on_the_references_axial_slices(name, dice, order):
 def test_a_tube_that_stops_short_or_misses_is_still_marked_down():
     assert score("SpinalCord", stem(), stem(4, 7)).dice == pytest.approx(0.6)
     missed = score("SpinalCord", stem(2, 4), stem(6, 9))
-    assert (missed.dice, np.isfinite(missed.hd95_mm)) == (0, True)
+    assert missed.dice == 0
+    assert np.isfinite(missed.hd95_mm)
 
 
 def test_evaluate_scores_a_cord_where_the_reference_has_it(contourd, tmp_path):
@@ -40,7 +41,9 @@ def test_evaluate_scores_a_cord_where_the_reference_has_it(contourd, tmp_path):
     for folder, mask in (("theirs", stem(4, 7)), ("ours", stem())):
         save([draw_structures({"Myelon": mask}, scan)], tmp_path / folder)
     (row,) = json.loads(contourd("evaluate", "theirs", "ours", "--json")[1])
-    assert (row["structure"], row["dice"], row["hd95_mm"]) == ("SpinalCord", 1, 0)
+    assert row["structure"] == "SpinalCord"
+    assert row["dice"] == 1
+    assert row["hd95_mm"] == 0
 
 
 @pytest.mark.parametrize("typed", ["Cord", "SpinalCord~"])
@@ -54,7 +57,10 @@ def test_a_review_compares_cord_and_dose_on_the_clinicians_slices(site, monkeypa
     take(site, draw_structures({typed: stem(6, 9)}, scan))
     with site.archive.reading() as db:
         (row,) = agreement_by_month(db)
-    assert (row.edited, row.dice, row.hd95_mm, row.dose_difference_gy) == (1, 1, 0, 0)
+    assert row.edited == 1
+    assert row.dice == 1
+    assert row.hd95_mm == 0
+    assert row.dose_difference_gy == 0
 
 
 def test_untouched_contours_are_counted_apart_and_raise_no_score(site, contourd, monkeypatch):
@@ -65,13 +71,13 @@ def test_untouched_contours_are_counted_apart_and_raise_no_score(site, contourd,
     with site.archive.reading() as db:
         rows, alert = agreement_by_month(db), recent_and_usual_dice(db)
     never, left, _ = rows
-    assert (never.structure, never.reviews, never.untouched, never.dice) == (
-        "Brainstem",
-        0,
-        2,
-        None,
-    )
-    assert (left.reviews, left.edited, left.untouched) == (1, 1, 1)
+    assert never.structure == "Brainstem"
+    assert never.reviews == 0
+    assert never.untouched == 2
+    assert never.dice is None
+    assert left.reviews == 1
+    assert left.edited == 1
+    assert left.untouched == 1
     assert left.dice == pytest.approx(alert["toy", "Parotid_L", "recent"], abs=0.001)
     assert left.dice < 0.8
     assert list(dice_by_month(rows)["toy"]) == ["Parotid_L", "Parotid_R"]

@@ -60,7 +60,8 @@ def test_the_table_and_the_page_relate_change_to_dose(site, contourd, tmp_path):
     ]
     doses = float(left[1]["mean_gy"]), float(left[1]["visit_mean_gy"])
     assert doses == pytest.approx((LEFT_GY, LEFT_GY / 2), abs=0.05)
-    assert (left[3]["plans"], left[3]["dose_note"]) == ("2", "A later plan is not added.")
+    assert left[3]["plans"] == "2"
+    assert left[3]["dose_note"] == "A later plan is not added."
     assert rows[0]["structure"] == "'=[patient]_<b>"
     key = site.verdict(ct[0])["patient_key"]
     assert {row["pseudonym"] for row in rows} == {f"P-{key}"}
@@ -83,7 +84,8 @@ def test_of_several_plans_on_one_scan_only_the_approved_one_or_their_sum_counts(
     doses = [rtdose(field(), first), rtdose(field() / 4, boost)]
     take(site, *ct, *doses)
     (row,) = left_of(site)
-    assert (row.mean_gy, row.dose_note[:20]) == (None, "Its scan has 2 plans")
+    assert row.mean_gy is None
+    assert row.dose_note[:20] == "Its scan has 2 plans"
     first.ApprovalStatus = "APPROVED"
     take(site, first)
     assert left_of(site)[0].mean_gy is None  # nothing is known of the other

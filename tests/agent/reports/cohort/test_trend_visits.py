@@ -48,5 +48,6 @@ def test_of_two_scans_of_one_day_the_last_whole_gland_counts(site):
     site.work()
     points, notes, rows = trend_of(site)
     assert [each.change_percent for each in points] == [0, -33.3]
-    assert (rows[-1].partial, rows[-1].change_percent) == (False, -33.3)
+    assert not rows[-1].partial
+    assert rows[-1].change_percent == -33.3
     assert "on another scan of that day" in notes[0]

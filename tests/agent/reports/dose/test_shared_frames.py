@@ -54,5 +54,6 @@ def test_on_folders_another_days_set_is_passed_over(contourd, visits, tmp_path):
     save([first[-1], second[-1], dose_on(first[0])], tmp_path / "export")
     code, said, *_ = contourd("dose", "export", "--json")
     rows, end = json.JSONDecoder().raw_decode(said)
-    assert (code, {row["set_uid"] for row in rows}) == (0, {first[-1].SOPInstanceUID})
+    assert code == 0
+    assert {row["set_uid"] for row in rows} == {first[-1].SOPInstanceUID}
     assert "another day's scan" in said[end:]

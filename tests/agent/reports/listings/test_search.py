@@ -116,7 +116,8 @@ def test_an_earlier_releases_studies_are_found_and_lead_to_their_retry(site, req
     site.archive.close()
     (data / INDEX).unlink() if url else (data / "0").replace(data / INDEX)
     with Archive(data, url) as site.archive:
-        assert (found(site, "mueller a77"), found(site, "lost")) == ({"OLD"}, {"LOST"})
+        assert found(site, "mueller a77") == {"OLD"}
+        assert found(site, "lost") == {"LOST"}
         assert {each["job"] for each in site.verdict(scan[0])["verdicts"]} == {None, 2}
 
 

@@ -65,7 +65,8 @@ def test_a_later_set_does_not_displace_an_approved_one(site, status, algorithm, 
     site.take([*(before := t2()), drawn(before, **EARLY, **APPROVED)])
     later = drawn_by(algorithm, drawn(before, smaller(), ApprovalStatus=status))
     site.take([later, *t2(3)])
-    assert (site.states(), left_before(site.jobs()[0])) == (["sending"], 2.592)
+    assert site.states() == ["sending"]
+    assert left_before(site.jobs()[0]) == 2.592
     assert cause in site.reasons(later)
 
 
@@ -73,7 +74,8 @@ def test_a_later_set_does_not_displace_an_approved_one(site, status, algorithm, 
 def test_a_baseline_that_is_rejected_later_takes_its_unsent_results_along(site, same_uid):
     site.take([*(before := t2()), first := drawn(before, **APPROVED), *t2(3)])
     site.take([again(first, "REJECTED", same_uid)])
-    assert (site.states(), states(site)) == (["withdrawn"], ["dropped"])
+    assert site.states() == ["withdrawn"]
+    assert states(site) == ["dropped"]
     with pytest.raises(InputError, match="replaced or retired"):
         site.actions.retry(1)
     with pytest.raises(InputError, match="was rejected"), site.archive.writing() as db:
@@ -86,7 +88,8 @@ def test_a_rejection_that_comes_before_the_draft_still_counts(site):
     draft = drawn(before := t2())
     site.take([again(draft, "REJECTED")])
     site.take([*before, draft])
-    assert (states(site), "also sent as REJECTED" in site.reasons(draft)) == ([], True)
+    assert states(site) == []
+    assert "also sent as REJECTED" in site.reasons(draft)
 
 
 def test_a_drafts_glands_fall_with_the_set_that_they_went_into(site):
@@ -105,7 +108,8 @@ def test_a_search_box_falls_with_its_set(site, same_uid):
     site.take([rejected := again(box, "REJECTED", same_uid)])
     with site.archive.reading() as db:
         assert db.get_one(Job, 2).inputs["box"] == []
-    assert (site.states()[0], site.verdict(rejected)["status"]) == ("withdrawn", "no match")
+    assert site.states()[0] == "withdrawn"
+    assert site.verdict(rejected)["status"] == "no match"
 
 
 def test_of_a_mixed_set_only_the_clinicians_gland_is_followed(site):
@@ -120,7 +124,8 @@ def test_another_vendors_automatic_seg_is_no_baseline(site, tmp_path):
     seg = read(encoded({"Parotid_L": values(toy_image()) == 700}, stack, tmp_path)["SEG"])
     seg.Manufacturer = seg.SegmentSequence[0].SegmentAlgorithmName = "Other"
     site.take([*before, seg])
-    assert (states(site), "AUTOMATIC" in site.reasons(seg)) == ([], True)
+    assert states(site) == []
+    assert "AUTOMATIC" in site.reasons(seg)
 
 
 def test_an_upgrade_drops_what_never_counted(site, monkeypatch):
@@ -136,7 +141,8 @@ def test_an_upgrade_drops_what_never_counted(site, monkeypatch):
         site.take([*before, *t2(3), *sets])
     upgrade(site)
     assert states(site) == ["in use", "dropped", "dropped"]
-    assert (site.states()[-2:], left_before(site.jobs()[-1])) == (["withdrawn", "sending"], 2.592)
+    assert site.states()[-2:] == ["withdrawn", "sending"]
+    assert left_before(site.jobs()[-1]) == 2.592
 
 
 def test_an_upgrade_keeps_what_users_did_and_opens_no_job(site, monkeypatch):
@@ -150,7 +156,8 @@ def test_an_upgrade_keeps_what_users_did_and_opens_no_job(site, monkeypatch):
         baselines.retire(db, 2, "test")
     site.take(t2(3))
     upgrade(site)
-    assert (states(site), site.states()) == (["in use", "retired"], ["sending"])
+    assert states(site) == ["in use", "retired"]
+    assert site.states() == ["sending"]
 
 
 @pytest.mark.parametrize("same_uid", [True, False])
@@ -177,7 +184,8 @@ def test_another_vendors_contour_beside_the_nodes_own_is_no_review(site):
     both = drawn_by("AUTOMATIC", draw_structures(masks, scan))
     both.StructureSetROISequence[0].ROIDescription = "contourd toy 7"
     site.take([both])
-    assert (rulings(site), "Other software drew 'Left parotid'" in site.reasons(both)) == ({}, True)
+    assert rulings(site) == {}
+    assert "Other software drew 'Left parotid'" in site.reasons(both)
 
 
 def test_an_edit_of_the_nodes_contour_counts_though_its_marks_are_gone(site):

@@ -36,7 +36,8 @@ def wider_gland():
 def test_an_unreviewed_echo_is_no_review(site):
     site.take(series())
     site.take([echo := reviewed(site.result(), {}, approved=False)])
-    assert (site.verdict(echo)["status"], agreement(site)) == ("own output", {})
+    assert site.verdict(echo)["status"] == "own output"
+    assert agreement(site) == {}
 
 
 def test_approved_contours_are_accepted_unchanged(any_site, contourd):
@@ -45,7 +46,8 @@ def test_approved_contours_are_accepted_unchanged(any_site, contourd):
     assert rulings(any_site) == dict.fromkeys(NAMES, "accepted")
     for row in json.loads(contourd("agreement", "--json")[1]):
         scores = row["dice"], row["surface_dice"], row["hd95_mm"], row["added_path_mm"]
-        assert (row["model"], scores) == ("toy 7", (1, 1, 0, 0))
+        assert row["model"] == "toy 7"
+        assert scores == (1, 1, 0, 0)
 
 
 def test_an_echo_that_is_approved_under_its_own_uid_is_accepted(site):
@@ -70,7 +72,9 @@ def test_a_clinicians_own_contours_are_scored_in_either_order(site, set_first):
     ]:
         site.take(part)
     (row,) = agreement(site).values()
-    assert (row["structure"], row["edited"], row["dice"]) == ("Parotid_L", 1, 0.8)
+    assert row["structure"] == "Parotid_L"
+    assert row["edited"] == 1
+    assert row["dice"] == 0.8
     assert row["added_path_mm"] == pytest.approx(6 * (16 + 2 * 2.5), rel=0.1)
 
 
@@ -97,7 +101,8 @@ def test_the_set_that_was_drawn_last_stands_and_counts_once(site, order):
     for each in [draft, final, copy.deepcopy(final)][::order]:
         site.take([each])
     row = agreement(site)["Parotid_L"]
-    assert (row["reviews"], row["accepted"]) == (1, 1)
+    assert row["reviews"] == 1
+    assert row["accepted"] == 1
 
 
 def test_a_later_result_is_not_scored_against_an_earlier_review(site):
@@ -106,10 +111,8 @@ def test_a_later_result_is_not_scored_against_an_earlier_review(site):
     site.actions.retry(1)
     site.work()
     site.take([returned])
-    assert (agreement(site)["Parotid_L"]["reviews"], site.events().count("review recorded")) == (
-        1,
-        1,
-    )
+    assert agreement(site)["Parotid_L"]["reviews"] == 1
+    assert site.events().count("review recorded") == 1
 
 
 @pytest.mark.parametrize("order", [1, -1])
