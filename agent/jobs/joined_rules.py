@@ -22,9 +22,9 @@ from pipelines.contract import Code, Outcome, Pipeline, Result, Scan, Structure
 from pipelines.imaging.device_choice import with_cpu_fallback
 from pipelines.imaging.geometry import as_floats, volume_cm3
 from pipelines.quality import outcome_of
+from pipelines.quality.unlisted import with_structures_listed
 from pipelines.result_checks import BreachError, conformed, scan_drawn_on
 from pipelines.submodels import attempt, joined
-from pipelines.unlisted import with_structures_listed
 
 log = structlog.get_logger()
 

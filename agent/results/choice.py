@@ -11,9 +11,9 @@ import SimpleITK as sitk
 from agent.common.structure_names import Aliases, standard_name
 from pipelines.contract import Code, Finding, Outcome, Result, Structure
 from pipelines.imaging.geometry import touches_edge, volume_cm3
-from pipelines.organs import is_main
-from pipelines.plausibility import is_doubted
 from pipelines.quality import is_cut_explained
+from pipelines.quality.organs import is_main
+from pipelines.quality.plausibility import is_doubted
 
 BODY = "external"
 OPEN_ENDED = (BODY, "spinalcord")  # whoever draws them

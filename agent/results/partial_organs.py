@@ -15,8 +15,8 @@ from agent.config.structure_set import Template
 from agent.dicom.structures.propagated_rois import fitting
 from pipelines.contract import Code, Finding, Result, Structure
 from pipelines.imaging.geometry import in_one_box, touches_edge, volume_cm3, voxels
-from pipelines.organs import expected_of
-from pipelines.plausibility import wrong_size
+from pipelines.quality.organs import expected_of
+from pipelines.quality.plausibility import wrong_size
 
 # With this, the name no longer stands for the organ: a set that comes back has one of each.
 PART_SUFFIX = "_part"

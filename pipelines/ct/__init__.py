@@ -23,7 +23,7 @@ from pipelines.ct.neck import MODEL as NECK_MODEL
 from pipelines.ct.neck import neck_organs, tracer
 from pipelines.ct.settings import EXTERNAL
 from pipelines.models import Model
-from pipelines.organs import is_main
+from pipelines.quality.organs import is_main
 from pipelines.submodels import attempt, joined
 from pipelines.tubarial import MODEL as TUBARIAL_MODEL
 from pipelines.tubarial import slicer
@@ -103,7 +103,7 @@ def masks_in(parts: Sequence[Result]) -> dict[str, sitk.Image]:
 
 def trusted(part: Result, ct: sitk.Image) -> Result:
     """Without the structures that will be left empty, which must not cast doubt on others."""
-    from pipelines.plausibility import is_doubted
+    from pipelines.quality.plausibility import is_doubted
 
     sound = [e for e in part.structures if is_main(e) or not is_doubted(e, part.findings, ct)]
     return Result(sound)

@@ -13,11 +13,11 @@ from pipelines.ct.predict import Prediction
 from pipelines.ct.settings import BRAINSTEM, MANDIBLE, PAROTIDS
 from pipelines.ct.surgery import signs_of_surgery
 from pipelines.digits import beside
-from pipelines.head import Head
 from pipelines.imaging.geometry import centroid, volume_cm3
 from pipelines.models import Card
-from pipelines.organs import Expected, expected_of
-from pipelines.plausibility import appraised, doubt
+from pipelines.quality.head import Head
+from pipelines.quality.organs import Expected, expected_of
+from pipelines.quality.plausibility import appraised, doubt
 from pipelines.submodels import credited, joined
 
 PAROTIDS_APART_MM = (80, 150)

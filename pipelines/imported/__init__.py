@@ -29,8 +29,8 @@ def draw(
     model: Model, ct: sitk.Image, midpoint: Floats, landmarks: Mapping[str, sitk.Image]
 ) -> Result:
     """`midpoint` lies between the parotids. `landmarks` are the bundled models' masks."""
-    from pipelines.head import Head
     from pipelines.imported.tidy import appraise
+    from pipelines.quality.head import Head
 
     head = Head(ct, midpoint, landmarks)
     return appraise(model.card.name, load(model).predict(head), head)

@@ -11,7 +11,7 @@ from typing import Any
 
 from pipelines.contract import InputError
 from pipelines.imported.recipe import Labels, Organ
-from pipelines.organs import TABLE, expected_of
+from pipelines.quality.organs import TABLE, expected_of
 
 Namer = Callable[[str], str | None]
 

@@ -15,7 +15,6 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from pipelines.contract import InputError
-from pipelines.head import Head
 from pipelines.imaging.device import best_device, best_precision
 from pipelines.imaging.geometry import Bools, nothing_on
 from pipelines.imported import rai
@@ -26,6 +25,7 @@ from pipelines.imported.tiles import Blend, blend, lay
 from pipelines.imported.unet import UNet
 from pipelines.models import CARD, Model
 from pipelines.progress import progress
+from pipelines.quality.head import Head
 
 
 class Predictor:

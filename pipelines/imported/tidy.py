@@ -11,7 +11,6 @@ from scipy import ndimage
 
 from pipelines.contract import Result
 from pipelines.digits import percent_beside
-from pipelines.head import TISSUE_HU, Head
 from pipelines.imaging.geometry import (
     cropped,
     index_to_patient,
@@ -23,8 +22,9 @@ from pipelines.imaging.geometry import (
 )
 from pipelines.imported.organs import ON_CARD
 from pipelines.imported.recipe import Organ
-from pipelines.organs import Expected, expected_of
-from pipelines.plausibility import WRONG_WAY, appraised, doubt
+from pipelines.quality.head import TISSUE_HU, Head
+from pipelines.quality.organs import Expected, expected_of
+from pipelines.quality.plausibility import WRONG_WAY, appraised, doubt
 from pipelines.submodels import joined
 
 LEAST_PIECE, MOST_DROPPED = 0.02, 0.2

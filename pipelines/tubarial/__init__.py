@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from pipelines.contract import InputError, NeedsModel
 from pipelines.models import Model
-from pipelines.organs import expected_of
+from pipelines.quality.organs import expected_of
 
 if TYPE_CHECKING:
     from pipelines.tubarial.predict import Slicer

@@ -11,9 +11,9 @@ from agent.dicom.images.stacks import lay_out
 from agent.dicom.images.volumes import load_volume
 from pipelines.contract import Scan
 from pipelines.ct import predictor, run
-from pipelines.head import Head
 from pipelines.imported.convert import Choices, convert
 from pipelines.models import BUNDLED, Model
+from pipelines.quality.head import Head
 from tests.support import real_data
 
 KEPT = Path(os.environ.get("BENCH_MODELS", ".venv/bench-models")).absolute()

@@ -33,7 +33,7 @@ def neck_organs(
 ) -> Result:
     from pipelines.ct.neck.anatomy import appraise
     from pipelines.ct.neck.continuity import followed
-    from pipelines.head import Head
+    from pipelines.quality.head import Head
 
     tracing = tracer(model).predict(ct, midpoint, model.card.structures, seen)
     return followed(appraise(tracing, Head(ct, midpoint, landmarks)), midpoint, landmarks)

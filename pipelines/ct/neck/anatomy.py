@@ -9,10 +9,10 @@ from pipelines.contract import Result
 from pipelines.ct.neck.predict import Tracing, between
 from pipelines.ct.neck.settings import CORD
 from pipelines.ct.settings import BRAINSTEM
-from pipelines.head import Head
 from pipelines.imaging.geometry import cropped, voxels
-from pipelines.organs import expected_of
-from pipelines.plausibility import appraised
+from pipelines.quality.head import Head
+from pipelines.quality.organs import expected_of
+from pipelines.quality.plausibility import appraised
 from pipelines.submodels import joined
 
 STEM_MM2 = 200

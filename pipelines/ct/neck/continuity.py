@@ -15,7 +15,7 @@ from pipelines.ct.neck.settings import CORD, ESOPHAGUS
 from pipelines.ct.settings import BRAINSTEM, EXTERNAL
 from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import Floats, box_around, to_index, volume_cm3, voxels
-from pipelines.organs import expected_of
+from pipelines.quality.organs import expected_of
 
 SHORT_MM = 12
 TREATED_MM = 300  # below the parotids, well past the carina. A fault beyond it holds nothing

@@ -9,7 +9,7 @@ from agent.results.assembly import assemble
 from pipelines.contract import Code, Finding, Outcome, Result
 from pipelines.imaging.geometry import volume_cm3
 from pipelines.quality import hold, outcome_of
-from pipelines.unlisted import with_structures_listed
+from pipelines.quality.unlisted import with_structures_listed
 from tests.agent.results.test_assembly import GRID, box, doubt
 
 TOO_SMALL = {"plausible_cm3": (5, 9)}

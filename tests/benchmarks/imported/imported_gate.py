@@ -8,11 +8,11 @@ import SimpleITK as sitk
 from agent.common.structure_names import standard_name
 from pipelines.contract import Outcome
 from pipelines.ct.settings import PAROTIDS
-from pipelines.head import Head
 from pipelines.imaging.geometry import centroid, cropped, upright
 from pipelines.imported.organs import organs_of
 from pipelines.imported.tidy import appraise
 from pipelines.quality import inspect
+from pipelines.quality.head import Head
 from tests.support import real_data
 
 
@@ -22,7 +22,7 @@ def holds(masks, landmarks):
     ct = upright(np.zeros((40, 40, 40), np.float32), (50, 50, 50), midpoint - 1000)
     organs = organs_of(dict.fromkeys(masks, (1,)), standard_name, {})
     drawn = [(organ, masks[organ.name]) for organ in organs]
-    with patch("pipelines.plausibility.wrong_tissue", return_value=[]):  # most have no CT
+    with patch("pipelines.quality.plausibility.wrong_tissue", return_value=[]):  # most have no CT
         result = appraise("experts", drawn, Head(ct, midpoint, landmarks))
     return [each.text for each in inspect(result, ct).findings if each.outcome is Outcome.HELD]
 

@@ -20,11 +20,11 @@ from pipelines.ct.neck.predict import Tracing
 from pipelines.ct.neck.settings import BRAIN, CORD, ESOPHAGUS, GLANDS, LARYNX
 from pipelines.ct.neck.train import LEAST_MEDIAN_DICE, passed, train, try_out
 from pipelines.ct.settings import PAROTIDS
-from pipelines.head import Head
 from pipelines.imaging.geometry import centroid, upright, voxels, widened
 from pipelines.imaging.scores import dice
 from pipelines.models import BUNDLED, Model, ModelDestination
 from pipelines.quality import inspect, outcome_of, settle
+from pipelines.quality.head import Head
 from tests.support import real_data
 
 HEAD, NECK = (Model.open(BUNDLED / name) for name in ("openkbp", "openkbp-neck"))

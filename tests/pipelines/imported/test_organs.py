@@ -6,7 +6,7 @@ from agent.common.structure_names import every_name, partial_name, standard_name
 from pipelines.contract import InputError
 from pipelines.imported import rai
 from pipelines.imported.organs import organs_of
-from pipelines.organs import TABLE
+from pipelines.quality.organs import TABLE
 from tests.support import real_data
 
 # The labels of TotalSegmentator 2.18's tasks 775 to 779, and of CADS's 558 in both its spellings.

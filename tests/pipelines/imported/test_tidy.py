@@ -3,11 +3,11 @@ import pytest
 
 from agent.common.structure_names import standard_name
 from pipelines.contract import Outcome
-from pipelines.head import Head
 from pipelines.imaging.geometry import cropped, on_grid, upright, volume_cm3, voxels
 from pipelines.imported.organs import organs_of
 from pipelines.imported.tidy import appraise
 from pipelines.quality import inspect
+from pipelines.quality.head import Head
 
 SPACING, ORIGIN = 4, np.array([-120, -120, -160])
 BLANK = upright(np.zeros((70, 60, 60), np.float32), [SPACING] * 3, ORIGIN)

@@ -3,9 +3,9 @@
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from pipelines.head import Head
 from pipelines.imaging.geometry import voxels, widened
 from pipelines.imported import load
+from pipelines.quality.head import Head
 
 CARD = """
 axes = "SAR"

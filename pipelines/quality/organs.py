@@ -12,7 +12,7 @@ from pipelines.contract import Structure
 Span = tuple[float, float]
 Zone = tuple[Span, Span, Span]
 
-TABLE = tomllib.loads((files("pipelines") / "organs.toml").read_text("utf-8"))
+TABLE = tomllib.loads((files("pipelines.quality") / "organs.toml").read_text("utf-8"))
 MAIN = frozenset(name.casefold() for name in TABLE["main"])
 SPECK_OF_LEAST, SPECK_MOST_CM3 = 0.25, 5.0
 

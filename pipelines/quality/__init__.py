@@ -1,4 +1,8 @@
-"""The quality gate, which every pipeline's result passes: what its doubts mean for the set."""
+"""The quality gate, which every pipeline's result passes.
+
+`plausibility` raises doubts about each organ, by the table in `organs.toml`. This module decides
+what follows from a doubt: the set is held, or one structure is sent empty.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +14,8 @@ import SimpleITK as sitk
 
 from pipelines.contract import Code, Finding, Outcome, Result, Structure
 from pipelines.imaging.geometry import nothing_on, touches_edge, volume_cm3
-from pipelines.organs import is_main
-from pipelines.plausibility import doubt, is_about_outlines, mismatched_pairs, wrong_size
+from pipelines.quality.organs import is_main
+from pipelines.quality.plausibility import doubt, is_about_outlines, mismatched_pairs, wrong_size
 
 MOST_DOUBTS_BY_CHANCE = 2
 

@@ -1,6 +1,6 @@
 """Whether an organ is plausible. Every model's organs face these checks, by the table of organs.
 
-The checks only raise doubts. `quality` decides what follows from them.
+The checks only raise doubts. `inspect` and `settle` decide what follows from them.
 """
 
 from __future__ import annotations
@@ -12,7 +12,6 @@ import SimpleITK as sitk
 
 from pipelines.contract import Code, Finding, Outcome, Result, Structure
 from pipelines.digits import MOST_DECIMALS, beside, percent_beside
-from pipelines.head import Head
 from pipelines.imaging.geometry import (
     Floats,
     centroid,
@@ -26,7 +25,8 @@ from pipelines.imaging.geometry import (
     volume_cm3,
     voxels,
 )
-from pipelines.organs import Expected
+from pipelines.quality.head import Head
+from pipelines.quality.organs import Expected
 
 MOST_ACROSS, MOST_BEYOND, LEAST_AGREEMENT = 0.2, 0.02, 0.5
 LEAST_STEADINESS, LEAST_CERTAINTY = 0.75, 0.3

@@ -19,7 +19,7 @@ from pipelines.imaging.geometry import (
     volume_cm3,
     voxels,
 )
-from pipelines.organs import Zone
+from pipelines.quality.organs import Zone
 
 TISSUE_HU = -500
 BEYOND_MM = 5  # so that an organ that outgrows its zone is seen to
