@@ -12,7 +12,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from safetensors import safe_open
 
-from pipelines.contract import InputError
+from pipelines.codes import InputError
 
 CARD = "card.json"
 WEIGHTS = "weights.safetensors"
