@@ -5,13 +5,10 @@ It runs only while there is work, and yields the processor to the listener and t
 
 from __future__ import annotations
 
-import json
 import os
 import signal
-import subprocess
 import sys
 import threading
-from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -20,13 +17,16 @@ from sqlalchemy.exc import InterfaceError, OperationalError
 
 from agent.archive.store import Archive
 from agent.archive.tables import Dose
+from agent.common.child_process import BackgroundProcess, Deaths, begin_in_background, command_for
 from agent.common.logs import configure_logging
 from agent.config.live import LiveConfig
 from agent.dosimetry.update import Dosimetry, conclude, next_due
 
 log = structlog.get_logger()
-COMMAND = (sys.executable, "-P", "-m", "agent.dosimetry.process")
-MOST_AT_ONCE, MOST_DEATHS = 20, 2
+COMMAND = command_for("agent.dosimetry.process")
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+MOST_AT_ONCE = 20
+MOST_DEATHS = 2
 NOT_THE_DOSES_FAULT = (os.EX_TEMPFAIL, -signal.SIGTERM, -signal.SIGINT)
 DIED = "Computing its figures crashed, or ran out of time or memory. Send it again to try anew."
 
@@ -36,9 +36,10 @@ class DoseProcess:
 
     def __init__(self, archive: Archive, live: LiveConfig) -> None:
         self.archive, self.live = archive, live
-        self.lock, self.is_stopping = threading.Lock(), False
-        self.child: subprocess.Popen[bytes] | None = None
-        self.deaths: list[int] = []
+        self.lock = threading.Lock()
+        self.is_stopping = False
+        self.child: BackgroundProcess | None = None
+        self.deaths = Deaths(MOST_DEATHS)
 
     def __enter__(self) -> Self:
         return self
@@ -52,28 +53,30 @@ class DoseProcess:
     def turn(self) -> float | None:
         if not next_due(self.archive):
             return None
-        config, pipe = self.live.config, subprocess.PIPE
-        where = str(self.archive.folder), config.database_url
-        task = json.dumps([*where, dict(config.spellings), config.jobs.time_limit_seconds])
+        config = self.live.config
+        request = {
+            "folder": str(self.archive.folder),
+            "database_url": config.database_url,
+            "aliases": dict(config.spellings),
+            "seconds": config.jobs.time_limit_seconds,
+        }
         with self.lock:
             if self.is_stopping:
                 return None
-            alone = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-            self.child = child = subprocess.Popen(COMMAND, stdin=pipe, stdout=pipe, env=alone)
-        begun = child.communicate(task.encode())[0].split()
-        if not child.returncode or self.is_stopping:
+            self.child = child = BackgroundProcess(COMMAND, ONE_THREAD)
+        begun = list(child.run(request))  # the number of each dose that it started on
+        if not child.exit_code or self.is_stopping:
             self.deaths.clear()
             return 0
-        if child.returncode in NOT_THE_DOSES_FAULT or not begun:
-            raise OSError(f"The dose process ended with {child.returncode}.")
-        self.blame(int(begun[-1]))
+        if child.exit_code in NOT_THE_DOSES_FAULT or not begun:
+            raise OSError(f"The dose process ended with {child.exit_code}.")
+        self.blame(begun[-1])
         return 0
 
     def blame(self, number: int) -> None:
-        """The first death may have had another cause."""
         log.warning("dose process died", dose=number)
-        self.deaths.append(number)
-        if self.deaths.count(number) >= MOST_DEATHS:
+        self.deaths.add(number)
+        if self.deaths.is_to_blame(number):
             with self.archive.writing() as db:
                 if dose := db.get(Dose, number):
                     conclude(db, dose, DIED)
@@ -81,19 +84,16 @@ class DoseProcess:
 
 
 def main() -> int:
-    folder, url, aliases, seconds = json.load(sys.stdin)
+    request, send = begin_in_background()
     configure_logging()
-    os.nice(10)
-    with suppress(OSError):  # when memory runs out, the system ends this process and not the node
-        Path("/proc/self/oom_score_adj").write_text("1000")
     try:
-        with Archive(Path(folder), url) as archive:
+        with Archive(Path(request["folder"]), request["database_url"]) as archive:
             for _ in range(MOST_AT_ONCE):
                 if not (dose := next_due(archive)):
                     break
-                signal.setitimer(signal.ITIMER_REAL, seconds)
-                print(dose.id, flush=True)  # which fails once the node is gone
-                Dosimetry(archive, dose, aliases).settle()
+                signal.setitimer(signal.ITIMER_REAL, request["seconds"])
+                send(dose.id)
+                Dosimetry(archive, dose, request["aliases"]).settle()
     except (BrokenPipeError, OperationalError, InterfaceError):
         return os.EX_TEMPFAIL
     except Exception:

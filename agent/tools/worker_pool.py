@@ -36,6 +36,6 @@ def work_through(
 
     with ThreadPoolExecutor(SIZE) as pool, ExitStack() as workers:
         for _ in range(SIZE):
-            idle.put(worker := Worker(config, crew=SIZE))
+            idle.put(worker := Worker(config, pool_size=SIZE))
             workers.callback(worker.stop)
         yield from pool.map(perform, jobs, repeat(compute_apart))

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import json
-import subprocess
-import sys
 import threading
-from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from agent.archive.models.commissioning import ReportScope
+from agent.common.child_process import BackgroundProcess, command_for
 from pipelines.contract import InputError
 
-COMMAND = (sys.executable, "-P", "-m", "agent.tools.commissioning.process")
+COMMAND = command_for("agent.tools.commissioning.process")
 DIED = "It crashed, or ran out of memory. Run `contourd report` to see where."
 
 
@@ -23,38 +20,36 @@ class ReportRun:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.news: dict[str, Any] = {}
-        self.orders: IO[bytes] | None = None
+        self.request: dict[str, Any] = {}
+        self.child: BackgroundProcess | None = None
 
     @property
     def is_running(self) -> bool:
-        return self.orders is not None
+        return self.child is not None
 
-    def start(self, config: Path, actor: str, wish: ReportScope) -> None:
-        """The same order again, as from a double click, is the one that is running."""
-        order = json.dumps([str(config.absolute()), actor, wish.model_dump()])
+    def start(self, config: Path, actor: str, scope: ReportScope) -> None:
+        """The same request again, as from a double click, is the one that is running."""
+        request = {"config": str(config.absolute()), "actor": actor, "scope": scope.model_dump()}
         with self.lock:
-            if self.is_running and order != self.news["order"]:
-                raise InputError("Another report is being made. Wait for it, or stop it.")
-            if not self.is_running:
-                pipe = subprocess.PIPE
-                child = subprocess.Popen(COMMAND, bufsize=0, stdin=pipe, stdout=pipe)
-                self.news, self.orders = {"order": order}, child.stdin
-                threading.Thread(target=self.follow, args=(child, order), daemon=True).start()
+            if self.is_running:
+                if request != self.request:
+                    raise InputError("Another report is being made. Wait for it, or stop it.")
+                return
+            self.child = BackgroundProcess(COMMAND)
+            self.request = request
+            self.news = {}
+            threading.Thread(target=self.follow, args=(self.child,), daemon=True).start()
 
-    def follow(self, child: subprocess.Popen[bytes], order: str) -> None:
-        with child, suppress(BrokenPipeError, ValueError):  # it may be dead or stopped already
-            assert child.stdin
-            assert child.stdout
-            child.stdin.write(f"{order}\n".encode())
-            for line in child.stdout:
-                self.news |= json.loads(line)
+    def follow(self, child: BackgroundProcess) -> None:
+        for message in child.run(self.request):
+            self.news |= message
         with self.lock:
             if "number" not in self.news:
                 self.news.setdefault("problem", DIED)
-            self.orders = None
+            self.child = None
 
     def stop(self) -> None:
         with self.lock:
-            if self.orders:
+            if self.child:
                 self.news.setdefault("problem", "It was stopped.")
-                self.orders.close()
+                self.child.stop()

@@ -1,16 +1,12 @@
 """A report that the console asked for, in a process that yields to the node's own work.
 
-Its first line of input is the order. It stops when its input is closed, as by the node's end.
+It sends its progress as it goes, and then the report's number or a problem.
 """
 
 from __future__ import annotations
 
-import json
 import logging
-import os
 import signal
-import sys
-import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +14,7 @@ import structlog
 
 from agent.archive.models.commissioning import ReportScope, keep
 from agent.archive.store import Archive
+from agent.common.child_process import begin_in_background
 from agent.common.logs import configure_logging
 from agent.config.loading import load_config
 from pipelines.contract import InputError
@@ -25,30 +22,20 @@ from pipelines.contract import InputError
 log = structlog.get_logger()
 
 
-def stop_with_input() -> None:
-    os.read(0, 1)
-    os.kill(os.getpid(), signal.SIGTERM)
-
-
 def main() -> None:
-    path, actor, wish = json.loads(sys.stdin.readline())
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # a plug-in may print
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its scratch files go
+    request, send = begin_in_background()
 
     def answer(**news: object) -> None:
-        print(json.dumps(news), file=answers, flush=True)
+        send(news)
 
     configure_logging(logging.CRITICAL)  # its jobs are not the node's
-    os.nice(10)
-    with suppress(OSError):  # when memory runs out, the system ends this process and not the node
-        Path("/proc/self/oom_score_adj").write_text("1000")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its scratch files go
-    threading.Thread(target=stop_with_input, daemon=True).start()
     try:
         from agent.tools.commissioning.making import Making
 
-        with Archive.of(site := load_config(Path(path)), must_exist=True) as archive:
-            making = Making(site, archive, ReportScope(**wish), actor)
+        site = load_config(Path(request["config"]))
+        with Archive.of(site, must_exist=True) as archive:
+            making = Making(site, archive, ReportScope(**request["scope"]), request["actor"])
             report = making.report(None, lambda _, __, done, total: answer(done=done, total=total))
             with archive.writing() as db:
                 number = keep(db, report)
@@ -59,7 +46,7 @@ def main() -> None:
         configure_logging()
         log.exception("no commissioning report")
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the console closes the input as this ends
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a late stop finds nothing left to do
 
 
 if __name__ == "__main__":

@@ -24,7 +24,11 @@ class StandIn(worker.Worker):
         def take(sent):
             self.task = worker.Task.model_validate_json(sent)
 
-        self.pid, self.pulse, self.process = 1, worker.Pulse(), SimpleNamespace(is_alive=lambda: 1)
+        self.pid, self.progress, self.process = (
+            1,
+            worker.Progress(),
+            SimpleNamespace(is_alive=lambda: 1),
+        )
         self.pipe = SimpleNamespace(
             send_bytes=take,
             poll=lambda _: self.poll(self.task),
@@ -43,8 +47,8 @@ def test_a_model_has_time_while_it_progresses_and_fails_alone(site, monkeypatch,
     minutes = itertools.count()
 
     def poll(self, task):
-        if fate == "goes on" or not self.pulse.part:
-            self.pulse.beat("slow")
+        if fate == "goes on" or not self.progress.part:
+            self.progress.advance("slow")
         if fate == "dies" and not task.broken:
             raise EOFError
         return task.broken or next(minutes) > 120
