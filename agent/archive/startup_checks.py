@@ -15,11 +15,12 @@ from pathlib import Path
 from sqlalchemy import Connection, inspect, text
 
 from agent.archive.database import last_job_number
+from agent.archive.result_folder import RESULTS, ResultFolder
 from agent.common.disk import write_file
 from pipelines.contract import InputError
 
 INDEX, QUEUE_FILE = "index.sqlite", "queue.sqlite"
-FOLDERS = ("images", "results", "models")
+FOLDERS = ("images", RESULTS, "models")
 HEAD = "trail-head"  # the latest audit entry that the node saw beside these files
 RESTORING = "restore-unfinished"
 FILES_LOST = "files-lost"  # the index may name images of which none is left
@@ -77,7 +78,8 @@ def require_openable(folder: Path, url: str | None) -> None:
 
 def is_used(folder: Path) -> bool:
     return any(
-        next(folder.glob(each), None) for each in (HEAD, QUEUE_FILE, "images/??", "results/[0-9]*")
+        next(folder.glob(each), None)
+        for each in (HEAD, QUEUE_FILE, "images/??", f"{RESULTS}/[0-9]*")
     )
 
 
@@ -107,7 +109,7 @@ def mismatch(db: Connection, folder: Path) -> str | None:
 
 def outrun(db: Connection, folder: Path) -> str | None:
     last = last_job_number(db)
-    numbers = (int(each.name) for each in folder.glob("results/*") if each.name.isdecimal())
+    numbers = (each.job_id or 0 for each in ResultFolder.all_in(folder))
     signs = []
     if (highest := max(numbers, default=0)) > last:
         signs.append(f"it ends at job {last}, and results/ at job {highest}")

@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 
 from agent.archive.database import open_postgresql, open_sqlite
 from agent.archive.integrity import DamageError, Stored
+from agent.archive.result_folder import ResultFolder
 from agent.archive.startup_checks import INDEX, require_openable, require_pair
 from agent.archive.states import Status
 from agent.archive.tables import Instance, Job, Patient, Series
@@ -22,7 +23,6 @@ from pipelines.contract import InputError
 if TYPE_CHECKING:
     from agent.config.schema import Config
 
-PREVIEW = "preview.png"
 SCHEMA = "0016"
 MIGRATIONS = Path(__file__).parent / "migrations"
 
@@ -108,7 +108,7 @@ class Archive:
     def result_of(self, job: Job, name: str) -> Stored:
         """`name` is a path within the job's folder."""
         complaint = f"The result of job {job.id} is missing or has changed on disk. Retry the job."
-        return Stored(self.job_folder(job.id) / name, job.digests.get(name), complaint)
+        return Stored(self.result_folder(job.id).file(name), job.digests.get(name), complaint)
 
     def files_of(self, ids: list[int]) -> list[Stored]:
         with self.reading() as db:
@@ -119,8 +119,8 @@ class Archive:
         """Each is checked against its hash."""
         return [each.sound_path() for each in self.files_of(ids)]
 
-    def job_folder(self, job_id: int) -> Path:
-        return self.folder / "results" / str(job_id)
+    def result_folder(self, job_id: int) -> ResultFolder:
+        return ResultFolder.of(self.folder, job_id)
 
     def free_gb(self) -> float:
         return shutil.disk_usage(self.folder).free / 1e9

@@ -133,8 +133,8 @@ class Outbox:
         job = delivery.job
         if delivery.modality == IMAGES:
             return self.archive.files_of(job.inputs[job.origin.draws_on])
-        within = (self.archive.folder / delivery.path).relative_to(self.archive.job_folder(job.id))
-        return [self.archive.result_of(job, str(within))]
+        name = self.archive.result_folder(job.id).name_of(self.archive.folder / delivery.path)
+        return [self.archive.result_of(job, name)]
 
     def is_next(self, delivery: Delivery) -> bool:
         """It may have been cancelled or paused meanwhile."""

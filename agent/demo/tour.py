@@ -20,7 +20,7 @@ from agent.archive.accounts import add_user
 from agent.archive.audit import current_user
 from agent.archive.models.store import DEMO_MARK
 from agent.archive.states import UNFINISHED, DeliveryState, JobState
-from agent.archive.store import PREVIEW, Archive
+from agent.archive.store import Archive
 from agent.archive.tables import Delivery, Dose, Job, Series
 from agent.archive.tables.json_types import CARRIED
 from agent.common.disk import write_file
@@ -192,7 +192,7 @@ def take_tour(out: Path, tell: Callable[[str], None]) -> Iterator[Tour]:
             if last.state != JobState.RELEASED:
                 raise InputError(f"The last CT was not released: contourd jobs --config {config}")
             rows = [row_of(job, tps.received) for job in jobs]
-            yield Tour(rows, archive.job_folder(last.id) / PREVIEW, stage)
+            yield Tour(rows, archive.result_folder(last.id).preview, stage)
 
 
 def row_of(job: JobListing, received: Sequence[Dataset]) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 
 from agent.archive import audit
 from agent.archive.clinical.doses import BEARING, person_of
+from agent.archive.result_folder import PLAIN_RTSTRUCT
 from agent.archive.states import UNFINISHED, Status
 from agent.archive.store import Archive, keys_for_patient_id, route_again
 from agent.archive.tables import Dose, DoseFigures, Instance, Job, Patient, Review, Series
@@ -29,11 +30,10 @@ from agent.reports.dose.dvh import (
     frames_named_by,
     is_turned_down,
 )
-from agent.results.encodings import PLAIN, drawing_in
+from agent.results.encodings import drawing_in
 from pipelines.contract import InputError
 from pipelines.imaging.dose import Grid
 
-RESULT = f"{PLAIN.name}/RTSTRUCT.dcm"
 ANOTHER = "It names another patient than the dose does, by issuer, name or birth date."
 
 
@@ -67,7 +67,7 @@ def sources_of(db: Session, dose: Dose) -> list[Source]:
     jobs = [job for job in db.scalars(results.order_by(Job.id)) if job.structures]
     sources = []
     for job in jobs:
-        mark, tubes = job.digests.get(RESULT, ""), reviewed_tubes(db, job)
+        mark, tubes = job.digests.get(PLAIN_RTSTRUCT, ""), reviewed_tubes(db, job)
         mark = digest([mark, tubes]) if tubes else mark
         sources.append(Source(f"job {job.id}", mark, job.series, job=job, tubes=tubes))
     ours = sorted({each.name for job in jobs for each in job.structures if each.cm3})
@@ -154,7 +154,9 @@ class Dosimetry:
         """A file that is gone or damaged has a verdict of its own, and keeps its figures."""
         with suppress(InputError):
             if source.job:
-                drawing = drawing_in(self.archive.result_of(source.job, RESULT), self.aliases)
+                drawing = drawing_in(
+                    self.archive.result_of(source.job, PLAIN_RTSTRUCT), self.aliases
+                )
             else:
                 assert source.file
                 drawing = StructureSet.open(self.archive.sound_path_of(source.file), self.aliases)

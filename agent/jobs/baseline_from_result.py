@@ -23,7 +23,7 @@ def baseline_from(
     """Its structure set is filed like one that was received, so that it outlives the result."""
     edition = Edition(left_out=tuple(sorted(left_out)))
     Editions(archive, job).ensure(edition)
-    file = archive.result_of(job, f"{edition.name}/RTSTRUCT.dcm")
+    file = archive.result_of(job, edition.file_name("RTSTRUCT"))
     drawing, scan = drawing_in(file), SeriesView(archive, job.series)
     glands, sender = Glands(drawing, scan.layout), Sender(None, uuid.uuid4().hex, person)
     store(archive, drawing.dataset, file.content(), sender)

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 
 from agent.archive.integrity import is_sound
 from agent.archive.models.store import ModelStore
-from agent.archive.store import PREVIEW
+from agent.archive.result_folder import PLAIN_EDITION, REPORT, ResultFolder
 from agent.archive.tables.json_types import CARRIED, Provenance, StructureSummary
 from agent.common.disk import DISK_FULL, is_disk_full, write_file, write_folder
 from agent.config.plugins import load_pipeline
@@ -49,7 +49,6 @@ from pipelines.result_checks import BreachError, scan_drawn_on
 from pipelines.submodels import joined, without
 
 log = structlog.get_logger()
-REPORT = "report.json"
 LABELS = hold(
     Code.TRAINING_LABELS, "These are training labels. Look at them, then release or reject."
 )
@@ -66,7 +65,7 @@ class Task(BaseModel):
     patient_key: str
     inputs: dict[str, list[Path]]
     data_dir: Path
-    folder: Path
+    folder: ResultFolder
     doubts: list[Finding] = []
     aliases: dict[str, str] = {}
     models: tuple[str, ...] | None = None
@@ -119,13 +118,13 @@ def stored_report(task: Task) -> JobOutput | None:
     report = report_in(task.folder)
     if not (report and report.identity == task.identity and report.digests):
         return None
-    is_whole = all(is_sound(task.folder / name, each) for name, each in report.digests.items())
+    is_whole = all(is_sound(task.folder.file(name), each) for name, each in report.digests.items())
     return report if is_whole else None
 
 
-def report_in(folder: Path) -> JobOutput | None:
+def report_in(folder: ResultFolder) -> JobOutput | None:
     with suppress(FileNotFoundError, ValidationError):
-        return JobOutput.model_validate_json((folder / REPORT).read_bytes())
+        return JobOutput.model_validate_json(folder.report.read_bytes())
     return None
 
 
@@ -193,7 +192,7 @@ def contour(task: Task, later: Schedule) -> JobOutput:
     objects |= encode_maps(drawn.maps, stacks[scan], origin)
     report.seconds["encode"] = round(time.monotonic() - done, 3)
     report.digests = digests_of(PLAIN, objects)
-    files = {f"{PLAIN.name}/{name}": content for name, content in objects.items()}
+    files = {f"{PLAIN_EDITION}/{name}": content for name, content in objects.items()}
     kept = keep(task, files | {REPORT: report.model_dump_json().encode()})
 
     def finish() -> None:
@@ -220,14 +219,14 @@ def require_writable(structures: Sequence[StructureSummary], stack: Stack) -> No
 
 
 def add_preview(task: Task, picture: bytes) -> None:
-    if task.folder.exists():  # its patient may have been erased meanwhile
-        write_file(task.folder / PREVIEW, picture)
+    if task.folder.path.exists():  # its patient may have been erased meanwhile
+        write_file(task.folder.preview, picture)
 
 
 def keep(task: Task, files: Mapping[str, bytes]) -> JobOutput:
-    if task.folder.exists() and not stored_report(task):
-        shutil.rmtree(task.folder)  # damaged, or another job's from before a restore
-    write_folder(task.folder, files)
+    if task.folder.path.exists() and not stored_report(task):
+        shutil.rmtree(task.folder.path)  # damaged, or another job's from before a restore
+    write_folder(task.folder.path, files)
     report = stored_report(task)
     assert report is not None
     return report

@@ -100,7 +100,7 @@ class Worker:
             self.kill()
 
     def run(self, task: Task, is_wanted: Callable[[], bool]) -> JobOutput:
-        """A model or joined rule that hangs, or keeps killing the worker, costs only its own part."""
+        """A model or joined rule that hangs, or keeps killing the worker, is left out."""
         deaths = Deaths(MOST_DEATHS)
         with self.busy:
             while not self.stopping.is_set():

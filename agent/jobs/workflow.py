@@ -15,6 +15,7 @@ from agent.archive.clinical.reviews import look_for_reviews
 from agent.archive.integrity import DamageError, unchanged
 from agent.archive.jobs.orders import give_rivals_a_turn, withdraw_predecessors
 from agent.archive.jobs.transitions import move
+from agent.archive.result_folder import REPORT
 from agent.archive.states import UNFINISHED, JobState
 from agent.archive.store import Archive
 from agent.archive.tables import Job
@@ -26,7 +27,7 @@ from agent.jobs.deliveries import prepare_deliveries
 from agent.jobs.earlier_decisions import EarlierDecisions
 from agent.jobs.joined_rules import Joiner
 from agent.jobs.release import decide, release
-from agent.jobs.task import REPORT, JobOutput, Task
+from agent.jobs.task import JobOutput, Task
 from pipelines.contract import Code, InputError
 from pipelines.models import checksum
 
@@ -58,7 +59,7 @@ def perform(
         return
     report.seconds = {"queue": queued, **report.seconds}
     if report.digests:
-        report.digests[REPORT] = checksum(archive.job_folder(job.id) / REPORT)
+        report.digests[REPORT] = checksum(archive.result_folder(job.id).report)
     try:
         while not finish(archive, settings, job_id, report):
             log.info("decision changed", job=job.id)
@@ -125,7 +126,7 @@ def task_for(archive: Archive, config: Config, job: Job) -> Task:
         patient_key=job.patient_key,
         inputs={name: archive.paths_of(ids) for name, ids in job.inputs.items()},
         data_dir=config.data_dir,
-        folder=archive.job_folder(job.id),
+        folder=archive.result_folder(job.id),
         doubts=job.input_findings,
         aliases=config.spellings,
         models=models.get(job.rule),

@@ -10,6 +10,7 @@ from sqlalchemy import select
 
 from agent.archive import audit
 from agent.archive.integrity import DamageError
+from agent.archive.result_folder import RESULTS, ResultFolder
 from agent.archive.startup_checks import INDEX
 from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry, Instance
@@ -28,7 +29,6 @@ from agent.maintenance.backup_folder import (
     sound_index,
 )
 from agent.maintenance.inventory import (
-    REPORT,
     Fault,
     Stored,
     Track,
@@ -69,7 +69,7 @@ def back_up(archive: Archive, target: Path, actor: str, track: Track) -> Verdict
             faults += filter(None, (mirror(file, archive.folder, target) for file in track(files)))
             digests = {f.path: f.digest for f in files if f.digest and f.kind != "image"}
             seal(target, Path(scratch, INDEX), digests)
-        prune(target, ("images", "results"), {file.path for file in files})
+        prune(target, ("images", RESULTS), {file.path for file in files})
         clear_scratch(target)
     return Verdict(len(files), faults)
 
@@ -108,8 +108,9 @@ def with_hashes(files: list[Stored], source: Path, target: Path) -> list[Stored]
     now = {file.path: file for file in files}
     vouched = {}
     for path, digest in earlier.items():
-        is_model = not path.startswith("results/")
-        anchor = "/".join([*Path(path).parts[:2], WEIGHTS if is_model else REPORT])
+        result = ResultFolder.containing(path)
+        is_model = result is None
+        anchor = str(result.report if result else Path(*Path(path).parts[:2], WEIGHTS))
         owner = now.get(anchor, Stored(anchor, None, "model"))
         is_same = owner.digest == earlier.get(anchor) if owner.digest else is_model
         if is_same and not (path in now and now[path].digest) and (target / path).exists():

@@ -77,8 +77,10 @@ def remove_holdings(db: Session, archive: Archive, held: Holdings) -> None:
         size = path.stat().st_size if (path := archive.path_of(file)).exists() else 0
         db.execute(update(Series).filter_by(uid=file.series_uid).values(size=Series.size - size))
     route_again(db, Series.uid.in_({file.series_uid for file in shared if file.current}))
-    for path in (*held.strays, *map(archive.job_folder, jobs)):
+    for path in held.strays:
         remove(path)
+    for job in jobs:
+        remove(archive.result_folder(job).path)
     remove_files(db, archive, held.files)
     db.execute(delete(Series).where(Series.uid.in_(uids)))
     db.execute(delete(Patient).where(Patient.key.in_(keys)))

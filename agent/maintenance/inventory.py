@@ -15,14 +15,13 @@ from sqlalchemy.orm import Session
 from agent.archive import audit
 from agent.archive.instances.filing import folder_of
 from agent.archive.models.store import DEMO_MARK
+from agent.archive.result_folder import REPORT, ResultFolder
 from agent.archive.states import UNFINISHED
-from agent.archive.store import PREVIEW
 from agent.archive.tables import Base, Delivery, Instance, Job
 from agent.common.disk import PARTIAL
 from pipelines.contract import InputError
 from pipelines.models import BUNDLED, CARD, WEIGHTS, Model, checksum, models_in
 
-REPORT = "report.json"
 LOST_AND_FOUND = "lost+found"
 UNSOUND = ""  # a digest that no content has
 REMEDIES = {
@@ -104,20 +103,18 @@ def results_in(db: Session, root: Path) -> Iterator[Stored]:
     for job, series, identity, hashes in db.execute(
         jobs.where(Job.state.not_in(UNFINISHED), ~Job.removed).order_by(Job.id)
     ):
-        folder = f"results/{job}"
-        found = [path for path in files_under(root, folder) if is_result(path)]
-        digests = dict.fromkeys([f"{folder}/{REPORT}"] if hashes else [])  # the report goes first
-        digests |= dict.fromkeys([*sent.get(job, ()), *found])
-        digests |= {f"{folder}/{name}": digest for name, digest in hashes.items()}
-        is_foreign = is_another_jobs(root / folder / REPORT, identity, hashes.get(REPORT))
+        folder = ResultFolder.relative(job)
+        digests: dict[str, str | None] = {}
+        if hashes:
+            digests[str(folder.report)] = None  # the report goes first
+        digests |= dict.fromkeys(sent.get(job, ()))
+        for path in files_under(root, str(folder.path)):
+            if folder.is_result(Path(path)):
+                digests[path] = None
+        digests |= {str(folder.file(name)): digest for name, digest in hashes.items()}
+        is_foreign = is_another_jobs(root / folder.report, identity, hashes.get(REPORT))
         for path, digest in digests.items():
             yield Stored(path, UNSOUND if is_foreign else digest, "result", series, job)
-
-
-def is_result(path: str) -> bool:
-    within = Path(path).parts[2:]
-    is_edition = len(within) == 2 and path.endswith(".dcm") and PARTIAL not in path
-    return is_edition or within in ((REPORT,), (PREVIEW,))
 
 
 def is_another_jobs(report: Path, identity: str, digest: str | None) -> bool:

@@ -15,6 +15,7 @@ from agent.archive.audit import entry_in
 from agent.archive.instances.cohort_lists import is_listed
 from agent.archive.instances.filing import INCOMING, folder_of
 from agent.archive.instances.series_key import uid_of
+from agent.archive.result_folder import ResultFolder
 from agent.archive.states import Status
 from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry, Instance, Job, Patient, Series
@@ -156,11 +157,11 @@ def strays_of(db: Session, archive: Archive, person: Person) -> Iterator[Path]:
     """What a crash or a full disk left out of the index, whole or half written."""
     root = archive.folder
     known = set(db.scalars(select(Instance.path)))
-    jobs = set(map(str, db.scalars(select(Job.id).where(~Job.removed))))
+    jobs = {archive.result_folder(job) for job in db.scalars(select(Job.id).where(~Job.removed))}
     for path in (
         *(path for path in root.glob("images/??/*/*") if str(path.relative_to(root)) not in known),
         *root.glob(f"{INCOMING}/*"),
-        *(path for path in root.glob("results/*") if path.name not in jobs),
+        *(each.path for each in ResultFolder.all_in(root) if each not in jobs),
     ):
         with suppress(FileNotFoundError, PermissionError):  # it was put in place meanwhile
             if person.is_in(path) or is_abandoned(path):

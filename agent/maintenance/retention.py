@@ -189,7 +189,7 @@ def remove_study(db: Session, archive: Archive, study: Study) -> None:
         }
         job.removed = True
         db.execute(update(Review).filter_by(job_id=job.id).values(teaches=False))
-        shutil.rmtree(archive.job_folder(job.id), ignore_errors=True)
+        shutil.rmtree(archive.result_folder(job.id).path, ignore_errors=True)
     for each in series:
         each.status, each.size, each.due_at = Status.REMOVED, 0, None
         db.execute(delete(Fetch).filter_by(series_uid=each.uid))

@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 
 from agent.archive import audit
 from agent.archive.instances.filing import INCOMING, folder_of
+from agent.archive.result_folder import ResultFolder
 from agent.archive.startup_checks import FOLDERS, mismatch
 from agent.archive.states import UNFINISHED
 from agent.archive.store import Archive
@@ -97,10 +98,11 @@ def is_whole(root: Path, file: Stored) -> bool:
 def unknown_files(db: Session, root: Path, files: list[Stored]) -> Iterator[Fault]:
     known = {file.path for file in files}
     series = {folder_of(uid): uid for uid in db.scalars(select(Series.uid))}
-    jobs = {f"results/{job}": job for job in db.scalars(select(Job.id))}
+    jobs = set(db.scalars(select(Job.id)))
+    unfinished = db.scalars(select(Job.id).where(Job.state.in_(UNFINISHED))).all()
     busy = (
         *(f"{folder_of(uid)}/" for uid in db.scalars(select(Receipt.series_uid))),
-        *(f"results/{job}/" for job in db.scalars(select(Job.id).where(Job.state.in_(UNFINISHED)))),
+        *(f"{ResultFolder.relative(job).path}/" for job in unfinished),
     )
     for path in files_under(root, *FOLDERS):
         if path in known or path.startswith(busy) or is_arriving(root, path):
@@ -110,8 +112,10 @@ def unknown_files(db: Session, root: Path, files: list[Stored]) -> Iterator[Faul
             problem, remedy = "A write was cut short.", "Delete it."
         elif path.startswith("images/"):
             remedy += " If it is wanted, send it again."
-        uid, job = series.get(str(Path(path).parent)), jobs.get("/".join(Path(path).parts[:2]))
-        yield Fault("unknown file", problem, remedy, path, uid, job)
+        uid = series.get(str(Path(path).parent))
+        result = ResultFolder.containing(path)
+        job = result.job_id if result and result.job_id in jobs else None
+        yield Fault("unknown file", problem, remedy, path=path, series=uid, job=job)
 
 
 def is_arriving(root: Path, path: str) -> bool:

@@ -20,6 +20,7 @@ from pydantic import BaseModel
 from pydicom.uid import generate_uid
 
 from agent.archive.integrity import DamageError, Stored
+from agent.archive.result_folder import PLAIN_EDITION, PLAIN_RTSTRUCT, object_name
 from agent.archive.states import UNFINISHED
 from agent.archive.store import Archive
 from agent.archive.tables import Job
@@ -48,8 +49,13 @@ class Edition(BaseModel):
 
     @property
     def name(self) -> str:
-        wishes = self.model_dump_json(exclude_defaults=True)
-        return "plain" if wishes == "{}" else hashlib.sha256(wishes.encode()).hexdigest()[:12]
+        settings = self.model_dump_json(exclude_defaults=True)
+        if settings == "{}":
+            return PLAIN_EDITION
+        return hashlib.sha256(settings.encode()).hexdigest()[:12]
+
+    def file_name(self, kind: str) -> str:
+        return object_name(kind, self.name)
 
 
 PLAIN = Edition()
@@ -126,7 +132,7 @@ class Editions:
 
     def __init__(self, archive: Archive, job: Job) -> None:
         self.archive, self.job = archive, job
-        self.folder = archive.job_folder(job.id)
+        self.folder = archive.result_folder(job.id)
         self.structures = job.structures
 
     @property
@@ -138,7 +144,7 @@ class Editions:
 
     @cached_property
     def drawing(self) -> StructureSet:
-        return drawing_in(self.archive.result_of(self.job, f"{PLAIN.name}/RTSTRUCT.dcm"))
+        return drawing_in(self.archive.result_of(self.job, PLAIN_RTSTRUCT))
 
     @cached_property
     def stack(self) -> Stack:
@@ -177,7 +183,7 @@ class Editions:
 
     def ensure(self, edition: Edition) -> None:
         """Write the edition, if this is the first time that it is wanted."""
-        job, first = self.job, f"{edition.name}/RTSTRUCT.dcm"
+        job, first = self.job, edition.file_name("RTSTRUCT")
         if edition == PLAIN or self.is_written(first):
             return
         structures, masks, findings = (
@@ -199,14 +205,15 @@ class Editions:
                 raise InputError(f"Job {job.id} has been erased.")
             job.digests = job.digests | stored.digests
             if not self.is_written(first):  # or another process was quicker
-                shutil.rmtree(self.folder / edition.name, ignore_errors=True)  # left by a crash
-                write_folder(self.folder / edition.name, files)
+                folder = self.folder.edition(edition.name)
+                shutil.rmtree(folder, ignore_errors=True)  # left by a crash
+                write_folder(folder, files)
                 stored.digests = job.digests = job.digests | digests_of(edition, files)
 
     def files_for(self, edition: Edition, wanted: Sequence[str]) -> dict[str, str]:
         """By kind, the paths in the job's folder. Most results have no extras."""
-        files = {k: f"{edition.name}/{k}.dcm" for k in wanted if k not in EXTRAS}
-        for pattern in (f"{PLAIN.name}/{EXTRAS[each]}.dcm" for each in wanted if each in EXTRAS):
+        files = {kind: edition.file_name(kind) for kind in wanted if kind not in EXTRAS}
+        for pattern in (PLAIN.file_name(EXTRAS[each]) for each in wanted if each in EXTRAS):
             names = {
                 PurePath(name).stem: name for name in fnmatch.filter(self.job.digests, pattern)
             }
@@ -215,5 +222,5 @@ class Editions:
 
     def is_written(self, name: str) -> bool:
         """A job that has not ended may have been computed anew, into an empty folder."""
-        is_there = self.job.state not in UNFINISHED or (self.folder / name).exists()
+        is_there = self.job.state not in UNFINISHED or self.folder.file(name).exists()
         return name in self.job.digests and is_there

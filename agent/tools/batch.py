@@ -15,8 +15,9 @@ from sqlalchemy import select
 from agent.archive.instances.filing import index_in_place
 from agent.archive.instances.incomplete_series import note_lack
 from agent.archive.models.approval import on_probation_at
+from agent.archive.result_folder import PREVIEW
 from agent.archive.states import JobState, Status
-from agent.archive.store import PREVIEW, Archive
+from agent.archive.store import Archive
 from agent.archive.tables import Job, ModelApproval, Series
 from agent.common.escaping import file_name
 from agent.config.rules import Value
@@ -103,12 +104,12 @@ class Batch:
         for state in KEPT:  # an earlier run's result for this very input
             shutil.rmtree(out / state / folder_name(job), ignore_errors=True)
         if job.state in KEPT and job.structures:
-            source, target = self.archive.job_folder(job.id), out / job.state / folder_name(job)
+            source, target = self.archive.result_folder(job.id), out / job.state / folder_name(job)
             edition = Edition(holds=tuple(each.text for each in job.release_findings))
             (result := Editions(self.archive, job)).ensure(edition)
-            shutil.copytree(source / edition.name, target)
+            shutil.copytree(source.edition(edition.name), target)
             for name in (PREVIEW, *result.files_for(edition, list(EXTRAS)).values()):
-                shutil.copy(source / name, target)
+                shutil.copy(source.file(name), target)
 
     def series(self, with_jobs: bool = True) -> list[SeriesListing]:
         with self.archive.reading() as db:

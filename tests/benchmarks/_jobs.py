@@ -73,7 +73,7 @@ def time_job_on(scans, repeats=3):
         masks, grid = dict(result.masks), result.stack.grid(bare=True)
 
         def again():
-            shutil.rmtree(task.folder)
+            shutil.rmtree(task.folder.path)
             assert compute(task, later=lambda _: None).structures
 
         seconds = median_seconds(again, repeats)

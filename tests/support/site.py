@@ -131,7 +131,7 @@ class Site:
         return [job["progress"] for job in self.jobs()]
 
     def result(self, job=1):
-        return read(self.archive.job_folder(job) / "plain" / "RTSTRUCT.dcm")
+        return read(self.archive.result_folder(job).path / "plain" / "RTSTRUCT.dcm")
 
     def verdict(self, dataset):
         with self.archive.reading() as db:

@@ -81,11 +81,10 @@ def show(
     context: typer.Context, job: JobId, config: ConfigFile = None, as_json: AsJson = False
 ) -> None:
     """Show a job's findings, structures and deliveries."""
-    from agent.archive.store import PREVIEW
     from agent.reports.listings.jobs import remark_on, volume_of
 
     doer = actions(config, context)
-    shown, preview = doer.show(job), doer.archive.job_folder(job) / PREVIEW
+    shown, preview = doer.show(job), doer.archive.result_folder(job).preview
     fields = dict(shown, preview=str(preview) if preview.exists() else None)
     if as_json:
         print_json(fields)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from agent.archive.result_folder import object_name
 from agent.archive.store import Archive
 from agent.archive.tables import BaselineRecord, Job
 from agent.common.structure_names import Aliases
@@ -17,10 +18,10 @@ from agent.dicom.images.stacks import lay_out
 from agent.dicom.structures.baseline_glands import Glands
 from agent.dicom.structures.structure_set import StructureSet
 from agent.reports.listings.patient_names import as_written
-from agent.results.encodings import PLAIN, RIGID, drawing_in
+from agent.results.encodings import RIGID, drawing_in
 from pipelines.imaging.geometry import Floats, to_index, transform
 
-REGISTRATION = f"{PLAIN.name}/{RIGID}.dcm"
+REGISTRATION = object_name(RIGID)
 
 
 class Baseline:

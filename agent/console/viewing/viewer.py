@@ -13,6 +13,7 @@ from sqlalchemy import select
 
 from agent.archive.instances.series_key import uid_of
 from agent.archive.integrity import DamageError
+from agent.archive.result_folder import PLAIN_RTSTRUCT, REPORT
 from agent.archive.states import Ruling
 from agent.archive.store import Archive
 from agent.archive.tables import BaselineRecord, Instance, Job, Review, Series
@@ -28,8 +29,8 @@ from agent.dicom.structures.structure_set import MODALITIES
 from agent.dicom.write.read_back import OwnSet
 from agent.inputs.registry import layout_of
 from agent.inputs.search_box import SEARCH_BOX, mask_of_boxes
-from agent.jobs.task import REPORT, JobOutput
-from agent.results.encodings import PLAIN, Editions, drawing_in
+from agent.jobs.task import JobOutput
+from agent.results.encodings import Editions, drawing_in
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import to_index
 
@@ -64,7 +65,7 @@ class Viewer:
 
     def __init__(self, archive: Archive, job: Job, aliases: Aliases) -> None:
         self.archive, self.job, self.aliases = archive, job, aliases
-        own = OwnSet(archive.result_of(job, f"{PLAIN.name}/RTSTRUCT.dcm").content())
+        own = OwnSet(archive.result_of(job, PLAIN_RTSTRUCT).content())
         self.contours = dict(zip((e.name for e in job.structures), own.contours, strict=True))
         self.scan = scan_under(own, archive, job)
         shapes = {name: Shape.of_contours(each, self.scan) for name, each in self.contours.items()}

@@ -53,7 +53,7 @@ def test_an_image_that_changed_in_the_queue_fails_its_job_until_it_is_resent(sit
 def test_a_changed_result_is_not_sent_and_blocks_no_other(site, tps, spoil):
     site.take(series())
     site.take(series(study=new_study("P2")))
-    path = site.archive.job_folder(1) / "plain" / "RTSTRUCT.dcm"
+    path = site.archive.result_folder(1).path / "plain" / "RTSTRUCT.dcm"
     spoil(path)
     site.deliver()
     assert site.states() == ["refused", "sent"]
@@ -62,7 +62,7 @@ def test_a_changed_result_is_not_sent_and_blocks_no_other(site, tps, spoil):
 
 def test_a_result_that_changes_while_its_destination_is_called_is_not_sent(site, tps):
     site.take(series())
-    path = site.archive.job_folder(1) / "plain" / "RTSTRUCT.dcm"
+    path = site.archive.result_folder(1).path / "plain" / "RTSTRUCT.dcm"
     Outbox(site.archive, site.config, "tps", lambda db, job: flip_a_bit(path)).send_next()
     assert sorted(each.Modality for each in tps.received) == ["SEG", "SR"]
     assert site.states() == ["refused"]
@@ -83,14 +83,14 @@ def test_an_image_that_changes_after_its_check_fails_its_job(site):
 
 def test_a_changed_result_cannot_be_released_in_another_edition(site):
     site.take(series(toy_image(cut=True)))
-    flip_a_bit(site.archive.job_folder(1) / "plain" / "RTSTRUCT.dcm")
+    flip_a_bit(site.archive.result_folder(1).path / "plain" / "RTSTRUCT.dcm")
     with pytest.raises(InputError, match="changed on disk"):
         site.actions.release(1, ["Parotid_R"])
 
 
 def test_a_clinicians_set_is_compared_with_the_result_that_is_sound(site):
     site.take(series())
-    flip_a_bit(site.archive.job_folder(1) / "plain" / "RTSTRUCT.dcm")
+    flip_a_bit(site.archive.result_folder(1).path / "plain" / "RTSTRUCT.dcm")
     site.actions.retry(1)
     site.work()
     site.take([edited := reviewed(site.result(2), {"Parotid_L": 1.5})])

@@ -66,7 +66,7 @@ def test_an_empty_postgresql_database_is_refused_and_stays_empty(pg_site, postgr
 def test_an_index_that_would_use_job_numbers_again_is_refused(any_site, refusal):
     any_site.take(series())
     assert refusal() == ""
-    shutil.copytree(any_site.archive.job_folder(1), any_site.archive.job_folder(2))
+    shutil.copytree(any_site.archive.result_folder(1).path, any_site.archive.result_folder(2).path)
     assert "it ends at job 1, and results/ at job 2" in refusal()
 
 

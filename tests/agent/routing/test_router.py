@@ -153,7 +153,7 @@ def test_recent_studies_are_routed_and_sent_first(site, tps):
 @pytest.mark.parametrize("modality", ["RTSTRUCT", "SEG", "SR"])
 def test_own_output_is_known_when_it_comes_back(site, modality):
     site.take(series())
-    ours = read(site.archive.job_folder(1) / PLAIN.name / f"{modality}.dcm")
+    ours = read(site.archive.result_folder(1).path / PLAIN.name / f"{modality}.dcm")
     site.take([ours])
     assert site.verdict(ours)["status"] == "own output"
 

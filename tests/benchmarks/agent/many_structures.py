@@ -17,6 +17,7 @@ from unittest.mock import patch
 
 import numpy as np
 
+from agent.archive.result_folder import ResultFolder
 from agent.common.logs import configure_logging
 from agent.dicom.write.synthetic import new_study, slices_of
 from agent.jobs.task import Task, compute
@@ -96,7 +97,7 @@ def measure(folder, how):
         patient_key="a",
         inputs={"ct": sorted((folder / "ct").iterdir())},
         data_dir=folder,
-        folder=folder / how,
+        folder=ResultFolder(folder / how),
     )
     with patch("agent.jobs.task.load_pipeline", lambda _: pipeline):
         for _ in range(3):
@@ -106,7 +107,7 @@ def measure(folder, how):
             assert len(report.structures) == (1 if how == "one" else 30), report.error
             previews.pop()()
             times.append([*(done - began - drawing), *(clocks() - done)])
-            shutil.rmtree(task.folder)
+            shutil.rmtree(task.folder.path)
     return [*map(statistics.median, zip(*times, strict=True)), 1000 * peak_gb()]
 
 

@@ -133,7 +133,7 @@ def test_the_clinics_registration_is_the_start_unless_it_comes_after_the_release
     site.take([*(first := ct()), planned(first), *(later := ct(4))])
     site.take([sent := registration(first[0], later[0], shift, turn)])
     (job,) = jobs_on(site, later)
-    written = read_header(site.archive.job_folder(job["id"]) / "plain" / "REG.dcm")
+    written = read_header(site.archive.result_folder(job["id"]).path / "plain" / "REG.dcm")
     frames = later[0].FrameOfReferenceUID, first[0].FrameOfReferenceUID
     assert reg.matrix_between(written, *frames) @ [1, 2, 3, 1] == pytest.approx([-2, 11, 3, 1])
     assert site.verdict(sent)["status"] == "registration"
@@ -166,7 +166,7 @@ def test_registrations_go_to_those_who_ask_and_are_kept_like_other_results(
     both = {uid.SpatialRegistrationStorage, uid.DeformableSpatialRegistrationStorage}
     assert sent == {"all": both, "rigid": {uid.SpatialRegistrationStorage}, "none": set()}
     assert sum("REG-deformable" in str(entry) for entry in site.trail()) == 2
-    (site.archive.job_folder(job) / "plain" / "REG-deformable.dcm").write_bytes(b"changed")
+    (site.archive.result_folder(job).path / "plain" / "REG-deformable.dcm").write_bytes(b"changed")
     assert contourd("verify")[0] == 1
 
 
@@ -188,5 +188,5 @@ def test_two_cts_in_one_frame_get_their_contours_and_no_registration_object(site
     site.take([*first, planned(first), *later])
     job = jobs_on(site, later)[-1]
     assert "GTV 70" in carried_in(job)
-    assert list(site.archive.job_folder(job["id"]).glob("plain/REG*")) == []
+    assert list(site.archive.result_folder(job["id"]).path.glob("plain/REG*")) == []
     assert reg.NO_REGISTRATION_OBJECT.text in said_of(job)
