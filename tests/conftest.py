@@ -13,9 +13,10 @@ from agent.cli.main import main
 from agent.common.logs import configure_logging
 from agent.demo.tps import PlanningSystem
 from pipelines.imaging.device_choice import choose_device
-from tests.support import PLUGIN
+from tests.support import PLUGIN, QuickRun
 from tests.support.databases import share_compiled_statements
 from tests.support.peers.servers import serving_postgresql
+from tests.support.releases import OldRelease
 from tests.support.site import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -31,8 +32,22 @@ def pytest_runtest_setup(item):
     UIDS.seed(item.nodeid)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run only the tests of logic")
+
+
 def pytest_configure(config):
+    QuickRun.is_on = config.getoption("quick")
+    config.addinivalue_line("markers", "slow: computes for seconds, so `--quick` leaves it out")
     config.addinivalue_line("markers", "demo: needs the whole demo, so `make test-demo` runs it")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Tests that need a server, a node or real scans are left out by `slow_need`."""
+    if QuickRun.is_on:
+        slow = {item for item in items if {"slow", "demo"} & {m.name for m in item.iter_markers()}}
+        config.hook.pytest_deselected(items=list(slow))
+        items[:] = [item for item in items if item not in slow]
 
 
 def pytest_collection_finish():
@@ -81,6 +96,16 @@ def pg_site(tmp_path, postgresql):
 @pytest.fixture(params=["site", "pg_site"], ids=["SQLite", "PostgreSQL"])
 def any_site(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def release_0003(tmp_path):
+    return OldRelease("0003", tmp_path / "release")
+
+
+@pytest.fixture
+def release_0016(tmp_path):
+    return OldRelease("0016", tmp_path / "release")
 
 
 @pytest.fixture

@@ -11,20 +11,37 @@ import pytest
 DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 PLUGIN = Path(__file__).parent / "plugin"
 SYSTEM_PATH = "/usr/bin:/usr/local/bin:/usr/sbin:/opt/homebrew/bin"  # not pynetdicom's namesakes
+QUICK_PROGRAMS = {"dciodvfy"}
+
+
+class QuickRun:
+    is_on = False  # set by `pytest --quick`
+
+
+def slow_need(what):
+    """A helper says so when it is about to use something slow, and a quick run stops there."""
+    if QuickRun.is_on:
+        pytest.skip(f"a quick run does without {what}")
+
+
+def missing(message):
+    """CI has everything, so there a test must not pass by being skipped."""
+    if os.environ.get("CI"):
+        pytest.fail(message)
+    pytest.skip(message)
 
 
 def real_data(name):
+    slow_need("real scans")
     if not (DATA / name).exists():
-        pytest.skip(f"the real scans in ../shared/data/{name} are absent")
+        missing(f"the real scans in ../shared/data/{name} are absent")
     return DATA / name
 
 
 def program(name):
-    if path := shutil.which(name, path=SYSTEM_PATH):
-        return path
-    if os.environ.get("CI"):
-        pytest.fail(f"{name} is not installed")
-    pytest.skip(f"{name} is not installed")
+    if name not in QUICK_PROGRAMS:
+        slow_need(name)
+    return shutil.which(name, path=SYSTEM_PATH) or missing(f"{name} is not installed")
 
 
 def call(name, *arguments, **options):

@@ -10,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from agent.config.schema import Peer
 from agent.demo.tour import CONTOURD, serving
+from tests.support import slow_need
 
 
 def address(site):
@@ -18,12 +19,14 @@ def address(site):
 
 @contextmanager
 def running(site):
+    slow_need("a running node")
     with serving(site.path, address(site)) as process:
         yield process
 
 
 @contextmanager
 def helping(site, name, **options):
+    slow_need("a running worker")
     with (site.path.parent / f"{name}.log").open("ab") as log:
         command = [*CONTOURD, "worker", "--config", site.path]
         process = subprocess.Popen(command, stderr=log, **options)

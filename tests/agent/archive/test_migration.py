@@ -1,56 +1,67 @@
-"""What the release with schema 0003 stored."""
+"""What earlier releases stored opens whole."""
 
 import json
 import shutil
 
 import pytest
-from sqlalchemy import select, text, update
+from sqlalchemy import select, text
 
-from agent.archive import audit
-from agent.archive.database import open_postgresql, open_sqlite
-from agent.archive.store import INDEX, Archive
+from agent.archive.store import Archive
 from agent.archive.tables import Job, ModelApproval, Series
-from agent.dicom.write.synthetic import new_study
-from pipelines.contract import Finding, InputError, Outcome
-from tests.support.damage import copy_as_of
-from tests.support.patients.scans import series, toy_image
-
-REVIEW = Finding("The rule holds every result for review.", Outcome.HELD)
+from agent.demo.tps import PlanningSystem
+from pipelines.contract import InputError, Outcome
+from tests.support.patients.doses import means, settle
+from tests.support.patients.scans import series
 
 
-@pytest.mark.parametrize("kind", ["SQLite", "PostgreSQL"])
-def test_results_get_hashes_and_imported_models_probation(site, request, tmp_path, contourd, kind):
-    site.take([*series(), *series(toy_image(cut=True), new_study("P2"))])
-    with site.archive.writing() as db:
-        db.execute(update(Job).filter_by(id=2).values(input_findings=[REVIEW]))
-        audit.record(db, audit.MODEL_IMPORTED, "user test", model="foreign 1")
-        for model in ("foreign 1", "own 2"):
-            audit.record(db, audit.MODEL_ACTIVATED, "user test", model=model)
-    data, states = site.config.data_dir, site.states()
-    url = request.getfixturevalue("postgresql")() if kind == "PostgreSQL" else None
-    copy_as_of(
-        "0003", site.archive, open_postgresql(url) if url else open_sqlite(data / "0", False)
-    )
-    site.archive.close()
-    (data / INDEX).unlink() if url else (data / "0").replace(data / INDEX)
-    site.top = f'database_url = "{url}"' if url else ""
-    site.configure()
-
+def test_results_of_0003_get_hashes_and_imported_models_probation(
+    any_site, release_0003, tmp_path, contourd
+):
+    release_0003.install(site := any_site)
+    data = site.config.data_dir
     shutil.move(data / "images", tmp_path / "unmounted")
     with pytest.raises(InputError, match="none of the images"):  # it would hash nothing, for good
         Archive.of(site.config)
     shutil.move(tmp_path / "unmounted", data / "images")
     with Archive.of(site.config) as site.archive, site.archive.reading() as db:
-        sent, held = db.scalars(select(Job).order_by(Job.id))
-        assert site.states() == states
+        sent, held, *_ = db.scalars(select(Job).order_by(Job.id))
+        assert site.states() == [job["progress"] for job in release_0003.jobs]
         assert held.input_findings == []
-        assert held.release_findings == [REVIEW]
+        (review,) = held.release_findings
+        assert review.text == release_0003.jobs[1]["findings"][0]["text"]
+        assert review.outcome is Outcome.HELD
         assert sent.release_findings == []
         names = {"report.json", *(f"plain/{kind}.dcm" for kind in ("RTSTRUCT", "SEG", "SR"))}
         assert set(held.digests) == names <= set(sent.digests)
         standings = {each.model: each.on_probation for each in db.scalars(select(ModelApproval))}
     assert standings == {"foreign 1": True, "own 2": False}
     assert contourd("verify")[0] == 0
+
+
+def test_a_course_of_0016_is_listed_as_it_was(any_site, release_0016, contourd):
+    site = release_0016.open(any_site)
+    settle(site)
+    assert site.states() == ["sent", "held", "sending"]
+    for job, before in zip(site.jobs(), release_0016.jobs, strict=True):
+        assert {key: job[key] for key in before} == before
+    assert means(site, *release_0016.sent("dose")) == pytest.approx(
+        {("Parotid_L", "contourd"): 46.8, ("Parotid_L", "clinician"): 46.8}, abs=0.11
+    )
+    assert site.verdict(release_0016.sent("unmatched")[0])["status"] == "no match"
+    assert contourd("verify")[0] == 0
+    assert contourd("audit", "verify")[0] == 0
+
+
+def test_a_course_of_0016_that_is_sent_again_makes_no_work_and_is_delivered(
+    any_site, release_0016, tmp_path
+):
+    site = release_0016.open(any_site)
+    site.receive(release_0016.sent(*release_0016.names))
+    settle(site)
+    with PlanningSystem(tmp_path / "tps", site.tps_port) as tps:
+        site.deliver()
+    assert site.states() == ["sent", "held", "sent"]
+    assert sorted(each.Modality for each in tps.received) == ["RTSTRUCT", "SEG", "SR"]
 
 
 def test_records_read_the_json_of_the_first_release(site):

@@ -6,8 +6,7 @@ import sys
 import pytest
 from sqlalchemy import func, select, update
 
-from agent.archive.database import open_postgresql, open_sqlite
-from agent.archive.store import INDEX, Archive
+from agent.archive.store import Archive
 from agent.archive.tables import Dose, DoseFigures, Series
 from agent.config.live import LiveConfig
 from agent.config.schema import Retention
@@ -16,7 +15,6 @@ from agent.demo.tps import reviewed
 from agent.dicom.write.synthetic import new_study
 from agent.dosimetry import process as dosimetry_process
 from agent.maintenance.retention import apply_retention
-from tests.support.damage import copy_as_of
 from tests.support.patients.doses import dose_on, field, means, settle, take
 from tests.support.patients.scans import series, toy_image, under_new_uids
 from tests.support.patients.visits import drawn
@@ -178,20 +176,8 @@ def test_figures_outlive_retention_and_a_backup_but_no_erasure(site, contourd, t
     assert not any(b"Secret label" in each for each in stored)
 
 
-@pytest.mark.parametrize("kind", ["SQLite", "PostgreSQL"])
-def test_doses_from_before_the_upgrade_get_their_figures(site, request, contourd, kind):
-    site.configure("[rules.dose]\nenabled = false")
-    site.take([*(ct := series()), clinicians(ct), dose := dose_on(ct[0])])
-    data, url = site.config.data_dir, None
-    if kind == "PostgreSQL":
-        url = request.getfixturevalue("postgresql")()
-    older = open_postgresql(url) if url else open_sqlite(data / "0", False)
-    copy_as_of("0006", site.archive, older)
-    site.archive.close()
-    (data / INDEX).unlink() if url else (data / "0").replace(data / INDEX)
-    site.top = f'database_url = "{url}"' if url else ""
-    site.configure()
-    site.archive = Archive.of(site.config)
+def test_doses_from_before_the_upgrade_get_their_figures(any_site, release_0003, contourd):
+    site, (dose,) = release_0003.open(any_site), release_0003.sent("dose")
     settle(site)
     assert means(site, dose) == rounded(BOTH)
     assert contourd("cohort", "--out", "cohort")[0] == 0

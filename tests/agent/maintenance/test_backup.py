@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import update
 
-from agent.archive.database import open_sqlite
 from agent.archive.startup_checks import FOLDERS, INDEX
 from agent.archive.tables import Instance
 from agent.demo.scanner import transmit
@@ -16,7 +15,7 @@ from agent.maintenance.backup_folder import copy_if_sound
 from agent.tools.checks.node import check_archive
 from pipelines.models import checksum
 from tests.support import wait_until
-from tests.support.damage import copy_as_of, flip_a_bit, shelve
+from tests.support.damage import flip_a_bit, shelve
 from tests.support.patients.scans import series, toy_image
 from tests.support.patients.visits import baseline, t2
 from tests.support.running import address, running
@@ -188,13 +187,9 @@ def test_a_restored_node_does_not_give_an_erased_jobs_number_again(site, contour
     assert [job["id"] for job in copy.jobs()] == [2]
 
 
-def test_a_backup_of_schema_0003_is_restored_and_updated(site, whole, contourd, tmp_path):
-    site.take(series(study=new_study("P2")))
-    shutil.rmtree(backup := tmp_path / "backup")
-    for name in FOLDERS:
-        shutil.copytree(site.config.data_dir / name, backup / name)
-    (backup / "contourd-backup").touch()
-    copy_as_of("0003", site.archive, open_sqlite(backup / INDEX, False))
+def test_a_backup_of_schema_0003_is_restored_and_updated(site, release_0003, contourd, tmp_path):
+    release_0003.open(site)
+    backup = shutil.copytree(release_0003.backup, tmp_path / "backup")
     copy, (code, _) = restored(contourd, tmp_path)
     whole = contents(site.config.data_dir)
     assert code == 0

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 import psycopg
 
-from tests.support import program, wait_until
+from tests.support import program, slow_need, wait_until
 from tests.support.peers.ports import free_port
 
 
@@ -57,6 +57,7 @@ def serving_orthanc(folder, port, node_port=None, **more):
 @contextmanager
 def serving_postgresql():
     """Yields a function that makes an empty database, and returns its URL."""
+    slow_need("PostgreSQL")
     initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
     tools, port = Path(initdb or program("initdb")).parent, free_port()
     owner = {"user": "postgres"} if os.geteuid() == 0 else {}  # it will not run as root

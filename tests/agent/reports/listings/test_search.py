@@ -2,19 +2,15 @@ import json
 import unicodedata
 from datetime import date
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.archive.database import open_postgresql, open_sqlite
 from agent.archive.instances import cohort_lists
-from agent.archive.store import INDEX, Archive
-from agent.archive.tables import Series
+from agent.archive.store import Archive
 from agent.common.spelling import searchable, spellings
 from agent.common.typed_dates import days_meant
 from agent.dicom.write.synthetic import new_study
 from agent.reports.listings.series import series_query
-from tests.support.damage import copy_as_of
 from tests.support.patients.scans import series
 from tests.support.patients.visits import baseline, t2
 
@@ -100,25 +96,15 @@ def test_an_accession_number_that_only_a_later_copy_has_is_found(site):
     assert found(site, "late7")
 
 
-@pytest.mark.parametrize("kind", ["SQLite", "PostgreSQL"])
-def test_an_earlier_releases_studies_are_found_and_lead_to_their_retry(site, request, kind):
-    site.take(scan := series(study=new_study("OLD", PatientName="Müller", AccessionNumber="A77")))
-    site.receive(lost := series(study=new_study("LOST"))[:1])
-    site.actions.retry(1)
-    with site.archive.writing() as db:
-        row = db.get_one(Series, scan[0].SeriesInstanceUID)
-        row.verdicts = [v.model_copy(update={"job": v.job and 1}) for v in row.verdicts]
-    data = site.config.data_dir
-    next(f for f in data.rglob("*.dcm") if lost[0].PatientID.encode() in f.read_bytes()).unlink()
-    url = request.getfixturevalue("postgresql")() if kind == "PostgreSQL" else None
-    engine = open_postgresql(url) if url else open_sqlite(data / "0", False)
-    copy_as_of("0009", site.archive, engine)
-    site.archive.close()
-    (data / INDEX).unlink() if url else (data / "0").replace(data / INDEX)
-    with Archive(data, url) as site.archive:
+def test_an_earlier_releases_studies_are_found_and_lead_to_their_retry(any_site, release_0003):
+    release_0003.install(site := any_site)
+    images = site.config.data_dir.glob("images/**/*.dcm")
+    next(path for path in images if b"LOST" in path.read_bytes()).unlink()
+    with Archive.of(site.config) as site.archive:
         assert found(site, "mueller a77") == {"OLD"}
         assert found(site, "lost") == {"LOST"}
-        assert {each["job"] for each in site.verdict(scan[0])["verdicts"]} == {None, 2}
+        verdicts = site.verdict(release_0003.sent("retried-ct")[0])["verdicts"]
+        assert {each["job"] for each in verdicts} == {None, 4}
 
 
 def test_each_listing_searches_says_where_it_stops_and_is_in_the_trail(site, contourd):
