@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-demo lint bench
+.PHONY: install demo test test-quick test-demo lint bench
 
 install: .venv/installed
 
@@ -17,6 +17,10 @@ demo: install
 # Bytecode is kept, or each node that a test starts would compile the source again.
 test: install
 	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 3 --dist worksteal -m "not demo"
+
+# The logic alone: no servers, running nodes, trained networks or real scans.
+test-quick: install
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 3 --dist worksteal --quick -rfE
 
 test-demo: install
 	$(BIN)/pytest --quiet -m demo tests/agent/cli

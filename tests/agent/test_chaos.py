@@ -1,4 +1,8 @@
+import pytest
+
 from tests.support.chaos import FAULTS, Chaos
+
+pytestmark = pytest.mark.slow
 
 
 def test_under_random_faults_every_series_ends_in_one_result_or_one_reason(site):

@@ -23,6 +23,8 @@ from pipelines.submodels import joined
 from tests.support import real_data
 from tests.support.patients.surgery import operated
 
+pytestmark = pytest.mark.slow
+
 MODEL = Model.open(BUNDLED / "openkbp")
 
 

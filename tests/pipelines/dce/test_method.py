@@ -19,6 +19,8 @@ from pipelines.quality import inspect, outcome_of
 from tests.support.patients.scans import values
 from tests.support.patients.tumours import CASCADE, Known
 
+pytestmark = pytest.mark.slow
+
 MODEL = Model.open(BUNDLED / "simulated-curves")
 OWN = Model(MODEL.folder, MODEL.card.model_copy(update={"training": {"source": "site"}}))
 STUDY = dce_study()

@@ -29,6 +29,8 @@ from pipelines.registration.deformable import folds
 from tests.support.patients import people
 from tests.support.patients.scans import values
 
+pytestmark = pytest.mark.slow
+
 BEFORE, DRAWN = neck_t2(1)
 BASELINE = Baseline(Scan(BEFORE), {"Parotid_L": DRAWN["Parotid_L"]})
 SAME, GLANDS = neck_t2(2)

@@ -12,6 +12,8 @@ from pipelines.models import BUNDLED, Model
 from pipelines.psma.labels import label
 from pipelines.quality import inspect, outcome_of
 
+pytestmark = pytest.mark.slow
+
 CT = head_ct(3, pixel_mm=1.5)
 SUV, TRUTH = psma_uptake(3, CT)
 LEFT, RIGHT = map(centroid, TRUTH.values())

@@ -16,6 +16,8 @@ from pipelines.tubarial.predict import Slicer, bridge_gaps
 from pipelines.tubarial.report import size_of, sizes_compared
 from pipelines.tubarial.settings import PAPER, Settings
 
+pytestmark = pytest.mark.slow
+
 TINY = Settings(widths=(12, 24), context_mm=(0,))
 
 

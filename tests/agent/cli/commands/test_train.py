@@ -15,6 +15,8 @@ from pipelines.imaging.geometry import widened
 from pipelines.models import Model
 from tests.support.patients.scans import series
 
+pytestmark = pytest.mark.slow
+
 
 def send_reviewed_heads(site, count):
     """Each has a further structure, and no brainstem. The first has its sides swapped."""
