@@ -51,7 +51,8 @@ def released_labels(archive: Archive) -> dict[str, list[Reader]]:
 
 def read_labels(archive: Archive, job: Job, patient: str) -> Case:
     result = Editions(archive, job)
-    image, grid = load_volume(result.stack), result.stack.grid()
+    image = load_volume(result.stack)
+    grid = result.stack.grid()
     names = [each.name for each in job.structures if each.released]
     masks = {name: onto(widened(result.masks[name], grid), image) for name in names}
     return Case(patient, image, masks)
@@ -91,35 +92,43 @@ def read_reviewed(
     patient: str,
     aliases: Aliases,
 ) -> Case:
-    drawings = {
+    structure_sets = {
         file.id: StructureSet.open(archive.sound_path_of(file), aliases) for _, file in reviews
     }
 
-    def taught(review: Review) -> str:  # what was carried has the clinician's spelling
-        is_typed = review.structure not in names
-        return (is_typed and standard_name(review.structure, aliases)) or review.structure
+    def structure_name(review: Review) -> str:
+        if review.structure in names:
+            return review.structure
+        # What was propagated has the clinician's spelling.
+        return standard_name(review.structure, aliases) or review.structure
 
-    job, rois = reviews[-1][0].job, {taught(r): drawings[f.id].rois[r.roi] for r, f in reviews}
+    job = reviews[-1][0].job
+    rois = {structure_name(r): structure_sets[f.id].rois[r.roi] for r, f in reviews}
     others = [name for name in names if name not in rois]
     try:
-        for drawing in drawings.values():
-            rois |= drawing.within(job.series.frame_uid).clinicians_organs(others)
+        for structure_set in structure_sets.values():
+            rois |= structure_set.within(job.series.frame_uid).clinicians_organs(others)
         stack = Editions(archive, job).stack
-        image, grid = load_volume(stack), stack.grid()
+        image = load_volume(stack)
+        grid = stack.grid()
         masks = {name: roi.rasterise(grid).mask for name, roi in rois.items()}
     except InputError as error:
         raise InputError(f"The review of job {job.id}: {error}") from error
     # Where the scan goes on, a partly drawn organ would teach that the rest is not there.
     whole = (n for n, m in masks.items() if n in names and volume_cm3(m) and is_whole(rois[n], m))
-    unchecked = frozenset(taught(each) for each, _ in reviews if each.ruling == Ruling.UNTOUCHED)
+    unchecked = frozenset(
+        structure_name(each) for each, _ in reviews if each.ruling == Ruling.UNTOUCHED
+    )
     return Case(patient, image, {name: onto(masks[name], image) for name in whole}, unchecked)
 
 
 def as_at_the_start(patients: dict[str, list[Reader]], run: Path) -> dict[str, list[Reader]]:
     """The archive grows while a run is stopped. It resumes with the cases that it began with."""
-    roll = run / "cases.json"
-    if any(run.glob("*.checkpoint")) and roll.exists():
-        counts = json.loads(roll.read_bytes())
+    case_list = run / "cases.json"
+    if any(run.glob("*.checkpoint")) and case_list.exists():
+        counts = json.loads(case_list.read_bytes())
         return {name: patients[name][: counts[name]] for name in patients if name in counts}
-    write_file(roll, json.dumps({name: len(its) for name, its in patients.items()}).encode())
+    write_file(
+        case_list, json.dumps({name: len(cases) for name, cases in patients.items()}).encode()
+    )
     return patients

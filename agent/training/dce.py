@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from agent.training.dce_cases import read_drawn_study
 from agent.training.folder_cases import case_folders
-from agent.training.runs import Run, Trained, make_plan
+from agent.training.runs import Run, Trained, make_destination
 from pipelines.dce.train import train_on_simulation, train_on_site
 
 SIMULATION = "Curves simulated by the extended Tofts model and the spoiled gradient-echo equation"
@@ -13,10 +13,10 @@ ARTERIAL_INPUT = "Population arterial input: Parker et al., Magn Reson Med 2006"
 
 def train_dce(run: Run) -> Trained:
     if run.cases is None:
-        run.onlooker.say("Simulating curves, and tuning the three classifiers on them.")
-        plan = make_plan(run.out, run.name, SIMULATION, ARTERIAL_INPUT)
-        return Trained(train_on_simulation(plan))
-    track = run.onlooker.track
+        run.progress.say("Simulating curves, and tuning the three classifiers on them.")
+        destination = make_destination(run.out, run.name, SIMULATION, ARTERIAL_INPUT)
+        return Trained(train_on_simulation(destination))
+    track = run.progress.track
     studies = map(read_drawn_study, track(case_folders(run.cases), "Reading"))
-    model = train_on_site(studies, run.plan(), lambda splits: track(splits, "Scoring"))
+    model = train_on_site(studies, run.destination(), lambda splits: track(splits, "Scoring"))
     return Trained.on_patients(model)

@@ -40,7 +40,7 @@ def read_drawn_study(folder: Path) -> DrawnStudy:
 
 
 def read(folder: Path) -> DrawnStudy:
-    series, drawings = read_clinical(files_under([folder]), "MR")
+    series, structure_sets = read_clinical(files_under([folder]), "MR")
     layouts = [
         layout
         for layout in map(lay_out, series)
@@ -53,18 +53,16 @@ def read(folder: Path) -> DrawnStudy:
     if sum(len(layout.stacks) for layout in run) < 3:
         raise InputError("it holds no T1 time series.")
     files = [h for layout in run for stack in layout.stacks for h in stack.headers]
-    loaded, image = (
-        load_time_series(list(dict.fromkeys(h.path for h in files)), None),
-        files[0].dataset,
-    )
+    loaded = load_time_series(list(dict.fromkeys(h.path for h in files)), None)
+    image = files[0].dataset
     scan, stack = next(iter(loaded.stacks.items()))
     rois = [
         roi
-        for drawing in drawings
-        for roi in drawing.rois
+        for structure_set in structure_sets
+        for roi in structure_set.rois
         if roi.frame_uid == text(image, "FrameOfReferenceUID")
         and not roi.is_empty
-        and drawing.is_clinicians(roi)
+        and structure_set.is_clinicians(roi)
     ]
 
     def union(pattern: str) -> sitk.Image | None:

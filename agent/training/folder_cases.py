@@ -50,15 +50,15 @@ def read_nifti(
     files: Sequence[Path], names: Sequence[str], aliases: Aliases
 ) -> tuple[sitk.Image, dict[str, sitk.Image]]:
     found: dict[str, sitk.Image] = {}
-    marked: set[str] = set()
+    by_maker: set[str] = set()
     for path in sorted(files, key=lambda path: has_makers_mark(stem_of(path))):
         stem = stem_of(path)
         known = {squash(standard_name(each) or each): each for each in ("ct", *names)}
         name = known.get(squash(standard_name(stem, aliases) or stem))
         if name and has_makers_mark(stem):
-            if name in found.keys() - marked:
+            if name in found.keys() - by_maker:
                 continue
-            marked.add(name)
+            by_maker.add(name)
         if name in found:
             raise InputError(f"two files stand for {name}. Remove one.")
         if name:
@@ -83,11 +83,11 @@ def stem_of(path: Path) -> str:
 def read_dicom(
     files: Sequence[Path], names: Sequence[str], aliases: Aliases
 ) -> tuple[sitk.Image, dict[str, sitk.Image]]:
-    series, drawings = read_clinical(files, "CT", aliases)
+    series, structure_sets = read_clinical(files, "CT", aliases)
     pairs = [
         (part, series[number])
-        for drawing in drawings
-        for part in map(drawing.within, drawing.frame_uids)
+        for structure_set in structure_sets
+        for part in map(structure_set.within, structure_set.frame_uids)
         for number in part.scans_among(series)
         if part.clinicians_organs(names)
     ]
@@ -96,9 +96,9 @@ def read_dicom(
             f"it needs one CT with one clinician's RTSTRUCT or SEG on it, and has {len(pairs)}. "
             f"{NO_CLINICIANS}"
         )
-    drawing, headers = pairs[0]
+    structure_set, headers = pairs[0]
     stack = lay_out(headers).only_stack()
-    rois = drawing.clinicians_organs(names)
+    rois = structure_set.clinicians_organs(names)
     masks = {name: roi.rasterise(stack.grid()).mask for name, roi in rois.items()}
     return load_volume(stack), masks
 
@@ -106,19 +106,20 @@ def read_dicom(
 def read_clinical(
     files: Iterable[Path], modality: str, aliases: Aliases = NO_ALIASES
 ) -> tuple[list[list[Header]], list[StructureSet]]:
-    """A case's series of one modality, and its drawings, less rejected ones and the node's own."""
+    """A case's series of one modality, and its sets, less rejected ones and the node's own."""
     survey = Survey()
     headers = list(survey.headers(files))
     if survey.unreadable:
         raise InputError(survey.unreadable[0])
     series = by_series(each for each in headers if text(each.dataset, "Modality") == modality)
-    drawings = [
+    structure_sets = [
         StructureSet(each, aliases)
         for each in headers
         if text(each.dataset, "Modality") in MODALITIES
     ]
     return series, [
-        drawing
-        for drawing in drawings
-        if not drawing.is_ours and not any(overrules(other, drawing) for other in drawings)
+        structure_set
+        for structure_set in structure_sets
+        if not structure_set.is_ours
+        and not any(overrules(other, structure_set) for other in structure_sets)
     ]

@@ -15,11 +15,11 @@ STEPS = 16_000
 def train_neck(run: Run, steps: int | None) -> Trained:
     learning, scoring = split_cases(run, OUTPUTS, None)
     model = train(
-        (read() for read in run.onlooker.track(learning, "Reading")),
-        (read() for read in run.onlooker.track(scoring, "Scoring")),
-        predictor(run.shelf.active("ct")).midpoint_in,
-        run.plan(),
+        (read() for read in run.progress.track(learning, "Reading")),
+        (read() for read in run.progress.track(scoring, "Scoring")),
+        predictor(run.model_store.active("ct")).midpoint_in,
+        run.destination(),
         steps or STEPS,
-        run.onlooker.stage,
+        run.progress.stage,
     )
     return Trained.on_patients(with_frames(model, run.cases), ORGANS)

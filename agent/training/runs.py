@@ -24,8 +24,8 @@ class BadOptionError(InputError):
     exit_code = 2
 
 
-class Onlooker(Protocol):
-    """Whoever waits for a run."""
+class RunProgress(Protocol):
+    """Where a run reports how far it has come."""
 
     def say(self, message: str) -> None: ...
 
@@ -36,10 +36,10 @@ class Onlooker(Protocol):
 
 @dataclass(frozen=True)
 class Run:
-    """With no `cases` it learns from the site's archive, and with no `validation` from a part."""
+    """With no `cases` it learns from the archive. With no `validation` it sets some cases aside."""
 
     config: Config | None
-    onlooker: Onlooker
+    progress: RunProgress
     out: Path
     name: str | None
     data: str
@@ -57,7 +57,7 @@ class Run:
             raise InputError(f"{min(shared)} is both a training and a validation case.")
 
     @property
-    def shelf(self) -> ModelStore:
+    def model_store(self) -> ModelStore:
         return ModelStore(self.config.data_dir if self.config else None)
 
     @property
@@ -69,14 +69,14 @@ class Run:
         return Archive.of(self.config, must_exist=True)
 
     def starting_model(self, kind: str) -> Model | None:
-        model = self.shelf.find(self.start) if self.start else None
+        model = self.model_store.find(self.start) if self.start else None
         if model and model.card.kind != kind:
             raise InputError(f"{model.card.name} is a {model.card.kind} model.")
         return model
 
-    def plan(self, earlier: Model | None = None) -> ModelDestination:
-        is_demo = self.shelf.is_demo or bool(earlier and earlier.is_demo)
-        return make_plan(self.out, self.name, self.data, self.credit, is_demo)
+    def destination(self, earlier: Model | None = None) -> ModelDestination:
+        is_demo = self.model_store.is_demo or bool(earlier and earlier.is_demo)
+        return make_destination(self.out, self.name, self.data, self.credit, is_demo)
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Trained:
         return [name for name in self.wanted if name not in self.model.card.structures]
 
 
-def make_plan(
+def make_destination(
     out: Path, name: str | None, data: str, credit: str, is_demo: bool = False
 ) -> ModelDestination:
     name = name or out.resolve().name

@@ -1,4 +1,4 @@
-"""Let a model's card know its training scans again, wherever they are filed later."""
+"""Record a model's training scans on its card, so that they are known wherever they are filed."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pipelines.models import CARD, Model, roll_of
 
 
 def with_frames(model: Model, root: Path | None) -> Model:
-    """Adds marks for the frames of reference in the case folders that it learnt from."""
+    """Adds digests of the frames of reference in the case folders that it learnt from."""
     if root is None:
         return model
     learnt = model.card.seen_among(each.name for each in case_folders(root))

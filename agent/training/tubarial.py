@@ -20,19 +20,19 @@ def train_tubarial(run: Run, stem: str, epochs: int | None, folds: int, paper: b
     sizes = Settings(**earlier.card.preprocessing["settings"]) if earlier else Settings()
     sizes = PAPER if paper else sizes
     epochs = epochs or (PAPER_EPOCHS if sizes.whole_slices else EPOCHS)
-    course, plan = TrainingSettings(names, sizes, epochs, folds, earlier), run.plan(earlier)
+    course, plan = TrainingSettings(names, sizes, epochs, folds, earlier), run.destination(earlier)
     if run.cases:
         patients = readers_of(run.cases, names, run.aliases)
     else:
         patients = as_at_the_start(released_labels(run.archive()), run.out)
     others = readers_of(run.validation, names, run.aliases) if run.validation else {}
     learning, scoring = ([r for its in each.values() for r in its] for each in (patients, others))
-    run.onlooker.say(f"Training on {len(learning)} cases.")
-    find_midpoint = predictor(run.shelf.active("ct")).midpoint_in
+    run.progress.say(f"Training on {len(learning)} cases.")
+    find_midpoint = predictor(run.model_store.active("ct")).midpoint_in
 
     def glands_in(readers: Sequence[Reader]) -> list[Gland]:
-        cases = (read() for read in run.onlooker.track(readers, "Reading"))
+        cases = (read() for read in run.progress.track(readers, "Reading"))
         return list(glands_of(cases, find_midpoint, course))
 
-    model = train(glands_in(learning), glands_in(scoring), course, plan, run.onlooker.stage)
+    model = train(glands_in(learning), glands_in(scoring), course, plan, run.progress.stage)
     return Trained.on_patients(model)
