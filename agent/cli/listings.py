@@ -20,7 +20,7 @@ Search = Annotated[
 
 
 def note_shown(archive: Archive, command: str, patient_keys: Iterable[str]) -> None:
-    """People list most when the node is in trouble, so that must not stop them."""
+    """Audit which patients were listed. A faulty index must not stop the list from being shown."""
     from sqlalchemy.exc import DBAPIError
 
     from agent.archive.access_log import note_listed
@@ -35,7 +35,7 @@ def note_shown(archive: Archive, command: str, patient_keys: Iterable[str]) -> N
 
 
 def say_if_cut(rows: Sized, limit: int, as_json: bool) -> None:
-    """Of a query for one row more than the limit."""
+    """Say that there are more. `rows` come from a query for one row more than the limit."""
     if len(rows) > limit:
         more = f"These are the newest {limit}. There are more: raise --limit to see them."
         print(more, file=sys.stderr if as_json else sys.stdout)

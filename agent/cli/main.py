@@ -40,13 +40,31 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(service.demo, service.init, service.check, service.serve, service.worker),
-    *(operations.status, operations.pause, operations.resume, operations.commission),
-    *(operations.verify, operations.backup, operations.restore),
-    *(operations.retention, operations.erase),
-    *(folders.run, folders.explain, folders.export, records.series),
-    *(baselines.trend, evaluate.evaluate, agreement.agreement, commissioning.report),
-    *(doses.dose, doses.cohort, pull.pull),
+    service.demo,
+    service.init,
+    service.check,
+    service.serve,
+    service.worker,
+    operations.status,
+    operations.pause,
+    operations.resume,
+    operations.commission,
+    operations.verify,
+    operations.backup,
+    operations.restore,
+    operations.retention,
+    operations.erase,
+    folders.run,
+    folders.explain,
+    folders.export,
+    records.series,
+    baselines.trend,
+    evaluate.evaluate,
+    agreement.agreement,
+    commissioning.report,
+    doses.dose,
+    doses.cohort,
+    pull.pull,
 ):
     app.command()(command)
 app.add_typer(jobs.app, name="jobs")
@@ -76,8 +94,9 @@ def options(
 def with_whole_summaries(command: Any) -> Any:
     """A list of commands would cut off each summary that does not fit on one line."""
     command.short_help = command.help.partition("\n")[0]
-    for each in command.commands.values() if isinstance(command, TyperGroup) else ():
-        with_whole_summaries(each)
+    if isinstance(command, TyperGroup):
+        for each in command.commands.values():
+            with_whole_summaries(each)
     return command
 
 

@@ -38,7 +38,7 @@ def settings(path: Path | None, context: typer.Context | None = None) -> Config:
 
 
 def settings_if_any(path: Path | None, context: typer.Context | None = None) -> Config | None:
-    """For what also works before there is a site."""
+    """The settings, or None if there are none. Some commands work without them."""
     has_site = path or given_earlier(context) or DEFAULT_CONFIG.exists()
     return settings(path, context) if has_site else None
 
@@ -54,7 +54,7 @@ def open_archive(config: Config) -> Archive:
 
 
 def create_archive(config: Config) -> Archive:
-    """For what can be set up before the node has ever run."""
+    """Open the archive, or make it. Some things are set up before the node has ever run."""
     from agent.archive.store import Archive
 
     return Archive.of(config)

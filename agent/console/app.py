@@ -1,4 +1,4 @@
-"""The web application. Whatever is not declared here, in the open, needs a sign-in."""
+"""The web application. Only health, metrics, static files and signing in need no account."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from starlette.middleware.sessions import SessionMiddleware
 
 from agent.console import assets
 from agent.console.auth import sign_in
-from agent.console.auth.access import Door, require_visitor
+from agent.console.auth.access import ConsoleSessions, require_user
 from agent.console.templating import render
 from agent.console.viewing.recent import Viewers
 from agent.console.views import commissioning, decisions, job_routes, lists, overview, patients
@@ -27,8 +27,8 @@ from agent.monitoring.metrics import Metrics
 from pipelines.contract import InputError
 
 log = structlog.get_logger()
-# Or variables in the environment could make it export requests, with their patient IDs.
-SILENT: TelemetryConfig = {"tracing": False, "metrics": False, "logs": False}
+# Otherwise variables in the environment could make FastAPI export requests, with their patient IDs.
+NO_TELEMETRY: TelemetryConfig = {"tracing": False, "metrics": False, "logs": False}
 MOST_FORM_BYTES = 65_536
 HEADERS = {
     "Cache-Control": "no-store",
@@ -40,16 +40,18 @@ HEADERS = {
 
 
 def build_app(health: Health, viewers: Viewers) -> FastAPI:
-    app, metrics = FastAPI(openapi_url=None, telemetry=SILENT), Metrics(health)
-    app.state.health, app.state.viewers = health, viewers
+    app = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY)
+    metrics = Metrics(health)
+    app.state.health = health
+    app.state.viewers = viewers
     app.state.report_run = ReportRun()
-    app.state.door = Door(health.archive, health.live.config.directory)
+    app.state.sessions = ConsoleSessions(health.archive, health.live.config.directory)
 
     @app.get("/healthz")
     def healthz() -> Response:
         problems = health.problems()
-        found = {"ok": not problems, "problems": problems, "warnings": health.warnings()}
-        return JSONResponse(found, 503 if problems else 200)
+        status = {"ok": not problems, "problems": problems, "warnings": health.warnings()}
+        return JSONResponse(status, 503 if problems else 200)
 
     @app.get("/metrics")
     def scrape() -> Response:
@@ -57,12 +59,12 @@ def build_app(health: Health, viewers: Viewers) -> FastAPI:
 
     app.mount(assets.ADDRESS, StaticFiles(directory=assets.FOLDER))
     app.include_router(sign_in.router)
-    for part in (overview, lists, patients, job_routes, decisions, commissioning):
-        app.include_router(part.router, dependencies=[Depends(require_visitor)])
+    for pages in (overview, lists, patients, job_routes, decisions, commissioning):
+        app.include_router(pages.router, dependencies=[Depends(require_user)])
     for kind in (HTTPException, RequestValidationError, InputError):
-        app.add_exception_handler(kind, explain)
-    app.add_exception_handler(401, sign_in.demand)
-    app.middleware("http")(guard)
+        app.add_exception_handler(kind, error_response)
+    app.add_exception_handler(401, sign_in.require_sign_in)
+    app.middleware("http")(protect_request)
     settings = health.live.config.console
     app.add_middleware(
         SessionMiddleware,
@@ -74,7 +76,9 @@ def build_app(health: Health, viewers: Viewers) -> FastAPI:
     return app
 
 
-async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
+async def protect_request(
+    request: Request, answer: Callable[[Request], Awaitable[Response]]
+) -> Response:
     size = int(request.headers.get("content-length", 0))
     if size > MOST_FORM_BYTES or "transfer-encoding" in request.headers:
         return PlainTextResponse("That request is too large.", 413)
@@ -82,25 +86,30 @@ async def guard(request: Request, answer: Callable[[Request], Awaitable[Response
         response = await answer(request)
     except Exception as error:  # the page's boundary
         log.exception("page failed")
-        response = explain(request, error)
+        response = error_response(request, error)
     response.headers.update(HEADERS)
     if response.status_code == 200 and request.scope["path"].startswith(f"{assets.ADDRESS}/"):
-        response.headers["Cache-Control"] = assets.KEEPING
+        response.headers["Cache-Control"] = assets.CACHE_CONTROL
     return response
 
 
-def explain(request: Request, error: Exception) -> Response:
+def error_response(request: Request, error: Exception) -> Response:
     match error:
         case HTTPException(status_code=404, detail="Not Found"):
-            status, message = 404, "There is no such page."
+            status = 404
+            message = "There is no such page."
         case HTTPException():
-            status, message = error.status_code, error.detail
+            status = error.status_code
+            message = error.detail
         case RequestValidationError():
-            status, message = 400, "That address or form is not one that the console makes."
+            status = 400
+            message = "That address or form is not one that the console makes."
         case InputError():
-            status, message = 409, str(error)
+            status = 409
+            message = str(error)
         case _:
-            status, message = 500, "Something went wrong. The node's log says where."
+            status = 500
+            message = "Something went wrong. The node's log says where."
     if request.headers.get("accept") == "application/json":
         return JSONResponse({"error": message}, status)
     return render(request, "error", status, message=message)

@@ -8,4 +8,4 @@ from pathlib import Path
 FOLDER = Path(__file__).parent / "static"
 DIGEST = hashlib.sha256(b"".join(each.read_bytes() for each in sorted(FOLDER.iterdir())))
 ADDRESS = f"/static/{DIGEST.hexdigest()[:12]}"
-KEEPING = "max-age=31536000, immutable"
+CACHE_CONTROL = "max-age=31536000, immutable"

@@ -38,7 +38,7 @@ TONES = {
 
 @dataclass(frozen=True)
 class Page(Generic[Row]):
-    """It knows whether more follow, but not how many: counting is slower than listing."""
+    """One page of a list. It has no total, since counting is slower than listing."""
 
     rows: Sequence[Row]
     number: int
@@ -73,7 +73,17 @@ def span(seconds: float) -> str:
 
 def shown(value: object) -> object:
     """Control characters could hide or reverse the text around them."""
-    return printable(value) if type(value) is str else "" if value is None else value
+    if value is None:
+        return ""
+    return printable(value) if type(value) is str else value
+
+
+def tone_of(state: str) -> str:
+    """The style of a state's badge."""
+    for tone, states in TONES.items():
+        if state in states.split():
+            return tone
+    return "plain"
 
 
 TEMPLATES = Environment(
@@ -91,7 +101,7 @@ TEMPLATES.filters |= {
     "span": span,
     "shade": shade_of,
     "person": as_written,
-    "tone": lambda word: next((tone for tone in TONES if word in TONES[tone].split()), "plain"),
+    "tone": tone_of,
     "job_gist": gist_of_job,
     "series_gist": gist_of_series,
     "runs": in_runs,
@@ -105,8 +115,8 @@ TEMPLATES.filters |= {
 def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
     common = {
         "request": request,
-        "visitor": getattr(request.state, "visitor", None),
+        "user": getattr(request.state, "user", None),
         "token": form_token(request),
-        "said": request.session.pop("said", None),
+        "confirmation": request.session.pop("confirmation", None),
     }
     return HTMLResponse(TEMPLATES.get_template(f"{template}.html").render(common | values), status)

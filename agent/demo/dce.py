@@ -21,8 +21,8 @@ from pipelines.imaging.geometry import bounding_box, index_to_patient, on_grid, 
 TUMOUR = simulate.Kinetics((0.25, 0.6), (0.28, 0.45), (0.01, 0.05), (1.0, 1.3))
 BOLUS_SECONDS = 32
 CURVES = 40
-# A second half that enhances otherwise; a dead core; its rim open; glands and mucosa; breathing.
-Hardship = Literal["mixed", "rim", "open rim", "glands", "breathing"]
+# Two halves that differ; a necrotic core; the same with an open rim; glands and mucosa; breathing.
+Complication = Literal["mixed", "rim", "open rim", "glands", "breathing"]
 SLOW_TUMOUR = simulate.Kinetics((0.13, 0.2), (0.4, 0.55), (0.005, 0.02), (1.2, 1.5))
 SALIVARY = simulate.Kinetics((0.3, 0.6), (0.22, 0.3), (0.03, 0.06), (0.65, 0.8))
 BREATH_MM = (0, 5, 6)
@@ -78,9 +78,10 @@ def dce_study(
     protocol: Protocol = Protocol(),  # noqa: B008  (it is frozen)
     tumour: bool = True,
     size: tuple[int, int, int] = (96, 96, 12),
-    hard: Collection[Hardship] = (),
+    hard: Collection[Complication] = (),
 ) -> DceStudy:
-    rng, seconds = np.random.default_rng(seed), np.arange(0.0, duration, frame_seconds)
+    rng = np.random.default_rng(seed)
+    seconds = np.arange(0.0, duration, frame_seconds)
     spacing = np.array([200, 200, 54]) / size
     grid = upright(np.zeros(size[::-1], bool), spacing, (-100, -110, -45))
     hu = sitk.GetArrayFromImage(sitk.Resample(average_head(), grid, defaultPixelValue=AIR_HU))
@@ -113,21 +114,21 @@ def dce_study(
         half = offset @ [0.3, 0.9, 0.3] > 0
         layers.append((masks["Tumour"] & half, study.tissue(SLOW_TUMOUR, CURVES)))
     if "rim" in hard or "open rim" in hard:
-        mouth = (offset[..., 1] > 0.75 * radius) & ("open rim" in hard)
-        dead = masks["Tumour"] & ((radius < 0.7) | mouth)
-        layers.append((dead, study.tissue(simulate.NECROSIS, CURVES)))
+        opening = (offset[..., 1] > 0.75 * radius) & ("open rim" in hard)
+        necrotic = masks["Tumour"] & ((radius < 0.7) | opening)
+        layers.append((necrotic, study.tissue(simulate.NECROSIS, CURVES)))
     for where, curves in layers:
         signal[where] = curves[rng.integers(CURVES, size=int(where.sum()))]
     frames = []
-    breaths = study.breaths() if "breathing" in hard else 0 * seconds
+    breaths = study.breaths() if "breathing" in hard else np.zeros_like(seconds)
     # The throat moves, and the rest of the head does not.
     throat = np.clip(2.5 - np.linalg.norm(points - centre, axis=-1) / 22, 0, 1)
     reach = np.multiply.outer((BREATH_MM / spacing)[::-1], throat)
     for rested, breath in zip(np.moveaxis(signal, -1, 0), breaths, strict=True):
-        there = np.indices(hu.shape) + breath * reach if breath else None
-        frame = (
-            ndimage.map_coordinates(rested, there, order=1, mode="nearest") if breath else rested
-        )
+        frame = rested
+        if breath:
+            there = np.indices(hu.shape) + breath * reach
+            frame = ndimage.map_coordinates(rested, there, order=1, mode="nearest")
         real, imaginary = 0.05 * rng.standard_normal((2, *hu.shape), np.float32)
         blurred = ndimage.gaussian_filter(frame, (0.3, 0.6, 0.6))
         frames.append(on_grid(200 * np.hypot(blurred + real, imaginary), grid))

@@ -49,7 +49,7 @@ def rtplan(beams: Iterable[int] = (1,), **attributes: Any) -> Dataset:
 
 
 def rtdose(gy: sitk.Image, plan: Dataset, beam: int | None = None, **attributes: Any) -> Dataset:
-    """Of the whole plan, or of one of its beams."""
+    """The dose of the whole plan, or of one of its beams."""
     link = item(
         ReferencedSOPClassUID=plan.SOPClassUID, ReferencedSOPInstanceUID=plan.SOPInstanceUID
     )

@@ -42,7 +42,8 @@ def head_ct(
     """The average head at a random size and posture, with a scanner's noise."""
     rng = np.random.default_rng(seed)
     posture = sitk.AffineTransform(posture_of(rng).ravel().tolist(), (0, 0, 0))
-    side, slices = round(290 / pixel_mm), round((z_mm[1] - z_mm[0]) / 2.5)
+    side = round(290 / pixel_mm)
+    slices = round((z_mm[1] - z_mm[0]) / 2.5)
     grid = upright(
         np.zeros((slices, side, side), bool), (pixel_mm, pixel_mm, 2.5), (-145, -155, z_mm[0])
     )
@@ -67,7 +68,8 @@ def water_cylinder() -> sitk.Image:
 
 def neck_t2(seed: int = 0, shrinkage: float = 0) -> tuple[sitk.Image, dict[str, sitk.Image]]:
     """The average head in T2 contrast, and its painted parotids. Seeds vary all but the anatomy."""
-    rng, head = np.random.default_rng(seed), average_head()
+    rng = np.random.default_rng(seed)
+    head = average_head()
     hu = sitk.GetArrayFromImage(head)
     grain = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal(hu.shape), 1)
     tissue = np.interp(hu, list(T2_BY_HU), list(T2_BY_HU.values())) * np.exp(1.6 * grain)
@@ -78,7 +80,8 @@ def neck_t2(seed: int = 0, shrinkage: float = 0) -> tuple[sitk.Image, dict[str, 
     )
     indices = np.indices(scan.GetSize()).T
     points = sitk.GetArrayFromImage(places) + transform(index_to_patient(scan), indices)
-    masks, glands = {}, np.zeros(points.shape[:3])
+    masks = {}
+    glands = np.zeros(points.shape[:3])
     for name, centre in PAROTID_CENTRES.items():
         radius = np.linalg.norm((points - centre) / PAROTID_RADII_MM, axis=-1)
         # The gland contracts, and draws its neighbours after it.

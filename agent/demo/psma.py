@@ -14,14 +14,18 @@ from agent.dicom.write.header import item
 from agent.dicom.write.synthetic import slices_of
 from pipelines.imaging.geometry import Floats, index_to_patient, on_grid, transform
 
-KG, BECQUERELS, HALF_LIFE_SECONDS, UPTAKE_SECONDS = 80, 320e6, 6586.2, 3600
+KG = 80
+BECQUERELS = 320e6
+HALF_LIFE_SECONDS = 6586.2
+UPTAKE_SECONDS = 3600
 BLUR_MM = 2.5
 TUBARIAL_CENTRES = {"Glnd_Tubarial_L": (13, -17, 18), "Glnd_Tubarial_R": (-13, -17, 18)}
 
 
 def psma_uptake(seed: int, ct: sitk.Image) -> tuple[sitk.Image, dict[str, sitk.Image]]:
     """SUVbw for the `head_ct` of a seed, and where each tubarial gland alone lifts it over 1."""
-    rng, grid = np.random.default_rng(seed), sitk.BinShrink(ct, [3, 3, 1])
+    rng = np.random.default_rng(seed)
+    grid = sitk.BinShrink(ct, [3, 3, 1])
     pose = posture_of(np.random.default_rng(seed))
     places = transform(index_to_patient(grid), np.indices(grid.GetSize()).T) @ pose.T
 

@@ -40,6 +40,6 @@ def psma_patients() -> Iterator[tuple[str, list[Dataset]]]:
 
 
 def later_patients() -> Iterator[tuple[str, list[Dataset]]]:
-    story = "its CT in week 4, thinner and set up anew"
-    yield story, slices_of(thinner(head_ct(1)), **new_study("DEMO-CT"))
+    description = "its CT in week 4, thinner and set up anew"
+    yield description, slices_of(thinner(head_ct(1)), **new_study("DEMO-CT"))
     yield "another planning CT", slices_of(head_ct(14), **new_study("DEMO-TUBARIAL"))

@@ -36,7 +36,7 @@ from agent.reports.dose.plans import rows_of, standing_figures
 from agent.reports.listings.jobs import JobListing, gist_of_job, list_job, volume_of
 from pipelines.contract import InputError
 
-MARK = "# Written by `contourd demo`, which replaces this folder when it runs again.\n"
+CONFIG_HEADING = "# Written by `contourd demo`, which replaces this folder when it runs again.\n"
 CONFIG = """
 [listen]
 port = {node}
@@ -68,19 +68,19 @@ enabled = true
 """
 CONTOURD = (sys.executable, "-P", "-m", "agent.cli")
 TRAIN = "train tubarial --from-archive --folds 2 --epochs 15"
-PATIENCE_SECONDS = 300
+TIMEOUT_SECONDS = 300
 
 
 @dataclass(frozen=True)
 class Tour:
     rows: Sequence[Sequence[str]]
     preview: Path
-    stage: Stage
+    site: DemoSite
 
 
 @dataclass(frozen=True)
-class Stage:
-    """The demo's running node, and the ways in which a site would work with it."""
+class DemoSite:
+    """The demo's running node, and what a department would do with it."""
 
     config: Path
     node: Peer
@@ -89,8 +89,8 @@ class Stage:
     tell: Callable[[str], None]
 
     def send(self, patients: Iterable[tuple[str, list[Dataset]]], title: str) -> None:
-        for story, datasets in patients:
-            self.tell(f"Sending {datasets[0].PatientID}: {story}")
+        for description, datasets in patients:
+            self.tell(f"Sending {datasets[0].PatientID}: {description}")
             answers = scanner.transmit(datasets, self.node, title)
             if failed := [each for each in answers if each.fate is not Fate.STORED]:
                 raise InputError(f"The node did not store an image. {failed[0].message}")
@@ -111,13 +111,13 @@ class Stage:
             raise InputError(f"That command failed. {done.stderr.strip()}")
 
     def return_a_review(self, received: Sequence[Dataset]) -> None:
-        ours = next(d for d in received if (d.PatientID, d.Modality) == ("DEMO-CT", "RTSTRUCT"))
-        story = "its contours, back from the TPS: approved, with targets, and Parotid_L wider"
-        approved = reviewed(ours, {"Parotid_L": 1.25})
+        node_set = next(d for d in received if (d.PatientID, d.Modality) == ("DEMO-CT", "RTSTRUCT"))
+        description = "its contours, back from the TPS: approved, with targets, and Parotid_L wider"
+        approved = reviewed(node_set, {"Parotid_L": 1.25})
         for name, radius_mm in (("GTVp", 12), ("CTV_7000", 18), ("PTV_7000", 22)):
             add_ball(approved, name, name[:3], (22, -20, -22), radius_mm)
-        self.send([(story, [approved])], "TPS")
-        plan = rtplan(**study_of(ours))
+        self.send([(description, [approved])], "TPS")
+        plan = rtplan(**study_of(node_set))
         self.send([("its plan and its dose", [plan, rtdose(neck_dose(), plan)])], "TPS")
 
     def show_dose(self) -> None:
@@ -145,7 +145,8 @@ class Stage:
 
     def invite(self) -> str:
         """Make an account, and say how to use it."""
-        password, port = secrets.token_urlsafe(12), load_config(self.config).console.port
+        password = secrets.token_urlsafe(12)
+        port = load_config(self.config).console.port
         add_user(self.archive, "demo", "reviewer", password, current_user())
         return f"Open http://127.0.0.1:{port} and sign in as demo, with the password {password}"
 
@@ -164,35 +165,37 @@ def take_tour(out: Path, tell: Callable[[str], None]) -> Iterator[Tour]:
     """The node and the TPS run for as long as the context lasts."""
     configure_logging()
     config = out / "contourd.toml"
-    if config.is_file() and config.read_bytes().startswith(MARK.encode()):
+    if config.is_file() and config.read_bytes().startswith(CONFIG_HEADING.encode()):
         shutil.rmtree(out)
     if out.exists() and any(out.iterdir()):
         raise InputError(f"{out} holds other files. Give the demo an empty folder with --out.")
     with PlanningSystem(out / "tps") as tps:
         port, console = two_free_ports()
         node = Peer(ae_title="CONTOURD", host="127.0.0.1", port=port)
-        config.write_text(MARK + CONFIG.format(node=port, tps=tps.port, console=console), "utf-8")
+        config.write_text(
+            CONFIG_HEADING + CONFIG.format(node=port, tps=tps.port, console=console), "utf-8"
+        )
         write_file(out / "data" / DEMO_MARK, b"Only this folder may use the demo's models.\n")
         tell(f"Starting the node on port {node.port}, and a stand-in TPS on port {tps.port}.")
         with serving(config, node) as process, Archive(out / "data") as archive:
-            stage = Stage(config, node, process, archive, tell)
+            site = DemoSite(config, node, process, archive, tell)
             tell("The patients are generated; no real person's scan is used.")
-            stage.send(generate_patients(), scanner.TITLE)
-            stage.send(psma_patients(), "PET")
-            jobs = stage.wait()
-            stage.return_a_review(tps.received)  # its dose is measured while the model trains
-            stage.learn_tubarial_glands(jobs)
-            stage.send(later_patients(), scanner.TITLE)
-            jobs = stage.wait()
-            stage.show_dose()
-            stage.show_replan(jobs)
-            stage.commission()
-            stage.command("models", "rollback", "tubarial")
+            site.send(generate_patients(), scanner.TITLE)
+            site.send(psma_patients(), "PET")
+            jobs = site.wait()
+            site.return_a_review(tps.received)  # its dose is measured while the model trains
+            site.learn_tubarial_glands(jobs)
+            site.send(later_patients(), scanner.TITLE)
+            jobs = site.wait()
+            site.show_dose()
+            site.show_replan(jobs)
+            site.commission()
+            site.command("models", "rollback", "tubarial")
             last = next(job for job in jobs if job.patient_id == "DEMO-TUBARIAL")
             if last.state != JobState.RELEASED:
                 raise InputError(f"The last CT was not released: contourd jobs --config {config}")
             rows = [row_of(job, tps.received) for job in jobs]
-            yield Tour(rows, archive.result_folder(last.id).preview, stage)
+            yield Tour(rows, archive.result_folder(last.id).preview, site)
 
 
 def row_of(job: JobListing, received: Sequence[Dataset]) -> tuple[str, ...]:
@@ -243,7 +246,7 @@ def is_idle(archive: Archive) -> bool:
 
 
 def wait_for(condition: Callable[[], bool], node: subprocess.Popen[bytes], config: Path) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not condition():
         if node.poll() is not None or time.monotonic() > deadline:
             raise InputError(f"The node stopped or stalled. See {config.parent / 'node.log'}.")

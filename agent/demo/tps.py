@@ -39,7 +39,8 @@ class PlanningSystem:
         classes: Sequence[str] = RESULTS,
         syntax: str = uid.ImplicitVRLittleEndian,
     ) -> None:
-        self.folder, self.port = folder, port
+        self.folder = folder
+        self.port = port
         self.received: list[Dataset] = []
         self.ae = application_entity(TITLE)
         for kind in (Verification, *classes):
@@ -77,7 +78,8 @@ def draw_structures(masks: Mapping[str, sitk.Image], slices: Sequence[Dataset]) 
     rtstruct.StructureSetLabel = rtstruct.SeriesDescription = "Stand-in"
     del rtstruct.StructureSetName, rtstruct.StructureSetDescription
     for roi in rtstruct.StructureSetROISequence:
-        roi.ROIGenerationAlgorithm, roi.ROIDescription = "MANUAL", ""
+        roi.ROIGenerationAlgorithm = "MANUAL"
+        roi.ROIDescription = ""
     return rtstruct
 
 
@@ -85,11 +87,15 @@ def reviewed(rtstruct: Dataset, widened: Mapping[str, float], approved: bool = T
     """The set as a planning system exports it, with some structures made wider by a factor."""
     export = copy.deepcopy(rtstruct)
     export.SOPInstanceUID = export.file_meta.MediaStorageSOPInstanceUID = uid.generate_uid()
-    export.SeriesInstanceUID, export.Manufacturer = uid.generate_uid(), "Stand-in"
+    export.SeriesInstanceUID = uid.generate_uid()
+    export.Manufacturer = "Stand-in"
     export.ApprovalStatus = "APPROVED" if approved else "UNAPPROVED"
     for roi, drawn in zip(export.StructureSetROISequence, export.ROIContourSequence, strict=True):
-        for contour in drawn.ContourSequence if roi.ROIName in widened else ():
-            middle = (points := points_of(contour)).mean(0)
+        if roi.ROIName not in widened:
+            continue
+        for contour in drawn.ContourSequence:
+            points = points_of(contour)
+            middle = points.mean(0)
             moved = middle + (points - middle) * widened[roi.ROIName]
             contour.ContourData = [f"{value:.3f}" for value in moved.ravel()]
     return export
@@ -99,7 +105,8 @@ def add_ball(rtstruct: Dataset, name: str, role: str, centre: Triple, radius_mm:
     """As a person would draw it, on the planes that the set already has contours on."""
     contours = (c for roi in rtstruct.ROIContourSequence for c in roi.get("ContourSequence", ()))
     heights = sorted({float(points_of(each)[0, 2]) for each in contours})
-    angles, circles = np.linspace(0, 2 * np.pi, 32, endpoint=False), []
+    angles = np.linspace(0, 2 * np.pi, 32, endpoint=False)
+    circles = []
     for z in (z for z in heights if abs(z - centre[2]) < radius_mm):
         reach = np.sqrt(radius_mm**2 - (z - centre[2]) ** 2)
         points = np.c_[reach * np.cos(angles), reach * np.sin(angles), 0 * angles]

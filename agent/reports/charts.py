@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Lines = Mapping[str, Mapping[Any, float]]
-DRAWING = threading.Lock()  # matplotlib is not safe across threads
+MATPLOTLIB_LOCK = threading.Lock()  # matplotlib is not safe across threads
 TISSUE_TINTS = ("#c99700", "#4d8dff", "#2aa876")
 
 
@@ -41,15 +41,17 @@ def with_key(figure: Figure, columns: int = 4) -> Figure:
 
 
 def by_month(lines: Mapping[str, Mapping[date, float]], up: str) -> Figure:
-    figure, months = line_chart(lines, "", up), sorted({m for each in lines.values() for m in each})
-    ticks, margin = months[:: len(months) // 7 + 1], timedelta(15)
+    figure = line_chart(lines, "", up)
+    months = sorted({m for each in lines.values() for m in each})
+    ticks = months[:: len(months) // 7 + 1]
+    margin = timedelta(15)
     figure.axes[0].set(xlim=(months[0] - margin, months[-1] + margin), xticks=ticks)
     figure.axes[0].set_xticklabels(f"{month:%Y-%m}" for month in ticks)
     return with_key(figure)
 
 
 def curves(lines: Lines) -> Figure:
-    """The first three that are no structure's take the tints that they have in the preview."""
+    """Enhancement curves. Tissues that are not structures take their colours in the preview."""
     figure = line_chart(lines, "Seconds", "Enhancement", width=4.2, marker="")
     tissues = (line for line in figure.axes[0].lines if str(line.get_label()).islower())
     for line, tint in zip(tissues, cycle(TISSUE_TINTS)):
@@ -58,6 +60,7 @@ def curves(lines: Lines) -> Figure:
 
 
 def embedded(figure: Figure) -> str:
-    with DRAWING:
-        figure.savefig(buffer := BytesIO(), format="svg", transparent=True)
+    buffer = BytesIO()
+    with MATPLOTLIB_LOCK:
+        figure.savefig(buffer, format="svg", transparent=True)
     return f"data:image/svg+xml;base64,{b64encode(buffer.getvalue()).decode()}"

@@ -59,8 +59,10 @@ def export_volumes(view: SeriesView, run: Run, subject: str, out: Path) -> Itera
     if len(run.members) >= LEAST_DYNAMIC:
         timelines = [run.timeline] if run.timeline.stacks[0] in view.layout.stacks else []
     for number, timeline in enumerate(timelines, 1):
-        path = out / f"{file_name(view.uid)}{f'_{number}' if number > 1 else ''}.nii.gz"
-        volumes, notes = load_volumes(timeline.stacks), list(view.layout.notes)
+        suffix = f"_{number}" if number > 1 else ""
+        path = out / f"{file_name(view.uid)}{suffix}.nii.gz"
+        volumes = load_volumes(timeline.stacks)
+        notes = list(view.layout.notes)
         if view.row.modality == "PT":
             notes.append(to_suv(timeline.stacks[0].frames).note)
         if len(volumes) == 1:
@@ -79,26 +81,32 @@ def write_time_series(volumes: list[sitk.Image], timeline: Timeline, path: Path)
     if seconds is None:
         return [f"{len(volumes)} time points, with no usable times; they are in numbered order."]
     gap = timeline.gap()
-    return [f"{len(volumes)} time points, by {timeline.clock}.", *([gap[0]] if gap else [])]
+    notes = [f"{len(volumes)} time points, by {timeline.clock}."]
+    if gap:
+        notes.append(gap[0])
+    return notes
 
 
 def export_masks(
-    drawing: StructureSet, everything: Sequence[SeriesView], out: Path
+    structure_set: StructureSet, everything: Sequence[SeriesView], out: Path
 ) -> Iterator[Written]:
     """Each structure goes onto its own scan, since a set may span several."""
     views = [view for view in everything if view.row.modality in IMAGES]
     series = [list(view.instances) for view in views]
-    places = {roi: drawing.only({roi}.__contains__).scans_among(series) for roi in drawing.rois}
+    places = {
+        roi: structure_set.only({roi}.__contains__).scans_among(series)
+        for roi in structure_set.rois
+    }
     if not any(len(found) == 1 for found in places.values()):
         raise InputError(
-            f"{len(drawing.scans_among(series)) or 'No'} series here fit the {len(places)} "
-            f"structures of {drawing.uid}. Export them together with the one series that they were "
-            "drawn on."
+            f"{len(structure_set.scans_among(series)) or 'No'} series here fit the {len(places)} "
+            f"structures of {structure_set.uid}. Export them together with the one series that "
+            "they were drawn on."
         )
 
     @cache
     def grids(place: int) -> tuple[sitk.Image, sitk.Image]:
-        stack = drawing.stack_in(views[place].layout)
+        stack = structure_set.stack_in(views[place].layout)
         return stack.grid(), load_volume(stack) if stack.tilt_degrees else stack.grid()
 
     taken = set()
@@ -117,7 +125,7 @@ def export_masks(
         except InputError as error:
             yield Written(roi.name, None, str(error), failed=True)
             continue
-        path = out / file_name(drawing.uid) / f"{name}.nii.gz"
+        path = out / file_name(structure_set.uid) / f"{name}.nii.gz"
         write_nifti(onto(raster.mask, volume), path)
         known = [f"It is {roi.standard}."] if roi.standard not in (None, roi.name) else []
         yield Written(roi.name, path, " ".join([*known, *roi.notes, *raster.notes]))
@@ -129,11 +137,11 @@ def export_doses(view: SeriesView, catalogue: Catalogue, out: Path) -> Iterator[
     for header, error in assembly.refused.items():
         if header in view.instances:
             yield Written(f"{DOSE} {header.path.name}", None, str(error))
-    for course in assembly.courses:
-        if course.first.header in view.instances:
-            path = out / f"{file_name(course.uid)}.nii.gz"
-            write_nifti(as_image(course.grids()), path)
-            yield Written(f"{DOSE} {course.label}", path, " ".join(course.notes))
+    for plan_dose in assembly.courses:
+        if plan_dose.first.header in view.instances:
+            path = out / f"{file_name(plan_dose.uid)}.nii.gz"
+            write_nifti(as_image(plan_dose.grids()), path)
+            yield Written(f"{DOSE} {plan_dose.label}", path, " ".join(plan_dose.notes))
 
 
 def write_nifti(image: sitk.Image, path: Path) -> None:

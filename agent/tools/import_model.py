@@ -1,4 +1,4 @@
-"""Whatever `models import` is given, as a model."""
+"""Turn what `models import` is given into one of contourd's models."""
 
 from __future__ import annotations
 
@@ -21,25 +21,25 @@ def renamings(given: Iterable[str]) -> dict[str, str]:
 
 
 def as_model(source: Path, scratch: Path, standard: Namer, choices: Choices) -> Model:
-    """One that had to be converted lies in `scratch`."""
+    """Open or convert a model. One that had to be converted lies in `scratch`."""
     if choices.name and not re.fullmatch(NAME_PATTERN, choices.name):
         raise InputError("For --name, use up to 40 letters, digits, dots and dashes.")
     if source.name in (CARD, WEIGHTS, "plans.json", "dataset.json"):
         source = source.parent
     if source.suffix == ".pth" and source.parent.name.startswith("fold_"):
         raise InputError(f"nnU-Net's checkpoint needs its plans. Give {source.parents[1]}.")
-    is_ours = any((source / name).exists() for name in (CARD, WEIGHTS))
-    if not is_ours and (source.is_dir() or source.suffix.lower() in SUFFIXES):
+    is_contourd_model = any((source / name).exists() for name in (CARD, WEIGHTS))
+    if not is_contourd_model and (source.is_dir() or source.suffix.lower() in SUFFIXES):
         return convert(source, scratch, standard, choices)
     if choices != Choices(choices.name):
         raise InputError(f"Those options are for another maker's organs, not for {source.name}.")
-    if is_ours:
+    if is_contourd_model:
         return Model.open(source)
-    plan = ModelDestination(
+    destination = ModelDestination(
         scratch, choices.name or "tubarial-published", published.DATA, published.CREDIT
     )
     try:
-        return published.import_published(source, plan)
+        return published.import_published(source, destination)
     except InputError as error:
         others = f"a folder, or a file that ends in {', '.join(SUFFIXES)}"
         raise InputError(f"{error} Any other model is {others}.") from None

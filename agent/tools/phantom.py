@@ -27,7 +27,8 @@ from pipelines.contract import InputError
 from pipelines.imaging.geometry import centroid, on_grid, upright, volume_cm3
 
 PATIENT_ID = "CONTOURD-PHANTOM"
-PIXEL_MM, SLICE_MM = 1, 2
+PIXEL_MM = 1
+SLICE_MM = 2
 SHAPE = (60, 160, 200)
 
 
@@ -83,17 +84,20 @@ def phantom() -> tuple[sitk.Image, list[Insert]]:
 
 
 def commission(config: Config, name: str, actor: str) -> list[Insert]:
-    """The CT, then the structures as this destination gets any result."""
+    """Send the CT, and then the structures as this destination gets any result."""
     require_destination(config, name)
-    (image, inserts), party = phantom(), config.destinations[name]
+    (image, inserts) = phantom()
+    party = config.destinations[name]
     with TemporaryDirectory() as scratch, Archive.of(config) as archive:
         headers = list(map(read_header, write_ct(image, Path(scratch))))
         drawn = [
             StructureSummary(name=i.name, role="ORGAN", cut=False, cm3=volume_cm3(i.mask))
             for i in inserts
         ]
-        edition, stack = Edition(keyholes=party.holes == "keyhole"), lay_out(headers).only_stack()
-        masks, origin = {each.name: each.mask for each in inserts}, Origin("commissioning", "1")
+        edition = Edition(keyholes=party.holes == "keyhole")
+        stack = lay_out(headers).only_stack()
+        masks = {each.name: each.mask for each in inserts}
+        origin = Origin("commissioning", "1")
         files = encode_edition(edition, drawn, masks, stack, origin, PATIENT_ID)
         write_folder(Path(scratch, edition.name), files)
         kinds = (kind for kind in party.send if kind not in EXTRAS)
@@ -101,7 +105,8 @@ def commission(config: Config, name: str, actor: str) -> list[Insert]:
         try:
             with open_channel(archive, config, name, [each.dataset for each in headers]) as send:
                 for header in headers:
-                    if (answer := send(header.path.read_bytes())).fate is not Fate.STORED:
+                    answer = send(header.path.read_bytes())
+                    if answer.fate is not Fate.STORED:
                         kind = header.dataset.Modality
                         raise InputError(f"{name} did not store the {kind}. {answer.message}")
         except UnreachableError as error:
@@ -117,5 +122,6 @@ def write_ct(image: sitk.Image, folder: Path) -> Iterator[Path]:
     study |= dict.fromkeys(("AccessionNumber", "ReferringPhysicianName", "Laterality"), "")
     study |= {"PositionReferenceIndicator": "", "SpecificCharacterSet": "ISO_IR 100"}
     for number, dataset in enumerate(slices_of(image, **study)):
-        dataset.save_as(path := folder / f"{number}.dcm", enforce_file_format=True)
+        path = folder / f"{number}.dcm"
+        dataset.save_as(path, enforce_file_format=True)
         yield path

@@ -47,41 +47,50 @@ class Evaluation:
     notes: list[str] = field(default_factory=list)
 
     def gather(self, paths: Iterable[Path]) -> list[StructureSet]:
-        """The drawings beneath some paths. Any images there are kept, to serve as grids."""
-        survey, drawings = Survey(), {}
+        """The structure sets beneath some paths. Any images there are kept, to serve as grids."""
+        survey = Survey()
+        structure_sets = {}
         for header in survey.headers(files_given(paths)):
-            modality, uid = text(header.dataset, "Modality"), text(header.dataset, "SOPInstanceUID")
+            modality = text(header.dataset, "Modality")
+            uid = text(header.dataset, "SOPInstanceUID")
             if modality in ("CT", "MR", "PT"):
                 self.images[text(header.dataset, "SeriesInstanceUID")][uid] = header
             elif modality in MODALITIES and not header.damage:
-                drawings[uid] = StructureSet(header, self.aliases)
+                structure_sets[uid] = StructureSet(header, self.aliases)
         self.problems += survey.unreadable
-        return list(drawings.values())
+        return list(structure_sets.values())
 
     def pair(
         self, references: Sequence[StructureSet], tests: Sequence[StructureSet]
     ) -> list[tuple[StructureSet, StructureSet]]:
         pairs = []
         for frame in sorted({uid for each in (*references, *tests) for uid in each.frame_uids}):
-            ours, theirs = on_frame(references, frame), on_frame(tests, frame)
-            if len(ours) == len(theirs) == 1:
-                pairs.append((ours[0].within(frame), theirs[0].within(frame)))
+            reference_sets = on_frame(references, frame)
+            test_sets = on_frame(tests, frame)
+            if len(reference_sets) == len(test_sets) == 1:
+                pairs.append((reference_sets[0].within(frame), test_sets[0].within(frame)))
             else:
+                path = (reference_sets or test_sets)[0].header.path
                 self.problems.append(
-                    f"{(ours or theirs)[0].header.path}: its frame of reference has {len(ours)} "
-                    f"reference and {len(theirs)} test sets, where one of each is needed."
+                    f"{path}: its frame of reference has {len(reference_sets)} "
+                    f"reference and {len(test_sets)} test sets, where one of each is needed."
                 )
         return pairs
 
     def score(self, reference: StructureSet, test: StructureSet) -> Iterator[Scored]:
         patient = reference.patient_id
         try:
-            ours, theirs, scan = by_name(reference), by_name(test), self.grid_under(reference)
-            for side, one, other in (("test", ours, theirs), ("reference", theirs, ours)):
+            reference_rois = by_name(reference)
+            test_rois = by_name(test)
+            scan = self.grid_under(reference)
+            for side, one, other in (
+                ("test", reference_rois, test_rois),
+                ("reference", test_rois, reference_rois),
+            ):
                 if names := [roi.name for key, roi in one.items() if key not in other]:
                     self.notes.append(f"{patient}: not in the {side}: {', '.join(sorted(names))}")
-            for key in (key for key in ours if key in theirs):
-                rois = ours[key], theirs[key]
+            for key in (key for key in reference_rois if key in test_rois):
+                rois = reference_rois[key], test_rois[key]
                 grid = own_grid(rois) if scan is None else scan
                 masks = [roi.rasterise(grid).mask for roi in rois]
                 name = rois[0].standard or rois[0].name
@@ -92,10 +101,10 @@ class Evaluation:
         except InputError as error:
             self.problems.append(f"{patient}: {error}")
 
-    def grid_under(self, drawing: StructureSet) -> sitk.Image | None:
+    def grid_under(self, structure_set: StructureSet) -> sitk.Image | None:
         series = [list(files.values()) for files in self.images.values()]
-        fits = drawing.scans_among(series)
-        return drawing.stack_in(lay_out(series[fits[0]])).grid() if fits else None
+        fits = structure_set.scans_among(series)
+        return structure_set.stack_in(lay_out(series[fits[0]])).grid() if fits else None
 
 
 def means(rows: Sequence[Scored]) -> Iterator[Scored]:
@@ -110,19 +119,22 @@ def own_grid(rois: Sequence[Roi]) -> sitk.Image:
     return grid_around([roi.slabs or own_slabs(roi.outlines, PIXEL_MM) for roi in ordered])
 
 
-def on_frame(drawings: Sequence[StructureSet], frame: str) -> list[StructureSet]:
+def on_frame(structure_sets: Sequence[StructureSet], frame: str) -> list[StructureSet]:
     """A result's SEG repeats its RTSTRUCT, so it counts only where there is none."""
-    here = [each for each in drawings if frame in each.frame_uids]
+    here = [each for each in structure_sets if frame in each.frame_uids]
     return [each for each in here if not each.is_seg] or here
 
 
-def by_name(drawing: StructureSet) -> dict[str, Roi]:
+def by_name(structure_set: StructureSet) -> dict[str, Roi]:
     """`Body` and `External` may both be there. Each then goes by its own name."""
-    drawn, named = [roi for roi in drawing.rois if not roi.is_empty], dict[str, Roi]()
+    drawn = [roi for roi in structure_set.rois if not roi.is_empty]
+    named: dict[str, Roi] = {}
     counts = Counter(roi.standard for roi in drawn)
     for roi in drawn:
         if counts[roi.standard] > 1 and roi.standard not in GLANDS:
             roi = replace(roi, standard=None)
         if named.setdefault(squash(roi.standard or roi.name), roi) is not roi:
-            raise InputError(f"{drawing.header.path} has two structures that stand for {roi.name}.")
+            raise InputError(
+                f"{structure_set.header.path} has two structures that stand for {roi.name}."
+            )
     return named

@@ -14,7 +14,8 @@ from agent.config.schema import Config
 from agent.jobs.task import JobOutput, Task, compute
 from agent.jobs.worker import Worker
 
-SIZE, LEAST_JOBS = 2, 8  # fewer would not repay the workers' start
+SIZE = 2
+LEAST_JOBS = 8  # fewer would not repay the workers' start
 Compute = Callable[[Task], JobOutput]
 
 
@@ -36,6 +37,7 @@ def work_through(
 
     with ThreadPoolExecutor(SIZE) as pool, ExitStack() as workers:
         for _ in range(SIZE):
-            idle.put(worker := Worker(config, pool_size=SIZE))
+            worker = Worker(config, pool_size=SIZE)
+            idle.put(worker)
             workers.callback(worker.stop)
         yield from pool.map(perform, jobs, repeat(compute_apart))

@@ -21,8 +21,8 @@ def agreement(config: ConfigFile = None, as_json: AsJson = False) -> None:
     if as_json:
         print_json(rows)
         return
-    mend = "Send the node the structure sets that clinicians edit or approve."
-    print_agreement(rows, f"No reviews yet. {mend}")
+    advice = "Send the node the structure sets that clinicians edit or approve."
+    print_agreement(rows, f"No reviews yet. {advice}")
 
 
 def print_agreement(rows: list[MonthsAgreement], empty: str) -> None:

@@ -22,8 +22,11 @@ BaselineId = Annotated[int, typer.Argument(metavar="BASELINE")]
 
 
 def glands(listed: BaselineListing) -> str:
-    volumes = listed.volumes_cm3.items()
-    return ", ".join(f"{n}{'~' * (n in listed.partial)} {cm3:.1f} cm3" for n, cm3 in volumes)
+    volumes = []
+    for name, cm3 in listed.volumes_cm3.items():
+        partial_suffix = "~" if name in listed.partial else ""
+        volumes.append(f"{name}{partial_suffix} {cm3:.1f} cm3")
+    return ", ".join(volumes)
 
 
 @app.callback(invoke_without_command=True)
@@ -51,14 +54,14 @@ def list_baselines(
 ) -> None:
     """List baselines, the newest first."""
     from agent.archive.clinical.baselines import find_atlases
-    from agent.reports.listings.baselines import list_atlas
+    from agent.reports.listings.baselines import list_baseline
     from agent.reports.listings.search import matching
 
     archive = open_archive(settings(config, context))
     with archive.reading() as db:
         rows = find_atlases(db, patient, *matching(search), limit=limit + 1)
-        listed = [list_atlas(db, atlas) for atlas in rows[:limit]]
-    note_shown(archive, "baselines", (atlas.scan.patient_key for atlas in rows[:limit]))
+        listed = [list_baseline(db, record) for record in rows[:limit]]
+    note_shown(archive, "baselines", (record.scan.patient_key for record in rows[:limit]))
     if as_json:
         print_json(listed)
     else:
@@ -77,12 +80,12 @@ def show(
     """Show where a baseline came from, and its volumes."""
     from agent.archive import audit
     from agent.archive.clinical.baselines import find_atlas
-    from agent.reports.listings.baselines import list_atlas
+    from agent.reports.listings.baselines import list_baseline
 
     with open_archive(settings(config, context)).writing() as db:
-        atlas = find_atlas(db, baseline)
-        audit.record(db, audit.VIEWED, audit.current_user(), atlas.scan, baseline=baseline)
-        listed = list_atlas(db, atlas)
+        record = find_atlas(db, baseline)
+        audit.record(db, audit.VIEWED, audit.current_user(), record.scan, baseline=baseline)
+        listed = list_baseline(db, record)
     if as_json:
         print_json(listed)
         return
@@ -166,7 +169,8 @@ def patient_trend(
         raise typer.BadParameter("name a .png, .pdf or .svg file", param_hint="--plot")
     with open_archive(settings(config)).writing() as db:
         scan = baseline_in_use(db, patient, issuer).scan
-        points, notes = trend.points_of(db, scan.patient_key), trend.notes_on(db, scan.patient_key)
+        points = trend.points_of(db, scan.patient_key)
+        notes = trend.notes_on(db, scan.patient_key)
         audit.record(db, audit.VIEWED, audit.current_user(), scan, trend=True)
     if not points:
         raise InputError("The baseline's glands are only partly drawn, so there is no trend.")
@@ -202,11 +206,13 @@ def cohort_trend(
     else:
         print_table(header, summary, empty="No follow-up near 3, 6 or 12 months has been released.")
     if csv:
-        user, keys = audit.current_user(), list(patients)
+        user = audit.current_user()
+        keys = list(patients)
         audit.note(archive, audit.TREND_EXPORTED, user, patients=len(keys), keys=keys)
         columns = "pseudonym", "months", "structure", "cm3", "change_percent", "source"
         rows = [(f"P-{key}", *astuple(p)[1:]) for key, points in patients.items() for p in points]
         write_csv(csv, (*columns, "change_margin"), rows)
-        write_csv(beside := csv.with_stem(f"{csv.stem}-summary"), header, summary)
+        beside = csv.with_stem(f"{csv.stem}-summary")
+        write_csv(beside, header, summary)
         if not as_json:
             say(f"Wrote {csv} and {beside}")

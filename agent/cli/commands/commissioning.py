@@ -1,4 +1,4 @@
-"""The commissioning report."""
+"""Score the models on past patients, and write the commissioning report."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from agent.cli.terminal import complain, print_table, say
 
 if TYPE_CHECKING:
     from agent.archive.models.commissioning import Case
-    from agent.reports.agreement.commissioning import Row
+    from agent.reports.agreement.commissioning import Measure, Row
 
 Folders = Annotated[
     list[Path] | None,
@@ -61,42 +61,44 @@ def report(
     from agent.intake.folders.zip_and_dicomdir import files_given
     from agent.reports.agreement.commissioning import rows_of
     from agent.reports.agreement.commissioning_files import FILES
-    from agent.tools.commissioning.making import Making
+    from agent.tools.commissioning.making import ReportMaker
 
     configure_logging(logging.CRITICAL)
     first, last = (f"{day:%Y%m%d}" if day else "" for day in (since, until))
-    wish = commissioning.ReportScope(
+    scope = commissioning.ReportScope(
         models=tuple(model or ()), patient_ids=tuple(patient or ()), since=first, until=last
     )
     with ExitStack() as stack:
-        if site := settings_if_any(config) if paths else settings(config):
-            archive = stack.enter_context((create_archive if paths else open_archive)(site))
+        site = settings_if_any(config) if paths else settings(config)
+        if site:
+            archive = stack.enter_context(create_archive(site) if paths else open_archive(site))
         else:
-            site, archive = Config(data_dir=Path(stack.enter_context(TemporaryDirectory()))), None
+            site = Config(data_dir=Path(stack.enter_context(TemporaryDirectory())))
+            archive = None
         out.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=out):  # a folder that cannot be written must not cost the run
-            making = Making(site, archive, wish, audit.current_user())
+            maker = ReportMaker(site, archive, scope, audit.current_user())
         try:
-            made = making.report(files_given(paths) if paths else None, tell)
+            made = maker.report(files_given(paths) if paths else None, print_progress)
         finally:
-            for problem in making.survey.unreadable:
+            for problem in maker.survey.unreadable:
                 complain(problem)
         if archive:
             with archive.writing() as db:
                 made.number = commissioning.keep(db, made)
-                what = {"report": made.number, "identified": identify}
+                details = {"report": made.number, "identified": identify}
                 audit.record(
-                    db, audit.REPORT_EXPORTED, made.actor, patients=made.patient_keys, **what
+                    db, audit.REPORT_EXPORTED, made.actor, patients=made.patient_keys, **details
                 )
     for name, content_of in FILES.items():
         write_file(out / name, content_of(made, identify))
     say()
     print_rows(rows_of(made))
     say(f"Medians, with their ranges. Wrote {', '.join(FILES)} to {out}")
-    raise typer.Exit(1 if making.survey.unreadable else 0)
+    raise typer.Exit(1 if maker.survey.unreadable else 0)
 
 
-def tell(case: Case, detail: str, done: int, total: int) -> None:
+def print_progress(case: Case, detail: str, done: int, total: int) -> None:
     from agent.archive.tables.commissioning_types import Omission
 
     omission = case.figures.omission
@@ -107,13 +109,16 @@ def tell(case: Case, detail: str, done: int, total: int) -> None:
 def print_rows(rows: Iterable[Row]) -> None:
     from agent.reports.agreement.commissioning import MEASURES
 
+    def spread_of(row: Row, measure: Measure) -> str | None:
+        spread = row.spread(measure)
+        if spread is None:
+            return None
+        form = f".{measure.digits}f"
+        return f"{spread.median:{form}} ({spread.least:{form}}-{spread.most:{form}})"
+
     def cells(row: Row) -> list[object]:
         counts = len(row.scored), len(row.missed), row.untouched
-        spreads = [
-            found and "{:.{n}f} ({:.{n}f}-{:.{n}f})".format(*found[1:], n=measure.digits)
-            for measure in MEASURES
-            for found in [row.spread(measure)]
-        ]
+        spreads = [spread_of(row, measure) for measure in MEASURES]
         return [row.structure, row.model, *counts, *spreads, f"{row.share_held:.0%}"]
 
     titles = "Structure", "Model", "Cases", "Missed", "Untouched"

@@ -52,17 +52,20 @@ def dose(
 
     if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise typer.BadParameter("name a .png, .pdf or .svg file", param_hint="--plot")
-    site, asked = settings_if_any(config), [Metric.of(each) for each in metric or ()]
+    site = settings_if_any(config)
+    asked = [Metric.of(each) for each in metric or ()]
     dosing = Dosing(site.spellings if site else {}, [*USUAL, *asked])
-    courses = dosing.gather(tracked(files_given(paths), "Reading"))
-    rows = [row for course in tracked(courses, "Measuring") for row in dosing.rows_of(course)]
+    plan_doses = dosing.gather(tracked(files_given(paths), "Reading"))
+    rows = [
+        row for plan_dose in tracked(plan_doses, "Measuring") for row in dosing.rows_of(plan_dose)
+    ]
     for problem in dict.fromkeys(dosing.problems):
         complain(problem)
     notes = list(dict.fromkeys(dosing.notes))
     if not rows and (notes or not dosing.problems):
         lacking = (
             "No structure shares a dose's frame of reference."
-            if courses
+            if plan_doses
             else "No RTDOSE was found."
         )
         raise InputError("\n".join(notes or [lacking]))
@@ -72,7 +75,8 @@ def dose(
     if csv:
         columns = [key for key in flat[0] if key != "curve_gy"]
         write_csv(csv, columns, ([row[key] for key in columns] for row in flat))
-    notes += draw(rows, plot) if plot else []
+    if plot:
+        notes += draw(rows, plot)
     if as_json:
         print_json(flat)
     else:
@@ -83,20 +87,23 @@ def dose(
 
 
 def title_of(metric: Metric) -> str:
-    return f"V{metric.x:g} %" if metric.letter == "v" else f"D{metric.x:g}{'cc' * metric.is_cc}"
+    if metric.letter == "v":
+        return f"V{metric.x:g} %"
+    return f"D{metric.x:g}cc" if metric.is_cc else f"D{metric.x:g}"
 
 
 def print_rows(rows: Sequence[DoseRow], shown: dict[str, str]) -> None:
     def cells(row: DoseRow) -> list[object]:
-        flat, its = row.flat(), row.exposure
+        flat = row.flat()
+        statistics = row.exposure
         numbers = (None if flat[key] is None else f"{flat[key]:.2f}" for key in shown)
         return [
             row.patient_id,
             row.dose,
-            its.structure,
-            its.drawn_by,
+            statistics.structure,
+            statistics.drawn_by,
             *numbers,
-            " ".join(its.notes),
+            " ".join(statistics.notes),
         ]
 
     header = "Patient", "Dose", "Structure", "Drawn by", *shown.values(), "Notes"
@@ -112,9 +119,9 @@ def draw(rows: Sequence[DoseRow], path: Path) -> list[str]:
     for row in rows:
         panels.setdefault(f"{row.patient_id}: {row.dose}", []).append(row.exposure)
     dose_volume(list(panels.items())[:MOST_PANELS]).savefig(path, dpi=120)
-    return [f"The plot has the first {MOST_PANELS} of {len(panels)} doses."] * (
-        len(panels) > MOST_PANELS
-    )
+    if len(panels) > MOST_PANELS:
+        return [f"The plot has the first {MOST_PANELS} of {len(panels)} doses."]
+    return []
 
 
 def cohort(out: Out, config: ConfigFile = None) -> None:
@@ -123,20 +130,23 @@ def cohort(out: Out, config: ConfigFile = None) -> None:
     from agent.reports.cohort import table
     from agent.reports.dose.charts import change_by_dose
 
-    archive = open_archive(site := settings(config))
+    site = settings(config)
+    archive = open_archive(site)
     with archive.reading() as db:
         rows = table.cohort(db, site.spellings)
     if not rows:
         raise InputError("There is no released result, baseline or dose figure yet.")
     keys = sorted({row.pseudonym.removeprefix("P-") for row in rows})
-    patients, columns = len(keys), table.CohortRow.model_fields
+    patients = len(keys)
+    columns = table.CohortRow.model_fields
     out.mkdir(parents=True, exist_ok=True)
     audit.note(archive, audit.COHORT_EXPORTED, audit.current_user(), patients=patients, keys=keys)
     write_csv(out / "cohort.csv", list(columns), ([value for _, value in row] for row in rows))
     guide = ((name, column.description) for name, column in columns.items())
     write_csv(out / "columns.csv", ("column", "meaning"), guide)
     say(f"Wrote {len(rows)} rows of {patients} patients to {out / 'cohort.csv'}, with columns.csv.")
-    (plot := out / "change-by-dose.png").unlink(missing_ok=True)
+    plot = out / "change-by-dose.png"
+    plot.unlink(missing_ok=True)
     if points := table.against_dose(rows):
         change_by_dose(points).savefig(plot, dpi=150)
         say(f"Plot: {plot}")

@@ -27,7 +27,7 @@ OneRule = Annotated[str | None, typer.Option(help="Try this rule alone, even if 
 
 @contextmanager
 def indexed(paths: list[Path], config: Path | None, rule: str | None) -> Iterator[Batch]:
-    """Exits with 1 afterwards if a file could not be read."""
+    """Index some folders for a command. It exits with 1 afterwards if a file was unreadable."""
     from agent.common.logs import configure_logging
     from agent.config.loading import load_config
     from agent.config.plugins import pipelines_in_use
@@ -100,7 +100,7 @@ def export(paths: Inputs, out: Out, config: OptionalConfig = None) -> None:
         ]
         print_table(
             ("What", "File", "Notes"),
-            [(each.subject, each.path or "failed" * each.failed, each.note) for each in written],
+            [(e.subject, e.path or ("failed" if e.failed else ""), e.note) for e in written],
         )
     if any(each.failed for each in written):
         raise typer.Exit(1)

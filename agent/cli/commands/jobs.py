@@ -26,7 +26,7 @@ RuleName = Annotated[str | None, typer.Option(help="Only this rule's jobs.")]
 Since = Annotated[datetime | None, typer.Option(help="Only jobs opened since this day or time.")]
 
 
-def actions(config: Path | None, context: typer.Context) -> Actions:
+def actions_for(config: Path | None, context: typer.Context) -> Actions:
     from agent.archive.audit import current_user
     from agent.jobs.actions import Actions
 
@@ -83,8 +83,9 @@ def show(
     """Show a job's findings, structures and deliveries."""
     from agent.reports.listings.jobs import remark_on, volume_of
 
-    doer = actions(config, context)
-    shown, preview = doer.show(job), doer.archive.result_folder(job).preview
+    actions = actions_for(config, context)
+    shown = actions.show(job)
+    preview = actions.archive.result_folder(job).preview
     fields = dict(shown, preview=str(preview) if preview.exists() else None)
     if as_json:
         print_json(fields)
@@ -104,7 +105,7 @@ def show(
             (
                 each.destination,
                 each.modality,
-                each.state + f", commitment {each.commitment}" * bool(each.commitment),
+                f"{each.state}, commitment {each.commitment}" if each.commitment else each.state,
                 each.tries,
                 " ".join(filter(None, (each.waits, each.message, each.commitment_note))),
             )
@@ -120,31 +121,33 @@ def show(
 def act(
     context: typer.Context, verb: str, usual_state: str | None, do: Callable[[Actions, int], str]
 ) -> None:
-    """On the jobs that the command names, or else on those that its filters match."""
+    """Do something to the jobs that the command names, or else to those that its filters match."""
     from agent.reports.listings.jobs import JobFilter
 
-    given, earlier = context.params, context.parent.params if context.parent else {}
+    given = context.params
+    earlier = context.parent.params if context.parent else {}
     keys = ("state", "patient", "rule", "since")
-    state, *others = filters = [given[key] or earlier.get(key) for key in keys]
+    filters = [given[key] or earlier.get(key) for key in keys]
+    state, patient, rule, since = filters
     if bool(given["jobs"]) == any(filters):
         raise typer.BadParameter("give either job numbers, or filters such as --state")
-    doer = replace(actions(given["config"], context), dry_run=given["dry_run"])
-    with doer.archive.reading() as db:
-        matching = (
-            db.scalars(JobFilter(state or usual_state, *others).query()) if any(filters) else ()
-        )
-        ids = given["jobs"] or [job.id for job in matching][::-1]
+    actions = replace(actions_for(given["config"], context), dry_run=given["dry_run"])
+    ids = given["jobs"]
+    if not ids:
+        query = JobFilter(state or usual_state, patient, rule, since).query()
+        with actions.archive.reading() as db:
+            ids = [job.id for job in db.scalars(query)][::-1]
     failures = 0
     for job in ids:
         try:
-            said = do(doer, job)
-            say(f"Would {verb} job {job}." if doer.dry_run else said)
+            message = do(actions, job)
+            say(f"Would {verb} job {job}." if actions.dry_run else message)
         except InputError as error:
             failures += 1
             complain(str(error))
     if not ids:
         say("No job matches.")
-    raise typer.Exit(min(failures, 1))
+    raise typer.Exit(1 if failures else 0)
 
 
 @app.command()
@@ -159,7 +162,7 @@ def retry(
     config: ConfigFile = None,
 ) -> None:
     """Compute jobs again, with the models that are active now. Filters take failed ones."""
-    act(context, "retry", "failed", lambda doer, job: f"Queued as job {doer.retry(job).id}.")
+    act(context, "retry", "failed", lambda actions, job: f"Queued as job {actions.retry(job).id}.")
 
 
 @app.command()
@@ -179,9 +182,9 @@ def release(
     """Send held or kept results, whole or in part. Filters take held ones."""
     names = [name.strip() for listed in only or () for name in listed.split(",")]
 
-    def do(doer: Actions, job: int) -> str:
-        places = ", ".join(doer.release(job, names)) or "no destination"
-        return " ".join([f"Released job {job} to {places}.", *doer.omissions(job, names)])
+    def do(actions: Actions, job: int) -> str:
+        places = ", ".join(actions.release(job, names)) or "no destination"
+        return " ".join([f"Released job {job} to {places}.", *actions.omissions(job, names)])
 
     act(context, "release", "held", do)
 
@@ -200,8 +203,8 @@ def reject(
 ) -> None:
     """Close held or kept results without sending them. Filters take held ones."""
 
-    def do(doer: Actions, job: int) -> str:
-        doer.reject(job, reason)
+    def do(actions: Actions, job: int) -> str:
+        actions.reject(job, reason)
         return f"Rejected job {job}."
 
     act(context, "reject", "held", do)
@@ -221,8 +224,8 @@ def resend(
 ) -> None:
     """Send released results again."""
 
-    def do(doer: Actions, job: int) -> str:
-        return f"Job {job} will be sent to {', '.join(doer.resend(job, to))}."
+    def do(actions: Actions, job: int) -> str:
+        return f"Job {job} will be sent to {', '.join(actions.resend(job, to))}."
 
     act(context, "resend", "released", do)
 
@@ -240,8 +243,8 @@ def cancel(
 ) -> None:
     """Stop jobs that are computing or still sending. Filters take queued ones."""
 
-    def do(doer: Actions, job: int) -> str:
-        doer.cancel(job)
+    def do(actions: Actions, job: int) -> str:
+        actions.cancel(job)
         return f"Cancelled job {job}."
 
     act(context, "cancel", "queued", do)

@@ -64,8 +64,8 @@ def import_model(
 
     choices = Choices(name, renamings(rename or ()), thorough, card, pick, fold or (), orientation)
     standard = partial(standard_name, aliases=settings(config, context).spellings)
-    with changing(config, context) as (shelf, archive), TemporaryDirectory() as scratch:
-        model = shelf.add(as_model(source, Path(scratch), standard, choices))
+    with changing(config, context) as (model_store, archive), TemporaryDirectory() as scratch:
+        model = model_store.add(as_model(source, Path(scratch), standard, choices))
         with archive.writing() as db:
             is_on_probation = enrol(db, model, is_imported=True)
             audit.record(db, audit.MODEL_IMPORTED, audit.current_user(), model=model.version)

@@ -33,7 +33,7 @@ app = typer.Typer(rich_markup_mode=None)
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A name, or a model's folder.")]
 
 
-def open_shelf(config: Path | None, context: typer.Context) -> ModelStore:
+def open_model_store(config: Path | None, context: typer.Context) -> ModelStore:
     """The bundled models can be looked at before there are any settings."""
     from agent.archive.models.store import ModelStore
 
@@ -53,15 +53,15 @@ def list_models(context: typer.Context, config: ConfigFile = None, as_json: AsJs
     """List the bundled models and the site's own."""
     from agent.archive.models.approval import on_probation_at
 
-    shelf = open_shelf(config, context)
-    untried = on_probation_at(settings(config, context)) if shelf.folder else []
+    model_store = open_model_store(config, context)
+    untried = on_probation_at(settings(config, context)) if model_store.folder else []
     listed: list[dict[str, Any]] = [
         model.card.model_dump(include={"name", "kind", "structures", "sha256"})
         | {
-            "active": shelf.is_active(model),
+            "active": model_store.is_active(model),
             "on_probation": model.version in untried,
         }
-        for model in shelf.all()
+        for model in model_store.all()
     ]
     if as_json:
         print_json(listed)
@@ -72,8 +72,8 @@ def list_models(context: typer.Context, config: ConfigFile = None, as_json: AsJs
             (
                 m["name"],
                 m["kind"],
-                "yes" * m["active"],
-                "yes" * m["on_probation"],
+                "yes" if m["active"] else "",
+                "yes" if m["on_probation"] else "",
                 ", ".join(m["structures"]),
             )
             for m in listed
@@ -86,7 +86,7 @@ def show(
     context: typer.Context, name: ModelName, config: ConfigFile = None, as_json: AsJson = False
 ) -> None:
     """Show a model's card: its data, scores and limits."""
-    model = open_shelf(config, context).find(name)
+    model = open_model_store(config, context).find(name)
     if as_json:
         print_json(model.card.shown())
     else:
@@ -123,13 +123,14 @@ def activate(context: typer.Context, name: ModelName, config: ConfigFile = None)
     from agent.archive import audit
     from agent.archive.models.approval import enrol
 
-    with changing(config, context) as (shelf, archive):
-        shelf.add(model := shelf.find(name))
+    with changing(config, context) as (model_store, archive):
+        model = model_store.find(name)
+        model_store.add(model)
         with archive.writing() as db:
             is_on_probation = enrol(db, model, is_imported=False)
-        shelf.activate(model)
+        model_store.activate(model)
         audit.note(archive, audit.MODEL_ACTIVATED, audit.current_user(), model=model.version)
-    say_active(shelf, model.card.kind)
+    say_active(model_store, model.card.kind)
     if is_on_probation:
         note_probation(model)
 
@@ -139,20 +140,21 @@ def deactivate(context: typer.Context, name: ModelName, config: ConfigFile = Non
     """Stop using a model from the next job on. It stays in the list."""
     from agent.archive import audit
 
-    with changing(config, context) as (shelf, archive):
-        shelf.deactivate(model := shelf.named(name))
+    with changing(config, context) as (model_store, archive):
+        model = model_store.named(name)
+        model_store.deactivate(model)
         audit.note(archive, audit.MODEL_DEACTIVATED, audit.current_user(), model=model.version)
-    say_active(shelf, model.card.kind)
+    say_active(model_store, model.card.kind)
 
 
-def say_active(shelf: ModelStore, kind: str) -> None:
-    names = [model.card.name for model in shelf.in_use(kind)]
+def say_active(model_store: ModelStore, kind: str) -> None:
+    names = [model.card.name for model in model_store.in_use(kind)]
     models = "models are" if len(names) > 1 else "model is"
     say(f"The active {kind} {models} now {', '.join(names) or 'none'}.")
 
 
 def print_commissioning(db: Session, model: Model) -> None:
-    """From the latest report that scored it."""
+    """Print a model's figures from the latest report that scored it."""
     from agent.archive.models import commissioning
     from agent.reports.agreement.commissioning import rows_of
 
@@ -173,8 +175,8 @@ def approve(context: typer.Context, name: ModelName, config: ConfigFile = None) 
     from agent.archive.models import approval
     from agent.reports.agreement.monthly import agreement_by_month
 
-    with changing(config, context) as (shelf, archive):
-        model = shelf.named(name)
+    with changing(config, context) as (model_store, archive):
+        model = model_store.named(name)
         with archive.reading() as db:
             rows = [row for row in agreement_by_month(db) if model.version in row.model]
             print_commissioning(db, model)
@@ -194,9 +196,9 @@ def rollback(
     """Undo the last activation of a kind of model."""
     from agent.archive import audit
 
-    with changing(config, context) as (shelf, archive):
-        shelf.roll_back(kind)
-        model = shelf.active(kind)
+    with changing(config, context) as (model_store, archive):
+        model_store.roll_back(kind)
+        model = model_store.active(kind)
         audit.note(
             archive,
             audit.ROLLED_BACK,
@@ -204,4 +206,4 @@ def rollback(
             kind=kind,
             model=model and model.version,
         )
-    say_active(shelf, kind)
+    say_active(model_store, kind)

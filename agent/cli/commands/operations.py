@@ -29,22 +29,24 @@ def status(config: ConfigFile = None, as_json: AsJson = False) -> None:
     loaded = settings(config)
     archive = open_archive(loaded)
     with archive.reading() as db:
-        state, unreadable = state_of(db, loaded), unreadable_files(db, loaded.hot_folders)
+        state = state_of(db, loaded)
+        unreadable = unreadable_files(db, loaded.hot_folders)
         unsent = Pile(*backlog(db, loaded.syslog))
     running = is_served(loaded)
     if as_json:
         more = {"running": running, "free_gb": archive.free_gb(), "unreadable": unreadable}
         print_json(asdict(state) | more | {"audit_unsent": asdict(unsent)})
         return
-    piles = {"Queued or running": state.queue, "Held": state.held}
-    piles |= {"Audit entries to send": unsent} if loaded.syslog else {}
+    queues = {"Queued or running": state.queue, "Held": state.held}
+    if loaded.syslog:
+        queues["Audit entries to send"] = unsent
     rows = [("Node", "running" if running else "stopped")]
-    rows += [
-        (name, f"{pile.count}" + f", the oldest for {age(pile.oldest_seconds)}" * bool(pile.count))
-        for name, pile in piles.items()
-    ]
+    for name, queue in queues.items():
+        oldest = f", the oldest for {age(queue.oldest_seconds)}" if queue.count else ""
+        rows.append((name, f"{queue.count}{oldest}"))
     rows += [("Arriving", f"{state.unrouted} series"), ("Free disk", f"{archive.free_gb():.1f} GB")]
-    rows += [("Workers", str(state.workers))] if loaded.database_url else []
+    if loaded.database_url:
+        rows.append(("Workers", str(state.workers)))
     rows += [("Unreadable", each) for each in unreadable]
     print_table(("", ""), [*rows, *(("Warning", each) for each in warnings_in(state))])
     say()
@@ -135,7 +137,7 @@ def backup(folder: Backup, config: ConfigFile = None) -> None:
     with open_archive(settings(config)) as archive:
         verdict = back_up(archive, folder, current_user(), track)
     print_faults(verdict.faults)
-    but = ", but for the faults above" * bool(verdict.faults)
+    but = ", but for the faults above" if verdict.faults else ""
     say(f"{folder} holds the index and {verdict.files} files{but}.")
     say("Keep the settings and TLS keys yourself.")
     raise typer.Exit(1 if verdict.faults else 0)
@@ -146,10 +148,12 @@ def restore(folder: Backup, config: ConfigFile = None) -> None:
     from agent.archive.audit import current_user
     from agent.maintenance import restore as maintenance_restore
 
-    loaded, track = settings(config), partial(tracked, description="Copying")
+    loaded = settings(config)
+    track = partial(tracked, description="Copying")
     faults, paused = maintenance_restore.restore(loaded, folder, current_user(), track)
     print_faults(faults)
-    say(f"Restored into {loaded.data_dir}{', but for the faults above' * bool(faults)}.")
+    but = ", but for the faults above" if faults else ""
+    say(f"Restored into {loaded.data_dir}{but}.")
     if paused:
         say("Some work was under way, and may have gone out since. The destinations are paused.")
         say("Look at `contourd jobs`, cancel what has arrived, then `contourd resume` each.")
@@ -207,5 +211,7 @@ def retention(config: ConfigFile = None, as_json: AsJson = False) -> None:
         return
     for line in (*limits, ""):
         say(line)
-    cells = [(r["study"], r["received"], r["mb"], "yes" * bool(r["training_case"])) for r in rows]
+    cells = [
+        (r["study"], r["received"], r["mb"], "yes" if r["training_case"] else "") for r in rows
+    ]
     print_table(("Study", "Received", "MB", "Training case"), cells, "None is due.")

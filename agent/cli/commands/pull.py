@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from agent.intake.pacs.base import Key
     from agent.reports.listings.cohort_lists import EntryListing
 
-LOOK_SECONDS, INTERRUPTED = 1, 130
+POLL_SECONDS = 1
+INTERRUPTED = 130
 BY_A_PERSON = "It was stopped."
 NO_NODE = "The node is not running. It goes on with the list once `contourd serve` is started."
 
@@ -68,14 +69,16 @@ def pull(
         raise typer.BadParameter("--stop takes neither a list nor --dry-run")
     listed = read_list(file, column, KEYS[by] if by else None, digits) if file else None
     if listed:
-        tell(" ".join(listed.notes))
+        say_on_stderr(" ".join(listed.notes))
     if listed and dry_run:
         if as_json:
             print_json([{"by": listed.keyword, "value": each} for each in listed.values])
         else:
             print_table((listed.keyword,), [[each] for each in listed.values])
         return
-    loaded, user, ids = settings(config), audit.current_user(), None
+    loaded = settings(config)
+    user = audit.current_user()
+    ids = None
     if listed:
         require_source(loaded, source)
     with open_archive(loaded) as archive:
@@ -87,11 +90,12 @@ def pull(
         if ids and not is_served(loaded):
             raise InputError(NO_NODE)
         if ids and detach:
-            tell("The node is pulling them. `contourd pull` shows how far it has come.")
+            say_on_stderr("The node is pulling them. `contourd pull` shows how far it has come.")
             return
         code = follow(archive, loaded, ids, user) if ids else 0
         with archive.reading() as db:
-            entries, keys = list_entries(db, ids), patients_in(db, ids)
+            entries = list_entries(db, ids)
+            keys = patients_in(db, ids)
         note_shown(archive, "pull", keys)
     if as_json:
         print_json(entries)
@@ -102,7 +106,7 @@ def pull(
     raise typer.Exit(code)
 
 
-def tell(message: str) -> None:
+def say_on_stderr(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
 
@@ -119,29 +123,33 @@ def require_source(config: Config, source: str | None) -> None:
 
 
 def follow(archive: Archive, config: Config, ids: Sequence[int], user: str) -> int:
-    """Returns the exit code. Without a terminal, each change is a line."""
+    """Wait for a list's end, and return the exit code. With no terminal, each change is a line."""
     from agent.archive.instances import cohort_lists
     from agent.archive.states import PullState
     from agent.reports.listings.cohort_lists import list_entries
 
-    told = ""
+    last_message = ""
     try:
         with progress_bars() as bars:
             bar = bars.add_task("Pulling", total=len(ids))
             while True:
                 with archive.reading() as db:
                     entries = list_entries(db, ids)
-                if not (waiting := [e for e in entries if e.state == PullState.WAITING]):
-                    return int(any(each.state != PullState.DONE for each in entries))
-                done, here = len(entries) - len(waiting), sum(e.series_here for e in entries)
+                waiting = [each for each in entries if each.state == PullState.WAITING]
+                if not waiting:
+                    return 0 if all(each.state == PullState.DONE for each in entries) else 1
+                done = len(entries) - len(waiting)
+                here = sum(e.series_here for e in entries)
                 bars.update(bar, completed=done, description=f"{here} series here")
-                news = waiting[0].message if is_served(config) else NO_NODE
+                message = waiting[0].message if is_served(config) else NO_NODE
                 if bars.disable:
-                    news = f"{done} of {len(entries)} done, {here} series here. {news}".strip()
-                if news not in ("", told):
-                    tell(news)
-                told = news
-                time.sleep(LOOK_SECONDS)
+                    message = (
+                        f"{done} of {len(entries)} done, {here} series here. {message}".strip()
+                    )
+                if message not in ("", last_message):
+                    say_on_stderr(message)
+                last_message = message
+                time.sleep(POLL_SECONDS)
     except KeyboardInterrupt:
         with archive.writing() as db:
             cohort_lists.stop(db, user, BY_A_PERSON, ids)

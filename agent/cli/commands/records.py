@@ -112,8 +112,11 @@ def trail(
         raise typer.BadParameter("give --patient or --search, not both")
     archive = open_archive(settings(config))
     with archive.reading() as db:
-        asked = audit.with_id(db, patient) if patient else None
-        asked = audit.whose_trail(db, search) if search else asked
+        asked = None
+        if patient:
+            asked = audit.with_id(db, patient)
+        elif search:
+            asked = audit.whose_trail(db, search)
         rows = db.execute(audit.trail_of(asked).limit(limit + 1)).all()
     entries = [audit.list_entry(*row, asked) for row in reversed(rows[:limit])]
     note_shown(archive, "audit", audit.patients_shown(entries, asked))
@@ -126,7 +129,9 @@ def trail(
                 (
                     each.number,
                     f"{datetime.fromisoformat(each.time).astimezone():%Y-%m-%d %H:%M:%S}",
-                    *(each.event, each.actor, each.patient_id),
+                    each.event,
+                    each.actor,
+                    each.patient_id,
                     audit.gist_of_entry(each),
                 )
                 for each in entries

@@ -37,12 +37,12 @@ def demo(
         print_table(("Generated patient", "Outcome", "At the TPS", "Details"), tour.rows)
         say()
         say(f"Preview: {tour.preview}")
-        say(f"Look further with `contourd jobs` or `agreement`, and --config {tour.stage.config}")
+        say(f"Look further with `contourd jobs` or `agreement`, and --config {tour.site.config}")
         if keep_serving:
             with suppress(KeyboardInterrupt):
-                say(tour.stage.invite())
+                say(tour.site.invite())
                 say("Ctrl-C ends the demo.")
-                tour.stage.process.wait()
+                tour.site.process.wait()
 
 
 def init(
@@ -59,7 +59,8 @@ def init(
     path.write_bytes((files("agent.config") / "template.toml").read_bytes())
     path.chmod(0o644)
     say(f"Wrote {path}. Name your scanners and planning system in it, then run:")
-    say("  contourd check" + f" --config {path}" * (path != DEFAULT_CONFIG))
+    option = "" if path == DEFAULT_CONFIG else f" --config {path}"
+    say(f"  contourd check{option}")
 
 
 def check(config: ConfigFile = None, as_json: AsJson = False) -> None:

@@ -71,8 +71,10 @@ def ct(
     from agent.training.runs import Run
 
     site = site_for(config, context, from_archive)
-    with watching() as terminal:
-        run = Run(site, terminal, out, name, data, credit, cases, validation, start)
+    with terminal_progress() as terminal:
+        run = Run(
+            site, terminal, out, name, data, credit, cases=cases, validation=validation, start=start
+        )
         trained = on_chosen_device(site, lambda: train_ct(run, add or [], steps))
     report(trained)
 
@@ -94,7 +96,7 @@ def neck(
     from agent.training.runs import Run
 
     site = settings_if_any(config, context)
-    with watching() as terminal:
+    with terminal_progress() as terminal:
         run = Run(site, terminal, out, name, data, credit, cases, validation)
         trained = on_chosen_device(site, lambda: train_neck(run, steps))
     report(trained)
@@ -117,7 +119,7 @@ def dce(
     from agent.training.dce import train_dce
     from agent.training.runs import Run
 
-    with watching() as terminal:
+    with terminal_progress() as terminal:
         trained = train_dce(Run(None, terminal, out, name, data, credit, cases))
     report(trained)
 
@@ -156,8 +158,10 @@ def tubarial(
     from agent.training.tubarial import train_tubarial
 
     site = site_for(config, context, from_archive)
-    with watching() as terminal:
-        run = Run(site, terminal, out, name, data, credit, cases, validation, start)
+    with terminal_progress() as terminal:
+        run = Run(
+            site, terminal, out, name, data, credit, cases=cases, validation=validation, start=start
+        )
         trained = on_chosen_device(
             site, lambda: train_tubarial(run, structure, epochs, folds, paper)
         )
@@ -203,19 +207,22 @@ class Terminal:
         return self.bars.track(items, description=description)
 
     def stage(self, name: str, steps: int) -> Callable[[int, float], None]:
-        task, said = self.bars.add_task(name, total=steps), time.monotonic()
+        task = self.bars.add_task(name, total=steps)
+        last_printed = time.monotonic()
 
         def progress(done: int, loss: float) -> None:
-            nonlocal said
+            nonlocal last_printed
             self.bars.update(task, completed=done, description=f"{name}, loss {loss:.3f}")
-            if self.bars.disable and (done == steps or time.monotonic() - said > LOG_SECONDS):
-                said = time.monotonic()
+            if self.bars.disable and (
+                done == steps or time.monotonic() - last_printed > LOG_SECONDS
+            ):
+                last_printed = time.monotonic()
                 say(f"{name}: step {done} of {steps}, loss {loss:.3f}")
 
         return progress
 
 
 @contextmanager
-def watching() -> Iterator[Terminal]:
+def terminal_progress() -> Iterator[Terminal]:
     with progress_bars() as bars:
         yield Terminal(bars)

@@ -22,12 +22,12 @@ def is_own_form(request: Request, token: Annotated[str, Form()] = "") -> bool:
 
 
 def is_from_elsewhere(request: Request) -> bool:
-    """By the browser's word. It tells a forged form from one that outlived its session."""
+    """Whether the browser says that another site sent the form. If not, its session just ended."""
     return request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
 
 
 async def draft_in(request: Request) -> QueryParams:
-    """Another site must not fill a form in."""
+    """The fields that were typed. None are kept from another site's form."""
     fields = [] if is_from_elsewhere(request) else (await request.form()).multi_items()
     return QueryParams([(key, str(value)) for key, value in fields if key != "token"])
 

@@ -27,10 +27,12 @@ except ImportError:
     ) from None
 
 TIMEOUT_SECONDS = 5
-SUCCESS, TOO_MANY, NO_SUCH_OBJECT = 0, 4, 32
+SUCCESS = 0
+TOO_MANY = 4
+NO_SUCH_OBJECT = 32
 REFUSALS = (19, 48, 49, 53)  # how servers answer a wrong password, or an account that is shut
-STAMPS = ("pwdLastSet", "pwdChangedTime")
-STANDING = ("userAccountControl", "accountExpires", "pwdAccountLockedTime")
+PASSWORD_DATES = ("pwdLastSet", "pwdChangedTime")
+ACCOUNT_STATUS = ("userAccountControl", "accountExpires", "pwdAccountLockedTime")
 WINDOWS_EPOCH = -11_644_473_600
 
 
@@ -56,7 +58,7 @@ LAYOUTS = {
 
 
 class DirectoryError(InputError):
-    """The directory gave no answer to go by."""
+    """The directory gave no usable answer."""
 
 
 class VerifiedTls(ldap3.Tls):  # type: ignore[misc]
@@ -64,17 +66,19 @@ class VerifiedTls(ldap3.Tls):  # type: ignore[misc]
 
     def __init__(self, context: ssl.SSLContext, host: str) -> None:
         super().__init__()
-        self.context, self.host = context, host
+        self.context = context
+        self.host = host
 
     def wrap_socket(self, connection: Any, do_handshake: bool = True) -> None:
         connection.socket = self.context.wrap_socket(connection.socket, server_hostname=self.host)
 
 
 class Inquiry:
-    """Questions over one connection."""
+    """Searches and binds over one connection to the directory."""
 
     def __init__(self, settings: Directory, connection: Any) -> None:
-        self.settings, self.connection = settings, connection
+        self.settings = settings
+        self.connection = connection
         self.layout = LAYOUTS[settings.layout]
 
     def search(self, base: str, scope: str, query: str, *wanted: str) -> list[Any] | None:
@@ -96,23 +100,27 @@ class Inquiry:
 
     def find(self, name: str) -> Account | None:
         """The one person with that very name, if they are enabled and in one of the groups."""
-        base, names = self.settings.base, self.layout.names
+        base = self.settings.base
+        names = self.layout.names
         query = self.layout.person.format(name=escape_filter_chars(name))
-        found = self.search(base, ldap3.SUBTREE, query, *names, *STAMPS, *STANDING)
+        found = self.search(base, ldap3.SUBTREE, query, *names, *PASSWORD_DATES, *ACCOUNT_STATUS)
         if found is None:
             raise DirectoryError(f"The directory shows no {base}.")
-        if len(found) != 1 or is_disabled(person := found[0]):
+        if len(found) != 1:
+            return None
+        person = found[0]
+        if is_disabled(person):
             return None
         # A directory ignores accents or spaces, and each spelling would get attempts of its own.
-        own = sorted(values(person, names[0]))
-        if not own or name not in map(user_name, values(person, *names)):
+        own_names = sorted(values(person, names[0]))
+        if not own_names or name not in map(user_name, values(person, *names)):
             return None
-        if name != user_name(own[0]):  # they go by their own name, so that must be theirs alone
-            account = self.find(user_name(own[0]))
+        if name != user_name(own_names[0]):  # they go by their own name, so that must be unique
+            account = self.find(user_name(own_names[0]))
             return account if account and account.proof[0] == person["dn"] else None
-        if role := self.role_of(person["dn"], own[0]):
-            stamp = " ".join(values(person, *STAMPS))
-            return Account(user_name(own[0]), role, DIRECTORY, (person["dn"], stamp))
+        if role := self.role_of(person["dn"], own_names[0]):
+            stamp = " ".join(values(person, *PASSWORD_DATES))
+            return Account(user_name(own_names[0]), role, DIRECTORY, (person["dn"], stamp))
         return None
 
     def role_of(self, dn: str, name: str) -> Role | None:
@@ -130,7 +138,8 @@ class Inquiry:
             return False
         # As bytes, or ldap3 would normalise the password, which Active Directory does not.
         connection = self.connection
-        connection.authentication, connection.user = ldap3.SIMPLE, dn
+        connection.authentication = ldap3.SIMPLE
+        connection.user = dn
         connection.password = password.encode(errors="replace")
         connection.bind()
         result = connection.result
@@ -140,8 +149,8 @@ class Inquiry:
 
 
 def values(person: Any, *attributes: str) -> list[str]:
-    held = person["raw_attributes"]
-    return [value.decode(errors="replace") for name in attributes for value in held.get(name) or ()]
+    raw = person["raw_attributes"]
+    return [value.decode(errors="replace") for name in attributes for value in raw.get(name) or ()]
 
 
 def is_disabled(person: Any) -> bool:
@@ -156,8 +165,10 @@ def is_disabled(person: Any) -> bool:
 
 @contextmanager
 def inquiring(settings: Directory, url: str) -> Iterator[Inquiry]:
-    parts, context = urlsplit(url), client_context(settings, "[directory]")
-    host, is_ldaps = parts.hostname or "", parts.scheme == "ldaps"
+    parts = urlsplit(url)
+    context = client_context(settings, "[directory]")
+    host = parts.hostname or ""
+    is_ldaps = parts.scheme == "ldaps"
     server = ldap3.Server(
         host,
         parts.port,

@@ -1,4 +1,4 @@
-"""Whose name and password these are, and whether that still holds: here, or in the directory.
+"""Check a name and password against the local accounts or the directory, and recheck them later.
 
 A name that has a local account is never put to the directory.
 """
@@ -27,10 +27,11 @@ if TYPE_CHECKING:
     from agent.console.auth.ldap import Inquiry
 
 log = structlog.get_logger()
-RECHECK_SECONDS, GRACE_SECONDS = 60, 15 * 60
+RECHECK_SECONDS = 60
+GRACE_SECONDS = 15 * 60
 MOST_INQUIRIES = 8  # so that a silent directory cannot take up all of the console's threads
 LONGEST_NAME = 256
-Said = TypeVar("Said")
+Reply = TypeVar("Reply")
 
 
 class UnavailableError(Exception):
@@ -47,18 +48,19 @@ class Attempt:
 
 @dataclass
 class Answer:
-    """What the directory last said of a person."""
+    """The directory's latest answer about a person."""
 
     account: Account | None
     given_at: float
     asked_at: float
 
 
-class Gatekeeper:
+class Authenticator:
     def __init__(self, archive: Archive, directory: Directory | None) -> None:
-        self.archive, self.directory = archive, directory
+        self.archive = archive
+        self.directory = directory
         self.hashing = threading.Lock()  # each hash takes 64 MB
-        self.lines = threading.Semaphore(MOST_INQUIRIES)
+        self.free_connections = threading.Semaphore(MOST_INQUIRIES)
         self.answers: dict[str, Answer] = {}
         self.last_server = ""
         if directory:  # a missing package or a bad file is named at the start
@@ -105,27 +107,29 @@ class Gatekeeper:
         return now if now and (now.origin, now.proof) == (account.origin, account.proof) else None
 
     def latest(self, name: str) -> Account | None:
-        answer, now = self.answers[name], time.monotonic()
+        answer = self.answers[name]
+        now = time.monotonic()
         if now - answer.asked_at > RECHECK_SECONDS:
             with suppress(UnavailableError):
-                answer.account, answer.given_at = self.ask(lambda each: each.find(name)), now
+                answer.account = self.ask(lambda each: each.find(name))
+                answer.given_at = now
             answer.asked_at = time.monotonic()
         return answer.account if now - answer.given_at < GRACE_SECONDS else None
 
-    def ask(self, question: Callable[[Inquiry], Said]) -> Said:
+    def ask(self, question: Callable[[Inquiry], Reply]) -> Reply:
         """The server that answered last comes first, so that a dead one is waited for once."""
-        if not (self.directory and self.lines.acquire(blocking=False)):
+        if not (self.directory and self.free_connections.acquire(blocking=False)):
             raise UnavailableError
         try:
             for url in sorted(self.directory.url, key=lambda each: each != self.last_server):
                 try:
                     with self.inquiring(self.directory, url) as inquiry:
-                        said = question(inquiry)
+                        reply = question(inquiry)
                 except InputError as error:
                     log.warning("directory unavailable", server=url, reason=str(error))
                 else:
                     self.last_server = url
-                    return said
+                    return reply
             raise UnavailableError
         finally:
-            self.lines.release()
+            self.free_connections.release()

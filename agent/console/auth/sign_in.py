@@ -1,4 +1,4 @@
-"""Signing in and out. The form carries the page that was wanted, and what was typed on it."""
+"""Signing in and out. The form keeps the page that was wanted, and what was typed on it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pydantic import BaseModel, field_validator
 from starlette.background import BackgroundTask
 
 from agent.archive.accounts import name_at_sign_in
-from agent.console.auth.access import Door
+from agent.console.auth.access import ConsoleSessions
 from agent.console.auth.forms import OwnForm, draft_in, is_from_elsewhere
 from agent.console.templating import render
 from agent.dicom.frame_pixels import start_decoder
@@ -37,64 +37,69 @@ class InterruptedRequest(BaseModel):
 
 def form(
     request: Request,
-    errand: InterruptedRequest,
+    interrupted: InterruptedRequest,
     status: int = 200,
     problem: str = "",
     name: str = "",
 ) -> Response:
-    has_users = request.app.state.door.keeper.knows_anyone()
-    values = {"errand": errand, "has_users": has_users, "problem": problem, "name": name}
+    has_users = request.app.state.sessions.authenticator.knows_anyone()
+    values = {"interrupted": interrupted, "has_users": has_users, "problem": problem, "name": name}
     return render(request, "sign-in", status, **values)
 
 
-async def demand(request: Request, _: Exception) -> Response:
-    """The answer to whoever is not signed in. A form goes to its page, or to a verb below it."""
+async def require_sign_in(request: Request, _: Exception) -> Response:
+    """Answer a request from someone who is not signed in.
+
+    A form is posted to its page or to an action below it, so its page is found from the address.
+    """
     if request.headers.get("accept") == "application/json":
         return JSONResponse({"error": "Your session has ended."}, 401)
     if request.method != "POST":
         page = f"{request.url.path}?{request.url.query}".removesuffix("?")
         return RedirectResponse(f"/sign-in?{urlencode({'next': page})}", 303)
     draft = str(await draft_in(request))
-    errand = InterruptedRequest(
+    interrupted = InterruptedRequest(
         page=request.url.path.rpartition("/")[0] or request.url.path, draft=draft
     )
-    said = "Your session had ended, so nothing was done. Sign in to find the form as you left it."
-    return await run_in_threadpool(form, request, errand, 401, said)
+    problem = (
+        "Your session had ended, so nothing was done. Sign in to find the form as you left it."
+    )
+    return await run_in_threadpool(form, request, interrupted, 401, problem)
 
 
-def errand_in(
+def interrupted_request(
     page: Annotated[str, Form()] = "/", draft: Annotated[str, Form()] = ""
 ) -> InterruptedRequest:
     return InterruptedRequest(page=page, draft=draft)
 
 
 @router.get("/sign-in")
-def ask(request: Request, page: Annotated[str, Query(alias="next")] = "/") -> Response:
+def show_form(request: Request, page: Annotated[str, Query(alias="next")] = "/") -> Response:
     return form(request, InterruptedRequest(page=page))
 
 
 @router.post("/sign-in")
 def sign_in(
     request: Request,
-    errand: Annotated[InterruptedRequest, Depends(errand_in)],
+    interrupted: Annotated[InterruptedRequest, Depends(interrupted_request)],
     is_own: OwnForm,
     name: Typed = "",
     password: Typed = "",
 ) -> Response:
-    door: Door = request.app.state.door
+    sessions: ConsoleSessions = request.app.state.sessions
     if is_own:
         try:
-            door.sign_in(request, name, password)
+            sessions.sign_in(request, name, password)
         except HTTPException as refusal:
-            return form(request, errand, refusal.status_code, refusal.detail, name)
+            return form(request, interrupted, refusal.status_code, refusal.detail, name)
     elif is_from_elsewhere(request):
         raise HTTPException(403, "That form is not this console's.")
-    # Signing in spends the token, so a second click or another tab finds the deed done.
-    visitor = door.admit(request)
-    if not visitor or not (is_own or visitor.user.name == name_at_sign_in(name)):
-        return form(request, errand, 403, "That form was out of date. Try again.", name)
-    visitor.drafts[errand.page] = errand.draft
-    return RedirectResponse(errand.page, 303, background=BackgroundTask(start_decoder))
+    # Signing in spends the token, so a second click or another tab is already signed in.
+    user = sessions.admit(request)
+    if not user or not (is_own or user.account.name == name_at_sign_in(name)):
+        return form(request, interrupted, 403, "That form was out of date. Try again.", name)
+    user.drafts[interrupted.page] = interrupted.draft
+    return RedirectResponse(interrupted.page, 303, background=BackgroundTask(start_decoder))
 
 
 @router.post("/sign-out")
@@ -102,5 +107,5 @@ def sign_out(request: Request, is_own: OwnForm) -> Response:
     """A page from an earlier session may sign out too."""
     if not is_own and is_from_elsewhere(request):
         raise HTTPException(403, "That form is not this console's.")
-    request.app.state.door.sign_out(request)
+    request.app.state.sessions.sign_out(request)
     return RedirectResponse("/sign-in", 303)

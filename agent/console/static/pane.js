@@ -9,7 +9,7 @@ export const viewer = document.getElementById("viewer");
 export const find = (selector) => viewer.querySelector(selector);
 export const toggles = [...document.querySelectorAll("[data-structure]")];
 export const acrossAndDown = (axis) => [0, 1, 2].filter((other) => other !== axis);
-const troubles = new Map();
+const errors = new Map();
 
 export async function ask(what) {
   const headers = { accept: "application/json" };
@@ -21,11 +21,11 @@ export async function ask(what) {
   return body;
 }
 
-// Each source's trouble stands until that source reports none.
+// Each source's error is shown until that source reports none.
 export function report(source, error) {
-  if (error) troubles.set(source, error);
-  else troubles.delete(source);
-  const [first] = troubles.values();
+  if (error) errors.set(source, error);
+  else errors.delete(source);
+  const [first] = errors.values();
   find("#trouble").hidden = !first;
   find("#trouble span").textContent = `Not everything can be shown. ${first?.message}`;
   find("#trouble a").hidden = first?.cause !== 401;
@@ -59,7 +59,9 @@ export class Pane {
   }
 
   get wanted() {
-    const [axis, baseline, { at, bare }] = [this.axisOf(), this.kind === "baseline", this.view];
+    const axis = this.axisOf();
+    const baseline = this.kind === "baseline";
+    const { at, bare } = this.view;
     const asked = { axis, index: at[axis], window: find("#window").value, baseline, bare };
     return new URLSearchParams(asked).toString();
   }
@@ -70,7 +72,8 @@ export class Pane {
     this.busy = true;
     try {
       while (this.shown !== this.wanted || this.slice.unfinished) {
-        const [wanted, axis] = [this.wanted, this.axisOf()];
+        const wanted = this.wanted;
+        const axis = this.axisOf();
         const slice = { shift: [0, 0, 0], outlines: {}, theirs: {}, ...(await ask(`slice?${wanted}`)) };
         const images = [slice.image, slice.pet].filter(Boolean);
         await Promise.all(images.map((src) => Object.assign(new Image(), { src }).decode()));
@@ -86,22 +89,24 @@ export class Pane {
 
   draw() {
     if (!this.slice) return;
-    const { mm, image, pet, outlines, theirs, marks, title, caption = "" } = this.slice;
+    const { mm, image, pet, outlines, theirs: clinicianOutlines, marks: sideLetters, title, caption = "" } = this.slice;
     const [width, height] = acrossAndDown(this.axis).map((along) => mm[along]);
     const [scan, uptake] = this.svg.querySelectorAll("image");
     setAll(scan, { href: image, width, height });
     setAll(uptake, pet && find("#pet").checked ? { href: pet, width, height } : { width: 0, height: 0 });
     setAll(this.svg, { viewBox: find("#whole").checked ? `0 0 ${width} ${height}` : this.closeUp() });
     setAll(this.svg.querySelector(".crosshair"), { d: find("#crosshair").checked ? this.crosshair(width, height) : "" });
-    find("#key").hidden &&= !Object.keys(theirs).length; // a set may come while the job is open
+    if (Object.keys(clinicianOutlines).length) find("#key").hidden = false; // a set may come while the job is open
     this.svg.querySelector("g").replaceChildren(
-      ...pathsOf(outlines, "ours").reverse(), // organs above what is derived
-      ...pathsOf(find("#theirs").checked ? theirs : {}, "theirs"),
+      ...pathsOf(outlines, "by-node").reverse(), // organs above what is derived
+      ...pathsOf(find("#clinician").checked ? clinicianOutlines : {}, "by-clinician"),
     );
     this.element.querySelector(".title").textContent = title;
     this.element.querySelector(".caption").textContent = caption;
     this.element.ariaLabel = `${caption} ${title}`.trim();
-    this.element.querySelectorAll("b").forEach((mark, side) => (mark.textContent = marks[side]));
+    this.element.querySelectorAll("b").forEach((label, side) => {
+      label.textContent = sideLetters[side];
+    });
   }
 
   // Where an index of the job's scan lies in this picture, in millimetres.
@@ -122,7 +127,8 @@ export class Pane {
     const [across, down] = acrossAndDown(this.axis).map((along) => {
       const ends = scan.extent.map((end) => this.placeOf(along, end[along]));
       const half = Math.max(Math.abs(ends[1] - ends[0]) / 2 + MARGIN_MM, LEAST_VIEW_MM / 2);
-      const [middle, cross] = [(ends[0] + ends[1]) / 2, this.placeOf(along, at[along])];
+      const middle = (ends[0] + ends[1]) / 2;
+      const cross = this.placeOf(along, at[along]);
       const start = Math.min(middle - half, cross);
       return [start, Math.max(middle + half, cross) - start];
     });

@@ -14,11 +14,9 @@ class View {
     find("#pet + span").textContent = `PET, SUVbw 0 to ${scan.pet}`;
     find("#key").hidden = !scan.reviewed;
     find(".panes").classList.toggle("paired", scan.baseline);
-    this.panes = [
-      new Pane(this, "main", () => this.axis),
-      ...(scan.baseline ? [new Pane(this, "baseline", () => this.axis)] : []),
-      ...[1, 0].map((which) => new Pane(this, "side", () => acrossAndDown(this.axis)[which])),
-    ];
+    this.panes = [new Pane(this, "main", () => this.axis)];
+    if (scan.baseline) this.panes.push(new Pane(this, "baseline", () => this.axis));
+    for (const which of [1, 0]) this.panes.push(new Pane(this, "side", () => acrossAndDown(this.axis)[which]));
     report(this);
   }
 
@@ -46,7 +44,10 @@ class View {
   link(kind, places, title) {
     for (const anchor of document.querySelectorAll(`[data-${kind}]`)) {
       const place = places.find(({ name }) => name === anchor.dataset[kind]);
-      const onclick = (event) => (event.preventDefault(), this.goTo(place));
+      const onclick = (event) => {
+        event.preventDefault();
+        this.goTo(place);
+      };
       if (place) Object.assign(anchor, { href: "#viewer", title, onclick });
     }
   }

@@ -1,4 +1,4 @@
-"""A follow-up's baseline: whose it is, and which of its slices matches one of the follow-up's."""
+"""A follow-up's baseline: who drew it, and which of its slices matches one of the follow-up's."""
 
 from __future__ import annotations
 
@@ -26,18 +26,26 @@ REGISTRATION = object_name(RIGID)
 
 class Baseline:
     def __init__(
-        self, archive: Archive, job: Job, atlas: BaselineRecord, ours: Slices, aliases: Aliases
+        self,
+        archive: Archive,
+        job: Job,
+        record: BaselineRecord,
+        follow_up: Slices,
+        aliases: Aliases,
     ) -> None:
-        (ids,) = (each for each in job.inputs.values() if atlas.drawing_id in each)
-        drawn, *images = archive.files_of(ids)
+        (ids,) = (each for each in job.inputs.values() if record.drawing_id in each)
+        set_file, *images = archive.files_of(ids)
         files = {Header(each.path, read(each.content(), 16_384)): each for each in images}
-        glands = Glands(drawing_in(drawn, aliases), lay_out([*files]))
+        glands = Glands(drawing_in(set_file, aliases), lay_out(list(files)))
         frames = glands.stack.frames
         scan = StoredScan([(files[e.header], e.number) for e in frames], glands.stack.lattice)
         shapes = {name: Shape.of_mask(mask, scan) for name, mask in glands.masks.items()}
-        self.ours, self.slices = ours, Slices(scan, shapes, shapes)
-        author = "carried over from the planning CT" if atlas.carried else author_of(glands.drawing)
-        self.caption = f"Baseline of {day(atlas.scan.study_date)}, {author}"
+        self.follow_up = follow_up
+        self.slices = Slices(scan, shapes, shapes)
+        author = (
+            "carried over from the planning CT" if record.carried else author_of(glands.drawing)
+        )
+        self.caption = f"Baseline of {day(record.scan.study_date)}, {author}"
         self.rigid = None
         if REGISTRATION in job.digests:
             written = read(archive.result_of(job, REGISTRATION).content())
@@ -45,31 +53,41 @@ class Baseline:
 
     def shift(self, axis: int, index: int) -> Floats:
         """In millimetres, from the glands' middle on a slice of the follow-up to its match."""
-        ours, theirs = self.ours, self.slices
+        follow_up = self.follow_up
+        baseline = self.slices
         if self.rigid is None:
-            return shift_between_glands(ours, theirs)
-        here = ours.extent_of(ours.framed).mean(0)
+            return shift_between_glands(follow_up, baseline)
+        here = follow_up.extent_of(follow_up.framed).mean(0)
         here[axis] = index
-        there = to_index(theirs.voxel, transform(self.rigid, ours.in_patient(here)))
-        return np.asarray((there + 0.5) * theirs.spacing - (here + 0.5) * ours.spacing)
+        there = to_index(baseline.voxel, transform(self.rigid, follow_up.in_patient(here)))
+        return np.asarray((there + 0.5) * baseline.spacing - (here + 0.5) * follow_up.spacing)
 
 
-def shift_between_glands(ours: Slices, theirs: Slices) -> Floats:
+def shift_between_glands(follow_up: Slices, baseline: Slices) -> Floats:
     """For a pipeline that gives no registration. Where a scan ends, a gland's end says nothing."""
-    shifts, weights = [], []
-    for name in ours.shapes.keys() & theirs.shapes.keys():
-        ends = {each: each.extent_of([name]) + np.array([[0], [1]]) for each in (ours, theirs)}
-        shifts += [*(ends[theirs] * theirs.spacing - ends[ours] * ours.spacing)]
-        is_true = np.all([(end > 0) & (end < each.size) for each, end in ends.items()], 0)
-        weights += [*np.where(is_true, 1, 1e-6)]
+    shifts = []
+    weights = []
+    for name in follow_up.shapes.keys() & baseline.shapes.keys():
+        ends = {
+            each: each.extent_of([name]) + np.array([[0], [1]]) for each in (follow_up, baseline)
+        }
+        shifts.extend(ends[baseline] * baseline.spacing - ends[follow_up] * follow_up.spacing)
+        is_within_scans = np.all([(end > 0) & (end < each.size) for each, end in ends.items()], 0)
+        weights.extend(np.where(is_within_scans, 1, 1e-6))
     return np.average(shifts, 0, np.array(weights)) if shifts else np.zeros(3)
 
 
-def author_of(drawing: StructureSet) -> str:
-    dataset = drawing.dataset
-    drawers = [text(each, "ROIInterpreter") for each in items(dataset, "RTROIObservationsSequence")]
-    drawers += [text(dataset, keyword) for keyword in ("ContentCreatorName", "OperatorsName")]
-    roles = {"drawn": next(filter(None, drawers), "")}
-    roles["approved"] = text(dataset, "ReviewerName") * drawing.is_approved
-    said = ", ".join(f"{role} by {as_written(name)}" for role, name in roles.items() if name)
-    return said or f"from {text(dataset, 'Manufacturer') or 'a system'}, which names no author"
+def author_of(structure_set: StructureSet) -> str:
+    dataset = structure_set.dataset
+    names = [text(each, "ROIInterpreter") for each in items(dataset, "RTROIObservationsSequence")]
+    names += [text(dataset, keyword) for keyword in ("ContentCreatorName", "OperatorsName")]
+    author = next(filter(None, names), "")
+    approver = text(dataset, "ReviewerName")
+    credits = []
+    if author:
+        credits.append(f"drawn by {as_written(author)}")
+    if approver and structure_set.is_approved:
+        credits.append(f"approved by {as_written(approver)}")
+    if credits:
+        return ", ".join(credits)
+    return f"from {text(dataset, 'Manufacturer') or 'a system'}, which names no author"

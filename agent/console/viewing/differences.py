@@ -18,36 +18,39 @@ from pipelines.imaging.geometry import Floats, bounding_box, index_to_patient, t
 
 @dataclass(frozen=True)
 class Difference:
-    """The `place` is in the patient. There is none where they are the same."""
+    """The clinician's contour, and the `place` in the patient where the node's is `mm` from it."""
 
-    theirs: Shape
+    clinician_shape: Shape
     place: Floats | None = None
     mm: float = 0
 
 
 def difference(
-    name: str, theirs: Roi, contours: Mapping[int, Sequence[memoryview]], scan: StoredScan
+    name: str, clinician_roi: Roi, contours: Mapping[int, Sequence[memoryview]], scan: StoredScan
 ) -> Difference:
-    """Of the masks that were scored. The place is a voxel that only one of them has."""
+    """Compare the masks that were scored. The place is a voxel that only one has, if any."""
     from scipy.spatial import KDTree  # slow to import
 
     from pipelines.imaging.scores import surface
 
     outlines = [points_in(each) for on_slice in contours.values() for each in on_slice]
-    grid = scan.grid_around(np.concatenate([*outlines, *theirs.planes]))
-    drawn = theirs.rasterise(grid).mask
-    found = Difference(Shape.of_mask(drawn, scan))
-    if not (outlines and found.theirs.slices):
+    grid = scan.grid_around(np.concatenate([*outlines, *clinician_roi.planes]))
+    clinician_mask = clinician_roi.rasterise(grid).mask
+    found = Difference(Shape.of_mask(clinician_mask, scan))
+    if not (outlines and found.clinician_shape.slices):
         return found
-    ours = scored_part(name, drawn, Roi(name, None, "", outlines, exact=True).rasterise(grid).mask)
-    box = bounding_box(drawn | ours)
-    masks: list[sitk.Image] = [drawn[box], ours[box]]
+    node_mask = scored_part(
+        name, clinician_mask, Roi(name, None, "", outlines, exact=True).rasterise(grid).mask
+    )
+    box = bounding_box(clinician_mask | node_mask)
+    masks: list[sitk.Image] = [clinician_mask[box], node_mask[box]]
     for one, other in (masks, masks[::-1]):
-        if len(beyond := np.argwhere(voxels(one) > voxels(other))):
+        beyond = np.argwhere(voxels(one) > voxels(other))
+        if len(beyond):
             points = transform(index_to_patient(one), beyond[:, ::-1])
             distances = KDTree(surface(other)[0]).query(points)[0]
             farthest = np.flatnonzero(distances > distances.max() - 1e-3)
             if distances.max() > found.mm:
                 place = points[farthest[len(farthest) // 2]]
-                found = Difference(found.theirs, place, float(distances.max()))
+                found = Difference(found.clinician_shape, place, float(distances.max()))
     return found

@@ -18,26 +18,29 @@ LEVELS = np.iinfo(np.int16)
 
 
 class Reformats:
-    """It fills as it is asked, from the slice `first` outwards, so it stops when nobody looks."""
+    """Slices are read on request, from `first` outwards, so reading stops when nobody looks."""
 
     def __init__(
         self, size: Sequence[int], mm: Floats, first: int, read: Callable[[int], Floats]
     ) -> None:
-        self.size, self.read, self.lock = np.array(size), read, threading.Lock()
+        self.size = np.array(size)
+        self.read = read
+        self.lock = threading.Lock()
         self.steps = np.ones(3, int)
-        while (counts := -(-self.size // self.steps)).prod() > MOST_VOXELS:
+        counts = self.size
+        while counts.prod() > MOST_VOXELS:
             self.steps[(self.steps * mm).argmin()] += 1
+            counts = np.ceil(self.size / self.steps).astype(int)
         self.values = np.zeros(counts[::-1], np.int16)
         self.unread = sorted(range(counts[2]), key=lambda n: abs(n * self.steps[2] - first))
 
     def read_more(self) -> float:
-        """Returns the share that is there. A plane that is taken afterwards has at least that."""
+        """Returns the fraction that is read. A plane that is taken afterwards has at least that."""
         with self.lock:
             numbers = self.unread[:SLICES_AT_A_TIME]
-            for number, kept in zip(
-                numbers, run_ahead(self.thinned, numbers, AT_ONCE), strict=True
-            ):
-                self.values[number] = kept
+            slices = run_ahead(self.thinned, numbers, AT_ONCE)
+            for number, values in zip(numbers, slices, strict=True):
+                self.values[number] = values
                 self.unread.remove(number)
             return 1 - len(self.unread) / len(self.values)
 

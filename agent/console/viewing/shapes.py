@@ -55,7 +55,7 @@ class Shape:
 
     @cached_property
     def edges(self) -> tuple[NDArray[Any], Floats, Floats]:
-        """Each one's slice, start and end."""
+        """The slice, start and end of each edge of its rings."""
         rings = [(i, r.astype(np.float32)) for i in self.slices for r in self.rings_on(i)]
         return (
             np.concatenate([np.full(len(ring), index, np.int16) for index, ring in rings]),
@@ -71,7 +71,10 @@ class Shape:
         slices, starts, ends = self.edges
         line = lines.astype(np.float32)[slices]
         met = (starts[:, along] <= line) != (ends[:, along] <= line)
-        slices, line, starts, steps = slices[met], line[met], starts[met], ends[met] - starts[met]
+        steps = ends[met] - starts[met]
+        slices = slices[met]
+        line = line[met]
+        starts = starts[met]
         at = (
             starts[:, 1 - along] + (line - starts[:, along]) / steps[:, along] * steps[:, 1 - along]
         )

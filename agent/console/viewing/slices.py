@@ -38,9 +38,11 @@ class Slices:
     def __init__(
         self, scan: StoredScan, shapes: Mapping[str, Shape], framed: Collection[str]
     ) -> None:
-        self.scan, stack, plane = scan, scan.stack, scan.stack.first
+        self.scan = scan
+        stack = scan.stack
+        plane = scan.stack.first
         self.shapes = {name: shape for name, shape in shapes.items() if shape.slices}
-        self.framed = [name for name in self.shapes if name in framed] or [*self.shapes]
+        self.framed = [name for name in self.shapes if name in framed] or list(self.shapes)
         self.is_ct = stack.frames[0].is_ct
         drift = np.rint(np.outer(stack.places, plane.axes[:2] @ stack.step / plane.pixel_mm))
         self.slide = (drift - drift.min(0)).astype(int)
@@ -51,8 +53,10 @@ class Slices:
         own.SetDirection(plane.axes.T.ravel().tolist())
         oriented = sitk.DICOMOrient(own, "LPS")
         turn = np.reshape(oriented.GetDirection(), (3, 3)).T @ plane.axes.T
-        self.order, self.is_flipped = np.abs(turn).argmax(1), turn.sum(1) < 0
-        self.size, self.spacing = self.own_size[self.order], self.own_mm[self.order]
+        self.order = np.abs(turn).argmax(1)
+        self.is_flipped = turn.sum(1) < 0
+        self.size = self.own_size[self.order]
+        self.spacing = self.own_mm[self.order]
         self.voxel = at_corner(np.zeros((1, 1, 1), bool), oriented, -self.turned(np.zeros(3)))
 
     def turned(self, own: Floats) -> Floats:
@@ -66,21 +70,23 @@ class Slices:
     def extent_of(self, names: Collection[str]) -> NDArray[np.int_]:
         """About the first index that some of its structures use along each axis, and the last."""
         corners = []
-        for index, points in (e for name in names for e in self.shapes[name].samples.items()):
-            planes = np.flatnonzero(self.scan.slice_at == index)
-            corners.append([*(points.min(0) + 0.5 + self.slide[index]), planes[0]])
-            corners.append([*(points.max(0) - 0.5 + self.slide[index]), planes[-1]])
+        for name in names:
+            for index, points in self.shapes[name].samples.items():
+                planes = np.flatnonzero(self.scan.slice_at == index)
+                corners.append([*(points.min(0) + 0.5 + self.slide[index]), planes[0]])
+                corners.append([*(points.max(0) - 0.5 + self.slide[index]), planes[-1]])
         indices = self.turned(np.rint(corners))
         return np.array([indices.min(0), indices.max(0)], int)
 
-    def marks(self, axis: int) -> str:
+    def side_letters(self, axis: int) -> str:
         """The patient's sides at the picture's left, right, top and bottom."""
-        directions, marks = np.reshape(self.voxel.GetDirection(), (3, 3)), ""
+        directions = np.reshape(self.voxel.GetDirection(), (3, 3))
+        letters = ""
         for along in across_and_down(axis):
             step = directions[:, along] * (-1 if along == 2 else 1)  # the head is up
             nearest = np.abs(step).argmax()
-            marks += SIDES[nearest][:: 1 if step[nearest] > 0 else -1]
-        return marks
+            letters += SIDES[nearest] if step[nearest] > 0 else SIDES[nearest][::-1]
+        return letters
 
     @cached_property
     def gain(self) -> float:
@@ -95,13 +101,15 @@ class Slices:
         return MR_WHITE / max(1.15 * float(np.percentile(np.concatenate(near), 99)), 1e-9)
 
     def read(self, index: int) -> Floats:
-        before, after = self.slide[index], self.slide.max(0) - self.slide[index]
+        before = self.slide[index]
+        after = self.slide.max(0) - self.slide[index]
         margins = np.column_stack([before, after])[::-1]
         return np.pad(self.scan.values(index) * self.gain, margins, constant_values=LEVELS.min)
 
     @cached_property
     def reformats(self) -> Reformats:
-        size, count = self.own_size, len(self.slide)
+        size = self.own_size
+        count = len(self.slide)
         first = int(np.median([i for name in self.framed for i in self.shapes[name].slices]))
         mm = self.own_mm * (1, 1, size[2] / count)
         return Reformats([*size[:2], count], mm, first, self.read)
@@ -110,8 +118,9 @@ class Slices:
         return bool(self.order[axis] != 2)
 
     def plane(self, axis: int, index: int) -> NDArray[Any]:
-        """As rows from the top of the picture."""
-        along, index = self.order[axis], self.own_index(axis, index)
+        """One plane's values, as rows from the top of the picture."""
+        along = self.order[axis]
+        index = self.own_index(axis, index)
         own: NDArray[Any]
         if self.is_reformat(axis):
             own = self.reformats.plane(along, index)[self.scan.slice_at]
@@ -121,22 +130,25 @@ class Slices:
         return as_seen(np.flip(block, tuple(np.flatnonzero(self.is_flipped))).T, axis)
 
     def plane_of(self, image: sitk.Image, axis: int, index: int) -> NDArray[Any]:
-        """Of another image in the same frame of reference."""
+        """The same plane of another image in this frame of reference."""
         is_cut = np.arange(3) == axis
         blank = np.zeros(np.where(is_cut, 1, self.size)[::-1], bool)
         resampled = sitk.Resample(image, at_corner(blank, self.voxel, is_cut * index))
         return as_seen(sitk.GetArrayFromImage(resampled), axis)
 
     def rings(self, shape: Shape, along: int, index: int) -> Iterator[Floats]:
-        """On one of the scan's own planes, in its own indices."""
+        """A structure's outlines on one of the scan's own planes, in the scan's own indices."""
         if along == 2:
-            if (number := int(self.scan.slice_at[index])) in shape.slices:
+            number = int(self.scan.slice_at[index])
+            if number in shape.slices:
                 for ring in shape.rings_on(number):
                     yield np.insert(ring + self.slide[number], 2, index, 1)
             return
-        lines, slides = index - self.slide[:, along], self.slide[:, 1 - along]
+        lines = index - self.slide[:, along]
+        slides = self.slide[:, 1 - along]
         inside = shape.crossed(along, lines, slides, self.own_size[1 - along])[self.scan.slice_at]
-        if len(planes := np.flatnonzero(inside.any(1))):
+        planes = np.flatnonzero(inside.any(1))
+        if len(planes):
             for ring in trace(inside[planes[0] : planes[-1] + 1]):
                 yield np.insert(ring + np.array([0, planes[0]]), along, index, 1)
 
@@ -163,5 +175,6 @@ def as_seen(block: NDArray[Any], axis: int) -> NDArray[Any]:
 def picture(plane: NDArray[Any], low: float, high: float) -> str:
     levels = (plane.astype(np.float32) - low) * (255 / (high - low))
     grey = Image.fromarray(levels.clip(0, 255).round().astype(np.uint8))
-    grey.save(buffer := BytesIO(), "png", compress_level=1)
+    buffer = BytesIO()
+    grey.save(buffer, "png", compress_level=1)
     return f"data:image/png;base64,{b64encode(buffer.getvalue()).decode()}"

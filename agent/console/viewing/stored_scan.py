@@ -26,7 +26,8 @@ class StoredScan:
     def __init__(
         self, images: Sequence[tuple[Stored, int | None]], lattice: Lattice | None
     ) -> None:
-        self.images, self.lock = images, threading.Lock()
+        self.images = images
+        self.lock = threading.Lock()
         self.checked: dict[Stored, tuple[object, list[Frame]]] = {}
         self.stack = Stack((self.frame(0),) * (len(images) - 1) + (self.frame(-1),), lattice)
         self.voxel = self.stack.place(sitk.Image([1] * 3, sitk.sitkUInt8))

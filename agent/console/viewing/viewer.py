@@ -37,14 +37,14 @@ from pipelines.imaging.geometry import to_index
 Window = Literal["soft tissue", "bone", "brain", "normal", "brighter", "darker"]
 CT_WINDOWS_HU = {"soft tissue": (-160, 240), "bone": (-500, 1300), "brain": (-10, 90)}
 MR_WINDOWS = {
-    name: (0, int(share * MR_WHITE))
-    for name, share in (("normal", 1), ("brighter", 0.6), ("darker", 1.6))
+    name: (0, int(fraction * MR_WHITE))
+    for name, fraction in (("normal", 1), ("brighter", 0.6), ("darker", 1.6))
 }
 HOTTEST_SUV = 5
 
 
 def report_of(archive: Archive, job: Job) -> JobOutput:
-    """An empty one, if it is gone or damaged."""
+    """The job's stored report, or an empty one if that is gone or damaged."""
     with suppress(DamageError):
         return JobOutput.model_validate_json(archive.result_of(job, REPORT).content())
     return JobOutput()
@@ -55,7 +55,8 @@ def scan_under(own: OwnSet, archive: Archive, job: Job) -> StoredScan:
     with archive.reading() as db:
         rows = {(uid_of(each.series_uid), each.sop_uid): each for each in db.scalars(query)}
     images = [(archive.file_of(rows[own.series_uid, uid]), number) for uid, number in own.images]
-    if (places := report_of(archive, job).uneven_places) is None:  # an older job's does not say
+    places = report_of(archive, job).uneven_places
+    if places is None:  # an older job's report does not have them
         return StoredScan(images, Editions(archive, job).stack.lattice)
     return StoredScan(images, Lattice(np.array(places)) if places else None)
 
@@ -64,23 +65,27 @@ class Viewer:
     """Opening it reads the result and two slices. All else waits until a picture needs it."""
 
     def __init__(self, archive: Archive, job: Job, aliases: Aliases) -> None:
-        self.archive, self.job, self.aliases = archive, job, aliases
+        self.archive = archive
+        self.job = job
+        self.aliases = aliases
         own = OwnSet(archive.result_of(job, PLAIN_RTSTRUCT).content())
         self.contours = dict(zip((e.name for e in job.structures), own.contours, strict=True))
         self.scan = scan_under(own, archive, job)
         shapes = {name: Shape.of_contours(each, self.scan) for name, each in self.contours.items()}
         compact = [each.name for each in job.structures if each.is_compact]
-        self.uptake: list[int] = []
+        self.pet_ids: list[int] = []
         with archive.reading() as db:
             baselines = select(BaselineRecord).where(BaselineRecord.drawing_id.in_(job.input_ids))
-            self.atlas = db.scalars(baselines).first()
-            for ids in (v for k, v in job.inputs.items() if v and k != job.origin.draws_on):
+            self.baseline_record = db.scalars(baselines).first()
+            for input_name, ids in job.inputs.items():
+                if not ids or input_name == job.origin.draws_on:
+                    continue
                 modality = db.scalar(select(Series.modality).join(Instance).filter_by(id=ids[0]))
                 if modality == "PT":
-                    self.uptake = ids
+                    self.pet_ids = ids
                 elif modality in MODALITIES and len(ids) == 1:  # any other set comes with its scan
-                    drawing = drawing_in(archive.files_of(ids)[0])
-                    box = mask_of_boxes(drawing, self.scan.stack.grid())
+                    structure_set = drawing_in(archive.files_of(ids)[0])
+                    box = mask_of_boxes(structure_set, self.scan.stack.grid())
                     shapes[SEARCH_BOX] = Shape.of_mask(box, self.scan)
         self.slices = Slices(self.scan, shapes, [*compact, SEARCH_BOX])
         self.windows = CT_WINDOWS_HU if self.slices.is_ct else MR_WINDOWS
@@ -89,16 +94,16 @@ class Viewer:
 
     @cached_property
     def pet(self) -> sitk.Image:
-        return load_volume(layout_of(self.archive.paths_of(self.uptake)).only_stack())
+        return load_volume(layout_of(self.archive.paths_of(self.pet_ids)).only_stack())
 
     @cached_property
     def baseline(self) -> Baseline:
-        if not self.atlas:
+        if not self.baseline_record:
             raise InputError("This job has no baseline.")
-        return Baseline(self.archive, self.job, self.atlas, self.slices, self.aliases)
+        return Baseline(self.archive, self.job, self.baseline_record, self.slices, self.aliases)
 
     def reviews(self) -> list[tuple[str, int, int]]:
-        """Each structure that a clinician has looked at, with their file and ROI."""
+        """Each structure that a clinician has looked at, with the clinician's file and ROI."""
         query = select(Review.structure, Review.drawing_id, Review.roi).order_by(Review.structure)
         query = query.where(Review.job_id == self.job.id, Review.ruling != Ruling.UNTOUCHED)
         with self.archive.reading() as db:
@@ -107,10 +112,13 @@ class Viewer:
     def differences(self) -> dict[str, Difference]:
         """A clinician may send another set while the job is open."""
         with self.comparing:
-            if (reviews := self.reviews()) != self.compared[0]:
+            reviews = self.reviews()
+            if reviews != self.compared[0]:
                 ids = sorted({file for _, file, _ in reviews})
-                drawings = (drawing_in(each, self.aliases) for each in self.archive.files_of(ids))
-                rois = {file: each.rois for file, each in zip(ids, drawings, strict=True)}
+                structure_sets = (
+                    drawing_in(each, self.aliases) for each in self.archive.files_of(ids)
+                )
+                rois = {file: each.rois for file, each in zip(ids, structure_sets, strict=True)}
                 found = {
                     name: difference(name, rois[file][roi], self.contours[name], self.scan)
                     for name, file, roi in reviews
@@ -120,7 +128,8 @@ class Viewer:
 
     def places_apart(self) -> list[dict[str, Any]]:
         """Where each structure differs most from the clinician's, the widest gap first."""
-        slices, ranked = self.slices, sorted(self.differences().items(), key=lambda e: -e[1].mm)
+        slices = self.slices
+        ranked = sorted(self.differences().items(), key=lambda e: -e[1].mm)
         return [
             {"name": name, "at": to_index(slices.voxel, each.place).round().tolist()}
             for name, each in ranked
@@ -135,27 +144,31 @@ class Viewer:
             "spacing": slices.spacing.tolist(),
             "extent": slices.extent_of(slices.framed).tolist(),
             "centres": {name: slices.extent_of([name]).mean(0).round().tolist() for name in names},
-            "windows": [*self.windows],
-            "baseline": bool(self.atlas),
+            "windows": list(self.windows),
+            "baseline": bool(self.baseline_record),
             "reviewed": bool(self.reviews()),
-            "pet": HOTTEST_SUV if self.uptake else None,
+            "pet": HOTTEST_SUV if self.pet_ids else None,
         }
 
     def cut(self, axis: int, index: int, window: Window, bare: bool) -> dict[str, Any]:
         """A `bare` picture waits for neither the PET nor the clinician's contours."""
         slices = self.slices
-        shown = self.plane(slices, axis, index := min(index, int(slices.size[axis]) - 1), window)
+        index = min(index, int(slices.size[axis]) - 1)
+        shown = self.plane(slices, axis, index, window)
         if not bare:
-            theirs = {
-                n: each.theirs for n, each in self.differences().items() if each.theirs.slices
+            clinician_shapes = {
+                name: each.clinician_shape
+                for name, each in self.differences().items()
+                if each.clinician_shape.slices
             }
-            shown["theirs"] = slices.outlines(theirs, axis, index)
-            if self.uptake:
+            shown["theirs"] = slices.outlines(clinician_shapes, axis, index)
+            if self.pet_ids:
                 shown["pet"] = picture(slices.plane_of(self.pet, axis, index), 0, HOTTEST_SUV)
         return shown
 
     def baseline_cut(self, axis: int, index: int, window: Window) -> dict[str, Any]:
-        slices, shift = self.baseline.slices, self.baseline.shift(axis, index)
+        slices = self.baseline.slices
+        shift = self.baseline.shift(axis, index)
         level = ((index + 0.5) * self.slices.spacing[axis] + shift[axis]) // slices.spacing[axis]
         shown = self.plane(slices, axis, int(level), window)
         return shown | {"shift": shift.tolist(), "caption": self.baseline.caption}
@@ -163,15 +176,18 @@ class Viewer:
     def plane(self, slices: Slices, axis: int, index: int, window: Window) -> dict[str, Any]:
         if window not in self.windows:
             raise InputError("That window is for another modality.")
-        shown = {"mm": (slices.spacing * slices.size).tolist(), "marks": slices.marks(axis)}
+        shown = {"mm": (slices.spacing * slices.size).tolist(), "marks": slices.side_letters(axis)}
         if not 0 <= index < slices.size[axis]:
             blank = picture(np.zeros((1, 1)), 0, 1)
             return shown | {"title": "Its scan does not reach this level", "image": blank}
         shown["title"] = f"{PLANES[axis].title()} {index + 1} of {slices.size[axis]}"
         if slices.is_reformat(axis):  # before the picture, as another pane may read the rest
-            shown["unfinished"] = (share := slices.reformats.read_more()) < 1
-            coarse = " · coarse" * slices.reformats.is_coarse
-            shown["title"] += f" · reading, {share:.0%}" if share < 1 else coarse
+            fraction = slices.reformats.read_more()
+            shown["unfinished"] = fraction < 1
+            if fraction < 1:
+                shown["title"] += f" · reading, {fraction:.0%}"
+            elif slices.reformats.is_coarse:
+                shown["title"] += " · coarse"
         shown["image"] = picture(slices.plane(axis, index), *self.windows[window])
         shown["outlines"] = slices.outlines(slices.shapes, axis, index)
         return shown

@@ -16,7 +16,7 @@ from agent.archive.models.commissioning import CommissioningReport, ReportScope
 from agent.archive.models.store import ModelStore
 from agent.archive.tables import Commissioning
 from agent.console import assets
-from agent.console.auth.access import Reviewer, SignedIn, Visitor, require_reviewer
+from agent.console.auth.access import ConsoleUser, Reviewer, SignedIn, require_reviewer
 from agent.console.auth.forms import OUT_OF_DATE, Draft, OwnForm
 from agent.console.templating import render
 from agent.console.views.commissioning_process import ReportRun
@@ -29,15 +29,17 @@ Day = Annotated[date | None, Form()]
 
 
 def listing(
-    request: Request, visitor: Visitor, draft: QueryParams, problem: str = "", status: int = 200
+    request: Request, user: ConsoleUser, draft: QueryParams, problem: str = "", status: int = 200
 ) -> Response:
     """A `draft` is an order that was not carried out. The form is filled from it."""
-    shelf, run = ModelStore(visitor.archive.folder), run_of(request)
+    model_store = ModelStore(user.archive.folder)
+    run = run_of(request)
     # Before the list, so that a report that ends meanwhile is not missed.
     progress = {"is_running": run.is_running, "news": run.news}
-    with visitor.archive.reading() as db:
-        made, cases = commissioning.newest_first(db), commissioning.sizes(db)
-    models = [(model.card, shelf.is_active(model)) for model in shelf.all()]
+    with user.archive.reading() as db:
+        made = commissioning.newest_first(db)
+        cases = commissioning.sizes(db)
+    models = [(model.card, model_store.is_active(model)) for model in model_store.all()]
     shown = {"reports": made, "cases": cases, "models": models, "draft": draft, "problem": problem}
     return render(request, "commissioning", status, **shown, **progress)
 
@@ -48,14 +50,14 @@ def run_of(request: Request) -> ReportRun:
 
 
 @router.get("")
-def reports(request: Request, visitor: SignedIn) -> Response:
-    return listing(request, visitor, QueryParams(visitor.drafts.pop(router.prefix, "")))
+def reports(request: Request, user: SignedIn) -> Response:
+    return listing(request, user, QueryParams(user.drafts.pop(router.prefix, "")))
 
 
 @router.post("")
 def order(
     request: Request,
-    visitor: Reviewer,
+    user: Reviewer,
     is_own: OwnForm,
     draft: Draft,
     model: Annotated[list[str] | None, Form()] = None,
@@ -64,26 +66,26 @@ def order(
     until: Day = None,
 ) -> Response:
     if not is_own:
-        return listing(request, visitor, draft, OUT_OF_DATE, 403)
-    shelf = ModelStore(visitor.archive.folder)
+        return listing(request, user, draft, OUT_OF_DATE, 403)
+    model_store = ModelStore(user.archive.folder)
     first, last = (f"{day:%Y%m%d}" if day else "" for day in (since, until))
     try:
-        wish = ReportScope(
-            models=tuple(shelf.named(name).card.name for name in model or ()),
+        scope = ReportScope(
+            models=tuple(model_store.named(name).card.name for name in model or ()),
             patient_ids=tuple(filter(None, map(str.strip, patients.splitlines()))),
             since=first,
             until=last,
         )
-        run_of(request).start(request.app.state.health.live.path, visitor.actor, wish)
+        run_of(request).start(request.app.state.health.live.path, user.actor, scope)
     except InputError as error:
-        return listing(request, visitor, draft, str(error), 409)
+        return listing(request, user, draft, str(error), 409)
     return RedirectResponse(router.prefix, 303)
 
 
 @router.post("/stop")
-def stop(request: Request, visitor: Reviewer, is_own: OwnForm) -> Response:
+def stop(request: Request, user: Reviewer, is_own: OwnForm) -> Response:
     if not is_own:
-        return listing(request, visitor, QueryParams(), OUT_OF_DATE, 403)
+        return listing(request, user, QueryParams(), OUT_OF_DATE, 403)
     run_of(request).stop()
     return RedirectResponse(router.prefix, 303)
 
@@ -94,13 +96,15 @@ def style() -> Response:
 
 
 @router.get("/{number}")
-def show(request: Request, visitor: SignedIn, number: Number, identify: bool = False) -> Response:
+def show(request: Request, user: SignedIn, number: Number, identify: bool = False) -> Response:
     if identify:
-        require_reviewer(request, visitor)
-    report = audited(visitor, number, audit.REPORT_VIEWED, identify)
-    links, here = {"All reports": router.prefix}, f"{router.prefix}/{number}"
-    if visitor.may_decide:
-        links |= {f"Download {name}": f"{here}/{name}{'?identify=1' * identify}" for name in FILES}
+        require_reviewer(request, user)
+    report = audited(user, number, audit.REPORT_VIEWED, identify)
+    links = {"All reports": router.prefix}
+    here = f"{router.prefix}/{number}"
+    if user.may_decide:
+        query = "?identify=1" if identify else ""
+        links |= {f"Download {name}": f"{here}/{name}{query}" for name in FILES}
         if identify:
             links["Hide PatientIDs"] = here
         elif report.patient_keys:
@@ -109,21 +113,22 @@ def show(request: Request, visitor: SignedIn, number: Number, identify: bool = F
 
 
 @router.get("/{number}/{name}")
-def download(visitor: Reviewer, number: Number, name: str, identify: bool = False) -> Response:
+def download(user: Reviewer, number: Number, name: str, identify: bool = False) -> Response:
     if name not in FILES:
         raise HTTPException(404)
-    content = FILES[name](audited(visitor, number, audit.REPORT_EXPORTED, identify), identify)
+    content = FILES[name](audited(user, number, audit.REPORT_EXPORTED, identify), identify)
     saved = {"Content-Disposition": f'attachment; filename="report-{number}-{name}"'}
     return Response(content, media_type=guess_type(name)[0], headers=saved)
 
 
 def audited(
-    visitor: Visitor, number: int, event: audit.Event, identify: bool
+    user: ConsoleUser, number: int, event: audit.Event, identify: bool
 ) -> CommissioningReport:
-    with visitor.archive.reading() as db:
-        if not (row := db.get(Commissioning, number)):
+    with user.archive.reading() as db:
+        row = db.get(Commissioning, number)
+        if row is None:
             raise HTTPException(404, f"There is no report {number}.")
         report = commissioning.read(db, row)
-    what = {"report": number, "identified": identify, "patients": report.patient_keys}
-    audit.note(visitor.archive, event, visitor.actor, **what)
+    details = {"report": number, "identified": identify, "patients": report.patient_keys}
+    audit.note(user.archive, event, user.actor, **details)
     return report

@@ -1,6 +1,6 @@
 """Decide on a job. The decisions are the command line's own.
 
-A form carries the job's mark as its page showed it, so a decision is about what its maker saw.
+A form holds the job's version as its page showed it, so a decision is about what its maker saw.
 """
 
 from __future__ import annotations
@@ -15,9 +15,9 @@ from fastapi.responses import RedirectResponse
 from agent.console.auth.access import Reviewer
 from agent.console.auth.forms import OUT_OF_DATE, Draft, OwnForm
 from agent.console.templating import moment
-from agent.console.views.job_page import job_page, mark_of
+from agent.console.views.job_page import job_page, version_of
 from agent.jobs.actions import Actions, find_job
-from agent.reports.listings.job_history import entries_of, last_turn
+from agent.reports.listings.job_history import entries_of, last_decision
 from pipelines.contract import InputError
 
 router = APIRouter()
@@ -28,60 +28,63 @@ DECIDING = threading.Lock()
 @router.post("/jobs/{job_id}/{verb}")
 def decide(
     request: Request,
-    visitor: Reviewer,
+    user: Reviewer,
     is_own: OwnForm,
     draft: Draft,
     job_id: int,
     verb: Verb,
-    mark: Annotated[str, Form()] = "",
+    job_version: Annotated[str, Form()] = "",
     structure: Annotated[list[str] | None, Form()] = None,
     reason: Annotated[str, Form(max_length=2000)] = "",
 ) -> Response:
     names = structure or []
     if not is_own:
-        return job_page(request, visitor, job_id, draft, OUT_OF_DATE, 403)
-    actions = Actions(visitor.archive, request.app.state.health.live.config, visitor.actor)
-    form = job_id, verb, mark, names, reason
+        return job_page(request, user, job_id, draft, OUT_OF_DATE, 403)
+    actions = Actions(user.archive, request.app.state.health.live.config, user.actor)
+    form = job_id, verb, job_version, names, reason
     try:
         with DECIDING:  # so that a double click's second request gets the first one's answer
-            if not (mark and visitor.last_decision and visitor.last_decision[0] == form):
-                require_unchanged(actions, job_id, mark)
-                visitor.last_decision = form, carry_out(actions, job_id, verb, names, reason)
-            request.session["said"], shown = visitor.last_decision[1]
+            if not (job_version and user.last_decision and user.last_decision[0] == form):
+                require_unchanged(actions, job_id, job_version)
+                user.last_decision = form, carry_out(actions, job_id, verb, names, reason)
+            request.session["confirmation"], shown = user.last_decision[1]
     except InputError as error:
-        return job_page(request, visitor, job_id, draft, str(error), 409)
+        return job_page(request, user, job_id, draft, str(error), 409)
     return RedirectResponse(f"/jobs/{shown}", 303)
 
 
-def require_unchanged(actions: Actions, job_id: int, mark: str) -> None:
+def require_unchanged(actions: Actions, job_id: int, job_version: str) -> None:
     with actions.archive.reading() as db:
-        entries = entries_of(db, job := find_job(db, job_id))
-    if mark in ("", mark_of(job, entries)):
+        job = find_job(db, job_id)
+        entries = entries_of(db, job)
+    if job_version in ("", version_of(job, entries)):
         return
-    news = "it has a new finding"
-    if (turn := last_turn(entries)) and not mark.startswith(f"{turn.number}."):
-        news = f"{turn.event} by {turn.actor} at {moment(turn.time)}"
-    raise InputError(f"Nothing was done. The job has changed since you opened it: {news}.")
+    change = "it has a new finding"
+    decision = last_decision(entries)
+    if decision and not job_version.startswith(f"{decision.number}."):
+        change = f"{decision.event} by {decision.actor} at {moment(decision.time)}"
+    raise InputError(f"Nothing was done. The job has changed since you opened it: {change}.")
 
 
 def carry_out(
     actions: Actions, job_id: int, verb: Verb, names: Sequence[str], reason: str
 ) -> tuple[str, int]:
-    """What to say, and the job to show."""
+    """Returns the confirmation, and the job to show next."""
     match verb:
         case "release":
             if not names:
                 raise InputError("Tick at least one structure to release, or reject the result.")
             places = ", ".join(actions.release(job_id, names)) or "no destination"
-            said = " ".join([f"Released to {places}.", *actions.omissions(job_id, names)])
+            confirmation = " ".join([f"Released to {places}.", *actions.omissions(job_id, names)])
         case "reject":
             actions.reject(job_id, reason)
-            said = "Rejected. Nothing is sent."
+            confirmation = "Rejected. Nothing is sent."
         case "resend":
-            said = f"It will be sent again to {', '.join(actions.resend(job_id))}."
+            confirmation = f"It will be sent again to {', '.join(actions.resend(job_id))}."
         case "retry":
-            said, job_id = f"This job retries job {job_id}.", actions.retry(job_id).id
+            confirmation = f"This job retries job {job_id}."
+            job_id = actions.retry(job_id).id
         case "cancel":
             actions.cancel(job_id)
-            said = "Cancelled."
-    return said, job_id
+            confirmation = "Cancelled."
+    return confirmation, job_id

@@ -1,4 +1,4 @@
-"""A job's page."""
+"""A job's page: its findings, structures, deliveries and history, and the form to decide on it."""
 
 from __future__ import annotations
 
@@ -14,66 +14,69 @@ from agent.archive import audit
 from agent.archive.states import UNDECIDED, DeliveryState, Ruling
 from agent.archive.tables import Job, Review, Series
 from agent.archive.tables.json_types import CARRIED, StructureSummary
-from agent.console.auth.access import Visitor
+from agent.console.auth.access import ConsoleUser
 from agent.console.templating import render
 from agent.console.viewing.viewer import report_of
 from agent.jobs.actions import find_job
 from agent.monitoring.status import outlet
 from agent.reports import charts
 from agent.reports.agreement.scoring import is_tube
-from agent.reports.listings.job_history import entries_of, last_turn, steps_of
+from agent.reports.listings.job_history import entries_of, last_decision, steps_of
 from agent.reports.listings.jobs import JobListing, list_job, standing_deliveries
 from pipelines.contract import Code, InputError, Outcome
 
-DOUBTFUL, LEFT_OUT = "To check", "Left out"
+DOUBTFUL = "To check"
+LEFT_OUT = "Left out"
 STOPS = {
     "shadow": "The node is in shadow mode.",
     "not in the settings": "The settings no longer have this destination.",
 }
 
 
-def job_for(visitor: Visitor, job_id: int) -> Job:
-    with visitor.archive.reading() as db:
+def job_for(user: ConsoleUser, job_id: int) -> Job:
+    with user.archive.reading() as db:
         try:
             job = find_job(db, job_id)
         except InputError:
             raise HTTPException(404, f"There is no job {job_id}.") from None
     seen = Series(uid=job.series_uid, study_uid=job.series.study_uid, patient_key=job.patient_key)
-    visitor.views(seen, job=job.id)
+    user.record_view(seen, job=job.id)
     return job
 
 
 def reviews_of(db: Session, job: Job) -> list[Review]:
-    """The worst first."""
+    """The clinicians' reviews of its structures, the worst first."""
     reviews = db.scalars(select(Review).filter_by(job_id=job.id).order_by(Review.structure))
     return sorted(reviews, key=lambda each: (each.ruling != Ruling.EDITED, each.dice))
 
 
-def mark_of(job: Job, entries: Sequence[audit.Entry]) -> str:
-    """It changes with each decision on a job, and with each clash of identity that is noted."""
-    turn = last_turn(entries)
-    return f"{turn.number if turn else 0}.{len(job.clashes)}"
+def version_of(job: Job, entries: Sequence[audit.Entry]) -> str:
+    """A value that changes with each decision on a job, and with each clash of identity."""
+    decision = last_decision(entries)
+    return f"{decision.number if decision else 0}.{len(job.clashes)}"
 
 
 def place_of(structure: StructureSummary, doubted: set[str]) -> tuple[int, str]:
     """Its rank in the list, and its group's title."""
-    maker = f" by {structure.source}" if structure.source else ""
-    groups = (
-        (structure.name in doubted, DOUBTFUL),
-        (structure.cut, DOUBTFUL),
-        (structure.is_judged and structure.role.endswith("TV"), "Targets"),
-        (structure.is_judged and structure.source != CARRIED, f"Organs{maker}"),
-        (structure.is_judged, "Carried over"),
-        (True, "Derived, and the outline"),
-    )
     if structure.is_left_out:
-        return len(groups), LEFT_OUT
-    return next((rank, title) for rank, (fits, title) in enumerate(groups) if fits)
+        return 6, LEFT_OUT
+    if structure.name in doubted:
+        return 0, DOUBTFUL
+    if structure.cut:
+        return 1, DOUBTFUL
+    if not structure.is_judged:
+        return 5, "Derived, and the outline"
+    if structure.role.endswith("TV"):
+        return 2, "Targets"
+    if structure.source == CARRIED:
+        return 4, "Carried over"
+    return 3, f"Organs by {structure.source}" if structure.source else "Organs"
 
 
 def grouped(job: JobListing) -> dict[str, list[StructureSummary]]:
     doubts = [f for f in job.findings if f.outcome != Outcome.RELEASED or f.code is Code.LEFT_EMPTY]
-    doubted, groups = {name for each in doubts for name in each.structures}, defaultdict(list)
+    doubted = {name for each in doubts for name in each.structures}
+    groups = defaultdict(list)
     for each in sorted(job.structures, key=lambda each: place_of(each, doubted)[0]):
         groups[place_of(each, doubted)[1]].append(each)
     return groups
@@ -81,24 +84,25 @@ def grouped(job: JobListing) -> dict[str, list[StructureSummary]]:
 
 def job_page(
     request: Request,
-    visitor: Visitor,
+    user: ConsoleUser,
     job_id: int,
     draft: QueryParams | None = None,
     problem: str = "",
     status: int = 200,
 ) -> Response:
     """A `draft` is a decision that was not carried out. The form is filled from it."""
-    job_for(visitor, job_id)
+    job_for(user, job_id)
     config = request.app.state.health.live.config
-    with visitor.archive.reading() as db:
+    with user.archive.reading() as db:
         job = find_job(db, job_id)
-        listed, entries = list_job(job), entries_of(db, job)
+        listed = list_job(job)
+        entries = entries_of(db, job)
         reviews = reviews_of(db, job)
         others = db.scalars(select(Job.id).where(Job.slot == job.slot, Job.id != job.id)).all()
         deliveries = standing_deliveries(listed.deliveries)
         waiting = {each.destination for each in deliveries if each.state == DeliveryState.PENDING}
         stops = {name: STOPS.get(outlet(db, config, name).state) for name in waiting}
-    curves = report_of(visitor.archive, job).curves
+    curves = report_of(user.archive, job).curves
     return render(
         request,
         "job",
@@ -114,7 +118,7 @@ def job_page(
         steps=list(steps_of(job, entries)),
         curves=curves and charts.embedded(charts.curves(curves)),
         rejectable=job.state in UNDECIDED or job.is_training_case,
-        mark=mark_of(job, entries),
+        job_version=version_of(job, entries),
         draft=draft,
         problem=problem,
     )

@@ -16,15 +16,15 @@ NOT_YET = "Your decision has not been carried out yet. Check it, then press its 
 
 
 @router.get("/jobs/{job_id}")
-def show(request: Request, visitor: SignedIn, job_id: int, later: BackgroundTasks) -> Response:
-    later.add_task(request.app.state.viewers.prepare, job_for(visitor, job_id))
-    if draft := visitor.drafts.pop(request.url.path, ""):
-        return job_page(request, visitor, job_id, QueryParams(draft), NOT_YET)
-    return job_page(request, visitor, job_id)
+def show(request: Request, user: SignedIn, job_id: int, later: BackgroundTasks) -> Response:
+    later.add_task(request.app.state.viewers.prepare, job_for(user, job_id))
+    if draft := user.drafts.pop(request.url.path, ""):
+        return job_page(request, user, job_id, QueryParams(draft), NOT_YET)
+    return job_page(request, user, job_id)
 
 
-def viewer_of(request: Request, visitor: SignedIn, job_id: int) -> Viewer:
-    viewer: Viewer = request.app.state.viewers.of(job_for(visitor, job_id))
+def viewer_of(request: Request, user: SignedIn, job_id: int) -> Viewer:
+    viewer: Viewer = request.app.state.viewers.of(job_for(user, job_id))
     return viewer
 
 
@@ -39,7 +39,7 @@ def scan(viewer: Viewing) -> dict[str, Any]:
 @router.get("/jobs/{job_id}/overlays")
 def overlays(viewer: Viewing) -> dict[str, Any]:
     """Once this has answered, a picture need not be bare to be quick."""
-    return {"has_pet": bool(viewer.uptake and viewer.pet), "gaps": viewer.places_apart()}
+    return {"has_pet": bool(viewer.pet_ids and viewer.pet), "gaps": viewer.places_apart()}
 
 
 @router.get("/jobs/{job_id}/slice")

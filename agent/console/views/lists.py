@@ -35,7 +35,7 @@ router = APIRouter()
 @router.get("/jobs")
 def jobs(
     request: Request,
-    visitor: SignedIn,
+    user: SignedIn,
     q: Search = "",
     state: str = "",
     today: bool = False,
@@ -43,11 +43,12 @@ def jobs(
     page: PageNumber = 1,
 ) -> Response:
     query = jobs_matching(JobFilter(state, since=midnight() if today else None).query(), q)
-    query = query.where(~Job.pulled) if no_pulled else query
-    with visitor.archive.reading() as db:
+    if no_pulled:
+        query = query.where(~Job.pulled)
+    with user.archive.reading() as db:
         found = paged(db, query, page)
         listed = [list_job(job) for (job,) in found.rows]
-    visitor.lists("jobs", (each.patient_key for each in listed))
+    user.record_listing("jobs", (each.patient_key for each in listed))
     states = [*JobState, *UNDELIVERED, UNCONFIRMED]
     values = {"page": found, "q": q, "state": state, "states": states, "no_pulled": no_pulled}
     return render(request, "jobs", 200, jobs=listed, today=today, **values)
@@ -56,26 +57,29 @@ def jobs(
 @router.get("/series")
 def series(
     request: Request,
-    visitor: SignedIn,
+    user: SignedIn,
     q: Search = "",
     state: str = "",
     no_pulled: bool = False,
     page: PageNumber = 1,
 ) -> Response:
-    query = series_query(q).where(*([Series.status == state] if state else []))
-    query = query.where(~Series.pulled) if no_pulled else query
-    with visitor.archive.reading() as db:
+    query = series_query(q)
+    if state:
+        query = query.where(Series.status == state)
+    if no_pulled:
+        query = query.where(~Series.pulled)
+    with user.archive.reading() as db:
         found = paged(db, query, page)
         listed = [list_series(row) for (row,) in found.rows]
         refusals = [] if listed else recent_refusals(db)
-    visitor.lists("series", (each.patient_key for each in listed))
+    user.record_listing("series", (each.patient_key for each in listed))
     values = {"page": found, "q": q, "state": state, "states": list(Status), "no_pulled": no_pulled}
     return render(request, "series", 200, series=listed, refusals=refusals, **values)
 
 
 @router.get("/agreement")
-def agreement(request: Request, visitor: SignedIn) -> Response:
-    with visitor.archive.reading() as db:
+def agreement(request: Request, user: SignedIn) -> Response:
+    with user.archive.reading() as db:
         rows = agreement_by_month(db)
     lines = dice_by_month(rows)
     pictures = {
@@ -85,32 +89,33 @@ def agreement(request: Request, visitor: SignedIn) -> Response:
 
 
 @router.get("/models")
-def models(request: Request, visitor: SignedIn) -> Response:
-    shelf = ModelStore(visitor.archive.folder)
-    with visitor.archive.reading() as db:
-        untried = on_probation(db, [model.version for model in shelf.all()])
-    listed = [(m.card, shelf.is_active(m), m.version in untried) for m in shelf.all()]
+def models(request: Request, user: SignedIn) -> Response:
+    model_store = ModelStore(user.archive.folder)
+    with user.archive.reading() as db:
+        untried = on_probation(db, [model.version for model in model_store.all()])
+    listed = [(m.card, model_store.is_active(m), m.version in untried) for m in model_store.all()]
     pipelines = pipelines_in_use(request.app.state.health.live.config).values()
     listed.sort(key=lambda each: not each[1])
-    return render(request, "models", models=listed, advice=advice_on(pipelines, shelf))
+    return render(request, "models", models=listed, advice=advice_on(pipelines, model_store))
 
 
 @router.get("/audit")
 def trail(
-    request: Request, visitor: SignedIn, q: Search = "", patient: Search = "", page: PageNumber = 1
+    request: Request, user: SignedIn, q: Search = "", patient: Search = "", page: PageNumber = 1
 ) -> Response:
-    """`patient` is a key."""
+    """The audit trail. `patient` is a patient's random key, and `q` is a search."""
     asked: Sequence[Patient] | None = None
     problem = None
-    with visitor.archive.reading() as db:
+    with user.archive.reading() as db:
         if patient:
             asked = db.scalars(select(Patient).filter_by(key=patient)).all()
         elif q.strip():
             try:
                 asked = whose_trail(db, q)
             except InputError as error:
-                asked, problem = [], str(error)
+                asked = []
+                problem = str(error)
         found = paged(db, trail_of(asked), page)
     entries = [list_entry(entry, name, remark, asked) for entry, name, remark in found.rows]
-    visitor.lists("audit", patients_shown(entries, asked))
+    user.record_listing("audit", patients_shown(entries, asked))
     return render(request, "audit", entries=entries, page=found, q=q, asked=asked, problem=problem)

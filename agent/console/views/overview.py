@@ -47,8 +47,10 @@ def some_jobs(db: Session, query: Select[Job], path: str) -> Excerpt:
 
 
 def path_to(state: str) -> str:
-    """A cohort's failures call for nobody, but one of its results that is sent may be refused."""
-    return f"/jobs?state={state}" + "&no_pulled=1" * (state == "failed")
+    """A pulled cohort's failures need nobody, but a result of one that is sent may be refused."""
+    if state == "failed":
+        return "/jobs?state=failed&no_pulled=1"
+    return f"/jobs?state={state}"
 
 
 def stuck_series(db: Session, status: Status, since: float) -> Excerpt:
@@ -61,19 +63,23 @@ def stuck_series(db: Session, status: Status, since: float) -> Excerpt:
 
 
 @router.get("/")
-def overview(request: Request, visitor: SignedIn) -> Response:
+def overview(request: Request, user: SignedIn) -> Response:
     health: Health = request.app.state.health
-    config, week, other = health.live.config, time.time() - WEEK_SECONDS, aliased(Job)
+    config = health.live.config
+    week = time.time() - WEEK_SECONDS
+    other = aliased(Job)
     retried = select(other.id).where(other.slot == Job.slot, other.id > Job.id).exists()
-    wanting = {
+    needing_attention = {
         "held": JobFilter("held").query(),
         "refused": JobFilter("refused").query(),
         "unconfirmed": JobFilter("unconfirmed").query(),
         "failed": JobFilter("failed").query().where(Job.created_at > week, ~retried, ~Job.pulled),
     }
     problems = [*health.problems(), *health.warnings(), health.live.problem]
-    with visitor.archive.reading() as db:
-        jobs = {word: some_jobs(db, each, path_to(word)) for word, each in wanting.items()}
+    with user.archive.reading() as db:
+        jobs = {
+            word: some_jobs(db, each, path_to(word)) for word, each in needing_attention.items()
+        }
         series = {each: stuck_series(db, each, week) for each in (Status.UNUSABLE, Status.WAITING)}
         todays = JobFilter(since=midnight()).query().where(~Job.pulled)
         latest = some_jobs(db, todays, "/jobs?today=1&no_pulled=1")
@@ -83,8 +89,8 @@ def overview(request: Request, visitor: SignedIn) -> Response:
             "refusals": recent_refusals(db),
             "unreadable": unreadable_files(db, config.hot_folders),
             "problems": list(filter(None, problems)),
-            "free_gb": visitor.archive.free_gb(),
+            "free_gb": user.archive.free_gb(),
         }
     shown = latest, *jobs.values(), *series.values()
-    visitor.lists("overview", (row.patient_key for each in shown for row in each.rows))
+    user.record_listing("overview", (row.patient_key for each in shown for row in each.rows))
     return render(request, "overview", 200, jobs=jobs, series=series, latest=latest, **values)

@@ -24,31 +24,42 @@ router = APIRouter()
 
 
 @router.get("/patients/{key}")
-def patient(request: Request, visitor: SignedIn, key: str) -> Response:
+def patient(request: Request, user: SignedIn, key: str) -> Response:
     query = select(Series).filter_by(patient_key=key)
     query = query.order_by(Series.study_date.desc(), Series.study_uid, Series.first_arrival)
-    with visitor.archive.reading() as db:
-        if not (series := db.scalars(query).all()):
+    with user.archive.reading() as db:
+        series = db.scalars(query).all()
+        if not series:
             raise HTTPException(404, "The archive holds no such patient.")
         jobs = [
             list_job(job) for job in db.scalars(JobFilter().query().where(Job.patient_key == key))
         ]
-        points, notes, names = trend.points_of(db, key), trend.notes_on(db, key), names_of(db, key)
+        points = trend.points_of(db, key)
+        notes = trend.notes_on(db, key)
+        names = names_of(db, key)
         plans = [
             plan_of(db, planning, dose)
             for planning in dose_plans.plannings_of(db, key)
             for dose in planning.doses
         ]
         visits = table.visits_of(db, key, request.app.state.health.live.config.spellings)
-    visitor.views(series[0], page="patient")
+    user.record_view(series[0], page="patient")
     listed = [list_series(row) for row in series]
     chart = charts.embedded(trend.chart(points)) if points else None
     glands = [each for each in table.last_changes(visits) if plans or table.has_changed(each)]
     return render(
-        request, "patient", first=series[0], series=listed, jobs=jobs, points=points, chart=chart,
-        notes=notes, names=names, plans=plans,
+        request,
+        "patient",
+        first=series[0],
+        series=listed,
+        jobs=jobs,
+        points=points,
+        chart=chart,
+        notes=notes,
+        names=names,
+        plans=plans,
         glands=[(each, table.has_changed(each)) for each in glands],
-    )  # fmt: skip
+    )
 
 
 def plan_of(db: Session, planning: dose_plans.Planning, dose: Dose) -> dict[str, object]:
@@ -70,14 +81,15 @@ def plan_of(db: Session, planning: dose_plans.Planning, dose: Dose) -> dict[str,
 
 
 @router.get("/patients/{key}/study")
-def study(request: Request, visitor: SignedIn, key: str, uid: str) -> Response:
+def study(request: Request, user: SignedIn, key: str, uid: str) -> Response:
     query = select(Series).filter_by(patient_key=key, study_uid=uid).order_by(Series.first_arrival)
-    with visitor.archive.reading() as db:
-        if not (series := db.scalars(query).all()):
+    with user.archive.reading() as db:
+        series = db.scalars(query).all()
+        if not series:
             raise HTTPException(404, "The archive holds no such study.")
         listed = [list_series(row, db.get(Fetch, row.uid)) for row in series]
         ids = {verdict.job for each in listed for verdict in each.verdicts} - {None}
         jobs = {job.id: list_job(job) for job in db.scalars(select(Job).where(Job.id.in_(ids)))}
         names = names_of(db, key)
-    visitor.views(series[0], study=uid)
+    user.record_view(series[0], study=uid)
     return render(request, "study", first=series[0], series=listed, jobs=jobs, names=names)

@@ -52,7 +52,7 @@ class Row:
 
     @property
     def scored(self) -> list[tuple[Case, Score]]:
-        """The worst first."""
+        """The cases that have a score, the worst first."""
         found = (each for each in self.entries if each[1].counts)
         return sorted(found, key=lambda each: each[1].dice or 0)
 
@@ -83,16 +83,17 @@ class Row:
 
 def rows_of(report: CommissioningReport) -> list[Row]:
     """A structure's models come in the order in which they were given."""
-    groups, order = defaultdict(list), [each.version for each in report.method.models]
+    groups = defaultdict(list)
+    order = [each.version for each in report.method.models]
     for case in report.cases:
         for score in case.figures.scores:
             place = order.index(score.model) if score.model in order else len(order)
             groups[score.structure, place, score.model].append((case, score))
-    return [Row(name, model, its) for (name, _, model), its in sorted(groups.items())]
+    return [Row(name, model, entries) for (name, _, model), entries in sorted(groups.items())]
 
 
 @dataclass(frozen=True)
-class Contest:
+class ModelComparison:
     """Two models' scores for one structure, in the cases where both drew it."""
 
     structure: str
@@ -105,25 +106,26 @@ class Contest:
     def spread(self, measure: Measure) -> Spread | None:
         return Spread.of(self.changes(measure))
 
-    def wins(self, measure: Measure) -> tuple[int, int]:
+    def better_and_worse(self, measure: Measure) -> tuple[int, int]:
         """In how many cases the second is better, and in how many worse."""
         changes = self.changes(measure)
-        up, down = sum(each > 0 for each in changes), sum(each < 0 for each in changes)
+        up = sum(each > 0 for each in changes)
+        down = sum(each < 0 for each in changes)
         return (up, down) if measure.higher_is_better else (down, up)
 
 
-def contests_of(rows: Sequence[Row]) -> dict[tuple[str, str], list[Contest]]:
-    contests = defaultdict(list)
+def comparisons_of(rows: Sequence[Row]) -> dict[tuple[str, str], list[ModelComparison]]:
+    comparisons = defaultdict(list)
     for one, other in combinations(rows, 2):
         if one.structure == other.structure:
             first, second = ({c.pseudonym: s for c, s in row.scored} for row in (one, other))
             if pairs := [(first[case], second[case]) for case in first if case in second]:
-                contests[one.model, other.model].append(Contest(one.structure, pairs))
-    return dict(contests)
+                comparisons[one.model, other.model].append(ModelComparison(one.structure, pairs))
+    return dict(comparisons)
 
 
 def holds_in(case: Case) -> dict[str, list[str]]:
-    """By model: why the result that it had a part in would be held."""
+    """By model: why the result with its structures would be held."""
     return {s.model: [code.replace("_", " ") for code in s.holds] for s in case.figures.scores}
 
 
@@ -139,5 +141,6 @@ def outcomes_of(report: CommissioningReport) -> Iterator[tuple[str, int, int, Co
     """Each model, its cases, how many of them would be held, and for what."""
     holds = [holds_in(case) for case in report.cases]
     for model in dict.fromkeys(row.model for row in rows_of(report)):
-        its = [each[model] for each in holds if model in each]
-        yield model, len(its), sum(map(bool, its)), Counter(code for each in its for code in each)
+        by_case = [each[model] for each in holds if model in each]
+        held = [causes for causes in by_case if causes]
+        yield model, len(by_case), len(held), Counter(code for causes in held for code in causes)

@@ -16,14 +16,15 @@ from agent.archive.tables.commissioning_types import Omission
 from agent.common.escaping import cell, printable
 from agent.reports.agreement.commissioning import (
     MEASURES,
-    contests_of,
+    comparisons_of,
     outcomes_of,
     rows_of,
     verdicts_on,
 )
 from agent.reports.agreement.scoring import TOLERANCE_MM, is_tube
 
-CLINICIANS_TINT, MODELS_TINT = "#ffd23f", "#35c4f0"
+CLINICIANS_TINT = "#ffd23f"
+MODELS_TINT = "#35c4f0"
 STYLE = (files("agent.reports") / "templates" / "commissioning.css").read_text("utf-8")
 TEMPLATES = Environment(
     loader=PackageLoader("agent.reports"),
@@ -51,7 +52,7 @@ def page(
         report=report,
         made=f"{datetime.fromtimestamp(report.made_at):%Y-%m-%d %H:%M}",
         rows=rows,
-        contests=contests_of(rows),
+        comparisons=comparisons_of(rows),
         outcomes=list(outcomes_of(report)),
         identify=identify,
         links=links,
@@ -61,21 +62,24 @@ def page(
     return html.encode()
 
 
-def summary_rows(report: CommissioningReport, identify: bool) -> Iterator[dict[str, object]]:
+def summary_rows(report: CommissioningReport) -> Iterator[dict[str, object]]:
     for row in rows_of(report):
         counts = {"cases": len(row.scored), "missed": len(row.missed), "untouched": row.untouched}
         line: dict[str, object] = {"structure": row.structure, "model": row.model, **counts}
         line |= {"held": row.held, "share_held": row.share_held}
         for measure in MEASURES:
-            _, *values = row.spread(measure) or (0, None, None, None)
-            names = (f"{measure.key}_{each}" for each in ("median", "min", "max"))
-            line |= zip(names, values, strict=True)
+            spread = row.spread(measure)
+            line[f"{measure.key}_median"] = spread.median if spread else None
+            line[f"{measure.key}_min"] = spread.least if spread else None
+            line[f"{measure.key}_max"] = spread.most if spread else None
         yield line | {"with_dose": sum(s.dose_difference_gy is not None for _, s in row.scored)}
 
 
 def case_rows(report: CommissioningReport, identify: bool) -> Iterator[dict[str, object]]:
     for case in report.cases:
-        who = {"case": case.pseudonym} | ({"patient_id": case.patient_id} if identify else {})
+        who: dict[str, object] = {"case": case.pseudonym}
+        if identify:
+            who["patient_id"] = case.patient_id
         for score in case.figures.scores:
             holds = {"holds": " ".join(score.holds), "held": bool(score.holds)}
             yield {**who, **score.model_dump(), **holds, "left_out": ""}
@@ -88,15 +92,16 @@ def spreadsheet(rows: Iterable[Mapping[str, object]]) -> bytes:
         {key: round(v, 4) if isinstance(v, float) else cell(v) for key, v in row.items()}
         for row in rows
     ]
-    header = max(([*line] for line in lines), key=len, default=list[str]())
-    writer = csv.DictWriter(text := StringIO(), header)
+    header = max((list(line) for line in lines), key=len, default=list[str]())
+    text = StringIO()
+    writer = csv.DictWriter(text, header)
     writer.writeheader()
     writer.writerows(lines)
-    return text.getvalue().encode("utf-8-sig")  # Excel needs the mark
+    return text.getvalue().encode("utf-8-sig")  # Excel needs the byte-order mark
 
 
 FILES: dict[str, Callable[[CommissioningReport, bool], bytes]] = {
     "commissioning.html": page,
-    "commissioning.csv": lambda *asked: spreadsheet(summary_rows(*asked)),
-    "cases.csv": lambda *asked: spreadsheet(case_rows(*asked)),
+    "commissioning.csv": lambda report, _: spreadsheet(summary_rows(report)),
+    "cases.csv": lambda report, identify: spreadsheet(case_rows(report, identify)),
 }

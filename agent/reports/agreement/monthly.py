@@ -1,4 +1,4 @@
-"""The agreement with clinicians that their reviews add up to."""
+"""How well the node's contours agree with clinicians' reviews, month by month."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from agent.common.record import Record
 from agent.reports.dose.plans import current, place_of, treating
 
 SCORES = ("dice", "surface_dice", "hd95_mm", "added_path_mm")
-RECENT, USUAL = 10, 100
+RECENT = 10
+USUAL = 100
 LOOKED_AT = Review.ruling != Ruling.UNTOUCHED
 
 
@@ -45,22 +46,24 @@ class MonthsAgreement(Record):
 
 def agreement_by_month(db: Session) -> list[MonthsAgreement]:
     """Means for each month, structure and model, the latest month first."""
-    groups, differences = defaultdict(list), dose_differences(db)
-    inherited = Job.id.in_(select(Review.job_id).filter_by(model=CARRIED))
-    carried = {
+    groups = defaultdict(list)
+    differences = dose_differences(db)
+    has_propagated = Job.id.in_(select(Review.job_id).filter_by(model=CARRIED))
+    untyped_names = {
         (job, each.name): each.untyped_name
-        for job, structures in db.execute(select(Job.id, Job.structures).where(inherited))
+        for job, structures in db.execute(select(Job.id, Job.structures).where(has_propagated))
         for each in structures
     }
     columns = Review.received_at, Review.pipeline, Review.structure, Review.model, Review.ruling
     for row in db.execute(select(Review.job_id, *columns, *(getattr(Review, s) for s in SCORES))):
         month = f"{datetime.fromtimestamp(row.received_at):%Y-%m}"
-        name = carried.get((row.job_id, row.structure), row.structure)
+        name = untyped_names.get((row.job_id, row.structure), row.structure)
         groups[month, row.pipeline, name, row.model].append(row)
     listed = []
     for key, rows in sorted(groups.items()):
         seen = [row for row in rows if row.ruling != Ruling.UNTOUCHED]
-        apart = [mean(its) for row in seen if (its := differences.get((row.job_id, row.structure)))]
+        by_review = (differences.get((row.job_id, row.structure)) for row in seen)
+        apart = [mean(by_plan) for by_plan in by_review if by_plan]
         listed.append(
             dict(zip(("month", "pipeline", "structure", "model"), key, strict=True))
             | {"reviews": len(seen), "with_dose": len(apart)}
@@ -78,24 +81,26 @@ def mean_of(values: Sequence[float], digits: int) -> float | None:
 
 
 def dice_by_month(rows: Sequence[MonthsAgreement]) -> dict[str, dict[str, dict[date, float]]]:
-    """By pipeline and structure, over all models."""
+    """The mean Dice by pipeline, structure and month, over all models."""
     dices: dict[tuple[str, str, str], list[float]] = defaultdict(list)
     for row in rows:
         if row.dice is not None:
             dices[row.pipeline, row.structure, row.month] += [row.dice] * row.reviews
     lines: dict[str, dict[str, dict[date, float]]] = defaultdict(lambda: defaultdict(dict))
-    for (pipeline, structure, month), its in sorted(dices.items()):
-        lines[pipeline][structure][date.fromisoformat(f"{month}-01")] = mean(its)
+    for (pipeline, structure, month), values in sorted(dices.items()):
+        lines[pipeline][structure][date.fromisoformat(f"{month}-01")] = mean(values)
     return lines
 
 
 def dose_differences(db: Session) -> dict[tuple[int, str], list[float]]:
     """By job and structure: how far its mean dose is from the clinician's, in each of its plans."""
-    frames, found = defaultdict(list), defaultdict(list)
+    frames = defaultdict(list)
+    found = defaultdict(list)
     for dose in db.scalars(select(Dose)):
         frames[dose.series.patient.patient_id, dose.frame_uid].append(dose)
     used = {d.id: place_of(db, d) for doses in frames.values() for d in treating(current(doses))}
-    results, sets = defaultdict(list), {}
+    results = defaultdict(list)
+    sets = {}
     for each in db.scalars(select(DoseFigures)).all():
         if each.job_id and each.dose_id in used and used[each.dose_id].has(db, each):
             results[each.job_id].append(each)
@@ -104,23 +109,25 @@ def dose_differences(db: Session) -> dict[tuple[int, str], list[float]]:
     reviews = select(Review.job_id, Review.structure, Review.drawing_id, Review.roi).where(
         LOOKED_AT
     )
-    for job, name, file, roi in db.execute(reviews) if results else ():
-        for ours in results.get(job, ()):
-            theirs = sets.get((ours.dose_id, file or 0), {})
-            if name in ours.means and str(roi) in theirs:
-                found[job, name].append(abs(ours.means[name] - theirs[str(roi)]))
+    if not results:
+        return found
+    for job, name, file, roi in db.execute(reviews):
+        for node_figures in results.get(job, ()):
+            clinician_means = sets.get((node_figures.dose_id, file or 0), {})
+            if name in node_figures.means and str(roi) in clinician_means:
+                found[job, name].append(abs(node_figures.means[name] - clinician_means[str(roi)]))
     return found
 
 
 def recent_and_usual_dice(db: Session) -> dict[tuple[str, str, str], float]:
     """By pipeline, structure and window: the last few reviews, and those before them.
 
-    A window with too few to tell is left out. So is what was carried, or never looked at.
+    A window with too few to tell is left out. So is what was propagated, or never looked at.
     """
     keys = Review.pipeline, Review.structure
     age = func.row_number().over(partition_by=keys, order_by=Review.received_at.desc()).label("age")
-    current = Review.model != CARRIED, ~Review.job.has(pulled=True)  # old plans tell of no drift
-    ranked = select(*keys, Review.dice, age).where(*current, LOOKED_AT).subquery()
+    counted = Review.model != CARRIED, ~Review.job.has(pulled=True)  # old plans tell of no drift
+    ranked = select(*keys, Review.dice, age).where(*counted, LOOKED_AT).subquery()
     windows = defaultdict(list)
     for row in db.execute(select(ranked).where(ranked.c.age <= RECENT + USUAL)):
         window = "recent" if row.age <= RECENT else "usual"

@@ -31,15 +31,18 @@ def scored_part(name: str, reference: sitk.Image, test: sitk.Image) -> sitk.Imag
         return test
     up = int(np.abs(reference.GetDirection()[6:])[::-1].argmax())
     drawn = voxels(reference).any(tuple({0, 1, 2} - {up}), keepdims=True)
-    return on_grid(part, test) if (part := voxels(test) & drawn).any() else test
+    part = voxels(test) & drawn
+    return on_grid(part, test) if part.any() else test
 
 
 def scored_outlines(reference: Roi, test: Roi) -> Roi:
-    """The same for a tube's outlines, from which doses are computed."""
-    if not (stack := Solids([test]).stacks.get(test)):
+    """A tube's outlines within the reference's length. Doses are computed from these."""
+    stack = Solids([test]).stacks.get(test)
+    if not stack:
         return test
     heights = np.concatenate(reference.planes) @ stack.normal
-    low, high = heights.min() - FLAT_MM, heights.max() + FLAT_MM
+    low = heights.min() - FLAT_MM
+    high = heights.max() + FLAT_MM
     part = [each for each in test.outlines if low <= each.mean(0) @ stack.normal <= high]
     return replace(test, outlines=part) if part else test
 
@@ -47,7 +50,7 @@ def scored_outlines(reference: Roi, test: Roi) -> Roi:
 def score(
     name: str, reference: sitk.Image, test: sitk.Image, tolerance_mm: float = TOLERANCE_MM
 ) -> Agreement:
-    """Of two masks on one grid, neither of them empty."""
+    """Compare two masks on one grid. Neither may be empty."""
     from pipelines.imaging.scores import compare  # SciPy is slow to import
 
     return compare(reference, scored_part(name, reference, test), tolerance_mm)

@@ -30,15 +30,16 @@ def with_id(db: Session, patient_id: str) -> Sequence[Patient]:
 
 
 def whose_trail(db: Session, typed: str) -> Sequence[Patient]:
-    """A whole ID means that patient alone, though it be a part of others'."""
+    """The patients that a search means. A whole ID means that one, even if longer IDs have it."""
     query = patients_matching(typed).order_by(Patient.patient_id).limit(MOST_PATIENTS + 1)
-    if len(found := with_id(db, typed.strip()) or db.scalars(query).all()) > MOST_PATIENTS:
+    found = with_id(db, typed.strip()) or db.scalars(query).all()
+    if len(found) > MOST_PATIENTS:
         raise InputError(f"More than {MOST_PATIENTS} patients match. Add a word, or give the ID.")
     return found
 
 
 def trail_of(patients: Sequence[Patient] | None) -> Select[AuditEntry, str, str]:
-    """The newest first. With None, the whole trail."""
+    """Some patients' entries, the newest first. With None, the whole trail."""
     query = audit.annotated().order_by(AuditEntry.number.desc())
     return query if patients is None else query.where(about([each.key for each in patients]))
 
@@ -57,7 +58,7 @@ def list_entry(
 
 
 def patients_shown(entries: Sequence[EntryListing], asked: Sequence[Patient] | None) -> list[str]:
-    """Their keys. An erased patient's entries show nobody."""
+    """The keys of the patients that a list shows. An erased patient's entries show nobody."""
     own = (each.patient for each in entries if each.patient and each.patient_id is not None)
     return [*own, *(each.key for each in asked or ())]
 

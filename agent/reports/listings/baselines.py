@@ -26,18 +26,18 @@ class BaselineListing(Record):
     partial: list[str]
 
 
-def list_atlas(db: Session, atlas: BaselineRecord) -> BaselineListing:
+def list_baseline(db: Session, record: BaselineRecord) -> BaselineListing:
     return BaselineListing(
-        id=atlas.id,
-        state=state_of(atlas, atlases_of(db, atlas.scan.patient_key)),
-        patient_id=atlas.scan.patient.patient_id,
-        issuer=atlas.scan.patient.issuer,
-        study_date=atlas.scan.study_date,
-        series_uid=atlas.series_uid,
-        drawing_uid=db.get_one(Instance, atlas.drawing_id).sop_uid,
-        drawn_at=atlas.drawn_at,
-        approved=atlas.approved,
-        carried=atlas.carried,
-        volumes_cm3=atlas.volumes,
-        partial=[name for name, is_partial in atlas.partial.items() if is_partial],
+        id=record.id,
+        state=state_of(record, atlases_of(db, record.scan.patient_key)),
+        patient_id=record.scan.patient.patient_id,
+        issuer=record.scan.patient.issuer,
+        study_date=record.scan.study_date,
+        series_uid=record.series_uid,
+        drawing_uid=db.get_one(Instance, record.drawing_id).sop_uid,
+        drawn_at=record.drawn_at,
+        approved=record.approved,
+        carried=record.carried,
+        volumes_cm3=record.volumes,
+        partial=[name for name, is_partial in record.partial.items() if is_partial],
     )

@@ -38,6 +38,6 @@ def list_entries(db: Session, only: Sequence[int] | None = None) -> list[EntryLi
 
 
 def patients_in(db: Session, only: Sequence[int] | None = None) -> Sequence[str]:
-    """The keys of those who have a trail here."""
+    """The keys of the listed patients that the archive knows."""
     query = select(Patient.key).join(PullEntry, PullEntry.patient_id == Patient.patient_id)
     return db.scalars(query.where(PullEntry.id.in_(only)) if only else query).all()

@@ -14,11 +14,16 @@ from agent.archive.tables import AuditEntry, Job
 from agent.common.clock import local_time
 from agent.reports.listings.audit import list_entry
 
-TURNS = {
+DECISIONS = {
     each.name
     for each in (
-        *(audit.RELEASED, audit.REJECTED, audit.RESENT, audit.RETRIED, audit.CANCELLED),
-        *(audit.HELD_AGAIN, audit.WITHDRAWN),
+        audit.RELEASED,
+        audit.REJECTED,
+        audit.RESENT,
+        audit.RETRIED,
+        audit.CANCELLED,
+        audit.HELD_AGAIN,
+        audit.WITHDRAWN,
     )
 }
 
@@ -32,7 +37,7 @@ class Step:
 
 
 def entries_of(db: Session, job: Job) -> list[audit.Entry]:
-    """All but the looks at it."""
+    """A job's audit entries, except those that only say that someone viewed it."""
     query = audit.annotated().order_by(AuditEntry.number)
     query = query.where(
         AuditEntry.patient_key.in_((job.patient_key, job.series.patient_key)),
@@ -42,17 +47,18 @@ def entries_of(db: Session, job: Job) -> list[audit.Entry]:
     return [e for e in entries if e.details.get("job") == job.id and e.event != audit.VIEWED.name]
 
 
-def last_turn(entries: Sequence[audit.Entry]) -> audit.Entry | None:
+def last_decision(entries: Sequence[audit.Entry]) -> audit.Entry | None:
     """The latest decision on a job, whether a person's or the node's."""
-    return next((each for each in reversed(entries) if each.event in TURNS), None)
+    return next((each for each in reversed(entries) if each.event in DECISIONS), None)
 
 
 def steps_of(job: Job, entries: Sequence[audit.Entry]) -> Iterator[Step]:
-    """A destination's objects share a step."""
+    """The rows of a job's history. The objects sent to one destination share a row."""
     yield Step(local_time(job.created_at), "opened", audit.NODE, f"by the rule {job.rule}")
-    told = (each for each in entries if each.event != audit.SENDING.name)
-    for _, run in groupby(told, lambda e: (e.event, e.details.get("destination", e.number))):
-        *_, last = same = list(run)
+    shown = (each for each in entries if each.event != audit.SENDING.name)
+    for _, run in groupby(shown, lambda e: (e.event, e.details.get("destination", e.number))):
+        same = list(run)
+        last = same[-1]
         objects = ", ".join(dict.fromkeys(k for e in same for k in e.details.get("objects", ())))
         yield Step(last.time, last.event, last.actor, f"{objects} {detail_of(job, last)}".strip())
 
@@ -60,8 +66,8 @@ def steps_of(job: Job, entries: Sequence[audit.Entry]) -> Iterator[Step]:
 def detail_of(job: Job, entry: audit.Entry) -> str:
     match entry.details:
         case {"destinations": places, "structures": names}:
-            share = f"{len(names)} of {len(job.structures)} structures"
-            return f"{share}, for {', '.join(places) or 'no destination'}"
+            count = f"{len(names)} of {len(job.structures)} structures"
+            return f"{count}, for {', '.join(places) or 'no destination'}"
         case {"destinations": places}:
             return f"to {', '.join(places)}"
         case {"destination": place, "reason": reason}:

@@ -127,9 +127,8 @@ def why_waiting(job: Job, delivery: Delivery) -> str | None:
         causes = (each.reasons for each in job.series.verdicts if each.status == Status.WAITING)
         return " ".join(["Its scan waits.", *next(causes, [])])
     revising = select(Job.id).where(Job.slot == job.slot, Job.state.in_(UNFINISHED))
-    return (
-        f"It waits for job {other}, which revises it." if (other := db.scalar(revising)) else None
-    )
+    other = db.scalar(revising)
+    return f"It waits for job {other}, which revises it." if other else None
 
 
 def standing_deliveries(deliveries: Sequence[AnyDelivery]) -> list[AnyDelivery]:
@@ -144,7 +143,7 @@ def standing_deliveries(deliveries: Sequence[AnyDelivery]) -> list[AnyDelivery]:
 
 
 def progress_of(job: Job) -> str:
-    """A released job's state says nothing of whether it has arrived."""
+    """A job's state or, once it is released, how far its sending has come."""
     latest = {each.state for each in standing_deliveries(job.deliveries)}
     if job.state != JobState.RELEASED or not latest:
         return "shadowed" if job.origin.shadowed and not latest else job.state
@@ -166,17 +165,19 @@ def gist_of_job(job: JobListing) -> str:
         return " ".join(doubts)
     if job.progress in ("refused", "sending"):
         for each in reversed(job.deliveries):
-            if (said := each.waits or each.message) and each.state in OUTSTANDING:
-                return f"{each.destination}: {said}"
+            message = each.waits or each.message
+            if message and each.state in OUTSTANDING:
+                return f"{each.destination}: {message}"
     if job.progress == UNCONFIRMED:
         late = next(each for each in job.deliveries if each.commitment == Commitment.OVERDUE)
         return f"{late.destination}: {late.commitment_note}"
     sent = [each for each in job.structures if not each.is_left_out]
-    return ", ".join(f"{each.name}{'~' * each.cut} {volume_of(each)}" for each in sent)
+    return ", ".join(f"{each.name}{'~' if each.cut else ''} {volume_of(each)}" for each in sent)
 
 
 def volume_of(structure: StructureSummary) -> str:
-    volume, before = structure.cm3, structure.baseline_cm3
+    volume = structure.cm3
+    before = structure.baseline_cm3
     if not volume:
         return "empty"
     if not before:

@@ -24,11 +24,13 @@ class Name:
 
 
 def names_of(db: Session, patient_key: str) -> list[Name]:
-    """In the order in which they came."""
-    said, day = (Series.patient_name, Series.birth_date), Series.study_date
-    query = select(*said, func.count(), func.min(day), func.max(day)).group_by(*said)
+    """Each name with its birth date, in the order in which they came."""
+    identity = (Series.patient_name, Series.birth_date)
+    day = Series.study_date
+    query = select(*identity, func.count(), func.min(day), func.max(day)).group_by(*identity)
     query = query.where(Series.patient_key == patient_key).order_by(func.min(Series.first_arrival))
-    rows, names = db.execute(query).all(), []
+    rows = db.execute(query).all()
+    names = []
     identities = [(name, born) for name, born, *_ in rows]
     for name, born, count, first, last in rows:
         unlike = (each for other in identities for each in differences((name, born), other))

@@ -39,21 +39,23 @@ def on_any_of(days: Iterable[str]) -> Condition:
 
 
 def matching(typed: str | None, has: Callable[[str], Condition] = in_series) -> list[Condition]:
-    """One for each word or date. What reads as a date may also be an ID, or a name and a number."""
+    """A condition for each word or date. What reads as a date may also be an ID or a name."""
     if len(typed or "") > MOST_CHARACTERS:
         raise InputError(f"A search can have {MOST_CHARACTERS} characters. Give fewer words.")
-    words, conditions = re.findall(r'[^\s^=,;"]+', folded(typed or "")), []
+    words = re.findall(r'[^\s^=,;"]+', folded(typed or ""))
+    conditions = []
     while words:
         for count in range(MOST_WORDS_IN_A_DATE, 0, -1):
             if days := sorted(set(days_meant(" ".join(words[:count])))):
                 break
-        as_text, words = and_(*map(has, words[:count])), words[count:]
+        as_text = and_(*map(has, words[:count]))
+        words = words[count:]
         conditions.append(or_(as_text, on_any_of(days)) if days else as_text)
     return conditions
 
 
 def jobs_matching(jobs: Select[Job], typed: str | None) -> Select[Job]:
-    """`jobs` is joined to its patients."""
+    """Narrow a query of jobs, which must already be joined to their patients."""
     found = matching(re.sub(r"(?i)\bjob (?=\d)", "#", typed or ""), in_job)
     return jobs.join(Job.series).where(*found) if found else jobs
 

@@ -82,17 +82,22 @@ def gist_of_series(series: SeriesListing) -> str:
 def in_runs(listed: Iterable[SeriesListing]) -> list[list[SeriesListing]]:
     """Each series alone, but for a run that has a series for each time point.
 
-    Those share a job or, until there is one, differ only in the numbers in what is said of them.
+    Those share a job or, until there is one, differ only in the numbers in their texts.
     """
     alike: dict[object, list[SeriesListing]] = {}
     for each in listed:
-        said = re.sub(r"[\d.]+", "", f"{each.description} {gist_of_series(each)}").strip()
-        kind = each.modality == "MR" and (tuple(jobs_of(each)) or said)
-        key = each.patient_key, each.study_uid, each.status, kind or each.uid
+        kind: object = each.uid
+        if each.modality == "MR":
+            wording = re.sub(r"[\d.]+", "", f"{each.description} {gist_of_series(each)}").strip()
+            kind = tuple(jobs_of(each)) or wording or each.uid
+        key = each.patient_key, each.study_uid, each.status, kind
         alike.setdefault(key, []).append(each)
     runs = []
     for group in alike.values():
-        runs += [group] if len(group) >= SHORTEST_RUN else [[each] for each in group]
+        if len(group) >= SHORTEST_RUN:
+            runs.append(group)
+        else:
+            runs += [[each] for each in group]
     return runs
 
 

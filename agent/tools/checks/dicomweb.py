@@ -15,7 +15,8 @@ NOBODY = "contourd-check"
 
 def try_web_peer(config: Config, name: str) -> str:
     """Says what works, or raises InputError or UnreachableError."""
-    peer, works = config.dicomweb[name], []
+    peer = config.dicomweb[name]
+    works = []
     if config.stow and peer.inbound_token_file:
         if fault := token_faults(config.web_senders).get(name):
             raise InputError(fault)

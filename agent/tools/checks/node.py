@@ -39,13 +39,14 @@ class Check:
 
 
 def check_up(config: Config) -> Iterator[Check]:
-    yield from (Check(subject, True, said) for subject, said in addresses(config).items())
+    yield from (Check(subject, True, detail) for subject, detail in addresses(config).items())
     yield check_disk(config)
     if config.database_url:
         yield check_database(config.database_url)
     yield check_archive(config)
     yield from check_certificates(config)
-    yield from (Check(*each) for each in hospital_checks(config))
+    for subject, ok, detail in hospital_checks(config):
+        yield Check(subject, ok, detail)
     if config.shadow:
         yield Check("shadow mode", True, "It is on: everything is computed, and nothing is sent.")
     for name, folder in config.folders.items():
@@ -68,10 +69,12 @@ def check_up(config: Config) -> Iterator[Check]:
 
 def addresses(config: Config) -> dict[str, str]:
     """What to type into a scanner, and into a browser."""
-    listen, console = config.listen, config.console
+    listen = config.listen
+    console = config.console
     reach = "from this machine alone" if LOOPBACK.fullmatch(listen.host) else "from the network"
     host = socket.gethostname() if console.host in ("0.0.0.0", "::") else console.host
-    url = f"http{'s' * bool(console.certificate)}://{f'[{host}]' if ':' in host else host}"
+    scheme = "https" if console.certificate else "http"
+    url = f"{scheme}://[{host}]" if ":" in host else f"{scheme}://{host}"
     return {
         "node": f"Peers call {listen.ae_title} on port {listen.port}, {reach}",
         "web pages": f"The console is at {url}:{console.port}",
@@ -112,7 +115,8 @@ def check_database(url: str) -> Check:
 
 def check_archive(config: Config) -> Check:
     """Whether the node would start on it. The index is neither created nor migrated."""
-    folder, url = config.data_dir, config.database_url
+    folder = config.data_dir
+    url = config.database_url
     try:
         require_openable(folder, url)
         if not (url or (folder / INDEX).exists()):
@@ -156,19 +160,21 @@ def check_peer(subject: str, peer: Peer, config: Config) -> Check:
     try:
         must_call = not peer.send or peer.ask_commitment or peer.answer_commitment
         if is_loopback(config.listen.host) and not is_loopback(peer.host) and must_call:
-            mend = 'The node listens on loopback alone. Set host = "0.0.0.0" under [listen].'
-            return Check(subject, False, mend)
+            advice = 'The node listens on loopback alone. Set host = "0.0.0.0" under [listen].'
+            return Check(subject, False, advice)
         if peer.port is None:
             socket.getaddrinfo(peer.host, None)
             return Check(subject, True, f"{peer.ae_title} may send from {peer.host}")
         Caller.of(config).echo(peer)
-        for as_scp in [False] * peer.ask_commitment + [True] * peer.answer_commitment:
-            commitment.probe(Caller.of(config), peer, as_scp)
+        if peer.ask_commitment:
+            commitment.probe(Caller.of(config), peer, as_scp=False)
+        if peer.answer_commitment:
+            commitment.probe(Caller.of(config), peer, as_scp=True)
     except UnreachableError as error:
         return Check(subject, False, str(error))
     except (OSError, UnicodeError) as error:
         return Check(subject, False, f"A host name cannot be looked up: {error}")
-    also = ", and takes storage commitment" * (peer.ask_commitment or peer.answer_commitment)
+    also = ", and takes storage commitment" if peer.ask_commitment or peer.answer_commitment else ""
     return Check(subject, True, f"{peer.ae_title} at {peer.host}:{peer.port} answers C-ECHO{also}")
 
 
@@ -197,10 +203,12 @@ def check_rule(name: str, pipeline: str, config: Config) -> Check:
         *(f"model {model.version}" for model in models.all),
         f"to {', '.join(config.destinations_of(name)) or 'no destination'}",
     ]
-    parts += ["after a person's review"] * (config.rules[name].release == "review")
+    if config.rules[name].release == "review":
+        parts.append("after a person's review")
     with suppress(InputError):  # the other rule's own check reports that
-        for host, rule in config.rules.items():
-            parts += [f"joins the set of {host}"] * (rule.enabled and may_join(name, host, config))
+        for other, rule in config.rules.items():
+            if rule.enabled and may_join(name, other, config):
+                parts.append(f"joins the set of {other}")
     return Check(f"rule {name}", True, ", ".join(parts))
 
 

@@ -16,14 +16,15 @@ from agent.config.structure_set import LONGEST_NAME
 from agent.inputs.models import choose_models
 from pipelines.contract import InputError
 
-TARGET = re.compile("[GC]TV", re.IGNORECASE)  # a clinician's may be carried from an earlier CT
+TARGET = re.compile("[GC]TV", re.IGNORECASE)  # a clinician's may be propagated from an earlier CT
 
 
-class Offer:
-    """What some rules draw, by source. It `is_open` if a plug-in does not say."""
+class DrawnStructures:
+    """What some rules draw, by source. A plug-in may draw others, and not list them."""
 
     def __init__(self, config: Config, rules: list[str]) -> None:
-        self.sources, self.is_open = dict[str, set[str]](), False
+        self.sources: dict[str, set[str]] = {}
+        self.has_unlisted = False
         for name in rules:
             rule = config.rules[name]
             pipeline = load_pipeline(rule.pipeline or "")
@@ -31,22 +32,25 @@ class Offer:
             self.sources |= {model.card.name: set(model.card.structures) for model in models}
             drawn = [each for model in models for each in model.card.structures]
             self.sources[name] = {*pipeline.structures, *drawn}
-            self.is_open |= not pipeline.structures and rule.pipeline not in own_pipelines()
-        self.names = {each for its in self.sources.values() for each in its}
+            self.has_unlisted |= not pipeline.structures and rule.pipeline not in own_pipelines()
+        self.names = {each for names in self.sources.values() for each in names}
 
     def has(self, name: str, source: str | None = None) -> bool:
         names = self.sources[source] if source else self.names
         return name.casefold() in map(str.casefold, names) or (
-            self.is_open and not (source and names)
+            self.has_unlisted and not (source and names)
         )
 
 
 def structure_faults(config: Config) -> Iterator[str]:
     with suppress(InputError, OSError):  # the rule's own check reports that
         rules = [name for name, rule in config.rules.items() if rule.enabled and rule.pipeline]
-        hosts = [name for name in rules if is_planning(config.rules[name])]
-        guests = [name for name in rules if any(may_join(name, host, config) for host in hosts)]
-        planning, everything = Offer(config, hosts + guests), Offer(config, rules)
+        planning_rules = [name for name in rules if is_planning(config.rules[name])]
+        joining_rules = [
+            name for name in rules if any(may_join(name, other, config) for other in planning_rules)
+        ]
+        planning = DrawnStructures(config, planning_rules + joining_rules)
+        everything = DrawnStructures(config, rules)
         yield from template_faults(config, planning)
         omitted = {name.casefold() for name in config.structures.omit}
         sent = {
@@ -69,36 +73,42 @@ def second_body(sent: set[str], config: Config, retyped: Mapping[str, str]) -> I
         yield f"{' and '.join(bodies)} are both EXTERNAL. Omit one."
 
 
-def template_faults(config: Config, offer: Offer) -> Iterator[str]:
+def template_faults(config: Config, available: DrawnStructures) -> Iterator[str]:
     derived = {name.casefold() for name in config.derived}
     for place, name in config.mentions():
         is_standard = name.casefold() in map(str.casefold, every_name())
-        if offer.has(name) or name.casefold() in derived or TARGET.match(name):
+        if available.has(name) or name.casefold() in derived or TARGET.match(name):
             continue
         if not is_standard:
-            yield f"{place}: {unknown(name, [*offer.names, *config.derived])}"
+            yield f"{place}: {unknown(name, [*available.names, *config.derived])}"
         elif place != "structures.omit":
             yield f"{place}: no active model draws `{name}`. Activate one that does."
     for name, source in config.structures.source.items():
-        if source not in offer.sources:
-            choices = ", ".join(offer.sources)
+        if source not in available.sources:
+            choices = ", ".join(available.sources)
             yield f"structures.source: `{source}` is no active model or rule. They are {choices}."
-        elif offer.has(name) and not offer.has(name, source):
+        elif available.has(name) and not available.has(name, source):
             yield f"structures.source: `{source}` does not draw `{name}`."
 
 
-def destination_faults(party: Party, config: Config, offer: Offer, sent: set[str]) -> Iterator[str]:
-    """Its table goes by exact names."""
-    known = {*offer.names, *config.derived, *every_name()}
+def destination_faults(
+    party: Party, config: Config, available: DrawnStructures, sent: set[str]
+) -> Iterator[str]:
+    """Faults in a destination's table of structures, which goes by exact names."""
+    known = {*available.names, *config.derived, *every_name()}
     for name, look in party.structures.items():
         is_miscased = name.casefold() in map(str.casefold, known)
-        if name not in known and (is_miscased or not (offer.is_open or TARGET.match(name))):
+        if name not in known and (
+            is_miscased or not (available.has_unlisted or TARGET.match(name))
+        ):
             yield unknown(name, sorted(known))
         if look.name and len(look.name) > LONGEST_NAME:
             yield f"`{look.name}` has {len(look.name)} characters; TG-263 allows {LONGEST_NAME}."
     retyped = {name: look.type for name, look in party.structures.items() if look.type}
     if "EXTERNAL" in retyped.values():  # it may be a plug-in's that does not list its structures
-        unlisted = retyped.keys() - offer.names - {*config.structures.omit} if offer.is_open else ()
+        unlisted: set[str] = set()
+        if available.has_unlisted:
+            unlisted = retyped.keys() - available.names - set(config.structures.omit)
         yield from second_body({*sent, *unlisted}, config, retyped)
     renamed = {name: look.name for name, look in party.structures.items() if look.name}
     labels = Counter(renamed.get(name, name).casefold() for name in sent | renamed.keys())

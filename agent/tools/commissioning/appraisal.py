@@ -1,4 +1,4 @@
-"""Read off how each trial did on one case, from the reviews and doses in its scratch index."""
+"""Score each model on one past case, from the reviews and doses in its trial's scratch index."""
 
 from __future__ import annotations
 
@@ -32,7 +32,8 @@ class Attempt:
     """One trial on one case. Of several jobs, it is the one that the clinician's set reviews."""
 
     def __init__(self, trial: Trial, batch: Batch) -> None:
-        self.trial, self.batch = trial, batch
+        self.trial = trial
+        self.batch = batch
         with batch.archive.reading() as db:
             reviews = db.execute(select(Review, Instance.path).join(Instance)).all()
             jobs = db.scalars(select(Job).order_by(Job.id)).all()
@@ -58,24 +59,27 @@ class Attempt:
 
     @property
     def holds(self) -> list[str]:
-        """For its own findings. Probation, or a rule that holds all, says nothing of a model."""
+        """Why its own findings would hold it. Probation, or a rule that holds all, is left out."""
         found = (*self.job.input_findings, *self.job.result_findings) if self.job else ()
         return sorted({each.code.value for each in found if each.outcome is Outcome.HELD})
 
-    def drew(self, contour: Contour, drawing: StructureSet) -> bool:
+    def drew(self, contour: Contour, structure_set: StructureSet) -> bool:
         """Whether the set began with this model's contours: it says so, or has one unchanged."""
-        if not (review := self.reviews.get(contour)):
+        review = self.reviews.get(contour)
+        if review is None:
             return False
-        rois = items(drawing.dataset, "StructureSetROISequence")
+        rois = items(structure_set.dataset, "StructureSetROISequence")
         kept = (each.model for each in self.reviews.values() if each.ruling != Ruling.EDITED)
         return review.model in (*kept, *(text(each, "ROIGenerationDescription") for each in rois))
 
     def obstacle(self) -> tuple[Omission, str] | None:
         series = self.batch.series()
-        for each in (each for each in series if each.modality in MODALITIES and not self.reviews):
-            for verdict in (v for v in each.verdicts if v.rule in (None, "review")):
-                if verdict.status == Status.UNUSABLE:
-                    return Omission.UNUSABLE, " ".join(verdict.reasons)
+        if not self.reviews:
+            sets = [each for each in series if each.modality in MODALITIES]
+            for each in sets:
+                for verdict in each.verdicts:
+                    if verdict.rule in (None, "review") and verdict.status == Status.UNUSABLE:
+                        return Omission.UNUSABLE, " ".join(verdict.reasons)
         if not self.job:
             # A T2 waits for a baseline, of which a trial has none.
             is_waiting = series[0].status == Status.WAITING and series[0].modality == "CT"
@@ -88,7 +92,7 @@ class Attempt:
 
 
 @dataclass
-class Appraisal:
+class CaseScoring:
     case: PastCase
     attempts: Sequence[Attempt]
 
@@ -100,7 +104,9 @@ class Appraisal:
 
     @cached_property
     def known(self) -> Mapping[Contour, str]:
-        return {key: ruling for part in self.case.others for key, ruling in part.rulings.items()}
+        return {
+            key: ruling for series in self.case.others for key, ruling in series.rulings.items()
+        }
 
     def roi(self, contour: Contour) -> Roi:
         return self.sets[contour[0]].rois[contour[1]]
@@ -111,12 +117,13 @@ class Appraisal:
 
     def is_untouched(self, contour: Contour) -> bool:
         """One model's unchecked contour differs from another's, but no clinician made it so."""
-        drawing, roi = self.sets[contour[0]], self.roi(contour)
-        if drawing.is_approved or self.known.get(contour) == Ruling.EDITED:
+        structure_set = self.sets[contour[0]]
+        roi = self.roi(contour)
+        if structure_set.is_approved or self.known.get(contour) == Ruling.EDITED:
             return False
         if Ruling.UNTOUCHED in self.rulings(contour):
             return True
-        is_known_edit = any(each.drew(contour, drawing) for each in self.attempts)
+        is_known_edit = any(each.drew(contour, structure_set) for each in self.attempts)
         return roi.signed and roi.automatic and not is_known_edit
 
     def scored(self) -> Iterator[tuple[Score, Attempt, Contour]]:
@@ -138,27 +145,31 @@ class Appraisal:
     def missed(self) -> Iterator[Score]:
         """What a model should have drawn, since the clinician did."""
         sets = list(self.sets.values())
-        theirs = [
+        clinician_rois = [
             roi
             for path in self.case.sets
-            if not is_turned_down(drawing := self.sets[path], sets)
-            for number, roi in enumerate(drawing.rois)
+            if not is_turned_down(self.sets[path], sets)
+            for number, roi in enumerate(self.sets[path].rois)
             if roi.frame_uid == self.case.scans[0].frame_uid and not roi.is_empty
-            if drawing.is_clinicians(roi) and not self.is_untouched((path, number))
+            if self.sets[path].is_clinicians(roi) and not self.is_untouched((path, number))
         ]
         for attempt in self.attempts:
             drawn = attempt.job.structures if attempt.job else []
-            for name, model in attempt.trial.promises(attempt.rules).items():
+            for name, model in attempt.trial.drawable(attempt.rules).items():
                 is_drawn = any(d.name == name and d.source in (None, model) for d in drawn)
-                if not is_drawn and any(roi.stands_for(name) for roi in theirs):
+                if not is_drawn and any(roi.stands_for(name) for roi in clinician_rois):
                     yield Score(structure=name, model=model, ruling=MISSED, holds=attempt.holds)
 
     def figures(self, scores: Sequence[Score]) -> tuple[CaseFigures, str]:
-        """With the details of any omission. A model that fails where another draws has missed."""
-        obstacles = [found for each in self.attempts if (found := each.obstacle())]
+        """The case's figures, and the details of why it is left out, if it is.
+
+        A model that fails where another one draws has missed its structures.
+        """
+        obstacles = list(filter(None, (each.obstacle() for each in self.attempts)))
         if len(obstacles) == len(self.attempts):
             return CaseFigures(omission=obstacles[0][0].name), obstacles[0][1]
-        if not (scores := [*scores, *self.missed()]):
+        scores = [*scores, *self.missed()]
+        if not scores:
             return CaseFigures(omission=Omission.NOT_DRAWN.name), ""
         began = any(
             self.roi(contour).signed or self.rulings(contour) - {None, Ruling.EDITED}

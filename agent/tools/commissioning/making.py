@@ -22,24 +22,24 @@ from agent.config.schema import Config
 from agent.dicom.images.volumes import load_volume
 from agent.intake.folders.survey import Survey
 from agent.reports.agreement.commissioning import WORST
-from agent.tools.commissioning.appraisal import Appraisal, Attempt
-from agent.tools.commissioning.cohort import Part, PastCase, cases_of, in_archive, in_folders
-from agent.tools.commissioning.method import Lessons, method_of
+from agent.tools.commissioning.appraisal import Attempt, CaseScoring
+from agent.tools.commissioning.cohort import CaseSeries, PastCase, cases_of, in_archive, in_folders
+from agent.tools.commissioning.method import TrainingOverlap, method_of
 from agent.tools.commissioning.pictures import picture_of
 from agent.tools.commissioning.trials import Trial
 from pipelines.contract import InputError
 
-Tell = Callable[[Case, str, int, int], None]
+OnProgress = Callable[[Case, str, int, int], None]
 """Gets each case as it is done, why it was left out in full, its number, and the total."""
 
 
 @dataclass
-class Making:
+class ReportMaker:
     """Nothing is sent, and no job is opened on the node. With no `archive` there is no site."""
 
     site: Config
     archive: Archive | None
-    wish: ReportScope
+    scope: ReportScope
     actor: str
     survey: Survey = field(init=False)
     rules: set[str] = field(default_factory=set)
@@ -48,44 +48,52 @@ class Making:
     def __post_init__(self) -> None:
         self.survey = Survey(self.site.limits)
 
-    def report(self, files: Sequence[Path] | None, tell: Tell) -> CommissioningReport:
-        """On some files, or else on the archive."""
-        shelf = ModelStore(self.site.data_dir)
-        models = {model.version: model for model in map(shelf.find, self.wish.models)}
+    def report(self, files: Sequence[Path] | None, on_progress: OnProgress) -> CommissioningReport:
+        """Report on some files, or else on the archive."""
+        model_store = ModelStore(self.site.data_dir)
+        models = {model.version: model for model in map(model_store.find, self.scope.models)}
         with TemporaryDirectory(prefix="contourd-") as scratch:
             trials = [
                 Trial.within(Path(scratch, str(number)), self.site, model)
                 for number, model in enumerate(list(models.values()) or [None])
             ]
-            lessons, cases, cohort = Lessons(trials), [], self.cohort(files)
+            overlap = TrainingOverlap(trials)
+            cases = []
+            cohort = self.cohort(files)
             for pseudonym, past in cohort.items():
                 case = Case(pseudonym, CaseFigures(), past.patient_id)
-                if past.parts and (first := past.parts[0]).patient_key:
-                    case.patient_key, case.file_id = first.patient_key, min(first.stored, default=0)
-                if omission := past.omission or (lessons.include(past) and Omission.LEARNT):
-                    case.figures, detail = CaseFigures(omission=omission.name), past.detail
+                if past.all_series and past.all_series[0].patient_key:
+                    first = past.all_series[0]
+                    case.patient_key = first.patient_key
+                    case.file_id = min(first.stored, default=0)
+                omission = past.omission
+                if not omission and overlap.include(past):
+                    omission = Omission.LEARNT
+                if omission:
+                    case.figures = CaseFigures(omission=omission.name)
+                    detail = past.detail
                 else:
-                    detail = self.appraise(case, past, trials)
+                    detail = self.score_case(case, past, trials)
                 cases.append(case)
-                tell(case, detail, len(cases), len(cohort))
+                on_progress(case, detail, len(cases), len(cohort))
             require_scores(cases)
-            method = method_of(self.site, self.archive, trials, self.rules, lessons, files is None)
+            method = method_of(self.site, self.archive, trials, self.rules, overlap, files is None)
         return CommissioningReport(time.time(), self.actor, method, cases)
 
     def cohort(self, files: Sequence[Path] | None) -> dict[str, PastCase]:
         if files is None:
             assert self.archive
-            patients = in_archive(self.archive, self.wish)
+            patients = in_archive(self.archive, self.scope)
         else:
             patients = in_folders(files, self.survey)
-        wanted = dict.fromkeys(self.wish.patient_ids or patients)
+        wanted = dict.fromkeys(self.scope.patient_ids or patients)
         if unknown := [each for each in wanted if each not in patients]:
             raise InputError(f"There are no files of the patient {', '.join(unknown)}.")
         cases = [
             past
             for patient_id in wanted
             for past in cases_of(patient_id, patients[patient_id], self.keys_of(patient_id))
-            if any(self.wish.covers(part.day) for part in past.scans or patients[patient_id])
+            if any(self.scope.covers(series.day) for series in past.scans or patients[patient_id])
         ]
         if not cases:
             raise InputError(
@@ -93,7 +101,9 @@ class Making:
                 "DICOM, within any dates that were given."
             )
         if self.archive and files is None:
-            keys = sorted({part.patient_key or "" for past in cases for part in past.parts} - {""})
+            keys = sorted(
+                {series.patient_key or "" for past in cases for series in past.all_series} - {""}
+            )
             audit.note(self.archive, audit.REPORT_BEGUN, self.actor, patients=keys)
         return dict(under_pseudonyms(cases, patients))
 
@@ -103,17 +113,17 @@ class Making:
         with self.archive.reading() as db:
             return db.scalars(keys_for_patient_id(patient_id)).all()
 
-    def appraise(self, case: Case, past: PastCase, trials: Sequence[Trial]) -> str:
+    def score_case(self, case: Case, past: PastCase, trials: Sequence[Trial]) -> str:
         """Fills in its figures and pictures. Returns the details of any omission."""
         with ExitStack() as batches:
             try:
-                files = [path for part in past.parts for path in part.checked()]
+                files = [path for series in past.all_series for path in series.checked()]
                 folders = {path.parent for path in files}
                 files += [each for each in self.survey.lost if each.absolute().parent in folders]
                 attempts = [Attempt(t, batches.enter_context(t.run(files))) for t in trials]
-                appraisal = Appraisal(past, attempts)
-                scored = list(appraisal.scored())
-                case.figures, detail = appraisal.figures([score for score, *_ in scored])
+                scoring = CaseScoring(past, attempts)
+                scored = list(scoring.scored())
+                case.figures, detail = scoring.figures([score for score, *_ in scored])
             except (InputError, FileNotFoundError) as error:  # retention may have been quicker
                 case.figures = CaseFigures(omission=Omission.UNUSABLE.name)
                 return str(error)
@@ -121,19 +131,21 @@ class Making:
             scan_of = cache(lambda attempt: load_volume(attempt.result.stack))
             for score, attempt, contour in scored:
                 if self.joins_the_worst(case, score):
-                    result, name = attempt.result, score.structure
-                    masks = appraisal.roi(contour).rasterise(result.grid).mask, result.judged[name]
+                    result = attempt.result
+                    name = score.structure
+                    clinician_mask = scoring.roi(contour).rasterise(result.grid).mask
                     is_ct = result.job.series.modality == "CT"
                     case.pictures[name, score.model] = picture_of(
-                        name, scan_of(attempt), is_ct, *masks
+                        name, scan_of(attempt), is_ct, clinician_mask, result.judged[name]
                     )
         return detail
 
     def joins_the_worst(self, case: Case, score: Score) -> bool:
-        """If so, the best of them loses its picture."""
+        """Whether a case is among the worst so far. If so, the best of those loses its picture."""
         if score.ruling != Ruling.EDITED or score.dice is None:
             return False
-        worst = self.worst.setdefault(key := (score.structure, score.model), [])
+        key = score.structure, score.model
+        worst = self.worst.setdefault(key, [])
         worst.append((score.dice, case))
         worst.sort(key=lambda each: each[0])
         if len(worst) > WORST:
@@ -142,19 +154,18 @@ class Making:
 
 
 def under_pseudonyms(
-    cases: Sequence[PastCase], patients: Mapping[str, Sequence[Part]]
+    cases: Sequence[PastCase], patients: Mapping[str, Sequence[CaseSeries]]
 ) -> Iterator[tuple[str, PastCase]]:
     """The same patients get the same numbers again, in an order that tells nothing of them."""
     people = defaultdict(list)
     for past in cases:
-        uid = min(
-            part.uid for part in (past.patient_id and patients[past.patient_id]) or past.parts
-        )
-        people[digest(uid)].append(past)
+        all_series = patients[past.patient_id] if past.patient_id else past.all_series
+        people[digest(min(series.uid for series in all_series))].append(past)
     for number, key in enumerate(sorted(people), 1):
         scans = sorted(people[key], key=lambda past: [(s.day, s.uid) for s in past.scans])
         for place, past in enumerate(scans, 1):
-            yield f"P{number:02}" + f".{place}" * (len(scans) > 1), past
+            suffix = f".{place}" if len(scans) > 1 else ""
+            yield f"P{number:02}{suffix}", past
 
 
 def require_scores(cases: Sequence[Case]) -> None:

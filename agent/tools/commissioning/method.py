@@ -1,4 +1,4 @@
-"""What a report says of its own making: the models, what they learnt from, and the settings."""
+"""A commissioning report's method: the models, the cases that they learnt from, the settings."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from pipelines.models import BUNDLED
 LIBRARIES = ("torch", "SimpleITK", "numpy", "scipy", "pydicom")
 
 
-class Lessons:
+class TrainingOverlap:
     """Which cases the models on trial learnt from. Each name is hashed once, as that is slow."""
 
     def __init__(self, trials: Sequence[Trial]) -> None:
@@ -39,18 +39,24 @@ class Lessons:
         return any(case.names & names for names in self.seen.values())
 
 
+def status_of(is_active: bool, is_on_probation: bool) -> str:
+    status = "active" if is_active else "not in use"
+    return f"{status}, on probation" if is_on_probation else status
+
+
 def method_of(
     site: Config,
     archive: Archive | None,
     trials: Sequence[Trial],
     used: Collection[str],
-    lessons: Lessons,
+    overlap: TrainingOverlap,
     from_archive: bool,
 ) -> Method:
     """A rule's conditions are left out, since one may name a patient."""
     models = {model.version: model for trial in trials for model in trial.models_of(sorted(used))}
-    shelf, untried = ModelStore(site.data_dir), list[str]()
-    active = [each.version for each in shelf.all() if shelf.is_active(each)]
+    model_store = ModelStore(site.data_dir)
+    untried: list[str] = []
+    active = [each.version for each in model_store.all() if model_store.is_active(each)]
     if archive:
         with archive.reading() as db:
             untried = on_probation(db, models)
@@ -59,10 +65,9 @@ def method_of(
             version=name,
             kind=model.card.kind,
             data=model.card.data,
-            standing=("active" if name in active else "not in use")
-            + ", on probation" * (name in untried),
+            standing=status_of(name in active, name in untried),
             is_bundled=model.folder.parent == BUNDLED,
-            learnt=lessons.cases.get(name),
+            learnt=overlap.cases.get(name),
         )
         for name, model in models.items()
     ]
@@ -70,10 +75,12 @@ def method_of(
     ran = (Trial(trial.config, None).models_of(used) for trial in trials)
     settings: dict[str, list[str]] = {
         "Rules": [f"{name} (pipeline {each})" for name, each in pipelines.items()],
-        "Models that also ran": sorted({each.version for its in ran for each in its} - {*models}),
+        "Models that also ran": sorted(
+            {each.version for group in ran for each in group} - {*models}
+        ),
         "Omitted structures": list(site.structures.omit),
         "Preferred models": [f"{name}: {each}" for name, each in site.structures.source.items()],
-        "Aliases": [f"{name}: {', '.join(its)}" for name, its in site.aliases.items()],
+        "Aliases": [f"{name}: {', '.join(names)}" for name, names in site.aliases.items()],
         "Tolerance": [f"{TOLERANCE_MM:g} mm"],
         "Device": [site.jobs.device],
     }

@@ -23,25 +23,35 @@ from pipelines.imaging.geometry import (
     voxels,
 )
 
-MARGIN, MARGIN_MM, LEAST_MM = (2, 2, 2), 30, 90
+MARGIN = (2, 2, 2)
+MARGIN_MM = 30
+LEAST_MM = 90
 GREYS = colormaps["gray"].with_extremes(bad="black")
 BONE_WINDOW = (-400, 1400)
 
 
-def picture_of(name: str, scan: sitk.Image, is_ct: bool, *masks: sitk.Image) -> str:
-    """A JPEG in base 64, with no text but the sides. The clinician's mask comes first.
+def picture_of(
+    name: str, scan: sitk.Image, is_ct: bool, clinician_mask: sitk.Image, model_mask: sitk.Image
+) -> str:
+    """A JPEG in base 64, with no text but the sides.
 
-    Its outline is dashed, as in the console's viewer.
+    The clinician's outline is dashed, as in the console's viewer.
     """
-    crops = [sitk.ConstantPad(cropped(each), MARGIN, MARGIN) for each in masks]
-    theirs, ours = in_one_box(*crops)
-    part = scored_part(name, theirs, ours)
-    one, other, either = voxels(theirs), voxels(part), theirs | part
-    is_shared, is_drawn = one.any((1, 2)) & other.any((1, 2)), voxels(either).any((1, 2))
+    crops = [
+        sitk.ConstantPad(cropped(each), MARGIN, MARGIN) for each in (clinician_mask, model_mask)
+    ]
+    clinician_crop, model_crop = in_one_box(*crops)
+    part = scored_part(name, clinician_crop, model_crop)
+    one = voxels(clinician_crop)
+    other = voxels(part)
+    either = clinician_crop | part
+    is_shared = one.any((1, 2)) & other.any((1, 2))
+    is_drawn = voxels(either).any((1, 2))
     worst = np.lexsort([(one ^ other).sum((1, 2)), is_shared, is_drawn])[-1]
     focus = centroid(either[:, :, int(worst) : int(worst) + 1])
     reach = corners(cropped(either))
-    middle, spans = (reach.min(0) + reach.max(0)) / 2, np.ptp(reach, axis=0)
+    middle = (reach.min(0) + reach.max(0)) / 2
+    spans = np.ptp(reach, axis=0)
     upright = ("coronal", [middle[0], focus[1], middle[2]])
     if is_tube(name):
         upright = ("sagittal", [centroid(either)[0], *middle[1:]])
@@ -57,11 +67,16 @@ def picture_of(name: str, scan: sitk.Image, is_ct: bool, *masks: sitk.Image) -> 
         plane = cut_through(scan, grid, np.nan)
         low, high = window if is_ct else mr_window([plane], scan, crops[0])
         panel.imshow(plane, cmap=GREYS, vmin=low, vmax=high)
-        for mask, tint, line in ((ours, MODELS_TINT, "-"), (theirs, CLINICIANS_TINT, "--")):
-            if (inside := cut_through(mask, grid, 0)).max() > 0.5:
+        for mask, tint, line in (
+            (model_crop, MODELS_TINT, "-"),
+            (clinician_crop, CLINICIANS_TINT, "--"),
+        ):
+            inside = cut_through(mask, grid, 0)
+            if inside.max() > 0.5:
                 panel.contour(inside, [0.5], colors=[tint], linewidths=2.2, linestyles=line)
-        for x, mark in zip((0.02, 0.93), VIEWS[view][2], strict=True):
-            panel.text(x, 0.5, mark, color="white", size=13, transform=panel.transAxes)
+        for x, letter in zip((0.02, 0.93), VIEWS[view][2], strict=True):
+            panel.text(x, 0.5, letter, color="white", size=13, transform=panel.transAxes)
         panel.set_axis_off()
-    figure.savefig(jpeg := BytesIO(), format="jpg", dpi=100, pil_kwargs={"quality": 85})
+    jpeg = BytesIO()
+    figure.savefig(jpeg, format="jpg", dpi=100, pil_kwargs={"quality": 85})
     return b64encode(jpeg.getvalue()).decode()

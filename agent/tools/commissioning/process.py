@@ -31,12 +31,12 @@ def main() -> None:
 
     configure_logging(logging.CRITICAL)  # its jobs are not the node's
     try:
-        from agent.tools.commissioning.making import Making
+        from agent.tools.commissioning.making import ReportMaker
 
         site = load_config(Path(request["config"]))
         with Archive.of(site, must_exist=True) as archive:
-            making = Making(site, archive, ReportScope(**request["scope"]), request["actor"])
-            report = making.report(None, lambda _, __, done, total: answer(done=done, total=total))
+            maker = ReportMaker(site, archive, ReportScope(**request["scope"]), request["actor"])
+            report = maker.report(None, lambda _, __, done, total: answer(done=done, total=total))
             with archive.writing() as db:
                 number = keep(db, report)
         answer(number=number)

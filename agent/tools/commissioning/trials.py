@@ -21,9 +21,9 @@ from agent.tools.batch import Batch
 from pipelines.contract import InputError
 from pipelines.models import Model, models_in
 
-# With no baseline or planning set, no clinician's contour is carried in place of a model's.
+# With no baseline or planning set, no clinician's contour is propagated in place of a model's.
 STORES = ("review", "dose", "search box")
-OF_THE_DAY = ("peer", "study_age_days")
+ARRIVAL_CONDITIONS = ("peer", "study_age_days")
 
 
 @dataclass(frozen=True)
@@ -35,17 +35,19 @@ class Trial:
 
     @classmethod
     def within(cls, folder: Path, site: Config, model: Model | None) -> Trial:
-        shelf, structures = copy_of_shelf(site.data_dir, folder), site.structures
+        model_store = copy_of_model_store(site.data_dir, folder)
+        structures = site.structures
         rules = rules_for_the_past(site)
         if model:
-            name, drawn = model.card.name, model.card.structures
-            shelf.activate(model)
+            name = model.card.name
+            drawn = model.card.structures
+            model_store.activate(model)
             if joins(model.card.kind):
-                shelf.choose(model.card.kind, [name])
+                model_store.choose(model.card.kind, [name])
                 rules = {key: r.model_copy(update={"models": None}) for key, r in rules.items()}
-            its = {each.casefold() for each in drawn}
-            source = {k: v for k, v in structures.source.items() if k.casefold() not in its}
-            omit = tuple(each for each in structures.omit if each.casefold() not in its)
+            drawn_names = {each.casefold() for each in drawn}
+            source = {k: v for k, v in structures.source.items() if k.casefold() not in drawn_names}
+            omit = tuple(each for each in structures.omit if each.casefold() not in drawn_names)
             structures = Structures(omit=omit, source=source | dict.fromkeys(drawn, name))
         Archive(folder, scratch=True).close()  # each case gets a copy, which saves migrating
         changes = {"data_dir": folder, "database_url": None, "structures": structures}
@@ -55,21 +57,22 @@ class Trial:
         return trial
 
     def models_of(self, rules: Iterable[str]) -> list[Model]:
-        """Those that are on trial, among what some rules use."""
+        """The models on trial, among those that some rules use."""
         found: list[Model] = []
         for rule in (self.config.rules[name] for name in rules):
             if rule.pipeline:
-                shelf = ModelStore(self.config.data_dir)
-                found += choose_models(load_pipeline(rule.pipeline), shelf, rule.models).all
+                model_store = ModelStore(self.config.data_dir)
+                found += choose_models(load_pipeline(rule.pipeline), model_store, rule.models).all
         return [each for each in found if not self.model or each.card == self.model.card]
 
-    def promises(self, rules: Iterable[str]) -> dict[str, str]:
+    def drawable(self, rules: Iterable[str]) -> dict[str, str]:
         """The structures that the models can draw, each with the version that is preferred."""
-        wishes, found = self.config.structures, dict[str, str]()
-        omitted = {name.casefold() for name in wishes.omit}
+        preferences = self.config.structures
+        found: dict[str, str] = {}
+        omitted = {name.casefold() for name in preferences.omit}
         for model in self.models_of(rules):
             for name in (each for each in model.card.structures if each.casefold() not in omitted):
-                if name not in found or wishes.source.get(name) == model.card.name:
+                if name not in found or preferences.source.get(name) == model.card.name:
                     found[name] = model.version
         return found
 
@@ -84,9 +87,10 @@ class Trial:
                 yield batch
 
 
-def copy_of_shelf(data_dir: Path, folder: Path) -> ModelStore:
-    """What is activated on it changes nothing on the node."""
-    (models := folder / "models").mkdir(parents=True)
+def copy_of_model_store(data_dir: Path, folder: Path) -> ModelStore:
+    """A copy of the node's models. Activating one in it changes nothing on the node."""
+    models = folder / "models"
+    models.mkdir(parents=True)
     for model in models_in(data_dir / "models"):
         (models / model.folder.name).symlink_to(model.folder.absolute())
     for path in data_dir.glob("models/*.active"):
@@ -101,7 +105,7 @@ def rules_for_the_past(site: Config) -> dict[str, Rule]:
     rules = {}
     for name, rule in site.rules.items():
         if rule.enabled and rule.pipeline and not load_pipeline(rule.pipeline).makes_labels:
-            when = {key: each for key, each in rule.when.items() if key not in OF_THE_DAY}
+            when = {key: each for key, each in rule.when.items() if key not in ARRIVAL_CONDITIONS}
             rules[name] = rule.model_copy(update={"when": when})
     defaults = default_rules().items()
     return rules | {name: Rule(**typed) for name, typed in defaults if typed.get("store") in STORES}

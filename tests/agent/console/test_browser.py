@@ -213,12 +213,12 @@ def test_a_reviewed_job_opens_on_both_contours_where_they_differ_most(clinic, pa
     expect(names).to_have_text(["Parotid_R", "Parotid_L"])
     expect(page.locator(".scores tr").nth(1).locator("td").nth(1)).to_contain_text("0.5")
     expect(page.locator(".scores tr").last).to_contain_text("accepted as it was")
-    expect(sagittal.locator("path.theirs[data-name=Parotid_R]")).to_have_count(1)
+    expect(sagittal.locator("path.by-clinician[data-name=Parotid_R]")).to_have_count(1)
     expect(page.locator(".main path[data-name=Parotid_R]")).to_have_count(2)
     names.last.click()
-    expect(sagittal.locator("path.theirs[data-name=Parotid_L]")).to_have_count(1)
+    expect(sagittal.locator("path.by-clinician[data-name=Parotid_L]")).to_have_count(1)
     page.get_by_label("Clinician").uncheck()
-    expect(page.locator(".pane path.theirs")).to_have_count(0)
+    expect(page.locator(".pane path.by-clinician")).to_have_count(0)
 
 
 def test_thirty_structures_fit_a_laptop_in_groups_with_the_doubtful_first(clinic, page):

@@ -8,7 +8,7 @@ import pytest
 from agent.archive.accounts import add_user, remove_user
 from agent.config.schema import ConfigError
 from agent.console.auth import ldap, passwords
-from agent.console.auth.passwords import Attempt, Gatekeeper, UnavailableError
+from agent.console.auth.passwords import Attempt, Authenticator, UnavailableError
 from agent.tools.checks.syslog_ldap import hospital_checks
 from tests.support.console import PASSWORD, Person, add_users, serving_console
 from tests.support.peers.hospital import SERVICE_PASSWORD, Slapd
@@ -82,7 +82,7 @@ def clock(monkeypatch):
 
 def keeper_of(site, slapd, **changes):
     site.configure(slapd.settings(**changes))
-    return Gatekeeper(site.archive, site.config.directory)
+    return Authenticator(site.archive, site.config.directory)
 
 
 def role_of(keeper, name, password=THEIRS):

@@ -100,7 +100,7 @@ def test_a_refused_decision_stays_as_it_was_typed(held, reviewer):
     reply = reviewer.press(reviewer.get("/jobs/1"), "/jobs/1/release", reason="Half written")
     assert "Tick at least one" in said_on(reply)
     assert 'value="Half written"' in reply.text
-    assert "mark" in hidden_in(reply)
+    assert "job_version" in hidden_in(reply)
 
 
 def test_a_cancelled_resend_leaves_the_job_sent_and_its_history_tells_it_all(

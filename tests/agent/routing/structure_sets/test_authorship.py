@@ -10,7 +10,7 @@ from agent.archive.tables import BaselineRecord, Job, Series
 from agent.demo.tps import draw_structures, reviewed
 from agent.dicom.files import read
 from agent.dicom.structures.structure_set import StructureSet
-from agent.reports.listings.baselines import list_atlas
+from agent.reports.listings.baselines import list_baseline
 from agent.training.archive_cases import reviewed_scans
 from agent.training.folder_cases import read_case
 from pipelines.contract import InputError
@@ -42,7 +42,7 @@ def again(rtstruct, status, same_uid=False):
 def states(site):
     with site.archive.reading() as db:
         found = baselines.find_atlases(db, None)
-        return [list_atlas(db, each).state for each in reversed(found)]
+        return [list_baseline(db, each).state for each in reversed(found)]
 
 
 def upgrade(site):
