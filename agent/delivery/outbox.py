@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session, aliased, contains_eager
 
 from agent.archive import audit
-from agent.archive.backoff import has_come, next_try
+from agent.archive.backoff import OUTAGE
 from agent.archive.integrity import Stored
 from agent.archive.jobs.storage_commitment import await_confirmation, record
 from agent.archive.states import UNFINISHED, DeliveryState, Status
@@ -112,7 +112,7 @@ class Outbox:
         return query.where(*self.pending, ~revising.exists(), ~ahead.exists())
 
     def due(self) -> Sequence[Delivery]:
-        is_due = has_come(Delivery.due_at)
+        is_due = OUTAGE.has_come(Delivery.due_at)
         anything = select(Delivery.id).where(*self.pending, is_due)
         with self.archive.reading() as db:
             if not db.scalars(anything.limit(1)).first():
@@ -196,6 +196,6 @@ def apply(delivery: Delivery, answer: Answer) -> audit.Event | None:
     if answer.fate is Fate.REFUSED or delivery.objections >= MOST_OBJECTIONS:
         delivery.state = DeliveryState.REFUSED
         return audit.NOT_SENT
-    delivery.due_at = next_try(delivery.tries)
+    delivery.due_at = OUTAGE.next_try(delivery.tries)
     is_lasting = answer.fate is Fate.OBJECTED and delivery.objections == OBJECTIONS_TO_REPORT
     return audit.DELAYED if is_lasting else None

@@ -12,7 +12,7 @@ from pynetdicom import evt
 from sqlalchemy import delete, select, update
 
 from agent.archive import audit
-from agent.archive.backoff import has_come
+from agent.archive.backoff import OUTAGE, Schedule
 from agent.archive.jobs.storage_commitment import AWAITING, record, take_report, waive
 from agent.archive.states import UNANSWERED, Commitment, DeliveryState
 from agent.archive.store import Archive
@@ -26,7 +26,7 @@ from agent.dimse.workarounds import serve_next_report
 
 log = structlog.get_logger()
 LINGER_SECONDS = 5  # for a report on the same association
-RETRY_SECONDS, LONGEST_WAIT_SECONDS = 60, 6 * 3600
+LONGEST_WAIT_SECONDS = 6 * 3600
 SILENT = "It has not answered the request for storage commitment."
 
 
@@ -44,6 +44,7 @@ class Confirming:
         self.archive, self.caller, self.destination = archive, Caller.of(config), destination
         self.peer = config.peers[destination]
         self.patience = 60 * self.peer.commitment_minutes
+        self.schedule = Schedule((self.patience, max(self.patience, LONGEST_WAIT_SECONDS)))
         self.awaited = (
             *AWAITING,
             Delivery.destination == destination,
@@ -67,7 +68,7 @@ class Confirming:
 
     def due(self) -> dict[int, int]:
         """Each delivery's job. One that is in the midst of being sent is asked about as a whole."""
-        is_due = has_come(Delivery.due_at, max(LONGEST_WAIT_SECONDS, self.patience))
+        is_due = self.schedule.has_come(Delivery.due_at)
         untried = select(Delivery.job_id).filter_by(
             destination=self.destination, state=DeliveryState.PENDING, tries=0, begun=True
         )
@@ -119,7 +120,7 @@ class Confirming:
             told = set()
             for delivery in db.scalars(query.order_by(Delivery.id)).all():
                 waited = CLOCK.age(delivery.asked_at) if delivery.asked_at else 0
-                wait = max(self.patience, min(waited, LONGEST_WAIT_SECONDS))
+                wait = self.schedule.wait_as_long_as(waited)
                 if waited < self.patience:
                     wait -= waited
                 elif delivery.commitment == Commitment.AWAITED:
@@ -130,4 +131,6 @@ class Confirming:
                 is_overdue = delivery.commitment == Commitment.OVERDUE
                 delivery.commitment_note = trouble or (SILENT if is_overdue else None)
                 delivery.asked_at = delivery.asked_at or time.time()
-                delivery.due_at = time.time() + (min(wait, RETRY_SECONDS) if trouble else wait)
+                if trouble:
+                    wait = min(wait, OUTAGE.longest)
+                delivery.due_at = time.time() + wait

@@ -12,6 +12,7 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
+from agent.archive.backoff import OUTAGE
 from agent.archive.instances import cohort_lists, retrieved_series
 from agent.archive.states import PullState
 from agent.archive.store import Archive
@@ -25,7 +26,7 @@ from agent.intake.pacs.sources import pacs_named
 from pipelines.contract import InputError
 
 log = structlog.get_logger()
-LEAST_REST_SECONDS, LONGEST_REST_SECONDS, OUTAGE_SECONDS = 0.1, 60, 2
+LEAST_REST_SECONDS, LONGEST_REST_SECONDS = 0.1, 60
 TIDY_SECONDS = 3600
 MOST_TRIES, MOST_FAILURES, MOST_FAULTS_TOLD = 2, 5, 3
 
@@ -85,8 +86,9 @@ class Puller:
         except UnreachableError as error:
             log.warning("pull put off", entry=entry.id)
             self.tell(entry, f"The PACS will be tried again. {error}")
-            self.errand, self.outages = None, min(self.outages + 1, 10)
-            return min(OUTAGE_SECONDS << (self.outages - 1), LONGEST_REST_SECONDS)
+            self.errand = None
+            self.outages += 1
+            return OUTAGE.wait_after(self.outages)
         except InputError as error:
             self.end(entry, PullState.FAILED, str(error))
         return min(max(time.monotonic() - began, LEAST_REST_SECONDS), LONGEST_REST_SECONDS)

@@ -10,7 +10,7 @@ from sqlalchemy import delete, select, update
 from sqlalchemy.orm import undefer
 
 from agent.archive import audit
-from agent.archive.backoff import has_come, next_try
+from agent.archive.backoff import OUTAGE
 from agent.archive.store import Archive
 from agent.archive.tables import CommitmentRequest
 from agent.config.schema import Config
@@ -41,7 +41,7 @@ class Reporter:
         self.caller, self.peer = Caller.of(listener.config), listener.config.peers[name]
 
     def turn(self) -> float | None:
-        is_due = has_come(CommitmentRequest.due_at)
+        is_due = OUTAGE.has_come(CommitmentRequest.due_at)
         due = select(CommitmentRequest).filter_by(peer=self.name).where(is_due)
         first = due.order_by(CommitmentRequest.tries, CommitmentRequest.id).limit(1)
         with self.archive.reading() as db:
@@ -60,7 +60,7 @@ class Reporter:
         with self.archive.writing() as db:
             for each in db.scalars(unanswered).all():
                 each.tries += 1
-                each.due_at = next_try(each.tries)
+                each.due_at = OUTAGE.next_try(each.tries)
                 if each.tries >= MOST_TRIES:
                     db.delete(each)
                     audit.record(db, audit.COMMITMENT_UNREPORTED, each.sender, transaction=each.uid)

@@ -10,6 +10,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
+from agent.archive.backoff import OUTAGE, Schedule
 from agent.archive.store import Archive
 from agent.archive.tables import Fetch, MissingPart, Series
 from agent.archive.tables.json_types import PriorQuery
@@ -23,8 +24,10 @@ from pipelines.contract import InputError
 
 log = structlog.get_logger()
 HOUR_SECONDS = 3600
-LOOK_AGAIN_HOURS = (1, 6, 24, 72, 168)  # a clinician may yet draw, or export, what is wanted
-OUTAGE_SECONDS = 60
+# A clinician may yet draw, or export, what is wanted.
+LOOK_FOR_A_WEEK = Schedule(tuple(hours * HOUR_SECONDS for hours in (1, 6, 24, 72, 168)))
+# Most CTs are a patient's first, and contours to propagate would have been drawn long before.
+LOOK_ONCE_MORE = Schedule((HOUR_SECONDS,))
 MOST_DRAWINGS, MOST_FAULTS_TOLD = 20, 3
 
 
@@ -41,26 +44,22 @@ class Priors:
             if (fetch := next_due(db)) is None:
                 return None
             series = db.get_one(Series, fetch.series_uid)
-        messages, is_down = [], []
+        messages = []
+        sources_down = 0
         for pacs in self.sources:
             try:
                 messages.append(self.fetch(pacs, series, fetch.want))
             except (UnreachableError, InputError) as error:
                 messages.append(f"{pacs.name}: {error}")
-                is_down += [pacs.name] if isinstance(error, UnreachableError) else []
+                if isinstance(error, UnreachableError):
+                    sources_down += 1
                 log.warning("fetch failed", peer=pacs.name, series=series.uid)
-        if len(is_down) == len(self.sources):
-            self.rest_until = time.monotonic() + OUTAGE_SECONDS
+        if sources_down == len(self.sources):
+            self.rest_until = time.monotonic() + OUTAGE.longest
         with self.archive.writing() as db:
             if row := db.get(Fetch, fetch.series_uid):
                 row.message = " ".join(messages)
-                # Most CTs are a patient's first, and what one would inherit was drawn long before.
-                is_awaited = row.want.series or row.want.drawn_before
-                hours = LOOK_AGAIN_HOURS[row.tries : None if is_awaited else 1][:1]
-                row.tries += not is_down
-                wait = OUTAGE_SECONDS if is_down else hours and hours[0] * HOUR_SECONDS
-                row.tried_at = time.time()
-                row.due_at = row.tried_at + wait if wait else None
+                note_try(row, had_outage=sources_down > 0)
         return 0
 
     def fetch(self, pacs: Pacs, series: Series, want: PriorQuery) -> str:
@@ -83,6 +82,21 @@ class Priors:
                     pacs.series_of(series.patient)  # this raises if the whole PACS is down
         fetched = f"{len(wanted) - len(faults)} series fetched" if wanted else "nothing found"
         return " ".join([f"{pacs.name}: {fetched}.", *faults[:MOST_FAULTS_TOLD]])
+
+
+def note_try(fetch: Fetch, had_outage: bool) -> None:
+    """Set when the PACS is asked again, if ever. A try during an outage does not count."""
+    fetch.tried_at = time.time()
+    if had_outage:
+        fetch.due_at = fetch.tried_at + OUTAGE.longest
+        return
+    fetch.tries += 1
+    is_awaited = fetch.want.series or fetch.want.drawn_before
+    schedule = LOOK_FOR_A_WEEK if is_awaited else LOOK_ONCE_MORE
+    if schedule.is_used_up(fetch.tries):
+        fetch.due_at = None
+    else:
+        fetch.due_at = fetch.tried_at + schedule.wait_after(fetch.tries)
 
 
 def next_due(db: Session) -> Fetch | None:
