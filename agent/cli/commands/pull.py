@@ -43,7 +43,9 @@ def pull(
         Path | None,
         typer.Argument(metavar="[LIST]", exists=True, dir_okay=False, help="A CSV or text file."),
     ] = None,
-    column: Annotated[str | None, typer.Option(help="The IDs' heading or column number.")] = None,
+    column: Annotated[
+        str | None, typer.Option(help="The IDs' heading or number, if there are several columns.")
+    ] = None,
     by: Annotated[By | None, typer.Option(help="What the list holds, if no heading says.")] = None,
     digits: Annotated[
         int, typer.Option(min=0, max=64, help="Fill numbers with leading zeros to this length.")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from agent.config.rules import Rule, Value
 from agent.config.schema import Config
 from agent.inputs.facts import ON_BOARD_IMAGERS
-from agent.intake.cohorts.id_list import why_unknown
+from agent.intake.cohorts.mangled_ids import why_unknown
 from agent.intake.pacs.base import Entry, Key, Pacs
 from pipelines.contract import InputError
 
