@@ -27,7 +27,7 @@ class Schedule:
         return tries > len(self.waits)
 
     def wait_as_long_as(self, seconds_so_far: float) -> float:
-        """Where tries are not counted: as long as all earlier waits, within the schedule's range."""
+        """Where tries are not counted: as long as all earlier waits, within the range."""
         return max(self.waits[0], min(seconds_so_far, self.longest))
 
     def next_try(self, tries: int) -> float:

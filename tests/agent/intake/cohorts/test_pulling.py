@@ -198,7 +198,7 @@ def test_from_orthanc_through_ctrl_c_an_outage_and_kill_9(site, tmp_path, contou
     first, other, moved = ct(), ct(1, PatientID="Q"), series(study=new_study("M"))
     paired = [planned(first), dose_on(first[0]), registration(first[0], other[0])]
     orthanc = tmp_path / "orthanc", peer.port, site.port
-    (tmp_path / "list.csv").write_text("Name;MRN\nDoe;P\nRoe;Q\nPoe;123\n")
+    (tmp_path / "list.csv").write_text("MRN\nP\nQ\n123\n")
     with serving_orthanc(*orthanc):
         unwanted = ct(PatientID="P2")[0], ct(2, ManufacturerModelName="On-Board Imager")[0]
         transmit([*first, *paired, *other, *moved, *unwanted], peer)
