@@ -17,7 +17,7 @@ from agent.config.live import LiveConfig
 from agent.config.schema import ConfigError
 from agent.console.server import Console
 from agent.delivery.outbox import Outbox
-from agent.delivery.storage_commitment import Confirming, destinations_to_ask
+from agent.delivery.storage_commitment import CommitmentScu, destinations_to_ask
 from agent.dosimetry.process import DoseProcess
 from agent.intake.cohorts.pulling import Puller
 from agent.intake.commitment.reporting import Reporter, peers_to_answer
@@ -81,7 +81,7 @@ class Node:
         # Images arrive over DICOM, over DICOMweb or in a folder, and are filed in the archive.
         listener = parts.enter_context(Listener(archive, config))
         if config.stow:
-            web = parts.enter_context(WebListener(listener.reception, config))
+            web = parts.enter_context(WebListener(listener.open_transfers, config))
             repeat("STOW-RS", web.tend, CHORE_SECONDS)
         folders = [HotFolder(archive, config, name) for name in config.hot_folders]
         for folder in map(parts.enter_context, folders):
@@ -122,8 +122,8 @@ class Node:
 
         # A destination with storage commitment is then asked to confirm it.
         for name in () if config.shadow else destinations_to_ask(archive, config):
-            confirming = Confirming(archive, config, name)
-            repeat(f"commitment by {name}", confirming.turn, IDLE_SECONDS, archive.alarm())
+            commitment_scu = CommitmentScu(archive, config, name)
+            repeat(f"commitment by {name}", commitment_scu.turn, IDLE_SECONDS, archive.alarm())
 
     def keep_house(self) -> None:
         archive, config, repeat = self.archive, self.live.config, self.loops.start

@@ -1,4 +1,4 @@
-"""The ways out. A new kind of destination needs a `Channel`, and a case in `channel_to`."""
+"""How results reach each kind of destination. A new kind needs a `Channel` in `channel_to`."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ Send = Callable[[bytes], Answer]
 
 
 class Channel(Protocol):
-    """`get_to_know` and `open` raise `UnreachableError` while the destination is away."""
+    """`note_identity` and `open` raise `UnreachableError` while the destination is away."""
 
-    def get_to_know(self) -> None:
-        """Note how to tell the destination again. It is tried from the node's start."""
+    def note_identity(self) -> None:
+        """Note how to recognise the destination later. It is tried from the node's start."""
 
-    def forget(self, db: Session) -> None:
+    def forget_identity(self, db: Session) -> None:
         """A person has said that the destination was replaced on purpose."""
 
     def open(self, samples: Iterable[Dataset]) -> AbstractContextManager[Send]:

@@ -23,7 +23,7 @@ from agent.common.escaping import file_name
 from agent.dicom.files import read, text
 from agent.dimse.scu import Answer, Fate, UnreachableError
 
-MARK = ".contourd-destination"
+MARKER_FILE = ".contourd-destination"
 FSTAB = Path("/etc/fstab")
 
 
@@ -33,10 +33,10 @@ class FolderChannel:
     name: str
     folder: Path
 
-    def get_to_know(self) -> None:
+    def note_identity(self) -> None:
         require_mounted(self.archive, self.name, self.folder)
 
-    def forget(self, db: Session) -> None:
+    def forget_identity(self, db: Session) -> None:
         db.execute(delete(FolderMark).filter_by(path=str(self.folder)))
 
     @contextmanager
@@ -58,9 +58,10 @@ def require_mounted(archive: Archive, name: str, folder: Path) -> None:
             raise UnreachableError(f"{place} is not mounted.")
         with archive.reading() as db:
             known = db.get(FolderMark, str(folder))
-        found, mark = folder.stat(), folder / MARK
+        found = folder.stat()
+        marker_file = folder / MARKER_FILE
         inode = f"{found.st_dev} {found.st_ino}"
-        token = mark.read_text("latin-1") if mark.exists() else None
+        token = marker_file.read_text("latin-1") if marker_file.exists() else None
         if known and known.token != token and known.inode != inode:
             raise UnreachableError(
                 f"{folder} is not the folder that it was: its share may not be mounted. If it was "
@@ -68,7 +69,7 @@ def require_mounted(archive: Archive, name: str, folder: Path) -> None:
             )
         if not token:
             token = known.token if known else secrets.token_hex(8)
-            write_file(mark, token.encode(), found.st_mode & 0o666)
+            write_file(marker_file, token.encode(), found.st_mode & 0o666)
     except OSError as error:
         raise UnreachableError(f"The folder cannot be written: {error.strerror}.") from error
     if not known or (known.token, known.inode) != (token, inode):
@@ -78,10 +79,16 @@ def require_mounted(archive: Archive, name: str, folder: Path) -> None:
 
 def unmounted_above(folder: Path) -> Path | None:
     """For a folder that has never been seen mounted, only the system's table can tell."""
-    rows = map(bytes.split, FSTAB.read_bytes().splitlines()) if FSTAB.is_file() else ()
-    listed = (row[1].replace(rb"\040", b" ") for row in rows if row[1:] and row[0][:1] != b"#")
-    above = (p for p in map(Path, map(os.fsdecode, listed)) if folder.resolve().is_relative_to(p))
-    return next((place for place in above if not is_mounted(place)), None)
+    if not FSTAB.is_file():
+        return None
+    for line in FSTAB.read_bytes().splitlines():
+        fields = line.split()
+        if len(fields) < 2 or fields[0].startswith(b"#"):
+            continue
+        mount_point = Path(os.fsdecode(fields[1].replace(rb"\040", b" ")))
+        if folder.resolve().is_relative_to(mount_point) and not is_mounted(mount_point):
+            return mount_point
+    return None
 
 
 def is_mounted(place: Path) -> bool:

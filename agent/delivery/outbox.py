@@ -39,7 +39,8 @@ class Outbox:
         self, archive: Archive, config: Config, destination: str, reconsider: Reconsider
     ) -> None:
         self.archive, self.config, self.destination = archive, config, destination
-        self.reconsider, self.knows_destination = reconsider, False
+        self.reconsider = reconsider
+        self.knows_destination = False
         peer = config.peers.get(destination)
         self.asks_commitment = bool(peer and peer.ask_commitment)
         self.pending = (
@@ -53,7 +54,7 @@ class Outbox:
     def turn(self) -> float | None:
         if not self.knows_destination:  # now, since it may be gone by the first result
             with suppress(UnreachableError):
-                channel_to(self.archive, self.config, self.destination).get_to_know()
+                channel_to(self.archive, self.config, self.destination).note_identity()
                 self.knows_destination = True
         return 0 if self.send_next() else None
 
@@ -61,39 +62,49 @@ class Outbox:
         """Send one job's objects over one association. False if nothing was due."""
         if not (due := self.due()):
             return False
-        parcels = {}
+        objects_by_delivery = {}
         for delivery in due:
-            with self.alone(delivery):
-                parcels[delivery] = self.parcel_of(delivery)
-        if not parcels:
+            with self.isolating_faults(delivery):
+                objects_by_delivery[delivery] = self.objects_of(delivery)
+        if not objects_by_delivery:
             return True
-        samples = [header for parcel in parcels.values() for header in parcel.values()]
+        samples = [
+            header
+            for objects_to_send in objects_by_delivery.values()
+            for header in objects_to_send.values()
+        ]
         try:
             with open_channel(self.archive, self.config, self.destination, samples) as send:
-                self.announce(list(parcels))
-                for delivery, parcel in parcels.items():
-                    with self.alone(delivery):
+                self.audit_start(list(objects_by_delivery))
+                for delivery, objects_to_send in objects_by_delivery.items():
+                    with self.isolating_faults(delivery):
                         if self.is_next(delivery):
-                            self.settle([delivery], send_all(send, parcel), parcel.values())
+                            self.record_answer(
+                                [delivery],
+                                send_all(send, objects_to_send),
+                                objects_to_send.values(),
+                            )
         except UnreachableError as error:
             with self.archive.reading() as db:
                 waiting = db.scalars(select(Delivery).where(*self.pending)).all()
-            self.settle(waiting, Answer(Fate.LATER, str(error)))
+            self.record_answer(waiting, Answer(Fate.LATER, str(error)))
         return True
 
     @contextmanager
-    def alone(self, delivery: Delivery) -> Iterator[None]:
+    def isolating_faults(self, delivery: Delivery) -> Iterator[None]:
         """What goes wrong with one object must not hold up the destination's others."""
         try:
             yield
         except (UnreachableError, DBAPIError):
             raise
         except InputError as error:
-            self.settle([delivery], Answer(Fate.REFUSED, str(error)))
+            self.record_answer([delivery], Answer(Fate.REFUSED, str(error)))
         except Exception as error:
             log.exception("cannot send", job=delivery.job_id)
             cause = getattr(error, "strerror", None) or type(error).__name__
-            self.settle([delivery], Answer(Fate.OBJECTED, f"It cannot be read or sent: {cause}."))
+            self.record_answer(
+                [delivery], Answer(Fate.OBJECTED, f"It cannot be read or sent: {cause}.")
+            )
 
     def ready(self) -> Select[Delivery]:
         """Contours wait for their images, and a result for its scan's verdict or a revision."""
@@ -120,14 +131,18 @@ class Outbox:
             due = self.ready().where(is_due)
             if not (first := db.scalars(due.order_by(Job.priority, Job.id).limit(1)).first()):
                 return []
-            ours = due.where(Job.id == first.job_id).options(contains_eager(Delivery.job))
-            return db.scalars(ours.order_by(Delivery.id)).all()
+            of_job = due.where(Job.id == first.job_id).options(contains_eager(Delivery.job))
+            return db.scalars(of_job.order_by(Delivery.id)).all()
 
-    def parcel_of(self, delivery: Delivery) -> dict[Stored, Dataset]:
-        """With their headers. What the destination has confirmed is not sent again."""
+    def objects_of(self, delivery: Delivery) -> dict[Stored, Dataset]:
+        """The files with their headers. What the destination has confirmed is not sent again."""
         headers = {each: read_header(each.sound_path()).dataset for each in self.files_of(delivery)}
-        lacking = delivery.unconfirmed
-        return {f: h for f, h in headers.items() if text(h, "SOPInstanceUID") in lacking} or headers
+        unconfirmed = {
+            file: header
+            for file, header in headers.items()
+            if text(header, "SOPInstanceUID") in delivery.unconfirmed
+        }
+        return unconfirmed or headers
 
     def files_of(self, delivery: Delivery) -> list[Stored]:
         job = delivery.job
@@ -143,14 +158,14 @@ class Outbox:
                 db.scalar(select(Delivery.id).filter_by(id=delivery.id).where(*self.pending))
             )
 
-    def announce(self, deliveries: Sequence[Delivery]) -> None:
+    def audit_start(self, deliveries: Sequence[Delivery]) -> None:
         """Once the peer is reached, so that a long outage fills no trail."""
         with self.archive.writing() as db:
             if not (job := db.get(Job, deliveries[0].job_id)):
                 return  # erased meanwhile
             self.reconsider(db, job)
-            ours = select(Delivery).where(Delivery.id.in_(each.id for each in deliveries))
-            fresh = db.scalars(ours.where(*self.pending, ~Delivery.begun)).all()
+            rows = select(Delivery).where(Delivery.id.in_(each.id for each in deliveries))
+            fresh = db.scalars(rows.where(*self.pending, ~Delivery.begun)).all()
             for delivery in fresh:
                 delivery.begun = True
             if fresh:
@@ -158,11 +173,14 @@ class Outbox:
                 details = {"job": job.id, "destination": self.destination, "objects": objects}
                 audit.record(db, audit.SENDING, audit.NODE, job.series, **details)
 
-    def settle(
+    def record_answer(
         self, deliveries: Sequence[Delivery], answer: Answer, sent: Iterable[Dataset] = ()
     ) -> None:
         with self.archive.writing() as db:
-            for delivery in filter(None, (db.get(Delivery, each.id) for each in deliveries)):
+            for each in deliveries:
+                delivery = db.get(Delivery, each.id)
+                if delivery is None:
+                    continue
                 if delivery.state != DeliveryState.PENDING and answer.fate is not Fate.STORED:
                     continue
                 is_wanted = delivery.state == DeliveryState.PENDING  # or cancelled on its way
@@ -170,7 +188,8 @@ class Outbox:
                     record(db, event, delivery)
                 if event is audit.SENT and is_wanted and self.asks_commitment:
                     await_confirmation(delivery, sent)
-        DELIVERY_FAILURES.labels(self.destination).inc(answer.fate is not Fate.STORED)
+        if answer.fate is not Fate.STORED:
+            DELIVERY_FAILURES.labels(self.destination).inc()
         # The peer's own words stay out of the log, as they may name the patient.
         report = log.info if answer.fate is Fate.STORED else log.warning
         jobs = sorted({delivery.job_id for delivery in deliveries})
@@ -180,7 +199,8 @@ class Outbox:
 def send_all(send: Send, files: Iterable[Stored]) -> Answer:
     """The first answer that is not a success, or else the last."""
     for file in files:
-        if (answer := send(file.content())).fate is not Fate.STORED:
+        answer = send(file.content())
+        if answer.fate is not Fate.STORED:
             break
     return answer
 
@@ -188,10 +208,12 @@ def send_all(send: Send, files: Iterable[Stored]) -> Answer:
 def apply(delivery: Delivery, answer: Answer) -> audit.Event | None:
     """Note a try on its row. Returns the event to audit, if there is one."""
     delivery.tries += 1
-    delivery.objections += answer.fate is Fate.OBJECTED
+    if answer.fate is Fate.OBJECTED:
+        delivery.objections += 1
     delivery.message = answer.message
     if answer.fate is Fate.STORED:
-        delivery.state, delivery.sent_at = DeliveryState.SENT, time.time()
+        delivery.state = DeliveryState.SENT
+        delivery.sent_at = time.time()
         return audit.SENT
     if answer.fate is Fate.REFUSED or delivery.objections >= MOST_OBJECTIONS:
         delivery.state = DeliveryState.REFUSED

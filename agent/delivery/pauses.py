@@ -18,7 +18,7 @@ def set_paused(archive: Archive, config: Config, name: str, paused: bool, actor:
     with archive.writing() as db:
         if paused == bool(db.get(Pause, name)):
             if not paused:  # it can only be waiting for the destination that it knew
-                channel_to(archive, config, name).forget(db)
+                channel_to(archive, config, name).forget_identity(db)
             return
         if paused:
             db.add(Pause(destination=name))

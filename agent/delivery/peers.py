@@ -22,10 +22,10 @@ class PeerChannel:
     caller: Caller
     peer: Peer
 
-    def get_to_know(self) -> None:
+    def note_identity(self) -> None:
         """The settings say all that there is to know of a peer."""
 
-    def forget(self, db: Session) -> None:
+    def forget_identity(self, db: Session) -> None:
         pass
 
     @contextmanager

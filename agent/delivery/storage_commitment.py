@@ -21,7 +21,7 @@ from agent.common.clock import CLOCK
 from agent.config.schema import Config
 from agent.dicom.commitment import Reference, Request
 from agent.dimse import commitment
-from agent.dimse.scu import Caller, UnreachableError, is_success, words_in
+from agent.dimse.scu import Caller, UnreachableError, is_success, status_text
 from agent.dimse.workarounds import serve_next_report
 
 log = structlog.get_logger()
@@ -39,12 +39,14 @@ def destinations_to_ask(archive: Archive, config: Config) -> list[str]:
     return names
 
 
-class Confirming:
+class CommitmentScu:
     def __init__(self, archive: Archive, config: Config, destination: str) -> None:
         self.archive, self.caller, self.destination = archive, Caller.of(config), destination
         self.peer = config.peers[destination]
-        self.patience = 60 * self.peer.commitment_minutes
-        self.schedule = Schedule((self.patience, max(self.patience, LONGEST_WAIT_SECONDS)))
+        self.overdue_seconds = 60 * self.peer.commitment_minutes
+        self.schedule = Schedule(
+            (self.overdue_seconds, max(self.overdue_seconds, LONGEST_WAIT_SECONDS))
+        )
         self.awaited = (
             *AWAITING,
             Delivery.destination == destination,
@@ -59,11 +61,11 @@ class Confirming:
         if not (due := self.due()):
             return None
         first = next(iter(due.values()))
-        ours = [delivery for delivery, job in due.items() if job == first]
+        of_first_job = [delivery for delivery, job in due.items() if job == first]
         try:
-            self.note_try(ours, self.ask(ours))
+            self.note_try(of_first_job, self.ask(of_first_job))
         except UnreachableError as error:
-            self.note_try([*due], str(error))
+            self.note_try(list(due), str(error))
         return 0
 
     def due(self) -> dict[int, int]:
@@ -82,10 +84,12 @@ class Confirming:
         take = partial(take_report, self.archive, [self.destination])
         handler = evt.EVT_N_EVENT_REPORT, commitment.on_report, [take]
         with commitment.connect(self.caller, self.peer, handler, as_scp=False) as association:
-            if not (request := self.begin(ids)).objects:
+            request = self.begin(ids)
+            if not request.objects:
                 return None
-            status = commitment.ask(association, request)
-            if is_taken := is_success(status):
+            status = commitment.send_request(association, request)
+            is_taken = is_success(status)
+            if is_taken:
                 deadline = time.perf_counter() + LINGER_SECONDS
                 while association.is_established and time.perf_counter() < deadline:
                     if not serve_next_report(association, 0.1) and not self.is_awaited(ids):
@@ -96,11 +100,12 @@ class Confirming:
             return SILENT
         with self.archive.writing() as db:
             db.execute(delete(CommitmentTransaction).filter_by(uid=request.uid))
-        return f"It answered the request for storage commitment with {words_in(status)}."
+        return f"It answered the request for storage commitment with {status_text(status)}."
 
     def begin(self, ids: Sequence[int]) -> Request:
         """The transaction is stored first, since its report may overtake the reply."""
-        uid, objects = str(generate_uid(None)), dict[str, str]()
+        uid = str(generate_uid(None))
+        objects: dict[str, str] = {}
         with self.archive.writing() as db:
             for each in db.scalars(select(Delivery).where(Delivery.id.in_(ids), *self.awaited)):
                 db.add(CommitmentTransaction(uid=uid, delivery_id=each.id))
@@ -117,17 +122,17 @@ class Confirming:
             log.warning("commitment not asked", destination=self.destination)
         with self.archive.writing() as db:
             query = select(Delivery).where(Delivery.id.in_(ids), *self.awaited)
-            told = set()
+            audited_jobs = set()
             for delivery in db.scalars(query.order_by(Delivery.id)).all():
                 waited = CLOCK.age(delivery.asked_at) if delivery.asked_at else 0
                 wait = self.schedule.wait_as_long_as(waited)
-                if waited < self.patience:
+                if waited < self.overdue_seconds:
                     wait -= waited
                 elif delivery.commitment == Commitment.AWAITED:
                     delivery.commitment = Commitment.OVERDUE
-                    if delivery.job_id not in told:
+                    if delivery.job_id not in audited_jobs:
                         record(db, audit.CONFIRMATION_OVERDUE, delivery)
-                    told.add(delivery.job_id)
+                    audited_jobs.add(delivery.job_id)
                 is_overdue = delivery.commitment == Commitment.OVERDUE
                 delivery.commitment_note = trouble or (SILENT if is_overdue else None)
                 delivery.asked_at = delivery.asked_at or time.time()

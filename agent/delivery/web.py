@@ -15,7 +15,7 @@ from agent.delivery.peers import has_long_contour
 from agent.dicom.files import read
 from agent.dicom.transcode import as_explicit
 from agent.dicomweb.client import Client, connect
-from agent.dicomweb.stow import NOT_IN_THIS_SYNTAX, knock, store
+from agent.dicomweb.stow import NOT_IN_THIS_SYNTAX, probe, store
 from agent.dimse.scu import Answer, Fate, UnreachableError
 
 
@@ -23,16 +23,16 @@ from agent.dimse.scu import Answer, Fate, UnreachableError
 class WebChannel:
     peer: Endpoint
 
-    def get_to_know(self) -> None:
+    def note_identity(self) -> None:
         """The settings say all that there is to know of a server."""
 
-    def forget(self, db: Session) -> None:
+    def forget_identity(self, db: Session) -> None:
         pass
 
     @contextmanager
     def open(self, samples: Iterable[Dataset]) -> Iterator[Callable[[bytes], Answer]]:
         with connect(self.peer) as client:
-            knock(client)  # or the trail would say that sending began during an outage
+            probe(client)  # or the trail would say that sending began during an outage
             yield partial(send, client)
 
 

@@ -17,7 +17,7 @@ from agent.dimse.scu import UnreachableError
 from pipelines.contract import InputError
 
 CONNECT_SECONDS, MOST_REDIRECTS, MOST_ANSWER_BYTES = 10, 3, 2**24
-AWAY = (408, 429, 502, 503, 504)
+OUTAGE_STATUSES = (408, 429, 502, 503, 504)
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,9 @@ class Client:
         try:
             with closing(self.follow(request)) as reply:
                 if reply.status_code == HTTPStatus.UNAUTHORIZED:
-                    raise self.turned_away(reply)
-                if reply.status_code in AWAY:
-                    raise UnreachableError(f"{self.root} is not available ({named(reply)}).")
+                    raise self.access_denied(reply)
+                if reply.status_code in OUTAGE_STATUSES:
+                    raise UnreachableError(f"{self.root} is not available ({http_status(reply)}).")
                 yield reply
         except httpx.ConnectError as error:
             raise UnreachableError(f"{self.root} cannot be reached: {error}") from None
@@ -64,25 +64,25 @@ class Client:
             reply.close()
             if (origin_of(onward), onward.method) != (origin_of(request), request.method):
                 raise UnreachableError(
-                    f"{self.root} redirects to {origin_of(onward)} ({named(reply)}), which is not "
-                    "followed. Give its final address as `url`."
+                    f"{self.root} redirects to {origin_of(onward)} ({http_status(reply)}), which "
+                    "is not followed. Give its final address as `url`."
                 )
             request = onward
         raise UnreachableError(f"{self.root} redirects over {MOST_REDIRECTS} times.")
 
-    def turned_away(self, reply: httpx.Response) -> UnreachableError:
+    def access_denied(self, reply: httpx.Response) -> UnreachableError:
         return UnreachableError(
-            f"{self.root} does not let the node in ({named(reply)}). Check `token_file`, or `user` "
-            "and `password_file`."
+            f"{self.root} does not let the node in ({http_status(reply)}). Check `token_file`, or "
+            "`user` and `password_file`."
         )
 
     def require_service(self, reply: httpx.Response, service: str) -> None:
         """These answers would be the same for any other object or query."""
         if reply.status_code == HTTPStatus.FORBIDDEN:
-            raise self.turned_away(reply)
+            raise self.access_denied(reply)
         is_page = reply.is_success and "html" in reply.headers.get("content-type", "").lower()
         if is_page or reply.status_code in (404, 405, 501):
-            found = "a web page" if is_page else named(reply)
+            found = "a web page" if is_page else http_status(reply)
             raise UnreachableError(
                 f"{self.root} offers no {service} ({found}). `url` must be its DICOMweb root."
             )
@@ -106,7 +106,7 @@ def origin_of(request: httpx.Request) -> str:
     return f"{request.url.scheme}://{request.url.netloc.decode()}"
 
 
-def named(reply: httpx.Response) -> str:
+def http_status(reply: httpx.Response) -> str:
     return f"HTTP {reply.status_code} {httpx.codes.get_reason_phrase(reply.status_code)}".strip()
 
 

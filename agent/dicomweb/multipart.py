@@ -23,8 +23,11 @@ def pack(*files: bytes) -> tuple[str, bytes]:
     """The Content-Type, and the body."""
     boundary = secrets.token_hex(16)
     head = f"--{boundary}\r\nContent-Type: {DICOM}\r\nContent-Length: %d\r\n\r\n".encode()
-    pieces = [piece for file in files for piece in (head % len(file), file, b"\r\n")]
-    return f"{FILES}; boundary={boundary}", b"".join([*pieces, f"--{boundary}--\r\n".encode()])
+    pieces = []
+    for file in files:
+        pieces += [head % len(file), file, b"\r\n"]
+    pieces.append(f"--{boundary}--\r\n".encode())
+    return f"{FILES}; boundary={boundary}", b"".join(pieces)
 
 
 class Unpacker:

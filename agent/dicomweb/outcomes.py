@@ -42,17 +42,24 @@ def key(keyword: str) -> str:
 
 def model(**attributes: Any) -> Model:
     """Empty attributes are left out."""
-    return {
-        key(keyword): {"vr": dictionary_VR(keyword), "Value": it if isinstance(it, list) else [it]}
-        for keyword, it in attributes.items()
-        if it
-    }
+    dataset = {}
+    for keyword, value in attributes.items():
+        if value:
+            values = value if isinstance(value, list) else [value]
+            dataset[key(keyword)] = {"vr": dictionary_VR(keyword), "Value": values}
+    return dataset
 
 
 def write(outcomes: Sequence[Outcome], media_type: str) -> bytes:
     lists: dict[str, list[Model]] = {FAILED: [], STORED: [], OTHER: []}
     for each in outcomes:
-        lists[STORED if each.is_stored else FAILED if each.sop_instance else OTHER].append(
+        if each.is_stored:
+            sequence = STORED
+        elif each.sop_instance:
+            sequence = FAILED
+        else:
+            sequence = OTHER
+        lists[sequence].append(
             model(
                 ReferencedSOPClassUID=each.sop_class,
                 ReferencedSOPInstanceUID=each.sop_instance,
@@ -89,11 +96,16 @@ def read(body: bytes) -> Outcome | None:
 
     try:
         module = json.loads(body)
-        (module,) = module if isinstance(module, list) else [module]
-        for failed in [*values(module, FAILED), *values(module, OTHER)]:
-            return Outcome(False, int([*values(failed, "FailureReason"), CANNOT_UNDERSTAND][0]))
-        for stored in values(module, STORED):
-            return Outcome(True, int([*values(stored, "WarningReason"), 0][0]))
+        if isinstance(module, list):
+            (module,) = module
+        if failed := values(module, FAILED) + values(module, OTHER):
+            reasons = values(failed[0], "FailureReason")
+            return Outcome(
+                is_stored=False, reason=int(reasons[0]) if reasons else CANNOT_UNDERSTAND
+            )
+        if stored := values(module, STORED):
+            reasons = values(stored[0], "WarningReason")
+            return Outcome(is_stored=True, reason=int(reasons[0]) if reasons else 0)
     except (ValueError, TypeError, AttributeError):
         pass
     return None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from http import HTTPStatus
@@ -12,7 +11,7 @@ from urllib.parse import quote
 from pydicom import Dataset
 
 from agent.dicom.files import text
-from agent.dicomweb.client import Client, body_of, named
+from agent.dicomweb.client import Client, body_of, http_status
 from agent.dicomweb.outcomes import JSON, key
 from pipelines.contract import InputError
 
@@ -45,23 +44,35 @@ def is_plain(character: str) -> bool:
 
 def pattern_for(value: str) -> str:
     """Orthanc 1.10 decodes no escapes, but takes a comma for a list even when it is escaped."""
-    marks = (c if is_plain(c) else "?" if c.isascii() else "*" for c in value)
-    return re.sub(r"\*+", "*", "".join(marks))
+    pattern = ""
+    for character in value:
+        if is_plain(character):
+            pattern += character
+        elif character.isascii():
+            pattern += "?"
+        elif not pattern.endswith("*"):
+            pattern += "*"
+    return pattern
 
 
 def pages(client: Client, path: str, keys: Mapping[str, str], most: int) -> list[Dataset]:
     """Not every server warns that it has capped an answer, so only an empty page ends them."""
-    terms = [f"{name}={it}" if it else f"includefield={key(name)}" for name, it in keys.items()]
+    terms = [
+        f"{name}={value}" if value else f"includefield={key(name)}" for name, value in keys.items()
+    ]
     found: dict[tuple[str, ...], Dataset] = {}
     offset = 0
     while len(found) <= most:
-        query = "&".join([*terms, *[f"offset={offset}"] * bool(offset)])
+        query = "&".join(terms)
+        if offset:
+            query += f"&offset={offset}"
         with client.call("GET", f"{path}?{query}", {"Accept": JSON}) as reply:
             if path == "studies":
                 client.require_service(reply, "QIDO-RS")
             if reply.status_code not in (HTTPStatus.OK, HTTPStatus.NO_CONTENT):
-                raise InputError(f"It answered a query with {named(reply)}.")
-            page, before = matches_in(body_of(reply), set(map(key, keys))), len(found)
+                raise InputError(f"It answered a query with {http_status(reply)}.")
+            page = matches_in(body_of(reply), set(map(key, keys)))
+        before = len(found)
         found |= {tuple(text(match, name) for name in keys): match for match in page}
         if len(found) == before:
             if page and reply.headers.get("warning", "").startswith("299"):

@@ -19,15 +19,22 @@ from pynetdicom.presentation import PresentationContext
 from agent.config.schema import Peer
 from agent.dicom.commitment import CommitmentReport, Request
 from agent.dicom.files import UNCOMPRESSED
-from agent.dimse.scu import Caller, UnreachableError, words_in
+from agent.dimse.scu import Caller, UnreachableError, status_text
 from pipelines.contract import InputError
 
 log = structlog.get_logger()
 PUSH_MODEL, INSTANCE = UID("1.2.840.10008.1.20.1"), UID("1.2.840.10008.1.20.1.1")
 REQUEST, ALL_STORED, SOME_FAILED = 1, 1, 2  # the action's type, and the two events'
-SUCCESS, PROCESSING_FAILURE, NO_SUCH_INSTANCE, NO_SUCH_EVENT = 0x0000, 0x0110, 0x0112, 0x0113
-INVALID_ARGUMENT, NO_SUCH_CLASS, NO_SUCH_ACTION = 0x0115, 0x0118, 0x0123
-NOT_AUTHORISED, UNRECOGNISED, RESOURCE_LIMITATION = 0x0124, 0x0211, 0x0213
+SUCCESS = 0x0000
+PROCESSING_FAILURE = 0x0110
+NO_SUCH_INSTANCE = 0x0112
+NO_SUCH_EVENT = 0x0113
+INVALID_ARGUMENT = 0x0115
+NO_SUCH_CLASS = 0x0118
+NO_SUCH_ACTION = 0x0123
+NOT_AUTHORISED = 0x0124
+UNRECOGNISED = 0x0211
+RESOURCE_LIMITATION = 0x0213
 
 Message = TypeVar("Message", Request, CommitmentReport)
 Reply = tuple[int | Dataset, None]
@@ -43,15 +50,15 @@ class RefusalError(Exception):
 
 def context_to_accept(from_scu: bool, from_scp: bool) -> PresentationContext:
     """A caller that proposes no role gets it too, since many report without one."""
-    context = build_context(PUSH_MODEL, [*UNCOMPRESSED])
+    context = build_context(PUSH_MODEL, list(UNCOMPRESSED))
     context.scu_role, context.scp_role = from_scu, from_scp
     return context
 
 
 @contextmanager
 def connect(caller: Caller, peer: Peer, *handlers: Any, as_scp: bool) -> Iterator[Association]:
-    roles = [build_role(PUSH_MODEL, scp_role=True)] * as_scp
-    contexts = [build_context(PUSH_MODEL, [*UNCOMPRESSED])]
+    roles = [build_role(PUSH_MODEL, scp_role=True)] if as_scp else []
+    contexts = [build_context(PUSH_MODEL, list(UNCOMPRESSED))]
     with caller.connect(peer, contexts, roles, handlers) as association:
         if not association.accepted_contexts:
             what = "reports of" if as_scp else "requests for"
@@ -64,18 +71,20 @@ def probe(caller: Caller, peer: Peer, as_scp: bool) -> None:
         pass
 
 
-def ask(association: Association, request: Request) -> Dataset:
+def send_request(association: Association, request: Request) -> Dataset:
     """The peer's status, which is empty if none came."""
     with suppress(RuntimeError):  # it has closed the association
         return association.send_n_action(request.dataset(), REQUEST, PUSH_MODEL, INSTANCE)[0]
     return Dataset()
 
 
-def tell(association: Association, report: CommitmentReport) -> Dataset:
-    """Likewise."""
+def send_report(association: Association, report: CommitmentReport) -> Dataset:
+    """The peer's status, which is empty if none came."""
     with suppress(RuntimeError):
-        message = report.dataset(), event_of(report), PUSH_MODEL, INSTANCE
-        return association.send_n_event_report(*message)[0]
+        status, _ = association.send_n_event_report(
+            report.dataset(), event_of(report), PUSH_MODEL, INSTANCE
+        )
+        return status
     return Dataset()
 
 
@@ -93,10 +102,10 @@ def as_message(report: CommitmentReport, syntax: UID, number: int) -> N_EVENT_RE
 
 def on_request(event: evt.Event, take: Callable[[Request], None]) -> Reply:
     """`take` may raise a `RefusalError`."""
-    asked: Any = event.request
+    action: Any = event.request
     with replying(event) as status:
-        require_address(event, asked.RequestedSOPClassUID, asked.RequestedSOPInstanceUID)
-        if asked.ActionTypeID != REQUEST:
+        require_address(event, action.RequestedSOPClassUID, action.RequestedSOPInstanceUID)
+        if action.ActionTypeID != REQUEST:
             raise RefusalError(NO_SUCH_ACTION, "Storage commitment has no such action.")
         take(parsed(lambda: Request.of(event.action_information)))
     return status, None
@@ -104,10 +113,12 @@ def on_request(event: evt.Event, take: Callable[[Request], None]) -> Reply:
 
 def on_report(event: evt.Event, take: Callable[[CommitmentReport], bool]) -> Reply:
     """`take` says whether it knows the transaction."""
-    told: Any = event.request
+    event_report: Any = event.request
     with replying(event) as status:
-        require_address(event, told.AffectedSOPClassUID, told.AffectedSOPInstanceUID)
-        if told.EventTypeID not in (ALL_STORED, SOME_FAILED):
+        require_address(
+            event, event_report.AffectedSOPClassUID, event_report.AffectedSOPInstanceUID
+        )
+        if event_report.EventTypeID not in (ALL_STORED, SOME_FAILED):
             raise RefusalError(NO_SUCH_EVENT, "Storage commitment has no such event.")
         if not take(parsed(lambda: CommitmentReport.of(event.event_information))):
             raise RefusalError(UNRECOGNISED, "The node has not given this peer that transaction.")
@@ -123,7 +134,7 @@ def replying(event: evt.Event) -> Iterator[Dataset]:
     except RefusalError as error:
         status.Status, status.ErrorComment = error.status, str(error)[:64]
         title = event.assoc.remote["ae_title"]
-        log.warning("commitment message refused", ae_title=title, reason=words_in(status))
+        log.warning("commitment message refused", ae_title=title, reason=status_text(status))
     except Exception:  # the peer must hear that nothing was noted
         log.exception("commitment message not stored")
         status.Status, status.ErrorComment = PROCESSING_FAILURE, "The archive cannot be written."

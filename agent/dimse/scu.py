@@ -23,7 +23,7 @@ from agent.dimse.association import PDU_BYTES, TUNED, application_entity
 from agent.dimse.workarounds import keep_replies_for_the_asker, why_rejected
 
 DUPLICATE = 0x0111
-NEVER = {0x0117, 0x0122, 0x0124, *range(0xA900, 0xAA00)}
+FINAL_REFUSALS = {0x0117, 0x0122, 0x0124, *range(0xA900, 0xAA00)}
 
 
 class UnreachableError(Exception):
@@ -73,12 +73,15 @@ class Caller:
         assert peer.port is not None
         place = f"{peer.ae_title} at {peer.host}:{peer.port}"
         try:
-            tls = (
-                (tls_context(self.tls, server=False), peer.host) if self.tls and peer.tls else None
-            )
+            tls = tls_context(self.tls, server=False) if self.tls and peer.tls else None
             association = application_entity(self.title).associate(
-                *(peer.host, peer.port, contexts, peer.ae_title, PDU_BYTES, [*roles]),
-                tls_args=tls,
+                peer.host,
+                peer.port,
+                contexts,
+                ae_title=peer.ae_title,
+                max_pdu=PDU_BYTES,
+                ext_neg=list(roles),
+                tls_args=(tls, peer.host) if tls else None,
                 evt_handlers=[TUNED, *handlers],
             )
         except (OSError, UnicodeError, ValueError, ConfigError) as error:
@@ -90,7 +93,7 @@ class Caller:
             )
         # Where every context is rejected, pynetdicom aborts. That is a refusal, not an outage.
         if not (association.is_established or association.rejected_contexts):
-            raise UnreachableError(f"{place} {why_silent(peer, tls and tls[0])}.")
+            raise UnreachableError(f"{place} {why_silent(peer, tls)}.")
         keep_replies_for_the_asker(association)
         try:
             yield association
@@ -130,7 +133,7 @@ def is_success(reply: Dataset) -> bool:
     return bool(reply.get("Status") == 0)
 
 
-def words_in(reply: Dataset) -> str:
+def status_text(reply: Dataset) -> str:
     return f"status 0x{reply.Status:04X} {reply.get('ErrorComment', '')}".strip()
 
 
@@ -139,7 +142,7 @@ def send(association: Association, dataset: Dataset) -> Answer:
         return Answer(Fate.REFUSED, f"It does not take {dataset.SOPClassUID.name}.")
     stored = dataset.file_meta.TransferSyntaxUID
     if stored not in (*syntaxes, *UNCOMPRESSED):
-        if not syntaxes & {*UNCOMPRESSED} or not stored.is_little_endian:
+        if not syntaxes & set(UNCOMPRESSED) or not stored.is_little_endian:
             return Answer(Fate.REFUSED, f"It does not take {stored.name}.")
         if stored.is_compressed:
             decompress(dataset)
@@ -152,13 +155,18 @@ def send(association: Association, dataset: Dataset) -> Answer:
         return Answer(Fate.LATER, "It closed the association.")
     if (status := reply.get("Status")) is None:
         return Answer(Fate.LATER, "It did not answer in time, or closed the association.")
-    return answer_to(status, words_in(reply))
+    return answer_to(status, status_text(reply))
 
 
-def answer_to(status: int, said: str) -> Answer:
+def answer_to(status: int, description: str) -> Answer:
     if status in (0, DUPLICATE):
         return Answer(Fate.STORED)
     if status >> 12 == 0xB or status in (0x0001, 0x0107, 0x0116):
-        return Answer(Fate.STORED, f"Stored with a warning: {said}.")
-    fate = Fate.REFUSED if status in NEVER else Fate.OBJECTED if status >> 12 == 0xC else Fate.LATER
-    return Answer(fate, f"It answered with {said}.")
+        return Answer(Fate.STORED, f"Stored with a warning: {description}.")
+    if status in FINAL_REFUSALS:
+        fate = Fate.REFUSED
+    elif status >> 12 == 0xC:
+        fate = Fate.OBJECTED
+    else:
+        fate = Fate.LATER
+    return Answer(fate, f"It answered with {description}.")

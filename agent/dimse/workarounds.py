@@ -162,7 +162,8 @@ def keep_replies_for_the_asker(association: Association) -> None:
 def serve_next_report(association: Association, seconds: float) -> bool:
     """After `keep_replies_for_the_asker`, while the caller has no request open."""
     with suppress(queue.Empty):
-        return serve_if_report(association, *association.dimse.msg_queue.get(timeout=seconds))
+        context, message = association.dimse.msg_queue.get(timeout=seconds)
+        return serve_if_report(association, context, message)
     return False
 
 
@@ -185,9 +186,9 @@ def wait_instead_of_polling(association: Association, when_idle: Callable[[], No
     """
     link: Any = association.dul
     messages: Any = association.dimse
-    bell, ringer = socket.socketpair()
-    ringer.setblocking(False)
-    for end in (bell, ringer):
+    wake_reader, wake_writer = socket.socketpair()
+    wake_writer.setblocking(False)
+    for end in (wake_reader, wake_writer):
         weakref.finalize(link, end.close)
     look_for_data, send_pdu = link._is_transport_event, link.send_pdu
 
@@ -196,14 +197,17 @@ def wait_instead_of_polling(association: Association, when_idle: Callable[[], No
         is_buffered = isinstance(connection, ssl.SSLSocket) and connection.pending()
         if link.event_queue.empty() and not is_buffered:
             with suppress(OSError, TypeError, ValueError):  # pynetdicom sees to a closed socket
-                if bell in select.select([connection, bell], [], [], LOOK_AROUND_SECONDS)[0]:
-                    bell.recv(4096)
+                readable, _, _ = select.select(
+                    [connection, wake_reader], [], [], LOOK_AROUND_SECONDS
+                )
+                if wake_reader in readable:
+                    wake_reader.recv(4096)
         return bool(look_for_data())
 
-    def send_and_ring(primitive: object) -> None:
+    def send_and_wake(primitive: object) -> None:
         send_pdu(primitive)
         with suppress(OSError):
-            ringer.send(b".")
+            wake_writer.send(b".")
 
     def serve_while_asked(block: bool = False) -> tuple[None, None]:
         with suppress(queue.Empty):
@@ -214,14 +218,15 @@ def wait_instead_of_polling(association: Association, when_idle: Callable[[], No
         when_idle()
         return None, None
 
-    link._is_transport_event, link.send_pdu, link._run_loop_delay = await_data, send_and_ring, 0
+    link._is_transport_event, link.send_pdu, link._run_loop_delay = await_data, send_and_wake, 0
     messages.get_msg = serve_while_asked
 
 
 def answer_success_quickly(association: Association) -> None:
     """For speed: pynetdicom builds each reply as a data set, and encodes it twice."""
     messages: Any = association.dimse
-    send_slowly, room = messages.send_msg, association.requestor.maximum_length
+    send_slowly = messages.send_msg
+    room = association.requestor.maximum_length
 
     def send(reply: Any, context: int) -> None:
         if isinstance(reply, C_STORE) and reply.Status == 0:

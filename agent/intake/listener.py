@@ -41,21 +41,21 @@ UNKNOWN_CLASS = 0x03
 
 
 class Listener:
-    """A context manager."""
+    """Serves the configured peers, for as long as its `with` block lasts."""
 
     def __init__(self, archive: Archive, config: Config) -> None:
         self.archive, self.config = archive, config
-        self.visits: dict[Association, Transfer] = {}
-        self.reception = OpenTransfers(archive, config.limits)
+        self.transfers: dict[Association, Transfer] = {}
+        self.open_transfers = OpenTransfers(archive, config.limits)
         self.declined: dict[tuple[str | None, ...], float] = {}
-        self.desk = CommitmentScp(archive, config)
+        self.commitment_scp = CommitmentScp(archive, config)
         self.ae = application_entity(config.listen.ae_title)
-        self.lobby = IdleConnections()
+        self.idle_connections = IdleConnections()
         self.ae.maximum_associations = sys.maxsize  # it would count connections that ask nothing
         self.ae.require_called_aet = True
         self.ae.add_supported_context(Verification)
         for kind in STORAGE_CLASSES:  # the acceptor's order of syntaxes wins
-            self.ae.add_supported_context(kind, [*syntaxes_for(kind)])
+            self.ae.add_supported_context(kind, list(syntaxes_for(kind)))
 
     def __enter__(self) -> Self:
         recover(self.archive)
@@ -70,11 +70,11 @@ class Listener:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.lobby.close()
+        self.idle_connections.close()
         for association in self.ae.active_associations:
             workarounds.end_if_unasked(association)
         self.ae.shutdown()
-        for association in list(self.visits):
+        for association in list(self.transfers):
             self.close(association)
 
     def listen(self, port: int, tls: ssl.SSLContext | None) -> None:
@@ -97,108 +97,112 @@ class Listener:
                 "change [listen]."
             ) from error
         assert server is not None
-        workarounds.screen_connections(server, self.lobby.has_spoken)
+        workarounds.screen_connections(server, self.idle_connections.sends_something)
         workarounds.lengthen_backlog(server)
 
     def series_being_fed(self) -> set[str]:
-        for association in [each for each in list(self.visits) if not each.is_alive()]:
+        for association in [each for each in list(self.transfers) if not each.is_alive()]:
             self.close(association)  # not every end raises an event
-        return self.reception.series_being_fed()
+        return self.open_transfers.series_being_fed()
 
     def catch_up(self, sender: str) -> None:
         """Index all that a sender has had acknowledged."""
-        for visit in list(self.visits.values()):
-            if visit.sender.actor == sender:
-                visit.catch_up()
+        for transfer in list(self.transfers.values()):
+            if transfer.sender.actor == sender:
+                transfer.catch_up()
 
     def on_request(self, event: evt.Event, is_tls: bool) -> None:
-        association, peer, reason = event.assoc, None, "No peer has this AE title and host."
-        self.lobby.leaves(workarounds.connection_of(association))
+        association = event.assoc
+        peer = None
+        reason = "No peer has this AE title and host."
+        self.idle_connections.remove(workarounds.connection_of(association))
         try:
             title = workarounds.calling_title(association)
             names = self.identify(title, association.requestor.address)
             if names and self.config.peers[names[0]].tls and not is_tls:
                 reason = "This peer must call the TLS port."
             elif names:
-                self.desk.offer(association, names)
+                self.commitment_scp.offer(association, names)
                 peer = names[0]
         finally:  # pynetdicom lets a caller in when this handler raises
             if not peer:
-                self.turn_away(association, UNKNOWN_CALLER, reason)
+                self.reject(association, UNKNOWN_CALLER, reason)
             elif not self.admit(association, peer):
-                self.turn_away(association, TOO_MANY, "Too many associations.")
+                self.reject(association, TOO_MANY, "Too many associations.")
 
     def admit(self, association: Association, peer: str) -> bool:
-        if visit := self.reception.admit(peer):
-            self.visits[association] = visit
-        return visit is not None
+        if transfer := self.open_transfers.admit(peer):
+            self.transfers[association] = transfer
+        return transfer is not None
 
-    def turn_away(self, association: Association, codes: tuple[int, int, int], reason: str) -> None:
+    def reject(self, association: Association, codes: tuple[int, int, int], reason: str) -> None:
         workarounds.send_rejection(association, *codes)
-        self.report_stranger(association, reason)
+        self.report_rejection(association, reason)
         association.kill()
 
     def identify(self, title: str, address: str) -> list[str]:
         """The settings may name one system twice."""
-        caller, names = ip_of(address), []
+        caller = ip_of(address)
+        names = []
         for name, peer in self.config.peers.items():
             if peer.ae_title == title:
                 with suppress(OSError, UnicodeError):
-                    if caller in {ip_of(str(f[4][0])) for f in socket.getaddrinfo(peer.host, None)}:
+                    if caller in addresses_of(peer.host):
                         names.append(name)
         return names
 
     def on_rejected(self, event: evt.Event) -> None:
-        self.report_stranger(event.assoc, f"It did not call {self.config.listen.ae_title}.")
+        self.report_rejection(event.assoc, f"It did not call {self.config.listen.ae_title}.")
 
-    def report_stranger(self, association: Association, reason: str) -> None:
+    def report_rejection(self, association: Association, reason: str) -> None:
         host, title = association.requestor.address, workarounds.calling_title(association)
-        self.reception.report_stranger(host, ae_title=title, reason=reason)
+        self.open_transfers.report_rejection(host, ae_title=title, reason=reason)
 
     def report_declined(self, association: Association, sender: Sender) -> None:
         """Many senders offer all that they know each time, so the trail gets it once a day."""
         if not (declined := declined_in(association)):
             return
         log.warning("offer declined", peer=sender.peer, declined=declined)
-        now, key = time.monotonic(), (sender.peer, *declined)
-        self.declined = {k: at for k, at in [*self.declined.items()] if now - at < DAY_SECONDS}
+        now = time.monotonic()
+        key = (sender.peer, *declined)
+        self.declined = {k: at for k, at in list(self.declined.items()) if now - at < DAY_SECONDS}
         if self.declined.setdefault(key, now) == now:
             with suppress(SQLAlchemyError):  # the log has it
                 reason = f"It offered what the node cannot take: {'; '.join(declined)}."
                 audit.note(self.archive, audit.DECLINED, sender.actor, reason=reason)
 
     def on_established(self, event: evt.Event) -> None:
-        visit = self.visits[event.assoc]
-        self.report_declined(event.assoc, visit.sender)
+        transfer = self.transfers[event.assoc]
+        self.report_declined(event.assoc, transfer.sender)
 
         def when_idle() -> None:
             with suppress(Exception):  # a later image, or the close, tries again and reports it
-                visit.catch_up()
-            self.desk.when_idle(event.assoc)
+                transfer.catch_up()
+            self.commitment_scp.when_idle(event.assoc)
 
         workarounds.wait_instead_of_polling(event.assoc, when_idle)
         workarounds.answer_success_quickly(event.assoc)
 
     def on_data(self, event: evt.Event) -> None:
-        if visit := self.visits.get(event.assoc):
-            visit.on_data(event)
+        if transfer := self.transfers.get(event.assoc):
+            transfer.on_data(event)
 
     def on_store(self, event: evt.Event) -> int | Dataset:
-        return self.visits[event.assoc].on_store(event)
+        return self.transfers[event.assoc].on_store(event)
 
     def on_echo(self, event: evt.Event) -> int:
         with suppress(OSError, SQLAlchemyError):  # its series then goes on arriving
-            self.visits[event.assoc].on_echo()
+            self.transfers[event.assoc].on_echo()
         return SUCCESS
 
     def on_close(self, event: evt.Event) -> None:
         self.close(event.assoc)
 
     def close(self, association: Association) -> None:
-        if visit := self.visits.get(association):
-            visit.end(association)
-            if self.reception.close(visit):
-                self.visits.pop(association, None)
+        if transfer := self.transfers.get(association):
+            transfer.end(association)
+            if self.open_transfers.close(transfer):
+                self.transfers.pop(association, None)
 
 
 def declined_in(association: Association) -> list[str]:
@@ -211,6 +215,10 @@ def declined_in(association: Association) -> list[str]:
         elif offer.context_id in results:
             declined |= {f"transfer syntax {syntax.name}" for syntax in offer.transfer_syntax}
     return sorted(declined)
+
+
+def addresses_of(host: str) -> set[ipaddress.IPv4Address | ipaddress.IPv6Address]:
+    return {ip_of(str(address[0])) for *_, address in socket.getaddrinfo(host, None)}
 
 
 def ip_of(address: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:

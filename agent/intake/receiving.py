@@ -42,27 +42,27 @@ from agent.dicom.files import damage_to, read, read_header, why_unfileable
 from agent.dimse.encoding import file_start
 from agent.dimse.workarounds import drop_endless_command
 from agent.intake.spooling import Spool, spool_if_large, start_of_unfinished
-from agent.intake.unreadable_objects import Clue, clue_in
+from agent.intake.unreadable_objects import ObjectUids, uids_in
 from pipelines.contract import InputError
 
 log = structlog.get_logger()
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 RELEASE_REQUEST = 0x05  # a PDU's type
 MOST_UNINDEXED, MOST_UNINDEXED_BYTES = 32, 32 * 2**20
-EXAMINERS = ThreadPoolExecutor(thread_name_prefix="examine")
+EXAMINING_THREADS = ThreadPoolExecutor(thread_name_prefix="examine")
 BROKEN_OFF = "Its transfer was broken off."
 PREAMBLE_BYTES = 128
 
 
 @dataclass
 class Transfer:
-    """One association's deliveries. `series` is the one that it last stored to.
+    """What one association, STOW-RS request or retrieval brings. `series` is its latest series.
 
     A series' first image is indexed before it is acknowledged, which leaves a receipt. Further
     ones are indexed in batches, since a commit for each would slow the sender. After a crash, the
     receipt leads to them. A resend would leave no file to be found, so it is not batched.
 
-    `make_way` is called before that first image, for earlier visits to finish with the series.
+    `close_earlier` is called before that first image, so that earlier transfers finish the series.
 
     `lacking` has the objects that were not stored, with the cause, until the index knows of them.
     One that names no series counts against those before and after it, so it stays `unplaced`.
@@ -72,19 +72,19 @@ class Transfer:
     limits: Limits
     sender: Sender
     is_expected: Callable[[Dataset], bool] = lambda _: True
-    make_way: Callable[[str], None] = lambda _: None
+    close_earlier: Callable[[str], None] = lambda _: None
     series: str | None = None
     begun: set[str] = field(default_factory=set)
     interleaves: bool = False
-    rests: bool = False
+    is_between_series: bool = False
     released: bool = False
     ended: bool = False
     broken_by: str | None = None
     refused: bool = False
-    stuck: bool = False
-    receipted: str | None = None
+    has_failed_to_close: bool = False
+    series_with_receipt: str | None = None
     unindexed: list[Filed] = field(default_factory=list)
-    lacking: dict[Clue, str] = field(default_factory=dict)
+    lacking: dict[ObjectUids, str] = field(default_factory=dict)
     unplaced: dict[str, str] = field(default_factory=dict)
     lock: threading.RLock = field(default_factory=threading.RLock)
 
@@ -93,8 +93,8 @@ class Transfer:
 
     def series_being_fed(self) -> set[str]:
         fed = set(self.begun) if self.interleaves else {self.series or ""}
-        owed = {clue.series for clue in list(self.lacking)}
-        return (owed if self.rests else owed | fed) - {""}
+        incomplete = {uids.series for uids in list(self.lacking)}
+        return (incomplete if self.is_between_series else incomplete | fed) - {""}
 
     def on_data(self, event: evt.Event) -> None:
         drop_endless_command(event.assoc)
@@ -108,12 +108,12 @@ class Transfer:
             mark_released(self.archive, self.sender.association)
 
     def on_echo(self) -> None:
-        """A sender that keeps its association open is between two deliveries."""
+        """A C-ECHO shows that a sender which keeps its association open is between two series."""
         with self.lock:
-            if self.series and not self.rests:
+            if self.series and not self.is_between_series:
                 self.catch_up()
                 credit_receipts(self.archive, self.sender.association)
-                self.rests = True
+                self.is_between_series = True
 
     def on_store(self, event: evt.Event) -> int | Dataset:
         request = cast(C_STORE, event.request)
@@ -125,8 +125,10 @@ class Transfer:
             start = file_start(kind, named, syntax) + event.encoded_dataset(include_meta=False)
         if not (refusal := self.try_to_keep(spool if isinstance(spool, Spool) else start)):
             return SUCCESS
-        clue = clue_in(BytesIO(start))
-        return self.refuse(Clue(clue.series, clue.image or named[:MOST_KEY_CHARACTERS]), *refusal)
+        uids = uids_in(BytesIO(start))
+        return self.refuse(
+            ObjectUids(uids.series, uids.image or named[:MOST_KEY_CHARACTERS]), *refusal
+        )
 
     def try_to_keep(self, object_: bytes | Spool) -> tuple[int, str] | None:
         try:
@@ -164,26 +166,30 @@ class Transfer:
             if len(self.unindexed) >= MOST_UNINDEXED or size > MOST_UNINDEXED_BYTES:
                 self.catch_up()
             # What is in memory is examined while this thread awaits the disk.
-            early = isinstance(content, bytes) and EXAMINERS.submit(self.examine, content, content)
+            early = None
+            if isinstance(content, bytes):
+                early = EXAMINING_THREADS.submit(self.examine, content, content)
             with staged(self.incoming, chunks_of(content), before_sync=stamp_arrival) as partial:
                 filed = early.result() if early else self.examine(content, partial)
-                self.turn_to(series := filed.said["SeriesInstanceUID"])
+                series = filed.said["SeriesInstanceUID"]
+                self.turn_to(series)
                 place(partial, self.archive.folder / filed.path)
-            if series == self.receipted:
+            if series == self.series_with_receipt:
                 self.unindexed.append(filed)
             else:
-                self.make_way(series)
+                self.close_earlier(series)
                 is_resend = index(self.archive, filed, self.sender) is Arrival.SAME
-                self.receipted = None if is_resend else series
+                self.series_with_receipt = None if is_resend else series
 
     def turn_to(self, series: str) -> None:
-        self.lacking |= {Clue(series, image): cause for image, cause in self.unplaced.items()}
+        self.lacking |= {ObjectUids(series, image): cause for image, cause in self.unplaced.items()}
         self.unplaced.clear()
         if series != self.series:
             self.catch_up()  # the rules may take up the earlier series from now on
-            self.interleaves |= series in self.begun
+            if series in self.begun:
+                self.interleaves = True
             self.begun.add(series)
-        self.series, self.rests = series, False
+        self.series, self.is_between_series = series, False
 
     def catch_up(self) -> None:
         with self.lock:
@@ -194,17 +200,17 @@ class Transfer:
                 del self.unindexed[0]
             if self.lacking:
                 with self.archive.writing() as db:
-                    for clue, cause in self.lacking.items():
-                        note_lack(db, clue.series, clue.image, cause)
+                    for uids, cause in self.lacking.items():
+                        note_lack(db, uids.series, uids.image, cause)
                 self.lacking.clear()
 
-    def refuse(self, clue: Clue, code: int, reason: str) -> Dataset:
+    def refuse(self, uids: ObjectUids, code: int, reason: str) -> Dataset:
         cause = f"The node refused an image that came with it. {reason}"
         with self.lock, suppress(OSError, SQLAlchemyError):  # the close tries again
-            if not clue.series:
-                self.unplaced[clue.image] = cause
-            if series := clue.series or self.series:
-                self.lacking[Clue(series, clue.image)] = cause
+            if not uids.series:
+                self.unplaced[uids.image] = cause
+            if series := uids.series or self.series:
+                self.lacking[ObjectUids(series, uids.image)] = cause
             self.catch_up()
         self.report(reason)
         status = Dataset()
@@ -212,7 +218,7 @@ class Transfer:
         return status
 
     def report(self, reason: str) -> None:
-        """The trail gets a visit's first refusal, and the log every one."""
+        """The trail gets a transfer's first refusal, and the log every one."""
         log.error("object refused", peer=self.sender.peer, reason=reason)
         with self.lock, suppress(OSError, SQLAlchemyError):
             if not self.refused:
@@ -220,23 +226,24 @@ class Transfer:
                 audit.note(self.archive, audit.NOT_STORED, self.sender.actor, reason=reason)
 
     def end(self, association: Association) -> None:
-        self.end_within(b"" if self.ended or self.released else start_of_unfinished(association))
+        is_over = self.ended or self.released
+        self.end_within(b"" if is_over else start_of_unfinished(association))
 
     def end_within(self, unfinished: bytes) -> None:
         """Work out what the way in which it ended means for its series."""
         with self.lock:
             if not (self.ended or self.released):
-                clue = clue_in(BytesIO(unfinished))
-                if clue.series and clue.image:
-                    self.lacking[clue] = BROKEN_OFF
-                has_moved_on = clue.series and clue.series not in self.begun
+                uids = uids_in(BytesIO(unfinished))
+                if uids.series and uids.image:
+                    self.lacking[uids] = BROKEN_OFF
+                has_moved_on = uids.series and uids.series not in self.begun
                 self.broken_by = None if has_moved_on and not self.interleaves else BROKEN_OFF
             self.ended = True
 
     def close(self) -> None:
         with self.lock:
             self.catch_up()
-            self.receipted = None
+            self.series_with_receipt = None
             if self.series:
                 close_receipts(self.archive, self.sender.association, self.broken_by)
                 release_mark(self.archive, self.sender.association).unlink(missing_ok=True)
@@ -245,18 +252,20 @@ class Transfer:
         try:
             self.close()
         except Exception:  # one series' trouble must not stop the routing of the others
-            if not self.stuck:
+            if not self.has_failed_to_close:
                 log.exception("cannot index", peer=self.sender.peer, series=self.series)
-            self.stuck = True
+            self.has_failed_to_close = True
             return False
         return True
 
 
 def refuse_if_too_large(content: Content, limits: Limits) -> None:
     """pydicom inflates a deflated object whole, and a small one can hold gigabytes."""
-    file, size = BytesIO(content) if isinstance(content, bytes) else content, size_of(content)
+    file = BytesIO(content) if isinstance(content, bytes) else content
+    size = size_of(content)
     file.seek(0)
-    if DeflatedExplicitVRLittleEndian.encode() in (start := file.read(1024)):
+    start = file.read(1024)
+    if DeflatedExplicitVRLittleEndian.encode() in start:
         file.seek(144 + int.from_bytes(start[140:144], "little"))  # past the file meta group
         inflater, inflated = zlib.decompressobj(-zlib.MAX_WBITS), 0
         with suppress(zlib.error):

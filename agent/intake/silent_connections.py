@@ -1,4 +1,4 @@
-"""Where connections wait until they ask for an association, at little cost and in no one's way."""
+"""Keep the connections that have not yet asked for an association from using up the DICOM port."""
 
 from __future__ import annotations
 
@@ -13,14 +13,15 @@ SILENT_SECONDS = 30
 
 
 class IdleConnections:
-    """When it is full the oldest is hung up on, since a real caller speaks at once."""
+    """If there are too many, the oldest is closed, since a real caller sends at once."""
 
     def __init__(self) -> None:
         self.waiting: dict[socket.socket, None] = {}
-        self.lock, self.is_open = threading.Lock(), True
+        self.lock = threading.Lock()
+        self.is_open = True
 
-    def has_spoken(self, connection: socket.socket) -> bool:
-        """It stays in the lobby until it `leaves`, since it may stall within its request."""
+    def sends_something(self, connection: socket.socket) -> bool:
+        """Wait for a first byte. It is idle until it is `remove`d, as its request may stall."""
         with self.lock:
             self.waiting = {each: None for each in self.waiting if each.fileno() >= 0}
             self.waiting[connection] = None
@@ -35,14 +36,15 @@ class IdleConnections:
         connection.close()
         return False
 
-    def leaves(self, connection: socket.socket) -> None:
+    def remove(self, connection: socket.socket) -> None:
         with self.lock:
             self.waiting.pop(connection, None)
 
     def keep_at_most(self, count: int) -> None:
         with self.lock:
             while len(self.waiting) > count:
-                del self.waiting[oldest := next(iter(self.waiting))]
+                oldest = next(iter(self.waiting))
+                del self.waiting[oldest]
                 with suppress(OSError):
                     oldest.shutdown(socket.SHUT_RDWR)
 

@@ -24,7 +24,8 @@ class Spool(BytesIO):
 
     def __init__(self, folder: Path, meta: bytes, gathered: bytes, most_bytes: int) -> None:
         super().__init__()
-        self.start, self.room = meta + gathered[:START_BYTES], most_bytes
+        self.start = meta + gathered[:START_BYTES]
+        self.room = most_bytes
         self.file: BinaryIO | None = None
         self.fault: OSError | None = None
         try:

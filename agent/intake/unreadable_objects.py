@@ -20,14 +20,14 @@ UNREADABLE = "A file beside its images cannot be read, and may be one of them."
 
 
 @dataclass(frozen=True)
-class Clue:
+class ObjectUids:
     """The UIDs that an object's first bytes give. Either may be empty."""
 
     series: str = ""
     image: str = ""
 
 
-def clue_in(stream: BinaryIO) -> Clue:
+def uids_in(stream: BinaryIO) -> ObjectUids:
     passed: list[bool] = []
 
     def is_past(tag: BaseTag, *_: object) -> bool:
@@ -41,16 +41,16 @@ def clue_in(stream: BinaryIO) -> Clue:
             series, image = (text(start, key) for key in ("SeriesInstanceUID", "SOPInstanceUID"))
             # Unless something follows them, they may be cut short themselves.
             if any(passed) and max(len(series), len(image)) <= MOST_KEY_CHARACTERS:
-                return Clue(series, image)
-    return Clue()
+                return ObjectUids(series, image)
+    return ObjectUids()
 
 
-def clue_at(path: Path) -> Clue:
+def uids_at(path: Path) -> ObjectUids:
     with suppress(OSError):
         if is_dicom(path):
             with path.open("rb") as file:
-                return clue_in(file)
-    return Clue()
+                return uids_in(file)
+    return ObjectUids()
 
 
 def key_of(path: Path) -> str:

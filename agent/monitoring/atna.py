@@ -32,6 +32,10 @@ EVENTS = {
 BEGUN, TRANSFERRED, OF_A_STUDY = 110102, 110104, range(110102, 110106)
 ACTIVITY, EXPORT, IMPORT, QUERY, ALERT = 110100, 110106, 110107, 110112, 110113
 APPLICATION, LAUNCHER, DESTINATION, SOURCE, TO_MEDIA, FROM_MEDIA = range(110150, 110156)
+# A participant object's types, its roles, and the types of its ID.
+PERSON, SYSTEM_OBJECT = 1, 2
+PATIENT_ROLE, REPORT_ROLE, SECURITY_ROLE = 1, 3, 13
+PATIENT_NUMBER, SEARCH_CRITERIA, URI, STUDY_UID = 2, 10, 12, 110180
 MEANINGS = {code: meaning for code, (meaning, _) in EVENTS.items()} | {
     110037: "URI",
     110120: "Application Start",
@@ -50,9 +54,9 @@ MEANINGS = {code: meaning for code, (meaning, _) in EVENTS.items()} | {
     SOURCE: "Source Role ID",
     TO_MEDIA: "Destination Media",
     FROM_MEDIA: "Source Media",
-    110180: "Study Instance UID",
+    STUDY_UID: "Study Instance UID",
 }
-RFC_3881 = {2: "Patient Number", 10: "Search Criteria", 12: "URI"}
+RFC_3881 = {PATIENT_NUMBER: "Patient Number", SEARCH_CRITERIA: "Search Criteria", URI: "URI"}
 UNKNOWN = "unknown"
 MOST_CHARACTERS, MOST_DETAILS = 100, 1500
 
@@ -108,29 +112,30 @@ def message(
 
 
 def participants(entry: Entry, config: Config, host: str) -> list[Participant]:
-    node, details = Participant(NODE, host, config.listen.ae_title), entry.details
+    node = Participant(NODE, host, config.listen.ae_title)
+    details = entry.details
     actor = replace(node if entry.actor == NODE else actor_of(entry, config), is_requestor=True)
     name = details.get("destination") or details.get("peer")
     other = party(str(name), config) if name else None
 
-    def both(its: int | None, ours: int | None) -> list[Participant]:
+    def actor_and_node(actor_role: int | None, node_role: int | None) -> list[Participant]:
         if entry.actor == NODE:
-            return [replace(actor, role=ours)]
-        return [replace(actor, role=its), replace(node, role=ours)]
+            return [replace(actor, role=node_role)]
+        return [replace(actor, role=actor_role), replace(node, role=node_role)]
 
     if entry.code == ACTIVITY:
-        return both(LAUNCHER, APPLICATION)
+        return actor_and_node(LAUNCHER, APPLICATION)
     if entry.code == EXPORT:
-        return [*both(SOURCE, SOURCE), Participant("file", role=TO_MEDIA)]
+        return [*actor_and_node(SOURCE, SOURCE), Participant("file", role=TO_MEDIA)]
     if entry.code == IMPORT:
-        return [*both(DESTINATION, DESTINATION), Participant("file", role=FROM_MEDIA)]
+        return [*actor_and_node(DESTINATION, DESTINATION), Participant("file", role=FROM_MEDIA)]
     if entry.code not in (BEGUN, TRANSFERRED, QUERY):
-        return both(None, None)
+        return actor_and_node(None, None)
     if other is None:
         return [replace(actor, role=SOURCE), replace(node, role=DESTINATION)]
     is_inward = entry.code == TRANSFERRED and entry.action != "R"
-    ours, theirs = (DESTINATION, SOURCE) if is_inward else (SOURCE, DESTINATION)
-    return [*both(None, ours), replace(other, role=theirs)]
+    node_role, other_role = (DESTINATION, SOURCE) if is_inward else (SOURCE, DESTINATION)
+    return [*actor_and_node(None, node_role), replace(other, role=other_role)]
 
 
 def actor_of(entry: Entry, config: Config) -> Participant:
@@ -138,7 +143,7 @@ def actor_of(entry: Entry, config: Config) -> Participant:
     details = entry.details
     if kind == "peer":
         return party(name, config)
-    if kind == "host":  # a stranger, or someone who failed to sign in
+    if kind == "host":  # an unknown caller, or someone who failed to sign in
         title = details.get("ae_title")
         return Participant(details.get("user") or title or UNKNOWN, name, title)
     return Participant(entry.actor, details.get("host"))
@@ -175,22 +180,33 @@ def add_objects(root: Element, entry: Entry, digest: str, patients: Sequence[Sub
     details = json.dumps(rest)[:MOST_DETAILS]
     needs_study = entry.code in OF_A_STUDY
     if entry.study or needs_study:
-        add_object(root, entry.study or UNKNOWN, 2, 3, 110180)
-    for patient in patients or [Subject(UNKNOWN)] * needs_study:
-        add_object(root, patient.patient_id or patient.key, 1, 1, 2, name=patient.key)
+        add_object(root, entry.study or UNKNOWN, SYSTEM_OBJECT, REPORT_ROLE, STUDY_UID)
+    if needs_study and not patients:
+        patients = [Subject(UNKNOWN)]
+    for patient in patients:
+        add_object(
+            root,
+            patient.patient_id or patient.key,
+            PERSON,
+            PATIENT_ROLE,
+            PATIENT_NUMBER,
+            name=patient.key,
+        )
     if entry.code == QUERY:
-        add_object(root, entry.event, 2, 3, 10, query=details)
+        add_object(root, entry.event, SYSTEM_OBJECT, REPORT_ROLE, SEARCH_CRITERIA, query=details)
     # A restored trail gives its numbers again, so the hash is what identifies an entry.
     uri = f"urn:{NODE}:audit:{entry.number}:{digest}"
-    trail = add_object(root, uri, 2, 13, 12, name="Security Audit Log")
-    pairs = {
-        "Alert Description": entry.code == ALERT and entry.event,
-        "series": entry.series and short(entry.series),
-        "details": entry.code != QUERY and details,
-    }
-    for kind, value in pairs.items():
-        if value:
-            SubElement(trail, "ParticipantObjectDetail", type=kind, value=base64(value))
+    trail = add_object(root, uri, SYSTEM_OBJECT, SECURITY_ROLE, URI, name="Security Audit Log")
+    if entry.code == ALERT:
+        add_detail(trail, "Alert Description", entry.event)
+    if entry.series:
+        add_detail(trail, "series", short(entry.series))
+    if entry.code != QUERY:
+        add_detail(trail, "details", details)
+
+
+def add_detail(parent: Element, kind: str, value: str) -> None:
+    SubElement(parent, "ParticipantObjectDetail", type=kind, value=base64(value))
 
 
 def add_object(

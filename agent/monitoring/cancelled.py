@@ -38,14 +38,14 @@ def cancelled_results(db: Session) -> list[Cancelled]:
     results = []
     for (job_id, destination), entry in latest.items():
         job = db.get(Job, job_id)
-        if job is None or not is_made_good(db, job, destination):
+        if job is None or not is_queued_again(db, job, destination):
             state = job.state if job else ERASED
             time = local_time(datetime.fromisoformat(entry.time).timestamp())
             results.append(Cancelled(job_id, destination, time, entry.actor, state))
     return results
 
 
-def is_made_good(db: Session, job: Job, destination: str) -> bool:
+def is_queued_again(db: Session, job: Job, destination: str) -> bool:
     """Whether the result, or a revision of it, has since been queued for the destination."""
     own = standing_deliveries([each for each in job.deliveries if each.destination == destination])
     if all(each.state != DeliveryState.CANCELLED for each in own):

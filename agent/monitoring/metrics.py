@@ -24,13 +24,13 @@ from agent.archive.states import JobState
 from agent.config.schema import Config
 from agent.delivery.counters import DELIVERY_FAILURES
 from agent.monitoring.health import Health
-from agent.monitoring.status import Outlet, state_of
+from agent.monitoring.status import DestinationStatus, state_of
 from agent.monitoring.syslog import backlog
 from agent.reports.agreement.monthly import recent_and_usual_dice
 
 SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600, 3600)
 ENDINGS = (JobState.RELEASED, JobState.HELD, JobState.SKIPPED, JobState.FAILED)
-BY_DESTINATION: dict[str, tuple[str, Callable[[Outlet], float]]] = {
+BY_DESTINATION: dict[str, tuple[str, Callable[[DestinationStatus], float]]] = {
     "outbox_results": ("Results not yet sent.", lambda each: each.waiting.count),
     "outbox_oldest_seconds": ("The longest such wait.", lambda each: each.waiting.oldest_seconds),
     "refused_results": ("Results that were refused for good.", lambda each: each.refused),
@@ -44,7 +44,9 @@ class Metrics(Collector):
     """Jobs are counted from the audit trail, so those of other machines count too."""
 
     def __init__(self, health: Health) -> None:
-        self.health, self.lock, self.registry = health, threading.Lock(), CollectorRegistry()
+        self.health = health
+        self.lock = threading.Lock()
+        self.registry = CollectorRegistry()
         self.jobs = Counter("contourd_jobs", "Jobs ended.", ["outcome"], registry=self.registry)
         self.stages = Histogram(
             "contourd_stage_seconds",
@@ -69,7 +71,7 @@ class Metrics(Collector):
             try:
                 with self.health.archive.reading() as db:
                     self.count_jobs(db)
-                    self.of_index = [*work_in(db, self.health.live.config)]
+                    self.of_index = list(work_in(db, self.health.live.config))
             except DBAPIError:
                 self.of_index = []
             return generate_latest(self.registry)
@@ -120,8 +122,8 @@ def work_in(db: Session, config: Config) -> Iterator[Metric]:
     )
     for name, (meaning, value_of) in BY_DESTINATION.items():
         family = GaugeMetricFamily(f"contourd_{name}", meaning, labels=["destination"])
-        for outlet in state.outlets:
-            family.add_metric([outlet.name], value_of(outlet))
+        for destination in state.outlets:
+            family.add_metric([destination.name], value_of(destination))
         yield family
     owed = GaugeMetricFamily(
         "contourd_reports_owed", "Commitment reports that did not get through.", labels=["peer"]

@@ -1,12 +1,13 @@
-"""The state of the work, from the index alone. It names no patient."""
+"""How much work waits, and how each destination is doing, from the index. It names no patient."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
 from agent.archive.jobs.storage_commitment import AWAITING
@@ -25,13 +26,13 @@ from agent.monitoring.cancelled import Cancelled, cancelled_results
 
 
 @dataclass(frozen=True)
-class Pile:
+class Backlog:
     count: int
     oldest_seconds: float
 
 
 @dataclass(frozen=True)
-class Outlet:
+class DestinationStatus:
     """A destination. Its counts are of results, not of objects.
 
     The `unconfirmed` ones await its storage commitment, and some of those are `overdue`.
@@ -39,7 +40,7 @@ class Outlet:
 
     name: str
     state: str
-    waiting: Pile
+    waiting: Backlog
     refused: int
     message: str | None
     unconfirmed: int
@@ -48,19 +49,20 @@ class Outlet:
 
 @dataclass(frozen=True)
 class State:
-    queue: Pile
-    held: Pile
+    queue: Backlog
+    held: Backlog
     unrouted: int
     last_arrival: float | None
     workers: int
     unreadable_files: int
-    outlets: list[Outlet]
+    outlets: list[DestinationStatus]
     cancelled: list[Cancelled]
     reports_owed: dict[str, int]
 
 
-def pile(count: int, oldest: float | None) -> Pile:
-    return Pile(count, max(time.time() - oldest, 0) if oldest else 0)
+def backlog_of(db: Session, count_and_oldest: Select[int, Any]) -> Backlog:
+    count, oldest = db.execute(count_and_oldest).one()
+    return Backlog(count, max(time.time() - oldest, 0) if oldest else 0)
 
 
 def state_of(db: Session, config: Config) -> State:
@@ -73,42 +75,53 @@ def state_of(db: Session, config: Config) -> State:
     owed = select(Delivery.destination).filter_by(state=DeliveryState.PENDING).distinct()
     names = dict.fromkeys([*config.destinations, *db.scalars(owed)])
     return State(
-        queue=pile(*db.execute(queue).one()),
-        held=pile(*db.execute(held).one()),
+        queue=backlog_of(db, queue),
+        held=backlog_of(db, held),
         unrouted=db.scalar(select(func.count()).where(Series.unrouted.is_(True))) or 0,
         last_arrival=db.scalar(select(func.max(Series.last_arrival))),
         workers=config.jobs.on_node + len(db.scalars(select(Heartbeat.worker)).all()),
         unreadable_files=db.scalar(select(func.count()).where(*unreadable)) or 0,
-        outlets=[outlet(db, config, name) for name in names],
+        outlets=[destination_status(db, config, name) for name in names],
         cancelled=cancelled_results(db),
         reports_owed=reports_owed(db, config),
     )
 
 
-def outlet(db: Session, config: Config, name: str) -> Outlet:
-    ours, results = Delivery.destination == name, func.count(Delivery.job_id.distinct())
+def destination_status(db: Session, config: Config, name: str) -> DestinationStatus:
+    is_for_destination = Delivery.destination == name
+    results = func.count(Delivery.job_id.distinct())
     pending = Delivery.state == DeliveryState.PENDING
-    since = select(results, func.min(Delivery.queued_at)).where(ours, pending)
-    waiting = pile(*db.execute(since).one())
-    refused = db.scalar(select(results).where(ours, Delivery.state == DeliveryState.REFUSED)) or 0
-    said = select(Delivery.message).where(ours, pending, Delivery.tries > 0)
-    message = db.scalars(said.limit(1)).first()
-    awaited = select(results).where(ours, *AWAITING)
+    since = select(results, func.min(Delivery.queued_at)).where(is_for_destination, pending)
+    waiting = backlog_of(db, since)
+    refused = (
+        db.scalar(
+            select(results).where(is_for_destination, Delivery.state == DeliveryState.REFUSED)
+        )
+        or 0
+    )
+    messages = select(Delivery.message).where(is_for_destination, pending, Delivery.tries > 0)
+    message = db.scalars(messages.limit(1)).first()
+    awaited = select(results).where(is_for_destination, *AWAITING)
     late = awaited.where(Delivery.commitment == Commitment.OVERDUE)
     unconfirmed, overdue = db.scalar(awaited) or 0, db.scalar(late) or 0
     note = db.scalar(awaited.with_only_columns(func.min(Delivery.commitment_note)))
-    states = {
-        "not in the settings": name not in config.destinations,
-        "shadow": config.shadow,
-        "paused": db.get(Pause, name),
-        "failing": message,
-        "refused": refused,
-        "unconfirmed": overdue,
-        "sending": waiting.count,
-        "ok": True,
-    }
-    state = next(key for key in states if states[key])
-    return Outlet(name, state, waiting, refused, message or note, unconfirmed, overdue)
+    if name not in config.destinations:
+        state = "not in the settings"
+    elif config.shadow:
+        state = "shadow"
+    elif db.get(Pause, name):
+        state = "paused"
+    elif message:
+        state = "failing"
+    elif refused:
+        state = "refused"
+    elif overdue:
+        state = "unconfirmed"
+    elif waiting.count:
+        state = "sending"
+    else:
+        state = "ok"
+    return DestinationStatus(name, state, waiting, refused, message or note, unconfirmed, overdue)
 
 
 def reports_owed(db: Session, config: Config) -> dict[str, int]:
@@ -123,15 +136,14 @@ def reports_owed(db: Session, config: Config) -> dict[str, int]:
 
 def warnings_in(state: State) -> list[str]:
     """What is amiss with storage commitment."""
-    late = [each for each in state.outlets if each.overdue]
-    return [
-        *(f"Results that {each.name} has not confirmed in time: {each.overdue}." for each in late),
-        *(
-            f"Storage commitment reports that have not reached {name}: {count}."
-            for name, count in state.reports_owed.items()
-            if count
-        ),
-    ]
+    warnings = []
+    for each in state.outlets:
+        if each.overdue:
+            warnings.append(f"Results that {each.name} has not confirmed in time: {each.overdue}.")
+    for name, count in state.reports_owed.items():
+        if count:
+            warnings.append(f"Storage commitment reports that have not reached {name}: {count}.")
+    return warnings
 
 
 def unreadable_files(db: Session, folders: Iterable[str]) -> list[str]:

@@ -39,7 +39,8 @@ class NotTakenError(InputError):
 
 
 def hand_over(settings: Syslog, frames: Sequence[bytes]) -> None:
-    context, address = client_context(settings, "[syslog]"), (settings.host, settings.port)
+    context = client_context(settings, "[syslog]")
+    address = (settings.host, settings.port)
     try:
         with (
             socket.create_connection(address, TIMEOUT_SECONDS) as plain,
@@ -76,10 +77,12 @@ def unsent(db: Session, settings: Syslog, limit: int) -> Sequence[AuditEntry]:
 
 def backlog(db: Session, settings: Syslog | None) -> tuple[int, float]:
     """How many entries the collector lacks, and the age of the oldest in seconds."""
-    for oldest in unsent(db, settings, 1) if settings else ():
-        age = time.time() - datetime.fromisoformat(parsed(oldest).time).timestamp()
-        return audit.length(db) - oldest.number + 1, max(age, 0)
-    return 0, 0
+    entries = unsent(db, settings, 1) if settings else []
+    if not entries:
+        return 0, 0
+    oldest = entries[0]
+    age = time.time() - datetime.fromisoformat(parsed(oldest).time).timestamp()
+    return audit.length(db) - oldest.number + 1, max(age, 0)
 
 
 def parsed(row: AuditEntry) -> audit.Entry:
@@ -92,7 +95,8 @@ def parsed(row: AuditEntry) -> audit.Entry:
 class Forwarder:
     def __init__(self, archive: Archive, config: Config, settings: Syslog) -> None:
         self.archive, self.config, self.settings = archive, config, settings
-        self.host, self.problem = socket.gethostname(), ""
+        self.host = socket.gethostname()
+        self.problem = ""
         self.taken: AuditEntry | None = None
         client_context(settings, "[syslog]")  # so that a bad file is named at the start
 
@@ -110,7 +114,8 @@ class Forwarder:
                 log.warning("audit trail not sent", reason=str(error))
             self.problem = str(error)
             return RETRY_SECONDS
-        self.problem, self.taken = "", rows[-1]
+        self.problem = ""
+        self.taken = rows[-1]
         self.move_bookmark()
         return 0 if len(rows) == BATCH else None
 
@@ -124,7 +129,8 @@ class Forwarder:
         self.taken = None
 
     def frames_of(self, db: Session, row: AuditEntry) -> Iterator[bytes]:
-        entry, patients = parsed(row), []
+        entry = parsed(row)
+        patients = []
         for key in atna.patients_in(entry):
             known = db.get(Patient, key) if self.settings.patient_ids else None
             patients.append(atna.Subject(key, known.patient_id if known else ""))

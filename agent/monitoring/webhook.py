@@ -38,19 +38,21 @@ class Webhook:
         self.authorities = ssl.create_default_context()
         with archive.writing() as db:
             if not (bookmark := db.get(Bookmark, READER)):
-                db.add(bookmark := Bookmark(reader=READER, number=audit.length(db)))
-        self.told = bookmark.number
+                bookmark = Bookmark(reader=READER, number=audit.length(db))
+                db.add(bookmark)
+        self.last_entry_sent = bookmark.number
 
     def turn(self) -> float | None:
         with self.archive.reading() as db:
-            entries = list(audit.entries_after(db, self.told, limit=500))
+            entries = list(audit.entries_after(db, self.last_entry_sent, limit=500))
         for entry in entries:
-            if (message := message_for(entry)) and not self.post(message):
+            message = message_for(entry)
+            if message and not self.post(message):
                 return RETRY_SECONDS
-            self.told = entry.number
+            self.last_entry_sent = entry.number
             if message or entry is entries[-1]:
                 with self.archive.writing() as db:
-                    db.get_one(Bookmark, READER).number = self.told
+                    db.get_one(Bookmark, READER).number = self.last_entry_sent
         return 0 if entries else None
 
     def post(self, message: dict[str, Any]) -> bool:
@@ -77,9 +79,9 @@ def message_for(entry: audit.Entry) -> dict[str, Any] | None:
     if state is None or state not in WORDS:
         return None
     job, where = entry.details["job"], entry.details.get("destination")
-    said = WORDS[state].format(where)
+    what_happened = WORDS[state].format(where)
     return {
-        "text": f"{NAME}: job {job} {said}.",
+        "text": f"{NAME}: job {job} {what_happened}.",
         "job": job,
         "state": state,
         "time": entry.time,

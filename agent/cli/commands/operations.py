@@ -23,7 +23,7 @@ Backup = Annotated[Path, typer.Argument(metavar="DIR", file_okay=False)]
 
 def status(config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Show whether the node runs, its queue, held work, destinations and unreadable files."""
-    from agent.monitoring.status import Pile, state_of, unreadable_files, warnings_in
+    from agent.monitoring.status import Backlog, state_of, unreadable_files, warnings_in
     from agent.monitoring.syslog import backlog
 
     loaded = settings(config)
@@ -31,7 +31,7 @@ def status(config: ConfigFile = None, as_json: AsJson = False) -> None:
     with archive.reading() as db:
         state = state_of(db, loaded)
         unreadable = unreadable_files(db, loaded.hot_folders)
-        unsent = Pile(*backlog(db, loaded.syslog))
+        unsent = Backlog(*backlog(db, loaded.syslog))
     running = is_served(loaded)
     if as_json:
         more = {"running": running, "free_gb": archive.free_gb(), "unreadable": unreadable}

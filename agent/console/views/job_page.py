@@ -18,7 +18,7 @@ from agent.console.auth.access import ConsoleUser
 from agent.console.templating import render
 from agent.console.viewing.viewer import report_of
 from agent.jobs.actions import find_job
-from agent.monitoring.status import outlet
+from agent.monitoring.status import destination_status
 from agent.reports import charts
 from agent.reports.agreement.scoring import is_tube
 from agent.reports.listings.job_history import entries_of, last_decision, steps_of
@@ -101,7 +101,7 @@ def job_page(
         others = db.scalars(select(Job.id).where(Job.slot == job.slot, Job.id != job.id)).all()
         deliveries = standing_deliveries(listed.deliveries)
         waiting = {each.destination for each in deliveries if each.state == DeliveryState.PENDING}
-        stops = {name: STOPS.get(outlet(db, config, name).state) for name in waiting}
+        stops = {name: STOPS.get(destination_status(db, config, name).state) for name in waiting}
     curves = report_of(user.archive, job).curves
     return render(
         request,

@@ -21,17 +21,17 @@ RESERVE_GB, RESERVE_SHARE = 25, 0.1  # whichever is less
 
 
 def why_wait(db: Session) -> str | None:
-    claimed = select(RequestedSeries.series_uid)
+    requested = select(RequestedSeries.series_uid)
     arriving = select(Series.uid).where(
         Series.unrouted.is_(True),
         Series.last_arrival > time.time() - ARRIVING_SECONDS,
-        Series.uid.not_in(claimed),
+        Series.uid.not_in(requested),
     )
-    jobs = select(Job.pulled | Job.series_uid.in_(claimed)).where(Job.state.in_(UNFINISHED))
-    are_ours = db.scalars(jobs).all()
-    if db.scalars(arriving).first() or not all(are_ours) or next_due(db):
+    jobs = select(Job.pulled | Job.series_uid.in_(requested)).where(Job.state.in_(UNFINISHED))
+    are_pulled = db.scalars(jobs).all()
+    if db.scalars(arriving).first() or not all(are_pulled) or next_due(db):
         return "Today's patients go first."
-    if len(are_ours) >= MOST_QUEUED:
+    if len(are_pulled) >= MOST_QUEUED:
         return "The contouring has to catch up."
     return None
 
@@ -40,7 +40,8 @@ def why_stop(db: Session, archive: Archive, config: Config) -> str | None:
     """Well before the node would refuse a scanner's images, or retention would make way."""
     limits = config.limits
     usual = min(RESERVE_GB, RESERVE_SHARE * shutil.disk_usage(archive.folder).total / 1e9)
-    if archive.free_gb() < (least := limits.least_free_gb + (limits.pull_reserve_gb or usual)):
+    least = limits.least_free_gb + (limits.pull_reserve_gb or usual)
+    if archive.free_gb() < least:
         return f"The disk has under {least:.0f} GB free. Make room, or set limits.pull_reserve_gb."
     if most := config.retention.most_gb:
         listed = select(PullEntry.patient_id).where(PullEntry.changed_at > kept_since())

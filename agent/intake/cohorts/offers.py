@@ -48,7 +48,7 @@ def offer_for(sources: Sequence[Pacs], key: Key, value: str, config: Config) -> 
         remark = "It has no scan, structure set or dose." if found else why_unknown(value)
     else:
         remark = ""
-    return Offer(whose([each for _, each in found.values()]), wanted, remark)
+    return Offer(patient_id_of([each for _, each in found.values()]), wanted, remark)
 
 
 def takes_cone_beam(rule: Rule) -> bool:
@@ -67,9 +67,10 @@ def made_by_imagers(pacs: Pacs, entries: Sequence[Entry]) -> set[str]:
     return set()
 
 
-def whose(found: list[Entry]) -> str | None:
+def patient_id_of(found: list[Entry]) -> str | None:
     """The one PatientID. Another person's scans must not come along."""
-    ids, issuers = {e.study.patient_id for e in found}, {e.study.issuer for e in found} - {""}
+    ids = {e.study.patient_id for e in found}
+    issuers = {e.study.issuer for e in found} - {""}
     if len(ids) > 1:
         raise InputError(f"{len(ids)} patients have this accession number. List the PatientID.")
     if len(issuers) > 1:

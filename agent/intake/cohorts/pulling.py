@@ -35,7 +35,7 @@ MOST_TRIES, MOST_FAILURES, MOST_FAULTS_TOLD = 2, 5, 3
 class PendingEntry:
     """What the PACS has for an entry. After a restart it is asked again."""
 
-    entry: tuple[int, str | None, bool]
+    terms: tuple[int, str | None, bool]
     left: list[tuple[Pacs, Entry]]
     remark: str
     faults: list[str] = field(default_factory=list)
@@ -45,7 +45,7 @@ class Puller:
     def __init__(self, archive: Archive, config: Config) -> None:
         self.archive, self.config = archive, config
         self.sources = {name: pacs_named(archive, config, name) for name in config.sources}
-        self.errand: PendingEntry | None = None
+        self.pending: PendingEntry | None = None
         self.outages = self.failures = 0  # in a row
         self.tries = Counter[str]()  # by series. One may be what takes the PACS down
         self.tidy_at = 0.0
@@ -58,13 +58,13 @@ class Puller:
         waiting = select(PullEntry).filter_by(state=PullState.WAITING).order_by(PullEntry.id)
         with self.archive.reading() as db:
             if not (entry := db.scalars(waiting.limit(1)).first()):
-                self.errand = None
+                self.pending = None
                 return None
             no_room, busy = why_stop(db, self.archive, self.config), why_wait(db)
         if no_room:
             self.stop(no_room)
         elif busy:
-            self.tell(entry, busy)
+            self.set_message(entry, busy)
         else:
             return self.step(entry)
         return None
@@ -72,21 +72,21 @@ class Puller:
     def step(self, entry: PullEntry) -> float:
         """Returns the rest: as long as the work took, and ever longer in an outage."""
         began = time.monotonic()
-        self.tell(entry, "")
+        self.set_message(entry, "")
         try:
-            if not (self.errand and self.errand.entry == terms_of(entry)):
-                self.errand = self.look_up(entry)
-            elif self.errand.left:
-                self.fetch(entry, self.errand)
+            if not (self.pending and self.pending.terms == terms_of(entry)):
+                self.pending = self.look_up(entry)
+            elif self.pending.left:
+                self.fetch(entry, self.pending)
                 self.outages = 0
-            if self.errand and not self.errand.left:
-                faults = " ".join(self.errand.faults[:MOST_FAULTS_TOLD])
+            if self.pending and not self.pending.left:
+                faults = " ".join(self.pending.faults[:MOST_FAULTS_TOLD])
                 state = PullState.FAILED if faults else PullState.DONE
-                self.end(entry, state, faults or self.errand.remark)
+                self.end(entry, state, faults or self.pending.remark)
         except UnreachableError as error:
             log.warning("pull put off", entry=entry.id)
-            self.tell(entry, f"The PACS will be tried again. {error}")
-            self.errand = None
+            self.set_message(entry, f"The PACS will be tried again. {error}")
+            self.pending = None
             self.outages += 1
             return OUTAGE.wait_after(self.outages)
         except InputError as error:
@@ -99,7 +99,8 @@ class Puller:
             raise InputError(f"The running node cannot fetch from {entry.source}. Restart it.")
         sources = [self.sources[name] for name in names]
         offer = offer_for(sources, cast(Key, entry.keyword), entry.value, self.config)
-        wanted, patient_id = offer.wanted, offer.patient_id or entry.patient_id
+        wanted = offer.wanted
+        patient_id = offer.patient_id or entry.patient_id
         with self.archive.writing() as db:
             if not is_waiting(db, entry):
                 return None
@@ -114,11 +115,11 @@ class Puller:
         self.end(entry, PullState.NOT_FOUND, offer.remark)
         return None
 
-    def fetch(self, entry: PullEntry, errand: PendingEntry) -> None:
-        pacs, series = errand.left.pop(0)
+    def fetch(self, entry: PullEntry, pending: PendingEntry) -> None:
+        pacs, series = pending.left.pop(0)
         called = f"{series.modality} series {series.uid}"
         if self.tries[series.uid] > MOST_TRIES:
-            errand.faults.append(f"{called}: The PACS went down each time that it was fetched.")
+            pending.faults.append(f"{called}: The PACS went down each time that it was fetched.")
             return
         try:
             self.retrieve(entry, pacs, series)
@@ -127,15 +128,15 @@ class Puller:
             self.tries[series.uid] += 1
             pacs.series_in(series.study)  # this raises if the whole PACS is down
             if self.tries[series.uid] < MOST_TRIES:
-                errand.left.append((pacs, series))
+                pending.left.append((pacs, series))
             else:
-                errand.faults.append(f"{called}: {error}")
+                pending.faults.append(f"{called}: {error}")
 
     def retrieve(self, entry: PullEntry, pacs: Pacs, series: Entry) -> None:
         uid, moves = series.uid, pacs.moves
         with self.archive.writing() as db:
             if not is_waiting(db, entry):
-                self.errand = None
+                self.pending = None
                 return
             if not retrieved_series.needs_fetching(db, uid):  # it has come meanwhile
                 change(db, entry, here=PullEntry.here + 1)
@@ -151,7 +152,8 @@ class Puller:
             raise
         with self.archive.writing() as db:
             has_come = retrieved_series.is_here(db, uid)
-            retrieved_series.settle(db, uid, None, has_come, moves and (was_broken or not has_come))
+            may_go_on = moves and (was_broken or not has_come)
+            retrieved_series.settle(db, uid, None, is_whole=has_come, may_go_on=may_go_on)
             if has_come:
                 change(db, entry, here=PullEntry.here + 1)
                 row = db.get(Series, uid)
@@ -159,7 +161,7 @@ class Puller:
         if not has_come:
             raise InputError("The PACS reported success, but nothing has come from it.")
 
-    def tell(self, entry: PullEntry, message: str) -> None:
+    def set_message(self, entry: PullEntry, message: str) -> None:
         if entry.message != message:
             with self.archive.writing() as db:
                 if is_waiting(db, entry):
@@ -169,7 +171,8 @@ class Puller:
         with self.archive.writing() as db:
             if is_waiting(db, entry):
                 change(db, entry, state=state, message=message)
-        self.errand, self.outages = None, 0
+        self.pending = None
+        self.outages = 0
         self.tries.clear()
         self.failures = self.failures + 1 if state is PullState.FAILED else 0
         if self.failures >= MOST_FAILURES:

@@ -52,7 +52,7 @@ class Reporter:
                 return 0
             unanswered = due.filter_by(id=request.id)
             log.warning("commitment report unanswered", peer=self.name)
-        except UnreachableError as error:  # those not yet tried may have a line
+        except UnreachableError as error:  # those not yet tried may have an open association
             unanswered = due.where(
                 (CommitmentRequest.tries > 0) | (CommitmentRequest.id == request.id)
             )
@@ -67,20 +67,21 @@ class Reporter:
         return 0
 
     def answer(self, request: CommitmentRequest) -> bool:
-        line = self.listener.desk.take_line(request.id)
-        if request.tries and not line:  # so that nothing is hashed in vain while the peer is away
+        open_association = self.listener.commitment_scp.take_association(request.id)
+        if request.tries and not open_association:  # hash nothing in vain while the peer is away
             commitment.probe(self.caller, self.peer, as_scp=True)
         report = self.report_on(request)
-        if not is_success(status := line.tell(report) if line else Dataset()):
+        status = open_association.send_report(report) if open_association else Dataset()
+        if not is_success(status):
             with commitment.connect(self.caller, self.peer, as_scp=True) as association:
-                status = commitment.tell(association, report)
+                status = commitment.send_report(association, report)
         if "Status" in status:
             self.close(request, report, status.Status)
         return "Status" in status
 
     def report_on(self, stored: CommitmentRequest) -> CommitmentReport:
         """Anew for each try, since files may have gone meanwhile."""
-        request = Request(stored.uid, [Reference(*each) for each in stored.objects])
+        request = Request(stored.uid, [Reference(kind, uid) for kind, uid in stored.objects])
         if stored.is_duplicate:
             failed = dict.fromkeys(request.objects, Reason.DUPLICATE_TRANSACTION)
             return CommitmentReport(request.uid, [], failed)
@@ -94,4 +95,5 @@ class Reporter:
             db.execute(delete(CommitmentRequest).filter_by(id=request.id))
             event = audit.COMMITMENT_REPORTED
             audit.record(db, event, request.sender, transaction=request.uid, **details)
-        (log.warning if failed or status else log.info)(event.name, peer=self.name, **details)
+        write_log = log.warning if failed or status else log.info
+        write_log(event.name, peer=self.name, **details)

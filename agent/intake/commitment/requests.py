@@ -25,7 +25,7 @@ MOST_REQUESTS = 10_000  # of one peer, unanswered
 class CommitmentScp:
     def __init__(self, archive: Archive, config: Config) -> None:
         self.archive, self.config = archive, config
-        self.lines: dict[Association, OpenAssociation] = {}
+        self.open_associations: dict[Association, OpenAssociation] = {}
 
     def offer(self, association: Association, names: Sequence[str]) -> None:
         """Before the negotiation: only the roles that the settings give to these names."""
@@ -41,7 +41,12 @@ class CommitmentScp:
             def take(request: Request) -> None:
                 if not answered:
                     raise RefusalError(NOT_AUTHORISED, "This peer lacks `answer_commitment`.")
-                self.keep(request, answered[0], Sender(names[0], "").actor, self.line_of(event))
+                self.keep(
+                    request,
+                    answered[0],
+                    Sender(names[0], "").actor,
+                    self.open_association_of(event),
+                )
 
             return commitment.on_request(event, take)
 
@@ -49,39 +54,42 @@ class CommitmentScp:
         association.bind(evt.EVT_N_EVENT_REPORT, commitment.on_report, [take])
         association.bind(evt.EVT_N_ACTION, on_request)
 
-    def keep(self, request: Request, peer: str, sender: str, line: OpenAssociation) -> None:
+    def keep(
+        self, request: Request, peer: str, sender: str, open_association: OpenAssociation
+    ) -> None:
         """Before it is acknowledged. The same request again gets one report."""
         objects = [list(each) for each in request.objects]
-        theirs = select(CommitmentRequest).filter_by(peer=peer)
+        of_peer = select(CommitmentRequest).filter_by(peer=peer)
         with self.archive.writing() as db:
-            earlier = db.scalars(theirs.filter_by(uid=request.uid)).all()
-            if not (kept := next((each for each in earlier if each.objects == objects), None)):
-                if db.scalar(theirs.offset(MOST_REQUESTS - 1).limit(1)):
-                    said = f"{MOST_REQUESTS:,} requests are waiting for their reports."
-                    raise RefusalError(RESOURCE_LIMITATION, said)
+            earlier = db.scalars(of_peer.filter_by(uid=request.uid)).all()
+            kept = next((each for each in earlier if each.objects == objects), None)
+            if kept is None:
+                if db.scalar(of_peer.offset(MOST_REQUESTS - 1).limit(1)):
+                    message = f"{MOST_REQUESTS:,} requests are waiting for their reports."
+                    raise RefusalError(RESOURCE_LIMITATION, message)
                 kept = CommitmentRequest(peer=peer, sender=sender, uid=request.uid)
                 kept.objects, kept.is_duplicate = objects, bool(earlier)
                 db.add(kept)
             kept.due_at = 0
             db.flush()
-            line.carries(kept.id)
+            open_association.add_request(kept.id)
 
-    def line_of(self, event: evt.Event) -> OpenAssociation:
-        for association in [*self.lines]:
+    def open_association_of(self, event: evt.Event) -> OpenAssociation:
+        for association in list(self.open_associations):
             if not association.is_established:
-                self.lines.pop(association, None)
-        if event.assoc not in self.lines:
-            self.lines[event.assoc] = OpenAssociation(event)
-        return self.lines[event.assoc]
+                self.open_associations.pop(association, None)
+        if event.assoc not in self.open_associations:
+            self.open_associations[event.assoc] = OpenAssociation(event)
+        return self.open_associations[event.assoc]
 
-    def take_line(self, request: int) -> OpenAssociation | None:
+    def take_association(self, request: int) -> OpenAssociation | None:
         """A request has one chance of a report on the association that it came on."""
-        for line in [*self.lines.values()]:
-            if request in line.requests and line.association.is_established:
-                line.requests.remove(request)
-                return line
+        for open_association in list(self.open_associations.values()):
+            if request in open_association.requests and open_association.association.is_established:
+                open_association.requests.remove(request)
+                return open_association
         return None
 
     def when_idle(self, association: Association) -> None:
-        if line := self.lines.get(association):
-            line.when_idle()
+        if open_association := self.open_associations.get(association):
+            open_association.when_idle()

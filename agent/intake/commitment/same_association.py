@@ -25,13 +25,14 @@ class OpenAssociation:
 
     def __init__(self, event: evt.Event) -> None:
         self.association, self.context = event.assoc, event.context
-        self.asked_at, self.numbers = time.perf_counter(), itertools.count()
+        self.asked_at = time.perf_counter()
+        self.numbers = itertools.count()
         self.outgoing: deque[N_EVENT_REPORT] = deque()
         self.replies: dict[int, Dataset] = {}
         self.requests: set[int] = set()
         self.association.bind(evt.EVT_DIMSE_RECV, self.on_message)
 
-    def carries(self, request: int) -> None:
+    def add_request(self, request: int) -> None:
         self.requests.add(request)
         self.asked_at = time.perf_counter()
 
@@ -44,7 +45,7 @@ class OpenAssociation:
             command = event.message.command_set
             self.replies[command.MessageIDBeingRespondedTo] = command
 
-    def tell(self, report: CommitmentReport) -> Dataset:
+    def send_report(self, report: CommitmentReport) -> Dataset:
         """The peer's status, which is empty if none came."""
         self.wait(self.asked_at + GRACE_SECONDS, None)
         number = next(self.numbers) % 0xFFFF + 1

@@ -1,4 +1,4 @@
-"""Take DICOM files from a watched folder. Scans are the authority; events only hasten them."""
+"""Take DICOM files from a watched folder. It is listed at intervals, and sooner after a change."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from agent.common.disk import PARTIAL, chunks_of, make_folder, staged
 from agent.common.escaping import printable
 from agent.config.schema import Config
 from agent.dicom.files import text
-from agent.intake.folders.pending_files import Backlog, Waiting
+from agent.intake.folders.pending_files import PendingFile, PendingFiles
 from agent.intake.folders.survey import Survey
 from agent.intake.folders.zip_and_dicomdir import is_zip
 from agent.intake.unreadable_objects import UNREADABLE, key_of
@@ -39,23 +39,32 @@ log = structlog.get_logger()
 SCAN_SECONDS = 10
 # Not the events for opening and closing, which the node's own reads raise.
 CHANGES = [
-    *(events.FileCreatedEvent, events.FileModifiedEvent, events.FileMovedEvent),
-    *(events.DirCreatedEvent, events.DirMovedEvent, events.EventsLostEvent),
+    events.FileCreatedEvent,
+    events.FileModifiedEvent,
+    events.FileMovedEvent,
+    events.DirCreatedEvent,
+    events.DirMovedEvent,
+    events.EventsLostEvent,
 ]
 
 
 class HotFolder(events.FileSystemEventHandler):
-    """A file is known by a `mark` of its path, size and time, and taken once that has stood still.
+    """A file is known by a `digest` of its path, size and time, and taken once it stops changing.
 
     `problem` says why the folder cannot be worked through, while that is so.
     """
 
     def __init__(self, archive: Archive, config: Config, name: str) -> None:
         self.archive, self.name, self.limits = archive, name, config.limits
-        self.settings, self.quiet = config.hot_folders[name], config.listen.quiet_seconds
-        self.alarm, self.observer = threading.Event(), Observer()
-        self.backlog, self.sender = Backlog(self.quiet), self.new_sender()
-        self.problem, self.rest_until, self.cannot_remove = "", 0.0, False
+        self.settings = config.hot_folders[name]
+        self.quiet = config.listen.quiet_seconds
+        self.alarm = threading.Event()
+        self.observer = Observer()
+        self.pending = PendingFiles(self.quiet)
+        self.sender = self.new_sender()
+        self.problem = ""
+        self.rest_until = 0.0
+        self.cannot_remove = False
         self.is_unaudited = False
         with archive.reading() as db:
             self.dealt_with = set(db.scalars(select(HotFolderFile.mark).filter_by(folder=name)))
@@ -100,16 +109,17 @@ class HotFolder(events.FileSystemEventHandler):
         faults: list[str] = []
         present = dict(self.files(faults))
         self.rest_until = began + 10 * (time.monotonic() - began)  # a large share is slow to list
-        new = {mark: path for mark, path in present.items() if mark not in self.dealt_with}
-        self.backlog.update(new)
-        self.feeding |= self.backlog.series()
-        taken = self.take_all(self.backlog.still_since(began), faults)
+        new = {digest: path for digest, path in present.items() if digest not in self.dealt_with}
+        self.pending.update(new)
+        self.feeding |= self.pending.series()
+        taken = self.take_all(self.pending.unchanged_at(began), faults)
         self.note_lacks()
         if self.is_unaudited:
             close_receipts(self.archive, self.sender.association)
-            self.sender, self.is_unaudited = self.new_sender(), False
+            self.sender = self.new_sender()
+            self.is_unaudited = False
         # More of what was just taken may have come meanwhile, which only the next scan shows.
-        self.feeding = frozenset(taken | self.backlog.series())
+        self.feeding = frozenset(taken | self.pending.series())
         if not faults and present:  # a share that is not mounted looks like an empty folder
             self.forget(self.dealt_with - present.keys())
         elif not faults:
@@ -117,7 +127,7 @@ class HotFolder(events.FileSystemEventHandler):
         if faults and faults[0] != self.problem:
             log.error("hot folder unusable", folder=self.name, reason=faults[0])
         self.problem = faults[0] if faults else ""
-        is_busy = taken or (self.backlog.is_restless() and not faults)
+        is_busy = taken or (self.pending.has_files_to_take() and not faults)
         return min(self.quiet / 2, 1) if is_busy else SCAN_SECONDS
 
     def files(self, faults: list[str]) -> Iterator[tuple[str, Path]]:
@@ -127,28 +137,31 @@ class HotFolder(events.FileSystemEventHandler):
         for folder, folders, names in os.walk(self.settings.path, onerror=note):
             folders[:] = sorted(name for name in folders if not name.startswith("."))
             for name in sorted(names):
-                if mark := mark_of(path := Path(folder, name)):
-                    yield mark, path
+                path = Path(folder, name)
+                if digest := digest_of_entry(path):
+                    yield digest, path
 
-    def take_all(self, files: list[Waiting], faults: list[str]) -> set[str]:
-        """Returns their series. A file that is not reached stays in the backlog."""
+    def take_all(self, files: list[PendingFile], faults: list[str]) -> set[str]:
+        """Returns their series. A file that is not reached stays pending."""
         taken = set()
         for file in files:
             if self.archive.free_gb() < self.limits.least_free_gb:
                 faults.append(self.limits.too_full)
                 break
-            if file.is_passing:
-                self.backlog.give_up(file)
-                self.dealt_with.add(file.mark)
+            if file.is_temporary:
+                self.pending.give_up(file)
+                self.dealt_with.add(file.digest)
             elif is_zip(file.path):
                 taken |= self.take_zip(file, faults)
             elif series := self.take(file, faults):
                 taken.add(series)
         return taken
 
-    def take(self, file: Waiting, faults: list[str]) -> str | None:
+    def take(self, file: PendingFile, faults: list[str]) -> str | None:
         """A file that is cut off is stored too, so that it stops its series until it is whole."""
-        survey, series, path = Survey(self.limits), None, file.path
+        survey = Survey(self.limits)
+        path = file.path
+        series = None
         try:
             header = survey.header_of(path)
         except InputError as error:
@@ -158,29 +171,33 @@ class HotFolder(events.FileSystemEventHandler):
             return None
         except OSError as error:  # locked, or its share has a fault; it is tried again
             faults.append(f"A file in it cannot be read: {error.strerror}.")
-            self.backlog.give_up(file)
+            self.pending.give_up(file)
             return None
         if header:
             incoming = self.archive.folder / INCOMING
             with path.open("rb") as source, staged(incoming, chunks_of(source)) as copy:
-                if mark_of(path) != file.mark:
+                if digest_of_entry(path) != file.digest:
                     return None
-                series, self.is_unaudited = text(header.dataset, "SeriesInstanceUID"), True
+                series = text(header.dataset, "SeriesInstanceUID")
+                self.is_unaudited = True
                 self.feeding |= {series}
                 store_staged(self.archive, header.dataset, copy, self.sender)
-            self.backlog.stored(file, series)
-        elif mark_of(path) != file.mark:
+            self.pending.stored(file, series)
+        elif digest_of_entry(path) != file.digest:
             return None
         elif survey.unreadable:
-            self.backlog.give_up(file)
+            self.pending.give_up(file)
             self.note_lacks()
         self.finish(file, survey, bool(series))
         return series
 
-    def take_zip(self, file: Waiting, faults: list[str]) -> set[str]:
-        make_folder(incoming := self.archive.folder / INCOMING)
+    def take_zip(self, file: PendingFile, faults: list[str]) -> set[str]:
+        incoming = self.archive.folder / INCOMING
+        make_folder(incoming)
         with TemporaryDirectory(prefix=PARTIAL, dir=incoming) as scratch:
-            survey, members, taken = Survey(self.limits, Path(scratch)), [], set[str]()
+            survey = Survey(self.limits, Path(scratch))
+            members = []
+            taken: set[str] = set()
             try:
                 members = survey.unpack(file.path)
             except InputError as error:
@@ -188,19 +205,20 @@ class HotFolder(events.FileSystemEventHandler):
             except OSError as error:  # it is tried again
                 faults.append(f"A zip in it cannot be unpacked: {error.strerror}.")
                 return taken
-            if mark_of(file.path) != file.mark:
+            if digest_of_entry(file.path) != file.digest:
                 return taken
             for header in survey.headers(members):
                 taken.add(text(header.dataset, "SeriesInstanceUID"))
-                self.feeding, self.is_unaudited = self.feeding | taken, True
+                self.feeding |= taken
+                self.is_unaudited = True
                 with header.path.open("rb") as content:
                     store(self.archive, header.dataset, content, self.sender)
-            self.backlog.lacking |= dict.fromkeys(survey.lacks(), UNREADABLE)
+            self.pending.lacking |= dict.fromkeys(survey.lacks(), UNREADABLE)
         self.note_lacks()
         self.finish(file, survey, bool(taken))
         return taken
 
-    def finish(self, file: Waiting, survey: Survey, has_series: bool) -> None:
+    def finish(self, file: PendingFile, survey: Survey, has_series: bool) -> None:
         problem = printable(survey.unreadable[0]) if survey.unreadable else None
         is_stored = has_series and not problem
         is_removed = is_stored and self.settings.remove and self.remove(file)
@@ -208,17 +226,17 @@ class HotFolder(events.FileSystemEventHandler):
             if is_stored:
                 drop(db, MissingPart.awaited == key_of(file.path))
             if not is_removed:
-                db.merge(HotFolderFile(folder=self.name, mark=file.mark, problem=problem))
+                db.merge(HotFolderFile(folder=self.name, mark=file.digest, problem=problem))
             if problem:  # its name may be a patient's, so it stays out of the trail and the log
                 reason = "A file is unreadable."
                 audit.record(db, audit.NOT_STORED, self.sender.actor, reason=reason)
         if not is_removed:
-            self.dealt_with.add(file.mark)
-        self.backlog.discard(file)
+            self.dealt_with.add(file.digest)
+        self.pending.discard(file)
 
-    def remove(self, file: Waiting) -> bool:
+    def remove(self, file: PendingFile) -> bool:
         """A file that cannot be removed is remembered, as in a folder without `remove`."""
-        if mark_of(file.path) != file.mark:
+        if digest_of_entry(file.path) != file.digest:
             return False
         try:
             file.path.unlink(missing_ok=True)
@@ -230,27 +248,27 @@ class HotFolder(events.FileSystemEventHandler):
         return True
 
     def note_lacks(self) -> None:
-        if self.backlog.lacking:
+        if self.pending.lacking:
             with self.archive.writing() as db:
-                for (series, awaited), cause in self.backlog.lacking.items():
+                for (series, awaited), cause in self.pending.lacking.items():
                     note_lack(db, series, awaited, cause)
-            self.backlog.lacking.clear()
+            self.pending.lacking.clear()
 
-    def forget(self, marks: set[str]) -> None:
-        if marks:
+    def forget(self, digests: set[str]) -> None:
+        if digests:
             with self.archive.writing() as db:
-                for mark in marks:
-                    db.execute(delete(HotFolderFile).filter_by(folder=self.name, mark=mark))
-            self.dealt_with -= marks
+                for digest in digests:
+                    db.execute(delete(HotFolderFile).filter_by(folder=self.name, mark=digest))
+            self.dealt_with -= digests
 
     def forget_problems(self) -> None:
         unreadable = select(HotFolderFile.mark).where(HotFolderFile.problem.is_not(None))
         with self.archive.reading() as db:
-            marks = set(db.scalars(unreadable.filter_by(folder=self.name)))
-        self.forget(marks)
+            digests = set(db.scalars(unreadable.filter_by(folder=self.name)))
+        self.forget(digests)
 
 
-def mark_of(path: Path) -> str | None:
+def digest_of_entry(path: Path) -> str | None:
     """Links are not followed, so nothing outside the folder is read."""
     try:
         found = path.lstat()

@@ -18,7 +18,7 @@ from agent.config.schema import Limits
 from agent.dicom.files import Header, is_dicom, read_header, text, why_unfileable
 from agent.intake.folders.zip_and_dicomdir import is_zip, unpack
 from agent.intake.receiving import PREAMBLE_BYTES, refuse_if_too_large
-from agent.intake.unreadable_objects import clue_at, key_of
+from agent.intake.unreadable_objects import key_of, uids_at
 from pipelines.contract import InputError
 
 # As scanners and archives name their images: IM0001, CT.1.2.840..., 0042.
@@ -42,7 +42,7 @@ class Survey:
     names: dict[Path, str] = field(default_factory=dict)
 
     def headers(self, files: Iterable[Path]) -> Iterator[Header]:
-        for path in self.unbundled(files):
+        for path in self.unzipped(files):
             with self.noting(path):
                 if header := self.header_of(path):
                     beside = self.series_beside.setdefault(path.parent, set())
@@ -51,7 +51,7 @@ class Survey:
                 else:
                     self.not_dicom += 1
 
-    def unbundled(self, files: Iterable[Path]) -> Iterator[Path]:
+    def unzipped(self, files: Iterable[Path]) -> Iterator[Path]:
         for path in files:
             if not is_zip(path) or path in self.names:
                 yield path
@@ -73,7 +73,8 @@ class Survey:
             yield
         except (InputError, OSError) as error:
             self.note(path, error.strerror if isinstance(error, OSError) else str(error))
-            self.lost += [] if is_zip(path) else [path]
+            if not is_zip(path):
+                self.lost.append(path)
 
     def note(self, path: Path, fault: str | None) -> None:
         self.unreadable.append(f"{self.names.get(path, path)} cannot be read: {fault}.")
@@ -81,9 +82,12 @@ class Survey:
     def lacks(self) -> Iterator[tuple[str, str]]:
         """Each series that a lost file may belong to, and what that series then awaits."""
         for path in self.lost:
-            clue = clue_at(path)
-            for series in [clue.series] if clue.series else self.series_beside.get(path.parent, ()):
-                yield series, clue.image or key_of(path)
+            uids = uids_at(path)
+            candidates = (
+                {uids.series} if uids.series else self.series_beside.get(path.parent, set())
+            )
+            for series in candidates:
+                yield series, uids.image or key_of(path)
 
     def header_of(self, path: Path) -> Header | None:
         if not is_dicom(path):

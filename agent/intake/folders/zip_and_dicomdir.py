@@ -31,11 +31,13 @@ def unpack(path: Path, scratch: Path, limits: Limits) -> dict[Path, str]:
     files: dict[Path, str] = {}
     folders: dict[PureWindowsPath, int] = {}
     try:
-        with zipfile.ZipFile(path) as bundle:
+        with zipfile.ZipFile(path) as zip_file:
             members = [
-                each for each in bundle.infolist() if not each.filename.endswith(("/", "\\"))
+                each for each in zip_file.infolist() if not each.filename.endswith(("/", "\\"))
             ]
-            vet(members, shutil.disk_usage(scratch).free - 1e9 * limits.least_free_gb, limits)
+            check_members(
+                members, shutil.disk_usage(scratch).free - 1e9 * limits.least_free_gb, limits
+            )
             for number, member in enumerate(members):
                 name = PureWindowsPath(member.filename)  # which takes either separator
                 if name.name.startswith("._"):
@@ -43,8 +45,9 @@ def unpack(path: Path, scratch: Path, limits: Limits) -> dict[Path, str]:
                 folder = scratch / str(folders.setdefault(name.parent, len(folders)))
                 folder.mkdir(exist_ok=True)
                 file = folder / file_name(name.name[-70:])
-                file = file.with_name(f"{number}~{file.name}") if file.exists() else file
-                with bundle.open(member) as source, file.open("wb") as copy:
+                if file.exists():
+                    file = file.with_name(f"{number}~{file.name}")
+                with zip_file.open(member) as source, file.open("wb") as copy:
                     shutil.copyfileobj(source, copy)  # zipfile stops at the stated size
                 files[file] = member.filename
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError) as error:
@@ -52,7 +55,7 @@ def unpack(path: Path, scratch: Path, limits: Limits) -> dict[Path, str]:
     return files
 
 
-def vet(members: list[zipfile.ZipInfo], room: float, limits: Limits) -> None:
+def check_members(members: list[zipfile.ZipInfo], room: float, limits: Limits) -> None:
     size = sum(each.file_size for each in members)
     if len(members) > MOST_ZIP_FILES:
         raise InputError(f"it holds {len(members):,} files; the limit is {MOST_ZIP_FILES:,}")

@@ -67,7 +67,7 @@ class Pacs(ABC):
         """The matches of each study-root query."""
 
     @abstractmethod
-    def transfer(self, entry: Entry, visit: Transfer) -> None:
+    def receive(self, entry: Entry, transfer: Transfer) -> None:
         """Bring the whole series into the archive, or raise."""
 
     def studies(self, key: Key, value: str, issuer: str = "") -> list[Study]:
@@ -79,22 +79,33 @@ class Pacs(ABC):
             asked.SpecificCharacterSet = "ISO_IR 192"
         found = {}
         for match in self.find([asked])[0]:
-            uid, day, patient_id, its_issuer, accession = (text(match, k) for k in OF_A_STUDY)
+            uid = text(match, "StudyInstanceUID")
             if text(match, key) == value and is_from(match, issuer) and ONE_UID.fullmatch(uid):
-                found[uid] = Study(uid, day, patient_id, its_issuer or issuer, accession)
+                found[uid] = Study(
+                    uid=uid,
+                    day=text(match, "StudyDate"),
+                    patient_id=text(match, "PatientID"),
+                    issuer=text(match, "IssuerOfPatientID") or issuer,
+                    accession=text(match, "AccessionNumber"),
+                )
         return list(found.values())
 
     def series_in(self, *studies: Study) -> list[Entry]:
-        entries = (Entry(*each) for each in self.ask_of_series("Modality", studies))
+        entries = (
+            Entry(uid, modality, study)
+            for uid, modality, study in self.ask_of_series("Modality", studies)
+        )
         return [entry for entry in dict.fromkeys(entries) if ONE_UID.fullmatch(entry.uid)]
 
     def ask_of_series(self, keyword: str, studies: Sequence[Study]) -> list[tuple[str, str, Study]]:
         """Each series' UID, its value for the keyword, and its study."""
+        if not studies:
+            return []
         wanted = {"QueryRetrieveLevel": "SERIES", "SeriesInstanceUID": "", keyword: ""}
         queries = [item(**wanted, StudyInstanceUID=study.uid) for study in studies]
         return [
             (text(match, "SeriesInstanceUID"), text(match, keyword), study)
-            for study, matches in zip(studies, self.find(queries) if studies else [], strict=True)
+            for study, matches in zip(studies, self.find(queries), strict=True)
             for match in matches
         ]
 
@@ -107,25 +118,25 @@ class Pacs(ABC):
             study = entry.study
             return keys == (entry.uid, study.patient_id) and is_from(dataset, study.issuer)
 
-        visit = Transfer(
+        transfer = Transfer(
             self.archive, self.limits, Sender(self.name, uuid.uuid4().hex), is_expected
         )
         with self.archive.writing() as db:
             retrieved_series.entrust(
                 db, entry.uid, None if self.moves else self.name, self.other_sources
             )
-        with short_until_done(self.archive, entry.uid):
+        with incomplete_until_done(self.archive, entry.uid):
             try:
-                self.transfer(entry, visit)
+                self.receive(entry, transfer)
             finally:
-                visit.close()
+                transfer.close()
 
 
 @contextmanager
-def short_until_done(archive: Archive, series_uid: str) -> Iterator[None]:
+def incomplete_until_done(archive: Archive, series_uid: str) -> Iterator[None]:
     """Noted beforehand, since a C-MOVE's own associations end properly even when it fails."""
     key = series_uid, incomplete_series.RETRIEVAL
-    ours = (MissingPart.series_uid == series_uid) & (
+    is_this_retrieval = (MissingPart.series_uid == series_uid) & (
         MissingPart.awaited == incomplete_series.RETRIEVAL
     )
 
@@ -133,21 +144,25 @@ def short_until_done(archive: Archive, series_uid: str) -> Iterator[None]:
         return db.scalar(select(func.count()).where(*incomplete_series.images_of(series_uid)))
 
     with archive.writing() as db:
-        before, was_short, is_done = images(db), db.get(MissingPart, key) is not None, False
-        was_prior = bool((series := db.get(Series, series_uid)) and series.is_prior)
+        before = images(db)
+        was_incomplete = db.get(MissingPart, key) is not None
+        series = db.get(Series, series_uid)
+        was_prior = bool(series and series.is_prior)
         incomplete_series.note(db, *key, UNFETCHED, incomplete_series.UNDER_WAY)
+    is_done = False
     try:
         yield
         is_done = True
     finally:
         with archive.writing() as db:
-            if (series := db.get(Series, series_uid)) and (not before or was_prior):
+            series = db.get(Series, series_uid)
+            if series and (not before or was_prior):
                 series.fetched_at = time.time()
-            if not was_short and images(db) == before:  # it is as whole as it was
-                db.execute(delete(MissingPart).where(ours))
+            if not was_incomplete and images(db) == before:  # it is as whole as it was
+                db.execute(delete(MissingPart).where(is_this_retrieval))
                 route_again(db, Series.uid == series_uid)
             elif is_done:
-                incomplete_series.drop(db, ours)
+                incomplete_series.drop(db, is_this_retrieval)
             else:
                 incomplete_series.note_lack(db, *key, UNFETCHED)
 

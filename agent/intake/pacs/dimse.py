@@ -19,8 +19,12 @@ from pipelines.contract import InputError
 
 FIND, MOVE, GET = (uid.UID(f"1.2.840.10008.5.1.4.1.2.2.{verb}") for verb in (1, 2, 3))
 CLASSES = (
-    *(uid.MRImageStorage, uid.EnhancedMRImageStorage, uid.LegacyConvertedEnhancedMRImageStorage),
-    *(uid.RTStructureSetStorage, uid.SegmentationStorage, uid.UID("1.2.840.10008.5.1.4.1.1.66.7")),
+    uid.MRImageStorage,
+    uid.EnhancedMRImageStorage,
+    uid.LegacyConvertedEnhancedMRImageStorage,
+    uid.RTStructureSetStorage,
+    uid.SegmentationStorage,
+    uid.UID("1.2.840.10008.5.1.4.1.1.66.7"),  # Label Map Segmentation Storage
 )
 # Offered in place of those, since all together would pass 128 contexts.
 CLASSES_OF = {
@@ -61,7 +65,7 @@ class DimsePacs(Pacs):
                 raise InputError(TOO_MANY)
         return found
 
-    def transfer(self, entry: Entry, visit: Transfer) -> None:
+    def receive(self, entry: Entry, transfer: Transfer) -> None:
         asked = item(QueryRetrieveLevel="SERIES", StudyInstanceUID=entry.study.uid)
         asked.SeriesInstanceUID = entry.uid
         if self.moves:  # the listener gets the images
@@ -73,7 +77,7 @@ class DimsePacs(Pacs):
         kinds = CLASSES_OF.get(entry.modality, CLASSES)
         contexts = [build_context(kind, one) for kind in kinds for one in syntaxes_for(kind)]
         roles = [build_role(kind, scp_role=True) for kind in kinds]
-        handlers = [(evt.EVT_C_STORE, visit.on_store), (evt.EVT_DATA_RECV, visit.on_data)]
+        handlers = [(evt.EVT_C_STORE, transfer.on_store), (evt.EVT_DATA_RECV, transfer.on_data)]
         wanted = [*contexts_for([GET]), *contexts]
         with self.caller.connect(self.peer, wanted, roles, handlers) as association:
             self.require(association, GET)

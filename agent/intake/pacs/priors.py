@@ -28,7 +28,7 @@ HOUR_SECONDS = 3600
 LOOK_FOR_A_WEEK = Schedule(tuple(hours * HOUR_SECONDS for hours in (1, 6, 24, 72, 168)))
 # Most CTs are a patient's first, and contours to propagate would have been drawn long before.
 LOOK_ONCE_MORE = Schedule((HOUR_SECONDS,))
-MOST_DRAWINGS, MOST_FAULTS_TOLD = 20, 3
+MOST_STRUCTURE_SETS, MOST_FAULTS_TOLD = 20, 3
 
 
 class Priors:
@@ -117,5 +117,8 @@ def choose(entries: Sequence[Entry], want: PriorQuery) -> list[Entry]:
         return [entry for entry in entries if entry.study in studies and entry.modality == "MR"]
     before = {"MR": want.drawn_before, "CT": want.planned_before}
     studies = {e.study for e in entries if "" < e.study.day < before.get(e.modality, "")}
-    drawings = [e for e in entries if e.study in studies and e.modality in MODALITIES]
-    return [*named, *sorted(drawings, key=lambda entry: entry.study.day)[-MOST_DRAWINGS:]]
+    structure_sets = [e for e in entries if e.study in studies and e.modality in MODALITIES]
+    return [
+        *named,
+        *sorted(structure_sets, key=lambda entry: entry.study.day)[-MOST_STRUCTURE_SETS:],
+    ]

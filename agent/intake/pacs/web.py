@@ -10,11 +10,11 @@ from pydicom import Dataset
 
 from agent.archive.store import Archive
 from agent.config.schema import Config
-from agent.dicomweb.client import connect, named
+from agent.dicomweb.client import connect, http_status
 from agent.dicomweb.multipart import FILES
 from agent.dicomweb.qido import search
 from agent.dimse.scu import UnreachableError
-from agent.intake.multipart import Unpacking
+from agent.intake.multipart import MultipartReceiver
 from agent.intake.pacs.base import MOST_MATCHES, RETRIEVE_SECONDS, TOO_MANY, Entry, Pacs
 from agent.intake.receiving import Transfer
 from pipelines.contract import InputError
@@ -35,21 +35,21 @@ class WebPacs(Pacs):
             raise InputError(TOO_MANY)
         return found
 
-    def transfer(self, entry: Entry, visit: Transfer) -> None:
+    def receive(self, entry: Entry, transfer: Transfer) -> None:
         """The address is made of the UIDs. A match's RetrieveURL could name any host."""
         path = f"studies/{entry.study.uid}/series/{entry.uid}"
         with connect(self.peer) as client:
             for kind in ACCEPTED:
                 with client.call("GET", path, {"Accept": kind}, seconds=RETRIEVE_SECONDS) as reply:
                     if reply.status_code != HTTPStatus.NOT_ACCEPTABLE or kind == ACCEPTED[-1]:
-                        take_in(reply, visit)
+                        take_in(reply, transfer)
                         return
 
 
-def take_in(reply: httpx.Response, visit: Transfer) -> None:
+def take_in(reply: httpx.Response, transfer: Transfer) -> None:
     if reply.status_code not in (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT):
-        raise InputError(f"It answered with {named(reply)}.")
-    body = Unpacking(visit, reply.headers.get("content-type", ""))
+        raise InputError(f"It answered with {http_status(reply)}.")
+    body = MultipartReceiver(transfer, reply.headers.get("content-type", ""))
     try:
         for chunk in reply.iter_bytes():
             body.feed(chunk)
@@ -58,6 +58,6 @@ def take_in(reply: httpx.Response, visit: Transfer) -> None:
     if not body.parts.is_whole:
         raise UnreachableError("It broke off before the end of the series.")
     if reply.status_code == HTTPStatus.PARTIAL_CONTENT or not body.outcomes:
-        raise InputError(f"It could not send every image ({named(reply)}).")
+        raise InputError(f"It could not send every image ({http_status(reply)}).")
     if refused := sum(not each.is_stored for each in body.outcomes):
         raise InputError(f"The node refused {refused} of its objects. The audit trail says why.")

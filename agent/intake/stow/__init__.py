@@ -1,1 +1,1 @@
-"""STOW-RS as a way in."""
+"""Receive DICOM objects over HTTP, by STOW-RS."""

@@ -1,4 +1,4 @@
-"""uvicorn lets a connection stay for ever that never finishes a request, or was turned away."""
+"""Close idle HTTP connections. uvicorn would keep one for ever that never finishes a request."""
 
 from __future__ import annotations
 
@@ -10,30 +10,30 @@ from agent.common.limits import MOST_SILENT_CONNECTIONS
 from agent.intake.silent_connections import SILENT_SECONDS
 
 
-class ImpatientProtocol(H11Protocol):
-    """While no request is being served, a connection has the limits of the DICOM port's lobby."""
+class IdleLimitProtocol(H11Protocol):
+    """While no request is being served, a connection has the limits of an idle DICOM one."""
 
-    patience: asyncio.TimerHandle
+    timer: asyncio.TimerHandle
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self.patience = self.loop.call_later(SILENT_SECONDS, self.hang_up_if_idle)
+        self.timer = self.loop.call_later(SILENT_SECONDS, self.close_if_idle)
         super().connection_made(transport)
-        idle = [c for c in self.connections if isinstance(c, ImpatientProtocol) and c.is_idle()]
+        idle = [c for c in self.connections if isinstance(c, IdleLimitProtocol) and c.is_idle()]
         if len(idle) > MOST_SILENT_CONNECTIONS:
-            min(idle, key=lambda each: each.patience.when()).hang_up_if_idle()
+            min(idle, key=lambda each: each.timer.when()).close_if_idle()
 
     def on_response_complete(self) -> None:
-        self.patience.cancel()
-        self.patience = self.loop.call_later(SILENT_SECONDS, self.hang_up_if_idle)
+        self.timer.cancel()
+        self.timer = self.loop.call_later(SILENT_SECONDS, self.close_if_idle)
         super().on_response_complete()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.patience.cancel()
+        self.timer.cancel()
         super().connection_lost(exc)
 
     def is_idle(self) -> bool:
         return not self.transport.is_closing() and (not self.cycle or self.cycle.response_complete)
 
-    def hang_up_if_idle(self) -> None:
+    def close_if_idle(self) -> None:
         if self.is_idle():
             self.transport.abort()

@@ -6,7 +6,7 @@ from agent.config.schema import Config
 from agent.dicom.write.header import item
 from agent.dicomweb.client import connect
 from agent.dicomweb.qido import search
-from agent.dicomweb.stow import knock, store_nothing
+from agent.dicomweb.stow import probe, store_nothing
 from agent.intake.stow.listener import token_faults
 from pipelines.contract import InputError
 
@@ -24,7 +24,7 @@ def try_web_peer(config: Config, name: str) -> str:
     if peer.url:
         with connect(peer) as client:
             if peer.send:
-                knock(client)
+                probe(client)
                 store_nothing(client)
                 works.append(f"{peer.url} answers STOW-RS")
             if peer.retrieve:

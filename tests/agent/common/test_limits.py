@@ -47,7 +47,7 @@ def test_an_association_past_the_limit_is_turned_away_until_one_ends(site):
             pytest.raises(UnreachableError, match=r"limit exceeded"),
         ):
             caller.echo(address(site))
-        wait_until(lambda: not listener.visits)
+        wait_until(lambda: not listener.transfers)
         caller.echo(address(site))
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from pydicom import uid
 
-from agent.delivery.folders import MARK
+from agent.delivery.folders import MARKER_FILE
 from agent.demo.tps import RESULTS, PlanningSystem
 from agent.dicom.files import read_header
 from agent.dicom.images.stacks import lay_out
@@ -67,7 +67,7 @@ def test_a_bare_mount_point_swallows_no_result(site, tmp_path, contourd):
     site.configure('[folders.out]\npath = "out"\nsend = ["SEG"]', 'destinations = ["out"]')
     (out := tmp_path / "out").mkdir()
     site.outbox("out").turn()
-    (out / MARK).unlink()  # as an importer that clears the folder does
+    (out / MARKER_FILE).unlink()  # as an importer that clears the folder does
     site.take(series())
     site.deliver("out")
     out.rename(tmp_path / "share")

@@ -9,7 +9,7 @@ from sqlalchemy import select, update
 from agent.archive.jobs.storage_commitment import take_report
 from agent.archive.tables import CommitmentTransaction, Delivery
 from agent.config.schema import Retention
-from agent.delivery.storage_commitment import Confirming, destinations_to_ask
+from agent.delivery.storage_commitment import CommitmentScu, destinations_to_ask
 from agent.dicom.commitment import CommitmentReport, Reference
 from agent.intake.listener import Listener
 from agent.maintenance.retention import expired
@@ -33,7 +33,7 @@ def tps(site, tmp_path, monkeypatch):
 def ask(site):
     with site.archive.writing() as db:
         db.execute(update(Delivery).values(due_at=0))
-    assert Confirming(site.archive, site.config, "tps").turn() == 0
+    assert CommitmentScu(site.archive, site.config, "tps").turn() == 0
 
 
 def sent_and_asked(site, scan=None):
@@ -146,7 +146,7 @@ def test_silence_is_alerted_once_and_asked_again_and_a_late_report_counts(
 ):
     clocks = Clocks(site, monkeypatch)
     sent_and_asked(site)
-    confirming, asked = Confirming(site.archive, site.config, "tps"), []
+    confirming, asked = CommitmentScu(site.archive, site.config, "tps"), []
     for clocks.passed in (0, 550, 650, 1200, 1400, 2700, 2900):  # a new start asks at once
         confirming.turn()
         asked.append(len(tps.requests))

@@ -51,7 +51,7 @@ def test_many_senders_at_once_are_served_without_nagle_delays(site, listener, no
     associations = [
         scanner.associate("127.0.0.1", site.port, ae_title="CONTOURD") for _ in range(14)
     ]
-    sockets = [association.dul.socket.socket for association in listener.visits]
+    sockets = [association.dul.socket.socket for association in listener.transfers]
     assert [bool(s.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)) for s in sockets] == [
         True
     ] * 14
@@ -155,7 +155,7 @@ def test_an_abort_within_the_next_series_first_image_spares_the_one_before(site,
         association.dul.send_pdu, association.dimse_timeout = abort_within_the_object, 0.01
         send(association, cut[-1])
     transmit(cut[:-1], node)
-    wait_until(lambda: not (listener.series_being_fed() or listener.visits))
+    wait_until(lambda: not (listener.series_being_fed() or listener.transfers))
     site.work()
     assert [site.verdict(scan[0])["status"] for scan in (whole, cut)] == ["routed", "waiting"]
 
@@ -176,7 +176,7 @@ def test_a_large_object_leaves_memory_as_it_arrives(site, node, monkeypatch):
 def test_a_command_that_never_ends_is_not_kept(listener, node, monkeypatch):
     monkeypatch.setattr(workarounds, "MOST_BYTES_IN_MEMORY", 1000)
     with Caller("SCANNER").connect(node, contexts_for([Verification])) as association:
-        (acceptor,) = listener.visits
+        (acceptor,) = listener.transfers
         for _ in range(20):
             fragment = P_DATA()
             fragment.presentation_data_value_list.append((1, b"\x01" + bytes(600)))
@@ -216,7 +216,7 @@ def test_an_idle_association_is_not_polled_each_millisecond(listener, node):
     looks = []
     with Caller("SCANNER").connect(node, contexts_for([Verification])) as association:
         assert association.send_c_echo().Status == 0
-        (acceptor,) = listener.visits
+        (acceptor,) = listener.transfers
         acceptor.dul.idle_timer_expired = lambda: looks.append(time.monotonic())  # once a round
         wait_until(lambda: len(looks) > 5)
     # The echo's answer may still cut one round short.
@@ -229,7 +229,7 @@ def test_success_is_answered_without_a_data_set_if_it_fits_a_pdu(site, listener,
     scanner, messages = AE("SCANNER"), []
     scanner.add_requested_context(uid.CTImageStorage)
     association = scanner.associate("127.0.0.1", site.port, ae_title="CONTOURD", max_pdu=pdu_bytes)
-    (acceptor,) = listener.visits
+    (acceptor,) = listener.transfers
     acceptor.bind(evt.EVT_DIMSE_SENT, messages.append)
     status = association.send_c_store(series()[0]).Status
     association.release()
@@ -250,7 +250,7 @@ def test_a_report_after_the_reply_is_served_by_the_asker_itself(site, tmp_path, 
     )
     with Committer(tmp_path, site.tps_port) as tps, ThreadPoolExecutor(1, "asker") as pool:
         site.deliver()
-        turn = pool.submit(storage_commitment.Confirming(site.archive, site.config, "tps").turn)
+        turn = pool.submit(storage_commitment.CommitmentScu(site.archive, site.config, "tps").turn)
         workarounds.keep_replies_for_the_asker(line := wait_until(lambda: tps.replied_on))
         status, _ = line.send_n_event_report(message(*tps.requests[0]), 1, PUSH, INSTANCE)
         turn.result()

@@ -156,7 +156,7 @@ def test_an_acknowledged_image_is_indexed_once_the_index_can_be_written_again(
             Fate.STORED,
             Fate.LATER,
         ]
-    wait_until(lambda: not any(each.is_alive() for each in listener.visits))
+    wait_until(lambda: not any(each.is_alive() for each in listener.transfers))
     assert listener.series_being_fed() == {first.SeriesInstanceUID}
     monkeypatch.undo()
     wait_until(lambda: not listener.series_being_fed())
@@ -164,7 +164,7 @@ def test_an_acknowledged_image_is_indexed_once_the_index_can_be_written_again(
 
 
 def settle(site, listener):
-    wait_until(lambda: not (listener.series_being_fed() or listener.visits))
+    wait_until(lambda: not (listener.series_being_fed() or listener.transfers))
     site.work()
 
 
@@ -196,7 +196,7 @@ def test_a_break_that_is_indexed_late_is_still_made_good(site, listener, node, m
         for dataset in slices[1:10]:
             send(association, dataset)
         association.abort()
-    wait_until(lambda: not any(each.is_alive() for each in listener.visits))
+    wait_until(lambda: not any(each.is_alive() for each in listener.transfers))
     assert listener.series_being_fed()
     monkeypatch.undo()
     transmit(slices[10:], node)

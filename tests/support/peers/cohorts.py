@@ -38,11 +38,11 @@ class Shelved(Pacs):
             for asked in queries
         ]
 
-    def transfer(self, entry, visit):
+    def receive(self, entry, transfer):
         for dataset in (each for each in self.datasets if each.SeriesInstanceUID == entry.uid):
             self.mishap(dataset)
             self.sent.append(dataset.SOPInstanceUID)
-            visit.keep(as_bytes(dataset))
+            transfer.keep(as_bytes(dataset))
 
 
 def puller_for(site, pacs):

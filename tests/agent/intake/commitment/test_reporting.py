@@ -97,14 +97,14 @@ def test_what_was_just_acknowledged_is_confirmed_on_the_open_association(
     wait_instead = workarounds.wait_instead_of_polling
 
     def never_pause(association, _):  # or it would index by itself
-        wait_instead(association, lambda: listener.desk.when_idle(association))
+        wait_instead(association, lambda: listener.commitment_scp.when_idle(association))
 
     monkeypatch.setattr(workarounds, "wait_instead_of_polling", never_pause)
     with calling(site, "SCANNER", handlers=[handler]) as association:
         assert [association.send_c_store(each).Status for each in scan] == [0] * 3
         said = message("1.2", pairs(scan))
         assert association.send_n_action(said, 1, PUSH, INSTANCE)[0].Status == 0
-        assert [len(visit.unindexed) for visit in listener.visits.values()] == [2]
+        assert [len(visit.unindexed) for visit in listener.transfers.values()] == [2]
         with ThreadPoolExecutor() as pool:
             turn = pool.submit(Reporter(listener, "scanner").turn)
             wait_until(lambda: workarounds.serve_next_report(association, 0.1))
@@ -122,7 +122,7 @@ def test_a_request_waits_for_its_peer_and_a_repeat_is_told_from_a_duplicate(site
         message("1.2", known),
     ]
     assert [ask(site, each) for each in asked] == [0] * 3
-    wait_until(lambda: not listener.visits)
+    wait_until(lambda: not listener.transfers)
     answer_all(listener)
     assert [tries > 0 for tries in waiting(site)] == [True] * 2
     with scanner_of(site) as scanner:
@@ -139,7 +139,7 @@ def test_a_request_waits_for_its_peer_and_a_repeat_is_told_from_a_duplicate(site
 def test_what_was_erased_before_its_report_is_not_confirmed(site, listener):
     site.receive(scan := series()[:1])
     assert ask(site, message("1.2", pairs(scan))) == 0
-    wait_until(lambda: not listener.visits)
+    wait_until(lambda: not listener.transfers)
     erase(site.archive, "P1", None, "user test")
     with scanner_of(site) as scanner:
         answer_all(listener)

@@ -37,7 +37,7 @@ def listening(site, more="", stow=""):
     configure(site, INBOUND.format(free_port(), stow) + more)
     with (
         Listener(site.archive, site.config) as listener,
-        WebListener(listener.reception, site.config),
+        WebListener(listener.open_transfers, site.config),
         client_of(site.config.stow.url, headers=BEARER) as http,
     ):
         http.listener = listener
@@ -168,7 +168,7 @@ def test_requests_and_associations_share_one_limit(site, http):
     slices = series()
     with Caller("SCANNER").connect(address(site), contexts_for([uid.CTImageStorage])):
         assert post(http, slices).status_code == 503
-    wait_until(lambda: not (http.listener.series_being_fed() or http.listener.visits))
+    wait_until(lambda: not (http.listener.series_being_fed() or http.listener.transfers))
     with begin_post(site, slices[:2]):
         wait_until(http.listener.series_being_fed)
         with pytest.raises(UnreachableError, match="rejected"):
