@@ -65,8 +65,8 @@ class Baseline:
 
 def shift_between_glands(follow_up: Slices, baseline: Slices) -> Floats:
     """For a pipeline that gives no registration. Where a scan ends, a gland's end says nothing."""
-    shifts = []
-    weights = []
+    shifts: list[Floats] = []
+    weights: list[Floats] = []
     for name in follow_up.shapes.keys() & baseline.shapes.keys():
         ends = {
             each: each.extent_of([name]) + np.array([[0], [1]]) for each in (follow_up, baseline)

@@ -95,7 +95,7 @@ def dice_by_month(rows: Sequence[MonthsAgreement]) -> dict[str, dict[str, dict[d
 def dose_differences(db: Session) -> dict[tuple[int, str], list[float]]:
     """By job and structure: how far its mean dose is from the clinician's, in each of its plans."""
     frames = defaultdict(list)
-    found = defaultdict(list)
+    found: dict[tuple[int, str], list[float]] = defaultdict(list)
     for dose in db.scalars(select(Dose)):
         frames[dose.series.patient.patient_id, dose.frame_uid].append(dose)
     used = {d.id: place_of(db, d) for doses in frames.values() for d in treating(current(doses))}
