@@ -43,10 +43,12 @@ class Node:
     """A context manager. Its steps share nothing but the archive, so each survives a crash."""
 
     def __init__(self, live: LiveConfig) -> None:
-        self.live, self.loops = live, Loops()
+        self.live = live
+        self.loops = Loops()
 
     def __enter__(self) -> Self:
-        config, user = self.live.config, audit.current_user()
+        config = self.live.config
+        user = audit.current_user()
         if not config.senders:
             raise ConfigError("The settings name no [peers.NAME], so nobody could connect.")
         with ExitStack() as parts:
@@ -62,7 +64,7 @@ class Node:
             audit.note(archive, audit.STARTED, user, version=VERSION, shadow=config.shadow)
             parts.callback(audit.note, archive, audit.STOPPED, user, version=VERSION)
             try:
-                self.keep_house()  # first, so that the webhook misses nothing
+                self.start_maintenance()  # first, so that the webhook misses nothing
                 self.follow_studies(parts)
             finally:
                 parts.callback(self.loops.stop)  # parts stop in reverse, and the loops use them all
@@ -84,7 +86,8 @@ class Node:
             web = parts.enter_context(WebListener(listener.open_transfers, config))
             repeat("STOW-RS", web.tend, CHORE_SECONDS)
         folders = [HotFolder(archive, config, name) for name in config.hot_folders]
-        for folder in map(parts.enter_context, folders):
+        for folder in folders:
+            parts.enter_context(folder)
             repeat(f"folder {folder.name}", folder.scan, CHORE_SECONDS, folder.alarm)
 
         # A sender that asks for storage commitment is told which of its objects are safe.
@@ -113,19 +116,22 @@ class Node:
         console = parts.enter_context(Console(Health(archive, self.live, self.loops, folders)))
         repeat("console", console.tend, CHORE_SECONDS)
 
+        if config.shadow:  # nothing is sent
+            return
+
         # What is released is sent to each destination, until it has arrived.
-        for name in () if config.shadow else config.destinations:
+        for name in config.destinations:
             outbox = Outbox(
                 archive, config, name, lambda db, job: reconsider(db, self.live.config, job)
             )
             repeat(f"delivery to {name}", outbox.turn, IDLE_SECONDS, archive.alarm())
 
         # A destination with storage commitment is then asked to confirm it.
-        for name in () if config.shadow else destinations_to_ask(archive, config):
+        for name in destinations_to_ask(archive, config):
             commitment_scu = CommitmentScu(archive, config, name)
             repeat(f"commitment by {name}", commitment_scu.turn, IDLE_SECONDS, archive.alarm())
 
-    def keep_house(self) -> None:
+    def start_maintenance(self) -> None:
         archive, config, repeat = self.archive, self.live.config, self.loops.start
         repeat("rules", self.reload_rules, 1)
         repeat("retention", lambda: apply_retention(archive, config.retention), RETENTION_SECONDS)

@@ -1,4 +1,4 @@
-"""Who was shown in a list. One entry names them all, and stands in the trail of each."""
+"""Audit which patients a list has shown. One entry names them all, and is in each one's trail."""
 
 from __future__ import annotations
 
@@ -25,7 +25,8 @@ def note_listed(
     wait_seconds: float | None = None,
 ) -> None:
     """Leaves out those whom this actor was shown within `again`, so that a reload adds nothing."""
-    if not (new := set(filter(None, keys))):
+    new = {key for key in keys if key}
+    if not new:
         return
     with archive.reading() as db:
         for entry in recent_entries(db, [audit.LISTED], again):
@@ -38,10 +39,11 @@ def note_listed(
 
 def about(keys: Collection[str]) -> ColumnElement[bool]:
     """The entries of some patients, with those whose details name one of them by key."""
-    numbers, whose = select(AuditEntry.number), AuditEntry.patient_key
+    numbers = select(AuditEntry.number)
+    patient_key = AuditEntry.patient_key
     named = or_(False, *(AuditEntry.body.contains(f'"{key}"') for key in keys))
     return AuditEntry.number.in_(
-        union_all(numbers.where(whose.in_(keys)), numbers.where(whose.is_(None), named))
+        union_all(numbers.where(patient_key.in_(keys)), numbers.where(patient_key.is_(None), named))
     )
 
 
@@ -53,7 +55,8 @@ def recent_entries(db: Session, events: Iterable[audit.Event], age: timedelta) -
         body = db.scalars(later.order_by(AuditEntry.number).limit(1)).one()
         return body.partition('"time": "')[2]
 
-    older = bisect(range(audit.length(db)), (datetime.now(UTC) - age).isoformat(), key=time_after)
+    since = (datetime.now(UTC) - age).isoformat()
+    older = bisect(range(audit.length(db)), since, key=time_after)
     kinds = (AuditEntry.body.contains(f'"event": "{event.name}"') for event in events)
     query = select(AuditEntry).where(AuditEntry.number > older, or_(*kinds))
     rows = db.scalars(query.order_by(AuditEntry.number.desc()).limit(MOST_RECENT))

@@ -83,7 +83,8 @@ def find_user(db: Session, name: str) -> User:
 
 
 def add_user(archive: Archive, name: str, role: Role, password: str, actor: str) -> None:
-    if not NAME.fullmatch(name := user_name(name)):
+    name = user_name(name)
+    if not NAME.fullmatch(name):
         raise InputError("A name has up to 64 letters, digits and the signs . _ - @.")
     user = User(name=name, role=role, password_hash=hashed(password))
     with archive.writing() as db:
@@ -95,18 +96,21 @@ def add_user(archive: Archive, name: str, role: Role, password: str, actor: str)
 
 def set_role(archive: Archive, name: str, role: Role, actor: str) -> None:
     with archive.writing() as db:
-        (user := find_user(db, name)).role = role
+        user = find_user(db, name)
+        user.role = role
         audit.record(db, audit.ACCOUNT_CHANGED, actor, user=user.name, role=role)
 
 
 def set_password(archive: Archive, name: str, password: str, actor: str) -> None:
     password_hash = hashed(password)
     with archive.writing() as db:
-        (user := find_user(db, name)).password_hash = password_hash
+        user = find_user(db, name)
+        user.password_hash = password_hash
         audit.record(db, audit.ACCOUNT_CHANGED, actor, new_password_for=user.name)
 
 
 def remove_user(archive: Archive, name: str, actor: str) -> None:
     with archive.writing() as db:
-        db.delete(user := find_user(db, name))
+        user = find_user(db, name)
+        db.delete(user)
         audit.record(db, audit.ACCOUNT_CHANGED, actor, removed=user.name)

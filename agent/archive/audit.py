@@ -162,12 +162,13 @@ def record(
     /,
     **details: Any,
 ) -> None:
-    """Append within the transaction that does the deed. Its write lock orders the entries.
+    """Append within the transaction that makes the change. Its write lock orders entries.
 
     A person's `remark` may name a patient. Only its hash enters the chain, so it can be erased.
     """
     last = db.scalars(select(AuditEntry).order_by(AuditEntry.number.desc()).limit(1)).first()
-    number, patient = last.number + 1 if last else 1, series and series.patient_key
+    number = last.number + 1 if last else 1
+    patient = series.patient_key if series else None
     if remark is not None:
         details["remark_sha256"] = link("", remark)
     body = json.dumps(fields_of(number, event, actor, series, details))
@@ -179,7 +180,7 @@ def record(
 
 
 def note(archive: Archive, event: Event, actor: str, **details: Any) -> None:
-    """For a deed that changes nothing else in the index."""
+    """For an event that changes nothing else in the index."""
     with archive.writing() as db:
         record(db, event, actor, **details)
 
@@ -221,7 +222,9 @@ def outcome_in(entry: Entry) -> str | None:
 
 def verify(db: Session, head: str | None = None) -> tuple[int, str]:
     """The trail's length and last hash. A `head` saved earlier must still be in it."""
-    count, previous, seen = 0, "", not head
+    count = 0
+    previous = ""
+    has_head = not head
     query = select(AuditEntry).order_by(AuditEntry.number).execution_options(yield_per=1000)
     for count, entry in enumerate(db.scalars(query), 1):
         if entry.number != count:
@@ -229,8 +232,9 @@ def verify(db: Session, head: str | None = None) -> tuple[int, str]:
         previous = link(previous, entry.body)
         if previous != entry.hash or json.loads(entry.body)["patient"] != entry.patient_key:
             raise InputError(f"The audit trail is broken: entry {count} was edited or moved.")
-        seen |= previous == head
-    if not seen:
+        if previous == head:
+            has_head = True
+    if not has_head:
         raise InputError("The audit trail is broken: it was cut off or rewritten before that head.")
     return count, previous
 

@@ -33,7 +33,7 @@ def is_writer(connection: Connection) -> bool:
     return bool(connection.get_execution_options().get("writes"))
 
 
-def patience_of(connection: Connection) -> int:
+def wait_limit_ms(connection: Connection) -> int:
     """The milliseconds for which a writer waits for its turn, or 0 if it set no limit."""
     return round(1000 * (connection.get_execution_options().get("wait_seconds") or 0))
 
@@ -52,12 +52,12 @@ def open_sqlite(path: Path, durable: bool) -> Engine:
 
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:
-        if patience := patience_of(connection):
-            connection.exec_driver_sql(f"PRAGMA busy_timeout = {patience}")
+        if limit_ms := wait_limit_ms(connection):
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {limit_ms}")
         try:
             connection.exec_driver_sql("BEGIN IMMEDIATE" if is_writer(connection) else "BEGIN")
         finally:
-            if patience:
+            if limit_ms:
                 connection.exec_driver_sql(f"PRAGMA busy_timeout = {1000 * BUSY_SECONDS}")
 
     return engine
@@ -72,8 +72,8 @@ def open_postgresql(address: str) -> Engine:
         if is_writer(connection):
             # A machine that dies with the lock in hand must not keep it.
             connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")
-            if patience := patience_of(connection):
-                connection.exec_driver_sql(f"SET LOCAL lock_timeout = {patience}")
+            if limit_ms := wait_limit_ms(connection):
+                connection.exec_driver_sql(f"SET LOCAL lock_timeout = {limit_ms}")
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({WRITER_LOCK})")
         else:
             connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")

@@ -36,7 +36,8 @@ class Stored:
     def content(self) -> bytes:
         """The very bytes that were hashed, since a file can change between two readings."""
         with suppress(*GONE):
-            if digest_of(content := self.path.read_bytes()) == self.digest:
+            content = self.path.read_bytes()
+            if digest_of(content) == self.digest:
                 return content
         raise DamageError(self.complaint)
 

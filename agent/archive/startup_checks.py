@@ -31,10 +31,12 @@ def require_owner(folder: Path) -> None:
     """What another user, such as root, wrote here would shut the node's own user out."""
     if not folder.is_dir():
         return
-    ours = []
+    existing = []
     with suppress(PermissionError):
-        ours = [folder / name for name in (INDEX, *FOLDERS, QUEUE_FILE) if (folder / name).exists()]
-    owner = (ours[0] if ours else folder).stat().st_uid
+        existing = [
+            folder / name for name in (INDEX, *FOLDERS, QUEUE_FILE) if (folder / name).exists()
+        ]
+    owner = (existing[0] if existing else folder).stat().st_uid
     if os.geteuid() == 0 and owner not in (0, owner_of_new_files(folder)):
         name = str(owner)
         with suppress(KeyError):
@@ -43,7 +45,7 @@ def require_owner(folder: Path) -> None:
             f"{folder} belongs to the user {name}, who could not read what root writes there. "
             f"Run this as that user: sudo -u {name} contourd ..."
         )
-    for path in (folder, *ours, *folder.glob("*.lock"), *folder.glob("*.sqlite-*")):
+    for path in (folder, *existing, *folder.glob("*.lock"), *folder.glob("*.sqlite-*")):
         if not os.access(path, os.R_OK | os.W_OK, effective_ids=True) and path.exists():
             raise InputError(
                 f"This user cannot write to {path}. Run this as the node's user or, if that is "
@@ -59,7 +61,7 @@ def owner_of_new_files(folder: Path) -> int:
 
 
 def require_openable(folder: Path, url: str | None) -> None:
-    """What can be told before the index is touched."""
+    """The checks that can be made before the index is opened."""
     require_owner(folder)
     if (folder / RESTORING).exists():
         raise InputError(f"A restore into {folder} has not finished. Run `contourd restore` again.")
@@ -73,7 +75,7 @@ def require_openable(folder: Path, url: str | None) -> None:
         if not index.exists():
             raise InputError(f"{folder} has data but no index. Set database_url, or restore it.")
         if not index.stat().st_size:  # opening it would delete its log
-            raise InputError(emptied(folder))
+            raise InputError(empty_index_message(folder))
 
 
 def is_used(folder: Path) -> bool:
@@ -83,7 +85,7 @@ def is_used(folder: Path) -> bool:
     )
 
 
-def emptied(folder: Path) -> str:
+def empty_index_message(folder: Path) -> str:
     return (
         f"The index is empty, but {folder} has been in use. Check data_dir and database_url. If "
         f"they are right, the index is lost. {RESTORE}"
@@ -97,21 +99,22 @@ def require_pair(db: Connection, folder: Path) -> None:
 
 def mismatch(db: Connection, folder: Path) -> str | None:
     if not inspect(db).has_table("audit"):
-        return emptied(folder) if is_used(folder) else None
+        return empty_index_message(folder) if is_used(folder) else None
     is_blank = not any(
         db.scalar(text(f"SELECT 1 FROM {table} LIMIT 1")) for table in ("audit", "series")
     )
     # A crash may leave the very first image without an entry.
-    if is_blank and [*islice(folder.glob("images/??/*/*.dcm"), 1, 2)]:
-        return emptied(folder)
-    return outrun(db, folder) or without_images(db, folder)
+    if is_blank and len(list(islice(folder.glob("images/??/*/*.dcm"), 2))) == 2:
+        return empty_index_message(folder)
+    return older_than_files(db, folder) or without_images(db, folder)
 
 
-def outrun(db: Connection, folder: Path) -> str | None:
+def older_than_files(db: Connection, folder: Path) -> str | None:
     last = last_job_number(db)
     numbers = (each.job_id or 0 for each in ResultFolder.all_in(folder))
     signs = []
-    if (highest := max(numbers, default=0)) > last:
+    highest = max(numbers, default=0)
+    if highest > last:
         signs.append(f"it ends at job {last}, and results/ at job {highest}")
     with suppress(FileNotFoundError, ValueError):
         number, digest = (folder / HEAD).read_text("ascii").split()
@@ -156,7 +159,8 @@ def forget_loss(db: Connection, folder: Path) -> None:
 
 def note_head(db: Connection, folder: Path) -> None:
     last = db.execute(text("SELECT number, hash FROM audit ORDER BY number DESC LIMIT 1")).first()
+    head = f"{last.number} {last.hash}\n".encode() if last else b""
+    path = folder / HEAD
     with suppress(OSError):  # on a full disk the earlier one still holds
-        head, path = f"{last.number} {last.hash}\n".encode() if last else b"", folder / HEAD
         if not path.exists() or path.read_bytes() != head:
             write_file(path, head)

@@ -18,7 +18,7 @@ from sqlalchemy import select
 
 from agent.archive.accounts import add_user
 from agent.archive.audit import current_user
-from agent.archive.models.store import DEMO_MARK
+from agent.archive.models.store import DEMO_MARKER_FILE
 from agent.archive.states import UNFINISHED, DeliveryState, JobState
 from agent.archive.store import Archive
 from agent.archive.tables import Delivery, Dose, Job, Series
@@ -175,7 +175,9 @@ def take_tour(out: Path, tell: Callable[[str], None]) -> Iterator[Tour]:
         config.write_text(
             CONFIG_HEADING + CONFIG.format(node=port, tps=tps.port, console=console), "utf-8"
         )
-        write_file(out / "data" / DEMO_MARK, b"Only this folder may use the demo's models.\n")
+        write_file(
+            out / "data" / DEMO_MARKER_FILE, b"Only this folder may use the demo's models.\n"
+        )
         tell(f"Starting the node on port {node.port}, and a stand-in TPS on port {tps.port}.")
         with serving(config, node) as process, Archive(out / "data") as archive:
             site = DemoSite(config, node, process, archive, tell)

@@ -30,7 +30,7 @@ from agent.reports.dose.dvh import (
     frames_named_by,
     is_turned_down,
 )
-from agent.results.encodings import drawing_in
+from agent.results.encodings import structure_set_in
 from pipelines.contract import InputError
 from pipelines.imaging.dose import Grid
 
@@ -154,7 +154,7 @@ class Dosimetry:
         """A file that is gone or damaged has a verdict of its own, and keeps its figures."""
         with suppress(InputError):
             if source.job:
-                drawing = drawing_in(
+                drawing = structure_set_in(
                     self.archive.result_of(source.job, PLAIN_RTSTRUCT), self.aliases
                 )
             else:

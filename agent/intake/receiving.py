@@ -23,7 +23,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from agent.archive import audit
 from agent.archive.instances.filing import INCOMING, Filed, Sender, index, index_together
 from agent.archive.instances.incomplete_series import note_lack
-from agent.archive.instances.recovery import mark_released, release_mark, stamp_arrival
+from agent.archive.instances.recovery import mark_released, release_marker_file, stamp_arrival
 from agent.archive.instances.transfers import Arrival, close_receipts, credit_receipts
 from agent.archive.store import Archive
 from agent.common.disk import (
@@ -246,7 +246,7 @@ class Transfer:
             self.series_with_receipt = None
             if self.series:
                 close_receipts(self.archive, self.sender.association, self.broken_by)
-                release_mark(self.archive, self.sender.association).unlink(missing_ok=True)
+                release_marker_file(self.archive, self.sender.association).unlink(missing_ok=True)
 
     def try_to_close(self) -> bool:
         try:

@@ -36,10 +36,11 @@ def find_job(db: Session, job_id: int, *states: JobState, verb: str = "") -> Job
     return job
 
 
-def refuse_for(news: Sequence[str], job: Job) -> None:
-    if news:
+def refuse_if_new_clashes(new_clashes: Sequence[str], job: Job) -> None:
+    if new_clashes:
         raise InputError(
-            f"Since job {job.id} was held: {' '.join(news)} Check that, then release it again."
+            f"Since job {job.id} was held: {' '.join(new_clashes)} "
+            "Check that, then release it again."
         )
 
 
@@ -116,7 +117,8 @@ class Actions:
         with self.changing() as db:
             job = find_job(db, job_id, *ended, verb="retried")
             refuse_if_outdated(db, job)
-            if (status := job.series.status) in (Status.ARRIVING, Status.WAITING, Status.UNUSABLE):
+            status = job.series.status
+            if status in (Status.ARRIVING, Status.WAITING, Status.UNUSABLE):
                 raise InputError(
                     f"The series of job {job_id} is now {status}. `contourd series` says why."
                 )
@@ -125,7 +127,7 @@ class Actions:
         return again
 
     def release(self, job_id: int, only: Sequence[str] = ()) -> list[str]:
-        """Returns where it goes."""
+        """Release a held result, or `only` some of its structures. Returns where it goes."""
         from agent.jobs.baseline_from_result import baseline_from
         from agent.jobs.deliveries import prepare_deliveries, without_doubles
 
@@ -134,25 +136,30 @@ class Actions:
             refuse_if_outdated(db, job)
             if not job.structures:
                 raise InputError(f"Job {job_id} has no contours. Check its scan, then reject it.")
-            news = (decision := decide(db, self.config, job)).news_for(job)
+            decision = decide(db, self.config, job)
+            new_clashes = decision.new_clashes_for(job)
             decision.note_on(job)
-        refuse_for(news, job)
+        refuse_if_new_clashes(new_clashes, job)
         left_out = left_out_of(job, only)
         deliveries = prepare_deliveries(self.archive, self.config, job, self.actor, left_out)
-        places, atlas = sorted({each.destination for each in deliveries}), None
+        places = sorted({each.destination for each in deliveries})
+        baseline = None
         if job.is_proposal:
             places.append("the patient's baselines")
-            atlas = None if self.dry_run else baseline_from(self.archive, job, left_out, self.actor)
+            if not self.dry_run:
+                baseline = baseline_from(self.archive, job, left_out, self.actor)
         with self.changing() as db:
             job = find_job(db, job_id, *UNDECIDED, verb="released")
             refuse_if_outdated(db, job)
-            refuse_for(decide(db, self.config, job).news_for(job), job)
+            refuse_if_new_clashes(decide(db, self.config, job).new_clashes_for(job), job)
             if not left_out:
                 deliveries = list(without_doubles(job, deliveries))
             release(db, self.config, job, deliveries, self.actor, left_out)
-            if atlas:
-                adopt(db, atlas, is_repeat=False)
-            return [*places, *["the training cases"] * job.is_training_case]
+            if baseline:
+                adopt(db, baseline, is_repeat=False)
+            if job.is_training_case:
+                places.append("the training cases")
+        return places
 
     def omissions(self, job_id: int, only: Sequence[str]) -> list[str]:
         """What a released job goes without, beyond what the person has just left out by `only`."""
@@ -219,6 +226,7 @@ class Actions:
                 move(job, JobState.CANCELLED, why, Code.BY_A_PERSON)
             else:
                 cancelled = cancel_deliveries(db, job.deliveries, why, self.actor)
-                if not cancelled + waive(job.deliveries, why):
+                waived = waive(job.deliveries, why)
+                if not (cancelled or waived):
                     raise InputError(f"Job {job_id} has nothing left to send.")
             audit.record(db, audit.CANCELLED, self.actor, job.series, job=job.id)

@@ -14,7 +14,7 @@ from agent.archive.tables import BaselineRecord, Instance, Job
 from agent.dicom.structures.baseline_glands import Glands
 from agent.inputs.catalogue import SeriesView
 from agent.inputs.priors.baseline import atlas_of
-from agent.results.encodings import Edition, Editions, drawing_in
+from agent.results.encodings import Edition, Editions, structure_set_in
 
 
 def baseline_from(
@@ -24,7 +24,7 @@ def baseline_from(
     edition = Edition(left_out=tuple(sorted(left_out)))
     Editions(archive, job).ensure(edition)
     file = archive.result_of(job, edition.file_name("RTSTRUCT"))
-    drawing, scan = drawing_in(file), SeriesView(archive, job.series)
+    drawing, scan = structure_set_in(file), SeriesView(archive, job.series)
     glands, sender = Glands(drawing, scan.layout), Sender(None, uuid.uuid4().hex, person)
     store(archive, drawing.dataset, file.content(), sender)
     close_receipts(archive, sender.association)

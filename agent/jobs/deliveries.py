@@ -25,8 +25,9 @@ def prepare_deliveries(
     destinations = config.destinations_of(job.rule)
     if config.shadow:
         return []
-    editions, deliveries = Editions(archive, job), []
-    names = {drawn.name for drawn in editions.structures}
+    editions = Editions(archive, job)
+    deliveries = []
+    names = {each.name for each in editions.structures}
     for destination, peer in destinations.items():
         edition = Edition(
             keyholes=peer.holes == "keyhole",
@@ -34,7 +35,7 @@ def prepare_deliveries(
             left_out=tuple(sorted(left_out)),
             emptied=tuple(each.name for each in job.structures if each.lacks(left_out)),
             replaces=last_delivered(archive, job, destination),
-            holds=tuple(each.text for each in job.release_findings if person),
+            holds=tuple(each.text for each in job.release_findings) if person else (),
             released_by=person,
         )
         editions.ensure(edition)
@@ -56,7 +57,10 @@ def prepare_deliveries(
 
 
 def without_doubles(job: Job, deliveries: Sequence[Delivery]) -> Iterator[Delivery]:
-    """For a job that was held again: who has a part of it gets the rest, of the same edition."""
+    """For a job that was held again: a destination that has some objects gets the rest of them.
+
+    They are of the edition that it had before.
+    """
     latest = {(each.destination, each.modality): each for each in job.deliveries}
     served = {each.destination for each in job.deliveries if each.sent_at and each.path}
     for new in deliveries:

@@ -1,4 +1,4 @@
-"""One process's share of the computing: the node's own, or that of a `contourd worker`."""
+"""Take jobs from the queue and run them, in the node or in a `contourd worker`."""
 
 from __future__ import annotations
 
@@ -31,7 +31,9 @@ BEAT_SECONDS = 2
 SILENT_SECONDS = 15
 GONE = -1
 RETRY_SECONDS = SWEEP_SECONDS = 5
-REST_SECONDS, STIR_SECONDS, WAKE_SECONDS = 30, 0.3, 0.05
+REST_SECONDS = 30  # without work, after which a node that works alone stops its engine
+AFTER_JOB_SECONDS = 0.3
+WAKE_SECONDS = 0.05
 GRACE_SECONDS = 30  # a job that ends within it is not worth a new worker
 GIVEN_UP = "The node stopped each time that it tried this job. Retry it."
 
@@ -41,13 +43,16 @@ class GiveWayError(Exception):
 
 
 class Dispatcher:
-    """A context manager. The node's own has no `name`, and also feeds and tends the queue."""
+    """A context manager. The node's own has no `name`, and also submits jobs and finds any lost."""
 
     def __init__(self, archive: Archive, live: LiveConfig, name: str | None = None) -> None:
         self.archive, self.live, self.name = archive, live, name
-        self.alarm, self.busy = archive.alarm(), set[str]()
+        self.alarm = archive.alarm()
+        self.busy: set[str] = set()
         self.last_heard: dict[str, tuple[int, float]] = {}
-        self.swept_at, self.stirred_at, self.worked_at = 0.0, 0.0, time.monotonic()
+        self.swept_at = 0.0
+        self.job_ended_at = 0.0
+        self.worked_at = time.monotonic()
         self.workers: dict[str, Worker] = {}
 
     def __enter__(self) -> Self:
@@ -59,9 +64,11 @@ class Dispatcher:
                 parts.callback(self.beat, GONE)
             self.engine = Engine(config, self.take, self.name, computes)
             parts.callback(self.engine.stop)
-            for queue in QUEUES if computes else ():
-                self.workers[queue] = worker = Worker(config, is_slow=queue == SLOW)
-                parts.callback(worker.stop)  # before the engine, which waits for its job
+            if computes:
+                for queue in QUEUES:
+                    worker = Worker(config, is_slow=queue == SLOW)
+                    self.workers[queue] = worker
+                    parts.callback(worker.stop)  # before the engine, which waits for its job
             self.engine.start()
             self.parts = parts.pop_all()
         return self
@@ -75,12 +82,13 @@ class Dispatcher:
             self.perform(job_id, queue)
         finally:
             self.busy.discard(queue)
-            self.stirred_at = time.monotonic()
+            self.job_ended_at = time.monotonic()
             self.alarm.set()
 
     def perform(self, job_id: int, queue: str) -> None:
         """A full disk or a database that is down is no fault of the job's, so it waits."""
-        worker, began = self.workers[queue], time.monotonic()
+        worker = self.workers[queue]
+        began = time.monotonic()
 
         def is_wanted() -> bool:
             with self.archive.reading() as db:
@@ -99,8 +107,8 @@ class Dispatcher:
             except Exception as error:  # the job's boundary
                 log.exception("job crashed", job=job_id, disk_full=is_disk_full(error))
                 if not (is_disk_full(error) or isinstance(error, OperationalError)):
-                    said = f"It stopped with {type(error).__name__}."
-                    return fail(self.archive, job_id, said, Code.CRASH)
+                    message = f"It stopped with {type(error).__name__}."
+                    return fail(self.archive, job_id, message, Code.CRASH)
             if worker.stopping.wait(RETRY_SECONDS):
                 raise Interrupted
 
@@ -120,7 +128,8 @@ class Dispatcher:
         """One turn at the queue. The engine polls even with nothing to do, so a lone one rests."""
         with self.archive.reading() as db:
             has_work = db.scalar(select(Job.id).where(Job.state.in_(UNFINISHED)).limit(1))
-        now, is_alone = time.monotonic(), not self.live.config.database_url
+        now = time.monotonic()
+        is_alone = not self.live.config.database_url
         if has_work or self.busy:
             self.worked_at = now
         elif is_alone and now - self.worked_at > REST_SECONDS:
@@ -133,12 +142,13 @@ class Dispatcher:
             self.sweep()
         if is_alone and has_work:
             self.engine.wake()
-            if not self.busy or now - self.stirred_at < STIR_SECONDS:
+            if not self.busy or now - self.job_ended_at < AFTER_JOB_SECONDS:
                 return WAKE_SECONDS  # the engine may not yet have seen the last job end
         return None
 
     def dispatch(self) -> None:
-        for job in (jobs := self.unfinished(dispatched=False)):
+        jobs = self.unfinished(dispatched=False)
+        for job in jobs:
             self.submit(job)
         if jobs:
             with self.archive.writing() as db:
@@ -150,15 +160,19 @@ class Dispatcher:
         self.engine.submit(job, self.queue_for(job))
 
     def queue_for(self, job: Job) -> str:
-        rules, shelf, queue = self.live.config.rules, ModelStore(self.archive.folder), QUICK
-        guests = {rule: guest.pipeline for rule, guest in job.origin.guests.items()}
-        for rule, pipeline in ({job.rule: job.pipeline} | guests).items():
+        """The slow one, if the job or a rule that joins it runs several models."""
+        rules = self.live.config.rules
+        model_store = ModelStore(self.archive.folder)
+        parts = {rule: part.pipeline for rule, part in job.origin.guests.items()}
+        for rule, pipeline in ({job.rule: job.pipeline} | parts).items():
             with suppress(InputError, OSError):  # the job meets that fault again, and reports it
                 only = rules[rule].models if rule in rules else None
-                queue = SLOW if takes_several(load_pipeline(pipeline), shelf, only) else queue
-        return queue
+                if takes_several(load_pipeline(pipeline), model_store, only):
+                    return SLOW
+        return QUICK
 
     def sweep(self) -> None:
+        """Fail the jobs that the queue gave up. Queue again what it lost, or a dead worker had."""
         jobs = self.unfinished(dispatched=True)
         given_up, lost = self.engine.tidy(jobs)
         for job in given_up:
@@ -180,19 +194,20 @@ class Dispatcher:
 
     def beat(self, count: int | None = None) -> None:
         with self.archive.writing() as db:
-            heart = db.get(Heartbeat, self.name) or Heartbeat(worker=self.name, beats=0)
-            heart.beats = count or heart.beats + 1
-            db.add(heart)
+            heartbeat = db.get(Heartbeat, self.name) or Heartbeat(worker=self.name, beats=0)
+            heartbeat.beats = count or heartbeat.beats + 1
+            db.add(heartbeat)
 
     def silent_workers(self) -> list[str]:
         """Beats are counted, not dated, since the machines' clocks may differ."""
         with self.archive.reading() as db:
             beats = {each.worker: each.beats for each in db.scalars(select(Heartbeat))}
-        now, before = time.monotonic(), self.last_heard
-        self.last_heard = {
-            name: before[name] if name in before and before[name][0] == count else (count, now)
-            for name, count in beats.items()
-        }
+        now = time.monotonic()
+        before = self.last_heard
+        self.last_heard = {}
+        for name, count in beats.items():
+            is_unchanged = name in before and before[name][0] == count
+            self.last_heard[name] = before[name] if is_unchanged else (count, now)
         return [
             name
             for name, (count, at) in self.last_heard.items()

@@ -17,7 +17,7 @@ from pipelines.quality import hold
 
 
 class EarlierDecisions:
-    """Those that bear on one job. `rules` are the names that the settings have now."""
+    """The decisions that bear on one job. `rules` are the names now in the settings."""
 
     def __init__(self, db: Session, job: Job, rules: Collection[str]) -> None:
         self.db, self.job = db, job
@@ -62,7 +62,9 @@ class EarlierDecisions:
         """By a structure's name, the job that it was left out of, unless it was released since."""
         left_out = {}
         for job in self.earlier:
-            for each in job.structures if job.released_by else ():
+            if not job.released_by:
+                continue
+            for each in job.structures:
                 if each.is_declined:
                     left_out[each.name] = job
                 elif each.released and each.cm3:
@@ -73,7 +75,7 @@ class EarlierDecisions:
     def marked_structures(self) -> list[StructureSummary]:
         """The job's structures. What was left out before stays out, until a person names it.
 
-        If the settings now omit such a structure, the mark goes to what is derived from it.
+        If the settings now omit such a structure, what is derived from it stays out instead.
         """
         left_out = set(self.left_out())
         omitted = left_out - {each.name for each in self.job.structures}

@@ -25,7 +25,8 @@ log = structlog.get_logger()
 Answer = TypeVar("Answer")
 REBUILT = "The jobs are queued again from the index. Run `contourd verify`, and check the disk."
 # Each has a worker of its own, so that no short job waits for one that takes an hour.
-QUICK, SLOW = QUEUES = "jobs", "slow jobs"
+QUICK, SLOW = "jobs", "slow jobs"
+QUEUES = (QUICK, SLOW)
 # DBOS resumes only the work of its own version, which by default changes with every edit.
 WORKFLOW_VERSION = "1"
 NODE = "local"
@@ -46,17 +47,20 @@ class Engine:
         worker: str | None,
         computes: bool,
     ) -> None:
-        self.config, self.perform, self.worker, self.computes = config, perform, worker, computes
+        self.config = config
+        self.perform = perform
+        self.worker = worker
+        self.computes = computes
         self.is_running = False
         self.file = None if config.database_url else config.data_dir / QUEUE_FILE
-        # A job outlasts the queue that was set aside under it.
-        self.in_hand = {name: threading.Lock() for name in QUEUES}
+        # A job may still be running when its damaged queue is replaced.
+        self.running_locks = {name: threading.Lock() for name in QUEUES}
 
     def start(self) -> None:
         if not self.is_running:
-            self.mending(self.launch, check=True)
+            self.replacing_if_damaged(self.launch, check=True)
 
-    def mending(self, use: Callable[[], Answer], check: bool = False) -> Answer:
+    def replacing_if_damaged(self, use: Callable[[], Answer], check: bool = False) -> Answer:
         """A damaged queue gives way to an empty one. The index knows the jobs that it then lacks.
 
         `check` reads the whole file first, since DBOS's own threads swallow their errors.
@@ -96,7 +100,7 @@ class Engine:
 
         @DBOS.step(name="perform")
         def step(job_id: int, queue: str) -> None:
-            with self.in_hand[queue]:
+            with self.running_locks[queue]:
                 self.perform(job_id, queue)
 
         @DBOS.workflow(
@@ -127,15 +131,15 @@ class Engine:
             with SetWorkflowID(workflow_id(job)), SetEnqueueOptions(priority=job.priority):
                 DBOS.enqueue_workflow(queue, self.workflow, job.id, queue)
 
-        self.mending(enqueue)
+        self.replacing_if_damaged(enqueue)
 
     def wake(self) -> None:
         for name in QUEUES:
             DBOS.wake_queue(name)
 
     def tidy(self, unfinished: Sequence[Job]) -> tuple[list[Job], list[Job]]:
-        """Forget what is done. Returns those of some jobs that were given up, and those lost."""
-        states = self.mending(forget_ended, check=True)
+        """Forget what is done. Returns the jobs that the queue gave up, and those that it lost."""
+        states = self.replacing_if_damaged(forget_ended, check=True)
         return (
             [job for job in unfinished if states.get(workflow_id(job)) in GIVEN_UP],
             [job for job in unfinished if workflow_id(job) not in states],

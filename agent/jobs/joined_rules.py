@@ -29,7 +29,7 @@ from pipelines.submodels import attempt, joined
 log = structlog.get_logger()
 
 
-class Joiner(BaseModel):
+class PartRequest(BaseModel):
     """What a rule that joins the job asks for."""
 
     pipeline: str
@@ -37,22 +37,26 @@ class Joiner(BaseModel):
 
 
 @dataclass
-class Contribution:
-    """One pipeline's share. `signature` stands for it where a structure names no model."""
+class Part:
+    """What one pipeline gives to the structure set.
+
+    `signature` stands for it where a structure names no model.
+    """
 
     result: Result
     models: Chosen = field(default_factory=Chosen)
     signature: str | None = None
 
-    def behind(self, used: Iterable[Structure]) -> list[str]:
+    def model_versions(self, used: Iterable[Structure]) -> list[str]:
         """The versions of its models, but for those that joined and gave nothing to the set."""
-        offered, models = {each.source for each in self.result.structures}, self.models.all
+        models = self.models.all
+        offered = {each.source for each in self.result.structures}
         given = offered & {each.source for each in used}
         if self.signature and not given:
             return []
-        says_who_drew = any(model.card.name in offered for model in models)
+        names_its_models = any(model.card.name in offered for model in models)
         idle = [each for each in self.models.joining if each.card.name not in given]
-        return [model.version for model in models if not (says_who_drew and model in idle)]
+        return [model.version for model in models if not (names_its_models and model in idle)]
 
 
 def run_on(
@@ -62,11 +66,12 @@ def run_on(
     stacks: Mapping[Scan, Stack],
     is_joining: bool = False,
 ) -> Result:
-    """With `drawn_on` set, and each mask a crop of that scan's slices."""
+    """Run a pipeline. Its result has `drawn_on` set, and each mask is a crop of that scan."""
 
     def run() -> Result:
         drawn = pipeline.run(**inputs, **models.arguments)
-        stack = stacks[scan := scan_drawn_on(drawn, stacks)]
+        scan = scan_drawn_on(drawn, stacks)
+        stack = stacks[scan]
         grid = stack.grid(bare=True)
         drawn = conformed(drawn, lambda mask, box: crop_onto(mask, grid, box))
         if is_plugin(pipeline):
@@ -80,7 +85,8 @@ def run_on(
 
 def writable(structure: Structure, stack: Stack) -> Structure:
     """A clinician's name may come from a scan with a wider character set."""
-    header, name = stack.headers[0].dataset, structure.name
+    header = stack.headers[0].dataset
+    name = structure.name
     if structure.carried and not is_writable(partial_name(name), header):
         plain = fitted([name], 4 * LONGEST_LABEL**2).replace("\\", "")
         return replace(structure, name=plain[: LONGEST_LABEL - 1])
@@ -102,27 +108,30 @@ def has_contours(result: Result) -> bool:
 
 
 def failures_in(result: Result) -> list[str]:
-    """Why parts of it are missing. On a scan that it skips, none are."""
+    """Why some models or joined rules failed. That does not count if the scan is skipped."""
     is_skipped = outcome_of(result.findings) is Outcome.SKIPPED
     return [f.text for f in result.findings if f.code is Code.PART_FAILED and not is_skipped]
 
 
-def join_in(rule: str, joiner: Joiner, scan: Scan, stack: Stack, shelf: ModelStore) -> Contribution:
-    share = Contribution(Result(), signature=joiner.pipeline)
+def draw_part(
+    rule: str, request: PartRequest, scan: Scan, stack: Stack, model_store: ModelStore
+) -> Part:
+    """Run a joined rule's pipeline. If it fails, its result has only a finding that says so."""
+    part = Part(Result(), signature=request.pipeline)
 
     def draw() -> Result:
-        pipeline = load_pipeline(joiner.pipeline)
-        share.models = choose_models(pipeline, shelf, joiner.models)
-        versions = ", ".join(model.version for model in share.models.all)
-        share.signature = versions or f"{joiner.pipeline} {pipeline.version}"
-        own = Scan(as_floats(scan.image), scan.facts)  # it may write into its image
+        pipeline = load_pipeline(request.pipeline)
+        part.models = choose_models(pipeline, model_store, request.models)
+        versions = ", ".join(model.version for model in part.models.all)
+        part.signature = versions or f"{request.pipeline} {pipeline.version}"
+        copy = Scan(as_floats(scan.image), scan.facts)  # it may write into its image
         drawn = run_on(
-            pipeline, {pipeline.draws_on: own}, share.models, {own: stack}, is_joining=True
+            pipeline, {pipeline.draws_on: copy}, part.models, {copy: stack}, is_joining=True
         )
         if has_contours(drawn) or failures_in(drawn):
             return drawn
         # Alone it would have been skipped, so it holds nothing.
         return Result(findings=[replace(f, outcome=Outcome.RELEASED) for f in drawn.findings])
 
-    share.result = attempt(rule, draw)
-    return share
+    part.result = attempt(rule, draw)
+    return part

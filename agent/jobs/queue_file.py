@@ -15,8 +15,9 @@ def require_sound(file: Path, must_exist: bool) -> None:
         raise sqlite3.DatabaseError("It is gone.")
     if file.exists():
         with closing(sqlite3.connect(file, timeout=30)) as db:
-            if (said := db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
-                raise sqlite3.DatabaseError(said)
+            (answer,) = db.execute("PRAGMA integrity_check(1)").fetchone()
+        if answer != "ok":
+            raise sqlite3.DatabaseError(answer)
 
 
 def is_damage(error: BaseException | None) -> bool:

@@ -29,7 +29,7 @@ REFILED = "Its scan has since been sent again as another patient's."
 class Decision:
     """`holds` come from the settings, the patient's identity and people's decisions, as of now.
 
-    `clashes` are those of them that concern the identity, by the other series' mark.
+    `clashes` are those of them that concern the identity, by a digest of the other series.
     """
 
     outcome: Outcome
@@ -47,10 +47,10 @@ class Decision:
         )
         job.clashes = sorted({*job.clashes, *self.clashes})
 
-    def news_for(self, job: Job) -> list[str]:
+    def new_clashes_for(self, job: Job) -> list[str]:
         """The clashes that whoever looked at the job cannot have seen."""
-        unseen = (said for mark, said in self.clashes.items() if mark not in job.clashes)
-        return list(dict.fromkeys(text for said in unseen for text in said))
+        unseen = (texts for key, texts in self.clashes.items() if key not in job.clashes)
+        return list(dict.fromkeys(text for texts in unseen for text in texts))
 
 
 def decide(db: Session, config: Config, job: Job) -> Decision:
@@ -58,7 +58,7 @@ def decide(db: Session, config: Config, job: Job) -> Decision:
         doubted = (each.outcome for each in job.result_findings if each.code is Code.ANOTHER_PERSON)
         return Decision(Outcome.HELD if Outcome.HELD in doubted else Outcome.SKIPPED, [], {})
     clashes = {"refiled": [REFILED]} if job.is_refiled else clashes_of(db, job)
-    texts = dict.fromkeys(text for said in clashes.values() for text in said)
+    texts = dict.fromkeys(text for clash in clashes.values() for text in clash)
     holds = [hold(Code.IDENTITY_CLASH, text) for text in texts]
     holds += EarlierDecisions(db, job, config.rules).holds()
     holds += reviews_due(db, config, job)
@@ -101,7 +101,8 @@ def release(
     left_out: Sequence[str] = (),
 ) -> None:
     move(job, JobState.RELEASED)
-    job.released_by, job.origin = person, job.origin.model_copy(update={"shadowed": config.shadow})
+    job.released_by = person
+    job.origin = job.origin.model_copy(update={"shadowed": config.shadow})
     job.structures = [as_released(each, left_out) for each in job.structures]
     job.deliveries.extend(deliveries)
     if job.pulled:  # until now it has left the scan's ordinary results alone
@@ -130,7 +131,8 @@ def reconsider(db: Session, config: Config, job: Job) -> None:
         job.release_findings
         or outcome_of([*job.input_findings, *job.result_findings]) is Outcome.HELD
     )
-    if decision.news_for(job) if was_reviewed else decision.holds:
+    unseen_holds = decision.new_clashes_for(job) if was_reviewed else decision.holds
+    if unseen_holds:
         decision.note_on(job)
         cancel_deliveries(db, job.deliveries, "It was held again.")
         move(job, JobState.HELD)

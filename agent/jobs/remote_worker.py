@@ -20,10 +20,11 @@ from agent.jobs.dispatcher import BEAT_SECONDS, Dispatcher
 log = structlog.get_logger()
 
 
-def help_out(live: LiveConfig, stop: threading.Event) -> None:
+def run_worker(live: LiveConfig, stop: threading.Event) -> None:
     if not live.config.database_url:
         raise ConfigError("A worker needs `database_url`, the node's PostgreSQL database.")
-    name, loops = f"{socket.gethostname()}-{secrets.token_hex(3)}", Loops()
+    name = f"{socket.gethostname()}-{secrets.token_hex(3)}"
+    loops = Loops()
     with Archive.of(live.config, must_exist=True) as archive:
         require_shared_folder(archive)
         audit.note(archive, audit.STARTED, audit.current_user(), version=VERSION, worker=name)
@@ -39,5 +40,7 @@ def require_shared_folder(archive: Archive) -> None:
     """A worker with a folder of its own would fail every job that it took."""
     with archive.engine.connect() as db:
         is_shared = has_images(db, archive.folder)
-    if not ((archive.folder / "serve.lock").exists() if is_shared is None else is_shared):
+    if is_shared is None:  # the index lists no images yet
+        is_shared = (archive.folder / "serve.lock").exists()
+    if not is_shared:
         raise ConfigError(f"{archive.folder} is not the node's data folder. Mount that one there.")

@@ -26,11 +26,11 @@ from agent.dicom.write.header import Origin, is_writable
 from agent.inputs.models import choose_models
 from agent.inputs.registry import Loaded, load_inputs
 from agent.jobs.joined_rules import (
-    Contribution,
-    Joiner,
+    Part,
+    PartRequest,
+    draw_part,
     failures_in,
     has_contours,
-    join_in,
     run_on,
     unwritable,
 )
@@ -56,7 +56,11 @@ Schedule = Callable[[Callable[[], None]], None]
 
 
 class Task(BaseModel):
-    """`broken` has the models and guests that hung or killed a worker, each with the cause."""
+    """All that a worker needs for one job.
+
+    `parts` are the rules that join its structure set. `broken` has the models and parts that hung
+    or killed a worker, each with the cause.
+    """
 
     job: int
     identity: str
@@ -66,11 +70,11 @@ class Task(BaseModel):
     inputs: dict[str, list[Path]]
     data_dir: Path
     folder: ResultFolder
-    doubts: list[Finding] = []
+    input_findings: list[Finding] = []
     aliases: dict[str, str] = {}
     models: tuple[str, ...] | None = None
     template: Template = Template()
-    guests: dict[str, Joiner] = {}
+    parts: dict[str, PartRequest] = {}
     broken: dict[str, str] = {}
 
 
@@ -103,14 +107,14 @@ def compute(task: Task, later: Schedule = operator.call) -> JobOutput:
     except InputError as error:
         return JobOutput(error=str(error), code=error.code)
     except BreachError as error:
-        said = f"The pipeline '{task.pipeline}' is at fault: {error}"
-        return JobOutput(error=said, code=Code.PIPELINE_FAULT)
+        message = f"The pipeline '{task.pipeline}' is at fault: {error}"
+        return JobOutput(error=message, code=Code.PIPELINE_FAULT)
     except Exception as error:
         log.exception("job crashed", job=task.job)
         if is_disk_full(error):
             return JobOutput(error=DISK_FULL, code=Code.DISK_FULL)
-        said = f"The pipeline stopped with {type(error).__name__}: {error}"
-        return JobOutput(error=said, code=Code.CRASH)
+        message = f"The pipeline stopped with {type(error).__name__}: {error}"
+        return JobOutput(error=message, code=Code.CRASH)
 
 
 def stored_report(task: Task) -> JobOutput | None:
@@ -131,33 +135,34 @@ def report_in(folder: ResultFolder) -> JobOutput | None:
 def contour(task: Task, later: Schedule) -> JobOutput:
     from agent.results.preview import draw_preview
 
-    began, pipeline, shelf = (
-        time.monotonic(),
-        load_pipeline(task.pipeline),
-        ModelStore(task.data_dir),
-    )
-    models = choose_models(pipeline, shelf, task.models)
+    began = time.monotonic()
+    pipeline = load_pipeline(task.pipeline)
+    model_store = ModelStore(task.data_dir)
+    models = choose_models(pipeline, model_store, task.models)
     loaded = load_inputs(pipeline, task.inputs, task.aliases)
-    inputs, stacks = {n: each.value for n, each in loaded.items()}, loaded[pipeline.draws_on].stacks
+    inputs = {name: each.value for name, each in loaded.items()}
+    stacks = loaded[pipeline.draws_on].stacks
     ready = time.monotonic()
     with without(task.broken):
-        own = Contribution(run_on(pipeline, inputs, models, stacks), models)
+        own = Part(run_on(pipeline, inputs, models, stacks), models)
         scan = scan_drawn_on(own.result, stacks)
-        # Where the pipeline itself finds nothing, its guests get jobs of their own.
-        guests = {
-            rule: join_in(rule, joiner, scan, stacks[scan], shelf)
-            for rule, joiner in (task.guests.items() if has_contours(own.result) else ())
-        }
-    shares = [own, *guests.values()]
-    drawn, done = joined(*(each.result for each in shares)), time.monotonic()
-    sources = {rule: each.signature for rule, each in guests.items()}
-    sources |= {model.card.name: model.version for each in shares for model in each.models.all}
+        joining: dict[str, Part] = {}
+        # Where the pipeline itself finds nothing, the joined rules get jobs of their own.
+        if has_contours(own.result):
+            for rule, request in task.parts.items():
+                joining[rule] = draw_part(rule, request, scan, stacks[scan], model_store)
+    parts = [own, *joining.values()]
+    drawn = joined(*(each.result for each in parts))
+    done = time.monotonic()
+    sources = {rule: each.signature for rule, each in joining.items()}
+    sources |= {model.card.name: model.version for each in parts for model in each.models.all}
     template = task.template.among(sources)
     result = assemble(drawn, template, task.aliases, stacks[scan].grid(bare=True))
     if not result.sent and (failures := failures_in(drawn)):
         return JobOutput(error=" ".join(failures), code=Code.PART_FAILED)
 
-    versions = [*dict.fromkeys(version for each in shares for version in each.behind(result.used))]
+    all_versions = (version for each in parts for version in each.model_versions(result.used))
+    versions = list(dict.fromkeys(all_versions))
     report = JobOutput(
         identity=task.identity,
         findings=result.findings,
@@ -175,12 +180,13 @@ def contour(task: Task, later: Schedule) -> JobOutput:
     if not report.structures:
         return report
     require_writable(report.structures, stacks[scan])
-    report.findings += [LABELS] if pipeline.makes_labels else []
+    if pipeline.makes_labels:
+        report.findings.append(LABELS)
     registration = drawn.registration
     if registration and share_a_frame(stacks[scan], stack_of(registration.to, loaded)):
         report.findings.append(NO_REGISTRATION_OBJECT)
         registration = None
-    findings = [*task.doubts, *report.findings]
+    findings = [*task.input_findings, *report.findings]
     origin = Origin(task.pipeline, pipeline.version, versions, task.revision, findings=findings)
     masks = {each.name: each.mask for each in result.sent}
     objects = encode_edition(
@@ -193,7 +199,7 @@ def contour(task: Task, later: Schedule) -> JobOutput:
     report.seconds["encode"] = round(time.monotonic() - done, 3)
     report.digests = digests_of(PLAIN, objects)
     files = {f"{PLAIN_EDITION}/{name}": content for name, content in objects.items()}
-    kept = keep(task, files | {REPORT: report.model_dump_json().encode()})
+    kept = store_result(task, files | {REPORT: report.model_dump_json().encode()})
 
     def finish() -> None:
         add_preview(task, draw_preview(scan, masks, report.structures, origin, drawn))
@@ -211,11 +217,11 @@ def stack_of(scan: Scan, loaded: Mapping[str, Loaded]) -> Stack:
 
 
 def require_writable(structures: Sequence[StructureSummary], stack: Stack) -> None:
-    if len({drawn.label().casefold() for drawn in structures}) < len(structures):
+    if len({each.label().casefold() for each in structures}) < len(structures):
         raise BreachError("two names differ only by the ~ that marks a cut structure.")
-    for drawn in structures:
-        if not is_writable(drawn.label(), stack.headers[0].dataset):
-            raise unwritable(drawn.label())
+    for structure in structures:
+        if not is_writable(structure.label(), stack.headers[0].dataset):
+            raise unwritable(structure.label())
 
 
 def add_preview(task: Task, picture: bytes) -> None:
@@ -223,7 +229,7 @@ def add_preview(task: Task, picture: bytes) -> None:
         write_file(task.folder.preview, picture)
 
 
-def keep(task: Task, files: Mapping[str, bytes]) -> JobOutput:
+def store_result(task: Task, files: Mapping[str, bytes]) -> JobOutput:
     if task.folder.path.exists() and not stored_report(task):
         shutil.rmtree(task.folder.path)  # damaged, or another job's from before a restore
     write_folder(task.folder.path, files)

@@ -29,7 +29,8 @@ log = structlog.get_logger()
 def warm_up(pipelines: Iterable[str], data_dir: Path) -> None:
     for name in pipelines:
         try:
-            if (pipeline := load_pipeline(name)).warm_up:
+            pipeline = load_pipeline(name)
+            if pipeline.warm_up:
                 pipeline.warm_up(**choose_models(pipeline, ModelStore(data_dir), only=()).arguments)
         except Exception:  # if its jobs fail too, they give the cause
             log.exception("pipeline not ready", pipeline=name)
@@ -40,8 +41,18 @@ def warm_up(pipelines: Iterable[str], data_dir: Path) -> None:
 
 def write_a_throwaway_result() -> None:
     """highdicom loads the standard's tables, and matplotlib its fonts, on first use."""
-    image, origin = upright(np.ones((2, 4, 4), np.float32), (1, 1, 1), (0, 0, 0)), Origin("a", "1")
+    image = upright(np.ones((2, 4, 4), np.float32), (1, 1, 1), (0, 0, 0))
+    origin = Origin("a", "1")
     stack = lay_out([Header(Path(), each) for each in slices_of(image, **new_study("a"))]).stacks[0]
-    encode([Region("a", "a", "ORGAN", (0, 0, 0), image > 0, False, "1")], stack, origin)
-    drawn = StructureSummary(name="a", role="ORGAN", cut=False, cm3=0)
-    draw_preview(Scan(image), {"a": image > 0}, [drawn], origin, Result())
+    region = Region(
+        name="a",
+        label="a",
+        role="ORGAN",
+        colour=(0, 0, 0),
+        mask=image > 0,
+        cut=False,
+        tracking_uid="1",
+    )
+    encode([region], stack, origin)
+    summary = StructureSummary(name="a", role="ORGAN", cut=False, cm3=0)
+    draw_preview(Scan(image), {"a": image > 0}, [summary], origin, Result())

@@ -25,7 +25,7 @@ from agent.config.schema import Config
 from agent.config.structure_set import Template
 from agent.jobs.deliveries import prepare_deliveries
 from agent.jobs.earlier_decisions import EarlierDecisions
-from agent.jobs.joined_rules import Joiner
+from agent.jobs.joined_rules import PartRequest
 from agent.jobs.release import decide, release
 from agent.jobs.task import JobOutput, Task
 from pipelines.contract import Code, InputError
@@ -46,7 +46,8 @@ def perform(
             return
         move(job, JobState.RUNNING)
     log.info("job started", job=job.id, rule=job.rule, series=job.series_uid)
-    started, queued = time.monotonic(), round(max(time.time() - job.created_at, 0), 3)
+    started = time.monotonic()
+    queued = round(max(time.time() - job.created_at, 0), 3)
     try:
         with unchanged(archive.files_of([each for ids in job.inputs.values() for each in ids])):
             report = compute(task_for(archive, settings(), job))
@@ -71,18 +72,18 @@ def perform(
 def finish(
     archive: Archive, settings: Callable[[], Config], job_id: int, report: JobOutput
 ) -> bool:
-    """Files are written ahead of the transaction. False if its decision needs other ones."""
+    """Write the files to send, then end the job. False if the decision changed meanwhile."""
     config = settings()
     with archive.reading() as db, db.no_autoflush:
         if not (job := unfinished(db, job_id)):
             return True  # cancelled or revised meanwhile
-        adopt(job, report)
+        copy_report_into(job, report)
         expected = decide(db, config, job).state_for(job)
-    sending = prepare_deliveries(archive, config, job) if expected is JobState.RELEASED else []
+    deliveries = prepare_deliveries(archive, config, job) if expected is JobState.RELEASED else []
     with archive.writing() as db:
         if not (job := unfinished(db, job_id)):
             return True
-        adopt(job, report)
+        copy_report_into(job, report)
         decision = decide(db, config, job)
         if decision.state_for(job) is not expected or settings() is not config:
             db.rollback()
@@ -92,8 +93,10 @@ def finish(
         details = {"job": job.id, "pipeline": job.pipeline, "outcome": decision.outcome}
         details["seconds"] = report.seconds
         details |= job.origin.model_dump(exclude={"shadowed", "guests"})
-        details |= {"joined": list(job.origin.guests)} if job.origin.guests else {}
-        details |= {"pulled": True} if job.pulled else {}
+        if job.origin.guests:
+            details["joined"] = list(job.origin.guests)
+        if job.pulled:
+            details["pulled"] = True
         audit.record(db, audit.COMPUTED, audit.NODE, job.series, **details)
         if job.structures:
             withdraw_predecessors(db, job)
@@ -101,7 +104,7 @@ def finish(
         else:
             give_rivals_a_turn(db, job)
         if expected is JobState.RELEASED:
-            release(db, config, job, sending)
+            release(db, config, job, deliveries)
         else:
             move(job, expected)
     return True
@@ -113,7 +116,8 @@ def unfinished(db: Session, job_id: int) -> Job | None:
 
 
 def task_for(archive: Archive, config: Config, job: Job) -> Task:
-    rule, models = config.rules.get(job.rule), {n: each.models for n, each in config.rules.items()}
+    rule = config.rules.get(job.rule)
+    models = {name: each.models for name, each in config.rules.items()}
     template = Template()
     with suppress(InputError):  # the job then fails on its pipeline, and says so
         if rule and is_planning(rule):
@@ -127,18 +131,18 @@ def task_for(archive: Archive, config: Config, job: Job) -> Task:
         inputs={name: archive.paths_of(ids) for name, ids in job.inputs.items()},
         data_dir=config.data_dir,
         folder=archive.result_folder(job.id),
-        doubts=job.input_findings,
+        input_findings=job.input_findings,
         aliases=config.spellings,
         models=models.get(job.rule),
         template=template,
-        guests={
-            name: Joiner(pipeline=guest.pipeline, models=models.get(name))
-            for name, guest in job.origin.guests.items()
+        parts={
+            name: PartRequest(pipeline=part.pipeline, models=models.get(name))
+            for name, part in job.origin.guests.items()
         },
     )
 
 
-def adopt(job: Job, report: JobOutput) -> None:
+def copy_report_into(job: Job, report: JobOutput) -> None:
     job.result_findings = report.findings
     job.structures = report.structures
     job.origin = report.origin.model_copy(update={"guests": job.origin.guests})

@@ -16,7 +16,7 @@ from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry, Instance
 from agent.common.disk import PARTIAL, write_file
 from agent.maintenance.backup_folder import (
-    MARK,
+    MARKER_FILE,
     SPARE,
     clear_scratch,
     contents_of,
@@ -30,35 +30,38 @@ from agent.maintenance.backup_folder import (
 )
 from agent.maintenance.inventory import (
     Fault,
-    Stored,
+    ListedFile,
     Track,
-    digest_of,
     faults_of_index,
+    file_digest,
     files_under,
     inventory,
     models_under,
     state_of,
 )
 from agent.maintenance.retention import removal_lock
-from agent.maintenance.verification import Verdict
+from agent.maintenance.verification import CheckResult
 from pipelines.contract import InputError
 from pipelines.models import WEIGHTS
 
 COPY_BACK = "Copy it back from the backup. If the change was meant, delete it there instead."
 
 
-def back_up(archive: Archive, target: Path, actor: str, track: Track) -> Verdict:
+def back_up(archive: Archive, target: Path, actor: str, track: Track) -> CheckResult:
     """An earlier backup in `target` is mended and brought up to date, and is whole until then."""
     if target.resolve().is_relative_to(archive.folder.resolve()):
         raise InputError("A backup cannot lie within the data folder.")
-    if (contents := contents_of(target)) and MARK not in contents:
+    contents = contents_of(target)
+    if contents and MARKER_FILE not in contents:
         raise InputError(f"{target} holds other files. Give an empty folder, or an earlier backup.")
     with removal_lock(archive, -1):
         with archive.reading() as db:
             faults = faults_of_index(db)
         if contents & {INDEX, SPARE}:
             require_successor(archive, target, faults)
-        write_file(target / MARK, b"Restore this with `contourd restore`. Do not serve from it.\n")
+        write_file(
+            target / MARKER_FILE, b"Restore this with `contourd restore`. Do not serve from it.\n"
+        )
         audit.note(archive, audit.BACKED_UP, actor)
         with TemporaryDirectory(prefix=PARTIAL, dir=target) as scratch:
             with Archive(Path(scratch)) as snapshot:
@@ -66,12 +69,14 @@ def back_up(archive: Archive, target: Path, actor: str, track: Track) -> Verdict
                     copy_rows(source, db)
                 with snapshot.reading() as db:
                     files = with_hashes(inventory(db, archive.folder), archive.folder, target)
-            faults += filter(None, (mirror(file, archive.folder, target) for file in track(files)))
+            for file in track(files):
+                if fault := mirror(file, archive.folder, target):
+                    faults.append(fault)
             digests = {f.path: f.digest for f in files if f.digest and f.kind != "image"}
             seal(target, Path(scratch, INDEX), digests)
         prune(target, ("images", RESULTS), {file.path for file in files})
         clear_scratch(target)
-    return Verdict(len(files), faults)
+    return CheckResult(len(files), faults)
 
 
 def require_successor(archive: Archive, target: Path, faults: list[Fault]) -> None:
@@ -91,42 +96,47 @@ def require_successor(archive: Archive, target: Path, faults: list[Fault]) -> No
         )
     with archive.reading() as db:
         if last:
-            is_ours = db.scalar(select(AuditEntry.hash).filter_by(number=last.number)) == last.hash
+            is_same_archive = (
+                db.scalar(select(AuditEntry.hash).filter_by(number=last.number)) == last.hash
+            )
         else:
             images = {*files_under(target, "images")}
-            is_ours = not images or not images.isdisjoint(db.scalars(select(Instance.path)))
-    if not is_ours:
+            is_same_archive = not images or not images.isdisjoint(db.scalars(select(Instance.path)))
+    if not is_same_archive:
         raise InputError(f"{target} is a backup of other data. Give an empty folder.")
 
 
-def with_hashes(files: list[Stored], source: Path, target: Path) -> list[Stored]:
-    """A result or model never changes, so the backup vouches for what the index has no hash of.
+def with_hashes(files: list[ListedFile], source: Path, target: Path) -> list[ListedFile]:
+    """A result or model never changes, so the backup's hash counts where the index has none.
 
     That holds while the folder has the same report or weights: a number or name can be used again.
     """
     earlier = digests_in(target) | {f.path: f.digest for f in models_under(target) if f.digest}
     now = {file.path: file for file in files}
-    vouched = {}
+    known_to_backup = {}
     for path, digest in earlier.items():
         result = ResultFolder.containing(path)
         is_model = result is None
         anchor = str(result.report if result else Path(*Path(path).parts[:2], WEIGHTS))
-        owner = now.get(anchor, Stored(anchor, None, "model"))
-        is_same = owner.digest == earlier.get(anchor) if owner.digest else is_model
-        if is_same and not (path in now and now[path].digest) and (target / path).exists():
-            vouched[path] = replace(owner, path=path, digest=digest)
+        owner = now.get(anchor, ListedFile(anchor, None, "model"))
+        is_same = (owner.digest == earlier.get(anchor)) if owner.digest else is_model
+        is_hashed = path in now and now[path].digest
+        if is_same and not is_hashed and (target / path).exists():
+            known_to_backup[path] = replace(owner, path=path, digest=digest)
     return [
-        replace(file, digest=digest_of(source / file.path)) if file.digest is None else file
-        for file in (now | vouched).values()
+        replace(file, digest=file_digest(source / file.path)) if file.digest is None else file
+        for file in (now | known_to_backup).values()
     ]
 
 
-def mirror(file: Stored, source: Path, target: Path) -> Fault | None:
-    ours, theirs = source / file.path, target / file.path
-    if file.digest and digest_of(theirs) == file.digest:
-        if digest_of(ours) == file.digest:
+def mirror(file: ListedFile, source: Path, target: Path) -> Fault | None:
+    """Copy one file into the backup, unless a sound copy is there already."""
+    original = source / file.path
+    copy = target / file.path
+    if file.digest and file_digest(copy) == file.digest:
+        if file_digest(original) == file.digest:
             return None
-        return file.fault(f"It is {state_of(ours)}. The backup keeps a sound copy.", COPY_BACK)
-    if copy_if_sound(ours, theirs, file.digest):
+        return file.fault(f"It is {state_of(original)}. The backup keeps a sound copy.", COPY_BACK)
+    if copy_if_sound(original, copy, file.digest):
         return None
-    return file.fault(f"It is {state_of(ours)}, and the backup has no copy known to be sound.")
+    return file.fault(f"It is {state_of(original)}, and the backup has no copy known to be sound.")

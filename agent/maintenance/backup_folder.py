@@ -23,16 +23,16 @@ from agent.archive.startup_checks import FOLDERS, INDEX
 from agent.archive.store import Archive
 from agent.archive.tables import Base
 from agent.common.disk import PARTIAL, chunks_of, is_disk_full, place, staged, write_file
-from agent.maintenance.inventory import LOST_AND_FOUND, digest_of, files_under
+from agent.maintenance.inventory import LOST_AND_FOUND, file_digest, files_under
 from agent.maintenance.retention import remove
 from pipelines.models import checksum
 
-MARK = "contourd-backup"
+MARKER_FILE = "contourd-backup"
 SPARE = "spare"
 
 
 def contents_of(folder: Path) -> set[str]:
-    """Without what a file system of its own, or a write that was cut short, puts there."""
+    """The names in a folder, but for `lost+found` and what an interrupted write has left."""
     names = [path.name for path in folder.iterdir()] if folder.exists() else []
     return {name for name in names if name != LOST_AND_FOUND and not name.startswith(PARTIAL)}
 
@@ -54,7 +54,8 @@ def copy_if_sound(source: Path, target: Path, digest: str | None) -> bool:
                 yield chunk
 
     with staged(target.parent, as_much_as_can_be_read()) as copy:
-        if is_sound := seen.hexdigest() == digest:
+        is_sound = seen.hexdigest() == digest
+        if is_sound:
             place(copy, target)
     return is_sound
 
@@ -79,31 +80,33 @@ def copy_rows(source: Session, target: Session) -> None:
 
 def seal(backup: Path, index: Path, digests: Mapping[str, str]) -> None:
     """Make `index` the backup's. The earlier one counts until the last moment."""
-    listing, digest = json.dumps(digests).encode(), checksum(index)
-    spares = f"{SPARE}/{digest}.sqlite", f"{SPARE}/{hashlib.sha256(listing).hexdigest()}.json"
-    if not copy_if_sound(index, backup / spares[0], digest):
+    listing = json.dumps(digests).encode()
+    digest = checksum(index)
+    spare_index = f"{SPARE}/{digest}.sqlite"
+    spare_listing = f"{SPARE}/{hashlib.sha256(listing).hexdigest()}.json"
+    if not copy_if_sound(index, backup / spare_index, digest):
         raise DamageError(f"{backup} does not keep what is written to it. Use another disk.")
-    write_file(backup / spares[1], listing)
+    write_file(backup / spare_listing, listing)
     with index.open("rb") as file:
         os.fsync(file.fileno())
     place(index, backup / INDEX)
-    prune(backup, [SPARE], spares)
+    prune(backup, [SPARE], [spare_index, spare_listing])
 
 
 def sound_spare(backup: Path, suffix: str) -> Path | None:
     spares = sorted((backup / SPARE).glob(f"*{suffix}"), key=lambda path: -path.stat().st_mtime)
-    return next((path for path in spares if digest_of(path) == path.stem), None)
+    return next((path for path in spares if file_digest(path) == path.stem), None)
 
 
 def digests_in(backup: Path) -> dict[str, str]:
-    """Of results and models. A backup of an earlier release has none."""
+    """The hashes of its results and models. A backup of an earlier release has none."""
     listing = sound_spare(backup, ".json")
     return dict(json.loads(listing.read_bytes())) if listing else {}
 
 
 def sound_index(backup: Path) -> Path | None:
     """None if neither copy has its hash, or if an earlier release wrote the backup."""
-    if (backup / SPARE / f"{digest_of(backup / INDEX)}.sqlite").exists():
+    if (backup / SPARE / f"{file_digest(backup / INDEX)}.sqlite").exists():
         return backup / INDEX
     return sound_spare(backup, ".sqlite")
 

@@ -1,4 +1,4 @@
-"""The files that an index stands on, with their hashes, and the index's own soundness."""
+"""List the files that an index refers to, with their hashes, and check the index itself."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 
 from agent.archive import audit
 from agent.archive.instances.filing import folder_of
-from agent.archive.models.store import DEMO_MARK
+from agent.archive.models.store import DEMO_MARKER_FILE
 from agent.archive.result_folder import REPORT, ResultFolder
 from agent.archive.states import UNFINISHED
 from agent.archive.tables import Base, Delivery, Instance, Job
@@ -44,7 +44,7 @@ class Fault:
 
 
 @dataclass(frozen=True, slots=True)
-class Stored:
+class ListedFile:
     """`path` is within the data folder. With no `digest`, nothing says what the file must hold."""
 
     path: str
@@ -55,13 +55,13 @@ class Stored:
 
     def fault(self, problem: str, remedy: str | None = None) -> Fault:
         remedy = remedy or REMEDIES[self.kind]
-        return Fault(self.kind, problem, remedy, self.path, self.series, self.job)
+        return Fault(self.kind, problem, remedy, path=self.path, series=self.series, job=self.job)
 
 
-Track = Callable[[Sequence[Stored]], Iterable[Stored]]
+Track = Callable[[Sequence[ListedFile]], Iterable[ListedFile]]
 
 
-def digest_of(path: Path) -> str | None:
+def file_digest(path: Path) -> str | None:
     try:
         return checksum(path)
     except OSError:
@@ -69,7 +69,7 @@ def digest_of(path: Path) -> str | None:
 
 
 def state_of(path: Path) -> str:
-    """For a file that is not sound."""
+    """A word for what is wrong with a file that is not sound."""
     try:
         path.open("rb").close()
     except FileNotFoundError:
@@ -82,20 +82,21 @@ def state_of(path: Path) -> str:
 def files_under(root: Path, *folders: str) -> Iterator[str]:
     for name in folders:
         for path in (root / name).rglob("*"):
-            if LOST_AND_FOUND not in (within := path.relative_to(root)).parts and path.is_file():
+            within = path.relative_to(root)
+            if LOST_AND_FOUND not in within.parts and path.is_file():
                 yield str(within)
 
 
-def inventory(db: Session, root: Path) -> list[Stored]:
+def inventory(db: Session, root: Path) -> list[ListedFile]:
     images = db.execute(select(Instance.path, Instance.digest, Instance.series_uid))
     return [
-        *(Stored(path, digest, "image", series) for path, digest, series in images),
+        *(ListedFile(path, digest, "image", series) for path, digest, series in images),
         *results_in(db, root),
         *models_under(root),
     ]
 
 
-def results_in(db: Session, root: Path) -> Iterator[Stored]:
+def results_in(db: Session, root: Path) -> Iterator[ListedFile]:
     sent: dict[int, list[str]] = {}
     for job, path in db.execute(select(Delivery.job_id, Delivery.path).where(Delivery.path != "")):
         sent.setdefault(job, []).append(path)
@@ -114,18 +115,18 @@ def results_in(db: Session, root: Path) -> Iterator[Stored]:
         digests |= {str(folder.file(name)): digest for name, digest in hashes.items()}
         is_foreign = is_another_jobs(root / folder.report, identity, hashes.get(REPORT))
         for path, digest in digests.items():
-            yield Stored(path, UNSOUND if is_foreign else digest, "result", series, job)
+            yield ListedFile(path, UNSOUND if is_foreign else digest, "result", series, job)
 
 
 def is_another_jobs(report: Path, identity: str, digest: str | None) -> bool:
     """A migration hashes whatever lies under a job's number, so a hash alone does not tell."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         if json.loads(report.read_bytes())["identity"] != identity:
-            return digest in (None, digest_of(report))
+            return digest in (None, file_digest(report))
     return False
 
 
-def models_under(root: Path) -> Iterator[Stored]:
+def models_under(root: Path) -> Iterator[ListedFile]:
     """A card has the hash of its weights. If the two disagree, either may be the damaged one."""
     digests: dict[str, str | None] = dict.fromkeys(
         path for path in files_under(root, "models") if PARTIAL not in path
@@ -135,17 +136,19 @@ def models_under(root: Path) -> Iterator[Stored]:
         weights, card = f"models/{name}/{WEIGHTS}", f"models/{name}/{CARD}"
         digests[weights] = digests[card] = UNSOUND
         with suppress(InputError, OSError):
-            (model := Model.open(root / "models" / name)).verified_weights()
-            digests[weights], digests[card] = model.card.sha256, None
+            model = Model.open(root / "models" / name)
+            model.verified_weights()
+            digests[weights] = model.card.sha256
+            digests[card] = None
     names |= {model.card.name for model in models_in(BUNDLED)}
     for path in (each for each in digests if each.endswith(".active")):
         digests[path] = UNSOUND
         with suppress(OSError, ValueError):
             if names.issuperset((root / path).read_text("utf-8").split()[-1:]):
                 digests[path] = checksum(root / path)
-    if (root / DEMO_MARK).exists():
-        digests[DEMO_MARK] = None
-    return (Stored(path, digest, "model") for path, digest in sorted(digests.items()))
+    if (root / DEMO_MARKER_FILE).exists():
+        digests[DEMO_MARKER_FILE] = None
+    return (ListedFile(path, digest, "model") for path, digest in sorted(digests.items()))
 
 
 def faults_of_index(db: Session) -> list[Fault]:
@@ -168,8 +171,9 @@ def unreadable_index(error: Exception) -> Fault:
 
 def damage_to(db: Session) -> Iterator[str]:
     if db.get_bind().dialect.name == "sqlite":
-        if (said := db.scalar(text("PRAGMA integrity_check(1)"))) != "ok":
-            yield f"The index is damaged: {' '.join(said.split())}"
+        answer = db.scalar(text("PRAGMA integrity_check(1)"))
+        if answer != "ok":
+            yield f"The index is damaged: {' '.join(answer.split())}"
         if broken := db.execute(text("PRAGMA foreign_key_check")).first():
             yield f"A row of the index's table '{broken[0]}' refers to one that is gone."
     for table in Base.metadata.sorted_tables:

@@ -33,7 +33,7 @@ class NoSuchPatientError(InputError):
 
 
 @dataclass(frozen=True)
-class Holdings:
+class PatientData:
     """`strays` are files and folders that the index does not know."""
 
     patients: Sequence[Patient]
@@ -48,7 +48,7 @@ class Holdings:
 
 
 @dataclass(frozen=True)
-class Person:
+class SoughtPatient:
     """`issuers` are those that count as this patient's, or None if any does."""
 
     patient_id: str
@@ -61,19 +61,19 @@ class Person:
     def is_in(self, path: Path) -> bool:
         if path.is_dir():
             return any(self.is_in(each) for each in path.iterdir())
-        if identity := whose(path):
+        if identity := patient_in(path):
             return self.is_meant(*identity)
         # Its header is cut short or damaged, so the bytes have to tell.
         words = [word for word in (self.patient_id, *self.names) if word]
-        marks = {word.encode(code, "replace") for word in words for code in ("utf-8", "latin-1")}
+        encoded = {word.encode(code, "replace") for word in words for code in ("utf-8", "latin-1")}
         with suppress(OSError), path.open("rb") as file:
             head = file.read(HEADER_BYTES)
-            return head[128:132] == b"DICM" and any(mark in head for mark in marks)
+            return head[128:132] == b"DICM" and any(word in head for word in encoded)
         return False
 
 
-def whose(path: Path) -> tuple[str, str] | None:
-    """None unless the header can be read to beyond the patient."""
+def patient_in(path: Path) -> tuple[str, str] | None:
+    """A file's PatientID and issuer. None unless its header can be read beyond those."""
     with suppress(Exception):  # pydicom has many errors for a file that ends early
         dataset = read_header(path).dataset
         if "StudyInstanceUID" in dataset:
@@ -81,9 +81,13 @@ def whose(path: Path) -> tuple[str, str] | None:
     return None
 
 
-def holdings_of(
-    db: Session, archive: Archive, patient_id: str, issuer: str | None, seen: Holdings | None = None
-) -> Holdings:
+def patient_data_of(
+    db: Session,
+    archive: Archive,
+    patient_id: str,
+    issuer: str | None,
+    seen: PatientData | None = None,
+) -> PatientData:
     """Planning systems often drop the issuer, so what has none counts as this patient's too.
 
     What was `seen` a moment ago spares a writer the long search among other patients' files.
@@ -92,39 +96,43 @@ def holdings_of(
     issuers = sorted({each.issuer for each in patients} - {""})
     if issuer is None and len(issuers) > 1:
         raise InputError(f"That ID has the issuers {', '.join(map(repr, issuers))}. Give --issuer.")
-    meant = None if issuer is None else {issuer, *[""] * (issuers == [issuer])}
+    meant: set[str] | None = None
+    if issuer is not None:
+        meant = {issuer}
+        if issuers == [issuer]:
+            meant.add("")
     patients = [each for each in patients if meant is None or each.issuer in meant]
     keys = [each.key for each in patients]
     series = db.scalars(select(Series).where(Series.patient_key.in_(keys))).all()
-    person = Person(patient_id, meant, frozenset(each.patient_name for each in series))
+    sought = SoughtPatient(patient_id, meant, frozenset(each.patient_name for each in series))
 
-    files = {*files_of(db, series)}
+    files = set(files_of(db, series))
     folders = (archive.folder / folder_of(each.uid) for each in series)
     found = {str(path.relative_to(archive.folder)) for each in folders for path in each.glob("*")}
     # A folder also holds the objects that borrowed its series' UID, which may be another's.
     uids = {uid_of(each.uid) for each in series}
     sharers = [key for key in db.scalars(select(Series.uid)) if uid_of(key) in uids]
     known = db.scalars(select(Instance.path).where(Instance.series_uid.in_(sharers)))
-    strays = {archive.folder / path for path in found - {*known}}
+    strays = {archive.folder / path for path in found - set(known)}
     if seen:
-        files |= {*db.scalars(select(Instance).where(Instance.id.in_(f.id for f in seen.files)))}
-        strays |= {*seen.strays}
+        files |= set(db.scalars(select(Instance).where(Instance.id.in_(f.id for f in seen.files))))
+        strays |= set(seen.strays)
     else:
         others = (file for file in refiled(db, keys) if file not in files)
-        files |= {file for file in others if person.is_in(archive.path_of(file))}
-        strays |= {*strays_of(db, archive, person)}
+        files |= {file for file in others if sought.is_in(archive.path_of(file))}
+        strays |= set(strays_of(db, archive, sought))
     if not (patients or files or strays or is_listed(db, patient_id)):
         raise NoSuchPatientError(
             "The archive holds no patient with that ID. `contourd series` lists them."
         )
-    jobs = {*db.scalars(select(Job).where(Job.patient_key.in_(keys)))}
+    jobs = set(db.scalars(select(Job).where(Job.patient_key.in_(keys))))
     touched = db.scalars(select(Series).where(Series.uid.in_({f.series_uid for f in files}))).all()
     ids = {file.id for file in files}
     jobs |= {
         job for job in users_of(db, touched, ids) if job.series in series or ids & job.input_ids
     }
     patients += former_identities(db, archive, series, jobs, keys)
-    return Holdings(patients, series, list(files), list(jobs), list(strays))
+    return PatientData(patients, series, list(files), list(jobs), list(strays))
 
 
 def refiled(db: Session, keys: Sequence[str]) -> Sequence[Instance]:
@@ -142,7 +150,7 @@ def former_identities(
     db: Session, archive: Archive, series: Sequence[Series], jobs: set[Job], keys: Sequence[str]
 ) -> list[Patient]:
     """Those under which these series came before a correction, and that have nothing else."""
-    ids = {whose(archive.path_of(file)) for file in files_of(db, series) if not file.current}
+    ids = {patient_in(archive.path_of(file)) for file in files_of(db, series) if not file.current}
     owners = {job.patient_key for job in jobs}
     others = select(Job.patient_key).where(Job.id.not_in([job.id for job in jobs]))
     bare = select(Patient).where(
@@ -153,7 +161,7 @@ def former_identities(
     return [p for p in db.scalars(bare) if p.key in owners or (p.patient_id, p.issuer) in ids]
 
 
-def strays_of(db: Session, archive: Archive, person: Person) -> Iterator[Path]:
+def strays_of(db: Session, archive: Archive, sought: SoughtPatient) -> Iterator[Path]:
     """What a crash or a full disk left out of the index, whole or half written."""
     root = archive.folder
     known = set(db.scalars(select(Instance.path)))
@@ -164,7 +172,7 @@ def strays_of(db: Session, archive: Archive, person: Person) -> Iterator[Path]:
         *(each.path for each in ResultFolder.all_in(root) if each not in jobs),
     ):
         with suppress(FileNotFoundError, PermissionError):  # it was put in place meanwhile
-            if person.is_in(path) or is_abandoned(path):
+            if sought.is_in(path) or is_abandoned(path):
                 yield path
 
 
@@ -172,4 +180,4 @@ def is_abandoned(path: Path) -> bool:
     """An old fragment that cannot be told to be someone else's."""
     is_old = time.time() - path.stat().st_mtime > ABANDONED_SECONDS
     files = path.rglob("*") if path.is_dir() else [path]
-    return path.name.startswith(PARTIAL) and is_old and not any(map(whose, files))
+    return path.name.startswith(PARTIAL) and is_old and not any(map(patient_in, files))

@@ -28,7 +28,7 @@ from agent.archive.tables import AuditEntry, Delivery, Job, Pause, PullEntry, Se
 from agent.common.disk import make_folder, sync_folder
 from agent.config.schema import Config
 from agent.maintenance.backup_folder import (
-    MARK,
+    MARKER_FILE,
     beyond_repair,
     clear_scratch,
     contents_of,
@@ -41,10 +41,10 @@ from agent.maintenance.backup_folder import (
 )
 from agent.maintenance.inventory import (
     Fault,
-    Stored,
+    ListedFile,
     Track,
-    digest_of,
     faults_of_index,
+    file_digest,
     inventory,
     state_of,
 )
@@ -56,12 +56,16 @@ TAKEN = "The database holds another node's index. Give an empty one."
 
 
 def restore(config: Config, backup: Path, actor: str, track: Track) -> tuple[list[Fault], bool]:
-    """Also says whether destinations were paused, since some work may have gone out already."""
+    """Returns the faults, and whether it paused the destinations.
+
+    It does so if work was outstanding, since some of that may have gone out already.
+    """
     folder = config.data_dir
-    if not (sound_index(backup) or contents_of(backup) >= {MARK, INDEX}):
+    if not (sound_index(backup) or contents_of(backup) >= {MARKER_FILE, INDEX}):
         raise InputError(f"{backup} is no finished backup.")
     require_owner(folder)
-    if (contents := contents_of(folder) - {LOCK}) and RESTORING not in contents:
+    contents = contents_of(folder) - {LOCK}
+    if contents and RESTORING not in contents:
         raise InputError(f"{folder} is not empty. Move it aside, or change data_dir.")
     make_folder(folder)
     try:
@@ -76,7 +80,8 @@ def restore(config: Config, backup: Path, actor: str, track: Track) -> tuple[lis
 def put_back(
     config: Config, old: Archive, backup: Path, actor: str, track: Track
 ) -> tuple[list[Fault], bool]:
-    folder, mark = config.data_dir, config.data_dir / RESTORING
+    folder = config.data_dir
+    marker_file = folder / RESTORING
     with old.reading() as source:
         faults = [
             replace(each, remedy="Prefer another backup.") for each in faults_of_index(source)
@@ -86,8 +91,8 @@ def put_back(
             files = with_hashes(inventory(source, backup), backup)
         except (DBAPIError, ValueError):
             raise beyond_repair(backup) from None
-        is_rerun = mark.exists()
-        mark.touch()
+        is_rerun = marker_file.exists()
+        marker_file.touch()
         sync_folder(folder)
         try:
             archive, has_rows = open_target(config, source, is_rerun)
@@ -98,19 +103,20 @@ def put_back(
         with archive:
             restored = set()
             for file in track(files):
-                ours, theirs = folder / file.path, backup / file.path
-                is_there = is_rerun and file.digest and digest_of(ours) == file.digest
-                if is_there or copy_if_sound(theirs, ours, file.digest):
+                target = folder / file.path
+                copy = backup / file.path
+                is_there = is_rerun and file.digest and file_digest(target) == file.digest
+                if is_there or copy_if_sound(copy, target, file.digest):
                     restored.add(file.path)
                 else:
-                    faults.append(file.fault(f"It is {state_of(theirs)} in the backup."))
+                    faults.append(file.fault(f"It is {state_of(copy)} in the backup."))
             prune(folder, FOLDERS, restored)
             (folder / FILES_LOST).touch()
             with archive.writing() as db:
                 if not has_rows:
-                    take_rows(source, db, backup)
+                    restore_rows(source, db, backup)
                     audit.record(db, audit.RESTORED, actor, faults=len(faults))
-                is_paused = hold_back(db, config)
+                is_paused = pause_if_work_is_outstanding(db, config)
                 forget_loss(db.connection(), folder)
     finish(folder)
     return faults, is_paused
@@ -121,23 +127,20 @@ def finish(folder: Path) -> None:
     sync_folder(folder)
 
 
-def with_hashes(files: list[Stored], backup: Path) -> list[Stored]:
+def with_hashes(files: list[ListedFile], backup: Path) -> list[ListedFile]:
     listed = digests_in(backup)
-    known = {path: Stored(path, None, "model") for path in listed if path.startswith("models/")}
-    return [
-        replace(file, digest=listed.get(file.path, own_hash(file, backup)))
-        if not file.digest
-        else file
-        for file in (known | {file.path: file for file in files}).values()
-    ]
-
-
-def own_hash(file: Stored, backup: Path) -> str | None:
-    return digest_of(backup / file.path) if file.digest is None else file.digest
+    known = {path: ListedFile(path, None, "model") for path in listed if path.startswith("models/")}
+    hashed = []
+    for file in (known | {file.path: file for file in files}).values():
+        digest = file.digest or listed.get(file.path, file.digest)
+        if digest is None:  # nothing says what it must hold, so it is taken as it is
+            digest = file_digest(backup / file.path)
+        hashed.append(replace(file, digest=digest))
+    return hashed
 
 
 def open_target(config: Config, source: Session, is_rerun: bool) -> tuple[Archive, bool]:
-    """With whether it has the rows already, from a run that was killed at its very end."""
+    """The new archive, and whether a run that was killed at its very end has filled it."""
     archive = Archive(config.data_dir, config.database_url, vet=require_blank)
     hashes = select(AuditEntry.hash).order_by(AuditEntry.number.desc()).limit(2)
     with archive.reading() as db:
@@ -153,7 +156,7 @@ def require_blank(db: Connection, _: Path) -> None:
         raise InputError(TAKEN)
 
 
-def take_rows(source: Session, db: Session, backup: Path) -> None:
+def restore_rows(source: Session, db: Session, backup: Path) -> None:
     try:
         copy_rows(source, db)
     except (DBAPIError, ValueError):
@@ -162,11 +165,11 @@ def take_rows(source: Session, db: Session, backup: Path) -> None:
         raise
     # The trail speaks of erased jobs too, so their numbers are not given again.
     bodies = source.scalars(select(AuditEntry.body).execution_options(yield_per=2000))
-    numbers = (int(found[1]) for body in bodies if (found := JOB_NUMBER.search(body)))
+    numbers = (int(match[1]) for match in map(JOB_NUMBER.search, bodies) if match)
     skip_job_numbers(db.connection(), max(numbers, default=0))
 
 
-def hold_back(db: Session, config: Config) -> bool:
+def pause_if_work_is_outstanding(db: Session, config: Config) -> bool:
     db.execute(update(Job).where(Job.state.in_(UNFINISHED)).values(dispatched=False))
     outstanding = (
         select(Job.id).where(Job.state.in_(UNFINISHED)),

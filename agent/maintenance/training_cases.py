@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
@@ -12,21 +10,27 @@ from agent.archive.tables import Instance, Job, Review, Series
 
 
 def training_studies(db: Session, *among: ColumnElement[bool]) -> dict[tuple[str, str], float]:
-    """By patient key and UID: when the last part of its cases came, so that each goes whole."""
+    """For each study, by patient key and UID: when the last series of its cases arrived.
+
+    Retention counts from then, so that it removes a case whole.
+    """
     kept = ~Job.removed, *among
     released = select(Job.id, Job.origin).where(Job.state == JobState.RELEASED, *kept)
-    drawings: dict[int, set[int]] = defaultdict(set)
-    drawings |= {job: set() for job, origin in db.execute(released) if origin.labels}
-    lessons = select(Review.job_id, Review.drawing_id).join(Job).where(Review.teaches, *kept)
-    for job_id, drawing in db.execute(lessons.distinct()):
-        drawings[job_id] |= {drawing} if drawing else set()
+    structure_sets: dict[int, set[int]] = {
+        job: set() for job, origin in db.execute(released) if origin.labels
+    }
+    reviews = select(Review.job_id, Review.drawing_id).join(Job).where(Review.teaches, *kept)
+    for job_id, structure_set in db.execute(reviews.distinct()):
+        files = structure_sets.setdefault(job_id, set())
+        if structure_set:
+            files.add(structure_set)
 
     studies: dict[tuple[str, str], float] = {}
-    for job_id, files in drawings.items():
+    for job_id, files in structure_sets.items():
         job = db.get_one(Job, job_id)
         used = select(Instance.series_uid).where(Instance.id.in_(files | job.input_ids))
-        parts = [job.series, *db.scalars(select(Series).where(Series.uid.in_(used)))]
-        latest = max(each.last_arrival for each in parts)
-        for key in {(each.patient_key, each.study_uid) for each in parts}:
+        series = [job.series, *db.scalars(select(Series).where(Series.uid.in_(used)))]
+        latest = max(each.last_arrival for each in series)
+        for key in {(each.patient_key, each.study_uid) for each in series}:
             studies[key] = max(latest, studies.get(key, 0))
     return studies

@@ -13,11 +13,21 @@ from agent.archive.tables import Base
 from agent.archive.tables.json_types import Text
 
 WAIT_SECONDS = 30
-# Those that hold what a header or a person said of a patient.
+# The tables that hold what a header or a person stated about a patient.
 TABLES = (
-    *("patients", "series", "jobs", "remarks", "fetches", "deliveries"),
-    *("doses", "dose_figures", "reviews", "pull_entries", "pull_claims"),
-    *("report_cases", "report_pictures"),
+    "patients",
+    "series",
+    "jobs",
+    "remarks",
+    "fetches",
+    "deliveries",
+    "doses",
+    "dose_figures",
+    "reviews",
+    "pull_entries",
+    "pull_claims",
+    "report_cases",
+    "report_pictures",
 )
 OLDER_READERS = text(
     "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() "
@@ -25,7 +35,7 @@ OLDER_READERS = text(
 )
 
 
-def scrub(archive: Archive) -> bool:
+def vacuum(archive: Archive) -> bool:
     """False if a long reader, or a lack of rights or space, kept it from finishing."""
     with archive.engine.connect() as db:
         if db.dialect.name == "sqlite":  # rows are overwritten, but the log has the old pages
@@ -36,26 +46,26 @@ def scrub(archive: Archive) -> bool:
     engine = create_engine(archive.engine.url, isolation_level="AUTOCOMMIT")
     try:
         with engine.connect() as db:
-            return rewrite(db)
+            return rewrite_tables(db)
     except DBAPIError:
         return False
     finally:
         engine.dispose()
 
 
-def is_linked(column: Column[Any]) -> bool:
+def is_key(column: Column[Any]) -> bool:
     """Keys hold no name, but for a review's, which has its structure's."""
     return bool(column.primary_key or column.foreign_keys) and column.name != "structure"
 
 
-def rewrite(db: Connection) -> bool:
+def rewrite_tables(db: Connection) -> bool:
     db.execute(text(f"SET lock_timeout = '{WAIT_SECONDS}s'"))
     for name in TABLES:
         # Statistics quote values, and ANALYZE keeps those of an emptied table. This drops them.
         changes = [
             f'ALTER COLUMN "{column.name}" TYPE varchar'
             for column in Base.metadata.tables[name].columns
-            if isinstance(column.type, Text) and not is_linked(column)
+            if isinstance(column.type, Text) and not is_key(column)
         ]
         db.execute(text(f"ALTER TABLE {name} {', '.join(changes)}"))
         db.execute(text(f"ANALYZE {name}"))
@@ -70,5 +80,6 @@ def rewrite(db: Connection) -> bool:
     for name in (*TABLES, "pg_statistic"):
         before = db.scalar(file_of, {"name": name})
         db.execute(text(f"VACUUM FULL {name}"))  # without the right to, it only warns
-        is_whole &= db.scalar(file_of, {"name": name}) != before
+        if db.scalar(file_of, {"name": name}) == before:
+            is_whole = False
     return is_whole

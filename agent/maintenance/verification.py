@@ -24,10 +24,10 @@ from agent.config.schema import Config
 from agent.maintenance.inventory import (
     REMEDIES,
     Fault,
-    Stored,
+    ListedFile,
     Track,
-    digest_of,
     faults_of_index,
+    file_digest,
     files_under,
     inventory,
     state_of,
@@ -41,28 +41,28 @@ ARRIVAL_SECONDS = 3600
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CheckResult:
     files: int
     faults: list[Fault]
 
 
-def verify(config: Config, actor: str, track: Track) -> Verdict:
+def verify(config: Config, actor: str, track: Track) -> CheckResult:
     try:
         with Archive.of(config, must_exist=True) as archive:
-            verdict = examine(archive, track)
-            if not any(fault.kind == "index" for fault in verdict.faults):
-                with suppress(DBAPIError):  # a full disk must not hide the verdict
-                    counts = {"files": verdict.files, "faults": len(verdict.faults)}
+            result = examine(archive, track)
+            if not any(fault.kind == "index" for fault in result.faults):
+                with suppress(DBAPIError):  # a full disk must not hide the result
+                    counts = {"files": result.files, "faults": len(result.faults)}
                     audit.note(archive, audit.VERIFIED, actor, **counts)
-            return verdict
+            return result
     except InputError as error:
-        return Verdict(0, [Fault("index", "The archive cannot be opened.", str(error))])
+        return CheckResult(0, [Fault("index", "The archive cannot be opened.", str(error))])
     except DBAPIError as error:
         problem = f"The index cannot be used: {str(error.orig).splitlines()[0]}"
-        return Verdict(0, [Fault("index", problem, f"If it is damaged: {REMEDIES['index']}")])
+        return CheckResult(0, [Fault("index", problem, f"If it is damaged: {REMEDIES['index']}")])
 
 
-def examine(archive: Archive, track: Track) -> Verdict:
+def examine(archive: Archive, track: Track) -> CheckResult:
     root = archive.folder
     with archive.reading() as db:
         faults = faults_of_index(db)
@@ -71,7 +71,7 @@ def examine(archive: Archive, track: Track) -> Verdict:
             files = inventory(db, root)
             strays = {fault.path for fault in unknown_files(db, root, files)}
     except (DBAPIError, ValueError) as error:
-        return Verdict(0, faults or [unreadable_index(error)])
+        return CheckResult(0, faults or [unreadable_index(error)])
     suspects = {file.path for file in track(files) if not is_whole(root, file)}
     if strays:
         time.sleep(WRITE_SECONDS)
@@ -87,15 +87,15 @@ def examine(archive: Archive, track: Track) -> Verdict:
                 if file.path in suspects and not is_whole(root, file)
             ]
             faults += [fault for fault in unknown_files(db, root, now) if fault.path in strays]
-    return Verdict(len(files), faults)
+    return CheckResult(len(files), faults)
 
 
-def is_whole(root: Path, file: Stored) -> bool:
-    found = digest_of(root / file.path)
+def is_whole(root: Path, file: ListedFile) -> bool:
+    found = file_digest(root / file.path)
     return found is not None and file.digest in (None, found)
 
 
-def unknown_files(db: Session, root: Path, files: list[Stored]) -> Iterator[Fault]:
+def unknown_files(db: Session, root: Path, files: list[ListedFile]) -> Iterator[Fault]:
     known = {file.path for file in files}
     series = {folder_of(uid): uid for uid in db.scalars(select(Series.uid))}
     jobs = set(db.scalars(select(Job.id)))

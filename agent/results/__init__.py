@@ -1,1 +1,1 @@
-"""A job's stored result: its encodings and its preview."""
+"""Put a job's structure set together, and store it as DICOM objects with a preview."""

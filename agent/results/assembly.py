@@ -11,7 +11,7 @@ from agent.common.structure_names import Aliases
 from agent.config.structure_set import Template
 from agent.results.choice import key_of, pick, relevant
 from agent.results.derived import derive, operands_of
-from agent.results.partial_organs import with_parts_marked
+from agent.results.partial_organs import with_partial_organs_flagged
 from pipelines.contract import Code, Finding, Outcome, Result, Structure
 from pipelines.imaging.geometry import volume_cm3
 from pipelines.quality import inspect, settle
@@ -35,28 +35,31 @@ class Assembled:
 
 
 def assemble(drawn: Result, template: Template, aliases: Aliases, grid: sitk.Image) -> Assembled:
-    """The masks are crops of the grid."""
-    drawn = with_parts_marked(drawn, template, aliases, grid)
+    """Pick, check, derive and omit structures. The masks are crops of the `grid`."""
+    drawn = with_partial_organs_flagged(drawn, template, aliases, grid)
     passed = gated(drawn, template, aliases, grid)
-    organs, findings = list(passed.structures), list(passed.findings)
+    organs = list(passed.structures)
+    findings = list(passed.findings)
     if not organs:
         return Assembled([], [], findings)
-    there = by_key(organs, aliases)
+    available = by_key(organs, aliases)
     omitted = {name.casefold() for name in template.structures.omit}
-    recipes, needed = to_derive(template, there, omitted)
-    made, made_from = {}, dict[str, tuple[str, ...]]()
+    recipes, needed = to_derive(template, available, omitted)
+    made: dict[str, Structure] = {}
+    made_from: dict[str, tuple[str, ...]] = {}
     for name in recipes:
-        structure, notes = derive(name, template.derived[name], there, grid)
-        if name.casefold() in there and not volume_cm3(structure.mask):
+        structure, notes = derive(name, template.derived[name], available, grid)
+        if name.casefold() in available and not volume_cm3(structure.mask):
             continue  # an empty ROI displaces no model's structure of its name
         findings += notes
-        made_from[name] = operands_of(template.derived[name], there, made_from)
-        made[name] = there[name.casefold()] = structure
+        made_from[name] = operands_of(template.derived[name], available, made_from)
+        made[name] = available[name.casefold()] = structure
 
     def is_among(structure: Structure, names: set[str]) -> bool:
         return not names.isdisjoint([structure.name.casefold(), key_of(structure, aliases)])
 
-    replaced, unwanted = {name.casefold() for name in made}, omitted - needed
+    replaced = {name.casefold() for name in made}
+    unwanted = omitted - needed
     whole = [each for each in organs if not is_among(each, replaced)]
     whole += [made[name] for name in template.derived if name in made]
     used = [each for each in whole if not is_among(each, unwanted)]
@@ -66,7 +69,7 @@ def assemble(drawn: Result, template: Template, aliases: Aliases, grid: sitk.Ima
     keys = {name: name.casefold() for name in (*template.structures.omit, *template.derived)}
     keys |= {each.name: key_of(each, aliases) for each in drawn.structures}
     gone = {name for name, key in keys.items() if unwanted & {key, name.casefold()}}
-    winners = {name: there.get(key) for name, key in keys.items()}
+    winners = {name: available.get(key) for name, key in keys.items()}
     # A source that failed to find a wanted organ is not idle: what it says of that counts.
     lacking = [each for each in drawn.structures if not (winners[each.name] or each.name in gone)]
     idle = {each.source for each in drawn.structures} - {each.source for each in used + lacking}
@@ -74,7 +77,7 @@ def assemble(drawn: Result, template: Template, aliases: Aliases, grid: sitk.Ima
 
 
 def by_key(organs: Sequence[Structure], aliases: Aliases) -> dict[str, Structure]:
-    """Under each one's casefolded name, and under what it stands for."""
+    """Each organ under its casefolded name, and under the standard name that it stands for."""
     keyed = {key_of(each, aliases): each for each in reversed(organs)}
     return keyed | {each.name.casefold(): each for each in organs}
 
@@ -83,12 +86,14 @@ def gated(drawn: Result, template: Template, aliases: Aliases, grid: sitk.Image)
     """One structure of each name, inspected. One that is in doubt by itself is left empty."""
     picked = pick(drawn, template.structures.source, aliases, grid)
     passed = inspect(picked, grid)
-    if not (organs := list(passed.structures)):
+    organs = list(passed.structures)
+    if not organs:
         return passed
-    there = by_key(organs, aliases)
+    available = by_key(organs, aliases)
     omitted = {name.casefold() for name in template.structures.omit}
-    unwanted = omitted - to_derive(template, there, omitted)[1]
-    winners = {each.name: there.get(key_of(each, aliases)) for each in drawn.structures}
+    _, needed = to_derive(template, available, omitted)
+    unwanted = omitted - needed
+    winners = {each.name: available.get(key_of(each, aliases)) for each in drawn.structures}
     findings = list(relevant(passed.findings, winners, unwanted, idle=()))
     wanted = [each for each in picked.structures if key_of(each, aliases) not in unwanted]
     emptied, findings = settle(wanted, findings, grid)
@@ -97,16 +102,19 @@ def gated(drawn: Result, template: Template, aliases: Aliases, grid: sitk.Image)
 
 
 def to_derive(
-    template: Template, there: Mapping[str, Structure], omitted: set[str]
+    template: Template, available: Mapping[str, Structure], omitted: set[str]
 ) -> tuple[list[str], set[str]]:
-    """Their names in order, and the casefolded names of their sources.
+    """The names of the structures to derive, in order, and their sources' casefolded names.
 
     A clinician's structure stays in the place of a derived one, and any in that of an empty ROI.
     """
-    names, needed = list[str](), set[str]()
+    names: list[str] = []
+    needed: set[str] = set()
     for name in reversed(template.in_order()):
-        recipe, namesake = template.derived[name], there.get(key := name.casefold())
-        is_taken = namesake and (namesake.carried or not recipe.of)
+        key = name.casefold()
+        recipe = template.derived[name]
+        existing = available.get(key)
+        is_taken = existing and (existing.carried or not recipe.of)
         if not is_taken and (key in needed or key not in omitted):
             names.insert(0, name)
             needed.update(map(str.casefold, recipe.sources))

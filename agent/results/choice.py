@@ -30,7 +30,7 @@ ABOUT_THE_SCAN = (
 
 
 def key_of(structure: Structure, aliases: Aliases) -> str:
-    """What it stands for. Only a clinician's name may be another than TG-263's."""
+    """The organ it stands for, casefolded. Only a clinician's name may differ from TG-263's."""
     name = structure.name.strip()
     if structure.carried:
         name = BODY if structure.role == "EXTERNAL" else standard_name(name, aliases) or name
@@ -38,25 +38,27 @@ def key_of(structure: Structure, aliases: Aliases) -> str:
 
 
 def pick(result: Result, sources: Mapping[str, str], aliases: Aliases, grid: sitk.Image) -> Result:
-    """In the set's order: the models' organs, the body, and what is carried."""
+    """In the set's order: the models' organs, the body, and what is propagated."""
     preferred = {name.casefold(): source for name, source in sources.items()}
     rivals = defaultdict(list)
     for each in result.structures:
         key = key_of(each, aliases)
         rivals[key].append(replace(each, open_ended=each.open_ended or key in OPEN_ENDED))
-    carried = [each for its in rivals.values() for each in its if is_carried(each)]
-    taken = {each.name.strip().casefold() for each in carried}
-    picked, findings = [], list(result.findings)
-    for key, its in sorted(rivals.items(), key=lambda pair: pair[0] == BODY):
-        if key not in taken and not any(map(is_carried, its)):
-            ranked = its if key in preferred else sound_first(its, result.findings, grid)
-            best, said = best_of(ranked, preferred.get(key), grid)
-            picked.append(replace(best, role="EXTERNAL") if key == BODY else best)
-            findings += said
-    return replace(result, structures=[*picked, *carried], findings=findings)
+    propagated = [each for group in rivals.values() for each in group if is_propagated(each)]
+    taken = {each.name.strip().casefold() for each in propagated}
+    picked = []
+    findings = list(result.findings)
+    for key, group in sorted(rivals.items(), key=lambda pair: pair[0] == BODY):
+        if key in taken or any(map(is_propagated, group)):
+            continue
+        ranked = group if key in preferred else sound_first(group, result.findings, grid)
+        best, notes = best_of(ranked, preferred.get(key), grid)
+        picked.append(replace(best, role="EXTERNAL") if key == BODY else best)
+        findings += notes
+    return replace(result, structures=[*picked, *propagated], findings=findings)
 
 
-def is_carried(structure: Structure) -> bool:
+def is_propagated(structure: Structure) -> bool:
     return structure.carried and bool(volume_cm3(structure.mask))
 
 
@@ -67,7 +69,8 @@ def sound_first(
 
     A structure that would be left empty yields to one that is in no doubt.
     """
-    first, drawn = rivals[0], [each for each in rivals if volume_cm3(each.mask)]
+    first = rivals[0]
+    drawn = [each for each in rivals if volume_cm3(each.mask)]
     if first.open_ended and first.cut and drawn:
         best = min(drawn, key=lambda each: (each.cut, not is_cut_explained(each, findings)))
     elif len(drawn) > 1 and not any(map(is_main, rivals)) and is_doubted(first, findings, grid):
@@ -80,19 +83,21 @@ def sound_first(
 def best_of(
     rivals: Sequence[Structure], preferred: str | None, grid: sitk.Image
 ) -> tuple[Structure, list[Finding]]:
-    """A stand-in is in doubt, since models then disagree on whether the organ is there at all.
+    """The preferred source's structure, or else the first that is not empty.
 
-    Where the scan ends in the organ, they may well.
+    A second choice is in doubt, since the models then disagree on whether the organ is there at
+    all. That is no surprise where the scan ends within the organ.
     """
     ranked = sorted(rivals, key=lambda each: (each.carried, each.source != (preferred or "")))
     best = next((each for each in ranked if volume_cm3(each.mask)), None)
-    first, main = preferred or ranked[0].source, any(each.main for each in rivals)
+    first = preferred or ranked[0].source
+    main = any(each.main for each in rivals)
     if best is None or best.source == first:
         return replace(best or ranked[0], main=main), []
-    said = f"{best.name} comes from '{best.source or 'the pipeline'}', since "
-    said += f"'{first or 'the pipeline'}' gave none."
+    message = f"{best.name} comes from '{best.source or 'the pipeline'}', since "
+    message += f"'{first or 'the pipeline'}' gave none."
     outcome = Outcome.RELEASED if best.cut or touches_edge(best.mask, grid) else Outcome.HELD
-    finding = Finding(said, outcome, Code.STRUCTURE_MISSING, structures=(best.name,))
+    finding = Finding(message, outcome, Code.STRUCTURE_MISSING, structures=(best.name,))
     return replace(best, main=main), [finding]
 
 
@@ -102,9 +107,10 @@ def relevant(
     gone: Collection[str],
     idle: Collection[str | None],
 ) -> Iterator[Finding]:
-    """Each with only those of its structures that neither lost nor are `gone`, if any is left.
+    """The findings, each without the structures that lost to a rival or are `gone`.
 
-    One that concerns a model as a whole is dropped if that model is `idle`.
+    One that is left with no structure is dropped. One that concerns a model as a whole is dropped
+    if that model is `idle`.
     """
     winner_of = {name.casefold(): winner for name, winner in winners.items()}
     unwanted = {name.casefold() for name in gone}

@@ -19,20 +19,22 @@ TARGETS: tuple[Role, ...] = ("GTV", "CTV", "PTV")
 
 
 def derive(
-    name: str, recipe: Derived, there: Mapping[str, Structure], grid: sitk.Image
+    name: str, recipe: Derived, available: Mapping[str, Structure], grid: sitk.Image
 ) -> tuple[Structure, list[Finding]]:
-    """From what is `there`, by casefolded name.
+    """Make one structure from those that are `available`, which are keyed by casefolded name.
 
     Made from only some of its operands it would belie its name, so it is then an empty ROI.
     """
 
     def found(names: Iterable[str]) -> list[Structure]:
-        return [there[key] for key in map(str.casefold, names) if key in there]
+        return [available[key] for key in map(str.casefold, names) if key in available]
 
-    of, within, minus = map(found, (recipe.of, recipe.within, recipe.minus))
+    of = found(recipe.of)
+    within = found(recipe.within)
+    minus = found(recipe.minus)
     empty = Structure(
-        name,
-        nothing_on(grid),
+        name=name,
+        mask=nothing_on(grid),
         role=recipe.type or role_of(name, recipe),
         open_ended=any(each.open_ended for each in of),
         source=DERIVED,
@@ -40,7 +42,7 @@ def derive(
     )
     if not recipe.of:  # for a clinician to fill
         return empty, []
-    if causes := " and ".join(lacks_of(recipe, there)):
+    if causes := " and ".join(missing_operands(recipe, available)):
         return empty, [note_on(name, f"is empty, since {causes}")]
     bounds = [each.mask for each in within] if within else None
     mask = combine(grid, [e.mask for e in of], recipe.margin_mm, bounds, [e.mask for e in minus])
@@ -56,19 +58,20 @@ def derive(
     return made, []
 
 
-def lacks_of(recipe: Derived, there: Mapping[str, Structure]) -> Iterator[str]:
+def missing_operands(recipe: Derived, available: Mapping[str, Structure]) -> Iterator[str]:
     for name in dict.fromkeys(recipe.sources):
-        if (operand := there.get(name.casefold())) is None:
+        operand = available.get(name.casefold())
+        if operand is None:
             yield f"the set has no {name}"
         elif not volume_cm3(operand.mask):
             yield f"{operand.name} is empty"
 
 
 def operands_of(
-    recipe: Derived, there: Mapping[str, Structure], known: Mapping[str, tuple[str, ...]]
+    recipe: Derived, available: Mapping[str, Structure], known: Mapping[str, tuple[str, ...]]
 ) -> tuple[str, ...]:
     """The names of all that goes into it. Those of earlier derived structures are `known`."""
-    direct = [there[key].name for key in map(str.casefold, recipe.sources) if key in there]
+    direct = [available[key].name for key in map(str.casefold, recipe.sources) if key in available]
     indirect = [name for each in direct for name in known.get(each, ())]
     return tuple(dict.fromkeys([*direct, *indirect]))
 

@@ -76,20 +76,20 @@ def encode_edition(
     from agent.dicom.write.encode import encode  # highdicom is slow to import
 
     regions = []
-    for drawn in structures:
-        if drawn.name not in edition.left_out:
-            look = edition.looks.get(drawn.name, Appearance())
+    for structure in structures:
+        if structure.name not in edition.left_out:
+            look = edition.looks.get(structure.name, Appearance())
             region = Region(
-                name=drawn.name,
-                label=drawn.label(look.name),
-                role=look.type or drawn.role,
-                colour=look.colour or drawn.colour or colour_of(drawn.name),
-                mask=masks[drawn.name],
-                cut=drawn.cut,
-                baseline_cm3=drawn.baseline_cm3,
-                change_margin=drawn.change_margin,
-                tracking_uid=generate_uid(entropy_srcs=[patient_key, drawn.name]),
-                source=drawn.source,
+                name=structure.name,
+                label=structure.label(look.name),
+                role=look.type or structure.role,
+                colour=look.colour or structure.colour or colour_of(structure.name),
+                mask=masks[structure.name],
+                cut=structure.cut,
+                baseline_cm3=structure.baseline_cm3,
+                change_margin=structure.change_margin,
+                tracking_uid=generate_uid(entropy_srcs=[patient_key, structure.name]),
+                source=structure.source,
             )
             regions.append(region)
     if len({region.label.casefold() for region in regions}) < len(regions):
@@ -105,12 +105,14 @@ def encode_edition(
 
 
 def encode_registrations(
-    found: Registration, ours: Stack, theirs: Stack, origin: Origin
+    registration: Registration, scan: Stack, other_scan: Stack, origin: Origin
 ) -> dict[str, bytes]:
     from agent.dicom.write.reg import encode_registration
 
     names = f"{RIGID}.dcm", f"{DEFORMABLE}.dcm"
-    return dict(zip(names, encode_registration(found, ours, theirs, origin), strict=True))
+    return dict(
+        zip(names, encode_registration(registration, scan, other_scan, origin), strict=True)
+    )
 
 
 def encode_maps(maps: Sequence[Map], stack: Stack, origin: Origin) -> dict[str, bytes]:
@@ -123,7 +125,7 @@ def digests_of(edition: Edition, files: Mapping[str, bytes]) -> dict[str, str]:
     return {f"{edition.name}/{name}": digest_of(files[name]) for name in files}
 
 
-def drawing_in(file: Stored, aliases: Aliases = NO_ALIASES) -> StructureSet:
+def structure_set_in(file: Stored, aliases: Aliases = NO_ALIASES) -> StructureSet:
     return StructureSet(Header(file.path, read(file.content())), aliases)
 
 
@@ -143,8 +145,8 @@ class Editions:
         return False
 
     @cached_property
-    def drawing(self) -> StructureSet:
-        return drawing_in(self.archive.result_of(self.job, PLAIN_RTSTRUCT))
+    def structure_set(self) -> StructureSet:
+        return structure_set_in(self.archive.result_of(self.job, PLAIN_RTSTRUCT))
 
     @cached_property
     def stack(self) -> Stack:
@@ -152,13 +154,15 @@ class Editions:
         (headers,) = (
             headers
             for headers in by_series(map(read_header, paths))
-            if self.drawing.is_on(headers[0].dataset)
+            if self.structure_set.is_on(headers[0].dataset)
         )
-        return self.drawing.stack_in(lay_out(headers))
+        return self.structure_set.stack_in(lay_out(headers))
 
     @cached_property
     def rois(self) -> dict[str, Roi]:
-        return dict(zip((each.name for each in self.structures), self.drawing.rois, strict=True))
+        return dict(
+            zip((each.name for each in self.structures), self.structure_set.rois, strict=True)
+        )
 
     @cached_property
     def masks(self) -> dict[str, sitk.Image]:
@@ -183,22 +187,28 @@ class Editions:
 
     def ensure(self, edition: Edition) -> None:
         """Write the edition, if this is the first time that it is wanted."""
-        job, first = self.job, edition.file_name("RTSTRUCT")
+        job = self.job
+        first = edition.file_name("RTSTRUCT")
         if edition == PLAIN or self.is_written(first):
             return
-        structures, masks, findings = (
-            [],
-            dict(self.masks),
-            [*job.input_findings, *job.result_findings],
+        structures = []
+        masks = dict(self.masks)
+        findings = [*job.input_findings, *job.result_findings]
+        for structure in self.structures:
+            if structure.name in edition.emptied:
+                masks[structure.name] = nothing_on(self.grid)
+                findings.append(
+                    emptied_by_reviewer(structure.name, structure.lacks(edition.left_out))
+                )
+                structure = structure.model_copy(update={"cut": False})
+            structures.append(structure)
+        origin = Origin(
+            pipeline=job.pipeline,
+            version=job.origin.version,
+            models=job.origin.models,
+            revision=job.revision,
+            findings=findings,
         )
-        for drawn in self.structures:
-            if drawn.name in edition.emptied:
-                masks[drawn.name] = nothing_on(self.grid)
-                findings.append(emptied_by_reviewer(drawn.name, drawn.lacks(edition.left_out)))
-                drawn = drawn.model_copy(update={"cut": False})
-            structures.append(drawn)
-        made = job.pipeline, job.origin.version, job.origin.models, job.revision
-        origin = Origin(*made, findings=findings)
         files = encode_edition(edition, structures, masks, self.stack, origin, job.patient_key)
         with self.archive.writing() as db:
             if not (stored := db.get(Job, job.id)):
@@ -208,7 +218,8 @@ class Editions:
                 folder = self.folder.edition(edition.name)
                 shutil.rmtree(folder, ignore_errors=True)  # left by a crash
                 write_folder(folder, files)
-                stored.digests = job.digests = job.digests | digests_of(edition, files)
+                job.digests = job.digests | digests_of(edition, files)
+                stored.digests = job.digests
 
     def files_for(self, edition: Edition, wanted: Sequence[str]) -> dict[str, str]:
         """By kind, the paths in the job's folder. Most results have no extras."""

@@ -1,4 +1,4 @@
-"""Find the carried organs that were drawn only in part, so that none stands for a whole one."""
+"""Find the propagated organs that were drawn only in part, lest one stand for a whole organ."""
 
 from __future__ import annotations
 
@@ -25,14 +25,16 @@ NEAR_MM, MOST_MISSED = 5, 0.2
 LONGEST_UNDRAWN_MM, LEAST_UNDRAWN_SHARE = 15, 0.05
 
 
-def with_parts_marked(
+def with_partial_organs_flagged(
     drawn: Result, template: Template, aliases: Aliases, grid: sitk.Image
 ) -> Result:
-    """A part takes TG-263's mark. Where a model has more of its organ, it goes beside that one."""
-    structures, findings = list(drawn.structures), list(drawn.findings)
+    """A partial organ gets TG-263's ~. If a model has more of that organ, both are kept."""
+    structures = list(drawn.structures)
+    findings = list(drawn.findings)
     omitted = {name.casefold() for name in template.structures.omit}
     sources = {name.casefold(): source for name, source in template.structures.source.items()}
-    kept, names = [], [each.name for each in structures]
+    kept = []
+    names = [each.name for each in structures]
     for each in structures:
         if not each.carried or each.role in (*TARGETS, "EXTERNAL") or not volume_cm3(each.mask):
             kept.append(each)
@@ -42,11 +44,12 @@ def with_parts_marked(
         if model and any(wrong_size(model, grid)):  # it is no measure of the clinician's
             model = None
         is_cut = each.cut or was_cut_by_its_scan(each, organ, model, grid)
-        marked = replace(each, cut=is_cut or (not model and is_too_small(each, organ)))
-        if not (model and yields_to(marked, model, grid)):
-            kept.append(marked)
+        flagged = replace(each, cut=is_cut or (not model and is_too_small(each, organ)))
+        if not (model and yields_to(flagged, model, grid)):
+            kept.append(flagged)
         elif omitted.isdisjoint([organ.casefold(), each.name.casefold()]):
-            names.append(name := fitting(each.name + PART_SUFFIX, names))
+            name = fitting(each.name + PART_SUFFIX, names)
+            names.append(name)
             kept.append(replace(each, name=name, cut=True, baseline_cm3=None))
             findings.append(drawn_in_part(each.name, organ, name))
     return replace(drawn, structures=kept, findings=findings)
@@ -63,7 +66,7 @@ def drawn_in_part(name: str, organ: str, new_name: str) -> Finding:
 def models_organ(
     organ: str, structures: Sequence[Structure], preferred: str | None
 ) -> Structure | None:
-    """The one that the set would have, were nothing carried."""
+    """The one that the set would have, were nothing propagated."""
     rivals = [
         each
         for each in structures
@@ -73,35 +76,35 @@ def models_organ(
 
 
 def was_cut_by_its_scan(
-    carried: Structure, organ: str, model: Structure | None, grid: sitk.Image
+    propagated: Structure, organ: str, model: Structure | None, grid: sitk.Image
 ) -> bool:
-    """A carried structure is `open_ended` if it met the end of the earlier scan.
+    """A propagated structure is `open_ended` if it met the end of the earlier scan.
 
     A tube runs on beyond any scan of the neck, so that alone does not make it partial.
     """
-    if not carried.open_ended:
+    if not propagated.open_ended:
         return False
     if is_one_piece(organ) and not expected_of(organ).tube:
         return True
-    return not (model or touches_edge(carried.mask, grid))
+    return not (model or touches_edge(propagated.mask, grid))
 
 
-def is_too_small(carried: Structure, organ: str) -> bool:
+def is_too_small(propagated: Structure, organ: str) -> bool:
     """Treatment shrinks the salivary glands, so their size shows nothing."""
     sizes = expected_of(organ).cm3
-    return bool(sizes and organ not in GLANDS and volume_cm3(carried.mask) < sizes[0])
+    return bool(sizes and organ not in GLANDS and volume_cm3(propagated.mask) < sizes[0])
 
 
-def yields_to(carried: Structure, model: Structure, grid: sitk.Image) -> bool:
+def yields_to(propagated: Structure, model: Structure, grid: sitk.Image) -> bool:
     is_open_ended = model.open_ended or expected_of(model.name).tube
     model_is_whole = not model.cut and (is_open_ended or not touches_edge(model.mask, grid))
-    return (carried.cut and model_is_whole) or leaves_out_part(carried.mask, model.mask)
+    return (propagated.cut and model_is_whole) or leaves_out_part(propagated.mask, model.mask)
 
 
-def leaves_out_part(carried: sitk.Image, whole: sitk.Image) -> bool:
+def leaves_out_part(propagated: sitk.Image, whole: sitk.Image) -> bool:
     """Whether more of `whole` is missing than a thinner line or another convention explains."""
-    spacing = carried.GetSpacing()[::-1]
-    drawn, organ = map(voxels, in_one_box(carried, whole))
+    spacing = propagated.GetSpacing()[::-1]
+    drawn, organ = map(voxels, in_one_box(propagated, whole))
     if not (drawn & organ).any():  # it lies elsewhere, and the clinician's word stands
         return False
     distances = ndimage.distance_transform_edt(~drawn, spacing)[organ]
@@ -112,7 +115,8 @@ def leaves_out_part(carried: sitk.Image, whole: sitk.Image) -> bool:
     stretches, count = ndimage.label((areas > 0) & ~drawn.any((1, 2)))
     for number in range(1, count + 1):
         undrawn = areas[stretches == number]
-        length_mm, share = len(undrawn) * spacing[0], np.sum(undrawn) / areas.sum()
+        length_mm = len(undrawn) * spacing[0]
+        share = np.sum(undrawn) / areas.sum()
         if length_mm > NEAR_MM and share > MOST_MISSED:
             return True
         if length_mm > LONGEST_UNDRAWN_MM and share > LEAST_UNDRAWN_SHARE:

@@ -36,7 +36,7 @@ PIXELS = 320
 MARGIN = (2, 2, 2)
 KEY_ROWS = 9  # at full size
 TINTS = ("#ffd23f", "#4d8dff", "#3ecf8e")
-# Each view's directions to the right and down the page, in LPS, and the marks at its sides.
+# Each view's directions to the right and down the page, in LPS, and the letters at its sides.
 VIEWS = {
     "axial": ((1, 0, 0), (0, 1, 0), "RL"),
     "coronal": ((1, 0, 0), (0, 0, -1), "RL"),
@@ -57,11 +57,13 @@ def draw_preview(
     crops = {e.name: sitk.ConstantPad(cropped(masks[e.name]), MARGIN, MARGIN) for e in shown}
     framed = [crops[each.name] for each in shown if each.is_compact] or list(crops.values())
     reach = np.concatenate([corners(crop) for crop in framed])
-    middle, width = (reach.min(0) + reach.max(0)) / 2, max(np.ptp(reach, axis=0).max() + 50, 160)
+    middle = (reach.min(0) + reach.max(0)) / 2
+    width = max(np.ptp(reach, axis=0).max() + 50, 160)
     first = framed[0]
-    focus, third = centroid(first), np.ptp(corners(first)[:, 2]) / 4
+    focus = centroid(first)
+    gap = np.ptp(corners(first)[:, 2]) / 4
     cuts = [
-        *(("axial", [*middle[:2], focus[2] + step * third]) for step in (1, 0, -1)),
+        *(("axial", [*middle[:2], focus[2] + step * gap]) for step in (1, 0, -1)),
         ("coronal", [middle[0], focus[1], middle[2]]),
         ("sagittal", [focus[0], *middle[1:]]),
     ]
@@ -75,15 +77,19 @@ def draw_preview(
     figure.subplots_adjust(0, 0, 1, 1, 0.01, 0.01)
     for panel, (view, _), grid, plane in zip(panels, cuts, grids, planes, strict=False):
         panel.imshow(plane, cmap="gray", vmin=window[0], vmax=window[1])
-        for name, overlay in result.overlays.items() if view != "sagittal" else ():
-            opacity = 0.3 * cut_through(overlay, grid, 0)
-            panel.imshow(opacity, cmap=ListedColormap([tints[name]]), alpha=opacity)
-        for drawn in reversed(shown):  # so that a union does not hide its organs
-            crop = crops[drawn.name]
-            if is_crossed(crop, grid) and (inside := cut_through(crop, grid, 0)).max() > 0.5:
-                panel.contour(inside, [0.5], colors=[drawn.shade], linewidths=1.1)
-        for x, mark in zip((0.02, 0.95), VIEWS[view][2], strict=True):
-            panel.text(x, 0.5, mark, color="white", transform=panel.transAxes)
+        if view != "sagittal":
+            for name, overlay in result.overlays.items():
+                opacity = 0.3 * cut_through(overlay, grid, 0)
+                panel.imshow(opacity, cmap=ListedColormap([tints[name]]), alpha=opacity)
+        for structure in reversed(shown):  # so that a union does not hide its organs
+            crop = crops[structure.name]
+            if not is_crossed(crop, grid):
+                continue
+            inside = cut_through(crop, grid, 0)
+            if inside.max() > 0.5:
+                panel.contour(inside, [0.5], colors=[structure.shade], linewidths=1.1)
+        for x, letter in zip((0.02, 0.95), VIEWS[view][2], strict=True):
+            panel.text(x, 0.5, letter, color="white", transform=panel.transAxes)
         panel.text(0.02, 0.95, view, color="silver", size=9, transform=panel.transAxes)
     add_key(panels[-1], structures, origin)
     if result.curves:
@@ -125,8 +131,8 @@ def cut_through(image: sitk.Image, grid: sitk.Image, outside: float) -> Floats:
 
 
 def add_key(panel: Axes, structures: Sequence[StructureSummary], origin: Origin) -> None:
-    lines = [Line2D([], [], color=drawn.shade, linewidth=3) for drawn in structures]
-    labels = [f"{drawn.label()}  {volume_of(drawn)}" for drawn in structures]
+    lines = [Line2D([], [], color=structure.shade, linewidth=3) for structure in structures]
+    labels = [f"{structure.label()}  {volume_of(structure)}" for structure in structures]
     size, columns = (11, 1) if len(lines) <= KEY_ROWS else (6, 2)
     panel.legend(
         lines,

@@ -31,12 +31,12 @@ series, patients, instances, receipts = (
     Series.metadata.tables[each.__tablename__] for each in (Series, Patient, Instance, Receipt)
 )
 UID = bindparam("SeriesInstanceUID", type_=series.c.uid.type)
-OURS = receipts.c.association == bindparam("visit"), receipts.c.series_uid == UID
+THIS_RECEIPT = receipts.c.association == bindparam("transfer"), receipts.c.series_uid == UID
 COPIES = select(instances.c.id).where(
     instances.c.series_uid == UID, instances.c.sop_uid.in_(bindparam("images", expanding=True))
 )
 COUNTS_IF_ALIKE = select(receipts.c.counts, receipts.c.actor).where(
-    *OURS,
+    *THIS_RECEIPT,
     receipts.c.course != TransferProgress.FINISHED,
     series.c.uid == receipts.c.series_uid,
     series.c.status == Status.ARRIVING,
@@ -51,27 +51,32 @@ GROW = (
     .values(changes=series.c.changes + bindparam("count"), size=series.c.size + bindparam("more"))
 )
 CHANGES = select(series.c.changes).where(series.c.uid == UID).scalar_subquery()
-ADD, COUNT = insert(instances), update(receipts).where(*OURS).values(reached=CHANGES)
+ADD = insert(instances)
+COUNT = update(receipts).where(*THIS_RECEIPT).values(reached=CHANGES)
 
 
 def append(
     archive: Archive,
-    said: Mapping[str, str],
+    attributes: Mapping[str, str],
     association: str,
     size: int,
     files: Mapping[str, tuple[str, str]],
 ) -> bool:
-    """False, with nothing done, unless all are new and say what the association's last one said.
+    """Does nothing, and returns False, unless all images are new and have the series' attributes.
 
     `files` has the path and the digest for each SOPInstanceUID.
     """
-    uid, now = said["SeriesInstanceUID"], time.time()
-    ours = {"SeriesInstanceUID": uid, "visit": association}
+    uid = attributes["SeriesInstanceUID"]
+    now = time.time()
+    receipt_key = {"SeriesInstanceUID": uid, "transfer": association}
     common = {"series_uid": uid, "received_at": now, "current": True}
     with archive.turn, archive.writer.begin() as connection:
-        found = connection.execute(COUNTS_IF_ALIKE, {**said, **ours, "images": list(files)}).first()
-        if not found or Arrival.NEW not in (counts := found.counts):
+        found = connection.execute(
+            COUNTS_IF_ALIKE, {**attributes, **receipt_key, "images": list(files)}
+        ).first()
+        if not found or Arrival.NEW not in found.counts:
             return False
+        counts = found.counts
         rows = [
             {**common, "sop_uid": image, "path": path, "digest": digest, "senders": [found.actor]}
             for image, (path, digest) in files.items()
@@ -80,5 +85,5 @@ def append(
         growth = {"count": len(files), "more": size, "last_arrival": now}
         connection.execute(GROW, {"SeriesInstanceUID": uid, **growth})
         counts[Arrival.NEW] += len(files)
-        connection.execute(COUNT, {**ours, "counts": counts})
+        connection.execute(COUNT, {**receipt_key, "counts": counts})
     return True

@@ -21,7 +21,10 @@ OPEN = (PullState.WAITING, PullState.STOPPED)
 def ask(
     db: Session, keyword: str, values: Sequence[str], source: str | None, send: bool, actor: str
 ) -> list[int]:
-    """Returns the entries. A list that was left unfinished goes on; any other is looked up anew."""
+    """Enter a list, and return the IDs of its entries.
+
+    A list that was left unfinished goes on. Any other is looked up anew.
+    """
     known = {each.value: each for each in db.scalars(select(PullEntry).filter_by(keyword=keyword))}
     goes_on = any(known[value].state in OPEN for value in values if value in known)
     entries = []
@@ -79,8 +82,8 @@ def forget_old(db: Session) -> None:
 
 def refuse_while_fetching(db: Session, patient_id: str) -> None:
     """The rest of the series would come after an erasure, and be taken for today's."""
-    claims = db.scalars(select(RequestedSeries).filter_by(patient_id=patient_id)).all()
-    if any(is_under_way(db, claim) for claim in claims):
+    requested = db.scalars(select(RequestedSeries).filter_by(patient_id=patient_id)).all()
+    if any(is_under_way(db, each) for each in requested):
         raise InputError(
             "A series of theirs is being pulled. Run `contourd pull --stop`, and let the running "
             "node end that series first."

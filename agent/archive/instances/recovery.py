@@ -1,4 +1,4 @@
-"""Finish the filing that a crash cut short. The receipts say where to look."""
+"""Finish the filing that a crash cut short. The receipts of its transfers say where to look."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ STOPPED = "The node stopped during its transfer."
 def mark_released(archive: Archive, association: str) -> None:
     """The sender has finished. An empty file says so at once, even with the index out of order."""
     with suppress(OSError):
-        release_mark(archive, association).touch()
+        release_marker_file(archive, association).touch()
 
 
 def stamp_arrival(file: Path) -> None:
@@ -36,7 +36,7 @@ def stamp_arrival(file: Path) -> None:
         os.utime(file, ns=(time.time_ns(),) * 2)
 
 
-def release_mark(archive: Archive, association: str) -> Path:
+def release_marker_file(archive: Archive, association: str) -> Path:
     return archive.folder / INCOMING / f"{PARTIAL}released-{association}"
 
 
@@ -50,16 +50,16 @@ def recover(archive: Archive) -> None:
         files = (archive.folder / folder_of(receipt.series_uid)).glob("*.dcm")
         for file in sorted(files, key=lambda each: each.stat().st_mtime_ns):
             if str(file.relative_to(archive.folder)) not in known:
-                take_up(archive, file, Sender(None, receipt.association, receipt.actor))
+                index_file(archive, file, Sender(None, receipt.association, receipt.actor))
     for association in dict.fromkeys(receipt.association for receipt in receipts):
-        was_released = release_mark(archive, association).exists()
+        was_released = release_marker_file(archive, association).exists()
         close_receipts(archive, association, None if was_released else STOPPED)
     with archive.writing() as db:
         incomplete_series.tidy(db)
     shutil.rmtree(archive.folder / INCOMING, ignore_errors=True)
 
 
-def take_up(archive: Archive, file: Path, sender: Sender) -> None:
+def index_file(archive: Archive, file: Path, sender: Sender) -> None:
     try:
         with file.open("rb") as content:
             index(archive, Filed.of(read_header(file).dataset, content), sender)

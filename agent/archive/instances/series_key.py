@@ -21,7 +21,7 @@ def kind_of(dataset: Dataset) -> str:
     return "OT" if modality in SCANS and not is_image else modality
 
 
-def annex_of(series_uid: str, modality: str) -> str:
+def separate_key(series_uid: str, modality: str) -> str:
     return f"{modality}{WITHIN}{series_uid}"
 
 
@@ -36,14 +36,14 @@ def key_for(db: Session, series_uid: str, modality: str) -> str:
     if not known or not modality or known.modality in ("", modality):
         return series_uid
     if modality not in SCANS:
-        return annex_of(series_uid, modality)
+        return separate_key(series_uid, modality)
     if known.modality not in SCANS:
-        move_to_annex(db, known)
+        move_to_separate_key(db, known)
     return series_uid
 
 
-def move_to_annex(db: Session, series: Series) -> None:
-    key = annex_of(series.uid, series.modality)
+def move_to_separate_key(db: Session, series: Series) -> None:
+    key = separate_key(series.uid, series.modality)
     columns = {name: getattr(series, name) for name in Series.__table__.columns.keys()}  # noqa: SIM118
     db.add(Series(**columns | {"uid": key, "unrouted": True}))
     db.flush()

@@ -23,20 +23,21 @@ class Arrival(StrEnum):
 
 
 def count(db: Session, association: str, actor: str, series: Series, arrival: Arrival) -> None:
+    """Count one object on its receipt, and note whether the sender interleaves its series."""
     key = {"association": association, "series_uid": series.uid}
     receipt = db.get(Receipt, key)
     if receipt is None or receipt.course == TransferProgress.FINISHED:
         others = receipts_of(db, association, Receipt.course != TransferProgress.FINISHED)
         if receipt or any(each.course == TransferProgress.INTERLEAVED for each in others):
-            course, others = TransferProgress.INTERLEAVED, receipts_of(db, association)
+            progress = TransferProgress.INTERLEAVED
+            for other in receipts_of(db, association):
+                other.course = TransferProgress.INTERLEAVED
         else:
-            course = TransferProgress.CURRENT
-        for other in others:
-            other.course = (
-                TransferProgress.FINISHED if course == TransferProgress.CURRENT else course
-            )
+            progress = TransferProgress.CURRENT
+            for other in others:
+                other.course = TransferProgress.FINISHED
         began = series.changes - 1
-        receipt = receipt or Receipt(**key, actor=actor, counts={}, began=began, course=course)
+        receipt = receipt or Receipt(**key, actor=actor, counts={}, began=began, course=progress)
     receipt.counts = receipt.counts | {arrival: receipt.counts.get(arrival, 0) + 1}
     receipt.reached = series.changes
     db.add(receipt)

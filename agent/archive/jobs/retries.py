@@ -1,4 +1,4 @@
-"""Keep what names a job true when that job is computed again."""
+"""When a job is retried, point the verdicts and joined jobs that name it to the new job."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from agent.archive.states import JobState
 from agent.archive.tables import Job, Series
 
 
-def drawn_in(host: Job) -> str:
-    return f"Its structures are drawn in job {host.id}, with the rest of the set."
+def drawn_in(job: Job) -> str:
+    return f"Its structures are drawn in job {job.id}, with the rest of the set."
 
 
 def hand_over(db: Session, retry: Job) -> Job:
-    """From all earlier attempts: the verdicts of each series that led to them, and the guests."""
+    """Take over the verdicts that led to any earlier attempt, and the jobs that joined it."""
     attempts = set(db.scalars(select(Job.id).filter_by(identity=retry.identity)))
     rules = {retry.rule, *retry.origin.guests}
     for series in db.scalars(select(Series).filter_by(study_uid=retry.series.study_uid)).all():
@@ -24,8 +24,8 @@ def hand_over(db: Session, retry: Job) -> Job:
             else each
             for each in series.verdicts
         ]
-    guests = Job.identity.in_([guest.identity for guest in retry.origin.guests.values()])
+    is_part = Job.identity.in_([part.identity for part in retry.origin.guests.values()])
     db.execute(
-        update(Job).where(guests, Job.state == JobState.JOINED).values(reason=drawn_in(retry))
+        update(Job).where(is_part, Job.state == JobState.JOINED).values(reason=drawn_in(retry))
     )
     return retry

@@ -17,19 +17,19 @@ from agent.archive.tables import CommitmentTransaction, Delivery, Job
 from agent.dicom.commitment import CommitmentReport, Reason, Reference, words_for
 from agent.dicom.files import text
 
-# Before it is asked, after each sending. A destination may have needed time to file the object.
+# The wait before asking, after each sending. A destination may need time to file the object.
 RESPITE_SECONDS = (0, 10, 300, 3600)
 AWAITING = (Delivery.commitment.in_(UNANSWERED), Delivery.job.has(Job.state == JobState.RELEASED))
 
 
 def await_confirmation(delivery: Delivery, sent: Iterable[Dataset]) -> None:
     objects = {text(each, "SOPInstanceUID"): text(each, "SOPClassUID") for each in sent}
-    waive(alike(delivery), "It was sent again.")
+    waive(deliveries_of_same_object(delivery), "It was sent again.")
     delivery.commitment, delivery.unconfirmed = Commitment.AWAITED, objects
     delivery.due_at = time.time() + RESPITE_SECONDS[delivery.resends]
 
 
-def alike(delivery: Delivery) -> list[Delivery]:
+def deliveries_of_same_object(delivery: Delivery) -> list[Delivery]:
     key = delivery.destination, delivery.modality
     return [each for each in delivery.job.deliveries if (each.destination, each.modality) == key]
 
@@ -49,34 +49,40 @@ def conclude(delivery: Delivery, commitment: Commitment, note: str | None = None
 def take_report(archive: Archive, destinations: Collection[str], report: CommitmentReport) -> bool:
     """False unless one of these destinations was given its transaction. A repeat does nothing."""
     query = select(Delivery).join(CommitmentTransaction).order_by(Delivery.id)
-    ours = CommitmentTransaction.uid == report.uid, Delivery.destination.in_(destinations)
+    query = query.where(
+        CommitmentTransaction.uid == report.uid, Delivery.destination.in_(destinations)
+    )
     # What it both confirms and fails has failed.
-    said = {each.uid: (each, 0) for each in report.confirmed}
-    said |= {each.uid: (each, reason) for each, reason in report.failed.items()}
+    answers = {each.uid: (each, 0) for each in report.confirmed}
+    answers |= {each.uid: (each, reason) for each, reason in report.failed.items()}
     with archive.writing() as db:
-        deliveries = db.scalars(query.where(*ours)).all()
+        deliveries = db.scalars(query).all()
         for delivery in deliveries:
             if delivery.commitment in UNANSWERED:
-                take_word(db, delivery, said)
+                apply_answers(db, delivery, answers)
     return bool(deliveries)
 
 
-def take_word(db: Session, delivery: Delivery, said: Mapping[str, tuple[Reference, int]]) -> None:
+def apply_answers(
+    db: Session, delivery: Delivery, answers: Mapping[str, tuple[Reference, int]]
+) -> None:
     """What a report leaves out, or fails for its transaction's sake, is asked about again."""
-    left, reasons = dict(delivery.unconfirmed), set()
-    for uid in left.keys() & said.keys():
-        reference, reason = said[uid]
+    left = dict(delivery.unconfirmed)
+    reasons = set()
+    for uid in left.keys() & answers.keys():
+        reference, reason = answers[uid]
         if reason or reference.kind != left[uid]:
             reasons.add(reason or Reason.CLASS_CONFLICT)
         else:
             del left[uid]
     delivery.unconfirmed = left
+    reasons.discard(Reason.DUPLICATE_TRANSACTION)
     if not left:
         conclude(delivery, Commitment.CONFIRMED)
         record(db, audit.CONFIRMED, delivery)
-    elif reasons := reasons - {Reason.DUPLICATE_TRANSACTION}:
+    elif reasons:
         record(db, audit.NOT_CONFIRMED, delivery, reasons=words_for(reasons))
-        if not any(each.state in OUTSTANDING for each in alike(delivery)):
+        if not any(each.state in OUTSTANDING for each in deliveries_of_same_object(delivery)):
             send_again(db, delivery, reasons)
         conclude(delivery, Commitment.FAILED, failure(reasons))
 
@@ -87,8 +93,14 @@ def failure(reasons: Iterable[int]) -> str:
 
 def send_again(db: Session, failed: Delivery, reasons: Collection[int]) -> None:
     """As a new row, which the outbox puts to the release decision like any other."""
-    same = {key: getattr(failed, key) for key in ("destination", "modality", "sop_uid", "path")}
-    again = Delivery(**same, unconfirmed=failed.unconfirmed, resends=failed.resends + 1)
+    again = Delivery(
+        destination=failed.destination,
+        modality=failed.modality,
+        sop_uid=failed.sop_uid,
+        path=failed.path,
+        unconfirmed=failed.unconfirmed,
+        resends=failed.resends + 1,
+    )
     failed.job.deliveries.append(again)
     db.flush()  # which gives the row its state
     if failed.job.state != JobState.RELEASED:  # a release sends what was cancelled

@@ -19,30 +19,32 @@ from pipelines.models import BUNDLED, Model, models_in
 SCORED_HERE = "scored-here"
 
 
-def seal_of(model: Model) -> bytes:
+def machine_digest(model: Model) -> bytes:
     return (
         hashlib.sha256(f"{socket.gethostname()} {model.card.sha256}".encode()).hexdigest().encode()
     )
 
 
 def mark_scored_here(model: Model) -> None:
-    """The mark counts on this machine alone, so it does not travel with the folder."""
-    (model.folder / SCORED_HERE).write_bytes(seal_of(model))
+    """The marker file counts on this machine alone, so a copy of the folder is not trusted."""
+    (model.folder / SCORED_HERE).write_bytes(machine_digest(model))
 
 
 def was_scored_here(model: Model) -> bool:
-    mark = model.folder / SCORED_HERE
-    return mark.is_file() and mark.read_bytes() == seal_of(model)
+    marker_file = model.folder / SCORED_HERE
+    return marker_file.is_file() and marker_file.read_bytes() == machine_digest(model)
 
 
 def enrol(db: Session, model: Model, is_imported: bool) -> bool:
-    """Before the model can be used. Returns whether it is on probation."""
+    """Record a model before it can be used. Returns whether it is on probation."""
     if model.card in (each.card for each in models_in(BUNDLED)):
         return False
-    if not (standing := db.get(ModelApproval, model.version)):
+    approval = db.get(ModelApproval, model.version)
+    if not approval:
         is_trusted = not is_imported and was_scored_here(model)
-        db.add(standing := ModelApproval(model=model.version, on_probation=not is_trusted))
-    return standing.on_probation
+        approval = ModelApproval(model=model.version, on_probation=not is_trusted)
+        db.add(approval)
+    return approval.on_probation
 
 
 def on_probation(db: Session, versions: Iterable[str]) -> list[str]:

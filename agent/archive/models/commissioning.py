@@ -19,7 +19,7 @@ from pipelines.contract import InputError
 class ReportScope(Record):
     """What a report is to cover: by default, the active models on every patient.
 
-    The days are the scans', as in DICOM, and count in.
+    `since` and `until` are the scans' dates as DICOM writes them. Both days are included.
     """
 
     models: tuple[str, ...] = ()
@@ -64,18 +64,31 @@ class CommissioningReport:
 
 def keep(db: Session, report: CommissioningReport) -> int:
     """Erasure cannot find a folder's patient, so neither their ID nor their pictures are kept."""
-    db.add(row := Commissioning(made_at=report.made_at, actor=report.actor, method=report.method))
+    row = Commissioning(made_at=report.made_at, actor=report.actor, method=report.method)
+    db.add(row)
     db.flush()
     for case in report.cases:
         if case.patient_key and not db.get(Patient, case.patient_key):
             continue  # erased meanwhile
-        about = {"patient_key": case.patient_key, "pseudonym": case.pseudonym}
-        db.add(kept := ReportCase(report_id=row.id, figures=case.figures, **about))
+        kept = ReportCase(
+            report_id=row.id,
+            figures=case.figures,
+            patient_key=case.patient_key,
+            pseudonym=case.pseudonym,
+        )
+        db.add(kept)
         db.flush()
         if case.file_id and db.get(Instance, case.file_id):
-            links = {"case_id": kept.id, "file_id": case.file_id}
             for (structure, model), jpeg in case.pictures.items():
-                db.add(ReportPicture(structure=structure, model=model, jpeg=jpeg, **links))
+                db.add(
+                    ReportPicture(
+                        structure=structure,
+                        model=model,
+                        jpeg=jpeg,
+                        case_id=kept.id,
+                        file_id=case.file_id,
+                    )
+                )
     models = [each.version for each in report.method.models]
     audit.record(db, audit.REPORT_MADE, report.actor, report=row.id, models=models)
     return row.id
@@ -98,6 +111,7 @@ def read(db: Session, row: Commissioning, with_pictures: bool = True) -> Commiss
         for each, patient_id in db.execute(query.where(ReportCase.report_id == row.id))
     }
     pictures = select(ReportPicture).join(ReportCase).where(ReportCase.report_id == row.id)
-    for each in db.scalars(pictures) if with_pictures else ():
-        cases[each.case_id].pictures[each.structure, each.model] = each.jpeg
+    if with_pictures:
+        for each in db.scalars(pictures):
+            cases[each.case_id].pictures[each.structure, each.model] = each.jpeg
     return CommissioningReport(row.made_at, row.actor, row.method, list(cases.values()), row.id)

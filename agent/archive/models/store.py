@@ -9,7 +9,7 @@ from agent.config.plugins import needs_of_kind
 from pipelines.contract import InputError, NeedsModels
 from pipelines.models import BUNDLED, CARD, WEIGHTS, Model, models_in
 
-DEMO_MARK = "generated-patients"
+DEMO_MARKER_FILE = "generated-patients"
 
 
 def joins(kind: str) -> bool:
@@ -26,7 +26,7 @@ class ModelStore:
 
     def __init__(self, data_dir: Path | None) -> None:
         self.folder = data_dir and data_dir / "models"
-        self.is_demo = bool(data_dir and (data_dir / DEMO_MARK).exists())
+        self.is_demo = bool(data_dir and (data_dir / DEMO_MARKER_FILE).exists())
 
     def all(self) -> list[Model]:
         return [*models_in(BUNDLED), *(models_in(self.folder) if self.folder else [])]
@@ -42,9 +42,10 @@ class ModelStore:
         return Model.open(folder) if folder.is_dir() else self.named(name_or_folder)
 
     def choices(self, kind: str) -> list[str]:
-        if self.folder and (path := self.folder / f"{kind}.active").exists():
-            return path.read_text("utf-8").split()
-        return []
+        if not self.folder:
+            return []
+        path = self.folder / f"{kind}.active"
+        return path.read_text("utf-8").split() if path.exists() else []
 
     def active(self, kind: str) -> Model | None:
         """The site's choice, or else the bundled model of that kind."""
@@ -64,12 +65,12 @@ class ModelStore:
         assert self.folder is not None
         self.vet(model)
         name = model.card.name
-        namesake = next((known for known in self.all() if known.card.name == name), None)
-        if namesake is None:
+        existing = next((known for known in self.all() if known.card.name == name), None)
+        if existing is None:
             with (model.folder / WEIGHTS).open("rb") as weights:
                 card = (model.folder / CARD).read_bytes()
                 write_folder(self.folder / name, {WEIGHTS: weights, CARD: card})
-        elif namesake.card != model.card:
+        elif existing.card != model.card:
             raise InputError(
                 f"Another model is called '{name}'. Give another --name, or change its {CARD}."
             )
@@ -80,7 +81,8 @@ class ModelStore:
     def activate(self, model: Model) -> None:
         card = self.add(model).card
         choices = self.choices(card.kind)
-        if card.name not in (choices if joins(card.kind) else choices[-1:]):
+        active = choices if joins(card.kind) else choices[-1:]
+        if card.name not in active:
             self.choose(card.kind, [*choices, card.name])
 
     def deactivate(self, model: Model) -> None:
@@ -93,7 +95,8 @@ class ModelStore:
                 f"{name} is the bundled {kind} model. Activate another, or name the structures "
                 "that you do not want in `omit`, under [structures]."
             )
-        self.choose(kind, [each for each in self.choices(kind) if each != name and joins(kind)])
+        others = [each for each in self.choices(kind) if each != name]
+        self.choose(kind, others if joins(kind) else [])
 
     def roll_back(self, kind: str) -> None:
         """Undo the last activation."""

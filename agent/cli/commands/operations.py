@@ -170,15 +170,15 @@ def erase(
     """Erase all of one patient's images, results and baselines, for good."""
     from agent.archive.audit import current_user
     from agent.maintenance import erasure
-    from agent.maintenance.patient_data import NoSuchPatientError, holdings_of
-    from agent.maintenance.vacuum import scrub
+    from agent.maintenance.patient_data import NoSuchPatientError, patient_data_of
+    from agent.maintenance.vacuum import vacuum
 
     archive = open_archive(settings(config))
     try:
         with archive.reading() as db:
-            held = holdings_of(db, archive, patient_id, issuer)
+            held = patient_data_of(db, archive, patient_id, issuer)
     except NoSuchPatientError:
-        if not dry_run and not scrub(archive):  # an earlier run may have ended before this step
+        if not dry_run and not vacuum(archive):  # an earlier run may have ended before this step
             say("The database's own files may still hold the names of erased patients.")
         raise
     names = ", ".join(sorted({each.patient_name for each in held.series}))

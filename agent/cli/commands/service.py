@@ -91,9 +91,9 @@ def serve(config: ConfigFile = None) -> None:
 def worker(config: ConfigFile = None) -> None:
     """Compute jobs for a node that shares its database and data folder, until SIGTERM."""
     stop, live = prepare_to_run(config)
-    from agent.jobs.remote_worker import help_out
+    from agent.jobs.remote_worker import run_worker
 
-    help_out(live, stop)
+    run_worker(live, stop)
 
 
 def prepare_to_run(config: Path | None) -> tuple[threading.Event, LiveConfig]:

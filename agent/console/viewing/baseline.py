@@ -18,7 +18,7 @@ from agent.dicom.images.stacks import lay_out
 from agent.dicom.structures.baseline_glands import Glands
 from agent.dicom.structures.structure_set import StructureSet
 from agent.reports.listings.patient_names import as_written
-from agent.results.encodings import RIGID, drawing_in
+from agent.results.encodings import RIGID, structure_set_in
 from pipelines.imaging.geometry import Floats, to_index, transform
 
 REGISTRATION = object_name(RIGID)
@@ -36,7 +36,7 @@ class Baseline:
         (ids,) = (each for each in job.inputs.values() if record.drawing_id in each)
         set_file, *images = archive.files_of(ids)
         files = {Header(each.path, read(each.content(), 16_384)): each for each in images}
-        glands = Glands(drawing_in(set_file, aliases), lay_out(list(files)))
+        glands = Glands(structure_set_in(set_file, aliases), lay_out(list(files)))
         frames = glands.stack.frames
         scan = StoredScan([(files[e.header], e.number) for e in frames], glands.stack.lattice)
         shapes = {name: Shape.of_mask(mask, scan) for name, mask in glands.masks.items()}

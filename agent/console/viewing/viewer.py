@@ -30,7 +30,7 @@ from agent.dicom.write.read_back import OwnSet
 from agent.inputs.registry import layout_of
 from agent.inputs.search_box import SEARCH_BOX, mask_of_boxes
 from agent.jobs.task import JobOutput
-from agent.results.encodings import Editions, drawing_in
+from agent.results.encodings import Editions, structure_set_in
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import to_index
 
@@ -84,7 +84,7 @@ class Viewer:
                 if modality == "PT":
                     self.pet_ids = ids
                 elif modality in MODALITIES and len(ids) == 1:  # any other set comes with its scan
-                    structure_set = drawing_in(archive.files_of(ids)[0])
+                    structure_set = structure_set_in(archive.files_of(ids)[0])
                     box = mask_of_boxes(structure_set, self.scan.stack.grid())
                     shapes[SEARCH_BOX] = Shape.of_mask(box, self.scan)
         self.slices = Slices(self.scan, shapes, [*compact, SEARCH_BOX])
@@ -116,7 +116,7 @@ class Viewer:
             if reviews != self.compared[0]:
                 ids = sorted({file for _, file, _ in reviews})
                 structure_sets = (
-                    drawing_in(each, self.aliases) for each in self.archive.files_of(ids)
+                    structure_set_in(each, self.aliases) for each in self.archive.files_of(ids)
                 )
                 rois = {file: each.rois for file, each in zip(ids, structure_sets, strict=True)}
                 found = {

@@ -59,7 +59,7 @@ def results_under(drawing: StructureSet, file: Instance, archive: Archive) -> li
         results = [Editions(archive, job) for job in db.scalars(query.where(*ours))]
     results = [each for each in results if each.is_usable]
     if named := drawing.series_uids:
-        results = [each for each in results if named & each.drawing.series_uids]
+        results = [each for each in results if named & each.structure_set.series_uids]
     earlier = [each for each in results if (each.job.finished_at or 0) < file.received_at]
     return earlier or results[:1]
 

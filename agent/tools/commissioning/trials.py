@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from agent.archive.models.store import DEMO_MARK, ModelStore, joins
+from agent.archive.models.store import DEMO_MARKER_FILE, ModelStore, joins
 from agent.archive.startup_checks import INDEX
 from agent.archive.store import Archive
 from agent.config.plugins import load_pipeline
@@ -96,7 +96,7 @@ def copy_of_model_store(data_dir: Path, folder: Path) -> ModelStore:
     for path in data_dir.glob("models/*.active"):
         shutil.copy(path, models)
     if ModelStore(data_dir).is_demo:
-        (folder / DEMO_MARK).touch()
+        (folder / DEMO_MARKER_FILE).touch()
     return ModelStore(folder)
 
 

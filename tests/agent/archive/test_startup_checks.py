@@ -20,7 +20,7 @@ def refusal(contourd, monkeypatch):
     def leave(_):
         raise SystemExit(0)
 
-    monkeypatch.setattr("agent.node.Node.keep_house", leave)
+    monkeypatch.setattr("agent.node.Node.start_maintenance", leave)
     monkeypatch.setattr("signal.signal", lambda *_: None)
 
     def serve():

@@ -213,7 +213,9 @@ def test_a_backup_of_schema_0003_is_restored_and_updated(site, release_0003, con
     assert contents(backup) == whole
 
 
-@pytest.mark.parametrize(("kind", "step"), [("SQLite", "hold_back"), ("PostgreSQL", "finish")])
+@pytest.mark.parametrize(
+    ("kind", "step"), [("SQLite", "pause_if_work_is_outstanding"), ("PostgreSQL", "finish")]
+)
 def test_a_killed_restore_is_not_served_but_can_be_run_again(
     site, contourd, tmp_path, monkeypatch, request, kind, step
 ):
