@@ -14,7 +14,7 @@ from agent.dimse.scu import UnreachableError
 from agent.intake.cohorts.pulling import Puller
 from agent.intake.listener import Listener
 from agent.maintenance.erasure import erase
-from agent.maintenance.restore import hold_back
+from agent.maintenance.restore import pause_if_work_is_outstanding
 from agent.maintenance.retention import expired
 from pipelines.contract import InputError
 from tests.support import wait_until
@@ -187,7 +187,7 @@ def test_a_stopped_list_goes_on_and_a_finished_one_is_looked_up_anew(site):
 def test_a_restored_list_that_sends_may_have_done_so_already(site, send):
     ask(site, "P", send=send)
     with site.archive.writing() as db:
-        assert hold_back(db, site.config) == send
+        assert pause_if_work_is_outstanding(db, site.config) == send
 
 
 def test_from_orthanc_through_ctrl_c_an_outage_and_kill_9(site, tmp_path, contourd, monkeypatch):
