@@ -62,10 +62,7 @@ def pull(
 
     Ctrl-C stops it, and the same command goes on. With no list, it shows how far all have come.
     """
-    from agent.archive import audit
-    from agent.archive.instances import cohort_lists
     from agent.intake.cohorts.id_list import read_list
-    from agent.reports.listings.cohort_lists import list_entries, patients_in
 
     if stop and (file or dry_run):
         raise typer.BadParameter("--stop takes neither a list nor --dry-run")
@@ -78,6 +75,11 @@ def pull(
         else:
             print_table((listed.keyword,), [[each] for each in listed.values])
         return
+    # Only now, as they take a second to load, and a bad list is refused at once.
+    from agent.archive import audit
+    from agent.archive.instances import cohort_lists
+    from agent.reports.listings.cohort_lists import list_entries, patients_in
+
     loaded = settings(config)
     user = audit.current_user()
     ids = None
