@@ -1,6 +1,6 @@
-"""The two groups of elements that are written for each object received.
+"""Encode the file meta group and the C-STORE response, which each received object needs.
 
-By way of pydicom's data sets, they take a fifth of the listener's time. The bytes are the same.
+pynetdicom would write the same bytes, but slow the receiving: docs/figures.md says by how much.
 """
 
 from __future__ import annotations
