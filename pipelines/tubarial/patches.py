@@ -25,6 +25,7 @@ SLICES_PER_BATCH = 16
 ELASTIC_MM, ELASTIC_KNOTS_MM = 2.5, 25
 PERSPECTIVE = 0.06
 MIDPOINT_ERROR_MM = 3
+STREAKED_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,8 @@ class Slices:
             centre = slab.centre
             points = (points - centre) @ augment.posture(rng) + centre + error
             hu = augment.recalibrate(rng, slab.scan.at(points))
+            if rng.random() < STREAKED_SHARE:
+                hu = augment.add_streaks(rng, hu)
         plane = points[self.settings.context_mm.index(0)]
         height = torch.tensor(slab.height_mm(index))
         return hu, height, mask.at(plane), slab.scan.covers(plane).float()

@@ -8,10 +8,12 @@ from itertools import pairwise
 import numpy as np
 import SimpleITK as sitk
 import torch
+from scipy import ndimage
 
 from pipelines.contract import Structure
+from pipelines.imaging import geometry
 from pipelines.imaging.device import best_device, best_precision
-from pipelines.imaging.geometry import Floats, on_grid, overlap, touches_edge, voxels
+from pipelines.imaging.geometry import Bools, Floats, on_grid, overlap, touches_edge, voxels
 from pipelines.imaging.morphology import drop_islands
 from pipelines.learning.loop import load_weights
 from pipelines.models import Model
@@ -21,6 +23,8 @@ from pipelines.tubarial.settings import Settings
 from pipelines.tubarial.slab import Slab, box_of
 
 WIDEST_GAP_MM = 12
+NOISE_MM = 1.0
+SCAN_END_MM = 8
 
 
 @dataclass(frozen=True)
@@ -60,14 +64,35 @@ class Slicer:
 def draw(
     chances: sitk.Image, ct: sitk.Image, name: str, midpoint: Floats, settings: Settings
 ) -> tuple[sitk.Image, bool]:
-    """A mask on the scan's grid, and whether it runs into the end of the searched space."""
+    """A mask on the scan's grid, and whether the scan or the searched space may cut it off."""
     mask = np.zeros(ct.GetSize()[::-1], bool)
     if not (box := overlap(ct, box_of(name, midpoint, settings))):
         return on_grid(mask, ct), False
     bridged = bridge_gaps(chances, settings.threshold)
     likely = sitk.Resample(bridged, ct[box], useNearestNeighborExtrapolator=True)
-    mask[box[::-1]] = inside = drop_islands(voxels(likely > settings.threshold))
-    return on_grid(mask, ct), touches_edge(on_grid(inside, likely))
+    inside = voxels(likely > settings.threshold)
+    if settings.tissue_hu:
+        inside &= tissue_in(ct[box], *settings.tissue_hu)
+    mask[box[::-1]] = inside = drop_islands(inside)
+    gland = on_grid(mask, ct)
+    return gland, touches_edge(on_grid(inside, likely)) or is_near_scan_end(gland)
+
+
+def is_near_scan_end(gland: sitk.Image) -> bool:
+    """A network takes a scan's end for the gland's own, and stops a slice or two short of it."""
+    if not (box := geometry.box_of(gland)):
+        return False
+    return any(
+        min(span.start, size - span.stop) * spacing < SCAN_END_MM
+        for span, size, spacing in zip(box, gland.GetSize(), gland.GetSpacing(), strict=True)
+    )
+
+
+def tissue_in(ct: sitk.Image, lowest_hu: float, highest_hu: float) -> Bools:
+    """Smoothed first, so that noise makes no pinholes."""
+    sigmas = NOISE_MM / np.array(ct.GetSpacing()[::-1])
+    hu = ndimage.gaussian_filter(sitk.GetArrayViewFromImage(ct), sigmas, output=np.float32)
+    return np.asarray((hu > lowest_hu) & (hu < highest_hu))
 
 
 def bridge_gaps(chances: sitk.Image, threshold: float) -> sitk.Image:

@@ -25,6 +25,10 @@ class Settings(BaseModel):
     low_mm: Triple = (-45, -55, -30)
     high_mm: Triple = (10, 25, 60)
     threshold: float = 0.5
+    # For a network that learnt from coarse scans: a sharper scan is blurred to match them.
+    blur_mm: Triple = (0, 0, 0)
+    # What is drawn is kept to voxels in this range. Labels from PET spill into air, so have none.
+    tissue_hu: tuple[float, float] | None = None
 
     @property
     def whole_slices(self) -> bool:

@@ -9,7 +9,7 @@ import SimpleITK as sitk
 import torch
 from torch import Tensor
 
-from pipelines.imaging.ct_sampling import AIR_HU, Field, reduce
+from pipelines.imaging.ct_sampling import AIR_HU, Field, soften
 from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import Floats, corners, cuboid, index_to_patient, overlap, upright
 from pipelines.tubarial.settings import Settings
@@ -47,9 +47,12 @@ class Slab:
             grid = scan = sitk.DICOMOrient(ct[slices], "LPS")  # as if head first and supine
         else:
             spacing, steps = np.array(settings.spacing_mm), [settings.side_step] * 2 + [1]
-            size = (np.ceil((high - low) / spacing / steps) * steps).astype(int)
+            # Not from `high - low`, whose rounding would give some patients a larger grid.
+            sides = np.subtract(settings.high_mm, settings.low_mm)
+            size = (np.ceil(sides / spacing / steps) * steps).astype(int)
             origin = (low + high - (size - 1) * spacing) / 2
-            grid, scan = upright(np.zeros(size[::-1], bool), spacing, origin), reduce(ct[near])
+            grid = upright(np.zeros(size[::-1], bool), spacing, origin)
+            scan = soften(ct[near], settings.blur_mm)
         return cls(grid, Field(scan, AIR_HU), name.endswith("_L"), midpoint, settings)
 
     def __len__(self) -> int:
