@@ -18,6 +18,7 @@ CARD = "card.json"
 WEIGHTS = "weights.safetensors"
 BUNDLED = Path(__file__).parent / "bundled"
 DEMO_MARK = "demo"
+FROM_ANATOMY = "anatomy"
 LEARNT_FROM, SALT = "learnt_from", "salt"
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,39}$"
 
@@ -44,6 +45,11 @@ class Card(BaseModel):
         A card without a salt has the cases' names instead.
         """
         return set(self.training.get(LEARNT_FROM, ()))
+
+    @property
+    def is_estimate(self) -> bool:
+        """Its labels were made by a rule from anatomy, so nothing is known of its accuracy."""
+        return self.training.get("source") == FROM_ANATOMY
 
     def seen_among(self, names: Iterable[str]) -> set[str]:
         marks, salt = self.learnt_from, self.training.get(SALT)
@@ -113,6 +119,11 @@ def checksum(path: Path) -> str:
 
 def models_in(folder: Path) -> list[Model]:
     return [Model.open(card.parent) for card in sorted(folder.glob(f"*/{CARD}"))]
+
+
+def default_models() -> list[Model]:
+    """The bundled models that are active at first. An estimate is left for a site to choose."""
+    return [model for model in models_in(BUNDLED) if not model.card.is_estimate]
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from sqlalchemy import select
 
 from agent.archive.instances.filing import index_in_place
 from agent.archive.instances.incomplete_series import note_lack
-from agent.archive.models.approval import on_probation_at
+from agent.archive.models.approval import probation_records_at
 from agent.archive.result_folder import PREVIEW
 from agent.archive.states import JobState, Status
 from agent.archive.store import Archive
@@ -155,6 +155,6 @@ def open_batch(config: Config | None = None, rule: str | None = None) -> Iterato
         Archive(Path(scratch), scratch=True) as archive,
     ):
         with archive.writing() as db:
-            untried = on_probation_at(config) if config else []
-            db.add_all(ModelApproval(model=model, on_probation=True) for model in untried)
+            for model, on_probation in (probation_records_at(config) if config else {}).items():
+                db.add(ModelApproval(model=model, on_probation=on_probation))
         yield Batch(archive, config, rule)

@@ -8,6 +8,7 @@ from agent.training.archive_cases import as_at_the_start, released_labels
 from agent.training.folder_cases import Reader, readers_of
 from agent.training.runs import Run, Trained
 from pipelines.ct import predictor
+from pipelines.tubarial import ESTIMATE, TUBARIALS
 from pipelines.tubarial.patches import Gland
 from pipelines.tubarial.settings import PAPER, Settings
 from pipelines.tubarial.train import TrainingSettings, glands_of, train
@@ -15,12 +16,18 @@ from pipelines.tubarial.train import TrainingSettings, glands_of, train
 EPOCHS, PAPER_EPOCHS = 100, 20
 
 
-def train_tubarial(run: Run, stem: str, epochs: int | None, folds: int, paper: bool) -> Trained:
+def train_tubarial(
+    run: Run, stem: str, epochs: int | None, folds: int, paper: bool, from_scratch: bool
+) -> Trained:
     earlier, names = run.starting_model("tubarial"), (f"{stem}_L", f"{stem}_R")
+    estimate = run.model_store.named(ESTIMATE) if names == TUBARIALS else None
+    if not (earlier or paper or from_scratch):
+        earlier = estimate
     sizes = Settings(**earlier.card.preprocessing["settings"]) if earlier else Settings()
     sizes = PAPER if paper else sizes
     epochs = epochs or (PAPER_EPOCHS if sizes.whole_slices else EPOCHS)
-    course, plan = TrainingSettings(names, sizes, epochs, folds, earlier), run.destination(earlier)
+    course = TrainingSettings(names, sizes, epochs, folds, earlier, estimate)
+    destination = run.destination(earlier)
     if run.cases:
         patients = readers_of(run.cases, names, run.aliases)
     else:
@@ -34,5 +41,5 @@ def train_tubarial(run: Run, stem: str, epochs: int | None, folds: int, paper: b
         cases = (read() for read in run.progress.track(readers, "Reading"))
         return list(glands_of(cases, find_midpoint, course))
 
-    model = train(glands_in(learning), glands_in(scoring), course, plan, run.progress.stage)
+    model = train(glands_in(learning), glands_in(scoring), course, destination, run.progress.stage)
     return Trained.on_patients(model)

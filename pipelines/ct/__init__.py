@@ -26,7 +26,7 @@ from pipelines.models import Model
 from pipelines.quality.organs import is_main
 from pipelines.submodels import attempt, joined
 from pipelines.tubarial import MODEL as TUBARIAL_MODEL
-from pipelines.tubarial import slicer
+from pipelines.tubarial import slicer, tubarial_glands
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
@@ -107,10 +107,6 @@ def trusted(part: Result, ct: sitk.Image) -> Result:
 
     sound = [e for e in part.structures if is_main(e) or not is_doubted(e, part.findings, ct)]
     return Result(sound)
-
-
-def tubarial_glands(model: Model, ct: sitk.Image, midpoint: Floats) -> Result:
-    return Result(slicer(model).glands(ct, midpoint))
 
 
 def warm_up(

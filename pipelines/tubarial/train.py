@@ -38,13 +38,17 @@ LIMITS = (
 
 @dataclass(frozen=True)
 class TrainingSettings:
-    """What to learn, and how. A run that goes on from a `start` keeps that model's settings."""
+    """What to learn, and how. A run that goes on from a `start` keeps that model's settings.
+
+    The `estimate` from anatomy is scored on the same glands, to show what the training gained.
+    """
 
     names: tuple[str, str]
     settings: Settings
     epochs: int
     folds: int
     start: Model | None = None
+    estimate: Model | None = None
 
 
 def glands_of(
@@ -97,6 +101,9 @@ def train(
     by_fold = [summarise(trials) | {"threshold": threshold} for trials, threshold in folds]
     scores = {f"fold {number}": each for number, each in enumerate(by_fold, 1)}
     scores["overall"] = across_folds(by_fold)
+    if course.estimate:
+        estimated, _ = try_out(Slicer.load(course.estimate), validation or glands)
+        scores[course.estimate.card.name] = summarise(estimated)
     scores |= sizes_compared([trial for trials, _ in folds for trial in trials])
     save_weights(final.network, plan)
     return write_card(
@@ -118,18 +125,19 @@ def fit_slicer(
     stage: str,
     start_stage: StartStage,
 ) -> Slicer:
-    """The box, the weights and the threshold all come from these glands alone."""
+    """The box, the weights and the threshold come from these glands and the `start` alone."""
     extents = np.array([extent_of(gland) for gland in glands])
+    low = np.quantile(extents[:, 0], 0.02, axis=0) - BOX_MARGIN_MM
+    high = np.quantile(extents[:, 1], 0.98, axis=0) + BOX_MARGIN_MM
     if course.start:
         earlier = Slicer.load(course.start)
         settings, network = earlier.settings, copy.deepcopy(earlier.network)
+        low, high = np.minimum(low, settings.low_mm), np.maximum(high, settings.high_mm)
     else:
-        low = np.quantile(extents[:, 0], 0.02, axis=0) - BOX_MARGIN_MM
-        high = np.quantile(extents[:, 1], 0.98, axis=0) + BOX_MARGIN_MM
-        box = {"low_mm": tuple(low.round().tolist()), "high_mm": tuple(high.round().tolist())}
-        settings = course.settings.model_copy(update=box)
         torch.manual_seed(0)
-        network = MultiResUNet(settings)
+        settings, network = course.settings, MultiResUNet(course.settings)
+    box = {"low_mm": tuple(low.round().tolist()), "high_mm": tuple(high.round().tolist())}
+    settings = settings.model_copy(update=box | {"tissue_hu": None})
     slices = Slices(glands, settings)
     steps = math.ceil(course.epochs * slices.steps_per_epoch)
     labels = [(each.patient, each.name, np.count_nonzero(voxels(each.mask))) for each in glands]

@@ -14,7 +14,7 @@ from agent.archive.store import Archive
 from agent.archive.tables import ModelApproval
 from agent.config.schema import Config
 from pipelines.contract import InputError
-from pipelines.models import BUNDLED, Model, models_in
+from pipelines.models import BUNDLED, Model, default_models, models_in
 
 SCORED_HERE = "scored-here"
 
@@ -37,7 +37,7 @@ def was_scored_here(model: Model) -> bool:
 
 def enrol(db: Session, model: Model, is_imported: bool) -> bool:
     """Record a model before it can be used. Returns whether it is on probation."""
-    if model.card in (each.card for each in models_in(BUNDLED)):
+    if model.card in (each.card for each in default_models()):
         return False
     approval = db.get(ModelApproval, model.version)
     if not approval:
@@ -48,22 +48,27 @@ def enrol(db: Session, model: Model, is_imported: bool) -> bool:
 
 
 def on_probation(db: Session, versions: Iterable[str]) -> list[str]:
-    query = select(ModelApproval.model).where(
-        ModelApproval.model.in_(versions), ModelApproval.on_probation
-    )
-    return sorted(db.scalars(query))
+    """A bundled estimate needs no enrolment for that, since an upgrade may bring a new version."""
+    estimates = {model.version for model in models_in(BUNDLED) if model.card.is_estimate}
+    recorded = probation_records(db)
+    return sorted(each for each in set(versions) if recorded.get(each, each in estimates))
 
 
-def on_probation_at(config: Config) -> list[str]:
-    """A site with no models of its own may have no index yet."""
-    if not (own := [model.version for model in models_in(config.data_dir / "models")]):
-        return []
+def probation_records(db: Session) -> dict[str, bool]:
+    """By version, whether each model that was enrolled is still on probation."""
+    return {each.model: each.on_probation for each in db.scalars(select(ModelApproval))}
+
+
+def probation_records_at(config: Config) -> dict[str, bool]:
+    """A site that has neither added nor activated a model may have no index yet."""
+    if not any((config.data_dir / "models").glob("*")):
+        return {}
     with Archive.of(config) as archive, archive.reading() as db:
-        return on_probation(db, own)
+        return probation_records(db)
 
 
 def approve(db: Session, model: Model, actor: str) -> None:
-    if not (on_probation(db, [model.version]) or enrol(db, model, is_imported=True)):
+    if not (enrol(db, model, is_imported=True) or on_probation(db, [model.version])):
         raise InputError(f"{model.card.name} is not on probation.")
     db.get_one(ModelApproval, model.version).on_probation = False
     audit.record(db, audit.MODEL_APPROVED, actor, model=model.version)

@@ -7,7 +7,7 @@ from pathlib import Path
 from agent.common.disk import write_file, write_folder
 from agent.config.plugins import needs_of_kind
 from pipelines.contract import InputError, NeedsModels
-from pipelines.models import BUNDLED, CARD, WEIGHTS, Model, models_in
+from pipelines.models import BUNDLED, CARD, WEIGHTS, Model, default_models, models_in
 
 DEMO_MARKER_FILE = "generated-patients"
 
@@ -48,10 +48,10 @@ class ModelStore:
         return path.read_text("utf-8").split() if path.exists() else []
 
     def active(self, kind: str) -> Model | None:
-        """The site's choice, or else the bundled model of that kind."""
+        """The site's choice, or else the default model of that kind."""
         if choices := self.choices(kind):
             return self.named(choices[-1])
-        return next((model for model in models_in(BUNDLED) if model.card.kind == kind), None)
+        return next((model for model in default_models() if model.card.kind == kind), None)
 
     def is_active(self, model: Model) -> bool:
         kind = model.card.kind
@@ -86,11 +86,11 @@ class ModelStore:
             self.choose(card.kind, [*choices, card.name])
 
     def deactivate(self, model: Model) -> None:
-        """Where one model of a kind is active, the bundled one takes over, if there is any."""
+        """Where one model of a kind is active, the default one takes over, if there is any."""
         name, kind = model.card.name, model.card.kind
         if not self.is_active(model):
             raise InputError(f"{name} is not active.")
-        if model.folder.parent == BUNDLED and not joins(kind):
+        if model in default_models() and not joins(kind):
             raise InputError(
                 f"{name} is the bundled {kind} model. Activate another, or name the structures "
                 "that you do not want in `omit`, under [structures]."

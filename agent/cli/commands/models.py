@@ -51,15 +51,15 @@ def models(context: typer.Context, config: ConfigFile = None, as_json: AsJson = 
 @app.command("list")
 def list_models(context: typer.Context, config: ConfigFile = None, as_json: AsJson = False) -> None:
     """List the bundled models and the site's own."""
-    from agent.archive.models.approval import on_probation_at
+    from agent.archive.models.approval import probation_records_at
 
     model_store = open_model_store(config, context)
-    untried = on_probation_at(settings(config, context)) if model_store.folder else []
+    probation = probation_records_at(settings(config, context)) if model_store.folder else {}
     listed: list[dict[str, Any]] = [
         model.card.model_dump(include={"name", "kind", "structures", "sha256"})
         | {
             "active": model_store.is_active(model),
-            "on_probation": model.version in untried,
+            "on_probation": probation.get(model.version, model.card.is_estimate),
         }
         for model in model_store.all()
     ]

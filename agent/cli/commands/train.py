@@ -131,8 +131,12 @@ def tubarial(
     cases: Annotated[Path | None, CASES] = None,
     from_archive: FromArchive = False,
     start: Annotated[
-        str | None, typer.Option("--from", metavar="MODEL", help="Go on from this model.")
+        str | None,
+        typer.Option("--from", metavar="MODEL", help="Go on from this, not the bundled estimate."),
     ] = None,
+    from_scratch: Annotated[
+        bool, typer.Option("--from-scratch", help="Start a wider network from random weights.")
+    ] = False,
     epochs: Annotated[int | None, typer.Option(min=1, help="100; with --paper, 20.")] = None,
     folds: Annotated[int, typer.Option(min=2, help="Folds of the cross-validation.")] = 5,
     validation: Annotated[
@@ -154,6 +158,8 @@ def tubarial(
     require_one_source(cases, from_archive)
     if paper and start:
         raise typer.BadParameter("a run that goes on --from a model keeps that model's settings")
+    if from_scratch and start:
+        raise typer.BadParameter("give either --from or --from-scratch")
     from agent.training.runs import Run
     from agent.training.tubarial import train_tubarial
 
@@ -163,7 +169,7 @@ def tubarial(
             site, terminal, out, name, data, credit, cases=cases, validation=validation, start=start
         )
         trained = on_chosen_device(
-            site, lambda: train_tubarial(run, structure, epochs, folds, paper)
+            site, lambda: train_tubarial(run, structure, epochs, folds, paper, from_scratch)
         )
     if structure == TUBARIAL_STEM:
         report(trained)

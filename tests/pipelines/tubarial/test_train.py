@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -9,8 +11,8 @@ from pipelines.contract import InputError
 from pipelines.imaging.geometry import centroid, on_grid, upright, voxels
 from pipelines.imaging.scores import dice
 from pipelines.learning.validation import Trial, folds_of, summarise
-from pipelines.models import ModelDestination
-from pipelines.tubarial import TUBARIALS, train
+from pipelines.models import BUNDLED, Model, ModelDestination
+from pipelines.tubarial import ESTIMATE, TUBARIALS, train
 from pipelines.tubarial.patches import Gland, distort
 from pipelines.tubarial.predict import Slicer, bridge_gaps
 from pipelines.tubarial.report import size_of, sizes_compared
@@ -78,6 +80,21 @@ def test_training_goes_on_from_a_model(model, tmp_path):
     further, fresh = trained(tmp_path / "a", 1, start=model), trained(tmp_path / "b", 1)
     assert further.card.training["from"] == model.version
     assert further.card.scores["overall"]["dice"] > 0.7 > fresh.card.scores["overall"]["dice"]
+
+
+def test_a_run_from_the_estimate_scores_it_and_may_draw_beyond_it(tmp_path):
+    estimate = Model.open(BUNDLED / ESTIMATE)
+    far_back = [replace(each, midpoint=np.array([0, -35, 0])) for each in patient(0)]
+    settings = train.TrainingSettings(TUBARIALS, TINY, 1, 2, estimate, estimate)
+    destination = ModelDestination(tmp_path, "m", "", "")
+    card = train.train(far_back, patient(1), settings, destination, lambda *_: lambda *_: None).card
+    drawn = Slicer.load(estimate).glands(patient(1)[0].ct, np.zeros(3))
+    dices = [dice(voxels(a.mask), voxels(b.mask)) for a, b in zip(drawn, patient(1), strict=True)]
+    assert card.scores[ESTIMATE]["cases"] == 2
+    assert card.scores[ESTIMATE]["dice"] == pytest.approx(np.mean(dices), abs=1e-3)
+    assert not card.is_estimate
+    assert card.preprocessing["settings"]["tissue_hu"] is None
+    assert card.preprocessing["settings"]["high_mm"][1] > 35 + 7
 
 
 def test_the_papers_way_learns_from_whole_slices_one_at_a_time(tmp_path):
