@@ -18,6 +18,7 @@ from agent.demo.tps import PlanningSystem
 from agent.dicom.write.synthetic import new_study
 from agent.jobs.dispatcher import Dispatcher
 from agent.jobs.engine import Engine
+from pipelines.contract import Code
 from tests.support import call, program, wait_until
 from tests.support.patients.scans import series, toy_image
 from tests.support.patients.visits import baseline, t2
@@ -101,7 +102,8 @@ def test_a_series_that_stalls_the_worker_fails_with_that_reason(site):
     site.route()
     with Dispatcher(site.archive, LiveConfig(site.path)) as dispatcher:
         wait_until(lambda: (dispatcher.feed(), site.states())[1] == ["failed"])
-    assert "time limit of 1 s" in site.jobs()[0]["reason"]
+    assert site.jobs()[0]["reason_code"] == Code.TIME_LIMIT
+    assert "of 1 s" in site.jobs()[0]["reason"]
 
 
 def test_an_engine_that_has_rested_takes_up_new_work(site, monkeypatch):

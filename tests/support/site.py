@@ -142,6 +142,10 @@ class Site:
     def reasons(self, dataset):
         return " ".join(r for each in self.verdict(dataset)["verdicts"] for r in each["reasons"])
 
+    def codes(self, dataset):
+        """Why the rules did not take a series."""
+        return {each["code"] for each in self.verdict(dataset)["verdicts"]}
+
     def trail(self):
         with self.archive.reading() as db:
             bodies = db.scalars(select(AuditEntry.body).order_by(AuditEntry.number))

@@ -14,7 +14,7 @@ from agent.demo.tps import reviewed
 from agent.dicom.write.synthetic import new_study
 from agent.jobs.workflow import perform
 from agent.routing.router import Router
-from pipelines.contract import InputError
+from pipelines.contract import Code, InputError
 from tests.support.patients.scans import series, toy_image
 
 
@@ -33,7 +33,7 @@ def test_an_image_that_changed_before_routing_stops_its_series_alone(site):
     site.receive(slices := series(study=(study := new_study("P1"))))
     spoil_an_image(site)
     site.take(series(study=study))
-    assert "changed on disk" in site.reasons(slices[0])
+    assert Code.DAMAGED_ON_DISK in site.codes(slices[0])
     assert site.states() == ["sending"]
 
 
@@ -42,7 +42,7 @@ def test_an_image_that_changed_in_the_queue_fails_its_job_until_it_is_resent(sit
     site.route()
     spoil_an_image(site)
     site.work()
-    assert "changed on disk" in site.jobs()[0]["reason"]
+    assert site.jobs()[0]["reason_code"] == Code.DAMAGED_ON_DISK
     site.take(slices)
     site.actions.retry(1)
     site.work()

@@ -8,8 +8,10 @@ import SimpleITK as sitk
 from agent.demo.dce import dce_study
 from agent.demo.tps import draw_structures
 from agent.dicom.write.synthetic import new_study
+from pipelines.contract import Code
 from tests.support import validation_errors
 from tests.support.clocks import Clocks
+from tests.support.findings import codes_of
 from tests.support.patients.dynamics import SECONDS, T1, as_enhanced, clock, flat, time_points
 from tests.support.patients.scans import save, series, toy_image, values
 from tests.support.patients.visits import drawn, t2
@@ -136,7 +138,7 @@ def test_boxes_that_run_together_hold_the_result(site, wait, start, is_held):
     site.take([*flat(points), draw_structures({"DCE_Search": one, "DCE_Search_2": two}, points[0])])
     wait(900)
     (job,) = site.jobs()
-    assert ("searched as one" in str(job["findings"])) == is_held
+    assert (Code.UNUSUAL_INPUT in codes_of(job)) == is_held
     assert (job["state"] == "held") == is_held
 
 

@@ -6,7 +6,9 @@ from agent.archive.instances.filing import Sender, store
 from agent.archive.instances.transfers import close_receipts
 from agent.dicom.write.synthetic import new_study
 from agent.routing.settling import unrouted_series
+from pipelines.contract import Code
 from tests.support.clocks import Clocks
+from tests.support.findings import codes_of
 from tests.support.patients.dynamics import flat, time_points
 from tests.support.patients.scans import as_bytes, save, series
 
@@ -49,7 +51,8 @@ def test_without_the_rest_it_is_held_until_a_whole_resend(site, clocks, step):
     assert site.jobs() == []
     clocks.wait(11)
     assert site.states() == ["held"]
-    assert "incomplete. It broke." in str(site.jobs())
+    assert Code.INCOMPLETE_SCAN in codes_of(site.jobs()[0])
+    assert "It broke." in str(site.jobs())
     site.take(slices)
     assert site.states() == ["withdrawn", "sending"]
 
@@ -96,11 +99,11 @@ def test_a_run_that_broke_off_between_time_points_is_held_unless_it_goes_on(site
     points = time_points()
     break_off(site, flat(points[:-1]))
     clocks.wait(601)
-    assert "incomplete" in str(site.jobs()[-1])
+    assert Code.INCOMPLETE_SCAN in codes_of(site.jobs()[-1])
     site.take(points[-1])
     clocks.wait(160)
     assert len(site.jobs()) == 2
-    assert "incomplete" not in str(site.jobs()[-1])
+    assert Code.INCOMPLETE_SCAN not in codes_of(site.jobs()[-1])
 
 
 @pytest.mark.parametrize("name", ["IM0012", "last.dcm"])

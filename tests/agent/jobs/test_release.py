@@ -16,9 +16,10 @@ from agent.dicom.write.findings_text import fitted
 from agent.jobs.actions import Actions
 from agent.jobs.task import compute
 from agent.jobs.workflow import perform
-from pipelines.contract import InputError
+from pipelines.contract import Code, InputError
 from pipelines.models import BUNDLED, CARD, Model
 from tests.support import validation_errors
+from tests.support.findings import codes_of
 from tests.support.patients.scans import save, series, toy_image
 from tests.support.patients.visits import baseline, t2
 
@@ -62,19 +63,23 @@ def before_a_retry(site, change):
 
 
 @pytest.mark.parametrize(
-    ("change", "cause"),
-    [(review_everything, "review"), (bring_a_namesake, "name"), (remove_the_rule, "no longer")],
+    ("change", "code"),
+    [
+        (review_everything, Code.REVIEW_RULE),
+        (bring_a_namesake, Code.IDENTITY_CLASH),
+        (remove_the_rule, Code.BAD_SETTINGS),
+    ],
 )
 @pytest.mark.parametrize(
     "moment", [while_queued, while_computing, while_waiting_to_be_sent, before_a_retry]
 )
-def test_what_has_come_since_a_job_was_opened_holds_it(site, tps, moment, change, cause):
+def test_what_has_come_since_a_job_was_opened_holds_it(site, tps, moment, change, code):
     moment(site, change)
     site.deliver()
     job = site.jobs()[-1]
     assert job["state"] == "held"
     assert tps.received == []
-    assert cause in job["findings"][0]["text"]
+    assert codes_of(job)[0] == code
 
 
 def test_a_retry_is_released_once_review_is_switched_off(site):

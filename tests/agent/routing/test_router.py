@@ -8,6 +8,8 @@ from agent.dicom.files import read
 from agent.dicom.write.synthetic import new_study
 from agent.reports.listings.series import SeriesListing, gist_of_series
 from agent.results.encodings import PLAIN
+from pipelines.contract import Code
+from tests.support.findings import codes_of
 from tests.support.patients.scans import (
     clinicians,
     layout_of,
@@ -77,7 +79,7 @@ def test_other_content_under_a_known_uid_is_held(site):
     slices[0].PixelData = slices[3].PixelData[:2] + b"\1" + slices[0].PixelData[3:]
     site.take(slices[:1])
     assert site.states() == ["withdrawn", "held"]
-    assert "sent again under their UIDs" in site.jobs()[1]["findings"][0]["text"]
+    assert codes_of(site.jobs()[1])[0] == Code.INPUT_CHANGED
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -105,7 +107,7 @@ def test_the_next_best_series_is_taken_when_the_best_shows_nothing(site, togethe
 def test_a_peer_may_be_limited_to_some_rules(site):
     site.configure(scanner="rules = []")
     site.take(slices := series())
-    assert "Peer scanner may not trigger it" in site.reasons(slices[0])
+    assert Code.PEER_BARRED in site.codes(slices[0])
 
 
 def test_rules_can_ask_about_any_keyword_and_the_peer(site):
@@ -121,19 +123,28 @@ def test_rules_can_ask_about_any_keyword_and_the_peer(site):
 
 
 @pytest.mark.parametrize(
-    ("slices", "finding"),
+    ("slices", "code", "detail"),
     [
-        (lambda: series(PatientBirthDate=f"{date.today().year - 9}0101"), "under 18"),
-        (lambda: series(PatientBirthDate="", PatientAge="017Y"), "under 18"),
-        (lambda: series(ImagesInAcquisition=20), "announced 20 images, but 12 arrived"),
-        (lambda: series(toy_image(slices=24))[::2], "those between them may be missing"),
+        (lambda: series(PatientBirthDate=f"{date.today().year - 9}0101"), Code.CHILD, "18"),
+        (lambda: series(PatientBirthDate="", PatientAge="017Y"), Code.CHILD, "18"),
+        (
+            lambda: series(ImagesInAcquisition=20),
+            Code.INCOMPLETE_SCAN,
+            "announced 20 images, but 12 arrived",
+        ),
+        (
+            lambda: series(toy_image(slices=24))[::2],
+            Code.INCOMPLETE_SCAN,
+            "those between them may be missing",
+        ),
     ],
 )
-def test_doubts_in_the_headers_hold_a_result(site, slices, finding):
+def test_doubts_in_the_headers_hold_a_result(site, slices, code, detail):
     site.take(slices())
     (job,) = site.jobs()
     assert job["state"] == "held"
-    assert finding in job["findings"][0]["text"]
+    assert codes_of(job)[0] == code
+    assert detail in job["findings"][0]["text"]
 
 
 def test_an_anonymisers_age_of_zero_and_lossy_pixels_hold_nothing(site):
@@ -169,7 +180,7 @@ def test_a_copy_is_the_nodes_until_it_is_edited_or_approved(site, tmp_path, edit
     masks["Lt Parotid"][4, 14:17, 24] = edit
     copy = clinicians(masks, layout_of(slices, tmp_path / "ct").only_stack())
     site.take([copy := under_new_uids(copy, ApprovalStatus=approval)])
-    assert ("node's own output" in site.reasons(copy)) == is_own
+    assert (Code.OWN_OUTPUT in site.codes(copy)) == is_own
 
 
 def test_a_result_never_goes_out_under_a_patient_who_was_since_corrected(site, tps):

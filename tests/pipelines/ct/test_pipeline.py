@@ -10,7 +10,7 @@ from agent.config.structure_set import Template
 from agent.demo.phantoms import head_ct, water_cylinder
 from agent.results.assembly import assemble
 from agent.training.folder_cases import case_folders, read_case
-from pipelines.contract import Result, Scan
+from pipelines.contract import Code, Result, Scan
 from pipelines.ct import predictor, run
 from pipelines.ct.anatomy import appraise
 from pipelines.ct.settings import MANDIBLE, PAROTIDS, STRUCTURES
@@ -98,7 +98,7 @@ def test_a_field_of_view_that_cuts_a_parotid_is_held(head):
 def test_a_flap_in_a_parotid_s_place_is_held(head, plain):
     flap = operated(head, plain["Parotid_R"], 40, np.random.default_rng(0))
     findings = run(Scan(flap), MODEL).findings
-    assert {each.outcome for each in findings if "surgery" in each.text} == {"held"}
+    assert {each.outcome for each in findings if each.code is Code.SIGNS_OF_SURGERY} == {"held"}
 
 
 @pytest.mark.parametrize("axes", [(0, 2), (1, 2), (0, 1)])

@@ -7,7 +7,7 @@ import pytest
 import SimpleITK as sitk
 
 from agent.demo.dce import BOLUS_SECONDS, dce_study
-from pipelines.contract import InputError, Scan, TimeSeries
+from pipelines.contract import Code, InputError, Scan, TimeSeries
 from pipelines.dce import run
 from pipelines.dce.curves import CLOCK, Protocol, features_of
 from pipelines.dce.study import Study
@@ -58,14 +58,17 @@ def test_the_curves_of_a_short_study_end_where_it_did():
 
 def only_doubt(study, box):
     findings = inspect(run(series_of(study), box, OWN)).findings
-    (doubt,) = (each.text for each in findings if each.outcome == "held")
+    (doubt,) = (each for each in findings if each.outcome == "held")
     return doubt
 
 
 def test_a_tumour_that_the_box_cuts_is_held():
     box = voxels(STUDY.box).copy()
     box[:, :, : int(np.median(np.nonzero(voxels(STUDY.tissues["Tumour"]))[2]))] = False
-    assert "edge of the search box" in only_doubt(STUDY, on_grid(box, STUDY.box))
+    doubt = only_doubt(STUDY, on_grid(box, STUDY.box))
+    assert doubt.code is Code.STRUCTURE_CUT
+    assert doubt.structures == ("GTVp",)
+    assert "edge of the search box" in doubt.text
 
 
 def twice(image):
@@ -78,7 +81,7 @@ TWINS = replace(STUDY, frames=[*map(twice, STUDY.frames)])
 
 
 def test_with_no_box_a_second_region_is_held():
-    assert "also enhance like tumour" in only_doubt(TWINS, None)
+    assert "also enhance like tumour" in only_doubt(TWINS, None).text
 
 
 @pytest.mark.parametrize("is_one_box", [True, False])
@@ -97,14 +100,18 @@ def test_a_region_that_is_drawn_in_place_of_the_most_central_one_is_held(monkeyp
         "pipelines.dce.regions.Search.is_like_tumour",
         lambda _, region, first: not first and region.any(),
     )
-    assert "Another region in the search box of GTVp" in only_doubt(TWINS, twice(STUDY.box) * 0 + 1)
+    doubt = only_doubt(TWINS, twice(STUDY.box) * 0 + 1)
+    assert doubt.structures == ("GTVp",)
+    assert "Another region" in doubt.text
 
 
 def test_a_box_in_which_nothing_stands_out_holds_the_other_boxes_tumour():
     box = twice(STUDY.box)
     box[box.GetWidth() // 2 :, :, :] = 0
     box[-12:-2, 2:10, 3:8] = 1
-    assert "Nothing stands out in 1 of the 2" in only_doubt(TWINS, box)
+    doubt = only_doubt(TWINS, box)
+    assert doubt.code is Code.STRUCTURE_MISSING
+    assert "1 of the 2" in doubt.text
 
 
 def test_the_maps_are_as_measured_whatever_the_protocol():

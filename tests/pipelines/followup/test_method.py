@@ -7,7 +7,7 @@ import torch
 from scipy import ndimage
 
 from agent.demo.phantoms import neck_t2
-from pipelines.contract import Baseline, Scan
+from pipelines.contract import Baseline, Code, Scan
 from pipelines.followup import Steps
 from pipelines.followup.border import carry, depth_inside
 from pipelines.followup.change import weigh
@@ -26,6 +26,7 @@ from pipelines.imaging.normalise import scaled
 from pipelines.imaging.scores import dice
 from pipelines.quality import inspect, outcome_of
 from pipelines.registration.deformable import folds
+from tests.support.findings import concerns_of
 from tests.support.patients import people
 from tests.support.patients.scans import values
 
@@ -38,14 +39,18 @@ GLAND = GLANDS["Parotid_L"]
 
 
 def follow(image, truth=GLAND, steps=None, baseline=BASELINE, **facts):
-    """The outcome, the findings' text, the Dice, and the error in volume."""
+    """The outcome, the findings, the Dice, and the error in volume."""
     result = inspect((steps or Steps()).run([Scan(image, facts)], baseline))
-    said = " ".join(finding.text for finding in result.findings)
     if not result.structures:
-        return outcome_of(result.findings), said, 0, -1
+        return outcome_of(result.findings), result.findings, 0, -1
     mask = result.structures[0].mask
     overlap = dice(voxels(sitk.Resample(mask, truth, interpolator=1)), voxels(truth))
-    return outcome_of(result.findings), said, overlap, volume_cm3(mask) / volume_cm3(truth) - 1
+    return (
+        outcome_of(result.findings),
+        result.findings,
+        overlap,
+        volume_cm3(mask) / volume_cm3(truth) - 1,
+    )
 
 
 def painted(where, level):
@@ -55,11 +60,11 @@ def painted(where, level):
 
 
 def test_an_unchanged_gland_keeps_its_volume():
-    outcome, said, overlap, error = follow(SAME)
+    outcome, findings, overlap, error = follow(SAME)
     assert outcome == "released"
     assert overlap > 0.93
     assert abs(error) < 0.03
-    assert "0.00% folded" in said
+    assert any("0.00% folded" in each.text for each in findings)
 
 
 def test_a_gland_that_only_brightens_keeps_its_volume():
@@ -164,21 +169,21 @@ def test_real_people_are_told_apart_in_spite_of_treatment(who, outcome):
     muscle = sitk.Resample(people.muscles()["Parotid_L"], before, interpolator=1)
     after = people.operated(people.thinner(people.coarser(people.head(who))))
     result = Steps(False, False).run([Scan(after)], Baseline(Scan(before), {"Parotid_L": muscle}))
-    said = result.findings[0]
-    assert said.outcome == outcome
-    assert ("another person" in said.text) == (outcome == "held")
+    finding = result.findings[0]
+    assert finding.outcome == outcome
+    assert (finding.code is Code.ANOTHER_PERSON) == (outcome == "held")
 
 
 def test_a_poor_match_is_held():
     swirl = 5 * np.sin(np.indices((40, 176, 176))[::-1] / 2.5)
     scrambled = ndimage.map_coordinates(values(SAME), np.indices((40, 176, 176)) + swirl, order=1)
-    outcome, said, *_ = follow(on_grid(scrambled, SAME))
+    outcome, findings, *_ = follow(on_grid(scrambled, SAME))
     assert outcome == "held"
-    assert "registration is poor" in said
+    assert any("registration is poor" in each.text for each in findings)
 
 
 def test_a_scan_that_ends_in_the_gland_is_held():
-    assert "Parotid_L is cut off" in follow(SAME[:, :, :24])[1]
+    assert (Code.STRUCTURE_CUT, ("Parotid_L",)) in concerns_of(follow(SAME[:, :, :24])[1])
 
 
 def suppressed():
@@ -188,9 +193,10 @@ def suppressed():
 
 
 def test_fat_suppression_that_differs_is_held_by_pixels_or_by_tags():
-    assert "Fat suppression" in follow(suppressed())[1]
+    assert (Code.UNUSUAL_INPUT, ()) in concerns_of(follow(suppressed())[1])
     stated = Baseline(Scan(BEFORE, {"fat_suppressed": False}), BASELINE.masks)
-    assert "Fat suppression" in follow(SAME, baseline=stated, fat_suppressed=True)[1]
+    findings = follow(SAME, baseline=stated, fat_suppressed=True)[1]
+    assert (Code.UNUSUAL_INPUT, ()) in concerns_of(findings)
 
 
 def test_of_several_images_the_one_most_like_the_baseline_is_drawn_on():

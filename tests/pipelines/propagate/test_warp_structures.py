@@ -40,16 +40,16 @@ def test_contours_follow_a_patient_who_lies_otherwise_and_is_thinner(first):
 
 
 @pytest.mark.parametrize(
-    ("is_head", "outcome", "said"),
-    [(True, Outcome.HELD, "another person"), (False, Outcome.RELEASED, "another body part")],
+    ("is_head", "outcome", "code"),
+    [(True, Outcome.HELD, Code.ANOTHER_PERSON), (False, Outcome.RELEASED, Code.INPUT_NOTE)],
 )
-def test_nothing_is_carried_onto_a_stranger(first, is_head, outcome, said):
+def test_nothing_is_carried_onto_a_stranger(first, is_head, outcome, code):
     stranger, glands = replans.openkbp("pt_216")
     result = replan(stranger, drawn_on(*first), middle_of(glands), lambda _: is_head)
     assert result.structures == ()
     assert result.registration is None
     assert outcome_of(result.findings) == outcome
-    assert said in result.findings[0].text
+    assert result.findings[0].code is code
 
 
 def test_glands_reach_a_t2_though_the_clinics_registration_is_wrong(first):

@@ -4,13 +4,14 @@ import SimpleITK as sitk
 
 from agent.demo.phantoms import head_ct
 from agent.demo.psma import psma_uptake
-from pipelines.contract import InputError, Scan
+from pipelines.contract import Code, InputError, Scan
 from pipelines.ct import predictor
 from pipelines.imaging.geometry import centroid, index_to_patient, on_grid, transform, voxels
 from pipelines.imaging.scores import dice
 from pipelines.models import BUNDLED, Model
 from pipelines.psma.labels import label
 from pipelines.quality import inspect, outcome_of
+from tests.support.findings import concerns_of
 
 pytestmark = pytest.mark.slow
 
@@ -26,7 +27,7 @@ def labelled():
     def run(suv, share=None, tracer="PSMA"):
         result = inspect(label(Scan(suv, {"tracer": tracer}), CT, found, share))
         masks = {each.name: voxels(each.mask) for each in result.structures}
-        return masks, " ".join(each.text for each in result.findings), outcome_of(result.findings)
+        return masks, result.findings, outcome_of(result.findings)
 
     return run
 
@@ -66,14 +67,14 @@ def test_noise_does_not_break_a_gland_up(labelled):
 def test_a_relative_threshold_ignores_how_high_the_uptake_is(labelled):
     plain, high = labelled(SUV, 0.4)[0], labelled(SUV * 5, 0.4)[0]
     assert all(dice(plain[name], high[name]) > 0.99 for name in TRUTH)
-    assert "psma-labels-relative" in labelled(SUV * 5)[1]
+    assert any("psma-labels-relative" in each.text for each in labelled(SUV * 5)[1])
 
 
 def test_a_gland_with_no_uptake_is_not_guessed(labelled):
     right_only = sitk.Mask(SUV, hill(1, LEFT, (6, 8, 14)) < 0.1, 0.3)
     masks, findings, _ = labelled(right_only)
     assert list(masks) == ["Glnd_Tubarial_R"]
-    assert "Glnd_Tubarial_L was not found" in findings
+    assert (Code.STRUCTURE_MISSING, ("Glnd_Tubarial_L",)) in concerns_of(findings)
 
 
 def test_fdg_is_refused_by_its_name_or_by_its_look(labelled):
@@ -82,10 +83,10 @@ def test_fdg_is_refused_by_its_name_or_by_its_look(labelled):
     masks, findings, outcome = labelled(SUV * 0.3 + hill(9, (0, 10, 50), 35), tracer="other")
     assert masks == {}
     assert outcome == "skipped"
-    assert "as with FDG" in findings
+    assert any("as with FDG" in each.text for each in findings)
 
 
 def test_a_head_that_moved_between_the_scans_is_named(labelled):
     moved = sitk.Image(SUV)
     moved.SetOrigin(np.add(SUV.GetOrigin(), (0, 0, -16)).tolist())
-    assert "may have moved" in labelled(moved)[1]
+    assert (Code.POOR_MATCH, ()) in concerns_of(labelled(moved)[1])

@@ -3,9 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pipelines.contract import Finding, Outcome, Result, Structure
+from pipelines.contract import Code, Finding, Outcome, Result, Structure
 from pipelines.imaging.geometry import upright
 from pipelines.quality import inspect, outcome_of
+from tests.support.findings import concerns_of
 
 
 def box(name, x, slices=slice(2, 8), **options):
@@ -25,17 +26,32 @@ RIGHT = box("Gland_R", 2)
         (box("Gland_L", 1), "held", "Gland_L lies to the patient's right"),
         (box("Gland_L", 12, plausible_cm3=(4, 9)), "held", "is 3.0 cm3; 4 to 9 is expected"),
         (box("Gland_L", 12, slice(2, 4)), "held", "Gland_L (1.0 cm3) is under half"),
-        (box("Gland_L", 12, slice(4, 10)), "held", "cut off"),
-        (box("Gland_L", 16), "held", "cut off"),
-        (box("Gland_L", 12, slice(0)), "held", "was not found"),
-        (box("Gland_L", 12, slice(0), main=False), "released", "was not found"),
-        (box("Gland_L", 12, slice(1), main=False, plausible_cm3=(2, 4)), "released", "cut off"),
     ],
 )
 def test_the_gate(left, outcome, said):
     findings = inspect(Result([left, RIGHT])).findings
     assert outcome_of(findings) == outcome
     assert said in "".join(finding.text for finding in findings)
+
+
+@pytest.mark.parametrize(
+    ("left", "outcome", "code"),
+    [
+        (box("Gland_L", 12, slice(4, 10)), "held", Code.STRUCTURE_CUT),
+        (box("Gland_L", 16), "held", Code.STRUCTURE_CUT),
+        (box("Gland_L", 12, slice(0)), "held", Code.STRUCTURE_MISSING),
+        (box("Gland_L", 12, slice(0), main=False), "released", Code.STRUCTURE_MISSING),
+        (
+            box("Gland_L", 12, slice(1), main=False, plausible_cm3=(2, 4)),
+            "released",
+            Code.STRUCTURE_CUT,
+        ),
+    ],
+)
+def test_a_structure_that_is_cut_or_missing(left, outcome, code):
+    findings = inspect(Result([left, RIGHT])).findings
+    assert outcome_of(findings) == outcome
+    assert (code, ("Gland_L",)) in concerns_of(findings)
 
 
 def test_a_volume_just_outside_its_range_is_not_rounded_into_it():

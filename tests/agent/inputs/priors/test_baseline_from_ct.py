@@ -3,7 +3,9 @@ import json
 import pytest
 
 from agent.archive.clinical.baselines import atlases_of, in_use
-from tests.support.patients.plans import ct, inheriting, planned, said_of, tumour
+from pipelines.contract import Code
+from tests.support.findings import codes_of
+from tests.support.patients.plans import ct, inheriting, planned, tumour
 from tests.support.patients.scans import toy_image
 from tests.support.patients.visits import drawn, t2
 
@@ -75,7 +77,7 @@ def test_a_strangers_t2_is_held_and_leaves_the_turn_to_the_next(site, planning, 
     assert proposal["state"] == "held"
     assert "has no contours" in contourd("jobs", "release", stranger["id"])[1]
     site.actions.reject(stranger["id"], "It is not hers.")
-    assert "treatment may have begun" in said_of(proposal)
+    assert Code.BASELINE_DOUBTED in codes_of(proposal)
 
 
 def test_a_proposal_moves_on_from_a_refiled_t2_and_yields_to_a_clinicians_contours(site, planning):
