@@ -18,9 +18,11 @@ demo: install
 test: install
 	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 3 --dist worksteal -m "not demo"
 
-# The logic alone: no servers, running nodes, trained networks or real scans.
+# The logic alone: no servers, running nodes, trained networks or real scans. Tests that step a
+# `Site` are too many for that, and run where they are named: `ONLY=tests/agent/routing`.
 test-quick: install
-	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 3 --dist worksteal --quick -rfE
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2 --dist worksteal \
+		--quick -rfE $(or $(ONLY),-m "not site")
 
 test-demo: install
 	$(BIN)/pytest --quiet -m demo tests/agent/cli

@@ -25,6 +25,13 @@ settings.load_profile("seeded")
 UIDS = random.Random(0)
 uid.secrets = SimpleNamespace(randbelow=UIDS.randrange)
 share_compiled_statements()
+MARKS_BY_FIXTURE = {
+    "site": "site",
+    "any_site": "site",
+    "pg_site": "site",
+    "demo": "slow",
+    "ct_networks": "slow",
+}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -39,15 +46,27 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     QuickRun.is_on = config.getoption("quick")
     config.addinivalue_line("markers", "slow: computes for seconds, so `--quick` leaves it out")
+    config.addinivalue_line("markers", "site: steps a `Site`, which takes about a second")
     config.addinivalue_line("markers", "demo: needs the whole demo, so `make test-demo` runs it")
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` chooses
 def pytest_collection_modifyitems(config, items):
-    """Tests that need a server, a node or real scans are left out by `slow_need`."""
+    """A quick run also stops at each `slow_need`, such as a server, a node or real scans."""
+    for item in items:
+        for fixture in MARKS_BY_FIXTURE.keys() & item.fixturenames:
+            item.add_marker(MARKS_BY_FIXTURE[fixture])
     if QuickRun.is_on:
-        slow = {item for item in items if {"slow", "demo"} & {m.name for m in item.iter_markers()}}
+        slow = {item for item in items if item.get_closest_marker("slow")}
         config.hook.pytest_deselected(items=list(slow))
         items[:] = [item for item in items if item not in slow]
+
+
+def pytest_ignore_collect(collection_path):
+    """A module that is slow throughout may take seconds just to import."""
+    if QuickRun.is_on and collection_path.match("test_*.py"):
+        return "\npytestmark = pytest.mark.slow\n" in collection_path.read_text() or None
+    return None
 
 
 def pytest_collection_finish():
@@ -106,6 +125,16 @@ def release_0003(tmp_path):
 @pytest.fixture
 def release_0016(tmp_path):
     return OldRelease("0016", tmp_path / "release")
+
+
+@pytest.fixture(scope="module")
+def ct_networks():
+    """For tests that run the bundled CT networks. A repeated input is computed only once."""
+    from tests.support.networks import memory  # it imports torch
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(memory.UNet, "forward", memory.remembered_forward)
+        yield
 
 
 @pytest.fixture

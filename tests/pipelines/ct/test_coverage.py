@@ -51,6 +51,7 @@ def test_what_a_scan_s_length_leads_to(length_mm, outcomes, marked):
     assert [each.name for each in result.structures if each.cut] == marked
 
 
+@pytest.mark.usefixtures("ct_networks")
 @pytest.mark.parametrize(("lowest_mm", "outcome"), [(-45, "held"), (-62, "released")])
 def test_a_scan_that_ends_in_the_upper_neck_sends_no_cord_as_whole(lowest_mm, outcome):
     ct = head_ct(pixel_mm=4, z_mm=(lowest_mm, 100))

@@ -32,7 +32,7 @@ MIDPOINT = np.zeros(3)
 
 
 @pytest.fixture(scope="module")
-def head():
+def head(ct_networks):
     return head_ct(pixel_mm=3)
 
 

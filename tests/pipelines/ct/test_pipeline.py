@@ -40,7 +40,7 @@ def agreement(masks, others):
 
 
 @pytest.fixture(scope="module")
-def head():
+def head(ct_networks):
     return head_ct(pixel_mm=2)
 
 

@@ -10,6 +10,8 @@ from pipelines.dce.shapes import with_core
 from pipelines.dce.study import typical_frame
 from tests.support.patients.tumours import Known, liver, prostate
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_mixed_tumour_beside_a_gland_does_not_hang_on_its_box():
     known = Known(dce_study(1, hard=["mixed", "glands"]))

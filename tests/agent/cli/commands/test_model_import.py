@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from pydicom import dcmread
 
 from agent.demo.phantoms import head_ct
@@ -8,6 +9,7 @@ from tests.support.networks.nnunets import results_folder
 from tests.support.patients.scans import save, series
 
 
+@pytest.mark.usefixtures("ct_networks")
 def test_another_makers_organs_join_the_one_set_which_is_held(contourd, tmp_path):
     contourd("init")
     save(series(head_ct(pixel_mm=4.6)), tmp_path / "ct")

@@ -15,8 +15,6 @@ from pipelines.imaging.geometry import widened
 from pipelines.models import Model
 from tests.support.patients.scans import series
 
-pytestmark = pytest.mark.slow
-
 
 def send_reviewed_heads(site, count):
     """Each has a further structure, and no brainstem. The first has its sides swapped."""
@@ -31,10 +29,11 @@ def send_reviewed_heads(site, count):
         site.take([*scan, reviewed(draw_structures(masks if number else swapped, scan), {})])
 
 
+@pytest.mark.usefixtures("ct_networks")
 def test_the_active_model_is_tuned_and_compared_on_patients_that_neither_saw(site, contourd):
     send_reviewed_heads(site, 7)
-    train = "train", "ct", "--from-archive", "--steps", 2
-    code, printed = contourd(*train, "--add", "SpinalCord", "--out", "first")
+    train = "train", "ct", "--from-archive", "--steps"
+    code, printed = contourd(*train, 2, "--add", "SpinalCord", "--out", "first")
     assert code == 0, printed
     assert "sides swapped" in printed
     assert "will not draw SpinalCord" in printed
@@ -47,7 +46,7 @@ def test_the_active_model_is_tuned_and_compared_on_patients_that_neither_saw(sit
     assert ModelStore(site.config.data_dir).active("ct").card.name == "openkbp"
 
     contourd("models", "activate", "first")
-    contourd(*train, "--out", "second")
+    contourd(*train, 1, "--out", "second")
     assert Model.open(site.path.parent / "second").card.learnt_from == card.learnt_from
 
 
