@@ -1,18 +1,29 @@
-"""Check that what a pipeline returned keeps the contract. What is plainly meant is converted."""
+"""Check that what a pipeline returned keeps the contract. What is plainly meant is converted.
+
+pydantic checks the types and ranges of the plain fields. Masks and geometry are checked here.
+"""
 
 from __future__ import annotations
 
 import math
-import operator
-import re
 import reprlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args
 
 import numpy as np
 import SimpleITK as sitk
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    StrictBool,
+    TypeAdapter,
+    ValidationError,
+)
 
 from pipelines.contract import (
     Code,
@@ -30,7 +41,89 @@ from pipelines.imaging.geometry import Box, box_of, cropped, index_to_patient, o
 LONGEST_NAME = 64
 Place = Callable[[sitk.Image, Box | None], sitk.Image]
 T = TypeVar("T")
-Word = TypeVar("Word", bound=str)
+
+
+def in_capitals(given: object) -> object:
+    return given.upper() if isinstance(given, str) else given
+
+
+def in_lower_case(given: object) -> object:
+    return given.lower() if isinstance(given, str) else given
+
+
+def truth_of(given: object) -> object:
+    """Text is left to be refused, since "no" would count as true."""
+    return given if isinstance(given, str) else bool(given)
+
+
+def lower_first(ends: tuple[float, ...]) -> tuple[float, ...] | None:
+    """An end may be open, as in (2, inf)."""
+    if ends and not (len(ends) == 2 and ends[0] <= ends[1]):
+        raise ValueError("no range")
+    return ends or None
+
+
+def one_of(words: Iterable[str]) -> str:
+    return f"one of {', '.join(word for word in words if word)}"
+
+
+# The `description` of each field ends the sentence "it must be ...".
+Text = Annotated[str, Field(strict=True, min_length=0)]  # a length makes pydantic check the Unicode
+Source = Annotated[
+    Text | None, AfterValidator(lambda text: text or None), Field(description="text")
+]
+Flag = Annotated[StrictBool, BeforeValidator(truth_of), Field(description="True or False")]
+Amount = Annotated[
+    FiniteFloat | None, Field(ge=0, description="a finite number of 0 or more, or None")
+]
+Byte = Annotated[int, Field(ge=0, le=255)]
+MapText = Annotated[
+    Text,
+    Field(pattern=r"^[!-\[\]-~][ -\[\]-~]{0,15}$"),
+    Field(description="1 to 16 ASCII characters, with no backslash"),
+]
+TEXT, NUMBER = TypeAdapter[str](Text), TypeAdapter[float](FiniteFloat)
+
+
+class StructureName(BaseModel):
+    name: Text = Field(
+        max_length=LONGEST_NAME,
+        pattern=r"^[\s&&\P{Cc}]*[^\s\\\p{Cc}][^\\\p{Cc}]*$",  # Cc are the control characters
+        description=f"1 to {LONGEST_NAME} characters, with no backslash or control character",
+    )
+
+
+class StructureFields(BaseModel):
+    main: Flag
+    cut: Flag
+    plausible_cm3: Annotated[tuple[float, ...], AfterValidator(lower_first)] | None = Field(
+        description="two numbers, the lower first, or None"
+    )
+    role: Annotated[Role, BeforeValidator(in_capitals)] = Field(description=one_of(get_args(Role)))
+    baseline_cm3: Amount
+    open_ended: Flag
+    source: Source
+    carried: Flag
+    colour: tuple[Byte, Byte, Byte] | None = Field(
+        description="three whole numbers from 0 to 255, or None"
+    )
+    uneven: Flag
+    change_margin: Amount
+
+
+class FindingFields(BaseModel):
+    text: Text = Field(description="text")
+    outcome: Annotated[Outcome, BeforeValidator(in_lower_case)] = Field(description=one_of(Outcome))
+    code: Annotated[Code, BeforeValidator(in_lower_case)] = Field(description=one_of(Code))
+    source: Source
+    structures: Annotated[tuple[Text, ...] | None, AfterValidator(lambda names: names or ())] = (
+        Field(description="a sequence of names")
+    )
+
+
+class MapFields(BaseModel):
+    name: MapText
+    unit: MapText
 
 
 class BreachError(Exception):
@@ -39,9 +132,28 @@ class BreachError(Exception):
 
 def breach(field: str, value: object, valid: str) -> BreachError:
     """Other values go by their type, since a scan's facts would name the patient."""
-    is_plain = value is None or isinstance(value, str | int | float | np.number)
+    parts = value if isinstance(value, list | tuple) else [value]
+    is_number = all(isinstance(part, int | float | np.number) for part in parts)
+    is_plain = value is None or isinstance(value, str) or is_number
     shown = reprlib.repr(value) if is_plain else f"of type {type(value).__name__}"
     return BreachError(f"{field} is {shown}; it must be {valid}.")
+
+
+def fields_of(given: object, fields: type[BaseModel], owner: str) -> dict[str, Any]:
+    """The converted values of those of its attributes that `fields` describes."""
+    try:
+        return dict(fields.model_validate(given, from_attributes=True))
+    except ValidationError as error:
+        name = str(error.errors()[0]["loc"][0])
+        valid = str(fields.model_fields[name].description)
+        raise breach(f"the `{name}` of {owner}", getattr(given, name), valid) from None
+
+
+def converted(given: object, kind: TypeAdapter[T], field: str, valid: str) -> T:
+    try:
+        return kind.validate_python(given)
+    except ValidationError:
+        raise breach(field, given, valid) from None
 
 
 def scan_drawn_on(result: object, scans: Collection[Scan]) -> Scan:
@@ -67,21 +179,49 @@ def conformed(result: Result, place: Place) -> Result:
                 f"the name '{structure.name}' is given twice; names must differ by more than case."
             )
     return Result(
-        list(structures.values()),
-        [finding_of(each) for each in each_of(result.findings, Finding, "`findings`")],
-        result.drawn_on,
-        {name: overlay_of(each, name) for name, each in named(result.overlays, "`overlays`")},
-        {name: curve_of(each, name) for name, each in named(result.curves, "`curves`")},
-        result.registration and registration_of(result.registration),
-        [map_of(each) for each in each_of(result.maps, Map, "`maps`")],
+        structures=list(structures.values()),
+        findings=[finding_of(each) for each in each_of(result.findings, Finding, "`findings`")],
+        drawn_on=result.drawn_on,
+        overlays={
+            name: overlay_of(each, name) for name, each in named(result.overlays, "`overlays`")
+        },
+        curves={name: curve_of(each, name) for name, each in named(result.curves, "`curves`")},
+        registration=result.registration and registration_of(result.registration),
+        maps=[map_of(each) for each in each_of(result.maps, Map, "`maps`")],
     )
 
 
+def structure_of(given: Structure, place: Place) -> Structure:
+    name = fields_of(given, StructureName, "a structure")["name"]
+    mask, box = mask_of(given.mask, f"the mask of {name}")
+    return Structure(name, place(mask, box), **fields_of(given, StructureFields, name))
+
+
+def finding_of(given: Finding) -> Finding:
+    return Finding(**fields_of(given, FindingFields, "a finding"))
+
+
+def curve_of(given: object, name: str) -> dict[float, float]:
+    if not isinstance(given, Mapping):
+        raise breach(f"the curve {name}", given, "a mapping from seconds to values")
+    curve = {}
+    for time, value in given.items():
+        seconds = converted(time, NUMBER, f"a time of the curve {name}", "a finite number")
+        curve[seconds] = converted(value, NUMBER, f"a value of the curve {name}", "a finite number")
+    return curve
+
+
+def named(given: object, field: str) -> Iterator[tuple[str, object]]:
+    if given is None or (isinstance(given, list | tuple) and not given):
+        return
+    if not isinstance(given, Mapping):
+        raise breach(field, given, "a mapping from names")
+    for name, value in given.items():
+        yield converted(name, TEXT, f"a key of {field}", "text"), value
+
+
 def map_of(given: Map) -> Map:
-    for field, text in (("name", given.name), ("unit", given.unit)):
-        if not (isinstance(text, str) and re.fullmatch(r"[!-\[\]-~][ -\[\]-~]{0,15}", text)):
-            valid = "1 to 16 ASCII characters, with no backslash"
-            raise breach(f"the `{field}` of a map", text, valid)
+    fields_of(given, MapFields, "a map")
     image = image_of(given.image, f"the map {given.name}")
     axes = np.reshape(image.GetDirection(), (3, 3))
     is_square = np.allclose(axes @ axes.T, np.eye(3), atol=1e-3)
@@ -119,60 +259,6 @@ def each_of(given: object, kind: type[T], field: str) -> Iterator[T]:
     return map(checked, () if given is None else given)  # a loop would hold on to the last mask
 
 
-def named(given: object, field: str) -> Iterator[tuple[str, object]]:
-    if not isinstance(given, Mapping):
-        if given is not None and not (isinstance(given, list | tuple) and not given):
-            raise breach(field, given, "a mapping from names")
-        return
-    for name, value in given.items():
-        yield text_of(name, f"a key of {field}"), value
-
-
-def structure_of(given: Structure, place: Place) -> Structure:
-    name = text_of(given.name, "the `name` of a structure")
-    if not name.strip() or len(name) > LONGEST_NAME or "\\" in name or has_controls(name):
-        valid = f"1 to {LONGEST_NAME} characters, with no backslash or control character"
-        raise breach("the `name` of a structure", name, valid)
-    return Structure(
-        name,
-        place(*mask_of(given.mask, f"the mask of {name}")),
-        flag(given.main, f"`main` of {name}"),
-        flag(given.cut, f"`cut` of {name}"),
-        range_of(given.plausible_cm3, f"`plausible_cm3` of {name}"),
-        one_of(given.role, get_args(Role), f"`role` of {name}"),
-        amount_of(given.baseline_cm3, f"`baseline_cm3` of {name}"),
-        flag(given.open_ended, f"`open_ended` of {name}"),
-        source_of(given.source, f"`source` of {name}"),
-        flag(given.carried, f"`carried` of {name}"),
-        colour_of(given.colour, f"`colour` of {name}"),
-        flag(given.uneven, f"`uneven` of {name}"),
-        amount_of(given.change_margin, f"`change_margin` of {name}"),
-    )
-
-
-def amount_of(given: float | None, field: str) -> float | None:
-    if given is not None and (given := number(given, field)) < 0:
-        raise breach(field, given, "0 or more, or None")
-    return given
-
-
-def source_of(given: object, field: str) -> str | None:
-    return None if given is None else text_of(given, field) or None
-
-
-def colour_of(given: Any, field: str) -> tuple[int, int, int] | None:
-    if given is None:
-        return None
-    with suppress(TypeError, ValueError):
-        red, green, blue = bytes(map(operator.index, given))
-        return red, green, blue
-    raise breach(field, given, "three whole numbers from 0 to 255, or None")
-
-
-def has_controls(name: str) -> bool:
-    return any(letter < " " or "\x7f" <= letter <= "\x9f" for letter in name)
-
-
 def image_of(given: object, field: str) -> sitk.Image:
     if not isinstance(given, sitk.Image):
         raise breach(field, given, "a 3D SimpleITK.Image")
@@ -197,7 +283,8 @@ def mask_of(given: object, field: str) -> tuple[sitk.Image, Box | None]:
     inside = max(1, values.max())
     if is_bytes and inside == 1:
         return mask, box
-    if len(strays := values[(values != 0) & (values != inside)]):
+    strays = values[(values != 0) & (values != inside)]
+    if len(strays):
         raise BreachError(
             f"{field} holds the value {strays[0]:g}; it must hold only 0 and 1. Return "
             "`image > threshold`, or `labels == n` for each structure."
@@ -206,70 +293,10 @@ def mask_of(given: object, field: str) -> tuple[sitk.Image, Box | None]:
 
 
 def overlay_of(given: object, name: str) -> sitk.Image:
-    values = sitk.GetArrayViewFromImage(image := image_of(given, f"the overlay {name}"))
-    if not 0 <= values.min() <= (highest := float(values.max())) < math.inf:
+    image = image_of(given, f"the overlay {name}")
+    values = sitk.GetArrayViewFromImage(image)
+    highest = float(values.max())
+    if not 0 <= values.min() <= highest < math.inf:
         raise BreachError(f"the overlay {name} is no mask; its values must be from 0 to 1.")
     image = cropped(image, margin=1)
     return image if highest <= 1 else sitk.Cast(image, sitk.sitkFloat32) / highest
-
-
-def curve_of(given: Any, name: str) -> dict[float, float]:
-    if not isinstance(given, Mapping):
-        raise breach(f"the curve {name}", given, "a mapping from seconds to values")
-    return {
-        number(seconds, f"a time of the curve {name}"): number(
-            value, f"a value of the curve {name}"
-        )
-        for seconds, value in given.items()
-    }
-
-
-def finding_of(given: Finding) -> Finding:
-    return Finding(
-        text_of(given.text, "the `text` of a finding"),
-        one_of(given.outcome, Outcome, "the `outcome` of a finding"),
-        one_of(given.code, Code, "the `code` of a finding"),
-        source_of(given.source, "the `source` of a finding"),
-        tuple(each_of(given.structures, str, "the `structures` of a finding")),
-    )
-
-
-def text_of(given: object, field: str) -> str:
-    if isinstance(given, str):
-        with suppress(UnicodeError):
-            return given.encode().decode()
-    raise breach(field, given, "text")
-
-
-def one_of(given: object, words: Iterable[Word], field: str) -> Word:
-    for word in words:
-        if isinstance(given, str) and given.lower() == word.lower():
-            return word
-    raise breach(field, given, f"one of {', '.join(filter(None, words))}")
-
-
-def flag(given: object, field: str) -> bool:
-    if not isinstance(given, str):  # "no" would count as true
-        with suppress(TypeError, ValueError):
-            return bool(given)
-    raise breach(field, given, "True or False")
-
-
-def number(given: Any, field: str) -> float:
-    with suppress(TypeError, ValueError, OverflowError):
-        if math.isfinite(value := float(given)):
-            return value
-    raise breach(field, given, "a finite number")
-
-
-def range_of(given: Any, field: str) -> tuple[float, float] | None:
-    """An end may be open, as in (2, inf)."""
-    if given is None:
-        return None
-    with suppress(TypeError, ValueError, OverflowError):
-        match [*map(float, given)]:
-            case []:
-                return None
-            case [low, high] if low <= high and not isinstance(given, str):
-                return low, high
-    raise BreachError(f"{field} is no range; it must be two numbers, the lower first, or None.")

@@ -81,3 +81,49 @@ def test_what_is_plainly_meant_is_converted():
     assert sitk.GetArrayViewFromImage(result.overlays["fat"]).max() == 1
     assert result.findings[0].outcome is Outcome.HELD
     assert repr(result.curves) == "{'artery': {1.0: 2.0}}"
+
+
+def test_no_field_of_a_structure_is_lost():
+    given = Structure(
+        " Drüse links",
+        MASK,
+        main=True,
+        cut=True,
+        plausible_cm3=(1.0, 2.0),
+        role="CTV",
+        baseline_cm3=3.0,
+        open_ended=True,
+        source="model",
+        carried=True,
+        colour=(1, 2, 3),
+        uneven=True,
+        change_margin=4.0,
+    )
+    (found,) = checked(Result([given])).structures
+    assert vars(found) | {"mask": None} == vars(given) | {"mask": None}
+
+
+@pytest.mark.parametrize(
+    ("field", "given", "meant"),
+    [
+        ("colour", np.array([1, 2, 3], np.uint8), (1, 2, 3)),
+        ("plausible_cm3", np.array([1, 2]), (1.0, 2.0)),
+        ("plausible_cm3", (), None),
+        ("baseline_cm3", np.float32(2), 2.0),
+        ("source", np.str_("model"), "model"),
+        ("source", "", None),
+        ("cut", None, False),
+    ],
+)
+def test_numpys_values_and_empty_ones_become_plain(field, given, meant):
+    (found,) = checked(one(**{field: given})).structures
+    assert repr(getattr(found, field)) == repr(meant)
+
+
+@pytest.mark.parametrize(
+    ("finding", "field"),
+    [(Finding("\ud800"), "`text`"), (Finding("Look.", structures="Gland"), "`structures`")],
+)
+def test_a_finding_that_could_not_be_stored_is_a_breach(finding, field):
+    with pytest.raises(BreachError, match=field):
+        checked(Result(findings=[finding]))
