@@ -14,7 +14,6 @@ from scipy import ndimage
 from torch import Tensor
 
 from pipelines.contract import Baseline, Code, Finding, Outcome, Result, Scan, Structure
-from pipelines.digits import beside
 from pipelines.followup import Steps
 from pipelines.followup.border import Gland, carry, depth_inside, fit_border
 from pipelines.followup.change import noise_of, resized, weigh
@@ -26,13 +25,12 @@ from pipelines.imaging.morphology import drop_islands
 from pipelines.imaging.normalise import scaled
 from pipelines.quality import hold
 from pipelines.registration import rigid
-from pipelines.registration.deformable import MOST_FOLDING, Warp, register, surround
+from pipelines.registration.deformable import Warp, register, surround
 from pipelines.registration.masks import fullest
 from pipelines.registration.record import record_of
 from pipelines.registration.same_person import likeness, middle_of
+from pipelines.registration.soundness import T2_TO_T2
 
-LEAST_MATCH = 0.6
-LEAST_LIKENESS = 0.68  # midway between strangers and one person; see the benchmark `people`
 PLAUSIBLE_CHANGE = (0.35, 1.35)
 LEAST_PART = 0.1  # of the gland's largest piece: an accessory lobe may be drawn apart
 
@@ -72,7 +70,8 @@ def contour(scans: Sequence[Scan], baseline: Baseline, steps: Steps) -> Result:
         )
 
     def person() -> Finding:
-        return whose(likeness(volumes[scan], moving, warp.rigid, middle_of(moving, around)))
+        alike = likeness(volumes[scan], moving, warp.rigid, middle_of(moving, around))
+        return T2_TO_T2.finding_on_person(alike)
 
     work: list[Callable[[], Any]] = [partial(gland, name) for name in baseline.masks]
     work += [person, partial(record_of, warp, baseline.scan)]
@@ -118,31 +117,8 @@ def tidied(mask: Bools) -> Bools:
     return drop_islands(ndimage.binary_fill_holes(mask), LEAST_PART)
 
 
-def whose(alike: float | None) -> Finding:
-    if alike is None:
-        return hold(
-            Code.POOR_MATCH,
-            "The visits share too little of the spine and skull base to rule out another person.",
-        )
-    if alike < LEAST_LIKENESS:
-        return hold(
-            Code.ANOTHER_PERSON,
-            "This may be another person: the spine and skull base differ from the baseline's "
-            f"(likeness {beside(alike, LEAST_LIKENESS, decimals=2)}, under {LEAST_LIKENESS}). "
-            "Check whose both scans are.",
-        )
-    return Finding(f"The spine and skull base match the baseline's (likeness {alike:.2f}).")
-
-
 def appraise(warp: Warp, scan: Scan, baseline: Baseline) -> Iterator[Finding]:
-    quality = warp.figures(LEAST_MATCH)
-    if warp.match < LEAST_MATCH or warp.folding > MOST_FOLDING:
-        yield hold(
-            Code.POOR_MATCH,
-            f"The registration is poor ({quality}): this may be another body part or patient.",
-        )
-    else:
-        yield Finding(f"Registration: {quality}.")
+    yield T2_TO_T2.finding_on_warp(warp)
     stated = [each.facts.get("fat_suppressed") for each in (scan, baseline.scan)]
     if warp.fat_differs or (None not in stated and stated[0] != stated[1]):
         yield hold(Code.UNUSUAL_INPUT, "Fat suppression seems to differ between the two visits.")

@@ -1,1 +1,1 @@
-"""A clinician's contours, carried from a planning CT onto a later CT or onto a T2."""
+"""A clinician's contours, propagated from a planning CT onto a later CT or onto a T2."""

@@ -1,15 +1,14 @@
-"""What is the same on a CT and on a T2: whose scan it is, and what becomes of each structure."""
+"""Propagate a planning CT's structures along a registration, onto a CT or a T2 alike."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import SimpleITK as sitk
 
 from pipelines.contract import Code, EarlierCT, Finding, Result, Structure
-from pipelines.digits import beside
 from pipelines.imaging.device import side_by_side
 from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import (
@@ -24,9 +23,10 @@ from pipelines.imaging.geometry import (
     voxels,
 )
 from pipelines.quality import hold
-from pipelines.registration.deformable import MOST_FOLDING, Stage, Warp, folds, register
-from pipelines.registration.masks import carried
+from pipelines.registration.deformable import Stage, Warp, register
+from pipelines.registration.masks import warped_mask
 from pipelines.registration.record import record_of
+from pipelines.registration.soundness import Criteria, folded
 
 PLAUSIBLE_CHANGE, LEAST_JUDGED_CM3 = (0.5, 1.5), 1.0
 MOST_BEYOND = 0.05
@@ -42,31 +42,15 @@ class Fit:
     matrix: Floats
     likeness: float | None
 
-    def reaches(self, least: float) -> bool:
-        return (self.likeness or 0) >= least
 
-
-def best_of(fits: Iterable[Fit], least_likeness: float) -> Fit:
+def best_of(fits: Iterable[Fit], criteria: Criteria) -> Fit:
     """The first that shows one person, since each takes a while; else the nearest to it."""
     tried = []
     for fit in fits:
-        if fit.reaches(least_likeness):
+        if criteria.is_same_person(fit.likeness):
             return fit
         tried.append(fit)
     return max(tried, key=lambda each: each.likeness or 0)
-
-
-def another_person(fit: Fit, least_likeness: float) -> Finding:
-    why = "the scans share too little of the spine and skull base to tell"
-    if fit.likeness is not None:
-        why = "the spine and skull base differ from the planning CT's "
-        why += (
-            f"(likeness {beside(fit.likeness, least_likeness, decimals=2)}, under {least_likeness})"
-        )
-    return hold(
-        Code.ANOTHER_PERSON,
-        f"This may be another person: {why}. Nothing was carried over. Check whose both scans are.",
-    )
 
 
 def unreadable(earlier: EarlierCT) -> Result:
@@ -78,27 +62,31 @@ def reach_of(earlier: EarlierCT) -> Floats:
     return np.concatenate([corners(cropped(each.mask)) for each in earlier.structures])
 
 
-def carry(
-    earlier: EarlierCT, grid: sitk.Image, fit: Fit, stages: Sequence[Stage], least_match: float
+def propagate(
+    earlier: EarlierCT, grid: sitk.Image, fit: Fit, stages: Sequence[Stage], criteria: Criteria
 ) -> Result:
     reach = reach_of(earlier)
     litres = np.ptp(reach, axis=0).prod() / 1e6
     more = np.clip(litres / AMPLE_LITRES, 1, MOST_SAMPLES_TIMES)
     stages = [replace(stage, samples=round(stage.samples * more)) for stage in stages]
-    if (warp := register(fit.fixed, fit.moving, reach, fit.matrix, stages)) is None:
+    warp = register(fit.fixed, fit.moving, reach, fit.matrix, stages)
+    if warp is None:
         return Result(findings=[beyond(earlier.structures)])
     moved = side_by_side(lambda each: follow(each, warp, grid), earlier.structures)
     structures = [each for each in moved if volume_cm3(each.mask)]
     lost = [each for each in moved if not volume_cm3(each.mask)]
-    findings = [*appraise(warp, fit, least_match), *folded(warp, earlier.structures)]
-    findings += [beyond(lost)] if lost else []
+    findings = [criteria.finding_on_warp(warp), criteria.finding_on_person(fit.likeness)]
+    findings += folded(warp, earlier.structures)
+    if lost:
+        findings.append(beyond(lost))
     findings += [Finding(note, code=Code.INPUT_NOTE) for note in earlier.notes]
     return Result(structures, findings, registration=record_of(warp, earlier.scan))
 
 
 def follow(drawn: Structure, warp: Warp, grid: sitk.Image) -> Structure:
-    """No change is given for one that either scan cuts."""
-    mask, before = carried(drawn.mask, warp.points, grid), volume_cm3(drawn.mask)
+    """One structure on the later scan. No change of volume is given if either scan cuts it."""
+    mask = warped_mask(drawn.mask, warp.points, grid)
+    before = volume_cm3(drawn.mask)
     meets_end = touches_edge(mask, grid)
     # A node may lie beyond the scan while the rest of its target stays clear of the end.
     is_split = not (meets_end or drawn.open_ended) and share_beyond(drawn, warp, grid) > MOST_BEYOND
@@ -122,22 +110,3 @@ def share_beyond(drawn: Structure, warp: Warp, grid: sitk.Image) -> float:
 def beyond(structures: Iterable[Structure]) -> Finding:
     names = ", ".join(each.name for each in structures)
     return hold(Code.CARRIED, f"Not carried, since the scan does not reach them: {names}.")
-
-
-def appraise(warp: Warp, fit: Fit, least_match: float) -> Iterator[Finding]:
-    quality = warp.figures(least_match)
-    if warp.match < least_match or warp.folding > MOST_FOLDING:
-        yield hold(Code.POOR_MATCH, f"The registration is poor ({quality}). Trust no carried line.")
-    else:
-        yield Finding(f"Registration: {quality}.")
-    yield Finding(
-        f"The spine and skull base match the planning CT's (likeness {fit.likeness:.2f})."
-    )
-
-
-def folded(warp: Warp, structures: Iterable[Structure]) -> Iterator[Finding]:
-    inverted = folds(warp.points)
-    there = warp.points.values[:, :-1, ::2, ::2][..., :-1, :-1][:, inverted].T
-    for each in structures if len(there) else ():
-        if (Volume.of(each.mask, there.device).at(there, "zeros") > 0.5).any():
-            yield hold(Code.POOR_MATCH, f"The registration folds within {each.name}.", each.name)

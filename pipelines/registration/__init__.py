@@ -1,1 +1,1 @@
-"""Rigid and deformable registration."""
+"""Rigid and deformable registration, and whether a registration is sound."""

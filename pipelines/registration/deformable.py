@@ -10,7 +10,6 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from pipelines.digits import beside, percent_beside
 from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import Floats, box_around, transform
 from pipelines.imaging.normalise import prepared
@@ -22,7 +21,6 @@ from pipelines.registration.reading import Reader
 MARGIN_MM = 18
 TISSUE = 0.12
 JUDGED_AT_MM = 3.0
-MOST_FOLDING = 0.002
 
 
 @dataclass(frozen=True)
@@ -57,10 +55,6 @@ class Warp:
     folding: float
     fat_differs: bool
     rigid: Floats
-
-    def figures(self, least_match: float) -> str:
-        match = beside(self.match, least_match, decimals=2)
-        return f"match {match}, {percent_beside(self.folding, MOST_FOLDING, decimals=2)} folded"
 
 
 def register(

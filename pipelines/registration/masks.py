@@ -1,4 +1,4 @@
-"""Carry a mask along a warp."""
+"""Move a mask along a warp, and keep its volume true."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from pipelines.imaging.geometry import (
 STRIDE = 2  # of the warp's voxels, while looking for where a mask lands
 
 
-def carried(mask: sitk.Image, points: Volume, grid: sitk.Image) -> sitk.Image:
+def warped_mask(mask: sitk.Image, points: Volume, grid: sitk.Image) -> sitk.Image:
     """A mask of the moving scan, as a crop of the fixed one's grid. It may be empty."""
     mask = cropped(mask)
     sparse = points.values[:, ::STRIDE, ::STRIDE, ::STRIDE]

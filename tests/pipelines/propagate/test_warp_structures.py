@@ -11,9 +11,10 @@ from pipelines.imaging.fields import Volume
 from pipelines.imaging.geometry import volume_cm3
 from pipelines.propagate.onto_ct import replan
 from pipelines.propagate.onto_t2 import propose
-from pipelines.propagate.warp_structures import folded, follow
+from pipelines.propagate.warp_structures import follow
 from pipelines.quality import outcome_of
 from pipelines.registration.deformable import Warp
+from pipelines.registration.soundness import folded
 from tests.support.patients import replans
 from tests.support.patients.replans import PAROTIDS, dice_of, drawn_on, later_visit, middle_of
 from tests.support.patients.scans import toy_image
