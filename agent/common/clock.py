@@ -21,7 +21,7 @@ class Era:
 
 
 class Clock:
-    """It notices a step when it is next asked, so a running node asks every few seconds."""
+    """A step of the wall clock is noticed when next asked, so the node asks every few seconds."""
 
     def __init__(self) -> None:
         self.started = self.looked = time.monotonic()
@@ -29,7 +29,8 @@ class Clock:
 
     def look(self) -> float:
         now = time.monotonic()
-        offset, eras = time.time() - now, self.eras
+        offset = time.time() - now
+        eras = self.eras
         if abs(offset - eras[-1].offset) > LEAST_STEP_SECONDS:
             eras[-1].end = now
             self.eras = [*eras[-MOST_ERAS:], Era(offset, self.looked)]

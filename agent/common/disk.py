@@ -90,7 +90,7 @@ def place(partial: Path, path: Path) -> None:
 
 
 def write_file(path: Path, content: Content, mode: int | None = None) -> None:
-    """Its owner alone can read it, unless a `mode` says otherwise."""
+    """Only the file's owner can read it, unless a `mode` says otherwise."""
     with staged(path.parent, chunks_of(content), mode) as partial:
         place(partial, path)
 

@@ -25,5 +25,5 @@ def cell(value: object) -> object:
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with path.open("w", newline="", encoding="utf-8-sig") as file:  # Excel needs the mark
+    with path.open("w", newline="", encoding="utf-8-sig") as file:  # Excel needs the BOM
         csv.writer(file).writerows([header, *(map(cell, row) for row in rows)])

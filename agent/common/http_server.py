@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 
 
 class HttpServer(uvicorn.Server):
-    """uvicorn's own wakes ten times a second, to see whether it should stop."""
+    """A server that sleeps until it is stopped. uvicorn's own wakes ten times a second."""
 
     def __init__(
         self, app: ASGIApp, certificate: Path | None, key: Path | None, **options: Any

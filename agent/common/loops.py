@@ -38,7 +38,8 @@ class Loops:
                 wake.clear()
                 self.last_turn[name] = time.monotonic()
                 try:
-                    wait, self.failing[name] = work(), False
+                    wait = work()
+                    self.failing[name] = False
                 except Exception as error:
                     log.exception("will try again", step=name, disk_full=is_disk_full(error))
                     self.failing[name] = True
@@ -48,7 +49,8 @@ class Loops:
                     wake.wait((wait or pause) - LEAST_PAUSE_SECONDS)
 
         self.alarms.append(wake)
-        self.failing[name], self.last_turn[name] = False, time.monotonic()
+        self.failing[name] = False
+        self.last_turn[name] = time.monotonic()
         self.threads.append(threading.Thread(target=loop, name=name, daemon=True))
         self.threads[-1].start()
 

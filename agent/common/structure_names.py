@@ -1,4 +1,7 @@
-"""TG-263 names: from what clinicians type, and to codes and colours. Its table is beside it."""
+"""Structure names: from what clinicians type to TG-263's names, and on to codes and colours.
+
+The spellings, codes and colours are in `structure_names.toml`.
+"""
 
 from __future__ import annotations
 
@@ -63,7 +66,10 @@ def spellings() -> dict[str, set[tuple[str, str]]]:
     found = defaultdict(set)
     for stem, organ in ORGANS.items():
         for language in LANGUAGES:
-            for word in listed(organ.get(language, "") + f",{stem}" * (language == "en")):
+            words = organ.get(language, "")
+            if language == "en":
+                words += f",{stem}"
+            for word in listed(words):
                 found[word].add((stem, language))
     return dict(found)
 
@@ -76,7 +82,7 @@ SIDES = {
     for side, words in sides.items()
     for word in listed(words)
 }
-MARKS = {word for word, _ in SIDES}
+SIDE_WORDS = {word for word, _ in SIDES}
 
 
 def peeled(typed: str, words: Iterable[str]) -> Iterator[tuple[str, str]]:
@@ -92,33 +98,38 @@ def peeled(typed: str, words: Iterable[str]) -> Iterator[tuple[str, str]]:
 def readings(typed: str) -> Iterator[tuple[str, str | None]]:
     """Every way to take it for a structure, with or without a side and a word such as `gland`."""
     for outer, rest in peeled(typed, KINDS):
-        for mark, core in peeled(rest, MARKS):
+        for side_word, core in peeled(rest, SIDE_WORDS):
             for inner, word in peeled(core, () if outer else KINDS):
                 for stem, language in SPELLINGS.get(word, ()):
-                    side = SIDES.get((mark, "any")) or SIDES.get((mark, language))
+                    side = SIDES.get((side_word, "any")) or SIDES.get((side_word, language))
                     fits = KINDS.get(outer or inner) in (None, ORGANS[stem].get("kind"))
-                    if fits and (not mark or (side and stem in PAIRS)):
+                    if fits and (not side_word or (side and stem in PAIRS)):
                         yield stem, side
 
 
 @lru_cache(4096)
 def whole_name(typed: str) -> str | None:
-    """One that reads in two ways, as `cochlear` does, has no side unless that stands apart."""
+    """The TG-263 name that all of the text spells, if there is just one.
+
+    `cochlear` reads in two ways, so there a side counts only if it is a word of its own.
+    """
     found = set(readings(squash(typed)))
-    if MARKS.intersection(words_in(typed).split()):
+    if SIDE_WORDS.intersection(words_in(typed).split()):
         found -= {(stem, None) for stem in PAIRS}
     if len(found) != 1:
         return None
     ((stem, side),) = found
-    return f"{stem}_{side}" if side else None if stem in PAIRS else stem
+    if side:
+        return f"{stem}_{side}"
+    return None if stem in PAIRS else stem
 
 
 def standard_name(typed: str, aliases: Aliases = NO_ALIASES) -> str | None:
     """All but a maker's mark must match, so that `Parotid_L-PTV` or `Brainstem^PRV` is no organ."""
     if name := aliases.get(squash(typed)) or whole_name(typed):
         return name
-    marks = words_in(" ".join(found[0] for found in MAKER.finditer(typed)))
-    if HELPER.search(marks) or PART.search(marks) or sides_in(marks):
+    maker_words = words_in(" ".join(found[0] for found in MAKER.finditer(typed)))
+    if HELPER.search(maker_words) or PART.search(maker_words) or sides_in(maker_words):
         return None
     bare = MAKER.sub("", typed)
     return aliases.get(squash(bare)) or whole_name(bare)
@@ -129,7 +140,7 @@ def has_makers_mark(typed: str) -> bool:
 
 
 def is_helper(typed: str) -> bool:
-    """Whether it says that it was made from an organ, as a PRV is, or is one part of it."""
+    """Whether the name is that of a part of an organ, or of a volume made from one, as a PRV is."""
     words = words_in(typed)
     return bool(HELPER.search(words) or PART.search(words))
 
@@ -140,11 +151,12 @@ def sides_in(words: str) -> set[str]:
 
 def glands_like(typed: str) -> list[str]:
     """The glands that a name may have meant, however it is misspelt, cut short or added to."""
-    words, found = words_in(typed), list[str]()
+    words = words_in(typed)
+    found: list[str] = []
     if NO_GLAND.search(words):
         return found
     for stem in dict.fromkeys(split_side(name)[0] for name in GLANDS):
-        known = [word for word, its in SPELLINGS.items() if stem in dict(its)]
+        known = [word for word, meanings in SPELLINGS.items() if stem in dict(meanings)]
         if any(word in squash(typed) for word in known if len(word) > 4) or any(
             is_like(word, known) for word in words.split()
         ):
@@ -189,7 +201,7 @@ def partial_name(name: str) -> str:
 
 
 def code_of(name: str) -> tuple[str, str] | None:
-    """Its SNOMED CT value and meaning."""
+    """The structure's SNOMED CT value and meaning."""
     code = ORGANS.get(split_side(name)[0], {}).get("code")
     return (code[0], code[1]) if code else None
 

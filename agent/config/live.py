@@ -18,7 +18,8 @@ class LiveConfig:
     """`problem` says how the file differs from the settings in force, if it does."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.problem = path, ""
+        self.path = path
+        self.problem = ""
         self.tried = self.seen = self.content()
         self.config = load_config(path)
         pipelines_in_use(self.config)

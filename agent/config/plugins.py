@@ -37,7 +37,8 @@ def load_pipeline(name: str) -> Pipeline:
         raise ConfigError(
             f"There is no pipeline '{name}'. Installed: {', '.join(sorted(installed.names))}."
         )
-    entry, blame = installed[name], f"The pipeline '{name}' is at fault:"
+    entry = installed[name]
+    blame = f"The pipeline '{name}' is at fault:"
     try:
         pipeline = entry.load()
     except (Exception, SystemExit) as error:
@@ -99,9 +100,9 @@ def is_planning(rule: Rule) -> bool:
     return rule.structure_set == "planning" if rule.structure_set else pipeline.plans
 
 
-def may_join(guest: str, host: str, config: Config) -> bool:
+def may_join(rule_name: str, planning_name: str, config: Config) -> bool:
     """Whether one rule's structures can go into another's set, and still go where they should."""
-    rule, planning = config.rules[guest], config.rules[host]
+    rule, planning = config.rules[rule_name], config.rules[planning_name]
     if not rule.pipeline or rule.structure_set or is_planning(rule) or not is_planning(planning):
         return False
     pipeline = load_pipeline(rule.pipeline)
@@ -110,7 +111,7 @@ def may_join(guest: str, host: str, config: Config) -> bool:
         scans == [NeedsVolume()]
         and not pipeline.makes_labels
         and rule.release in ("auto", planning.release)
-        and config.destinations_of(guest).keys() == config.destinations_of(host).keys()
+        and config.destinations_of(rule_name).keys() == config.destinations_of(planning_name).keys()
     )
 
 

@@ -90,10 +90,10 @@ class Rule(Section):
         """Why a series does not match; nothing if it does."""
         objections = []
         for name, condition in self.when.items():
-            found = ", ".join(map(show, values := lookup(name))) or "absent"
-            objections += [
-                f"{name} is {found}; the rule wants {w}." for w in condition.unmet(values)
-            ]
+            values = lookup(name)
+            found = ", ".join(map(show, values)) or "absent"
+            for wanted in condition.unmet(values):
+                objections.append(f"{name} is {found}; the rule wants {wanted}.")
             if objections and name == "Modality":
                 break  # the other conditions are about another kind of object
         return objections

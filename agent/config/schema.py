@@ -123,9 +123,12 @@ class Party(Section):
             raise ValueError("`send` names an object twice")
         for name in self.structures:
             # Any other name may be a plug-in's, or a site's own model's.
-            if (standard := standard_name(name)) in BUILT_IN and standard != name:
+            standard = standard_name(name)
+            if standard in BUILT_IN and standard != name:
                 raise ValueError(f"no structure is called `{name}`. Did you mean `{standard}`?")
-        labels = [(look.name or name).casefold() for name, look in self.structures.items()]
+        labels = [
+            (appearance.name or name).casefold() for name, appearance in self.structures.items()
+        ]
         if len(set(labels)) < len(labels):
             raise ValueError("two structures are given one name")
         return self
@@ -212,7 +215,8 @@ class Config(Template):
         if not isinstance(typed, dict):
             raise ValueError('must be a table, with lines such as Parotid_L = ["OSD li"]')
         return {
-            name: its if isinstance(its, list | tuple) else [its] for name, its in typed.items()
+            name: names if isinstance(names, list | tuple) else [names]
+            for name, names in typed.items()
         }
 
     @model_validator(mode="after")
@@ -279,13 +283,15 @@ class Config(Template):
     def structures_are_spelt_right(self) -> Self:
         """A plug-in may use any spelling. `check` knows more, since it reads the models' cards."""
         derived = {name.casefold() for name in self.derived}
-        named = [each for each in self.mentions() if each[1].casefold() not in derived]
+        named = [(place, name) for place, name in self.mentions() if name.casefold() not in derived]
         in_use = {rule.pipeline for rule in self.rules.values() if rule.enabled and rule.pipeline}
         if named and in_use <= own_pipelines():
             for place, name in named:
-                if (meant := standard_name(name) or name).casefold() != name.casefold():
-                    said = f"{place}: no structure is called `{name}`. Did you mean `{meant}`?"
-                    raise ValueError(said)
+                meant = standard_name(name) or name
+                if meant.casefold() != name.casefold():
+                    raise ValueError(
+                        f"{place}: no structure is called `{name}`. Did you mean `{meant}`?"
+                    )
         return self
 
     @model_validator(mode="after")
@@ -336,14 +342,18 @@ class Config(Template):
     @property
     def spellings(self) -> dict[str, str]:
         """From the site's own names for structures, squashed, to the node's."""
-        typed = {squash(each): name for name, its in self.aliases.items() for each in its}
+        typed = {squash(each): name for name, names in self.aliases.items() for each in names}
         return self.names_sent | typed
 
     @property
     def names_sent(self) -> dict[str, str]:
         """From the names that destinations give structures, squashed, to the node's own."""
-        looks = (each for party in self.destinations.values() for each in party.structures.items())
-        return {squash(look.name): name for name, look in looks if look.name}
+        appearances = (
+            each for party in self.destinations.values() for each in party.structures.items()
+        )
+        return {
+            squash(appearance.name): name for name, appearance in appearances if appearance.name
+        }
 
     def table_of(self, party: str) -> str:
         return next(f"{kind}.{party}" for kind in PARTIES if party in getattr(self, kind))

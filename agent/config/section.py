@@ -41,7 +41,9 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def has_known_keys(cls, table: Any) -> Any:
-        for key in table if isinstance(table, dict) else ():
+        if not isinstance(table, dict):
+            return table
+        for key in table:
             if key not in cls.model_fields:
                 hint = (
                     nearest(key, cls.model_fields) or f"The keys are {', '.join(cls.model_fields)}."

@@ -11,7 +11,7 @@ from agent.config.schema import ConfigError, Tls
 from agent.config.web import WebPort
 
 
-class PatientSocket(ssl.SSLSocket):
+class LateHandshakeSocket(ssl.SSLSocket):
     """pynetdicom shakes hands as it accepts, so one silent caller would hold up all others."""
 
     def do_handshake(self, block: bool = False) -> None:
@@ -22,7 +22,8 @@ class PatientSocket(ssl.SSLSocket):
 def tls_context(tls: Tls, server: bool) -> ssl.SSLContext:
     """Either side shows its certificate, and trusts the site's authority alone."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
-    context.verify_mode, context.sslsocket_class = ssl.CERT_REQUIRED, PatientSocket
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.sslsocket_class = LateHandshakeSocket
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     with explained("[tls]"):
         context.load_verify_locations(tls.authority)
