@@ -58,18 +58,18 @@ class Decoder:
 
     def start(self) -> Connection:
         if self.child is None:
-            ours, theirs = Pipe()
-            with theirs:
+            node_end, child_end = Pipe()
+            with child_end:
                 process = subprocess.Popen(
                     [sys.executable, "-P", "-m", __name__],
-                    stdin=theirs.fileno(),
+                    stdin=child_end.fileno(),
                     stdout=subprocess.DEVNULL,
                     env=os.environ | {"OMP_NUM_THREADS": "1"},
                     start_new_session=True,
                 )
-            self.child = process, ours
+            self.child = process, node_end
             try:
-                ours.recv_bytes()
+                node_end.recv_bytes()
             except EOFError:
                 self.stop()
                 raise OSError(errno.ECHILD, "The decoder's process did not start") from None
@@ -77,7 +77,8 @@ class Decoder:
 
     def stop(self) -> None:
         if self.child:
-            (process, pipe), self.child = self.child, None
+            process, pipe = self.child
+            self.child = None
             pipe.close()
             process.kill()
             process.wait()
@@ -104,16 +105,17 @@ def serve(pipe: Connection) -> None:
     os.dup2(stderr, 2)
     for end in (complaints, stderr):
         os.set_blocking(end, False)
-    with suppress(EOFError, ConnectionError), os.fdopen(complaints, "rb", 0) as said:
+    with suppress(EOFError, ConnectionError), os.fdopen(complaints, "rb", 0) as codec_output:
         pipe.send_bytes(b"ready")
         while True:
-            (syntax, layout), stream = json.loads(pipe.recv_bytes()), pipe.recv_bytes()
+            syntax, layout = json.loads(pipe.recv_bytes())
+            stream = pipe.recv_bytes()
             signal.alarm(FRAME_SECONDS)  # which ends this process, even within a codec
             answer = BytesIO()
             with suppress(Exception):  # each codec has errors of its own
                 np.save(answer, decode_here(stream, UID(syntax), layout))
             signal.alarm(0)
-            pipe.send_bytes(b"" if DAMAGE.search(said.read() or b"") else answer.getvalue())
+            pipe.send_bytes(b"" if DAMAGE.search(codec_output.read() or b"") else answer.getvalue())
 
 
 def decode_here(stream: bytes, syntax: UID, layout: Mapping[str, Any]) -> NDArray[Any]:
@@ -127,10 +129,12 @@ def decode_with_itk(stream: bytes, layout: Mapping[str, Any]) -> NDArray[Any]:
     """pydicom's own decoders of 12-bit JPEG are all under the GPL."""
     import SimpleITK as sitk
 
-    image, blank = Dataset(), np.zeros((layout["rows"], layout["columns"]), np.uint16)
+    blank = np.zeros((layout["rows"], layout["columns"]), np.uint16)
+    image = Dataset()
     image.SOPClassUID = SecondaryCaptureImageStorage
     image.set_pixel_data(blank, "MONOCHROME2", 12)
-    image.file_meta.TransferSyntaxUID, image.PixelData = JPEGExtended12Bit, encapsulate([stream])
+    image.file_meta.TransferSyntaxUID = JPEGExtended12Bit
+    image.PixelData = encapsulate([stream])
     with os.fdopen(os.memfd_create("frame"), "wb") as file:  # so that no disk ever has it
         image.save_as(file, enforce_file_format=True)
         file.flush()

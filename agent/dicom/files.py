@@ -80,9 +80,8 @@ def files_under(paths: Iterable[Path]) -> Iterator[Path]:
         if path.is_dir():
             for folder, folders, names in os.walk(path, onerror=refuse):
                 folders.sort()
-                yield from (
-                    file for name in sorted(names) if (file := Path(folder, name)).is_file()
-                )
+                files = (Path(folder, name) for name in sorted(names))
+                yield from (file for file in files if file.is_file())
         else:
             yield path
 
@@ -96,12 +95,14 @@ def read(source: Path | bytes, defer_size: int | None = None) -> Dataset:
             raise
         raise InputError(f"it is cut off or corrupt ({type(error).__name__})") from error
     if "TransferSyntaxUID" not in dataset.file_meta:
-        dataset.file_meta.TransferSyntaxUID = UNCOMPRESSED[bool(dataset.original_encoding[0])]
+        is_implicit, _ = dataset.original_encoding
+        syntax = uid.ImplicitVRLittleEndian if is_implicit else uid.ExplicitVRLittleEndian
+        dataset.file_meta.TransferSyntaxUID = syntax
     return dataset
 
 
 def shows_broken_bytes(error: Exception) -> bool:
-    """pydicom has no common error for them, so it is any that has no other cause."""
+    """pydicom has no common error for broken bytes, so any error counts that has no other cause."""
     return not (isinstance(error, InputError | MemoryError) or is_machines_fault(error))
 
 
@@ -167,7 +168,8 @@ def each_frame(dataset: Dataset) -> Iterator[NDArray[Any]]:
             yield from iter_pixels(dataset)
             return
         layout = as_pixel_options(dataset)
-        count, offsets = layout["number_of_frames"], layout.pop("extended_offsets", None)
+        count = layout["number_of_frames"]
+        offsets = layout.pop("extended_offsets", None)
         layout["number_of_frames"] = 1
         streams = generate_frames(
             dataset.PixelData, number_of_frames=count, extended_offsets=offsets
@@ -225,13 +227,14 @@ def by_series(headers: Iterable[Header]) -> list[list[Header]]:
 
 
 def items(dataset: Dataset, *keywords: str) -> list[Dataset]:
-    """Those of nested sequences. One with VR UN is in Implicit VR (PS3.5 6.2.2).
+    """The items of nested sequences. A sequence with VR UN is in Implicit VR (PS3.5 6.2.2).
 
     pydicom sees to that itself only below 64 KiB.
     """
     keyword, *deeper = keywords
     element = dataset.get_item(keyword)
-    if element is not None and element.VR == "UN" and isinstance(value := element.value, bytes):
+    if element is not None and element.VR == "UN" and isinstance(element.value, bytes):
+        value = element.value
         dataset[element.tag] = RawDataElement(element.tag, "SQ", len(value), value, 0, True, True)
     found = list(dataset.get(keyword) or ())
     return [each for item in found for each in items(item, *deeper)] if deeper else found

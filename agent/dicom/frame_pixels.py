@@ -19,8 +19,9 @@ from pipelines.imaging.geometry import Floats
 
 
 def values_of(frame: Frame) -> Floats:
-    """By its own rescale."""
-    header, (slope, intercept) = frame.header, frame.rescale()
+    """Real-world values, by the frame's own rescale slope and intercept."""
+    header = frame.header
+    slope, intercept = frame.rescale()
     stored = frame_in(header, frame.number - 1) if frame.number else pixels_of(header.dataset)[0]
     return np.asarray(stored.astype(np.float32) * slope + intercept)
 
@@ -30,7 +31,8 @@ def frame_in(header: Header, index: int) -> NDArray[Any]:
         layout = as_pixel_options(header.dataset, pixel_keyword="PixelData", pixel_vr="OW")
         if not syntax.is_compressed:
             return np.asarray(get_decoder(syntax).as_array(file, index=index, **layout)[0])
-        count, offsets = layout["number_of_frames"], layout.pop("extended_offsets", None)
+        count = layout["number_of_frames"]
+        offsets = layout.pop("extended_offsets", None)
         stream = get_frame(file, index, extended_offsets=offsets, number_of_frames=count)
         if (plane := decode(stream, syntax, layout | {"number_of_frames": 1})) is None:
             raise ValueError("the stream is damaged")
@@ -38,7 +40,7 @@ def frame_in(header: Header, index: int) -> NDArray[Any]:
 
 
 def pixel_data_of(header: Header) -> BinaryIO:
-    """At its start. A deflated file has no place that one could seek."""
+    """A stream at the start of PixelData. A deflated file allows no seeking, and is read whole."""
     dataset = header.dataset
     element = dataset.get_item("PixelData", keep_deferred=True)
     if not isinstance(element, RawDataElement) or dataset.file_meta.TransferSyntaxUID.is_deflated:

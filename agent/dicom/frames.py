@@ -76,11 +76,12 @@ class Frame:
             for group in self.groups:
                 for name in (keyword, ENHANCED_NAMES.get(keyword)):
                     if name and name in group:
-                        return parts(group.get(name))[: 1 if name == "InversionTimes" else None]
+                        values = parts(group.get(name))
+                        return values[:1] if name == "InversionTimes" else values
             return parts(self.header.dataset.get(keyword))
 
     def items(self, keyword: str) -> list[Frame]:
-        """Those of a sequence, each as if it were a file."""
+        """The items of a sequence, each read as if it were a file."""
         found = self.values(keyword)
         listed = found[0] if len(found) == 1 and isinstance(found[0], Sequence) else found
         if not all(isinstance(item, Dataset) for item in listed):

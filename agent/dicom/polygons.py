@@ -42,10 +42,11 @@ def join_holes(rings: Sequence[Floats], plane: Bools) -> list[Floats]:
             joined.append(ring)
             continue
         end = column, np.flatnonzero(~plane[:row, column])[-1] + 0.5
-        for index, host in enumerate(joined):
-            if len(hits := np.flatnonzero((host == end).all(1))):
+        for index, outer in enumerate(joined):
+            hits = np.flatnonzero((outer == end).all(1))
+            if len(hits):
                 at = hits[0]
-                joined[index] = np.concatenate([host[: at + 1], ring, ring[:1], host[at:]])
+                joined[index] = np.concatenate([outer[: at + 1], ring, ring[:1], outer[at:]])
                 break
     return joined
 
@@ -57,7 +58,8 @@ def fill(rings: Sequence[Floats], shape: tuple[int, int]) -> Bools:
 def without_retraces(rings: Sequence[Floats], shape: tuple[int, int]) -> list[Floats]:
     """A ring that all but retraces a larger one is a second try at it, and no hole in it."""
     boxes = np.array([[*ring.min(0), *ring.max(0)] for ring in rings])
-    sides, kept = boxes[:, 2:] - boxes[:, :2], list[int]()
+    sides = boxes[:, 2:] - boxes[:, :2]
+    kept: list[int] = []
     for index in np.argsort(-sides.prod(1), kind="stable"):
         apart = np.abs(boxes[kept] - boxes[index]).max(1)
         near = compress(kept, apart < (1 - RETRACED_SHARE) * sides[index].max())
@@ -68,16 +70,18 @@ def without_retraces(rings: Sequence[Floats], shape: tuple[int, int]) -> list[Fl
 
 def retraces(ring: Floats, larger: Floats, shape: tuple[int, int]) -> bool:
     """The inside of a thin wall keeps clear of its outside."""
-    ours, theirs = even_odd([ring], shape), even_odd([larger], shape)
-    if np.count_nonzero(ours & theirs) < RETRACED_SHARE * np.count_nonzero(ours | theirs):
+    inner_area, larger_area = even_odd([ring], shape), even_odd([larger], shape)
+    if np.count_nonzero(inner_area & larger_area) < RETRACED_SHARE * np.count_nonzero(
+        inner_area | larger_area
+    ):
         return False
-    padded = np.pad(theirs, 1)
+    padded = np.pad(larger_area, 1)
     core = padded[:-2, 1:-1] & padded[2:, 1:-1] & padded[1:-1, :-2] & padded[1:-1, 2:]
-    return bool((ours > core).any())
+    return bool((inner_area > core).any())
 
 
 def even_odd(rings: Sequence[Floats], shape: tuple[int, int]) -> Bools:
-    """By that rule, nested rings, keyholes and either winding all work."""
+    """Fill by the even-odd rule, with which nested rings, keyholes and either winding all work."""
     height, width = shape
     start = np.concatenate(rings)
     end = np.concatenate([np.roll(ring, -1, 0) for ring in rings])
@@ -105,7 +109,8 @@ def without_repeats(outlines: Sequence[Floats]) -> list[Floats]:
     firsts = np.searchsorted(boxes.sum(1)[order], boxes.sum(1)[order] - 6 * REPEAT_MM)
     kept = np.ones(len(outlines), bool)
     for place, index in enumerate(order):
-        near, one = order[firsts[place] : place], outlines[index]
+        one = outlines[index]
+        near = order[firsts[place] : place]
         near = near[kept[near] & (np.abs(boxes[near] - boxes[index]) < REPEAT_MM).all(1)]
         if any(runs_along(one, outlines[i]) and runs_along(outlines[i], one) for i in near):
             kept[index] = False

@@ -19,7 +19,8 @@ def as_explicit(dataset: Dataset) -> bytes:
     elif syntax.is_implicit_VR:
         name_types(dataset)
     dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-    dataset.save_as(file := BytesIO(), enforce_file_format=True)
+    file = BytesIO()
+    dataset.save_as(file, enforce_file_format=True)
     return file.getvalue()
 
 
@@ -29,7 +30,7 @@ def name_types(dataset: Dataset) -> None:
         kind = dictionary_VR(element.tag) if dictionary_has_tag(element.tag) else "UN"
         if isinstance(element, RawDataElement) and len(kind) == 2 and kind not in ("SQ", "UN"):
             dataset[element.tag] = element._replace(VR=kind, is_implicit_VR=False)
-        elif (element := dataset[element.tag]).VR == "SQ":
-            for item in element.value:
+        elif dataset[element.tag].VR == "SQ":
+            for item in dataset[element.tag].value:
                 name_types(item)
     dataset.set_original_encoding(is_implicit_vr=False, is_little_endian=True)

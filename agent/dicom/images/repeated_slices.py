@@ -26,7 +26,8 @@ MOST_PHASES = 4  # more are a 4D-CT or a perfusion study
 LEAST_SEAM = 0.4  # of a pass's spacing
 
 
-def turn_of(frame: Frame) -> tuple[float, float, float]:
+def acquisition_of(frame: Frame) -> tuple[float, float, float]:
+    """Sorts frames as they were scanned: by acquisition number, time and instance number."""
     clocks = (key(frame) for name, key in CLOCKS.items() if "Acquisition" in name)
     return frame.scalar("AcquisitionNumber") or 0, next(filter(None, clocks), 0), serial(frame)
 
@@ -37,11 +38,18 @@ def without_copies(frames: Slices) -> list[Frame]:
     Pixels are read only of images that nothing else tells apart.
     """
     stored_in = lru_cache(1)(lambda path: pixels_of(read(path)))
-    turns = list({turn_of(frame): frame for frame in frames}.values())
-    rank = {turn_of(f): place for place, each in enumerate(passes_of(turns)) for f in each}
+    acquired = list({acquisition_of(frame): frame for frame in frames}.values())
+    rank = {
+        acquisition_of(f): place for place, each in enumerate(passes_of(acquired)) for f in each
+    }
 
     def preference(frame: Frame) -> tuple[object, ...]:
-        return rank[turn_of(frame)], turn_of(frame), kind_of(frame), frame.words("SOPInstanceUID")
+        return (
+            rank[acquisition_of(frame)],
+            acquisition_of(frame),
+            kind_of(frame),
+            frame.words("SOPInstanceUID"),
+        )
 
     def occasion(frame: Frame) -> Hashable:
         return None if frame.is_ct else (kind_of(frame), *(key(frame) for key in ORDERS))
@@ -58,7 +66,10 @@ def without_copies(frames: Slices) -> list[Frame]:
         for frame in sorted(place, key=preference):
             alike[occasion(frame)].append(frame)
         for twins in alike.values():
-            kept += {content(f): f for f in twins[::-1]}.values() if len(twins) > 1 else twins
+            if len(twins) == 1:
+                kept += twins
+            else:  # reversed, so that the preferred copy of each content stays
+                kept += {content(frame): frame for frame in reversed(twins)}.values()
     return kept
 
 
@@ -67,11 +78,12 @@ def passes_of(frames: Slices) -> list[list[Frame]]:
 
     A pass ends with its number, or where the table turns back.
     """
-    ordered = sorted(frames, key=turn_of)
-    passes, heading = [[ordered[0]]], 0.0
+    ordered = sorted(frames, key=acquisition_of)
+    passes = [[ordered[0]]]
+    heading = 0.0
     for frame, step in zip(ordered[1:], np.diff(heights(ordered)), strict=True):
         goes_on = abs(step) > SAME_PLACE_MM and step * heading >= 0
-        if goes_on and turn_of(frame)[0] == turn_of(passes[-1][-1])[0]:
+        if goes_on and acquisition_of(frame)[0] == acquisition_of(passes[-1][-1])[0]:
             passes[-1].append(frame)
             heading = step
         else:
@@ -82,7 +94,7 @@ def passes_of(frames: Slices) -> list[list[Frame]]:
 
 def are_interleaved(frames: Slices) -> bool:
     """Two phases that are half a slice apart look like one even stack."""
-    numbers = [turn_of(frame)[0] for frame in frames] if frames[0].is_ct else []
+    numbers = [acquisition_of(frame)[0] for frame in frames] if frames[0].is_ct else []
     return int(np.count_nonzero(np.diff(numbers))) >= len(set(numbers)) > 1
 
 
@@ -91,7 +103,7 @@ def joined(frames: Slices) -> list[Frame]:
 
     Where the headers show no passes, all the frames are returned.
     """
-    if not frames[0].is_ct or len(set(map(turn_of, frames))) < len(frames):
+    if not frames[0].is_ct or len(set(map(acquisition_of, frames))) < len(frames):
         return list(frames)
     passes = passes_of(frames)
     if len(passes[-1]) < 2 or len(set(map(kind_of, frames))) > 1:

@@ -57,8 +57,9 @@ class Stack:
         return np.asarray(self.first.position - self.places[0] * self.step)
 
     def sections_of(self, mask: sitk.Image) -> list[Section]:
-        """Of a mask on the grid or a crop of it, one for each frame that it is drawn on."""
-        array = voxels(crop := cropped(mask))
+        """One for each frame that a mask is drawn on. The mask may be a crop of the grid."""
+        crop = cropped(mask)
+        array = voxels(crop)
         column, row, start = corner_in(self.place(sitk.Image([1] * 3, sitk.sitkUInt8)), crop)
         window = slice(row, row + array.shape[1]), slice(column, column + array.shape[2])
         planes = self.lattice.own_planes if self.lattice else np.arange(len(self.frames))
@@ -141,7 +142,7 @@ class Layout:
         return is_few and self.frames[0].is_ct
 
     def only_stack(self) -> Stack:
-        """Of a CT's contrast phases, the first."""
+        """The series' one volume or, of a CT's contrast phases, the first."""
         if sum(map(len, self.sound_kinds())) > 1 and not self.has_phases:
             raise InputError(
                 f"The series holds {len(self.stacks)} volumes at the same positions (echoes, "
@@ -151,7 +152,8 @@ class Layout:
 
 
 def lay_out(headers: Sequence[Header]) -> Layout:
-    frames, notes = [Frame(headers[0])], []
+    frames = [Frame(headers[0])]
+    notes = []
     try:
         counts = (max(Frame(header).scalar("NumberOfFrames") or 1, 1) for header in headers)
         if (count := sum(counts)) > MOST_FRAMES:
@@ -175,7 +177,8 @@ def stacks_of(frames: Sequence[Frame]) -> tuple[list[list[Stack]], list[str]]:
         if not any(s.lattice or are_interleaved(s.frames) for kind in kinds for s in kind):
             return kinds, []
     distinct = without_copies(frames)
-    kept, notes = joined(distinct), []
+    kept = joined(distinct)
+    notes = []
     if copies := len(frames) - len(distinct):
         notes.append(f"{copies} images that repeat others, pixel for pixel, were left out.")
     if overlap := len(distinct) - len(kept):
@@ -286,7 +289,9 @@ def is_complete(frames: Sequence[Frame], steps: Floats) -> bool:
     beside = np.median(sliding_window_view(np.pad(steps, 2), 5), 1)
     numbers = np.diff([frame.scalar("InstanceNumber") or 0 for frame in frames])
     is_numbered = bool((np.abs(numbers) == 1).all())
-    return not (is_wide & (steps >= GAP_FACTOR * beside) if is_numbered else is_wide).any()
+    if is_numbered:
+        is_wide &= steps >= GAP_FACTOR * beside
+    return not is_wide.any()
 
 
 def describe_unevenness(

@@ -72,30 +72,31 @@ def tracer_of(frame: Frame) -> str | None:
     names = [*injection.words("Radiopharmaceutical")]
     for code in injection.items("RadiopharmaceuticalCodeSequence"):
         names += code.words("CodeMeaning")
-    for said in (" ".join(names), " ".join(frame.words("SeriesDescription"))):
+    for written in (" ".join(names), " ".join(frame.words("SeriesDescription"))):
         for tracer, pattern in TRACERS.items():
-            if re.search(pattern, said):
+            if re.search(pattern, written):
                 return tracer
     return "other" if any(names) else None
 
 
-def required(frame: Frame, keyword: str, low: float, high: float, slip: float = 1) -> float:
-    """`slip` mends a value in the wrong unit, whose range cannot be mistaken for the right one."""
+def required(frame: Frame, keyword: str, low: float, high: float, unit_factor: float = 1) -> float:
+    """`unit_factor` mends a value in the wrong unit, which cannot be mistaken for the right one."""
     if not (value := frame.scalar(keyword)):
         raise refusal(f"it has no {keyword}")
-    for meant in (value, value * slip):
+    for meant in (value, value * unit_factor):
         if low <= meant <= high:
             return meant
     raise refusal(f"its {keyword} of {value:g} is not plausible")
 
 
 def weight_kg(frame: Frame) -> float:
-    return required(frame, "PatientWeight", 2, 500, slip=1e-3)
+    return required(frame, "PatientWeight", 2, 500, unit_factor=1e-3)
 
 
 def normaliser(kind: str, frame: Frame) -> float:
     """What stood in place of the weight in kg, by the formulas that PS3.16 cites for SUVType."""
-    kg, cm = weight_kg(frame), 100 * required(frame, "PatientSize", 0.4, 2.6, slip=0.01)
+    kg = weight_kg(frame)
+    cm = 100 * required(frame, "PatientSize", 0.4, 2.6, unit_factor=0.01)
     if kind == "BSA":
         return float(0.07184 * kg**0.425 * cm**0.725)  # in thousands of cm2
     squared, bmi = (kg / cm) ** 2, kg / (cm / 100) ** 2
@@ -117,12 +118,12 @@ def normaliser(kind: str, frame: Frame) -> float:
 def private(frame: Frame, vendor: str, tag: int, keyword: str) -> Frame:
     """A vendor's attribute under a public name. In Implicit VR it comes as bytes."""
     dataset = frame.header.dataset
-    is_theirs = "".join(frame.words("Manufacturer")).startswith(vendor) and tag in dataset
+    is_vendors = "".join(frame.words("Manufacturer")).startswith(vendor) and tag in dataset
     with parsing(name_of(tag)):
-        value = dataset[tag].value if is_theirs else None
-    said = value.decode("ascii", "ignore") if isinstance(value, bytes) else str(value or "")
+        value = dataset[tag].value if is_vendors else None
+    written = value.decode("ascii", "ignore") if isinstance(value, bytes) else str(value or "")
     holder = Dataset()
-    holder.add_new(keyword, "UT", said.strip("\0 "))
+    holder.add_new(keyword, "UT", written.strip("\0 "))
     return Frame(Header(frame.header.path, holder))
 
 
@@ -141,8 +142,9 @@ def philips_factors(frames: Sequence[Frame], tag: int) -> list[float]:
 
 def from_activity(frames: Sequence[Frame], to_becquerels: Sequence[float]) -> Conversion:
     first, injection = frames[0], injection_of(frames[0])
-    dose = required(injection, "RadionuclideTotalDose", 1e6, 1e10, slip=1e6)
-    per_becquerel, correction = 1000 * weight_kg(first) / dose, first.words("DecayCorrection")
+    dose = required(injection, "RadionuclideTotalDose", 1e6, 1e10, unit_factor=1e6)
+    per_becquerel = 1000 * weight_kg(first) / dose
+    correction = first.words("DecayCorrection")
     if correction == ("ADMIN",):
         return Conversion([each * per_becquerel for each in to_becquerels], "SUVbw, at injection.")
     half_life = required(injection, "RadionuclideHalfLife", 60, 1e7)

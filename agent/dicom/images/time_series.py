@@ -69,12 +69,14 @@ class Timeline:
         """A missing time point, and whether that is certain: a protocol may also pause."""
         for name in POSITIONS:
             if (counts := self.counts(name)) is not None:
-                counts = counts + (counts[0] == 0)  # some scanners count from 0
+                if counts[0] == 0:  # some scanners count from 0
+                    counts = counts + 1
                 expected = range(1, int(min(max(counts[-1], self.announced or 0), 1e4)) + 1)
                 if lacking := sorted(set(expected) - set(counts.tolist())):
                     return f"Time point {lacking[0]} of {expected[-1]} is missing.", True
                 return None
-        steps, counts = np.diff(self.real_seconds()), self.counts("AcquisitionNumber")
+        steps = np.diff(self.real_seconds())
+        counts = self.counts("AcquisitionNumber")
         seams = self.seams
         for index, step in enumerate(steps):
             if index in seams:
@@ -92,7 +94,7 @@ class Timeline:
 
 
 def description_of(frame: Frame) -> str:
-    """Without what counts seconds or phases."""
+    """The SeriesDescription, without the numbers that count seconds or phases."""
     return re.sub(r"^PH\d+/|[\d.]+", "", " ".join(frame.words("SeriesDescription")))
 
 
@@ -108,7 +110,7 @@ def protocol_of(frame: Frame) -> Hashable:
 
 
 def same_run(first: Layout, second: Layout) -> bool:
-    """Whether geometry and sequence allow it."""
+    """Whether, by geometry and sequence, two series may be parts of one dynamic run."""
     one, other = first.frames[0], second.frames[0]
     if not (one.plane and other.plane and one.plane.is_like(other.plane)):
         return False
@@ -117,9 +119,9 @@ def same_run(first: Layout, second: Layout) -> bool:
             return False
     except UnreadableError:
         return False  # which must not spoil the other series
-    ours, theirs = heights(first.frames), heights(second.frames)
-    shared = min(ours.max(), theirs.max()) - max(ours.min(), theirs.min())
-    return bool(shared >= 0.5 * min(np.ptp(ours), np.ptp(theirs)))
+    first_mm, second_mm = heights(first.frames), heights(second.frames)
+    shared = min(first_mm.max(), second_mm.max()) - max(first_mm.min(), second_mm.min())
+    return bool(shared >= 0.5 * min(np.ptp(first_mm), np.ptp(second_mm)))
 
 
 def one_run(layouts: Sequence[Layout]) -> list[Layout]:
@@ -134,24 +136,30 @@ def one_run(layouts: Sequence[Layout]) -> list[Layout]:
         key=lambda part: -sum(len(each.kinds[0]) if each.kinds else 1 for each in part),
     )
     for key in CLOCKS.values():
-        if len(ours := times_in(main, key)) > 1 and np.ptp(ours) > LEAST_INTERVAL_SECONDS:
+        main_times = times_in(main, key)
+        if len(main_times) > 1 and np.ptp(main_times) > LEAST_INTERVAL_SECONDS:
             break
     else:
         return main
-    stride, run = LONGEST_STRIDE * np.diff(ours)[-3:].max(), list(main)
-    timed = [(times, part) for part in others if len(times := times_in(part, key))]
-    earlier = [pair for pair in timed if 0 < ours[0] - pair[0][-1] <= LONGEST_INJECTION_SECONDS]
+    stride = LONGEST_STRIDE * np.diff(main_times)[-3:].max()
+    run = list(main)
+    timed = [(times_in(part, key), part) for part in others]
+    timed = [(times, part) for times, part in timed if len(times)]
+    earlier = [
+        pair for pair in timed if 0 < main_times[0] - pair[0][-1] <= LONGEST_INJECTION_SECONDS
+    ]
     if earlier:  # only the nearest: a test run or a map may come before it
         run += max(earlier, key=lambda pair: pair[0][-1])[1]
-    end = ours[-1]
+    end = main_times[-1]
     for times, part in sorted(timed, key=lambda pair: pair[0][0]):
         if 0 < times[0] - end <= stride:
-            run, end = run + part, times[-1]
+            run += part
+            end = times[-1]
     return [layout for layout in layouts if layout in run]
 
 
 def times_in(layouts: Sequence[Layout], key: Key) -> Floats:
-    """In order. A series that forms no stack still says roughly when it was scanned."""
+    """The volumes' times, in order. A series that forms no stack still has a rough time."""
     volumes = (
         frames
         for each in layouts
@@ -178,7 +186,7 @@ def values_of(stacks: Sequence[Stack], key: Key) -> Floats | None:
 
 
 def assemble(layouts: Sequence[Layout]) -> Timeline:
-    """From series that `same_run` allows to be one."""
+    """Order the volumes of series that `same_run` allows to be one run."""
     layouts = one_run(layouts)
     for layout in layouts:
         if layout.problem and len(layouts) > 1:

@@ -28,7 +28,7 @@ from pipelines.imaging.geometry import (
     transform,
 )
 
-MARK = "contourd slices"
+METADATA_KEY = "contourd slices"
 MOST_DIVISIONS = 4
 AMPLE_PLANES = 1_000
 CLOSE_MM = 0.03
@@ -49,7 +49,8 @@ class Lattice:
     def through(cls, heights: Floats) -> Lattice:
         """The coarsest whose planes end where the slabs do, or else the finest within reason."""
         borders = borders_of(heights)
-        start, steps = borders[0], np.diff(borders).min() / np.arange(1, MOST_DIVISIONS + 1)
+        start = borders[0]
+        steps = np.diff(borders).min() / np.arange(1, MOST_DIVISIONS + 1)
         borders = borders - start
         for step in steps[: max(np.count_nonzero(borders[-1] / steps <= AMPLE_PLANES), 1)]:
             if np.abs(borders - (borders / step).round() * step).max() <= CLOSE_MM:
@@ -58,9 +59,9 @@ class Lattice:
 
     @classmethod
     def of(cls, grid: sitk.Image) -> Lattice | None:
-        if not grid.HasMetaDataKey(MARK):
+        if not grid.HasMetaDataKey(METADATA_KEY):
             return None
-        return cls(np.array(json.loads(grid.GetMetaData(MARK))))
+        return cls(np.array(json.loads(grid.GetMetaData(METADATA_KEY))))
 
     @cached_property
     def edges(self) -> NDArray[np.int_]:
@@ -81,7 +82,7 @@ class Lattice:
         return np.repeat(slices, np.diff(self.edges), 0)
 
     def mark(self, grid: sitk.Image) -> sitk.Image:
-        grid.SetMetaData(MARK, json.dumps(self.places.tolist()))
+        grid.SetMetaData(METADATA_KEY, json.dumps(self.places.tolist()))
         return grid
 
 
@@ -97,8 +98,10 @@ def crop_in_slabs(crop: sitk.Image, grid: sitk.Image) -> sitk.Image:
     """As `in_slabs`, for a crop of the grid. It grows or shrinks to whole slabs."""
     if not (lattice := Lattice.of(grid)):
         return crop
-    (column, row, start), array = corner_in(grid, crop), sitk.GetArrayViewFromImage(crop)
-    if not len(held := lattice.slices_within(start, len(array))):
+    column, row, start = corner_in(grid, crop)
+    array = sitk.GetArrayViewFromImage(crop)
+    held = lattice.slices_within(start, len(array))
+    if not len(held):
         return nothing_on(grid)
     planes = np.repeat(lattice.own_planes[held], np.diff(lattice.edges)[held])
     return at_corner(array[planes - start], grid, (column, row, lattice.edges[held[0]]))

@@ -1,4 +1,4 @@
-"""A stack's pixels as an image, and masks carried back onto its slices."""
+"""Load a stack's pixels as an image, and put masks back onto its slices."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ from pipelines.imaging.geometry import (
     voxels,
 )
 
-HAIR = 1e-6  # of a voxel
+TINY_SHIFT = 1e-6  # of a voxel
 
 
 def load_volumes(stacks: Sequence[Stack], compact: bool = False) -> list[sitk.Image]:
@@ -48,7 +48,8 @@ def load_volumes(stacks: Sequence[Stack], compact: bool = False) -> list[sitk.Im
     stored = stored_pixels([frame for stack in stacks for frame in stack.frames])
 
     def planes_of(stack: Stack) -> Iterator[NDArray[Any]]:
-        is_pet, ones = stack.frames[0].words("Modality") == ("PT",), [1] * len(stack.frames)
+        is_pet = stack.frames[0].words("Modality") == ("PT",)
+        ones = [1] * len(stack.frames)
         factors = np.array(to_suv(stack.frames).factors) if is_pet else ones
         repeats = np.diff(stack.lattice.edges) if stack.lattice else ones
         for frame, factor, count in zip(stack.frames, factors, repeats, strict=True):
@@ -69,7 +70,7 @@ def load_volumes(stacks: Sequence[Stack], compact: bool = False) -> list[sitk.Im
 
 
 def stored_pixels(frames: Sequence[Frame]) -> Iterator[NDArray[Any]]:
-    """Each frame's. One file may hold many, and compressed files are decoded side by side."""
+    """Each frame's stored values. Compressed files are decoded side by side."""
 
     def planes_in(run: list[Frame]) -> list[NDArray[Any]]:
         stored = pixels_of(read(run[0].header.path))
@@ -89,7 +90,8 @@ def narrowed(plane: Floats) -> NDArray[Any]:
 
 
 def plane_in(stored: NDArray[Any], frame: Frame) -> NDArray[Any]:
-    name, count = frame.header.path.name, frame.scalar("NumberOfFrames") or 1
+    name = frame.header.path.name
+    count = frame.scalar("NumberOfFrames") or 1
     if len(stored) != count:
         raise InputError(f"{name} holds colours, not measured values.")
     if (frame.number or 1) > count or (frame.plane and stored.shape[:0:-1] != frame.plane.size):
@@ -105,7 +107,8 @@ def squared(image: sitk.Image, stack: Stack) -> sitk.Image:
     """An image with square corners. Tilted slices slide within their planes to make one."""
     if not stack.is_tilted:
         return image
-    plane, count = replace(stack.first, position=stack.origin), stack.depth
+    plane = replace(stack.first, position=stack.origin)
+    count = stack.depth
     drift = plane.axes[:2] @ stack.step * (count - 1) / plane.pixel_mm
     before, after = np.floor(np.minimum(drift, 0)), np.ceil(np.maximum(drift, 0))
     size = (plane.size + after - before).astype(int)
@@ -128,12 +131,13 @@ def onto(mask: sitk.Image, grid: sitk.Image) -> sitk.Image:
 
 def crop_onto(mask: sitk.Image, grid: sitk.Image, box: Box | None = None) -> sitk.Image:
     """The voxels that `onto` gives, cropped. The mask's own `box` is found, unless it is given."""
-    if not (box := box or box_of(mask)):
+    box = box or box_of(mask)
+    if not box:
         return nothing_on(grid)
     crop = part_of(mask, box)
     if not (mask.IsSameImageGeometryAs(grid) or is_crop_of(grid, crop)):
         # Where voxels fall midway between the mask's, rounding decides, and it depends on the box.
-        crop, other = (resampled_near(crop, grid, shift) for shift in (-HAIR, HAIR))
+        crop, other = (resampled_near(crop, grid, shift) for shift in (-TINY_SHIFT, TINY_SHIFT))
         if not np.array_equal(voxels(crop), voxels(other)):
             return cropped(onto(mask, grid))
     return cropped(crop_in_slabs(crop, grid))
@@ -148,6 +152,7 @@ def resampled_near(crop: sitk.Image, grid: sitk.Image, shift: float) -> sitk.Ima
     if not box:
         return nothing_on(grid)
     move = sitk.TranslationTransform(3, (affine[:3, :3].sum(1) * shift).tolist())
-    shape, corner = [each.stop - each.start for each in box[::-1]], [each.start for each in box]
+    shape = [each.stop - each.start for each in box[::-1]]
+    corner = [each.start for each in box]
     near = at_corner(np.zeros(shape, bool), grid, corner)
     return sitk.Resample(crop, near, move, sitk.sitkNearestNeighbor)

@@ -99,7 +99,8 @@ class Origin:
     @property
     def description(self) -> str:
         is_doubted = any(each.outcome != Outcome.RELEASED for each in self.findings)
-        return f"{self.label} automatic, unapproved" + ", see findings" * is_doubted
+        description = f"{self.label} automatic, unapproved"
+        return f"{description}, see findings" if is_doubted else description
 
 
 def new_object(origin: Origin, series_number: int) -> dict[str, Any]:
@@ -165,6 +166,6 @@ def reference(frame: Frame, whole: bool = False) -> dict[str, str]:
         "ReferencedSOPClassUID": text(source, "SOPClassUID"),
         "ReferencedSOPInstanceUID": text(source, "SOPInstanceUID"),
     }
-    return (
-        link | {"ReferencedFrameNumber": str(frame.number)} if frame.number and not whole else link
-    )
+    if frame.number and not whole:
+        link["ReferencedFrameNumber"] = str(frame.number)
+    return link

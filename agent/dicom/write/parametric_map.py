@@ -23,12 +23,15 @@ HIGHEST = 65535  # more viewers show 16 bits than show floats
 def encode_map(drawn: Map, number: int, stack: Stack, origin: Origin) -> bytes:
     """Each is a series of its own, since each has its own window."""
     values = sitk.GetArrayViewFromImage(drawn.image).astype(float)
-    low, slope = float(values.min()), float(np.ptp(values)) / HIGHEST or 1.0
+    low = float(values.min())
+    slope = float(np.ptp(values)) / HIGHEST or 1.0
     stored = np.rint((values - low) / slope).astype(np.uint16)
     width = max(float(np.quantile(stored, 0.99)), 2)
-    source, affine = source_for(stack, stack.frames[0]), index_to_patient(drawn.image)
-    said = f"{origin.label} {drawn.name}, {drawn.unit}"
-    unit, series = Code(drawn.unit, "UCUM", drawn.unit), SERIES_NUMBERS[:number][-1]
+    source = source_for(stack, stack.frames[0])
+    affine = index_to_patient(drawn.image)
+    description = f"{origin.label} {drawn.name}, {drawn.unit}"
+    unit = Code(drawn.unit, "UCUM", drawn.unit)
+    series = SERIES_NUMBERS[min(number, len(SERIES_NUMBERS)) - 1]
     dataset = ParametricMap(
         source_images=[source],
         pixel_array=highdicom.Volume(
@@ -39,12 +42,12 @@ def encode_map(drawn: Map, number: int, stack: Stack, origin: Origin) -> bytes:
             RealWorldValueMapping(drawn.name, drawn.name, unit, (0, HIGHEST), slope, low)
         ],
         voi_lut_transformations=[highdicom.VOILUTTransformation(width / 2, width)],
-        content_description=said,
+        content_description=description,
         specific_character_set=None,
         **new_object(origin, series),
     )
     dataset["PixelData"].VR = "OW"
-    dataset.SeriesDescription = said
+    dataset.SeriesDescription = description
     dataset.Laterality = ""
     dataset.SourceImageSequence = images_of(stack)
     dataset.ReferencedSeriesSequence = [series_item(stack)]

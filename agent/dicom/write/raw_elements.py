@@ -1,6 +1,7 @@
 """Write the sequences that have an item for each contour or frame straight to bytes.
 
-Thirty structures have thousands of such items, and pydicom takes a millisecond over each.
+Thirty structures have over a thousand such items. With pydicom's data sets for them, a structure
+set takes three times as long to write, which adds seconds to every job.
 """
 
 from __future__ import annotations
@@ -45,7 +46,10 @@ def entry_of(keyword: str) -> tuple[BaseTag, str]:
 
 def bytes_of(value: Value, vr: str) -> bytes:
     if isinstance(value, str):
-        return value.encode(default_encoding) + (b"\0" if vr == "UI" else b" ") * (len(value) % 2)
+        encoded = value.encode(default_encoding)
+        if len(encoded) % 2:
+            encoded += b"\0" if vr == "UI" else b" "
+        return encoded
     if isinstance(value, bytes):
         return value
     return b"".join(struct.pack("<HHI", 0xFFFE, 0xE000, len(item)) + item for item in value)

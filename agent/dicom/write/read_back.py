@@ -1,7 +1,8 @@
 """Read a slice's contours from a structure set that the node wrote, and parse no others.
 
-pydicom takes seconds over the items of a long scan's set. These are in Implicit VR with defined
-lengths, as `packing` writes them, so they can be stepped through.
+A reviewer waits for this before the first picture, and pydicom takes some twenty times as long:
+over a second for a long scan's set. The node's sets are in Implicit VR with defined lengths, as
+`raw_elements` writes them, so they can be stepped through.
 """
 
 from __future__ import annotations
@@ -49,10 +50,12 @@ class OwnSet:
 
     def __init__(self, content: bytes) -> None:
         dataset = read(content)
-        (frame,), rois = (
-            [item for _, item in each_in(memoryview(dataset.get_item(keyword).value))]
-            for keyword in ("ReferencedFrameOfReferenceSequence", "ROIContourSequence")
-        )
+
+        def top_items(keyword: str) -> list[memoryview]:
+            return [item for _, item in each_in(memoryview(dataset.get_item(keyword).value))]
+
+        (frame,) = top_items("ReferencedFrameOfReferenceSequence")
+        rois = top_items("ROIContourSequence")
         (study,) = items_in(frame, "RTReferencedStudySequence")
         (series,) = items_in(study, "RTReferencedSeriesSequence")
         self.series_uid = text_in(series, "SeriesInstanceUID")

@@ -24,35 +24,37 @@ from agent.dicom.write.header import Origin, item, new_object, reference, tidy
 from pipelines.contract import Registration
 from pipelines.imaging.geometry import Floats
 
-SERIES_NUMBER = 9004
+RIGID_SERIES_NUMBER = 9004
+DEFORMABLE_SERIES_NUMBER = 9005
 IDENTITY, BY_CONTENT = codes.DCM.FrameOfReferenceIdentity, codes.DCM.ImageContentBasedAlignment
 
 
 def encode_registration(
-    found: Registration, ours: Stack, theirs: Stack, origin: Origin
+    found: Registration, fixed: Stack, moving: Stack, origin: Origin
 ) -> tuple[bytes, bytes]:
-    """The rigid object's file, and the deformable one's."""
-    rigid = new_registration(uid.SpatialRegistrationStorage, ours, theirs, origin)
+    """The rigid object's file, and the deformable one's. `fixed` is the scan that was drawn on."""
+    rigid = new_registration(uid.SpatialRegistrationStorage, fixed, moving, origin)
     rigid.RegistrationSequence = [
-        matrix_item(ours, np.eye(4), IDENTITY),
-        matrix_item(theirs, np.linalg.inv(found.rigid), BY_CONTENT),
+        matrix_item(fixed, np.eye(4), IDENTITY),
+        matrix_item(moving, np.linalg.inv(found.rigid), BY_CONTENT),
     ]
-    warp = new_registration(uid.DeformableSpatialRegistrationStorage, ours, theirs, origin)
+    warp = new_registration(uid.DeformableSpatialRegistrationStorage, fixed, moving, origin)
     warp.DeformableRegistrationSequence = [
-        source_item(theirs, BY_CONTENT, DeformableRegistrationGridSequence=[grid(found.shifts)]),
-        source_item(ours, IDENTITY),
+        source_item(moving, BY_CONTENT, DeformableRegistrationGridSequence=[grid(found.shifts)]),
+        source_item(fixed, IDENTITY),
     ]
-    return as_file(rigid, ours.headers[0]), as_file(warp, ours.headers[0])
+    return as_file(rigid, fixed.headers[0]), as_file(warp, fixed.headers[0])
 
 
-def new_registration(kind: uid.UID, ours: Stack, theirs: Stack, origin: Origin) -> Dataset:
-    source, is_rigid = tidy(ours.headers[0].dataset), kind == uid.SpatialRegistrationStorage
-    said = f"{origin.label} {'rigid' if is_rigid else 'deformable'}, automatic, unapproved"
+def new_registration(kind: uid.UID, fixed: Stack, moving: Stack, origin: Origin) -> Dataset:
+    source = tidy(fixed.headers[0].dataset)
+    is_rigid = kind == uid.SpatialRegistrationStorage
+    description = f"{origin.label} {'rigid' if is_rigid else 'deformable'}, automatic, unapproved"
     dataset = highdicom.SOPClass(
         study_instance_uid=source.StudyInstanceUID,
         sop_class_uid=kind,
         modality="REG",
-        **new_object(origin, SERIES_NUMBER + (not is_rigid)),
+        **new_object(origin, RIGID_SERIES_NUMBER if is_rigid else DEFORMABLE_SERIES_NUMBER),
     )
     dataset.copy_patient_and_study_information(source)
     dataset.update(
@@ -63,16 +65,16 @@ def new_registration(kind: uid.UID, ours: Stack, theirs: Stack, origin: Origin) 
             ContentDate=dataset.SeriesDate,
             ContentTime=dataset.SeriesTime,
             ContentLabel=NAME.upper(),
-            ContentDescription=said,
-            SeriesDescription=said,
+            ContentDescription=description,
+            SeriesDescription=description,
             ContentCreatorName="",
-            ReferencedSeriesSequence=[series_item(ours)],
+            ReferencedSeriesSequence=[series_item(fixed)],
         )
     )
-    if (study := attribute(theirs, "StudyInstanceUID")) == source.StudyInstanceUID:
-        dataset.ReferencedSeriesSequence.append(series_item(theirs))
+    if (study := attribute(moving, "StudyInstanceUID")) == source.StudyInstanceUID:
+        dataset.ReferencedSeriesSequence.append(series_item(moving))
     else:
-        other = item(StudyInstanceUID=study, ReferencedSeriesSequence=[series_item(theirs)])
+        other = item(StudyInstanceUID=study, ReferencedSeriesSequence=[series_item(moving)])
         dataset.StudiesContainingOtherReferencedInstancesSequence = [other]
     return dataset
 

@@ -18,7 +18,7 @@ from agent.dicom.images.stacks import Stack
 from agent.dicom.polygons import trace
 from agent.dicom.write.findings_text import SHORT_TEXT, fitted, remarks_on
 from agent.dicom.write.header import Origin, Region, item, new_object, reference, tidy
-from agent.dicom.write.raw_elements import packed, sequence
+from agent.dicom.write.raw_elements import Value, packed, sequence
 
 SERIES_NUMBER = 9001
 STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
@@ -60,12 +60,12 @@ def build_rtstruct(
             StructureSetDate=rtstruct.SeriesDate,
             StructureSetTime=rtstruct.SeriesTime,
             ApprovalStatus="UNAPPROVED",
-            StructureSetROISequence=[roi(*each, frame_uid, origin) for each in numbered],
-            RTROIObservationsSequence=[observation(*each) for each in numbered],
+            StructureSetROISequence=[roi(n, region, frame_uid, origin) for n, region in numbered],
+            RTROIObservationsSequence=[observation(n, region) for n, region in numbered],
         )
     )
     links = [packed(implicit=True, **reference(frame)) for frame in stack.frames]
-    drawn = [roi_contour(*each, stack, links, keyholes) for each in numbered]
+    drawn = [roi_contour(n, region, stack, links, keyholes) for n, region in numbered]
     for keyword, items in (
         ("ReferencedFrameOfReferenceSequence", [frame_of_reference(source, links)]),
         ("ROIContourSequence", drawn),
@@ -94,7 +94,7 @@ def frame_of_reference(source: Dataset, links: Sequence[bytes]) -> bytes:
 
 
 def roi(number: int, region: Region, frame_uid: str, origin: Origin) -> Dataset:
-    """An empty one is not signed, since what comes back in it is a clinician's work."""
+    """An empty ROI does not name the node as its maker: what comes back in it is a clinician's."""
     made = {"ROIGenerationAlgorithm": "MANUAL"}
     if region.cm3:
         made_by = f"{origin.algorithm} {origin.algorithm_version}"
@@ -117,13 +117,13 @@ def roi_contour(
     number: int, region: Region, stack: Stack, links: Sequence[bytes], keyholes: bool
 ) -> bytes:
     """A ContourSequence may be absent, but not empty."""
-    outlines = list(contours(region.mask, stack, links, keyholes))
-    return packed(
-        implicit=True,
-        ReferencedROINumber=str(number),
-        ROIDisplayColor="\\".join(map(str, region.colour)),
-        **({"ContourSequence": outlines} if outlines else {}),
-    )
+    attributes: dict[str, Value] = {
+        "ReferencedROINumber": str(number),
+        "ROIDisplayColor": "\\".join(map(str, region.colour)),
+    }
+    if outlines := list(contours(region.mask, stack, links, keyholes)):
+        attributes["ContourSequence"] = outlines
+    return packed(implicit=True, **attributes)
 
 
 def observation(number: int, region: Region) -> Dataset:
@@ -140,7 +140,8 @@ def contours(
 ) -> Iterator[bytes]:
     """Four decimals stay within the 16 bytes that a number may have."""
     for section in stack.sections_of(mask):
-        plane, (rows, columns) = plane_of(stack.frames[section.index]), section.window
+        plane = plane_of(stack.frames[section.index])
+        rows, columns = section.window
         for ring in trace(section.pixels, keyholes):
             points = plane.to_patient(ring + np.array([columns.start, rows.start]))
             yield packed(

@@ -24,7 +24,8 @@ SERIES_NUMBER = 9002
 
 def build_seg(regions: Sequence[Region], stack: Stack, origin: Origin) -> Dataset:
     segments = [stack.sections_of(region.mask) for region in regions]
-    used = [stack.frames[i] for i in sorted({each.index for its in segments for each in its})]
+    indices = {section.index for sections in segments for section in sections}
+    used = [stack.frames[index] for index in sorted(indices)]
     seg = skeleton(regions, stack, used[0], origin)
     set_frames(seg, segments, stack)
     sources = {frame.header: frame for frame in used}.values()
@@ -58,13 +59,18 @@ def skeleton(regions: Sequence[Region], stack: Stack, frame: Frame, origin: Orig
         placement["plane_positions"] = [
             highdicom.PlanePositionSequence("PATIENT", plane_of(frame).position.tolist())
         ]
-    measures = first.values("PixelSpacing"), spacing, spacing
+
+    def measures() -> highdicom.PixelMeasuresSequence:
+        return highdicom.PixelMeasuresSequence(
+            first.values("PixelSpacing"), slice_thickness=spacing, spacing_between_slices=spacing
+        )
+
     seg = Segmentation(
         source_images=[source],
         pixel_array=np.ones((1, *stack.first.size[::-1]), np.uint8),
         segmentation_type="BINARY",
-        segment_descriptions=[describe(*each, origin) for each in enumerate(regions, 1)],
-        pixel_measures=highdicom.PixelMeasuresSequence(*measures),
+        segment_descriptions=[describe(n, region, origin) for n, region in enumerate(regions, 1)],
+        pixel_measures=measures(),
         content_qualification="RESEARCH",
         content_label="AUTOMATIC",
         content_description=origin.description,
@@ -74,7 +80,7 @@ def skeleton(regions: Sequence[Region], stack: Stack, frame: Frame, origin: Orig
     )
     # From a single position, highdicom may have worked out a spacing of its own.
     shared = seg.SharedFunctionalGroupsSequence[0]
-    shared.PixelMeasuresSequence = highdicom.PixelMeasuresSequence(*measures)
+    shared.PixelMeasuresSequence = measures()
     return seg
 
 
@@ -99,9 +105,7 @@ def describe(number: int, region: Region, origin: Origin) -> SegmentDescription:
     if remarks := remarks_on(origin, region):
         description.SegmentDescription = fitted(remarks, SHORT_TEXT)
     if region.side:
-        description.SegmentedPropertyTypeCodeSequence[
-            0
-        ].SegmentedPropertyTypeModifierCodeSequence = [
-            highdicom.sr.CodedConcept.from_code(region.side)
-        ]
+        side = highdicom.sr.CodedConcept.from_code(region.side)
+        property_type = description.SegmentedPropertyTypeCodeSequence[0]
+        property_type.SegmentedPropertyTypeModifierCodeSequence = [side]
     return description

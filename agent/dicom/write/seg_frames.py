@@ -1,4 +1,8 @@
-"""A binary Segmentation's frames, from cropped masks. highdicom wants them all in one array."""
+"""Write a binary Segmentation's frames from cropped masks.
+
+highdicom wants all the masks whole, in one array. For thirty structures on a planning CT that takes
+over a gigabyte more memory, and more than ten times as long.
+"""
 
 from __future__ import annotations
 
@@ -28,9 +32,8 @@ def packed_code(code: Code) -> bytes:
     )
 
 
-SEGMENTATION = packed_code(
-    Code("113076", "DCM", "Segmentation")
-)  # pydicom gives the modality this name
+# In pydicom, codes.DCM.Segmentation is the modality.
+SEGMENTATION = packed_code(Code("113076", "DCM", "Segmentation"))
 SOURCE = packed_code(codes.DCM.SourceImageForImageProcessingOperation)
 
 
@@ -38,7 +41,8 @@ def set_frames(seg: Dataset, segments: Sequence[Sequence[Section]], stack: Stack
     """Replace all that depends on the frames. They run from the last slice, as highdicom's do."""
     used = sorted({section.index for sections in segments for section in sections}, reverse=True)
     ranks = {index: rank for rank, index in enumerate(used, 1)}
-    groups, shared = groups_of(stack, used), seg.SharedFunctionalGroupsSequence[0]
+    groups = groups_of(stack, used)
+    shared = seg.SharedFunctionalGroupsSequence[0]
     frames = [(n, each) for n, sections in enumerate(segments, 1) for each in reversed(sections)]
     items = []
     for number, section in frames:

@@ -28,15 +28,16 @@ def inherit(result: Dataset, source: Dataset) -> None:
     for tag in sorted(result.keys() & source.keys()):
         if tag.group > LAST_INHERITED_GROUP:
             return
-        raw, ours = source.get_item(tag), result[tag]
-        is_text = ours.VR in CUSTOMIZABLE_CHARSET_VR
-        if ours.VR == "SQ":
-            inherit_items(result, ours, source[tag])
-        elif ours.VR == "DS":
-            result[tag] = DataElement(tag, "DS", readable(source, ours.keyword))
-        elif is_text and isinstance(raw.value, bytes) and ours.value in forms_of(source[tag]):
-            value = PersonName(raw.value) if ours.VR == "PN" else raw.value
-            result[tag] = DataElement(tag, ours.VR, value, already_converted=True)
+        raw = source.get_item(tag)
+        copied = result[tag]
+        is_text = copied.VR in CUSTOMIZABLE_CHARSET_VR
+        if copied.VR == "SQ":
+            inherit_items(result, copied, source[tag])
+        elif copied.VR == "DS":
+            result[tag] = DataElement(tag, "DS", readable(source, copied.keyword))
+        elif is_text and isinstance(raw.value, bytes) and copied.value in forms_of(source[tag]):
+            value = PersonName(raw.value) if copied.VR == "PN" else raw.value
+            result[tag] = DataElement(tag, copied.VR, value, already_converted=True)
 
 
 def readable(source: Dataset, keyword: str) -> list[Any]:
@@ -50,20 +51,23 @@ def readable(source: Dataset, keyword: str) -> list[Any]:
 
 def forms_of(element: DataElement) -> list[object]:
     """highdicom is given just the first part of a name that has several."""
-    return [element.value, *parts(element.value)[: element.VR == "PN"]]
+    if element.VR == "PN":
+        return [element.value, *parts(element.value)[:1]]
+    return [element.value]
 
 
-def inherit_items(result: Dataset, ours: DataElement, theirs: DataElement) -> None:
+def inherit_items(result: Dataset, copied: DataElement, original: DataElement) -> None:
     items = []
-    for number, item in enumerate(ours.value):
+    for number, item in enumerate(copied.value):
         if not is_hollow(item):
-            items.append(own := Dataset({each.tag: each for each in item}))
-            if theirs.VR == "SQ" and number < len(theirs.value):
-                inherit(own, theirs.value[number])
-    if items or ours.keyword in MAY_BE_EMPTY:
-        result[ours.tag] = DataElement(ours.tag, "SQ", items)
+            own = Dataset({each.tag: each for each in item})
+            items.append(own)
+            if original.VR == "SQ" and number < len(original.value):
+                inherit(own, original.value[number])
+    if items or copied.keyword in MAY_BE_EMPTY:
+        result[copied.tag] = DataElement(copied.tag, "SQ", items)
     else:
-        del result[ours.tag]
+        del result[copied.tag]
 
 
 def is_hollow(item: Dataset) -> bool:

@@ -18,7 +18,7 @@ from agent.dicom.write.header import Origin, Region, new_object, tidy
 SERIES_NUMBER = 9003
 DEVICE_UID = generate_uid(entropy_srcs=[NAME])
 IMAGING_PROCEDURE = Code("363679005", "SCT", "Imaging procedure")
-# Codes of our own, so that no reader takes these for the structure's present volume.
+# Private codes, so that no reader takes these for the structure's present volume.
 BASELINE_VOLUME = Code("BASELINE-VOLUME", "99CONTOURD", "Baseline volume")
 VOLUME_CHANGE = Code("VOLUME-CHANGE", "99CONTOURD", "Volume change from baseline")
 CHANGE_MARGIN = Code("CHANGE-MARGIN", "99CONTOURD", "Half-width of 90% interval of volume change")
@@ -32,7 +32,7 @@ def build_report(regions: Sequence[Region], stack: Stack, origin: Origin, seg: D
         codes.DCM.Device, sr.DeviceObserverIdentifyingAttributes(DEVICE_UID, name=NAME)
     )
     source = tidy(stack.headers[0].dataset)
-    first, *others = (group(*each, origin, seg, source) for each in enumerate(regions, 1))
+    first, *others = (group(n, region, origin, seg, source) for n, region in enumerate(regions, 1))
     report = sr.MeasurementReport(
         observation_context=sr.ObservationContext(observer_device_context=observer),
         procedure_reported=IMAGING_PROCEDURE,
@@ -68,7 +68,8 @@ def comments(remarks: Sequence[str]) -> sr.ContainerContentItem:
 def group(
     number: int, region: Region, origin: Origin, seg: Dataset, source: Dataset
 ) -> sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
-    volume, cm3 = region.cm3, codes.UCUM.CubicCentimeter
+    volume = region.cm3
+    cm3 = codes.UCUM.CubicCentimeter
     method = codes.DCM.SumOfSegmentedVoxelMethodForVolume
     measurements = [sr.Measurement(codes.SCT.Volume, round(volume, 3), cm3, method=method)]
     if before := region.baseline_cm3:
