@@ -17,7 +17,7 @@ from pipelines.codes import InputError
 CARD = "card.json"
 WEIGHTS = "weights.safetensors"
 BUNDLED = Path(__file__).parent / "bundled"
-DEMO_MARK = "demo"
+DEMO_KEY = "demo"
 FROM_ANATOMY = "anatomy"
 LEARNT_FROM, SALT = "learnt_from", "salt"
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,39}$"
@@ -40,7 +40,7 @@ class Card(BaseModel):
 
     @property
     def learnt_from(self) -> set[str]:
-        """A mark for each case that it, or a model that it went on from, was trained on.
+        """A digest for each case that it, or a model that it went on from, was trained on.
 
         A card without a salt has the cases' names instead.
         """
@@ -52,8 +52,9 @@ class Card(BaseModel):
         return self.training.get("source") == FROM_ANATOMY
 
     def seen_among(self, names: Iterable[str]) -> set[str]:
-        marks, salt = self.learnt_from, self.training.get(SALT)
-        return {name for name in names if (mark_of(name, salt) if salt else name) in marks}
+        digests = self.learnt_from
+        salt = self.training.get(SALT)
+        return {name for name in names if (digest_of(name, salt) if salt else name) in digests}
 
     def shown(self) -> dict[str, Any]:
         """All of it that may be printed."""
@@ -61,20 +62,27 @@ class Card(BaseModel):
         return self.model_dump() | {"training": self.training | hidden}
 
     @property
-    def course(self) -> str:
-        told = (key for key in self.training if key not in (LEARNT_FROM, SALT))
-        return ", ".join(f"{key} {self.training[key]}" for key in told)
+    def training_summary(self) -> str:
+        shown = (key for key in self.training if key not in (LEARNT_FROM, SALT))
+        return ", ".join(f"{key} {self.training[key]}" for key in shown)
 
 
 def roll_of(names: Iterable[str], earlier: Card | None = None) -> dict[str, Any]:
     """For a card's `training`: its cases, and those of the model that it went on from."""
-    inherited = earlier.learnt_from if earlier else set()
-    if not (salt := earlier.training.get(SALT) if earlier else None):
-        salt, names, inherited = secrets.token_hex(16), {*names, *inherited}, set()
-    return {SALT: salt, LEARNT_FROM: sorted(inherited | {mark_of(n, salt) for n in set(names)})}
+    unhashed = set(names)
+    digests = set()
+    if earlier and earlier.training.get(SALT):
+        salt = earlier.training[SALT]
+        digests |= earlier.learnt_from
+    else:
+        salt = secrets.token_hex(16)
+        if earlier:  # a card without a salt has the names themselves
+            unhashed |= earlier.learnt_from
+    digests |= {digest_of(name, salt) for name in unhashed}
+    return {SALT: salt, LEARNT_FROM: sorted(digests)}
 
 
-def mark_of(name: str, salt: str) -> str:
+def digest_of(name: str, salt: str) -> str:
     """Cases are often named after patients, and cards travel. So each guess is made costly."""
     secret = name.encode(errors="surrogatepass")
     return hashlib.scrypt(secret, salt=salt.encode(), n=2**14, r=8, p=2, dklen=8).hex()
@@ -98,9 +106,9 @@ class Model:
 
     @property
     def is_demo(self) -> bool:
-        """The mark lies within the weights' file, so that editing the card does not remove it."""
+        """The key lies within the weights' file, so that editing the card does not remove it."""
         with safe_open(self.verified_weights(), "numpy") as stored:
-            return DEMO_MARK in (stored.metadata() or {})
+            return DEMO_KEY in (stored.metadata() or {})
 
     def verified_weights(self) -> Path:
         path = self.folder / WEIGHTS
@@ -137,9 +145,15 @@ class ModelDestination:
     is_demo: bool = False
 
 
-def write_card(plan: ModelDestination, **facts: Any) -> Model:
-    """For the weights that lie in the plan's folder."""
-    sha256 = checksum(plan.folder / WEIGHTS)
-    card = Card(name=plan.name, data=plan.data, credit=plan.credit, sha256=sha256, **facts)
-    (plan.folder / CARD).write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
-    return Model(plan.folder, card)
+def write_card(destination: ModelDestination, **facts: Any) -> Model:
+    """For the weights that lie in the destination's folder."""
+    sha256 = checksum(destination.folder / WEIGHTS)
+    card = Card(
+        name=destination.name,
+        data=destination.data,
+        credit=destination.credit,
+        sha256=sha256,
+        **facts,
+    )
+    (destination.folder / CARD).write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    return Model(destination.folder, card)

@@ -54,8 +54,8 @@ def attempt(source: str, draw: Callable[[], Result]) -> Result:
 
 
 def failure_of(source: str, cause: str) -> Finding:
-    said = f"The structures of '{source}' are missing, since it failed: {cause.rstrip('. ')}."
-    return Finding(said, Outcome.HELD, Code.PART_FAILED)
+    message = f"The structures of '{source}' are missing, since it failed: {cause.rstrip('. ')}."
+    return Finding(message, Outcome.HELD, Code.PART_FAILED)
 
 
 def joined(first: Result, *others: Result) -> Result:

@@ -100,9 +100,10 @@ def main(data: Path, work: Path, out: Path) -> None:
     for run in sorted(work.iterdir()):
         names = ORGANS if run.name == "all" else EXPERTS_ALONE
         cases = (read_case(each, names) for each in case_folders(run / "validation"))
-        for name, its in try_out(tracer(trained(run)), cases, find_midpoint).items():
-            trials[name] += its
-    model, scores = trained(work / "all"), scores_of(trials)
+        for name, tried in try_out(tracer(trained(run)), cases, find_midpoint).items():
+            trials[name] += tried
+    model = trained(work / "all")
+    scores = scores_of(trials)
     out.mkdir(exist_ok=True)
     shutil.copyfile(model.verified_weights(), out / WEIGHTS)
     write_card(

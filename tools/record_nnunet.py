@@ -33,7 +33,8 @@ if __name__ == "__main__":
     record = {}
     for kind in KINDS:
         with TemporaryDirectory() as root:
-            folder = results_folder(Path(root), kind, layout=(layout := layout_of(kind)))
+            layout = layout_of(kind)
+            folder = results_folder(Path(root), kind, layout=layout)
             record[f"{kind} layout"] = json.dumps(layout)
             record[kind] = own_labels(own_predictor(folder), scan())
     np.savez_compressed(RECORD, **record)

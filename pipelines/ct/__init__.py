@@ -66,19 +66,21 @@ def run(
     # The bundled and site-trained models come first, to be preferred.
     parts = [marked(result, midpoint, masks_in([result, body])), body]
     if neck:
-        tracing = partial(neck_organs, neck, ct.image, midpoint, masks_in(parts), prediction.seen)
-        parts.append(attempt(neck.card.name, tracing))
+        draw_neck = partial(neck_organs, neck, ct.image, midpoint, masks_in(parts), prediction.seen)
+        parts.append(attempt(neck.card.name, draw_neck))
     if tubarial:
-        glands = partial(tubarial_glands, tubarial, ct.image, midpoint)
-        parts.append(attempt(tubarial.card.name, glands))
+        draw_glands = partial(tubarial_glands, tubarial, ct.image, midpoint)
+        parts.append(attempt(tubarial.card.name, draw_glands))
     landmarks = masks_in([trusted(part, ct.image) for part in parts])
     inner = [mask for name, mask in landmarks.items() if name != EXTERNAL]
     parts.append(Result(findings=doubts_about(landmarks[EXTERNAL], inner)))
     for other in organs:
-        drawing = partial(imported_organs, other, ct.image, midpoint, landmarks)
-        parts.append(attempt(other.card.name, drawing))
+        draw_organs = partial(imported_organs, other, ct.image, midpoint, landmarks)
+        parts.append(attempt(other.card.name, draw_organs))
     if earlier:
-        parts.append(attempt("re-planning", partial(carried, earlier, ct.image, midpoint, model)))
+        parts.append(
+            attempt("re-planning", partial(propagated, earlier, ct.image, midpoint, model))
+        )
     return with_coverage(joined(*parts), length_below(midpoint, landmarks[EXTERNAL]))
 
 
@@ -90,7 +92,7 @@ def imported_organs(
     return followed(imported.draw(model, ct, midpoint, landmarks), midpoint, landmarks)
 
 
-def carried(earlier: EarlierCT, ct: sitk.Image, midpoint: Floats, model: Model) -> Result:
+def propagated(earlier: EarlierCT, ct: sitk.Image, midpoint: Floats, model: Model) -> Result:
     from pipelines.propagate.onto_ct import replan
 
     locate = predictor(model).midpoint_in

@@ -20,9 +20,11 @@ def doubts_about(body: sitk.Image, organs: Iterable[sitk.Image]) -> list[Finding
     """A planning system computes no dose outside the outline. The masks are crops of one grid."""
     crops = [cropped(mask) for mask in organs if volume_cm3(mask)]
     worst = max((share_outside(body, crop) for crop in crops), default=0)
+    if worst <= MOST_OUTSIDE:
+        return []
     share = percent_beside(worst, MOST_OUTSIDE)
-    said = f"{EXTERNAL} leaves out {share} of an organ. Draw the outline again."
-    return [hold(Code.IMPLAUSIBLE, said, EXTERNAL)] if worst > MOST_OUTSIDE else []
+    message = f"{EXTERNAL} leaves out {share} of an organ. Draw the outline again."
+    return [hold(Code.IMPLAUSIBLE, message, EXTERNAL)]
 
 
 def share_outside(body: sitk.Image, mask: sitk.Image) -> float:

@@ -11,7 +11,7 @@ from torch.nn import functional
 from pipelines.ct.settings import Settings
 
 RARE_LOGIT = -4.0
-SPARE_CLUES = 5
+SPARE_FEATURES = 5
 
 
 def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
@@ -71,22 +71,23 @@ class Refiner(nn.Module):
         self, widths: Sequence[int], windows: Sequence[tuple[float, float]], structures: int
     ) -> None:
         super().__init__()
-        clues, hidden = structures + SPARE_CLUES, 32 if structures == 1 else 48
-        self.unet = UNet(widths, windows, clues)
+        features = structures + SPARE_FEATURES
+        hidden = 32 if structures == 1 else 48
+        self.unet = UNet(widths, windows, features)
         assert self.unet.head.bias is not None
         nn.init.zeros_(self.unet.head.bias)
         self.judge = nn.Sequential(
-            nn.Linear(clues + 4, hidden), nn.ReLU(), nn.Linear(hidden, structures)
+            nn.Linear(features + 4, hidden), nn.ReLU(), nn.Linear(hidden, structures)
         )
 
     def forward(self, box: Tensor, places: Tensor, hu: Tensor) -> Tensor:
         return self.logits_at(self.maps_of(box), places, hu)
 
     def maps_of(self, box: Tensor) -> Tensor:
-        """The U-Net's clues, and last the blurred scan."""
-        clues = self.unet(box)
-        maps = box.new_empty(len(box), clues.shape[1] + 1, *box.shape[2:])
-        maps[:, :-1], maps[:, -1:] = clues, box
+        """The U-Net's features, and last the blurred scan."""
+        features = self.unet(box)
+        maps = box.new_empty(len(box), features.shape[1] + 1, *box.shape[2:])
+        maps[:, :-1], maps[:, -1:] = features, box
         return maps
 
     def logits_at(self, maps: Tensor, places: Tensor, hu: Tensor) -> Tensor:
@@ -96,7 +97,7 @@ class Refiner(nn.Module):
 
     def logits_of(self, sampled: Tensor, hu: Tensor) -> Tensor:
         """From the maps' values at some voxels, to (sample, structure, voxel)."""
-        clues, blurred = sampled[:, :-1].transpose(1, 2), sampled[:, -1]
+        features, blurred = sampled[:, :-1].transpose(1, 2), sampled[:, -1]
         own = [
             hu.clamp(-200, 250) / 100,
             hu.clamp(-1000, 1000) / 500,
@@ -104,8 +105,8 @@ class Refiner(nn.Module):
             blurred.clamp(-200, 250) / 100,
         ]
         with torch.autocast(hu.device.type, enabled=False):
-            judged: Tensor = self.judge(torch.cat([clues / 3, torch.stack(own, -1)], -1))
-        return (clues[..., :-SPARE_CLUES] + judged + RARE_LOGIT / 2).transpose(1, 2)
+            judged: Tensor = self.judge(torch.cat([features / 3, torch.stack(own, -1)], -1))
+        return (features[..., :-SPARE_FEATURES] + judged + RARE_LOGIT / 2).transpose(1, 2)
 
 
 class Networks(nn.Module):

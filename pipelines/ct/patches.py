@@ -59,7 +59,8 @@ class Example:
     def patch(self, rng: Generator, centre: Floats, offsets: Tensor, names: Sequence[str]) -> Patch:
         """HU, targets and where the targets are known; mirrored half of the time."""
         if rng.random() < 0.5:
-            offsets, names = offsets.flip(2), [other_side(name) for name in names]
+            offsets = offsets.flip(2)
+            names = [other_side(name) for name in names]
         points = augment.repose(rng, offsets) + torch.from_numpy(centre).float()
         hu, lost = rescanned(rng, self.ct.at(points))
         seen = (self.ct.covers(points) & ~lost).float()
@@ -91,12 +92,13 @@ class Judged:
     ) -> Judged:
         """The patch's `points` are its `offsets`, reposed by the `matrix`."""
         chosen = torch.from_numpy(rng.integers(points[..., 0].numel(), size=count))
-        centres = sharp.nearest_centres(near := points.reshape(-1, 3)[chosen])
+        near = points.reshape(-1, 3)[chosen]
+        centres = sharp.nearest_centres(near)
         places = offsets.reshape(-1, 3)[chosen] + (centres - near) @ matrix.inverse()
         return cls(chosen, centres, places / offsets[-1, -1, -1], sharp.covers(centres))
 
     def inputs(self, own: Tensor, plain: Tensor, hu: Tensor) -> Patch:
-        """A refiner's. The voxels' `own` values change as the patch did, from `plain` to `hu`."""
+        """For a refiner. The voxels' `own` values change as the patch did, from `plain` to `hu`."""
         return hu[None], self.places, own + (hu - plain).flatten()[self.chosen]
 
     def seen(self, lost: Tensor) -> Tensor:
@@ -136,19 +138,20 @@ class Patches:
         return stack([self.parotid(rng), self.within_box(rng)])
 
     def for_refiner(self, rng: Generator) -> Batch:
-        *inputs, targets, known = map(
-            torch.stack, zip(*(self.gland(rng) for _ in range(3)), strict=True)
-        )
+        glands = [self.gland(rng) for _ in range(3)]
+        *inputs, targets, known = map(torch.stack, zip(*glands, strict=True))
         return Batch(inputs, targets[:, None], known[:, None], dice_by_sample=True)
 
     def gland(self, rng: Generator) -> tuple[Tensor, ...]:
         """A cube around a parotid; then the places, HU and targets of some of the scan's voxels."""
-        example, name = self.any_example(rng), PAROTIDS[rng.integers(2)]
+        example = self.any_example(rng)
+        name = PAROTIDS[rng.integers(2)]
         matrix = augment.posture(rng) * mirror_of(name)
         centre = example.centres[name] + mirror_of(name).numpy() * self.settings.cube_offset_mm
         centre += rng.normal(0, CENTRING_ERROR_MM, 3)
         points = augment.repose(rng, self.cube, matrix) + torch.from_numpy(centre).float()
-        hu, lost = rescanned(rng, plain := example.ct.at(points))
+        plain = example.ct.at(points)
+        hu, lost = rescanned(rng, plain)
         judged = Judged.draw(rng, JUDGED_VOXELS, example.sharp, points, self.cube, matrix)
         inputs = judged.inputs(example.sharp.at(judged.centres), plain, hu)
         return *inputs, example.masks[name].at(judged.centres), judged.seen(lost).float()

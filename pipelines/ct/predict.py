@@ -52,7 +52,7 @@ MANDIBLE_PART = 0.05  # a scan's end or a resection can leave the jaw in pieces
 class Prediction:
     """Masks are crops of the scan's grid. `seen` is the scan as the networks saw it.
 
-    `steadiness` is the Dice between a structure and its drawing on the mirrored scan.
+    `steadiness` is the Dice between a structure and its contour on the mirrored scan.
     The `midpoint` lies between the parotids. Other glands are looked for from there.
     `outgrown` structures reach the side of the box that is searched, and may go on beyond it.
     """
@@ -70,7 +70,8 @@ class Prediction:
 
 class Predictor:
     def __init__(self, networks: Networks, settings: Settings, outputs: Sequence[str]) -> None:
-        self.networks, self.device = networks.eval(), torch.device("cpu")
+        self.networks = networks.eval()
+        self.device = torch.device("cpu")
         self.settings, self.outputs = settings, list(outputs)
 
     @classmethod
@@ -82,7 +83,7 @@ class Predictor:
         return cls(networks, settings, outputs)
 
     def move(self) -> None:
-        """Each time, since one scan may have had to do without the GPU."""
+        """To the best device, for each scan anew: the last may have had to do without the GPU."""
         self.device = best_device()
         self.networks.to(self.device)
 
@@ -121,14 +122,17 @@ class Predictor:
         """Interpolate by cubic splines before cutting at one half, so that outlines are smooth."""
         if not (likely := box_of(coarse > 0.4, margin=4)):
             return nothing_on(scan.ct)
-        if not (box := overlap(scan.ct, corners(coarse := coarse[likely]))):
+        coarse = coarse[likely]
+        if not (box := overlap(scan.ct, corners(coarse))):
             return nothing_on(scan.ct)
         crop = as_floats(scan.ct[box])
         chance = sitk.GetArrayFromImage(sitk.Resample(coarse, crop, interpolator=sitk.sitkBSpline))
         # The networks are not trained where a scan is blank, so their answer there is void.
         tissue = voxels(crop > TISSUE_HU)
-        if name in PAROTIDS and (found := (chance > 0.4) & tissue).any():
-            chance = self.refine(name, chance, crop, centroid(on_grid(found, crop)), scan)
+        if name in PAROTIDS:
+            found = (chance > 0.4) & tissue
+            if found.any():
+                chance = self.refine(name, chance, crop, centroid(on_grid(found, crop)), scan)
         if name == MANDIBLE:
             chance += leaning_to_bone(crop)
         inside = ndimage.binary_fill_holes((chance > 0.5) & tissue)
@@ -138,7 +142,7 @@ class Predictor:
     def refine(
         self, name: str, chance: Floats, crop: sitk.Image, middle: Floats, scan: Softened
     ) -> Floats:
-        """Blend the refiner's opinion of each voxel into the segmenter's."""
+        """Blend the refiner's probability for each voxel into the segmenter's."""
         offsets = lattice([self.settings.cube_voxels] * 3, self.settings.refiner.spacing_mm)
         mirror = mirror_of(name)
         centre = torch.tensor(middle).float() + mirror * torch.tensor(self.settings.cube_offset_mm)

@@ -1,4 +1,4 @@
-"""From a network's coarse chances to the scan's own voxels, each weighed by a refiner."""
+"""From a network's coarse probabilities to the scan's own voxels, each judged by a refiner."""
 
 from __future__ import annotations
 
@@ -32,7 +32,8 @@ class Look:
     @classmethod
     @torch.inference_mode()
     def at(cls, points: Tensor, scan: Softened, network: Refiner) -> Look:
-        hu, device = scan.at(points), best_device()
+        hu = scan.at(points)
+        device = best_device()
         with best_precision(device):
             maps = network.maps_of(hu[None, None].to(device))
         return cls(network, maps, points[0, 0, 0].clone(), points[-1, -1, -1].clone())
@@ -63,11 +64,11 @@ def refined(
     output: int = 0,
     weight: float = 1,
 ) -> Tensor:
-    """Blend the looks' mean opinion into `chance`, in place, where `chosen`. Then smooth it."""
+    """Blend the looks' mean probability into `chance`, in place, where `chosen`. Then smooth it."""
     blended = torch.from_numpy(chance).clamp_(0, 1)
     for index, points, hu in voxels_of(crop, chosen):
-        opinion = torch.stack([look.chances(points, hu)[output] for look in looks]).mean(0)
-        blended[index] = blended[index].lerp(opinion, weight)
+        mean_chance = torch.stack([look.chances(points, hu)[output] for look in looks]).mean(0)
+        blended[index] = blended[index].lerp(mean_chance, weight)
     return Volume.on(blended, crop).blurred(SMOOTHING_MM).values[0]
 
 
@@ -77,5 +78,6 @@ def voxels_of(
     """Some at a time: their indices, centres and HU."""
     scan = Volume.of(crop).blurred(DENOISE_MM)
     for part in chosen.nonzero().split(AT_ONCE):
-        index, points = part.unbind(1), moved(scan.tensor(scan.affine), part.flip(1).float())
+        index = part.unbind(1)
+        points = moved(scan.tensor(scan.affine), part.flip(1).float())
         yield index, points, scan.values[0][index].clamp(AIR_HU, DENSEST_HU)

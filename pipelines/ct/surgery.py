@@ -66,7 +66,7 @@ def signs_of_surgery(ct: sitk.Image, parotids: Mapping[str, sitk.Image]) -> Iter
 
 
 def signs(tissues: Tissues) -> Iterator[tuple[list[str], str]]:
-    """Each with the glands that it concerns."""
+    """Each sign of surgery in words, with the glands that it concerns."""
     for name, gland in tissues.glands.items():
         if sign := sign_in(gland, tissues):
             yield [name], f"The outer half of {name} is {gland.halves['outer']:.0f} HU{sign}."
@@ -106,7 +106,8 @@ def measure(ct: sitk.Image, parotids: Mapping[str, sitk.Image]) -> Tissues:
     soft = soften(ct[overlap(ct, cuboid(low, high))], BLUR_MM)
     hu = sitk.GetArrayFromImage(sitk.Resample(soft, grid, defaultPixelValue=AIR_HU))
     # Beside air and bone, blur gives any value at all.
-    around, glands = ndimage.binary_erosion(abs(hu) < SOFT_HU, iterations=2), {}
+    around = ndimage.binary_erosion(abs(hu) < SOFT_HU, iterations=2)
+    glands = {}
     for name, crop in crops.items():
         inside = voxels(sitk.Resample(crop, grid, interpolator=sitk.sitkNearestNeighbor))
         around &= ~inside
@@ -120,7 +121,8 @@ def gland_of(hu: Floats, inside: Bools, outward: int) -> Gland:
     (box,) = ndimage.find_objects(inside.view(np.uint8))
     depth = ndimage.distance_transform_edt(np.pad(inside[box], 1), GRID_MM)[1:-1, 1:-1, 1:-1]
     core = depth >= min(RIM_MM, np.median(depth[inside[box]]))
-    values, (z, y, x) = hu[box][core], np.nonzero(core)
+    values = hu[box][core]
+    z, y, x = np.nonzero(core)
     x = x * outward
     towards = {"outer": x, "inner": -x, "upper": z, "lower": -z, "back": y, "front": -y}
     halves = {half: values[place >= np.median(place)] for half, place in towards.items()}

@@ -29,22 +29,22 @@ LIMITS = (
 def train(
     cases: Iterable[Case],
     validation: Iterable[Case],
-    plan: ModelDestination,
+    destination: ModelDestination,
     steps: int,
     start_stage: StartStage,
 ) -> Model:
-    """Resumes from the checkpoints in `plan.folder`, if it has any."""
+    """Resumes from the checkpoints in the destination's folder, if it has any."""
     settings = Settings()
     examples = [Example(with_parotids(case), settings) for case in cases]
     torch.manual_seed(0)
     networks = Networks(settings, len(STRUCTURES))
     shares = {"locator": 1 / 4, "segmenter": 1, "refiner": 2 / 3}
     patches = Patches(examples, STRUCTURES, settings)
-    predictor = fit_networks(networks, patches, shares, steps, Regime(), plan, start_stage)
+    predictor = fit_networks(networks, patches, shares, steps, Regime(), destination, start_stage)
     (trials,) = try_out([predictor], validation)
     scores = {name: summarise(tried) for name, tried in trials.items()}
     return write_card(
-        plan,
+        destination,
         kind="ct",
         structures=usable([n for n in scores if (scores[n]["dice"] or 0) >= LEAST_DICE]),
         preprocessing={"outputs": STRUCTURES, "settings": settings.model_dump(mode="json")},
@@ -60,7 +60,7 @@ def fit_networks(
     shares: Mapping[str, float],
     steps: int,
     regime: Regime,
-    plan: ModelDestination,
+    destination: ModelDestination,
     start_stage: StartStage,
 ) -> Predictor:
     """Train each network that has a share of the steps, and save them all."""
@@ -74,11 +74,11 @@ def fit_networks(
     }
     for stage, share in shares.items():
         network, draw = stages[stage]
-        checkpoint = Checkpoint(plan.folder / f"{stage}.checkpoint", recipe)
+        checkpoint = Checkpoint(destination.folder / f"{stage}.checkpoint", recipe)
         count = math.ceil(steps * share)
         fit(network, draw, count, checkpoint, start_stage(stage, count), regime)
     # Half precision halves the file. The scores are taken after rounding, as it will be served.
-    save_weights(networks.half(), plan)
+    save_weights(networks.half(), destination)
     return Predictor(networks.float(), patches.settings, patches.names)
 
 
@@ -102,8 +102,8 @@ def try_out(predictors: Sequence[Predictor], cases: Iterable[Case]) -> list[dict
     """Each predictor's trials by structure, on each scan's own grid."""
     trials: list[dict[str, list[Trial]]] = [{n: [] for n in each.outputs} for each in predictors]
     for case in cases:
-        for predictor, its in zip(predictors, trials, strict=True):
+        for predictor, by_name in zip(predictors, trials, strict=True):
             masks = predictor.predict(case.image).masks_on(case.image)
-            for name in (its.keys() & case.masks.keys()) - case.unchecked:
-                its[name].append(Trial.of(case.masks[name], masks.get(name)))
-    return [{name: tried for name, tried in its.items() if tried} for its in trials]
+            for name in (by_name.keys() & case.masks.keys()) - case.unchecked:
+                by_name[name].append(Trial.of(case.masks[name], masks.get(name)))
+    return [{name: tried for name, tried in by_name.items() if tried} for by_name in trials]

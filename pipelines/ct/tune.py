@@ -31,13 +31,14 @@ def tune(
     added: Sequence[str],
     cases: Iterable[Case],
     validation: Iterable[Case],
-    plan: ModelDestination,
+    destination: ModelDestination,
     steps: int,
     start_stage: StartStage,
 ) -> Model:
     earlier = Predictor.load(start)
     outputs = list(dict.fromkeys([*earlier.outputs, *added]))
-    examples, volumes = [], defaultdict(list)
+    examples = []
+    volumes = defaultdict(list)
     for case in cases:
         whole = completed(case, earlier, start.card.structures)
         examples.append(Example(with_parotids(whole), earlier.settings))
@@ -51,7 +52,7 @@ def tune(
             )
     patches = Patches(examples, outputs, earlier.settings)
     networks = widened(earlier, len(outputs))
-    tuned = fit_networks(networks, patches, SHARES, steps, REGIME, plan, start_stage)
+    tuned = fit_networks(networks, patches, SHARES, steps, REGIME, destination, start_stage)
 
     before, after = try_out([earlier, tuned], validation)
     scores, passed = {}, []
@@ -65,13 +66,14 @@ def tune(
             if name in start.card.structures:
                 bar = min(LEAST_DICE, (old["dice"] or 0) - NO_WORSE_DICE)
             is_wanted = name in (*start.card.structures, *added)
-            passed += [name] * (is_wanted and (scores[name]["dice"] or 0) >= max(bar, 0.5))
+            if is_wanted and (scores[name]["dice"] or 0) >= max(bar, 0.5):
+                passed.append(name)
         elif name in start.card.structures:
             passed.append(name)
-    usual = {name: median(volumes[name]) for name in added}  # one stray drawing must not set it
+    usual = {name: median(volumes[name]) for name in added}  # one stray contour must not set it
     plausible = {name: (cm3 / 3, cm3 * 3) for name, cm3 in usual.items()}
     return write_card(
-        plan,
+        destination,
         kind="ct",
         structures=usable(passed) if scores else (),
         preprocessing=start.card.preprocessing

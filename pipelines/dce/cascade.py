@@ -49,11 +49,14 @@ class Cascade:
         That machine's margin runs from -1 to 1. It is not asked about cavities, which get -inf.
         """
         features = self.describe(curves)
-        labels, left = np.full(len(curves), Tissue.TUMOUR, np.int8), np.arange(len(curves))
+        labels = np.full(len(curves), Tissue.TUMOUR, np.int8)
+        left = np.arange(len(curves))
         for tissue in (Tissue.VESSEL, Tissue.CAVITY):
             removed = self.machines[tissue].predict(features[left, STAGES[tissue]])
-            labels[left[removed]], left = tissue, left[~removed]
-        likeness, asked = np.full(len(curves), -np.inf, np.float32), labels != Tissue.CAVITY
+            labels[left[removed]] = tissue
+            left = left[~removed]
+        likeness = np.full(len(curves), -np.inf, np.float32)
+        asked = labels != Tissue.CAVITY
         likeness[asked] = -self.machines[Tissue.NORMAL].decide(features[asked, CURVE])
         labels[left[likeness[left] < 0]] = Tissue.NORMAL
         return labels, likeness
@@ -76,8 +79,12 @@ class Cascade:
             )
             for tissue in STAGES
         }
-        shared = [arrays[key].astype(np.float32) for key in ("components", "mean", "spread")]
-        return cls(shared[0], shared[1], shared[2], machines)
+        return cls(
+            components=arrays["components"].astype(np.float32),
+            mean=arrays["mean"].astype(np.float32),
+            spread=arrays["spread"].astype(np.float32),
+            machines=machines,
+        )
 
 
 def raw_features(curves: Floats, components: Floats) -> Floats:
@@ -90,7 +97,8 @@ def train_cascade(curves: Floats, labels: Labels, groups: Labels) -> Cascade:
     components = (axes * np.sign(axes[:, -1:])).astype(np.float32)
     raw = raw_features(curves, components)
     mean, spread = raw.mean(0), raw.std(0) + 1e-6
-    features, machines = (raw - mean) / spread, {}
+    features = (raw - mean) / spread
+    machines = {}
     for tissue, columns in STAGES.items():
         rows = labels >= tissue
         wanted = labels[rows] == tissue

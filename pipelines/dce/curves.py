@@ -31,9 +31,16 @@ class Protocol:
     @classmethod
     def of(cls, facts: Mapping[str, Any]) -> Protocol:
         """What a scan does not state is taken as the reference's."""
-        stated = (facts.get(k) for k in ("FlipAngle", "RepetitionTime", "MagneticFieldStrength"))
-        usual = (cls.flip_degrees, cls.repetition_ms, cls.tesla)
-        return cls(*(v if v and v > 0 else d for v, d in zip(stated, usual, strict=True)))
+
+        def stated(keyword: str, usual: float) -> float:
+            value: float | None = facts.get(keyword)
+            return value if value and value > 0 else usual
+
+        return cls(
+            flip_degrees=stated("FlipAngle", cls.flip_degrees),
+            repetition_ms=stated("RepetitionTime", cls.repetition_ms),
+            tesla=stated("MagneticFieldStrength", cls.tesla),
+        )
 
     @property
     def t1_scale(self) -> float:
@@ -42,10 +49,8 @@ class Protocol:
 
     def signal(self, r1: Floats, flip_error: Floats | float = 1) -> Floats:
         """The steady state of a spoiled gradient echo."""
-        angle, recovery = (
-            np.radians(self.flip_degrees) * flip_error,
-            np.exp(-self.repetition_ms / 1000 * r1),
-        )
+        angle = np.radians(self.flip_degrees) * flip_error
+        recovery = np.exp(-self.repetition_ms / 1000 * r1)
         return np.asarray(np.sin(angle) * (1 - recovery) / (1 - np.cos(angle) * recovery))
 
     def response(self) -> float:

@@ -36,7 +36,7 @@ def overlays_of(study: Study, searches: Sequence[Searched], drawn: Bools) -> dic
 
 
 def curves_of(study: Study, searches: Sequence[Searched]) -> dict[str, dict[float, float]]:
-    """They end where the scan did. The removed tissues' are those of the first box."""
+    """Mean curves, up to the scan's end. The removed tissues' are those of the first box."""
     scanned = CLOCK[study.seconds[-1] - study.bolus >= CLOCK].tolist()
     masks = {name: (each, each.tumours[rank]) for name, (each, rank) in by_name(searches).items()}
     masks |= {name: (searches[0], mask) for name, mask in removed_in(searches[0]).items()}
@@ -51,7 +51,8 @@ def maps_of(study: Study, searches: Sequence[Searched]) -> list[Map]:
     """Of the slices that were searched, as measured: the scaling for the protocol is undone."""
     ranges = [each.view.crop[0] for each in searches]
     planes = range(min(each.start for each in ranges), max(each.stop for each in ranges))
-    wanted, gain = [FEATURES.index(each) for each in MAPS], Protocol.of(study.shown.facts).gain
+    wanted = [FEATURES.index(each) for each in MAPS]
+    gain = Protocol.of(study.shown.facts).gain
 
     def measured(index: int) -> Floats:
         curves = study.curves(np.stack([frame[index] for frame in study.signals]))
@@ -61,6 +62,6 @@ def maps_of(study: Study, searches: Sequence[Searched]) -> list[Map]:
     maps = zip(*side_by_side(measured, planes), strict=True)
     grid, corner = study.shown.image, (0, 0, planes.start)
     return [
-        Map(name, at_corner(factor * np.stack(its), grid, corner), unit)
-        for its, (name, unit, factor) in zip(maps, MAPS.values(), strict=True)
+        Map(name, at_corner(factor * np.stack(slices), grid, corner), unit)
+        for slices, (name, unit, factor) in zip(maps, MAPS.values(), strict=True)
     ]

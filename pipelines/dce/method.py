@@ -43,43 +43,51 @@ def contour(series: TimeSeries, box: sitk.Image | None, model: Model) -> Result:
         raise InputError(
             "No bolus arrives: the study has no contrast, or no pre-contrast time point."
         )
-    cascade, boxes = Cascade.load(model.verified_weights()), None if box is None else voxels(box)
+    cascade = Cascade.load(model.verified_weights())
+    boxes = None if box is None else voxels(box)
     if boxes is None:
         searches, others = search_everywhere(study, cascade)
     else:
-        searches, others = [Searched.of(view, cascade) for view in views_of(study, boxes)], 0
-    doubts = [hold(Code.MODEL_UNPROVEN, SIMULATED)] * (model.card.training["source"] == "simulated")
+        searches = [Searched.of(view, cascade) for view in views_of(study, boxes)]
+        others = 0
+    doubts = []
+    if model.card.training["source"] == "simulated":
+        doubts.append(hold(Code.MODEL_UNPROVEN, SIMULATED))
     unlike = outside_range(study.protocol, model.card.preprocessing["range"])
     doubts += [hold(Code.MODEL_UNPROVEN, text) for text in unlike]
     has_baseline = starts_at_rest(study.rise)
-    if not (fruitful := [each for each in searches if each.tumours]):
+    with_tumours = [each for each in searches if each.tumours]
+    if not with_tumours:
         if not has_baseline:
             raise InputError(f"{NO_BASELINE} Send the time points from before the injection.")
-        place = "the scan" if box is None else "the search box" + "es" * (len(searches) > 1)
-        said = [f"Nothing in {place} stands out.", NOT_CLEAR, *[LARGER_BOX] * (box is not None)]
-        said += [each.text for each in doubts]
-        return Result(findings=[Finding(" ".join(said), Outcome.SKIPPED, Code.NOTHING_DRAWN)])
+        if box is None:
+            sentences = ["Nothing in the scan stands out.", NOT_CLEAR]
+        else:
+            place = "the search boxes" if len(searches) > 1 else "the search box"
+            sentences = [f"Nothing in {place} stands out.", NOT_CLEAR, LARGER_BOX]
+        sentences += [each.text for each in doubts]
+        return Result(findings=[Finding(" ".join(sentences), Outcome.SKIPPED, Code.NOTHING_DRAWN)])
 
     if not has_baseline and study.seconds[1] - study.seconds[0] < SLOW_FRAME_SECONDS:
         doubts.append(hold(Code.UNUSUAL_INPUT, f"{NO_BASELINE} The tumour may be drawn too small."))
     if others:
         left_out = f"Other regions that also enhance like tumour were left out: {others}."
         doubts.append(hold(Code.IMPLAUSIBLE, f"{left_out} Draw a search box around each tumour."))
-    if barren := len(searches) - len(fruitful):
-        said_so = f"Nothing stands out in {barren} of the {len(searches)} search boxes. {NOT_CLEAR}"
-        doubts.append(hold(Code.STRUCTURE_MISSING, said_so))
+    if empty := len(searches) - len(with_tumours):
+        message = f"Nothing stands out in {empty} of the {len(searches)} search boxes. {NOT_CLEAR}"
+        doubts.append(hold(Code.STRUCTURE_MISSING, message))
     structures = list[Structure]()
-    for structure, concerns in structures_of(study, fruitful, boxes):
+    for structure, concerns in structures_of(study, with_tumours, boxes):
         structures.append(structure)
         doubts += concerns
     arrived = Finding(f"The bolus arrived at {study.bolus:.0f} s.")
     drawn = np.any([voxels(each.mask) for each in structures], 0)
     return Result(
         structures,
-        [arrived, *motion_in(study, fruitful), *doubts],
+        [arrived, *motion_in(study, with_tumours), *doubts],
         drawn_on=study.shown,
-        overlays=overlays_of(study, fruitful, drawn),
-        curves=curves_of(study, fruitful),
+        overlays=overlays_of(study, with_tumours, drawn),
+        curves=curves_of(study, with_tumours),
         maps=maps_of(study, searches),
     )
 
@@ -89,8 +97,10 @@ def structures_of(
 ) -> Iterator[tuple[Structure, list[Finding]]]:
     """Each tumour, with the doubts about it."""
     for name, (searched, rank) in by_name(searches).items():
-        view, tumour, concerns = searched.view, searched.tumours[rank], []
-        mask, room = view.on_scan(tumour), view.on_scan(view.patch.box) if boxes is None else boxes
+        view = searched.view
+        mask = view.on_scan(searched.tumours[rank])
+        room = view.on_scan(view.patch.box) if boxes is None else boxes
+        concerns = []
         if rank:
             further = f"{name} is a further region in its search box. It may be a node or a gland."
             concerns.append(hold(Code.IMPLAUSIBLE, further, name))
@@ -103,7 +113,7 @@ def structures_of(
                 hold(Code.STRUCTURE_CUT, f"{name} {cut if boxes is None else CUT_BY_BOX}", name)
             )
         image = on_grid(mask & room, study.shown.image)
-        yield Structure(name, image, True, plausible_cm3=PLAUSIBLE_CM3, role="GTV"), concerns
+        yield Structure(name, image, main=True, plausible_cm3=PLAUSIBLE_CM3, role="GTV"), concerns
 
 
 def motion_in(study: Study, searches: Sequence[Searched]) -> Iterator[Finding]:

@@ -22,7 +22,8 @@ class Template:
     """A frame's strongest edges at one resolution, and how each changes with a small motion."""
 
     def __init__(self, frame: Volume, mm: float) -> None:
-        self.mm, level = mm, prepared(frame, mm)
+        self.mm = mm
+        level = prepared(frame, mm)
         detail = level.values[0]
         slopes = [
             torch.gradient(detail, dim=axis)[0] if detail.shape[axis] > 1 else 0 * detail
@@ -35,13 +36,15 @@ class Template:
         strong = strength.flatten().topk(max(strength.numel() // 6, 1)).indices
         chosen = strong[:: max(len(strong) // POINTS, 1)]
         self.points, gradient = (t.flatten(0, 2)[chosen] for t in (level.points(), gradient))
-        self.values, self.centre = detail.flatten()[chosen], self.points.mean(0)
+        self.values = detail.flatten()[chosen]
+        self.centre = self.points.mean(0)
         turning = torch.linalg.cross(self.points - self.centre, gradient)
         self.jacobian = torch.cat([turning, gradient], 1)
 
     def align(self, frame: Volume, matrix: Floats) -> Floats:
         """Gauss-Newton steps, which give little weight to edges that do not match."""
-        level, centre = prepared(frame, self.mm), self.centre.cpu().numpy()
+        level = prepared(frame, self.mm)
+        centre = self.centre.cpu().numpy()
         for _ in range(ITERATIONS):
             there = moved(level.tensor(matrix), self.points)
             misfit = self.values - level.at(there)[0]
@@ -72,7 +75,8 @@ def correct_motion(
     fixed = frame(reference)
     templates = [Template(fixed, mm) for mm in LEVELS_MM]
     probes: Tensor = templates[-1].points
-    grid, largest = fixed.points(), 0.0
+    grid = fixed.points()
+    largest = 0.0
     for indices in (range(reference - 1, -1, -1), range(reference + 1, len(signals))):
         matrix: Floats = np.eye(4)
         for index in indices:  # outwards, each starting from where its neighbour ended

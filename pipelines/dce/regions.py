@@ -1,4 +1,4 @@
-"""From curves to solid tumours, by the model's kinetics, the study's own lesson, and shape."""
+"""From curves to solid tumours: by the model's kinetics, an SVM of the study's own, and shape."""
 
 from __future__ import annotations
 
@@ -66,7 +66,9 @@ class Search:
     """The tumours in one box."""
 
     def __init__(self, patch: Patch, cascade: Cascade) -> None:
-        self.patch, self.mm, self.least = patch, patch.mm, LEAST_CM3 * 1000 / patch.mm.prod()
+        self.patch = patch
+        self.mm = patch.mm
+        self.least = LEAST_CM3 * 1000 / patch.mm.prod()
         self.labels, self.kinetics = kinetics_of(cascade, patch.curves, patch.mm)
         self.chance = expit(2 * smooth(self.kinetics, self.mm))
         self.central = (np.exp(-8 * radius_in(patch.box, self.mm) ** 2) + OFF_CENTRE) * patch.box
@@ -75,14 +77,16 @@ class Search:
 
     def tumours(self, most: int = MOST_SEEDS) -> list[Bools]:
         """The one nearest to the box's middle comes first. A rival that is passed over is noted."""
-        found, taken = list[Bools](), np.zeros_like(self.patch.box)
+        found: list[Bools] = []
+        taken = np.zeros_like(self.patch.box)
         for number, seed in enumerate(self.seeds(taken, most)):
-            region, opinion = self.grow(seed, self.patch.box & ~np.any(found, 0))
+            region, decision = self.grow(seed, self.patch.box & ~np.any(found, 0))
             taken |= np.isfinite(distance_to(region | seed, self.mm, EDGE_MM))
             if not self.is_like_tumour(region, number == 0):
-                self.has_rival |= not found
+                if not found:
+                    self.has_rival = True
                 continue
-            if self.stands_out(region, opinion):
+            if self.stands_out(region, decision):
                 found.append(self.with_edge(region) & ~np.any(found, 0))
             elif not found:  # a lesser one would be taken for what the box was drawn around
                 break
@@ -97,8 +101,8 @@ class Search:
         """
         patch, mm = self.patch, self.mm
         others = patch.outside * (self.chance + EASY)
-        opinion = patch.teach(self.central * self.chance**2, others, patch.box)
-        score = np.minimum(opinion, self.kinetics)
+        decision = patch.decide(self.central * self.chance**2, others, patch.box)
+        score = np.minimum(decision, self.kinetics)
         living = (smooth(score, mm) > 0) & patch.box
         whole = np.zeros_like(living)
         for part in parts_of(living, self.least / 2):
@@ -110,7 +114,8 @@ class Search:
                 return
             promise = smooth(np.where(cores, 1, score.clip(0)) * (depth > 0), mm, EDGE_MM)
             seed = np.zeros_like(whole)
-            seed.flat[at := (promise * self.central * (depth > THINNEST_MM)).argmax()] = True
+            at = (promise * self.central * (depth > THINNEST_MM)).argmax()
+            seed.flat[at] = True
             seed = np.isfinite(distance_to(seed, mm, max(SEED_MM, 0.6 * float(depth.flat[at]))))
             # A dead core teaches nothing, so the rim around it comes along.
             core = ndimage.binary_propagation(seed & cores, mask=cores)
@@ -121,20 +126,22 @@ class Search:
 
         It starts small and looks only at its surroundings, so the box's size matters little.
         """
-        mm, opinion = self.mm, np.zeros_like(self.chance)
+        mm = self.mm
+        decision = np.zeros_like(self.chance)
         for _ in range(ROUNDS):
             distance = distance_to(region, mm, SURROUNDINGS_MM)
             near = np.isfinite(distance)
             others = near & (distance > EDGE_MM)
             # What was last mistaken for the region teaches most.
-            hard = others * (EASY + expit(3 * opinion) * self.chance)
-            opinion = self.patch.teach(region * self.chance, hard, near)
+            hard = others * (EASY + expit(3 * decision) * self.chance)
+            decision = self.patch.decide(region * self.chance, hard, near)
             shape = (1.2 - radius_in(region, mm)).clip(-1, 0.5)
-            score = smooth(np.minimum(opinion, self.kinetics + 0.5) + shape, mm)
-            before, region = region, self.body_of((score > 0) & room, region)
+            score = smooth(np.minimum(decision, self.kinetics + 0.5) + shape, mm)
+            before = region
+            region = self.body_of((score > 0) & room, before)
             if not region.any() or abs(self.radius(region) - self.radius(before)) < SETTLED_MM:
                 break
-        return region, opinion
+        return region, decision
 
     def body_of(self, mask: Bools, before: Bools) -> Bools:
         """The part that goes on from `before`, with its core, and without its thin arms."""
@@ -156,19 +163,20 @@ class Search:
             and np.average(self.kinetics[region], weights=self.chance[region]) > kinetics
         )
 
-    def stands_out(self, region: Bools, opinion: Floats) -> bool:
-        """Whether the study's own lesson can tell its surroundings from it."""
+    def stands_out(self, region: Bools, decision: Floats) -> bool:
+        """Whether the study's own SVM can tell a region from its surroundings."""
         distance = distance_to(region, self.mm, SURROUNDINGS_MM)
-        alike = (opinion > 0) & (self.kinetics > 0) & (distance > EDGE_MM)
+        alike = (decision > 0) & (self.kinetics > 0) & (distance > EDGE_MM)
         # Solid look-alikes may be nodes, or the tumour's rest. Scattered ones are normal tissue.
-        lumps = solid(vote((opinion > 0) | region, self.mm), self.mm, EDGE_MM)
+        lumps = solid(vote((decision > 0) | region, self.mm), self.mm, EDGE_MM)
         clutter = (alike & ~lumps).sum() / region.sum()
         shell = (distance > EDGE_MM) & (distance <= 2 * EDGE_MM)
         return bool(clutter < MOST_CLUTTER and alike[shell].sum() < MOST_ALIKE * shell.sum())
 
     def with_edge(self, region: Bools) -> Bools:
         """Put the border halfway between the signals on its two sides, as they are locally."""
-        mm, signals = self.mm, np.exp(self.patch.features)
+        mm = self.mm
+        signals = np.exp(self.patch.features)
         depth, distance = depth_in(region, mm), distance_to(region, mm, 2 * EDGE_MM)
         inner = local_mean(signals, depth.clip(0, EDGE_MM) ** 2 * self.chance, mm, EDGE_MM)
         outer = local_mean(signals, np.isfinite(distance) & (distance > THINNEST_MM), mm, EDGE_MM)

@@ -31,7 +31,8 @@ def local_mean(values: Floats, weights: Floats | Bools, mm: Floats, sigma_mm: fl
 
 def around(mask: Bools, mm: Floats, margin_mm: float) -> Box:
     """The (slice, row, column) ranges that hold a mask that is not empty."""
-    (tight,), reach = ndimage.find_objects(mask.view(np.uint8)), np.ceil(margin_mm / mm).astype(int)
+    (tight,) = ndimage.find_objects(mask.view(np.uint8))
+    reach = np.ceil(margin_mm / mm).astype(int)
     return tuple(
         slice(max(part.start - more, 0), min(part.stop + more, size))
         for part, more, size in zip(tight, reach.tolist(), mask.shape, strict=True)
@@ -83,7 +84,8 @@ def radius_in(mask: Bools, mm: Floats) -> Floats:
 
 def with_core(rim: Bools, mm: Floats, tissue: Bools) -> Bools:
     """Add the `tissue` that a rim surrounds on most sides, so that the rim need not be closed."""
-    crop, whole = around(rim, mm, 0), rim.copy()
+    crop = around(rim, mm, 0)
+    whole = rim.copy()
     wall = rim[crop]
     # Only what has the wall on both sides, along some axis, is worth the rays.
     between = sum(
@@ -95,7 +97,8 @@ def with_core(rim: Bools, mm: Floats, tissue: Bools) -> Bools:
     steps = np.arange(1, np.linalg.norm(wall.shape * mm) / mm.min()) * mm.min()
     # A wall that the scan's end cuts is taken to go on.
     ends = [(int(crop[0].start > 0), int(crop[0].stop < len(rim))), (1, 1), (1, 1)]
-    padded, met = np.pad(wall, ends), np.zeros(len(points))
+    padded = np.pad(wall, ends)
+    met = np.zeros(len(points))
     starts = points + np.array(ends)[:, 0]
     for direction in directions():
         offsets = np.rint(steps[:, None] * direction / mm).astype(int)
@@ -109,6 +112,7 @@ def with_core(rim: Bools, mm: Floats, tissue: Bools) -> Bools:
 
 def directions() -> Floats:
     """Unit vectors, spread evenly along a golden spiral."""
-    height, angle = (2 * np.arange(RAYS) + 1) / RAYS - 1, np.pi * (3 - 5**0.5) * np.arange(RAYS)
+    height = (2 * np.arange(RAYS) + 1) / RAYS - 1
+    angle = np.pi * (3 - 5**0.5) * np.arange(RAYS)
     width = np.sqrt(1 - height**2)
     return np.column_stack([height, width * np.sin(angle), width * np.cos(angle)])

@@ -72,7 +72,8 @@ class Study:
     def prepare(cls, series: TimeSeries, still: bool = False) -> Study | None:
         """None if no contrast arrives. `still` leaves out all motion correction."""
         signals = [sitk.GetArrayViewFromImage(each.image) for each in series.frames]
-        seconds, moved = np.array(series.seconds), 0.0
+        seconds = np.array(series.seconds)
+        moved = 0.0
         rise, muscle = strong_rise(signals), muscle_level(signals)
         if (bolus := find_bolus(rise, seconds, muscle)) is None:
             return None
@@ -84,7 +85,17 @@ class Study:
             rise, muscle = strong_rise(signals), muscle_level(signals)
         if (bolus := find_bolus(rise, seconds, muscle)) is None:
             return None
-        return cls(signals, seconds, rise, muscle, bolus, shown, series.frames[shown], moved, still)
+        return cls(
+            signals=signals,
+            seconds=seconds,
+            rise=rise,
+            muscle=muscle,
+            bolus=bolus,
+            reference=shown,
+            shown=series.frames[shown],
+            motion_mm=moved,
+            still=still,
+        )
 
     @property
     def mm(self) -> Floats:
@@ -107,20 +118,22 @@ class Study:
 
     def curves(self, signals: Floats) -> Floats:
         """Time goes from the first axis to the last."""
-        flat, gain = signals.reshape(len(signals), -1), Protocol.of(self.shown.facts).gain
+        flat = signals.reshape(len(signals), -1)
+        gain = Protocol.of(self.shown.facts).gain
         curves = enhancement(flat, self.seconds, self.bolus, self.muscle, gain)
         return curves.reshape(*signals.shape[1:], -1)
 
     def baseline(self, signals: Sequence[Floats]) -> Floats:
-        """In units of muscle's."""
+        """The signal before contrast, in units of muscle's."""
         early = int(np.count_nonzero(before_bolus(self.seconds, self.bolus)))
         return np.asarray(np.mean(signals[:early], 0) / self.muscle)
 
     def view(self, box: Bools, boxes: Bools) -> View:
-        """Of one of the `boxes`, with the motion corrected that is left around it."""
+        """One of the `boxes` and its surroundings, with the motion that is left there corrected."""
         crop = around(box, self.mm, SURROUNDINGS_MM)
         shifts: Floats = np.zeros((len(self.seconds), 3))
-        parts, steps = [frame[crop] for frame in self.signals], self.steps
+        parts = [frame[crop] for frame in self.signals]
+        steps = self.steps
         if not self.still:
             scaled = (self.volume_of(each / (BRIGHT * self.muscle)) for each in parts)
             shifts = follow(scaled, self.reference)

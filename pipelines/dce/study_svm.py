@@ -1,4 +1,4 @@
-"""What one study teaches: an SVM that tells some of its voxels from others."""
+"""An SVM that is trained within one study, to tell some of its voxels from others."""
 
 from __future__ import annotations
 
@@ -46,22 +46,23 @@ class Patch:
         floored = np.maximum(self.baseline, FAINTEST_BASELINE)
         return np.stack([smooth(np.log(floored * r), self.mm, NOISE_MM) for r in ratios], -1)
 
-    def teach(self, examples: Floats | Bools, others: Floats | Bools, where: Bools) -> Floats:
+    def decide(self, examples: Floats | Bools, others: Floats | Bools, where: Bools) -> Floats:
         """From 1 for voxels like the `examples` to -1 for those like the `others`, or not `where`.
 
         Both are weights. With no others to learn from, nothing is ruled out.
         """
-        opinion = np.where(where, np.float32(examples.any()) * 2 - 1, np.float32(-1))
+        decision = np.where(where, np.float32(examples.any()) * 2 - 1, np.float32(-1))
         if examples.any() and others.any():
-            rows = self.features.reshape(where.size, -1)[np.r_[drawn(examples), drawn(others)]]
+            rows = self.features.reshape(where.size, -1)[np.r_[sampled(examples), sampled(others)]]
             variances, axes = np.linalg.eigh(np.cov(rows.T))
-            whiten, mean = axes / np.sqrt(variances + RIDGE * variances.mean() + 1e-9), rows.mean(0)
+            whiten = axes / np.sqrt(variances + RIDGE * variances.mean() + 1e-9)
+            mean = rows.mean(0)
             fitted = SVC(gamma=GAMMA).fit((rows - mean) @ whiten, np.arange(len(rows)) < SAMPLES)
-            opinion[where] = Machine.of(fitted).decide((self.features[where] - mean) @ whiten)
-        return opinion.clip(-1, 1)
+            decision[where] = Machine.of(fitted).decide((self.features[where] - mean) @ whiten)
+        return decision.clip(-1, 1)
 
 
-def drawn(weights: Floats | Bools) -> NDArray[np.intp]:
+def sampled(weights: Floats | Bools) -> NDArray[np.intp]:
     """Flat indices, at even steps of the weights' running sum."""
     running = np.cumsum(weights, dtype=float)
     return np.asarray(np.searchsorted(running, (np.arange(SAMPLES) + 0.5) / SAMPLES * running[-1]))

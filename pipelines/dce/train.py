@@ -45,7 +45,9 @@ class Example:
     def __init__(self, drawn: DrawnStudy) -> None:
         if (study := Study.prepare(drawn.series)) is None:
             raise InputError(f"Case {drawn.name}: no bolus arrives.")
-        self.patient, self.protocol, rng = drawn.patient, study.protocol, np.random.default_rng(0)
+        self.patient = drawn.patient
+        self.protocol = study.protocol
+        rng = np.random.default_rng(0)
         self.samples = {}
         for tissue, mask in drawn.tissues.items():
             curves = study.curves(np.stack([frame[voxels(mask)] for frame in study.signals]))
@@ -87,7 +89,9 @@ def learn(examples: Sequence[Example]) -> Cascade:
     return train_cascade(np.vstack(curves), np.repeat(tissues, sizes), np.repeat(groups, sizes))
 
 
-def train_on_site(studies: Iterable[DrawnStudy], plan: ModelDestination, track: Track) -> Model:
+def train_on_site(
+    studies: Iterable[DrawnStudy], destination: ModelDestination, track: Track
+) -> Model:
     """Scored over random 2:1 splits by patient; the model that is kept learns from everyone."""
     examples = [Example(study) for study in studies]
     patients = sorted({example.patient for example in examples})
@@ -105,11 +109,14 @@ def train_on_site(studies: Iterable[DrawnStudy], plan: ModelDestination, track: 
         name: {"mean": round(float(column.mean()), 3), "spread": round(float(column.std()), 3)}
         for name, column in zip(names, np.transpose(scores), strict=True)
     }
-    stated = {key: [v for e in examples if (v := e.protocol[key])] for key in simulate.LIMITS}
+    stated = {
+        key: [value for each in examples if (value := each.protocol[key])]
+        for key in simulate.LIMITS
+    }
     limits = {key: (min(values), max(values)) for key, values in stated.items() if values}
     training = {"source": "site", "patients": len(patients), "splits": SPLITS}
     passed = summary["area overlap"]["mean"] >= LEAST_OVERLAP
-    return write(learn(examples), plan, limits, training, summary, passed, LIMITS)
+    return write(learn(examples), destination, limits, training, summary, passed, LIMITS)
 
 
 def simulated_curves(seed: int, studies: int) -> tuple[Floats, Labels, Labels]:
@@ -119,29 +126,32 @@ def simulated_curves(seed: int, studies: int) -> tuple[Floats, Labels, Labels]:
     return curves, labels, np.arange(len(labels)) * studies // len(labels)
 
 
-def train_on_simulation(plan: ModelDestination) -> Model:
+def train_on_simulation(destination: ModelDestination) -> Model:
     cascade = train_cascade(*simulated_curves(0, SIMULATED_STUDIES))
     curves, labels, _ = simulated_curves(1, SIMULATED_STUDIES)
-    found, truth = cascade.appraise(curves)[0] == Tissue.TUMOUR, labels == Tissue.TUMOUR
+    found = cascade.appraise(curves)[0] == Tissue.TUMOUR
+    truth = labels == Tissue.TUMOUR
     rates = {"sensitivity": found[truth].mean(), "specificity": 1 - found[~truth].mean()}
     scores = {"other simulated voxels": {key: round(float(v), 3) for key, v in rates.items()}}
     training = {"source": "simulated", "studies": SIMULATED_STUDIES}
     limits = (*LIMITS, "It has seen no patient, and was never tried on a head-and-neck tumour.")
-    return write(cascade, plan, simulate.LIMITS, training, scores, True, limits)
+    return write(
+        cascade, destination, simulate.LIMITS, training, scores, passed=True, limits=limits
+    )
 
 
 def write(
     cascade: Cascade,
-    plan: ModelDestination,
+    destination: ModelDestination,
     protocols: Mapping[str, Sequence[float]],
     training: dict[str, Any],
     scores: dict[str, Any],
     passed: bool,
     limits: tuple[str, ...],
 ) -> Model:
-    cascade.save(plan.folder / WEIGHTS)
+    cascade.save(destination.folder / WEIGHTS)
     return write_card(
-        plan,
+        destination,
         kind="dce",
         structures=("GTVp",) if passed else (),
         preprocessing={"range": protocols},

@@ -36,7 +36,7 @@ class Searched:
 def by_name(searches: Sequence[Searched]) -> dict[str, tuple[Searched, int]]:
     """Each tumour's search, and its rank there. The boxes' first ones come before further ones."""
     ranked = [
-        (each, rank) for rank in range(MOST_SEEDS) for each in searches if each.tumours[rank:]
+        (each, rank) for rank in range(MOST_SEEDS) for each in searches if rank < len(each.tumours)
     ]
     return {
         f"GTVp{number}" if number > 1 else "GTVp": each for number, each in enumerate(ranked, 1)
@@ -51,7 +51,8 @@ def views_of(study: Study, boxes: Bools) -> Iterator[View]:
 
 def search_everywhere(study: Study, cascade: Cascade) -> tuple[list[Searched], int]:
     """The largest suspect that stands out, if any does, and how many others there are."""
-    signals, mm = [study.working(each) for each in study.signals], study.mm * study.steps
+    signals = [study.working(each) for each in study.signals]
+    mm = study.mm * study.steps
     planes = (study.curves(np.stack(each)) for each in zip(*signals, strict=True))
     _, kinetics = kinetics_of(cascade, planes, mm)
     places = suspects(kinetics, study.baseline(signals) > FAINTEST_BASELINE, mm)

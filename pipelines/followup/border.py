@@ -42,19 +42,20 @@ GLOBAL_STRIDES = (0.1, 0.005, 0.01, 0.02, 0.05, 0.05, 0.05, 0.005)
 class Gland:
     """A gland's surroundings on the follow-up's grid; tensors of shape (z, y, x).
 
-    `atlas` is the baseline as it would look now, `share` is how much of each voxel is gland, and
-    `depth` is the distance in mm inside the baseline's border.
+    `warped_baseline` is the baseline as it would look now, `share` is how much of each voxel is
+    gland, and `depth` is the distance in mm inside the baseline's border.
     """
 
     scan: Volume
-    atlas: Tensor
+    warped_baseline: Tensor
     share: Tensor
     depth: Tensor
 
 
 def depth_inside(mask: Volume) -> Volume:
     """The signed distance to a mask's border, which lies half a pixel beyond its last centres."""
-    inside, spacing = mask.values[0].cpu().numpy() > 0.5, mask.spacing[::-1]
+    inside = mask.values[0].cpu().numpy() > 0.5
+    spacing = mask.spacing[::-1]
     within, beyond = (ndimage.distance_transform_edt(side, spacing) for side in (inside, ~inside))
     half = spacing.min() / 2
     return mask.holding(mask.tensor(np.where(inside, within - half, half - beyond))[None])
@@ -79,38 +80,38 @@ def through_slices(points: Volume, baseline: Volume) -> list[Tensor]:
     return [points.values - offset, points.values + offset]
 
 
-def carry(scan: Volume, baseline: Volume, depth: Volume, points: Volume) -> Gland:
+def propagate_gland(scan: Volume, baseline: Volume, depth: Volume, points: Volume) -> Gland:
     """The gland as registration alone gives it, with the two scans' shading matched."""
     both = baseline.holding(torch.cat([baseline.values, depth.values, (depth.values > 0).float()]))
     there = torch.stack(through_slices(points, baseline)).movedim(1, -1)
-    atlas, inside, share = both.at(there)
-    atlas, inside, share = atlas.mean(0), inside.mean(0), (share * both.covers(there)).mean(0)
+    values, depths, shares = both.at(there)
+    warped = values.mean(0)
+    inside = depths.mean(0)
+    share = (shares * both.covers(there)).mean(0)
     around = (inside > -AROUND_MM) & (inside < -CORE_MM)
-    sums = scan.holding(torch.stack([scan.values[0] * atlas, atlas * atlas]) * around)
+    sums = scan.holding(torch.stack([scan.values[0] * warped, warped * warped]) * around)
     product, energy = sums.blurred(14).values + 1e-7
-    return Gland(scan.holding(scan.values * energy / product), atlas, share, inside)
+    return Gland(scan.holding(scan.values * energy / product), warped, share, inside)
 
 
-def filler(baseline: Volume, depth: Tensor, gland: float) -> float:
+def fat_level(baseline: Volume, depth: Tensor, gland: float) -> float:
     """The level of the fat next to the gland: bright, or dark where it is suppressed."""
     around = in_plane(baseline, 0.8)[(depth < -1) & (depth > -AROUND_MM)]
-    brighter, darker = (
-        around[around > gland * (1 + DISTINCT)],
-        around[around < gland * (1 - DISTINCT)],
-    )
+    brighter = around[around > gland * (1 + DISTINCT)]
+    darker = around[around < gland * (1 - DISTINCT)]
     fat = brighter if len(brighter) > LEAST_FAT_SHARE * len(around) else darker
     return float(fat.median()) if len(fat) else gland
 
 
-class Model:
+class BorderModel:
     """Predicts a follow-up from the baseline and the numbers being fitted."""
 
     def __init__(
-        self, carried: Gland, baseline: Volume, depth: Volume, points: Volume, lost: Tensor
+        self, propagated: Gland, baseline: Volume, depth: Volume, points: Volume, lost: Tensor
     ) -> None:
         core = depth.values > min(CORE_MM, float(depth.values.max()) / 2)
         self.level = float(baseline.values[core].median())
-        self.fat = filler(baseline, depth.values, self.level)
+        self.fat = fat_level(baseline, depth.values, self.level)
         # At the border a voxel holds its neighbours too, so the gland's part is taken from within.
         total, weight = (
             baseline.holding(torch.cat([baseline.values * core, core])).blurred(3).values
@@ -126,13 +127,15 @@ class Model:
             in_plane(depth.holding((ramp + 0.5).clamp(0, 1)), OUTLINE_BLUR_MM),
         ]
         self.baseline = Reader(baseline.holding(torch.cat(channels)))
-        scan = carried.scan
+        scan = propagated.scan
         self.observed = in_plane(scan, DENOISE_MM)
-        counted = (carried.depth > -AROUND_MM) & baseline.covers(points.values.movedim(0, -1))
+        counted = (propagated.depth > -AROUND_MM) & baseline.covers(points.values.movedim(0, -1))
         counted &= ~lost
         self.known = Table(self.observed, counted[None].float(), points.values)
-        deep = (carried.depth >= min(2, float(carried.depth.max()) / 2)) & ~lost
-        self.brightening = float((scan.values[0] - carried.atlas)[deep].mean().nan_to_num())
+        deep = (propagated.depth >= min(2, float(propagated.depth.max()) / 2)) & ~lost
+        self.brightening = float(
+            (scan.values[0] - propagated.warped_baseline)[deep].mean().nan_to_num()
+        )
         self.splines = Spline(scan, 10), Spline(scan, 12), Spline(scan, 20)
         self.strides = scan.tensor(GLOBAL_STRIDES)
         self.ranks = scan.tensor(range(len(DEPTHS_MM) - 1))[:, None]
@@ -160,13 +163,14 @@ class Model:
 
 
 def fit_border(
-    carried: Gland, baseline: Volume, depth: Volume, points: Volume, lost: Tensor
+    propagated: Gland, baseline: Volume, depth: Volume, points: Volume, lost: Tensor
 ) -> Gland:
     """What is known to be `lost` is left out, or it would pass for the gland's new brightness."""
-    model, rng = Model(carried, baseline, depth, points, lost), np.random.default_rng(0)
+    model = BorderModel(propagated, baseline, depth, points, lost)
+    rng = np.random.default_rng(0)
 
     def loss(*fitted: Tensor) -> Tensor:
-        indices = sublattice(carried.scan, SAMPLES, rng)
+        indices = sublattice(propagated.scan, SAMPLES, rng)
         known = model.known.at(indices)
         counted = known[1].nonzero()[:, 0]
         known, fields = (
@@ -184,8 +188,9 @@ def fit_border(
     knots = [spline.zeros(count) for spline, count in zip(model.splines, (3, 1, 2), strict=True)]
     starts = [*knots, torch.zeros_like(model.strides)]
     fitted = minimise(loss, starts, (0.12, 0.12, 0.006, 1), STEPS)
-    fields, planes = model.fields(fitted), through_slices(points, baseline)
+    fields = model.fields(fitted)
+    planes = through_slices(points, baseline)
     found = [torch.stack(model.predict(each.flatten(1), fields, fitted[3])) for each in planes]
-    expected, share = torch.stack(found).mean(0).view(2, *carried.share.shape)
+    expected, share = torch.stack(found).mean(0).view(2, *propagated.share.shape)
     share = share * baseline.covers(points.values.movedim(0, -1))
-    return Gland(carried.scan.holding(model.observed), expected, share, carried.depth)
+    return Gland(propagated.scan.holding(model.observed), expected, share, propagated.depth)

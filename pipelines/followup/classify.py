@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pipelines.followup.border import Gland, in_plane
 from pipelines.followup.features import features_at
-from pipelines.followup.training_samples import GRAIN_MM, Lesson, as_drawn, with_parts_gone
+from pipelines.followup.training_samples import GRAIN_MM, TrainingSamples, as_drawn, with_parts_gone
 from pipelines.learning.svm import train_machine
 
 MARGIN_MM = 10
@@ -32,37 +32,39 @@ def classify(gland: Gland) -> Tensor:
 
 def lost_parts(gland: Gland) -> Tensor:
     """Where a thick part of the gland now looks like one of its neighbours."""
-    lesson = with_parts_gone(gland, np.random.default_rng(0))
-    gone = gland.scan.holding(((1 - judge(gland, lesson)) * lesson.judged)[None])
+    samples = with_parts_gone(gland, np.random.default_rng(0))
+    gone = gland.scan.holding(((1 - judge(gland, samples)) * samples.judged)[None])
     sure = gone.blurred(PART_MM).values[0] > CLEAR
     if not sure.any():
         return sure
     away = ndimage.distance_transform_edt(~sure.cpu().numpy(), gland.scan.spacing[::-1])
-    votes = gone.holding(torch.cat([gone.values, lesson.judged[None]])).blurred(SMOOTHING_MM).values
+    votes = (
+        gone.holding(torch.cat([gone.values, samples.judged[None]])).blurred(SMOOTHING_MM).values
+    )
     return (votes[0] > votes[1] / 2) & (gland.scan.tensor(away) < REACH_MM)
 
 
-def judge(gland: Gland, lesson: Lesson) -> Tensor:
-    """1 at those of the lesson's voxels that the follow-up shows as gland."""
-    wanted = lesson.judged
-    labels = lesson.labels[wanted].cpu().numpy()
+def judge(gland: Gland, samples: TrainingSamples) -> Tensor:
+    """1 at those of the samples' voxels that the follow-up shows as gland."""
+    wanted = samples.judged
+    labels = samples.labels[wanted].cpu().numpy()
     if min(labels.sum(), (~labels).sum()) < SAMPLES_PER_CLASS / 10:
         return (gland.share > 0.5).float()
 
-    scans = gland.scan.holding(torch.stack([lesson.image, gland.scan.values[0]]))
-    change = in_plane(scans.holding(scans.values - lesson.expected), GRAIN_MM)[:, wanted]
+    scans = gland.scan.holding(torch.stack([samples.image, gland.scan.values[0]]))
+    change = in_plane(scans.holding(scans.values - samples.expected), GRAIN_MM)[:, wanted]
     extra = torch.stack([change, gland.depth[wanted].expand_as(change)], -1)
     before, after = torch.cat([features_at(scans, wanted), extra], -1).cpu().numpy()
     rng = np.random.default_rng(0)
     chosen = np.concatenate(
         [rng.permutation(np.flatnonzero(side))[:SAMPLES_PER_CLASS] for side in (labels, ~labels)]
     )
-    taught = before[chosen]
-    mean, scale = taught.mean(0), 1 / (taught.std(0) + 1e-6)
+    training = before[chosen]
+    mean, scale = training.mean(0), 1 / (training.std(0) + 1e-6)
     scale[[0, -2, -1]] *= INTENSITY_WEIGHT, INTENSITY_WEIGHT, LOCATION_WEIGHT
-    machine = train_machine((taught - mean) * scale, labels[chosen], GRID)
-    # Far from all that it was taught, an RBF machine has no opinion.
-    after = after.clip(taught.min(0), taught.max(0))
+    machine = train_machine((training - mean) * scale, labels[chosen], GRID)
+    # Far from all that it was trained on, an RBF machine cannot decide.
+    after = after.clip(training.min(0), training.max(0))
     found = torch.zeros_like(gland.share)
     found[wanted] = gland.scan.tensor(machine.decide((after - mean) * scale) > 0)
     return found

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from pipelines.contract import Baseline, Code, Finding, Outcome, Result, Scan, Structure
 from pipelines.followup import Steps
-from pipelines.followup.border import Gland, carry, depth_inside, fit_border
+from pipelines.followup.border import Gland, depth_inside, fit_border, propagate_gland
 from pipelines.followup.change import noise_of, resized, weigh
 from pipelines.followup.classify import MARGIN_MM, classify, lost_parts
 from pipelines.imaging.device import best_device, side_by_side
@@ -46,13 +46,14 @@ def contour(scans: Sequence[Scan], baseline: Baseline, steps: Steps) -> Result:
     around = np.concatenate(list(reach.values()))
     warp = register(volumes[scan], moving, around)
     if warp is None:
-        said = "The scan does not reach the glands, or shows another body part or person."
-        return Result(findings=[Finding(said, Outcome.SKIPPED, Code.NOTHING_DRAWN)])
+        message = "The scan does not reach the glands, or shows another body part or person."
+        return Result(findings=[Finding(message, Outcome.SKIPPED, Code.NOTHING_DRAWN)])
 
     fixed = volumes[scan].crop(warp.box)
 
     def gland(name: str) -> Structure:
-        drawn, mask = baseline.masks[name], np.zeros(scan.image.GetSize()[::-1], bool)
+        drawn = baseline.masks[name]
+        mask = np.zeros(scan.image.GetSize()[::-1], bool)
         near = surround(moving, reach[name], MARGIN_MM + 2)
         assert near is not None
         mask[warp.box[::-1]], margin = follow(fixed, moving.crop(near), drawn[near], warp, steps)
@@ -76,7 +77,8 @@ def contour(scans: Sequence[Scan], baseline: Baseline, steps: Steps) -> Result:
     work: list[Callable[[], Any]] = [partial(gland, name) for name in baseline.masks]
     work += [person, partial(record_of, warp, baseline.scan)]
     *structures, finding, record = side_by_side(operator.call, work)
-    return Result(structures, [finding, *appraise(warp, scan, baseline)], scan, registration=record)
+    findings = [finding, *appraise(warp, scan, baseline)]
+    return Result(structures, findings, drawn_on=scan, registration=record)
 
 
 def follow(
@@ -91,8 +93,9 @@ def follow(
         return found, None
     box = surround(fixed, fixed.points()[:, ::2, ::2].cpu().numpy()[landed], MARGIN_MM)
     assert box is not None
-    depth, points = depth_inside(mask), warp.points.crop(box)
-    gland = carry(fixed.crop(box), baseline, depth, points)
+    depth = depth_inside(mask)
+    points = warp.points.crop(box)
+    gland = propagate_gland(fixed.crop(box), baseline, depth, points)
     share = gland.scan.holding(refine(gland, baseline, depth, points, steps)[None])
     kept = found[box[::-1]] = tidied(fullest(share.values[0]))
     if not (steps.weigh and kept.any()):
@@ -110,7 +113,9 @@ def refine(gland: Gland, baseline: Volume, depth: Volume, points: Volume, steps:
         lost = lost_parts(gland)
     if steps.fit_border:
         gland = fit_border(gland, baseline, depth, points, lost)
-    return classify(gland) if steps.classify and not steps.only_changes else gland.share * ~lost
+    if steps.classify and not steps.only_changes:
+        return classify(gland)
+    return gland.share * ~lost
 
 
 def tidied(mask: Bools) -> Bools:

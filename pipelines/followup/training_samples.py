@@ -23,7 +23,7 @@ LEAST_VOXELS = 50
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class TrainingSamples:
     """`labels` says where `image` shows gland, among the voxels that are to be `judged`.
 
     `expected` is the follow-up if nothing is gone.
@@ -35,25 +35,30 @@ class Lesson:
     expected: Tensor
 
 
-def as_drawn(gland: Gland, judged: Tensor) -> Lesson:
-    return Lesson(gland.atlas, gland.share > 0.5, judged, gland.atlas)
+def as_drawn(gland: Gland, judged: Tensor) -> TrainingSamples:
+    return TrainingSamples(gland.warped_baseline, gland.share > 0.5, judged, gland.warped_baseline)
 
 
-def with_parts_gone(gland: Gland, rng: Generator) -> Lesson:
+def with_parts_gone(gland: Gland, rng: Generator) -> TrainingSamples:
     """Random parts give way to the neighbouring tissues, under the follow-up's own mottle."""
-    scan, core = gland.scan, (gland.depth > CORE_MM) & (gland.share > 0.5)
-    atlas = gland.atlas[None]
+    scan = gland.scan
+    baseline = gland.warped_baseline
+    core = (gland.depth > CORE_MM) & (gland.share > 0.5)
     if core.sum() < LEAST_VOXELS:
         return as_drawn(gland, core)
-    before, after = (in_plane(scan.holding(each), GRAIN_MM)[0] for each in (atlas, scan.values))
+    before, after = (
+        in_plane(scan.holding(each), GRAIN_MM)[0] for each in (baseline[None], scan.values)
+    )
     level = before[core].median()
     fits = {share: commonest((after - share * (before - level))[core]) for share in TEXTURES}
     texture = min(fits, key=lambda share: fits[share][1])
     now, spread = fits[texture]
-    expected = gland.atlas + gland.share * (now + texture * (gland.atlas - level) - gland.atlas)
-    _, noise = commonest((scan.values[0] - after - texture * (gland.atlas - before))[core])
+    expected = baseline + gland.share * (now + texture * (baseline - level) - baseline)
+    _, noise = commonest((scan.values[0] - after - texture * (baseline - before))[core])
 
-    image, labels, judged = expected, gland.share > 0.5, gland.share > 0.5
+    image = expected
+    labels = gland.share > 0.5
+    judged = gland.share > 0.5
     around = (gland.depth < -1) & (gland.depth > -AROUND_MM)
     parts = random_field(scan, PART_MM, rng)
     for side in (1, -1):  # brighter neighbours, then darker ones
@@ -69,7 +74,7 @@ def with_parts_gone(gland: Gland, rng: Generator) -> Lesson:
             image = torch.where(gone, now + contrast * vivid, image)
             labels = labels & ~gone
     image = image + spread * random_field(scan, GRAIN_MM, rng) + noise * random_field(scan, 0, rng)
-    return Lesson(image, labels, judged, expected)
+    return TrainingSamples(image, labels, judged, expected)
 
 
 def commonest(values: Tensor) -> tuple[float, float]:

@@ -31,11 +31,14 @@ def meets_blank(ct: sitk.Image, mask: sitk.Image) -> bool:
     crop = cropped(mask)
     box = box_around(to_index(ct, corners(crop)).round(), ct.GetSize(), margin=2)
     assert box
-    near, (columns, rows, levels) = ct[box], box
-    hu, inside = sitk.GetArrayViewFromImage(near), voxels(widened(crop, near))
+    near = ct[box]
+    columns, rows, levels = box
+    hu = sitk.GetArrayViewFromImage(near)
+    inside = voxels(widened(crop, near))
     rim = ndimage.binary_dilation(inside, iterations=2) & ~inside
     blank = (hu < BLANK_HU).all((1, 2), keepdims=True) | (hu < PADDING_HU)
-    planes, (across, down, _) = sitk.GetArrayViewFromImage(ct)[levels], ct.GetSpacing()
+    planes = sitk.GetArrayViewFromImage(ct)[levels]
+    across, down, _ = ct.GetSpacing()
     erased = np.array(
         [
             erased_rows(plane, down, across)[rows, None]
@@ -51,9 +54,10 @@ def meets_blank(ct: sitk.Image, mask: sitk.Image) -> bool:
 
 
 def erased_rows(plane: Floats, down_mm: float, across_mm: float) -> Bools:
-    """Blank ones, beyond a row in which the patient ends along a straighter line than skin has."""
+    """Blank rows, beyond a row in which the patient ends along a straighter line than skin has."""
     erased = np.zeros(len(plane), bool)
-    if len(shown := np.flatnonzero(plane.max(1) >= BLANK_HU)):
+    shown = np.flatnonzero(plane.max(1) >= BLANK_HU)
+    if len(shown):
         longest_chord = np.sqrt(8 * FLATTEST_SKIN_MM * down_mm)
         ends = np.count_nonzero(plane[shown[[0, -1]]] > TISSUE_HU, 1) * across_mm > longest_chord
         erased[: shown[0]], erased[shown[-1] + 1 :] = ends

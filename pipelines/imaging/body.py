@@ -42,7 +42,8 @@ LEAST_CHEST_WALL, MOST_OPEN_AIR = 0.3, 0.1
 
 def body_of(ct: sitk.Image) -> sitk.Image:
     """A crop of the scan's grid, with the airways, sinuses and lungs inside it."""
-    hu, mm = sitk.GetArrayViewFromImage(ct), np.array(ct.GetSpacing()[::-1])
+    hu = sitk.GetArrayViewFromImage(ct)
+    mm = np.array(ct.GetSpacing()[::-1])
     steps = np.maximum(np.rint(COARSE_MM / mm), 1).astype(int)
     levels, *across = (slice((step - 1) // 2, None, step) for step in steps)
     sampled = hu[levels, *across]
@@ -61,7 +62,8 @@ def body_of(ct: sitk.Image) -> sitk.Image:
     rows, columns = window = holding_box(enlarged(near.any(0), steps[1:], hu.shape[1:]))
 
     def skin_in(number: int) -> Bools:
-        level, solid = min(number // steps[0], len(near) - 1), opened(hu[number] > SKIN_HU, mm[1:])
+        level = min(number // steps[0], len(near) - 1)
+        solid = opened(hu[number] > SKIN_HU, mm[1:])
         return skin(solid, near[level], cavities[level], steps[1:], mm[1:])[window]
 
     planes = closed_across(map(skin_in, range(len(hu))), int(OPENING_MM / mm[0] + 0.01))
@@ -90,7 +92,8 @@ def lungs_in(dense: Bools, hu: Floats, mm: Floats) -> Bools:
     light = (hu > AIR_HU) & ~dense
     in_plane = ndimage.generate_binary_structure(2, 1)[None]
     labels, _ = ndimage.label(ndimage.binary_opening(light, in_plane))
-    sizes, lungs = np.bincount(labels.ravel()) * mm.prod(), np.zeros_like(dense)
+    sizes = np.bincount(labels.ravel()) * mm.prod()
+    lungs = np.zeros_like(dense)
     for number, tight in enumerate(ndimage.find_objects(labels), 1):
         if sizes[number] < LEAST_LUNG_MM3:
             continue
@@ -116,24 +119,29 @@ def rough_body(dense: Bools, lungs: Bools, hu: Floats, mm: Floats) -> tuple[Bool
     whole = filled(whole, 0) & ~hollows(solid, dense, hu, mm)
     thick = ~grown(~whole, CORE_MM / mm)
     for box, part in parts_of(thick & slabs(whole, mm)):
-        thick[box] &= ~part | has_fat(hu[box][part])
+        if not has_fat(hu[box][part]):
+            thick[box] &= ~part
     cores = sorted(parts_of(thick), key=lambda core: -core[1].sum())
     body = np.zeros_like(whole)
     for rank, (box, core) in enumerate(cores):
         meets_end = box[0].start == 0 or box[0].stop == len(body)
-        body[box] |= core & (not rank or (meets_end and is_flesh(hu[box][core])))
+        if rank == 0 or (meets_end and is_flesh(hu[box][core])):
+            body[box] |= core
     body = grown(body, CORE_MM / mm + 1) & whole
     touching = ndimage.maximum_filter(body, 3)
     for box, part in parts_of(whole & ~body):
         is_small = (np.array(part.shape) * mm).max() <= LARGEST_FEATURE_MM
-        if is_small and touching[box][part].any():
-            body[box] |= part & (share_within(hu[box][part & dense[box]], SOFT_TISSUE_HU) > 0.5)
+        if not (is_small and touching[box][part].any()):
+            continue
+        if share_within(hu[box][part & dense[box]], SOFT_TISSUE_HU) > 0.5:
+            body[box] |= part
     return body, body & ~solid
 
 
 def hollows(solid: Bools, dense: Bools, hu: Floats, mm: Floats) -> Bools:
     """The insides of couches and masks: large holes of air or foam, behind a thin wall."""
-    holes, in_plane = solid & ~dense, ndimage.generate_binary_structure(2, 1)[None]
+    holes = solid & ~dense
+    in_plane = ndimage.generate_binary_structure(2, 1)[None]
     labels, count = ndimage.label(holes, np.pad(in_plane, [(1, 1), (0, 0), (0, 0)]))
     rim = holes & ndimage.binary_dilation(dense, in_plane)
     deep = ndimage.binary_erosion(solid, in_plane, round(WALL_MM / mm[1:].mean()))
@@ -194,7 +202,8 @@ def filled(mask: Bools, axis: int, largest: float = np.inf) -> Bools:
     structure = np.pad(in_plane, [(1 - rim, 1 - rim) for rim, _ in rims])
     labels, _ = ndimage.label(np.pad(~mask, rims, constant_values=True), structure)
     is_inside = np.bincount(labels.ravel()) <= largest
-    is_inside[np.moveaxis(labels, axis, 0)[:, 0, 0]], is_inside[0] = False, True
+    is_inside[np.moveaxis(labels, axis, 0)[:, 0, 0]] = False  # the air around each plane
+    is_inside[0] = True  # the mask itself
     return np.asarray(is_inside[labels[tuple(slice(rim, -rim or None) for rim, _ in rims)]])
 
 

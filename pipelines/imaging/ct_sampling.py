@@ -15,7 +15,8 @@ from pipelines.imaging.geometry import at_corner, cropped, on_grid
 AIR_HU = -1000.0
 DENSEST_HU = 3071.0
 FINEST_MM = 2.1
-ALL, UPRIGHT = slice(None), (1, 0, 0, 0, 1, 0, 0, 0, 1)
+ALL = slice(None)
+UPRIGHT = (1, 0, 0, 0, 1, 0, 0, 0, 1)
 Counts = NDArray[np.int_]
 
 
@@ -27,13 +28,16 @@ def bins_of(image: sitk.Image) -> tuple[Counts, Counts, Counts]:
     size = np.array(image.GetSize())
     factors = np.clip((FINEST_MM / np.array(image.GetSpacing())).astype(int), 1, size)
     ends = sitk.DICOMOrientImageFilter.GetOrientationFromDirectionCosines(image.GetDirection())
-    return factors, size % factors * [end in "RAI" for end in ends], size // factors
+    first = np.where([end in "RAI" for end in ends], size % factors, 0)
+    return factors, first, size // factors
 
 
 def reduce(image: sitk.Image, slices: slice = ALL) -> sitk.Image:
     """Average fine voxels into all or some `slices` of bins, and reorder the axes to LPS."""
     factors, first, counts = bins_of(image)
-    (x, y, z), ends, kept = factors, first + factors * counts, range(counts[2])[slices]
+    x, y, z = factors
+    ends = first + factors * counts
+    kept = range(counts[2])[slices]
     array = sitk.GetArrayViewFromImage(image)[tuple(map(slice, first, ends))[::-1]]
     means = np.empty((len(kept), *counts[1::-1]), np.float32)
     for mean, index in zip(means, kept, strict=True):  # ITK's filters would copy the whole scan
@@ -70,7 +74,8 @@ class Field:
     """An image that can be read at any points, and has one value beyond its edges."""
 
     def __init__(self, image: sitk.Image, outside: float = 0) -> None:
-        self.outside, self.volume = outside, Volume.of(image)
+        self.outside = outside
+        self.volume = Volume.of(image)
         self.volume.values.sub_(outside)
 
     @classmethod

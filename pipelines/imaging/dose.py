@@ -64,7 +64,8 @@ class Grid:
 
     def peaks(self, around: Floats, low: float, high: float) -> Floats:
         """The centres of the peaks above `high` and pits below `low`, in the box of some points."""
-        indices, last = self.indices(around), np.array(self.gy.shape)[:, None] - 1
+        indices = self.indices(around)
+        last = np.array(self.gy.shape)[:, None] - 1
         first = np.maximum(np.ceil(indices.min(1)), 0).astype(int)
         stop = np.maximum(np.floor(indices.max(1)) + 1, 0).astype(int)
         part = self.gy[tuple(map(slice, first, stop))]
@@ -94,7 +95,8 @@ def trilinear(values: NDArray[np.float32], at: NDArray[np.float32]) -> NDArray[n
 
 def as_image(grids: Sequence[Grid]) -> sitk.Image:
     """Their sum on the first one's pixels, with its planes evenly spaced."""
-    first, span = grids[0], float(np.ptp(grids[0].heights))
+    first = grids[0]
+    span = float(np.ptp(first.heights))
     count = round(span / max(np.diff(first.heights).min(), first.finest_mm / 4))
     pixels = np.indices(first.gy.shape[1:]).reshape(2, -1).T[:, ::-1] * first.pixel_mm
     lowest = first.origin + first.heights[0] * first.axes[2]
@@ -151,12 +153,14 @@ class Layer:
         return np.asarray(self.origin + box @ self.axes)
 
     def surely_holds(self, points: Floats) -> Floats:
-        """Those within its thickness that have its pixels on every side."""
+        """The points that lie within the layer's thickness, with its pixels on every side."""
         up = (points - self.origin) @ self.axes[2]
-        if not len(points := points[(-self.below <= up) & (up <= self.above)]):
+        points = points[(-self.below <= up) & (up <= self.above)]
+        if not len(points):
             return np.zeros((0, 3))
         across, down = self.axes[:2] @ (points - self.origin).T
-        padded, held = np.pad(self.pixels, 1), np.ones(len(points), bool)
+        padded = np.pad(self.pixels, 1)
+        held = np.ones(len(points), bool)
         first = np.floor([down / self.pixel_mm[1], across / self.pixel_mm[0]]).astype(int) + 1
         for corner in CORNERS[:4, 1:]:
             at = np.clip(first + corner[:, None], 0, np.array(padded.shape)[:, None] - 1)
@@ -197,8 +201,10 @@ def measure(
         points.append(found.T)
         mm3.append(each)
         counts.append(len(found))
-    gy, cm3 = dose_at(np.concatenate(points, 1).T), np.repeat(mm3, counts) / 1000
-    whole, inside = float(cm3.sum()), ~np.isnan(gy)
+    gy = dose_at(np.concatenate(points, 1).T)
+    cm3 = np.repeat(mm3, counts) / 1000
+    whole = float(cm3.sum())
+    inside = ~np.isnan(gy)
     if not inside.any():
         return whole, None
     if not inside.all():
@@ -208,7 +214,8 @@ def measure(
         dose_at(np.concatenate([each.edges() for each in layers])), (gy.min(), gy.max())
     )
     around = np.concatenate([layer.corners() for layer in layers])
-    if len(peaks := grids[0].peaks(around, np.nanmin(seen), np.nanmax(seen))):
+    peaks = grids[0].peaks(around, np.nanmin(seen), np.nanmax(seen))
+    if len(peaks):
         held = np.concatenate([layer.surely_holds(peaks) for layer in layers])
         seen = np.append(seen, dose_at(held))
     low, high = float(np.nanmin(seen)), float(np.nanmax(seen))

@@ -97,7 +97,8 @@ class Volume:
 def sampled(values: Tensor, places: Tensor, beyond: str, corners: bool = False) -> Tensor:
     """`grid_sample` of a 2D or 3D image at (count, axis) places, as (channel, count)."""
     # On a CPU, it gives each item of a batch one thread. So the places are dealt out.
-    lanes, (count, axes) = torch.get_num_threads(), places.shape
+    lanes = torch.get_num_threads()
+    count, axes = places.shape
     grid = functional.pad(places, (0, 0, 0, -count % lanes)).view(
         lanes, *[1] * (axes - 1), -1, axes
     )

@@ -119,7 +119,7 @@ def bounding_box(mask: sitk.Image, margin: int = 0) -> Box:
 
 
 def cropped(mask: sitk.Image, margin: int = 0) -> sitk.Image:
-    """Of an empty mask, one voxel is left."""
+    """The least box that holds a mask and a margin. Of an empty mask, one voxel is left."""
     return part_of(mask, box_of(mask, margin) or (slice(1),) * 3)
 
 
@@ -131,7 +131,8 @@ def part_of(image: sitk.Image, box: Box) -> sitk.Image:
 
 def is_crop_of(grid: sitk.Image, crop: sitk.Image) -> bool:
     """Whether each of its voxels is one of the grid's."""
-    corner, ends = corner_in(grid, crop), np.array(crop.GetSize()) - 1
+    corner = corner_in(grid, crop)
+    ends = np.array(crop.GetSize()) - 1
     is_within = (corner >= 0).all() and (corner + ends < grid.GetSize()).all()
     is_alike = np.allclose(index_to_patient(crop)[:, :3], index_to_patient(grid)[:, :3], 0, 1e-9)
     return bool(is_within and is_alike and np.allclose(to_index(grid, crop.GetOrigin()), corner, 0))
@@ -170,7 +171,7 @@ def widened(crop: sitk.Image, grid: sitk.Image) -> sitk.Image:
 
 
 def values_in(image: sitk.Image, mask: sitk.Image) -> NDArray[Any]:
-    """Those of the voxels within a mask, which may be a crop of the image's grid."""
+    """The image's values within a mask, which may be a crop of the image's grid."""
     crop = cropped(mask)
     corner = corner_in(image, crop)
     box = tuple(map(slice, corner[::-1], (corner + crop.GetSize())[::-1]))
@@ -216,7 +217,9 @@ def touches_edge(mask: sitk.Image, grid: sitk.Image | None = None) -> bool:
 
     Of a crop, only the faces count that it shares with the `grid` that it was cropped from.
     """
-    grid, array = mask if grid is None else grid, sitk.GetArrayViewFromImage(mask)
+    if grid is None:
+        grid = mask
+    array = sitk.GetArrayViewFromImage(mask)
     corner = corner_in(grid, mask)
     faces = {0: corner <= 0, -1: corner + mask.GetSize() >= grid.GetSize()}
     return any(

@@ -29,8 +29,9 @@ def array_in(masks: Sequence[sitk.Image], grid: sitk.Image, low: Corner, high: C
         corner = corner_in(grid, mask)
         start, stop = np.maximum(corner, low), np.minimum(corner + mask.GetSize(), high)
         if (start < stop).all():
-            theirs, ours = (tuple(map(slice, start - at, stop - at))[::-1] for at in (corner, low))
-            array[ours] |= sitk.GetArrayViewFromImage(mask)[theirs] != 0
+            in_mask = tuple(map(slice, start - corner, stop - corner))[::-1]
+            in_array = tuple(map(slice, start - low, stop - low))[::-1]
+            array[in_array] |= sitk.GetArrayViewFromImage(mask)[in_mask] != 0
     return array
 
 
@@ -45,7 +46,8 @@ def combine(
 
     A negative margin does not eat into a mask from the grid's faces, since it may go on there.
     """
-    if not (of := [mask for mask in of if volume_cm3(mask)]):
+    of = [mask for mask in of if volume_cm3(mask)]
+    if not of:
         return nothing_on(grid)
     kernel = ball(grid, abs(margin_mm))
     room = np.array(kernel.shape[::-1]) // 2

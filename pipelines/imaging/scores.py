@@ -47,7 +47,8 @@ def dice(first: Bools, second: Bools) -> float:
 
 def surface(mask: sitk.Image) -> tuple[Floats, Floats]:
     """The centre and area of each face between the mask and what is outside it."""
-    padded, affine = np.pad(voxels(mask), 1).T, index_to_patient(mask)
+    padded = np.pad(voxels(mask), 1).T
+    affine = index_to_patient(mask)
     centres, areas = [], []
     for axis, step in enumerate(np.eye(3)):
         faces = np.argwhere(np.diff(padded, axis=axis)) - 1 + step / 2
@@ -66,7 +67,8 @@ def outline(plane: Bools, pixel_mm: Floats) -> tuple[Floats, Floats]:
 
 def added_path_mm(reference: sitk.Image, test: sitk.Image, tolerance_mm: float) -> float:
     """How much outline one must draw, slice by slice, to turn the test into the reference."""
-    pixel_mm, added = np.array(reference.GetSpacing()[1::-1]), 0.0
+    pixel_mm = np.array(reference.GetSpacing()[1::-1])
+    added = 0.0
     for wanted, given in zip(voxels(reference), voxels(test), strict=True):
         middles, lengths = outline(wanted, pixel_mm)
         distances = KDTree(outline(given, pixel_mm)[0]).query(middles)[0]
@@ -78,9 +80,12 @@ def compare(reference: sitk.Image, test: sitk.Image, tolerance_mm: float = 2) ->
     """Neither mask may be empty."""
     box = bounding_box(reference | test)
     reference, test = reference[box], test[box]
-    (ours, our_areas), (theirs, their_areas) = surface(reference), surface(test)
-    there, back = KDTree(theirs).query(ours)[0], KDTree(ours).query(theirs)[0]
-    distances, areas = np.concatenate([there, back]), np.concatenate([our_areas, their_areas])
+    reference_faces, reference_areas = surface(reference)
+    test_faces, test_areas = surface(test)
+    there = KDTree(test_faces).query(reference_faces)[0]
+    back = KDTree(reference_faces).query(test_faces)[0]
+    distances = np.concatenate([there, back])
+    areas = np.concatenate([reference_areas, test_areas])
     overlap = dice(voxels(reference), voxels(test))
     return Agreement(
         dice=overlap,
@@ -91,7 +96,7 @@ def compare(reference: sitk.Image, test: sitk.Image, tolerance_mm: float = 2) ->
         mean_distance_mm=float(np.average(distances, weights=areas)),
         hd95_mm=max(
             float(np.quantile(lengths, 0.95, weights=weights, method="inverted_cdf"))
-            for lengths, weights in ((there, our_areas), (back, their_areas))
+            for lengths, weights in ((there, reference_areas), (back, test_areas))
         ),
         largest_distance_mm=float(distances.max()),
         surface_dice=float(np.average(distances <= tolerance_mm + 1e-6, weights=areas)),

@@ -46,17 +46,21 @@ class Softened:
     def at(self, points: Tensor) -> Tensor:
         flat = points.reshape(-1, 3)
         slices = moved(self.grid.tensor(np.linalg.inv(self.grid.affine)), flat)[:, 2]
-        numbers, values = (slices / self.depth).clamp(0, self.count - 1).int(), flat[:, 0].clone()
+        numbers = (slices / self.depth).clamp(0, self.count - 1).int()
+        values = flat[:, 0].clone()
         for number in range(int(numbers.max()), int(numbers.min()) - 1, -1):
-            if len(its := (numbers == number).nonzero()[:, 0]):
-                values[its] = self.slab(number).at(flat.index_select(0, its))
+            in_slab = (numbers == number).nonzero()[:, 0]
+            if len(in_slab):
+                values[in_slab] = self.slab(number).at(flat.index_select(0, in_slab))
         return values.view(points.shape[:-1])
 
     def reach_above(self, hu: float) -> Floats | None:
         """The corners of the box that holds all the voxels that are denser, if any is."""
-        ends, inverse = [], np.linalg.inv(self.grid.affine)
+        ends = []
+        inverse = np.linalg.inv(self.grid.affine)
         for slab in map(self.slab, range(self.count)):
-            if (dense := slab.volume.values[0].numpy() > hu - slab.outside).any():
+            dense = slab.volume.values[0].numpy() > hu - slab.outside
+            if dense.any():
                 box = [(each.start, each.stop - 1) for each in holding_box(dense, 0)[::-1]]
                 ends += [*transform(inverse @ slab.volume.affine, np.transpose(box))]
         if not ends:

@@ -1,4 +1,4 @@
-"""Turn a foreign model into one of ours: tensors, and a card with its recipe."""
+"""Turn another maker's model into the node's format: tensors, and a card with its recipe."""
 
 from __future__ import annotations
 
@@ -69,8 +69,8 @@ def write(found: Found, folder: Path, standard: Namer, choices: Choices) -> Mode
     organs = organs_of(found.labels, standard, {**names, **choices.renamed})
     recipe = Recipe.model_validate(dict(found.recipe, organs=organs, thorough=choices.thorough))
     # With other labels or sides it is another model, so its checksum is to differ too.
-    mark = hashlib.sha256(recipe.model_dump_json().encode()).hexdigest()
-    save_file(fitted(found), folder / WEIGHTS, {"recipe": mark})
+    digest = hashlib.sha256(recipe.model_dump_json().encode()).hexdigest()
+    save_file(fitted(found), folder / WEIGHTS, {"recipe": digest})
     name = choices.name or re.sub(r"[^A-Za-z0-9._-]+", "-", found.name).strip("._-")[:40]
     return write_card(
         ModelDestination(folder, name, found.data, found.credit),

@@ -26,7 +26,8 @@ class View:
     """A scan as a network sees it: turned, scaled, and on a grid of `shape`."""
 
     def __init__(self, ct: sitk.Image, recipe: Recipe, device: torch.device) -> None:
-        self.ct, self.image = ct, sitk.DICOMOrient(ct, recipe.axes[::-1])
+        self.ct = ct
+        self.image = sitk.DICOMOrient(ct, recipe.axes[::-1])
         if recipe.crops_zeros and (box := box_of(self.image != 0)):
             self.image = self.image[box]
         hu = sitk.GetArrayFromImage(self.image).astype(np.float32, copy=False)
@@ -56,7 +57,8 @@ class View:
             torch.stack([rows.mean(0) for rows in matrix.split(side)])
             for matrix, side in zip(self.inward, sides, strict=True)
         ]
-        view.shape, view.outward = [len(matrix) for matrix in view.inward], []
+        view.shape = [len(matrix) for matrix in view.inward]
+        view.outward = []
         return view
 
     def ways_back(self) -> tuple[list[Tensor], list[Tensor]]:
@@ -72,8 +74,10 @@ class View:
         if not mask.any():
             return nothing_on(self.ct)
         crop = cropped(at_corner(mask, self.image, [part.start for part in box[::-1]]))
-        lie = sitk.DICOMOrientImageFilter.GetOrientationFromDirectionCosines(self.ct.GetDirection())
-        return sitk.DICOMOrient(crop, lie)
+        orientation = sitk.DICOMOrientImageFilter.GetOrientationFromDirectionCosines(
+            self.ct.GetDirection()
+        )
+        return sitk.DICOMOrient(crop, orientation)
 
 
 def scaled(hu: Floats, scale: Scale) -> Floats:
@@ -91,8 +95,10 @@ def scaled(hu: Floats, scale: Scale) -> Floats:
 
 def orders(how: Interpolation, old: Floats, new: Floats) -> list[int]:
     """One axis that is much coarser than the others, on either grid, has an order of its own."""
-    uneven = [mm for mm in (old, new) if mm.max() / mm.min() > ANISOTROPY]
-    judged = {True: [old], False: [], None: uneven}[how.force_separate_z]
+    if how.force_separate_z is None:
+        judged = [mm for mm in (old, new) if mm.max() / mm.min() > ANISOTROPY]
+    else:
+        judged = [old] if how.force_separate_z else []
     coarse = np.flatnonzero(judged[0] == judged[0].max()).tolist() if judged else []
     return [how.order_z if coarse == [axis] else how.order for axis in range(3)]
 

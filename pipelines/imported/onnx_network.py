@@ -30,7 +30,8 @@ def libraries() -> tuple[Any, Any]:
 class OnnxNetwork(nn.Module):
     def __init__(self, content: bytes, recipe: Recipe) -> None:
         super().__init__()
-        self.content, self.shape = content, (1, recipe.channels, *recipe.patch)
+        self.content = content
+        self.shape = (1, recipe.channels, *recipe.patch)
         self.sessions: dict[str, Any] = {}
         vet(content)
         self.session_on("cpu")
@@ -42,7 +43,8 @@ class OnnxNetwork(nn.Module):
             device = "cpu"
         if device not in self.sessions:
             options = runtime.SessionOptions()
-            options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+            options.intra_op_num_threads = torch.get_num_threads()
+            options.log_severity_level = 4
             options.add_session_config_entry("session.load_model_format", "ONNX")
             try:
                 session = runtime.InferenceSession(self.content, options, [PROVIDERS[device]])
@@ -58,7 +60,8 @@ class OnnxNetwork(nn.Module):
             (answer,) = session.run([session.get_outputs()[0].name], given)
         except Exception as error:
             raise InputError(f"It does not take a patch of {list(tile.shape)}: {error}") from error
-        if (shape := getattr(answer, "shape", ())) != self.shape:
+        shape = getattr(answer, "shape", ())
+        if shape != self.shape:
             raise InputError(f"It gives {list(shape)}, but its card says {list(self.shape)}.")
         return torch.from_numpy(answer).to(tile.device)
 
@@ -83,9 +86,10 @@ def vet(content: bytes) -> None:
 
 
 def parts_of(message: Any) -> Iterator[Any]:
-    """It and all that is nested in it: graphs in branches, tensors in attributes, and so on."""
+    """A protobuf message and all that is nested in it, such as graphs in branches."""
     yield message
     for field, value in message.ListFields():
         if field.message_type:
-            for each in [value] if hasattr(value, "ListFields") else value:
+            children = [value] if hasattr(value, "ListFields") else value
+            for each in children:
                 yield from parts_of(each)

@@ -25,26 +25,34 @@ def organs_of(labels: Labels, standard: Namer, renamed: Mapping[str, str]) -> tu
     """Labels that get one name are united. One that is `renamed` to nothing is left out."""
     if strange := sorted(renamed.keys() - labels.keys()):
         raise InputError(f"The model has no label '{strange[0]}'. It has {', '.join(labels)}.")
-    called, spelt, coined = defaultdict(list), dict[str, str](), set[str]()
+    called = defaultdict(list)
+    spelt: dict[str, str] = {}
+    coined = set()
     for label, values in labels.items():
-        if label not in renamed:
-            if not (name := known_name(label, standard)):
-                coined.add(name := patterned(label) or f"Label_{values[0]}")
-        elif not (name := standard(renamed[label]) or renamed[label]):
-            continue
-        elif len(name) > LONGEST_NAME and not standard(name):
-            raise InputError(f"'{name}' has {len(name)} characters; TG-263 allows {LONGEST_NAME}.")
+        if label in renamed:
+            name = standard(renamed[label]) or renamed[label]
+            if not name:
+                continue
+            if len(name) > LONGEST_NAME and not standard(name):
+                raise InputError(
+                    f"'{name}' has {len(name)} characters; TG-263 allows {LONGEST_NAME}."
+                )
+        elif known := known_name(label, standard):
+            name = known
+        else:
+            name = patterned(label) or f"Label_{values[0]}"
+            coined.add(name)
         called[spelt.setdefault(name.casefold(), name)].append(label)
     if not called:
         raise InputError("No label is left to draw.")
     short = shortened(called, coined, standard)
     return tuple(
         Organ.model_validate(
-            {"name": short[name], "called": its}
-            | {"labels": sorted({n for each in its for n in labels[each]})}
+            {"name": short[name], "called": united}
+            | {"labels": sorted({n for each in united for n in labels[each]})}
             | facts_on(name)
         )
-        for name, its in called.items()
+        for name, united in called.items()
     )
 
 
@@ -57,7 +65,8 @@ def patterned(label: str) -> str:
     """In TG-263's pattern, so that its side can still be checked."""
     plain = unicodedata.normalize("NFKD", label.removeprefix("OAR_")).encode("ascii", "ignore")
     words = re.findall(r"[A-Za-z0-9]+", plain.decode())
-    if len(sides := [word for word in words if word.lower() in SIDES]) == 1 < len(words):
+    sides = [word for word in words if word.lower() in SIDES]
+    if len(sides) == 1 and len(words) > 1:
         words.remove(sides[0])
         return f"{titled(words)}_{SIDES[sides[0].lower()]}"
     return titled(words)
@@ -68,15 +77,15 @@ def titled(words: list[str]) -> str:
 
 
 def shortened(names: Collection[str], coined: set[str], standard: Namer) -> dict[str, str]:
-    """Of the `coined` ones. No two become one, and the sides of a pair keep one stem."""
+    """Shorten the `coined` names. No two become one, and the sides of a pair keep one stem."""
     long = [name for name in names if name in coined and len(name) > ROOM]
     short = {name: name for name in names if name not in long}
     stems = {re.sub("_[LR]$", "", name).casefold(): name for name in short}
     for name in long:
         stem = re.sub("_[LR]$", "", name)
         side = name.removeprefix(stem)
-        for mark in chain([""], (f"^{number}" for number in count(2))):
-            tried = abbreviated(stem, ROOM - len(side) - len(mark)) + mark
+        for suffix in chain([""], (f"^{number}" for number in count(2))):
+            tried = abbreviated(stem, ROOM - len(side) - len(suffix)) + suffix
             if not standard(tried + side) and stems.setdefault(tried.casefold(), stem) == stem:
                 break
         short[name] = tried + side

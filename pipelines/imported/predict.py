@@ -74,7 +74,8 @@ class Predictor:
         recipe = self.recipe
         axes = [1 + axis for axis in recipe.mirror_axes] if recipe.thorough else []
         flips = [each for n in range(len(axes) + 1) for each in itertools.combinations(axes, n)]
-        given, total = tile.view(1, *recipe.patch), None
+        given = tile.view(1, *recipe.patch)
+        total = None
         for network, flip in itertools.product(self.networks, flips):
             answer = (
                 self.ask(network, given.flip(flip)).flip(flip) if flip else self.ask(network, given)
@@ -121,6 +122,7 @@ def networks_of(recipe: Recipe, weights: Mapping[str, Tensor]) -> nn.ModuleList:
 def empty_networks(recipe: Recipe) -> nn.ModuleList:
     """One for each fold. They have shapes, but take no memory."""
     with torch.device("meta"):
-        if isinstance(plan := recipe.network, UNetPlan):
+        plan = recipe.network
+        if isinstance(plan, UNetPlan):
             return nn.ModuleList(UNet(plan, recipe.channels) for _ in plan.folds)
         return nn.ModuleList([rai.Network()])

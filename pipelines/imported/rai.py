@@ -33,7 +33,8 @@ class Network(nn.Module):
         super().__init__()
         sizes = {"image_initial": (1, WIDTHS[0]), "masks_initial": (len(LABELS), WIDTHS[0])}
         for level, width in enumerate(WIDTHS):
-            sizes |= {f"encode_{level}_0": (width // 2, width)} if level else {}
+            if level:
+                sizes[f"encode_{level}_0"] = (width // 2, width)
             sizes[f"encode_{level}_1"] = (width, width)
         for level, width in enumerate(WIDTHS[-2::-1]):
             sizes |= {f"decode_{level}_0": (2 * width, width), f"decode_{level}_1": (width, width)}
@@ -49,7 +50,8 @@ class Network(nn.Module):
         return answer
 
     def forward(self, image: Tensor, prior: Tensor | None = None) -> Tensor:
-        features, skips = self.conv("image_initial", image), list[Tensor]()
+        features = self.conv("image_initial", image)
+        skips = []
         if prior is not None:
             features += self.conv("masks_initial", prior)
         for level in range(len(WIDTHS)):
@@ -70,7 +72,9 @@ def in_stages(
 ) -> Blend | None:
     """Each stage looks only where the one before has seen something of an organ."""
     channels = sorted({label for organ in recipe.organs for label in organ.labels})
-    prior, ratios, seen = None, [1, 1, 1], wanted
+    prior = None
+    ratios = [1, 1, 1]
+    seen = wanted
 
     def answer(stage: View, prior: Blend | None, ratios: list[int], tile: Box) -> Tensor:
         earlier = [repeated(prior, ratios, tile, stage.shape)] if prior else []
@@ -80,7 +84,8 @@ def in_stages(
         stage = view.in_blocks(sides)
         laid = partial(lay, stage.shape, recipe.patch, recipe.step)
         hopeful = laid(seen)
-        if not (tiles := [tile for tile in laid(wanted) if tile in hopeful]):
+        tiles = [tile for tile in laid(wanted) if tile in hopeful]
+        if not tiles:
             return None
         prior = blend(
             partial(answer, stage, prior, ratios), tiles, [torch.eye(size) for size in stage.shape]

@@ -106,7 +106,7 @@ class OtherNetwork(Part):
 
 
 class Recipe(Part):
-    """`axes` say whither each axis of the network's input runs. A 2D one takes the last two.
+    """`axes` say which way each axis of the network's input runs. A 2D one takes the last two.
 
     With a `threshold` each channel is a mask of its own, and without one the highest wins. With
     `regions` too, the channels paint those labels in turn. A `thorough` model takes no shortcut.
@@ -167,5 +167,5 @@ class Found:
 
 def first_fault(error: ValidationError) -> str:
     fault = error.errors()[0]
-    said = fault["msg"].removeprefix("Value error, ")
-    return f"{'.'.join(map(str, fault['loc']))}: {said}" if fault["loc"] else said
+    message = fault["msg"].removeprefix("Value error, ")
+    return f"{'.'.join(map(str, fault['loc']))}: {message}" if fault["loc"] else message

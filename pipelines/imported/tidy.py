@@ -31,11 +31,13 @@ LEAST_PIECE, MOST_DROPPED = 0.02, 0.2
 
 
 def appraise(name: str, drawn: Iterable[tuple[Organ, sitk.Image]], head: Head) -> Result:
-    organs, doubts, is_expected = [], [], False
+    organs, doubts = [], []
+    is_expected = False
     for organ, mask in drawn:
         on_card = {fact: getattr(organ, fact) for fact in ON_CARD}
         expected = replace(expected_of(organ.name), **on_card)
-        mask = mask if expected.holds_air else without_air(mask, head.ct)
+        if not expected.holds_air:
+            mask = without_air(mask, head.ct)
         kept, losses = tidied(organ.name, in_body(mask, head), head, expected)
         organs.append(appraised(organ.name, kept, head, expected))
         doubts += [doubt(text, organ.name) for text in losses]
@@ -62,9 +64,8 @@ def in_body(mask: sitk.Image, head: Head) -> sitk.Image:
         return mask
     inside = voxels(sitk.Resample(body, mask, interpolator=sitk.sitkNearestNeighbor))
     pieces, count = ndimage.label(voxels(mask), np.ones((3, 3, 3)))
-    stays = 2 * np.bincount(pieces[inside], minlength=count + 1) >= np.bincount(
-        pieces.ravel(), minlength=count + 1
-    )
+    sizes = np.bincount(pieces.ravel(), minlength=count + 1)
+    stays = 2 * np.bincount(pieces[inside], minlength=count + 1) >= sizes
     stays[0] = False
     return on_grid(stays[pieces], mask)
 
@@ -77,7 +78,8 @@ def tidied(
         return nothing_on(head.ct), []
     pieces, count = ndimage.label(voxels(mask), np.ones((3, 3, 3)))
     points = transform(index_to_patient(mask), np.argwhere(pieces)[:, ::-1])
-    piece_of, in_zone = pieces[pieces > 0], head.is_in_zone(expected.zone_mm, points)
+    piece_of = pieces[pieces > 0]
+    in_zone = head.is_in_zone(expected.zone_mm, points)
     sizes = np.bincount(piece_of[in_zone], minlength=count + 1)
     if not sizes.any():
         text = f"{name} was drawn where it cannot lie."

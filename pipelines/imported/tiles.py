@@ -16,7 +16,7 @@ from pipelines.imaging.device import best_device
 from pipelines.imaging.geometry import Bools, Box
 from pipelines.imported.grids import reach_of, resample, shifted, span
 
-LEAST_SAY = 0.25
+LEAST_WEIGHT = 0.25
 
 
 @dataclass(frozen=True)
@@ -40,41 +40,47 @@ def starts(size: int, side: int, step: float) -> list[int]:
 
 
 def lanes(size: int, side: int, step: float, scale: float) -> list[tuple[slice, slice]]:
-    """Along one axis: each tile's range, and where it has a say on a grid `scale` times finer."""
+    """Along one axis: each tile's range, and where it counts on a grid `scale` times finer."""
     firsts = starts(size, side, step)
     weights = torch.zeros(len(firsts), max(size, side))
     for row, first in zip(weights, firsts, strict=True):
         row[max(first, 0) :][:side] = bell(side)
-    says = [span(row >= LEAST_SAY) for row in weights / weights.sum(0)]
+    spans = [span(row >= LEAST_WEIGHT) for row in weights / weights.sum(0)]
     return [
-        (slice(first, first + side), slice(int(say.start * scale), math.ceil(say.stop * scale)))
-        for first, say in zip(firsts, says, strict=True)
+        (
+            slice(first, first + side),
+            slice(int(weighty.start * scale), math.ceil(weighty.stop * scale)),
+        )
+        for first, weighty in zip(firsts, spans, strict=True)
     ]
 
 
 def lay(shape: Sequence[int], patch: Sequence[int], step: float, wanted: Bools) -> list[Box]:
-    """The tiles that have a say in a wanted voxel. `wanted` covers the grid, at any fineness."""
+    """The tiles that count in a wanted voxel. `wanted` covers the grid, at any fineness."""
     axes = [
         lanes(size, side, step if side > 1 else 1, fine / size)
         for size, side, fine in zip(shape, patch, wanted.shape, strict=True)
     ]
     laid = (zip(*lane, strict=True) for lane in itertools.product(*axes))
-    return [tile for tile, say in laid if wanted[say].any()]
+    return [tile for tile, weighty in laid if wanted[weighty].any()]
 
 
 def blend(answer: Callable[[Box], Tensor], tiles: Sequence[Box], onto: Sequence[Tensor]) -> Blend:
     """The weighted mean of the answers, resampled `onto` a grid. Half precision saves memory."""
     ends = np.array([[(part.start, part.stop) for part in tile] for tile in tiles])
-    low, high, device = ends[..., 0].min(0), ends[..., 1].max(0), best_device()
+    low, high = ends[..., 0].min(0), ends[..., 1].max(0)
+    device = best_device()
     whole = tuple(map(slice, low.tolist(), high.tolist()))
     first, second, third = (bell(part.stop - part.start).to(device) for part in tiles[0])
     window = first[:, None, None] * second[:, None] * third
     weights = torch.zeros((high - low).tolist(), device=device)
     for tile in tiles:
         weights[shifted(tile, whole)] += window
-    (box, _), total = reach_of(whole, onto), None
+    box, _ = reach_of(whole, onto)
+    total = None
     for tile in tiles:
-        values, (reached, by) = answer(tile), reach_of(tile, onto)
+        values = answer(tile)
+        reached, by = reach_of(tile, onto)
         if not values.sum().isfinite():
             raise InputError("Its network gave values that are not finite numbers.")
         if total is None:

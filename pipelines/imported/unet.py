@@ -32,7 +32,8 @@ class Residual(nn.Module):
 class UNet(nn.Module):
     def __init__(self, plan: UNetPlan, channels: int) -> None:
         super().__init__()
-        self.plan, widths = plan, plan.widths
+        self.plan = plan
+        widths = plan.widths
         self.conv, enlarge, self.pool = LAYERS[len(plan.kernels[0])]
         self.one = (1,) * len(plan.kernels[0])
         self.stem = (
@@ -86,9 +87,12 @@ class UNet(nn.Module):
         return blocks
 
     def forward(self, features: Tensor) -> Tensor:
-        features, skips = self.stem(features) if self.stem else features, []
+        if self.stem:
+            features = self.stem(features)
+        skips = []
         for stage in self.down:
-            skips.append(features := stage(features))
+            features = stage(features)
+            skips.append(features)
         skips.pop()
         for enlarge, stage in zip(self.enlarge, self.up, strict=True):
             features = torch.cat([enlarge(features), skips.pop()], 1)

@@ -91,7 +91,7 @@ def add_streaks(rng: Generator, hu: Tensor) -> Tensor:
     columns = torch.arange(width) - rng.uniform(0, 1) * width
     angle = torch.atan2(rows, columns)
     rays = torch.stack(
-        [torch.sin(angle * int(rng.integers(8, 50)) + rng.uniform(0, 7)) for _ in "abc"]
+        [torch.sin(angle * int(rng.integers(8, 50)) + rng.uniform(0, 7)) for _ in range(3)]
     )
     fading = 1 + torch.hypot(rows, columns) / 6
     first = rng.integers(depth)

@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from pipelines.contract import InputError
 from pipelines.imaging.device import best_device, best_precision
-from pipelines.models import DEMO_MARK, WEIGHTS, Model, ModelDestination
+from pipelines.models import DEMO_KEY, WEIGHTS, Model, ModelDestination
 
 CHECKPOINT_SECONDS = 60
 WARM_UP_SHARE = 0.02
@@ -83,7 +83,8 @@ class Checkpoint:
                 f"{self.path.parent} holds a run with other cases or settings. Repeat that run's "
                 "command to resume it, or choose another folder."
             )
-        weights, state = {}, optimiser.state_dict()
+        weights = {}
+        state = optimiser.state_dict()
         for key, value in load_file(self.path).items():
             match key.split("/"):
                 case ["network", name]:
@@ -99,9 +100,11 @@ def recipe_of(*facts: object) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
-def save_weights(network: nn.Module, plan: ModelDestination) -> None:
+def save_weights(network: nn.Module, destination: ModelDestination) -> None:
     weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
-    save_file(weights, plan.folder / WEIGHTS, {DEMO_MARK: "yes"} if plan.is_demo else None)
+    save_file(
+        weights, destination.folder / WEIGHTS, {DEMO_KEY: "yes"} if destination.is_demo else None
+    )
 
 
 def load_weights(network: nn.Module, model: Model) -> None:
@@ -161,7 +164,8 @@ def fit(
         with best_precision(device):
             logits = network(*(each.to(device) for each in batch.inputs))
         scored = [logits, batch.targets, batch.known]
-        scored = [each.transpose(0, 1) if batch.dice_by_sample else each for each in scored]
+        if batch.dice_by_sample:
+            scored = [each.transpose(0, 1) for each in scored]
         logits, targets, known = (each.to(device).float().contiguous() for each in scored)
         loss = masked_loss(logits, targets, known, regime.dice_weight)
         optimiser.zero_grad()

@@ -50,7 +50,8 @@ class Machine:
             sums, kernel = np.empty_like(part[:, 0]), np.empty((batch, len(weights)), part.dtype)
             powers = torch.from_numpy(kernel)
             for start in range(0, len(part), batch):
-                count = len(some := part[start : start + batch])
+                some = part[start : start + batch]
+                count = len(some)
                 np.matmul(some, columns, out=kernel[:count])
                 powers[:count].clamp_(min=LEAST_POWER).exp2_()
                 np.matmul(kernel[:count], weights, out=sums[start : start + batch])

@@ -1,4 +1,4 @@
-"""Tell the tubarial uptake from its neighbours', by where each hill of uptake has its top."""
+"""Find the tubarial glands on a PSMA PET. A watershed parts their uptake from their neighbours'."""
 
 from __future__ import annotations
 
@@ -58,11 +58,13 @@ def label(pet: Scan, ct: sitk.Image, found: Prediction, share_of_peak: float | N
     if objection := why_not_psma(uptake, organs):
         return Result(findings=[Finding(objection, Outcome.SKIPPED, Code.NOTHING_DRAWN)])
     volume = Volume.of(uptake)
-    places, suv = head_coordinates(volume, found), volume.values[0].numpy()
+    places = head_coordinates(volume, found)
+    suv = volume.values[0].numpy()
     scanned = Volume.of(pet.image).covers(volume.points()).numpy()
     hills = tubarial_hills(volume.blurred(SMOOTHING_MM).values[0].numpy(), places)
     left = places[..., 0] > valley(suv, hills, places[..., 0])
-    structures, findings = [], list(doubts(pet, uptake, organs))
+    structures = []
+    findings = list(doubts(pet, uptake, organs))
     for name, side in zip(TUBARIALS, (hills & left, hills & ~left), strict=True):
         peak = float(suv.max(where=side, initial=0))
         threshold = peak * share_of_peak if share_of_peak else PAPER_SUV
@@ -70,12 +72,16 @@ def label(pet: Scan, ct: sitk.Image, found: Prediction, share_of_peak: float | N
         mask = np.zeros(ct.GetSize()[::-1], bool)
         mask[box[::-1]] = gland
         cut = bool((ndimage.binary_dilation(gland) & ~scanned).any())
-        structures.append(Structure(name, on_grid(mask, ct), True, cut, PLAUSIBLE_CM3))
+        structures.append(
+            Structure(name, on_grid(mask, ct), main=True, cut=cut, plausible_cm3=PLAUSIBLE_CM3)
+        )
         note = f"{name} peaks at SUVbw {peak:.1f}, and is cut at {threshold:.1f}."
         findings.append(Finding(note, structures=(name,)))
         if (ndimage.binary_dilation(gland) & ~within(places, GLAND_MM)).any():
-            spilt = f"{name} spills out of the nasopharynx. {'' if share_of_peak else ADVICE}"
-            findings.append(hold(Code.IMPLAUSIBLE, spilt.strip(), name))
+            message = f"{name} spills out of the nasopharynx."
+            if not share_of_peak:
+                message += f" {ADVICE}"
+            findings.append(hold(Code.IMPLAUSIBLE, message, name))
     return Result(structures, findings, overlays={"SUVbw over 1": uptake > PAPER_SUV})
 
 
@@ -97,8 +103,10 @@ def tubarial_hills(smooth: Floats, places: Floats) -> Bools:
     """All that slopes up to a top in the wall of the nasopharynx, and not to another gland's."""
     tops, _ = ndimage.label(h_maxima(smooth, LEAST_HILL_SUV), np.ones((3, 3, 3)))
     palate = (np.abs(places[..., 0]) < MIDLINE_MM) & (places[..., 1] < PALATE_FROM_MM)
-    ours = np.setdiff1d(tops[within(places, NASOPHARYNX_MM) & ~palate & (smooth > PAPER_SUV)], 0)
-    return np.isin(watershed(-smooth, tops), ours) & within(places, GLAND_MM)
+    tubarial_tops = np.setdiff1d(
+        tops[within(places, NASOPHARYNX_MM) & ~palate & (smooth > PAPER_SUV)], 0
+    )
+    return np.isin(watershed(-smooth, tops), tubarial_tops) & within(places, GLAND_MM)
 
 
 def valley(suv: Floats, hills: Bools, leftward: Floats) -> float:

@@ -27,7 +27,9 @@ def hold(code: Code, text: str, *structures: str) -> Finding:
 def outcome_of(findings: Iterable[Finding]) -> Outcome:
     """The strictest outcome that any finding asks for."""
     asked = {finding.outcome for finding in findings}
-    return next((o for o in (Outcome.SKIPPED, Outcome.HELD) if o in asked), Outcome.RELEASED)
+    if Outcome.SKIPPED in asked:
+        return Outcome.SKIPPED
+    return Outcome.HELD if Outcome.HELD in asked else Outcome.RELEASED
 
 
 def inspect(result: Result, grid: sitk.Image | None = None) -> Result:
@@ -37,7 +39,9 @@ def inspect(result: Result, grid: sitk.Image | None = None) -> Result:
     """
     if outcome_of(result.findings) is Outcome.SKIPPED:
         return Result(findings=result.findings)
-    findings, structures, doubts = list(result.findings), [], list[Finding]()
+    findings = list(result.findings)
+    structures = []
+    doubts: list[Finding] = []
     for structure in result.structures:
         if not volume_cm3(structure.mask):
             findings.append(missing(structure))
@@ -53,13 +57,15 @@ def inspect(result: Result, grid: sitk.Image | None = None) -> Result:
 
 
 def missing(structure: Structure) -> Finding:
-    name, outcome = structure.name, Outcome.HELD if is_main(structure) else Outcome.RELEASED
+    name = structure.name
+    outcome = Outcome.HELD if is_main(structure) else Outcome.RELEASED
     return Finding(f"{name} was not found.", outcome, Code.STRUCTURE_MISSING, structures=(name,))
 
 
 def cut_off(structure: Structure, meets_end: bool) -> Finding:
     """Many a sound scan ends in the brainstem, so only the pipeline's `main` holds it."""
-    name, outcome = structure.name, Outcome.HELD if structure.main else Outcome.RELEASED
+    name = structure.name
+    outcome = Outcome.HELD if structure.main else Outcome.RELEASED
     how = " by the scan's end" if meets_end else ": part of it is missing"
     return Finding(f"{name} is cut off{how}.", outcome, Code.STRUCTURE_CUT, structures=(name,))
 
@@ -104,11 +110,8 @@ def settle(
 
     notes = [left_empty(minor[name], texts) for name, texts in reasons.items()]
     others = [each for each in findings if not is_settled(each)]
-    return {name: emptied(minor[name], grid) for name in reasons}, [
-        *failing.values(),
-        *notes,
-        *others,
-    ]
+    empty = {name: emptied(minor[name], grid) for name in reasons}
+    return empty, [*failing.values(), *notes, *others]
 
 
 def failing_models(structures: Sequence[Structure], doubted: set[str]) -> dict[str | None, Finding]:
@@ -128,7 +131,13 @@ def failing_models(structures: Sequence[Structure], doubted: set[str]) -> dict[s
 
 def left_empty(structure: Structure, reasons: Iterable[str]) -> Finding:
     text = " ".join([f"{structure.name} is left empty; draw it by hand.", *reasons])
-    return Finding(text, Outcome.RELEASED, Code.LEFT_EMPTY, structure.source, (structure.name,))
+    return Finding(
+        text,
+        Outcome.RELEASED,
+        Code.LEFT_EMPTY,
+        source=structure.source,
+        structures=(structure.name,),
+    )
 
 
 def emptied(structure: Structure, grid: sitk.Image) -> Structure:

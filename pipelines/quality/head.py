@@ -42,7 +42,7 @@ class Head:
 
     @cached_property
     def leftward(self) -> Floats:
-        """A head may be turned or tilted."""
+        """The unit vector to the patient's left, in a head that may be turned or tilted."""
         left, right = self.landmark("Parotid_L"), self.landmark("Parotid_R")
         if left is None or right is None:
             return np.array([1.0, 0, 0])
@@ -51,7 +51,8 @@ class Head:
 
     def is_across(self, name: str, points: Floats) -> Bools:
         """Which points lie clearly on the other side than the name says."""
-        sign, offsets = {"_L": 1, "_R": -1}.get(name[-2:], 0), points - self.midpoint
+        sign = {"_L": 1, "_R": -1}.get(name[-2:], 0)
+        offsets = points - self.midpoint
         slack = SIDE_SLACK_MM + SIDE_SLACK_PER_MM * np.linalg.norm(offsets, axis=1)
         return np.asarray(sign * (offsets @ self.leftward) < -slack)
 

@@ -33,12 +33,13 @@ class Expected:
 
     @property
     def speck_cm3(self) -> float:
-        """So little is taken for nothing."""
+        """A mask of this volume or less counts as empty."""
         return min(SPECK_OF_LEAST * self.cm3[0], SPECK_MOST_CM3) if self.cm3 else 0
 
 
 def expected_of(name: str) -> Expected:
-    if not (row := dict(TABLE["organs"].get(re.sub("_[LR]$", "", name), {}))):
+    row = dict(TABLE["organs"].get(re.sub("_[LR]$", "", name), {}))
+    if not row:
         return Expected()
     row["zone_mm"] = tuple(map(tuple, TABLE["zones"][row.pop("zone")]))
     row |= {key: tuple(row[key]) for key in ("cm3", "median_hu") if key in row}

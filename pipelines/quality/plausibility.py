@@ -44,7 +44,7 @@ WRONG_WAY = "The model may have been imported with the wrong orientation."
 
 
 def doubt(text: str, *structures: str, source: str | None = None) -> Finding:
-    return Finding(text, Outcome.HELD, Code.IMPLAUSIBLE, source, structures)
+    return Finding(text, Outcome.HELD, Code.IMPLAUSIBLE, source=source, structures=structures)
 
 
 def appraised(
@@ -60,7 +60,7 @@ def appraised(
     """One organ on a CT, with the doubts that only the scan can raise. A speck is emptied.
 
     An `outgrown` organ reaches the end of the space that its model searched. `steadiness` is the
-    Dice with its drawing on the mirrored scan, and `certainty` the share of its possible voxels
+    Dice with its contour on the mirrored scan, and `certainty` the share of its possible voxels
     that are very likely.
     """
     from pipelines.imaging.blanks import meets_blank  # the listener does without SciPy
@@ -84,7 +84,8 @@ def appraised(
 
 def wrong_tissue(organ: Structure, ct: sitk.Image, expected: Expected) -> Iterator[str]:
     if expected.median_hu:
-        median, (low, high) = float(np.median(values_in(ct, organ.mask))), expected.median_hu
+        median = float(np.median(values_in(ct, organ.mask)))
+        low, high = expected.median_hu
         if not low <= median <= high:
             found = beside(median, low, high)
             yield f"{organ.name} has a median of {found} HU, where {low} to {high} is expected."
@@ -103,7 +104,8 @@ def air_cm3(ct: sitk.Image, mask: sitk.Image) -> float:
 
 def misplaced(organ: Structure, head: Head, expected: Expected) -> Iterator[Finding]:
     """A model that mistakes the sides of one organ is in doubt as a whole."""
-    name, points = organ.name, points_in(organ.mask)
+    name = organ.name
+    points = points_in(organ.mask)
     if (across := head.is_across(name, points).mean()) > MOST_ACROSS:
         text = f"{percent_beside(across, MOST_ACROSS)} of {name} lies on the wrong side."
         yield Finding(f"{text} {WRONG_WAY}", Outcome.HELD, Code.WRONG_SIDE)
@@ -116,13 +118,14 @@ def misplaced(organ: Structure, head: Head, expected: Expected) -> Iterator[Find
 
 def points_in(mask: sitk.Image) -> Floats:
     """An even sample of its voxels' centres."""
-    inside = np.flatnonzero(array := voxels(mask))
+    array = voxels(mask)
+    inside = np.flatnonzero(array)
     index = np.unravel_index(inside[:: max(len(inside) // AMPLE_POINTS, 1)], array.shape)
     return transform(index_to_patient(mask), np.stack(index[::-1], 1))
 
 
 def disagreement(organ: Structure, head: Head) -> Iterator[str]:
-    """Of the smaller of the two, since conventions differ on how far an organ goes."""
+    """With a bundled model, as a share of the smaller mask: conventions on its extent differ."""
     landmark = head.landmark(organ.name)
     if landmark is not None and landmark is not organ.mask:
         one, other = map(voxels, in_one_box(organ.mask, cropped(landmark)))
@@ -183,7 +186,8 @@ def mismatched_pairs(structures: Sequence[Structure]) -> Iterator[Finding]:
         if centroid(left.mask)[0] <= centroid(right.mask)[0]:
             text = f"{left.name} lies to the patient's right of {right.name}."
             yield Finding(text, Outcome.HELD, Code.WRONG_SIDE, structures=(left.name, right.name))
-        yield from unbalanced(*sorted((left, right), key=lambda each: volume_cm3(each.mask)))
+        small, large = sorted((left, right), key=lambda each: volume_cm3(each.mask))
+        yield from unbalanced(small, large)
 
 
 def unbalanced(small: Structure, large: Structure) -> Iterator[Finding]:

@@ -1,18 +1,20 @@
-"""A plug-in's finding that lists no structures may name them in its text."""
+"""Find the structures that a plug-in's finding concerns, if it names them only in its text."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import replace
 
-from pipelines.contract import Code, Finding, Outcome, Result
+from pipelines.contract import Code, Outcome, Result
 
 ABOUT_CONTOURS = (Code.STRUCTURE_MISSING, Code.STRUCTURE_CUT, Code.IMPLAUSIBLE)
 
 
 def with_structures_listed(result: Result, is_joining: bool) -> Result:
-    """Its author meant such a doubt to hold the set, so what it names becomes `main`."""
-    structures, findings, doubted = list(result.structures), list[Finding](), set[str]()
+    """A plug-in's author meant such a doubt to hold the set, so what it names becomes `main`."""
+    structures = list(result.structures)
+    findings = []
+    doubted: set[str] = set()
     for finding in result.findings:
         is_doubt = finding.outcome is not Outcome.RELEASED
         is_about_contours = is_joining or finding.source or finding.code in ABOUT_CONTOURS

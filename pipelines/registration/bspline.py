@@ -61,14 +61,16 @@ def minimise(
         rate = (1 + math.cos(math.pi * (step - 1) / steps)) / 2
         rate *= math.sqrt(1 - 0.95**step) / (1 - 0.8**step)
         gradients = torch.autograd.grad(loss(*values), values)
-        for value, gradient, (drift, energy), stride in zip(
+        for value, gradient, (first_moment, second_moment), stride in zip(
             values, gradients, moments, strides, strict=True
         ):
-            drift.lerp_(gradient, 0.2)
-            energy.lerp_(gradient.square(), 0.05)
+            first_moment.lerp_(gradient, 0.2)
+            second_moment.lerp_(gradient.square(), 0.05)
             # At knots where the images say little, this keeps noise from being amplified.
-            floor = 0.1 * energy.mean() if value.ndim > 1 else 0
-            value.data.addcdiv_(drift, (energy + floor + 1e-24).sqrt(), value=-rate * stride)
+            floor = 0.1 * second_moment.mean() if value.ndim > 1 else 0
+            value.data.addcdiv_(
+                first_moment, (second_moment + floor + 1e-24).sqrt(), value=-rate * stride
+            )
     return [value.detach() for value in values]
 
 
@@ -90,6 +92,7 @@ class Table:
 
     def at(self, indices: Sequence[Tensor]) -> Tensor:
         """Of shape (channel, count), where some columns, rows and slices cross."""
-        (x, y, z), (_, rows, columns, channels) = indices, self.rows.shape
+        x, y, z = indices
+        _, rows, columns, channels = self.rows.shape
         voxels = (z[:, None, None] * rows + y[:, None]) * columns + x
         return self.rows.view(-1, channels).index_select(0, voxels.flatten()).T.contiguous()

@@ -1,4 +1,4 @@
-"""A CT as registration wants it."""
+"""Prepare a CT for registration: cropped, coarser, and with more contrast in soft tissue."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ LEVELS = {-800: 0.0, -150: 0.3, 120: 0.7, 1000: 1.0}
 
 def working_copy(ct: sitk.Image, device: torch.device | None = None) -> Volume:
     """In HU, without the air around the patient, and with voxels of about `WORKING_MM` or more."""
-    hu, spacing = sitk.GetArrayViewFromImage(ct), np.array(ct.GetSpacing())
+    hu = sitk.GetArrayViewFromImage(ct)
+    spacing = np.array(ct.GetSpacing())
     steps = np.clip(np.floor(WORKING_MM / spacing + 0.25), 1, ct.GetSize()).astype(int)
     dense = np.argwhere((hu[:, ::4, ::4] > TISSUE_HU).any(0))[:, ::-1] * 4.0
     box = box_around(dense, ct.GetSize()[:2], SKIN_MARGIN_MM / spacing[:2]) if len(dense) else None
@@ -38,7 +39,7 @@ def by_tissue(ct: Volume) -> Volume:
 
 
 def through(ct: Volume, levels: Mapping[int, float]) -> Volume:
-    """Its numbers through a curve of straight pieces, which is level beyond its ends."""
+    """The CT numbers through a curve of straight pieces, which is level beyond its ends."""
     mapped = torch.full_like(ct.values, levels[min(levels)])
     for low, high in pairwise(levels):
         slope = (levels[high] - levels[low]) / (high - low)

@@ -35,17 +35,19 @@ def searches(mr: Volume, ct: Volume) -> Iterator[Floats]:
 
 def align(mr: Volume, ct: Volume, matrix: Floats) -> tuple[Volume, Floats]:
     """The CT in the MR's contrast, and the matrix. A better one of each gives a better other."""
-    coarse, rng = mr.coarsened(COMPARED_AT_MM), np.random.default_rng(0)
+    coarse = mr.coarsened(COMPARED_AT_MM)
+    rng = np.random.default_rng(0)
     for mm in ROUNDS_MM:
-        alike = disguised(ct, coarse, matrix)
+        alike = in_mr_contrast(ct, coarse, matrix)
         matrix = rigid.refine(prepared(mr, mm), prepared(alike, mm), matrix, rng)
-    return disguised(ct, coarse, matrix), matrix
+    return in_mr_contrast(ct, coarse, matrix), matrix
 
 
-def disguised(ct: Volume, mr: Volume, matrix: Floats) -> Volume:
+def in_mr_contrast(ct: Volume, mr: Volume, matrix: Floats) -> Volume:
     """Each CT number becomes the MR's mean where the CT has that number."""
     there = moved(mr.tensor(matrix), mr.points())
-    seen, knots = ct.covers(there), ct.tensor(KNOTS_HU)
+    seen = ct.covers(there)
+    knots = ct.tensor(KNOTS_HU)
     hu = ct.at(there)[0][seen]
     nearest = torch.bucketize(hu, (knots[1:] + knots[:-1]) / 2).cpu().numpy()
     sums = np.bincount(nearest, mr.values[0][seen].cpu().numpy(), len(knots))

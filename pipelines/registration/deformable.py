@@ -72,16 +72,17 @@ def register(
     if matrix is None:
         matrix = rigid.align(fixed, moving, rng)
     box = surround(fixed, transform(np.linalg.inv(matrix), reach), MARGIN_MM)
-    theirs = surround(moving, reach, 2 * MARGIN_MM)
-    if box is None or theirs is None:
+    moving_box = surround(moving, reach, 2 * MARGIN_MM)
+    if box is None or moving_box is None:
         return None
-    fixed, moving = fixed.crop(box), moving.crop(theirs)
-    ours, other = prepared(fixed, JUDGED_AT_MM), prepared(moving, JUDGED_AT_MM)
-    matrix = rigid.refine(ours, other, matrix, rng)
+    fixed, moving = fixed.crop(box), moving.crop(moving_box)
+    fixed_level = prepared(fixed, JUDGED_AT_MM)
+    moving_level = prepared(moving, JUDGED_AT_MM)
+    matrix = rigid.refine(fixed_level, moving_level, matrix, rng)
     points = rigidly(fixed, matrix)
     for stage in stages:
         points = deform(fixed, moving, points, stage, rng)
-    here, there = paired(ours, other, points)
+    here, there = paired(fixed_level, moving_level, points)
     match = correlation(here[0], there[0])
     folding = float(folds(points).float().mean())
     return Warp(box, points, match, folding, fat_differs(here[1], there[1]), matrix)
@@ -99,13 +100,15 @@ def surround(volume: Volume, points: Floats, margin_mm: float) -> tuple[slice, .
 
 
 def deform(fixed: Volume, moving: Volume, points: Volume, stage: Stage, rng: Generator) -> Volume:
-    ours, theirs = prepared(fixed, stage.resolution_mm), prepared(moving, stage.resolution_mm)
-    sx, sy, sz = steps = np.round(ours.spacing / fixed.spacing).astype(int).tolist()
-    known = Table(ours.values, points.values[:, ::sz, ::sy, ::sx])
-    spline, reader = Spline(fixed, stage.knots_mm), Reader(theirs)
+    fixed_level = prepared(fixed, stage.resolution_mm)
+    moving_level = prepared(moving, stage.resolution_mm)
+    sx, sy, sz = steps = np.round(fixed_level.spacing / fixed.spacing).astype(int).tolist()
+    known = Table(fixed_level.values, points.values[:, ::sz, ::sy, ::sx])
+    spline = Spline(fixed, stage.knots_mm)
+    reader = Reader(moving_level)
 
     def loss(knots: Tensor) -> Tensor:
-        indices = sublattice(ours, stage.samples, rng)
+        indices = sublattice(fixed_level, stage.samples, rng)
         sampled = known.at(indices)
         shift = spline.field(knots, [i * step for i, step in zip(indices, steps, strict=True)])
         unlike = hybrid(sampled[:2], *reader.at(sampled[2:] + shift.flatten(1)))
@@ -115,12 +118,12 @@ def deform(fixed: Volume, moving: Volume, points: Volume, stage: Stage, rng: Gen
     return points.holding(spline.field(knots).add_(points.values))
 
 
-def paired(ours: Volume, theirs: Volume, points: Volume) -> tuple[Tensor, Tensor]:
+def paired(fixed_level: Volume, moving_level: Volume, points: Volume) -> tuple[Tensor, Tensor]:
     """Both scans' channels at the points that either shows as tissue."""
-    there = points.at(ours.points()).movedim(0, -1)
-    other = theirs.at(there)
-    counted = theirs.covers(there) & (torch.maximum(ours.values[1], other[1]) > TISSUE)
-    return ours.values[:, counted], other[:, counted]
+    there = points.at(fixed_level.points()).movedim(0, -1)
+    other = moving_level.at(there)
+    counted = moving_level.covers(there) & (torch.maximum(fixed_level.values[1], other[1]) > TISSUE)
+    return fixed_level.values[:, counted], other[:, counted]
 
 
 def fat_differs(first: Tensor, second: Tensor) -> bool:

@@ -26,7 +26,8 @@ def warped_mask(mask: sitk.Image, points: Volume, grid: sitk.Image) -> sitk.Imag
     """A mask of the moving scan, as a crop of the fixed one's grid. It may be empty."""
     mask = cropped(mask)
     sparse = points.values[:, ::STRIDE, ::STRIDE, ::STRIDE]
-    reach, slack = corners(mask), STRIDE * max(*points.spacing, *mask.GetSpacing())
+    reach = corners(mask)
+    slack = STRIDE * max(*points.spacing, *mask.GetSpacing())
     ends = np.array([reach.min(0) - slack, reach.max(0) + slack])
     low, high = points.tensor(ends)[..., None, None, None]
     landed = ((sparse >= low) & (sparse <= high)).all(0).nonzero().cpu().numpy()[:, ::-1]

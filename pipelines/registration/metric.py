@@ -12,9 +12,10 @@ NSSD_WEIGHT = NMI_WEIGHT = 0.5
 def hybrid(fixed: Tensor, moving: Tensor, weights: Tensor) -> Tensor:
     """Lower is better. Both hold `prepared` channels at the same points, as (channel, count)."""
     shares = weights / weights.sum().clamp(min=1)
-    (our_detail, our_level), (detail, level) = fixed, moving
-    nssd: Tensor = (our_detail - detail).square() @ shares
-    return NSSD_WEIGHT * nssd - NMI_WEIGHT * mutual_information(our_level, level, shares)
+    fixed_detail, fixed_level = fixed
+    moving_detail, moving_level = moving
+    nssd: Tensor = (fixed_detail - moving_detail).square() @ shares
+    return NSSD_WEIGHT * nssd - NMI_WEIGHT * mutual_information(fixed_level, moving_level, shares)
 
 
 def mutual_information(fixed: Tensor, moving: Tensor, shares: Tensor) -> Tensor:
@@ -22,7 +23,8 @@ def mutual_information(fixed: Tensor, moving: Tensor, shares: Tensor) -> Tensor:
     row = (fixed.clamp(0, 1) * (BINS - 1)).round().long() * (BINS + 1)
     position = moving.clamp(0, 1) * (BINS - 1)
     lower = position.detach().floor()
-    cell, upper = row + lower.long(), (position - lower) * shares
+    cell = row + lower.long()
+    upper = (position - lower) * shares
     joint = shares.new_zeros(BINS * (BINS + 1)).index_add(0, cell, shares - upper)
     joint = joint.index_add(0, cell + 1, upper).reshape(BINS, BINS + 1)
     return (entropy(joint.sum(0)) + entropy(joint.sum(1))) / entropy(joint).clamp(min=1e-3)

@@ -1,4 +1,4 @@
-"""A warp as the contract hands it on, for other programs to use."""
+"""Turn a warp into the contract's `Registration`, from which the REG objects are written."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ GRID_MM = 3.0  # under a third of the knots' distance, so that straight lines fo
 
 def record_of(warp: Warp, to: Scan) -> Registration:
     """On a grid along the patient's axes, which is all that some readers take."""
-    points, rigid = warp.points, warp.rigid.copy()
+    points = warp.points
+    rigid = warp.rigid.copy()
     left, _, right = np.linalg.svd(rigid[:3, :3])
     rigid[:3, :3] = left @ right  # it was fitted in single precision
     reach = transform(points.affine, cuboid(np.zeros(3), points.size - 1))

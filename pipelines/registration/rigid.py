@@ -34,13 +34,13 @@ def search(fixed: Volume, moving: Volume) -> tuple[float, Floats]:
 
     Returns its correlation, and its matrix.
     """
-    ours, theirs = prepared(fixed, SEARCH_MM), prepared(moving, SEARCH_MM)
-    target, target_affine = on_lattice(ours, np.eye(4))
+    moving_level = prepared(moving, SEARCH_MM)
+    target, target_affine = on_lattice(prepared(fixed, SEARCH_MM), np.eye(4))
     best = (-np.inf, np.eye(4))
     for degrees in NODS_DEGREES:
         nod = np.eye(4)
         nod[:3, :3] = Rotation.from_euler("x", degrees, degrees=True).as_matrix()
-        source, source_affine = on_lattice(theirs, nod)
+        source, source_affine = on_lattice(moving_level, nod)
         score, shift = best_shift(target, source)
         slide = np.eye(4)
         slide[:3, 3] = shift
@@ -65,14 +65,14 @@ def best_shift(target: Tensor, source: Tensor) -> tuple[float, Floats]:
     shape = [
         next_fast_len(a + b, True) for a, b in zip(target.shape[1:], source.shape[1:], strict=True)
     ]
-    ours, theirs = (
+    target_spectra, source_spectra = (
         torch.fft.rfftn(torch.stack([each[0], each[0].square(), each[1]]), shape)
         for each in (target, source)
     )
-    product, our_energy, their_energy = torch.fft.irfftn(
-        ours[[0, 1, 2]].conj() * theirs[[0, 2, 1]], shape
+    product, target_energy, source_energy = torch.fft.irfftn(
+        target_spectra[[0, 1, 2]].conj() * source_spectra[[0, 2, 1]], shape
     )
-    shared = (our_energy.clamp(min=1e-3) * their_energy.clamp(min=1e-3)).sqrt()
+    shared = (target_energy.clamp(min=1e-3) * source_energy.clamp(min=1e-3)).sqrt()
     share = shared / shared.max()
     # A small overlap matches well by chance more easily.
     scores = torch.where(share > LEAST_OVERLAP, product / shared * share**0.25, -1)
@@ -84,10 +84,12 @@ def best_shift(target: Tensor, source: Tensor) -> tuple[float, Floats]:
 def refine(fixed: Volume, moving: Volume, start: Floats, rng: Generator) -> Floats:
     """Both are `prepared` at one resolution."""
     centre = fixed.tensor(transform(fixed.affine, (fixed.size - 1) / 2))
-    initial, generators = fixed.tensor(start), fixed.tensor(np.cross(np.eye(3)[:, None], np.eye(3)))
+    initial = fixed.tensor(start)
+    generators = fixed.tensor(np.cross(np.eye(3)[:, None], np.eye(3)))
 
     known = Table(fixed.values, (fixed.points() - centre).movedim(-1, 0))
-    reader, identity = Reader(moving), fixed.tensor(np.eye(3))
+    reader = Reader(moving)
+    identity = fixed.tensor(np.eye(3))
 
     def motion(parameters: Tensor) -> tuple[Tensor, Tensor]:
         """Its turn about the centre, by Cayley's formula, and where that lands."""
@@ -97,10 +99,8 @@ def refine(fixed: Volume, moving: Volume, start: Floats, rng: Generator) -> Floa
         return initial[:3, :3] @ turn, moved(initial, centre + shift)
 
     def loss(parameters: Tensor) -> Tensor:
-        sampled, (turn, there) = (
-            known.at(sublattice(fixed, SAMPLES, rng)),
-            motion(parameters),
-        )
+        sampled = known.at(sublattice(fixed, SAMPLES, rng))
+        turn, there = motion(parameters)
         return hybrid(sampled[:2], *reader.at(torch.addmm(there[:, None], turn, sampled[2:])))
 
     (found,) = minimise(loss, [initial.new_zeros(6)], [fixed.spacing.min() / 4], STEPS)

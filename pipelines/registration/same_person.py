@@ -27,29 +27,33 @@ def likeness(fixed: Volume, moving: Volume, matrix: Floats, middle: Floats) -> f
     """
     core = cuboid(*(middle + CORE_MM))
     box = surround(fixed, transform(np.linalg.inv(matrix), core), 0)
-    theirs = surround(moving, core, 15)
-    if box is None or theirs is None:
+    moving_box = surround(moving, core, 15)
+    if box is None or moving_box is None:
         return None
-    fixed, moving, rng = fixed.crop(box), moving.crop(theirs), np.random.default_rng(0)
+    fixed, moving = fixed.crop(box), moving.crop(moving_box)
+    rng = np.random.default_rng(0)
     mm = POSTURE.resolution_mm
     matrix = rigid.refine(prepared(fixed, mm), prepared(moving, mm), matrix, rng)
     points = deform(fixed, moving, rigidly(fixed, matrix), POSTURE, rng)
 
     shared_mm = np.maximum(np.maximum(sharpness(fixed), sharpness(moving)), DETAIL_MM)
-    ours, other = detail(fixed, shared_mm, DETAIL_MM), detail(moving, shared_mm, 0)
-    there = points.at(ours.points()).movedim(0, -1)
-    seen = other.covers(there).float()
-    here, warped = ours.values[0] * seen, other.at(there)[0] * seen
-    moments = ours.holding(torch.stack([here * warped, here.square(), warped.square(), seen]))
-    steps = np.maximum(np.round(PATCHES_APART_MM / ours.spacing), 1)
-    product, our_energy, their_energy, covered = moments.blurred(PATCH_MM, steps).values
-    patches = (product / (our_energy * their_energy + 1e-6).sqrt())[covered > 0.8]
+    fixed_detail, moving_detail = detail(fixed, shared_mm, DETAIL_MM), detail(moving, shared_mm, 0)
+    there = points.at(fixed_detail.points()).movedim(0, -1)
+    seen = moving_detail.covers(there).float()
+    here, warped = fixed_detail.values[0] * seen, moving_detail.at(there)[0] * seen
+    moments = fixed_detail.holding(
+        torch.stack([here * warped, here.square(), warped.square(), seen])
+    )
+    steps = np.maximum(np.round(PATCHES_APART_MM / fixed_detail.spacing), 1)
+    product, fixed_energy, moving_energy, covered = moments.blurred(PATCH_MM, steps).values
+    patches = (product / (fixed_energy * moving_energy + 1e-6).sqrt())[covered > 0.8]
     return float(patches.quantile(1 - UNCHANGED_SHARE)) if len(patches) >= LEAST_PATCHES else None
 
 
 def middle_of(scan: Volume, reach: Floats) -> Floats:
     """The neck's middle, at the height of the glands that `reach` holds."""
-    coarse, height = scan.coarsened(6), float(reach[:, 2].mean())
+    coarse = scan.coarsened(6)
+    height = float(reach[:, 2].mean())
     points = coarse.points()
     tissue = points[(coarse.values[0] > TISSUE) & ((points[..., 2] - height).abs() < 25)]
     across = tissue.mean(0).cpu().numpy() if len(tissue) else reach.mean(0)

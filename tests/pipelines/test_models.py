@@ -21,4 +21,4 @@ def test_the_names_in_an_older_card_are_used_but_neither_shown_nor_passed_on():
     assert older.seen_among(["Doe_Jane", "Roe"]) == {"Doe_Jane"}
     later = card_with(roll_of(["Roe"], older))
     assert later.seen_among(["Doe_Jane", "Roe", "Poe"]) == {"Doe_Jane", "Roe"}
-    assert "Doe" not in json.dumps([older.shown(), older.course, later.model_dump()])
+    assert "Doe" not in json.dumps([older.shown(), older.training_summary, later.model_dump()])

@@ -97,7 +97,7 @@ def print_card(model: Model) -> None:
     card = model.card
     rows = [(key, getattr(card, key)) for key in ("name", "kind", "data", "credit", "sha256")]
     rows.append(("structures", ", ".join(card.structures) or "none: it failed its validation"))
-    rows.append(("training", card.course))
+    rows.append(("training", card.training_summary))
     print_table(("", ""), [*rows, *(("limit", limit) for limit in card.limits)])
     for keys, scores in groupby(card.scores.items(), lambda row: tuple(row[1])):
         say()

@@ -26,7 +26,8 @@ Landmarks = Mapping[str, sitk.Image]
 
 def followed(part: Result, midpoint: Floats, landmarks: Landmarks) -> Result:
     """A model's part, with a finding for each stretch that it missed. Such a tube is cut."""
-    structures, findings = [], list(part.findings)
+    structures = []
+    findings = list(part.findings)
     for each in part.structures:
         is_tube = expected_of(each.name).tube and volume_cm3(each.mask)
         gaps = list(gaps_in(each, midpoint, landmarks)) if is_tube else []
@@ -35,7 +36,11 @@ def followed(part: Result, midpoint: Floats, landmarks: Landmarks) -> Result:
             is_grave = each.name == CORD and height > midpoint[2] - TREATED_MM
             text = f"{each.name} could not be followed {where}. Draw the rest by hand."
             outcome = Outcome.HELD if is_grave else Outcome.RELEASED
-            findings.append(Finding(text, outcome, Code.STRUCTURE_CUT, each.source, (each.name,)))
+            findings.append(
+                Finding(
+                    text, outcome, Code.STRUCTURE_CUT, source=each.source, structures=(each.name,)
+                )
+            )
     return replace(part, structures=structures, findings=findings)
 
 
@@ -51,24 +56,26 @@ def marked(head: Result, midpoint: Floats, landmarks: Landmarks) -> Result:
 
 
 def gaps_in(tube: Structure, midpoint: Floats, landmarks: Landmarks) -> Iterator[tuple[float, str]]:
-    """The height at which each begins, and its place in words."""
+    """The height at which each gap begins, and its place in words."""
     points = Volume.of(tube.mask).points().numpy()[voxels(tube.mask)]
     points = points[points[:, 2].argsort()]
     half = voxel_height(tube.mask) / 2
-    tops, bottoms, beyond = points[:, 2] + half, points[:, 2] - half, (0, 0, SHORT_MM + half)
-    body, start = landmarks[EXTERNAL], midpoint[2]
+    tops, bottoms = points[:, 2] + half, points[:, 2] - half
+    beyond = (0, 0, SHORT_MM + half)
+    body = landmarks[EXTERNAL]
+    start = midpoint[2]
     if BRAINSTEM in landmarks and volume_cm3(landmarks[BRAINSTEM]):
         start = min(start, heights_of(landmarks[BRAINSTEM])[0])
-    if tube.name in SPINE and tops[-1] < start - SHORT_MM and holds(body, points[-1] + beyond):
+    if tube.name in SPINE and tops[-1] < start - SHORT_MM and is_inside(body, points[-1] + beyond):
         yield start, f"above z = {tops[-1]:.0f} mm"
     for below in np.flatnonzero(bottoms[1:] - tops[:-1] > half):
         yield bottoms[below + 1], f"from z = {bottoms[below + 1]:.0f} to {tops[below]:.0f} mm"
     is_short = tube.name in LONG and bottoms[0] > midpoint[2] - CORD_END_MM + SHORT_MM
-    if is_short and holds(body, points[0] - beyond):
+    if is_short and is_inside(body, points[0] - beyond):
         yield bottoms[0], f"below z = {bottoms[0]:.0f} mm"
 
 
-def holds(body: sitk.Image, point: Floats) -> bool:
+def is_inside(body: sitk.Image, point: Floats) -> bool:
     """The body's own lowest point will not do: on a tilted scan it lies far from the cord's end."""
     box = box_around(to_index(body, [point]).round(), body.GetSize())
     return bool(box and volume_cm3(body[box]))

@@ -35,14 +35,15 @@ def is_usable(name: str, mask: sitk.Image) -> bool:
 
 
 def section_mm2(mask: sitk.Image) -> float:
-    """Its mean area on an axial plane."""
+    """The mask's mean area on an axial plane."""
     low, high = heights_of(mask)
     return 1000 * volume_cm3(mask) / (high - low)
 
 
 def heights_of(mask: sitk.Image) -> tuple[float, float]:
-    """Of the lowest and the highest face of its voxels."""
-    heights, half = corners(mask[bounding_box(mask)])[:, 2], voxel_height(mask) / 2
+    """The heights of the lowest and the highest face of the mask's voxels."""
+    heights = corners(mask[bounding_box(mask)])[:, 2]
+    half = voxel_height(mask) / 2
     return heights.min() - half, heights.max() + half
 
 

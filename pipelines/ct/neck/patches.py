@@ -44,7 +44,8 @@ class Example:
         self.places = {name: some_places_in(mask) for name, mask in masks.items()}
         places = np.concatenate([*self.places.values()] or [corners(case.image)])
         near = case.image[overlap(case.image, [places.min(0) - REACH_MM, places.max(0) + REACH_MM])]
-        self.ct, self.sharp = Field(soften(near, settings.blur_mm), AIR_HU), sharp_field(near)
+        self.ct = Field(soften(near, settings.blur_mm), AIR_HU)
+        self.sharp = sharp_field(near)
 
     def knows(self, name: str, heights: Tensor) -> Tensor:
         known = torch.full_like(heights, name in self.masks, dtype=torch.bool)
@@ -78,9 +79,11 @@ class Patches:
         group = self.targets[rng.integers(len(self.targets))]
         example, organ = group[rng.integers(len(group))]
         centre = rng.choice(example.places[organ]) + rng.normal(0, CENTRING_ERROR_MM, 3)
-        matrix, names = augment.posture(rng), list(OUTPUTS)
+        matrix = augment.posture(rng)
+        names = list(OUTPUTS)
         if rng.random() < 0.5:
-            matrix, names = matrix * torch.tensor([-1, 1, 1]), [other_side(n) for n in names]
+            matrix = matrix * torch.tensor([-1, 1, 1])
+            names = [other_side(name) for name in names]
         points = augment.repose(rng, self.offsets, matrix) + torch.from_numpy(centre).float()
         judged = Judged.draw(rng, JUDGED_VOXELS, example.sharp, points, self.offsets, matrix)
         centres = judged.centres

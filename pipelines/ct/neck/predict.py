@@ -84,7 +84,8 @@ class Tracer:
         self.network.to(best_device())
         blur_mm = self.settings.blur_mm
         scan = seen if seen and seen.blur_mm == blur_mm else Softened(ct, blur_mm)
-        pieces, certainty = {name: list[sitk.Image]() for name in names}, dict[str, float]()
+        pieces: dict[str, list[sitk.Image]] = {name: [] for name in names}
+        certainty: dict[str, float] = {}
         for slab in self.slabs(scan, midpoint, names):
             for name in pieces.keys() & slab.chances.keys():
                 certainty.setdefault(name, certainty_of(slab.chances[name]))
@@ -92,12 +93,15 @@ class Tracer:
         return Tracing({name: largest_in(combine(ct, pieces[name])) for name in names}, certainty)
 
     def slabs(self, scan: Softened, midpoint: Floats, names: Collection[str]) -> Iterator[Slab]:
-        """Those after the first have the tubes alone."""
-        heights, names = corners(scan.ct)[:, 2], [*{CORD, *names}]
-        spacing, (*across, longest) = self.settings.stage.spacing_mm, self.settings.slab_voxels
+        """From the vertex down. The slabs after the first have only the tubes."""
+        heights = corners(scan.ct)[:, 2]
+        names = list({CORD, *names})
+        spacing = self.settings.stage.spacing_mm
+        *across, longest = self.settings.slab_voxels
         bottom = max(heights.min() - 1, midpoint[2] - CORD_END_MM)
         top = min(heights.max() + 1, midpoint[2] + VERTEX_MM)
-        middle, context = np.add(midpoint[:2], (0, BEHIND_MM)), spacing[2]
+        middle = np.add(midpoint[:2], (0, BEHIND_MM))
+        context = spacing[2]
         while True:
             count = min(np.ceil(((top + context - bottom) / spacing[2] + 2) / 8) * 8, longest)
             centre = [*middle, top + context - (count - 1) * spacing[2] / 2]
@@ -105,15 +109,17 @@ class Tracer:
             end = float(points[0, 0, 0, 2])
             low = bottom if end <= bottom else end + CONTEXT_MM
             look = Look.at(points, scan, self.network)
-            chances = look.coarse([self.outputs.index(name) for name in names]) * scan.covers(
-                points
-            )
-            yield (slab := Slab(look, dict(zip(names, chances.numpy(), strict=True)), (low, top)))
+            outputs = [self.outputs.index(name) for name in names]
+            chances = look.coarse(outputs) * scan.covers(points)
+            slab = Slab(look, dict(zip(names, chances.numpy(), strict=True)), (low, top))
+            yield slab
             cord = slab.chances[CORD][round((low - end) / spacing[2])]
             if low == bottom or cord.max() < 0.5:
                 return
             middle = points[0][np.unravel_index(cord.argmax(), cord.shape)][:2].numpy()
-            top, context, names = low, CONTEXT_MM, [name for name in names if name in TUBES]
+            top = low
+            context = CONTEXT_MM
+            names = [name for name in names if name in TUBES]
 
     def further_looks(self, scan: Softened, around: Floats) -> Iterator[Look]:
         spacing = np.array(self.settings.stage.spacing_mm)
@@ -127,11 +133,15 @@ class Tracer:
         coarse = upright(slab.chances[name], self.settings.stage.spacing_mm, slab.look.first)
         if not (likely := box_of(coarse > 0.3, margin=3)):
             return []
-        if not (box := overlap(scan.ct, around := corners(coarse[likely]))):
+        around = corners(coarse[likely])
+        if not (box := overlap(scan.ct, around)):
             return []
-        chance = sitk.GetArrayFromImage(sitk.Resample(coarse, crop := scan.ct[box]))
+        crop = scan.ct[box]
+        chance = sitk.GetArrayFromImage(sitk.Resample(coarse, crop))
         doubtful = torch.from_numpy((chance > UNDECIDED) & (chance < 1 - UNDECIDED))
-        looks = [slab.look, *(self.further_looks(scan, around) if name == CORD else ())]
+        looks = [slab.look]
+        if name == CORD:
+            looks += self.further_looks(scan, around)
         judged = refined(chance, crop, doubtful, looks, self.outputs.index(name))
         return [between(slab.heights, (judged > THRESHOLDS.get(name, 0.5)).numpy(), crop)]
 
@@ -142,8 +152,8 @@ def between(heights: tuple[float, float], mask: Bools, grid: sitk.Image) -> sitk
     rows, columns = np.indices(mask.shape[1:])
     first = origin + slopes[0] * columns + slopes[1] * rows
     for index, plane in enumerate(mask):
-        its = first + slopes[2] * index
-        plane &= (its >= heights[0]) & (its < heights[1])
+        voxel_heights = first + slopes[2] * index
+        plane &= (voxel_heights >= heights[0]) & (voxel_heights < heights[1])
     return cropped(on_grid(mask, grid))
 
 

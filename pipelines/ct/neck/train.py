@@ -30,11 +30,11 @@ def train(
     cases: Iterable[Case],
     validation: Iterable[Case],
     find_midpoint: FindMidpoint,
-    plan: ModelDestination,
+    destination: ModelDestination,
     steps: int,
     start_stage: StartStage,
 ) -> Model:
-    """Resumes from the checkpoint in `plan.folder`, if it has one."""
+    """Resumes from the checkpoint in the destination's folder, if it has one."""
     settings = NeckSettings()
     examples = [Example(case, settings) for case in cases]
     if not any(CORD in each.masks for each in examples):
@@ -44,14 +44,16 @@ def train(
         Refiner(settings.stage.widths, settings.windows_hu, len(OUTPUTS)), settings, OUTPUTS
     )
     places = [{n: at.mean(0).round(1).tolist() for n, at in e.places.items()} for e in examples]
-    checkpoint = Checkpoint(plan.folder / "neck.checkpoint", recipe_of(places, settings, steps))
+    checkpoint = Checkpoint(
+        destination.folder / "neck.checkpoint", recipe_of(places, settings, steps)
+    )
     progress = start_stage("neck", steps)
     fit(tracer.network, Patches(examples, settings), steps, checkpoint, progress, Regime())
-    save_weights(tracer.network.half(), plan)
+    save_weights(tracer.network.half(), destination)
     tracer.network.float()
     scores = scores_of(try_out(tracer, validation, find_midpoint))
     return write_card(
-        plan,
+        destination,
         kind="neck",
         structures=passed(scores),
         preprocessing={"outputs": OUTPUTS, "settings": settings.model_dump(mode="json")},
@@ -70,8 +72,8 @@ def try_out(tracer: Tracer, cases: Iterable[Case], find_midpoint: FindMidpoint) 
         midpoint = find_midpoint(case.image)
         masks = {} if midpoint is None else tracer.predict(case.image, midpoint, names).masks
         for name in names:
-            truth, found = case.masks[name], masks.get(name)
-            found = None if found is None else widened(found, case.image)
+            truth = case.masks[name]
+            found = widened(masks[name], case.image) if name in masks else None
             if found is not None and name in TUBES:
                 found = on_drawn_slices(found, truth)
             trials[name].append(Trial.of(truth, found))
@@ -80,13 +82,17 @@ def try_out(tracer: Tracer, cases: Iterable[Case], find_midpoint: FindMidpoint) 
 
 def scores_of(trials: Trials) -> dict[str, Figures]:
     return {
-        name: {"median_dice": round(median(each.dice for each in its), 4)} | summarise(its)
-        for name, its in trials.items()
-        if its
+        name: {"median_dice": round(median(each.dice for each in tried), 4)} | summarise(tried)
+        for name, tried in trials.items()
+        if tried
     }
 
 
 def passed(scores: Mapping[str, Figures]) -> list[str]:
     """A pair passes or fails as one."""
-    good = [name for name, its in scores.items() if (its["median_dice"] or 0) >= LEAST_MEDIAN_DICE]
+    good = [
+        name
+        for name, figures in scores.items()
+        if (figures["median_dice"] or 0) >= LEAST_MEDIAN_DICE
+    ]
     return [name for name in good if other_side(name) in good]

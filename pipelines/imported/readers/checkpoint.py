@@ -16,7 +16,7 @@ from pipelines.contract import InputError
 
 NUMPY = re.compile(r"numpy\.(dtype|ndarray|_?core\.multiarray\.(scalar|_reconstruct))")
 REPEATED = re.compile(r"^decoder\.encoder\.|\.all_modules\.")
-OUR_NAMES = {
+LAYER_NAMES = {
     r"^(module\.|_orig_mod\.)+": "",
     r"^encoder\.stem\.convs\.": "stem.",
     r"^encoder\.stages\.(\d+)\.(0\.convs|blocks)\.": r"down.\1.",
@@ -57,12 +57,12 @@ def read_checkpoint(path: Path, name: str) -> dict[str, Any]:
 
 
 def renamed(weights: Mapping[str, Tensor], levels: int) -> dict[str, Tensor]:
-    """Without the tensors that it lists twice, or that serve in training alone."""
-    ours = {}
+    """Under the names of `UNet`'s layers, without repeats or what serves only in training."""
+    kept = {}
     for key, tensor in weights.items():
-        for theirs, name in OUR_NAMES.items():
-            key = re.sub(theirs, name, key)
+        for pattern, name in LAYER_NAMES.items():
+            key = re.sub(pattern, name, key)
         key = key.replace(f"decoder.seg_layers.{levels - 2}.", "head.")
         if not REPEATED.search(key) and not key.startswith("decoder.seg_layers."):
-            ours[key] = tensor
-    return ours
+            kept[key] = tensor
+    return kept

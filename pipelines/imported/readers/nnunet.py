@@ -17,15 +17,17 @@ from pipelines.imported.recipe import Found, Recipe, is_one_of_each
 
 CHECKPOINT = re.compile(r"(.*/|)fold_(\d+|all)/checkpoint_final\.pth")
 MOST_CHECKPOINT_BYTES = 5_000_000_000
-LIE_ASSUMED = (
+ORIENTATION_ASSUMED = (
     "Its plans do not say how its scans lay, so LPS is assumed. If it learnt from files that lay "
     "otherwise, import it again with --orientation."
 )
 
 
 def read(source: Source, pick: str, folds: Sequence[str], orientation: str | None) -> Found:
-    if orientation and not is_one_of_each(orientation := orientation.upper()):
-        raise InputError("For --orientation, give three letters, such as RAS or LPS.")
+    if orientation:
+        orientation = orientation.upper()
+        if not is_one_of_each(orientation):
+            raise InputError("For --orientation, give three letters, such as RAS or LPS.")
     root, files = checkpoints_in(source, pick, folds)
     plans, dataset = (source.json(f"{root}{name}.json") for name in ("plans", "dataset"))
     stored = {
@@ -73,8 +75,10 @@ def found_in(
     orientation: str | None,
 ) -> Found:
     first = next(iter(stored.values()))
-    trainer, name = str(first["trainer_name"]), str(first["init_args"]["configuration"])
-    settings, title = planned.configuration(plans, name), str(plans["dataset_name"])
+    trainer = str(first["trainer_name"])
+    name = str(first["init_args"]["configuration"])
+    settings = planned.configuration(plans, name)
+    title = str(plans["dataset_name"])
     planned.refuse_the_unusual(plans, settings)
     publisher = publisher_of([title, *folders])
     by_reader = planned.known("reader", plans["image_reader_writer"], planned.ORIENTATIONS)
@@ -110,6 +114,6 @@ def found_in(
         data=f"{title}, of {dataset.get('numTraining', 'some')} scans",
         credit=publisher.credit if publisher else "Not stated",
         training={"trainer": trainer, "configuration": name, "folds": " ".join(stored)},
-        limits=() if orientation else (LIE_ASSUMED,),
+        limits=() if orientation else (ORIENTATION_ASSUMED,),
         label_names=publisher.labels if publisher else {},
     )

@@ -51,4 +51,6 @@ def read(path: Path, card_path: Path) -> Found:
         if name.casefold() != "background"
     }
     weights = {"onnx": torch.from_numpy(content)}
-    return Found(path.stem, recipe, labels, weights, card.data, card.credit, {})
+    return Found(
+        path.stem, recipe, labels, weights, data=card.data, credit=card.credit, training={}
+    )

@@ -48,14 +48,14 @@ def torch_name(path: str | None) -> str | None:
     return path and re.sub(r"^torch\.nn\.(modules\.\w+\.)?", "", path)
 
 
-def configuration(plans: Json, name: str, heirs: Sequence[str] = ()) -> Json:
-    if name in heirs or name not in plans["configurations"]:
+def configuration(plans: Json, name: str, children: Sequence[str] = ()) -> Json:
+    if name in children or name not in plans["configurations"]:
         raise InputError(
             f"Its configuration '{name}' is not in its plans, or inherits from itself."
         )
     own: Json = plans["configurations"][name]
     parent = own.get("inherits_from")
-    return {**configuration(plans, parent, (*heirs, name)), **own} if parent else own
+    return {**configuration(plans, parent, (*children, name)), **own} if parent else own
 
 
 def refuse_the_unusual(plans: Json, settings: Json) -> None:
@@ -66,10 +66,8 @@ def refuse_the_unusual(plans: Json, settings: Json) -> None:
 
 
 def network_of(settings: Json, folds: Sequence[str]) -> UNetPlan:
-    architecture, axes = (
-        settings.get("architecture") or as_of_today(settings),
-        len(settings["patch_size"]),
-    )
+    architecture = settings.get("architecture") or as_of_today(settings)
+    axes = len(settings["patch_size"])
     residual = known("network", architecture["network_class_name"], IS_RESIDUAL)
     given = dict(architecture["arch_kwargs"])
     levels = min(given.pop("n_stages"), 99)
@@ -105,7 +103,8 @@ def spread(value: Any, count: int) -> Any:
 
 def as_of_today(settings: Json) -> Json:
     """Earlier releases of nnU-Net v2 kept the network's sizes under other keys."""
-    depths, axes = settings["n_conv_per_stage_encoder"], len(settings["patch_size"])
+    depths = settings["n_conv_per_stage_encoder"]
+    axes = len(settings["patch_size"])
     first, most = settings["UNet_base_num_features"], settings["unet_max_num_features"]
     residual = known("network", settings["UNet_class_name"], IS_RESIDUAL)
     sizes = {

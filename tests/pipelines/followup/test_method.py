@@ -9,7 +9,7 @@ from scipy import ndimage
 from agent.demo.phantoms import neck_t2
 from pipelines.contract import Baseline, Code, Scan
 from pipelines.followup import Steps
-from pipelines.followup.border import carry, depth_inside
+from pipelines.followup.border import depth_inside, propagate_gland
 from pipelines.followup.change import weigh
 from pipelines.followup.classify import lost_parts
 from pipelines.followup.features import WAVELENGTHS_MM, features_at
@@ -106,7 +106,9 @@ def test_what_was_drawn_as_gland_and_always_looked_like_fat_stays():
     noisy = scan.values + 0.02 * scan.tensor(
         np.random.default_rng(0).normal(size=part[box[::-1]].shape)
     )
-    assert not lost_parts(carry(scan.holding(noisy), scan, depth_inside(mask), points)).any()
+    assert not lost_parts(
+        propagate_gland(scan.holding(noisy), scan, depth_inside(mask), points)
+    ).any()
 
 
 @pytest.mark.parametrize("start", [0, 1.2, 2.5, 3.7])
@@ -115,7 +117,9 @@ def test_a_volume_does_not_hang_on_where_thicker_slices_fall(start):
     slab[5:9, 5:15, 5:15] = 1
     mask = Volume.of(upright(slab, (1, 1, 3.3), (0, 0, 0)))
     scan = Volume.of(upright(slab[:8], (1, 1, 5), (0, 0, start)))
-    gland = carry(scan, mask, depth_inside(mask), scan.holding(scan.points().movedim(-1, 0)))
+    gland = propagate_gland(
+        scan, mask, depth_inside(mask), scan.holding(scan.points().movedim(-1, 0))
+    )
     assert 5 * float(gland.share.sum()) == pytest.approx(3.3 * slab.sum(), rel=0.025)
 
 

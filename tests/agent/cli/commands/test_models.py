@@ -17,7 +17,7 @@ from pipelines.contract import InputError
 from pipelines.ct.settings import STRUCTURES
 from pipelines.imaging.geometry import volume_cm3
 from pipelines.learning.validation import hold_out
-from pipelines.models import BUNDLED, CARD, DEMO_MARK, WEIGHTS, checksum
+from pipelines.models import BUNDLED, CARD, DEMO_KEY, WEIGHTS, checksum
 from pipelines.tubarial import TUBARIALS
 from tests.support.networks.checkpoints import seeded_state
 from tests.support.patients.scans import clinicians, layout_of, save, series, toy_image, values
@@ -114,7 +114,7 @@ def test_a_rollback_undoes_one_activation_at_a_time(site, contourd, own_model):
 
 
 def test_a_demo_model_is_refused_on_a_real_node_however_it_gets_there(site, contourd, own_model):
-    save_file(load_file(own_model / WEIGHTS), own_model / WEIGHTS, {DEMO_MARK: "yes"})
+    save_file(load_file(own_model / WEIGHTS), own_model / WEIGHTS, {DEMO_KEY: "yes"})
     rewrite(own_model, sha256=checksum(own_model / WEIGHTS))
     assert "cannot be used on a real node" in contourd("models", "activate", own_model)[1]
     shutil.copytree(own_model, site.config.data_dir / "models" / "own")
