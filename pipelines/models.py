@@ -67,7 +67,7 @@ class Card(BaseModel):
         return ", ".join(f"{key} {self.training[key]}" for key in shown)
 
 
-def roll_of(names: Iterable[str], earlier: Card | None = None) -> dict[str, Any]:
+def training_record_of(names: Iterable[str], earlier: Card | None = None) -> dict[str, Any]:
     """For a card's `training`: its cases, and those of the model that it went on from."""
     unhashed = set(names)
     digests = set()

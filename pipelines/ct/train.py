@@ -15,7 +15,7 @@ from pipelines.ct.settings import PAROTIDS, STRUCTURES, Settings
 from pipelines.imaging.geometry import centroid
 from pipelines.learning.loop import Checkpoint, Regime, StartStage, fit, recipe_of, save_weights
 from pipelines.learning.validation import Trial, summarise
-from pipelines.models import Model, ModelDestination, roll_of, write_card
+from pipelines.models import Model, ModelDestination, training_record_of, write_card
 
 LEAST_DICE = 0.75
 LIMITS = (
@@ -48,7 +48,8 @@ def train(
         kind="ct",
         structures=usable([n for n in scores if (scores[n]["dice"] or 0) >= LEAST_DICE]),
         preprocessing={"outputs": STRUCTURES, "settings": settings.model_dump(mode="json")},
-        training={"cases": len(examples), "steps": steps} | roll_of(each.name for each in examples),
+        training={"cases": len(examples), "steps": steps}
+        | training_record_of(each.name for each in examples),
         scores=scores,
         limits=LIMITS,
     )

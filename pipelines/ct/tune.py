@@ -17,7 +17,7 @@ from pipelines.ct.train import LEAST_DICE, LIMITS, fit_networks, try_out, usable
 from pipelines.imaging.geometry import volume_cm3
 from pipelines.learning.loop import Regime, StartStage
 from pipelines.learning.validation import summarise
-from pipelines.models import Model, ModelDestination, roll_of, write_card
+from pipelines.models import Model, ModelDestination, training_record_of, write_card
 
 SHARES = {"segmenter": 1, "refiner": 2 / 3}  # the locator only finds the head, and can already
 REGIME = Regime(learning_rate=1e-3, least_warm_up_steps=30)
@@ -85,7 +85,7 @@ def tune(
             "cases": len(examples),
             "steps": steps,
             "from": start.version,
-            **roll_of((each.name for each in examples), start.card),
+            **training_record_of((each.name for each in examples), start.card),
         },
         scores=scores,
         limits=[

@@ -19,7 +19,7 @@ from pipelines.ct.train import LIMITS
 from pipelines.imaging.geometry import Floats, widened
 from pipelines.learning.loop import Checkpoint, Regime, StartStage, fit, recipe_of, save_weights
 from pipelines.learning.validation import Figures, Trial, summarise
-from pipelines.models import Model, ModelDestination, roll_of, write_card
+from pipelines.models import Model, ModelDestination, training_record_of, write_card
 
 LEAST_MEDIAN_DICE = 0.7
 FindMidpoint = Callable[[sitk.Image], Floats | None]
@@ -57,7 +57,8 @@ def train(
         kind="neck",
         structures=passed(scores),
         preprocessing={"outputs": OUTPUTS, "settings": settings.model_dump(mode="json")},
-        training={"cases": len(examples), "steps": steps} | roll_of(each.name for each in examples),
+        training={"cases": len(examples), "steps": steps}
+        | training_record_of(each.name for each in examples),
         scores=scores,
         limits=LIMITS,
     )

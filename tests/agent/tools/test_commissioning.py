@@ -13,7 +13,7 @@ from agent.demo.tps import draw_structures, reviewed
 from agent.dicom.write.synthetic import new_study
 from agent.maintenance.retention import apply_retention
 from agent.training.training_record import with_frames
-from pipelines.models import CARD, Model, roll_of
+from pipelines.models import CARD, Model, training_record_of
 from tests.support.networks.models import toy_model
 from tests.support.patients.doses import dose_on
 from tests.support.patients.scans import save, series, toy_image
@@ -148,7 +148,7 @@ def test_what_a_model_learnt_from_is_left_out_though_it_has_moved(
     save(learnt := past("A"), tmp_path / "cases" / "first")
     site.receive([*learnt, *past("B", 4)])
     card = toy_model(folder := tmp_path / "tuned", "Parotid_L").card
-    card = card.model_copy(update={"training": roll_of(["first"])})
+    card = card.model_copy(update={"training": training_record_of(["first"])})
     (folder / CARD).write_text(card.model_dump_json())
     with_frames(Model.open(folder), tmp_path / "cases")
     contourd("report", "--out", "out", "--model", "tuned", "--identify")
