@@ -131,7 +131,7 @@ def labels_on(scan: sitk.Image) -> dict[str, sitk.Image]:
     wall *= (hu > SOFT_TISSUE_HU[0]) & (hu < SOFT_TISSUE_HU[1])
     labels = {}
     for name, side in zip(TUBARIALS, (1, -1), strict=True):
-        its_side = wall * (side * (LEFT - middle_mm) > SPARED_MIDLINE_MM)
-        smooth = ndimage.gaussian_filter(its_side, SMOOTHING_MM / VOXEL_MM)
+        one_side = wall * (side * (LEFT - middle_mm) > SPARED_MIDLINE_MM)
+        smooth = ndimage.gaussian_filter(one_side, SMOOTHING_MM / VOXEL_MM)
         labels[name] = on_grid(drop_islands(smooth > 0.45), scan)
     return labels

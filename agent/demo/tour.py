@@ -67,7 +67,7 @@ send = ["RTSTRUCT", "SEG", "SR"]
 enabled = true
 """
 CONTOURD = (sys.executable, "-P", "-m", "agent.cli")
-TRAIN = "train tubarial --from-archive --folds 2 --epochs 15"
+TRAIN = "train tubarial --from-archive --folds 2 --epochs 4"
 TIMEOUT_SECONDS = 300
 
 
