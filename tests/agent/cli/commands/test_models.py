@@ -133,7 +133,7 @@ def test_an_imported_checkpoint_adds_its_glands_to_the_one_structure_set(contour
     contourd("run", "ct", "--out", "after", "--config", "contourd.toml")
     (path,) = tmp_path.glob("after/held/*/RTSTRUCT.dcm")  # the weights are noise, so it is held
     names = [roi.ROIName.replace("~", "") for roi in dcmread(path).StructureSetROISequence]
-    assert names == [*STRUCTURES, "SpinalCord", "Brain", *TUBARIALS, "External"]
+    assert names == [*STRUCTURES, "SpinalCord", "Esophagus", "Brain", *TUBARIALS, "External"]
     for result in path.parent.glob("*.dcm"):
         models = [each.split()[0] for each in dcmread(result).SoftwareVersions[1:]]
         assert models == ["openkbp", "openkbp-neck", "tubarial-published"]
