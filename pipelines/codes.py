@@ -15,6 +15,7 @@ class Code(StrEnum):
     OTHER_KIND_OF_SCAN = auto()
     CONDITION_UNMET = auto()
     INAPPLICABLE = auto()
+    NOT_A_PLANNING_CT = auto()
     RIVAL_PREFERRED = auto()
     OWN_OUTPUT = auto()
     NOT_A_CLINICIANS = auto()

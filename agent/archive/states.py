@@ -24,6 +24,21 @@ class Status(StrEnum):
     REMOVED = "removed"
 
 
+class CtKind(StrEnum):
+    PLANNING = "planning"
+    DAILY = "daily"  # cone-beam or megavoltage, from a treatment machine
+    EMISSION = "emission"  # part of a PET/CT or SPECT/CT
+    OTHER = "other"  # from a scanner that is not among the site's simulators
+
+
+class Superseded(StrEnum):
+    """Why a structure set does not count."""
+
+    REPLACED = "replaced"  # by another copy under its SOPInstanceUID
+    REJECTED = "rejected"
+    DISPLACED = "displaced"  # by a set on its scan that is approved, or that a plan names
+
+
 class JobState(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"

@@ -9,21 +9,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from sqlalchemy import ColumnElement, Connection, Select, inspect, select, text, update
+from sqlalchemy import ColumnElement, Connection, inspect, select, text
 from sqlalchemy.orm import Session
 
 from agent.archive.database import open_postgresql, open_sqlite
 from agent.archive.integrity import DamageError, Stored
 from agent.archive.result_folder import ResultFolder
 from agent.archive.startup_checks import INDEX, require_openable, require_pair
-from agent.archive.states import Status
-from agent.archive.tables import Instance, Job, Patient, Series
+from agent.archive.tables import Instance, Job, Patient
 from pipelines.contract import InputError
 
 if TYPE_CHECKING:
     from agent.config.schema import Config
 
-SCHEMA = "0016"
+SCHEMA = "0017"
 MIGRATIONS = Path(__file__).parent / "migrations"
 
 
@@ -148,16 +147,5 @@ class Archive:
             command.upgrade(config, "head")
 
 
-def route_again(db: Session, *conditions: ColumnElement[bool]) -> None:
-    """Have some series taken up anew."""
-    kept = update(Series).where(*conditions, Series.status != Status.REMOVED)
-    db.execute(kept.values(unrouted=True, changes=Series.changes + 1))
-
-
 def of_patient(patient_id: str | None) -> list[ColumnElement[bool]]:
     return [Patient.patient_id == patient_id] if patient_id else []
-
-
-def keys_for_patient_id(patient_id: str) -> Select[str]:
-    """The keys for a PatientID under any issuer, as planning systems often drop that."""
-    return select(Patient.key).filter_by(patient_id=patient_id)

@@ -216,3 +216,10 @@ def colour_of(name: str) -> Colour:
 
 def shade_of(name: str) -> str:
     return "#{:02x}{:02x}{:02x}".format(*colour_of(name))
+
+
+def stands_for(name: str, standard: str | None, wanted: str) -> bool:
+    """Whether an ROI is a structure, which a model or a plug-in may spell in its own way."""
+    if standard and standard in (wanted, standard_name(wanted)):
+        return True
+    return squash(name) == squash(wanted)

@@ -7,6 +7,7 @@ nothing, since many planning systems give it to every new ROI.
 from __future__ import annotations
 
 import re
+from enum import StrEnum
 from typing import cast, get_args
 
 from agent.common.structure_names import HELPER, SPELLINGS, is_one_piece, standard_name, words_in
@@ -54,6 +55,14 @@ OTHER_ANATOMY = re.compile(
 MINUS = re.compile(r"\s*[-\u2013\u2212]\s*")
 MARGIN = re.compile(r"[\s_]*0\d(?!\d)")
 HELPER_PREFIX = re.compile(r"^(z+|opti?)", re.I)
+
+
+class Author(StrEnum):
+    """Who stands behind a contour. The values are stored."""
+
+    CLINICIAN = "clinician"  # drew, edited or approved it
+    NODE = "contourd"
+    SOFTWARE = "software"  # another program drew it, and nobody has approved it
 
 
 def role_of(name: str, standard: str | None, stated: str) -> Role | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 
 MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july"),
@@ -42,3 +42,11 @@ def days_meant(typed: str) -> Iterator[str]:
         if month.isalpha():
             month = str(1 + [each[:3] for each in MONTHS].index(month[:3]))
         yield year.rjust(4, "_") + "".join(each.zfill(2) if each else "__" for each in (month, day))
+
+
+def dicom_date(written: str) -> date | None:
+    """Of YYYYMMDD. None where it is absent or unreadable."""
+    try:
+        return datetime.strptime(written, "%Y%m%d").date()
+    except ValueError:
+        return None

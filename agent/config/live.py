@@ -61,5 +61,5 @@ def with_rules_of(typed: Config, running: Config) -> Config:
         }
         for section in PARTIES
     }
-    live = {"rules": typed.rules, "structures": typed.structures, "derived": typed.derived}
+    live = {key: getattr(typed, key) for key in ("rules", "structures", "derived", "simulators")}
     return running.model_copy(update=live | changes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Literal, Self
@@ -98,14 +99,26 @@ class Rule(Section):
                 break  # the other conditions are about another kind of object
         return objections
 
-    def rank(self, lookup: Lookup) -> list[float]:
-        """Higher is better. A leading minus prefers the lowest value; an absent one comes last."""
-        ranks = []
+    def preferences(self, lookup: Lookup) -> dict[str, float | None]:
+        """A series' number for each term of `prefer`, or None where it has none."""
+        numbers = {}
         for term in self.prefer:
             number = as_number(next(iter(lookup(term.removeprefix("-"))), ""))
-            sign = -1 if term.startswith("-") else 1
-            ranks.append(float("-inf") if number is None else sign * number)
-        return ranks
+            numbers[term] = number if number is not None and math.isfinite(number) else None
+        return numbers
+
+
+def rank_by(preferences: Mapping[str, float | None], facts: Mapping[str, float]) -> list[float]:
+    """Higher is better. A leading minus prefers the lowest value; an absent one comes last.
+
+    `facts` are those that only a pipeline's inputs can tell.
+    """
+    ranks = []
+    for term, own in preferences.items():
+        number = facts.get(term.removeprefix("-"), own)
+        sign = -1 if term.startswith("-") else 1
+        ranks.append(-math.inf if number is None else sign * number)
+    return ranks
 
 
 def check_name(name: str) -> None:

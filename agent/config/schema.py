@@ -28,7 +28,7 @@ from agent.common.structure_names import (
 )
 from agent.config.hospital import Directory, Syslog
 from agent.config.rules import Rule
-from agent.config.section import Host, Name, Place, Port, Section, nearest
+from agent.config.section import Host, Listed, Name, Place, Port, Section, nearest
 from agent.config.structure_set import Byte, Template
 from agent.config.web import Endpoint, Stow, WebPort
 from pipelines.contract import Code, InputError
@@ -184,6 +184,7 @@ class Config(Template):
     data_dir: Place = Field(default=Path("data"), validate_default=True)
     database_url: str | None = None
     shadow: bool = False
+    simulators: Listed[str] = ()
     webhook: str | None = None
     listen: Listen = Listen()
     stow: Stow | None = None

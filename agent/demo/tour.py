@@ -123,7 +123,7 @@ class DemoSite:
     def show_dose(self) -> None:
         with self.archive.reading() as db:
             dose = db.scalars(select(Dose)).one()
-            found = (row.exposure for row in rows_of(dose, standing_figures(db, dose)))
+            found = (row.statistics for row in rows_of(dose, standing_figures(db, dose)))
             means = [
                 f"{e.mean_gy:.1f} Gy ({e.drawn_by})" for e in found if e.structure == "Parotid_L"
             ]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
@@ -13,28 +12,30 @@ from typing import Any
 
 import numpy as np
 from pydicom import Dataset, uid
+from pydicom.datadict import keyword_for_tag
 from pydicom.dataelem import RawDataElement
 
 from agent.dicom.files import Header, each_frame, pixels_of, text
 from agent.dicom.frames import Frame
+from agent.dicom.patient_identity import person_in
 from pipelines.contract import InputError
 
-NAMING = ("PatientID", "StudyInstanceUID")
-IDENTITY = ("IssuerOfPatientID", "PatientName", "PatientBirthDate", "FrameOfReferenceUID")
 ROUNDING = {
     **dict.fromkeys(("ImagePositionPatient", "GridFrameOffsetVector"), 0.051),
     "ImageOrientationPatient": 1e-4,
     "PixelSpacing": 1e-3,
 }
-CONTENT = (
-    *("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence", "SegmentSequence"),
-    *("StructureSetROISequence", "ROIContourSequence", "ApprovalStatus"),
-    *("DoseUnits", "DoseType", "DoseSummationType", "DoseGridScaling"),
-    *("ReferencedRTPlanSequence", "FractionGroupSequence"),
+# The groups of tags that hold what a set, a plan, a dose, a SEG or a registration says (PS3.6).
+CONTENT_GROUPS = (0x0062, 0x0064, 0x0070, 0x3004, 0x3006, 0x3008, 0x300A, 0x300C)
+FUNCTIONAL_GROUPS = 0x5200
+# A planning system may change these with each export, and they change no result.
+LABELS = (
+    *("StructureSetDate", "StructureSetTime", "StructureSetLabel", "StructureSetName"),
+    *("RTPlanDate", "RTPlanTime", "ContentCreatorName", "ContentDescription", "ContentLabel"),
 )
 # What a verdict may ask a user to mend, by exporting the same objects again.
 HELPFUL = (
-    *IDENTITY,
+    *("IssuerOfPatientID", "PatientName", "PatientBirthDate", "FrameOfReferenceUID"),
     *ROUNDING,
     *("StudyDate", "AcquisitionTime", "AcquisitionDateTime", "TriggerTime", "ContentTime"),
     *("EchoTime", "RepetitionTime", "FlipAngle", "ReferencedFrameOfReferenceSequence"),
@@ -48,18 +49,30 @@ class Pixels(Enum):
     LATER_DAMAGED = auto()
 
 
-def contradicts(earlier: Dataset, later: Dataset) -> bool:
-    """Whether their headers would lead to different results. What only one says is no conflict."""
-    shared = {key for key in (*IDENTITY, *ROUNDING) if text(earlier, key) and text(later, key)}
+def name_the_same(earlier: Dataset, later: Dataset) -> bool:
+    """Whether they name one patient, study and frame. What only one says is no conflict."""
+    frames = {text(each, "FrameOfReferenceUID") for each in (earlier, later)} - {""}
     return (
-        any(text(earlier, key) != text(later, key) for key in NAMING)
-        or any(
-            spelling(text(earlier, key)) != spelling(text(later, key))
-            for key in shared & {*IDENTITY}
-        )
-        or any(are_apart(earlier, later, key) for key in shared & {*ROUNDING})
-        or any(public(earlier, key) != public(later, key) for key in CONTENT)
+        person_in(earlier).may_be(person_in(later))
+        and text(earlier, "StudyInstanceUID") == text(later, "StudyInstanceUID")
+        and len(frames) < 2
     )
+
+
+def have_same_content(earlier: Dataset, later: Dataset) -> bool:
+    """Whether their headers would lead to the same results. Their reviews are not compared."""
+    for keyword in ROUNDING:
+        if text(earlier, keyword) and text(later, keyword) and are_apart(earlier, later, keyword):
+            return False
+    keywords = content_keywords(earlier) | content_keywords(later)
+    return all(public(earlier, keyword) == public(later, keyword) for keyword in keywords)
+
+
+def content_keywords(dataset: Dataset) -> set[str]:
+    is_scan = text(dataset, "Modality") in ("CT", "MR", "PT")
+    groups = (FUNCTIONAL_GROUPS,) if is_scan else (FUNCTIONAL_GROUPS, *CONTENT_GROUPS)
+    tags = (tag for tag in dataset.keys() if tag.group in groups)  # noqa: SIM118
+    return {keyword_for_tag(tag) for tag in tags} - {"", *LABELS, *ROUNDING}
 
 
 def public(dataset: Dataset, keyword: str) -> Dataset | None:
@@ -74,10 +87,6 @@ def public(dataset: Dataset, keyword: str) -> Dataset | None:
 
 def says_more(earlier: Dataset, later: Dataset) -> bool:
     return any(later.get(key) and public(later, key) != public(earlier, key) for key in HELPFUL)
-
-
-def spelling(words: str) -> str:
-    return re.sub(r"[\s^=]", "", words.casefold())
 
 
 def as_frame(dataset: Dataset) -> Frame:
@@ -100,7 +109,8 @@ def compare_pixels(earlier: Header, later: Header) -> Pixels:
         is_same, damaged = True, set[Pixels]()
         for frames in zip_longest(values_of(old), values_of(new), fillvalue=np.empty(0)):
             verdicts = Pixels.EARLIER_DAMAGED, Pixels.LATER_DAMAGED
-            damaged |= {said for said, each in zip(verdicts, frames, strict=True) if each is None}
+            pairs = zip(verdicts, frames, strict=True)
+            damaged |= {verdict for verdict, frame in pairs if frame is None}
             is_same = is_same and np.array_equal(*frames)
     if len(damaged) == 1:
         return damaged.pop()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from pydicom import Dataset, uid
@@ -34,12 +35,26 @@ def share_a_frame(one: Stack, other: Stack) -> bool:
     return len(frames) == 1
 
 
-def is_rigid(header: Header) -> bool:
-    return text(header.dataset, "SOPClassUID") == uid.SpatialRegistrationStorage
+@dataclass(frozen=True)
+class FrameMatrices:
+    """For each frame of reference, the matrix from its points to the object's own frame."""
+
+    matrices: dict[str, list[list[float]]]
+    is_rigid: bool
+
+    def between(self, start_frame: str, end_frame: str) -> Floats | None:
+        if start_frame == end_frame or not {start_frame, end_frame} <= self.matrices.keys():
+            return None
+        return np.asarray(np.linalg.inv(self.matrices[end_frame]) @ self.matrices[start_frame])
+
+
+def read_registration(header: Header) -> FrameMatrices:
+    matrices = {frame: matrix.tolist() for frame, matrix in frames_in(header).items()}
+    is_rigid = text(header.dataset, "SOPClassUID") == uid.SpatialRegistrationStorage
+    return FrameMatrices(matrices, is_rigid)
 
 
 def frames_in(header: Header) -> dict[str, Floats]:
-    """For each frame of reference, the matrix from its points to the object's own frame."""
     dataset = header.dataset
     if header.damage:
         raise InputError(f"It is damaged: {header.damage}. Send it again.")
@@ -113,10 +128,3 @@ def rigid_part(matrix: Floats) -> Floats:
         raise ValueError("a matrix mirrors or distorts")
     matrix[:3, :3] = left @ right
     return matrix
-
-
-def matrix_between(header: Header, start_frame: str, end_frame: str) -> Floats | None:
-    frames = frames_in(header)
-    if start_frame == end_frame or not {start_frame, end_frame} <= frames.keys():
-        return None
-    return np.asarray(np.linalg.inv(frames[end_frame]) @ frames[start_frame])

@@ -1,216 +1,209 @@
-"""Bring one dose's figures into line with the structures that its patient has now."""
+"""Compute the figures that one dose lacks, for the structures that its patient has now."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import replace
 
-from sqlalchemy import delete, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.clinical.doses import BEARING, person_of
+from agent.archive.clinical.doses import DoseSource, sources_of
+from agent.archive.clinical.record import PatientRecord
+from agent.archive.clinical.rt_objects import RtObjects
+from agent.archive.clinical.sets import drawn_at
+from agent.archive.patients import mark_changed
 from agent.archive.result_folder import PLAIN_RTSTRUCT
-from agent.archive.states import UNFINISHED, Status
-from agent.archive.store import Archive, keys_for_patient_id, route_again
-from agent.archive.tables import Dose, DoseFigures, Instance, Job, Patient, Review, Series
+from agent.archive.store import Archive
+from agent.archive.tables import Dose, DoseFigures, Job, Patient, Series, StoredSet
 from agent.archive.tables.dvh_types import DoseStatistics
-from agent.common.hashing import digest
+from agent.archive.tables.record_types import VoxelGrid
 from agent.common.structure_names import Aliases
-from agent.dicom.dose.summation import assemble, person_in
-from agent.dicom.files import read_header
+from agent.dicom.dose.rtdose import DOSE, PLAN
+from agent.dicom.dose.summation import PlanDose
+from agent.dicom.structures.rois import Roi
 from agent.dicom.structures.structure_set import MODALITIES, StructureSet
-from agent.dosimetry.reviewed_extent import Tube, as_scored, reviewed_tubes
-from agent.reports.dose.dvh import (
-    UNKNOWN,
-    Authorship,
-    exposures_of,
-    frames_named_by,
-    is_turned_down,
-)
+from agent.inputs.volumes import image_of
+from agent.reports.agreement.scoring import is_tube, scored_outlines
+from agent.reports.dose.dvh import statistics_of
 from agent.results.encodings import structure_set_in
 from pipelines.contract import InputError
 from pipelines.imaging.dose import Grid
+from pipelines.imaging.geometry import volume_cm3
 
 ANOTHER = "It names another patient than the dose does, by issuer, name or birth date."
 
 
 def next_due(archive: Archive) -> Dose | None:
-    """The latest. A patient's wait until the rules have seen all that bears on them."""
-    arriving = select(Patient.patient_id).join(Series)
-    arriving = arriving.where(Series.unrouted.is_(True), Series.modality.in_(BEARING))
-    due = select(Dose).join(Patient).where(Dose.due.is_(True), Patient.patient_id.not_in(arriving))
+    """The latest. A patient's wait until all that bears on them is in the record."""
+    bearing = Series.modality.in_((DOSE, PLAN, *MODALITIES))
+    arriving = select(Patient.patient_id).join(Series).where(Series.unrouted.is_(True), bearing)
+    is_settled = Patient.patient_id.not_in(arriving), Patient.due_at.is_(None), ~Patient.outdated
+    due = select(Dose).join(Patient).where(Dose.due.is_(True), *is_settled)
     with archive.reading() as db:
         return db.scalar(due.order_by(Dose.id.desc()).limit(1))
 
 
-@dataclass(frozen=True)
-class Source:
-    """A set that was sent, or a job's result. Its figures stand for as long as its `mark` does."""
-
-    name: str
-    mark: str
-    series: Series
-    file: Instance | None = None
-    job: Job | None = None
-    known: Authorship = UNKNOWN
-    tubes: Sequence[Tube] = ()
-
-
-def sources_of(db: Session, dose: Dose) -> list[Source]:
-    """Sets come in order of arrival. The index does not know their frames of reference."""
-    theirs = Series.patient_key.in_(keys_for_patient_id(dose.series.patient.patient_id))
-    results = select(Job).join(Job.series).where(theirs, Series.frame_uid == dose.frame_uid)
-    results = results.where(Job.state.not_in(UNFINISHED), Job.patient_key == Series.patient_key)
-    jobs = [job for job in db.scalars(results.order_by(Job.id)) if job.structures]
-    sources = []
-    for job in jobs:
-        mark, tubes = job.digests.get(PLAIN_RTSTRUCT, ""), reviewed_tubes(db, job)
-        mark = digest([mark, tubes]) if tubes else mark
-        sources.append(Source(f"job {job.id}", mark, job.series, job=job, tubes=tubes))
-    ours = sorted({each.name for job in jobs for each in job.structures if each.cm3})
-    sets = select(Instance, Series).join(Series).where(theirs, Series.modality.in_(MODALITIES))
-    for file, series in db.execute(sets.where(Instance.current).order_by(Instance.id)):
-        reviews = select(Review.roi, Review.ruling).filter_by(drawing_id=file.id)
-        rulings = dict(db.execute(reviews.order_by(Review.roi)).all())
-        is_echo = any(each.status == Status.OWN_OUTPUT for each in series.verdicts)
-        mark = digest([file.id, file.digest, rulings, ours, is_echo, person_of(series)])
-        name = digest([series.uid, file.sop_uid])
-        sources.append(Source(name, mark, series, file, known=Authorship(rulings, ours, is_echo)))
-    return sources
-
-
 class Dosimetry:
-    """The work is done outside any transaction, and counts only if nothing changed meanwhile."""
+    """The work is done outside any transaction. Figures count only if their source is unchanged."""
 
     def __init__(self, archive: Archive, dose: Dose, aliases: Aliases) -> None:
         self.archive, self.dose, self.aliases = archive, dose, aliases
-        self.stale: set[str] = set()
-        self.fresh: list[DoseFigures] = []
-
-    @cached_property
-    def grids(self) -> list[Grid] | None:
-        """None once retention has removed the dose. Its figures stay."""
-        if self.dose.file_id is None:
-            return None
-        with self.archive.reading() as db:
-            files = select(Instance).where(Instance.id.in_(self.dose.files)).order_by(Instance.id)
-            found = db.scalars(files).all()
-        assembly = assemble(read_header(self.archive.sound_path_of(each)) for each in found)
-        for course in assembly.courses:
-            if course.uid == self.dose.uid:
-                return course.grids()
-        raise InputError("Some of its files have been removed. Send them again.")
+        self.patient_id = dose.series.patient.patient_id
+        self.sets: dict[int, StoredSet] = {}
+        self.grids_of_rois: dict[str, dict[int, VoxelGrid]] = {}
 
     def settle(self) -> None:
         with self.archive.reading() as db:
-            sources = sources_of(db, self.dose)
+            record = PatientRecord(db, self.patient_id)
             known = db.scalars(select(DoseFigures).filter_by(dose_id=self.dose.id))
-            marks = {
-                each.source: each.mark if each.file_id or each.job_id else "" for each in known
-            }
-        problem = None
+            marks = {each.source: each.mark for each in known}
+            lacking = [
+                each
+                for each in sources_of(record, self.dose)
+                if each.has_file and marks.get(each.name) != each.mark
+            ]
+            whole = self.whole_dose(record)
+            self.sets = {each.id: each for each in record.sets}
+            self.grids_of_rois = {each.name: grids_under(each, record) for each in lacking}
+        fresh, problem = [], None
         try:
-            self.measure(sources, marks)
+            # A dose is read even with nothing to measure, so that its verdict tells of any fault.
+            if whole:
+                grids = self.grids_of(*whole)
+                fresh = [self.figures_of(each, grids) for each in lacking]
         except InputError as error:
             problem = str(error)
         with self.archive.writing() as db:
             dose = db.get(Dose, self.dose.id)
-            if not dose or (dose.mark, dose.file_id) != (self.dose.mark, self.dose.file_id):
-                return
-            if [each.mark for each in sources_of(db, dose)] != [each.mark for each in sources]:
-                return
-            self.store(db, dose, marks.keys() & self.stale)
-            conclude(db, dose, problem)
+            if dose and (dose.mark, dose.file_id) == (self.dose.mark, self.dose.file_id):
+                self.store(db, dose, fresh)
+                conclude(db, dose, problem)
 
-    def store(self, db: Session, dose: Dose, dropped: set[str]) -> None:
-        theirs = delete(DoseFigures).filter_by(dose_id=dose.id)
-        db.execute(theirs.where(DoseFigures.source.in_(dropped)))
-        db.add_all(self.fresh)
-        if self.fresh or dropped:
-            counts = {"sets": len(self.fresh), "dropped": len(dropped)}
-            audit.record(db, audit.DOSE_MEASURED, audit.NODE, dose.series, dose=dose.uid, **counts)
-
-    def measure(self, sources: Sequence[Source], marks: dict[str, str]) -> None:
-        opened = [(each, drawing) for each in sources if (drawing := self.open(each))]
-        sets = [drawing for source, drawing in opened if source.file and self.is_theirs(drawing)]
-        wanted = []
-        for source, drawing in opened:
-            with suppress(InputError):  # its contours cannot be read, as its figures will say
-                if drawing in sets and is_turned_down(drawing, sets):
-                    self.stale.add(source.name)
-                    continue
-            if marks.get(source.name) != source.mark:
-                wanted.append((source, drawing))
-        # A dose is read even with nothing to measure, so that its verdict tells of any fault.
-        if (wanted or not marks or self.dose.problem) and (grids := self.grids):
-            files = {source.file.id: drawing for source, drawing in opened if source.file}
-            self.fresh = [self.figures_of(*each, grids, files) for each in wanted]
-            self.stale |= {source.name for source, _ in wanted}
-
-    def open(self, source: Source) -> StructureSet | None:
-        """A file that is gone or damaged has a verdict of its own, and keeps its figures."""
-        with suppress(InputError):
-            if source.job:
-                drawing = structure_set_in(
-                    self.archive.result_of(source.job, PLAIN_RTSTRUCT), self.aliases
-                )
-            else:
-                assert source.file
-                drawing = StructureSet.open(self.archive.sound_path_of(source.file), self.aliases)
-            if self.dose.frame_uid in frames_named_by(drawing):
-                return drawing
+    def whole_dose(self, record: PatientRecord) -> tuple[PlanDose, RtObjects] | None:
+        """None once retention has removed its files. Its figures stay."""
+        objects = RtObjects(record)
+        for whole in objects.assembly.doses:
+            if self.dose.file_id and objects.dose_files[whole.first].file_id == self.dose.file_id:
+                return whole, objects
         return None
 
-    def is_theirs(self, drawing: StructureSet) -> bool:
-        return person_of(self.dose.series).may_be(person_in(drawing.dataset))
+    def grids_of(self, whole: PlanDose, objects: RtObjects) -> list[Grid]:
+        volumes = []
+        for volume in whole.volumes:
+            files = [objects.dose_files[each].file for each in volume]
+            paths = [self.archive.sound_path_of(file) for file in files if file]
+            if len(paths) < len(volume):
+                raise InputError("Some of its files have been removed. Send them again.")
+            volumes.append([replace(each, path=p) for each, p in zip(volume, paths, strict=True)])
+        return replace(whole, volumes=volumes).grids()
 
-    def figures_of(
-        self,
-        source: Source,
-        drawing: StructureSet,
-        grids: Sequence[Grid],
-        files: Mapping[int, StructureSet],
-    ) -> DoseFigures:
-        problems: list[str] = []
-        found, scored, frame = [], [], self.dose.frame_uid
-        try:
-            if not self.is_theirs(drawing):
-                raise InputError(ANOTHER)
-            found = list(exposures_of(drawing, frame, grids, problems, source.known))
-            part = as_scored(drawing, source.tubes, files)
-            scored = list(exposures_of(part, frame, grids, [])) if source.tubes else found
-        except InputError as error:
-            problems.append(str(error))
-        return DoseFigures(
+    def store(self, db: Session, dose: Dose, fresh: Sequence[DoseFigures]) -> None:
+        marks = {
+            each.name: each.mark for each in sources_of(PatientRecord(db, self.patient_id), dose)
+        }
+        valid = [each for each in fresh if marks.get(each.source) == each.mark]
+        for figures in valid:
+            db.merge(figures)
+        if valid:
+            details = {"dose": dose.uid, "sets": len(valid)}
+            audit.record(db, audit.DOSE_MEASURED, audit.NODE, dose.series, **details)
+
+    def open(self, stored: StoredSet) -> StructureSet:
+        if stored.file is None:
+            raise InputError("Retention has removed the structure set.")
+        path = self.archive.sound_path_of(stored.file)
+        return StructureSet.open(path, self.aliases, stored.authors)
+
+    def figures_of(self, source: DoseSource, grids: Sequence[Grid]) -> DoseFigures:
+        stored, job = source.stored, source.job
+        figures = DoseFigures(
             dose_id=self.dose.id,
             source=source.name,
             mark=source.mark,
             series_uid=source.series.uid,
-            file_id=source.file.id if source.file else None,
-            job_id=source.job.id if source.job else None,
-            drawing_uid=drawing.uid,
-            drawn_at=drawing.drawn_at(source.file.received_at if source.file else 0),
-            approved=drawing.is_approved,
-            problems=problems,
-            means={
-                name_in(source.job, each) if source.job else str(each.roi): each.mean_gy
-                for each in scored
-                if each.is_covered
-            },
-            structures=found,
+            file_id=stored.file_id if stored else None,
+            set_id=stored.id if stored else None,
+            job_id=job.id if job else None,
+            drawing_uid=stored.uid if stored else "",
+            drawn_at=drawn_at(stored) if stored else "",
+            approved=bool(stored and stored.is_approved),
+            problems=[],
+            means={},
+            structures=[],
         )
+        try:
+            if not self.dose.series.person.may_be(source.series.person):
+                raise InputError(ANOTHER)
+            if job:
+                self.measure_result(figures, job, source, grids)
+            elif stored:
+                self.measure_set(figures, stored, source, grids)
+        except InputError as error:
+            figures.problems.append(str(error))
+        return figures
+
+    def measure_result(
+        self, figures: DoseFigures, job: Job, source: DoseSource, grids: Sequence[Grid]
+    ) -> None:
+        result = structure_set_in(self.archive.result_of(job, PLAIN_RTSTRUCT), self.aliases)
+        rois = result.drawn_in(self.dose.frame_uid)
+        found = statistics_of(rois, grids, figures.problems)
+        figures.drawing_uid = result.uid
+        figures.structures = [with_volume(each, job.structures[each.roi].cm3) for each in found]
+
+        # A clinician draws a cord only as far as the plan needs it, so only that part compares.
+        names, parts = [each.name for each in job.structures], {}
+        for review in (each for each in source.reviews if is_tube(each.structure)):
+            number = names.index(review.structure)
+            with suppress(InputError):
+                if review.set_id and number in rois:
+                    drawn = self.open(self.sets[review.set_id]).rois[review.roi]
+                    parts[number] = scored_outlines(drawn, rois[number])
+        scored = statistics_of(rois | parts, grids, []) if parts else found
+        figures.means = {names[each.roi]: each.mean_gy or 0 for each in scored if each.is_covered}
+
+    def measure_set(
+        self, figures: DoseFigures, stored: StoredSet, source: DoseSource, grids: Sequence[Grid]
+    ) -> None:
+        rois = self.open(stored).drawn_in(self.dose.frame_uid)
+        reviewed = [each.roi for each in source.reviews]
+        found = statistics_of(rois, grids, figures.problems, source.rois, reviewed)
+        scan_grids = self.grids_of_rois[source.name]
+        figures.structures = [
+            with_volume(each, volume_on(scan_grids.get(each.roi), rois[each.roi]) or each.cm3)
+            for each in found
+        ]
+        figures.means = {str(each.roi): each.mean_gy or 0 for each in found if each.is_covered}
 
 
-def name_in(job: Job, exposure: DoseStatistics) -> str:
-    named = (each.name for each in job.structures if each.label() == exposure.roi_name)
-    return next(named, exposure.structure)
+def grids_under(source: DoseSource, record: PatientRecord) -> dict[int, VoxelGrid]:
+    """For each ROI of a set, the grid of its scan, if that has come."""
+    grids = {}
+    scans = source.stored.scans if source.stored else {}
+    for number, scan_uid in scans.items():
+        summary = record.summary_of(scan_uid)
+        if summary and summary.volumes:
+            grids[number] = summary.volumes[0].grid
+    return grids
+
+
+def volume_on(grid: VoxelGrid | None, roi: Roi) -> float | None:
+    """None with no scan, or where the ROI goes on beyond it. Its outlines then give its volume."""
+    with suppress(InputError):
+        if grid and not (raster := roi.rasterise(image_of(grid))).is_clipped:
+            return volume_cm3(raster.mask)
+    return None
+
+
+def with_volume(statistics: DoseStatistics, cm3: float) -> DoseStatistics:
+    """A contour's volume is that of its voxels on its scan, here as everywhere else."""
+    return statistics.model_copy(update={"cm3": round(cm3, 4)})
 
 
 def conclude(db: Session, dose: Dose, problem: str | None) -> None:
-    """The series' verdict tells of a problem, and of its end."""
-    if problem != dose.problem:
-        route_again(db, Series.uid == dose.series_uid)
+    """The series' verdict tells of a problem. The record also finds what has changed meanwhile."""
     dose.due, dose.problem = False, problem
+    mark_changed(db, dose.series.patient.patient_id)

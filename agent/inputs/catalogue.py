@@ -1,4 +1,4 @@
-"""Stored series as routing sees them. Files are read only when something asks for them."""
+"""Stored series with their files open, for reading them into the index and for exporting them."""
 
 from __future__ import annotations
 
@@ -12,18 +12,18 @@ from sqlalchemy import ColumnElement, select
 from agent.archive.integrity import DamageError
 from agent.archive.states import Status
 from agent.archive.store import Archive
-from agent.archive.tables import Instance, Series
-from agent.common.structure_names import Aliases
+from agent.archive.tables import Instance, Series, SeriesReading
+from agent.common.hashing import digest
 from agent.config.rules import FACTS, Lookup, Value
 from agent.dicom.files import Header, read_header
 from agent.dicom.frames import Frame
 from agent.dicom.images.stacks import Layout, lay_out
-from agent.dicom.images.time_series import Timeline, assemble, one_run, same_run
-from agent.dicom.structures.structure_set import StructureSet
+from agent.dicom.images.time_series import Timeline, assemble, one_run, protocol_of, same_run
 from agent.inputs.facts import derive_facts, shows_uptake
-from pipelines.contract import Finding, InputError
+from pipelines.contract import InputError
 
 LEAST_DYNAMIC = 3
+SAME_SCAN = ("study_uid", "frame_uid", "modality", "patient_key")
 
 
 class SeriesView:
@@ -62,6 +62,14 @@ class SeriesView:
     def other_facts(self) -> list[dict[str, Value]]:
         return [derive_facts(Layout.of(kind)) for kind in self.layout.kinds[1:]]
 
+    @cached_property
+    def protocol(self) -> str:
+        """A digest of what the series of one dynamic run share."""
+        try:
+            return digest([protocol_of(self.frame), self.frame.plane and self.frame.plane.size])
+        except InputError:
+            return self.uid
+
     @property
     def frame(self) -> Frame:
         return self.layout.frames[0]
@@ -75,7 +83,6 @@ class Run:
 
     def __init__(self, members: Sequence[SeriesView]) -> None:
         self.members = members
-        self.doubts: list[Finding] | None = None  # found once, though each member is routed
 
     @cached_property
     def timeline(self) -> Timeline:
@@ -100,12 +107,11 @@ class Run:
 class Catalogue:
     """Remembers what it has read, since a study's series are routed one after another."""
 
-    def __init__(self, archive: Archive, aliases: Aliases) -> None:
-        self.archive, self.aliases = archive, aliases
+    def __init__(self, archive: Archive) -> None:
+        self.archive = archive
         self.study: str | None = None
         self.views: dict[str, SeriesView] = {}
         self.runs: dict[tuple[SeriesView, ...], dict[SeriesView, Run]] = {}
-        self.drawings: dict[Header, StructureSet] = {}
 
     def make_room_for(self, uid: str) -> None:
         """Headers are bulky, so only one study's are kept for long."""
@@ -116,7 +122,6 @@ class Catalogue:
     def forget(self) -> None:
         self.views.clear()
         self.runs.clear()
-        self.drawings.clear()
 
     def where(self, *conditions: ColumnElement[bool]) -> list[SeriesView]:
         with self.archive.reading() as db:
@@ -137,17 +142,32 @@ class Catalogue:
     def series(self, uid: str) -> SeriesView:
         return self.where(Series.uid == uid)[0]
 
-    def drawing(self, header: Header) -> StructureSet:
-        return self.drawings.setdefault(header, StructureSet(header, self.aliases))
+    def like_series(self, view: SeriesView) -> list[SeriesView]:
+        """Those that may be parts of one dynamic MR run, this one included.
 
-    def siblings(self, view: SeriesView) -> list[SeriesView]:
-        """The series of one modality, study and frame of reference, this one included."""
-        return self.where(*siblings_of(view.row))
+        The index tells which they are, so that no other series' files are opened.
+        """
+        row = view.row
+        if row.modality != "MR":
+            return [view]
+        same_scan = (getattr(Series, key) == getattr(row, key) for key in SAME_SCAN)
+        siblings = self.where(*same_scan)
+        query = select(SeriesReading).where(SeriesReading.series_uid.in_(s.uid for s in siblings))
+        with self.archive.reading() as db:
+            readings = {each.series_uid: each for each in db.scalars(query)}
 
-    def run_of(self, view: SeriesView, siblings: Sequence[SeriesView] | None = None) -> Run:
+        def known_protocol(sibling: SeriesView) -> str:
+            reading = readings.get(sibling.uid)
+            if reading and reading.scan and not sibling.row.unrouted:
+                return reading.scan.protocol
+            return sibling.protocol if sibling.instances else ""
+
+        return [each for each in siblings if each is view or known_protocol(each) == view.protocol]
+
+    def run_of(self, view: SeriesView, like_series: Sequence[SeriesView] = ()) -> Run:
         if view.row.modality != "MR":
             return Run([view])
-        family = tuple(siblings or self.siblings(view))
+        family = tuple(like_series or self.like_series(view))
         runs = self.runs.setdefault(family, {})
         if view not in runs:
             alike = [each for each in family if each is view or same_run(view.layout, each.layout)]
@@ -155,7 +175,7 @@ class Catalogue:
             runs |= dict.fromkeys((view, *run.members), run)
         return runs[view]
 
-    def lookup(self, view: SeriesView, siblings: Sequence[SeriesView] | None = None) -> Lookup:
+    def lookup(self, view: SeriesView, like_series: Sequence[SeriesView]) -> Lookup:
         """A series with several kinds of image, such as two echoes, has the facts of each."""
 
         @cache
@@ -166,7 +186,7 @@ class Catalogue:
                 return view.row.peers
             sources = [view.facts, *view.other_facts]
             if name in ("time_points", "contrast_uptake"):
-                sources = [self.run_of(view, siblings).facts]
+                sources = [self.run_of(view, like_series).facts]
             return list(dict.fromkeys(facts[name] for facts in sources if name in facts))
 
         return values
@@ -181,12 +201,3 @@ def run_with(view: SeriesView, alike: Sequence[SeriesView]) -> list[SeriesView]:
                 return [each for each in alike if each.layout in layouts]
             alike = [each for each in alike if each.layout not in layouts]
     return list(alike) if view in alike else [view]
-
-
-def siblings_of(series: Series) -> list[ColumnElement[bool]]:
-    return [
-        Series.study_uid == series.study_uid,
-        Series.frame_uid == series.frame_uid,
-        Series.modality == series.modality,
-        Series.patient_key == series.patient_key,
-    ]

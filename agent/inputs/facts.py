@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import date, datetime
+from datetime import date
 
 import numpy as np
 
+from agent.common.typed_dates import dicom_date
 from agent.config.rules import Value
 from agent.dicom.decimals import UnreadableError
 from agent.dicom.files import pixels_of, read
@@ -18,13 +19,12 @@ from agent.dicom.images.split_series import by_position, heights
 from agent.dicom.images.stacks import Layout, Stack
 from agent.dicom.images.suv import is_attenuation_corrected, tracer_of
 from agent.dicom.images.volumes import plane_in
-from agent.inputs import dual_energy
+from agent.inputs import ct_origin, dual_energy
 
 Teller = Callable[[Frame], Value | None]
 ADULT_YEARS = 18
 AGE_UNITS_PER_YEAR = {"D": 365.25, "W": 52.18, "M": 12, "Y": 1}
 LEAST_PLANE_COSINE = np.cos(np.radians(40))
-ON_BOARD_IMAGERS = re.compile(r"ON.?BOARD|PATIENT VERIFICATION|\bOBI\b|\bXVI\b|\bPVA\b|CBCT")
 PROJECTIONS = re.compile(r"LOCALIZER|PROJECTION|(^|[ _])(MIP|MINIP|MIN_IP|MAX_IP|MAXIMUM|MINIMUM)")
 # A percentage alone is no sign: scanners give the strength of iterative reconstruction so.
 BINNED = re.compile(
@@ -105,10 +105,7 @@ def geometry(layout: Layout) -> dict[str, Value | None]:
 
 
 def day(frame: Frame, keyword: str) -> date | None:
-    try:
-        return datetime.strptime("".join(frame.words(keyword)), "%Y%m%d").date()
-    except ValueError:
-        return None
+    return dicom_date("".join(frame.words(keyword)))
 
 
 def study_age_days(frame: Frame) -> int | None:
@@ -127,23 +124,13 @@ def patient_age_years(frame: Frame) -> float | None:
     return None
 
 
-def said(frame: Frame, *keywords: str) -> str:
+def words_of(frame: Frame, *keywords: str) -> str:
     return " ".join(word for keyword in keywords for word in frame.words(keyword))
-
-
-def is_cone_beam(frame: Frame) -> bool:
-    """A linac's source circles 1,000 mm from the axis, a CT scanner's 500 to 750 mm."""
-    return (
-        (frame.scalar("DistanceSourceToPatient") or 0) >= 900
-        or (frame.scalar("DistanceSourceToDetector") or 0) >= 1400
-        or 1000 <= (frame.scalar("KVP") or 0) < 30_000  # a megavoltage beam
-        or bool(ON_BOARD_IMAGERS.search(said(frame, "ManufacturerModelName", "ImageType")))
-    )
 
 
 def is_breathing_phase(frame: Frame) -> bool:
     return frame.scalar("NominalPercentageOfRespiratoryPhase") is not None or any(
-        BINNED.search(NOT_BREATHING.sub("", said(frame, keyword)))
+        BINNED.search(NOT_BREATHING.sub("", words_of(frame, keyword)))
         for keyword in ("SeriesDescription", "ImageComments")
     )
 
@@ -160,7 +147,7 @@ def weighting(frame: Frame) -> str | None:
     sequence = frame.words("ScanningSequence")
     if (
         "EP" in sequence
-        or "DIFFUSION" in said(frame, "ImageType", "AcquisitionContrast")
+        or "DIFFUSION" in words_of(frame, "ImageType", "AcquisitionContrast")
         or "YES" in frame.words("EchoPlanarPulseSequence")
         or frame.scalar("DiffusionBValue")
     ):
@@ -189,7 +176,7 @@ def is_fat_suppressed(frame: Frame) -> bool | None:
 
 def is_derived_map(frame: Frame) -> bool:
     """A subtraction, or a map worked out from other images."""
-    described = re.search(r"(^|[ _-])SUB(TRACTION)?($|[ _-])", said(frame, "SeriesDescription"))
+    described = re.search(r"(^|[ _-])SUB(TRACTION)?($|[ _-])", words_of(frame, "SeriesDescription"))
     return bool(DERIVED_MAPS & set(frame.words("ImageType")[2:])) or bool(
         described and "DERIVED" in frame.words("ImageType")
     )
@@ -217,7 +204,7 @@ COMMON: dict[str, Teller] = {
 }
 BY_MODALITY: dict[tuple[str, ...], dict[str, Teller]] = {
     ("CT",): {
-        "cone_beam": is_cone_beam,
+        "cone_beam": ct_origin.is_daily_image,
         "breathing_phase": is_breathing_phase,
         "sharp_kernel": has_sharp_kernel,
         "hounsfield": dual_energy.is_hounsfield,

@@ -3,41 +3,46 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from agent.archive.tables import Instance
+from agent.archive.clinical.record import PatientRecord
+from agent.archive.tables import Instance, Series
 from agent.archive.tables.json_types import PriorQuery
-from agent.inputs.catalogue import SeriesView
 from pipelines.contract import Code, Finding, InputError
 
-ARRIVAL_SECONDS = 60  # the other series wakes it sooner, when it settles
+ARRIVAL_SECONDS = 60  # the other series ends the wait sooner, when it settles
 
 
 class LackingError(InputError):
-    """Something that may yet arrive. The series is routed again when more of its patient does."""
+    """Something that may yet arrive."""
 
     code = Code.INPUT_AWAITED
 
     def __init__(
         self, message: str, until: float | None = None, want: PriorQuery | None = None
     ) -> None:
-        """At the time `until` it is routed again even if nothing has. Such a wait ends no work."""
+        """At the time `until` it is looked for again. Such a wait ends no work."""
         super().__init__(message)
         self.until, self.want = until, want
 
 
 class StillArrivingError(LackingError):
-    """Another series that is needed has not settled. That passes by itself."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(message, time.time() + ARRIVAL_SECONDS)
+    """Another series that may be needed has not settled. That passes by itself."""
 
 
 class InapplicableError(InputError):
     """Nothing is wrong with the series, but the rule is not meant for it."""
 
     code = Code.INAPPLICABLE
+
+
+def wait_for_arrivals(record: PatientRecord, among: Iterable[Series]) -> None:
+    """So that what is sent together makes one result."""
+    for series in among:
+        if record.waits and record.is_arriving(series):
+            message = f"The patient's {series.modality} series {series.uid} is still arriving."
+            raise StillArrivingError(message, time.time() + ARRIVAL_SECONDS)
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,10 @@ class Found:
     files: Sequence[Instance]
     findings: Sequence[Finding] = ()
     facts: Mapping[str, float] = field(default_factory=dict)
-    subjects: Sequence[SeriesView] = ()
+    subjects: Sequence[Series] = ()
     content: object = None
     want: PriorQuery | None = None
+
+
+def content_of(files: Iterable[Instance]) -> list[tuple[str, str]]:
+    return sorted((file.sop_uid, file.digest) for file in files)

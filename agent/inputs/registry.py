@@ -8,28 +8,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from agent.common.structure_names import Aliases
+from agent.archive.clinical.record import PatientRecord
+from agent.archive.tables import Series
 from agent.dicom.files import by_series, read_header, text
 from agent.dicom.images.stacks import Layout, Stack, lay_out
-from agent.dicom.images.suv import to_suv
 from agent.dicom.images.time_series import assemble
 from agent.dicom.images.volumes import load_volume, load_volumes, onto
-from agent.dicom.structures.baseline_glands import Glands
-from agent.dicom.structures.structure_set import StructureSet
-from agent.inputs.catalogue import Catalogue, SeriesView
-from agent.inputs.checks.headers import doubts_about
+from agent.dicom.structures.baseline_glands import glands_on
 from agent.inputs.facts import facts_of
 from agent.inputs.found import Found
 from agent.inputs.paired_ct import find_paired_ct
 from agent.inputs.priors.baseline import find_baseline
 from agent.inputs.priors.baseline_from_ct import find_baseline_or_ct
 from agent.inputs.priors.earlier_ct import find_earlier_ct
-from agent.inputs.priors.load_planning_ct import Inheritance
+from agent.inputs.priors.load_planning_ct import PlanningCt
 from agent.inputs.search_box import find_search_box, mask_of_boxes
+from agent.inputs.set_reader import SetReader
 from agent.inputs.time_series import find_time_series
+from agent.inputs.volumes import find_variants, find_volume
 from pipelines.contract import (
     Baseline,
-    Finding,
     ModelNeed,
     NeedsBaseline,
     NeedsBaselineOrCT,
@@ -56,13 +54,13 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Supply:
-    """`find` runs in routing and reads no image's pixels. `load` runs in the worker.
+    """`find` runs in routing, on the index alone. `load` runs in the worker.
 
     It gets the files that were found and, unless it is the first, the input that is drawn on.
     """
 
-    find: Callable[[SeriesView, Catalogue], Found]
-    load: Callable[[Sequence[Path], Loaded | None, Aliases], Loaded]
+    find: Callable[[Series, PatientRecord], Found]
+    load: Callable[[Sequence[Path], Loaded | None, SetReader], Loaded]
 
 
 def layout_of(paths: Sequence[Path]) -> Layout:
@@ -73,22 +71,9 @@ def scan_of(stack: Stack, compact: bool = False) -> Scan:
     return Scan(load_volume(stack, compact), facts_of(stack))
 
 
-def find_volume(view: SeriesView, _: Catalogue) -> Found:
-    stack = view.layout.only_stack()
-    units = [Finding(to_suv(stack.frames).note)] if view.row.modality == "PT" else []
-    return Found(view.files_of(stack.headers), [*units, *doubts_about(view, stack)])
-
-
 def load_scan(paths: Sequence[Path], *_: object, compact: bool = False) -> Loaded:
     stack = layout_of(paths).only_stack()
     return Loaded(scan := scan_of(stack, compact), {scan: stack})
-
-
-def find_variants(view: SeriesView, _: Catalogue) -> Found:
-    stacks = [kind[0] for kind in view.layout.sound_kinds()]
-    headers = dict.fromkeys(header for stack in stacks for header in stack.headers)
-    doubts = dict.fromkeys(doubt for stack in stacks for doubt in doubts_about(view, stack))
-    return Found(view.files_of(headers), list(doubts))
 
 
 def load_variants(paths: Sequence[Path], *_: object) -> Loaded:
@@ -96,25 +81,25 @@ def load_variants(paths: Sequence[Path], *_: object) -> Loaded:
     return Loaded(list(stacks), stacks)
 
 
-def load_baseline(paths: Sequence[Path], _: Loaded | None, aliases: Aliases) -> Loaded:
-    glands = Glands(StructureSet.open(paths[0], aliases), layout_of(paths[1:]))
-    scan = scan_of(glands.stack)
+def load_baseline(paths: Sequence[Path], _: Loaded | None, sets: SetReader) -> Loaded:
+    glands, stack = glands_on(sets.open(paths[0]), layout_of(paths[1:]))
+    scan = scan_of(stack)
     masks = {name: onto(glands.masks[name], scan.image) for name in glands.rois}
     in_part = frozenset(name for name in masks if glands.partial[name])
-    return Loaded(Baseline(scan, masks, in_part), {scan: glands.stack})
+    return Loaded(Baseline(scan, masks, in_part), {scan: stack})
 
 
-def load_baseline_or_ct(paths: Sequence[Path], subject: Loaded | None, aliases: Aliases) -> Loaded:
+def load_baseline_or_ct(paths: Sequence[Path], subject: Loaded | None, sets: SetReader) -> Loaded:
     if subject is None or text(read_header(paths[1]).dataset, "Modality") != "CT":
-        return load_baseline(paths, subject, aliases)
-    planning = Inheritance(paths, next(iter(subject.stacks.values())), aliases)
+        return load_baseline(paths, subject, sets)
+    planning = PlanningCt(paths, next(iter(subject.stacks.values())), sets)
     return Loaded(planning.glands(), {planning.scan: planning.stack})
 
 
-def load_earlier_ct(paths: Sequence[Path], subject: Loaded | None, aliases: Aliases) -> Loaded:
+def load_earlier_ct(paths: Sequence[Path], subject: Loaded | None, sets: SetReader) -> Loaded:
     if not paths or subject is None:
         return Loaded(None)
-    planning = Inheritance(paths, next(iter(subject.stacks.values())), aliases)
+    planning = PlanningCt(paths, next(iter(subject.stacks.values())), sets)
     return Loaded(planning.whole_set(), {planning.scan: planning.stack})
 
 
@@ -125,11 +110,11 @@ def load_time_series(paths: Sequence[Path], *_: object) -> Loaded:
     return Loaded(TimeSeries(list(stacks), timeline.real_seconds().tolist()), stacks)
 
 
-def load_search_box(paths: Sequence[Path], subject: Loaded | None, _: Aliases) -> Loaded:
+def load_search_box(paths: Sequence[Path], subject: Loaded | None, sets: SetReader) -> Loaded:
     if not paths or subject is None:
         return Loaded(None)
     scan, stack = next(iter(subject.stacks.items()))
-    return Loaded(onto(mask_of_boxes(StructureSet.open(paths[0]), stack.grid()), scan.image))
+    return Loaded(onto(mask_of_boxes(sets.open(paths[0]), stack.grid()), scan.image))
 
 
 SUPPLIES: dict[type, Supply] = {
@@ -145,20 +130,20 @@ SUPPLIES: dict[type, Supply] = {
 }
 
 
-def find_inputs(pipeline: Pipeline, view: SeriesView, catalogue: Catalogue) -> dict[str, Found]:
+def find_inputs(pipeline: Pipeline, series: Series, record: PatientRecord) -> dict[str, Found]:
     """Models are left out: they are no part of a job's identity, and are chosen when it runs."""
     return {
-        name: SUPPLIES[type(need)].find(view, catalogue)
+        name: SUPPLIES[type(need)].find(series, record)
         for name, need in pipeline.inputs.items()
         if not isinstance(need, ModelNeed)
     }
 
 
 def load_inputs(
-    pipeline: Pipeline, paths: Mapping[str, Sequence[Path]], aliases: Aliases
+    pipeline: Pipeline, paths: Mapping[str, Sequence[Path]], sets: SetReader
 ) -> dict[str, Loaded]:
     loaded: dict[str, Loaded] = {}
     for name in sorted(paths, key=lambda name: name != pipeline.draws_on):
         load = SUPPLIES[type(pipeline.inputs[name])].load
-        loaded[name] = load(paths[name], loaded.get(pipeline.draws_on), aliases)
+        loaded[name] = load(paths[name], loaded.get(pipeline.draws_on), sets)
     return loaded

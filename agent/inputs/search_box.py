@@ -5,20 +5,20 @@ from __future__ import annotations
 import functools
 import operator
 import re
-from collections.abc import Iterator, Sequence
 
 import numpy as np
 import SimpleITK as sitk
 
-from agent.archive.states import Status
-from agent.archive.tables import Patient, Series
-from agent.archive.tables.json_types import PriorQuery
+from agent.archive.clinical.record import PatientRecord
+from agent.archive.clinical.sets import drawn_at
+from agent.archive.states import Superseded
+from agent.archive.tables import Series, StoredSet
+from agent.archive.tables.record_types import BoxSummary, Fault
 from agent.common.structure_names import squash
 from agent.dicom.structures.rois import Roi
 from agent.dicom.structures.structure_set import MODALITIES, StructureSet
-from agent.inputs.catalogue import Catalogue, SeriesView
-from agent.inputs.found import Found, InapplicableError
-from pipelines.contract import Code, Finding, InputError
+from agent.inputs.found import Found, wait_for_arrivals
+from pipelines.contract import Code, InputError
 from pipelines.imaging.geometry import volume_cm3
 from pipelines.quality import hold
 
@@ -29,23 +29,32 @@ BOXES_TOUCH = (
 )
 
 
-def boxes_in(drawing: StructureSet) -> list[Roi]:
+def boxes_in(structure_set: StructureSet) -> list[Roi]:
     """Further ones are numbered, as DCE_Search_2."""
-    boxes = [r for r in drawing.rois if BOX_NAME.fullmatch(squash(r.name)) and not r.is_empty]
+    drawn = (roi for roi in structure_set.rois if not roi.is_empty)
+    return [roi for roi in drawn if BOX_NAME.fullmatch(squash(roi.name))]
+
+
+def summary_of_boxes(structure_set: StructureSet) -> BoxSummary | None:
+    boxes = boxes_in(structure_set)
     if not boxes:
-        raise InapplicableError(f"It has no {SEARCH_BOX} with a contour.")
+        return None
     if len({box.frame_uid for box in boxes}) > 1:
-        raise InputError(f"Its {SEARCH_BOX} ROIs lie on different scans. Send a set for each.")
-    return boxes
+        cause = f"Its {SEARCH_BOX} ROIs lie on different scans. Send a set for each."
+    elif any(box.names_a_ct for box in boxes):
+        cause = f"Its {SEARCH_BOX} is drawn on a CT. Draw it on the DCE study's images."
+    else:
+        return BoxSummary(
+            frame_uid=boxes[0].frame_uid,
+            series_uids=sorted(structure_set.series_uids),
+            shapes=sorted(map(shape_of, boxes)),
+        )
+    return BoxSummary(fault=Fault.of(InputError(cause)))
 
 
-def frame_of(drawing: StructureSet) -> str:
-    return boxes_in(drawing)[0].frame_uid
-
-
-def mask_of_boxes(drawing: StructureSet, grid: sitk.Image) -> sitk.Image:
+def mask_of_boxes(structure_set: StructureSet, grid: sitk.Image) -> sitk.Image:
     masks = []
-    for box in boxes_in(drawing):
+    for box in boxes_in(structure_set):
         masks.append(box.rasterise(grid).mask)
         if not volume_cm3(masks[-1]):
             raise InputError(
@@ -60,48 +69,36 @@ def count_of_parts(mask: sitk.Image) -> int:
     return int(sitk.GetArrayViewFromImage(parts).max())
 
 
-def doubts_about_boxes(boxes: Sequence[Roi], view: SeriesView) -> Iterator[Finding]:
-    """A box vouches for one tumour, so a faint one is lost where two boxes run together."""
-    if len(boxes) > 1 and (stacks := view.layout.stacks):
-        masks = [box.rasterise(stacks[0].grid()).mask for box in boxes]
-        if count_of_parts(functools.reduce(operator.or_, masks)) < sum(map(count_of_parts, masks)):
-            yield hold(Code.UNUSUAL_INPUT, BOXES_TOUCH)
+def boxes_touch(structure_set: StructureSet, grid: sitk.Image) -> bool:
+    """A box stands for one tumour, so a faint one is lost where two boxes run together."""
+    masks = [box.rasterise(grid).mask for box in boxes_in(structure_set)]
+    return count_of_parts(functools.reduce(operator.or_, masks)) < sum(map(count_of_parts, masks))
 
 
-def appraise_box(drawing: StructureSet) -> str:
-    frame = frame_of(drawing)
-    if any(box.names_a_ct for box in boxes_in(drawing)):
-        raise InputError(f"Its {SEARCH_BOX} is drawn on a CT. Draw it on the DCE study's images.")
-    return f"Its {SEARCH_BOX} serves the DCE study in frame of reference {frame}."
+def sets_with_boxes(record: PatientRecord) -> list[tuple[StoredSet, BoxSummary]]:
+    """Those that count. A box is no draft of a clinical set, so an approved one leaves it alone."""
+    return [
+        (stored, stored.boxes)
+        for stored in record.sets
+        if stored.boxes and not stored.boxes.fault and stored.file
+        if stored.superseded_as in (None, Superseded.DISPLACED)
+        if record.rules_that_store(stored.series, "search box")
+    ]
 
 
-def images_wanted(drawing: StructureSet, catalogue: Catalogue) -> PriorQuery | None:
-    """A run may be split over many series, of which the box names one."""
-    if catalogue.where(Series.frame_uid == frame_of(drawing), Series.modality == "MR"):
-        return None
-    return (
-        PriorQuery(series=sorted(drawing.series_uids), whole_study=True)
-        if drawing.series_uids
-        else None
-    )
-
-
-def find_search_box(view: SeriesView, catalogue: Catalogue) -> Found:
+def find_search_box(series: Series, record: PatientRecord) -> Found:
     """The latest set's boxes. They count by shape, since every later export repeats them."""
-    theirs = Series.patient.has(Patient.patient_id == view.row.patient.patient_id)
-    boxes = []
-    for other in catalogue.where(theirs, Series.modality.in_(MODALITIES)):
-        taken = {each.file for each in other.row.verdicts if each.status == Status.SEARCH_BOX}
-        for header, file in other.instances.items() if taken else ():
-            drawing = catalogue.drawing(header) if file.id in taken else None
-            if drawing and frame_of(drawing) == view.row.frame_uid:
-                boxes.append((drawing.drawn_at(file.received_at), file.id, file, drawing))
-    if not boxes:
+    wait_for_arrivals(record, record.of_modality(*MODALITIES))
+    in_frame = [pair for pair in sets_with_boxes(record) if pair[1].frame_uid == series.frame_uid]
+    if not in_frame:
         return Found([])
-    *_, file, drawing = max(boxes)
-    shapes = sorted(map(shape_of, boxes_in(drawing)))
-    doubts = list(doubts_about_boxes(boxes_in(drawing), view))
-    return Found([file], doubts, content=[row for shape in shapes for row in shape])
+    stored, boxes = max(in_frame, key=lambda pair: (drawn_at(pair[0]), pair[0].id))
+    assert stored.file is not None
+    findings = []
+    volumes = record.sound_summary_of(series).volumes
+    if volumes and boxes.touch_on.get(volumes[0].grid.digest):
+        findings.append(hold(Code.UNUSUAL_INPUT, BOXES_TOUCH))
+    return Found([stored.file], findings, content=[row for shape in boxes.shapes for row in shape])
 
 
 def shape_of(box: Roi) -> list[list[float]]:

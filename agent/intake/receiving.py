@@ -171,7 +171,7 @@ class Transfer:
                 early = EXAMINING_THREADS.submit(self.examine, content, content)
             with staged(self.incoming, chunks_of(content), before_sync=stamp_arrival) as partial:
                 filed = early.result() if early else self.examine(content, partial)
-                series = filed.said["SeriesInstanceUID"]
+                series = filed.attributes["SeriesInstanceUID"]
                 self.turn_to(series)
                 place(partial, self.archive.folder / filed.path)
             if series == self.series_with_receipt:

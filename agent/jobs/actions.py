@@ -11,11 +11,12 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.clinical.baselines import adopt, atlases_of, standing
+from agent.archive.clinical.baselines import add_baseline
 from agent.archive.jobs.cancellations import cancel_deliveries
-from agent.archive.jobs.orders import STANDING, give_rivals_a_turn, repeat
+from agent.archive.jobs.orders import STANDING, repeat
 from agent.archive.jobs.storage_commitment import waive
 from agent.archive.jobs.transitions import move
+from agent.archive.patients import mark_changed
 from agent.archive.states import UNDECIDED, UNFINISHED, DeliveryState, JobState, Status
 from agent.archive.store import Archive
 from agent.archive.tables import BaselineRecord, Instance, Job
@@ -52,15 +53,13 @@ def refuse_if_outdated(db: Session, job: Job) -> None:
         later = later.where(~Job.pulled | (Job.state == JobState.RELEASED))
     if successor := db.scalars(later).first():
         raise InputError(f"Job {successor} revises job {job.id}. Use that one.")
-    # A baseline outlives its file, if that is sent again with the same contours, as on approval.
-    lasting = {each.drawing_id for each in standing(atlases_of(db, job.patient_key))}
-    replaced = select(Instance.id).where(
-        Instance.id.in_(job.input_ids - lasting), ~Instance.current
-    )
+    # A set may be sent again with the same contours, as on approval. Its job is still wanted.
+    is_wanted = any(each.job == job.id for each in job.series.verdicts)
+    replaced = select(Instance.id).where(Instance.id.in_(job.input_ids), ~Instance.current)
     retired = select(BaselineRecord.id).where(
         BaselineRecord.drawing_id.in_(job.input_ids), BaselineRecord.retired
     )
-    if db.scalars(replaced).first() or db.scalars(retired).first():
+    if (db.scalars(replaced).first() and not is_wanted) or db.scalars(retired).first():
         raise InputError(f"An input of job {job.id} has since been replaced or retired.")
     if job.series.status == Status.REMOVED:
         raise InputError(f"Retention has removed the images of job {job.id}. Send them again.")
@@ -156,7 +155,8 @@ class Actions:
                 deliveries = list(without_doubles(job, deliveries))
             release(db, self.config, job, deliveries, self.actor, left_out)
             if baseline:
-                adopt(db, baseline, is_repeat=False)
+                add_baseline(db, baseline)
+                mark_changed(db, job.patient.patient_id)
             if job.is_training_case:
                 places.append("the training cases")
         return places
@@ -183,7 +183,7 @@ class Actions:
             move(job, JobState.REJECTED, reason, Code.BY_A_PERSON)
             cancel_deliveries(db, job.deliveries, "The job was rejected.", self.actor)
             waive(job.deliveries, "The job was rejected.")
-            give_rivals_a_turn(db, job)
+            mark_changed(db, job.patient.patient_id)
             audit.record(db, audit.REJECTED, self.actor, job.series, reason, job=job.id)
 
     def resend(self, job_id: int, destination: str | None = None) -> list[str]:

@@ -18,6 +18,7 @@ from agent.archive.models.store import ModelStore
 from agent.archive.result_folder import PLAIN_EDITION, REPORT, ResultFolder
 from agent.archive.tables.json_types import CARRIED, Provenance, StructureSummary
 from agent.common.disk import DISK_FULL, is_disk_full, write_file, write_folder
+from agent.common.structure_roles import Author
 from agent.config.plugins import load_pipeline
 from agent.config.structure_set import Template
 from agent.dicom.images.stacks import Stack
@@ -25,6 +26,7 @@ from agent.dicom.reg import NO_REGISTRATION_OBJECT, share_a_frame
 from agent.dicom.write.header import Origin, is_writable
 from agent.inputs.models import choose_models
 from agent.inputs.registry import Loaded, load_inputs
+from agent.inputs.set_reader import SetReader
 from agent.jobs.joined_rules import (
     Part,
     PartRequest,
@@ -72,6 +74,7 @@ class Task(BaseModel):
     folder: ResultFolder
     input_findings: list[Finding] = []
     aliases: dict[str, str] = {}
+    authors: dict[Path, dict[int, Author]] = {}
     models: tuple[str, ...] | None = None
     template: Template = Template()
     parts: dict[str, PartRequest] = {}
@@ -139,7 +142,7 @@ def contour(task: Task, later: Schedule) -> JobOutput:
     pipeline = load_pipeline(task.pipeline)
     model_store = ModelStore(task.data_dir)
     models = choose_models(pipeline, model_store, task.models)
-    loaded = load_inputs(pipeline, task.inputs, task.aliases)
+    loaded = load_inputs(pipeline, task.inputs, SetReader(task.aliases, task.authors))
     inputs = {name: each.value for name, each in loaded.items()}
     stacks = loaded[pipeline.draws_on].stacks
     ready = time.monotonic()

@@ -8,17 +8,19 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.clinical.reviews import look_for_reviews
+from agent.archive.clinical.sets import authors_of
 from agent.archive.integrity import DamageError, unchanged
-from agent.archive.jobs.orders import give_rivals_a_turn, withdraw_predecessors
+from agent.archive.jobs.orders import withdraw_predecessors
 from agent.archive.jobs.transitions import move
+from agent.archive.patients import mark_changed, read_again
 from agent.archive.result_folder import REPORT
 from agent.archive.states import UNFINISHED, JobState
 from agent.archive.store import Archive
-from agent.archive.tables import Job
+from agent.archive.tables import Instance, Job
 from agent.common.disk import DISK_FULL
 from agent.config.plugins import is_planning
 from agent.config.schema import Config
@@ -100,9 +102,7 @@ def finish(
         audit.record(db, audit.COMPUTED, audit.NODE, job.series, **details)
         if job.structures:
             withdraw_predecessors(db, job)
-            look_for_reviews(db, job)
-        else:
-            give_rivals_a_turn(db, job)
+        mark_changed(db, job.patient.patient_id)
         if expected is JobState.RELEASED:
             release(db, config, job, deliveries)
         else:
@@ -122,6 +122,8 @@ def task_for(archive: Archive, config: Config, job: Job) -> Task:
     with suppress(InputError):  # the job then fails on its pipeline, and says so
         if rule and is_planning(rule):
             template = Template(structures=config.structures, derived=config.derived)
+    with archive.reading() as db:
+        authors = authors_of(db, job.input_ids)
     return Task(
         job=job.id,
         identity=job.identity,
@@ -133,6 +135,7 @@ def task_for(archive: Archive, config: Config, job: Job) -> Task:
         folder=archive.result_folder(job.id),
         input_findings=job.input_findings,
         aliases=config.spellings,
+        authors=dict(zip(archive.paths_of(list(authors)), authors.values(), strict=True)),
         models=models.get(job.rule),
         template=template,
         parts={
@@ -154,7 +157,10 @@ def fail(archive: Archive, job_id: int, reason: str, code: Code) -> None:
         if not (job := unfinished(db, job_id)):
             return
         move(job, JobState.FAILED, reason, code)
-        give_rivals_a_turn(db, job)
+        mark_changed(db, job.patient.patient_id)
+        if code is Code.DAMAGED_ON_DISK:  # its series gets the verdict, and others do without it
+            used = select(Instance.series_uid).where(Instance.id.in_(job.input_ids))
+            read_again(db, set(db.scalars(used)))
         pulled = {"pulled": True} if job.pulled else {}
         audit.record(db, audit.FAILED, audit.NODE, job.series, job=job.id, code=code, **pulled)
     log.error("job failed", job=job_id, code=code)

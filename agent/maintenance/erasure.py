@@ -8,8 +8,9 @@ from sqlalchemy.orm import Session
 from agent.archive import audit
 from agent.archive.instances import cohort_lists
 from agent.archive.jobs.cancellations import cancel_deliveries
+from agent.archive.patients import read_again
 from agent.archive.states import JobState
-from agent.archive.store import Archive, route_again
+from agent.archive.store import Archive
 from agent.archive.tables import (
     AuditEntry,
     BaselineRecord,
@@ -79,7 +80,7 @@ def remove_patient_data(db: Session, archive: Archive, data: PatientData) -> Non
         path = archive.path_of(file)
         size = path.stat().st_size if path.exists() else 0
         db.execute(update(Series).filter_by(uid=file.series_uid).values(size=Series.size - size))
-    route_again(db, Series.uid.in_({file.series_uid for file in shared if file.current}))
+    read_again(db, {file.series_uid for file in shared if file.current})
     for path in data.strays:
         remove(path)
     for job in jobs:

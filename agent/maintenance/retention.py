@@ -15,16 +15,17 @@ from sqlalchemy import and_, delete, func, select, update
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
-from agent.archive.clinical.doses import due_doses_of
 from agent.archive.instances.cohort_lists import is_in_a_cohort
 from agent.archive.instances.filing import folder_of
 from agent.archive.jobs.storage_commitment import AWAITING
+from agent.archive.patients import keys_for_patient_id
 from agent.archive.startup_checks import FILES_LOST, forget_loss
 from agent.archive.states import OUTSTANDING, UNFINISHED, JobState, Status
-from agent.archive.store import Archive, keys_for_patient_id
+from agent.archive.store import Archive
 from agent.archive.tables import (
     BaselineRecord,
     Delivery,
+    Dose,
     Fetch,
     Instance,
     Job,
@@ -163,7 +164,7 @@ def is_spare(db: Session, study: Study) -> bool:
     ):
         return False
     patient_id = series[0].patient.patient_id
-    if db.scalars(due_doses_of(patient_id)).first() or is_in_a_cohort(db, patient_id):
+    if has_work_to_come(db, patient_id) or is_in_a_cohort(db, patient_id):
         return False
     uids = [each.uid for each in series]
     files = select(Instance.id).where(Instance.series_uid.in_(uids))
@@ -177,6 +178,14 @@ def is_spare(db: Session, study: Study) -> bool:
     if db.scalars(atlases).first() or db.scalars(owed).first():
         return False
     return not any(job.state in (*UNFINISHED, JobState.HELD) for job in jobs)
+
+
+def has_work_to_come(db: Session, patient_id: str) -> bool:
+    """Whether the patient's record or dose figures have yet to be brought up to date."""
+    patients = select(Patient.key).filter_by(patient_id=patient_id)
+    changed = patients.where(Patient.due_at.is_not(None) | Patient.outdated)
+    due = select(Dose.id).where(Dose.due, Dose.patient_key.in_(patients))
+    return bool(db.scalars(changed).first() or db.scalars(due).first())
 
 
 def remove_study(db: Session, archive: Archive, study: Study) -> None:

@@ -18,6 +18,7 @@ from agent.archive.tables import (
     Heartbeat,
     HotFolderFile,
     Job,
+    Patient,
     Pause,
     Series,
 )
@@ -52,6 +53,7 @@ class State:
     queue: Backlog
     held: Backlog
     unrouted: int
+    patients_to_upgrade: int
     last_arrival: float | None
     workers: int
     unreadable_files: int
@@ -77,6 +79,7 @@ def state_of(db: Session, config: Config) -> State:
     return State(
         queue=backlog_of(db, queue),
         held=backlog_of(db, held),
+        patients_to_upgrade=db.scalar(select(func.count()).where(Patient.outdated.is_(True))) or 0,
         unrouted=db.scalar(select(func.count()).where(Series.unrouted.is_(True))) or 0,
         last_arrival=db.scalar(select(func.max(Series.last_arrival))),
         workers=config.jobs.on_node + len(db.scalars(select(Heartbeat.worker)).all()),

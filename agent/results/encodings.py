@@ -10,7 +10,6 @@ import fnmatch
 import hashlib
 import shutil
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import PurePath
@@ -19,7 +18,7 @@ import SimpleITK as sitk
 from pydantic import BaseModel
 from pydicom.uid import generate_uid
 
-from agent.archive.integrity import DamageError, Stored
+from agent.archive.integrity import Stored
 from agent.archive.result_folder import PLAIN_EDITION, PLAIN_RTSTRUCT, object_name
 from agent.archive.states import UNFINISHED
 from agent.archive.store import Archive
@@ -136,13 +135,6 @@ class Editions:
         self.archive, self.job = archive, job
         self.folder = archive.result_folder(job.id)
         self.structures = job.structures
-
-    @property
-    def is_usable(self) -> bool:
-        """A result that is gone or damaged must not stop a clinician's set for the same scan."""
-        with suppress(DamageError):
-            return bool(self.structures and not self.job.removed and self.stack)
-        return False
 
     @cached_property
     def structure_set(self) -> StructureSet:

@@ -1,94 +1,179 @@
-"""Decide from their headers what a series' doses and plans are good for."""
+"""Decide which whole doses a patient has, which scan each is on, and whose figures are due."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from datetime import datetime
+from collections import defaultdict
+from collections.abc import Mapping
 
 from sqlalchemy import select
 
-from agent.archive.clinical.doses import person_of
-from agent.archive.states import Status
-from agent.archive.store import keys_for_patient_id
-from agent.archive.tables import Dose, Instance, Series
+from agent.archive import audit
+from agent.archive.clinical.copies import content_of, latest_copies
+from agent.archive.clinical.doses import UNPLACED, drop_doses, source_name, sources_of
+from agent.archive.clinical.record import PatientRecord
+from agent.archive.clinical.rt_objects import RtObjects
+from agent.archive.clinical.sets import drawn_at
+from agent.archive.instances.series_key import SCANS
+from agent.archive.states import CtKind, Status
+from agent.archive.tables import Dose, DoseFigures, RtObject
 from agent.common.hashing import digest
-from agent.dicom.dose.rtdose import DOSE, PLAN, NoGridError
-from agent.dicom.dose.summation import IncompleteError, PlanDose, SpareError, assemble, person_in
-from agent.dicom.files import Header
-from agent.inputs.catalogue import Catalogue, SeriesView
-from agent.routing.verdicts import Verdict
-from pipelines.contract import Code, InputError
+from agent.dicom import reg
+from agent.dicom.dose.summation import PlanDose, SpareError
+from agent.routing.verdicts import Verdict, refusal
+from pipelines.contract import InputError
 
-STATUSES = {
-    IncompleteError: Status.WAITING,
-    SpareError: Status.PASSED_OVER,
-    NoGridError: Status.NO_MATCH,
-}
-MIXED = InputError("Its series has also come under another patient. Export it again.")
+# What can change while a dose's content does not, as when its plan arrives.
+CIRCUMSTANCES = (
+    *("patient_key", "file_id", "files", "label", "notes", "scan_uid", "set_uid"),
+    *("fraction_group", "approval", "is_treatment"),
+)
 
 
-def appraise_doses(rule: str, view: SeriesView, catalogue: Catalogue) -> Iterator[Verdict]:
+def reconcile_doses(record: PatientRecord, objects: RtObjects) -> dict[str, list[Verdict]]:
+    """Returns the verdicts on each series of plans, doses or registrations."""
+    db = record.db
+    query = select(Dose).where(Dose.series_uid.in_(record.series)).order_by(Dose.id)
+    known = {(each.series_uid, each.uid): each for each in db.scalars(query)}
+    doses: dict[RtObject, Dose] = {}
+    for whole in objects.assembly.doses:
+        first = objects.dose_files[whole.first]
+        dose = dose_of(whole, objects, record)
+        doses[first] = keep_dose(record, dose, known.pop((first.series_uid, first.uid), None))
+
+    # An earlier release's retention may have left figures of a dose that the record never saw.
+    seen = {(each.series_uid, each.uid) for each in record.rt_objects}
+    rejected = {uid for uid, copy in objects.latest.items() if copy.is_rejected}
+    unseen = [d for key, d in known.items() if key not in seen and rejected.isdisjoint(d.plan_uids)]
+    drop_doses(db, [each for each in known.values() if each not in unseen])
+    for dose in (*doses.values(), *unseen):
+        reconcile_figures(record, dose)
+    return verdicts_on_objects(record, objects, doses)
+
+
+def dose_of(whole: PlanDose, objects: RtObjects, record: PatientRecord) -> Dose:
     """A dose that is made of several files belongs to the series of its first."""
-    if view.row.modality not in (DOSE, PLAN):
-        yield Verdict(rule, Status.NO_MATCH, ["It is no RTDOSE or RTPLAN."], code=Code.INAPPLICABLE)
-        return
-    files = files_near(view, catalogue)
-    assembly = assemble(files)
-    with catalogue.archive.reading() as db:
-        failed = select(Dose.mark, Dose.problem).filter_by(series_uid=view.uid)
-        problems = dict(db.execute(failed).all())
-    leads = {course.first.header: course for course in assembly.courses}
-    for header, file in view.instances.items():
-        if error := assembly.refused.get(header) if header in files else MIXED:
-            status = STATUSES.get(type(error), Status.UNUSABLE)
-            code = Code.INAPPLICABLE if status is Status.NO_MATCH else error.code
-            yield Verdict(rule, status, [str(error)], file.id, code=code)
-        elif course := leads.get(header):
-            dose = dose_of(course, files, view.row)
-            if problem := problems.get(dose.mark):
-                code = Code.UNUSABLE_INPUT
-                yield Verdict(rule, Status.UNUSABLE, [problem], file.id, code=code, dose=dose)
-            else:
-                said = " ".join(["Structures in its frame of reference get figures.", *dose.notes])
-                yield Verdict(rule, Status.DOSE, [said], file.id, dose=dose)
-        else:
-            said = "It is kept as part of a dose."
-            yield Verdict(rule, Status.DOSE, [said], file.id)
-
-
-def files_near(view: SeriesView, catalogue: Catalogue) -> dict[Header, Instance]:
-    """With the patient's plans and the other doses in its frame, in order of arrival."""
-    views = [view]
-    if view.row.modality == DOSE:
-        beside = (Series.modality == DOSE) & (Series.frame_uid == view.row.frame_uid)
-        theirs = Series.patient_key.in_(keys_for_patient_id(view.row.patient.patient_id))
-        views += catalogue.where(theirs, beside | (Series.modality == PLAN), Series.uid != view.uid)
-    files = [
-        (header, file)
-        for each in views
-        for header, file in each.instances.items()
-        if person_of(each.row).may_be(person_in(header.dataset))
-    ]
-    return dict(sorted(files, key=lambda pair: pair[1].id))
-
-
-def dose_of(course: PlanDose, files: dict[Header, Instance], series: Series) -> Dose:
-    first, lead = course.first, files[course.first.header]
+    rows = [objects.dose_files[file] for file in whole.files]
+    first = rows[0]
+    scan_uid, set_uid, notes = place_of(whole, first, objects, record)
+    has_files = all(row.file_id for row in rows)
     return Dose(
-        series_uid=series.uid,
-        uid=course.uid,
-        patient_key=series.patient_key,
-        file_id=lead.id,
-        files=sorted(files[header].id for header in course.headers),
-        mark=digest(sorted(files[f.header].digest for volume in course.volumes for f in volume)),
-        frame_uid=first.frame_uid,
-        label=course.label,
-        plan_uids=list(first.plan_uids),
-        summation=first.summation,
-        dose_type=first.kind,
-        fraction_group=course.group,
-        approval=course.plan.approval if course.plan else "",
-        is_treatment=course.is_treatment,
-        made_at=first.stamp or f"{datetime.fromtimestamp(lead.received_at):%Y%m%d%H%M%S}",
-        notes=course.notes,
+        series_uid=first.series_uid,
+        uid=whole.uid,
+        patient_key=first.series.patient_key,
+        file_id=first.file_id if has_files else None,
+        files=sorted(row.file_id for row in rows if row.file_id),
+        mark=digest(sorted(row.digest for row in rows)),
+        frame_uid=whole.first.frame_uid,
+        scan_uid=scan_uid,
+        set_uid=set_uid,
+        label=whole.label,
+        plan_uids=list(whole.first.plan_uids),
+        summation=whole.first.summation,
+        dose_type=whole.first.kind,
+        fraction_group=whole.group,
+        approval=whole.plan.approval if whole.plan else "",
+        is_treatment=whole.is_treatment,
+        made_at=drawn_at(first),
+        notes=[*whole.notes, *notes],
     )
+
+
+def place_of(
+    whole: PlanDose, first: RtObject, objects: RtObjects, record: PatientRecord
+) -> tuple[str, str, list[str]]:
+    """The UIDs of its scan and of its plan's set, and any doubt about them.
+
+    A dose names its plan, a plan its set, and a set its scan. Failing that, its study tells.
+    """
+    frame_uid, sets = whole.first.frame_uid, latest_copies(record.sets)
+    for plan in objects.plans:
+        stored = sets.get(plan.set_uid)
+        if stored and plan.uid in whole.first.plan_uids:
+            rois = [roi for roi in stored.rois if roi.frame_uid == frame_uid]
+            if scan_uid := record.scan_under(stored, rois):
+                return scan_uid, stored.uid, []
+    scans = [
+        each
+        for each in record.series.values()
+        if each.modality in SCANS and each.frame_uid == frame_uid
+        if each.person.may_be(whole.first.person)
+    ]
+    cts = [each for each in scans if each.modality == "CT" and each.ct_kind != CtKind.DAILY]
+    in_its_study = [each for each in cts if each.study_uid == first.series.study_uid]
+    candidates = in_its_study or cts or scans
+    if not candidates:
+        return "", "", []
+    scan = min(candidates, key=lambda each: (each.modality, each.scan_date, each.uid))
+    is_in_doubt = len({each.scan_date for each in in_its_study or cts}) > 1
+    return scan.uid, "", [UNPLACED] if is_in_doubt else []
+
+
+def keep_dose(record: PatientRecord, dose: Dose, known: Dose | None) -> Dose:
+    if known and known.mark == dose.mark:
+        if known.problem and record.is_just_read(known.series):  # sending it again tries anew
+            known.problem, known.due = None, True
+        for column in CIRCUMSTANCES:
+            setattr(known, column, getattr(dose, column))
+        return known
+    drop_doses(record.db, [known] if known else [])
+    record.db.add(dose)
+    record.db.flush()
+    audit.record(record.db, audit.DOSE_STORED, audit.NODE, dose.series, dose=dose.uid)
+    return dose
+
+
+def reconcile_figures(record: PatientRecord, dose: Dose) -> None:
+    """Those that no longer hold go at once. The dose process computes those that are lacking."""
+    sources = {each.name: each for each in sources_of(record, dose)}
+    sets = {each.id: each for each in record.sets}
+    in_record = {source_name(each) for each in record.sets}
+    latest = latest_copies(record.sets)
+    marks = {}
+    for figures in record.db.scalars(select(DoseFigures).filter_by(dose_id=dose.id)).all():
+        source = sources.get(figures.source)
+        if source and source.stored:
+            measured = sets.get(figures.set_id or 0, source.stored)
+            holds = content_of(measured) == content_of(source.stored)
+        elif source or figures.job_id or figures.source in in_record:
+            holds = source is not None
+        else:  # of a set that an earlier release's retention removed
+            holds = figures.drawing_uid not in latest
+        if holds:
+            marks[figures.source] = figures.mark
+        else:
+            record.db.delete(figures)
+    is_lacking = any(
+        each.has_file and marks.get(name) != each.mark for name, each in sources.items()
+    )
+    if is_lacking and dose.file_id and not dose.problem:
+        dose.due = True
+
+
+def verdicts_on_objects(
+    record: PatientRecord, objects: RtObjects, doses: Mapping[RtObject, Dose]
+) -> dict[str, list[Verdict]]:
+    refused = {objects.dose_files[file]: error for file, error in objects.assembly.refused.items()}
+    frames = {row: sorted(each.matrices) for each, row in objects.registrations}
+    verdicts = defaultdict(list)
+    for row in (each for each in record.rt_objects if each.current_file):
+        store = "registration" if row.series.modality == reg.MODALITY else "dose"
+        error, dose = refused.get(row), doses.get(row)
+        if row.fault:
+            error = row.fault.as_error()
+        elif objects.latest[row.uid] is not row:
+            error = SpareError("Another copy of it was reviewed later, and counts instead.")
+        elif dose and dose.problem:
+            error = InputError(dose.problem)
+
+        status, reason = Status.DOSE, "It is kept as part of a dose."
+        if row in frames:
+            status, named = Status.REGISTRATION, ", ".join(frames[row])
+            reason = (
+                f"It is the start for carrying contours between the frames of reference {named}."
+            )
+        elif dose:
+            reason = " ".join(["Structures in its frame of reference get figures.", *dose.notes])
+        for rule in record.rules_that_store(row.series, store):
+            verdict = Verdict(rule, status, [reason], row.file_id)
+            verdicts[row.series_uid].append(refusal(rule, error, row.file_id) if error else verdict)
+    return verdicts

@@ -1,4 +1,4 @@
-"""Hand the series that have stopped arriving to the rules."""
+"""Hand the router the series that have stopped arriving, and the patients who have changed."""
 
 from __future__ import annotations
 
@@ -6,15 +6,18 @@ import time
 from collections.abc import Collection, Sequence
 from typing import Protocol
 
+import structlog
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive.store import Archive
-from agent.archive.tables import Series
+from agent.archive.tables import Patient, Series
 from agent.common.clock import CLOCK
 from agent.config.live import LiveConfig
+from agent.routing.ct_kinds import EMISSION_MODALITIES
 from agent.routing.router import Router
 
+log = structlog.get_logger()
 LOOK_SECONDS, READ_AHEAD_SECONDS, LONGEST_TURN_SECONDS = 0.1, 0.5, 2
 PATIENCE = 3  # times the longest pause that a sender has shown
 MOST_QUIET_TIMES = 10
@@ -37,16 +40,53 @@ class Settling:
         if began - self.started < quiet:
             return LOOK_SECONDS  # a sender that the last stop cut off gets time to go on
         settled, more_to_come = unrouted_series(self.archive, quiet, fed)
-        for uid in settled:
-            self.router.route(uid)
+        for patient_id, uids in patients_to_route(self.archive, settled).items():
+            self.router.route(patient_id, uids)
             if time.monotonic() - began > LONGEST_TURN_SECONDS:
                 return 0  # look again, in case a more recent study has settled
+        if outdated := outdated_patients(self.archive):
+            for patient_id in outdated:
+                self.router.upgrade(patient_id)
+                if time.monotonic() - began > LONGEST_TURN_SECONDS:
+                    break
+            log.info("upgrading the index", patients_left=len(outdated_patients(self.archive)))
+            return 0
         if not more_to_come:
             self.router.catalogue.forget()
             return None
         for uid in unrouted_series(self.archive, READ_AHEAD_SECONDS, fed)[0][:1]:
             self.router.read_ahead(uid)
         return LOOK_SECONDS
+
+
+def patients_to_route(archive: Archive, settled: Sequence[str]) -> dict[str, list[str]]:
+    """By PatientID, their series that have settled. Those who have only changed come last."""
+    waiting = Series.unrouted.is_(True) | (Series.due_at > 0)
+    owners = select(Series.uid, Patient.patient_id).join(Series.patient).where(waiting)
+    changed = select(Patient.patient_id).where(Patient.due_at <= time.time())
+    patients: dict[str, list[str]] = {}
+    with archive.reading() as db:
+        patient_ids = dict(db.execute(owners).all()) if settled else {}
+        for uid in (each for each in settled if each in patient_ids):
+            patients.setdefault(patient_ids[uid], []).append(uid)
+        for patient_id in db.scalars(changed):
+            patients.setdefault(patient_id, [])
+    return patients
+
+
+def outdated_patients(archive: Archive) -> list[str]:
+    """Those whose files an earlier release stored, but for any whose upgrade has been put off."""
+    is_due = Patient.due_at.is_(None) | (Patient.due_at <= time.time())
+    query = select(Patient.patient_id).where(Patient.outdated.is_(True), is_due).distinct()
+    with archive.reading() as db:
+        return list(db.scalars(query))
+
+
+def route_all(router: Router) -> None:
+    """Do all that is waiting, with no quiet time. That suits files which a person has named."""
+    while patients := patients_to_route(router.archive, unrouted_series(router.archive, 0, ())[0]):
+        for patient_id, uids in patients.items():
+            router.route(patient_id, uids)
 
 
 def unrouted_series(
@@ -56,6 +96,7 @@ def unrouted_series(
 
     The most recent study comes first, and pulled cohorts last.
     A series also waits for its study's others of the same modality: one may be preferred to it.
+    A CT waits for its study's PET or SPECT, which tells what it is for.
     """
     CLOCK.look()
     kind = Series.study_uid, Series.modality
@@ -80,6 +121,7 @@ def unrouted_series(
         for row in rows
         if row.uid in being_fed or not is_quiet(row.last_arrival, row.peers)
     }
+    arriving |= {(study, "CT") for study, modality in arriving if modality in EMISSION_MODALITIES}
     settled = [row.uid for row in rows if (row.study_uid, row.modality) not in arriving]
     return settled, bool(arriving)
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import uuid
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from sqlalchemy import select
@@ -14,7 +15,7 @@ from agent.archive.instances.filing import Sender, store
 from agent.archive.instances.transfers import close_receipts
 from agent.archive.states import Status
 from agent.archive.store import Archive
-from agent.archive.tables import Instance
+from agent.archive.tables import Instance, Patient, Series
 from agent.common.logs import configure_logging
 from agent.config.schema import Config
 from agent.dicom.files import by_series, text
@@ -26,31 +27,35 @@ from pipelines.contract import InputError
 
 
 def add_baselines(config: Config, files: Iterable[Path]) -> tuple[list[str], list[str]]:
-    """What was added, and what could not be. Only the drawings and their MR scans are copied."""
+    """What was added, and what could not be. Only the sets and their MR scans are copied."""
     configure_logging(logging.CRITICAL)
     survey, sender = Survey(config.limits), Sender(None, uuid.uuid4().hex, audit.current_user())
     headers = [header for header in survey.headers(files) if not header.damage]
-    drawings = [
+    sets = [
         StructureSet(h, config.spellings)
         for h in headers
         if text(h.dataset, "Modality") in MODALITIES
     ]
-    if not drawings:
+    if not sets:
         raise InputError("There is no RTSTRUCT or SEG among these files.")
     images = by_series(each for each in headers if text(each.dataset, "Modality") == "MR")
-    under = {number for each in drawings for number in each.only(is_gland).scans_among(images)}
+    under = {number for each in sets for number in each.only(is_gland).scans_among(images)}
     scans = [header for number in sorted(under) for header in images[number]]
     added, problems = [], survey.unreadable
     with Archive.of(config) as archive:
-        for header in (*scans, *(drawing.header for drawing in drawings)):
+        for header in (*scans, *(each.header for each in sets)):
             store(archive, header.dataset, header.path.read_bytes(), sender)
         close_receipts(archive, sender.association)
-        router = Router(archive, config, only="baseline")
-        filed = select(Instance.series_uid).where(Instance.sop_uid.in_(d.uid for d in drawings))
+        baseline_rule = config.rules["baseline"].model_copy(update={"enabled": True})
+        rules = {**config.rules, "baseline": baseline_rule}
+        router = Router(archive, config.model_copy(update={"rules": rules}))
+        copied = [text(each.dataset, "SOPInstanceUID") for each in scans]
+        for patient_id, series_uids in series_with(archive, [*copied, *(d.uid for d in sets)]):
+            router.route(patient_id, series_uids)
+        filed = select(Instance.series_uid).where(Instance.sop_uid.in_(d.uid for d in sets))
         with archive.reading() as db:
             uids = db.scalars(filed.filter_by(current=True).distinct()).all()
         for uid in uids:
-            router.route(uid)
             verdicts = router.catalogue.series(uid).row.verdicts
             for verdict in (each for each in verdicts if each.rule in (None, "baseline")):
                 why = " ".join(verdict.reasons)
@@ -59,3 +64,13 @@ def add_baselines(config: Config, files: Iterable[Path]) -> tuple[list[str], lis
                 else:
                     problems.append(f"Series {uid} is no baseline. {why}")
     return added, problems
+
+
+def series_with(archive: Archive, sop_uids: Sequence[str]) -> list[tuple[str, set[str]]]:
+    """Each PatientID, with those of its series that hold any of these objects."""
+    query = select(Patient.patient_id, Series.uid).join(Series).join(Instance)
+    found = defaultdict(set)
+    with archive.reading() as db:
+        for patient_id, uid in db.execute(query.where(Instance.sop_uid.in_(sop_uids))):
+            found[patient_id].add(uid)
+    return list(found.items())

@@ -21,7 +21,7 @@ from agent.archive.store import Archive
 from agent.archive.tables import Job, ModelApproval, Series
 from agent.common.escaping import file_name
 from agent.config.rules import Value
-from agent.config.schema import PARTIES, Config
+from agent.config.schema import PARTIES, Config, ConfigError
 from agent.dosimetry.update import Dosimetry, next_due
 from agent.intake.folders.survey import Survey
 from agent.intake.unreadable_objects import UNREADABLE
@@ -31,6 +31,7 @@ from agent.reports.listings.jobs import gist_of_job, list_job
 from agent.reports.listings.series import SeriesListing, gist_of_series, list_series
 from agent.results.encodings import EXTRAS, Edition, Editions
 from agent.routing.router import Router
+from agent.routing.settling import route_all
 from agent.tools.worker_pool import Compute, work_through
 from pipelines.contract import Outcome
 from pipelines.imaging.device_choice import choose_device
@@ -52,16 +53,39 @@ class SummaryRow(NamedTuple):
 
 
 class Batch:
-    def __init__(self, archive: Archive, config: Config | None, rule: str | None = None) -> None:
+    """With a `rule`, no other opens a job, and that one does even if it is off.
+
+    A person chose these scans, so every CT counts as a simulator's, unless it works `as_the_node`.
+    """
+
+    def __init__(
+        self,
+        archive: Archive,
+        config: Config | None,
+        rule: str | None = None,
+        as_the_node: bool = False,
+    ) -> None:
         # Nothing is sent from here, so there are no peers. Their names for structures still count.
         settings = config or Config(data_dir=archive.folder)
         names = settings.spellings
         aliases = {name: tuple(k for k in names if names[k] == name) for name in names.values()}
-        alone = {"stow": None, "shadow": False, "aliases": aliases}
+        alone: dict[str, object] = {"stow": None, "shadow": False, "aliases": aliases}
+        if not as_the_node:
+            alone["simulators"] = ("*",)
+        if rule and rule not in settings.rules:
+            raise ConfigError(
+                f"There is no rule {rule}. The rules are {', '.join(settings.rules)}."
+            )
+        if rule:
+            alone["rules"] = {
+                name: each.model_copy(update={"enabled": True})
+                for name, each in settings.rules.items()
+                if name == rule or each.store
+            }
         self.config = settings.model_copy(update=alone | {kind: {} for kind in PARTIES})
         self.archive, self.survey = archive, Survey(settings.limits, archive.folder)
         choose_device(settings.jobs.device)
-        self.router = Router(archive, self.config, rule)
+        self.router = Router(archive, self.config)
 
     def index(self, files: Iterable[Path]) -> None:
         for header in self.survey.headers(files):
@@ -71,12 +95,7 @@ class Batch:
                 note_lack(db, series, awaited, UNREADABLE)
 
     def route(self) -> None:
-        query = select(Series.uid).filter_by(unrouted=True).order_by(Series.first_arrival)
-        while True:
-            with self.archive.reading() as db:
-                if (uid := db.scalars(query).first()) is None:
-                    return
-            self.router.route(uid)
+        route_all(self.router)
 
     def waiting_jobs(self) -> list[int]:
         self.route()
@@ -114,8 +133,9 @@ class Batch:
     def series(self, with_jobs: bool = True) -> list[SeriesListing]:
         with self.archive.reading() as db:
             rows = db.scalars(select(Series).order_by(Series.first_arrival)).all()
-        for row in () if with_jobs else rows:
-            row.verdicts = [each.model_copy(update={"job": None}) for each in row.verdicts]
+        if not with_jobs:
+            for row in rows:
+                row.verdicts = [each.model_copy(update={"job": None}) for each in row.verdicts]
         return [list_series(row) for row in rows]
 
     def facts_of(self, uid: str) -> dict[str, Value]:
@@ -149,7 +169,9 @@ def folder_name(job: Job) -> str:
 
 
 @contextmanager
-def open_batch(config: Config | None = None, rule: str | None = None) -> Iterator[Batch]:
+def open_batch(
+    config: Config | None = None, rule: str | None = None, as_the_node: bool = False
+) -> Iterator[Batch]:
     with (
         TemporaryDirectory(prefix="contourd-") as scratch,
         Archive(Path(scratch), scratch=True) as archive,
@@ -157,4 +179,4 @@ def open_batch(config: Config | None = None, rule: str | None = None) -> Iterato
         with archive.writing() as db:
             for model, on_probation in (probation_records_at(config) if config else {}).items():
                 db.add(ModelApproval(model=model, on_probation=on_probation))
-        yield Batch(archive, config, rule)
+        yield Batch(archive, config, rule, as_the_node)

@@ -11,16 +11,18 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
+from agent.archive.patients import keys_for_patient_id
+from agent.archive.tables import Series
 from agent.common.escaping import file_name
-from agent.dicom.dose.rtdose import DOSE
-from agent.dicom.dose.summation import assemble as assemble_doses
+from agent.common.structure_names import Aliases
+from agent.dicom.dose.rtdose import DOSE, PLAN
+from agent.dicom.dose.summation import assemble_files
 from agent.dicom.images.stacks import Layout
 from agent.dicom.images.suv import to_suv
 from agent.dicom.images.time_series import Timeline, assemble
 from agent.dicom.images.volumes import load_volume, load_volumes, onto
 from agent.dicom.structures.structure_set import MODALITIES, StructureSet
 from agent.inputs.catalogue import LEAST_DYNAMIC, Catalogue, Run, SeriesView
-from agent.routing.doses import files_near
 from pipelines.contract import InputError
 from pipelines.imaging.dose import as_image
 
@@ -37,14 +39,16 @@ class Written:
     failed: bool = False
 
 
-def export(view: SeriesView, catalogue: Catalogue, out: Path) -> Iterator[Written]:
+def export(
+    view: SeriesView, catalogue: Catalogue, out: Path, aliases: Aliases
+) -> Iterator[Written]:
     subject = f"{view.row.modality} {view.uid}"
     try:
         if view.row.modality in IMAGES:
             yield from export_volumes(view, catalogue.run_of(view), subject, out)
         elif view.row.modality in MODALITIES:
             for header in view.instances:
-                yield from export_masks(catalogue.drawing(header), catalogue.where(), out)
+                yield from export_masks(StructureSet(header, aliases), catalogue.where(), out)
         elif view.row.modality == DOSE:
             yield from export_doses(view, catalogue, out)
         else:
@@ -133,12 +137,15 @@ def export_masks(
 
 def export_doses(view: SeriesView, catalogue: Catalogue, out: Path) -> Iterator[Written]:
     """In gray. The beams of a plan are written as their sum."""
-    assembly = assemble_doses(files_near(view, catalogue))
-    for header, error in assembly.refused.items():
-        if header in view.instances:
-            yield Written(f"{DOSE} {header.path.name}", None, str(error))
-    for plan_dose in assembly.courses:
-        if plan_dose.first.header in view.instances:
+    of_patient = Series.patient_key.in_(keys_for_patient_id(view.row.patient.patient_id))
+    near = catalogue.where(of_patient, Series.modality.in_((DOSE, PLAN)))
+    assembly, unused = assemble_files(header for each in near for header in each.instances)
+    own = {header.path for header in view.instances}
+    for path, error in unused.items():
+        if path in own:
+            yield Written(f"{DOSE} {path.name}", None, str(error))
+    for plan_dose in assembly.doses:
+        if plan_dose.first.path in own:
             path = out / f"{file_name(plan_dose.uid)}.nii.gz"
             write_nifti(as_image(plan_dose.grids()), path)
             yield Written(f"{DOSE} {plan_dose.label}", path, " ".join(plan_dose.notes))

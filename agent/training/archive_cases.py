@@ -11,6 +11,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, joinedload
 
 from agent.archive import audit
+from agent.archive.clinical.sets import authors_of
 from agent.archive.states import JobState, Ruling
 from agent.archive.store import Archive
 from agent.archive.tables import Instance, Job, Patient, Review, Series
@@ -19,7 +20,7 @@ from agent.common.structure_names import NO_ALIASES, Aliases, standard_name
 from agent.dicom.images.volumes import load_volume, onto
 from agent.dicom.structures.structure_set import StructureSet
 from agent.results.encodings import Editions
-from agent.routing.structure_sets.review import is_whole
+from agent.routing.structure_sets.comparison import is_whole
 from agent.training.folder_cases import Reader
 from pipelines.contract import Case, InputError
 from pipelines.imaging.geometry import volume_cm3, widened
@@ -92,8 +93,11 @@ def read_reviewed(
     patient: str,
     aliases: Aliases,
 ) -> Case:
+    with archive.reading() as db:
+        authors = authors_of(db, [file.id for _, file in reviews])
     structure_sets = {
-        file.id: StructureSet.open(archive.sound_path_of(file), aliases) for _, file in reviews
+        file.id: StructureSet.open(archive.sound_path_of(file), aliases, authors.get(file.id))
+        for _, file in reviews
     }
 
     def structure_name(review: Review) -> str:

@@ -12,7 +12,7 @@ from agent.common.structure_names import NO_ALIASES, Aliases, has_makers_mark, s
 from agent.dicom.files import Header, by_series, files_under, text
 from agent.dicom.images.stacks import lay_out
 from agent.dicom.images.volumes import load_volume, onto
-from agent.dicom.structures.approval import overrules
+from agent.dicom.structures.approval import rejection_of
 from agent.dicom.structures.structure_set import MODALITIES, StructureSet
 from agent.intake.folders.survey import Survey
 from pipelines.contract import Case, InputError
@@ -120,6 +120,5 @@ def read_clinical(
     return series, [
         structure_set
         for structure_set in structure_sets
-        if not structure_set.is_ours
-        and not any(overrules(other, structure_set) for other in structure_sets)
+        if not structure_set.is_ours and not rejection_of(structure_set, structure_sets)
     ]

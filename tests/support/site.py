@@ -21,7 +21,7 @@ from agent.jobs.workflow import perform
 from agent.reports.listings.jobs import list_job
 from agent.reports.listings.series import list_series
 from agent.routing.router import Router
-from agent.routing.settling import unrouted_series
+from agent.routing.settling import outdated_patients, route_all
 from tests.support.databases import empty_index
 from tests.support.patients.scans import as_bytes
 from tests.support.peers.ports import free_port
@@ -91,8 +91,9 @@ class Site:
 
     def route(self):
         router = Router(self.archive, self.config)
-        while uids := unrouted_series(self.archive, 0, ())[0]:
-            router.route(uids[0])
+        for patient_id in outdated_patients(self.archive):
+            router.upgrade(patient_id)
+        route_all(router)
 
     def work(self):
         self.route()

@@ -9,16 +9,28 @@ from pathlib import Path
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
-from agent.archive.clinical.doses import forget_doses
+from agent.archive.clinical.doses import drop_doses
 from agent.archive.instances.incomplete_series import images_of
+from agent.archive.instances.series_key import SCANS
 from agent.archive.integrity import is_sound
 from agent.archive.jobs.orders import withdraw_users_of
-from agent.archive.states import Status
-from agent.archive.store import Archive, route_again
-from agent.archive.tables import Instance, MissingPart, Review, Series
-from agent.dicom.compare import Pixels, compare_pixels, contradicts, says_more, spelling
-from agent.dicom.files import Header, read_header
-from agent.dicom.patient_identity import differences
+from agent.archive.patients import mark_changed
+from agent.archive.store import Archive
+from agent.archive.tables import (
+    Dose,
+    DoseFigures,
+    Instance,
+    MissingPart,
+    Review,
+    RtObject,
+    Series,
+    SeriesReading,
+    StoredSet,
+)
+from agent.dicom.compare import Pixels, compare_pixels, have_same_content, name_the_same, says_more
+from agent.dicom.files import Header, read_header, text
+from agent.dicom.patient_identity import Person
+from agent.dicom.review_dates import REJECTED, replaces, review_dates_in
 from pipelines.contract import InputError
 
 REPLACED = "One of its inputs was sent again with other content."
@@ -29,31 +41,57 @@ class Likeness(Enum):
     NO_BETTER = auto()
     FULLER = auto()
     SOUNDER = auto()
+    REVIEWED = auto()  # the same content, which has since been approved
     DIFFERENT = auto()
 
 
-def likeness(archive: Archive, used: Instance, path: str, digest: str) -> Likeness:
-    """It may decode both copies, so it is never called under the index's write lock."""
+def likeness(archive: Archive, used: Instance, path: str, digest: str, is_known: bool) -> Likeness:
+    """Of a copy to the one that is `used`. It `is_known` if these very bytes have come before.
+
+    It may decode both copies, so it is never called under the index's write lock.
+    """
     if digest == used.digest or not (later := whole_header(archive.folder / path)):
         return Likeness.NO_BETTER
     stored = archive.path_of(used)
     if not (earlier := is_sound(stored, used.digest) and whole_header(stored)):
         return Likeness.SOUNDER
     try:
-        if contradicts(earlier.dataset, later.dataset):
+        if not name_the_same(earlier.dataset, later.dataset):
             return Likeness.DIFFERENT
-        pixels = compare_pixels(earlier, later)
-        is_fuller = says_more(earlier.dataset, later.dataset)
+        if text(later.dataset, "Modality") in SCANS:
+            return likeness_of_content(earlier, later)
+        return likeness_by_review(earlier, later, is_known)
     except (OSError, MemoryError):
         raise  # the machine's fault, so the comparison is tried again
     except Exception:  # noqa: BLE001  (a value that pydicom cannot parse must not block the index)
         return Likeness.DIFFERENT
-    return {
-        Pixels.SAME: Likeness.FULLER if is_fuller else Likeness.NO_BETTER,
-        Pixels.DIFFERENT: Likeness.DIFFERENT,
-        Pixels.EARLIER_DAMAGED: Likeness.SOUNDER,
-        Pixels.LATER_DAMAGED: Likeness.NO_BETTER,
-    }[pixels]
+
+
+def likeness_of_content(earlier: Header, later: Header) -> Likeness:
+    if not have_same_content(earlier.dataset, later.dataset):
+        return Likeness.DIFFERENT
+    pixels = compare_pixels(earlier, later)
+    if pixels is Pixels.DIFFERENT:
+        return Likeness.DIFFERENT
+    if pixels is Pixels.EARLIER_DAMAGED:
+        return Likeness.SOUNDER
+    if pixels is Pixels.SAME and says_more(earlier.dataset, later.dataset):
+        return Likeness.FULLER
+    return Likeness.NO_BETTER
+
+
+def likeness_by_review(earlier: Header, later: Header, is_known: bool) -> Likeness:
+    """Of a set, plan, dose or registration, the copy that was reviewed last counts."""
+    alike = likeness_of_content(earlier, later)
+    if alike is Likeness.SOUNDER:
+        return alike
+    old, new = review_dates_in(earlier.dataset), review_dates_in(later.dataset)
+    if is_known or not replaces(new, old, has_same_content=alike is not Likeness.DIFFERENT):
+        return Likeness.NO_BETTER
+    is_reviewed_anew = (new.approval, new.reviewed_at) != (old.approval, old.reviewed_at)
+    if alike is Likeness.DIFFERENT or not is_reviewed_anew:
+        return alike
+    return Likeness.DIFFERENT if new.approval == REJECTED else Likeness.REVIEWED
 
 
 def whole_header(path: Path) -> Header | None:
@@ -64,32 +102,28 @@ def whole_header(path: Path) -> Header | None:
     return None if header.damage else header
 
 
-def names_another(series: Series, said: Mapping[str, str]) -> bool:
-    """What only one of them says of the issuer, the name or the birth date is no conflict."""
-    if (series.patient.patient_id, series.study_uid) != (
-        said["PatientID"],
-        said["StudyInstanceUID"],
-    ):
-        return True
-    issuers = {spelling(series.patient.issuer), spelling(said["IssuerOfPatientID"])} - {""}
-    theirs = said["PatientName"], said["PatientBirthDate"]
-    return len(issuers) > 1 or any(differences(series.identity, theirs))
+def names_another(series: Series, attributes: Mapping[str, str]) -> bool:
+    """Another patient or study than the series has."""
+    is_same_study = series.study_uid == attributes["StudyInstanceUID"]
+    return not (is_same_study and series.person.may_be(Person.of(attributes)))
 
 
-def retire(db: Session, series: Series, copy: Instance) -> None:
+def retire(db: Session, series: Series, copy: Instance, alike: Likeness | None) -> None:
     copy.current = False
-    withdraw_users_of(db, series.patient_key, copy.id, REPLACED)
-    db.execute(delete(Review).filter_by(drawing_id=copy.id))
-    forget_doses(db, series, copy.id)
+    if alike is not Likeness.REVIEWED:
+        withdraw_users_of(db, series.patient.patient_id, [copy.id], REPLACED)
 
 
 def refile(db: Session, series: Series) -> None:
-    """A correction may give every image a new SOPInstanceUID, so all earlier ones are retired."""
-    earlier = images_of(series.uid)
-    db.execute(delete(Review).where(Review.drawing_id.in_(select(Instance.id).where(*earlier))))
-    db.execute(update(Instance).where(*earlier).values(current=False))
-    db.execute(delete(MissingPart).filter_by(series_uid=series.uid))
-    forget_doses(db, series)
-    waiting = Series.patient_key == series.patient_key, Series.status == Status.WAITING
-    route_again(db, *waiting, Series.uid != series.uid)  # it may have stood in their way
+    """Nothing that rests on a series stays with the identity that it first came under.
+
+    A correction may give every image a new SOPInstanceUID, so all earlier ones are retired.
+    """
+    files = select(Instance.id).filter_by(series_uid=series.uid)
+    db.execute(delete(Review).where(Review.drawing_id.in_(files)))
+    db.execute(update(Instance).where(*images_of(series.uid)).values(current=False))
+    drop_doses(db, db.scalars(select(Dose).filter_by(series_uid=series.uid)).all())
+    for table in (MissingPart, DoseFigures, StoredSet, RtObject, SeriesReading):
+        db.execute(delete(table).filter_by(series_uid=series.uid))
+    mark_changed(db, series.patient.patient_id)
     series.refiled = True

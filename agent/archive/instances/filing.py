@@ -62,9 +62,9 @@ IN_PLACE = Sender(None, "in place", "the command")
 
 @dataclass(frozen=True)
 class Filed:
-    """An object as it lies in the data folder. `said` is what the index wants of its header."""
+    """An object as it lies in the data folder. `attributes` are those that the index has."""
 
-    said: Mapping[str, str]
+    attributes: Mapping[str, str]
     path: str
     digest: str
     size: int
@@ -72,9 +72,9 @@ class Filed:
 
     @classmethod
     def of(cls, dataset: Dataset, content: Content, digest: str | None = None) -> Filed:
-        said, digest = indexed_in(dataset), digest or digest_of(content)
-        path = f"{folder_of(said['SeriesInstanceUID'])}/{digest[:32]}.dcm"
-        return cls(said, path, digest, size_of(content), content)
+        attributes, digest = indexed_in(dataset), digest or digest_of(content)
+        path = f"{folder_of(attributes['SeriesInstanceUID'])}/{digest[:32]}.dcm"
+        return cls(attributes, path, digest, size_of(content), content)
 
 
 def folder_of(series_uid: str) -> str:
@@ -97,18 +97,18 @@ def store_staged(archive: Archive, dataset: Dataset, partial: Path, sender: Send
 
 
 def index(archive: Archive, filed: Filed, sender: Sender) -> Arrival:
-    arrival = enter(archive, filed.said, filed.path, filed.digest, sender, filed.size)
+    arrival = enter(archive, filed.attributes, filed.path, filed.digest, sender, filed.size)
     keep_on_disk(archive, filed)
     return arrival
 
 
 def index_together(archive: Archive, batch: Sequence[Filed], sender: Sender) -> bool:
     """One commit for new images that say the same. False, with nothing done, for any others."""
-    files = {each.said["SOPInstanceUID"]: (each.path, each.digest) for each in batch}
-    said, *others = ({**each.said, "SOPInstanceUID": ""} for each in batch)
-    if len(files) < len(batch) or any(other != said for other in others):
+    files = {each.attributes["SOPInstanceUID"]: (each.path, each.digest) for each in batch}
+    attributes, *others = ({**each.attributes, "SOPInstanceUID": ""} for each in batch)
+    if len(files) < len(batch) or any(other != attributes for other in others):
         return False
-    if not append(archive, said, sender.association, sum(each.size for each in batch), files):
+    if not append(archive, attributes, sender.association, sum(each.size for each in batch), files):
         return False
     for filed in batch:
         keep_on_disk(archive, filed)
@@ -132,27 +132,36 @@ def index_in_place(archive: Archive, header: Header) -> None:
 
 
 def enter(
-    archive: Archive, said: Mapping[str, str], path: str, digest: str, sender: Sender, size: int
+    archive: Archive,
+    attributes: Mapping[str, str],
+    path: str,
+    digest: str,
+    sender: Sender,
+    size: int,
 ) -> Arrival:
-    if append(archive, said, sender.association, size, {said["SOPInstanceUID"]: (path, digest)}):
+    if append(
+        archive,
+        attributes,
+        sender.association,
+        size,
+        {attributes["SOPInstanceUID"]: (path, digest)},
+    ):
         return Arrival.NEW
     compared: dict[str, Likeness] = {}
     while True:
         with archive.writing() as db:
-            uid = key_for(db, said["SeriesInstanceUID"], said["Modality"])
-            keys = {"series_uid": uid, "sop_uid": said["SOPInstanceUID"]}
+            uid = key_for(db, attributes["SeriesInstanceUID"], attributes["Modality"])
+            keys = {"series_uid": uid, "sop_uid": attributes["SOPInstanceUID"]}
             copies = db.scalars(select(Instance).filter_by(**keys)).all()
             used = next((copy for copy in copies if copy.current), None)
+            this = next((copy for copy in copies if copy.digest == digest), None)
             if used is None or used.digest == digest or used.digest in compared:
-                this = next((copy for copy in copies if copy.digest == digest), None)
                 series = db.get(Series, uid) or new_series(uid)
                 series.size += 0 if this else size
                 this = this or Instance(**keys, digest=digest, path=path, received_at=time.time())
                 alike = compared.get(used.digest, Likeness.NO_BETTER) if used else None
-                arrival = arrival_of(alike, series)
-                admit(db, series, said, this, used, arrival, sender)
-                return arrival
-        compared[used.digest] = likeness(archive, used, path, digest)
+                return admit(db, series, attributes, this, used, alike, sender)
+        compared[used.digest] = likeness(archive, used, path, digest, is_known=this is not None)
 
 
 def new_series(uid: str) -> Series:
@@ -160,7 +169,7 @@ def new_series(uid: str) -> Series:
 
 
 def arrival_of(alike: Likeness | None, series: Series) -> Arrival:
-    if alike is Likeness.DIFFERENT:
+    if alike in (Likeness.DIFFERENT, Likeness.REVIEWED):
         return Arrival.CHANGED
     led_to_nothing = not any(verdict.job for verdict in series.verdicts)
     if alike in (None, Likeness.SOUNDER) or (alike is Likeness.FULLER and led_to_nothing):
@@ -171,17 +180,18 @@ def arrival_of(alike: Likeness | None, series: Series) -> Arrival:
 def admit(
     db: Session,
     series: Series,
-    said: Mapping[str, str],
+    attributes: Mapping[str, str],
     this: Instance,
     used: Instance | None,
-    arrival: Arrival,
+    alike: Likeness | None,
     sender: Sender,
-) -> None:
+) -> Arrival:
+    arrival = arrival_of(alike, series)
     retrieved_series.note_arrival(db, series, sender.name, arrival)
     receipt = db.get(Receipt, (sender.association, series.uid))
     if arrival is not Arrival.SAME:
         is_known = series.patient is not None
-        is_other = is_known and names_another(series, said)
+        is_other = is_known and names_another(series, attributes)
         # Two identities among the new images of one transfer are a fault, and no correction.
         is_mixed = receipt and Arrival.NEW in receipt.counts and series.status == Status.ARRIVING
         if is_other:
@@ -190,14 +200,16 @@ def admit(
             refile(db, series)
             arrival = Arrival.CHANGED
         elif used:
-            retire(db, series, used)
+            retire(db, series, used, alike)
         elif is_known and not receipt:
             note_pause(db, series)
         this.current, this.changed = True, arrival is Arrival.CHANGED
-        describe(db, series, said)
+        describe(db, series, attributes)
         series.status = Status.ARRIVING
-    elif said["AccessionNumber"] and not series.accession:  # a PACS adds it to the scanner's copy
-        series.accession = said["AccessionNumber"]
+    elif (
+        attributes["AccessionNumber"] and not series.accession
+    ):  # a PACS adds it to the scanner's copy
+        series.accession = attributes["AccessionNumber"]
         make_findable(series)
     if sender.peer and sender.peer not in series.peers:
         series.peers = [*series.peers, sender.peer]
@@ -210,6 +222,7 @@ def admit(
     db.add(this)
     resumes = arrival is Arrival.SAME and used and incomplete_series.broke_off_after(db, used)
     count(db, sender.association, sender.actor, series, Arrival.RESUMED if resumes else arrival)
+    return arrival
 
 
 def note_pause(db: Session, series: Series) -> None:
@@ -220,14 +233,15 @@ def note_pause(db: Session, series: Series) -> None:
         series.longest_pause = max(series.longest_pause, pause)
 
 
-def describe(db: Session, series: Series, said: Mapping[str, str]) -> None:
-    names = {column: said[keyword] for column, keyword in PATIENT_KEYWORDS.items()}
+def describe(db: Session, series: Series, attributes: Mapping[str, str]) -> None:
+    names = {column: attributes[keyword] for column, keyword in PATIENT_KEYWORDS.items()}
     known = series.patient
     if known is None or (known.patient_id, known.issuer) != tuple(names.values()):
         found = db.scalars(select(Patient).filter_by(**names)).first()
         series.patient = found or Patient(key=secrets.token_hex(8), **names)
     for column, keyword in SERIES_KEYWORDS.items():
-        setattr(series, column, said[keyword])
+        setattr(series, column, attributes[keyword])
+    series.scan_date = series.study_date
     make_findable(series)
 
 

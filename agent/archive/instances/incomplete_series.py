@@ -7,10 +7,10 @@ import time
 from sqlalchemy import ColumnElement, delete, func, select, update
 from sqlalchemy.orm import Session
 
-from agent.archive.jobs.orders import STANDING, withdraw
+from agent.archive.jobs.orders import STANDING, withdraw_users_of
+from agent.archive.patients import read_again
 from agent.archive.states import UNDECIDED, UNFINISHED, JobState, Status, TransferProgress
-from agent.archive.store import keys_for_patient_id, route_again
-from agent.archive.tables import Instance, Job, MissingPart, Receipt, Series
+from agent.archive.tables import Instance, MissingPart, Receipt, Series
 
 REST, RETRIEVAL, FILE = "", "retrieval", "file "  # what may be awaited, other than an image
 UNDER_WAY = 2**31 - 1  # as `reached`: no transfer is later than this
@@ -44,7 +44,7 @@ def note_lack(db: Session, series_uid: str, awaited: str, cause: str) -> None:
 def note(db: Session, series_uid: str, awaited: str, cause: str, reached: int) -> None:
     keys = {"series_uid": series_uid, "awaited": awaited}
     db.merge(MissingPart(**keys, cause=cause, reached=reached, noted_at=time.time()))
-    route_again(db, Series.uid == series_uid)
+    read_again(db, [series_uid])
 
 
 def credit(db: Session, receipt: Receipt, is_finished: bool) -> None:
@@ -86,19 +86,14 @@ def reconsider(db: Session, series: Series, states: tuple[JobState, ...], why: s
     if series.status == Status.REMOVED:
         return
     withdraw_work_on(db, series, states, why)
-    series.status = Status.ARRIVING  # so that whatever waits for it is woken
-    route_again(db, Series.uid == series.uid)
+    series.status = Status.ARRIVING  # so that whatever rests on it waits
+    read_again(db, [series.uid])
 
 
 def withdraw_work_on(db: Session, series: Series, states: tuple[JobState, ...], why: str) -> None:
-    """Whichever input of a job the series is. The job's own scan is then looked at anew."""
-    ids = set(db.scalars(select(Instance.id).where(*images_of(series.uid))))
-    theirs = select(Job).where(Job.patient_key.in_(keys_for_patient_id(series.patient.patient_id)))
-    theirs = theirs.where(Job.state.in_(states))
-    users = [job for job in db.scalars(theirs).all() if ids & job.input_ids]
-    for job in users:
-        withdraw(db, job, why)
-    route_again(db, Series.uid.in_({job.series_uid for job in users} - {series.uid}))
+    """Whichever input of a job the series is."""
+    files = set(db.scalars(select(Instance.id).where(*images_of(series.uid))))
+    withdraw_users_of(db, series.patient.patient_id, files, why, states)
 
 
 def tidy(db: Session) -> None:

@@ -11,8 +11,8 @@ from sqlalchemy.orm import Session
 from agent.archive.instances.incomplete_series import RETRIEVAL, UNDER_WAY
 from agent.archive.instances.series_key import uid_of
 from agent.archive.instances.transfers import Arrival
+from agent.archive.patients import read_again
 from agent.archive.states import Status
-from agent.archive.store import route_again
 from agent.archive.tables import MissingPart, RequestedSeries, Series
 
 # A PACS may queue a C-MOVE, or try a broken one again by itself.
@@ -78,7 +78,7 @@ def settle(db: Session, uid: str, carrier: str | None, is_whole: bool, may_go_on
             claim.expected_until = 0
     if series := db.get(Series, uid):
         series.fetched_at = None  # it is no mere prior
-        route_again(db, Series.uid == uid)
+        read_again(db, [uid])
 
 
 def take_over(db: Session, uids: Collection[str], send: bool) -> None:
@@ -95,4 +95,4 @@ def take_over(db: Session, uids: Collection[str], send: bool) -> None:
             )
             claim.send, series.pulled, series.fetched_at = send, not send, None
             db.add(claim)
-            route_again(db, Series.uid == series.uid)
+            read_again(db, [series.uid])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field, fields
 
 from sqlalchemy import func, select
@@ -13,15 +13,14 @@ from agent.archive.jobs.cancellations import cancel_deliveries
 from agent.archive.jobs.retries import drawn_in, hand_over
 from agent.archive.jobs.storage_commitment import waive
 from agent.archive.jobs.transitions import move
-from agent.archive.states import UNDECIDED, UNFINISHED, DeliveryState, JobState, Status
-from agent.archive.store import route_again
-from agent.archive.tables import Instance, Job, Series
+from agent.archive.patients import keys_for_patient_id, mark_changed
+from agent.archive.states import UNDECIDED, UNFINISHED, DeliveryState, JobState
+from agent.archive.tables import Job
 from agent.archive.tables.json_types import Provenance
 from pipelines.contract import Code, Finding
 
 STANDING = (*UNFINISHED, *UNDECIDED, JobState.RELEASED)
 VOID = (JobState.WITHDRAWN, JobState.JOINED)
-SAME_SCAN = ("patient_key", "study_uid", "frame_uid", "modality")
 
 
 @dataclass(frozen=True)
@@ -105,12 +104,6 @@ def host_of(db: Session, order: Order) -> Job | None:
     return None
 
 
-def jobs_on(db: Session, series: Series) -> Sequence[Job]:
-    """Those of its scan, whichever of the scan's series they took."""
-    same = (getattr(Series, key) == getattr(series, key) for key in SAME_SCAN)
-    return db.scalars(select(Job).join(Job.series).where(*same).order_by(Job.id)).all()
-
-
 def queue(db: Session, job: Job) -> Job:
     earlier = db.scalars(select(Job).filter_by(slot=job.slot)).all()
     attempts = db.scalar(select(func.max(Job.attempt)).filter_by(identity=job.identity))
@@ -132,21 +125,19 @@ def withdraw_predecessors(db: Session, job: Job) -> None:
             withdraw(db, other, f"Job {job.id} revises this one.")
 
 
-def withdraw_users_of(db: Session, patient_key: str, instance_id: int, why: str) -> None:
-    theirs = select(Job).where(Job.patient_key == patient_key, Job.state.in_(STANDING))
-    for job in db.scalars(theirs).all():
-        if instance_id in job.input_ids:
+def withdraw_users_of(
+    db: Session,
+    patient_id: str,
+    files: Collection[int],
+    why: str,
+    states: Collection[JobState] = STANDING,
+) -> None:
+    """At once, since the outbox must not send them before the patient's record is reconciled."""
+    of_patient = Job.patient_key.in_(keys_for_patient_id(patient_id))
+    for job in db.scalars(select(Job).where(of_patient, Job.state.in_(states))).all():
+        if not job.input_ids.isdisjoint(files):
             withdraw(db, job, why)
-
-
-def withdraw_outgrown(db: Session, series: Series, rule: str | None, why: str) -> None:
-    """More of a scan has come, and the rule cannot use the whole. The part is no better."""
-    same = [getattr(Series, key) == getattr(series, key) for key in SAME_SCAN]
-    same += [] if series.pulled else [~Series.pulled]
-    latest = db.scalar(select(func.max(Instance.id)).join(Series).where(*same)) or 0
-    for job in db.scalars(select(Job).filter_by(series_uid=series.uid)).all():
-        if rule in (None, job.rule) and latest > max(job.input_ids, default=latest):
-            withdraw(db, job, why)
+    mark_changed(db, patient_id)
 
 
 def withdraw(db: Session, job: Job, why: str) -> None:
@@ -158,9 +149,3 @@ def withdraw(db: Session, job: Job, why: str) -> None:
         move(job, JobState.WITHDRAWN, why, Code.SUPERSEDED)
         # As a remark, since a verdict's reasons may quote the scan's headers.
         audit.record(db, audit.WITHDRAWN, audit.NODE, job.series, why, job=job.id)
-
-
-def give_rivals_a_turn(db: Session, job: Job) -> None:
-    """A job has come to nothing, so a series that its rule liked less may be taken instead."""
-    rivals = Series.status.in_((Status.PASSED_OVER, Status.ROUTED))
-    route_again(db, Series.study_uid == job.series.study_uid, rivals)

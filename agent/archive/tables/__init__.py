@@ -19,6 +19,13 @@ from agent.archive.tables.operation import (
     ModelApproval,
     Pause,
 )
+from agent.archive.tables.record import (
+    Comparison,
+    ObjectCopy,
+    RtObject,
+    SeriesReading,
+    StoredSet,
+)
 from agent.archive.tables.scans import (
     BaselineRecord,
     Instance,
@@ -38,6 +45,7 @@ __all__ = [
     "Commissioning",
     "CommitmentRequest",
     "CommitmentTransaction",
+    "Comparison",
     "Delivery",
     "Dose",
     "DoseFigures",
@@ -49,6 +57,7 @@ __all__ = [
     "Job",
     "MissingPart",
     "ModelApproval",
+    "ObjectCopy",
     "Patient",
     "Pause",
     "PullEntry",
@@ -58,6 +67,9 @@ __all__ = [
     "ReportPicture",
     "RequestedSeries",
     "Review",
+    "RtObject",
     "Series",
+    "SeriesReading",
+    "StoredSet",
     "User",
 ]

@@ -19,6 +19,9 @@ class Dose(Base):
 
     Its `uid` and `file_id` are those of the first. `mark` is that of their content. It is `due`
     while its figures may be out of date, and outlives its files.
+
+    It was computed on the series `scan_uid`, and its plan names the structure set `set_uid`.
+    Either is empty where it is not known.
     """
 
     __tablename__ = "doses"
@@ -31,6 +34,8 @@ class Dose(Base):
     files: Mapped[list[int]] = mapped_column(JSON)
     mark: Mapped[str]
     frame_uid: Mapped[str]
+    scan_uid: Mapped[str] = mapped_column(default="", index=True)
+    set_uid: Mapped[str] = mapped_column(default="")
     label: Mapped[str]
     plan_uids: Mapped[list[str]] = mapped_column(JSON)
     summation: Mapped[str]
@@ -64,6 +69,7 @@ class DoseFigures(Base):
     series_uid: Mapped[str] = part_of("series.uid")
     file_id: Mapped[int | None] = part_of("instances.id", "SET NULL")
     job_id: Mapped[int | None] = part_of("jobs.id")
+    set_id: Mapped[int | None]
     drawing_uid: Mapped[str]
     drawn_at: Mapped[str]
     approved: Mapped[bool]

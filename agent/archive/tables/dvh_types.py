@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from agent.common.record import Record
 
-CLINICIAN, NODE = "clinician", "contourd"
 STRAY_PERCENT = 1  # of a structure, which may lie outside the grid before its figures are doubted
 
 

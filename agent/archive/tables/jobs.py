@@ -182,6 +182,7 @@ class Review(Base):
     drawing_id: Mapped[int | None] = mapped_column(
         ForeignKey("instances.id", ondelete="SET NULL"), index=True
     )
+    set_id: Mapped[int | None]
     roi: Mapped[int]
     drawn_at: Mapped[str]
     received_at: Mapped[float]

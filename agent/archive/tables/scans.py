@@ -15,12 +15,18 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 from agent.archive.states import Status, TransferProgress
 from agent.archive.tables.base import Base
 from agent.archive.tables.json_types import StoredVerdict
+from agent.dicom.patient_identity import Person
 
 LAG_SECONDS = 10
 
 
 class Patient(Base):
-    """The random `key` stands for the patient in every other table, the audit trail included."""
+    """The random `key` stands for the patient in every other table, the audit trail included.
+
+    One ID with and without an issuer has two rows. The later one is then the `same_as` the first.
+    `due_at` is set when something has changed, until the record has been reconciled. The files of
+    an `outdated` patient were stored by an earlier release, and have yet to be read.
+    """
 
     __tablename__ = "patients"
     __table_args__ = (UniqueConstraint("patient_id", "issuer"),)
@@ -28,6 +34,13 @@ class Patient(Base):
     key: Mapped[str] = mapped_column(primary_key=True)
     patient_id: Mapped[str]
     issuer: Mapped[str]
+    same_as: Mapped[str | None] = mapped_column(index=True)
+    due_at: Mapped[float | None] = mapped_column(index=True)
+    outdated: Mapped[bool] = mapped_column(default=False, index=True)
+
+    @property
+    def main_key(self) -> str:
+        return self.same_as or self.key
 
 
 class Series(Base):
@@ -36,6 +49,9 @@ class Series(Base):
     `longest_pause` is the seconds between two transfers of its parts. It is `refiled` if it came
     under another identity first, and `pulled` while it is here only as part of a cohort.
     `words` is what a search looks through.
+
+    `scan_date` is its StudyDate, unless it is a CT that was added to the study on a later day.
+    A CT also has a `scanner` and a `ct_kind`, and `has_plan` if a treatment plan lies on it.
     """
 
     __tablename__ = "series"
@@ -65,12 +81,20 @@ class Series(Base):
     refiled: Mapped[bool] = mapped_column(default=False)
     fetched_at: Mapped[float | None]
     pulled: Mapped[bool] = mapped_column(default=False)
+    scan_date: Mapped[str] = mapped_column(default="")
+    scanner: Mapped[str] = mapped_column(default="")
+    ct_kind: Mapped[str | None] = mapped_column(index=True)
+    has_plan: Mapped[bool] = mapped_column(default=False)
 
     patient: Mapped[Patient] = relationship(lazy="joined", innerjoin=True)
 
     @property
     def identity(self) -> tuple[str, str]:
         return self.patient_name, self.birth_date
+
+    @property
+    def person(self) -> Person:
+        return Person(self.patient.patient_id, self.patient.issuer, *self.identity)
 
     @property
     def is_planning_set(self) -> bool:
@@ -140,7 +164,10 @@ class BaselineRecord(Base):
     """A baseline: a clinician's drawing, and the T2 under it. `digest` is that of its masks.
 
     One that is `carried` came from a planning CT, and a person released it. One that `is_review`
-    began as a result of the node's, which a clinician edited or approved.
+    began as a result of the node's, which a clinician edited or approved. One that is `superseded`
+    is a draft that an approved set has displaced.
+
+    `drawing_id` is the first file that had these glands, and `set_id` the export that counts now.
     """
 
     __tablename__ = "atlases"
@@ -158,5 +185,7 @@ class BaselineRecord(Base):
     approved: Mapped[bool] = mapped_column(default=False)
     carried: Mapped[bool] = mapped_column(default=False)
     is_review: Mapped[bool] = mapped_column(default=False)
+    superseded: Mapped[bool] = mapped_column(default=False)
+    set_id: Mapped[int | None]
 
     scan: Mapped[Series] = relationship(lazy="joined", innerjoin=True)

@@ -53,13 +53,13 @@ def list_baselines(
     as_json: AsJson = False,
 ) -> None:
     """List baselines, the newest first."""
-    from agent.archive.clinical.baselines import find_atlases
+    from agent.archive.clinical.baselines import find_baselines
     from agent.reports.listings.baselines import list_baseline
     from agent.reports.listings.search import matching
 
     archive = open_archive(settings(config, context))
     with archive.reading() as db:
-        rows = find_atlases(db, patient, *matching(search), limit=limit + 1)
+        rows = find_baselines(db, patient, *matching(search), limit=limit + 1)
         listed = [list_baseline(db, record) for record in rows[:limit]]
     note_shown(archive, "baselines", (record.scan.patient_key for record in rows[:limit]))
     if as_json:
@@ -79,11 +79,11 @@ def show(
 ) -> None:
     """Show where a baseline came from, and its volumes."""
     from agent.archive import audit
-    from agent.archive.clinical.baselines import find_atlas
+    from agent.archive.clinical.baselines import find_baseline_row
     from agent.reports.listings.baselines import list_baseline
 
     with open_archive(settings(config, context)).writing() as db:
-        record = find_atlas(db, baseline)
+        record = find_baseline_row(db, baseline)
         audit.record(db, audit.VIEWED, audit.current_user(), record.scan, baseline=baseline)
         listed = list_baseline(db, record)
     if as_json:
@@ -195,8 +195,11 @@ def cohort_trend(
 ) -> None:
     from agent.archive import audit
     from agent.reports.cohort import trend
+    from agent.tools.upgrade import finish_upgrade
 
-    archive = open_archive(settings(config))
+    site = settings(config)
+    archive = open_archive(site)
+    finish_upgrade(archive, site)
     with archive.reading() as db:
         patients = trend.cohort(db)
     header = "structure", "month", "patients", "mean_change_percent", "sd_percent"

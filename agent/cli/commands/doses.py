@@ -95,7 +95,7 @@ def title_of(metric: Metric) -> str:
 def print_rows(rows: Sequence[DoseRow], shown: dict[str, str]) -> None:
     def cells(row: DoseRow) -> list[object]:
         flat = row.flat()
-        statistics = row.exposure
+        statistics = row.statistics
         numbers = (None if flat[key] is None else f"{flat[key]:.2f}" for key in shown)
         return [
             row.patient_id,
@@ -117,7 +117,7 @@ def draw(rows: Sequence[DoseRow], path: Path) -> list[str]:
 
     panels: dict[str, list[DoseStatistics]] = {}
     for row in rows:
-        panels.setdefault(f"{row.patient_id}: {row.dose}", []).append(row.exposure)
+        panels.setdefault(f"{row.patient_id}: {row.dose}", []).append(row.statistics)
     dose_volume(list(panels.items())[:MOST_PANELS]).savefig(path, dpi=120)
     if len(panels) > MOST_PANELS:
         return [f"The plot has the first {MOST_PANELS} of {len(panels)} doses."]
@@ -129,9 +129,11 @@ def cohort(out: Out, config: ConfigFile = None) -> None:
     from agent.archive import audit
     from agent.reports.cohort import table
     from agent.reports.dose.charts import change_by_dose
+    from agent.tools.upgrade import finish_upgrade
 
     site = settings(config)
     archive = open_archive(site)
+    finish_upgrade(archive, site)
     with archive.reading() as db:
         rows = table.cohort(db, site.spellings)
     if not rows:

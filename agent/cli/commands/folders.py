@@ -26,7 +26,9 @@ OneRule = Annotated[str | None, typer.Option(help="Try this rule alone, even if 
 
 
 @contextmanager
-def indexed(paths: list[Path], config: Path | None, rule: str | None) -> Iterator[Batch]:
+def indexed(
+    paths: list[Path], config: Path | None, rule: str | None, as_the_node: bool = False
+) -> Iterator[Batch]:
     """Index some folders for a command. It exits with 1 afterwards if a file was unreadable."""
     from agent.common.logs import configure_logging
     from agent.config.loading import load_config
@@ -35,10 +37,7 @@ def indexed(paths: list[Path], config: Path | None, rule: str | None) -> Iterato
     from agent.tools.batch import open_batch
 
     configure_logging(logging.CRITICAL)
-    with open_batch(load_config(config) if config else None, rule) as batch:
-        if rule and rule not in batch.config.rules:
-            known = ", ".join(batch.config.rules)
-            raise typer.BadParameter(f"the rules are {known}", param_hint="--rule")
+    with open_batch(load_config(config) if config else None, rule, as_the_node) as batch:
         pipelines_in_use(batch.config)
         batch.index(tracked(files_given(paths), "Reading"))
         for problem in batch.survey.unreadable:
@@ -75,7 +74,7 @@ def explain(
     paths: Inputs, config: OptionalConfig = None, rule: OneRule = None, as_json: AsJson = False
 ) -> None:
     """Show each series, each rule, and why it does or does not match."""
-    with indexed(paths, config, rule) as batch:
+    with indexed(paths, config, rule, as_the_node=True) as batch:
         batch.route()
         explained = [
             (series, batch.facts_of(series.uid)) for series in batch.series(with_jobs=False)
@@ -96,7 +95,7 @@ def export(paths: Inputs, out: Out, config: OptionalConfig = None) -> None:
         written = [
             each
             for view in tracked(catalogue.where(), "Writing")
-            for each in exporting.export(view, catalogue, out)
+            for each in exporting.export(view, catalogue, out, batch.config.spellings)
         ]
         print_table(
             ("What", "File", "Notes"),

@@ -44,6 +44,10 @@ def status(config: ConfigFile = None, as_json: AsJson = False) -> None:
     for name, queue in queues.items():
         oldest = f", the oldest for {age(queue.oldest_seconds)}" if queue.count else ""
         rows.append((name, f"{queue.count}{oldest}"))
+    if state.patients_to_upgrade:
+        rows.append(
+            ("Upgrading", f"{state.patients_to_upgrade} patients' files are yet to be read")
+        )
     rows += [("Arriving", f"{state.unrouted} series"), ("Free disk", f"{archive.free_gb():.1f} GB")]
     if loaded.database_url:
         rows.append(("Workers", str(state.workers)))

@@ -34,8 +34,8 @@ def series(
     as_json: AsJson = False,
 ) -> None:
     """List the series that have arrived, or show why each rule did or did not take one."""
-    from agent.archive.store import route_again
-    from agent.archive.tables import Fetch, Series
+    from agent.archive.patients import read_again
+    from agent.archive.tables import Fetch
     from agent.reports.listings.series import find_series, gist_of_series, list_series
 
     if again and not (uid or patient or search):
@@ -49,7 +49,7 @@ def series(
     if again:
         with archive.writing() as db:
             for row in rows:
-                route_again(db, Series.uid == row.uid)
+                read_again(db, [row.uid])
         say(f"The node will put {len(rows)} series to its rules again.")
         return
     note_shown(archive, "series", (each.patient_key for each in found))

@@ -15,7 +15,7 @@ from agent.console.viewing.stored_scan import StoredScan
 from agent.dicom import reg
 from agent.dicom.files import Header, items, read, text
 from agent.dicom.images.stacks import lay_out
-from agent.dicom.structures.baseline_glands import Glands
+from agent.dicom.structures.baseline_glands import glands_on
 from agent.dicom.structures.structure_set import StructureSet
 from agent.reports.listings.patient_names import as_written
 from agent.results.encodings import RIGID, structure_set_in
@@ -36,14 +36,14 @@ class Baseline:
         (ids,) = (each for each in job.inputs.values() if record.drawing_id in each)
         set_file, *images = archive.files_of(ids)
         files = {Header(each.path, read(each.content(), 16_384)): each for each in images}
-        glands = Glands(structure_set_in(set_file, aliases), lay_out(list(files)))
-        frames = glands.stack.frames
-        scan = StoredScan([(files[e.header], e.number) for e in frames], glands.stack.lattice)
+        glands, stack = glands_on(structure_set_in(set_file, aliases), lay_out(list(files)))
+        frames = stack.frames
+        scan = StoredScan([(files[e.header], e.number) for e in frames], stack.lattice)
         shapes = {name: Shape.of_mask(mask, scan) for name, mask in glands.masks.items()}
         self.follow_up = follow_up
         self.slices = Slices(scan, shapes, shapes)
         author = (
-            "carried over from the planning CT" if record.carried else author_of(glands.drawing)
+            "carried over from the planning CT" if record.carried else author_of(glands.in_frame)
         )
         self.caption = f"Baseline of {day(record.scan.study_date)}, {author}"
         self.rigid = None

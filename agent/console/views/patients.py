@@ -9,6 +9,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from agent.archive.patients import keys_of_patient
 from agent.archive.tables import Dose, Fetch, Job, Series
 from agent.console.auth.access import SignedIn
 from agent.console.templating import render
@@ -25,14 +26,17 @@ router = APIRouter()
 
 @router.get("/patients/{key}")
 def patient(request: Request, user: SignedIn, key: str) -> Response:
-    query = select(Series).filter_by(patient_key=key)
+    query = select(Series).where(Series.patient_key.in_(keys_of_patient(key)))
     query = query.order_by(Series.study_date.desc(), Series.study_uid, Series.first_arrival)
     with user.archive.reading() as db:
         series = db.scalars(query).all()
         if not series:
             raise HTTPException(404, "The archive holds no such patient.")
         jobs = [
-            list_job(job) for job in db.scalars(JobFilter().query().where(Job.patient_key == key))
+            list_job(job)
+            for job in db.scalars(
+                JobFilter().query().where(Job.patient_key.in_(keys_of_patient(key)))
+            )
         ]
         points = trend.points_of(db, key)
         notes = trend.notes_on(db, key)
@@ -65,24 +69,22 @@ def patient(request: Request, user: SignedIn, key: str) -> Response:
 def plan_of(db: Session, planning: dose_plans.Planning, dose: Dose) -> dict[str, object]:
     figures = dose_plans.standing_figures(db, dose)
     rows = sorted(
-        dose_plans.rows_of(dose, figures), key=lambda row: place_of(row.exposure.structure)
+        dose_plans.rows_of(dose, figures), key=lambda row: place_of(row.statistics.structure)
     )
-    curves = [row.exposure for row in rows if row.exposure.curve_gy]
+    curves = [row.statistics for row in rows if row.statistics.curve_gy]
     return {
         "dose": dose,
         "day": planning.day,
         "rows": rows,
-        "problems": [
-            *dose_plans.place_of(db, dose).notes,
-            *(problem for each in figures for problem in each.problems),
-        ],
+        "problems": [problem for each in figures for problem in each.problems],
         "chart": charts.embedded(dose_volume([("", curves)])) if curves else None,
     }
 
 
 @router.get("/patients/{key}/study")
 def study(request: Request, user: SignedIn, key: str, uid: str) -> Response:
-    query = select(Series).filter_by(patient_key=key, study_uid=uid).order_by(Series.first_arrival)
+    query = select(Series).filter_by(study_uid=uid).order_by(Series.first_arrival)
+    query = query.where(Series.patient_key.in_(keys_of_patient(key)))
     with user.archive.reading() as db:
         series = db.scalars(query).all()
         if not series:

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 from pydicom import Dataset, uid
 
 from agent.dicom.decimals import UnreadableError
 from agent.dicom.files import Header, items, pixels_of, read, shows_broken_bytes, text
 from agent.dicom.frames import Frame, Plane
-from pipelines.contract import InputError
+from agent.dicom.patient_identity import Person, person_in
+from agent.dicom.review_dates import review_dates_in
+from pipelines.contract import Code, InputError
 from pipelines.imaging.geometry import Floats
 
 DOSE, PLAN = "RTDOSE", "RTPLAN"
 WHOLE, PARTS = ("PLAN", "MULTI_PLAN", "PLAN_OVERVIEW", "FRACTION"), ("BEAM", "BRACHY")
-STAMPS = (("ContentDate", "ContentTime"), ("InstanceCreationDate", "InstanceCreationTime"))
 SAME_MM, ROUNDING_GY = 0.051, 0.01
 MOST_VOXELS = 2**28
 
@@ -29,26 +33,43 @@ Beam = tuple[int | None, int]  # a fraction group's number, and a beam's or a br
 class NoGridError(InputError):
     """Nothing is wrong with it, but it is no course's dose in space."""
 
+    code = Code.INAPPLICABLE
+
 
 @dataclass(frozen=True, eq=False)
 class DoseFile:
-    """Its header. The planes lie at `heights` along the normal of the first `plane`."""
+    """What an RTDOSE's header says. The index stores all of it but the `path`.
 
-    header: Header
+    Its planes lie at `heights` along the normal of the first, which is at `position`.
+    """
+
+    uid: str
+    series_uid: str
+    person: Person
+    description: str
     frame_uid: str
     kind: str
     summation: str
     plan_uids: tuple[str, ...]
     groups: tuple[int, ...]
     beams: frozenset[Beam]
-    stamp: str
-    plane: Plane
-    heights: Floats
+    made_at: str
+    position: list[float]
+    axes: list[list[float]]
+    pixel_mm: list[float]
+    size: tuple[int, int]
+    heights: list[float]
     scaling: float
+    path: Annotated[Path, Field(exclude=True)] = Path()
+
+    @cached_property
+    def plane(self) -> Plane:
+        position, axes, pixel_mm = map(np.array, (self.position, self.axes, self.pixel_mm))
+        return Plane(position, axes, pixel_mm, self.size)
 
     def gray(self) -> NDArray[np.float32]:
         with reading():
-            dataset = read(self.header.path)  # anew, so that the header does not keep the pixels
+            dataset = read(self.path)
             stored = pixels_of(dataset)
         if len(stored) != len(self.heights):
             raise InputError("Its pixels do not fit its NumberOfFrames. Export it again.")
@@ -71,10 +92,10 @@ def in_order(stored: NDArray[Any]) -> NDArray[Any]:
         along = values.ravel().astype(np.float32)
         return float(np.abs(np.diff(along)).sum() / max(np.abs(along).sum(), 1))
 
-    ours, theirs = roughness(stored), roughness(swapped)
-    if abs(ours - theirs) <= 0.01 * ours and words.any():
+    as_stored, if_swapped = roughness(stored), roughness(swapped)
+    if abs(as_stored - if_swapped) <= 0.01 * as_stored and words.any():
         raise InputError("Its 32-bit big-endian pixels read in two ways. Send it little-endian.")
-    return stored if ours <= theirs else swapped
+    return stored if as_stored <= if_swapped else swapped
 
 
 @contextmanager
@@ -108,20 +129,34 @@ def read_dose(header: Header) -> DoseFile:
         plans = items(dataset, "ReferencedRTPlanSequence")
         groups = [each for plan in plans for each in items(plan, "ReferencedFractionGroupSequence")]
         numbers = [number_in(each, "ReferencedFractionGroupNumber") for each in groups]
-        stamps = (text(dataset, d) + text(dataset, t) for d, t in STAMPS if text(dataset, d))
         return DoseFile(
-            header,
-            frame_uid,
-            kind,
-            summation,
-            tuple(filter(None, (text(each, "ReferencedSOPInstanceUID") for each in plans))),
-            tuple(number for number in numbers if number is not None),
-            frozenset((n, b) for n, g in zip(numbers, groups, strict=True) for b in beams_in(g)),
-            next(stamps, ""),
-            plane,
-            heights_of(frame, plane),
-            scaling,
+            uid=text(dataset, "SOPInstanceUID"),
+            series_uid=text(dataset, "SeriesInstanceUID"),
+            person=person_in(dataset),
+            description=text(dataset, "SeriesDescription") or text(dataset, "DoseComment"),
+            frame_uid=frame_uid,
+            kind=kind,
+            summation=summation,
+            plan_uids=referenced_uids(plans),
+            groups=tuple(number for number in numbers if number is not None),
+            beams=frozenset(
+                (number, beam)
+                for number, group in zip(numbers, groups, strict=True)
+                for beam in beams_in(group)
+            ),
+            made_at=review_dates_in(dataset).made_at,
+            position=plane.position.tolist(),
+            axes=plane.axes.tolist(),
+            pixel_mm=plane.pixel_mm.tolist(),
+            size=plane.size,
+            heights=heights_of(frame, plane).tolist(),
+            scaling=scaling,
+            path=header.path,
         )
+
+
+def referenced_uids(references: Sequence[Dataset]) -> tuple[str, ...]:
+    return tuple(filter(None, (text(each, "ReferencedSOPInstanceUID") for each in references)))
 
 
 def meaning_of(dataset: Dataset) -> tuple[str, str]:
@@ -180,10 +215,11 @@ def beams_in(group: Dataset) -> Iterator[int]:
 
 @dataclass(frozen=True, eq=False)
 class RTPlan:
-    """`beams` are those that treat."""
+    """What an RTPLAN says. `set_uid` is its structure set's, and `beams` are those that treat."""
 
-    header: Header
     uid: str
+    person: Person
+    set_uid: str
     label: str
     approval: str
     is_verification: bool
@@ -198,13 +234,15 @@ def read_plan(header: Header) -> RTPlan:
             for beam in (*items(dataset, "BeamSequence"), *items(dataset, "IonBeamSequence"))
             if text(beam, "TreatmentDeliveryType") in ("SETUP", "OPEN_PORTFILM", "TRMT_PORTFILM")
         }
+        sets = referenced_uids(items(dataset, "ReferencedStructureSetSequence"))
         return RTPlan(
-            header,
-            text(dataset, "SOPInstanceUID"),
-            text(dataset, "RTPlanLabel") or text(dataset, "RTPlanName"),
-            text(dataset, "ApprovalStatus") or "UNAPPROVED",
-            text(dataset, "PlanIntent") in ("VERIFICATION", "MACHINE_QA"),
-            frozenset(
+            uid=text(dataset, "SOPInstanceUID"),
+            person=person_in(dataset),
+            set_uid=sets[0] if sets else "",
+            label=text(dataset, "RTPlanLabel") or text(dataset, "RTPlanName"),
+            approval=text(dataset, "ApprovalStatus") or "UNAPPROVED",
+            is_verification=text(dataset, "PlanIntent") in ("VERIFICATION", "MACHINE_QA"),
+            beams=frozenset(
                 (number_in(group, "FractionGroupNumber"), beam)
                 for group in items(dataset, "FractionGroupSequence")
                 if number_in(group, "NumberOfFractionsPlanned") != 0

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
-from pydicom import Dataset
 
 from agent.dicom.dose.rtdose import (
     PARTS,
@@ -21,7 +21,6 @@ from agent.dicom.dose.rtdose import (
     read_plan,
 )
 from agent.dicom.files import Header, text
-from agent.dicom.patient_identity import Person
 from pipelines.contract import Code, InputError
 from pipelines.imaging.dose import Grid
 
@@ -37,11 +36,6 @@ class SpareError(InputError):
     code = Code.RIVAL_PREFERRED
 
 
-def person_in(dataset: Dataset) -> Person:
-    keywords = "PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate"
-    return Person(*(text(dataset, keyword) for keyword in keywords))
-
-
 @dataclass(frozen=True, eq=False)
 class PlanDose:
     """The dose of one plan, of one of its fraction groups, or of a planning system's own sum."""
@@ -54,23 +48,17 @@ class PlanDose:
         return self.volumes[0][0]
 
     @property
+    def files(self) -> list[DoseFile]:
+        return [file for volume in self.volumes for file in volume]
+
+    @property
     def uid(self) -> str:
-        return text(self.first.header.dataset, "SOPInstanceUID")
-
-    @property
-    def person(self) -> Person:
-        return person_in(self.first.header.dataset)
-
-    @property
-    def headers(self) -> list[Header]:
-        doses = [file.header for volume in self.volumes for file in volume]
-        return [*doses, self.plan.header] if self.plan else doses
+        return self.first.uid
 
     @property
     def label(self) -> str:
-        said = (text(self.first.header.dataset, k) for k in ("SeriesDescription", "DoseComment"))
-        named = (self.plan and self.plan.label) or next(filter(None, said), "")
-        name = named or f"Dose {self.uid[-6:]}"
+        plan_label = self.plan.label if self.plan else ""
+        name = plan_label or self.first.description or f"Dose {self.uid[-6:]}"
         return f"{name}, group {self.group}" if self.group else name
 
     @property
@@ -88,15 +76,18 @@ class PlanDose:
 
     @property
     def notes(self) -> list[str]:
-        first, plan = self.first, self.plan
-        notes = {
-            f"It is the sum of {len(self.volumes)} beams' doses.": len(self.volumes) > 1,
-            "The planning system added several plans in it.": first.summation == "MULTI_PLAN",
-            "It is weighted for biological effect.": first.kind == "EFFECTIVE",
-            "It is one of its plan's fraction groups.": plan and self.group,
-            "Its plan is for verification.": plan and plan.is_verification,
-        }
-        return [note for note, holds in notes.items() if holds]
+        notes = []
+        if len(self.volumes) > 1:
+            notes.append(f"It is the sum of {len(self.volumes)} beams' doses.")
+        if self.first.summation == "MULTI_PLAN":
+            notes.append("The planning system added several plans in it.")
+        if self.first.kind == "EFFECTIVE":
+            notes.append("It is weighted for biological effect.")
+        if self.plan and self.group:
+            notes.append("It is one of its plan's fraction groups.")
+        if self.plan and self.plan.is_verification:
+            notes.append("Its plan is for verification.")
+        return notes
 
     def grids(self) -> list[Grid]:
         """They add up to it. Nearly always there is one."""
@@ -130,20 +121,20 @@ def grid_of(volume: Volume) -> Grid:
 
 @dataclass
 class Assembly:
-    """The courses in some files, and why each other file is in none."""
+    """The whole doses in some files, and why each other file is in none."""
 
-    courses: list[PlanDose] = field(default_factory=list)
-    refused: dict[Header, InputError] = field(default_factory=dict)
-    plans: list[RTPlan] = field(default_factory=list)
+    plans: Sequence[RTPlan]
+    doses: list[PlanDose] = field(default_factory=list)
+    refused: dict[DoseFile, InputError] = field(default_factory=dict)
 
     def refuse(self, volumes: Iterable[Volume], error: InputError) -> None:
-        self.refused |= {file.header: error for volume in volumes for file in volume}
+        self.refused |= {file: error for volume in volumes for file in volume}
 
     def plan_of(self, file: DoseFile) -> RTPlan | None:
-        person = person_in(file.header.dataset)
-        named = [plan for plan in self.plans if (plan.uid,) == file.plan_uids]
-        theirs = [plan for plan in named if person.may_be(person_in(plan.header.dataset))]
-        return theirs[-1] if theirs else None
+        for plan in reversed(self.plans):
+            if (plan.uid,) == file.plan_uids and file.person.may_be(plan.person):
+                return plan
+        return None
 
     def volumes_in(self, files: Sequence[DoseFile]) -> list[Volume]:
         """Some systems write a file for each plane."""
@@ -153,8 +144,7 @@ class Assembly:
             if len(file.heights) > 1:
                 volumes.append([file])
             else:
-                series = text(file.header.dataset, "SeriesInstanceUID")
-                stacks[series, file.summation, file.groups, file.beams].append(file)
+                stacks[file.series_uid, file.summation, file.groups, file.beams].append(file)
         for stack in stacks.values():
             try:
                 volumes.append(stacked(stack))
@@ -169,37 +159,45 @@ class Assembly:
             self.refuse(volumes, NoGridError("Its plan's ApprovalStatus is REJECTED."))
             return
         beams = [each for each in volumes if each[0].summation in PARTS]
-        courses = [PlanDose([each], plan) for each in volumes if each[0].summation not in PARTS]
-        self.courses += courses
-        if any(each.first.summation == "PLAN" for each in courses):
+        whole = [PlanDose([each], plan) for each in volumes if each[0].summation not in PARTS]
+        self.doses += whole
+        if any(each.first.summation == "PLAN" for each in whole):
             self.refuse(beams, SpareError("The dose of its whole plan is used instead."))
         elif beams:
             self.refuse(beams, SpareError("Its beam does not treat, or has a later dose."))
             try:
-                course = PlanDose(all_beams(beams, plan), plan)
+                summed = PlanDose(all_beams(beams, plan), plan)
             except InputError as error:
                 self.refuse(beams, error)
             else:
-                self.courses.append(course)
-                self.refused = {h: e for h, e in self.refused.items() if h not in course.headers}
+                self.doses.append(summed)
+                for file in summed.files:
+                    del self.refused[file]
 
 
-def assemble(headers: Iterable[Header]) -> Assembly:
-    """Of RTDOSEs and RTPLANs. Where their dates do not tell, the last given is the latest."""
-    assembly, alike = Assembly(), defaultdict(list)
+def assemble(files: Iterable[DoseFile], plans: Sequence[RTPlan]) -> Assembly:
+    """Where their dates do not tell, the last given is the latest."""
+    assembly, alike = Assembly(plans), defaultdict(list)
+    for file in files:
+        alike[file.person, file.frame_uid, file.plan_uids, file.kind].append(file)
+    for group in alike.values():
+        assembly.add(group)
+    return assembly
+
+
+def assemble_files(headers: Iterable[Header]) -> tuple[Assembly, dict[Path, InputError]]:
+    """Of RTDOSEs and RTPLANs where they lie. With it comes why each unused file is not used."""
+    files, plans, unused = [], [], {}
     for header in headers:
         try:
             if text(header.dataset, "Modality") == PLAN:
-                assembly.plans.append(read_plan(header))
-                continue
-            file = read_dose(header)
+                plans.append(read_plan(header))
+            else:
+                files.append(read_dose(header))
         except InputError as error:
-            assembly.refused[header] = error
-        else:
-            alike[person_in(header.dataset), file.frame_uid, file.plan_uids, file.kind].append(file)
-    for files in alike.values():
-        assembly.add(files)
-    return assembly
+            unused[header.path] = error
+    assembly = assemble(files, plans)
+    return assembly, unused | {file.path: error for file, error in assembly.refused.items()}
 
 
 def stacked(planes: Sequence[DoseFile]) -> Volume:
@@ -230,7 +228,7 @@ def all_beams(volumes: Sequence[Volume], plan: RTPlan | None) -> list[Volume]:
     if not plan.beams:
         raise InputError("Its plan lists no beam in a fraction group. Export the plan's dose.")
     chosen, lacking = dict[Beam, Volume](), set(plan.beams)
-    for volume in sorted(volumes, key=lambda each: each[0].stamp)[::-1]:
+    for volume in sorted(volumes, key=lambda each: each[0].made_at)[::-1]:
         beams = {own for own in plan.beams for beam in volume[0].beams if is_meant(beam, own)}
         if beams and beams <= lacking:
             chosen[min(beams)], lacking = volume, lacking - beams

@@ -1,46 +1,51 @@
-"""A planning system exports a set again, often under a new UID, when it is approved or rejected."""
+"""Whether a clinician has rejected a set, perhaps in another export of the same contours.
+
+A planning system exports a set again, often under a new UID, when it is approved or rejected.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
 
-import numpy as np
-
-from agent.dicom.structures.rois import Roi
-from agent.dicom.structures.structure_set import StructureSet
-
-SAME_MM = 0.1
+from agent.dicom.review_dates import APPROVED, REJECTED, ReviewDates, is_later
 
 
-def overrules(rejected: StructureSet, other: StructureSet, came_later: bool = True) -> bool:
-    """Whether a REJECTED set is the last word on another export of the same contours.
+class Export(Protocol):
+    """A structure set, as a file or as the index knows it."""
 
-    A draft may have grown before it was rejected. An approved set falls only to its exact copy.
-    """
-    if not rejected.is_rejected or rejected.patient_id != other.patient_id:
+    @property
+    def uid(self) -> str: ...
+
+    @property
+    def dates(self) -> ReviewDates: ...
+
+    @property
+    def roi_digests(self) -> frozenset[str]: ...
+
+
+AnyExport = TypeVar("AnyExport", bound=Export)
+
+
+def rejection_of(export: AnyExport, exports: Sequence[AnyExport]) -> AnyExport | None:
+    """The set in which it was rejected. `exports` hold it, and are in order of arrival."""
+    if export.dates.approval == REJECTED:
+        return export
+    place = exports.index(export)
+    for number, other in enumerate(exports):
+        if overrules(other, export, came_later=number > place):
+            return other
+    return None
+
+
+def overrules(rejected: Export, other: Export, came_later: bool) -> bool:
+    """A draft may have grown before it was rejected. An approved set falls only to its copy."""
+    if rejected.dates.approval != REJECTED:
         return False
-    is_copy = rejected.uid == other.uid or (
-        holds_all(rejected, other.rois)
-        and (not other.is_approved or holds_all(other, rejected.rois))
-    )
-    return is_copy and is_later(rejected, other, came_later or not other.is_approved)
-
-
-def is_later(one: StructureSet, other: StructureSet, if_undated: bool = True) -> bool:
-    ours, theirs = one.reviewed_at, other.reviewed_at
-    if not (ours and theirs):
-        ours, theirs = one.stamp, other.stamp
-    return ours > theirs if ours and theirs and ours != theirs else if_undated
-
-
-def holds_all(drawing: StructureSet, rois: Iterable[Roi]) -> bool:
-    """Under any names. A SEG has no approval, and is a copy of nothing."""
-    drawn = [roi for roi in rois if not roi.is_empty]
-    return bool(drawn) and all(any(is_same(roi, own) for own in drawing.rois) for roi in drawn)
-
-
-def is_same(one: Roi, other: Roi) -> bool:
-    if one.frame_uid != other.frame_uid or not 0 < len(one.outlines) == len(other.outlines):
-        return False
-    ours, theirs = (np.sort(np.concatenate(roi.outlines), axis=0) for roi in (one, other))
-    return ours.shape == theirs.shape and np.allclose(ours, theirs, 0, SAME_MM)
+    is_approved = other.dates.approval == APPROVED
+    if rejected.uid != other.uid:
+        if not other.roi_digests or not other.roi_digests <= rejected.roi_digests:
+            return False
+        if is_approved and other.roi_digests != rejected.roi_digests:
+            return False
+    return is_later(rejected.dates, other.dates, if_undated=came_later or not is_approved)

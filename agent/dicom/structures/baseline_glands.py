@@ -6,6 +6,8 @@ import hashlib
 from collections.abc import Iterator
 from functools import cached_property
 
+import SimpleITK as sitk
+
 from agent.common.structure_names import (
     GLANDS,
     glands_like,
@@ -16,12 +18,15 @@ from agent.common.structure_names import (
     standard_name,
     words_in,
 )
-from agent.dicom.images.stacks import Layout
+from agent.dicom.files import text
+from agent.dicom.images.stacks import Layout, Stack
 from agent.dicom.structures.rois import Roi
 from agent.dicom.structures.structure_set import StructureSet
-from pipelines.imaging.geometry import touches_edge, volume_cm3, voxels
+from pipelines.contract import InputError
+from pipelines.imaging.geometry import centroid, touches_edge, volume_cm3, voxels
 
 LEAST_SLICES = 3
+LEAST_CM3 = 0.5
 
 
 def is_gland(roi: Roi) -> bool:
@@ -31,11 +36,9 @@ def is_gland(roi: Roi) -> bool:
 class Glands:
     """Those that a set has on one scan."""
 
-    def __init__(self, drawing: StructureSet, layout: Layout) -> None:
-        frame = layout.frames[0].values("FrameOfReferenceUID")
-        self.whole_set, self.drawing = drawing, drawing.within(str(frame[0]) if frame else "")
-        self.stack = self.drawing.only(is_gland).stack_in(layout)
-        found, grid = self.drawing.organs(GLANDS), self.stack.grid()
+    def __init__(self, structure_set: StructureSet, frame_uid: str, grid: sitk.Image) -> None:
+        self.whole_set, self.in_frame = structure_set, structure_set.within(frame_uid)
+        found = self.in_frame.organs(GLANDS)
         self.rois = {name: found[name] for name in GLANDS if name in found}
         self.rasters = {name: roi.rasterise(grid) for name, roi in self.rois.items()}
         self.masks = {name: self.rasters[name].mask for name in sorted(self.rois)}
@@ -59,7 +62,7 @@ class Glands:
             raster.filled
             or raster.repeats
             or roi.has_own_type
-            or standard_name(roi.name, self.drawing.aliases) != standard_name(roi.name)
+            or standard_name(roi.name, self.in_frame.aliases) != standard_name(roi.name)
             for roi, raster in zip(self.rois.values(), self.rasters.values(), strict=True)
         )
 
@@ -77,9 +80,9 @@ class Glands:
         A helper, the union of a pair or a program's copy is harmless beside the gland itself.
         """
         for roi in self.whole_set.rois:
-            if (roi.is_empty and not roi.notes) or (is_gland(roi) and roi in self.drawing.rois):
+            if (roi.is_empty and not roi.notes) or (is_gland(roi) and roi in self.in_frame.rois):
                 continue
-            known = roi.standard or standard_name(roi.name, self.drawing.aliases)
+            known = roi.standard or standard_name(roi.name, self.in_frame.aliases)
             if meant := [n for n in GLANDS if n == known] if known else self.may_mean(roi.name):
                 is_union = len(meant) > 1 and not squash(roi.name)[-1].isdigit()
                 is_spare = bool(known) or is_union or is_helper(roi.name)
@@ -107,3 +110,21 @@ class Glands:
             slices = int(voxels(raster.mask).any((1, 2)).sum())
             if slices < LEAST_SLICES and not self.partial[name]:
                 yield f"The baseline's {name} is drawn on just {slices} of its slices."
+
+    def check(self) -> None:
+        """Raises if they cannot be a baseline."""
+        for name, cm3 in self.volumes.items():
+            if cm3 < LEAST_CM3:
+                typed = self.rois[name].name
+                raise InputError(f"'{typed}' has under {LEAST_CM3} cm3 on the scan. Redraw it.")
+        places = {name: centroid(mask)[0] for name, mask in self.masks.items()}
+        for left, right in zip(GLANDS[::2], GLANDS[1::2], strict=True):
+            if left in places and right in places and places[left] < places[right]:
+                raise InputError(f"The sides seem swapped: {left} lies to the right of {right}.")
+
+
+def glands_on(structure_set: StructureSet, layout: Layout) -> tuple[Glands, Stack]:
+    """With the volume of the series that they were drawn on."""
+    frame_uid = text(layout.frames[0].header.dataset, "FrameOfReferenceUID")
+    stack = structure_set.within(frame_uid).only(is_gland).stack_in(layout)
+    return Glands(structure_set, frame_uid, stack.grid()), stack

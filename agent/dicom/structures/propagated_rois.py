@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +13,11 @@ from pydicom import Dataset
 
 from agent.common.limits import LONGEST_LABEL
 from agent.common.structure_names import Colour, is_one_piece, split_side
-from agent.common.structure_roles import TARGETS, role_of
+from agent.common.structure_roles import Author, role_of
 from agent.dicom.files import items, parts, text
 from agent.dicom.structures.rois import Roi
 from agent.dicom.structures.structure_set import StructureSet, reading
+from pipelines.contract import Role
 from pipelines.imaging.geometry import cropped, voxels
 
 LEAST_BESIDE_A_GAP = 0.05  # of the volume, on either side. Less is a stray contour
@@ -33,16 +32,16 @@ class Look(NamedTuple):
     colour: Colour | None = None
 
 
-def looks_in(drawing: StructureSet) -> Iterator[Look]:
+def looks_in(structure_set: StructureSet) -> Iterator[Look]:
     """One for each of a whole set's ROIs."""
-    if drawing.is_seg:
-        yield from (Look() for _ in drawing.rois)
+    if structure_set.is_seg:
+        yield from (Look() for _ in structure_set.rois)
         return
     observed, drawn = (
-        {text(each, "ReferencedROINumber"): each for each in items(drawing.dataset, keyword)}
+        {text(each, "ReferencedROINumber"): each for each in items(structure_set.dataset, keyword)}
         for keyword in ("RTROIObservationsSequence", "ROIContourSequence")
     )
-    for roi in items(drawing.dataset, "StructureSetROISequence"):
+    for roi in items(structure_set.dataset, "StructureSetROISequence"):
         number = text(roi, "ROINumber")
         role = text(observed.get(number, Dataset()), "RTROIInterpretedType").upper()
         yield Look(role, colour_in(drawn.get(number, Dataset())))
@@ -55,41 +54,44 @@ def colour_in(contours: Dataset) -> Colour | None:
     return None
 
 
+def roles_in(structure_set: StructureSet) -> dict[Roi, Role | None]:
+    """What each of a whole set's ROIs would be propagated as."""
+    with reading(structure_set.uid):
+        looks = list(looks_in(structure_set))
+    return {
+        roi: role_of(roi.name, roi.standard, look.role)
+        for roi, look in zip(structure_set.rois, looks, strict=True)
+    }
+
+
 class PlanningContours:
-    """What a set has in one frame of reference."""
+    """What a set has in one frame of reference. Its `rois` are those that are propagated."""
 
     def __init__(self, whole: StructureSet, frame_uid: str) -> None:
-        with reading(whole.uid):
-            self.looks = dict(zip(whole.rois, looks_in(whole), strict=True))
-        self.whole, self.frame_uid = whole, frame_uid
+        roles = roles_in(whole)
+        self.looks = dict(zip(whole.rois, looks_in(whole), strict=True))
+        self.frame_uid = frame_uid
         self.drawn = [roi for roi in whole.within(frame_uid).rois if not roi.is_empty]
-        roles = {roi: role_of(roi.name, roi.standard, self.looks[roi].role) for roi in self.drawn}
-        self.roles = {roi: role for roi, role in roles.items() if role}
-        # Where none shows a clinician's hand, routing has found the approval elsewhere.
-        self.rois = [roi for roi in self.roles if whole.is_clinicians(roi)] or list(self.roles)
-        self.drawing = whole.only(self.rois.__contains__)
+        self.roles = {roi: role for roi in self.drawn if (role := roles[roi])}
+        self.rois = [roi for roi in self.roles if roi.author is not Author.SOFTWARE]
+        self.structure_set = whole.only(self.rois.__contains__)
 
     @property
-    def targets(self) -> list[Roi]:
-        return [roi for roi in self.rois if self.roles[roi] in TARGETS]
+    def notes(self) -> list[str]:
+        helpers = [roi for roi in self.drawn if roi not in self.roles]
+        return notes_on_left_out(
+            helpers=[roi.name for roi in helpers if roi.standard != "External"],
+            automatic=[roi.name for roi in self.roles if roi not in self.rois],
+        )
 
-    @property
-    def notes(self) -> Iterator[str]:
-        made = [roi for roi in self.drawn if roi not in self.roles]
-        if made := [roi for roi in made if roi.standard != "External"]:
-            yield f"Left out, to be made anew on this scan: {named(made)}."
-        if automatic := [roi for roi in self.roles if roi not in self.rois]:
-            yield f"Left out, being AUTOMATIC and unapproved: {named(automatic)}."
 
-    @cached_property
-    def digest(self) -> str:
-        """A planning system exports a set again with each plan, and that is no new work."""
-        digest = hashlib.sha256()
-        for roi in sorted(self.rois, key=lambda roi: roi.name):
-            points = np.concatenate([*roi.outlines, *(slab.points for slab in roi.slabs)])
-            tenths = np.sort(np.rint(points * 10).astype("<i4"), axis=0)
-            digest.update(ascii((roi.name, self.roles[roi])).encode() + tenths.tobytes())
-        return digest.hexdigest()
+def notes_on_left_out(helpers: Sequence[str], automatic: Sequence[str]) -> list[str]:
+    notes = []
+    if helpers:
+        notes.append(f"Left out, to be made anew on this scan: {', '.join(helpers)}.")
+    if automatic:
+        notes.append(f"Left out, being AUTOMATIC and unapproved: {', '.join(automatic)}.")
+    return notes
 
 
 def sign_of_a_part(roi: Roi, mask: sitk.Image) -> str | None:
@@ -105,10 +107,6 @@ def sign_of_a_part(roi: Roi, mask: sitk.Image) -> str | None:
     if is_rounded and max(areas[0], areas[-1]) > WIDEST_END * areas.max():
         return "it ends where it is widest"
     return None
-
-
-def named(rois: Sequence[Roi]) -> str:
-    return ", ".join(roi.name for roi in rois)
 
 
 def fitting(name: str, taken: Sequence[str]) -> str:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import SimpleITK as sitk
@@ -20,9 +22,10 @@ from agent.common.structure_names import (
     is_helper,
     is_one_piece,
     split_side,
-    squash,
     standard_name,
+    stands_for,
 )
+from agent.common.structure_roles import Author
 from agent.dicom.files import Header, items, parts, pixels_of, text
 from agent.dicom.frames import Frame, frames_of
 from agent.dicom.images.uneven_spacing import Lattice, as_if_even, in_slabs
@@ -59,6 +62,7 @@ class Roi:
     images: frozenset[Link] = frozenset()
     has_own_type: bool = False
     has_open_lines: bool = False
+    author: Author = Author.CLINICIAN
 
     @property
     def is_empty(self) -> bool:
@@ -74,10 +78,14 @@ class Roi:
         return any("CT Image" in UID(kind).name for kind, *_ in self.images)
 
     def stands_for(self, name: str) -> bool:
-        """A model, a plug-in or a carried structure may have another spelling than TG-263's."""
-        if self.standard and self.standard in (name, standard_name(name)):
-            return True
-        return squash(self.name) == squash(name)
+        return stands_for(self.name, self.standard, name)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of its contours to a tenth of a millimetre, whatever their order and its name."""
+        points = np.concatenate([*self.outlines, *(slab.points for slab in self.slabs)])
+        tenths = np.sort(np.rint(points * 10).astype("<i4"), axis=0)
+        return hashlib.sha256(ascii(self.frame_uid).encode() + tenths.tobytes()).hexdigest()[:32]
 
     def rasterise(self, grid: sitk.Image, as_drawn: bool = False) -> Raster:
         """Skipped slices are interpolated, unless it is wanted `as_drawn`."""

@@ -3,56 +3,60 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from datetime import datetime
 from functools import cached_property
 from itertools import product
 from pathlib import Path
 
+import SimpleITK as sitk
 from pydicom import Dataset
 
 from agent import NAME
 from agent.common.structure_names import NO_ALIASES, Aliases, has_makers_mark
+from agent.common.structure_roles import Author
 from agent.dicom.files import Header, items, read_header, shows_broken_bytes, text
 from agent.dicom.images.stacks import Layout, Stack, lay_out
 from agent.dicom.images.uneven_spacing import as_if_even
+from agent.dicom.review_dates import APPROVED, REJECTED, review_dates_in
 from agent.dicom.structures.rasterise import on_slices
 from agent.dicom.structures.rois import Link, Roi, is_signed, links_in, regions, segments
 from pipelines.contract import InputError
-from pipelines.imaging.geometry import to_index
+from pipelines.imaging.geometry import Floats, to_index
 
 MODALITIES = ("RTSTRUCT", "SEG")
-STAMPS = (
-    ("StructureSetDate", "StructureSetTime"),
-    ("ContentDate", "ContentTime"),
-    ("InstanceCreationDate", "InstanceCreationTime"),
-)
+Authors = Mapping[int, Author]
 
 
 class StructureSet:
-    """A structure set or a segmentation."""
+    """An RTSTRUCT or a SEG.
 
-    def __init__(self, header: Header, aliases: Aliases = NO_ALIASES) -> None:
+    `authors` are what the patient's record knows of its ROIs, by their numbers from 0. Without
+    them, each ROI's author is the one whom the file names.
+    """
+
+    def __init__(
+        self, header: Header, aliases: Aliases = NO_ALIASES, authors: Authors | None = None
+    ) -> None:
         if header.damage:
             raise InputError(f"{header.path.name} is damaged: {header.damage}. Send it again.")
         self.header, self.dataset, self.aliases = header, header.dataset, aliases
+        self.authors = authors or {}
         with reading(header.path.name):
             self.uid = text(self.dataset, "SOPInstanceUID")
             self.patient_id = text(self.dataset, "PatientID")
             self.is_seg = text(self.dataset, "Modality") == "SEG"
-            self.approval = text(self.dataset, "ApprovalStatus")
+            self.dates = review_dates_in(self.dataset)
             self.is_signed = is_signed(self.dataset, "Manufacturer", "StructureSetDescription")
             self.is_ours = text(self.dataset, "Manufacturer") == NAME and not self.is_approved
-            stamps = (text(self.dataset, day) + text(self.dataset, clock) for day, clock in STAMPS)
-            self.stamp = next(filter(None, stamps), "")
-            self.reviewed_at = text(self.dataset, "ReviewDate") + text(self.dataset, "ReviewTime")
 
     @classmethod
-    def open(cls, path: Path, aliases: Aliases = NO_ALIASES) -> StructureSet:
+    def open(
+        cls, path: Path, aliases: Aliases = NO_ALIASES, authors: Authors | None = None
+    ) -> StructureSet:
         with reading(path.name):
-            return cls(read_header(path), aliases)
+            return cls(read_header(path), aliases, authors)
 
     @cached_property
     def rois(self) -> list[Roi]:
@@ -65,16 +69,41 @@ class StructureSet:
         marked = [roi for roi in rois if has_makers_mark(roi.name)]
         plain = {(r.frame_uid, r.standard) for r in rois if not (r.is_empty or r in marked)}
         spare = [roi for roi in marked if (roi.frame_uid, roi.standard) in plain]
+        has_signed_rois = any(roi.signed for roi in rois)
         return [
-            replace(roi, standard=None if roi in spare else roi.standard, exact=self.is_ours)
-            for roi in rois
+            replace(
+                roi,
+                standard=None if roi in spare else roi.standard,
+                exact=self.is_ours,
+                author=self.authors.get(number) or self.marked_author(roi, has_signed_rois),
+            )
+            for number, roi in enumerate(rois)
         ]
+
+    def marked_author(self, roi: Roi, has_signed_rois: bool) -> Author:
+        """The node's contours still say AUTOMATIC once edited. Only the record can tell that."""
+        if self.is_ours and roi.signed:
+            return Author.NODE
+        if self.is_approved or not roi.automatic:
+            return Author.CLINICIAN
+        if roi.signed or (self.is_signed and not has_signed_rois):
+            return Author.NODE
+        return Author.SOFTWARE
+
+    @property
+    def roi_digests(self) -> frozenset[str]:
+        return frozenset(roi.digest for roi in self.rois if not roi.is_empty)
 
     def only(self, keep: Callable[[Roi], bool]) -> StructureSet:
         """The same set with some of its structures, which may lie on another scan than the rest."""
         part = copy.copy(self)
         part.rois = [roi for roi in self.rois if keep(roi)]
         return part
+
+    def drawn_in(self, frame_uid: str) -> dict[int, Roi]:
+        """The ROIs that have contours in a frame of reference, by their numbers from 0."""
+        in_frame = ((n, roi) for n, roi in enumerate(self.rois) if roi.frame_uid == frame_uid)
+        return {number: roi for number, roi in in_frame if not roi.is_empty}
 
     def within(self, frame_uid: str) -> StructureSet:
         return self.only(lambda roi: roi.frame_uid == frame_uid)
@@ -129,9 +158,7 @@ class StructureSet:
         with suppress(InputError):
             grid = self.stack_in(lay_out(headers)).grid()
             rois = self.within(text(headers[0].dataset, "FrameOfReferenceUID")).rois
-            planes, grid, _ = as_if_even([each for roi in rois for each in roi.planes], grid)
-            slices = on_slices([to_index(grid, each) for each in planes], grid)
-            return slices is not None and all(0 <= index < grid.GetDepth() for index in slices)
+            return lie_on_slices([each for roi in rois for each in roi.planes], grid)
         return False
 
     def stack_in(self, layout: Layout) -> Stack:
@@ -149,29 +176,15 @@ class StructureSet:
 
     @property
     def is_approved(self) -> bool:
-        return self.approval == "APPROVED"
+        return self.dates.approval == APPROVED
 
     @property
     def is_rejected(self) -> bool:
-        return self.approval == "REJECTED"
+        return self.dates.approval == REJECTED
 
-    def is_clinicians(self, roi: Roi, began_as_ours: bool = False) -> bool:
-        """Not in a rejected set, nor if other software drew it and nobody approved it.
-
-        The node's own contours still say AUTOMATIC once they are edited, so they pass. Where a
-        planning system has dropped their marks, only their shape shows that they `began_as_ours`.
-        """
-        if self.is_rejected:
-            return False
-        if self.is_approved or roi.signed or not roi.automatic:
-            return True
-        if any(each.signed for each in self.rois):
-            return False
-        return began_as_ours or self.is_signed
-
-    def drawn_at(self, received_at: float) -> str:
-        """As YYYYMMDDHHMMSS, for ordering. A set that does not say counts from its arrival."""
-        return self.stamp or f"{datetime.fromtimestamp(received_at):%Y%m%d%H%M%S}"
+    def is_clinicians(self, roi: Roi) -> bool:
+        """Whether it may count as that. The node's own contours pass in a set that came back."""
+        return not self.is_rejected and roi.author is not Author.SOFTWARE
 
     def organs(self, wanted: Collection[str]) -> dict[str, Roi]:
         """The drawn ROIs that stand for some names: a clinician's alone, if it shows any such."""
@@ -180,10 +193,7 @@ class StructureSet:
         found: dict[str, Roi] = {}
         for roi, name in [pair for pair in pairs if self.is_clinicians(pair[0])] or pairs:
             if found.setdefault(name, roi) is not roi:
-                raise InputError(
-                    f"Both '{found[name].name}' and '{roi.name}' stand for {name}. Rename or "
-                    "delete one, and send the structures again."
-                )
+                raise two_stand_for_one(found[name].name, roi.name, name)
         return found
 
     def clinicians_organs(self, wanted: Collection[str]) -> dict[str, Roi]:
@@ -199,6 +209,20 @@ class StructureSet:
         """Whether it was drawn on an image's series, or names none and shares its frame."""
         uids = self.series_uids
         return self.is_near(image) and (not uids or text(image, "SeriesInstanceUID") in uids)
+
+
+def two_stand_for_one(first: str, second: str, structure: str) -> InputError:
+    return InputError(
+        f"Both '{first}' and '{second}' stand for {structure}. Rename or delete one, and send the "
+        "structures again."
+    )
+
+
+def lie_on_slices(planes: Sequence[Floats], grid: sitk.Image) -> bool:
+    """Each plane is given by some points on it."""
+    planes, grid, _ = as_if_even(planes, grid)
+    slices = on_slices([to_index(grid, each) for each in planes], grid)
+    return slices is not None and all(0 <= index < grid.GetDepth() for index in slices)
 
 
 def images_of(series: Dataset) -> set[str]:

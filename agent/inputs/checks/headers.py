@@ -9,31 +9,25 @@ import numpy as np
 from agent.dicom.images.split_series import heights
 from agent.dicom.images.stacks import Stack
 from agent.inputs.catalogue import SeriesView
-from agent.inputs.checks.arrival import doubts_about_arrival
 from agent.inputs.dual_energy import is_hounsfield, is_material_map
 from agent.inputs.facts import ADULT_YEARS, patient_age_years
 from pipelines.contract import Code, Finding, InputError
 from pipelines.quality import hold
 
 
-def doubts_about(view: SeriesView, stack: Stack, alone: bool = True) -> Iterator[Finding]:
-    """A stack that is not `alone` has its run's others to show what slices it should have."""
+def findings_on(view: SeriesView, stack: Stack) -> Iterator[Finding]:
     frame = stack.frames[0]
-    check_values(stack)
-    if alone:
-        yield from doubts_about_arrival(view, is_whole(view, stack))
-        yield from (hold(Code.INCOMPLETE_SCAN, text) for text in missing_slices(view, stack))
     yield from (Finding(text, code=Code.INPUT_NOTE) for text in notes_on(view, stack))
     if frame.is_ct and is_material_map(frame):
-        said = "The CT is a dual-energy material map. Send its conventional reconstruction."
-        yield hold(Code.UNUSUAL_INPUT, said)
+        message = "The CT is a dual-energy material map. Send its conventional reconstruction."
+        yield hold(Code.UNUSUAL_INPUT, message)
     if (age := patient_age_years(frame)) is not None and age < ADULT_YEARS:
-        said = f"The patient is under {ADULT_YEARS}; the methods are meant for adults."
-        yield hold(Code.CHILD, said)
+        message = f"The patient is under {ADULT_YEARS}; the methods are meant for adults."
+        yield hold(Code.CHILD, message)
     changed = sum(file.changed for file in view.files_of(stack.headers))
     if changed > view.row.refiled:  # the image that refiled the series has its own finding
-        said = f"{changed} images were sent again under their UIDs with other content."
-        yield hold(Code.INPUT_CHANGED, said)
+        message = f"{changed} images were sent again under their UIDs with other content."
+        yield hold(Code.INPUT_CHANGED, message)
 
 
 def notes_on(view: SeriesView, stack: Stack) -> Iterator[str]:

@@ -1,27 +1,21 @@
-"""Where the glands were drawn on a CT alone, find what the earliest T2 is to inherit."""
+"""Where the glands were drawn on a CT alone, find those to propose on the earliest T2."""
 
 from __future__ import annotations
 
-import time
+from collections import Counter
 from dataclasses import replace
 from datetime import date
 
-from agent.archive.jobs.orders import jobs_on
+from agent.archive.clinical.record import PatientRecord
 from agent.archive.states import JobState
 from agent.archive.tables import Series
 from agent.archive.tables.json_types import PriorQuery
-from agent.common.structure_names import GLANDS
-from agent.dicom.structures.baseline_glands import is_gland
-from agent.inputs.catalogue import Catalogue, SeriesView
-from agent.inputs.facts import day
-from agent.inputs.found import Found, LackingError
+from agent.archive.tables.record_types import Facts
+from agent.common.typed_dates import dicom_date
+from agent.dicom.structures.structure_set import two_stand_for_one
+from agent.inputs.found import Found, LackingError, wait_for_arrivals
 from agent.inputs.priors.baseline import NoBaselineError, find_baseline
-from agent.inputs.priors.planning_sets import (
-    ASK_AGAIN_SECONDS,
-    PlanningSet,
-    planning_sets,
-    wait_for_verdicts,
-)
+from agent.inputs.priors.planning_sets import PlanningSet, planning_sets, wait_for_sets
 from pipelines.contract import Code, InputError
 from pipelines.quality import hold
 
@@ -34,78 +28,85 @@ EVER = "99999999"
 MOST_DAYS_AFTER = 21  # treatment has begun by then, and the glands shrink from its first week
 
 
-def find_baseline_or_ct(view: SeriesView, catalogue: Catalogue) -> Found:
+def find_baseline_or_ct(series: Series, record: PatientRecord) -> Found:
     try:
-        return find_baseline(view, catalogue)
+        return find_baseline(series, record)
     except NoBaselineError as error:
-        if not (error.want and (taken := day(view.frame, "StudyDate"))):
+        taken = dicom_date(series.study_date)
+        if not (error.want and taken):
             raise
-        said, want = str(error), error.want.model_copy(update={"planned_before": EVER})
-    if catalogue.where(Series.patient_key == view.row.patient_key, Series.modality == "CT"):
-        wait_for_verdicts(view, catalogue)
-    sets = [s for s in planning_sets(view, catalogue) if any(map(is_gland, s.plan.rois))]
+        no_baseline, want = str(error), error.want.model_copy(update={"planned_before": EVER})
+    if record.scans_beside(series, "CT"):
+        wait_for_sets(record)
+    sets = [s for s in planning_sets(series, record) if any(roi.is_gland for roi in s.rois)]
     if not sets:
-        raise LackingError(said, want=want)
-    chosen = max(
-        sets,
-        key=lambda each: (
-            bool(each.scan),
-            -abs(days_from(each, taken)),
-            each.plan.whole.is_approved,
-            each.precedence,
-        ),
-    )
+        raise LackingError(no_baseline, want=want)
+
+    def merit(planning: PlanningSet) -> tuple[object, ...]:
+        nearness = -abs(days_from(planning, taken))
+        return bool(planning.scan), nearness, planning.stored.is_final, planning.precedence
+
+    chosen = max(sets, key=merit)
     if not chosen.scan:
-        series = sorted(chosen.plan.drawing.series_uids)
         raise LackingError(
             f"No baseline yet: the CT that the glands were drawn on is not here. Send series "
-            f"{', '.join(series) or 'that they were drawn on'}.",
-            want=PriorQuery(series=series) if series else want,
+            f"{', '.join(chosen.series_uids) or 'that they were drawn on'}.",
+            want=PriorQuery(series=chosen.series_uids) if chosen.series_uids else want,
         )
-    if has_earlier_t2(view, catalogue):
+    if has_earlier_t2(series, record):
         raise LackingError(
             "No baseline yet: the planning CT's glands are proposed on an earlier T2. Release "
             "or retry that job, or draw the glands on that T2 and send them.",
             want=want,
         )
     try:
-        chosen.plan.drawing.organs(GLANDS)  # this raises if two stand for one
-        found, findings = chosen.found_for(view, catalogue), [PROPOSED]
+        require_one_roi_for_each_gland(chosen)
+        found = chosen.found_for(series, record)
     except LackingError:
         raise
     except InputError as error:
-        said = f"No baseline yet: the glands on the planning CT cannot be used. {error}"
-        raise LackingError(said, want=want) from error
+        message = f"No baseline yet: the glands on the planning CT cannot be used. {error}"
+        raise LackingError(message, want=want) from error
+    findings = [PROPOSED]
     if (days := days_from(chosen, taken)) > MOST_DAYS_AFTER:
-        said = f"The T2 is from {days} days after the planning CT, so treatment may have begun."
-        findings.append(hold(Code.BASELINE_DOUBTED, said))
-    facts = {"like_baseline": fitness_of(view)}
+        message = f"The T2 is from {days} days after the planning CT, so treatment may have begun."
+        findings.append(hold(Code.BASELINE_DOUBTED, message))
+    facts = {"like_baseline": fitness_of(record.sound_summary_of(series).facts)}
     return replace(found, findings=[*findings, *found.findings], facts=facts, want=want)
 
 
-def days_from(drawn: PlanningSet, taken: date) -> int:
-    try:
-        return (taken - date.fromisoformat((drawn.scan or drawn.series).row.study_date)).days
-    except ValueError:
-        return 0
+def require_one_roi_for_each_gland(planning: PlanningSet) -> None:
+    glands = [roi for roi in planning.rois if roi.is_gland]
+    gland, count = Counter(roi.standard or "" for roi in glands).most_common(1)[0]
+    if count > 1:
+        first, second, *_ = (roi.name for roi in glands if roi.standard == gland)
+        raise two_stand_for_one(first, second, gland)
 
 
-def has_earlier_t2(view: SeriesView, catalogue: Catalogue) -> bool:
+def days_from(planning: PlanningSet, taken: date) -> int:
+    planned = dicom_date(planning.day)
+    return (taken - planned).days if planned else 0
+
+
+def has_earlier_t2(series: Series, record: PatientRecord) -> bool:
     """One that turned out to show something else leaves the turn to the next."""
-    theirs = Series.patient_key == view.row.patient_key, Series.modality == "MR"
-    dated = Series.study_date > "", Series.study_date < view.row.study_date
-    for scan in catalogue.where(*theirs, *dated):
-        with catalogue.archive.reading() as db:
-            jobs = [job for job in jobs_on(db, scan.row) if job.is_proposal]
-        if any(job.state != JobState.WITHDRAWN and not job.drew_nothing for job in jobs):
+    scans = record.scans_beside(series, "MR")
+    earlier = [scan for scan in scans if "" < scan.study_date < series.study_date]
+    for job in record.jobs:
+        is_proposed = job.is_proposal and job.state != JobState.WITHDRAWN and not job.drew_nothing
+        if is_proposed and job.series in earlier:
             return True
-        if scan.row.unrouted:
-            raise LackingError("An earlier MR is being looked at.", time.time() + ASK_AGAIN_SECONDS)
+    wait_for_arrivals(record, earlier)
     return False
 
 
-def fitness_of(view: SeriesView) -> float:
+def fitness_of(facts: Facts) -> float:
     """Higher for the better baseline: one that shows glands and fat, in axial slices."""
-    facts = view.facts
-    is_odd = facts.get("dixon") in ("fat", "opposed")
-    return 8 * (not is_odd) + 4 * (not facts.get("fat_suppressed")) + (facts["plane"] == "axial")
+    fitness = 0
+    if facts.get("dixon") not in ("fat", "opposed"):
+        fitness += 8
+    if not facts.get("fat_suppressed"):
+        fitness += 4
+    if facts["plane"] == "axial":
+        fitness += 1
+    return fitness

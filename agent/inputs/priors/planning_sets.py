@@ -1,142 +1,138 @@
-"""A patient's planning sets: clinicians' contours on a CT, which other scans can inherit."""
+"""A patient's planning sets: clinicians' contours on a CT, to be propagated to other scans."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, true
-
-from agent.archive.jobs.orders import jobs_on
-from agent.archive.states import JobState, Status
-from agent.archive.store import route_again
-from agent.archive.tables import Instance, Patient, Series
+from agent.archive.clinical.record import PatientRecord
+from agent.archive.clinical.rt_objects import RtObjects
+from agent.archive.clinical.sets import drawn_at, require_a_clinician
+from agent.archive.states import CtKind, JobState
+from agent.archive.tables import Instance, Series, StoredSet
+from agent.archive.tables.record_types import RoiSummary
+from agent.common.hashing import digest
 from agent.dicom import reg
-from agent.dicom.files import Header
-from agent.dicom.structures.propagated_rois import PlanningContours
-from agent.dicom.structures.structure_set import MODALITIES, StructureSet
-from agent.inputs.catalogue import Catalogue, SeriesView
+from agent.dicom.patient_identity import issuers_agree
+from agent.dicom.structures.structure_set import MODALITIES
 from agent.inputs.checks.arrival import doubts_about_arrival
-from agent.inputs.checks.headers import check_values
-from agent.inputs.found import Found, LackingError, StillArrivingError
+from agent.inputs.found import Found, InapplicableError, content_of, wait_for_arrivals
+from agent.inputs.volumes import require_sound_values
+from pipelines.contract import InputError
 
-RULE, OLDER_RULE = "planning-set", "baseline"  # every site has both, even if they are off
-ASK_AGAIN_SECONDS = 60
+STORE = "planning set"
 
 
 @dataclass(frozen=True)
 class PlanningSet:
-    """`scan` is the CT under it, if that is here."""
+    """What a set has on one CT: all that is `drawn` there, and the `rois` that are propagated.
 
-    series: SeriesView
-    file: Instance
-    plan: PlanningContours
-    scan: SeriesView | None
+    `scan` is that CT, if it is here.
+    """
+
+    stored: StoredSet
+    drawn: list[RoiSummary]
+    rois: list[RoiSummary]
+    scan: Series | None
+
+    @property
+    def targets(self) -> list[RoiSummary]:
+        return [roi for roi in self.rois if roi.is_target]
+
+    @property
+    def series_uids(self) -> list[str]:
+        """Those that it says it was drawn on."""
+        return sorted({uid for roi in self.rois for uid in roi.series_uids})
+
+    @property
+    def day(self) -> str:
+        return (self.scan or self.stored.series).scan_date
 
     @property
     def precedence(self) -> tuple[str, int]:
-        return self.plan.whole.drawn_at(self.file.received_at), self.file.id
+        return drawn_at(self.stored), self.stored.id
 
-    def found_for(self, view: SeriesView, catalogue: Catalogue) -> Found:
+    def found_for(self, target: Series, record: PatientRecord) -> Found:
         """The set, its images, and the clinic's registration of the two scans if there is one."""
         assert self.scan is not None
-        if self.scan.row.status == Status.ARRIVING and self.scan.row.peers:
-            raise StillArrivingError(f"Series {self.scan.uid}, the planning CT, is still arriving.")
-        doubts = doubts_about_arrival(self.scan)
-        self.scan.require_sound_files()
-        check_values(stack := self.plan.drawing.stack_in(self.scan.layout))
-        images = self.scan.files_of(stack.headers)
-        content: list[object] = [sorted((f.sop_uid, f.digest) for f in images), self.plan.digest]
-        starts = starts_for(view, self.scan, images[0], catalogue)[-1:]
-        content += [matrix for _, matrix in starts]
-        return Found([self.file, *images, *(f for f, _ in starts)], doubts, content=content)
+        assert self.stored.file is not None
+        wait_for_arrivals(record, [self.scan])
+        doubts = doubts_about_arrival(self.scan, record)
+        volume = record.volume_under(self.scan, self.rois)
+        require_sound_values(volume)
+        images = record.files_of(self.scan, volume.files)
+        # A planning system exports a set again with each plan, and that is no new work.
+        contours = digest(sorted((roi.name, roi.role, roi.digest) for roi in self.rois))
+        files = [self.stored.file, *images]
+        content: list[object] = [content_of(images), contours]
+        if start := registration_of(target, self.scan, images[0], record):
+            files.append(start[0])
+            content.append(start[1])
+        return Found(files, doubts, content=content)
 
 
-def may_be_theirs(view: SeriesView) -> ColumnElement[bool]:
-    """Planning systems often drop the issuer, or add one."""
-    patient = view.row.patient
-    issuers = Patient.issuer.in_((patient.issuer, "")) if patient.issuer else true()
-    return Series.patient.has((Patient.patient_id == patient.patient_id) & issuers)
+def planning_set_in(stored: StoredSet, record: PatientRecord) -> PlanningSet:
+    """Raises why it is none. A set may also hold contours on a T2 or a PET."""
+    candidates: list[tuple[list[RoiSummary], list[RoiSummary], Series | None]] = []
+    for frame_uid in sorted(stored.frame_uids):
+        drawn = [roi for roi in stored.rois if roi.frame_uid == frame_uid]
+        anatomy = [roi for roi in drawn if roi.role]
+        scan = record.series.get(record.scan_under(stored, anatomy))
+        if scan and scan.modality == "CT":
+            candidates.append((anatomy, drawn, scan))
+        elif any(roi.names_a_ct for roi in anatomy):
+            candidates.append((anatomy, drawn, None))
+    if not candidates:
+        raise InapplicableError("It has no GTV, CTV or organ that is known to be drawn on a CT.")
+    anatomy, drawn, scan = max(candidates, key=lambda each: len(each[0]))
+    if scan and scan.ct_kind == CtKind.DAILY:
+        raise InapplicableError("It is drawn on a daily image, whose values are too far from HU.")
+    require_a_clinician(stored, anatomy, record)
+    is_here = scan in record.of_modality("CT")
+    return PlanningSet(stored, drawn, stored.without_software(anatomy), scan if is_here else None)
 
 
-def wait_for_verdicts(view: SeriesView, catalogue: Catalogue) -> None:
-    """On the patient's sets and registrations. One from before there was a rule gets it now."""
-    theirs = catalogue.where(may_be_theirs(view), Series.modality.in_((*MODALITIES, reg.MODALITY)))
-    rules = {each.uid: {verdict.rule for verdict in each.row.verdicts} for each in theirs}
-    if unseen := [uid for uid, seen in rules.items() if OLDER_RULE in seen and RULE not in seen]:
-        with catalogue.archive.writing() as db:
-            route_again(db, Series.uid.in_(unseen))
-    if unseen or any(each.row.unrouted for each in theirs):
-        until = time.time() + ASK_AGAIN_SECONDS
-        raise LackingError("The patient's structure sets are being looked at.", until)
+def planning_sets(target: Series, record: PatientRecord) -> list[PlanningSet]:
+    """Those of the patient that count, but for any on this very scan."""
+    found = []
+    for stored in record.sets:
+        if not (stored.counts and stored.file and record.rules_that_store(stored.series, STORE)):
+            continue
+        if stored.is_own_output and not stored.has_clinicians_target:
+            continue
+        try:
+            planning = planning_set_in(stored, record)
+        except InputError:
+            continue  # its own verdict gives the cause
+        if planning.scan:
+            is_same_person = planning.scan.patient.main_key == target.patient.main_key
+        else:
+            is_same_person = issuers_agree(stored.series.patient.issuer, target.patient.issuer)
+        if is_same_person and planning.scan is not target:
+            found.append(planning)
+    return found
 
 
-def taken_as(
-    status: Status, modalities: Sequence[str], view: SeriesView, catalogue: Catalogue
-) -> Iterator[tuple[SeriesView, Header, Instance]]:
-    """The patient's sound files that a rule has given that verdict."""
-    for other in catalogue.where(may_be_theirs(view), Series.modality.in_(modalities)):
-        taken = {each.file for each in other.row.verdicts if each.status == status}
-        for header, file in other.instances.items() if taken else ():
-            if file.id in taken and not header.damage:
-                yield other, header, file
+def wait_for_sets(record: PatientRecord) -> None:
+    wait_for_arrivals(record, record.of_modality(*MODALITIES, reg.MODALITY))
 
 
-def planning_sets(view: SeriesView, catalogue: Catalogue) -> Iterator[PlanningSet]:
-    """Those of the patient that are not drawn on this very scan."""
-    for series, header, file in taken_as(Status.PLANNING_SET, MODALITIES, view, catalogue):
-        plan = plan_in(catalogue.drawing(header), catalogue)
-        if plan and view.uid not in plan.drawing.series_uids:
-            scan = ct_under(plan, series, view, catalogue)
-            if not (scan and scan.facts.get("cone_beam")):  # its values are too far from HU
-                yield PlanningSet(series, file, plan, scan)
+def registration_of(
+    target: Series, scan: Series, image: Instance, record: PatientRecord
+) -> tuple[Instance, list[list[float]]] | None:
+    """The clinic's latest registration of two scans, with its matrix. A rigid one comes first.
 
-
-def plan_in(drawing: StructureSet, catalogue: Catalogue) -> PlanningContours | None:
-    """A set may also hold contours on a T2 or a PET."""
-    plans = (PlanningContours(drawing, frame) for frame in sorted(drawing.frame_uids))
-    on_cts = (plan for plan in plans if plan.rois and is_on_a_ct(plan.drawing, catalogue))
-    return max(on_cts, key=lambda plan: len(plan.rois), default=None)
-
-
-def is_on_a_ct(drawing: StructureSet, catalogue: Catalogue) -> bool:
-    if drawing.images or drawing.series_uids:
-        where = Series.uid.in_(drawing.series_uids)
-    else:
-        where = Series.frame_uid.in_(drawing.frame_uids)
-    named = catalogue.where(where, Series.modality.in_(("CT", "MR")))
-    return drawing.names_a_ct or {view.row.modality for view in named} == {"CT"}
-
-
-def ct_under(
-    plan: PlanningContours, series: SeriesView, view: SeriesView, catalogue: Catalogue
-) -> SeriesView | None:
-    """Of several that fit, the longest in the set's own study."""
-    near = catalogue.where(
-        Series.patient_key == view.row.patient_key,
-        Series.frame_uid == plan.frame_uid,
-        Series.modality == "CT",
-    )
-    fitting = (near[n] for n in plan.drawing.scans_among([list(ct.instances) for ct in near]))
-    study = series.row.study_uid
-    return max(fitting, key=lambda ct: (ct.row.study_uid == study, len(ct.instances)), default=None)
-
-
-def starts_for(
-    view: SeriesView, scan: SeriesView, image: Instance, catalogue: Catalogue
-) -> list[tuple[Instance, object]]:
-    """The clinic's registrations of two scans. The last is the latest, and rigid if any is.
-
-    One that comes once a result has been released is too late: it was likely made for that.
+    One that comes once a result has been released is too late: it was likely made for that. A
+    correction of the one that was used is not.
     """
-    with catalogue.archive.reading() as db:
-        jobs = jobs_on(db, view.row)
-    done = [j.input_ids for j in jobs if j.state == JobState.RELEASED and image.id in j.input_ids]
-    starts: list[tuple[Instance, object]] = []
-    sent = taken_as(Status.REGISTRATION, [reg.MODALITY], view, catalogue)
-    for _, header, file in sorted(sent, key=lambda each: (reg.is_rigid(each[1]), each[2].id)):
-        matrix = reg.matrix_between(header, view.row.frame_uid, scan.row.frame_uid)
-        if matrix is not None and (not done or file.id in done[-1]):
-            starts.append((file, (matrix.round(2) + 0).tolist()))
-    return starts
+    released = [job for job in record.jobs_on(target) if job.state == JobState.RELEASED]
+    released = [job for job in released if image.id in job.input_ids]
+    offered = RtObjects(record).registrations
+    if released:
+        used = {row.uid for row in record.rt_objects if row.file_id in released[-1].input_ids}
+        offered = [(matrices, row) for matrices, row in offered if row.uid in used]
+    offered.sort(key=lambda pair: (pair[0].is_rigid, pair[1].made_at, pair[1].id), reverse=True)
+    for matrices, row in offered:
+        matrix = matrices.between(target.frame_uid, scan.frame_uid)
+        if matrix is not None and row.file:
+            return row.file, (matrix.round(2) + 0).tolist()
+    return None

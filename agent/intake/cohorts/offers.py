@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from agent.config.rules import Rule, Value
 from agent.config.schema import Config
-from agent.inputs.facts import ON_BOARD_IMAGERS
+from agent.inputs.ct_origin import names_a_treatment_machine
 from agent.intake.cohorts.mangled_ids import why_unknown
 from agent.intake.pacs.base import Entry, Key, Pacs
 from pipelines.contract import InputError
@@ -62,7 +62,7 @@ def made_by_imagers(pacs: Pacs, entries: Sequence[Entry]) -> set[str]:
     studies = list(dict.fromkeys(each.study for each in entries if each.modality == "CT"))
     with suppress(InputError):  # the key is optional, so a PACS may turn it down
         models = pacs.ask_of_series("ManufacturerModelName", studies)
-        made = {uid for uid, model, _ in models if ON_BOARD_IMAGERS.search(model.upper())}
+        made = {uid for uid, model, _ in models if names_a_treatment_machine(model.upper())}
         return made & {each.uid for each in entries if each.modality in OF_AN_IMAGER}
     return set()
 

@@ -17,7 +17,8 @@ from sqlalchemy.orm import Session
 
 from agent.archive.instances import incomplete_series, retrieved_series
 from agent.archive.instances.filing import Sender
-from agent.archive.store import Archive, route_again
+from agent.archive.patients import read_again
+from agent.archive.store import Archive
 from agent.archive.tables import MissingPart, Patient, Series
 from agent.config.schema import Config
 from agent.dicom.files import text
@@ -160,7 +161,7 @@ def incomplete_until_done(archive: Archive, series_uid: str) -> Iterator[None]:
                 series.fetched_at = time.time()
             if not was_incomplete and images(db) == before:  # it is as whole as it was
                 db.execute(delete(MissingPart).where(is_this_retrieval))
-                route_again(db, Series.uid == series_uid)
+                read_again(db, [series_uid])
             elif is_done:
                 incomplete_series.drop(db, is_this_retrieval)
             else:

@@ -14,7 +14,7 @@ from agent.archive.states import Ruling
 from agent.archive.tables import Dose, DoseFigures, Job, Review
 from agent.archive.tables.json_types import CARRIED
 from agent.common.record import Record
-from agent.reports.dose.plans import current, place_of, treating
+from agent.reports.dose.plans import current, treating
 
 SCORES = ("dice", "surface_dice", "hd95_mm", "added_path_mm")
 RECENT = 10
@@ -97,23 +97,21 @@ def dose_differences(db: Session) -> dict[tuple[int, str], list[float]]:
     frames = defaultdict(list)
     found: dict[tuple[int, str], list[float]] = defaultdict(list)
     for dose in db.scalars(select(Dose)):
-        frames[dose.series.patient.patient_id, dose.frame_uid].append(dose)
-    used = {d.id: place_of(db, d) for doses in frames.values() for d in treating(current(doses))}
+        frames[dose.series.patient.patient_id, dose.frame_uid, dose.scan_uid].append(dose)
+    used = {d.id for doses in frames.values() for d in treating(current(doses))}
     results = defaultdict(list)
     sets = {}
     for each in db.scalars(select(DoseFigures)).all():
-        if each.job_id and each.dose_id in used and used[each.dose_id].has(db, each):
+        if each.job_id and each.dose_id in used:
             results[each.job_id].append(each)
-        elif each.file_id:
-            sets[each.dose_id, each.file_id] = each.means
-    reviews = select(Review.job_id, Review.structure, Review.drawing_id, Review.roi).where(
-        LOOKED_AT
-    )
+        elif each.set_id:
+            sets[each.dose_id, each.set_id] = each.means
+    reviews = select(Review.job_id, Review.structure, Review.set_id, Review.roi).where(LOOKED_AT)
     if not results:
         return found
-    for job, name, file, roi in db.execute(reviews):
+    for job, name, set_id, roi in db.execute(reviews):
         for node_figures in results.get(job, ()):
-            clinician_means = sets.get((node_figures.dose_id, file or 0), {})
+            clinician_means = sets.get((node_figures.dose_id, set_id or 0), {})
             if name in node_figures.means and str(roi) in clinician_means:
                 found[job, name].append(abs(node_figures.means[name] - clinician_means[str(roi)]))
     return found

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
-from datetime import date
 from typing import Annotated
 
 from pydantic import Field
 from sqlalchemy import select, union
 from sqlalchemy.orm import Session
 
+from agent.archive.clinical.doses import UNPLACED
+from agent.archive.patients import keys_for_patient_id
 from agent.archive.states import JobState, Status
-from agent.archive.store import keys_for_patient_id
 from agent.archive.tables import BaselineRecord, Dose, Job, Patient, Series
 from agent.archive.tables.dvh_types import STRAY_PERCENT, DoseStatistics
 from agent.common.record import Record
 from agent.common.structure_names import NO_ALIASES, Aliases
 from agent.dicom.dose.rtdose import DOSE
 from agent.reports.cohort.deidentify import anonymous, words_that_name
-from agent.reports.cohort.trend import DAYS_PER_MONTH
+from agent.reports.cohort.months import months_between, start_of
 from agent.reports.cohort.volumes import Planned, days_replanned, planned_on, volumes_of
 from agent.reports.dose.charts import GLAND
-from agent.reports.dose.plans import place_of, plannings_of
+from agent.reports.dose.plans import plannings_of
 
 UNUSED = "An RTDOSE of this patient is incomplete or unusable."
 DUE = "The patient's dose figures are being brought up to date."
@@ -34,7 +33,10 @@ class CohortRow(Record):
 
     pseudonym: Annotated[str, Field(description="The patient. It is the same in every export.")]
     visit: Annotated[int, Field(description="The patient's days with a scan, counted from 1.")]
-    months: Annotated[Figure, Field(description="Since the patient's first visit.")]
+    months: Annotated[
+        Figure,
+        Field(description="Since the first plan's CT; else the baseline; else the first visit."),
+    ]
     modality: Annotated[str, Field(description="Of the scan; empty if its images never came.")]
     structure: Annotated[str, Field(description="Its TG-263 name, or else the ROI's own.")]
     cm3: Annotated[float, Field(description="Its volume at this visit.")]
@@ -71,24 +73,30 @@ class CohortRow(Record):
 
 
 def visits_of(db: Session, key: str, aliases: Aliases = NO_ALIASES) -> list[CohortRow]:
-    plannings = (each for each in plannings_of(db, key) if each.patient_key == key)
-    planned = [each for planning in plannings if (each := planned_on(db, planning)).plans]
+    plannings = [planned_on(db, planning) for planning in plannings_of(db, key)]
+    planned = [each for each in plannings if each.plans]
     volumes, rows = volumes_of(db, key, planned, aliases), []
     days = sorted({day for day, *_ in volumes})
-    dosed = {(p.planning.day, p.planning.modality): p.exposures for p in planned if p.plans == 1}
+    dosed = {(p.planning.day, p.planning.modality): p.statistics for p in planned if p.plans == 1}
     gap = why_no_first_plan(planned, days_replanned(db, key))
-    first = {} if gap else planned[0].exposures
+    first = {} if gap else planned[0].statistics
     shown = anonymous({name for *_, name in volumes}, words_that_name(db, key))
-    caveats = [UNUSED] * has_unused_dose(db, key)
     doses = [dose for each in planned for dose in each.planning.doses]
-    caveats += [DUE] * any(dose.due for dose in doses)
-    caveats += {note for dose in doses for note in place_of(db, dose).notes}
+    caveats = []
+    if has_unused_dose(db, key):
+        caveats.append(UNUSED)
+    if any(dose.due for dose in doses):
+        caveats.append(DUE)
+    if any(UNPLACED in dose.notes for dose in doses):
+        caveats.append(UNPLACED)
+    start = start_of(db, key) or next(filter(None, days), "")
+    pseudonym = f"P-{db.get_one(Patient, key).main_key}"
     for (day, modality, name), volume in sorted(volumes.items()):
         dose, here = first.get(name), dosed.get((day, modality), {}).get(name)
         row = CohortRow(
-            pseudonym=f"P-{key}",
+            pseudonym=pseudonym,
             visit=days.index(day) + 1,
-            months=months_between(next(filter(None, days), ""), day),
+            months=months_between(start, day),
             modality=modality,
             structure=shown[name],
             cm3=round(volume.cm3, 3),
@@ -126,21 +134,16 @@ def why_no_first_plan(planned: Sequence[Planned], replanned: Collection[str]) ->
 def note_on(dose: DoseStatistics | None, planned: Sequence[Planned]) -> str:
     if not dose:
         return "It was not drawn, or not released, on the first plan's scan."
-    later = ["A later plan is not added."] * (len(planned) > 1)
-    return " ".join([*dose.notes, *later])
+    if len(planned) > 1:
+        return " ".join([*dose.notes, "A later plan is not added."])
+    return " ".join(dose.notes)
 
 
 def has_unused_dose(db: Session, key: str) -> bool:
     """It may be a boost's, without which the one plan that is known is not the whole."""
-    theirs = Series.patient_key.in_(keys_for_patient_id(db.get_one(Patient, key).patient_id))
+    of_patient = Series.patient_key.in_(keys_for_patient_id(db.get_one(Patient, key).patient_id))
     stuck = Series.modality == DOSE, Series.status.in_((Status.WAITING, Status.UNUSABLE))
-    return bool(db.scalars(select(Series.uid).where(theirs, *stuck)).first())
-
-
-def months_between(start: str, day: str) -> float | None:
-    with suppress(ValueError):
-        return round((date.fromisoformat(day) - date.fromisoformat(start)).days / DAYS_PER_MONTH, 1)
-    return None
+    return bool(db.scalars(select(Series.uid).where(of_patient, *stuck)).first())
 
 
 def cohort(db: Session, aliases: Aliases) -> list[CohortRow]:
@@ -149,9 +152,11 @@ def cohort(db: Session, aliases: Aliases) -> list[CohortRow]:
         select(Job.patient_key).filter_by(state=JobState.RELEASED),
         select(Series.patient_key).join(BaselineRecord),
         select(Dose.patient_key),
-        select(Series.patient_key).where(Series.frame_uid.in_(select(Dose.frame_uid))),
+        select(Series.patient_key).where(Series.uid.in_(select(Dose.scan_uid))),
     )
-    return [row for key in sorted(db.scalars(keys)) for row in visits_of(db, key, aliases)]
+    patients = db.scalars(select(Patient).where(Patient.key.in_(keys)))
+    main_keys = sorted({each.main_key for each in patients})
+    return [row for key in main_keys for row in visits_of(db, key, aliases)]
 
 
 def last_changes(rows: Sequence[CohortRow]) -> list[CohortRow]:

@@ -13,16 +13,17 @@ from typing import TYPE_CHECKING
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from agent.archive.clinical.baselines import atlases_of, in_use, standing
+from agent.archive.clinical.baselines import baselines_of, in_use, standing
+from agent.archive.patients import keys_of_patient
 from agent.archive.states import JobState
-from agent.archive.tables import BaselineRecord, Job, Series
+from agent.archive.tables import BaselineRecord, Job, Patient, Series
 from agent.archive.tables.json_types import StructureSummary
 from agent.reports.charts import line_chart, with_key
+from agent.reports.cohort.months import DAYS_PER_MONTH, months_between, start_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-DAYS_PER_MONTH = 365.25 / 12
 SHORTEST_AXIS_MONTHS = 3
 WINDOWS_MONTHS = {3: (1.5, 4.5), 6: (4.5, 9), 12: (9, 15)}
 
@@ -63,10 +64,10 @@ def last_of_each_scan(jobs: Iterable[Job]) -> list[Job]:
 
 def readings_of(db: Session, patient_key: str) -> list[Reading]:
     """Released results from the baseline in use, then clinicians' contours, then the baseline."""
-    atlases = atlases_of(db, patient_key)
-    if (baseline := in_use(atlases)) is None:
+    baselines = baselines_of(db, patient_key)
+    if (baseline := in_use(baselines)) is None:
         return []
-    query = select(Job).join(Job.series).where(Series.patient_key == patient_key)
+    query = select(Job).join(Job.series).where(Series.patient_key.in_(keys_of_patient(patient_key)))
     jobs = db.scalars(query.where(Job.state == JobState.RELEASED))
     readings = [
         Reading(job.series, each.name, each.cm3, "automatic", each.cut, each.change_margin)
@@ -74,11 +75,13 @@ def readings_of(db: Session, patient_key: str) -> list[Reading]:
         for each in job.structures
         if each.released and each.cm3 and is_read_alike(each, baseline)
     ]
-    later = (each for each in standing(atlases) if each.scan.study_date > baseline.scan.study_date)
-    for atlas in (*later, baseline):
-        source = "baseline" if atlas is baseline else "automatic" if atlas.carried else "clinician"
-        for name, cm3 in atlas.volumes.items():
-            readings.append(Reading(atlas.scan, name, cm3, source, atlas.partial[name]))
+    later = (
+        each for each in standing(baselines) if each.scan.study_date > baseline.scan.study_date
+    )
+    for drawn in (*later, baseline):
+        source = "baseline" if drawn is baseline else "automatic" if drawn.carried else "clinician"
+        for name, cm3 in drawn.volumes.items():
+            readings.append(Reading(drawn.scan, name, cm3, source, drawn.partial[name]))
     return readings
 
 
@@ -90,17 +93,19 @@ def by_visit(readings: Iterable[Reading]) -> dict[tuple[str, str], Reading]:
 def points_of(db: Session, patient_key: str) -> list[Point]:
     if not (readings := readings_of(db, patient_key)):
         return []
-    start = date.fromisoformat(readings[-1].scan.study_date)
+    start = start_of(db, patient_key)
     before = {r.structure: r.cm3 for r in readings if r.source == "baseline" and not r.is_cut}
     return [
         Point(
-            date.fromisoformat(day),
-            round((date.fromisoformat(day) - start).days / DAYS_PER_MONTH, 1),
-            name,
-            round(each.cm3, 2),
-            round(100 * (each.cm3 / before[name] - 1), 1) if name in before else None,
-            each.source,
-            each.margin if name in before else None,
+            day=date.fromisoformat(day),
+            months=months_between(start, day) or 0.0,
+            structure=name,
+            cm3=round(each.cm3, 2),
+            change_percent=round(100 * (each.cm3 / before[name] - 1), 1)
+            if name in before
+            else None,
+            source=each.source,
+            change_margin=each.margin if name in before else None,
         )
         for (day, name), each in sorted(by_visit(readings).items())
     ]
@@ -112,13 +117,13 @@ def notes_on(db: Session, patient_key: str) -> list[str]:
     shown = by_visit(readings)
     for each in sorted(readings, key=lambda each: (each.scan.study_date, each.structure)):
         point = shown.get((each.scan.study_date, each.structure))
-        said = f"{date.fromisoformat(each.scan.study_date)}: {each.structure}"
+        subject = f"{date.fromisoformat(each.scan.study_date)}: {each.structure}"
         if point is None and each.source == "baseline":
-            notes.append(f"{said} is only partly in the baseline, so it has no change.")
+            notes.append(f"{subject} is only partly in the baseline, so it has no change.")
         elif point is None:
-            notes.append(f"{said} is cut off, so it has no volume.")
+            notes.append(f"{subject} is cut off, so it has no volume.")
         elif point.scan is not each.scan and not each.is_cut:
-            notes.append(f"{said} has {each.cm3:.1f} cm³ on another scan of that day.")
+            notes.append(f"{subject} has {each.cm3:.1f} cm³ on another scan of that day.")
     return list(dict.fromkeys(notes))
 
 
@@ -130,10 +135,9 @@ def is_read_alike(structure: StructureSummary, baseline: BaselineRecord) -> bool
 
 def cohort(db: Session) -> dict[str, list[Point]]:
     """By each patient's random key, which gives away neither who they are nor when they came."""
-    keys = db.scalars(
-        select(Series.patient_key).join(BaselineRecord).distinct().order_by(Series.patient_key)
-    )
-    return {key: points for key in keys.all() if (points := points_of(db, key))}
+    patients = db.scalars(select(Patient).join(Series).join(BaselineRecord))
+    keys = sorted({each.main_key for each in patients})
+    return {key: points for key in keys if (points := points_of(db, key))}
 
 
 def summarise(
@@ -174,7 +178,7 @@ def chart(points: Sequence[Point]) -> Figure:
     lines: dict[str, dict[float, float]] = defaultdict(dict)
     for point in points:
         lines[point.structure][at[point.day]] = point.cm3
-    figure = line_chart(lines, "Months since the baseline scan", "Volume (cm³)")
+    figure = line_chart(lines, "Months since the first plan, or the baseline", "Volume (cm³)")
     (axes,) = figure.axes
     low, high = min(0, *at.values()), max(SHORTEST_AXIS_MONTHS, *at.values())
     axes.set_xlim(low - (high - low) / 20, high + (high - low) / 20)

@@ -8,12 +8,14 @@ from dataclasses import dataclass, field, replace
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from agent.archive.clinical.baselines import atlases_of, in_use
-from agent.archive.states import UNDECIDED, JobState
+from agent.archive.clinical.baselines import baselines_of, in_use
+from agent.archive.patients import keys_of_patient
+from agent.archive.states import UNDECIDED, CtKind, JobState
 from agent.archive.tables import Job, Review, Series
-from agent.archive.tables.dvh_types import CLINICIAN, NODE, DoseStatistics
+from agent.archive.tables.dvh_types import DoseStatistics
 from agent.archive.tables.json_types import CARRIED
 from agent.common.structure_names import GLANDS, Aliases, standard_name
+from agent.common.structure_roles import Author
 from agent.reports.cohort.trend import by_visit, last_of_each_scan, readings_of
 from agent.reports.dose.plans import Planning, rows_of, standing_figures, treating
 
@@ -44,7 +46,7 @@ class Planned:
 
     planning: Planning
     plans: int
-    exposures: dict[str, DoseStatistics] = field(default_factory=dict)
+    statistics: dict[str, DoseStatistics] = field(default_factory=dict)
 
 
 def planned_on(db: Session, planning: Planning) -> Planned:
@@ -53,43 +55,48 @@ def planned_on(db: Session, planning: Planning) -> Planned:
     for dose in doses:
         figures = standing_figures(db, dose)
         sent = [f for f in figures if not f.job or f.job.state == JobState.RELEASED]
-        for row in (row for row in rows_of(dose, sent) if not row.exposure.unchecked):
-            planned.exposures.setdefault(row.exposure.structure, row.exposure)
+        for row in (row for row in rows_of(dose, sent) if not row.statistics.unchecked):
+            planned.statistics.setdefault(row.statistics.structure, row.statistics)
     return planned
 
 
 def results_of(db: Session, key: str, aliases: Aliases) -> Iterator[tuple[Place, Volume]]:
-    query = select(Job).filter_by(patient_key=key, state=JobState.RELEASED)
-    for job in last_of_each_scan(job for job in db.scalars(query) if not job.is_refiled):
+    """Of CTs, only planning CTs have a place in the cohort."""
+    query = select(Job).where(Job.patient_key.in_(keys_of_patient(key)))
+    released = db.scalars(query.where(Job.state == JobState.RELEASED))
+    for job in last_of_each_scan(job for job in released if not job.is_refiled):
+        if job.origin.labels or job.series.ct_kind not in (None, CtKind.PLANNING):
+            continue
         reviews = select(Review.structure, Review.ruling).filter_by(job_id=job.id)
-        rulings, pipeline = dict(db.execute(reviews).all()), f"{job.pipeline} {job.origin.version}"
+        rulings = dict(db.execute(reviews).all())
+        whole_pipeline = ", ".join(job.origin.models) or f"{job.pipeline} {job.origin.version}"
         for each in job.structures:
-            if each.cm3 and not (each.is_left_out or job.origin.labels):
-                model = each.source or ", ".join(job.origin.models) or pipeline
-                measured = (
-                    each.cm3,
-                    NODE,
-                    each.cut or bool(each.open_ended),
-                    each.baseline_cm3,
-                    model,
+            if each.cm3 and not each.is_left_out:
+                volume = Volume(
+                    cm3=each.cm3,
+                    drawn_by=Author.NODE,
+                    partial=each.cut or bool(each.open_ended),
+                    baseline_cm3=each.baseline_cm3,
+                    model=each.source or whole_pipeline,
+                    review=rulings.get(each.name, ""),
+                    change_margin=each.change_margin,
                 )
                 name = standard_name(each.name, aliases) or each.name
-                place = job.series.study_date, job.series.modality, name
-                review = rulings.get(each.name, "")
-                yield place, Volume(*measured, review, change_margin=each.change_margin)
+                yield (job.series.scan_date, job.series.modality, name), volume
 
 
 def replans_of(db: Session, key: str) -> list[Job]:
     """The last for each CT that inherited contours, the earliest CT first."""
-    query = select(Job).join(Job.series).where(Job.patient_key == key, Job.state.in_(COMPUTED))
-    jobs = db.scalars(query.where(Series.modality == "CT").order_by(Series.study_date, Job.id))
+    query = select(Job).join(Job.series).where(Job.state.in_(COMPUTED))
+    query = query.where(Job.patient_key.in_(keys_of_patient(key)))
+    jobs = db.scalars(query.where(Series.modality == "CT").order_by(Series.scan_date, Job.id))
     return list({job.slot: job for job in jobs if job.has_carried and not job.is_refiled}.values())
 
 
 def days_replanned(db: Session, key: str) -> set[str]:
     """A CT with organs was drawn for a plan. One with targets alone may be a diagnostic one."""
     return {
-        job.series.study_date
+        job.series.scan_date
         for job in replans_of(db, key)
         if any(each.source == CARRIED and each.role == "ORGAN" for each in job.structures)
     }
@@ -102,7 +109,7 @@ def first_volumes(db: Session, key: str, aliases: Aliases) -> Iterator[tuple[Pla
         for each in job.structures:
             if each.source == CARRIED and each.baseline_cm3:
                 name = standard_name(each.name, aliases) or each.name
-                yield (job.series.study_date, "CT", name), first.setdefault(name, each.baseline_cm3)
+                yield (job.series.scan_date, "CT", name), first.setdefault(name, each.baseline_cm3)
 
 
 def volumes_of(
@@ -113,23 +120,29 @@ def volumes_of(
     results = dict(sorted(results_of(db, key, aliases), key=lambda each: not each[1].partial))
     # Which glands on a T2 count is for the trend to say, since the baseline may have changed.
     volumes = {at: v for at, v in results.items() if not (at[1] == "MR" and at[2] in GLANDS)}
-    readings, atlas = by_visit(readings_of(db, key)), in_use(atlases_of(db, key))
-    ours = ("automatic", "baseline") if atlas and atlas.carried else ("automatic",)
+    readings, baseline_in_use = by_visit(readings_of(db, key)), in_use(baselines_of(db, key))
+    by_the_node = (
+        ("automatic", "baseline") if baseline_in_use and baseline_in_use.carried else ("automatic",)
+    )
     before = {each.structure: each.cm3 for each in readings.values() if each.source == "baseline"}
     for (day, name), read in readings.items():
         place = day, "MR", name
-        volume = Volume(read.cm3, NODE if read.source in ours else CLINICIAN)
-        volume = results.get(place, volume) if read.source in ours else volume
+        volume = Volume(read.cm3, Author.NODE if read.source in by_the_node else Author.CLINICIAN)
+        volume = results.get(place, volume) if read.source in by_the_node else volume
         volume = replace(volume, cm3=read.cm3, baseline_cm3=before.get(name))
         is_baseline, margin = read.source == "baseline", read.margin if name in before else None
         volumes[place] = replace(volume, is_baseline=is_baseline, change_margin=margin)
     for each in planned:
-        for name, exposure in each.exposures.items():
+        for name, dosed in each.statistics.items():
             known = volumes.get(place := (each.planning.day, each.planning.modality, name))
-            if not known or (exposure.drawn_by == CLINICIAN and known.drawn_by != CLINICIAN):
+            if not known or (
+                dosed.drawn_by == Author.CLINICIAN and known.drawn_by != Author.CLINICIAN
+            ):
                 baseline = known.baseline_cm3 if known else None
-                volumes[place] = Volume(exposure.cm3, exposure.drawn_by, exposure.partial, baseline)
+                volumes[place] = Volume(dosed.cm3, dosed.drawn_by, dosed.partial, baseline)
     for place, cm3 in first_volumes(db, key, aliases):
-        if (known := volumes.get(place)) and (known.baseline_cm3 or known.drawn_by == CLINICIAN):
+        if (known := volumes.get(place)) and (
+            known.baseline_cm3 or known.drawn_by == Author.CLINICIAN
+        ):
             volumes[place] = replace(known, baseline_cm3=cm3)
     return volumes

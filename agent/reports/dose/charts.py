@@ -8,9 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
-from agent.archive.tables.dvh_types import CLINICIAN, DoseStatistics
+from agent.archive.tables.dvh_types import DoseStatistics
 from agent.common.escaping import printable
 from agent.common.structure_names import OTHER_COLOUR, colour_of
+from agent.common.structure_roles import Author
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -72,11 +73,12 @@ def dose_volume(panels: Sequence[tuple[str, Sequence[DoseStatistics]]]) -> Figur
         colours = colours_for(names[:MOST_CURVES])
         drawn = [each for each in exposures if each.structure in colours and each.curve_gy]
         for each in drawn:
-            dashes = "-" if each.drawn_by == CLINICIAN else "--"
+            dashes = "-" if each.drawn_by == Author.CLINICIAN else "--"
             axes.plot([*each.curve_gy, 0], [*range(101), 100], dashes, c=colours[each.structure])
         axes.set(xlim=(0, None), ylim=(0, 102))
         authors = {
-            e.drawn_by: {"c": "k", "ls": "-" if e.drawn_by == CLINICIAN else "--"} for e in drawn
+            e.drawn_by: {"c": "k", "ls": "-" if e.drawn_by == Author.CLINICIAN else "--"}
+            for e in drawn
         }
         styles = {name: {"c": colour, "lw": 4} for name, colour in colours.items()}
         more = f"{len(colours)} of {len(names)} structures" * (len(names) > len(colours))

@@ -1,19 +1,18 @@
-"""The dose-volume figures of a drawing's structures. The node and `contourd dose` share them."""
+"""The dose-volume figures of a set's structures. The node and `contourd dose` share them."""
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
-from agent.archive.states import Ruling
-from agent.archive.tables.dvh_types import CLINICIAN, NODE, STRAY_PERCENT, DoseStatistics
+from agent.archive.tables.dvh_types import STRAY_PERCENT, DoseStatistics
+from agent.common.structure_roles import Author
 from agent.dicom.dose.roi_sampling import Solids
 from agent.dicom.files import items, text
-from agent.dicom.structures.approval import overrules
 from agent.dicom.structures.rois import Roi
 from agent.dicom.structures.structure_set import StructureSet, reading
 from pipelines.contract import InputError
@@ -39,7 +38,8 @@ class Metric:
     @property
     def key(self) -> str:
         unit = "gy" if self.letter == "d" else "percent"
-        return f"{self.letter}{self.x:g}{'cc' * self.is_cc}_{unit}".replace(".", "_")
+        volume = "cc" if self.is_cc else ""
+        return f"{self.letter}{self.x:g}{volume}_{unit}".replace(".", "_")
 
     def within(self, histogram: Histogram) -> float | None:
         if self.letter == "v":
@@ -51,36 +51,10 @@ class Metric:
 USUAL = tuple(map(Metric.of, ("D98", "D95", "D50", "D5", "D2", "D0.03cc", "V20", "V30", "V50")))
 
 
-@dataclass(frozen=True)
-class Authorship:
-    """What the archive knows of a drawing: its reviews by ROI, and what the node drew there.
-
-    It `is_echo` if it holds the node's structures and has changed none.
-    """
-
-    rulings: Mapping[int, str] = field(default_factory=dict)
-    ours: Collection[str] = ()
-    is_echo: bool = False
-
-    def has_ours(self, roi: Roi) -> bool:
-        return any(map(roi.stands_for, self.ours))
-
-    def author_of(self, number: int, roi: Roi, drawing: StructureSet) -> str:
-        """The node's contour stays its own until a clinician edits or approves it."""
-        if number in self.rulings:
-            return NODE if self.rulings[number] == Ruling.UNTOUCHED else CLINICIAN
-        is_marked = drawing.is_ours or (roi.signed and roi.automatic)
-        is_ours = is_marked or (self.is_echo and self.has_ours(roi))
-        return NODE if is_ours and not drawing.is_approved else CLINICIAN
-
-
-UNKNOWN = Authorship()
-
-
-def frames_named_by(drawing: StructureSet) -> set[str]:
+def frames_named_by(structure_set: StructureSet) -> set[str]:
     """Its contours are not read for this."""
-    with reading(drawing.uid):
-        dataset = drawing.dataset
+    with reading(structure_set.uid):
+        dataset = structure_set.dataset
         holders = dataset, *items(dataset, "ReferencedFrameOfReferenceSequence")
         rois = items(dataset, "StructureSetROISequence")
         return {text(each, "FrameOfReferenceUID") for each in holders} | {
@@ -88,67 +62,65 @@ def frames_named_by(drawing: StructureSet) -> set[str]:
         }
 
 
-def is_turned_down(drawing: StructureSet, drawings: Sequence[StructureSet]) -> bool:
-    """Itself, or another export of it. `drawings` holds it, and is in order of arrival."""
-    place = drawings.index(drawing)
-    return drawing.is_rejected or any(
-        overrules(other, drawing, number > place) for number, other in enumerate(drawings)
-    )
-
-
-def exposures_of(
-    drawing: StructureSet,
-    frame_uid: str,
+def statistics_of(
+    rois: Mapping[int, Roi],
     grids: Sequence[Grid],
     problems: list[str],
-    known: Authorship = UNKNOWN,
+    wanted: Collection[int] | None = None,
+    reviewed: Collection[int] = (),
     metrics: Sequence[Metric] = USUAL,
-) -> Iterator[DoseStatistics]:
-    """A structure that cannot be measured is added to `problems`, and stops no other."""
-    rois = {n: r for n, r in enumerate(drawing.rois) if r.frame_uid == frame_uid and not r.is_empty}
-    solids, names = Solids(list(rois.values())), names_of(rois, known.rulings)
+) -> list[DoseStatistics]:
+    """Of a set's ROIs in one frame of reference, or of those among them that are `wanted`.
+
+    One that cannot be measured is added to `problems`, and stops no other.
+    """
+    solids, names = Solids(list(rois.values())), names_of(rois, reviewed)
+    found = []
     for number, roi in rois.items():
-        author = known.author_of(number, roi, drawing)
-        if author == NODE and known.has_ours(roi):
-            continue  # the result itself has its figures
+        if wanted is not None and number not in wanted:
+            continue
         try:
             solid = solids.of(roi, min(grid.finest_mm for grid in grids))
         except InputError as error:
             problems.append(f"{roi.name} has no figures: {error}")
             continue
-        cm3, found = measure(solid.layers, grids, solid.pitch_mm) if solid.layers else (0, None)
+        cm3, histogram = measure(solid.layers, grids, solid.pitch_mm) if solid.layers else (0, None)
         if not cm3:
             continue  # specks that enclose nothing
-        outside = round(100 * (1 - found.cm3 / cm3), 2) + 0.0 if found else 100
-        is_vouched = number in known.rulings or drawing.is_clinicians(roi)
-        unchecked = author == CLINICIAN and not is_vouched
-        notes = {
-            "It lies outside the dose grid.": not found,
-            f"{outside:.0f}% of it lies outside the dose grid; the doses are of the rest.": (
-                found and outside >= STRAY_PERCENT
-            ),
-            "It is marked as partly drawn.": "~" in roi.name,
-            "Software drew it, and the set is not approved.": unchecked,
-            f"Another ROI stands for {roi.standard} too.": roi.standard
-            not in (None, names[number]),
-        }
-        curve = found.dose_to(np.arange(101) / 100).round(3).tolist() if found else []
-        yield DoseStatistics(
+        outside = round(100 * (1 - histogram.cm3 / cm3), 2) + 0.0 if histogram else 100
+        curve = histogram.dose_to(np.arange(101) / 100).round(3).tolist() if histogram else []
+        statistics = DoseStatistics(
             roi=number,
             structure=names[number],
             roi_name=roi.name,
-            drawn_by=author,
-            unchecked=unchecked,
+            drawn_by=Author.NODE.value if roi.author is Author.NODE else Author.CLINICIAN.value,
+            unchecked=roi.author is Author.SOFTWARE,
             partial="~" in roi.name,
             cm3=round(cm3, 4),
             outside_percent=outside,
-            mean_gy=round(found.mean, 3) if found else None,
-            min_gy=curve[-1] if found else None,
-            max_gy=curve[0] if found else None,
-            metrics={each.key: each.within(found) if found else None for each in metrics},
-            notes=[*(note for note, holds in notes.items() if holds), *solid.notes],
+            mean_gy=round(histogram.mean, 3) if histogram else None,
+            min_gy=curve[-1] if histogram else None,
+            max_gy=curve[0] if histogram else None,
+            metrics={each.key: each.within(histogram) if histogram else None for each in metrics},
+            notes=[*notes_on(roi, names[number], outside if histogram else None), *solid.notes],
             curve_gy=curve,
         )
+        found.append(statistics)
+    return found
+
+
+def notes_on(roi: Roi, name: str, outside_percent: float | None) -> Iterator[str]:
+    """With no `outside_percent`, none of it lies within the grid."""
+    if outside_percent is None:
+        yield "It lies outside the dose grid."
+    elif outside_percent >= STRAY_PERCENT:
+        yield f"{outside_percent:.0f}% of it lies outside the dose grid; the doses are of the rest."
+    if "~" in roi.name:
+        yield "It is marked as partly drawn."
+    if roi.author is Author.SOFTWARE:
+        yield "Software drew it, and the set is not approved."
+    if roi.standard not in (None, name):
+        yield f"Another ROI stands for {roi.standard} too."
 
 
 def names_of(rois: Mapping[int, Roi], reviewed: Collection[int]) -> dict[int, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from sqlalchemy.orm import Session
 
-from agent.archive.clinical.baselines import atlases_of, state_of
+from agent.archive.clinical.baselines import baselines_of, state_of
 from agent.archive.tables import BaselineRecord, Instance
 from agent.common.record import Record
 
@@ -29,7 +29,7 @@ class BaselineListing(Record):
 def list_baseline(db: Session, record: BaselineRecord) -> BaselineListing:
     return BaselineListing(
         id=record.id,
-        state=state_of(record, atlases_of(db, record.scan.patient_key)),
+        state=state_of(record, baselines_of(db, record.scan.patient_key)),
         patient_id=record.scan.patient.patient_id,
         issuer=record.scan.patient.issuer,
         study_date=record.scan.study_date,

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from agent.archive.patients import keys_of_patient
 from agent.archive.tables import Series
-from agent.dicom.patient_identity import differences
+from agent.dicom.patient_identity import Person
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,13 @@ def names_of(db: Session, patient_key: str) -> list[Name]:
     identity = (Series.patient_name, Series.birth_date)
     day = Series.study_date
     query = select(*identity, func.count(), func.min(day), func.max(day)).group_by(*identity)
-    query = query.where(Series.patient_key == patient_key).order_by(func.min(Series.first_arrival))
+    query = query.where(Series.patient_key.in_(keys_of_patient(patient_key)))
+    query = query.order_by(func.min(Series.first_arrival))
     rows = db.execute(query).all()
     names = []
-    identities = [(name, born) for name, born, *_ in rows]
-    for name, born, count, first, last in rows:
-        unlike = (each for other in identities for each in differences((name, born), other))
+    persons = [Person("", "", name, born) for name, born, *_ in rows]
+    for person, (name, born, count, first, last) in zip(persons, rows, strict=True):
+        unlike = (each for other in persons for each in person.differences_from(other))
         names.append(Name(name, born, count, first, last, frozenset(unlike)))
     return names
 

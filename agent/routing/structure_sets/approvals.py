@@ -1,26 +1,72 @@
-"""Find what clinicians have ruled on a patient's structure sets."""
+"""Decide which of a patient's structure sets count."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Sequence
 
-from sqlalchemy import select
+from agent.archive.clinical.copies import latest_copies
+from agent.archive.clinical.record import PatientRecord
+from agent.archive.clinical.rt_objects import RtObjects
+from agent.archive.states import Superseded
+from agent.archive.tables import StoredSet
+from agent.dicom.structures.approval import rejection_of
 
-from agent.archive.store import Archive
-from agent.archive.tables import Instance, Patient, Series
-from agent.dicom.structures.structure_set import StructureSet
-from pipelines.contract import InputError
+
+def decide_which_count(record: PatientRecord, objects: RtObjects) -> None:
+    """A set falls to a later copy of itself, to a rejection, or to a final set on its scan."""
+    readable = [each for each in record.sets if not each.fault]
+    latest = latest_copies(readable)
+    current = [each for each in readable if latest[each.uid] is each]
+    in_plans = {plan.set_uid for plan in objects.treatment_plans}
+    superseded: dict[StoredSet, tuple[StoredSet, Superseded]] = {}
+    for stored in readable:
+        stored.is_in_a_plan = stored.uid in in_plans
+        if stored not in current:
+            superseded[stored] = latest[stored.uid], Superseded.REPLACED
+        elif rejection := rejection_of(stored, current):
+            superseded[stored] = rejection, Superseded.REJECTED
+    standing = [each for each in current if each not in superseded]
+    finals = [each for each in standing if each.is_final]
+    for stored in standing:
+        if final := displacer_of(stored, finals):
+            superseded[stored] = final, Superseded.DISPLACED
+    for stored in readable:
+        other, cause = superseded.get(stored, (None, None))
+        stored.superseded_by, stored.superseded_as = other.id if other else None, cause
 
 
-def ruled_sets(drawing: StructureSet, archive: Archive) -> Iterator[tuple[StructureSet, float]]:
-    """The patient's other sets that were approved or rejected, and when each came."""
-    query = select(Instance).join(Series).join(Patient).where(Instance.current)
-    theirs = Patient.patient_id == drawing.patient_id, Series.modality == "RTSTRUCT"
-    with archive.reading() as db:
-        files = db.scalars(query.where(*theirs)).all()
-    for each in (file for file in files if archive.path_of(file) != drawing.header.path):
-        with suppress(InputError, OSError):  # one that cannot be read has a verdict of its own
-            other = StructureSet.open(archive.sound_path_of(each))
-            if (other.is_approved or other.is_rejected) and other.rois:
-                yield other, each.received_at
+def displacer_of(stored: StoredSet, finals: Sequence[StoredSet]) -> StoredSet | None:
+    """A set that is approved, or that a plan names, displaces the drafts before it, whole.
+
+    One that a plan names also displaces its own approved forerunners. An approved set with other
+    structures altogether stands beside it.
+    """
+    if stored.is_in_a_plan:
+        return None
+    for final in reversed(finals):
+        if final is stored or not is_on_the_same_scans(stored, final):
+            continue
+        if not stored.is_approved and not is_dated_after(stored, final):
+            return final
+        if final.is_in_a_plan and is_dated_after(final, stored) and share_a_name(stored, final):
+            return final
+    return None
+
+
+def is_on_the_same_scans(stored: StoredSet, final: StoredSet) -> bool:
+    def places(each: StoredSet) -> set[str]:
+        return {each.scans.get(roi.number, roi.frame_uid) for roi in each.rois}
+
+    return bool(stored.rois) and places(stored) <= places(final)
+
+
+def is_dated_after(one: StoredSet, other: StoredSet) -> bool:
+    """Where dates do not tell, neither is, so that the order of arrival does not matter."""
+    first, second = (max(each.made_at, each.reviewed_at) for each in (one, other))
+    return bool(second) and first > second
+
+
+def share_a_name(one: StoredSet, other: StoredSet) -> bool:
+    """Of anatomy: nearly every set has a body outline."""
+    names = [roi.name for roi in other.rois if roi.role]
+    return any(roi.stands_for(name) for roi in one.rois for name in names)

@@ -1,83 +1,99 @@
-"""Whether a set may speak for a clinician, by what the archive knows besides its own file."""
+"""Decide who drew each ROI, and whether a set is just the node's own output come back."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Sequence
 
-from agent.archive.store import Archive
-from agent.archive.tables import Instance
-from agent.dicom.structures.approval import holds_all, is_later, overrules
-from agent.dicom.structures.rois import Roi
-from agent.dicom.structures.structure_set import StructureSet
-from agent.inputs.found import InapplicableError
-from agent.routing.structure_sets.approvals import ruled_sets
-from agent.routing.structure_sets.own_output import began_as, repeats, results_near
-from pipelines.contract import Code
+from agent.archive.clinical.record import PatientRecord
+from agent.archive.states import Superseded
+from agent.archive.tables import Comparison, Job, StoredSet
+from agent.archive.tables.record_types import RoiSummary
+from agent.common.structure_roles import Author
 
 
-class DisownedError(InapplicableError):
-    """No clinician stands behind a file's contours, so nothing may rest on them."""
-
-    code = Code.NOT_A_CLINICIANS
-
-    def __init__(self, message: str, file: Instance) -> None:
-        super().__init__(message)
-        self.file = file.id
-
-
-class RejectedError(DisownedError):
-    """A clinician has turned the whole set down."""
-
-
-def refuse_if_rejected(drawing: StructureSet, file: Instance, archive: Archive) -> None:
-    if drawing.is_rejected:
-        raise RejectedError("Its ApprovalStatus is REJECTED. Send a corrected set.", file)
-    for other, received_at in ruled_sets(drawing, archive):
-        if overrules(other, drawing, received_at >= file.received_at):
-            said = f"It was also sent as REJECTED, in {other.uid}. Send a corrected set."
-            raise RejectedError(said, file)
+def decide_authors(record: PatientRecord) -> None:
+    """A planning system exports the same contours again when it approves them."""
+    approved = {
+        roi.digest
+        for stored in record.sets
+        if stored.is_approved and stored.superseded_as in (None, Superseded.DISPLACED)
+        for roi in stored.rois
+    }
+    for stored in record.sets:
+        evidence = Evidence(stored, record)
+        stored.is_own_output = evidence.is_own_output
+        stored.authors = {
+            roi.number: Author.CLINICIAN if roi.digest in approved else evidence.author_of(roi)
+            for roi in stored.rois
+        }
 
 
-def refuse_if_rejected_since(
-    rois: Collection[Roi], drawing: StructureSet, file: Instance, archive: Archive
-) -> None:
-    """A draft's glands may have gone unchanged into a set that was then rejected."""
-    for other, _ in () if drawing.is_approved else ruled_sets(drawing, archive):
-        if other.is_rejected and is_later(other, drawing) and holds_all(other, rois):
-            said = f"Its contours were also sent as REJECTED, in {other.uid}. Send corrected ones."
-            raise DisownedError(said, file)
+def results_near(stored: StoredSet, record: PatientRecord) -> list[Job]:
+    frames = stored.frame_uids
+    return [job for job in record.results if job.series.frame_uid in frames]
 
 
-def clinicians_among(
-    rois: Collection[Roi],
-    drawing: StructureSet,
-    file: Instance,
-    archive: Archive,
-) -> list[Roi]:
-    """Those that count as a clinician's. Raises if other software drew all that is new in them."""
-    if all(map(drawing.is_clinicians, rois)):
-        return list(rois)
-    results = results_near(drawing, archive)
-    is_ours = any(began_as(drawing, result) for result in results)
-    kept = [roi for roi in rois if drawing.is_clinicians(roi, is_ours)]
-    theirs = [roi for roi in rois if roi not in kept]
-    if not theirs or is_approved_elsewhere(theirs, drawing, archive):
-        return list(rois)
-    if not kept or any(repeats(drawing, each, theirs) for each in results):
-        mend = "Have a clinician approve the set, and send it again."
-        if theirs[0].slabs:
-            mend = "Once a clinician has checked them, send them as SEMIAUTOMATIC."
-        names = ", ".join(f"'{roi.name}'" for roi in theirs)
-        said = f"Other software drew {names} (AUTOMATIC), and nobody has approved that. {mend}"
-        raise DisownedError(said, file)
-    return kept
+class Evidence:
+    """What the node's results in its frames of reference show of one set."""
+
+    def __init__(self, stored: StoredSet, record: PatientRecord) -> None:
+        self.stored, self.jobs = stored, results_near(stored, record)
+        found = (record.comparisons.get((stored.id, job.id)) for job in self.jobs)
+        self.comparisons = [each for each in found if each and not each.fault]
+        self.pairs = [pair for each in self.comparisons for pair in each.rois]
+        structures = [each for job in self.jobs for each in job.structures]
+        self.drawn_names = {each.name for each in structures if each.cm3}
+        self.empty_names = {each.name for each in structures if not each.cm3}
+        self.is_own_output = self.is_unreviewed_output()
+
+    def is_unreviewed_output(self) -> bool:
+        """True until a clinician has edited one of the node's structures, or ruled on the set."""
+        stored = self.stored
+        if stored.is_approved or stored.is_rejected or stored.superseded_as == Superseded.REJECTED:
+            return False
+        if self.comparisons:
+            return any(repeats(stored.rois, each) for each in self.comparisons)
+        # With the result removed, only approval shows a person's hand.
+        return stored.is_signed or any(job.removed for job in self.jobs)
+
+    @property
+    def began_as_a_result(self) -> bool:
+        return any(each.began_as_the_result for each in self.comparisons)
+
+    def began_as_the_nodes(self, roi: RoiSummary) -> bool:
+        """Where a planning system has dropped the node's name, only the shapes show it."""
+        if roi.marked_author is not Author.SOFTWARE:
+            return roi.marked_author is Author.NODE
+        return self.began_as_a_result and not any(each.is_signed for each in self.stored.rois)
+
+    def author_of(self, roi: RoiSummary) -> Author:
+        """The node's contour stays its own until a clinician edits or approves it."""
+        if self.stored.is_approved:
+            return Author.CLINICIAN
+        pairs = [pair for pair in self.pairs if pair.roi == roi.number]
+        if any(is_repeated(roi, each) for each in self.comparisons):
+            return Author.NODE
+        # What is not compared: the body outline, a margin, or all of a result that is gone.
+        if not pairs and any(map(roi.stands_for, self.drawn_names)):
+            is_the_nodes = self.is_own_output or self.began_as_the_nodes(roi)
+            return Author.NODE if is_the_nodes else roi.marked_author
+        is_edited = bool(pairs) or any(map(roi.stands_for, self.empty_names))
+        if is_edited and self.began_as_the_nodes(roi):
+            return Author.CLINICIAN
+        return roi.marked_author
 
 
-def is_approved_elsewhere(rois: Collection[Roi], drawing: StructureSet, archive: Archive) -> bool:
-    others = list(ruled_sets(drawing, archive))
-    return any(
-        other.is_approved
-        and holds_all(other, rois)
-        and not any(overrules(each, other, at >= approved_at) for each, at in others)
-        for other, approved_at in others
-    )
+def is_repeated(roi: RoiSummary, comparison: Comparison) -> bool:
+    """Under any name but another structure's: to call the right gland the left is an edit."""
+    pairs = [pair for pair in comparison.rois if pair.roi == roi.number]
+    return bool(pairs) and all(pair.is_unchanged for pair in pairs)
+
+
+def repeats(rois: Sequence[RoiSummary], comparison: Comparison) -> bool:
+    """Whether they are some of a result's structures, under any names, with none of them edited."""
+    if any(pair.is_named_alike and not pair.is_unchanged for pair in comparison.rois):
+        return False
+    repeated = {pair.roi for pair in comparison.rois}
+    # Glands that a person drew beside the node's tumour are that person's.
+    glands = {roi.number for roi in rois if roi.is_gland}
+    return bool(repeated & glands if glands else repeated)

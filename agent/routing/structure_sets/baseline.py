@@ -1,82 +1,206 @@
-"""Decide whether a structure set can be a baseline, and on which scan."""
+"""Decide which structure sets are baselines, and keep the patient's baselines in step."""
 
 from __future__ import annotations
 
-from agent.archive.tables import BaselineRecord, Instance, Series
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from agent.archive import audit
+from agent.archive.clinical.baselines import add_baseline, is_dropped
+from agent.archive.clinical.record import PatientRecord
+from agent.archive.clinical.sets import drawn_at, require_a_clinician
+from agent.archive.states import Status, Superseded
+from agent.archive.tables import BaselineRecord, Instance, Series, StoredSet
 from agent.archive.tables.json_types import PriorQuery
-from agent.common.structure_names import GLANDS, glands_like
-from agent.dicom.structures.baseline_glands import Glands, is_gland
-from agent.dicom.structures.structure_set import StructureSet
-from agent.inputs.catalogue import Catalogue, SeriesView
-from agent.inputs.facts import day, facts_of
+from agent.archive.tables.record_types import RoiSummary, VoxelGrid
+from agent.common.hashing import digest
+from agent.common.structure_names import glands_like
+from agent.common.typed_dates import dicom_date
 from agent.inputs.found import InapplicableError, LackingError
-from agent.inputs.priors.baseline import SEND_T2, atlas_of, wait_for
-from agent.inputs.priors.planning_sets import is_on_a_ct
-from agent.routing.structure_sets.authorship import (
-    clinicians_among,
-    refuse_if_rejected,
-    refuse_if_rejected_since,
-)
-from agent.routing.structure_sets.own_output import began_as, results_near
+from agent.inputs.priors.baseline import SEND_T2
+from agent.routing.structure_sets.authorship import Evidence
+from agent.routing.structure_sets.placement import fitting_t2s
 from pipelines.contract import InputError
 
-
-def appraise_drawing(
-    drawing: StructureSet, file: Instance, catalogue: Catalogue
-) -> tuple[BaselineRecord, str]:
-    """The baseline, and what to say of it."""
-    refuse_if_rejected(drawing, file, catalogue.archive)
-    drawn = drawing.only(is_gland)
-    if not drawn.rois:
-        alike = [f"'{r.name}'" for r in drawing.rois if not r.is_empty and glands_like(r.name)]
-        mend = f" If {', '.join(alike)} is one, rename it or add it to [aliases]." * bool(alike)
-        raise InapplicableError(
-            f"It has no parotid or submandibular gland with a side in its name.{mend}"
-        )
-    # A set may hold the glands twice: on the planning CT, and on the T2.
-    drawn = min(
-        map(drawn.within, sorted(drawn.frame_uids)),
-        key=lambda part: (is_on_a_ct(part, catalogue), -len(part.rois)),
-    )
-    refuse_if_rejected_since(drawn.organs(GLANDS).values(), drawing, file, catalogue.archive)
-    clinicians_among(drawn.rois, drawing, file, catalogue.archive)
-    scan = scan_under(drawn, catalogue)
-    wait_for(scan)
-    if (weighting := facts_of(drawn.stack_in(scan.layout)).get("weighting")) != "T2":
-        why = f"Its scan's weighting is {weighting or 'unknown'}. {SEND_T2}"
-        named = {uid for _, uid, _ in drawn.images} & {f.sop_uid for f in scan.instances.values()}
-        if named or len(drawn.series_uids) == 1:
-            raise InapplicableError(why)
-        raise LackingError(why)  # it does not say, so a T2 that comes later may fit as well
-    if not (scan.row.patient.patient_id and day(scan.frame, "StudyDate")):
-        raise InputError("Its scan lacks a PatientID or StudyDate, so no follow-up could find it.")
-    glands = Glands(drawing, scan.layout)
-    atlas = atlas_of(glands, file, scan)
-    atlas.is_review = any(began_as(drawn, r) for r in results_near(drawn, catalogue.archive))
-    spare = [f"'{roi.name}' is not used." for roi, matters in glands.unused() if not matters]
-    said = [f"It has {', '.join(atlas.volumes)}.", *glands.notes, *spare, *glands.doubts()]
-    return atlas, " ".join(said)
+STORE = "baseline"
+Outcomes = dict[StoredSet, BaselineRecord | InputError]
 
 
-def scan_under(drawing: StructureSet, catalogue: Catalogue) -> SeriesView:
-    """Where the set does not say, and several series fit, the T2 among them is meant."""
-    images = Series.modality.in_(("CT", "MR", "PT"))
-    named = Series.uid.in_(drawing.series_uids) | Series.frame_uid.in_(drawing.frame_uids)
-    near = catalogue.where(images, named)
-    scans = [near[n] for n in drawing.scans_among([list(view.instances) for view in near])]
-    if drawing.names_a_ct or any(view.row.modality == "CT" for view in scans):
+@dataclass(frozen=True)
+class GlandsOnScan:
+    """The `key` stands for all that their masks depend on."""
+
+    scan: Series
+    grid: VoxelGrid
+    key: str
+
+
+def clinicians_glands(stored: StoredSet, record: PatientRecord) -> list[RoiSummary]:
+    """A set may hold the glands twice: on the planning CT, and on the T2."""
+    by_frame = defaultdict(list)
+    for roi in stored.rois:
+        if roi.is_gland:
+            by_frame[roi.frame_uid].append(roi)
+    if not by_frame:
+        cause = "It has no parotid or submandibular gland with a side in its name."
+        if alike := [f"'{roi.name}'" for roi in stored.rois if glands_like(roi.name)]:
+            cause += f" If {', '.join(alike)} is one, rename it or add it to [aliases]."
+        raise InapplicableError(cause)
+
+    def is_on_a_ct(glands: Sequence[RoiSummary]) -> bool:
+        scan = record.series.get(record.scan_under(stored, glands))
+        return scan.modality == "CT" if scan else any(roi.names_a_ct for roi in glands)
+
+    glands = min(by_frame.values(), key=lambda each: (is_on_a_ct(each), -len(each)))
+    require_a_clinician(stored, glands, record)
+    if is_on_a_ct(glands):
         raise InapplicableError(
             "Its contours are drawn on a CT, so they can only be proposed for a T2."
         )
-    if any(view.uid in drawing.series_uids for view in near) and not scans:
-        raise InputError("The series that it names has another PatientID or frame of reference.")
-    if not scans:
-        wanted = ", ".join(sorted(drawing.series_uids)) or "the T2"
+    return stored.without_software(glands)
+
+
+def t2_under(
+    glands: Sequence[RoiSummary], stored: StoredSet, record: PatientRecord
+) -> GlandsOnScan:
+    named = sorted({uid for roi in glands for uid in roi.series_uids})
+    scan = record.series.get(record.scan_under(stored, glands))
+    if scan is None and any(uid in record.series for uid in named):
+        raise InputError("The series that it names has another frame of reference.")
+    if scan is None or scan.status == Status.REMOVED or scan.uid not in record.readings:
         raise LackingError(
-            f"The scan that it was drawn on has not arrived. Send series {wanted}.",
-            want=PriorQuery(series=sorted(drawing.series_uids)) if drawing.series_uids else None,
+            "The scan that it was drawn on has not arrived under this PatientID. Send series "
+            f"{', '.join(named) or 'the T2'}.",
+            want=PriorQuery(series=named) if named else None,
         )
-    scans = [view for view in scans if view.facts.get("weighting") == "T2"] or scans[:1]
-    if len(scans) > 1:
-        raise InputError(f"It fits {len(scans)} series. Export it with a reference to just one.")
-    return scans[0]
+    volume = record.volume_under(scan, glands)
+    if volume.fault:
+        raise volume.fault.as_error()
+    if (weighting := volume.facts.get("weighting")) != "T2":
+        cause = f"Its scan's weighting is {weighting or 'unknown'}. {SEND_T2}"
+        if len(named) == 1:
+            raise InapplicableError(cause)
+        raise LackingError(cause)  # it does not say, so a T2 that comes later may fit as well
+    if (count := fitting_t2s(glands, stored, record)) > 1:
+        raise InputError(f"It fits {count} series. Export it with a reference to just one.")
+    if not (record.patient_id and dicom_date(scan.study_date)):
+        raise InputError("Its scan lacks a PatientID or StudyDate, so no follow-up could find it.")
+    numbers = [roi.number for roi in glands]
+    key = digest([stored.aliases_digest, numbers, scan.uid, volume.grid.digest])
+    return GlandsOnScan(scan, volume.grid, key)
+
+
+def baselines_in(record: PatientRecord) -> Sequence[BaselineRecord]:
+    query = select(BaselineRecord).join(Series).where(record.of_patient)
+    return record.db.scalars(query.order_by(BaselineRecord.id)).all()
+
+
+def candidates_in(record: PatientRecord) -> list[StoredSet]:
+    """A displaced draft is one, since a person may choose it. So is a released proposal."""
+    released = {each.drawing_id for each in baselines_in(record) if each.carried}
+    return [
+        stored
+        for stored in record.sets
+        if stored.file and not stored.fault and stored.superseded_as in (None, Superseded.DISPLACED)
+        if stored.file_id in released
+        or (record.rules_that_store(stored.series, STORE) and not stored.is_own_output)
+    ]
+
+
+def glands_to_measure(record: PatientRecord) -> Iterator[tuple[StoredSet, Series, VoxelGrid, str]]:
+    for stored in candidates_in(record):
+        try:
+            found = t2_under(clinicians_glands(stored, record), stored, record)
+        except InputError:
+            continue  # its verdict gives the cause
+        if stored.glands is None or stored.glands.key != found.key:
+            yield stored, found.scan, found.grid, found.key
+
+
+def reconcile_baselines(record: PatientRecord) -> Outcomes:
+    """One baseline for each scan's distinct glands, however often they were exported."""
+    outcomes: Outcomes = {}
+    exports: dict[tuple[str, str], list[StoredSet]] = defaultdict(list)
+    unmeasured = set()  # their glands count, but their scan or file cannot be used just now
+    for stored in candidates_in(record):
+        try:
+            glands = clinicians_glands(stored, record)
+            unmeasured.add(stored.id)
+            t2_under(glands, stored, record)
+            assert stored.glands is not None
+            if stored.glands.fault:
+                raise stored.glands.fault.as_error()
+        except InputError as error:
+            outcomes[stored] = error
+        else:
+            unmeasured.remove(stored.id)
+            exports[stored.glands.scan_uid, stored.glands.digest].append(stored)
+
+    baselines = baselines_in(record)
+    with_own_glands = {(each.series_uid, each.digest) for each in baselines}
+    lapsed = []
+    for baseline in baselines:
+        key = baseline.series_uid, baseline.digest
+        for other, sets in exports.items():  # its file may be read otherwise, by new aliases
+            if other not in with_own_glands and baseline.drawing_id in (s.file_id for s in sets):
+                key = other
+        if key in exports:
+            refresh(record, baseline, exports[key])
+            with_own_glands.add(key)
+            outcomes |= dict.fromkeys(exports[key], baseline)
+        elif baseline.set_id not in unmeasured and not is_unread(record, baseline):
+            lapsed.append(baseline)
+    for key in (each for each in exports if each not in with_own_glands):
+        baseline = BaselineRecord(drawing_id=exports[key][0].file_id, carried=False)
+        describe(record, baseline, exports[key])
+        add_baseline(record.db, baseline)
+        outcomes |= dict.fromkeys(exports[key], baseline)
+    for baseline in lapsed:  # last, so that a correction has inherited the choice
+        drop(record, baseline)
+    return outcomes
+
+
+def is_unread(record: PatientRecord, baseline: BaselineRecord) -> bool:
+    """Whether its set is still arriving, or is damaged on disk."""
+    series = record.series.get(record.db.get_one(Instance, baseline.drawing_id).series_uid)
+    if series is None:
+        return False
+    reading = record.readings.get(series.uid)
+    return record.is_arriving(series) or bool(reading and reading.verdict)
+
+
+def describe(record: PatientRecord, baseline: BaselineRecord, exports: Sequence[StoredSet]) -> None:
+    best = max(exports, key=lambda each: (each.counts, each.is_approved, drawn_at(each), each.id))
+    glands = best.glands
+    assert glands is not None
+    baseline.set_id, baseline.series_uid, baseline.digest = best.id, glands.scan_uid, glands.digest
+    baseline.volumes, baseline.partial = glands.volumes, glands.partial
+    baseline.drawn_at = max(map(drawn_at, exports))
+    baseline.approved = any(each.is_approved for each in exports)
+    baseline.carried = baseline.carried and all(each.is_own_output for each in exports)
+    baseline.superseded = not baseline.carried and not any(each.counts for each in exports)
+    is_proposal = any(each.is_own_output for each in exports)
+    baseline.is_review = not is_proposal and Evidence(best, record).began_as_a_result
+
+
+def refresh(record: PatientRecord, baseline: BaselineRecord, exports: Sequence[StoredSet]) -> None:
+    was_dropped = not baseline.digest  # and not retired by a user
+    describe(record, baseline, exports)
+    if was_dropped:
+        baseline.retired = False
+        scan = record.series[baseline.series_uid]
+        audit.record(record.db, audit.BASELINE_STORED, audit.NODE, scan, baseline=baseline.id)
+
+
+def drop(record: PatientRecord, baseline: BaselineRecord) -> None:
+    """Its row stays, retired, so that no job that used it can be tried again."""
+    if is_dropped(baseline):
+        return
+    if not baseline.retired:  # what a user retired stays so under any export of it
+        baseline.digest = ""
+    baseline.retired, baseline.chosen = True, False
+    baseline.volumes, baseline.partial = {}, {}
+    audit.record(record.db, audit.BASELINE_RETIRED, audit.NODE, baseline.scan, baseline=baseline.id)

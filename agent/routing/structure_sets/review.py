@@ -1,134 +1,180 @@
-"""Pair a clinician's structure set with the node's result for the same scan, and score it."""
+"""Pair each clinician's set with the node's result for its scan, and keep the reviews in step."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 
-import SimpleITK as sitk
 from sqlalchemy import select
 
-from agent.archive.states import DeliveryState, Ruling
-from agent.archive.store import Archive
-from agent.archive.tables import Delivery, Instance, Job, Patient, Review, Series
-from agent.dicom.structures.rois import Roi
-from agent.dicom.structures.structure_set import StructureSet
+from agent.archive import audit
+from agent.archive.clinical.record import PatientRecord
+from agent.archive.clinical.sets import drawn_at, require_a_clinician
+from agent.archive.states import JobState, Ruling
+from agent.archive.tables import Comparison, Job, Review, StoredSet
+from agent.common.structure_roles import Author
+from agent.dicom.structures.structure_set import two_stand_for_one
 from agent.inputs.found import InapplicableError
-from agent.reports.agreement.scoring import is_tube, score
-from agent.results.encodings import Editions
-from agent.routing.structure_sets.authorship import clinicians_among, refuse_if_rejected
-from agent.routing.structure_sets.own_output import is_unchanged
+from agent.routing.structure_sets.authorship import results_near
 from pipelines.contract import InputError
-from pipelines.imaging.geometry import touches_edge, volume_cm3, widened
+
+STORE = "review"
+Outcomes = dict[StoredSet, list[Review] | InputError]
+Key = tuple[int, str]  # a job's id, and a structure
 
 
-def appraise_review(drawing: StructureSet, file: Instance, archive: Archive) -> list[Review]:
+def reconcile_reviews(record: PatientRecord) -> Outcomes:
+    """For each structure of a result, the set that was drawn last stands, whichever came first."""
+    outcomes: Outcomes = {}
+    candidates: dict[Key, list[Review]] = defaultdict(list)
+    for stored in record.sets:
+        if (
+            stored.counts
+            and not stored.is_own_output
+            and record.rules_that_store(stored.series, STORE)
+        ):
+            try:
+                reviews = reviews_by(stored, record, reviewed={job for job, _ in candidates})
+            except InputError as error:
+                outcomes[stored] = error
+                continue
+            outcomes[stored] = reviews
+            for review in reviews:
+                candidates[review.job_id, review.structure].append(review)
+
+    query = select(Review).where(Review.job_id.in_(job.id for job in record.jobs))
+    known = {(each.job_id, each.structure): each for each in record.db.scalars(query)}
+    for key, review in known.items():
+        if stands_without_a_comparison(review, record):
+            candidates[key].append(review)
+    approved = {each.id for each in record.sets if each.is_approved}
+
+    def precedence(review: Review) -> tuple[object, ...]:
+        """A contour that nobody may have looked at never displaces one that somebody did."""
+        is_looked_at = review.ruling != Ruling.UNTOUCHED
+        return is_looked_at, review.drawn_at, review.set_id in approved, review.received_at
+
+    keep_reviews(
+        record, known, {key: max(each, key=precedence) for key, each in candidates.items()}
+    )
+    return outcomes
+
+
+def stands_without_a_comparison(review: Review, record: PatientRecord) -> bool:
+    """An earlier release scored it, and the set or the result has since been removed."""
+    for stored in record.sets:
+        if stored.id == review.set_id or (stored.file_id and stored.file_id == review.drawing_id):
+            comparison = record.comparisons.get((stored.id, review.job_id))
+            return stored.counts and (comparison is None or comparison.fault is not None)
+    return review.set_id is None
+
+
+def keep_reviews(
+    record: PatientRecord, known: Mapping[Key, Review], wanted: Mapping[Key, Review]
+) -> None:
+    db = record.db
+    for key in known.keys() - wanted.keys():
+        db.delete(known[key])
+    news: dict[int, dict[str, str]] = defaultdict(dict)
+    for key, review in wanted.items():
+        before = known.get(key)
+        if before is None or (before.ruling, before.received_at) != (
+            review.ruling,
+            review.received_at,
+        ):
+            news[review.job_id][review.structure] = review.ruling
+        if review is not before:
+            db.merge(review)
+    for job in (each for each in record.jobs if each.id in news):
+        names = {each.name: each.untyped_name for each in job.structures}
+        rulings = {names[name]: ruling for name, ruling in news[job.id].items()}
+        audit.record(db, audit.REVIEWED, audit.NODE, job.series, job=job.id, structures=rulings)
+
+
+def reviews_by(stored: StoredSet, record: PatientRecord, reviewed: Collection[int]) -> list[Review]:
     """Of several results, it comes from the one that it repeats, or else was likeliest to see."""
-    refuse_if_rejected(drawing, file, archive)
-    results = results_under(drawing, file, archive)
-    if not results:
-        raise InapplicableError("The node has no result for the scan that it was drawn on.")
-    names = {
-        structure.name for each in results for structure in each.structures if structure.is_judged
-    }
-    drawn = [roi for roi in drawing.rois if not roi.is_empty]
-    paired = [roi for roi in drawn if any(roi.stands_for(name) for name in names)]
-    rois = clinicians_among(paired, drawing, file, archive)
-    ids = [each.job.id for each in results]
-    with archive.reading() as db:
-        reviewed = set(db.scalars(select(Review.job_id).where(Review.job_id.in_(ids))))
-        deliveries = select(Delivery.job_id).filter_by(state=DeliveryState.SENT)
-        sent = set(db.scalars(deliveries.where(Delivery.job_id.in_(ids))))
+    results = results_under(stored, record)
+    paired = {pair.roi for each in results.values() for pair in each.rois if pair.is_named_alike}
+    require_a_clinician(stored, [roi for roi in stored.rois if roi.number in paired], record)
 
-    def likelihood(found: list[Review]) -> tuple[float, ...]:
-        job, repeated = found[0].job_id, sum(each.ruling != Ruling.EDITED for each in found)
-        return repeated, job in reviewed, job in sent, fmean(each.dice for each in found)
+    def likelihood(pairing: tuple[Job, list[Review]]) -> tuple[float, ...]:
+        job, reviews = pairing
+        repeated = sum(each.ruling != Ruling.EDITED for each in reviews)
+        was_sent = any(
+            each.sent_at and each.sent_at < stored.received_at for each in job.deliveries
+        )
+        return repeated, job.id in reviewed, was_sent, fmean(each.dice for each in reviews), job.id
 
-    pairings = (reviews_of(drawing, rois, file, each) for each in reversed(results))
-    reviews = max(filter(None, pairings), key=likelihood, default=None)
-    if not reviews:
+    pairings = [(job, reviews_of(stored, job, each)) for job, each in results.items()]
+    if not (pairings := [(job, reviews) for job, reviews in pairings if reviews]):
         raise InapplicableError("It has none of the structures that the node drew on its scan.")
-    return reviews
+    return max(pairings, key=likelihood)[1]
 
 
-def results_under(drawing: StructureSet, file: Instance, archive: Archive) -> list[Editions]:
+def results_under(stored: StoredSet, record: PatientRecord) -> dict[Job, Comparison]:
     """Those from before it arrived, or else the first: a later model may have learnt from it."""
-    query = select(Job).join(Job.series).join(Job.patient).order_by(Job.id)
-    ours = Series.frame_uid.in_(drawing.frame_uids), Patient.patient_id == drawing.patient_id
-    with archive.reading() as db:
-        results = [Editions(archive, job) for job in db.scalars(query.where(*ours))]
-    results = [each for each in results if each.is_usable]
-    if named := drawing.series_uids:
-        results = [each for each in results if named & each.structure_set.series_uids]
-    earlier = [each for each in results if (each.job.finished_at or 0) < file.received_at]
-    return earlier or results[:1]
+    compared = [
+        (job, comparison)
+        for job in results_near(stored, record)
+        if (comparison := record.comparisons.get((stored.id, job.id)))
+        # One that was withdrawn might never have been made, had things come in another order.
+        if job.state != JobState.WITHDRAWN or comparison.began_as_the_result
+    ]
+    results = [(job, comparison) for job, comparison in compared if comparison.is_on_its_scan]
+    if not results:
+        for _, comparison in compared:
+            if comparison.fault:
+                raise InapplicableError(f"It cannot be scored. {comparison.fault.text}")
+        raise InapplicableError("The node has no result for the scan that it was drawn on.")
+    earlier = [pair for pair in results if (pair[0].finished_at or 0) < stored.received_at]
+    return dict(earlier or results[:1])
 
 
-def reviews_of(
-    drawing: StructureSet,
-    rois: Collection[Roi],
-    file: Instance,
-    result: Editions,
-) -> list[Review]:
-    job, grid, reviews = result.job, result.grid, []
-    rois = [roi for roi in rois if roi.frame_uid == job.series.frame_uid]
-    unchanged = Ruling.ACCEPTED if drawing.is_approved else Ruling.UNTOUCHED
-    sources = {each.name: each.source for each in job.structures}
-    whole = ", ".join(job.origin.models) or f"{job.pipeline} {job.origin.version}"
-    for name, ours in result.judged.items():
-        if not (found := counterpart(drawing, rois, name, ours, grid)):
+def reviews_of(stored: StoredSet, job: Job, comparison: Comparison) -> list[Review]:
+    """Clinicians often keep the node's contour beside their own. Their own then counts."""
+    names = {roi.number: roi.name for roi in stored.rois}
+    whole_pipeline = ", ".join(job.origin.models) or f"{job.pipeline} {job.origin.version}"
+    reviews = []
+    for structure in (each for each in job.structures if each.is_judged):
+        pairs = [
+            pair
+            for pair in comparison.rois
+            if pair.structure == structure.name and pair.scores
+            if stored.authors[pair.roi] is not Author.SOFTWARE
+        ]
+        edited = [pair for pair in pairs if not pair.is_unchanged]
+        if len(edited) > 1:
+            raise two_stand_for_one(names[edited[0].roi], names[edited[1].roi], structure.name)
+        if not pairs:
             continue
-        number, theirs = found
-        scores = score(name, theirs, widened(ours, grid))
+        pair = (edited or pairs)[0]
+        assert pair.scores is not None
+        ruling = Ruling.EDITED
+        if pair.is_unchanged:
+            is_approved = stored.authors[pair.roi] is Author.CLINICIAN
+            ruling = Ruling.ACCEPTED if is_approved else Ruling.UNTOUCHED
         review = Review(
             job_id=job.id,
-            structure=name,
-            drawing_id=file.id,
-            roi=number,
-            drawn_at=drawing.drawn_at(file.received_at),
-            received_at=file.received_at,
-            ruling=unchanged if is_unchanged(ours, theirs) else Ruling.EDITED,
-            teaches=job.series.modality == "CT",
+            structure=structure.name,
+            drawing_id=stored.file_id,
+            set_id=stored.id,
+            roi=pair.roi,
+            drawn_at=drawn_at(stored),
+            received_at=stored.received_at,
+            ruling=ruling,
+            teaches=job.series.modality == "CT" and not job.removed,
             pipeline=job.pipeline,
-            model=sources[name] or whole,
-            dice=scores.dice,
-            surface_dice=scores.surface_dice,
-            hd95_mm=scores.hd95_mm,
-            added_path_mm=scores.added_path_mm,
+            model=structure.source or whole_pipeline,
+            **dict(pair.scores),
         )
         reviews.append(review)
     return reviews
 
 
-def counterpart(
-    drawing: StructureSet, rois: Collection[Roi], name: str, ours: sitk.Image, grid: sitk.Image
-) -> tuple[int, sitk.Image] | None:
-    """Clinicians often keep the node's contour beside their own. Theirs counts, if it is whole."""
-    masks = {}
-    for number, roi in enumerate(drawing.rois):
-        if roi in rois and roi.stands_for(name):
-            mask = roi.rasterise(grid, as_drawn=True).mask
-            if is_unchanged(ours, mask) or (
-                volume_cm3(mask := roi.rasterise(grid).mask)
-                and (is_tube(name) or is_whole(roi, mask))
-            ):
-                masks[number] = mask
-    edited = [number for number, mask in masks.items() if not is_unchanged(ours, mask)]
-    if len(edited) > 1:
-        first, second = (drawing.rois[number].name for number in edited[:2])
-        raise InputError(f"Both '{first}' and '{second}' stand for {name}. Rename or delete one.")
-    return next(((number, masks[number]) for number in edited or masks), None)
-
-
-def is_whole(roi: Roi, mask: sitk.Image) -> bool:
-    """TG-263 marks a partly drawn organ with ~. It is all there is if the scan ends there."""
-    return "~" not in roi.name or touches_edge(mask)
-
-
-def summary_of(reviews: list[Review]) -> str:
-    rulings = (
-        f"{each.structure} {each.ruling}"
-        + f" (Dice {each.dice:.2f})" * (each.ruling != Ruling.UNTOUCHED)
-        for each in reviews
-    )
+def summary_of(reviews: Sequence[Review]) -> str:
+    rulings = []
+    for each in reviews:
+        dice = "" if each.ruling == Ruling.UNTOUCHED else f" (Dice {each.dice:.2f})"
+        rulings.append(f"{each.structure} {each.ruling}{dice}")
     return f"It reviews job {reviews[0].job_id}: {', '.join(rulings)}."

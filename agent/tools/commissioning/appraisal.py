@@ -14,10 +14,10 @@ from agent.archive.states import JobState, Ruling, Status
 from agent.archive.tables import Instance, Job, Review
 from agent.archive.tables.commissioning_types import MISSED, CaseFigures, Omission, Score
 from agent.dicom.files import items, text
+from agent.dicom.structures.approval import rejection_of
 from agent.dicom.structures.rois import Roi
 from agent.dicom.structures.structure_set import MODALITIES, StructureSet
 from agent.reports.agreement.monthly import SCORES, dose_differences
-from agent.reports.dose.dvh import is_turned_down
 from agent.reports.listings.series import gist_of_series
 from agent.results.encodings import Editions
 from agent.tools.batch import Batch
@@ -148,7 +148,7 @@ class CaseScoring:
         clinician_rois = [
             roi
             for path in self.case.sets
-            if not is_turned_down(self.sets[path], sets)
+            if not rejection_of(self.sets[path], sets)
             for number, roi in enumerate(self.sets[path].rois)
             if roi.frame_uid == self.case.scans[0].frame_uid and not roi.is_empty
             if self.sets[path].is_clinicians(roi) and not self.is_untouched((path, number))

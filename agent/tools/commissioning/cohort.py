@@ -14,8 +14,9 @@ from agent.archive.instances.incomplete_series import REST
 from agent.archive.instances.series_key import SCANS, kind_of
 from agent.archive.integrity import Stored
 from agent.archive.models.commissioning import ReportScope
+from agent.archive.patients import keys_for_patient_id
 from agent.archive.states import Status
-from agent.archive.store import Archive, keys_for_patient_id
+from agent.archive.store import Archive
 from agent.archive.tables import Instance, MissingPart, Patient, Review, Series
 from agent.archive.tables.commissioning_types import Omission
 from agent.dicom.dose.rtdose import DOSE, PLAN

@@ -14,8 +14,9 @@ from tempfile import TemporaryDirectory
 from agent.archive import audit
 from agent.archive.models.commissioning import Case, CommissioningReport, ReportScope
 from agent.archive.models.store import ModelStore
+from agent.archive.patients import keys_for_patient_id
 from agent.archive.states import Ruling
-from agent.archive.store import Archive, keys_for_patient_id
+from agent.archive.store import Archive
 from agent.archive.tables.commissioning_types import CaseFigures, Omission, Score
 from agent.common.hashing import digest
 from agent.config.schema import Config

@@ -98,14 +98,16 @@ def test_a_clinicians_set_is_compared_with_the_result_that_is_sound(site):
 
 
 @pytest.mark.parametrize("fault", [OperationalError("", None, OSError()), OSError(5, "I/O error")])
-def test_a_passing_fault_in_routing_is_no_verdict_for_good(site, monkeypatch, fault):
+@pytest.mark.parametrize("step", ["read_series", "reconcile"])
+def test_a_passing_fault_in_routing_is_no_verdict_for_good(site, monkeypatch, fault, step):
     def fail(*_):
         raise fault
 
     site.receive(slices := series())
     with monkeypatch.context() as patch, suppress(OperationalError):
-        patch.setattr(Router, "consider", fail)
+        patch.setattr(f"agent.routing.router.{step}", fail)
+        patch.setattr("agent.routing.reconcile.AGAIN_SECONDS", 0)
         patch.setattr("agent.routing.router.AGAIN_SECONDS", 0)
-        Router(site.archive, site.config).route(slices[0].SeriesInstanceUID)
+        Router(site.archive, site.config).route("P1", [slices[0].SeriesInstanceUID])
     site.work()
     assert site.states() == ["sending"]

@@ -90,7 +90,7 @@ def test_a_passing_wait_loses_no_release(site, tps, is_reviewed):
     sibling = series(toy_image(slices=12), **same)
     site.receive(sibling[:11], broken_by="Aborted.")
     site.route()
-    Router(site.archive, site.config).route(scan[0].SeriesInstanceUID)
+    Router(site.archive, site.config).route("P1", [scan[0].SeriesInstanceUID])
     site.deliver()
     assert site.verdict(scan[0])["status"] == "waiting"
     assert "is awaited" in site.jobs()[0]["deliveries"][0]["waits"]

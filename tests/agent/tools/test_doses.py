@@ -12,7 +12,7 @@ from pydicom.data import get_testdata_file
 from scipy.spatial.transform import Rotation
 
 from agent.demo.doses import rtdose, rtplan
-from agent.dicom.dose.summation import assemble
+from agent.dicom.dose.summation import assemble_files
 from agent.dicom.files import read, read_header
 from agent.dicom.write.header import item
 from agent.dicom.write.synthetic import new_study
@@ -144,7 +144,7 @@ def test_big_endian_is_read_whichever_way_its_writer_turned_the_bytes(tmp_path, 
     )
     dose.file_meta.TransferSyntaxUID = uid.ExplicitVRBigEndian
     dcmwrite(tmp_path / "big", dose, enforce_file_format=True)
-    (grid,) = assemble([read_header(tmp_path / "big")]).courses[0].grids()
+    (grid,) = assemble_files([read_header(tmp_path / "big")])[0].doses[0].grids()
     assert grid.gy == pytest.approx(values(field(slope)), abs=0.002)
 
 
@@ -154,7 +154,7 @@ def test_another_writers_big_endian_and_compressed_grids_equal_its_plain_one(tmp
         dose = read(Path(get_testdata_file(name, download=False)))
         dose.DoseUnits, dose.DoseSummationType = "GY", "PLAN"
         dose.save_as(tmp_path / name)
-        grids += assemble([read_header(tmp_path / name)]).courses[0].grids()
+        grids += assemble_files([read_header(tmp_path / name)])[0].doses[0].grids()
     assert all(np.array_equal(each.gy, grids[0].gy) for each in grids)
 
 

@@ -72,9 +72,9 @@ def means(site, dataset):
     """Those that stand for the patient whom a series is filed under."""
     with site.archive.reading() as db:
         return {
-            (row.exposure.structure, row.exposure.drawn_by): round(row.exposure.mean_gy, 1)
+            (row.statistics.structure, row.statistics.drawn_by): round(row.statistics.mean_gy, 1)
             for planning in plannings_of(db, site.verdict(dataset)["patient_key"])
             for dose in planning.doses
             for row in rows_of(dose, standing_figures(db, dose))
-            if row.exposure.structure == "Parotid_L"
+            if row.statistics.structure == "Parotid_L"
         }

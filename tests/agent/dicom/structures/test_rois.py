@@ -10,7 +10,7 @@ from pydicom.dataelem import RawDataElement
 from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_sequence
 
-from agent.dicom.structures.baseline_glands import Glands
+from agent.dicom.structures.baseline_glands import glands_on
 from agent.dicom.structures.rois import points_of
 from agent.dicom.structures.structure_set import StructureSet
 from agent.dicom.write.header import item
@@ -137,7 +137,7 @@ def test_a_damaged_set_is_read_or_refused(layout, tmp_path, kind):
         for roi in drawing.only(lambda roi: not roi.is_empty).rois:
             roi.rasterise(layout.only_stack().grid())
             roi.rasterise(own_grid([roi]))
-        glands = Glands(drawing, layout)
+        glands, _ = glands_on(drawing, layout)
         return [*glands.doubts(), *glands.notes, glands.digest, drawing.names_a_ct]
 
     dataset = theirs(on(HOLLOW, [6, 8, 10]), layout, tmp_path)[kind]

@@ -76,7 +76,7 @@ def test_the_grid_leads_from_the_objects_own_frame_to_the_source(written):
 def test_a_deformable_one_is_read_as_its_nearest_motion_with_its_matrices(written):
     (_, path), later, first = written
     source = (header := read_header(path)).dataset.DeformableRegistrationSequence[0]
-    found = transform(reg.matrix_between(header, later, first), POINTS)
+    found = transform(reg.read_registration(header).between(later, first), POINTS)
     assert found == pytest.approx(warped(POINTS), abs=2)
     (grid,) = source.DeformableRegistrationGridSequence
     vectors = np.full(len(grid.VectorGridData) // 4, np.nan, "<f4").reshape(-1, 3)
@@ -86,4 +86,6 @@ def test_a_deformable_one_is_read_as_its_nearest_motion_with_its_matrices(writte
     source.PreDeformationMatrixRegistrationSequence = step
     source.PostDeformationMatrixRegistrationSequence = step
     expected = transform(RIGID, transform(RIGID, POINTS) + vectors[-1])
-    assert transform(reg.matrix_between(header, later, first), POINTS) == pytest.approx(expected)
+    assert transform(reg.read_registration(header).between(later, first), POINTS) == pytest.approx(
+        expected
+    )

@@ -81,7 +81,7 @@ def test_no_change_is_given_for_a_gland_that_the_scan_cuts(site):
     ("later", "reason"),
     [
         (lambda: t2(3, "another"), "No baseline yet. Draw the glands"),
-        (lambda: t2(3, IssuerOfPatientID="Elsewhere"), "has another issuer"),
+        (lambda: t2(3, IssuerOfPatientID="Elsewhere", PatientName="B"), "has another issuer"),
         (lambda: t2(3, PatientID=""), "no PatientID"),
         (lambda: t2(3, StudyDate=""), "no StudyDate"),
         (lambda: t2(-1), "not later than baseline 1"),
@@ -106,6 +106,14 @@ def test_a_scan_that_is_no_follow_up_says_why(site, later, reason):
 def test_name_and_birth_date_are_cross_checked(site, tags, state):
     site.take([*baseline(), *t2(3, **tags)])
     assert site.jobs()[0]["state"] == state
+
+
+@pytest.mark.parametrize(
+    ("issuer", "states"), [("", ["sending"]), ("HERE", ["sending"]), ("B", [])]
+)
+def test_only_another_issuer_makes_a_follow_up_another_patients(site, issuer, states):
+    site.take([*baseline(IssuerOfPatientID="Here"), *t2(3, IssuerOfPatientID=issuer)])
+    assert site.states() == states
 
 
 def test_a_set_without_the_issuer_of_its_scan_still_counts(site):

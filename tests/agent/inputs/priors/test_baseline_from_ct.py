@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from agent.archive.clinical.baselines import atlases_of, in_use
+from agent.archive.clinical.baselines import baselines_of, in_use
 from pipelines.contract import Code
 from tests.support.findings import codes_of
 from tests.support.patients.plans import ct, inheriting, planned, tumour
@@ -46,7 +46,7 @@ def test_the_earliest_t2_gets_the_glands_which_are_the_baseline_once_released(si
 
     def carried_is_in_use():
         with site.archive.reading() as db:
-            return in_use(atlases_of(db, job["patient_key"])).carried
+            return in_use(baselines_of(db, job["patient_key"])).carried
 
     site.take([drawn(later, smaller(), names=("Parotid_L", "other"))])  # that result, edited
     assert carried_is_in_use()

@@ -3,9 +3,8 @@ import itertools
 import numpy as np
 import pytest
 from pydicom import uid
-from sqlalchemy import select
 
-from agent.archive.tables import Instance, Job, Series
+from agent.archive.tables import Instance, Job
 from agent.dicom import reg
 from agent.dicom.files import read_header
 from tests.support.patients.plans import (
@@ -113,20 +112,6 @@ def test_a_set_whose_ct_is_absent_or_unusable_is_named(site):
     assert len(jobs_on(site, later)) == 1
 
 
-def test_an_upgrade_reruns_no_scan_but_its_sets_serve_the_next(site):
-    site.configure("[rules.planning-set]\nenabled = false", pipeline="toy-replan")
-    site.take([*(first := ct()), planned(first), *(second := ct(4))])
-    with site.archive.writing() as db:
-        for job in db.scalars(select(Job)):
-            job.inputs = {"scan": job.inputs["scan"]}
-        for row in db.scalars(select(Series)):
-            row.verdicts = [each for each in row.verdicts if each.rule != "planning-set"]
-    inheriting(site)
-    site.take([*second, *(third := ct(5))])
-    assert site.states() == ["sending", "sending", "held"]
-    assert "GTV 70" in carried_in(jobs_on(site, third)[0])
-
-
 def test_the_clinics_registration_is_the_start_unless_it_comes_after_the_release(site):
     shift, turn = np.eye(4), np.array([[0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1.0]])
     shift[:3, 3] = 10, 0, 0
@@ -135,7 +120,9 @@ def test_the_clinics_registration_is_the_start_unless_it_comes_after_the_release
     (job,) = jobs_on(site, later)
     written = read_header(site.archive.result_folder(job["id"]).path / "plain" / "REG.dcm")
     frames = later[0].FrameOfReferenceUID, first[0].FrameOfReferenceUID
-    assert reg.matrix_between(written, *frames) @ [1, 2, 3, 1] == pytest.approx([-2, 11, 3, 1])
+    assert reg.read_registration(written).between(*frames) @ [1, 2, 3, 1] == pytest.approx(
+        [-2, 11, 3, 1]
+    )
     assert site.verdict(sent)["status"] == "registration"
     site.actions.release(job["id"])
     site.take([registration(later[0], first[0], shift)])

@@ -2,14 +2,11 @@
 
 import pytest
 from pydicom import uid
-from sqlalchemy import update
 
 from agent.archive.clinical import baselines
-from agent.archive.store import route_again
-from agent.archive.tables import BaselineRecord, Job, Series
+from agent.archive.tables import Job
 from agent.demo.tps import draw_structures, reviewed
 from agent.dicom.files import read
-from agent.dicom.structures.structure_set import StructureSet
 from agent.reports.listings.baselines import list_baseline
 from agent.training.archive_cases import reviewed_scans
 from agent.training.folder_cases import read_case
@@ -41,16 +38,8 @@ def again(rtstruct, status, same_uid=False):
 
 def states(site):
     with site.archive.reading() as db:
-        found = baselines.find_atlases(db, None)
+        found = baselines.find_baselines(db, None)
         return [list_baseline(db, each).state for each in reversed(found)]
-
-
-def upgrade(site):
-    """What the migration leaves: no approval is known, and every set is to be routed again."""
-    with site.archive.writing() as db:
-        db.execute(update(BaselineRecord).values(approved=False))
-        route_again(db, Series.status.in_(("baseline", "review")))
-    site.work()
 
 
 @pytest.mark.parametrize(
@@ -128,36 +117,13 @@ def test_another_vendors_automatic_seg_is_no_baseline(site, tmp_path):
     assert "AUTOMATIC" in site.reasons(seg)
 
 
-def test_an_upgrade_drops_what_never_counted(site, monkeypatch):
-    before = t2()
-    sets = [
-        drawn(before, **EARLY),
-        drawn(before, smaller(), ApprovalStatus="REJECTED"),
-        drawn_by("AUTOMATIC", drawn(before, wider_gland())),
-    ]
-    with monkeypatch.context() as lax:
-        lax.setattr(StructureSet, "is_rejected", False)
-        lax.setattr(StructureSet, "is_clinicians", lambda *_: True)
-        site.take([*before, *t2(3), *sets])
-    upgrade(site)
-    assert states(site) == ["in use", "dropped", "dropped"]
-    assert site.states()[-2:] == ["withdrawn", "sending"]
-    assert left_before(site.jobs()[-1]) == 2.592
-
-
-def test_an_upgrade_keeps_what_users_did_and_opens_no_job(site, monkeypatch):
-    automatic = drawn_by("AUTOMATIC", drawn(before := t2(), **EARLY))
-    wrong = drawn(before, smaller(), **APPROVED)
-    with monkeypatch.context() as lax:
-        lax.setattr(StructureSet, "is_clinicians", lambda *_: True)
-        site.take([*before, automatic, again(automatic, "APPROVED")])
-    site.take([wrong, again(wrong, "APPROVED")])
+def test_a_retired_baseline_stays_so_under_any_export_of_its_glands(site):
+    site.take([*(before := t2()), drawn(before, **EARLY), wrong := drawn(before, smaller())])
     with site.archive.writing() as db:
         baselines.retire(db, 2, "test")
-    site.take(t2(3))
-    upgrade(site)
+    site.take([again(wrong, "UNAPPROVED"), *t2(3)])
     assert states(site) == ["in use", "retired"]
-    assert site.states() == ["sending"]
+    assert left_before(site.jobs()[0]) == 2.592
 
 
 @pytest.mark.parametrize("same_uid", [True, False])

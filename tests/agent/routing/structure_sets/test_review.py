@@ -116,13 +116,37 @@ def test_a_later_result_is_not_scored_against_an_earlier_review(site):
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_a_structure_that_the_last_set_lacks_was_deleted(site, order):
+def test_a_structure_that_the_approved_set_lacks_was_deleted_from_the_draft(site, order):
     site.take(scan := series())
-    draft = reviewed(site.result(), WIDER)
-    draft.StructureSetDate = "20200101"
-    for each in [draft, draw_structures({"Parotid_L": wider_gland()}, scan)][::order]:
+    draft = reviewed(site.result(), WIDER, approved=False)
+    final = draw_structures({"Parotid_L": wider_gland()}, scan)
+    draft.StructureSetDate, final.ApprovalStatus = "20200101", "APPROVED"
+    for each in [draft, final][::order]:
         site.take([each])
     assert rulings(site) == {"Parotid_L": "edited"}
+
+
+@pytest.mark.parametrize("approval", ["APPROVED", "UNAPPROVED"])
+def test_a_second_set_with_one_roi_leaves_the_other_reviews(site, approval):
+    site.take(scan := series())
+    first = reviewed(site.result(), {})
+    second = draw_structures({"Parotid_L": wider_gland()}, scan)
+    first.StructureSetDate, second.ApprovalStatus = "20200101", approval
+    site.take([first])
+    site.take([second])
+    assert rulings(site) == dict.fromkeys(NAMES, "accepted") | {"Parotid_L": "edited"}
+
+
+def test_an_independent_contour_on_coarse_pixels_is_no_accepted_one(site):
+    image = toy_image()
+    image.SetSpacing((4.5, 4.5, 3))
+    site.take(scan := series(image))
+    own = image == 900  # 5 x 5 pixels, here moved by one
+    own[13:14, :, :], own[18:19, 16:21, 2:9] = 0, 1
+    approved = draw_structures({"Brainstem": own}, scan)
+    approved.ApprovalStatus = "APPROVED"
+    site.take([approved])
+    assert rulings(site) == {"Brainstem": "edited"}
 
 
 def test_a_contour_that_was_left_alone_does_not_displace_an_edit(site):

@@ -1,0 +1,80 @@
+"""Put a series that has just been read to each rule's conditions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from agent.archive.states import Status
+from agent.archive.tables import Series
+from agent.archive.tables.json_types import StoredVerdict
+from agent.archive.tables.record_types import RuleMatch
+from agent.config.rules import Lookup, Rule
+from agent.config.schema import Config
+from pipelines.contract import Code
+
+# A rule for another kind of scan is farther off than one that misses any number of details.
+KINDS = {"Modality": 1000, "weighting": 100}
+
+
+def matches_of(series: Series, lookup: Lookup, config: Config) -> list[RuleMatch]:
+    matches = []
+    for name, rule in config.rules.items():
+        mismatch = mismatch_of(name, rule, series, lookup, config)
+        match = RuleMatch(
+            rule=name,
+            pipeline=rule.pipeline,
+            store=rule.store,
+            mismatch=mismatch,
+            preferences=rule.preferences(lookup) if not mismatch else {},
+        )
+        matches.append(match)
+    return matches
+
+
+def mismatch_of(
+    name: str, rule: Rule, series: Series, lookup: Lookup, config: Config
+) -> StoredVerdict | None:
+    unmet = (key for key in KINDS if key in rule.when and any(rule.when[key].unmet(lookup(key))))
+    distance = KINDS.get(next(unmet, ""), 0)
+    code = Code.OTHER_KIND_OF_SCAN if distance else Code.CONDITION_UNMET
+    reasons = dict.fromkeys(rule.objections(lookup), code)
+    distance += 2 * len(reasons)
+    if bar := bar_to(name, rule, series, config):
+        reasons |= bar
+        distance += 1
+    if not reasons:
+        return None
+    return StoredVerdict(
+        rule=name,
+        status=Status.NO_MATCH,
+        reasons=list(reasons),
+        code=next(iter(reasons.values())),
+        distance=distance,
+    )
+
+
+def bar_to(name: str, rule: Rule, series: Series, config: Config) -> dict[str, Code]:
+    if not rule.enabled:
+        return {"The rule is off.": Code.RULE_OFF}
+    if series.pulled:  # a person asked for it, and nothing is sent
+        return {}
+    senders = [each for key, each in config.senders.items() if key in series.peers]
+    if senders and all(peer.rules is not None and name not in peer.rules for peer in senders):
+        return {f"Peer {', '.join(series.peers)} may not trigger it.": Code.PEER_BARRED}
+    if series.is_prior and series.modality == "CT" and not rule.store:
+        return {"It was only fetched as a prior. Send it to have it drawn on.": Code.PEER_BARRED}
+    return {}
+
+
+def as_matched_before(matches: Sequence[RuleMatch], series: Series) -> list[RuleMatch]:
+    """For an upgrade: the rules that an earlier release matched it with, whatever they are now."""
+    kept = []
+    for match in matches:
+        earlier = [each for each in series.verdicts if each.rule == match.rule]
+        if any(each.status != Status.NO_MATCH for each in earlier):
+            kept.append(match.model_copy(update={"mismatch": None}))
+        elif earlier and earlier[0].distance:
+            kept.append(match.model_copy(update={"mismatch": earlier[0]}))
+        elif earlier or match.store:  # a set may serve by a rule that is newer than it
+            kept.append(match)
+    return kept
