@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from sqlalchemy import Select, func, select, update
+from sqlalchemy import ColumnElement, Select, func, select, update
 from sqlalchemy.orm import Session, aliased
 
 from agent.archive.states import Status
@@ -33,3 +33,14 @@ def read_again(db: Session, series_uids: Collection[str]) -> None:
     """Have some series read and put to today's rules, as if they had just been sent."""
     kept = update(Series).where(Series.uid.in_(series_uids), Series.status != Status.REMOVED)
     db.execute(kept.values(unrouted=True, changes=Series.changes + 1))
+
+
+def arriving_sets(patient_id: str | ColumnElement[str]) -> Select[str]:
+    """The UIDs of a patient's series of sets and registrations that have yet to be read."""
+    series, patient = aliased(Series), aliased(Patient)
+    return (
+        select(series.uid)
+        .join(patient, patient.key == series.patient_key)
+        .where(patient.patient_id == patient_id, series.status == Status.ARRIVING)
+        .where(series.modality.in_(("RTSTRUCT", "SEG", "REG")))
+    )

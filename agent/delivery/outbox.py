@@ -16,9 +16,10 @@ from agent.archive import audit
 from agent.archive.backoff import OUTAGE
 from agent.archive.integrity import Stored
 from agent.archive.jobs.storage_commitment import await_confirmation, record
+from agent.archive.patients import arriving_sets
 from agent.archive.states import UNFINISHED, DeliveryState, Status
 from agent.archive.store import Archive
-from agent.archive.tables import IMAGES, Delivery, Job, Pause, Series
+from agent.archive.tables import IMAGES, Delivery, Job, Patient, Pause, Series
 from agent.config.schema import Config
 from agent.delivery.channels import Send, channel_to, open_channel
 from agent.delivery.counters import DELIVERY_FAILURES
@@ -107,7 +108,10 @@ class Outbox:
             )
 
     def ready(self) -> Select[Delivery]:
-        """Contours wait for their images, and a result for its scan's verdict or a revision."""
+        """Contours wait for their images, and a result for its scan's verdict or a revision.
+
+        It also waits for a set that is arriving, which may correct or reject what it rests on.
+        """
         other, images = aliased(Job), aliased(Delivery)
         revising = select(other.id).where(other.slot == Job.slot, other.state.in_(UNFINISHED))
         revising = revising.where(~other.pulled)  # a cohort's job replaces nothing
@@ -120,6 +124,8 @@ class Outbox:
         )
         is_settled = Series.status != Status.ARRIVING, Series.due_at.is_(None)
         query = select(Delivery).join(Job).join(Job.series).where(*is_settled)
+        correcting = arriving_sets(Patient.patient_id.expression).exists()
+        query = query.where(~Job.patient.has(correcting))
         return query.where(*self.pending, ~revising.exists(), ~ahead.exists())
 
     def due(self) -> Sequence[Delivery]:

@@ -33,9 +33,9 @@ LABELS = (
     *("StructureSetDate", "StructureSetTime", "StructureSetLabel", "StructureSetName"),
     *("RTPlanDate", "RTPlanTime", "ContentCreatorName", "ContentDescription", "ContentLabel"),
 )
+IDENTITY = ("IssuerOfPatientID", "PatientName", "PatientBirthDate", "FrameOfReferenceUID")
 # What a verdict may ask a user to mend, by exporting the same objects again.
 HELPFUL = (
-    *("IssuerOfPatientID", "PatientName", "PatientBirthDate", "FrameOfReferenceUID"),
     *ROUNDING,
     *("StudyDate", "AcquisitionTime", "AcquisitionDateTime", "TriggerTime", "ContentTime"),
     *("EchoTime", "RepetitionTime", "FlipAngle", "ReferencedFrameOfReferenceSequence"),
@@ -86,6 +86,9 @@ def public(dataset: Dataset, keyword: str) -> Dataset | None:
 
 
 def says_more(earlier: Dataset, later: Dataset) -> bool:
+    """Another spelling of the patient's name does not."""
+    if any(text(later, key) and not text(earlier, key) for key in IDENTITY):
+        return True
     return any(later.get(key) and public(later, key) != public(earlier, key) for key in HELPFUL)
 
 

@@ -74,6 +74,8 @@ class Dosimetry:
             if whole:
                 grids = self.grids_of(*whole)
                 fresh = [self.figures_of(each, grids) for each in lacking]
+            elif self.dose.file_id:
+                raise InputError("Its files can no longer be read. Send them again.")
         except InputError as error:
             problem = str(error)
         with self.archive.writing() as db:

@@ -121,6 +121,9 @@ class Actions:
                 raise InputError(
                     f"The series of job {job_id} is now {status}. `contourd series` says why."
                 )
+            for verdict in job.series.verdicts:
+                if verdict.rule == job.rule and verdict.code is Code.NOT_A_PLANNING_CT:
+                    raise InputError(f"Job {job_id} cannot be retried. {' '.join(verdict.reasons)}")
             again = repeat(db, job, [n for n, rule in self.config.rules.items() if rule.enabled])
             audit.record(db, audit.RETRIED, self.actor, job.series, job=job.id, successor=again.id)
         return again

@@ -5,9 +5,10 @@ from __future__ import annotations
 from sqlalchemy import select
 
 from agent.archive.clinical.record import PatientRecord
-from agent.archive.jobs.orders import VOID, Order, host_of
+from agent.archive.jobs.orders import VOID, Order, job_that_includes
 from agent.archive.states import DeliveryState, Status
 from agent.archive.tables import Instance, Job
+from agent.common.hashing import digest
 from agent.routing.withdrawal import files_that_do_not_count
 
 
@@ -19,7 +20,7 @@ def note_if_done_before(record: PatientRecord, order: Order) -> None:
     """
     series = record.series[order.series_uid]
     jobs = [job for job in record.jobs if job.slot == order.slot and job.state not in VOID]
-    if any(job.identity == order.identity for job in jobs) or host_of(record.db, order):
+    if any(job.identity == order.identity for job in jobs) or job_that_includes(record.db, order):
         return
     last = jobs[-1] if jobs else None
     ids = {file for files in order.inputs.values() for file in files}
@@ -33,6 +34,15 @@ def note_if_done_before(record: PatientRecord, order: Order) -> None:
         return
     reading = record.readings[series.uid]
     reading.done_before = reading.done_before | {order.identity: last.id if last else 0}
+
+
+def separate_rescans(record: PatientRecord) -> None:
+    """Earlier releases took a rescan in the same study and frame for a revision of the first CT."""
+    first_days: dict[str, str] = {}
+    for job in record.jobs:
+        day = job.series.scan_date
+        if first_days.setdefault(job.slot, day) != day:
+            job.slot = digest([job.slot, day])
 
 
 def is_sent(job: Job) -> bool:

@@ -25,7 +25,7 @@ def matches_of(series: Series, lookup: Lookup, config: Config) -> list[RuleMatch
             pipeline=rule.pipeline,
             store=rule.store,
             mismatch=mismatch,
-            preferences=rule.preferences(lookup) if not mismatch else {},
+            preferences=dict.fromkeys(rule.prefer) if mismatch else rule.preferences(lookup),
         )
         matches.append(match)
     return matches

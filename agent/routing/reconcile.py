@@ -20,6 +20,7 @@ from agent.archive.store import Archive
 from agent.archive.tables import Series
 from agent.config.schema import Config
 from agent.routing.ct_kinds import classify_cts
+from agent.routing.done_before import separate_rescans
 from agent.routing.doses import reconcile_doses
 from agent.routing.issuers import link_issuers
 from agent.routing.scan_jobs import ScanJobs
@@ -70,6 +71,8 @@ def bring_into_line(
     of_objects = verdicts_on_sets(record, baselines, reviews)
     of_objects |= reconcile_doses(record, objects)
 
+    if for_upgrade:
+        separate_rescans(record)
     jobs = ScanJobs(record, config, for_upgrade)
     for siblings in visits_in(record):
         verdicts = jobs.verdicts_on(siblings)

@@ -66,7 +66,7 @@ class ScanJobs:
                 found[series] = refusal(name, error)
             except InputError as error:
                 found[series] = refusal(name, error)
-        if self.config.rules[name].prefer:
+        if any(match.preferences for match in matches.values()):
             found = self.with_one_preferred(found)
         return {series: [verdict] for series, verdict in found.items()}
 
@@ -93,14 +93,14 @@ class ScanJobs:
         return Verdict(
             match.rule,
             Status.ROUTED,
-            order=self.order_for(match.rule, subjects[0], inputs),
+            order=self.order_for(match, subjects[0], inputs),
             subjects=frozenset(each.uid for each in subjects),
             rank=rank_by(match.preferences, facts),
             want=next((found.want for found in inputs.values() if found.want), None),
         )
 
-    def order_for(self, name: str, series: Series, inputs: Mapping[str, Found]) -> Order:
-        rule = self.config.rules[name]
+    def order_for(self, match: RuleMatch, series: Series, inputs: Mapping[str, Found]) -> Order:
+        name, rule = match.rule, self.config.rules[match.rule]
         assert rule.pipeline is not None
         content = {
             key: found.content or content_of(found.files)
@@ -110,7 +110,9 @@ class ScanJobs:
         scanned = dicom_date(series.study_date)
         return Order(
             identity=digest([name, content]),
-            slot=self.slot_of_scan(name, series) if rule.prefer else digest([name, series.uid]),
+            slot=self.slot_of_scan(name, series)
+            if match.preferences
+            else digest([name, series.uid]),
             rule=name,
             pipeline=rule.pipeline,
             series_uid=series.uid,
@@ -125,10 +127,7 @@ class ScanJobs:
         for job in self.record.jobs_on(series):
             if job.rule == name:
                 return job.slot
-        scan = [name, series.study_uid, series.frame_uid]
-        if series.scan_date != series.study_date:
-            scan.append(series.scan_date)
-        return digest(scan)
+        return digest([name, series.study_uid, series.frame_uid, series.scan_date])
 
     def with_one_preferred(self, found: Mapping[Series, Verdict]) -> dict[Series, Verdict]:
         """Of equals the first to arrive is preferred, so a copy under new UIDs is no new work.

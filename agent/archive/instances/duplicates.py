@@ -14,12 +14,13 @@ from agent.archive.instances.incomplete_series import images_of
 from agent.archive.instances.series_key import SCANS
 from agent.archive.integrity import is_sound
 from agent.archive.jobs.orders import withdraw_users_of
-from agent.archive.patients import mark_changed
+from agent.archive.patients import keys_for_patient_id, mark_changed
 from agent.archive.store import Archive
 from agent.archive.tables import (
     Dose,
     DoseFigures,
     Instance,
+    Job,
     MissingPart,
     Review,
     RtObject,
@@ -30,7 +31,7 @@ from agent.archive.tables import (
 from agent.dicom.compare import Pixels, compare_pixels, have_same_content, name_the_same, says_more
 from agent.dicom.files import Header, read_header, text
 from agent.dicom.patient_identity import Person
-from agent.dicom.review_dates import REJECTED, replaces, review_dates_in
+from agent.dicom.review_dates import replaces, review_dates_in
 from pipelines.contract import InputError
 
 REPLACED = "One of its inputs was sent again with other content."
@@ -41,7 +42,6 @@ class Likeness(Enum):
     NO_BETTER = auto()
     FULLER = auto()
     SOUNDER = auto()
-    REVIEWED = auto()  # the same content, which has since been approved
     DIFFERENT = auto()
 
 
@@ -89,9 +89,7 @@ def likeness_by_review(earlier: Header, later: Header, is_known: bool) -> Likene
     if is_known or not replaces(new, old, has_same_content=alike is not Likeness.DIFFERENT):
         return Likeness.NO_BETTER
     is_reviewed_anew = (new.approval, new.reviewed_at) != (old.approval, old.reviewed_at)
-    if alike is Likeness.DIFFERENT or not is_reviewed_anew:
-        return alike
-    return Likeness.DIFFERENT if new.approval == REJECTED else Likeness.REVIEWED
+    return Likeness.DIFFERENT if is_reviewed_anew else alike
 
 
 def whole_header(path: Path) -> Header | None:
@@ -108,10 +106,21 @@ def names_another(series: Series, attributes: Mapping[str, str]) -> bool:
     return not (is_same_study and series.person.may_be(Person.of(attributes)))
 
 
-def retire(db: Session, series: Series, copy: Instance, alike: Likeness | None) -> None:
+def retire(db: Session, series: Series, copy: Instance) -> None:
+    """Whether another export of a set changes any result is for the patient's record to say."""
     copy.current = False
-    if alike is not Likeness.REVIEWED:
+    if series.modality in SCANS:
         withdraw_users_of(db, series.patient.patient_id, [copy.id], REPLACED)
+
+
+def is_in_use(db: Session, series: Series, copy: Instance) -> bool:
+    """Whether a job has had an image as an input, or has followed from its series."""
+    if series.modality not in SCANS:
+        return False
+    if any(verdict.job for verdict in series.verdicts):
+        return True
+    of_patient = Job.patient_key.in_(keys_for_patient_id(series.patient.patient_id))
+    return any(copy.id in job.input_ids for job in db.scalars(select(Job).where(of_patient)))
 
 
 def refile(db: Session, series: Series) -> None:

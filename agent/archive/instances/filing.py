@@ -18,6 +18,7 @@ from agent.archive.instances.batch_insert import PATIENT_KEYWORDS, SERIES_KEYWOR
 from agent.archive.instances.duplicates import (
     REFILED,
     Likeness,
+    is_in_use,
     likeness,
     names_another,
     refile,
@@ -168,11 +169,15 @@ def new_series(uid: str) -> Series:
     return Series(uid=uid, changes=0, size=0, peers=[], verdicts=[])
 
 
-def arrival_of(alike: Likeness | None, series: Series) -> Arrival:
-    if alike in (Likeness.DIFFERENT, Likeness.REVIEWED):
+def arrival_of(
+    db: Session, series: Series, used: Instance | None, alike: Likeness | None
+) -> Arrival:
+    """A copy that only says more may mend a verdict, but is no reason to redo work."""
+    if alike is Likeness.DIFFERENT:
         return Arrival.CHANGED
-    led_to_nothing = not any(verdict.job for verdict in series.verdicts)
-    if alike in (None, Likeness.SOUNDER) or (alike is Likeness.FULLER and led_to_nothing):
+    if used is None or alike is Likeness.SOUNDER:
+        return Arrival.NEW
+    if alike is Likeness.FULLER and not is_in_use(db, series, used):
         return Arrival.NEW
     return Arrival.SAME
 
@@ -186,7 +191,7 @@ def admit(
     alike: Likeness | None,
     sender: Sender,
 ) -> Arrival:
-    arrival = arrival_of(alike, series)
+    arrival = arrival_of(db, series, used, alike)
     retrieved_series.note_arrival(db, series, sender.name, arrival)
     receipt = db.get(Receipt, (sender.association, series.uid))
     if arrival is not Arrival.SAME:
@@ -200,15 +205,14 @@ def admit(
             refile(db, series)
             arrival = Arrival.CHANGED
         elif used:
-            retire(db, series, used, alike)
+            retire(db, series, used)
         elif is_known and not receipt:
             note_pause(db, series)
         this.current, this.changed = True, arrival is Arrival.CHANGED
         describe(db, series, attributes)
         series.status = Status.ARRIVING
-    elif (
-        attributes["AccessionNumber"] and not series.accession
-    ):  # a PACS adds it to the scanner's copy
+    elif attributes["AccessionNumber"] and not series.accession:
+        # A PACS adds it to the scanner's copy.
         series.accession = attributes["AccessionNumber"]
         make_findable(series)
     if sender.peer and sender.peer not in series.peers:

@@ -39,29 +39,29 @@ class Order:
 
 
 def repeat(db: Session, job: Job, rules: Collection[str]) -> Job:
-    """Without the guests that are no longer among the `rules`, or have had a job of their own."""
+    """Without the parts that are no longer among the `rules`, or have had a job of their own."""
     alone = select(Job.identity).where(Job.series_uid == job.series_uid, Job.state.not_in(VOID))
     done = set(db.scalars(alone))
-    guests = {
-        rule: guest
-        for rule, guest in job.origin.guests.items()
-        if rule in rules and guest.identity not in done
+    parts = {
+        rule: part
+        for rule, part in job.origin.guests.items()
+        if rule in rules and part.identity not in done
     }
     given = {each.name: getattr(job, each.name) for each in fields(Order)}
-    return hand_over(db, queue(db, Job(**given | {"origin": Provenance(guests=guests)})))
+    return hand_over(db, queue(db, Job(**given | {"origin": Provenance(guests=parts)})))
 
 
 def open_job(db: Session, order: Order) -> Job:
     """The job that does an order: the one that exists, unless a revision pushed that aside.
 
-    A guest's is its host. It gets a job of its own too, which only says so.
+    A part that joins another rule's set is done in that job. Its own job only says so.
     """
     query = select(Job).filter_by(identity=order.identity).order_by(Job.id.desc())
     known = db.scalars(query).first()
-    if host := host_of(db, order):
+    if joined := job_that_includes(db, order):
         if known is None or known.state == JobState.WITHDRAWN:
-            move(queue(db, Job(**vars(order))), JobState.JOINED, drawn_in(host))
-        return host
+            move(queue(db, Job(**vars(order))), JobState.JOINED, drawn_in(joined))
+        return joined
     if known is None or known.state in VOID or (known.removed and order.pulled):
         return queue(db, Job(**vars(order)))
     if is_aside(known) and not order.pulled:
@@ -69,14 +69,28 @@ def open_job(db: Session, order: Order) -> Job:
         return queue(db, Job(**vars(order)))
     if known.removed:  # no new work, but a retry has its files again
         known.inputs = {name: order.inputs.get(name, ids) for name, ids in known.inputs.items()}
-    if known.state in STANDING:  # the inputs have gone back to what they were
-        later = db.scalars(select(Job).where(Job.slot == known.slot, Job.id > known.id)).all()
-        later = [other for other in later if may_displace(order, other)]
-        for other in later:
-            withdraw(db, other, f"Job {known.id}'s inputs hold again.")
-        if any(other.state == JobState.RELEASED for other in later):
-            return queue(db, Job(**vars(order)))
+    if known.state in STANDING and not known.drew_nothing and is_to_be_redone(db, known, order):
+        return queue(db, Job(**vars(order)))
     return known
+
+
+def is_to_be_redone(db: Session, known: Job, order: Order) -> bool:
+    """Withdraw its revisions, since the inputs have gone back to what they were.
+
+    It is done again if one of them has gone out, or has stopped some of its own deliveries.
+    """
+    later = db.scalars(select(Job).where(Job.slot == known.slot, Job.id > known.id)).all()
+    revisions = [job for job in later if may_displace(order, job) and job.state in STANDING]
+    revisions = [job for job in revisions if not is_rivals_hold(job, known)]
+    for job in revisions:
+        withdraw(db, job, f"Job {known.id}'s inputs hold again.")
+    was_cut_short = any(each.state == DeliveryState.CANCELLED for each in known.deliveries)
+    return any(job.state == JobState.RELEASED or was_cut_short for job in revisions)
+
+
+def is_rivals_hold(job: Job, other: Job) -> bool:
+    """Whether it drew nothing on another series of the scan. A person must still hear why."""
+    return job.drew_nothing and job.series_uid != other.series_uid
 
 
 def is_aside(job: Job) -> bool:
@@ -94,12 +108,12 @@ def has_own_job(db: Session, order: Order) -> bool:
     return bool(db.scalar(select(Job.id).where(Job.slot == order.slot, Job.state.not_in(VOID))))
 
 
-def host_of(db: Session, order: Order) -> Job | None:
-    """The job that an order is done in, as a guest. One that came to nothing lets its guests go."""
+def job_that_includes(db: Session, order: Order) -> Job | None:
+    """The job that an order is done in, as a part. One that came to nothing lets its parts go."""
     ended = JobState.SKIPPED, JobState.FAILED, JobState.WITHDRAWN
     query = select(Job).where(Job.series_uid == order.series_uid, Job.state.not_in(ended))
     for job in db.scalars(query.order_by(Job.id.desc())):
-        if any(guest.identity == order.identity for guest in job.origin.guests.values()):
+        if any(part.identity == order.identity for part in job.origin.guests.values()):
             return job
     return None
 
@@ -121,7 +135,7 @@ def queue(db: Session, job: Job) -> Job:
 def withdraw_predecessors(db: Session, job: Job) -> None:
     """Once a revision has contours, no earlier result may still go out."""
     for other in db.scalars(select(Job).where(Job.slot == job.slot, Job.id < job.id)).all():
-        if may_displace(job, other) or job.released_by:
+        if (may_displace(job, other) or job.released_by) and not is_rivals_hold(other, job):
             withdraw(db, other, f"Job {job.id} revises this one.")
 
 

@@ -9,6 +9,7 @@ from agent.archive.clinical.record import PatientRecord
 from agent.archive.states import CtKind, JobState, Status
 from agent.archive.tables import Series
 from agent.archive.tables.json_types import PriorQuery
+from agent.archive.tables.record_types import RoiSummary
 from agent.common.typed_dates import dicom_date
 from agent.dicom.patient_identity import issuers_agree
 from agent.inputs.found import Found, LackingError
@@ -47,8 +48,10 @@ def find_earlier_ct(series: Series, record: PatientRecord) -> Found:
         if any(when(each) > when(chosen) and each.scan for each in sets[: sets.index(chosen)]):
             message = "A later CT's contours were passed over, since they are not approved."
             findings.append(Finding(message, code=Code.INPUT_NOTE))
-        rivals = [each for each in sets if when(each) == when(chosen) or not chosen.targets]
-        findings += targets_elsewhere(chosen, rivals)
+        elsewhere = [roi for each in sets if when(each) == when(chosen) for roi in each.rois]
+        if not chosen.targets:
+            elsewhere += [roi for each in sets for roi in each.targets]
+        findings += only_in_other_sets(chosen, elsewhere)
         return replace(found, findings=[*dict.fromkeys(findings), *found.findings], want=want)
     return Found([], [*dict.fromkeys(findings), *losses(series, record)], want=want)
 
@@ -61,9 +64,9 @@ def has_another_ct(series: Series, record: PatientRecord) -> bool:
     )
 
 
-def targets_elsewhere(chosen: PlanningSet, rivals: Sequence[PlanningSet]) -> Iterator[Finding]:
+def only_in_other_sets(chosen: PlanningSet, elsewhere: Sequence[RoiSummary]) -> Iterator[Finding]:
     """Organs and targets may come in sets of their own, and only one set is carried."""
-    names = {roi.name for each in rivals for roi in each.targets}
+    names = {roi.name for roi in elsewhere}
     if lacking := sorted(n for n in names if not any(roi.stands_for(n) for roi in chosen.drawn)):
         yield hold(Code.CARRIED, f"Not carried, being only in another set: {', '.join(lacking)}.")
 

@@ -48,8 +48,9 @@ class PlanningSet:
         return (self.scan or self.stored.series).scan_date
 
     @property
-    def precedence(self) -> tuple[str, int]:
-        return drawn_at(self.stored), self.stored.id
+    def precedence(self) -> tuple[bool, bool, str, int]:
+        """Among the sets on one CT: a plan's, then one with targets, then the latest."""
+        return self.stored.is_in_a_plan, bool(self.targets), drawn_at(self.stored), self.stored.id
 
     def found_for(self, target: Series, record: PatientRecord) -> Found:
         """The set, its images, and the clinic's registration of the two scans if there is one."""

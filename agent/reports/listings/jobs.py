@@ -10,6 +10,7 @@ from typing import TypeVar
 from sqlalchemy import Select, select
 from sqlalchemy.orm import object_session, selectinload
 
+from agent.archive.patients import arriving_sets
 from agent.archive.states import (
     OUTSTANDING,
     UNFINISHED,
@@ -126,6 +127,8 @@ def why_waiting(job: Job, delivery: Delivery) -> str | None:
     if job.series.due_at is not None:
         causes = (each.reasons for each in job.series.verdicts if each.status == Status.WAITING)
         return " ".join(["Its scan waits.", *next(causes, [])])
+    if db.scalars(arriving_sets(job.patient.patient_id)).first():
+        return "A structure set or a registration of its patient is arriving."
     revising = select(Job.id).where(Job.slot == job.slot, Job.state.in_(UNFINISHED))
     other = db.scalar(revising)
     return f"It waits for job {other}, which revises it." if other else None

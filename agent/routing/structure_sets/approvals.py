@@ -46,9 +46,10 @@ def displacer_of(stored: StoredSet, finals: Sequence[StoredSet]) -> StoredSet | 
     for final in reversed(finals):
         if final is stored or not is_on_the_same_scans(stored, final):
             continue
-        if not stored.is_approved and not is_dated_after(stored, final):
-            return final
-        if final.is_in_a_plan and is_dated_after(final, stored) and share_a_name(stored, final):
+        is_forerunner = not stored.is_approved or (
+            final.is_in_a_plan and share_a_name(stored, final)
+        )
+        if is_forerunner and not is_dated_after(stored, final):
             return final
     return None
 

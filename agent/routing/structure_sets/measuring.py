@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+import structlog
+
 from agent.archive.clinical.record import PatientRecord
 from agent.archive.states import Superseded
 from agent.archive.store import Archive
@@ -27,8 +29,9 @@ from agent.routing.structure_sets.authorship import results_near
 from agent.routing.structure_sets.baseline import glands_to_measure
 from agent.routing.structure_sets.comparison import compare_rois
 from agent.routing.structure_sets.summary import digest_of_aliases, read_set_into
-from pipelines.contract import InputError
+from pipelines.contract import Code, InputError
 
+log = structlog.get_logger()
 Measurement = Callable[[], None]
 
 
@@ -110,8 +113,8 @@ class Measurer:
                 scored=on_its_scan if is_review else [],
             )
             comparison.is_on_its_scan = bool(on_its_scan)
-        except InputError as error:
-            comparison.fault = Fault.of(error)
+        except Exception as error:  # noqa: BLE001
+            comparison.fault = fault_of(error)
         with self.archive.writing() as db:
             if db.get(StoredSet, stored.id) and db.get(Job, job.id):  # or it has been erased
                 db.merge(comparison)
@@ -148,18 +151,31 @@ class Measurer:
                 notes=[*glands.notes, *spare],
                 doubts=list(glands.doubts()),
             )
-        except InputError as error:
-            summary = GlandSummary(key=key, scan_uid=scan.uid, fault=Fault.of(error))
+        except Exception as error:  # noqa: BLE001
+            summary = GlandSummary(key=key, scan_uid=scan.uid, fault=fault_of(error))
         self.store(stored, glands=summary)
 
     def measure_boxes(self, stored: StoredSet, grids: Mapping[str, VoxelGrid]) -> None:
         assert stored.boxes is not None
         touch_on = dict.fromkeys(grids, False)
-        with suppress(InputError):  # the job meets the same fault, and names it
+        try:
             boxes = self.open(stored)
             touch_on = {key: boxes_touch(boxes, image_of(grid)) for key, grid in grids.items()}
+        except Exception as error:  # noqa: BLE001
+            fault_of(error)  # the job meets the same fault, and names it
         touch_on |= stored.boxes.touch_on
         self.store(stored, boxes=stored.boxes.model_copy(update={"touch_on": touch_on}))
+
+
+def fault_of(error: Exception) -> Fault:
+    """One odd set must not stop its patient's other work. The machine's own faults pass."""
+    if isinstance(error, InputError):
+        return Fault.of(error)
+    if isinstance(error, OSError | MemoryError):
+        raise error
+    log.error("set not measured", exc_info=error)
+    message = f"Its contours could not be measured ({type(error).__name__}). Send it again."
+    return Fault(text=message, code=Code.CRASH)
 
 
 def grids_in_frame(frame_uid: str, record: PatientRecord) -> dict[str, VoxelGrid]:

@@ -115,10 +115,11 @@ def test_a_person_who_names_the_files_gets_any_ct_contoured(site, tmp_path, as_t
         assert len(batch.waiting_jobs()) == jobs
 
 
-def test_a_rescan_in_the_same_study_and_frame_is_a_visit_of_its_own(site):
+@pytest.mark.parametrize("keyword", ["AcquisitionDate", "SeriesDate", "StudyDate"])
+def test_a_rescan_in_the_same_study_and_frame_is_a_visit_of_its_own(site, keyword):
     inheriting(site)
     study = new_study("P", date(2024, 1, 1))
-    first, rescan = (series(study=study, AcquisitionDate=day) for day in ("20240101", "20240129"))
+    first, rescan = (series(study=study, **{keyword: day}) for day in ("20240101", "20240129"))
     site.take([*rescan, *first, planned(first)])
     assert site.states() == ["sending", "held"]
     assert "GTV 70" in carried_in(site.jobs()[1])

@@ -1,8 +1,10 @@
 import json
+from datetime import date
 
 import pytest
 
 from agent.archive.clinical.baselines import baselines_of, in_use
+from agent.dicom.write.synthetic import new_study
 from pipelines.contract import Code
 from tests.support.findings import codes_of
 from tests.support.patients.plans import ct, inheriting, planned, tumour
@@ -89,3 +91,12 @@ def test_a_proposal_moves_on_from_a_refiled_t2_and_yields_to_a_clinicians_contou
     assert [job["series_uid"] for job in t2_jobs(site)] == [later[0].SeriesInstanceUID]
     site.take([drawn(later, smaller())])
     assert t2_jobs(site) == []
+
+
+def test_a_series_that_shows_nothing_stays_held_while_its_sibling_gets_the_glands(site, planning):
+    study = new_study("P", date(2024, 1, 1))
+    site.take([*planning, *t2(image=toy_image(empty=True), study=study), *t2(study=study)])
+    assert [(job["state"], bool(job["structures"])) for job in site.jobs()] == [
+        ("held", False),
+        ("held", True),
+    ]

@@ -157,11 +157,11 @@ def test_registrations_go_to_those_who_ask_and_are_kept_like_other_results(
     assert contourd("verify")[0] == 1
 
 
-def test_another_sets_targets_are_named_and_another_patients_ct_is_let_go(site):
+def test_another_sets_structures_are_named_and_another_patients_ct_is_let_go(site):
     organs = planned(first := ct(), {"Larynx": tumour()}, StructureSetDate="20990101")
     site.receive([*first, planned(first), organs, *(later := ct(4))])
     site.route()
-    assert "only in another set: GTV 70." in said_of(jobs_on(site, later)[0])
+    assert "only in another set: Larynx." in said_of(jobs_on(site, later)[0])
     first[0].PatientID = "Q"
     site.receive(first[:1])
     site.route()

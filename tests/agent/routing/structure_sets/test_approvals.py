@@ -18,7 +18,15 @@ from agent.reports.cohort.table import cohort
 from tests.agent.routing.structure_sets.test_review import rulings
 from tests.support.patients.course import gland, plan_on, reviewed_on
 from tests.support.patients.doses import field, means, take
-from tests.support.patients.plans import carried_in, ct, inheriting, planned, registration, tumour
+from tests.support.patients.plans import (
+    carried_in,
+    ct,
+    inheriting,
+    planned,
+    registration,
+    said_of,
+    tumour,
+)
 from tests.support.patients.scans import drawn_by, series, toy_image, under_new_uids
 from tests.support.patients.visits import drawn, t2
 
@@ -131,22 +139,32 @@ def test_a_corrected_registration_makes_a_revision(site):
     assert written.between(later[0].FrameOfReferenceUID, first[0].FrameOfReferenceUID)[0, 3] == 7
 
 
-def test_approving_a_set_under_its_uid_keeps_a_reviewers_release(site):
+@pytest.mark.parametrize("change", ["approved", "recoloured", "name shortened"])
+def test_a_set_that_comes_again_with_the_same_contours_keeps_a_reviewers_release(site, change):
     inheriting(site)
     site.take([*(first := ct()), sent := planned(first, approval="UNAPPROVED"), *ct(4)])
     site.actions.release(2)
-    site.take([reviewed_on(sent, "APPROVED", "20240105")])
+    if change == "approved":
+        sent = reviewed_on(sent, "APPROVED", "20240105")
+    elif change == "recoloured":
+        sent.ROIContourSequence[0].ROIDisplayColor = [1, 2, 3]
+    else:
+        sent.PatientName = "GENERATED^P^"
+    site.take([sent])
     assert site.states() == ["sending", "sending"]
     assert site.actions.resend(2) == ["tps"]
 
 
-def test_a_result_is_stopped_at_once_though_its_set_came_under_another_issuer(site):
+def test_a_result_is_not_sent_once_its_set_is_corrected_under_another_issuer(site, tps):
     inheriting(site)
     first, later = ct(IssuerOfPatientID="Here"), ct(4, IssuerOfPatientID="Here")
     site.take([*first, sent := planned(first, IssuerOfPatientID=""), *later])
     site.actions.release(2)
     site.receive([corrected(sent, planned(first, {"GTV": tumour(2)}, IssuerOfPatientID=""))])
-    assert site.states() == ["sending", "withdrawn"]
+    site.deliver()
+    assert tps.received == []
+    site.work()
+    assert site.states() == ["sending", "withdrawn", "held"]
 
 
 @pytest.mark.parametrize("name", ["Doe^John", "DOE^JOHN^P"])
@@ -178,3 +196,34 @@ def test_an_unchanged_gland_has_one_volume_and_no_change(site):
     site.actions.release(2)
     assert [row.cm3 for row in left_rows(site)] == [2.592, 2.592]
     assert [row.cm3 for row in left_rows(site) if row.drawn_by == "clinician"] == [2.592]
+
+
+@pytest.mark.parametrize("change", [{"PatientName": "Generated^P"}, {"IssuerOfPatientID": "Here"}])
+def test_a_baselines_scan_that_is_sent_again_makes_no_second_result(site, change):
+    before = t2(PatientName="Generated^P^Paul")
+    site.take([*before, drawn(before), *t2(3)])
+    for dataset in before:
+        dataset.update(change)
+    site.take(before)
+    assert site.states() == ["sending"]
+
+
+def test_the_plans_set_is_carried_though_another_is_approved_later(site):
+    inheriting(site)
+    final = planned(first := ct(), StructureSetDate="20240102")
+    forerunner = planned(first, {"GTV 70": tumour(2)}, StructureSetDate="20240102")
+    addition = planned(first, {"Larynx": tumour()}, StructureSetDate="20240110")
+    site.take([*first, final, plan_on(final), forerunner, addition, *ct(4)])
+    assert carried_in(site.jobs()[1])["GTV 70"]["cm3"] == 0.9
+    assert "only in another set: Larynx." in said_of(site.jobs()[1])
+
+
+def test_a_set_that_cannot_be_measured_stops_no_other_work(site, monkeypatch):
+    def crash(**_):
+        raise RuntimeError
+
+    site.take(first := ct())
+    monkeypatch.setattr("agent.routing.structure_sets.measuring.compare_rois", crash)
+    site.take([odd := planned(first), *ct(4)])
+    assert site.states() == ["sending", "sending"]
+    assert "could not be measured" in site.reasons(odd)
