@@ -96,6 +96,7 @@ class Retention(Section):
     days: float | None = Field(default=None, ge=1)
     most_gb: float | None = Field(default=None, gt=0)
     training_days: float | None = Field(default=None, ge=1)
+    unmatched_days: float | None = Field(default=None, ge=1)
 
 
 class Appearance(Section):

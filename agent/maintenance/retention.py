@@ -6,8 +6,7 @@ import shutil
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import product
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -15,6 +14,7 @@ from sqlalchemy import and_, delete, func, select, update
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
+from agent.archive.clinical.record import PatientRecord
 from agent.archive.instances.cohort_lists import is_in_a_cohort
 from agent.archive.instances.filing import folder_of
 from agent.archive.jobs.storage_commitment import AWAITING
@@ -38,6 +38,7 @@ from agent.common.disk import PARTIAL
 from agent.config.schema import Retention
 from agent.dicom import reg
 from agent.maintenance.training_cases import training_studies
+from agent.maintenance.unmatched import unneeded_series
 
 DAY_SECONDS = 86_400
 YOUNGEST_SECONDS = 3600  # whatever the size, a study gets time to be joined by the rest of it
@@ -46,11 +47,15 @@ COURSE_DAYS = 90  # from planning to the last re-plan, with time to spare
 
 @dataclass(frozen=True)
 class Study:
+    """With `unmatched`, just those series of it are meant. It `is_partial` if it has others."""
+
     patient_key: str
     uid: str
     size: int
     last_arrival: float
     taught_at: float | None = None  # the last arrival of any training case that rests on it
+    unmatched: tuple[str, ...] = ()
+    is_partial: bool = False
 
 
 def removal_lock(archive: Archive, timeout: float) -> FileLock:
@@ -59,55 +64,138 @@ def removal_lock(archive: Archive, timeout: float) -> FileLock:
 
 
 def apply_retention(archive: Archive, retention: Retention) -> None:
-    if not (retention.days or retention.most_gb or retention.training_days):
+    if retention == Retention():
         return
     with suppress(Timeout), removal_lock(archive, 0):
         with archive.reading() as db:
             studies = expired(db, retention)
         for study in studies:
             with archive.writing() as db:
-                # It may have come into use meanwhile.
-                if is_spare(db, study) and not has_new_lesson(db, study):
-                    remove_study(db, archive, study)
+                if series := still_due(db, study):
+                    remove_series(db, archive, series)
             end_removal(archive)
 
 
-def expired(db: Session, retention: Retention) -> list[Study]:
-    """The oldest first. One that other scans inherit from goes only if space is still short.
+def still_due(db: Session, study: Study) -> list[Series]:
+    """It may have come into use since it was chosen."""
+    series = [each for each in series_of(db, study) if each.status != Status.REMOVED]
+    if series and study.unmatched:
+        spare = spare_unmatched(db, series[0].patient.patient_id) & set(study.unmatched)
+        return [s for s in series if s.uid in spare and s.last_arrival <= study.last_arrival]
+    return series if is_spare(db, study) and not has_new_lesson(db, study) else []
 
-    A training case goes by `training_days` alone.
+
+def expired(db: Session, retention: Retention) -> list[Study]:
+    """What is past its time, and then as much as brings the images under `most_gb`.
+
+    For space, unmatched series go first and then studies, each the oldest first. A study that
+    other scans inherit from goes last.
     """
+    choice = Choice(db, retention)
+    choice.take_unmatched(for_space=False)
+    choice.take_studies(for_space=False)
+    choice.take_unmatched(for_space=True)
+    choice.take_studies(for_space=True)
+    choice.take_studies(for_space=True, is_last_resort=True)
+    return choice.as_list()
+
+
+class Choice:
+    """What is to go, by patient key and study UID, and the bytes that are still in `excess`."""
+
+    def __init__(self, db: Session, retention: Retention) -> None:
+        self.db, self.retention = db, retention
+        self.studies = {(each.patient_key, each.uid): each for each in stored_studies(db)}
+        most_bytes = 1e9 * (retention.most_gb or float("inf"))
+        self.excess = sum(each.size for each in self.studies.values()) - most_bytes
+        self.whole: dict[tuple[str, str], Study] = {}
+        self.unmatched: dict[tuple[str, str], list[Series]] = {}
+        self.spare_by_patient: dict[str, set[str]] = {}
+
+    def take_unmatched(self, for_space: bool) -> None:
+        days = self.retention.unmatched_days
+        if not (self.excess > 0 if for_space else days):
+            return
+        least_age = DAY_SECONDS * days if days and not for_space else YOUNGEST_SECONDS
+        query = select(Series).filter_by(status=Status.NO_MATCH).order_by(Series.last_arrival)
+        for series in self.db.scalars(query.where(Series.last_arrival < time.time() - least_age)):
+            if for_space and self.excess <= 0:
+                return
+            key, patient_id = (series.patient_key, series.study_uid), series.patient.patient_id
+            if key in self.whole or series in self.unmatched.get(key, ()):
+                continue
+            if patient_id not in self.spare_by_patient:
+                self.spare_by_patient[patient_id] = spare_unmatched(self.db, patient_id)
+            if series.uid in self.spare_by_patient[patient_id]:
+                self.unmatched.setdefault(key, []).append(series)
+                self.excess -= series.size
+
+    def take_studies(self, for_space: bool, is_last_resort: bool = False) -> None:
+        """A training case goes by `training_days` alone."""
+        for key, study in self.studies.items():
+            if study.taught_at is None:
+                is_old = is_past(study.last_arrival, self.retention.days)
+            elif not (is_old := is_past(study.taught_at, self.retention.training_days)):
+                continue
+            is_due = self.excess > 0 if for_space else is_old
+            is_young = time.time() - study.last_arrival <= YOUNGEST_SECONDS
+            if is_young or not is_due or key in self.whole or not is_spare(self.db, study):
+                continue
+            if is_last_resort or not is_inherited_from(self.db, study, self.retention):
+                self.whole[key] = study
+                self.excess -= study.size - sum(each.size for each in self.unmatched.get(key, ()))
+
+    def as_list(self) -> list[Study]:
+        """Each study once: unmatched series are left to their study if that goes too."""
+        listed = []
+        for key, series in self.unmatched.items():
+            study, size = self.studies[key], sum(each.size for each in series)
+            is_partial = size < study.size
+            if not (is_partial and key in self.whole):
+                part = replace(
+                    study,
+                    size=size,
+                    last_arrival=max(each.last_arrival for each in series),
+                    taught_at=None,
+                    unmatched=tuple(each.uid for each in series),
+                    is_partial=is_partial,
+                )
+                listed.append(part)
+        done = {(each.patient_key, each.uid) for each in listed}
+        return [*listed, *(study for key, study in self.whole.items() if key not in done)]
+
+
+def stored_studies(db: Session) -> list[Study]:
+    """The oldest first. A study is no older for having lost its latest unmatched series."""
     keys, latest = (Series.patient_key, Series.study_uid), func.max(Series.last_arrival)
-    query = select(*keys, func.sum(Series.size), latest).where(Series.status != Status.REMOVED)
-    rows, cases = db.execute(query.group_by(*keys).order_by(latest)).all(), training_studies(db)
-    studies = [Study(key, uid, int(size), at, cases.get((key, uid))) for key, uid, size, at in rows]
-    excess = sum(study.size for study in studies) - 1e9 * (retention.most_gb or float("inf"))
-    chosen: dict[Study, None] = {}
-    for is_last_resort, study in product((False, True), studies):
-        age = time.time() - study.last_arrival
-        if study.taught_at is None:
-            is_old = is_past(study.last_arrival, retention.days)
-        elif not (is_old := is_past(study.taught_at, retention.training_days)):
-            continue
-        is_due = age > YOUNGEST_SECONDS and (excess > 0 or (is_old and not is_last_resort))
-        if not is_due or study in chosen or not is_spare(db, study):
-            continue
-        if is_last_resort or not is_inherited_from(db, study, retention):
-            chosen[study] = None
-            excess -= study.size
-    return list(chosen)
+    kept = func.count().filter(Series.status != Status.REMOVED)
+    query = select(*keys, func.sum(Series.size), latest).group_by(*keys).having(kept > 0)
+    rows, cases = db.execute(query.order_by(latest)).all(), training_studies(db)
+    return [Study(key, uid, int(size), at, cases.get((key, uid))) for key, uid, size, at in rows]
+
+
+def spare_unmatched(db: Session, patient_id: str) -> set[str]:
+    if has_work_to_come(db, patient_id) or is_in_a_cohort(db, patient_id):
+        return set()
+    return unneeded_series(PatientRecord(db, patient_id))
 
 
 def limits_in_words(db: Session, retention: Retention) -> list[str]:
     def kept(key: str, days: float | None) -> str:
         return f"for {days:g} days" if days else f"with no time limit, until retention.{key} is set"
 
-    size = f" The oldest go past {retention.most_gb:g} GB." if retention.most_gb else ""
-    return [
+    unmatched = "as long as their studies, until retention.unmatched_days is set"
+    if retention.unmatched_days:
+        unmatched = f"for {retention.unmatched_days:g} days"
+    lines = [
         f"Training cases are kept {kept('training_days', retention.training_days)}. "
         f"Studies that hold one: {len(training_studies(db))}.",
-        f"Other studies are kept {kept('days', retention.days)}.{size}",
+        f"Other studies are kept {kept('days', retention.days)}.",
+        f"Series that match no rule are kept {unmatched}.",
     ]
+    if retention.most_gb:
+        lines.append(f"Past {retention.most_gb:g} GB those go first, and then the oldest studies.")
+    return lines
 
 
 def is_past(moment: float, days: float | None) -> bool:
@@ -188,8 +276,7 @@ def has_work_to_come(db: Session, patient_id: str) -> bool:
     return bool(db.scalars(changed).first() or db.scalars(due).first())
 
 
-def remove_study(db: Session, archive: Archive, study: Study) -> None:
-    series = [each for each in series_of(db, study) if each.status != Status.REMOVED]
+def remove_series(db: Session, archive: Archive, series: Sequence[Series]) -> None:
     files = files_of(db, series)
     ids = {file.id for file in files}
     for job in users_of(db, series, ids):

@@ -60,4 +60,4 @@ def test_labels_have_that_limit_too_and_other_studies_do_not(site):
 def test_init_writes_the_limit(contourd, tmp_path):
     contourd("init", "new")
     written = tomllib.loads((tmp_path / "new" / "contourd.toml").read_text())
-    assert written["retention"] == {"training_days": 730}
+    assert written["retention"] == {"training_days": 730, "unmatched_days": 30}
