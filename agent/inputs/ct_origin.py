@@ -69,9 +69,13 @@ def names_emission(frame: Frame) -> bool:
     return bool(EMISSION.search(described)) and not FOR_PLANNING.search(described)
 
 
+def names_of_scanner(frame: Frame) -> list[str]:
+    return [name for each in SCANNER if (name := text(frame.header.dataset, each))]
+
+
 def scanner_of(frame: Frame) -> str:
     """Its StationName, or else its model or its serial number."""
-    return next(filter(None, (text(frame.header.dataset, each) for each in SCANNER)), "")
+    return next(iter(names_of_scanner(frame)), "")
 
 
 def is_among(simulators: Sequence[str], frame: Frame) -> bool:

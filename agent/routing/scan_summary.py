@@ -46,6 +46,7 @@ def summary_of_scan(view: SeriesView, run: Run | None, simulators: Sequence[str]
         run=summary_of_run(run) if run else None,
         is_simulator=is_simulator,
         names_emission=names_emission,
+        scanner_names=ct_origin.names_of_scanner(view.frame) if modality == "CT" else [],
     )
 
 

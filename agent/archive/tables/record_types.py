@@ -97,6 +97,7 @@ class ScanSummary(Record):
     PET's values. Series of one dynamic run share their `protocol`.
 
     `is_simulator` is None where the settings named no simulators when the series arrived.
+    `scanner_names` are what `simulators` is compared with.
     """
 
     facts: Facts
@@ -110,6 +111,7 @@ class ScanSummary(Record):
     run: RunSummary | None = None
     is_simulator: bool | None = None
     names_emission: bool = False
+    scanner_names: list[str] = []
 
     def sound_volumes(self) -> list[VolumeSummary]:
         if self.fault:

@@ -25,6 +25,7 @@ def status(config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Show whether the node runs, its queue, held work, destinations and unreadable files."""
     from agent.monitoring.status import Backlog, state_of, unreadable_files, warnings_in
     from agent.monitoring.syslog import backlog
+    from agent.reports.listings.scanners import RECENT_DAYS, passed_over
 
     loaded = settings(config)
     archive = open_archive(loaded)
@@ -32,9 +33,11 @@ def status(config: ConfigFile = None, as_json: AsJson = False) -> None:
         state = state_of(db, loaded)
         unreadable = unreadable_files(db, loaded.hot_folders)
         unsent = Backlog(*backlog(db, loaded.syslog))
+        scanners = passed_over(db, loaded.simulators)
     running = is_served(loaded)
     if as_json:
         more = {"running": running, "free_gb": archive.free_gb(), "unreadable": unreadable}
+        more["passed_over"] = [asdict(each) for each in scanners]
         print_json(asdict(state) | more | {"audit_unsent": asdict(unsent)})
         return
     queues = {"Queued or running": state.queue, "Held": state.held}
@@ -58,6 +61,13 @@ def status(config: ConfigFile = None, as_json: AsJson = False) -> None:
         ("Destination", "State", "Waiting", "Refused", "Last answer"),
         [(o.name, o.state, o.waiting.count, o.refused, o.message) for o in state.outlets],
     )
+    if scanners:
+        say()
+        say(f"These scanners' CTs were not contoured in the last {RECENT_DAYS} days.")
+        print_table(
+            ("Scanner", "Studies", "Why", "What to do"),
+            [(s.scanner or "(not named)", s.studies, s.cause, s.mend) for s in scanners],
+        )
     if state.cancelled:
         say()
         say("These results were not sent after all. `contourd jobs show N` says why.")
@@ -194,28 +204,33 @@ def erase(
 
 
 def retention(config: ConfigFile = None, as_json: AsJson = False) -> None:
-    """List the studies that [retention] would remove now. The running node removes them."""
+    """List what [retention] would remove now. The running node removes them."""
     from agent.common.clock import local_time
     from agent.maintenance.retention import expired, limits_in_words
 
     loaded = settings(config)
     with open_archive(loaded).reading() as db:
         limits = limits_in_words(db, loaded.retention)
+        due = expired(db, loaded.retention)
+    if as_json:
         rows = [
             {
-                "study": each.uid,
+                "study": None if each.is_partial else each.uid,
+                "unmatched_series": each.unmatched,
                 "received": local_time(each.last_arrival),
                 "mb": round(each.size / 1e6),
                 "training_case": each.taught_at is not None,
             }
-            for each in expired(db, loaded.retention)
+            for each in due
         ]
-    if as_json:
         print_json(rows)
         return
     for line in (*limits, ""):
         say(line)
-    cells = [
-        (r["study"], r["received"], r["mb"], "yes" if r["training_case"] else "") for r in rows
-    ]
-    print_table(("Study", "Received", "MB", "Training case"), cells, "None is due.")
+    cells = []
+    for each in due:
+        what = "the study" if each.taught_at is None else "the study, a training case"
+        if each.unmatched:
+            what = f"{len(each.unmatched)} unmatched series"
+        cells.append((each.uid, local_time(each.last_arrival), round(each.size / 1e6), what))
+    print_table(("Study", "Received", "MB", "What goes"), cells, "None is due.")

@@ -58,7 +58,7 @@ def init(
             each.chmod(0o755)  # the node may run as another user
     path.write_bytes((files("agent.config") / "template.toml").read_bytes())
     path.chmod(0o644)
-    say(f"Wrote {path}. Name your scanners and planning system in it, then run:")
+    say(f"Wrote {path}. Name your scanners, `simulators` and planning system in it, then run:")
     option = "" if path == DEFAULT_CONFIG else f" --config {path}"
     say(f"  contourd check{option}")
 

@@ -12,7 +12,7 @@ from fastapi import APIRouter, Request, Response
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session, aliased
 
-from agent.archive.states import Status
+from agent.archive.states import Purpose, Status
 from agent.archive.tables import Job, Series
 from agent.console.auth.access import SignedIn
 from agent.console.templating import midnight, render
@@ -20,6 +20,7 @@ from agent.monitoring.health import Health
 from agent.monitoring.status import state_of, unreadable_files
 from agent.reports.listings.audit import recent_refusals
 from agent.reports.listings.jobs import JobFilter, JobListing, list_job
+from agent.reports.listings.scanners import RECENT_DAYS, passed_over
 from agent.reports.listings.series import SeriesListing, in_runs, list_series, series_query
 
 router = APIRouter()
@@ -55,7 +56,7 @@ def path_to(state: str) -> str:
 
 def stuck_series(db: Session, status: Status, since: float) -> Excerpt:
     query = series_query().where(
-        Series.status == status, Series.last_arrival > since, ~Series.pulled
+        Series.status == status, Series.last_arrival > since, Series.purpose != Purpose.COHORT
     )
     runs = in_runs(map(list_series, db.scalars(query.limit(MOST_ROWS * LONGEST_RUN))))
     listed = [each for run in runs[:MOST_ROWS] for each in run]
@@ -86,6 +87,8 @@ def overview(request: Request, user: SignedIn) -> Response:
         values = {
             "tally": Counter(db.scalars(select(todays.subquery().c.state))),
             "state": state_of(db, config),
+            "passed_over": passed_over(db, config.simulators),
+            "recent_days": RECENT_DAYS,
             "refusals": recent_refusals(db),
             "unreadable": unreadable_files(db, config.hot_folders),
             "problems": list(filter(None, problems)),

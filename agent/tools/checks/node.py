@@ -25,6 +25,7 @@ from agent.dimse import commitment
 from agent.dimse.scu import Caller, UnreachableError
 from agent.inputs.models import advice_on, choose_models
 from agent.tools.checks.dicomweb import try_web_peer
+from agent.tools.checks.simulators import simulator_checks
 from agent.tools.checks.structures import structure_faults
 from agent.tools.checks.syslog_ldap import hospital_checks
 from pipelines.contract import InputError
@@ -59,6 +60,7 @@ def check_up(config: Config) -> Iterator[Check]:
     for name, rule in config.rules.items():
         if rule.enabled and rule.pipeline:
             yield check_rule(name, rule.pipeline, config)
+    yield from (Check(*each) for each in simulator_checks(config))
     yield from check_models(config)
     yield from (Check("structures", False, fault) for fault in structure_faults(config))
     yield check_device(config)

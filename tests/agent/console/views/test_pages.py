@@ -154,3 +154,8 @@ def test_a_job_keeps_its_patient_when_the_scan_is_corrected_to_another(site, hel
     assert "Right" not in page
     assert first["patient_name"] == ""
     assert site.trail()[-1]["patient"] == first["patient_key"]
+
+
+def test_the_overview_names_a_scanner_whose_cts_are_passed_over(site, reviewer):
+    site.take(series(StationName="<b>PETCT1", StudyDescription="PET/CT"))
+    assert "<td>&lt;b&gt;PETCT1</td><td>1</td>" in reviewer.get("/").text
