@@ -24,6 +24,14 @@ class Status(StrEnum):
     REMOVED = "removed"
 
 
+class Purpose(StrEnum):
+    """Why a series is here."""
+
+    SENT = "sent"  # someone sent it, or pulled it with --send
+    PRIOR = "prior"  # the node fetched it, since another series lacked it
+    COHORT = "cohort"  # a person pulled it, and its results stay here
+
+
 class CtKind(StrEnum):
     PLANNING = "planning"
     DAILY = "daily"  # cone-beam or megavoltage, from a treatment machine

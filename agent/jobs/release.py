@@ -13,7 +13,7 @@ from agent.archive.jobs.cancellations import cancel_deliveries
 from agent.archive.jobs.orders import withdraw_predecessors
 from agent.archive.jobs.transitions import move
 from agent.archive.models.approval import on_probation
-from agent.archive.states import JobState
+from agent.archive.states import JobState, Purpose
 from agent.archive.tables import Delivery, Instance, Job, Series
 from agent.archive.tables.json_types import StructureSummary
 from agent.config.schema import Config
@@ -70,7 +70,7 @@ def clashes_of(db: Session, job: Job) -> dict[str, list[str]]:
     clashes = identity_clashes(db, job.series)
     if clashes and not job.pulled:
         used = select(Instance.series_uid).where(Instance.id.in_(job.input_ids))
-        pulled = select(Series).filter_by(patient_key=job.patient_key, pulled=True)
+        pulled = select(Series).filter_by(patient_key=job.patient_key, purpose=Purpose.COHORT)
         apart = Series.study_uid != job.series.study_uid, Series.uid.not_in(used)
         for other in db.scalars(pulled.where(*apart)):
             clashes.pop(mark_of(other), None)

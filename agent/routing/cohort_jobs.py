@@ -9,7 +9,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive.jobs.orders import Order
-from agent.archive.states import JobState
+from agent.archive.states import JobState, Purpose
 from agent.archive.tables import Fetch, Instance, Job, Series
 
 LAST_IN_LINE = 10**6  # beyond any study's age in days
@@ -25,12 +25,12 @@ def marked(db: Session, order: Order) -> Order:
 def is_pulled_work(db: Session, order: Order) -> bool:
     """A job on a pulled scan, or one that a pulled object has set off on another."""
     scan = db.get_one(Series, order.series_uid)
-    if scan.pulled:
+    if scan.purpose == Purpose.COHORT:
         return True
     files = [file for each in order.inputs.values() for file in each]
     used = select(Instance.series_uid).where(Instance.id.in_(files))
-    last = select(Series.pulled).where(Series.uid.in_(used)).order_by(Series.last_arrival.desc())
-    return bool(db.scalars(last).first()) and not is_owed_a_result(db, scan, order.slot)
+    last = select(Series.purpose).where(Series.uid.in_(used)).order_by(Series.last_arrival.desc())
+    return db.scalars(last).first() == Purpose.COHORT and not is_owed_a_result(db, scan, order.slot)
 
 
 def is_owed_a_result(db: Session, scan: Series, slot: str) -> bool:

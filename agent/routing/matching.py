@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from agent.archive.states import Status
+from agent.archive.states import Purpose, Status
 from agent.archive.tables import Series
 from agent.archive.tables.json_types import StoredVerdict
 from agent.archive.tables.record_types import RuleMatch
@@ -56,12 +56,12 @@ def mismatch_of(
 def bar_to(name: str, rule: Rule, series: Series, config: Config) -> dict[str, Code]:
     if not rule.enabled:
         return {"The rule is off.": Code.RULE_OFF}
-    if series.pulled:  # a person asked for it, and nothing is sent
+    if series.purpose == Purpose.COHORT:  # a person asked for it, and nothing is sent
         return {}
     senders = [each for key, each in config.senders.items() if key in series.peers]
     if senders and all(peer.rules is not None and name not in peer.rules for peer in senders):
         return {f"Peer {', '.join(series.peers)} may not trigger it.": Code.PEER_BARRED}
-    if series.is_prior and series.modality == "CT" and not rule.store:
+    if series.purpose == Purpose.PRIOR and series.modality == "CT" and not rule.store:
         return {"It was only fetched as a prior. Send it to have it drawn on.": Code.PEER_BARRED}
     return {}
 

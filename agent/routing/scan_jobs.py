@@ -8,7 +8,7 @@ from datetime import date
 
 from agent.archive.clinical.record import PatientRecord
 from agent.archive.jobs.orders import Order, has_own_job, open_job
-from agent.archive.states import JobState, Status
+from agent.archive.states import JobState, Purpose, Status
 from agent.archive.tables import Series
 from agent.archive.tables.json_types import Guest, Provenance
 from agent.archive.tables.record_types import RuleMatch
@@ -134,7 +134,7 @@ class ScanJobs:
 
         One that was sent comes before any that was only pulled.
         """
-        sent = {series.uid for series in found if not series.pulled}
+        sent = {series.uid for series in found if series.purpose != Purpose.COHORT}
         rivals = {
             series: verdict
             for series, verdict in found.items()

@@ -10,6 +10,7 @@ import structlog
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from agent.archive.states import Purpose
 from agent.archive.store import Archive
 from agent.archive.tables import Patient, Series
 from agent.common.clock import CLOCK
@@ -101,7 +102,7 @@ def unrouted_series(
     CLOCK.look()
     kind = Series.study_uid, Series.modality
     times = Series.study_date, Series.last_arrival, Series.routed_at, Series.due_at
-    query = select(Series.uid, Series.unrouted, Series.pulled, Series.peers, *kind, *times)
+    query = select(Series.uid, Series.unrouted, Series.purpose, Series.peers, *kind, *times)
     with archive.reading() as db:
         rows = [
             row
@@ -110,7 +111,9 @@ def unrouted_series(
         ]
         longer = longer_quiet_times(db, quiet_seconds) if rows else {}
     rows = sorted(
-        rows, key=lambda row: (not row.pulled, row.study_date, row.study_uid), reverse=True
+        rows,
+        key=lambda row: (row.purpose != Purpose.COHORT, row.study_date, row.study_uid),
+        reverse=True,
     )
 
     def is_quiet(last_arrival: float, peers: Sequence[str]) -> bool:

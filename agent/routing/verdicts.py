@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from agent.archive.clinical.record import PatientRecord
 from agent.archive.jobs.orders import Order
-from agent.archive.states import Status
+from agent.archive.states import Purpose, Status
 from agent.archive.tables import Fetch, Series
 from agent.archive.tables.json_types import PriorQuery, StoredVerdict
 from agent.inputs.found import LackingError
@@ -89,7 +89,8 @@ def ask_for_priors(
     record: PatientRecord, series: Series, verdicts: Sequence[Verdict], is_news: bool
 ) -> None:
     """Have a PACS asked for what the series lacks. Only news begins a search."""
-    if series.pulled or any(each.order and each.order.pulled for each in verdicts):
+    has_pulled_work = any(each.order and each.order.pulled for each in verdicts)
+    if series.purpose == Purpose.COHORT or has_pulled_work:
         return  # the pull has brought what the PACS has
     want = next((each.want for each in verdicts if each.want), None)
     fetch = record.fetches.get(series.uid)

@@ -83,7 +83,7 @@ def forget_old(db: Session) -> None:
 def refuse_while_fetching(db: Session, patient_id: str) -> None:
     """The rest of the series would come after an erasure, and be taken for today's."""
     requested = db.scalars(select(RequestedSeries).filter_by(patient_id=patient_id)).all()
-    if any(is_under_way(db, each) for each in requested):
+    if any(is_under_way(db, each.series_uid) for each in requested):
         raise InputError(
             "A series of theirs is being pulled. Run `contourd pull --stop`, and let the running "
             "node end that series first."

@@ -192,8 +192,8 @@ def admit(
     sender: Sender,
 ) -> Arrival:
     arrival = arrival_of(db, series, used, alike)
-    retrieved_series.note_arrival(db, series, sender.name, arrival)
     receipt = db.get(Receipt, (sender.association, series.uid))
+    retrieved_series.note_arrival(db, series, sender.name, arrival, continues=receipt is not None)
     if arrival is not Arrival.SAME:
         is_known = series.patient is not None
         is_other = is_known and names_another(series, attributes)

@@ -1,4 +1,4 @@
-"""Tell the series that a pull brings from those that someone sends to be contoured."""
+"""Tell the series that a pull or a search for priors brings from those that someone sends."""
 
 from __future__ import annotations
 
@@ -12,30 +12,54 @@ from agent.archive.instances.incomplete_series import RETRIEVAL, UNDER_WAY
 from agent.archive.instances.series_key import uid_of
 from agent.archive.instances.transfers import Arrival
 from agent.archive.patients import read_again
-from agent.archive.states import Status
+from agent.archive.states import Purpose, Status
 from agent.archive.tables import MissingPart, RequestedSeries, Series
 
 # A PACS may queue a C-MOVE, or try a broken one again by itself.
 STRAGGLER_SECONDS = 86_400
 
 
-def note_arrival(db: Session, series: Series, sender: str, arrival: Arrival) -> None:
-    """A pulled series becomes an ordinary one when it is sent: by another peer, or unasked."""
+def note_arrival(
+    db: Session, series: Series, sender: str, arrival: Arrival, continues: bool
+) -> None:
+    """Set a series' purpose. An object `continues` a transfer that has brought others of it.
+
+    A pulled series becomes an ordinary one when it is sent: by another peer, or unasked.
+    """
     if not (claim := db.get(RequestedSeries, uid_of(series.uid))):
+        is_prior = comes_as_a_prior(db, series, sender, arrival, continues)
+        series.purpose = Purpose.PRIOR if is_prior else Purpose.SENT
         return
-    if is_asked_for := time.time() < claim.expected_until or is_under_way(db, claim):
+    if is_asked_for := time.time() < claim.expected_until or is_under_way(db, claim.series_uid):
         claim.carrier = claim.carrier or sender
-    is_the_rest = series.pulled and series.status != Status.REMOVED and arrival is not Arrival.SAME
+    is_pulled = series.purpose == Purpose.COHORT and series.status != Status.REMOVED
+    is_the_rest = is_pulled and arrival is not Arrival.SAME
     if sender == claim.carrier and (is_asked_for or is_the_rest):
-        series.pulled = not claim.send
+        series.purpose = purpose_of(claim)
     else:
-        series.pulled, series.fetched_at = False, None
+        series.purpose = Purpose.SENT
         db.delete(claim)
 
 
-def is_under_way(db: Session, claim: RequestedSeries) -> bool:
-    """The search for priors may be fetching it again, too."""
-    retrieval = db.get(MissingPart, (claim.series_uid, RETRIEVAL))
+def comes_as_a_prior(
+    db: Session, series: Series, sender: str, arrival: Arrival, continues: bool
+) -> bool:
+    """What someone has sent stays so. A C-MOVE's last images may come after its end."""
+    if series.patient is None or series.status == Status.REMOVED:
+        return is_under_way(db, uid_of(series.uid))
+    if series.purpose != Purpose.PRIOR:
+        return False
+    is_the_rest = continues or (arrival is Arrival.NEW and sender in series.peers)
+    return is_the_rest or is_under_way(db, uid_of(series.uid))
+
+
+def purpose_of(claim: RequestedSeries) -> Purpose:
+    return Purpose.SENT if claim.send else Purpose.COHORT
+
+
+def is_under_way(db: Session, uid: str) -> bool:
+    """Whether a pull or the search for priors is retrieving the series."""
+    retrieval = db.get(MissingPart, (uid, RETRIEVAL))
     return bool(retrieval and retrieval.reached == UNDER_WAY)
 
 
@@ -76,16 +100,15 @@ def settle(db: Session, uid: str, carrier: str | None, is_whole: bool, may_go_on
         claim.carrier, claim.whole = claim.carrier or carrier, is_whole
         if not may_go_on:
             claim.expected_until = 0
-    if series := db.get(Series, uid):
-        series.fetched_at = None  # it is no mere prior
-        read_again(db, [uid])
+    read_again(db, [uid])
 
 
 def take_over(db: Session, uids: Collection[str], send: bool) -> None:
     """Of series that are here: have a prior CT drawn on, and send what was pulled if so asked."""
     for series in db.scalars(select(Series).where(Series.uid.in_(uids))).all():
-        is_idle = series.is_prior and series.modality == "CT"
-        if is_here(db, series.uid) and (is_idle or (send and series.pulled)):
+        is_idle = series.purpose == Purpose.PRIOR and series.modality == "CT"
+        is_to_send = send and series.purpose == Purpose.COHORT
+        if is_here(db, series.uid) and (is_idle or is_to_send):
             claim = db.get(RequestedSeries, series.uid) or RequestedSeries(
                 series_uid=series.uid,
                 patient_id=series.patient.patient_id,
@@ -93,6 +116,7 @@ def take_over(db: Session, uids: Collection[str], send: bool) -> None:
                 whole=db.get(MissingPart, (series.uid, RETRIEVAL)) is None,
                 expected_until=0,
             )
-            claim.send, series.pulled, series.fetched_at = send, not send, None
+            claim.send = send
+            series.purpose = purpose_of(claim)
             db.add(claim)
             read_again(db, [series.uid])

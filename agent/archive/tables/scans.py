@@ -12,12 +12,10 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from agent.archive.states import Status, TransferProgress
+from agent.archive.states import Purpose, Status, TransferProgress
 from agent.archive.tables.base import Base
 from agent.archive.tables.json_types import StoredVerdict
 from agent.dicom.patient_identity import Person
-
-LAG_SECONDS = 10
 
 
 class Patient(Base):
@@ -47,7 +45,7 @@ class Series(Base):
     """`changes` counts arrivals and other reasons to route it again, as is done at `due_at` too.
 
     `longest_pause` is the seconds between two transfers of its parts. It is `refiled` if it came
-    under another identity first, and `pulled` while it is here only as part of a cohort.
+    under another identity first. Its `purpose` is set as it arrives.
     `words` is what a search looks through.
 
     `scan_date` is its StudyDate, unless it is a CT that was added to the study on a later day.
@@ -79,8 +77,7 @@ class Series(Base):
     verdicts: Mapped[list[StoredVerdict]] = mapped_column(default=list)
     longest_pause: Mapped[float] = mapped_column(default=0)
     refiled: Mapped[bool] = mapped_column(default=False)
-    fetched_at: Mapped[float | None]
-    pulled: Mapped[bool] = mapped_column(default=False)
+    purpose: Mapped[str] = mapped_column(default=Purpose.SENT)
     scan_date: Mapped[str] = mapped_column(default="")
     scanner: Mapped[str] = mapped_column(default="")
     ct_kind: Mapped[str | None] = mapped_column(index=True)
@@ -99,11 +96,6 @@ class Series(Base):
     @property
     def is_planning_set(self) -> bool:
         return any(each.status == Status.PLANNING_SET for each in self.verdicts)
-
-    @property
-    def is_prior(self) -> bool:
-        """Whether it is here only because the node fetched it. Its last images may lag a little."""
-        return bool(self.fetched_at and self.last_arrival < self.fetched_at + LAG_SECONDS)
 
 
 class Instance(Base):

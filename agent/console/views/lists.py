@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from agent.archive.models.approval import on_probation
 from agent.archive.models.store import ModelStore
-from agent.archive.states import JobState, Status
+from agent.archive.states import JobState, Purpose, Status
 from agent.archive.tables import Job, Patient, Series
 from agent.config.plugins import pipelines_in_use
 from agent.console.auth.access import SignedIn
@@ -67,7 +67,7 @@ def series(
     if state:
         query = query.where(Series.status == state)
     if no_pulled:
-        query = query.where(~Series.pulled)
+        query = query.where(Series.purpose != Purpose.COHORT)
     with user.archive.reading() as db:
         found = paged(db, query, page)
         listed = [list_series(row) for (row,) in found.rows]

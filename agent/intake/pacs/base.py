@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -19,7 +18,7 @@ from agent.archive.instances import incomplete_series, retrieved_series
 from agent.archive.instances.filing import Sender
 from agent.archive.patients import read_again
 from agent.archive.store import Archive
-from agent.archive.tables import MissingPart, Patient, Series
+from agent.archive.tables import MissingPart, Patient
 from agent.config.schema import Config
 from agent.dicom.files import text
 from agent.dicom.write.header import item
@@ -147,8 +146,6 @@ def incomplete_until_done(archive: Archive, series_uid: str) -> Iterator[None]:
     with archive.writing() as db:
         before = images(db)
         was_incomplete = db.get(MissingPart, key) is not None
-        series = db.get(Series, series_uid)
-        was_prior = bool(series and series.is_prior)
         incomplete_series.note(db, *key, UNFETCHED, incomplete_series.UNDER_WAY)
     is_done = False
     try:
@@ -156,9 +153,6 @@ def incomplete_until_done(archive: Archive, series_uid: str) -> Iterator[None]:
         is_done = True
     finally:
         with archive.writing() as db:
-            series = db.get(Series, series_uid)
-            if series and (not before or was_prior):
-                series.fetched_at = time.time()
             if not was_incomplete and images(db) == before:  # it is as whole as it was
                 db.execute(delete(MissingPart).where(is_this_retrieval))
                 read_again(db, [series_uid])

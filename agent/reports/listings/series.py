@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session, contains_eager
 
-from agent.archive.states import Status
+from agent.archive.states import Purpose, Status
 from agent.archive.store import of_patient
 from agent.archive.tables import Fetch, Series
 from agent.archive.tables.json_types import StoredVerdict
@@ -52,7 +52,7 @@ def list_series(series: Series, fetch: Fetch | None = None) -> SeriesListing:
         description=series.description,
         peers=series.peers,
         received=local_time(series.last_arrival),
-        pulled=series.pulled,
+        pulled=series.purpose == Purpose.COHORT,
         status=series.status,
         verdicts=[] if series.status == Status.ARRIVING else series.verdicts,
         priors=fetch.message if fetch else None,

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 from sqlalchemy import select, text
@@ -62,6 +64,23 @@ def test_a_course_of_0016_that_is_sent_again_makes_no_work_and_is_delivered(
         site.deliver()
     assert site.states() == ["sent", "held", "sent"]
     assert sorted(each.Modality for each in tps.received) == ["RTSTRUCT", "SEG", "SR"]
+
+
+@pytest.mark.parametrize(
+    ("stored", "purpose"),
+    [
+        ("pulled = 1, fetched_at = last_arrival", "cohort"),
+        ("fetched_at = last_arrival - 5", "prior"),
+        ("fetched_at = last_arrival - 60", "sent"),
+        ("fetched_at = NULL", "sent"),
+    ],
+)
+def test_a_series_of_0016_gets_its_purpose(site, release_0016, stored, purpose):
+    release_0016.install(site)
+    with closing(sqlite3.connect(site.config.data_dir / "index.sqlite")) as index, index:
+        index.execute(f"UPDATE series SET {stored}")
+    with Archive.of(site.config) as archive, archive.reading() as db:
+        assert set(db.scalars(select(Series.purpose))) == {purpose}
 
 
 def test_records_read_the_json_of_the_first_release(site):

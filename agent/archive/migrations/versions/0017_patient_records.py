@@ -50,6 +50,7 @@ def upgrade() -> None:
             text("scanner"),
             sa.Column("ct_kind", sa.String(), index=True),
             flag("has_plan"),
+            sa.Column("purpose", sa.String(), nullable=False, server_default="sent"),
         ],
         "atlases": [flag("superseded"), sa.Column("set_id", sa.Integer())],
         "reviews": [sa.Column("set_id", sa.Integer())],
@@ -64,6 +65,15 @@ def upgrade() -> None:
 
     op.execute(sa.table("patients", sa.column("outdated")).update().values(outdated=sa.true()))
     op.execute("UPDATE series SET scan_date = study_date")
+    fill_purposes()
+
+
+def fill_purposes() -> None:
+    """A series counted as a prior if nothing of it came later than 10 s after its retrieval."""
+    op.execute("UPDATE series SET purpose = 'prior' WHERE last_arrival < fetched_at + 10")
+    op.execute("UPDATE series SET purpose = 'cohort' WHERE pulled")
+    op.drop_column("series", "pulled")
+    op.drop_column("series", "fetched_at")
 
 
 def create_tables() -> None:

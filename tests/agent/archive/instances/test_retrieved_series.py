@@ -1,4 +1,4 @@
-"""Whether a series counts as pulled or as sent, after a pull has gone wrong."""
+"""Whether a series counts as pulled, as a prior or as sent, also after a retrieval went wrong."""
 
 from contextlib import suppress
 
@@ -7,6 +7,7 @@ import pytest
 from agent.archive.instances import cohort_lists
 from agent.archive.instances.recovery import recover
 from agent.archive.models.commissioning import ReportScope
+from agent.archive.tables import Series
 from agent.intake.receiving import Transfer
 from agent.tools.commissioning.cohort import in_archive
 from pipelines.contract import InputError
@@ -98,3 +99,47 @@ def test_a_scan_that_was_pulled_only_in_part_is_not_scored_as_whole(site):
     assert not in_archive(site.archive, ReportScope(patient_ids=("P",)))
     pull(site, scan)
     assert in_archive(site.archive, ReportScope(patient_ids=("P",)))
+
+
+def fetch_as_a_prior(pacs):
+    pacs.retrieve(*pacs.series_in(*pacs.studies("PatientID", "P")))
+
+
+def purpose_of(site, scan):
+    with site.archive.reading() as db:
+        return db.get_one(Series, scan[0].SeriesInstanceUID).purpose
+
+
+@pytest.mark.parametrize("sender", ["pacs", "scanner"])
+def test_a_prior_is_drawn_on_however_soon_someone_sends_it(site, sender):
+    fetch_as_a_prior(Shelved(site, scan := ct()))
+    site.work()
+    assert site.states() == []
+    site.receive(scan, sender)
+    site.work()
+    assert site.states() == ["sending"]
+
+
+def test_a_prior_stays_one_however_late_its_last_images_come(site, monkeypatch):
+    clocks, scan = Clocks(site, monkeypatch), ct()
+    fetch_as_a_prior(Shelved(site, scan[:10]))
+    clocks.wait(60)
+    site.receive(scan[10:], "pacs")
+    assert purpose_of(site, scan) == "prior"
+
+
+def test_a_prior_stays_one_if_the_node_is_killed_while_it_is_fetched(site, monkeypatch):
+    pacs = Shelved(site, scan := ct())
+    break_at(pacs, scan[5], Killed())
+    with monkeypatch.context() as patch, suppress(Killed):
+        patch.setattr(Transfer, "close", lambda _: None)
+        fetch_as_a_prior(pacs)
+    recover(site.archive)
+    fetch_as_a_prior(Shelved(site, scan))
+    assert purpose_of(site, scan) == "prior"
+
+
+def test_a_scan_that_was_sent_does_not_become_a_prior(site):
+    site.receive(scan := ct())
+    fetch_as_a_prior(Shelved(site, scan))
+    assert purpose_of(site, scan) == "sent"

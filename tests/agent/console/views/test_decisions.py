@@ -171,7 +171,7 @@ def test_what_was_left_out_is_hidden_and_stays_out_when_the_job_is_held_again(
 def test_a_pulled_cohorts_job_says_that_it_needs_no_decision(site, reviewer):
     site.receive(series())
     with site.archive.writing() as db:
-        db.execute(update(Series).values(pulled=True))
+        db.execute(update(Series).values(purpose="cohort"))
     site.work()
     assert "needs no decision" in (page := reviewer.get("/jobs/1")).text
     assert "needs no decision" not in reviewer.press(page, "/jobs/1/release", **TYPED).text
