@@ -18,37 +18,23 @@ REPEAT_MM = 0.2
 RETRACED_SHARE = 0.7
 
 
-def trace(plane: Bools, keyholes: bool = False) -> list[Floats]:
-    """A hole is a ring of its own or, with `keyholes`, joins the ring around it by a slit."""
-    padded = np.pad(plane, 1)
-    rings = [ring[:-1, ::-1] for ring in find_contours(padded, 0.5)]
-    if keyholes:
-        rings = join_holes(rings, padded)
-    return [corners_of(ring) - 1 for ring in rings]
+def trace(plane: Bools) -> list[Floats]:
+    """The corners of the pixels' staircase. A hole is a ring of its own."""
+    return [corners_of(ring) for ring in edge_points(plane)]
+
+
+def edge_points(plane: Bools) -> list[Floats]:
+    """Rings through each point midway between a pixel of the mask and a neighbour outside it.
+
+    Those around the mask have a positive area, and those around its holes a negative one.
+    """
+    rings = find_contours(np.pad(plane, 1), 0.5, positive_orientation="low")
+    return [ring[:-1, ::-1] - 1 for ring in rings]
 
 
 def corners_of(ring: Floats) -> Floats:
     arriving, leaving = ring - np.roll(ring, 1, 0), np.roll(ring, -1, 0) - ring
     return np.asarray(ring[arriving[:, 0] * leaving[:, 1] != arriving[:, 1] * leaving[:, 0]])
-
-
-def join_holes(rings: Sequence[Floats], plane: Bools) -> list[Floats]:
-    """Cut from the top of each hole straight up, through the mask, to the next outline."""
-    joined: list[Floats] = []
-    for ring in sorted(rings, key=lambda ring: ring[:, 1].min()):
-        ring = np.roll(ring, -ring[:, 1].argmin(), 0)
-        column, row = int(ring[0, 0]), int(ring[0, 1] - 0.5)
-        if not plane[row, column]:
-            joined.append(ring)
-            continue
-        end = column, np.flatnonzero(~plane[:row, column])[-1] + 0.5
-        for index, outer in enumerate(joined):
-            hits = np.flatnonzero((outer == end).all(1))
-            if len(hits):
-                at = hits[0]
-                joined[index] = np.concatenate([outer[: at + 1], ring, ring[:1], outer[at:]])
-                break
-    return joined
 
 
 def fill(rings: Sequence[Floats], shape: tuple[int, int]) -> Bools:

@@ -15,10 +15,10 @@ from agent.common.limits import LONGEST_LABEL
 from agent.dicom.files import text
 from agent.dicom.frames import plane_of
 from agent.dicom.images.stacks import Stack
-from agent.dicom.polygons import trace
 from agent.dicom.write.findings_text import SHORT_TEXT, fitted, remarks_on
 from agent.dicom.write.header import Origin, Region, item, new_object, reference, tidy
 from agent.dicom.write.raw_elements import Value, packed, sequence
+from agent.dicom.write.smoothing import smooth_outlines
 
 SERIES_NUMBER = 9001
 STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
@@ -139,10 +139,12 @@ def contours(
     mask: sitk.Image, stack: Stack, links: Sequence[bytes], keyholes: bool
 ) -> Iterator[bytes]:
     """Four decimals stay within the 16 bytes that a number may have."""
-    for section in stack.sections_of(mask):
+    sections = stack.sections_of(mask)
+    outlines = smooth_outlines([section.pixels for section in sections], keyholes)
+    for section, rings in zip(sections, outlines, strict=True):
         plane = plane_of(stack.frames[section.index])
         rows, columns = section.window
-        for ring in trace(section.pixels, keyholes):
+        for ring in rings:
             points = plane.to_patient(ring + np.array([columns.start, rows.start]))
             yield packed(
                 implicit=True,

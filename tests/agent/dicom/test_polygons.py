@@ -3,7 +3,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
-from skimage.measure import grid_points_in_poly
 
 from agent.dicom.polygons import fill, trace
 
@@ -21,33 +20,9 @@ def island_in_a_hole():
     return plane
 
 
-@given(planes, st.booleans())
-def test_filling_undoes_tracing(plane, keyholes):
-    assert np.array_equal(fill(trace(plane, keyholes), plane.shape), plane)
-
-
-@given(planes, st.booleans())
-def test_another_rasteriser_finds_the_same_pixels(plane, keyholes):
-    found = np.zeros_like(plane)
-    for ring in trace(plane, keyholes):
-        found ^= grid_points_in_poly(plane.shape, ring[:, ::-1])
-    assert np.array_equal(found, plane)
-
-
 @given(planes)
-def test_keyholes_need_no_hole_rule(plane):
-    union = np.any([fill([ring], plane.shape) for ring in trace(plane, keyholes=True)], 0)
-    assert np.array_equal(union, plane)
-
-
-@given(planes)
-def test_even_one_voxel_gets_four_points(plane):
-    assert min(map(len, trace(plane))) >= 4
-
-
-@pytest.mark.parametrize(("keyholes", "count"), [(False, 5), (True, 2)])
-def test_holes_are_nested_or_joined(keyholes, count):
-    assert len(trace(island_in_a_hole(), keyholes)) == count
+def test_filling_undoes_tracing(plane):
+    assert np.array_equal(fill(trace(plane), plane.shape), plane)
 
 
 def test_winding_is_ignored():

@@ -85,8 +85,10 @@ def test_a_voxel_is_outlined_at_the_millimetres_that_the_standard_gives(tmp_path
     slices = series(image)
     _, files = write(tmp_path, slices, {"dot": dot})
     (contour,) = dcmread(files["RTSTRUCT"]).ROIContourSequence[0].ContourSequence
-    points = set(map(tuple, np.reshape(contour.ContourData, (-1, 3)).tolist()))
-    assert points == {(-5.75, -40, 94), (-4.25, -40, 94), (-5, -41, 94), (-5, -39, 94)}
+    points = np.array(sorted(np.reshape(contour.ContourData, (-1, 3)).tolist()))
+    across, down = np.array([1.5, 2]) / np.sqrt(2)  # a diamond of the pixel's area
+    offsets = np.array([(-across, 0, 0), (0, -down, 0), (0, down, 0), (across, 0, 0)])
+    assert points - (-5, -40, 94) == pytest.approx(offsets, abs=0.01)
     assert contour.ContourImageSequence[0].ReferencedSOPInstanceUID == slices[2].SOPInstanceUID
     volume = highdicom.seg.segread(files["SEG"]).get_volume(combine_segments=True)
     assert volume.map_indices_to_reference(np.argwhere(volume.array)).tolist() == [[-5, -40, 94]]
