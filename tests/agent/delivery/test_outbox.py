@@ -106,11 +106,12 @@ def test_a_peer_that_does_not_know_us_is_tried_again(site):
     assert "It must know CONTOURD" in site.jobs()[0]["deliveries"][0]["message"]
 
 
-@pytest.mark.parametrize(("teeth", "state"), [(3, "sent"), (1500, "refused")])
+@pytest.mark.parametrize(("teeth", "state"), [(3, "sent"), (1000, "refused")])
 def test_an_explicit_only_peer_never_gets_a_broken_contour(site, teeth, state):
     array = np.zeros((10, 12, 4 * teeth + 6), np.float32)
     array[4, 2:8, 1 : 2 * teeth : 2] = array[4, 8, 1 : 2 * teeth] = toy.RIGHT
     array[4, 2:7, 2 * teeth + 2 : -2] = toy.LEFT
+    array[6, 2:7, 2:7] = toy.STEM
     site.take(series(upright(array, (1, 1, 3), (0, 0, 0))))
     with Scripted(site, [], syntax=uid.ExplicitVRLittleEndian):
         site.deliver()
