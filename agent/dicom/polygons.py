@@ -6,16 +6,16 @@ number of times. Each therefore undoes the other exactly.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import compress
 
 import numpy as np
-from skimage.measure import find_contours
 
 from pipelines.imaging.geometry import Bools, Floats
 
 REPEAT_MM = 0.2
 RETRACED_SHARE = 0.7
+SIDES = np.array([(1, 0), (0, 1), (-1, 0), (0, -1)])  # of a pixel, in the order of its outline
 
 
 def trace(plane: Bools) -> list[Floats]:
@@ -26,10 +26,36 @@ def trace(plane: Bools) -> list[Floats]:
 def edge_points(plane: Bools) -> list[Floats]:
     """Rings through each point midway between a pixel of the mask and a neighbour outside it.
 
-    Those around the mask have a positive area, and those around its holes a negative one.
+    Those around the mask have a positive area, and those around its holes a negative one. Pixels
+    that touch only at a corner lie apart. scikit-image and contourpy take several times as long.
     """
-    rings = find_contours(np.pad(plane, 1), 0.5, positive_orientation="low")
-    return [ring[:-1, ::-1] - 1 for ring in rings]
+    padded = np.zeros((plane.shape[0] + 2, plane.shape[1] + 2), bool)
+    padded[1:-1, 1:-1] = plane
+    width, flat = padded.shape[1], padded.ravel()
+    steps = SIDES @ (1, width)
+    middle = flat[width:-width]
+    edges = [np.flatnonzero(middle > flat[width + step :][: len(middle)]) for step in steps]
+    pixel, side = np.concatenate(edges) + width, np.repeat(np.arange(4), list(map(len, edges)))
+    # An outline turns around its pixel, or goes on to the pixel ahead, or to the diagonal one.
+    ahead = pixel + steps[(side + 1) % 4]
+    diagonal = ahead + steps[side]
+    next_pixel = np.where(flat[ahead], np.where(flat[diagonal], diagonal, ahead), pixel)
+    next_side = np.where(flat[ahead], side - flat[diagonal], side + 1) % 4
+    following = np.searchsorted(side * flat.size + pixel, next_side * flat.size + next_pixel)
+    points = np.column_stack([pixel % width, pixel // width]) - 1 + SIDES[side] / 2
+    return [points[cycle] for cycle in cycles_in(following.tolist())]
+
+
+def cycles_in(following: list[int]) -> Iterator[list[int]]:
+    is_visited = [False] * len(following)
+    for index in range(len(following)):
+        cycle = []
+        while not is_visited[index]:
+            is_visited[index] = True
+            cycle.append(index)
+            index = following[index]
+        if cycle:
+            yield cycle
 
 
 def corners_of(ring: Floats) -> Floats:

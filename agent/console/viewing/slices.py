@@ -153,7 +153,7 @@ class Slices:
                 yield np.insert(ring + np.array([0, planes[0]]), along, index, 1)
 
     def outlines(self, shapes: Mapping[str, Shape], axis: int, index: int) -> dict[str, str]:
-        """SVG paths in the picture's millimetres, midway between voxels as in the RTSTRUCT."""
+        """SVG paths in the picture's millimetres."""
         paths = dict.fromkeys(shapes, "")
         for name, shape in shapes.items():
             for ring in self.rings(shape, self.order[axis], self.own_index(axis, index)):
