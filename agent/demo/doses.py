@@ -1,8 +1,9 @@
-"""Doses and plans, as a planning system exports them."""
+"""Doses, plans and treatment records, as a department exports them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from datetime import date, timedelta
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from pydicom import Dataset, FileMetaDataset, uid
 from agent.dicom.write.header import item
 from agent.dicom.write.synthetic import decimals, new_study
 from pipelines.imaging.geometry import upright
+
+METERSET = 200
 
 
 def neck_dose() -> sitk.Image:
@@ -42,17 +45,61 @@ def beams_of(numbers: Iterable[int]) -> list[Dataset]:
     return [item(ReferencedBeamNumber=number) for number in numbers]
 
 
-def rtplan(beams: Iterable[int] = (1,), **attributes: Any) -> Dataset:
+def rtplan(
+    beams: Iterable[int] = (1,),
+    fractions: int | None = None,
+    structure_set: Dataset | None = None,
+    **attributes: Any,
+) -> Dataset:
+    """With `fractions`, it prescribes 2 Gy for each."""
     group = item(FractionGroupNumber=1, ReferencedBeamSequence=beams_of(beams))
-    own = {"RTPlanLabel": "Neck 70", "FractionGroupSequence": [group]}
+    own: dict[str, Any] = {"RTPlanLabel": "Neck 70", "FractionGroupSequence": [group]}
+    if fractions:
+        group.NumberOfFractionsPlanned = fractions
+        for beam in group.ReferencedBeamSequence:
+            beam.BeamMeterset = METERSET
+        target = item(DoseReferenceType="TARGET", TargetPrescriptionDose=2 * fractions)
+        own["DoseReferenceSequence"] = [target]
+    if structure_set:
+        own["ReferencedStructureSetSequence"] = [reference_to(structure_set)]
     return new_object(uid.RTPlanStorage, "RTPLAN", own | attributes)
+
+
+def reference_to(dataset: Dataset) -> Dataset:
+    return item(
+        ReferencedSOPClassUID=dataset.SOPClassUID, ReferencedSOPInstanceUID=dataset.SOPInstanceUID
+    )
+
+
+def treatment_records(plan: Dataset, fractions: Iterable[int], first_day: date) -> list[Dataset]:
+    """One series, with a record of all the plan's beams for each fraction, a day apart."""
+    records, series_uid = [], uid.generate_uid()
+    for fraction in fractions:
+        beams = [
+            item(
+                ReferencedBeamNumber=beam.ReferencedBeamNumber,
+                CurrentFractionNumber=fraction,
+                TreatmentDeliveryType="TREATMENT",
+                TreatmentTerminationStatus="NORMAL",
+                SpecifiedPrimaryMeterset=METERSET,
+                DeliveredPrimaryMeterset=METERSET,
+            )
+            for beam in plan.FractionGroupSequence[0].ReferencedBeamSequence
+        ]
+        own = {
+            "SeriesInstanceUID": series_uid,
+            "ReferencedRTPlanSequence": [reference_to(plan)],
+            "TreatmentDate": f"{first_day + timedelta(fraction - 1):%Y%m%d}",
+            "TreatmentSessionBeamSequence": beams,
+        }
+        kind = uid.RTBeamsTreatmentRecordStorage
+        records.append(new_object(kind, "RTRECORD", study_of(plan) | own))
+    return records
 
 
 def rtdose(gy: sitk.Image, plan: Dataset, beam: int | None = None, **attributes: Any) -> Dataset:
     """The dose of the whole plan, or of one of its beams."""
-    link = item(
-        ReferencedSOPClassUID=plan.SOPClassUID, ReferencedSOPInstanceUID=plan.SOPInstanceUID
-    )
+    link = reference_to(plan)
     if beam:
         group = item(ReferencedFractionGroupNumber=1, ReferencedBeamSequence=beams_of([beam]))
         link.ReferencedFractionGroupSequence = [group]

@@ -21,13 +21,14 @@ from agent.archive.tables import Dose, DoseFigures, Job, Patient, Series, Stored
 from agent.archive.tables.dvh_types import DoseStatistics
 from agent.archive.tables.record_types import VoxelGrid
 from agent.common.structure_names import Aliases
-from agent.dicom.dose.rtdose import DOSE, PLAN
+from agent.dicom.dose.attributes import DOSE, PLAN
 from agent.dicom.dose.summation import PlanDose
 from agent.dicom.structures.rois import Roi
 from agent.dicom.structures.structure_set import MODALITIES, StructureSet
 from agent.inputs.volumes import image_of
 from agent.reports.agreement.scoring import is_tube, scored_outlines
-from agent.reports.dose.dvh import statistics_of
+from agent.reports.dose.dvh import empty_segments, statistics_of
+from agent.reports.dose.grid_choice import Grids
 from agent.results.encodings import structure_set_in
 from pipelines.contract import InputError
 from pipelines.imaging.dose import Grid
@@ -72,8 +73,8 @@ class Dosimetry:
         try:
             # A dose is read even with nothing to measure, so that its verdict tells of any fault.
             if whole:
-                grids = self.grids_of(*whole)
-                fresh = [self.figures_of(each, grids) for each in lacking]
+                exports = self.exports_of(*whole)
+                fresh = [self.figures_of(each, exports) for each in lacking]
             elif self.dose.file_id:
                 raise InputError("Its files can no longer be read. Send them again.")
         except InputError as error:
@@ -91,6 +92,14 @@ class Dosimetry:
             if self.dose.file_id and objects.dose_files[whole.first].file_id == self.dose.file_id:
                 return whole, objects
         return None
+
+    def exports_of(self, whole: PlanDose, objects: RtObjects) -> list[Grids]:
+        """One of the others that is faulty, or that retention has removed, is done without."""
+        exports: list[Grids] = [self.grids_of(whole, objects)]
+        for other in whole.others:
+            with suppress(InputError):
+                exports.append(self.grids_of(other, objects))
+        return exports
 
     def grids_of(self, whole: PlanDose, objects: RtObjects) -> list[Grid]:
         volumes = []
@@ -119,7 +128,7 @@ class Dosimetry:
         path = self.archive.sound_path_of(stored.file)
         return StructureSet.open(path, self.aliases, stored.authors)
 
-    def figures_of(self, source: DoseSource, grids: Sequence[Grid]) -> DoseFigures:
+    def figures_of(self, source: DoseSource, exports: Sequence[Grids]) -> DoseFigures:
         stored, job = source.stored, source.job
         figures = DoseFigures(
             dose_id=self.dose.id,
@@ -140,19 +149,19 @@ class Dosimetry:
             if not self.dose.series.person.may_be(source.series.person):
                 raise InputError(ANOTHER)
             if job:
-                self.measure_result(figures, job, source, grids)
+                self.measure_result(figures, job, source, exports)
             elif stored:
-                self.measure_set(figures, stored, source, grids)
+                self.measure_set(figures, stored, source, exports)
         except InputError as error:
             figures.problems.append(str(error))
         return figures
 
     def measure_result(
-        self, figures: DoseFigures, job: Job, source: DoseSource, grids: Sequence[Grid]
+        self, figures: DoseFigures, job: Job, source: DoseSource, exports: Sequence[Grids]
     ) -> None:
         result = structure_set_in(self.archive.result_of(job, PLAIN_RTSTRUCT), self.aliases)
         rois = result.drawn_in(self.dose.frame_uid)
-        found = statistics_of(rois, grids, figures.problems)
+        found = statistics_of(rois, exports, figures.problems)
         figures.drawing_uid = result.uid
         figures.structures = [with_volume(each, job.structures[each.roi].cm3) for each in found]
 
@@ -164,15 +173,17 @@ class Dosimetry:
                 if review.set_id and number in rois:
                     drawn = self.open(self.sets[review.set_id]).rois[review.roi]
                     parts[number] = scored_outlines(drawn, rois[number])
-        scored = statistics_of(rois | parts, grids, []) if parts else found
+        scored = statistics_of(rois | parts, exports, []) if parts else found
         figures.means = {names[each.roi]: each.mean_gy or 0 for each in scored if each.is_covered}
 
     def measure_set(
-        self, figures: DoseFigures, stored: StoredSet, source: DoseSource, grids: Sequence[Grid]
+        self, figures: DoseFigures, stored: StoredSet, source: DoseSource, exports: Sequence[Grids]
     ) -> None:
-        rois = self.open(stored).drawn_in(self.dose.frame_uid)
+        structure_set = self.open(stored)
+        rois = structure_set.drawn_in(self.dose.frame_uid)
+        figures.problems += empty_segments(structure_set)
         reviewed = [each.roi for each in source.reviews]
-        found = statistics_of(rois, grids, figures.problems, source.rois, reviewed)
+        found = statistics_of(rois, exports, figures.problems, source.rois, reviewed)
         scan_grids = self.grids_of_rois[source.name]
         figures.structures = [
             with_volume(each, volume_on(scan_grids.get(each.roi), rois[each.roi]) or each.cm3)

@@ -8,16 +8,18 @@ from collections.abc import Mapping
 from sqlalchemy import select
 
 from agent.archive import audit
+from agent.archive.clinical.anatomy import UNPLACED, DosePlace, place_of
 from agent.archive.clinical.copies import content_of, latest_copies
-from agent.archive.clinical.doses import UNPLACED, drop_doses, source_name, sources_of
+from agent.archive.clinical.doses import drop_doses, scans_in, source_name, sources_of
+from agent.archive.clinical.plans import reconcile_plans
 from agent.archive.clinical.record import PatientRecord
 from agent.archive.clinical.rt_objects import RtObjects
 from agent.archive.clinical.sets import drawn_at
-from agent.archive.instances.series_key import SCANS
-from agent.archive.states import CtKind, Status
+from agent.archive.states import Status
 from agent.archive.tables import Dose, DoseFigures, RtObject
 from agent.common.hashing import digest
 from agent.dicom import reg
+from agent.dicom.dose.attributes import RECORD
 from agent.dicom.dose.summation import PlanDose, SpareError
 from agent.routing.verdicts import Verdict, refusal
 from pipelines.contract import InputError
@@ -30,7 +32,7 @@ CIRCUMSTANCES = (
 
 
 def reconcile_doses(record: PatientRecord, objects: RtObjects) -> dict[str, list[Verdict]]:
-    """Returns the verdicts on each series of plans, doses or registrations."""
+    """Returns the verdicts on each series of plans, doses, records or registrations."""
     db = record.db
     query = select(Dose).where(Dose.series_uid.in_(record.series)).order_by(Dose.id)
     known = {(each.series_uid, each.uid): each for each in db.scalars(query)}
@@ -47,6 +49,7 @@ def reconcile_doses(record: PatientRecord, objects: RtObjects) -> dict[str, list
     drop_doses(db, [each for each in known.values() if each not in unseen])
     for dose in (*doses.values(), *unseen):
         reconcile_figures(record, dose)
+    reconcile_plans(record, objects)
     return verdicts_on_objects(record, objects, doses)
 
 
@@ -54,18 +57,19 @@ def dose_of(whole: PlanDose, objects: RtObjects, record: PatientRecord) -> Dose:
     """A dose that is made of several files belongs to the series of its first."""
     rows = [objects.dose_files[file] for file in whole.files]
     first = rows[0]
-    scan_uid, set_uid, notes = place_of(whole, first, objects, record)
+    others = [objects.dose_files[file] for other in whole.others for file in other.files]
+    place = place_in_record(whole, objects, record)
     has_files = all(row.file_id for row in rows)
     return Dose(
         series_uid=first.series_uid,
         uid=whole.uid,
         patient_key=first.series.patient_key,
         file_id=first.file_id if has_files else None,
-        files=sorted(row.file_id for row in rows if row.file_id),
+        files=sorted(row.file_id for row in (*rows, *others) if row.file_id),
         mark=digest(sorted(row.digest for row in rows)),
         frame_uid=whole.first.frame_uid,
-        scan_uid=scan_uid,
-        set_uid=set_uid,
+        scan_uid=place.scan_uid,
+        set_uid=place.set_uid,
         label=whole.label,
         plan_uids=list(whole.first.plan_uids),
         summation=whole.first.summation,
@@ -74,38 +78,16 @@ def dose_of(whole: PlanDose, objects: RtObjects, record: PatientRecord) -> Dose:
         approval=whole.plan.approval if whole.plan else "",
         is_treatment=whole.is_treatment,
         made_at=drawn_at(first),
-        notes=[*whole.notes, *notes],
+        notes=[*whole.notes, UNPLACED] if place.is_in_doubt else whole.notes,
     )
 
 
-def place_of(
-    whole: PlanDose, first: RtObject, objects: RtObjects, record: PatientRecord
-) -> tuple[str, str, list[str]]:
-    """The UIDs of its scan and of its plan's set, and any doubt about them.
-
-    A dose names its plan, a plan its set, and a set its scan. Failing that, its study tells.
-    """
-    frame_uid, sets = whole.first.frame_uid, latest_copies(record.sets)
-    for plan in objects.plans:
-        stored = sets.get(plan.set_uid)
-        if stored and plan.uid in whole.first.plan_uids:
-            rois = [roi for roi in stored.rois if roi.frame_uid == frame_uid]
-            if scan_uid := record.scan_under(stored, rois):
-                return scan_uid, stored.uid, []
-    scans = [
-        each
-        for each in record.series.values()
-        if each.modality in SCANS and each.frame_uid == frame_uid
-        if each.person.may_be(whole.first.person)
-    ]
-    cts = [each for each in scans if each.modality == "CT" and each.ct_kind != CtKind.DAILY]
-    in_its_study = [each for each in cts if each.study_uid == first.series.study_uid]
-    candidates = in_its_study or cts or scans
-    if not candidates:
-        return "", "", []
-    scan = min(candidates, key=lambda each: (each.modality, each.scan_date, each.uid))
-    is_in_doubt = len({each.scan_date for each in in_its_study or cts}) > 1
-    return scan.uid, "", [UNPLACED] if is_in_doubt else []
+def place_in_record(whole: PlanDose, objects: RtObjects, record: PatientRecord) -> DosePlace:
+    first, sets = whole.first, latest_copies(record.sets)
+    named = [plan.set_uid for plan in objects.plans if plan.uid in first.plan_uids]
+    plans_sets = [sets[uid] for uid in sorted(named) if uid in sets]
+    scans = list(scans_in(record, first.frame_uid, first.person).values())
+    return place_of(first.frame_uid, objects.dose_files[first].series.study_uid, plans_sets, scans)
 
 
 def keep_dose(record: PatientRecord, dose: Dose, known: Dose | None) -> Dose:
@@ -171,6 +153,8 @@ def verdicts_on_objects(
             reason = (
                 f"It is the start for carrying contours between the frames of reference {named}."
             )
+        elif row.series.modality == RECORD:
+            reason = "It counts towards the fractions that were given of its plan."
         elif dose:
             reason = " ".join(["Structures in its frame of reference get figures.", *dose.notes])
         for rule in record.rules_that_store(row.series, store):

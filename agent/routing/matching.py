@@ -73,6 +73,8 @@ def as_matched_before(matches: Sequence[RuleMatch], series: Series) -> list[Rule
         earlier = [each for each in series.verdicts if each.rule == match.rule]
         if any(each.status != Status.NO_MATCH for each in earlier):
             kept.append(match.model_copy(update={"mismatch": None}))
+        elif match.store == "dose" and not match.mismatch:  # it once took no treatment records
+            kept.append(match)
         elif earlier and earlier[0].distance:
             kept.append(match.model_copy(update={"mismatch": earlier[0]}))
         elif earlier or match.store:  # a set may serve by a rule that is newer than it

@@ -15,7 +15,7 @@ from agent.archive.patients import keys_for_patient_id
 from agent.archive.tables import Series
 from agent.common.escaping import file_name
 from agent.common.structure_names import Aliases
-from agent.dicom.dose.rtdose import DOSE, PLAN
+from agent.dicom.dose.attributes import DOSE, PLAN
 from agent.dicom.dose.summation import assemble_files
 from agent.dicom.images.stacks import Layout
 from agent.dicom.images.suv import to_suv
@@ -144,7 +144,7 @@ def export_doses(view: SeriesView, catalogue: Catalogue, out: Path) -> Iterator[
     for path, error in unused.items():
         if path in own:
             yield Written(f"{DOSE} {path.name}", None, str(error))
-    for plan_dose in assembly.doses:
+    for plan_dose in (each for dose in assembly.doses for each in (dose, *dose.others)):
         if plan_dose.first.path in own:
             path = out / f"{file_name(plan_dose.uid)}.nii.gz"
             write_nifti(as_image(plan_dose.grids()), path)

@@ -9,16 +9,13 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
+from agent.archive.clinical.anatomy import DosePlace, Scan, is_same_anatomy, scans_named_by
 from agent.archive.clinical.record import PatientRecord
 from agent.archive.states import UNFINISHED, CtKind
 from agent.archive.tables import Dose, Job, Review, Series, StoredSet
 from agent.common.hashing import digest
 from agent.common.structure_roles import Author
-
-UNPLACED = (
-    "CTs of several days share its frame of reference, and no plan names its own. It is taken for "
-    "a dose on the first. Send its RTPLAN and that plan's structure set."
-)
+from agent.dicom.patient_identity import Person
 
 
 @dataclass(frozen=True)
@@ -46,6 +43,8 @@ class DoseSource:
 
 def sources_of(record: PatientRecord, dose: Dose) -> list[DoseSource]:
     """The results and the sets that lie on the anatomy which the dose was computed for."""
+    place = DosePlace(dose.scan_uid, dose.set_uid)
+    scans = scans_in(record, dose.frame_uid, dose.series.person)
     job_ids = [job.id for job in record.results]
     query = select(Review).where(Review.job_id.in_(job_ids)).order_by(Review.structure)
     reviews = record.db.scalars(query).all()
@@ -53,12 +52,13 @@ def sources_of(record: PatientRecord, dose: Dose) -> list[DoseSource]:
         job
         for job in record.results
         if job.state not in UNFINISHED and not job.is_refiled
-        if job.series.frame_uid == dose.frame_uid and is_same_anatomy(record, dose, job.series_uid)
+        if job.series.frame_uid == dose.frame_uid and is_same_anatomy(place, job.series_uid, scans)
     ]
     sources = []
     for job in jobs:
         given = [each for each in reviews if each.job_id == job.id]
-        mark = digest([job.id, [(each.structure, each.drawing_id, each.roi) for each in given]])
+        reviewed = [(each.structure, each.drawing_id, each.roi) for each in given]
+        mark = digest([job.id, reviewed, dose.files])
         sources.append(DoseSource(f"job {job.id}", mark, job.series, job=job, reviews=given))
     drawn = {each.name for job in jobs for each in job.structures if each.cm3}
     for stored in (each for each in record.sets if each.counts):
@@ -66,7 +66,7 @@ def sources_of(record: PatientRecord, dose: Dose) -> list[DoseSource]:
             roi
             for roi in stored.rois
             if roi.frame_uid == dose.frame_uid
-            if is_same_anatomy(record, dose, stored.scans.get(roi.number, ""))
+            if is_same_anatomy(place, stored.scans.get(roi.number, ""), scans)
             # The result itself has the figures of the node's own contours.
             if stored.authors.get(roi.number) != Author.NODE or not any(map(roi.stands_for, drawn))
         ]
@@ -75,7 +75,7 @@ def sources_of(record: PatientRecord, dose: Dose) -> list[DoseSource]:
             numbers = [roi.number for roi in rois]
             scan_is_here = record.summary_of(record.scan_under(stored, rois)) is not None
             what = stored.digest, stored.aliases_digest, numbers, stored.authors, scan_is_here
-            mark = digest([*what, [each.roi for each in given], stored.series.person])
+            mark = digest([*what, [each.roi for each in given], stored.series.person, dose.files])
             source = DoseSource(
                 source_name(stored), mark, stored.series, stored, rois=numbers, reviews=given
             )
@@ -87,18 +87,26 @@ def source_name(stored: StoredSet) -> str:
     return digest([stored.series_uid, stored.uid])
 
 
-def is_same_anatomy(record: PatientRecord, dose: Dose, scan_uid: str) -> bool:
-    """Of a scan in the dose's frame of reference. Another day's CT can share that frame."""
-    if not (scan_uid and dose.scan_uid) or scan_uid == dose.scan_uid:
-        return True
-    planned, other = record.series.get(dose.scan_uid), record.series.get(scan_uid)
-    if other and other.modality != "CT":
-        return True
-    if not (planned and other):
-        return not dose.set_uid  # with no plan to follow, nothing speaks against it
-    if other.ct_kind == CtKind.DAILY or (other.has_plan and planned.has_plan):
-        return False
-    return other.scan_date == planned.scan_date
+def scans_in(record: PatientRecord, frame_uid: str, person: Person) -> dict[str, Scan]:
+    """A person's scans in a frame of reference, with those that are known only from a set."""
+    scans: dict[str, Scan] = {}
+    for stored in sorted(record.sets, key=lambda each: each.series.study_date, reverse=True):
+        if stored.counts and stored.series.person.may_be(person):
+            series = stored.series
+            scans |= scans_named_by(stored, frame_uid, series.study_date, series.study_uid)
+    for each in record.series.values():
+        if each.modality in ("CT", "MR", "PT") and each.frame_uid == frame_uid:
+            scans.pop(each.uid, None)
+            if each.person.may_be(person):
+                scans[each.uid] = Scan(
+                    each.uid,
+                    each.modality,
+                    each.scan_date,
+                    each.study_uid,
+                    is_daily=each.ct_kind == CtKind.DAILY,
+                    has_plan=each.has_plan,
+                )
+    return scans
 
 
 def drop_doses(db: Session, doses: Sequence[Dose]) -> None:

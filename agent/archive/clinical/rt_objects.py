@@ -1,4 +1,4 @@
-"""A patient's plans, doses and registrations, from what the index has of their headers."""
+"""A patient's plans, doses, treatment records and registrations, as the index has them."""
 
 from __future__ import annotations
 
@@ -11,13 +11,16 @@ from agent.archive.clinical.copies import latest_copies
 from agent.archive.clinical.record import PatientRecord
 from agent.archive.tables import RtObject
 from agent.dicom import reg
-from agent.dicom.dose.rtdose import DOSE, PLAN, DoseFile, RTPlan, read_dose, read_plan
+from agent.dicom.dose.attributes import DOSE, PLAN, RECORD
+from agent.dicom.dose.rtdose import DoseFile, read_dose
+from agent.dicom.dose.rtplan import RTPlan, read_plan
 from agent.dicom.dose.summation import Assembly, assemble
+from agent.dicom.dose.treatment_records import TreatmentRecord, read_record
 from agent.dicom.files import Header
 
-MODALITIES = (PLAN, DOSE, reg.MODALITY)
+MODALITIES = (PLAN, DOSE, RECORD, reg.MODALITY)
 PLAN_JSON, DOSE_JSON = TypeAdapter(RTPlan), TypeAdapter(DoseFile)
-REG_JSON = TypeAdapter(reg.FrameMatrices)
+RECORD_JSON, REG_JSON = TypeAdapter(TreatmentRecord), TypeAdapter(reg.FrameMatrices)
 
 
 def content_of(header: Header, modality: str) -> dict[str, Any]:
@@ -26,6 +29,8 @@ def content_of(header: Header, modality: str) -> dict[str, Any]:
         return dict(PLAN_JSON.dump_python(read_plan(header), mode="json"))
     if modality == DOSE:
         return dict(DOSE_JSON.dump_python(read_dose(header), mode="json"))
+    if modality == RECORD:
+        return dict(RECORD_JSON.dump_python(read_record(header), mode="json"))
     return dict(REG_JSON.dump_python(reg.read_registration(header), mode="json"))
 
 
@@ -53,6 +58,10 @@ class RtObjects:
         return {DOSE_JSON.validate_python(row.content): row for row in self.taken(DOSE, "dose")}
 
     @cached_property
+    def treatment_records(self) -> dict[TreatmentRecord, RtObject]:
+        return {RECORD_JSON.validate_python(row.content): row for row in self.taken(RECORD, "dose")}
+
+    @cached_property
     def registrations(self) -> list[tuple[reg.FrameMatrices, RtObject]]:
         rows = self.taken(reg.MODALITY, "registration")
         return [(REG_JSON.validate_python(row.content), row) for row in rows]
@@ -63,4 +72,4 @@ class RtObjects:
 
     @cached_property
     def treatment_plans(self) -> list[RTPlan]:
-        return [p for p in self.plans if p.approval != "REJECTED" and not p.is_verification]
+        return [plan for plan in self.plans if plan.is_treatment]

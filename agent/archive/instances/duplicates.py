@@ -22,6 +22,7 @@ from agent.archive.tables import (
     Instance,
     Job,
     MissingPart,
+    PlanFractions,
     Review,
     RtObject,
     Series,
@@ -132,7 +133,7 @@ def refile(db: Session, series: Series) -> None:
     db.execute(delete(Review).where(Review.drawing_id.in_(files)))
     db.execute(update(Instance).where(*images_of(series.uid)).values(current=False))
     drop_doses(db, db.scalars(select(Dose).filter_by(series_uid=series.uid)).all())
-    for table in (MissingPart, DoseFigures, StoredSet, RtObject, SeriesReading):
+    for table in (MissingPart, DoseFigures, PlanFractions, StoredSet, RtObject, SeriesReading):
         db.execute(delete(table).filter_by(series_uid=series.uid))
     mark_changed(db, series.patient.patient_id)
     series.refiled = True

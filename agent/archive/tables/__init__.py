@@ -2,7 +2,7 @@
 
 from agent.archive.tables.base import Base
 from agent.archive.tables.commissioning import Commissioning, ReportCase, ReportPicture
-from agent.archive.tables.doses import Dose, DoseFigures
+from agent.archive.tables.doses import Dose, DoseFigures, PlanFractions
 from agent.archive.tables.fetching import Fetch, PullEntry, RequestedSeries
 from agent.archive.tables.jobs import (
     IMAGES,
@@ -60,6 +60,7 @@ __all__ = [
     "ObjectCopy",
     "Patient",
     "Pause",
+    "PlanFractions",
     "PullEntry",
     "Receipt",
     "Remark",

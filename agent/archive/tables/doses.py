@@ -1,4 +1,4 @@
-"""Doses, and their figures for each structure set."""
+"""Doses, their figures for each structure set, and the fractions of each plan."""
 
 from __future__ import annotations
 
@@ -17,8 +17,9 @@ from agent.archive.tables.scans import Series
 class Dose(Base):
     """The dose of a plan, a fraction group or a planning system's sum, made of some `files`.
 
-    Its `uid` and `file_id` are those of the first. `mark` is that of their content. It is `due`
-    while its figures may be out of date, and outlives its files.
+    Its `uid` and `file_id` are those of the first, and `mark` is that of its content. The files
+    include the plan's other grids. It is `due` while its figures may be out of date, and outlives
+    its files.
 
     It was computed on the series `scan_uid`, and its plan names the structure set `set_uid`.
     Either is empty where it is not known.
@@ -49,6 +50,29 @@ class Dose(Base):
     problem: Mapped[str | None]
 
     series: Mapped[Series] = relationship(lazy="joined", innerjoin=True)
+
+
+class PlanFractions(Base):
+    """How many fractions of a plan were `planned`, and how many its records show as `given`.
+
+    `numbers` are those that the records give their fractions, and a `problem` kept them from being
+    counted. The `approval` is empty if the plan is known only from a dose or a record.
+    """
+
+    __tablename__ = "plan_fractions"
+
+    patient_key: Mapped[str] = mapped_column(
+        ForeignKey("patients.key", ondelete="CASCADE"), primary_key=True
+    )
+    uid: Mapped[str] = mapped_column(primary_key=True)
+    series_uid: Mapped[str] = part_of("series.uid")
+    label: Mapped[str]
+    approval: Mapped[str]
+    is_verification: Mapped[bool]
+    planned: Mapped[int | None]
+    given: Mapped[float | None]
+    numbers: Mapped[list[int]] = mapped_column(JSON)
+    problem: Mapped[str]
 
 
 class DoseFigures(Base):

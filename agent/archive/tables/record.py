@@ -96,7 +96,7 @@ class ObjectCopy(Base):
 
 
 class RtObject(ObjectCopy):
-    """An RTPLAN, an RTDOSE or a REG. The `content` is what its header says, by its kind."""
+    """An RTPLAN, RTDOSE, RTRECORD or REG. The `content` is what was read from it, by its kind."""
 
     __tablename__ = "rt_objects"
     __table_args__ = ({"sqlite_autoincrement": True},)

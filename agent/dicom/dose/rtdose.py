@@ -1,10 +1,10 @@
-"""Read an RTDOSE's grid, and what an RTPLAN says of it (PS3.3 C.8.8.3)."""
+"""Read an RTDOSE (PS3.3 C.8.8.3)."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,19 +15,22 @@ from pydantic import Field
 from pydicom import Dataset, uid
 
 from agent.dicom.decimals import UnreadableError
-from agent.dicom.files import Header, items, pixels_of, read, shows_broken_bytes, text
+from agent.dicom.dose.attributes import Beam, integer_in, reading, referenced_uids, whole
+from agent.dicom.files import Header, items, pixels_of, read, text
 from agent.dicom.frames import Frame, Plane
 from agent.dicom.patient_identity import Person, person_in
 from agent.dicom.review_dates import review_dates_in
 from pipelines.contract import Code, InputError
 from pipelines.imaging.geometry import Floats
 
-DOSE, PLAN = "RTDOSE", "RTPLAN"
 WHOLE, PARTS = ("PLAN", "MULTI_PLAN", "PLAN_OVERVIEW", "FRACTION"), ("BEAM", "BRACHY")
 SAME_MM, ROUNDING_GY = 0.051, 0.01
 MOST_VOXELS = 2**28
-
-Beam = tuple[int | None, int]  # a fraction group's number, and a beam's or a brachy setup's
+# "Tumour bed" and "let" are ordinary words.
+DERIVED = re.compile(
+    r"(?i:EQD[ _]?2)|(?<![A-Za-z])LET[dDtT]?(?![A-Za-z])|^BED(?![A-Za-z])|\bBED_?\d"
+)
+DEFORMED = re.compile(r"(?<![a-z])(deformed|warped)", re.IGNORECASE)
 
 
 class NoGridError(InputError):
@@ -38,9 +41,10 @@ class NoGridError(InputError):
 
 @dataclass(frozen=True, eq=False)
 class DoseFile:
-    """What an RTDOSE's header says. The index stores all of it but the `path`.
+    """What an RTDOSE's header says, and its peak. The index stores all of it but the `path`.
 
     Its planes lie at `heights` along the normal of the first, which is at `position`.
+    `plan_classes` are the SOP classes that it gives for its plans.
     """
 
     uid: str
@@ -51,6 +55,7 @@ class DoseFile:
     kind: str
     summation: str
     plan_uids: tuple[str, ...]
+    plan_classes: tuple[str, ...]
     groups: tuple[int, ...]
     beams: frozenset[Beam]
     made_at: str
@@ -60,6 +65,7 @@ class DoseFile:
     size: tuple[int, int]
     heights: list[float]
     scaling: float
+    peak_gy: float = 0
     path: Annotated[Path, Field(exclude=True)] = Path()
 
     @cached_property
@@ -98,28 +104,11 @@ def in_order(stored: NDArray[Any]) -> NDArray[Any]:
     return stored if as_stored <= if_swapped else swapped
 
 
-@contextmanager
-def reading() -> Iterator[None]:
-    try:
-        yield
-    except UnreadableError as error:
-        raise InputError(f"Its {error.keyword} cannot be used. Export it again.") from error
-    except Exception as error:
-        if not shows_broken_bytes(error):
-            raise
-        raise InputError(f"It is corrupt ({type(error).__name__}). Export it again.") from error
-
-
-def whole(header: Header) -> Dataset:
-    if header.damage:
-        raise InputError(f"It is damaged: {header.damage}. Send it again.")
-    return header.dataset
-
-
 def read_dose(header: Header) -> DoseFile:
     with reading():
         dataset, frame = whole(header), Frame(header)
         kind, summation = meaning_of(dataset)
+        require_plain_dose(dataset)
         if not (frame_uid := text(dataset, "FrameOfReferenceUID")):
             raise InputError("It has no FrameOfReferenceUID, so no structure can be placed in it.")
         if not (plane := frame.read_plane()):
@@ -128,8 +117,8 @@ def read_dose(header: Header) -> DoseFile:
             raise UnreadableError("DoseGridScaling")
         plans = items(dataset, "ReferencedRTPlanSequence")
         groups = [each for plan in plans for each in items(plan, "ReferencedFractionGroupSequence")]
-        numbers = [number_in(each, "ReferencedFractionGroupNumber") for each in groups]
-        return DoseFile(
+        numbers = [integer_in(each, "ReferencedFractionGroupNumber") for each in groups]
+        file = DoseFile(
             uid=text(dataset, "SOPInstanceUID"),
             series_uid=text(dataset, "SeriesInstanceUID"),
             person=person_in(dataset),
@@ -138,6 +127,7 @@ def read_dose(header: Header) -> DoseFile:
             kind=kind,
             summation=summation,
             plan_uids=referenced_uids(plans),
+            plan_classes=tuple(text(each, "ReferencedSOPClassUID") for each in plans),
             groups=tuple(number for number in numbers if number is not None),
             beams=frozenset(
                 (number, beam)
@@ -153,10 +143,21 @@ def read_dose(header: Header) -> DoseFile:
             scaling=scaling,
             path=header.path,
         )
+    return replace(file, peak_gy=float(file.gray().max()))
 
 
-def referenced_uids(references: Sequence[Dataset]) -> tuple[str, ...]:
-    return tuple(filter(None, (text(each, "ReferencedSOPInstanceUID") for each in references)))
+def require_plain_dose(dataset: Dataset) -> None:
+    """Scripts keep the plan's references in what they derive, and often only a comment tells."""
+    comments = [text(dataset, keyword) for keyword in ("DoseComment", "SeriesDescription")]
+    transform = text(dataset, "SpatialTransformOfDose").upper()
+    is_registered = not transform and items(dataset, "ReferencedSpatialRegistrationSequence")
+    if transform not in ("", "NONE") or is_registered or any(map(DEFORMED.search, comments)):
+        raise NoGridError(
+            "It was moved or deformed onto another scan. Export the dose as its plan computed it."
+        )
+    for comment in comments:
+        if found := DERIVED.search(comment):
+            raise NoGridError(f"It is described as {found[0]}. Export the physical dose.")
 
 
 def meaning_of(dataset: Dataset) -> tuple[str, str]:
@@ -200,53 +201,8 @@ def heights_of(frame: Frame, plane: Plane) -> Floats:
     return offsets
 
 
-def number_in(item: Dataset, keyword: str) -> int | None:
-    return int(written) if (written := text(item, keyword)) else None
-
-
 def beams_in(group: Dataset) -> Iterator[int]:
-    """A beam of no monitor units gives no dose."""
     for kind in ("Beam", "BrachyApplicationSetup"):
         for item in items(group, f"Referenced{kind}Sequence"):
-            is_idle = (meterset := text(item, "BeamMeterset")) and not meterset.strip("0.,")
-            if (number := number_in(item, f"Referenced{kind}Number")) is not None and not is_idle:
+            if (number := integer_in(item, f"Referenced{kind}Number")) is not None:
                 yield number
-
-
-@dataclass(frozen=True, eq=False)
-class RTPlan:
-    """What an RTPLAN says. `set_uid` is its structure set's, and `beams` are those that treat."""
-
-    uid: str
-    person: Person
-    set_uid: str
-    label: str
-    approval: str
-    is_verification: bool
-    beams: frozenset[Beam]
-
-
-def read_plan(header: Header) -> RTPlan:
-    with reading():
-        dataset = whole(header)
-        imaging = {
-            number_in(beam, "BeamNumber")
-            for beam in (*items(dataset, "BeamSequence"), *items(dataset, "IonBeamSequence"))
-            if text(beam, "TreatmentDeliveryType") in ("SETUP", "OPEN_PORTFILM", "TRMT_PORTFILM")
-        }
-        sets = referenced_uids(items(dataset, "ReferencedStructureSetSequence"))
-        return RTPlan(
-            uid=text(dataset, "SOPInstanceUID"),
-            person=person_in(dataset),
-            set_uid=sets[0] if sets else "",
-            label=text(dataset, "RTPlanLabel") or text(dataset, "RTPlanName"),
-            approval=text(dataset, "ApprovalStatus") or "UNAPPROVED",
-            is_verification=text(dataset, "PlanIntent") in ("VERIFICATION", "MACHINE_QA"),
-            beams=frozenset(
-                (number_in(group, "FractionGroupNumber"), beam)
-                for group in items(dataset, "FractionGroupSequence")
-                if number_in(group, "NumberOfFractionsPlanned") != 0
-                for beam in beams_in(group)
-                if beam not in imaging
-            ),
-        )

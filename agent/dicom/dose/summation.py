@@ -4,27 +4,24 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+from pydicom import uid
 
-from agent.dicom.dose.rtdose import (
-    PARTS,
-    PLAN,
-    SAME_MM,
-    Beam,
-    DoseFile,
-    NoGridError,
-    RTPlan,
-    read_dose,
-    read_plan,
-)
+from agent.dicom.dose.attributes import PLAN, Beam
+from agent.dicom.dose.prescription import misfit_of, misfit_of_beams
+from agent.dicom.dose.rtdose import PARTS, SAME_MM, DoseFile, NoGridError, read_dose
+from agent.dicom.dose.rtplan import RTPlan, expected_gy, read_plan
 from agent.dicom.files import Header, text
 from pipelines.contract import Code, InputError
 from pipelines.imaging.dose import Grid
 
 IMPOSSIBLE_GY, IMPOSSIBLE_SHARE = 500, 0.01  # only the voxels around a source get so much
+PART_OF_GRID = 0.5  # a grid with less of the largest one's volume shows only a region
+FAR_LOWER = 0.2  # of another dose's peak
+HIGHEST_FRACTION_GY = 5
 Volume = Sequence[DoseFile]  # one file, or one for each plane
 
 
@@ -38,10 +35,14 @@ class SpareError(InputError):
 
 @dataclass(frozen=True, eq=False)
 class PlanDose:
-    """The dose of one plan, of one of its fraction groups, or of a planning system's own sum."""
+    """The dose of one plan, of one of its fraction groups, or of a planning system's own sum.
+
+    The `others` are further exports of it, or cover other regions.
+    """
 
     volumes: Sequence[Volume]
     plan: RTPlan | None
+    others: Sequence[PlanDose] = ()
 
     @property
     def first(self) -> DoseFile:
@@ -54,6 +55,27 @@ class PlanDose:
     @property
     def uid(self) -> str:
         return self.first.uid
+
+    @property
+    def peak_gy(self) -> float:
+        """Of a sum of beams, the most that it can be."""
+        return sum(map(peak_of, self.volumes))
+
+    @property
+    def mm3(self) -> float:
+        return min(map(mm3_of, self.volumes))
+
+    @property
+    def misfit(self) -> str | None:
+        """Why it does not fit its plan's prescription."""
+        if not self.plan:
+            return None
+        groups = self.first.groups if self.group else ()
+        return misfit_of(self.plan, groups, max(map(peak_of, self.volumes)), self.peak_gy)
+
+    def has_grid_of(self, other: PlanDose) -> bool:
+        is_there = np.allclose(self.first.position, other.first.position, 0, SAME_MM)
+        return is_there and bool(np.isclose(self.mm3, other.mm3))
 
     @property
     def label(self) -> str:
@@ -87,6 +109,12 @@ class PlanDose:
             notes.append("It is one of its plan's fraction groups.")
         if self.plan and self.plan.is_verification:
             notes.append("Its plan is for verification.")
+        is_checked = self.plan and expected_gy(self.plan)
+        if not is_checked and self.peak_gy < HIGHEST_FRACTION_GY:
+            notes.append(
+                f"It reaches only {self.peak_gy:.1f} Gy, so it may be one fraction's dose. No "
+                "prescription is known to check it by."
+            )
         return notes
 
     def grids(self) -> list[Grid]:
@@ -98,6 +126,15 @@ class PlanDose:
             else:
                 grids.append(grid)
         return grids
+
+
+def peak_of(volume: Volume) -> float:
+    return max(file.peak_gy for file in volume)
+
+
+def mm3_of(volume: Volume) -> float:
+    first = volume[0]
+    return float(np.prod([*first.size, *first.pixel_mm, np.ptp(heights_in(volume))]))
 
 
 def heights_in(volume: Volume) -> list[float]:
@@ -144,7 +181,8 @@ class Assembly:
             if len(file.heights) > 1:
                 volumes.append([file])
             else:
-                stacks[file.series_uid, file.summation, file.groups, file.beams].append(file)
+                key = file.series_uid, file.kind, file.summation, file.groups, file.beams
+                stacks[key].append(file)
         for stack in stacks.values():
             try:
                 volumes.append(stacked(stack))
@@ -153,33 +191,92 @@ class Assembly:
         return volumes
 
     def add(self, files: Sequence[DoseFile]) -> None:
-        """Of one patient, frame of reference, plan and DoseType."""
+        """Of one patient, frame of reference and plan."""
         plan, volumes = self.plan_of(files[0]), self.volumes_in(files)
         if plan and plan.approval == "REJECTED":
             self.refuse(volumes, NoGridError("Its plan's ApprovalStatus is REJECTED."))
             return
-        beams = [each for each in volumes if each[0].summation in PARTS]
-        whole = [PlanDose([each], plan) for each in volumes if each[0].summation not in PARTS]
-        self.doses += whole
-        if any(each.first.summation == "PLAN" for each in whole):
+        self.refuse([v for v in volumes if not peak_of(v)], NoGridError("It holds only zeros."))
+        volumes = self.of_the_right_kind([each for each in volumes if peak_of(each)], plan)
+        rivals = defaultdict(list)
+        for volume in (each for each in volumes if each[0].summation not in PARTS):
+            dose = PlanDose([volume], plan)
+            rivals[dose.group, "" if dose.first.plan_uids else dose.uid].append(dose)
+        if beams := [each for each in volumes if each[0].summation in PARTS]:
+            rivals["", ""] += self.sum_of(beams, plan, rivals["", ""])
+        for doses in rivals.values():
+            self.choose_among(doses)
+
+    def of_the_right_kind(self, volumes: Sequence[Volume], plan: RTPlan | None) -> list[Volume]:
+        """Ions are prescribed in RBE-weighted gray. For others, EFFECTIVE may mean any model."""
+        physical = [each for each in volumes if each[0].kind == "PHYSICAL"]
+        effective = [each for each in volumes if each[0].kind != "PHYSICAL"]
+        if not effective:
+            return physical
+        classes = set(effective[0][0].plan_classes) - {""}
+        if plan.is_ion if plan else uid.RTIonPlanStorage in classes:
+            self.refuse(physical, SpareError("Its ion plan's EFFECTIVE dose is used instead."))
+            return effective
+        if not (plan or classes):
+            return [*physical, *effective]  # it may be an ion plan's, and has a note
+        reason = "Its DoseType is EFFECTIVE, which counts only for ions. Export the PHYSICAL dose."
+        self.refuse(effective, NoGridError(reason))
+        return physical
+
+    def sum_of(
+        self, beams: Sequence[Volume], plan: RTPlan | None, wholes: Sequence[PlanDose]
+    ) -> list[PlanDose]:
+        """Nothing if a beam is lacking, or if the plan's own dose serves as well."""
+        reach_mm3 = max(map(mm3_of, beams))
+        if any(not each.misfit and each.mm3 >= PART_OF_GRID * reach_mm3 for each in wholes):
             self.refuse(beams, SpareError("The dose of its whole plan is used instead."))
-        elif beams:
-            self.refuse(beams, SpareError("Its beam does not treat, or has a later dose."))
-            try:
-                summed = PlanDose(all_beams(beams, plan), plan)
-            except InputError as error:
-                self.refuse(beams, error)
+            return []
+        misfits = {}
+        for volume in beams:
+            if plan and (misfit := misfit_of_beams(plan, volume[0].beams, peak_of(volume))):
+                misfits |= dict.fromkeys(volume, misfit)
+        fitting = [each for each in beams if each[0] not in misfits]
+        try:
+            summed = [PlanDose(all_beams(fitting, plan), plan)] if fitting else []
+        except InputError as error:
+            self.refuse(fitting, error)
+            summed = []
+        else:
+            spare = [each for each in fitting if each not in summed[0].volumes]
+            self.refuse(spare, SpareError("Its beam does not treat, or has a later dose."))
+        refusal = SpareError if summed else InputError
+        self.refused |= {file: refusal(misfit) for file, misfit in misfits.items()}
+        return summed
+
+    def choose_among(self, doses: Sequence[PlanDose]) -> None:
+        """Of one plan's doses that fit it, the latest of those with a large grid comes first."""
+        fitting = [each for each in doses if not each.misfit]
+        # With no prescription to go by, one fraction's dose still shows beside the whole one.
+        peak_gy = max((d.peak_gy for d in fitting if d.peak_gy < IMPOSSIBLE_GY), default=0)
+        fitting = [each for each in fitting if each.peak_gy >= FAR_LOWER * peak_gy]
+        if not fitting:
+            for dose in doses:
+                self.refuse(dose.volumes, InputError(dose.misfit or ""))
+            return
+        largest = max(each.mm3 for each in fitting)
+        fitting.sort(key=lambda d: (d.mm3 >= PART_OF_GRID * largest, d.first.made_at, d.uid))
+        main, *others = reversed(fitting)
+        for dose in sorted((d for d in doses if d not in fitting), key=lambda each: each.uid):
+            # A grid that leaves out the target falls short of the prescription, and is right.
+            is_lower = FAR_LOWER * peak_gy <= dose.peak_gy < peak_gy
+            if is_lower and not any(dose.has_grid_of(each) for each in fitting):
+                others.append(dose)
             else:
-                self.doses.append(summed)
-                for file in summed.files:
-                    del self.refused[file]
+                reason = dose.misfit or f"It reaches only {dose.peak_gy:.1f} Gy."
+                self.refuse(dose.volumes, SpareError(f"Another dose of its plan is used. {reason}"))
+        self.doses.append(replace(main, others=others))
 
 
 def assemble(files: Iterable[DoseFile], plans: Sequence[RTPlan]) -> Assembly:
-    """Where their dates do not tell, the last given is the latest."""
+    """The order of the files changes no dose."""
     assembly, alike = Assembly(plans), defaultdict(list)
     for file in files:
-        alike[file.person, file.frame_uid, file.plan_uids, file.kind].append(file)
+        alike[file.person, file.frame_uid, file.plan_uids].append(file)
     for group in alike.values():
         assembly.add(group)
     return assembly
@@ -228,7 +325,7 @@ def all_beams(volumes: Sequence[Volume], plan: RTPlan | None) -> list[Volume]:
     if not plan.beams:
         raise InputError("Its plan lists no beam in a fraction group. Export the plan's dose.")
     chosen, lacking = dict[Beam, Volume](), set(plan.beams)
-    for volume in sorted(volumes, key=lambda each: each[0].made_at)[::-1]:
+    for volume in sorted(volumes, key=lambda each: (each[0].made_at, each[0].uid), reverse=True):
         beams = {own for own in plan.beams for beam in volume[0].beams if is_meant(beam, own)}
         if beams and beams <= lacking:
             chosen[min(beams)], lacking = volume, lacking - beams

@@ -26,12 +26,13 @@ from agent.common.structure_names import (
     stands_for,
 )
 from agent.common.structure_roles import Author
-from agent.dicom.files import Header, items, parts, pixels_of, text
+from agent.dicom.files import Header, items, parts, text
 from agent.dicom.frames import Frame, frames_of
 from agent.dicom.images.uneven_spacing import Lattice, as_if_even, in_slabs
 from agent.dicom.polygons import REPEAT_MM
 from agent.dicom.structures import rasterise
 from agent.dicom.structures.rasterise import Gaps, Raster, Slab
+from agent.dicom.structures.seg_pixels import frames_in, least_inside
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import Floats, cropped, overlap, to_index
 
@@ -224,7 +225,7 @@ def points_of(contour: Dataset) -> Floats:
 def segments(header: Header, aliases: Aliases) -> list[Roi]:
     seg = header.dataset
     groups = items(seg, "PerFrameFunctionalGroupsSequence")
-    frames, pixels = list(frames_of(header)), pixels_of(seg)
+    frames, pixels = list(frames_of(header)), frames_in(seg)
     planes = [frame.plane for frame in frames if frame.plane]
     if len(planes) != len(pixels) or not all(
         np.abs(each.position).max() < FARTHEST_MM
@@ -232,7 +233,7 @@ def segments(header: Header, aliases: Aliases) -> list[Roi]:
         for each in planes
     ):
         raise InputError("The SEG does not say where its frames lie in the patient.")
-    thickness = thickness_of(frames[0])
+    thickness, least = thickness_of(frames[0]), least_inside(seg, pixels)
     images = links_in(groups[:1], "DerivationImageSequence", "SourceImageSequence")
 
     def inside(index: int, number: int) -> NDArray[np.bool_]:
@@ -241,7 +242,7 @@ def segments(header: Header, aliases: Aliases) -> list[Roi]:
             return np.asarray(stored == number)
         if frames[index].scalar("ReferencedSegmentNumber") != number:
             return np.zeros(0, bool)
-        return np.asarray(stored >= seg.get("MaximumFractionalValue", 1) / 2)
+        return np.asarray(stored >= least)
 
     rois = []
     for item in limited(seg, "SegmentSequence"):

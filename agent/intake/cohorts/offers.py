@@ -15,7 +15,7 @@ from agent.intake.pacs.base import Entry, Key, Pacs
 from pipelines.contract import InputError
 
 # In the order of fetching, so that each finds what it refers to.
-KINDS = ("CT", "MR", "PT", "REG", "RTSTRUCT", "SEG", "RTPLAN", "RTDOSE")
+KINDS = ("CT", "MR", "PT", "REG", "RTSTRUCT", "SEG", "RTPLAN", "RTDOSE", "RTRECORD")
 OF_AN_IMAGER = ("CT", "REG", "RTSTRUCT")
 CONE_BEAM: dict[str, Value] = {"Modality": "CT", "cone_beam": True}
 

@@ -13,6 +13,7 @@ from agent.config.schema import Config
 from agent.dicom.files import syntaxes_for
 from agent.dicom.write.header import item
 from agent.dimse.scu import Caller, UnreachableError, contexts_for
+from agent.dimse.uids import VARIAN_PLAN, VARIAN_RECORD
 from agent.intake.pacs.base import MOST_MATCHES, RETRIEVE_SECONDS, TOO_MANY, Entry, Pacs
 from agent.intake.receiving import Transfer
 from pipelines.contract import InputError
@@ -39,7 +40,12 @@ CLASSES_OF = {
         uid.LegacyConvertedEnhancedPETImageStorage,
     ),
     "RTDOSE": (uid.RTDoseStorage,),
-    "RTPLAN": (uid.RTPlanStorage, uid.RTIonPlanStorage),
+    "RTPLAN": (uid.RTPlanStorage, uid.RTIonPlanStorage, uid.UID(VARIAN_PLAN)),
+    "RTRECORD": (
+        uid.RTBeamsTreatmentRecordStorage,
+        uid.RTIonBeamsTreatmentRecordStorage,
+        uid.UID(VARIAN_RECORD),
+    ),
     "REG": (uid.SpatialRegistrationStorage, uid.DeformableSpatialRegistrationStorage),
 }
 PENDING = (0xFF00, 0xFF01)

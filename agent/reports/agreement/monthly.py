@@ -63,7 +63,7 @@ def agreement_by_month(db: Session) -> list[MonthsAgreement]:
     for key, rows in sorted(groups.items()):
         seen = [row for row in rows if row.ruling != Ruling.UNTOUCHED]
         by_review = (differences.get((row.job_id, row.structure)) for row in seen)
-        apart = [mean(by_plan) for by_plan in by_review if by_plan]
+        apart = [gy for gy in by_review if gy is not None]
         listed.append(
             dict(zip(("month", "pipeline", "structure", "model"), key, strict=True))
             | {"reviews": len(seen), "with_dose": len(apart)}
@@ -92,13 +92,16 @@ def dice_by_month(rows: Sequence[MonthsAgreement]) -> dict[str, dict[str, dict[d
     return lines
 
 
-def dose_differences(db: Session) -> dict[tuple[int, str], list[float]]:
-    """By job and structure: how far its mean dose is from the clinician's, in each of its plans."""
+def dose_differences(db: Session) -> dict[tuple[int, str], float]:
+    """By job and structure: how far its mean dose is from the clinician's.
+
+    Approved plans on one scan add up, as a plan and its boost do. Others may be alternatives, so
+    the largest difference stands for them.
+    """
     frames = defaultdict(list)
-    found: dict[tuple[int, str], list[float]] = defaultdict(list)
     for dose in db.scalars(select(Dose)):
         frames[dose.series.patient.patient_id, dose.frame_uid, dose.scan_uid].append(dose)
-    used = {d.id for doses in frames.values() for d in treating(current(doses))}
+    used = {d.id: d for doses in frames.values() for d in treating(current(doses))}
     results = defaultdict(list)
     sets = {}
     for each in db.scalars(select(DoseFigures)).all():
@@ -107,13 +110,19 @@ def dose_differences(db: Session) -> dict[tuple[int, str], list[float]]:
         elif each.set_id:
             sets[each.dose_id, each.set_id] = each.means
     reviews = select(Review.job_id, Review.structure, Review.set_id, Review.roi).where(LOOKED_AT)
+    found: dict[tuple[int, str], float] = {}
     if not results:
         return found
     for job, name, set_id, roi in db.execute(reviews):
+        by_dose = {}
         for node_figures in results.get(job, ()):
             clinician_means = sets.get((node_figures.dose_id, set_id or 0), {})
             if name in node_figures.means and str(roi) in clinician_means:
-                found[job, name].append(abs(node_figures.means[name] - clinician_means[str(roi)]))
+                by_dose[node_figures.dose_id] = node_figures.means[name] - clinician_means[str(roi)]
+        if by_dose:
+            approved = [gy for dose, gy in by_dose.items() if used[dose].approval == "APPROVED"]
+            others = [gy for dose, gy in by_dose.items() if used[dose].approval != "APPROVED"]
+            found[job, name] = max(map(abs, [sum(approved), *others]))
     return found
 
 

@@ -9,14 +9,14 @@ from pydantic import Field
 from sqlalchemy import select, union
 from sqlalchemy.orm import Session
 
-from agent.archive.clinical.doses import UNPLACED
+from agent.archive.clinical.anatomy import UNPLACED
 from agent.archive.patients import keys_for_patient_id
 from agent.archive.states import JobState, Status
 from agent.archive.tables import BaselineRecord, Dose, Job, Patient, Series
 from agent.archive.tables.dvh_types import STRAY_PERCENT, DoseStatistics
 from agent.common.record import Record
 from agent.common.structure_names import NO_ALIASES, Aliases
-from agent.dicom.dose.rtdose import DOSE
+from agent.dicom.dose.attributes import DOSE
 from agent.reports.cohort.deidentify import anonymous, words_that_name
 from agent.reports.cohort.months import months_between, start_of
 from agent.reports.cohort.volumes import Planned, days_replanned, planned_on, volumes_of

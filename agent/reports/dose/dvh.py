@@ -15,8 +15,9 @@ from agent.dicom.dose.roi_sampling import Solids
 from agent.dicom.files import items, text
 from agent.dicom.structures.rois import Roi
 from agent.dicom.structures.structure_set import StructureSet, reading
+from agent.reports.dose.grid_choice import Grids, measure_in_best
 from pipelines.contract import InputError
-from pipelines.imaging.dose import Grid, Histogram, measure
+from pipelines.imaging.dose import Histogram
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,17 @@ def frames_named_by(structure_set: StructureSet) -> set[str]:
         }
 
 
+def empty_segments(structure_set: StructureSet) -> list[str]:
+    """An RTSTRUCT often has empty ROIs. In a SEG, one is a sign that its values were too low."""
+    if not structure_set.is_seg:
+        return []
+    empty = [roi.name for roi in structure_set.rois if roi.is_empty]
+    return [f"{name} has no figures: none of its pixels is at least half full." for name in empty]
+
+
 def statistics_of(
     rois: Mapping[int, Roi],
-    grids: Sequence[Grid],
+    exports: Sequence[Grids],
     problems: list[str],
     wanted: Collection[int] | None = None,
     reviewed: Collection[int] = (),
@@ -72,6 +81,7 @@ def statistics_of(
 ) -> list[DoseStatistics]:
     """Of a set's ROIs in one frame of reference, or of those among them that are `wanted`.
 
+    The `exports` are all of one plan's dose, the preferred one first.
     One that cannot be measured is added to `problems`, and stops no other.
     """
     solids, names = Solids(list(rois.values())), names_of(rois, reviewed)
@@ -80,11 +90,11 @@ def statistics_of(
         if wanted is not None and number not in wanted:
             continue
         try:
-            solid = solids.of(roi, min(grid.finest_mm for grid in grids))
+            solid = solids.of(roi, min(grid.finest_mm for grid in exports[0]))
         except InputError as error:
             problems.append(f"{roi.name} has no figures: {error}")
             continue
-        cm3, histogram = measure(solid.layers, grids, solid.pitch_mm) if solid.layers else (0, None)
+        cm3, histogram, doubts = measure_in_best(solid, exports) if solid.layers else (0, None, [])
         if not cm3:
             continue  # specks that enclose nothing
         outside = round(100 * (1 - histogram.cm3 / cm3), 2) + 0.0 if histogram else 100
@@ -102,7 +112,11 @@ def statistics_of(
             min_gy=curve[-1] if histogram else None,
             max_gy=curve[0] if histogram else None,
             metrics={each.key: each.within(histogram) if histogram else None for each in metrics},
-            notes=[*notes_on(roi, names[number], outside if histogram else None), *solid.notes],
+            notes=[
+                *notes_on(roi, names[number], outside if histogram else None),
+                *solid.notes,
+                *doubts,
+            ],
             curve_gy=curve,
         )
         found.append(statistics)

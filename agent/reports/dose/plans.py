@@ -54,7 +54,7 @@ def current(doses: Sequence[Dose]) -> list[Dose]:
 
     def rank(dose: Dose) -> tuple[object, ...]:
         is_whole = not dose.fraction_group
-        return len(dose.plan_uids), is_whole, dose.dose_type == "EFFECTIVE", dose.made_at, dose.id
+        return len(dose.plan_uids), is_whole, dose.dose_type == "PHYSICAL", dose.made_at, dose.uid
 
     def covers(one: Dose, other: Dose) -> bool:
         is_within = bool(other.plan_uids) and {*other.plan_uids} <= {*one.plan_uids}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from agent.archive.clinical.copies import latest_copies
 from agent.archive.clinical.record import PatientRecord
@@ -13,11 +13,19 @@ from agent.dicom.structures.approval import rejection_of
 
 
 def decide_which_count(record: PatientRecord, objects: RtObjects) -> None:
-    """A set falls to a later copy of itself, to a rejection, or to a final set on its scan."""
     readable = [each for each in record.sets if not each.fault]
+    superseded = superseded_among(readable, {plan.set_uid for plan in objects.treatment_plans})
+    for stored in readable:
+        other, cause = superseded.get(stored, (None, None))
+        stored.superseded_by, stored.superseded_as = other.id if other else None, cause
+
+
+def superseded_among(
+    readable: Sequence[StoredSet], in_plans: Collection[str]
+) -> dict[StoredSet, tuple[StoredSet, Superseded]]:
+    """A set falls to a later copy of itself, to a rejection, or to a final set on its scan."""
     latest = latest_copies(readable)
     current = [each for each in readable if latest[each.uid] is each]
-    in_plans = {plan.set_uid for plan in objects.treatment_plans}
     superseded: dict[StoredSet, tuple[StoredSet, Superseded]] = {}
     for stored in readable:
         stored.is_in_a_plan = stored.uid in in_plans
@@ -30,9 +38,7 @@ def decide_which_count(record: PatientRecord, objects: RtObjects) -> None:
     for stored in standing:
         if final := displacer_of(stored, finals):
             superseded[stored] = final, Superseded.DISPLACED
-    for stored in readable:
-        other, cause = superseded.get(stored, (None, None))
-        stored.superseded_by, stored.superseded_as = other.id if other else None, cause
+    return superseded
 
 
 def displacer_of(stored: StoredSet, finals: Sequence[StoredSet]) -> StoredSet | None:

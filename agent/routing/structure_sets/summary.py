@@ -19,15 +19,19 @@ IMAGES_KEPT, PLANES_KEPT = 3, 4  # of each ROI: enough to tell its scan
 
 def read_set_into(stored: StoredSet, header: Header, aliases: Aliases) -> None:
     structure_set = StructureSet(header, aliases)
+    stored.rois = summaries_of_rois(structure_set)
+    stored.is_signed = structure_set.is_ours
+    stored.boxes = summary_of_boxes(structure_set)
+    stored.aliases_digest = digest_of_aliases(aliases)
+
+
+def summaries_of_rois(structure_set: StructureSet) -> list[RoiSummary]:
     roles = roles_in(structure_set)
-    stored.rois = [
+    return [
         summary_of_roi(number, roi, roles[roi], structure_set)
         for number, roi in enumerate(structure_set.rois)
         if not roi.is_empty
     ]
-    stored.is_signed = structure_set.is_ours
-    stored.boxes = summary_of_boxes(structure_set)
-    stored.aliases_digest = digest_of_aliases(aliases)
 
 
 def digest_of_aliases(aliases: Aliases) -> str:

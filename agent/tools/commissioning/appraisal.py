@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from statistics import mean
 
 from sqlalchemy import select
 
@@ -139,7 +138,7 @@ class CaseScoring:
                 else:
                     apart = attempt.doses.get((review.job_id, review.structure))
                     figures = {name: getattr(review, name) for name in ("ruling", *SCORES)}
-                    figures["dose_difference_gy"] = mean(apart) if apart else None
+                    figures["dose_difference_gy"] = apart
                 yield Score.model_validate(facts | figures), attempt, contour
 
     def missed(self) -> Iterator[Score]:

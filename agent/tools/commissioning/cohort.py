@@ -19,7 +19,7 @@ from agent.archive.states import Status
 from agent.archive.store import Archive
 from agent.archive.tables import Instance, MissingPart, Patient, Review, Series
 from agent.archive.tables.commissioning_types import Omission
-from agent.dicom.dose.rtdose import DOSE, PLAN
+from agent.dicom.dose.attributes import DOSE, PLAN
 from agent.dicom.files import text
 from agent.dicom.structures.structure_set import MODALITIES, StructureSet
 from agent.intake.folders.survey import Survey

@@ -104,6 +104,17 @@ def create_tables() -> None:
         sqlite_autoincrement=True,
     )
     op.create_table(
+        "plan_fractions",
+        refers("patient_key", "patients.key", primary_key=True),
+        sa.Column("uid", sa.String(), primary_key=True),
+        refers("series_uid", "series.uid", index=True),
+        *map(text, ("label", "approval", "problem")),
+        flag("is_verification"),
+        sa.Column("planned", sa.Integer()),
+        sa.Column("given", sa.Double()),
+        sa.Column("numbers", sa.JSON(), nullable=False),
+    )
+    op.create_table(
         "comparisons",
         refers("set_id", "structure_sets.id", primary_key=True),
         refers("job_id", "jobs.id", primary_key=True, index=True),

@@ -38,7 +38,8 @@ def test_each_days_plan_is_measured_on_its_own_days_contours(site, visits):
     doses = [gy for row in left_of(site) for gy in (row.mean_gy, row.visit_mean_gy)]
     assert doses == pytest.approx([43.8, 43.8, 43.8, 20.4], abs=0.11)
     with site.archive.reading() as db:
-        assert {len(plans) for plans in dose_differences(db).values()} == {1}
+        left = [gy for (_, name), gy in sorted(dose_differences(db).items()) if name == "Parotid_L"]
+    assert left == pytest.approx([3, 3], abs=0.11)
 
 
 def test_a_dose_in_a_study_of_its_own_gets_a_note(site, visits):

@@ -1,0 +1,72 @@
+"""A fraction counts once, however many records tell of it, and by what was delivered."""
+
+from datetime import date
+from pathlib import Path
+
+import pytest
+
+from agent.demo.doses import rtplan, treatment_records
+from agent.dicom.dose.rtplan import read_plan
+from agent.dicom.dose.treatment_records import fractions_given, read_record
+from agent.dicom.files import Header
+from agent.dicom.write.synthetic import new_study
+from pipelines.contract import InputError
+
+PLAN = rtplan((1, 2), 30, **new_study("P1"))
+STOPPED = {"TreatmentTerminationStatus": "MACHINE", "DeliveredPrimaryMeterset": 100}
+RESUMED = {"SpecifiedPrimaryMeterset": 100, "DeliveredPrimaryMeterset": 100}
+
+
+def record(fraction=1, beams=(1, 2), **changes):
+    (dataset,) = treatment_records(PLAN, [fraction], date(2025, 1, 6))
+    dataset.TreatmentSessionBeamSequence = [
+        dataset.TreatmentSessionBeamSequence[number - 1] for number in beams
+    ]
+    for beam in dataset.TreatmentSessionBeamSequence:
+        beam.update(changes)
+    return dataset
+
+
+def of_ions(dataset):
+    dataset.TreatmentSessionIonBeamSequence = dataset.TreatmentSessionBeamSequence
+    del dataset.TreatmentSessionBeamSequence
+    return dataset
+
+
+def given(*datasets):
+    records = [read_record(Header(Path(), each)) for each in datasets]
+    return fractions_given(read_plan(Header(Path(), PLAN)), records)
+
+
+CASES = {
+    "two fractions": (2, lambda: [record(1), record(2)]),
+    "a record for each beam": (1, lambda: [record(beams=[1]), record(beams=[2])]),
+    "told twice": (1, lambda: [record(), record(), record(beams=[1])]),
+    "one beam alone": (0.5, lambda: [record(beams=[1])]),
+    "interrupted": (0.75, lambda: [record(beams=[1]), record(beams=[2], **STOPPED)]),
+    "interrupted, and told twice": (0.5, lambda: [record(**STOPPED), record(**STOPPED)]),
+    "continued": (
+        1,
+        lambda: [record(**STOPPED), record(**RESUMED, TreatmentDeliveryType="CONTINUATION")],
+    ),
+    "resumed as a treatment": (1, lambda: [record(**STOPPED), record(**RESUMED)]),
+    "imaging": (1, lambda: [record(1), record(2, TreatmentDeliveryType="SETUP")]),
+    "with no numbers": (
+        2,
+        lambda: [record(1), *(record(n, CurrentFractionNumber=None) for n in (1, 2))],
+    ),
+    "with no metersets": (1, lambda: [record(DeliveredPrimaryMeterset=None)]),
+    "ions": (1, lambda: [of_ions(record())]),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_fractions_are_counted_by_what_was_delivered(case):
+    expected, records = CASES[case]
+    assert given(*records()) == expected
+    assert given(*records()[::-1]) == expected
+
+
+def test_an_interruption_with_no_meterset_cannot_be_counted():
+    with pytest.raises(InputError, match="meterset"):
+        given(record(**STOPPED | {"DeliveredPrimaryMeterset": None}))
