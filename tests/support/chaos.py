@@ -12,17 +12,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pprint import pformat
 
+import pytest
 from sqlalchemy import select
 
 from agent.archive import audit
 from agent.archive.states import UNFINISHED
-from agent.archive.tables import Delivery, Instance, Job, MissingPart, Series
+from agent.archive.tables import Delivery, Dose, Instance, Job, MissingPart, Patient, Review, Series
 from agent.demo.tour import CONTOURD
 from agent.demo.tps import PlanningSystem
 from agent.dimse.scu import Caller, Fate, UnreachableError, contexts_for, send
 from pipelines.models import checksum
 from tests.support import wait_until
-from tests.support.mishaps import SLICES, story
+from tests.support.mishaps import SLICES, stories
+from tests.support.patients.doses import means
 from tests.support.peers.servers import is_listening
 from tests.support.running import address
 
@@ -52,9 +54,12 @@ class FicklePlanningSystem(PlanningSystem):
 
 class Chaos:
     def __init__(self, site, count, senders, pause, calm=(1, 6), seed=0):
-        """`pause` is the mean time before each scan, and `calm` the range between two faults."""
+        """`count` is of series.
+
+        `pause` is the mean time before each patient, and `calm` the range between two faults.
+        """
         self.site, self.senders, self.rng = site, senders, random.Random(seed)
-        self.calm, self.stories = calm, [story(number) for number in range(count)]
+        self.calm, self.stories = calm, stories(count)
         self.pauses = [self.rng.uniform(0, 2 * pause) for _ in self.stories]
         self.wrongs = []
         self.acknowledged, self.faults, self.spoilt = set(), Counter(), set()
@@ -165,6 +170,8 @@ class Chaos:
         """A series that waits for the rest of itself has its reason, and is not waited for."""
         outstanding = (
             select(Series.uid).where(Series.unrouted),
+            select(Patient.key).where(Patient.due_at.is_not(None)),
+            select(Dose.id).where(Dose.due),
             select(Job.id).where(Job.state.in_(UNFINISHED)),
             select(Delivery.id).filter_by(state="pending"),
         )
@@ -173,7 +180,7 @@ class Chaos:
             return not any(db.scalar(select(query.exists())) for query in outstanding)
 
     def reckon(self):
-        """How many series ended each way. `wrongs` gets the history of those that ended wrongly."""
+        """How many scans ended each way. `wrongs` gets the history of those that ended wrongly."""
         archive, ends = self.site.archive, Counter()
         with archive.reading() as db:
             audit.verify(db)
@@ -185,7 +192,7 @@ class Chaos:
         for each in self.tps.received:
             received[each.PatientID][each.SOPInstanceUID] = each
         for each in self.stories:
-            first = each.transfers[-1].slices[0]
+            first = each.image
             patient, verdict = first.PatientID, self.site.verdict(first)["status"]
             objects = sorted(received.pop(patient, {}).values(), key=lambda each: each.Modality)
             kinds, end = [e.Modality for e in objects], states.get(patient, verdict)
@@ -193,6 +200,8 @@ class Chaos:
                 end = "one result"
             if patient in self.spoilt and end == "released" and kinds == ["SEG", "SR"]:
                 ends["a stated reason: changed on disk"] += 1
+            elif end == "one result" and each.means:
+                ends[self.end_of_course(each)] += 1
             elif end in each.ends and (end == "one result" or not objects):
                 ends[end if objects else f"a stated reason: {end}"] += 1
             else:
@@ -200,6 +209,17 @@ class Chaos:
                 self.wrongs.append(self.history_of(first))
         ends["wrong: another patient's"] = len(received)
         return +ends
+
+    def end_of_course(self, story):
+        with self.site.archive.reading() as db:
+            query = select(Review).join(Job).where(Job.series_uid == story.image.SeriesInstanceUID)
+            reviews = {r.structure: (r.ruling, round(r.dice, 2)) for r in db.scalars(query)}
+        found = means(self.site, story.image)
+        if reviews == story.reviews and found == pytest.approx(story.means, abs=0.2):
+            return "one result, with the right review and figures"
+        sent = [self.site.verdict(each.slices[0]) for each in story.transfers]
+        self.wrongs.append(pformat({"reviews": reviews, "means": found, "sent": sent}, width=160))
+        return "wrong: review or figures"
 
     def history_of(self, image):
         site, uid = self.site, image.SeriesInstanceUID

@@ -1,5 +1,9 @@
-"""300 series from 24 senders under random faults; then 220 more, to watch memory and files."""
+"""2,000 series from 24 senders under random faults; then 220 more, to watch memory and files.
 
+Given a number of series as its argument, it runs the first part alone.
+"""
+
+import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -29,9 +33,16 @@ if __name__ == "__main__":
     with TemporaryDirectory() as folder:
         site, began = Site(Path(folder)), time.monotonic()
         site.configure(quiet=15)
-        chaos = Chaos(site, count=300, senders=24, pause=4, calm=(5, 25))
+        chaos = Chaos(
+            site,
+            count=int(sys.argv[1]) if sys.argv[1:] else 2000,
+            senders=24,
+            pause=4,
+            calm=(5, 25),
+        )
         print(f"{dict(chaos.run(rounds=1000))} in {time.monotonic() - began:.0f} s")
         print(*chaos.wrongs, sep="\n")
-        print(f"{len(chaos.acknowledged)} images acknowledged. Faults: {dict(chaos.faults)}")
-    with TemporaryDirectory() as folder:
-        endure(Site(Path(folder)))
+        print(f"{len(chaos.acknowledged)} objects acknowledged. Faults: {dict(chaos.faults)}")
+    if not sys.argv[1:]:
+        with TemporaryDirectory() as folder:
+            endure(Site(Path(folder)))
