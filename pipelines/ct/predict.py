@@ -11,6 +11,7 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from pipelines.ct.edges import trimmed
 from pipelines.ct.network import Networks, UNet
 from pipelines.ct.refine import Look, refined
 from pipelines.ct.settings import MANDIBLE, PAROTIDS, Settings, other_side
@@ -136,6 +137,7 @@ class Predictor:
         if name == MANDIBLE:
             chance += leaning_to_bone(crop)
         inside = ndimage.binary_fill_holes((chance > 0.5) & tissue)
+        inside = trimmed(name, inside, crop)
         kept = drop_islands(inside, MANDIBLE_PART if name == MANDIBLE else 1)
         return cropped(on_grid(kept, crop))
 
