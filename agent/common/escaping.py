@@ -9,7 +9,9 @@ from pathlib import Path
 
 
 def printable(value: object) -> str:
-    return "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in str(value))
+    if (text := str(value)).isprintable():
+        return text
+    return "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in text)
 
 
 def file_name(text: str) -> str:

@@ -186,6 +186,7 @@ class Config(Template):
     database_url: str | None = None
     shadow: bool = False
     simulators: Listed[str] = ()
+    risk_models: Listed[Place] = ()
     webhook: str | None = None
     listen: Listen = Listen()
     stow: Stow | None = None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import date, timedelta
 from typing import Any
 
@@ -17,13 +17,30 @@ from pipelines.imaging.geometry import upright
 METERSET = 200
 
 
-def neck_dose() -> sitk.Image:
+def neck_dose(radius_mm: float = 25) -> sitk.Image:
     """70 Gy to a target in the left of the average head's throat, falling off around it."""
     z, y, x = np.ogrid[-120:111:3, -150:141:3, -150:151:3]
-    beyond = np.maximum(np.sqrt((x - 18) ** 2 + (y + 20) ** 2 + ((z + 30) / 1.5) ** 2) - 25, 0)
+    beyond = np.maximum(
+        np.sqrt((x - 18) ** 2 + (y + 20) ** 2 + ((z + 30) / 1.5) ** 2) - radius_mm, 0
+    )
     return upright(
         (70 / (1 + (beyond / 24) ** 2)).astype(np.float32), (3, 3, 3), (-150, -150, -120)
     )
+
+
+def course_on(structure_set: Dataset) -> Iterator[tuple[str, list[Dataset]]]:
+    """50 Gy in 25 fractions, and a smaller boost that was stopped after 9 of its 10."""
+    study = study_of(structure_set) | {"ApprovalStatus": "APPROVED"}
+    day = date.fromisoformat(structure_set.StudyDate) + timedelta(weeks=1)
+    for label, planned, given, radius_mm in (("Neck 50", 25, 25, 25), ("Boost 20", 10, 9, 20)):
+        plan = rtplan((1, 2), planned, structure_set, RTPlanLabel=label, **study)
+        dose = rtdose(neck_dose(radius_mm) * (planned / 35), plan)
+        records = treatment_records(plan, range(1, given + 1), day)
+        description = (
+            f"the plan {label}, its dose, and the records of {given} of {planned} fractions"
+        )
+        yield description, [plan, dose, *records]
+        day += timedelta(given)
 
 
 def study_of(dataset: Dataset) -> dict[str, Any]:

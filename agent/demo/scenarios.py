@@ -16,7 +16,7 @@ from agent.dicom.write.synthetic import new_study, slices_of
 
 
 def generate_patients() -> Iterator[tuple[str, list[Dataset]]]:
-    planned = new_study("DEMO-CT", date.today() - timedelta(weeks=4))
+    planned = new_study("DEMO-CT", date.today() - timedelta(weeks=8))
     yield "a planning CT", slices_of(head_ct(1), **planned)
     short = head_ct(2, z_mm=(-110, 12))
     yield "a CT that ends within the parotids", slices_of(short, **new_study("DEMO-SHORT"))
@@ -41,5 +41,6 @@ def psma_patients() -> Iterator[tuple[str, list[Dataset]]]:
 
 def later_patients() -> Iterator[tuple[str, list[Dataset]]]:
     description = "its CT in week 4, thinner and set up anew"
-    yield description, slices_of(thinner(head_ct(1)), **new_study("DEMO-CT"))
+    week_4 = new_study("DEMO-CT", date.today() - timedelta(weeks=4))
+    yield description, slices_of(thinner(head_ct(1)), **week_4)
     yield "another planning CT", slices_of(head_ct(14), **new_study("DEMO-TUBARIAL"))

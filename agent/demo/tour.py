@@ -28,10 +28,12 @@ from agent.common.logs import configure_logging
 from agent.config.loading import load_config
 from agent.config.schema import Peer
 from agent.demo import scanner
-from agent.demo.doses import neck_dose, rtdose, rtplan, study_of
+from agent.demo.doses import course_on
 from agent.demo.scenarios import generate_patients, later_patients, psma_patients
 from agent.demo.tps import PlanningSystem, add_ball, reviewed
 from agent.dimse.scu import Caller, Fate, UnreachableError
+from agent.reports.cohort.table import table_of
+from agent.reports.dose.history import history_of
 from agent.reports.dose.plans import rows_of, standing_figures
 from agent.reports.listings.jobs import JobListing, gist_of_job, list_job, volume_of
 from pipelines.contract import InputError
@@ -117,17 +119,23 @@ class DemoSite:
         for name, radius_mm in (("GTVp", 12), ("CTV_7000", 18), ("PTV_7000", 22)):
             add_ball(approved, name, name[:3], (22, -20, -22), radius_mm)
         self.send([(description, [approved])], "TPS")
-        plan = rtplan(**study_of(node_set))
-        self.send([("its plan and its dose", [plan, rtdose(neck_dose(), plan)])], "TPS")
+        self.send(course_on(approved), "TPS")
 
     def show_dose(self) -> None:
         with self.archive.reading() as db:
-            dose = db.scalars(select(Dose)).one()
-            found = (row.statistics for row in rows_of(dose, standing_figures(db, dose)))
+            history = history_of(db, db.scalars(select(Dose.patient_key).distinct()).one())
+            table = table_of(history)
+            dose = table.course.parts[0].dose
+            found = (row.statistics for row in rows_of(dose, standing_figures(history, dose)))
             means = [
                 f"{e.mean_gy:.1f} Gy ({e.drawn_by})" for e in found if e.structure == "Parotid_L"
             ]
-        self.tell(f"Mean dose to DEMO-CT's Parotid_L, by who drew it: {', '.join(means)}")
+        self.tell(
+            f"The first plan's dose to DEMO-CT's Parotid_L, by who drew it: {', '.join(means)}"
+        )
+        given = table.doses["Parotid_L"]
+        terms = " + ".join(f"{gy:.1f}" for gy in given.by_part)
+        self.tell(f"It was given {terms} = {given.mean_gy:.1f} Gy, by the records of both plans.")
 
     def show_replan(self, jobs: Sequence[JobListing]) -> None:
         changes = (

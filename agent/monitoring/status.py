@@ -10,6 +10,7 @@ from typing import Any
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
+from agent.archive.clinical.doses import dose_work_in
 from agent.archive.jobs.storage_commitment import AWAITING
 from agent.archive.states import UNFINISHED, Commitment, DeliveryState, JobState
 from agent.archive.tables import (
@@ -54,6 +55,7 @@ class State:
     held: Backlog
     unrouted: int
     patients_to_upgrade: int
+    patients_awaiting_dose: int
     last_arrival: float | None
     workers: int
     unreadable_files: int
@@ -80,6 +82,7 @@ def state_of(db: Session, config: Config) -> State:
         queue=backlog_of(db, queue),
         held=backlog_of(db, held),
         patients_to_upgrade=db.scalar(select(func.count()).where(Patient.outdated.is_(True))) or 0,
+        patients_awaiting_dose=dose_work_in(db),
         unrouted=db.scalar(select(func.count()).where(Series.unrouted.is_(True))) or 0,
         last_arrival=db.scalar(select(func.max(Series.last_arrival))),
         workers=config.jobs.on_node + len(db.scalars(select(Heartbeat.worker)).all()),

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sqlalchemy import select
+from sqlalchemy import select, union
 from sqlalchemy.orm import Session
 
 from agent.archive import audit
 from agent.archive.clinical.anatomy import DosePlace, Scan, is_same_anatomy, scans_named_by
 from agent.archive.clinical.record import PatientRecord
 from agent.archive.states import UNFINISHED, CtKind
-from agent.archive.tables import Dose, Job, Review, Series, StoredSet
+from agent.archive.tables import Dose, Job, Patient, Review, Series, StoredSet
 from agent.common.hashing import digest
 from agent.common.structure_roles import Author
 from agent.dicom.patient_identity import Person
@@ -107,6 +107,16 @@ def scans_in(record: PatientRecord, frame_uid: str, person: Person) -> dict[str,
                     has_plan=each.has_plan,
                 )
     return scans
+
+
+def dose_work_in(db: Session) -> int:
+    """The number of patients whose dose figures or fractions are not up to date."""
+    due = select(Patient.patient_id).join(Dose).where(Dose.due.is_(True))
+    unread = select(Patient.patient_id).join(Series).where(Series.unrouted.is_(True))
+    has_dose = Patient.patient_id.in_(select(Patient.patient_id).join(Dose).correlate(None))
+    is_a_set = Series.modality.in_(("RTSTRUCT", "SEG"))
+    bearing = Series.modality.in_(("RTDOSE", "RTPLAN", "RTRECORD")) | (is_a_set & has_dose)
+    return len(db.scalars(union(due, unread.where(bearing))).all())
 
 
 def drop_doses(db: Session, doses: Sequence[Dose]) -> None:

@@ -164,13 +164,14 @@ def patient_trend(
     from agent.archive import audit
     from agent.archive.clinical.baselines import baseline_in_use
     from agent.reports.cohort import trend
+    from agent.reports.dose.history import history_of
 
     if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise typer.BadParameter("name a .png, .pdf or .svg file", param_hint="--plot")
     with open_archive(settings(config)).writing() as db:
         scan = baseline_in_use(db, patient, issuer).scan
-        points = trend.points_of(db, scan.patient_key)
-        notes = trend.notes_on(db, scan.patient_key)
+        history = history_of(db, scan.patient_key)
+        points, notes = trend.points_in(history), trend.notes_in(history)
         audit.record(db, audit.VIEWED, audit.current_user(), scan, trend=True)
     if not points:
         raise InputError("The baseline's glands are only partly drawn, so there is no trend.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,6 +13,7 @@ from agent.cli.options import (
     ConfigFile,
     Inputs,
     Out,
+    is_served,
     open_archive,
     settings,
     settings_if_any,
@@ -24,13 +25,13 @@ from pipelines.contract import InputError
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from agent.archive.tables.dvh_types import DoseStatistics
     from agent.reports.dose.dvh import Metric
     from agent.reports.dose.plans import DoseRow
 
 SHOWN = {"cm3": "cm3", "mean_gy": "Mean Gy", "min_gy": "Min", "max_gy": "Max"}
 SHOWN |= {"d95_gy": "D95", "d5_gy": "D5"}
 MOST_PANELS = 12
+TABLE: dict[str, Any] = {"exists": True, "dir_okay": False, "metavar": "CSV"}
 
 
 def dose(
@@ -115,42 +116,39 @@ def print_rows(rows: Sequence[DoseRow], shown: dict[str, str]) -> None:
 def draw(rows: Sequence[DoseRow], path: Path) -> list[str]:
     from agent.reports.dose.charts import dose_volume
 
-    panels: dict[str, list[DoseStatistics]] = {}
+    panels: dict[str, list[DoseRow]] = {}
     for row in rows:
-        panels.setdefault(f"{row.patient_id}: {row.dose}", []).append(row.statistics)
-    dose_volume(list(panels.items())[:MOST_PANELS]).savefig(path, dpi=120)
+        panels.setdefault(f"{row.patient_id}: {row.dose}", []).append(row)
+    shown = [
+        (title, own[0].dose_notes, [row.statistics for row in own]) for title, own in panels.items()
+    ]
+    dose_volume(shown[:MOST_PANELS]).savefig(path, dpi=120)
     if len(panels) > MOST_PANELS:
         return [f"The plot has the first {MOST_PANELS} of {len(panels)} doses."]
     return []
 
 
-def cohort(out: Out, config: ConfigFile = None) -> None:
-    """Write volumes and doses by patient, visit and structure, under pseudonyms."""
-    from agent.archive import audit
-    from agent.reports.cohort import table
-    from agent.reports.dose.charts import change_by_dose
+def cohort(
+    out: Out,
+    fractions: Annotated[
+        Path | None,
+        typer.Option(**TABLE, help="The fractions given, under PatientID, Plan and Fractions."),
+    ] = None,
+    outcomes: Annotated[
+        Path | None, typer.Option(**TABLE, help="Toxicity scores, beside PatientID and Date.")
+    ] = None,
+    treatment_months: Annotated[
+        float, typer.Option(min=0, help="From the first plan's CT to the end of treatment.")
+    ] = 0,
+    config: ConfigFile = None,
+) -> None:
+    """Write volumes, doses and risks by patient, visit and structure, under pseudonyms."""
+    from agent.tools.cohort.export import await_figures, read_cohort, write_cohort
     from agent.tools.upgrade import finish_upgrade
 
     site = settings(config)
     archive = open_archive(site)
     finish_upgrade(archive, site)
-    with archive.reading() as db:
-        rows = table.cohort(db, site.spellings)
-    if not rows:
-        raise InputError("There is no released result, baseline or dose figure yet.")
-    keys = sorted({row.pseudonym.removeprefix("P-") for row in rows})
-    patients = len(keys)
-    columns = table.CohortRow.model_fields
-    out.mkdir(parents=True, exist_ok=True)
-    audit.note(archive, audit.COHORT_EXPORTED, audit.current_user(), patients=patients, keys=keys)
-    write_csv(out / "cohort.csv", list(columns), ([value for _, value in row] for row in rows))
-    guide = ((name, column.description) for name, column in columns.items())
-    write_csv(out / "columns.csv", ("column", "meaning"), guide)
-    say(f"Wrote {len(rows)} rows of {patients} patients to {out / 'cohort.csv'}, with columns.csv.")
-    plot = out / "change-by-dose.png"
-    plot.unlink(missing_ok=True)
-    if points := table.against_dose(rows):
-        change_by_dose(points).savefig(plot, dpi=150)
-        say(f"Plot: {plot}")
-    else:
-        say("No gland has both a dose and a change in volume yet, so there is no plot.")
+    await_figures(archive, lambda: is_served(site), say)
+    found = read_cohort(archive, site, fractions, outcomes, say)
+    write_cohort(found, archive, out, treatment_months, say)

@@ -51,6 +51,10 @@ def status(config: ConfigFile = None, as_json: AsJson = False) -> None:
         rows.append(
             ("Upgrading", f"{state.patients_to_upgrade} patients' files are yet to be read")
         )
+    if state.patients_awaiting_dose:
+        rows.append(
+            ("Dose figures", f"yet to be computed for {state.patients_awaiting_dose} patients")
+        )
     rows += [("Arriving", f"{state.unrouted} series"), ("Free disk", f"{archive.free_gb():.1f} GB")]
     if loaded.database_url:
         rows.append(("Workers", str(state.workers)))

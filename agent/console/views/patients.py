@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from sqlalchemy import select
-from sqlalchemy.orm import Session
 
 from agent.archive.patients import keys_of_patient
 from agent.archive.tables import Dose, Fetch, Job, Series
@@ -17,9 +16,12 @@ from agent.reports import charts
 from agent.reports.cohort import table, trend
 from agent.reports.dose import plans as dose_plans
 from agent.reports.dose.charts import dose_volume, place_of
+from agent.reports.dose.history import History, history_of
+from agent.reports.dose.risk import load_risk_models, quantec_of
 from agent.reports.listings.jobs import JobFilter, list_job
 from agent.reports.listings.patient_names import names_of
 from agent.reports.listings.series import list_series
+from pipelines.contract import InputError
 
 router = APIRouter()
 
@@ -38,19 +40,24 @@ def patient(request: Request, user: SignedIn, key: str) -> Response:
                 JobFilter().query().where(Job.patient_key.in_(keys_of_patient(key)))
             )
         ]
-        points = trend.points_of(db, key)
-        notes = trend.notes_on(db, key)
+        history, config = history_of(db, key), request.app.state.health.live.config
+        points = trend.points_in(history)
+        notes = trend.notes_in(history)
         names = names_of(db, key)
         plans = [
-            plan_of(db, planning, dose)
-            for planning in dose_plans.plannings_of(db, key)
+            plan_of(history, planning, dose)
+            for planning in dose_plans.plannings_of(history)
             for dose in planning.doses
         ]
-        visits = table.visits_of(db, key, request.app.state.health.live.config.spellings)
+        try:
+            models, model_fault = load_risk_models(config.risk_models), ""
+        except InputError as error:
+            models, model_fault = load_risk_models(), str(error)
+        summary = table.table_of(history, config.spellings, models=models)
     user.record_view(series[0], page="patient")
     listed = [list_series(row) for row in series]
     chart = charts.embedded(trend.chart(points)) if points else None
-    glands = [each for each in table.last_changes(visits) if plans or table.has_changed(each)]
+    glands = [each for each in table.last_changes(summary.rows) if plans or table.has_changed(each)]
     return render(
         request,
         "patient",
@@ -62,12 +69,17 @@ def patient(request: Request, user: SignedIn, key: str) -> Response:
         notes=notes,
         names=names,
         plans=plans,
+        course=summary.course,
+        doses=summary.doses,
+        risks=summary.risks,
+        quantec=quantec_of(summary.doses),
+        model_fault=model_fault,
         glands=[(each, table.has_changed(each)) for each in glands],
     )
 
 
-def plan_of(db: Session, planning: dose_plans.Planning, dose: Dose) -> dict[str, object]:
-    figures = dose_plans.standing_figures(db, dose)
+def plan_of(history: History, planning: dose_plans.Planning, dose: Dose) -> dict[str, object]:
+    figures = dose_plans.standing_figures(history, dose)
     rows = sorted(
         dose_plans.rows_of(dose, figures), key=lambda row: place_of(row.statistics.structure)
     )
@@ -77,7 +89,7 @@ def plan_of(db: Session, planning: dose_plans.Planning, dose: Dose) -> dict[str,
         "day": planning.day,
         "rows": rows,
         "problems": [problem for each in figures for problem in each.problems],
-        "chart": charts.embedded(dose_volume([("", curves)])) if curves else None,
+        "chart": charts.embedded(dose_volume([("", (), curves)])) if curves else None,
     }
 
 

@@ -78,7 +78,8 @@ class Solids:
         notes = [] if known else [f"No slice thickness is known, so {thickness:g} mm was taken."]
         if len(steps) and not roi.exact:
             skipped = skips(steps, thickness, is_one_piece(roi.standard)) & ~joined
-            notes += ["Slices that were skipped are filled in."] * bool(skipped.any())
+            if skipped.any():
+                notes.append("Slices that were skipped are filled in.")
             joined |= skipped
         reach = np.pad(np.where(joined, steps, thickness), 1, constant_values=thickness) / 2
         if roi.slabs:

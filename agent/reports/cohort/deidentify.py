@@ -5,14 +5,11 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
-
-from agent.archive.tables import Series
 from agent.common.spelling import is_east_asian, searchable
 from agent.common.structure_names import standard_name
+from agent.reports.dose.history import History
 
 MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE_OR_NUMBER = re.compile(
@@ -24,24 +21,31 @@ DATE_OR_NUMBER = re.compile(
 WORD_EDGE = r"(?:(?<![^\W\d_])|(?![^\W\d_])|(?<=tv)|(?-i:(?<=[a-z])(?=[A-Z])))"
 
 
-def words_that_name(db: Session, key: str) -> re.Pattern[str]:
-    """The patient's names, with and without their accents, and ID."""
-    said = set[str]()
-    for each in db.scalars(select(Series).filter_by(patient_key=key)).all():
-        name = unicodedata.normalize("NFC", each.patient_name)
-        said |= {*re.split(r"[\^=\s-]", name), *searchable(name).split()}
-        said |= {word for word in (each.patient.patient_id, each.accession) if len(word) > 2}
+def words_that_name(history: History) -> set[str]:
+    """The patient's names, with and without their accents, ID and accession numbers."""
+    words = set[str]()
+    for written, accession in history.identities:
+        name = unicodedata.normalize("NFC", written)
+        words |= {*re.split(r"[\^=\s-]", name), *searchable(name).split()}
+        words |= {word for word in (history.patient_id, accession) if len(word) > 2}
+    return {word for word in words if len(word) > 1}
+
+
+def pattern_for(words: Iterable[str], text: str) -> re.Pattern[str]:
+    """Compiling is slow, so words that are plainly not in the text are left out."""
 
     def pattern_of(word: str) -> str:
         edge = "" if is_east_asian(word) else WORD_EDGE
         return edge + re.escape(word) + edge
 
-    words = sorted((word for word in said if len(word) > 1), key=len, reverse=True)
-    return re.compile("|".join(map(pattern_of, words)) or "(?!)", re.IGNORECASE)
+    present = [w for w in words if not (w + text).isascii() or w.lower() in text.lower()]
+    present.sort(key=len, reverse=True)
+    return re.compile("|".join(map(pattern_of, present)) or "(?!)", re.IGNORECASE)
 
 
-def anonymous(names: Iterable[str], telling: re.Pattern[str]) -> dict[str, str]:
+def anonymous(names: Collection[str], words: Iterable[str]) -> dict[str, str]:
     """Names that would become alike are numbered."""
+    telling = pattern_for(words, " ".join(names))
     shown, seen = {}, Counter[str]()
     for name in sorted(names):
         plain = name

@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from pydantic import Field
 from sqlalchemy import select, union
 from sqlalchemy.orm import Session
 
-from agent.archive.clinical.anatomy import UNPLACED
-from agent.archive.patients import keys_for_patient_id
-from agent.archive.states import JobState, Status
+from agent.archive.states import JobState
 from agent.archive.tables import BaselineRecord, Dose, Job, Patient, Series
-from agent.archive.tables.dvh_types import STRAY_PERCENT, DoseStatistics
+from agent.archive.tables.dvh_types import DoseStatistics
 from agent.common.record import Record
 from agent.common.structure_names import NO_ALIASES, Aliases
-from agent.dicom.dose.attributes import DOSE
 from agent.reports.cohort.deidentify import anonymous, words_that_name
 from agent.reports.cohort.months import months_between, start_of
+from agent.reports.cohort.outcomes import Assessment, before_treatment
 from agent.reports.cohort.volumes import Planned, days_replanned, planned_on, volumes_of
 from agent.reports.dose.charts import GLAND
-from agent.reports.dose.plans import plannings_of
+from agent.reports.dose.course import (
+    NO_DOSE,
+    NO_FIRST_DOSE,
+    Course,
+    CourseDose,
+    StatedFractions,
+    course_of,
+)
+from agent.reports.dose.history import History, histories_of
+from agent.reports.dose.plans import plannings_of, trusted_figures
+from agent.reports.dose.risk import Risk, RiskModel, quantec_of
 
 UNUSED = "An RTDOSE of this patient is incomplete or unusable."
 DUE = "The patient's dose figures are being brought up to date."
@@ -66,37 +75,78 @@ class CohortRow(Record):
         Figure, Field(description="Of that contour, outside the dose grid and so not counted.")
     ]
     visit_mean_gy: Annotated[Figure, Field(description="Mean dose in a plan on this visit's scan.")]
-    plans: Annotated[
-        int, Field(description="The patient's plans. Doses of different plans are never added.")
+    plans: Annotated[int, Field(description="The patient's plans that have a dose.")]
+    dose_note: Annotated[str, Field(description="Why a dose is missing, or what to know of it.")]
+    course_mean_gy: Annotated[
+        Figure,
+        Field(description="The mean dose given: each plan's, by the share of its fractions given."),
     ]
-    dose_note: Annotated[str, Field(description="Why the dose is missing, or is not the whole.")]
+    course_eqd2_gy: Annotated[
+        Figure, Field(description="Its mean EQD2, from each plan's DVH and fraction size.")
+    ]
+    alpha_beta_gy: Annotated[int | None, Field(description="The alpha/beta of that EQD2.")]
+    quantec_met: Annotated[
+        bool | None,
+        Field(description="Whether one parotid was given under 20 Gy, or both under 25 (QUANTEC)."),
+    ]
+    risk_note: Annotated[str, Field(description="What QUANTEC's limits or a risk model lack.")]
 
 
-def visits_of(db: Session, key: str, aliases: Aliases = NO_ALIASES) -> list[CohortRow]:
-    plannings = [planned_on(db, planning) for planning in plannings_of(db, key)]
-    planned = [each for each in plannings if each.plans]
-    volumes, rows = volumes_of(db, key, planned, aliases), []
-    days = sorted({day for day, *_ in volumes})
-    dosed = {(p.planning.day, p.planning.modality): p.statistics for p in planned if p.plans == 1}
-    gap = why_no_first_plan(planned, days_replanned(db, key))
+@dataclass(frozen=True)
+class PatientTable:
+    """One patient's rows, and what they rest on. `days` are those of the visits."""
+
+    key: str
+    start: str
+    days: Sequence[str]
+    rows: Sequence[CohortRow]
+    course: Course
+    doses: Mapping[str, CourseDose]
+    risks: Sequence[Risk]
+    assessments: Sequence[Assessment]
+
+    @property
+    def pseudonym(self) -> str:
+        return f"P-{self.key}"
+
+
+def table_of(
+    history: History,
+    aliases: Aliases = NO_ALIASES,
+    stated: Mapping[str, StatedFractions] | None = None,
+    models: Sequence[RiskModel] = (),
+    assessments: Sequence[Assessment] = (),
+) -> PatientTable:
+    figures = {dose.id: trusted_figures(history, dose) for dose in history.doses}
+    planned = [p for each in plannings_of(history) if (p := planned_on(each, figures)).doses]
+    volumes, replanned = volumes_of(history, planned, aliases), days_replanned(history)
+    days, names = sorted({day for day, *_ in volumes}), {name for *_, name in volumes}
+    start = start_of(history) or next(filter(None, days), "")
+    months = {day: months_between(start, day) for day in days}
+
+    course = course_of(history, replanned, stated or {})
+    caveats = caveats_of(history)
+    doses = {name: course.dose_to(name, figures) for name in names}
+    doses = {name: replace(d, notes=[*d.notes, *caveats]) for name, d in doses.items()}
+    scores = before_treatment(assessments, start)
+    risks = [risk for model in models for risk in model.risks(doses, scores)]
+    quantec_met, lacking = quantec_of(doses)
+    risk_note = " ".join(filter(None, [lacking, *(risk.note for risk in risks)]))
+
+    dosed = {(p.planning.day, p.planning.modality): p for p in planned if len(p.doses) == 1}
+    gap = why_no_first_plan(planned, replanned)
     first = {} if gap else planned[0].statistics
-    shown = anonymous({name for *_, name in volumes}, words_that_name(db, key))
-    doses = [dose for each in planned for dose in each.planning.doses]
-    caveats = []
-    if has_unused_dose(db, key):
-        caveats.append(UNUSED)
-    if any(dose.due for dose in doses):
-        caveats.append(DUE)
-    if any(UNPLACED in dose.notes for dose in doses):
-        caveats.append(UNPLACED)
-    start = start_of(db, key) or next(filter(None, days), "")
-    pseudonym = f"P-{db.get_one(Patient, key).main_key}"
+    shown, rows = anonymous(names, words_that_name(history)), []
     for (day, modality, name), volume in sorted(volumes.items()):
-        dose, here = first.get(name), dosed.get((day, modality), {}).get(name)
+        dose, given, visit = first.get(name), doses[name], dosed.get((day, modality))
+        here = visit.statistics.get(name) if visit else None
+        notes = [gap] if gap else notes_on(dose, planned)
+        if visit and here:
+            notes += [*here.notes, *visit.doses[0].notes]
         row = CohortRow(
-            pseudonym=pseudonym,
+            pseudonym=f"P-{history.key}",
             visit=days.index(day) + 1,
-            months=months_between(start, day),
+            months=months[day],
             modality=modality,
             structure=shown[name],
             cm3=round(volume.cm3, 3),
@@ -114,49 +164,57 @@ def visits_of(db: Session, key: str, aliases: Aliases = NO_ALIASES) -> list[Coho
             dose_drawn_by=dose.drawn_by if dose else "",
             outside_percent=dose.outside_percent if dose else None,
             visit_mean_gy=here.mean_gy if here and here.is_covered else None,
-            plans=sum(each.plans for each in planned),
-            dose_note=" ".join([gap or note_on(dose, planned), *caveats]).strip(),
+            plans=sum(len(each.doses) for each in planned),
+            dose_note=" ".join(dict.fromkeys([*notes, *given.notes])),
+            course_mean_gy=given.mean_gy,
+            course_eqd2_gy=given.eqd2_gy,
+            alpha_beta_gy=given.alpha_beta_gy,
+            quantec_met=quantec_met,
+            risk_note=risk_note,
         )
         rows.append(row)
-    return rows
+    return PatientTable(history.key, start, days, rows, course, doses, risks, assessments)
+
+
+def caveats_of(history: History) -> list[str]:
+    """An unused dose may be a boost's, without which the plans that are known are not the whole."""
+    caveats = []
+    if history.has_unused_dose:
+        caveats.append(UNUSED)
+    if any(dose.due for dose in history.doses):
+        caveats.append(DUE)
+    return caveats
 
 
 def why_no_first_plan(planned: Sequence[Planned], replanned: Collection[str]) -> str:
     if not planned:
-        return "No plan's whole dose has come."
+        return NO_DOSE
     if planned[0].planning.day in replanned:
-        return "The first CT's dose has not come, and a re-plan's may cover only some fractions."
-    if planned[0].plans > 1:
-        return f"Its scan has {planned[0].plans} plans. Send their sum from the planning system."
+        return NO_FIRST_DOSE
+    if len(planned[0].doses) > 1:
+        return f"Its scan has {len(planned[0].doses)} plans, so none is the first."
     return ""
 
 
-def note_on(dose: DoseStatistics | None, planned: Sequence[Planned]) -> str:
+def notes_on(dose: DoseStatistics | None, planned: Sequence[Planned]) -> list[str]:
     if not dose:
-        return "It was not drawn, or not released, on the first plan's scan."
-    if len(planned) > 1:
-        return " ".join([*dose.notes, "A later plan is not added."])
-    return " ".join(dose.notes)
+        return ["It has no dose in the first plan."]
+    return [*dose.notes, *planned[0].doses[0].notes]
 
 
-def has_unused_dose(db: Session, key: str) -> bool:
-    """It may be a boost's, without which the one plan that is known is not the whole."""
-    of_patient = Series.patient_key.in_(keys_for_patient_id(db.get_one(Patient, key).patient_id))
-    stuck = Series.modality == DOSE, Series.status.in_((Status.WAITING, Status.UNUSABLE))
-    return bool(db.scalars(select(Series.uid).where(of_patient, *stuck)).first())
-
-
-def cohort(db: Session, aliases: Aliases) -> list[CohortRow]:
-    """By each patient's random key, which gives away neither who they are nor when they came."""
+def patients_in_cohort(db: Session) -> Sequence[Patient]:
     keys = union(
         select(Job.patient_key).filter_by(state=JobState.RELEASED),
         select(Series.patient_key).join(BaselineRecord),
         select(Dose.patient_key),
         select(Series.patient_key).where(Series.uid.in_(select(Dose.scan_uid))),
     )
-    patients = db.scalars(select(Patient).where(Patient.key.in_(keys)))
-    main_keys = sorted({each.main_key for each in patients})
-    return [row for key in main_keys for row in visits_of(db, key, aliases)]
+    return db.scalars(select(Patient).where(Patient.key.in_(keys))).all()
+
+
+def cohort(db: Session, aliases: Aliases) -> list[CohortRow]:
+    histories = histories_of(db, patients_in_cohort(db))
+    return [row for history in histories for row in table_of(history, aliases).rows]
 
 
 def last_changes(rows: Sequence[CohortRow]) -> list[CohortRow]:
@@ -169,12 +227,3 @@ def last_changes(rows: Sequence[CohortRow]) -> list[CohortRow]:
 
 def has_changed(row: CohortRow) -> bool:
     return row.change_percent is not None and not row.is_baseline
-
-
-def against_dose(rows: Sequence[CohortRow]) -> list[tuple[str, str, float, float]]:
-    return [
-        (row.structure, row.modality, row.mean_gy, row.change_percent or 0)
-        for row in last_changes(rows)
-        if has_changed(row) and row.mean_gy is not None
-        if (row.outside_percent or 0) < STRAY_PERCENT
-    ]

@@ -13,13 +13,12 @@ from typing import TYPE_CHECKING
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from agent.archive.clinical.baselines import baselines_of, in_use, standing
-from agent.archive.patients import keys_of_patient
-from agent.archive.states import JobState
+from agent.archive.clinical.baselines import in_use, standing
 from agent.archive.tables import BaselineRecord, Job, Patient, Series
 from agent.archive.tables.json_types import StructureSummary
 from agent.reports.charts import line_chart, with_key
 from agent.reports.cohort.months import DAYS_PER_MONTH, months_between, start_of
+from agent.reports.dose.history import History, histories_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -62,13 +61,11 @@ def last_of_each_scan(jobs: Iterable[Job]) -> list[Job]:
     return sorted(latest.values(), key=lambda job: job.series.first_arrival)
 
 
-def readings_of(db: Session, patient_key: str) -> list[Reading]:
+def readings_of(history: History) -> list[Reading]:
     """Released results from the baseline in use, then clinicians' contours, then the baseline."""
-    baselines = baselines_of(db, patient_key)
+    baselines, jobs = history.baselines, history.released
     if (baseline := in_use(baselines)) is None:
         return []
-    query = select(Job).join(Job.series).where(Series.patient_key.in_(keys_of_patient(patient_key)))
-    jobs = db.scalars(query.where(Job.state == JobState.RELEASED))
     readings = [
         Reading(job.series, each.name, each.cm3, "automatic", each.cut, each.change_margin)
         for job in last_of_each_scan(job for job in jobs if baseline.drawing_id in job.input_ids)
@@ -90,10 +87,10 @@ def by_visit(readings: Iterable[Reading]) -> dict[tuple[str, str], Reading]:
     return {(each.scan.study_date, each.structure): each for each in readings if not each.is_cut}
 
 
-def points_of(db: Session, patient_key: str) -> list[Point]:
-    if not (readings := readings_of(db, patient_key)):
+def points_in(history: History) -> list[Point]:
+    if not (readings := readings_of(history)):
         return []
-    start = start_of(db, patient_key)
+    start = start_of(history)
     before = {r.structure: r.cm3 for r in readings if r.source == "baseline" and not r.is_cut}
     return [
         Point(
@@ -111,9 +108,9 @@ def points_of(db: Session, patient_key: str) -> list[Point]:
     ]
 
 
-def notes_on(db: Session, patient_key: str) -> list[str]:
+def notes_in(history: History) -> list[str]:
     """What was measured and has no point, and why."""
-    readings, notes = readings_of(db, patient_key), []
+    readings, notes = readings_of(history), []
     shown = by_visit(readings)
     for each in sorted(readings, key=lambda each: (each.scan.study_date, each.structure)):
         point = shown.get((each.scan.study_date, each.structure))
@@ -135,9 +132,8 @@ def is_read_alike(structure: StructureSummary, baseline: BaselineRecord) -> bool
 
 def cohort(db: Session) -> dict[str, list[Point]]:
     """By each patient's random key, which gives away neither who they are nor when they came."""
-    patients = db.scalars(select(Patient).join(Series).join(BaselineRecord))
-    keys = sorted({each.main_key for each in patients})
-    return {key: points for key in keys if (points := points_of(db, key))}
+    patients = db.scalars(select(Patient).join(Series).join(BaselineRecord)).all()
+    return {each.key: points for each in histories_of(db, patients) if (points := points_in(each))}
 
 
 def summarise(

@@ -5,22 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
-
-from agent.archive.clinical.baselines import baselines_of, in_use
-from agent.archive.patients import keys_of_patient
-from agent.archive.states import UNDECIDED, CtKind, JobState
-from agent.archive.tables import Job, Review, Series
+from agent.archive.clinical.baselines import in_use
+from agent.archive.states import CtKind
+from agent.archive.tables import Dose, Job
 from agent.archive.tables.dvh_types import DoseStatistics
 from agent.archive.tables.json_types import CARRIED
 from agent.common.structure_names import GLANDS, Aliases, standard_name
 from agent.common.structure_roles import Author
 from agent.reports.cohort.trend import by_visit, last_of_each_scan, readings_of
-from agent.reports.dose.plans import Planning, rows_of, standing_figures, treating
+from agent.reports.dose.course import Figures
+from agent.reports.dose.history import History
+from agent.reports.dose.plans import Planning, treating
 
 Place = tuple[str, str, str]  # a scan's day and modality, and a structure
-COMPUTED = (*UNDECIDED, JobState.RELEASED, JobState.REJECTED)
 
 
 @dataclass(frozen=True)
@@ -45,30 +42,23 @@ class Planned:
     """What stands for each structure on a scan with one plan. With several there is no dose."""
 
     planning: Planning
-    plans: int
+    doses: list[Dose]
     statistics: dict[str, DoseStatistics] = field(default_factory=dict)
 
 
-def planned_on(db: Session, planning: Planning) -> Planned:
-    """A clinician's contour comes first, then a released one. Others do not count."""
-    planned = Planned(planning, len(doses := treating(planning.doses)))
-    for dose in doses:
-        figures = standing_figures(db, dose)
-        sent = [f for f in figures if not f.job or f.job.state == JobState.RELEASED]
-        for row in (row for row in rows_of(dose, sent) if not row.statistics.unchecked):
-            planned.statistics.setdefault(row.statistics.structure, row.statistics)
+def planned_on(planning: Planning, figures: Figures) -> Planned:
+    planned = Planned(planning, treating(planning.doses))
+    for dose in reversed(planned.doses):
+        planned.statistics |= figures[dose.id]
     return planned
 
 
-def results_of(db: Session, key: str, aliases: Aliases) -> Iterator[tuple[Place, Volume]]:
+def results_of(history: History, aliases: Aliases) -> Iterator[tuple[Place, Volume]]:
     """Of CTs, only planning CTs have a place in the cohort."""
-    query = select(Job).where(Job.patient_key.in_(keys_of_patient(key)))
-    released = db.scalars(query.where(Job.state == JobState.RELEASED))
-    for job in last_of_each_scan(job for job in released if not job.is_refiled):
+    for job in last_of_each_scan(history.released):
         if job.origin.labels or job.series.ct_kind not in (None, CtKind.PLANNING):
             continue
-        reviews = select(Review.structure, Review.ruling).filter_by(job_id=job.id)
-        rulings = dict(db.execute(reviews).all())
+        rulings = history.rulings.get(job.id, {})
         whole_pipeline = ", ".join(job.origin.models) or f"{job.pipeline} {job.origin.version}"
         for each in job.structures:
             if each.cm3 and not each.is_left_out:
@@ -85,27 +75,26 @@ def results_of(db: Session, key: str, aliases: Aliases) -> Iterator[tuple[Place,
                 yield (job.series.scan_date, job.series.modality, name), volume
 
 
-def replans_of(db: Session, key: str) -> list[Job]:
+def replans_of(history: History) -> list[Job]:
     """The last for each CT that inherited contours, the earliest CT first."""
-    query = select(Job).join(Job.series).where(Job.state.in_(COMPUTED))
-    query = query.where(Job.patient_key.in_(keys_of_patient(key)))
-    jobs = db.scalars(query.where(Series.modality == "CT").order_by(Series.scan_date, Job.id))
-    return list({job.slot: job for job in jobs if job.has_carried and not job.is_refiled}.values())
+    jobs = [job for job in history.jobs if job.series.modality == "CT" and job.has_carried]
+    jobs.sort(key=lambda job: (job.series.scan_date, job.id))
+    return list({job.slot: job for job in jobs}.values())
 
 
-def days_replanned(db: Session, key: str) -> set[str]:
+def days_replanned(history: History) -> set[str]:
     """A CT with organs was drawn for a plan. One with targets alone may be a diagnostic one."""
     return {
         job.series.scan_date
-        for job in replans_of(db, key)
+        for job in replans_of(history)
         if any(each.source == CARRIED and each.role == "ORGAN" for each in job.structures)
     }
 
 
-def first_volumes(db: Session, key: str, aliases: Aliases) -> Iterator[tuple[Place, float]]:
+def first_volumes(history: History, aliases: Aliases) -> Iterator[tuple[Place, float]]:
     """For what a CT inherited, its volume on the first CT. A third inherits from the second."""
     first: dict[str, float] = {}
-    for job in replans_of(db, key):
+    for job in replans_of(history):
         for each in job.structures:
             if each.source == CARRIED and each.baseline_cm3:
                 name = standard_name(each.name, aliases) or each.name
@@ -113,14 +102,14 @@ def first_volumes(db: Session, key: str, aliases: Aliases) -> Iterator[tuple[Pla
 
 
 def volumes_of(
-    db: Session, key: str, planned: Sequence[Planned], aliases: Aliases
+    history: History, planned: Sequence[Planned], aliases: Aliases
 ) -> dict[Place, Volume]:
     """A clinician's contours take the place of the node's."""
     # Of two scans of one day, one with the whole structure counts.
-    results = dict(sorted(results_of(db, key, aliases), key=lambda each: not each[1].partial))
+    results = dict(sorted(results_of(history, aliases), key=lambda each: not each[1].partial))
     # Which glands on a T2 count is for the trend to say, since the baseline may have changed.
     volumes = {at: v for at, v in results.items() if not (at[1] == "MR" and at[2] in GLANDS)}
-    readings, baseline_in_use = by_visit(readings_of(db, key)), in_use(baselines_of(db, key))
+    readings, baseline_in_use = by_visit(readings_of(history)), in_use(history.baselines)
     by_the_node = (
         ("automatic", "baseline") if baseline_in_use and baseline_in_use.carried else ("automatic",)
     )
@@ -140,7 +129,7 @@ def volumes_of(
             ):
                 baseline = known.baseline_cm3 if known else None
                 volumes[place] = Volume(dosed.cm3, dosed.drawn_by, dosed.partial, baseline)
-    for place, cm3 in first_volumes(db, key, aliases):
+    for place, cm3 in first_volumes(history, aliases):
         if (known := volumes.get(place)) and (
             known.baseline_cm3 or known.drawn_by == Author.CLINICIAN
         ):

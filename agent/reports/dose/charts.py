@@ -1,9 +1,10 @@
-"""The dose-volume plot, and change in volume against mean dose."""
+"""The dose-volume plot."""
 
 from __future__ import annotations
 
 import math
 import re
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
@@ -22,7 +23,6 @@ FIRST = (GLAND, re.compile(r"(SpinalCord|Brainstem)$"), re.compile("PTV"), re.co
 MOST_CURVES = 14
 ALIKE = 70  # between two colours, of 255 in each channel
 SPARE_COLOURS = ("#c1272d", "#7a1f5c", "#e07b00", "#6b4226", "#1b4f72", "#5c7a1f", "#555555")
-MARKERS = {"MR": "o", "CT": "^"}
 
 
 def colours_for(names: Iterable[str]) -> dict[str, Any]:
@@ -32,7 +32,8 @@ def colours_for(names: Iterable[str]) -> dict[str, Any]:
         own = colour_of(name)
         is_clear = min(math.dist(own, other) for other in taken) > ALIKE
         colours[name] = tuple(0.85 * each / 255 for each in own) if is_clear else next(spare)
-        taken += [own] * is_clear
+        if is_clear:
+            taken.append(own)
     return colours
 
 
@@ -60,15 +61,18 @@ def add_key(axes: Axes, styles: Mapping[str, Mapping[str, Any]], title: str = ""
         label.set(text=printable(name)[:24], parse_math=False)
 
 
-def dose_volume(panels: Sequence[tuple[str, Sequence[DoseStatistics]]]) -> Figure:
-    """A panel for each dose, with its title. Glands, the cord and targets are drawn first."""
+def dose_volume(panels: Sequence[tuple[str, Sequence[str], Sequence[DoseStatistics]]]) -> Figure:
+    """A panel for each dose, with its title and notes. Glands, the cord and targets come first."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7, 4.2 * len(panels)), layout="constrained")
     parts = figure.subfigures(len(panels), squeeze=False)[:, 0]
-    for part, (title, exposures) in zip(parts, panels, strict=True):
+    for part, (title, notes, exposures) in zip(parts, panels, strict=True):
         axes = plain_axes(part, "Dose (Gy)", "Volume (%)")
         axes.set_title(printable(title), parse_math=False)
+        if notes:
+            caption = textwrap.fill(printable(" ".join(notes)), 110)
+            part.supxlabel(caption, fontsize=8, parse_math=False)
         names = sorted(dict.fromkeys(e.structure for e in exposures if e.curve_gy), key=place_of)
         colours = colours_for(names[:MOST_CURVES])
         drawn = [each for each in exposures if each.structure in colours and each.curve_gy]
@@ -81,27 +85,9 @@ def dose_volume(panels: Sequence[tuple[str, Sequence[DoseStatistics]]]) -> Figur
             for e in drawn
         }
         styles = {name: {"c": colour, "lw": 4} for name, colour in colours.items()}
-        more = f"{len(colours)} of {len(names)} structures" * (len(names) > len(colours))
+        more = f"{len(colours)} of {len(names)} structures" if len(names) > len(colours) else ""
         if drawn:
             add_key(
                 axes, styles | {f"drawn by {who}": authors[who] for who in sorted(authors)}, more
             )
-    return figure
-
-
-def change_by_dose(points: Sequence[tuple[str, str, float, float]]) -> Figure:
-    """Each is a gland's name, its scan's modality, its mean dose and its change in percent."""
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(8, 4.6), layout="constrained")
-    axes = plain_axes(figure, "Planned mean dose (Gy)", "Change in volume at the last visit (%)")
-    colours = colours_for(sorted({name for name, *_ in points}))
-    shapes = {kind: MARKERS.get(kind, "s") for kind in sorted({each[1] for each in points})}
-    for name, kind, gy, change in points:
-        axes.plot(gy, change, shapes[kind], c=colours[name], alpha=0.8)
-    axes.axhline(0, c="k", lw=0.6)
-    axes.set_xlim(0, 1.08 * max(1, *(each[2] for each in points)))
-    styles = {name: {"c": colour, "lw": 4} for name, colour in colours.items()}
-    kinds = {f"measured on {k}": {"c": "k", "ls": "", "marker": m} for k, m in shapes.items()}
-    add_key(axes, styles | kinds)
     return figure

@@ -6,14 +6,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session, undefer
-
-from agent.archive.patients import keys_for_patient_id, keys_of_patient
 from agent.archive.states import UNDECIDED, JobState
-from agent.archive.tables import Dose, DoseFigures, Patient, Series
+from agent.archive.tables import Dose, DoseFigures
 from agent.archive.tables.dvh_types import DoseStatistics
 from agent.common.structure_roles import Author
+from agent.reports.dose.history import History
 
 STANDING = (*UNDECIDED, JobState.RELEASED)
 
@@ -80,33 +77,28 @@ class Planning:
     doses: list[Dose]
 
 
-def plannings_of(db: Session, patient_key: str) -> list[Planning]:
-    """The earliest first. A dose is the patient's whose scan it is on, whatever its own issuer."""
-    keys = set(db.scalars(keys_of_patient(patient_key)))
-    of_this_id = keys_for_patient_id(db.get_one(Patient, patient_key).patient_id)
+def day_of(history: History, dose: Dose) -> str:
+    scan = history.scans.get(dose.id)
+    return scan.scan_date if scan else dose.series.study_date
+
+
+def plannings_of(history: History) -> list[Planning]:
+    """The earliest first."""
     by_scan = defaultdict(list)
-    for dose in db.scalars(select(Dose).where(Dose.patient_key.in_(of_this_id)).order_by(Dose.id)):
-        named = db.get(Series, dose.scan_uid)
-        # The series that it names may have just been sent again as another patient's.
-        is_here = named and named.patient.patient_id == dose.series.patient.patient_id
-        scan = named if is_here else None
-        if (scan or dose).patient_key in keys:
-            day, modality = (
-                (scan.scan_date, scan.modality) if scan else (dose.series.study_date, "")
-            )
-            by_scan[day, modality, dose.frame_uid].append(dose)
+    for dose in history.doses:
+        scan = history.scans.get(dose.id)
+        by_scan[day_of(history, dose), scan.modality if scan else "", dose.frame_uid].append(dose)
     return [
         Planning(day, modality, current(doses))
-        for (day, modality, _), doses in sorted(by_scan.items(), key=lambda each: each[0][0])
+        for (day, modality, _), doses in sorted(by_scan.items())
     ]
 
 
-def standing_figures(db: Session, dose: Dose) -> list[DoseFigures]:
+def standing_figures(history: History, dose: Dose) -> list[DoseFigures]:
     """The last has the last word: the plan's own set, then an approved one, then the later one."""
-    query = select(DoseFigures).filter_by(dose_id=dose.id).options(undefer(DoseFigures.structures))
     found = [
         each
-        for each in db.scalars(query).all()
+        for each in history.figures[dose.id]
         if not each.job or (each.job.state in STANDING and not each.job.is_refiled)
     ]
 
@@ -119,24 +111,41 @@ def standing_figures(db: Session, dose: Dose) -> list[DoseFigures]:
     return sorted(found, key=rank)
 
 
-def rows_of(dose: Dose, figures: Sequence[DoseFigures]) -> list[DoseRow]:
+def last_words(figures: Sequence[DoseFigures]) -> list[tuple[DoseFigures, DoseStatistics]]:
     """One for each structure and author, a clinician's first."""
-    rows: dict[tuple[str, bool], DoseRow] = {}
+    found: dict[tuple[str, bool], tuple[DoseFigures, DoseStatistics]] = {}
     for each in figures:
         structures = each.job.structures if each.job else []
         unsent = {structure.label() for structure in structures if structure.is_left_out}
         for statistics in each.structures:
             key = statistics.structure, statistics.drawn_by != Author.CLINICIAN
-            has_checked_one = key in rows and not rows[key].statistics.unchecked
-            if statistics.roi_name in unsent or (statistics.unchecked and has_checked_one):
-                continue
-            rows[key] = DoseRow(
-                patient_id=dose.series.patient.patient_id,
-                dose=dose.label,
-                dose_uid=dose.uid,
-                dose_notes=dose.notes,
-                set_uid=each.drawing_uid,
-                statistics=statistics,
-                held=bool(each.job and each.job.is_doubted),
-            )
-    return [rows[key] for key in sorted(rows)]
+            has_checked_one = key in found and not found[key][1].unchecked
+            if statistics.roi_name not in unsent and not (statistics.unchecked and has_checked_one):
+                found[key] = each, statistics
+    return [found[key] for key in sorted(found)]
+
+
+def rows_of(dose: Dose, figures: Sequence[DoseFigures]) -> list[DoseRow]:
+    return [
+        DoseRow(
+            patient_id=dose.series.patient.patient_id,
+            dose=dose.label,
+            dose_uid=dose.uid,
+            dose_notes=dose.notes,
+            set_uid=each.drawing_uid,
+            statistics=statistics,
+            held=bool(each.job and each.job.is_doubted),
+        )
+        for each, statistics in last_words(figures)
+    ]
+
+
+def trusted_figures(history: History, dose: Dose) -> dict[str, DoseStatistics]:
+    """A clinician's contour comes first, then a released one. Others do not count."""
+    figures = standing_figures(history, dose)
+    sent = [each for each in figures if not each.job or each.job.state == JobState.RELEASED]
+    found: dict[str, DoseStatistics] = {}
+    for _, statistics in last_words(sent):
+        if not statistics.unchecked:
+            found.setdefault(statistics.structure, statistics)
+    return found

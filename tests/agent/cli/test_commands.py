@@ -134,6 +134,7 @@ def test_the_demo_shows_each_outcome_with_the_real_model(contourd, demo):
     assert re.search(
         r"Parotid_L, by who drew it: [\d.]+ Gy .clinician., [\d.]+ Gy .contourd", printed
     )
+    assert re.search(r"It was given [\d.]+ \+ [\d.]+ = [\d.]+ Gy", printed)
     report = (folder / "commissioning" / "commissioning.html").read_text()
     assert re.search(r"data:image/jpeg.*Parotid_L in P01", report)
     assert "DEMO-" not in report

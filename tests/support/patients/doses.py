@@ -6,6 +6,7 @@ from pydicom import uid
 from agent.demo.doses import new_object, rtdose, rtplan, study_of
 from agent.dicom.write.header import item
 from agent.dosimetry.update import Dosimetry, next_due
+from agent.reports.dose.history import history_of
 from agent.reports.dose.plans import plannings_of, rows_of, standing_figures
 from pipelines.imaging.geometry import index_to_patient, on_grid, transform, upright
 
@@ -71,10 +72,11 @@ def take(site, *datasets):
 def means(site, dataset):
     """Those that stand for the patient whom a series is filed under."""
     with site.archive.reading() as db:
+        history = history_of(db, site.verdict(dataset)["patient_key"])
         return {
             (row.statistics.structure, row.statistics.drawn_by): round(row.statistics.mean_gy, 1)
-            for planning in plannings_of(db, site.verdict(dataset)["patient_key"])
+            for planning in plannings_of(history)
             for dose in planning.doses
-            for row in rows_of(dose, standing_figures(db, dose))
+            for row in rows_of(dose, standing_figures(history, dose))
             if row.statistics.structure == "Parotid_L"
         }

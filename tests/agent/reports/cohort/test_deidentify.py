@@ -1,5 +1,6 @@
 from agent.dicom.write.synthetic import new_study
 from agent.reports.cohort.deidentify import anonymous, words_that_name
+from agent.reports.dose.history import history_of
 from tests.support.patients.scans import series
 
 SHOWN = {
@@ -19,5 +20,5 @@ SHOWN = {
 def test_a_name_or_date_that_was_typed_into_an_roi_stays_on_the_site(site):
     site.take(ct := series(study=new_study("RT-77", PatientName="Müller^Li")))
     with site.archive.reading() as db:
-        telling = words_that_name(db, site.verdict(ct[0])["patient_key"])
+        telling = words_that_name(history_of(db, site.verdict(ct[0])["patient_key"]))
     assert anonymous(SHOWN, telling) == SHOWN

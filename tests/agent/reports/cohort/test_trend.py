@@ -5,7 +5,8 @@ import pytest
 
 from agent.archive.tables import Job
 from agent.archive.tables.json_types import StructureSummary
-from agent.reports.cohort.trend import chart, points_of
+from agent.reports.cohort.trend import chart, points_in
+from agent.reports.dose.history import history_of
 from tests.support.patients.scans import toy_image
 from tests.support.patients.visits import baseline, drawn, t2
 
@@ -32,7 +33,7 @@ def test_a_changes_margin_is_shown_with_it_and_older_results_have_none(site, con
         job = db.get_one(Job, 2)
         stored = [each.model_dump(exclude={"change_margin"}) for each in job.structures]
         job.structures = [StructureSummary(**each) for each in stored]
-        points = points_of(db, job.patient_key)
+        points = points_in(history_of(db, job.patient_key))
     assert "(-17% ± 4)" in contourd("jobs", "show", 1)[1]
     assert "(-33%)" in contourd("jobs", "show", 2)[1]
     contourd("trend", "--csv", "trend.csv")
@@ -74,5 +75,5 @@ def test_a_result_from_another_reading_of_the_baseline_is_left_out(site):
         job = db.get_one(Job, 1)
         left, right = job.structures
         job.structures = [left.model_copy(update={"baseline_cm3": left.baseline_cm3 / 2}), right]
-        points = points_of(db, job.patient_key)
+        points = points_in(history_of(db, job.patient_key))
     assert [each.structure for each in points if each.source == "automatic"] == ["Parotid_R"]

@@ -3,8 +3,9 @@
 from datetime import date
 
 from agent.dicom.write.synthetic import new_study
-from agent.reports.cohort.table import visits_of
-from agent.reports.cohort.trend import Point, chart, notes_on, points_of
+from agent.reports.cohort.table import table_of
+from agent.reports.cohort.trend import Point, chart, notes_in, points_in
+from agent.reports.dose.history import history_of
 from tests.support.patients.scans import toy_image
 from tests.support.patients.visits import baseline, t2
 
@@ -12,9 +13,9 @@ from tests.support.patients.visits import baseline, t2
 def trend_of(site):
     key = site.jobs()[0]["patient_key"]
     with site.archive.reading() as db:
-        left = [p for p in points_of(db, key) if p.structure == "Parotid_L"]
-        rows = [row for row in visits_of(db, key) if row.structure == "Parotid_L"]
-        return left, notes_on(db, key), rows
+        left = [p for p in points_in(history_of(db, key)) if p.structure == "Parotid_L"]
+        rows = [row for row in table_of(history_of(db, key)).rows if row.structure == "Parotid_L"]
+        return left, notes_in(history_of(db, key)), rows
 
 
 def test_one_visit_is_plotted_on_whole_months():
