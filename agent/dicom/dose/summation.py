@@ -231,7 +231,7 @@ class Assembly:
         if any(not each.misfit and each.mm3 >= PART_OF_GRID * reach_mm3 for each in wholes):
             self.refuse(beams, SpareError("The dose of its whole plan is used instead."))
             return []
-        misfits = {}
+        misfits: dict[DoseFile, str] = {}
         for volume in beams:
             if plan and (misfit := misfit_of_beams(plan, volume[0].beams, peak_of(volume))):
                 misfits |= dict.fromkeys(volume, misfit)

@@ -21,6 +21,7 @@ ALPHA_BETA_GY, TARGET_ALPHA_BETA_GY = 3, 10
 NO_DOSE = "No plan's whole dose has come."
 NO_FIRST_DOSE = "The first CT's dose has not come, and a re-plan's may cover only some fractions."
 MEND = "Send the treatment records, or give `contourd cohort` a table with --fractions."
+ALTERNATIVE = "Another plan on the same scan has no records, and is taken as not given."
 RECORDS, TABLE = "records", "table"
 
 
@@ -172,7 +173,10 @@ def course_of(
 ) -> Course:
     """`replanned_days` are those of CTs that followed an earlier planning CT."""
     plans = [as_stated(plan, stated.get(plan.uid)) for plan in plans_in(history)]
-    course = Course([plan for plan in plans if not is_passed_over(plan, plans)])
+    plans = [plan for plan in plans if not is_a_draft(plan, plans)]
+    course = Course([plan for plan in plans if not is_an_alternative(plan, plans)])
+    if len(course.plans) < len(plans):
+        course.notes.append(ALTERNATIVE)
     given = [plan for plan in course.plans if plan.given != 0]
     sums = [d for d in current(history.doses) if is_a_sum(d) and d.is_treatment]
     total = next((d for d in sums if {plan.uid for plan in given} == {*d.plan_uids}), None)
@@ -183,7 +187,7 @@ def course_of(
     course.gap = gap_in(course, given)
     if not course.gap:
         course.parts = [part_of(plan, plan.dose, course) for plan in given if plan.dose]
-        course.notes = [
+        course.notes += [
             f"{plan.given:g} of the {plan.planned} fractions of {course.name_of(plan)} were given."
             for plan in given
             if plan.source and not plan.is_complete
@@ -204,18 +208,18 @@ def as_stated(plan: CoursePlan, stated: StatedFractions | None) -> CoursePlan:
     return replace(plan, given=stated.given, planned=planned, source=TABLE, problem="", numbers=())
 
 
-def is_passed_over(plan: CoursePlan, plans: Sequence[CoursePlan]) -> bool:
-    """A draft or an alternative, of which no fraction is known. A boost has fewer fractions."""
-    if plan.source:
+def is_a_draft(plan: CoursePlan, plans: Sequence[CoursePlan]) -> bool:
+    """One with a dose on a scan of its own may be a re-plan."""
+    if plan.source or plan.approval != "UNAPPROVED":
         return False
-    for other in plans:
-        is_beside = plan.shares_scan_with(other)
-        is_draft = plan.approval == "UNAPPROVED" and other.approval == APPROVED
-        if is_draft and (is_beside or not plan.dose):
-            return True
-        if is_beside and other.is_complete and other.planned == plan.planned:
-            return True
-    return False
+    approved = (each for each in plans if each.approval == APPROVED)
+    return any(not plan.dose or plan.shares_scan_with(each) for each in approved)
+
+
+def is_an_alternative(plan: CoursePlan, plans: Sequence[CoursePlan]) -> bool:
+    """To one that was completed. A boost has fewer fractions."""
+    completed = (each for each in plans if each.is_complete and each.planned == plan.planned)
+    return not plan.source and any(map(plan.shares_scan_with, completed))
 
 
 def gap_in(course: Course, given: Sequence[CoursePlan]) -> str:

@@ -49,19 +49,6 @@ def test_the_table_and_the_page_relate_change_to_dose(site, contourd, tmp_path):
         for scan, cm3 in ((again, 2.88), (third, 2.592)):
             job = db.scalars(select(Job).filter_by(series_uid=scan[0].SeriesInstanceUID)).one()
             job.structures = [s.model_copy(update={"baseline_cm3": cm3}) for s in job.structures]
-    print(
-        "DEBUG",
-        [
-            (
-                j["id"],
-                j["rule"],
-                j["state"],
-                j.get("reason"),
-                [(s["name"], s.get("source"), s["cm3"]) for s in j["structures"]],
-            )
-            for j in site.jobs()
-        ],
-    )
     assert contourd("cohort", "--out", "out")[0] == 0
     assert not (tmp_path / "out" / "change-by-dose.png").exists()
     text, guide = (
