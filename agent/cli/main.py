@@ -12,6 +12,7 @@ import typer
 from typer.core import TyperGroup
 
 from agent import GARBAGE_THRESHOLD, NAME, NOTICE, VERSION
+from agent.cli import published_models
 from agent.cli.commands import (
     agreement,
     baselines,
@@ -69,6 +70,7 @@ for command in (
     app.command()(command)
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(baselines.app, name="baselines")
+models.app.command()(published_models.get)
 models.app.command("import")(model_import.import_model)
 app.add_typer(models.app, name="models")
 app.add_typer(train.app, name="train")

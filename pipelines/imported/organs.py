@@ -10,8 +10,9 @@ from itertools import chain, count
 from typing import Any
 
 from pipelines.contract import InputError
+from pipelines.imported.published import LABEL_NAMES
 from pipelines.imported.recipe import Labels, Organ
-from pipelines.quality.organs import TABLE, expected_of
+from pipelines.quality.organs import expected_of
 
 Namer = Callable[[str], str | None]
 
@@ -58,7 +59,7 @@ def organs_of(labels: Labels, standard: Namer, renamed: Mapping[str, str]) -> tu
 
 def known_name(label: str, standard: Namer) -> str | None:
     label = label.removeprefix("OAR_")
-    return TABLE["labels"].get(label) or standard(label)
+    return standard(label) or LABEL_NAMES.get(label)
 
 
 def patterned(label: str) -> str:

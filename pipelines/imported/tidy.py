@@ -23,6 +23,7 @@ from pipelines.imaging.geometry import (
 from pipelines.imported.organs import ON_CARD
 from pipelines.imported.recipe import Organ
 from pipelines.quality.head import TISSUE_HU, Head
+from pipelines.quality.optic_nerves import with_short_nerves_marked
 from pipelines.quality.organs import Expected, expected_of
 from pipelines.quality.plausibility import WRONG_WAY, appraised, doubt
 from pipelines.submodels import joined
@@ -42,7 +43,7 @@ def appraise(name: str, drawn: Iterable[tuple[Organ, sitk.Image]], head: Head) -
         organs.append(appraised(organ.name, kept, head, expected))
         doubts += [doubt(text, organ.name) for text in losses]
         is_expected |= head.shows(expected.zone_mm)
-    result = joined(Result(findings=doubts), *organs)
+    result = with_short_nerves_marked(joined(Result(findings=doubts), *organs), head.ct)
     if is_expected and not any(volume_cm3(each.mask) for each in result.structures):
         text = f"The model '{name}' found none of its organs. {WRONG_WAY}"
         return joined(result, Result(findings=[doubt(text)]))

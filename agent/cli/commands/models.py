@@ -43,7 +43,7 @@ def open_model_store(config: Path | None, context: typer.Context) -> ModelStore:
 
 @app.callback(invoke_without_command=True)
 def models(context: typer.Context, config: ConfigFile = None, as_json: AsJson = False) -> None:
-    """List, show, import, activate, deactivate, approve and roll back models."""
+    """List, show, get, import, activate, deactivate, approve and roll back models."""
     if not context.invoked_subcommand:
         list_models(context, config, as_json)
 
@@ -120,16 +120,19 @@ def note_probation(model: Model) -> None:
 @app.command()
 def activate(context: typer.Context, name: ModelName, config: ConfigFile = None) -> None:
     """Use a model from the next job on. Earlier results stay as they are."""
+    with changing(config, context) as (model_store, archive):
+        activate_model(model_store.find(name), model_store, archive)
+
+
+def activate_model(model: Model, model_store: ModelStore, archive: Archive) -> None:
     from agent.archive import audit
     from agent.archive.models.approval import enrol
 
-    with changing(config, context) as (model_store, archive):
-        model = model_store.find(name)
-        model_store.add(model)
-        with archive.writing() as db:
-            is_on_probation = enrol(db, model, is_imported=False)
-        model_store.activate(model)
-        audit.note(archive, audit.MODEL_ACTIVATED, audit.current_user(), model=model.version)
+    model_store.add(model)
+    with archive.writing() as db:
+        is_on_probation = enrol(db, model, is_imported=False)
+    model_store.activate(model)
+    audit.note(archive, audit.MODEL_ACTIVATED, audit.current_user(), model=model.version)
     say_active(model_store, model.card.kind)
     if is_on_probation:
         note_probation(model)

@@ -15,7 +15,7 @@ from pipelines.imported.readers.checkpoint import read_checkpoint, renamed
 from pipelines.imported.readers.source import Source
 from pipelines.imported.recipe import Found, Recipe, is_one_of_each
 
-CHECKPOINT = re.compile(r"(.*/|)fold_(\d+|all)/checkpoint_final\.pth")
+CHECKPOINT = re.compile(r"(.*/|)fold_(\d+|all)/checkpoint_(final|best)\.pth")
 MOST_CHECKPOINT_BYTES = 5_000_000_000
 ORIENTATION_ASSUMED = (
     "Its plans do not say how its scans lay, so LPS is assumed. If it learnt from files that lay "
@@ -49,18 +49,28 @@ def read(source: Source, pick: str, folds: Sequence[str], orientation: str | Non
 
 
 def checkpoints_in(source: Source, pick: str, folds: Sequence[str]) -> tuple[str, dict[str, str]]:
-    """The trained model's folder, and the checkpoint of each fold. `all` is used if it is alone."""
+    """The trained model's folder, and the checkpoint of each fold. `all` is used if it is alone.
+
+    Beside finished folds, one with only a best checkpoint may be half trained, so it is left out.
+    """
     if any(name.endswith("plans.pkl") for name in source.sizes):
         raise InputError("It is of nnU-Net v1, whose plans are pickled. Only v2 can be read.")
     matches = [each for name in sorted(source.sizes) if (each := CHECKPOINT.fullmatch(name))]
     if not (roots := sorted({each[1] for each in matches})):
-        raise InputError("It holds no card.json, and no fold_N/checkpoint_final.pth of nnU-Net v2.")
+        raise InputError(
+            "It holds no card.json, and no fold_N/checkpoint_final.pth or checkpoint_best.pth of "
+            "nnU-Net v2."
+        )
     picked = [root for root in roots if root.endswith(f"{pick}/")] or [
         root for root in roots if pick in root
     ]
     if len(picked) != 1:
         raise InputError(f"It holds {', '.join(roots)}. Choose one with --pick.")
-    files = {each[2]: each[0] for each in matches if each[1] == picked[0]}
+    final, best = (
+        {each[2]: each[0] for each in matches if each[1] == picked[0] and each[3] == kind}
+        for kind in ("final", "best")
+    )
+    files = best | final if folds else final or best
     if lacking := sorted(set(folds) - set(files)):
         raise InputError(f"It has no finished fold {lacking[0]}. It has {', '.join(files)}.")
     chosen = folds or [fold for fold in files if fold != "all"] or ["all"]

@@ -20,6 +20,7 @@ IS_RESIDUAL = {
     "PlainConvUNet": False,
     "ResidualEncoderUNet": True,
 }
+USUAL_DEPTH = 2  # where plans do not say. A checkpoint that differs is refused
 SLOPES = {"LeakyReLU": 0.01, "ReLU": 0.0}
 # The first two read a file's axes as they are, so the plans do not say how the scans lay.
 ORIENTATIONS = {
@@ -103,17 +104,18 @@ def spread(value: Any, count: int) -> Any:
 
 def as_of_today(settings: Json) -> Json:
     """Earlier releases of nnU-Net v2 kept the network's sizes under other keys."""
-    depths = settings["n_conv_per_stage_encoder"]
+    levels = len(settings["conv_kernel_sizes"])
+    depths = settings.get("n_conv_per_stage_encoder", USUAL_DEPTH)
     axes = len(settings["patch_size"])
     first, most = settings["UNet_base_num_features"], settings["unet_max_num_features"]
     residual = known("network", settings["UNet_class_name"], IS_RESIDUAL)
     sizes = {
-        "n_stages": len(depths),
-        "features_per_stage": [min(first * 2**level, most) for level in range(len(depths))],
+        "n_stages": levels,
+        "features_per_stage": [min(first * 2**level, most) for level in range(levels)],
         "kernel_sizes": settings["conv_kernel_sizes"],
         "strides": settings["pool_op_kernel_sizes"],
         "n_blocks_per_stage" if residual else "n_conv_per_stage": depths,
-        "n_conv_per_stage_decoder": settings["n_conv_per_stage_decoder"],
+        "n_conv_per_stage_decoder": settings.get("n_conv_per_stage_decoder", USUAL_DEPTH),
     }
     layers = {"conv_op": f"Conv{axes}d", "norm_op": f"InstanceNorm{axes}d", "nonlin": "LeakyReLU"}
     return {
@@ -133,7 +135,8 @@ def scale_of(plans: Json, settings: Json, dataset: Json) -> Scale:
         raise InputError("It has use_mask_for_norm, which contourd cannot run.")
     if scheme != "CTNormalization":
         return Scale.model_validate({"by": by})
-    facts = plans["foreground_intensity_properties_per_channel"]["0"]
+    early = plans.get("foreground_intensity_properties_by_modality")  # the first releases' key
+    facts = (early or plans["foreground_intensity_properties_per_channel"])["0"]
     window = facts["percentile_00_5"], facts["percentile_99_5"]
     return Scale(window_hu=window, offset=facts["mean"], divisor=facts["std"])
 

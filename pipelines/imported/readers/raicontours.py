@@ -10,9 +10,11 @@ from torch import Tensor
 
 from pipelines.contract import InputError
 from pipelines.imported import rai
+from pipelines.imported.published import MODELS
 from pipelines.imported.readers.source import Source
 from pipelines.imported.recipe import Found, OtherNetwork, Recipe, Scale
 
+PUBLISHED = MODELS["raicontours"]
 WEIGHTS = "raicontours/model.h5"
 VERSION = "0.3.0.dev1"
 MOST_BYTES = 100_000_000
@@ -48,8 +50,8 @@ def read(source: Source) -> Found:
         {name: (channel,) for channel, name in enumerate(rai.LABELS)},
         weights,
         data="Not stated",
-        credit=f"raicontours {VERSION} (Radiotherapy AI; AGPL-3.0-or-later)",
-        training={},
+        credit=PUBLISHED.publisher.credit,
+        training={"licence": PUBLISHED.licence},
         limits=("Its layout was read from its maker's source, but not compared with TensorFlow.",),
     )
 

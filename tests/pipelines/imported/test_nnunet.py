@@ -113,6 +113,28 @@ def test_a_zip_of_several_models_and_folds(imported, tmp_path):
     assert not list(tmp_path.parent.glob("**/outside.txt"))
 
 
+def test_the_best_checkpoint_is_taken_where_it_is_the_only_one(imported, tmp_path):
+    folder = results_folder(tmp_path)
+    whole = imported(folder).card
+    (folder / "fold_1/checkpoint_final.pth").rename(folder / "fold_1/checkpoint_best.pth")
+    (folder / "fold_0/checkpoint_best.pth").write_bytes(b"not read")
+    assert imported(folder).card.training["folds"] == "0"
+    assert imported(folder, folds=["0", "1"]).card == whole
+    (folder / "fold_0/checkpoint_final.pth").replace(folder / "fold_0/checkpoint_best.pth")
+    assert imported(folder).card == whole
+
+
+def test_the_first_releases_plans_are_read(imported, tmp_path):
+    def as_early(plans, dataset, _):
+        facts = plans.pop("foreground_intensity_properties_per_channel")
+        plans["foreground_intensity_properties_by_modality"] = facts
+        dataset["modality"] = dataset.pop("channel_names")
+        del plans["label_manager"]
+
+    early = imported(results_folder(tmp_path / "early", "2d", as_early))
+    assert early.card == imported(results_folder(tmp_path, "2d")).card
+
+
 def test_a_zip_is_not_unpacked_beyond_a_limit_or_when_damaged(imported, tmp_path, monkeypatch):
     packed = Path(shutil.make_archive(tmp_path / "m", "zip", results_folder(tmp_path, "2d")))
     monkeypatch.setattr(nnunet, "MOST_CHECKPOINT_BYTES", 1000)
