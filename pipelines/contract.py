@@ -234,8 +234,8 @@ class Structure:
 
     A name is unique within its `source`, the name of the model that drew it. Of several with one
     name, the node sends that of the source which the site prefers, or else the first that is not
-    empty. One that is `carried` from a clinician keeps their name, and replaces any model's
-    structure that the name stands for.
+    empty. One that is `carried` from a clinician has their name, and replaces any model's
+    structure that the name stands for. Unless it is a target, it is sent under the template's name.
 
     The true change from `baseline_cm3` lies within `change_margin` percentage points of the
     measured one, in nine cases of ten.

@@ -128,6 +128,10 @@ def standard_name(typed: str, aliases: Aliases = NO_ALIASES) -> str | None:
     """All but a maker's mark must match, so that `Parotid_L-PTV` or `Brainstem^PRV` is no organ."""
     if name := aliases.get(squash(typed)) or whole_name(typed):
         return name
+    if "/" in typed:  # a name in two languages, unless its halves mean different things
+        meanings = {standard_name(half, aliases) for half in typed.split("/")}
+        if len(meanings) == 1 and None not in meanings:
+            return meanings.pop()
     maker_words = words_in(" ".join(found[0] for found in MAKER.finditer(typed)))
     if HELPER.search(maker_words) or PART.search(maker_words) or sides_in(maker_words):
         return None

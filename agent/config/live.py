@@ -11,6 +11,7 @@ from agent.config.plugins import pipelines_in_use
 from agent.config.schema import PARTIES, Config, ConfigError
 
 log = structlog.get_logger()
+LIVE_KEYS = ("rules", "structures", "derived", "templates", "simulators")
 RESTART = "The rules are in force. The file's other changes need a restart."
 
 
@@ -61,5 +62,5 @@ def with_rules_of(typed: Config, running: Config) -> Config:
         }
         for section in PARTIES
     }
-    live = {key: getattr(typed, key) for key in ("rules", "structures", "derived", "simulators")}
+    live = {key: getattr(typed, key) for key in LIVE_KEYS}
     return running.model_copy(update=live | changes)

@@ -71,6 +71,8 @@ class Rule(Section):
     prefer: tuple[str, ...] = ()
     models: Listed[str] | None = None
     structure_set: Literal["planning", "own"] | None = None
+    template: str | None = None
+    instead_of: str | None = None
     destinations: tuple[str, ...] | None = None
     release: Literal["auto", "review"] = "auto"
 
@@ -85,6 +87,8 @@ class Rule(Section):
     def does_one_thing(self) -> Self:
         if (self.pipeline is None) == (self.store is None):
             raise ValueError("a rule needs either `pipeline` or `store`")
+        if self.store and (self.template or self.instead_of):
+            raise ValueError("`template` and `instead_of` are for a rule with a `pipeline`")
         return self
 
     def objections(self, lookup: Lookup) -> list[str]:
@@ -106,6 +110,35 @@ class Rule(Section):
             number = as_number(next(iter(lookup(term.removeprefix("-"))), ""))
             numbers[term] = number if number is not None and math.isfinite(number) else None
         return numbers
+
+
+def changed(rule: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Of two rules as typed: the first, but for the keys and conditions that the second gives."""
+    merged = {**rule, **changes}
+    if isinstance(rule.get("when"), dict) and isinstance(changes.get("when"), dict):
+        merged["when"] = rule["when"] | changes["when"]
+    return merged
+
+
+def with_variants_filled(rules: Mapping[str, Any]) -> dict[str, Any]:
+    """A rule that runs `instead_of` another has its keys, and is on even if that one is off."""
+    filled = dict(rules)
+    for name, rule in rules.items():
+        if not (isinstance(rule, dict) and isinstance(general := rule.get("instead_of"), str)):
+            continue
+        if not isinstance(rules.get(general), dict):
+            raise ValueError(f"{name}: there is no rule `{general}`. {nearest(general, rules)}")
+        if "instead_of" in rules[general]:
+            raise ValueError(f"{name}: `{general}` has an `instead_of` itself, so name that rule")
+        filled[name] = changed(rules[general] | {"enabled": True}, rule)
+    return filled
+
+
+def rule_taking_over(name: str, matching: Mapping[str, Rule]) -> str | None:
+    """Of the `matching` rules, the first that runs instead of this one, or of its general rule."""
+    general = matching[name].instead_of or name
+    first = next((other for other, rule in matching.items() if rule.instead_of == general), name)
+    return None if first == name else first
 
 
 def rank_by(preferences: Mapping[str, float | None], facts: Mapping[str, float]) -> list[float]:

@@ -27,9 +27,9 @@ from agent.common.structure_names import (
     standard_name,
 )
 from agent.config.hospital import Directory, Syslog
-from agent.config.rules import Rule
+from agent.config.rules import Rule, changed, with_variants_filled
 from agent.config.section import Host, Listed, Name, Place, Port, Section, nearest
-from agent.config.structure_set import Byte, Template
+from agent.config.structure_set import Byte, NamedTemplate, Template
 from agent.config.web import Endpoint, Stow, WebPort
 from pipelines.contract import Code, InputError
 from pipelines.imaging.device_choice import Choice
@@ -40,6 +40,7 @@ AeTitle = Annotated[str, StringConstraints(strip_whitespace=True, max_length=16,
 Label = Annotated[str, StringConstraints(strip_whitespace=True, max_length=63, pattern=ASCII)]
 BUILT_IN = (*GLANDS, "Glnd_Tubarial_L", "Glnd_Tubarial_R", "Bone_Mandible", "Brainstem")
 PARTIES = ("peers", "folders", "dicomweb")
+RULE_KINDS = ("pipeline", "store", "instead_of")
 URLS = {"database_url": "postgresql://", "webhook": "https?://"}
 
 
@@ -201,6 +202,7 @@ class Config(Template):
     folders: Mapping[Name, Folder] = {}
     dicomweb: Mapping[Name, Dicomweb] = {}
     aliases: Mapping[Label, tuple[str, ...]] = {}
+    templates: Mapping[Name, NamedTemplate] = {}
     rules: Mapping[Name, Rule] = Field(default={}, validate_default=True)
 
     @field_validator(*URLS)
@@ -247,13 +249,12 @@ class Config(Template):
         rules = default_rules()
         for name, changes in typed.items():
             if name in rules and isinstance(changes, dict):
-                if isinstance(changes.get("when"), dict):
-                    changes = changes | {"when": rules[name]["when"] | changes["when"]}
-                changes = rules[name] | changes
-            elif isinstance(changes, dict) and not {"pipeline", "store"} & changes.keys():
-                raise ValueError(f"a new rule `{name}` needs a `pipeline`. {nearest(name, rules)}")
+                changes = changed(rules[name], changes)
+            elif isinstance(changes, dict) and changes.keys().isdisjoint(RULE_KINDS):
+                hint = nearest(name, rules)
+                raise ValueError(f"a new rule `{name}` needs a `pipeline` or `instead_of`. {hint}")
             rules[name] = changes
-        return rules
+        return with_variants_filled(rules)
 
     @model_validator(mode="after")
     def names_exist(self) -> Self:
@@ -267,6 +268,9 @@ class Config(Template):
                     f"rules.{name}.destinations: {min(unknown)} is not a peer with `send`, nor "
                     "such a folder"
                 )
+            if rule.template is not None and rule.template not in self.templates:
+                hint = nearest(rule.template, self.templates)
+                raise ValueError(f"rules.{name}: there is no [templates.{rule.template}]. {hint}")
         for name, party in self.senders.items():
             if unknown := set(party.rules or ()) - set(self.rules):
                 raise ValueError(
@@ -285,13 +289,14 @@ class Config(Template):
     @model_validator(mode="after")
     def structures_are_spelt_right(self) -> Self:
         """A plug-in may use any spelling. `check` knows more, since it reads the models' cards."""
-        derived = {name.casefold() for name in self.derived}
-        named = [(place, name) for place, name in self.mentions() if name.casefold() not in derived]
         in_use = {rule.pipeline for rule in self.rules.values() if rule.enabled and rule.pipeline}
-        if named and in_use <= own_pipelines():
-            for place, name in named:
+        for title in (None, *self.templates):
+            template = self.template_named(title)
+            derived = {name.casefold() for name in template.derived}
+            for place, name in template.mentions(title):
                 meant = standard_name(name) or name
-                if meant.casefold() != name.casefold():
+                is_misspelt = name.casefold() not in (meant.casefold(), *derived)
+                if is_misspelt and in_use <= own_pipelines():
                     raise ValueError(
                         f"{place}: no structure is called `{name}`. Did you mean `{meant}`?"
                     )
@@ -357,6 +362,12 @@ class Config(Template):
         return {
             squash(appearance.name): name for name, appearance in appearances if appearance.name
         }
+
+    def template_named(self, name: str | None) -> Template:
+        """Without a name, the site's [structures] and [derived]."""
+        if name is None:
+            return Template(structures=self.structures, derived=self.derived)
+        return self.templates[name].template
 
     def table_of(self, party: str) -> str:
         return next(f"{kind}.{party}" for kind in PARTIES if party in getattr(self, kind))

@@ -1,4 +1,4 @@
-"""The site's template for a planning CT's structure set: [structures] and [derived]."""
+"""Templates for a planning CT's structure set: [structures] with [derived], and [templates]."""
 
 from __future__ import annotations
 
@@ -58,31 +58,35 @@ class Derived(Section):
         return *self.of, *self.within, *self.minus
 
 
+def in_order(derived: Mapping[str, Derived]) -> list[str]:
+    """The derived structures, each after those that it is made from."""
+    names = {name.casefold(): name for name in derived}
+    needs = {
+        name: [names[key] for key in map(str.casefold, each.sources) if key in names]
+        for name, each in derived.items()
+    }
+    return list(TopologicalSorter(needs).static_order())
+
+
+def can_be_derived(derived: Mapping[str, Derived]) -> Mapping[str, Derived]:
+    if len({name.casefold() for name in derived}) < len(derived):
+        raise ValueError("two names differ only by case")
+    try:
+        in_order(derived)
+    except CycleError as error:
+        chain = " needs ".join(reversed(error.args[1]))
+        raise ValueError(f"there is a cycle: {chain}") from None
+    return derived
+
+
+DerivedTable = Annotated[Mapping[NewName, Derived], AfterValidator(can_be_derived)]
+
+
 class Template(Section):
     """Names are compared without regard to case."""
 
     structures: Structures = Structures()
-    derived: Mapping[NewName, Derived] = {}
-
-    @model_validator(mode="after")
-    def can_be_derived(self) -> Self:
-        if len({name.casefold() for name in self.derived}) < len(self.derived):
-            raise ValueError("derived: two names differ only by case")
-        try:
-            self.in_order()
-        except CycleError as error:
-            chain = " needs ".join(reversed(error.args[1]))
-            raise ValueError(f"derived: there is a cycle: {chain}") from None
-        return self
-
-    def in_order(self) -> list[str]:
-        """The derived structures, each after those that it is made from."""
-        names = {name.casefold(): name for name in self.derived}
-        needs = {
-            name: [names[key] for key in map(str.casefold, each.sources) if key in names]
-            for name, each in self.derived.items()
-        }
-        return list(TopologicalSorter(needs).static_order())
+    derived: DerivedTable = Field(default={})
 
     def among(self, sources: Collection[str]) -> Self:
         """Without its preferences for other sources, such as a model that a rule does not name."""
@@ -90,9 +94,28 @@ class Template(Section):
         structures = self.structures.model_copy(update={"source": kept})
         return self.model_copy(update={"structures": structures})
 
-    def mentions(self) -> Iterator[tuple[str, str]]:
-        """Each place that names a structure, and that name."""
-        yield from (("structures.omit", name) for name in self.structures.omit)
-        yield from (("structures.source", name) for name in self.structures.source)
-        for place, each in self.derived.items():
-            yield from ((f"derived.{place}", name) for name in each.sources)
+    def mentions(self, name: str | None = None) -> Iterator[tuple[str, str]]:
+        """Each place that names a structure, and that name. `name` is its own under [templates]."""
+        structures, derived = tables_of(name)
+        yield from ((f"{structures}.omit", each) for each in self.structures.omit)
+        yield from ((f"{structures}.source", each) for each in self.structures.source)
+        for made, recipe in self.derived.items():
+            yield from ((f"{derived}.{made}", each) for each in recipe.sources)
+
+
+class NamedTemplate(Structures):
+    """A [templates.NAME]. It stands in the place of [structures] and [derived], whole."""
+
+    derived: DerivedTable = Field(default={})
+
+    @property
+    def template(self) -> Template:
+        structures = Structures(omit=self.omit, source=self.source)
+        return Template(structures=structures, derived=self.derived)
+
+
+def tables_of(name: str | None) -> tuple[str, str]:
+    """Where the settings have a template's keys, and its derived structures."""
+    if name is None:
+        return "structures", "derived"
+    return f"templates.{name}", f"templates.{name}.derived"

@@ -36,7 +36,7 @@ from agent.jobs.joined_rules import (
     run_on,
     unwritable,
 )
-from agent.results.assembly import assemble
+from agent.results.assembly import Assembled, assemble
 from agent.results.encodings import (
     PLAIN,
     digests_of,
@@ -169,7 +169,7 @@ def contour(task: Task, later: Schedule) -> JobOutput:
     report = JobOutput(
         identity=task.identity,
         findings=result.findings,
-        structures=[summarise(each, sources, result.made_from) for each in result.sent],
+        structures=[summarise(each, sources, result) for each in result.sent],
         origin=Provenance(
             version=pipeline.version,
             models=versions,
@@ -244,7 +244,7 @@ def store_result(task: Task, files: Mapping[str, bytes]) -> JobOutput:
 def summarise(
     structure: Structure,
     versions: Mapping[str, str | None],
-    made_from: Mapping[str, tuple[str, ...]],
+    assembled: Assembled,
 ) -> StructureSummary:
     """A gland that is cut off has lost volume to the scan's end, so its change is withheld."""
     before = None if structure.cut else structure.baseline_cm3
@@ -260,5 +260,6 @@ def summarise(
         colour=structure.colour,
         open_ended=structure.open_ended or None,
         change_margin=margin and round(margin, 1),
-        made_from=made_from.get(structure.name),
+        made_from=assembled.made_from.get(structure.name),
+        earlier_name=assembled.earlier_names.get(structure.name),
     )

@@ -121,7 +121,7 @@ def task_for(archive: Archive, config: Config, job: Job) -> Task:
     template = Template()
     with suppress(InputError):  # the job then fails on its pipeline, and says so
         if rule and is_planning(rule):
-            template = Template(structures=config.structures, derived=config.derived)
+            template = config.template_named(rule.template)
     with archive.reading() as db:
         authors = authors_of(db, job.input_ids)
     return Task(

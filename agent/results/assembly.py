@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 import SimpleITK as sitk
 
 from agent.common.structure_names import Aliases
-from agent.config.structure_set import Template
+from agent.config.structure_set import Template, in_order
 from agent.results.choice import key_of, pick, relevant
 from agent.results.derived import derive, operands_of
-from agent.results.partial_organs import with_partial_organs_flagged
+from agent.results.partial_organs import PART_SUFFIX, with_partial_organs_flagged
+from agent.results.template_names import in_template
 from pipelines.contract import Code, Finding, Outcome, Result, Structure
 from pipelines.imaging.geometry import volume_cm3
 from pipelines.quality import inspect, settle
@@ -25,17 +26,20 @@ ALL_OMITTED = Finding(
 class Assembled:
     """`used` are the structures that are sent, and those that are omitted but went into them.
 
-    `made_from` has the names of all that went into each derived structure.
+    `made_from` has the names of all that went into each derived structure. `earlier_names` has
+    the clinician's own name for each propagated organ that is sent under the template's.
     """
 
     sent: list[Structure]
     used: list[Structure]
     findings: list[Finding]
     made_from: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    earlier_names: Mapping[str, str] = field(default_factory=dict)
 
 
 def assemble(drawn: Result, template: Template, aliases: Aliases, grid: sitk.Image) -> Assembled:
     """Pick, check, derive and omit structures. The masks are crops of the `grid`."""
+    drawn, typed_names = in_template(drawn, template, aliases)
     drawn = with_partial_organs_flagged(drawn, template, aliases, grid)
     passed = gated(drawn, template, aliases, grid)
     organs = list(passed.structures)
@@ -69,11 +73,18 @@ def assemble(drawn: Result, template: Template, aliases: Aliases, grid: sitk.Ima
     keys = {name: name.casefold() for name in (*template.structures.omit, *template.derived)}
     keys |= {each.name: key_of(each, aliases) for each in drawn.structures}
     gone = {name for name, key in keys.items() if unwanted & {key, name.casefold()}}
-    winners = {name: available.get(key) for name, key in keys.items()}
+    # An ROI that waits to be filled has beaten no model, so what a model says of it still counts.
+    unfilled = {name.casefold() for name in made if not template.derived[name].of}
+    winners = {name: None if key in unfilled else available.get(key) for name, key in keys.items()}
     # A source that failed to find a wanted organ is not idle: what it says of that counts.
     lacking = [each for each in drawn.structures if not (winners[each.name] or each.name in gone)]
     idle = {each.source for each in drawn.structures} - {each.source for each in used + lacking}
-    return Assembled(sent, used, list(relevant(findings, winners, gone, idle)), made_from)
+    typed_names |= {name + PART_SUFFIX: typed for name, typed in typed_names.items()}
+    earlier_names = {
+        e.name: typed_names[e.name] for e in sent if e.carried and e.name in typed_names
+    }
+    findings = list(relevant(findings, winners, gone, idle))
+    return Assembled(sent, used, findings, made_from, earlier_names)
 
 
 def by_key(organs: Sequence[Structure], aliases: Aliases) -> dict[str, Structure]:
@@ -110,7 +121,7 @@ def to_derive(
     """
     names: list[str] = []
     needed: set[str] = set()
-    for name in reversed(template.in_order()):
+    for name in reversed(in_order(template.derived)):
         key = name.casefold()
         recipe = template.derived[name]
         existing = available.get(key)

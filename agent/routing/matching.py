@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from agent.archive.states import Purpose, Status
 from agent.archive.tables import Series
 from agent.archive.tables.json_types import StoredVerdict
 from agent.archive.tables.record_types import RuleMatch
-from agent.config.rules import Lookup, Rule
+from agent.config.rules import Lookup, Rule, rule_taking_over
 from agent.config.schema import Config
 from pipelines.contract import Code
 
@@ -17,9 +17,13 @@ KINDS = {"Modality": 1000, "weighting": 100}
 
 
 def matches_of(series: Series, lookup: Lookup, config: Config) -> list[RuleMatch]:
+    mismatches = {
+        n: mismatch_of(n, rule, series, lookup, config) for n, rule in config.rules.items()
+    }
+    matching = {name: rule for name, rule in config.rules.items() if not mismatches[name]}
     matches = []
     for name, rule in config.rules.items():
-        mismatch = mismatch_of(name, rule, series, lookup, config)
+        mismatch = mismatches[name] or taken_over(name, matching)
         match = RuleMatch(
             rule=name,
             pipeline=rule.pipeline,
@@ -29,6 +33,15 @@ def matches_of(series: Series, lookup: Lookup, config: Config) -> list[RuleMatch
         )
         matches.append(match)
     return matches
+
+
+def taken_over(name: str, matching: Mapping[str, Rule]) -> StoredVerdict | None:
+    if not (other := rule_taking_over(name, matching)):
+        return None
+    reasons = [f"The rule {other} takes it instead."]
+    return StoredVerdict(
+        rule=name, status=Status.NO_MATCH, reasons=reasons, code=Code.CONDITION_UNMET, distance=1
+    )
 
 
 def mismatch_of(

@@ -11,6 +11,7 @@ from sqlalchemy import JSON, Dialect, String, TypeDecorator
 
 from agent.common.record import Record
 from agent.common.structure_names import Colour, colour_of, partial_name, standard_name
+from agent.common.structure_roles import TARGETS
 from pipelines.contract import Code
 
 CARRIED, DERIVED = "(carried)", "(derived)"  # no model or rule has such a name
@@ -25,6 +26,8 @@ class StructureSummary(Record):
 
     A derived one is `made_from` these structures, directly or through others. If a person leaves
     one of them out, it is `emptied`: its contours are not released, and it goes as an empty ROI.
+
+    A propagated organ that took the template's name has the clinician's as its `earlier_name`.
     """
 
     name: str
@@ -39,6 +42,19 @@ class StructureSummary(Record):
     change_margin: float | None = UNSAID
     made_from: tuple[str, ...] | None = UNSAID
     emptied: bool | None = UNSAID
+    earlier_name: str | None = UNSAID
+
+    @property
+    def is_propagated_target(self) -> bool:
+        return self.source == CARRIED and self.role in TARGETS
+
+    @property
+    def change_from_cm3(self) -> float | None:
+        """The volume that its change is shown against.
+
+        A propagated target has none: its outline follows the anatomy, and not the tumour.
+        """
+        return None if self.is_propagated_target else self.baseline_cm3
 
     @property
     def operands(self) -> tuple[str, ...]:

@@ -48,6 +48,7 @@ class Region:
     baseline_cm3: float | None = None
     source: str | None = None
     change_margin: float | None = None
+    earlier_name: str | None = None
 
     @cached_property
     def cm3(self) -> float:

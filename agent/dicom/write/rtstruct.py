@@ -98,7 +98,10 @@ def roi(number: int, region: Region, frame_uid: str, origin: Origin) -> Dataset:
     made = {"ROIGenerationAlgorithm": "MANUAL"}
     if region.cm3:
         made_by = f"{origin.algorithm} {origin.algorithm_version}"
-        made["ROIDescription"] = fitted([*remarks_on(origin, region), made_by], SHORT_TEXT)
+        remarks = remarks_on(origin, region)
+        if region.earlier_name:
+            remarks.insert(0, f"Carried from '{region.earlier_name}'.")
+        made["ROIDescription"] = fitted([*remarks, made_by], SHORT_TEXT)
         made["ROIGenerationAlgorithm"] = "AUTOMATIC"
         if region.source:
             made["ROIGenerationDescription"] = fitted([region.source], SHORT_TEXT)[:LONGEST_LABEL]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from agent.archive.clinical.baselines import in_use
-from agent.archive.states import CtKind
+from agent.archive.states import CtKind, Ruling
 from agent.archive.tables import Dose, Job
 from agent.archive.tables.dvh_types import DoseStatistics
 from agent.archive.tables.json_types import CARRIED
@@ -66,7 +66,7 @@ def results_of(history: History, aliases: Aliases) -> Iterator[tuple[Place, Volu
                     cm3=each.cm3,
                     drawn_by=Author.NODE,
                     partial=each.cut or bool(each.open_ended),
-                    baseline_cm3=each.baseline_cm3,
+                    baseline_cm3=each.change_from_cm3,
                     model=each.source or whole_pipeline,
                     review=rulings.get(each.name, ""),
                     change_margin=each.change_margin,
@@ -131,7 +131,13 @@ def volumes_of(
                 volumes[place] = Volume(dosed.cm3, dosed.drawn_by, dosed.partial, baseline)
     for place, cm3 in first_volumes(history, aliases):
         if (known := volumes.get(place)) and (
-            known.baseline_cm3 or known.drawn_by == Author.CLINICIAN
+            known.baseline_cm3 or is_redrawn(known, results.get(place))
         ):
             volumes[place] = replace(known, baseline_cm3=cm3)
     return volumes
+
+
+def is_redrawn(volume: Volume, result: Volume | None) -> bool:
+    """A carried target that was approved as it stood is still the registration's work."""
+    is_as_carried = result is not None and result.review == Ruling.ACCEPTED
+    return volume.drawn_by == Author.CLINICIAN and not is_as_carried

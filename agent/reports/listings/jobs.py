@@ -180,7 +180,7 @@ def gist_of_job(job: JobListing) -> str:
 
 def volume_of(structure: StructureSummary) -> str:
     volume = structure.cm3
-    before = structure.baseline_cm3
+    before = structure.change_from_cm3
     if not volume:
         return "empty"
     if not before:

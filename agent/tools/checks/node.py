@@ -26,7 +26,7 @@ from agent.dimse.scu import Caller, UnreachableError
 from agent.inputs.models import advice_on, choose_models
 from agent.tools.checks.dicomweb import try_web_peer
 from agent.tools.checks.simulators import simulator_checks
-from agent.tools.checks.structures import structure_faults
+from agent.tools.checks.structures import structure_faults, undrawn_organs
 from agent.tools.checks.syslog_ldap import hospital_checks
 from pipelines.contract import InputError
 from pipelines.imaging.device_choice import choose_device
@@ -63,6 +63,7 @@ def check_up(config: Config) -> Iterator[Check]:
     yield from (Check(*each) for each in simulator_checks(config))
     yield from check_models(config)
     yield from (Check("structures", False, fault) for fault in structure_faults(config))
+    yield from (Check("template", True, note) for note in undrawn_organs(config))
     yield check_device(config)
     lacking = [syntax.name for syntax in LOSSLESS if not can_decode(syntax)]
     works = "JPEG Lossless, JPEG-LS, JPEG 2000 and RLE"

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from agent.archive.models.store import DEMO_MARKER_FILE, ModelStore, joins
 from agent.archive.startup_checks import INDEX
 from agent.archive.store import Archive
-from agent.config.plugins import load_pipeline
+from agent.config.plugins import is_planning, load_pipeline
 from agent.config.rules import Rule
 from agent.config.schema import Config, default_rules
 from agent.config.structure_set import Structures
@@ -67,13 +67,16 @@ class Trial:
 
     def drawable(self, rules: Iterable[str]) -> dict[str, str]:
         """The structures that the models can draw, each with the version that is preferred."""
-        preferences = self.config.structures
         found: dict[str, str] = {}
-        omitted = {name.casefold() for name in preferences.omit}
-        for model in self.models_of(rules):
-            for name in (each for each in model.card.structures if each.casefold() not in omitted):
-                if name not in found or preferences.source.get(name) == model.card.name:
-                    found[name] = model.version
+        rules = list(rules)
+        planning = [each for name in rules if is_planning(each := self.config.rules[name])]
+        for title in dict.fromkeys(rule.template for rule in planning) or [None]:
+            preferences = self.config.template_named(title).structures
+            omitted = {name.casefold() for name in preferences.omit}
+            for model in self.models_of(rules):
+                for name in (e for e in model.card.structures if e.casefold() not in omitted):
+                    if name not in found or preferences.source.get(name) == model.card.name:
+                        found[name] = model.version
         return found
 
     @contextmanager

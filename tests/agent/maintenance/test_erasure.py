@@ -153,7 +153,7 @@ def test_a_re_plan_is_scored_backed_up_and_erased_whatever_its_rois_are_called(
     site.take([planned(later, masks | {"GTV Forgotten": tumour(6)}, approval="")])
     with site.archive.reading() as db:
         scored = {each.structure for each in agreement_by_month(db) if each.model == "(carried)"}
-    assert scored == {"GTV (carried)", "ORGAN (carried)"}
+    assert scored == {"GTV (carried)", "Parotid_L"}
     (readers,) = reviewed_scans(site.archive, ["Parotid_L"], site.config.spellings).values()
     assert {frozenset(), frozenset(["Parotid_L"])} == {read().unchecked for read in readers}
     assert start.SeriesInstanceUID in {entry["series"] for entry in site.trail()}

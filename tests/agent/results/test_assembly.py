@@ -101,7 +101,7 @@ def test_a_clinicians_contours_replace_a_models_and_feed_the_derived_ones():
     drawn += [box("OSD li", 20, **carried), box("CTV_High", 30, **carried)]
     settings = 'derived = { P.of = "Parotid_L", CTV_High = {}, PTV_High.of = "CTV_High" }'
     sent, _, said = made(drawn, settings, [doubt("own", "Parotid_L")])
-    assert list(sent) == ["Brain", "External", "OSD li", "CTV_High", "P", "PTV_High"]
+    assert list(sent) == ["Brain", "External", "Parotid_L", "CTV_High", "P", "PTV_High"]
     assert said == ""
     assert [sent[name].mask.GetOrigin()[0] for name in ("P", "PTV_High")] == [20, 30]
     assert sent["PTV_High"].role == "PTV"

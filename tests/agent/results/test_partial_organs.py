@@ -58,7 +58,8 @@ def test_a_part_goes_marked_beside_the_models_whole_organ(case):
 def test_a_finding_names_the_part():
     result = assembled(organ("Brainstem", STEM), organ("Hirnstamm", STEM & (Z < 118), carried=True))
     about = {(each.code, each.structures) for each in result.findings}
-    assert (Code.STRUCTURE_CUT, ("Hirnstamm_part",)) in about
+    assert (Code.STRUCTURE_CUT, ("Brainstem_part",)) in about
+    assert result.earlier_names == {"Brainstem_part": "Hirnstamm"}
 
 
 STYLES = {

@@ -37,7 +37,7 @@ def test_a_later_ct_inherits_though_it_came_first_and_the_first_ct_last(site):
     assert own["state"] == "released"
     assert job["state"] == "held"
     roles = {each["name"]: each["role"] for each in job["structures"]}
-    organs = dict.fromkeys(("Parotid_R", "Brainstem", "Lt Parotid"), "ORGAN")
+    organs = dict.fromkeys(("Parotid_R", "Brainstem", "Parotid_L"), "ORGAN")
     assert roles == organs | {"GTV 70": "GTV"}
     site.take([planned(first)])  # as with each plan that is exported
     assert jobs_on(site, later)[-1]["id"] == job["id"]
@@ -52,9 +52,24 @@ def test_what_arrives_together_makes_one_result_that_names_what_is_left_out(site
     site.take([*later, planned(first, masks, {"Tumor": "CTV"}, IssuerOfPatientID="TPS"), *first])
     (job,) = (job for job in site.jobs() if job["series_uid"] == later[0].SeriesInstanceUID)
     names = [roi.ROIName for roi in site.result(job["id"]).StructureSetROISequence]
-    assert names[3:] == ["Tumor", "Kehlkopf~", "Gaumeno", "TUMOR_2"]
+    assert names[3:] == ["Tumor", "Larynx~", "Gaumeno", "TUMOR_2"]
+    larynx = site.result(job["id"]).StructureSetROISequence[4]
+    assert larynx.ROIDescription.startswith("Carried from 'Kehlkopf'.")
     assert carried_in(job)["Tumor"]["role"] == "CTV"
     assert "made anew on this scan: PTV70, Ring." in said_of(job)
+
+
+def test_the_rules_template_gives_a_re_plan_its_structures(site):
+    tables = (
+        "[templates.neck]\nomit = 'Brainstem'\nderived.Larynx.colour = [1, 2, 3]\n[derived.Other]"
+    )
+    inheriting(site, tables, rule='template = "neck"\nstructure_set = "planning"')
+    site.take([*(first := ct()), planned(first, {"Kehlkopf": tumour()}), *(later := ct(4))])
+    for scan in (first, later):
+        rtstruct = site.result(jobs_on(site, scan)[-1]["id"])
+        names = [roi.ROIName.replace("~", "") for roi in rtstruct.StructureSetROISequence]
+        assert names == ["Parotid_L", "Parotid_R", "Larynx"]
+        assert rtstruct.ROIContourSequence[-1].ROIDisplayColor == [1, 2, 3]
 
 
 def test_a_first_ct_has_the_identity_that_it_has_where_nothing_is_inherited(site):

@@ -5,9 +5,10 @@ import pytest
 
 from agent.config.loading import load_config
 from agent.config.schema import ConfigError
-from agent.tools.checks.structures import structure_faults
+from agent.tools.checks.structures import structure_faults, undrawn_organs
 
 OUT = '[folders.out]\npath = "."\nsend = ["RTSTRUCT"]\n[folders.out.structures]\n'
+NAMED = 'rules.planning-ct.template = "a"\n[templates.a]\n'
 PLUGIN = '[rules.bones]\npipeline = "toy-guest"\nwhen = {}\n'
 
 
@@ -34,7 +35,12 @@ def faults(folder, text):
         ('derived.A.type = "PRV"', "'ORGAN', 'GTV'"),
         ('derived.A.of = "Mandible"', "(?s)loading.*Did you mean `Bone_Mandible`"),
         ('derived.A.of = "Brainstm"', "derived.A: no structure .* Did you mean `Brainstem`"),
-        ('derived.A.of = "Cochlea_L"', "no active model draws `Cochlea_L`"),
+        ('derived.A.of = "Cochlea_L"', "no active model draws `Cochlea_L`.*get raicontours"),
+        (NAMED + 'derived.A.of = "Lips"', "templates.a.derived.A: no active .*get cads`"),
+        (NAMED + 'source.Brain = "rai"', "templates.a.source: `rai` is no active model"),
+        (NAMED + 'omit = "Lips"\n[templates.unused]\nderived.A.of = "Lips"', "^$"),
+        (NAMED + "derived.A = {}\n" + OUT + 'A.name = "B"', "^$"),
+        (NAMED + '[rules.dce]\ntemplate = "a"', "rules.dce: it makes no planning set"),
         ('structures.omit = "Couch"', "structures.omit: no structure is called `Couch`"),
         ('structures.source.Brainstem = "rai"', "`rai` is no active model"),
         (OUT + 'Brainstm.name = "Stem"', "folders.out.structures: no structure"),
@@ -55,3 +61,32 @@ def test_the_example_that_init_writes_is_sound(tmp_path):
     text = (files("agent.config") / "template.toml").read_text()
     assert faults(tmp_path, re.sub(r"(?m)^# (?=\[|\w+ = )", "", text)) == ""
     assert len(load_config(tmp_path / "c.toml").derived) == 3
+
+
+def notes(folder, text):
+    (folder / "c.toml").write_text(text)
+    return list(undrawn_organs(load_config(folder / "c.toml")))
+
+
+def test_organs_that_nothing_draws_are_named_with_the_model_that_would(tmp_path):
+    names = ["Brain", "Eye_L", "Lens_L", "Lips", "Glnd_Tubarial_L", "Larynx", "PTV_High", "Bolus"]
+    text = NAMED + "".join(f"derived.{name} = {{}}\n" for name in names)
+    assert [note.partition(" draws ")[2] for note in notes(tmp_path, text)] == [
+        "Glnd_Tubarial_L. `contourd models activate tubarial-anatomical` would.",
+        "Eye_L, Lens_L. `contourd models get raicontours` would.",
+        "Lips. `contourd models get cads` would; it has not been run on a real CT.",
+        "Larynx. Nor does any published model that contourd knows.",
+    ]
+
+
+def test_an_empty_roi_that_no_model_can_fill_by_that_name_is_named(tmp_path):
+    (note,) = notes(tmp_path, "[derived.Mandible]")
+    assert "`Bone_Mandible`" in note
+
+
+def test_the_full_template_names_the_models_that_check_names(tmp_path):
+    text = (files("agent.config") / "template.toml").read_text()
+    assert notes(tmp_path, text) == []
+    in_use = text + '[rules.planning-ct]\ntemplate = "head-and-neck"'
+    pattern = r"models get ([\w-]+)"
+    assert re.findall(pattern, " ".join(notes(tmp_path, in_use))) == re.findall(pattern, text)
