@@ -125,8 +125,10 @@ def bring_in(
     """The site's models change only after the trial, so a fault leaves them as they were."""
     from agent.archive import audit
     from agent.archive.models.approval import enrol
+    from agent.tools.import_model import check_name
     from agent.tools.published import fetching
 
+    check_name(name)
     with (
         fetching.download_folder(site.data_dir, published) as folder,
         TemporaryDirectory(dir=folder) as scratch,

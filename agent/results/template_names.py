@@ -17,17 +17,18 @@ def in_template(
 ) -> tuple[Result, dict[str, str]]:
     """Also returns the clinician's name for each propagated organ that has got another."""
     recipes = {name.casefold(): recipe for name, recipe in template.derived.items()}
-    by_models = {e.name: e for e in reversed(drawn.structures) if not e.carried}
-    names = names_for_propagated(drawn.structures, template, aliases)
+    offered = list(drawn.structures)
+    by_models = {e.name: e for e in reversed(offered) if not e.carried}
+    names = names_for_propagated(offered, template, aliases)
     structures = []
-    for each in drawn.structures:
+    for each in offered:
         if each.carried and each.name in names:
             name = names[each.name]
             colour = by_models[name].colour if name in by_models else None
             each = replace(each, name=name, colour=colour or colour_of(name))
         recipe = recipes.get(each.name.casefold())
         structures.append(with_look(each, recipe) if recipe and is_organ(each) else each)
-    sources = {each.source for each in drawn.structures if each.carried}
+    sources = {each.source for each in offered if each.carried}
 
     def renamed(finding: Finding) -> Finding:
         if finding.source not in sources:

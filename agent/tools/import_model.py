@@ -20,10 +20,14 @@ def renamings(given: Iterable[str]) -> dict[str, str]:
     return {label: name.strip() for label, _, name in pairs}
 
 
+def check_name(name: str | None) -> None:
+    if name and not re.fullmatch(NAME_PATTERN, name):
+        raise InputError("For --name, use up to 40 letters, digits, dots and dashes.")
+
+
 def as_model(source: Path, scratch: Path, standard: Namer, choices: Choices) -> Model:
     """Open or convert a model. One that had to be converted lies in `scratch`."""
-    if choices.name and not re.fullmatch(NAME_PATTERN, choices.name):
-        raise InputError("For --name, use up to 40 letters, digits, dots and dashes.")
+    check_name(choices.name)
     if source.name in (CARD, WEIGHTS, "plans.json", "dataset.json"):
         source = source.parent
     if source.suffix == ".pth" and source.parent.name.startswith("fold_"):
