@@ -128,8 +128,7 @@ def begin_in_background() -> tuple[Any, Callable[[object], None]]:
     messages = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # a plug-in may print
     os.nice(BACKGROUND_NICENESS)
-    with suppress(OSError):  # when memory runs out, the system ends this process and not the node
-        Path("/proc/self/oom_score_adj").write_text("1000")
+    yield_memory()
 
     def stop_when_input_closes() -> None:
         os.read(0, 1)
@@ -140,6 +139,12 @@ def begin_in_background() -> tuple[Any, Callable[[object], None]]:
 
     threading.Thread(target=stop_when_input_closes, daemon=True).start()
     return request, send
+
+
+def yield_memory() -> None:
+    """When memory runs out, the system ends this process and not the node."""
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 def lead_process_group() -> None:

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
-from agent.common.child_process import kill_group, lead_process_group
+from agent.common.child_process import kill_group, lead_process_group, yield_memory
 from pipelines.contract import Code, InputError, Outcome, Scan
 from pipelines.imaging.device_choice import Choice, choose_device, with_cpu_fallback
 from pipelines.models import Model, default_models
@@ -46,6 +46,7 @@ def try_model(model: Model, device: Choice) -> Trial:
 
 def answer(answering: Connection, model: Model, device: Choice) -> None:
     lead_process_group()
+    yield_memory()
     try:
         choose_device(device)
         answering.send(with_cpu_fallback(lambda: trial_of(model), lambda: None))
