@@ -7,7 +7,7 @@ import SimpleITK as sitk
 
 from agent.archive.clinical.record import PatientRecord
 from agent.archive.tables import Series
-from agent.archive.tables.record_types import Fault, VolumeSummary, VoxelGrid
+from agent.archive.tables.record_types import VolumeSummary, VoxelGrid
 from agent.dicom.images.stacks import Stack
 from agent.dicom.images.uneven_spacing import Lattice
 from agent.inputs.checks.arrival import doubts_about_arrival
@@ -18,8 +18,8 @@ from pipelines.contract import Finding
 def find_volume(series: Series, record: PatientRecord) -> Found:
     summary = record.sound_summary_of(series)
     volume = summary.only_volume()
-    if isinstance(summary.units, Fault):
-        raise summary.units.as_error()
+    if summary.unknown_units:
+        raise summary.unknown_units.as_error()
     findings = [summary.units] if summary.units else []
     findings += doubts_about(volume, series, record)
     return Found(record.files_of(series, volume.files), findings)

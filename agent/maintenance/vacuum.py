@@ -26,6 +26,8 @@ TABLES = (
     "plan_fractions",
     "rt_objects",
     "structure_sets",
+    "series_readings",
+    "comparisons",
     "reviews",
     "pull_entries",
     "pull_claims",
@@ -70,7 +72,8 @@ def rewrite_tables(db: Connection) -> bool:
             for column in Base.metadata.tables[name].columns
             if isinstance(column.type, Text) and not is_key(column)
         ]
-        db.execute(text(f"ALTER TABLE {name} {', '.join(changes)}"))
+        if changes:
+            db.execute(text(f"ALTER TABLE {name} {', '.join(changes)}"))
         db.execute(text(f"ANALYZE {name}"))
     now = db.scalar(text("SELECT CAST(CAST(pg_current_xact_id() AS xid) AS text)"))
     deadline = time.monotonic() + WAIT_SECONDS

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from agent.archive.clinical.record import PatientRecord
 from agent.archive.states import CtKind
 from agent.archive.tables import Series
 from agent.archive.tables.record_types import ScanSummary
 from agent.common.structure_roles import Author
 from agent.inputs.found import InapplicableError
+from agent.reports.listings.scanners import mend_for
 from pipelines.contract import Code
 
 EMISSION_MODALITIES = ("PT", "NM")
@@ -46,13 +49,13 @@ def kind_of(series: Series, summary: ScanSummary, is_in_use: bool, record: Patie
 def has_emission_series(ct: Series, record: PatientRecord) -> bool:
     """Another day's PET has its frame only because a planning system has resampled it."""
     return any(
-        each.frame_uid == ct.frame_uid and each.study_date == ct.study_date
+        each.frame_uid == ct.frame_uid and each.study_date == ct.scan_date
         for each in record.series.values()
         if each.modality in EMISSION_MODALITIES and each.frame_uid
     )
 
 
-def require_a_planning_ct(series: Series) -> None:
+def require_a_planning_ct(series: Series, simulators: Sequence[str]) -> None:
     """Daily images are left to the rule's own conditions, so that a site can have them drawn on."""
     if series.ct_kind not in (CtKind.EMISSION, CtKind.OTHER):
         return
@@ -60,11 +63,4 @@ def require_a_planning_ct(series: Series) -> None:
         cause = "It is part of a PET/CT or SPECT/CT, and not a planning CT."
     else:
         cause = "Its scanner is not among the simulators, so it is not a planning CT."
-    if series.scanner:
-        mend = (
-            f'If you plan on the scanner {series.scanner}, add "{series.scanner}" to `simulators` '
-            "in the settings, and send the CT again."
-        )
-    else:
-        mend = "It names no scanner. To have it contoured, send a set with its targets."
-    raise NoPlanningCtError(f"{cause} {mend}")
+    raise NoPlanningCtError(f"{cause} {mend_for(series.scanner, simulators)}")

@@ -86,7 +86,7 @@ class ScanJobs:
         rule = self.config.rules[match.rule]
         assert rule.pipeline is not None
         if is_planning(rule):
-            require_a_planning_ct(series)
+            require_a_planning_ct(series, self.config.simulators)
         inputs = find_inputs(load_pipeline(rule.pipeline), series, self.record)
         subjects = [each for found in inputs.values() for each in found.subjects] or [series]
         facts = {fact: value for found in inputs.values() for fact, value in found.facts.items()}

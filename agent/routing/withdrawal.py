@@ -8,7 +8,7 @@ from sqlalchemy import select
 
 from agent.archive.clinical.record import PatientRecord
 from agent.archive.jobs.orders import STANDING, withdraw
-from agent.archive.states import Superseded
+from agent.archive.states import JobState, Superseded
 from agent.archive.tables import BaselineRecord, Job, Series
 from agent.routing.verdicts import Verdict
 
@@ -40,7 +40,8 @@ def ends_the_work(verdict: Verdict, job: Job, record: PatientRecord) -> bool:
         return False
     if verdict.rule is None:
         return record.newest_file(job.series) > max(job.input_ids, default=0)
-    return True
+    # A proposal that is released becomes the baseline, and its scan is then no follow-up.
+    return not (job.is_proposal and job.state == JobState.RELEASED)
 
 
 def files_that_do_not_count(record: PatientRecord) -> set[int | None]:

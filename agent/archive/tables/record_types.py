@@ -94,7 +94,8 @@ class ScanSummary(Record):
 
     `kinds` has the number of the first volume of each kind of image, such as an echo.
     `several_volumes` is why it cannot serve as a single volume, and `units` is what to say of a
-    PET's values. Series of one dynamic run share their `protocol`.
+    PET's values, unless it has `unknown_units`.
+    Series of one dynamic run share their `protocol`.
 
     `is_simulator` is None where the settings named no simulators when the series arrived.
     `scanner_names` are what `simulators` is compared with.
@@ -105,7 +106,8 @@ class ScanSummary(Record):
     kinds: list[int] = []
     fault: Fault | None = None
     several_volumes: Fault | None = None
-    units: Finding | Fault | None = None
+    units: Finding | None = None
+    unknown_units: Fault | None = None
     study_time: str = ""
     protocol: str = ""
     run: RunSummary | None = None

@@ -80,4 +80,4 @@ def mend_for(scanner: str, simulators: Sequence[str]) -> str:
     step = f'add "{scanner}" to `simulators`'
     if not simulators:  # naming this one alone would shut out the others
         step = f'name "{scanner}" and all your other planning scanners in `simulators`'
-    return f"If you plan on it, {step} in the settings, and send those CTs again."
+    return f"If you plan on that scanner, {step} in the settings, and send those CTs again."

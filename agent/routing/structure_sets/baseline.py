@@ -72,7 +72,7 @@ def t2_under(
         raise InputError("The series that it names has another frame of reference.")
     if scan is None or scan.status == Status.REMOVED or scan.uid not in record.readings:
         raise LackingError(
-            "The scan that it was drawn on has not arrived under this PatientID. Send series "
+            "The scan that it was drawn on has not arrived. Send series "
             f"{', '.join(named) or 'the T2'}.",
             want=PriorQuery(series=named) if named else None,
         )

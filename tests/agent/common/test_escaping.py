@@ -120,4 +120,4 @@ def test_any_rule_is_applied_or_refused_by_name(tmp_path, place, value):
     with suppress(ConfigError):
         for rule in load_config(path).rules.values():
             assert all(rule.objections(lambda _: ["CT", 1.5, "nan"]))
-            assert len(rule.rank(lambda _: ["x"])) == len(rule.prefer)
+            assert len(rule.preferences(lambda _: ["x"])) == len(rule.prefer)

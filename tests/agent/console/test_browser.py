@@ -235,7 +235,7 @@ def test_thirty_structures_fit_a_laptop_in_groups_with_the_doubtful_first(clinic
     overflows = "(all) => all.some((each) => each.scrollWidth > each.clientWidth)"
     assert not page.locator("html, .facts").evaluate_all(overflows)
     groups.last.get_by_role("switch").uncheck()
-    expect(page.locator(".main path.ours")).to_have_count(3)
+    expect(page.locator(".main path.by-node")).to_have_count(3)
 
 
 def test_markup_in_a_patients_name_stays_text(clinic, page):

@@ -3,7 +3,7 @@ import pytest
 from pydicom import dcmread
 
 from agent.demo.psma import pet_slices
-from agent.dicom.compare import Pixels, compare_pixels, contradicts
+from agent.dicom.compare import Pixels, compare_pixels, have_same_content
 from agent.dicom.files import read, read_header
 from agent.dicom.images.volumes import load_volume
 from agent.dicom.write.synthetic import new_study
@@ -78,7 +78,7 @@ def test_a_copy_with_commas_is_the_same_image(tmp_path):
     one = series(SMALL, RescaleIntercept=-1024)[0]
     earlier = read_header(*save([one], tmp_path / "a"))
     later = read_header(*save([with_commas(one)], tmp_path / "b"))
-    assert not contradicts(earlier.dataset, later.dataset)
+    assert have_same_content(earlier.dataset, later.dataset)
     assert compare_pixels(earlier, later) is Pixels.SAME
 
 

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from agent.config.rules import rank_by
 from agent.dicom.files import Header
 from agent.dicom.frames import Frame
 from agent.dicom.images.stacks import Layout
@@ -67,6 +68,7 @@ def test_the_conventional_reconstruction_is_preferred_and_then_the_one_near_70_k
         facts("DE Neck VNC", ImageType=["ORIGINAL"]),
     ]
     rule = site.config.rules["planning-ct"]
-    ranks = [rule.rank(lambda name, f=f: [f[name]] if name in f else []) for f in best_first]
+    lookups = [lambda name, f=f: [f[name]] if name in f else [] for f in best_first]
+    ranks = [rank_by(rule.preferences(lookup), {}) for lookup in lookups]
     assert all(each["hounsfield"] for each in best_first)
     assert all(one > other for one, other in pairwise(ranks))

@@ -69,7 +69,7 @@ def test_the_ct_of_a_pet_ct_gets_a_verdict_that_names_its_scanner(site, together
     site.take(pet)
     assert site.states() == states
     assert "not_a_planning_ct" in site.codes(staging[0])
-    assert 'add "PETCT1" to `simulators`' in site.reasons(staging[0])
+    assert 'name "PETCT1" and all your other planning scanners' in site.reasons(staging[0])
 
 
 def test_no_target_is_carried_onto_a_pet_ct_after_treatment(site):

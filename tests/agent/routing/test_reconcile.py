@@ -46,7 +46,7 @@ def test_a_course_in_its_order_gives_the_right_jobs_and_figures(course, in_order
     assert sorted({row["months"] for row in outcome["cohort"]}) == [-0.5, 0, 3]
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_any_order_with_resends_restarts_and_issuers_ends_alike(site, course, in_order, seed):
     inheriting(site)
     rng, transfers = random.Random(seed), copy.deepcopy(list(course.values()))

@@ -113,7 +113,7 @@ def test_each_list_of_the_overview_has_its_count_and_a_way_to_the_rest(site, hel
     with site.archive.writing() as db:
         job, scan = (dict(db.execute(select(t.__table__)).mappings().one()) for t in (Job, Series))
         for n in range(2, 14):
-            db.execute(insert(Job), job | {"id": n, "identity": str(n), "slot": str(n)})
+            db.execute(insert(Job.__table__), job | {"id": n, "identity": str(n), "slot": str(n)})
             db.execute(insert(Series), scan | {"uid": str(n), "status": "waiting"})
             audit.record(db, audit.TURNED_AWAY, f"host {n}", reason="It is unknown.")
     page = reviewer.get("/")

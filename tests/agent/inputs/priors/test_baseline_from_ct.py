@@ -41,6 +41,7 @@ def test_the_earliest_t2_gets_the_glands_which_are_the_baseline_once_released(si
     assert "proposed on an earlier T2" in site.reasons(later[0])
     site.actions.release(job["id"], only=["Parotid_L"])
     site.work()
+    assert site.jobs()[job["id"] - 1]["progress"] == "sending"
     (left,) = (job := t2_jobs(site)[-1])["structures"]
     assert job["state"] == "released"
     assert left["baseline_cm3"] == 2.592
