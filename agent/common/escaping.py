@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
 
@@ -27,5 +28,7 @@ def cell(value: object) -> object:
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    as_text = cache(cell)  # a large table repeats its few texts
+    safe = ([as_text(each) if isinstance(each, str) else each for each in row] for row in rows)
     with path.open("w", newline="", encoding="utf-8-sig") as file:  # Excel needs the BOM
-        csv.writer(file).writerows([header, *(map(cell, row) for row in rows)])
+        csv.writer(file).writerows([header, *safe])

@@ -47,6 +47,7 @@ def fold(name: str) -> str:
     return re.sub("[\u0300-\u036f\ufffd]", "", letters)
 
 
+@lru_cache(maxsize=4096)
 def squash(name: str) -> str:
     return re.sub(r"[\s_.,()\[\]~-]", "", fold(name))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from datetime import date, datetime, timedelta
+from functools import lru_cache
 
 MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july"),
@@ -44,6 +45,7 @@ def days_meant(typed: str) -> Iterator[str]:
         yield year.rjust(4, "_") + "".join(each.zfill(2) if each else "__" for each in (month, day))
 
 
+@lru_cache(maxsize=4096)
 def dicom_date(written: str) -> date | None:
     """Of YYYYMMDD. None where it is absent or unreadable."""
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -150,5 +151,9 @@ def cohort(
     archive = open_archive(site)
     finish_upgrade(archive, site)
     await_figures(archive, lambda: is_served(site), say)
-    found = read_cohort(archive, site, fractions, outcomes, say)
-    write_cohort(found, archive, out, treatment_months, say)
+    gc.disable()  # it would walk the growing table again and again, and free nothing
+    try:
+        found = read_cohort(archive, site, fractions, outcomes, say)
+        write_cohort(found, archive, out, treatment_months, say)
+    finally:
+        gc.enable()

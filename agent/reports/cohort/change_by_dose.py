@@ -30,6 +30,7 @@ COLOURS = {
 }
 MARKERS = {"MR": "o", "CT": "^"}
 LEAST_PATIENTS, MOST_NOTES, PANELS_ACROSS = 5, 5, 3
+MOST_SHAPES = 2000
 
 
 @dataclass(frozen=True)
@@ -154,6 +155,8 @@ def draw_panel(axes: Axes, changes: Sequence[Change]) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.axhline(0, c="k", lw=0.6)
     size, opacity = (5, 0.8) if len(changes) < 200 else (2.5, 0.3)
+    if len(changes) > MOST_SHAPES:  # or the SVG would be too slow to edit
+        axes.set_rasterization_zorder(2.5)
     for kind, colour in COLOURS.items():
         if not (glands := [each for each in changes if each.kind == kind]):
             continue
@@ -172,7 +175,7 @@ def draw_panel(axes: Axes, changes: Sequence[Change]) -> None:
             axes.fill_between(xs, ys - band, ys + band, color=colour, alpha=0.2, lw=0, zorder=3)
             label += f": {line.slope:.2f} ± {line.slope_margin:.2f} % per Gy"
         axes.plot(xs, ys, c=colour, lw=2, label=label, zorder=4)
-    axes.legend(loc="upper right", fontsize="small", framealpha=0.8, edgecolor="none")
+    axes.legend(loc="lower left", fontsize="small", framealpha=0.8, edgecolor="none")
 
 
 def caption_of(changes: Sequence[Change], width: int) -> str:

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
-from pydantic import Field
 from sqlalchemy import select, union
 from sqlalchemy.orm import Session
 
 from agent.archive.states import JobState
 from agent.archive.tables import BaselineRecord, Dose, Job, Patient, Series
 from agent.archive.tables.dvh_types import DoseStatistics
-from agent.common.record import Record
 from agent.common.structure_names import NO_ALIASES, Aliases
 from agent.reports.cohort.deidentify import anonymous, words_that_name
 from agent.reports.cohort.months import months_between, start_of
@@ -37,59 +35,52 @@ DUE = "The patient's dose figures are being brought up to date."
 Figure = float | None
 
 
-class CohortRow(Record):
-    """Its fields are the table's columns, and their descriptions the guide to them."""
+class CohortRow(NamedTuple):
+    """Its fields are the table's columns, and their annotations the guide to them."""
 
-    pseudonym: Annotated[str, Field(description="The patient. It is the same in every export.")]
-    visit: Annotated[int, Field(description="The patient's days with a scan, counted from 1.")]
+    pseudonym: Annotated[str, "The patient. It is the same in every export."]
+    visit: Annotated[int, "The patient's days with a scan, counted from 1."]
     months: Annotated[
         Figure,
-        Field(description="Since the first plan's CT; else the baseline; else the first visit."),
+        "Since the first plan's CT; else the baseline; else the first visit.",
     ]
-    modality: Annotated[str, Field(description="Of the scan; empty if its images never came.")]
-    structure: Annotated[str, Field(description="Its TG-263 name, or else the ROI's own.")]
-    cm3: Annotated[float, Field(description="Its volume at this visit.")]
-    partial: Annotated[bool, Field(description="Whether it goes on beyond its contours.")]
-    is_baseline: Annotated[bool, Field(description="Whether this is the baseline T2.")]
+    modality: Annotated[str, "Of the scan; empty if its images never came."]
+    structure: Annotated[str, "Its TG-263 name, or else the ROI's own."]
+    cm3: Annotated[float, "Its volume at this visit."]
+    partial: Annotated[bool, "Whether it goes on beyond its contours."]
+    is_baseline: Annotated[bool, "Whether this is the baseline T2."]
     baseline_cm3: Annotated[
         Figure,
-        Field(description="On the baseline T2, or on the first CT that it was carried from."),
+        "On the baseline T2, or on the first CT that it was carried from.",
     ]
-    change_percent: Annotated[Figure, Field(description="From baseline_cm3; empty if partial.")]
+    change_percent: Annotated[Figure, "From baseline_cm3; empty if partial."]
     change_margin: Annotated[
         Figure,
-        Field(description="Half the width of its 90% interval, in points, where known."),
+        "Half the width of its 90% interval, in points, where known.",
     ]
-    drawn_by: Annotated[str, Field(description="Who drew this volume: clinician or contourd.")]
-    model: Annotated[
-        str, Field(description="contourd's model or pipeline, or (carried) from a clinician's.")
-    ]
-    review: Annotated[
-        str, Field(description="What a clinician made of that: accepted, edited or untouched.")
-    ]
-    mean_gy: Annotated[Figure, Field(description="Mean dose in the patient's first plan.")]
-    d95_gy: Annotated[Figure, Field(description="The least dose in its hottest 95%, in that plan.")]
-    d5_gy: Annotated[Figure, Field(description="The least dose in its hottest 5%, in that plan.")]
-    dose_drawn_by: Annotated[str, Field(description="Who drew the contour that has those doses.")]
-    outside_percent: Annotated[
-        Figure, Field(description="Of that contour, outside the dose grid and so not counted.")
-    ]
-    visit_mean_gy: Annotated[Figure, Field(description="Mean dose in a plan on this visit's scan.")]
-    plans: Annotated[int, Field(description="The patient's plans that have a dose.")]
-    dose_note: Annotated[str, Field(description="Why a dose is missing, or what to know of it.")]
+    drawn_by: Annotated[str, "Who drew this volume: clinician or contourd."]
+    model: Annotated[str, "contourd's model or pipeline, or (carried) from a clinician's."]
+    review: Annotated[str, "What a clinician made of that: accepted, edited or untouched."]
+    mean_gy: Annotated[Figure, "Mean dose in the patient's first plan."]
+    d95_gy: Annotated[Figure, "The least dose in its hottest 95%, in that plan."]
+    d5_gy: Annotated[Figure, "The least dose in its hottest 5%, in that plan."]
+    dose_drawn_by: Annotated[str, "Who drew the contour that has those doses."]
+    outside_percent: Annotated[Figure, "Of that contour, outside the dose grid and so not counted."]
+    visit_mean_gy: Annotated[Figure, "Mean dose in a plan on this visit's scan."]
+    plans: Annotated[int, "The patient's plans that have a dose."]
+    dose_note: Annotated[str, "Why a dose is missing, or what to know of it."]
     course_mean_gy: Annotated[
         Figure,
-        Field(description="The mean dose given: each plan's, by the share of its fractions given."),
+        "The mean dose given: each plan's, by the share of its fractions given.",
     ]
-    course_eqd2_gy: Annotated[
-        Figure, Field(description="Its mean EQD2, from each plan's DVH and fraction size.")
-    ]
-    alpha_beta_gy: Annotated[int | None, Field(description="The alpha/beta of that EQD2.")]
+    course_drawn_by: Annotated[str, "Who drew the contours that it rests on."]
+    course_eqd2_gy: Annotated[Figure, "Its mean EQD2, from each plan's DVH and fraction size."]
+    alpha_beta_gy: Annotated[int | None, "The alpha/beta of that EQD2."]
     quantec_met: Annotated[
         bool | None,
-        Field(description="Whether one parotid was given under 20 Gy, or both under 25 (QUANTEC)."),
+        "Whether one parotid was given under 20 Gy, or both under 25 (QUANTEC).",
     ]
-    risk_note: Annotated[str, Field(description="What QUANTEC's limits or a risk model lack.")]
+    risk_note: Annotated[str, "What QUANTEC's limits or a risk model lack."]
 
 
 @dataclass(frozen=True)
@@ -127,7 +118,8 @@ def table_of(
     course = course_of(history, replanned, stated or {})
     caveats = caveats_of(history)
     doses = {name: course.dose_to(name, figures) for name in names}
-    doses = {name: replace(d, notes=[*d.notes, *caveats]) for name, d in doses.items()}
+    if caveats:
+        doses = {name: replace(d, notes=[*d.notes, *caveats]) for name, d in doses.items()}
     scores = before_treatment(assessments, start)
     risks = [risk for model in models for risk in model.risks(doses, scores)]
     quantec_met, lacking = quantec_of(doses)
@@ -167,6 +159,7 @@ def table_of(
             plans=sum(len(each.doses) for each in planned),
             dose_note=" ".join(dict.fromkeys([*notes, *given.notes])),
             course_mean_gy=given.mean_gy,
+            course_drawn_by=given.drawn_by,
             course_eqd2_gy=given.eqd2_gy,
             alpha_beta_gy=given.alpha_beta_gy,
             quantec_met=quantec_met,

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from agent.archive.clinical.baselines import in_use
 from agent.archive.states import CtKind, Ruling
@@ -20,8 +21,7 @@ from agent.reports.dose.plans import Planning, treating
 Place = tuple[str, str, str]  # a scan's day and modality, and a structure
 
 
-@dataclass(frozen=True)
-class Volume:
+class Volume(NamedTuple):
     cm3: float
     drawn_by: str
     partial: bool = False
@@ -60,6 +60,7 @@ def results_of(history: History, aliases: Aliases) -> Iterator[tuple[Place, Volu
             continue
         rulings = history.rulings.get(job.id, {})
         whole_pipeline = ", ".join(job.origin.models) or f"{job.pipeline} {job.origin.version}"
+        day, modality = job.series.scan_date, job.series.modality
         for each in job.structures:
             if each.cm3 and not each.is_left_out:
                 volume = Volume(
@@ -72,7 +73,7 @@ def results_of(history: History, aliases: Aliases) -> Iterator[tuple[Place, Volu
                     change_margin=each.change_margin,
                 )
                 name = standard_name(each.name, aliases) or each.name
-                yield (job.series.scan_date, job.series.modality, name), volume
+                yield (day, modality, name), volume
 
 
 def replans_of(history: History) -> list[Job]:
@@ -118,9 +119,9 @@ def volumes_of(
         place = day, "MR", name
         volume = Volume(read.cm3, Author.NODE if read.source in by_the_node else Author.CLINICIAN)
         volume = results.get(place, volume) if read.source in by_the_node else volume
-        volume = replace(volume, cm3=read.cm3, baseline_cm3=before.get(name))
+        volume = volume._replace(cm3=read.cm3, baseline_cm3=before.get(name))
         is_baseline, margin = read.source == "baseline", read.margin if name in before else None
-        volumes[place] = replace(volume, is_baseline=is_baseline, change_margin=margin)
+        volumes[place] = volume._replace(is_baseline=is_baseline, change_margin=margin)
     for each in planned:
         for name, dosed in each.statistics.items():
             known = volumes.get(place := (each.planning.day, each.planning.modality, name))
@@ -133,7 +134,7 @@ def volumes_of(
         if (known := volumes.get(place)) and (
             known.baseline_cm3 or is_redrawn(known, results.get(place))
         ):
-            volumes[place] = replace(known, baseline_cm3=cm3)
+            volumes[place] = known._replace(baseline_cm3=cm3)
     return volumes
 
 

@@ -5,6 +5,7 @@ The notes go into exports, so they call a plan by its number and never by its la
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -78,6 +79,7 @@ class CourseDose:
     is_whole: bool = False
     notes: Sequence[str] = ()
     by_part: Sequence[float] = ()
+    drawn_by: str = ""
 
 
 @dataclass
@@ -98,6 +100,7 @@ class Course:
             return CourseDose(notes=[self.gap])
         alpha_beta = TARGET_ALPHA_BETA_GY if TARGET.search(structure) else ALPHA_BETA_GY
         means, eqd2s, notes, is_whole = [], [], list(self.notes), True
+        authors = set()
         for part in self.parts:
             found = figures[part.dose.id].get(structure)
             if found is None:
@@ -109,6 +112,7 @@ class Course:
             means.append(part.share * found.mean_gy)
             if part.fractions:
                 eqd2s.append(part.share * mean_eqd2(found, part.fractions, alpha_beta))
+            authors.add(found.drawn_by)
             notes += [*found.notes, *part.dose.notes]
             is_whole = is_whole and not found.partial
         has_eqd2 = len(eqd2s) == len(means)
@@ -119,13 +123,14 @@ class Course:
             is_whole=is_whole,
             notes=list(dict.fromkeys(notes)),
             by_part=means,
+            drawn_by=" and ".join(sorted(authors)),
         )
 
 
 def mean_eqd2(statistics: DoseStatistics, fractions: int, alpha_beta_gy: float) -> float:
     """The mean of D (D / n + a/b) / (2 + a/b) over the volume, which needs the mean of D²."""
     curve, mean = statistics.curve_gy, statistics.mean_gy or 0
-    squares = sum([gy * gy for gy in curve]) - (curve[0] ** 2 + curve[-1] ** 2) / 2
+    squares = math.hypot(*curve) ** 2 - (curve[0] ** 2 + curve[-1] ** 2) / 2
     steps = len(curve) - 1
     curves_mean = (sum(curve) - (curve[0] + curve[-1]) / 2) / steps
     mean_square = mean**2 + squares / steps - curves_mean**2

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session, contains_eager, undefer
+from pydantic import TypeAdapter, ValidationError
+from sqlalchemy import Text, cast, select
+from sqlalchemy.orm import Session, contains_eager
+from sqlalchemy.orm.attributes import set_committed_value
 
 from agent.archive.states import UNDECIDED, JobState, Status
 from agent.archive.tables import (
@@ -20,9 +23,10 @@ from agent.archive.tables import (
     Review,
     Series,
 )
-from agent.dicom.dose.attributes import DOSE
+from agent.archive.tables.dvh_types import DoseStatistics
 
 COMPUTED = (*UNDECIDED, JobState.RELEASED, JobState.REJECTED)
+STATISTICS = TypeAdapter(list[DoseStatistics])
 AT_ONCE = 100  # patients
 
 
@@ -103,8 +107,11 @@ def load_doses(db: Session, by_key: Mapping[str, History]) -> None:
     """A dose is the patient's whose scan it is on, whatever its own issuer."""
     of_them = Dose.patient_key.in_(list(by_key))
     figures = defaultdict(list)
-    query = select(DoseFigures).join(Dose).where(of_them).options(undefer(DoseFigures.structures))
-    for each in db.scalars(query):
+    query = select(DoseFigures, cast(DoseFigures.structures, Text)).join(Dose).where(of_them)
+    for each, structures in db.execute(query):
+        # Far faster than the column's own way, which is still taken for text that is no Unicode.
+        with suppress(ValidationError):
+            set_committed_value(each, "structures", STATISTICS.validate_json(structures))
         figures[each.dose_id].append(each)
     named = select(Series).where(Series.uid.in_(select(Dose.scan_uid).where(of_them)))
     scans = {each.uid: each for each in db.scalars(named)}
@@ -117,7 +124,7 @@ def load_doses(db: Session, by_key: Mapping[str, History]) -> None:
         history.doses.append(dose)
         history.figures[dose.id] = figures[dose.id]
 
-    stuck = Series.modality == DOSE, Series.status.in_((Status.WAITING, Status.UNUSABLE))
+    stuck = Series.modality == "RTDOSE", Series.status.in_((Status.WAITING, Status.UNUSABLE))
     keys = db.scalars(
         select(Series.patient_key).where(Series.patient_key.in_(list(by_key)), *stuck)
     )

@@ -6,8 +6,8 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from pathlib import Path
+from typing import get_type_hints
 
 from agent.archive import audit
 from agent.archive.clinical.doses import dose_work_in
@@ -115,7 +115,8 @@ def write_cohort(
 
 def columns_of(cohort: Cohort) -> dict[str, str]:
     """Each with its meaning."""
-    columns = {name: each.description or "" for name, each in CohortRow.model_fields.items()}
+    hints = get_type_hints(CohortRow, include_extras=True)
+    columns = {name: hint.__metadata__[0] for name, hint in hints.items()}
     for model in cohort.models:
         meaning = f"The risk in percent. {model.endpoint} {model.assumptions} {model.citation}"
         columns[f"risk_{model.name}"] = meaning
@@ -130,12 +131,12 @@ def outcome_columns(names: Sequence[str]) -> dict[str, str]:
 
 
 def rows_of(patient: PatientTable, cohort: Cohort) -> Iterator[list[object]]:
-    values_in, names = attrgetter(*CohortRow.model_fields), cohort.outcomes.names
+    names = cohort.outcomes.names
     risks = {(each.model.name, each.structure): each.percent for each in patient.risks}
     scores = [scores_of(nearest(patient.assessments, day), patient, names) for day in patient.days]
     for row in patient.rows:
         own = (risks.get((m.name, row.structure), risks.get((m.name, ""))) for m in cohort.models)
-        yield [*values_in(row), *own, *scores[row.visit - 1]]
+        yield [*row, *own, *scores[row.visit - 1]]
 
 
 def scores_of(

@@ -87,5 +87,5 @@ def outcome_at(site):
             "jobs": jobs,
             "baseline": baseline and (baseline.series_uid, baseline.volumes),
             "reviews": {(r.job.series_uid, r.structure): (r.ruling, r.dice) for r in reviews},
-            "cohort": [row.model_dump(exclude={"pseudonym"}) for row in cohort(db, {})],
+            "cohort": [row._replace(pseudonym="")._asdict() for row in cohort(db, {})],
         }
