@@ -2,19 +2,34 @@
 
 import json
 import sys
+from datetime import date
 
 import pytest
-from sqlalchemy import func, select, update
+from pynetdicom.service_class import StorageServiceClass
+from pynetdicom.sop_class import uid_to_service_class
+from sqlalchemy import delete, func, select, update
 
 from agent.archive.store import Archive
-from agent.archive.tables import Dose, DoseFigures, Series
+from agent.archive.tables import (
+    Delivery,
+    Dose,
+    DoseFigures,
+    Patient,
+    PlanFractions,
+    RtObject,
+    Series,
+    SeriesReading,
+)
+from agent.archive.tables.json_types import StoredVerdict
 from agent.config.live import LiveConfig
 from agent.config.schema import Retention
-from agent.demo.doses import rtdose, rtplan, study_of
+from agent.demo.doses import rtdose, rtplan, study_of, treatment_records
 from agent.demo.tps import reviewed
 from agent.dicom.write.synthetic import new_study
+from agent.dimse.uids import VARIAN_PLAN
 from agent.dosimetry import process as dosimetry_process
 from agent.maintenance.retention import apply_retention
+from agent.tools.upgrade import finish_upgrade
 from tests.support.patients.doses import dose_on, field, means, settle, take
 from tests.support.patients.scans import series, toy_image, under_new_uids
 from tests.support.patients.visits import drawn
@@ -182,3 +197,34 @@ def test_doses_from_before_the_upgrade_get_their_figures(any_site, release_0003,
     assert means(site, dose) == rounded(BOTH)
     assert contourd("cohort", "--out", "cohort")[0] == 0
     assert contourd("erase", "P1", "--yes")[0] == 0
+
+
+def test_an_upgrade_drops_a_wrong_dose_and_counts_the_stored_records(site):
+    plan = rtplan(fractions=30, **study_of((ct := series())[0]))
+    copy = rtdose(field() * 0.8, plan, DoseType="EFFECTIVE")
+    take(site, *ct, plan, rtdose(field(), plan), copy)
+    take(site, *treatment_records(plan, range(1, 4), date(2024, 1, 8)))
+    sent = count(site, Delivery)
+    with site.archive.writing() as db:  # as an earlier release left it
+        uids = {"uid": copy.SOPInstanceUID, "series_uid": copy.SeriesInstanceUID}
+        db.execute(update(Dose).values(**uids, dose_type="EFFECTIVE"))
+        no_match = StoredVerdict(rule="dose", status="no match", reasons=[], distance=1002)
+        db.execute(update(Series).filter_by(modality="RTRECORD").values(verdicts=[no_match]))
+        for table in (RtObject, PlanFractions, SeriesReading):
+            db.execute(delete(table))
+        db.execute(update(Patient).values(outdated=True))
+    finish_upgrade(site.archive, site.config)
+    settle(site)
+    with site.archive.reading() as db:
+        assert db.scalars(select(Dose.dose_type)).all() == ["PHYSICAL"]
+        assert db.scalars(select(PlanFractions.given)).all() == [3]
+    assert means(site, plan) == rounded({OURS: 46.8})
+    assert count(site, Delivery) == sent
+
+
+def test_a_plan_in_varians_own_class_is_stored_and_read(site):
+    plan = rtplan((1, 2), **study_of((ct := series())[0]))
+    plan.SOPClassUID = VARIAN_PLAN
+    take(site, *ct, plan, *(rtdose(field() / 2, plan, beam) for beam in (1, 2)))
+    assert uid_to_service_class(VARIAN_PLAN) is StorageServiceClass
+    assert means(site, plan) == rounded({OURS: 46.8})
