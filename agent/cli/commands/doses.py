@@ -156,4 +156,5 @@ def cohort(
         found = read_cohort(archive, site, fractions, outcomes, say)
         write_cohort(found, archive, out, treatment_months, say)
     finally:
+        gc.freeze()
         gc.enable()

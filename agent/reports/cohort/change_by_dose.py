@@ -8,7 +8,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -33,8 +33,7 @@ LEAST_PATIENTS, MOST_NOTES, PANELS_ACROSS = 5, 5, 3
 MOST_SHAPES = 2000
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(NamedTuple):
     """One gland's, in the window of a `month`."""
 
     pseudonym: str

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
 from sqlalchemy import select, union
@@ -119,7 +119,7 @@ def table_of(
     caveats = caveats_of(history)
     doses = {name: course.dose_to(name, figures) for name in names}
     if caveats:
-        doses = {name: replace(d, notes=[*d.notes, *caveats]) for name, d in doses.items()}
+        doses = {name: d._replace(notes=[*d.notes, *caveats]) for name, d in doses.items()}
     scores = before_treatment(assessments, start)
     risks = [risk for model in models for risk in model.risks(doses, scores)]
     quantec_met, lacking = quantec_of(doses)
@@ -128,15 +128,17 @@ def table_of(
     dosed = {(p.planning.day, p.planning.modality): p for p in planned if len(p.doses) == 1}
     gap = why_no_first_plan(planned, replanned)
     first = {} if gap else planned[0].statistics
+    first_notes = [] if gap else planned[0].doses[0].notes
+    plans, pseudonym = sum(len(each.doses) for each in planned), f"P-{history.key}"
     shown, rows = anonymous(names, words_that_name(history)), []
     for (day, modality, name), volume in sorted(volumes.items()):
         dose, given, visit = first.get(name), doses[name], dosed.get((day, modality))
         here = visit.statistics.get(name) if visit else None
-        notes = [gap] if gap else notes_on(dose, planned)
+        notes = [gap] if gap else notes_on(dose, first_notes)
         if visit and here:
             notes += [*here.notes, *visit.doses[0].notes]
         row = CohortRow(
-            pseudonym=f"P-{history.key}",
+            pseudonym=pseudonym,
             visit=days.index(day) + 1,
             months=months[day],
             modality=modality,
@@ -156,7 +158,7 @@ def table_of(
             dose_drawn_by=dose.drawn_by if dose else "",
             outside_percent=dose.outside_percent if dose else None,
             visit_mean_gy=here.mean_gy if here and here.is_covered else None,
-            plans=sum(len(each.doses) for each in planned),
+            plans=plans,
             dose_note=" ".join(dict.fromkeys([*notes, *given.notes])),
             course_mean_gy=given.mean_gy,
             course_drawn_by=given.drawn_by,
@@ -189,10 +191,10 @@ def why_no_first_plan(planned: Sequence[Planned], replanned: Collection[str]) ->
     return ""
 
 
-def notes_on(dose: DoseStatistics | None, planned: Sequence[Planned]) -> list[str]:
+def notes_on(dose: DoseStatistics | None, of_the_plan: Sequence[str]) -> list[str]:
     if not dose:
         return ["It has no dose in the first plan."]
-    return [*dose.notes, *planned[0].doses[0].notes]
+    return [*dose.notes, *of_the_plan]
 
 
 def patients_in_cohort(db: Session) -> Sequence[Patient]:

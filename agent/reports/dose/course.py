@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from agent.archive.tables import Dose, PlanFractions
 from agent.archive.tables.dvh_types import DoseStatistics
@@ -69,8 +70,7 @@ class Part:
     fractions: int | None
 
 
-@dataclass(frozen=True)
-class CourseDose:
+class CourseDose(NamedTuple):
     """One structure's. It `is_whole` if the figure is that of all of the structure."""
 
     mean_gy: float | None = None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import Text, cast, select
-from sqlalchemy.orm import Session, contains_eager
+from sqlalchemy.orm import Session, contains_eager, defer, joinedload, lazyload
 from sqlalchemy.orm.attributes import set_committed_value
 
 from agent.archive.states import UNDECIDED, JobState, Status
@@ -28,6 +28,13 @@ from agent.archive.tables.dvh_types import DoseStatistics
 COMPUTED = (*UNDECIDED, JobState.RELEASED, JobState.REJECTED)
 STATISTICS = TypeAdapter(list[DoseStatistics])
 AT_ONCE = 100  # patients
+# A table needs none of these, and whoever does gets them on asking.
+LEAN_JOB = (
+    *map(defer, (Job.input_findings, Job.result_findings, Job.release_findings)),
+    *map(defer, (Job.clashes, Job.digests)),
+    lazyload(Job.patient),
+    joinedload(Job.series).defer(Series.verdicts).defer(Series.peers).lazyload(Series.patient),
+)
 
 
 @dataclass
@@ -79,7 +86,7 @@ def load(db: Session, patient_ids: Collection[str]) -> dict[str, History]:
     keys = list(by_key)
 
     computed = Job.patient_key.in_(keys), Job.state.in_(COMPUTED)
-    for job in db.scalars(select(Job).where(*computed).order_by(Job.id)):
+    for job in db.scalars(select(Job).where(*computed).options(*LEAN_JOB).order_by(Job.id)):
         if not job.is_refiled:
             by_key[job.patient_key].jobs.append(job)
     reviews = select(Job.patient_key, Job.id, Review.structure, Review.ruling).join(Review.job)

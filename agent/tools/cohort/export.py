@@ -106,8 +106,8 @@ def write_cohort(
         tell(f"All the scores: {out / 'outcomes.csv'}")
     if changes := changes_in(cohort.patients, treatment_months):
         figure = change_by_dose(changes, treatment_months)
-        for name in PLOTS:
-            figure.savefig(out / name, dpi=150)
+        figure.savefig(out / PLOTS[0], dpi=150, pil_kwargs={"compress_level": 1})
+        figure.savefig(out / PLOTS[1])
         tell(f"Plot: {out / PLOTS[0]}, and the same as SVG.")
     else:
         tell("No gland has both a course_mean_gy and a change in volume yet, so there is no plot.")
@@ -134,9 +134,12 @@ def rows_of(patient: PatientTable, cohort: Cohort) -> Iterator[list[object]]:
     names = cohort.outcomes.names
     risks = {(each.model.name, each.structure): each.percent for each in patient.risks}
     scores = [scores_of(nearest(patient.assessments, day), patient, names) for day in patient.days]
+    own = {
+        name: [risks.get((m.name, name), risks.get((m.name, ""))) for m in cohort.models]
+        for name in {row.structure for row in patient.rows}
+    }
     for row in patient.rows:
-        own = (risks.get((m.name, row.structure), risks.get((m.name, ""))) for m in cohort.models)
-        yield [*row, *own, *scores[row.visit - 1]]
+        yield [*row, *own[row.structure], *scores[row.visit - 1]]
 
 
 def scores_of(

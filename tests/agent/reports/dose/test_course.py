@@ -1,7 +1,6 @@
 """The dose that was given, and the risks that follow from it."""
 
 import csv
-from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -129,7 +128,7 @@ def test_quantec_asks_for_one_parotid_under_20_or_both_under_25(left, right, is_
 def test_a_missing_or_partial_gland_gives_no_figure_and_is_named():
     found = doses(Parotid_L=10)
     assert quantec_of(found) == (None, "QUANTEC's limits lack the dose to the whole of Parotid_R.")
-    found["Parotid_R"] = replace(found["Parotid_L"], is_whole=False)
+    found["Parotid_R"] = found["Parotid_L"]._replace(is_whole=False)
     _, right = load_risk_models()[0].risks(found, {})
     assert right.percent is None
     assert "Parotid_R" in right.note
