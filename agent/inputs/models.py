@@ -21,11 +21,13 @@ class Chosen:
 
     @property
     def joining(self) -> list[Model]:
-        return [each for its in self.arguments.values() if isinstance(its, tuple) for each in its]
+        groups = (each for each in self.arguments.values() if isinstance(each, tuple))
+        return [model for group in groups for model in group]
 
     @property
     def all(self) -> list[Model]:
-        return [*(its for its in self.arguments.values() if isinstance(its, Model)), *self.joining]
+        single = [each for each in self.arguments.values() if isinstance(each, Model)]
+        return [*single, *self.joining]
 
 
 def choose_models(
@@ -49,8 +51,8 @@ def choose_models(
                 f"No {need.kind} model is active. Choose one with `contourd models activate`."
             )
     for name in sorted(wanted - {model.card.name for model in chosen.all}):
-        said = f"The model '{name}' is wanted, but is gone or not active. See `contourd models`."
-        chosen.lacking.append(hold(Code.PART_FAILED, said))
+        text = f"The model '{name}' is wanted, but is gone or not active. See `contourd models`."
+        chosen.lacking.append(hold(Code.PART_FAILED, text))
     return chosen
 
 

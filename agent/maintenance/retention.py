@@ -212,9 +212,9 @@ def is_inherited_from(db: Session, study: Study, retention: Retention) -> bool:
     """While a course of treatment may bring another scan, or a newer scan's result rests on it."""
     series, now = series_of(db, study), time.time()
     jobs = users_of(db, series, {file.id for file in files_of(db, series)})
-    heirs = (job.series for job in jobs if job.series not in series and not job.removed)
+    later_scans = (job.series for job in jobs if job.series not in series and not job.removed)
     kept_since = now - DAY_SECONDS * (retention.days or COURSE_DAYS)
-    if any(heir.last_arrival > kept_since for heir in heirs):
+    if any(scan.last_arrival > kept_since for scan in later_scans):
         return True
     recent = select(Series).where(
         Series.patient_key.in_(keys_for_patient_id(series[0].patient.patient_id)),
@@ -256,14 +256,14 @@ def is_spare(db: Session, study: Study) -> bool:
         return False
     uids = [each.uid for each in series]
     files = select(Instance.id).where(Instance.series_uid.in_(uids))
-    atlases = select(BaselineRecord.id).where(
+    baselines = select(BaselineRecord.id).where(
         BaselineRecord.series_uid.in_(uids) | BaselineRecord.drawing_id.in_(files)
     )
     jobs = users_of(db, series, {file.id for file in files_of(db, series)})
     ids = [job.id for job in jobs]
     is_owed = Delivery.state.in_(OUTSTANDING) | and_(*AWAITING)
     owed = select(Delivery.id).where(Delivery.job_id.in_(ids), is_owed)
-    if db.scalars(atlases).first() or db.scalars(owed).first():
+    if db.scalars(baselines).first() or db.scalars(owed).first():
         return False
     return not any(job.state in (*UNFINISHED, JobState.HELD) for job in jobs)
 

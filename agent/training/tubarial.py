@@ -33,7 +33,9 @@ def train_tubarial(
     else:
         patients = as_at_the_start(released_labels(run.archive()), run.out)
     others = readers_of(run.validation, names, run.aliases) if run.validation else {}
-    learning, scoring = ([r for its in each.values() for r in its] for each in (patients, others))
+    learning, scoring = (
+        [reader for readers in each.values() for reader in readers] for each in (patients, others)
+    )
     run.progress.say(f"Training on {len(learning)} cases.")
     find_midpoint = predictor(run.model_store.active("ct")).midpoint_in
 

@@ -37,9 +37,9 @@ BLOCK_PARTS = {
 PATH_PARTS = {"Conv3": "wide", "Conv1": "narrow", "batchNorm": "norms.0"}
 LAYERS = {
     **{
-        f"multiRes{n + 1}.{theirs}": f"down.{n}.{ours}" if n < 5 else f"up.{n - 5}.{ours}"
+        f"multiRes{n + 1}.{published}": f"down.{n}.{own}" if n < 5 else f"up.{n - 5}.{own}"
         for n in range(9)
-        for theirs, ours in BLOCK_PARTS.items()
+        for published, own in BLOCK_PARTS.items()
     },
     **{f"resPath{n + 1}_{k}": f"paths.{n}.{v}" for n in range(4) for k, v in PATH_PARTS.items()},
     **{f"upTrans{n + 1}": f"enlarge.{n}" for n in range(4)},
@@ -78,10 +78,10 @@ def read_checkpoint(path: Path) -> MultiResUNet:
     for key, tensor in stored.items():
         layer, _, part = re.sub(r"^module\.", "", str(key)).rpartition(".")
         if part not in UNUSED:
-            ours = f"{LAYERS.get(layer)}.{part}"
-            if ours not in wanted or wanted[ours].shape != tensor.shape:
+            own_key = f"{LAYERS.get(layer)}.{part}"
+            if own_key not in wanted or wanted[own_key].shape != tensor.shape:
                 raise InputError(f"{wrong}: {key} of shape {list(tensor.shape)} has no place.")
-            weights[ours] = tensor
+            weights[own_key] = tensor
     if len(weights) < len(wanted):
         raise InputError(f"{wrong}: {len(wanted) - len(weights)} tensors are missing.")
     network.load_state_dict(weights)

@@ -48,7 +48,7 @@ def note(db: Session, series_uid: str, awaited: str, cause: str, reached: int) -
 
 
 def credit(db: Session, receipt: Receipt, is_finished: bool) -> None:
-    """Drop the shortfalls that a transfer has made good."""
+    """Drop the missing parts that a transfer has made good."""
     uid = receipt.series_uid
     made_good: ColumnElement[bool] = MissingPart.awaited.in_(
         select(Instance.sop_uid).where(*images_of(uid))
@@ -57,15 +57,16 @@ def credit(db: Session, receipt: Receipt, is_finished: bool) -> None:
         held = db.scalar(select(func.count()).where(*images_of(uid))) or 0
         brought_all = sum(receipt.counts.values()) >= held
         # A transfer that ran beside this one may have had other images to bring.
-        ours, earlier = MissingPart.series_uid == uid, MissingPart.reached <= receipt.began
+        of_series = MissingPart.series_uid == uid
+        earlier = MissingPart.reached <= receipt.began
         # A sender that missed its last answer goes on from that image, and may have no other.
         if brought_all or receipt.counts.keys() != {"already held"}:
-            made_good |= ours & earlier & MissingPart.awaited.in_((REST, RETRIEVAL))
+            made_good |= of_series & earlier & MissingPart.awaited.in_((REST, RETRIEVAL))
         if brought_all:
-            made_good |= ours & (MissingPart.awaited == REST)
+            made_good |= of_series & (MissingPart.awaited == REST)
         if brought_all and {"new", "already held"} <= receipt.counts.keys():
             # A whole resend, with more than before, has what an unreadable file had.
-            made_good |= ours & earlier & MissingPart.awaited.startswith(FILE)
+            made_good |= of_series & earlier & MissingPart.awaited.startswith(FILE)
         # A dead connection may be noticed long after its sender has called again.
         others = Receipt.series_uid == uid, Receipt.association != receipt.association
         overtaken = Receipt.reached <= (receipt.reached if brought_all else receipt.began)

@@ -170,9 +170,9 @@ class CommitmentRequest(Base):
 
 
 class Review(Base):
-    """What a clinician made of one structure of a result: number `roi`, from 0, of a drawing.
+    """What a clinician made of one structure of a result: number `roi`, from 0, of a set.
 
-    The scores outlive the drawing. A review that `teaches` makes its scan a training case.
+    The scores outlive the set's file. A review that `teaches` makes its scan a training case.
     """
 
     __tablename__ = "reviews"

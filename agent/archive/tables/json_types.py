@@ -116,7 +116,7 @@ class Guest(Record):
 class Provenance(Record):
     """How a job was computed: the pipeline's version, its models, and the input drawn on.
 
-    Its `guests`, by their rules, are known from the start.
+    `guests` has the work of each rule that joins the job, and is known from the start.
     """
 
     version: str = ""
@@ -143,7 +143,7 @@ class StoredVerdict(Record):
 
 
 class PriorQuery(Record):
-    """What to ask a PACS for: some series, or all the MR of their studies, or drawings.
+    """What to ask a PACS for: some series, or all the MR of their studies, or structure sets.
 
     Those are of the studies with an MR from before a day, or with a CT.
     """

@@ -153,7 +153,7 @@ class MissingPart(Base):
 
 
 class BaselineRecord(Base):
-    """A baseline: a clinician's drawing, and the T2 under it. `digest` is that of its masks.
+    """A baseline: a clinician's contours, and the T2 under them. `digest` is that of its masks.
 
     One that is `carried` came from a planning CT, and a person released it. One that `is_review`
     began as a result of the node's, which a clinician edited or approved. One that is `superseded`
