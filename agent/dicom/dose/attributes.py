@@ -14,6 +14,7 @@ from pipelines.contract import InputError
 
 DOSE, PLAN, RECORD = "RTDOSE", "RTPLAN", "RTRECORD"
 NOT_TREATING = ("SETUP", "OPEN_PORTFILM", "TRMT_PORTFILM", "VERIFICATION")  # TreatmentDeliveryType
+HIGHEST_INTEGER = 2**31 - 1  # in DICOM's integer strings, and in PostgreSQL's columns
 
 Beam = tuple[int | None, int]  # a fraction group's number, and a beam's or a brachy setup's
 
@@ -56,6 +57,6 @@ def decimal_in(item: Dataset, keyword: str) -> float | None:
 def integer_in(item: Dataset, keyword: str) -> int | None:
     """Some exporters write `35.0`."""
     number = decimal_in(item, keyword)
-    if number is not None and not number.is_integer():
+    if number is not None and not (number.is_integer() and abs(number) <= HIGHEST_INTEGER):
         raise UnreadableError(keyword)
     return None if number is None else int(number)

@@ -142,10 +142,16 @@ def expected_gy(plan: RTPlan, group_numbers: Collection[int] = ()) -> list[float
     groups = [g for g in plan.groups if not group_numbers or g.number in group_numbers]
     stated = []
     if plan.prescription_gy and len(groups) == len(plan.groups):
-        fractions = plan.fractions or 1
-        is_per_fraction = plan.prescription_gy / fractions < LEAST_FRACTION_GY
-        stated.append(plan.prescription_gy * fractions if is_per_fraction else plan.prescription_gy)
-    for doses in ([g.prescription_gy for g in groups], [g.beams_gy for g in groups]):
+        stated.append(over_all_fractions(plan.prescription_gy, plan.fractions))
+    prescribed = [over_all_fractions(g.prescription_gy or 0, g.fractions) for g in groups]
+    for doses in (prescribed, [g.beams_gy or 0 for g in groups]):
         if doses and all(doses):
-            stated.append(sum(gy or 0 for gy in doses))
+            stated.append(sum(doses))
     return stated
+
+
+def over_all_fractions(prescription_gy: float, fractions: int | None) -> float:
+    """Some systems write the prescription of one fraction."""
+    if fractions and prescription_gy / fractions < LEAST_FRACTION_GY:
+        return prescription_gy * fractions
+    return prescription_gy

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from pydicom import Dataset
 
+from agent.common.typed_dates import dicom_date
 from agent.dicom.dose.attributes import (
     NOT_TREATING,
     decimal_in,
@@ -22,6 +23,8 @@ from agent.dicom.patient_identity import Person, person_in
 from pipelines.contract import Code, InputError
 
 WHOLE_SHARE = 0.99  # a machine stops within a monitor unit or so of the plan's
+# Two records of one run may be stamped in different time zones. Sessions on one day are 6 h apart.
+HOURS_BETWEEN_DAYS, HOURS_BETWEEN_SESSIONS = 16, 5
 SEQUENCES = ("TreatmentSessionBeamSequence", "TreatmentSessionIonBeamSequence")
 
 
@@ -49,6 +52,13 @@ class TreatmentRecord:
     day: str
     time: str
     deliveries: tuple[BeamDelivery, ...]
+
+    @property
+    def hour(self) -> int | None:
+        """Counted on from day to day. With no time, it is noon."""
+        if (day := dicom_date(self.day)) is None:
+            return None
+        return 24 * day.toordinal() + (int(self.time[:2]) if self.time[:2].isdecimal() else 12)
 
 
 def read_record(header: Header) -> TreatmentRecord:
@@ -109,7 +119,9 @@ def fractions_in(group: FractionGroup, records: Sequence[TreatmentRecord]) -> fl
     numbers = {r.day: d.fraction for r in records for d in r.deliveries if d.fraction}
     runs: dict[tuple[int | str, int], dict[object, BeamDelivery]] = defaultdict(dict)
     specified: dict[int, float] = defaultdict(float)
+    hours: dict[tuple[int | str, int], list[tuple[int, BeamDelivery]]] = defaultdict(list)
     for record in records:
+        hour = record.hour
         for each in record.deliveries:
             fraction = each.fraction or numbers.get(record.day) or record.day
             if not fraction:
@@ -118,7 +130,14 @@ def fractions_in(group: FractionGroup, records: Sequence[TreatmentRecord]) -> fl
             moment = (record.day, record.time) if each.is_continuation else None
             runs[fraction, each.beam][moment, each.is_normal, each.delivered] = each
             specified[each.beam] = max(specified[each.beam], each.specified or 0)
+            if hour is not None and each.is_normal and not each.is_continuation:
+                hours[fraction, each.beam].append((hour, each))
     metersets = {b.number: b.meterset or specified[b.number] for b in group.beams} or specified
+    if runs and metersets.keys().isdisjoint(specified):
+        raise InputError("Its records name none of its beams.")
+    for (fraction, beam), completed in hours.items():
+        if beam in metersets:
+            require_one_session(fraction, completed, metersets[beam])
     weights = metersets if all(metersets.values()) else dict.fromkeys(metersets, 1.0)
     given = sum(
         weights[beam] * share_of_beam(list(deliveries.values()), metersets[beam])
@@ -126,6 +145,18 @@ def fractions_in(group: FractionGroup, records: Sequence[TreatmentRecord]) -> fl
         if beam in weights
     )
     return round(given / sum(weights.values()), 3) if weights else 0
+
+
+def require_one_session(
+    fraction: int | str, completed: Sequence[tuple[int, BeamDelivery]], meterset: float
+) -> None:
+    """A beam that was given whole in two sessions is two fractions, or a record's mistake."""
+    hours = [hour for hour, each in completed if share_of_beam([each], meterset) == 1]
+    apart = max(hours, default=0) - min(hours, default=0)
+    if isinstance(fraction, int) and apart >= HOURS_BETWEEN_DAYS:
+        raise InputError(f"The records of different days have the same number, {fraction}.")
+    if isinstance(fraction, str) and apart >= HOURS_BETWEEN_SESSIONS:
+        raise InputError("The records of several sessions on one day have no fraction's number.")
 
 
 def share_of_beam(deliveries: Sequence[BeamDelivery], meterset: float) -> float:

@@ -24,6 +24,8 @@ NO_DOSE = "No plan's whole dose has come."
 NO_FIRST_DOSE = "The first CT's dose has not come, and a re-plan's may cover only some fractions."
 MEND = "Send the treatment records, or give `contourd cohort` a table with --fractions."
 ALTERNATIVE = "Another plan on the same scan has no records, and is taken as not given."
+DRAFT = "An unapproved plan with fewer fractions has no records, and is taken as not given."
+UNUSED_RECORDS = "The treatment records that came cannot be used, so all fractions are counted."
 RECORDS, TABLE = "records", "table"
 
 
@@ -178,10 +180,15 @@ def course_of(
 ) -> Course:
     """`replanned_days` are those of CTs that followed an earlier planning CT."""
     plans = [as_stated(plan, stated.get(plan.uid)) for plan in plans_in(history)]
-    plans = [plan for plan in plans if not is_a_draft(plan, plans)]
+    drafts = [plan for plan in plans if is_a_draft(plan, plans)]
+    plans = [plan for plan in plans if plan not in drafts]
     course = Course([plan for plan in plans if not is_an_alternative(plan, plans)])
     if len(course.plans) < len(plans):
         course.notes.append(ALTERNATIVE)
+    if any(may_be_a_boost(draft, plans) for draft in drafts):
+        course.notes.append(DRAFT)
+    if history.has_unused_record and not any(plan.source for plan in plans):
+        course.notes.append(UNUSED_RECORDS)
     given = [plan for plan in course.plans if plan.given != 0]
     sums = [d for d in current(history.doses) if is_a_sum(d) and d.is_treatment]
     total = next((d for d in sums if {plan.uid for plan in given} == {*d.plan_uids}), None)
@@ -219,6 +226,11 @@ def is_a_draft(plan: CoursePlan, plans: Sequence[CoursePlan]) -> bool:
         return False
     approved = (each for each in plans if each.approval == APPROVED)
     return any(not plan.dose or plan.shares_scan_with(each) for each in approved)
+
+
+def may_be_a_boost(draft: CoursePlan, plans: Sequence[CoursePlan]) -> bool:
+    """It may have been exported before it was approved."""
+    return all(0 < (draft.planned or 0) < (each.planned or 0) for each in plans)
 
 
 def is_an_alternative(plan: CoursePlan, plans: Sequence[CoursePlan]) -> bool:

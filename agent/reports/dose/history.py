@@ -58,6 +58,7 @@ class History:
     planned_days: list[str] = field(default_factory=list)
     identities: list[tuple[str, str]] = field(default_factory=list)
     has_unused_dose: bool = False
+    has_unused_record: bool = False
 
     @property
     def released(self) -> list[Job]:
@@ -153,3 +154,9 @@ def load_plans(db: Session, by_key: Mapping[str, History]) -> None:
         dosed = [each for each in people if any(plan.uid in d.plan_uids for d in each.doses)]
         for history in dosed or ([own] if own.doses else people):
             history.plans.append(plan)
+
+    unused = Series.modality == "RTRECORD", Series.status.in_((Status.UNUSABLE, Status.NO_MATCH))
+    of_them = Series.patient_key.in_(list(by_key))
+    for key in db.scalars(select(Series.patient_key).where(of_them, *unused)):
+        for history in namesakes[by_key[key].patient_id].values():
+            history.has_unused_record = True

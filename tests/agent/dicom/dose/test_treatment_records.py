@@ -70,3 +70,31 @@ def test_fractions_are_counted_by_what_was_delivered(case):
 def test_an_interruption_with_no_meterset_cannot_be_counted():
     with pytest.raises(InputError, match="meterset"):
         given(record(**STOPPED | {"DeliveredPrimaryMeterset": None}))
+
+
+def at(time, dataset):
+    dataset.TreatmentTime = time
+    return dataset
+
+
+UNCOUNTABLE = {
+    "the same number": lambda: [record(n, CurrentFractionNumber=1) for n in (1, 2)],
+    "sessions on one day": lambda: [
+        at(time, record(CurrentFractionNumber=None)) for time in ("080000", "150000")
+    ],
+    "none of its beams": lambda: [record(ReferencedBeamNumber=7)],
+}
+
+
+@pytest.mark.parametrize("cause", UNCOUNTABLE)
+def test_records_that_would_give_too_few_fractions_are_not_counted(cause):
+    with pytest.raises(InputError, match=cause):
+        given(*UNCOUNTABLE[cause]())
+
+
+def test_a_fraction_that_is_finished_on_the_next_day_counts_once():
+    assert given(record(1, **STOPPED), record(2, CurrentFractionNumber=1, **RESUMED)) == 1
+
+
+def test_a_record_from_another_time_zone_counts_once():
+    assert given(at("090000", record()), at("170000", record())) == 1

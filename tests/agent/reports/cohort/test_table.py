@@ -6,9 +6,10 @@ import pytest
 from sqlalchemy import select
 
 from agent.archive.tables import Job
-from agent.demo.doses import rtdose, rtplan, study_of
+from agent.demo.doses import rtdose, rtplan, study_of, treatment_records
 from agent.dicom.write.synthetic import new_study
 from agent.reports.cohort.table import UNUSED, cohort
+from agent.reports.dose.course import UNUSED_RECORDS
 from tests.support.console import Person, add_users, serving_console
 from tests.support.patients.doses import LEFT_GY, dose_on, field, settle, take
 from tests.support.patients.plans import inheriting
@@ -87,6 +88,14 @@ def test_the_table_and_the_page_relate_change_to_dose(site, contourd, tmp_path):
     with serving_console(site), Person(site, "rita") as person:
         page = person.get(f"/patients/{key}").text
     assert all(each in page for each in ("-33%", "=Alice_&lt;b&gt;", "gets at least each dose"))
+
+
+def test_records_that_cannot_be_used_are_told_of_beside_the_whole_plan(site):
+    plan = rtplan(**study_of((ct := planning_ct())[0]))
+    (record,) = treatment_records(plan, [1], date(2025, 1, 6))
+    del record.ReferencedRTPlanSequence
+    take(site, *ct, plan, rtdose(field(), plan), record)
+    assert UNUSED_RECORDS in left_of(site)[0].dose_note
 
 
 def test_of_several_plans_on_one_scan_only_the_approved_one_or_their_sum_counts(site):

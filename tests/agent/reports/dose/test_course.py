@@ -10,7 +10,7 @@ from agent.archive.tables import Dose, PlanFractions, Series
 from agent.archive.tables.dvh_types import DoseStatistics
 from agent.demo.doses import rtdose, rtplan, study_of, treatment_records
 from agent.reports.agreement.monthly import dose_differences
-from agent.reports.dose.course import NO_FIRST_DOSE, CourseDose, StatedFractions, course_of
+from agent.reports.dose.course import DRAFT, NO_FIRST_DOSE, CourseDose, StatedFractions, course_of
 from agent.reports.dose.history import History
 from agent.reports.dose.risk import load_risk_models, quantec_of
 from pipelines.contract import InputError
@@ -88,6 +88,11 @@ def test_a_sum_that_cannot_be_known_is_empty_and_says_what_to_send(mend):
     dose = given(*UNKNOWN[mend])
     assert dose.mean_gy is None
     assert mend in dose.notes[0]
+
+
+def test_an_unapproved_boost_is_not_left_out_in_silence():
+    assert given(plan(25, 25), plan(5, 10, approval="UNAPPROVED")).notes == [DRAFT]
+    assert given(plan(25, 25), plan(20, 25, approval="UNAPPROVED")).notes == []
 
 
 def test_a_table_counts_before_the_records():
