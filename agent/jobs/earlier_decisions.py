@@ -89,6 +89,8 @@ class EarlierDecisions:
 
 def is_same_work(earlier: Job, job: Job, rules: Collection[str]) -> bool:
     """Also where a rule has since been renamed, or has joined or left another's set."""
+    if earlier.slot == job.slot:
+        return True
     if {earlier.rule, *earlier.origin.guests} & {job.rule, *job.origin.guests}:
         return True
     return earlier.rule not in rules and earlier.pipeline == job.pipeline

@@ -22,6 +22,7 @@ from agent.inputs.registry import find_inputs
 from agent.routing.cohort_jobs import marked
 from agent.routing.ct_kinds import require_a_planning_ct
 from agent.routing.done_before import note_if_done_before
+from agent.routing.matching import taken_over
 from agent.routing.verdicts import Verdict, refusal
 from pipelines.contract import Code, InputError
 
@@ -43,7 +44,13 @@ class ScanJobs:
                 if match.pipeline and not (match.mismatch or reading.verdict):
                     offered.setdefault(match.rule, {})[series] = match
         verdicts: dict[Series, list[Verdict]] = {series: [] for series in siblings}
+        matching = {name: rule for name, rule in self.config.rules.items() if name in offered}
         for name, matches in offered.items():
+            # A protocol's rule takes the whole scan, even if only one of its series says so.
+            if name in matching and (mismatch := taken_over(name, matching)):
+                for series in matches:
+                    verdicts[series].append(Verdict.keeping(mismatch))
+                continue
             for series, given in self.verdicts_of_rule(name, matches).items():
                 verdicts[series] += given
         return {series: self.with_jobs(series, given) for series, given in verdicts.items()}
@@ -123,9 +130,14 @@ class ScanJobs:
         )
 
     def slot_of_scan(self, name: str, series: Series) -> str:
-        """Its series share one. A rescan in the same study and frame has its own."""
+        """Its series share one, also under a rule that runs instead of another.
+
+        A rescan in the same study and frame has its own.
+        """
+        general = self.config.rules[name].instead_of or name
+        variants = {each for each, rule in self.config.rules.items() if rule.instead_of == general}
         for job in self.record.jobs_on(series):
-            if job.rule == name:
+            if job.rule in (general, *variants):
                 return job.slot
         return digest([name, series.study_uid, series.frame_uid, series.scan_date])
 

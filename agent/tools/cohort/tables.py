@@ -25,7 +25,10 @@ FRACTIONS_COLUMNS = {
 }
 PLANNED_COLUMN = {"Planned": f"planned({FRACTIONS})?|{FRACTIONS}planned"}
 DATE_COLUMN = {"Date": "(assessment|visit|score|followup)?(date|datum)|dateof(assessment|visit)"}
-IDENTIFYING = re.compile(r"(^|_)(id|mrn|dob|zip|born|name|phone)(_|$)|birth|date|postal|postcode")
+IDENTIFYING = re.compile(
+    r"(^|_)(id|mrn|dob|zip|born|name|phone)(_|$)|birth|date|postal|postcode"
+    r"|^(day|month|year|(study|patient|pat|case)_(no|nr|number))$"
+)
 HIGHEST_SCORE = 1000  # a larger number may be an ID, a year or a date
 MOST_FRACTIONS = 200
 

@@ -243,3 +243,17 @@ def test_after_a_rejection_the_next_series_is_offered_but_held(site):
 def test_a_series_gets_the_cause_from_the_rule_that_came_closest(site, attributes, gist):
     site.take(slices := series(**attributes))
     assert gist_of_series(SeriesListing(**site.verdict(slices[0]))).startswith(gist)
+
+
+@pytest.mark.parametrize(
+    ("together", "states"), [(True, ["sending"]), (False, ["withdrawn", "sending"])]
+)
+def test_a_protocols_rule_takes_the_whole_scan_though_one_series_names_it(site, together, states):
+    site.configure('[rules.larynx]\ninstead_of = "planning-ct"\nwhen.SeriesDescription = "larynx"')
+    study = new_study("P")
+    site.receive(series(study=study, SeriesDescription="iMAR"))
+    if not together:
+        site.work()
+    site.take(series(study=study, SeriesDescription="Larynx"))
+    assert site.states() == states
+    assert site.jobs()[-1]["rule"] == "larynx"
