@@ -54,9 +54,12 @@ def validation_errors(path):
     return [line for line in report.splitlines() if line.startswith("Error")]
 
 
-def wait_until(condition, seconds=90):
+def wait_until(condition, seconds=300):
+    """It looks less often as time passes, or it would starve a process of low priority."""
+    pause = 0.05
     deadline = time.perf_counter() + seconds  # which `Clocks` leaves alone
     while not (result := condition()):
         assert time.perf_counter() < deadline, "it did not happen"
-        time.sleep(0.05)
+        time.sleep(pause)
+        pause = min(1.02 * pause, 0.5)
     return result

@@ -12,8 +12,8 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 
 from agent.console.viewing.stored_scan import StoredScan
-from agent.dicom.polygons import trace
 from agent.dicom.write.read_back import points_in
+from agent.dicom.write.smoothing import smooth_outlines
 from pipelines.imaging.geometry import Bools, Floats, index_to_patient, transform
 
 SAMPLED_SLICES = 7
@@ -37,13 +37,14 @@ class Shape:
 
     @classmethod
     def of_mask(cls, mask: sitk.Image, scan: StoredScan) -> Shape:
-        """The mask lies on the scan's grid, or on a crop of it."""
+        """The mask lies on the scan's grid, or on a crop of it. It is drawn as a result is."""
+        sections = scan.stack.sections_of(mask)
+        outlines = smooth_outlines([each.pixels for each in sections])
         rings = {
-            each.index: [
-                ring + np.array([side.start for side in each.window[::-1]])
-                for ring in trace(each.pixels)
+            section.index: [
+                ring + np.array([side.start for side in section.window[::-1]]) for ring in outline
             ]
-            for each in scan.stack.sections_of(mask)
+            for section, outline in zip(sections, outlines, strict=True)
         }
         return cls(sorted(rings), rings.__getitem__)
 

@@ -121,7 +121,7 @@ def test_the_demo_shows_each_outcome_with_the_real_model(contourd, demo):
     rows = [line.split()[:2] for line in printed.splitlines() if line.startswith("DEMO-")]
     rows.remove(["DEMO-CT", "held"])
     outcomes = dict(rows)
-    assert re.search(r"week 4: .*GTVp [\d.]+ cm3 \(-\d+%\), CTV_7000 ", printed)
+    assert re.search(r"week 4: Parotid_L [\d.]+ cm3 \(-\d+%\).*GTVp [\d.]+ cm3, CTV_7000 ", printed)
     assert outcomes == {
         "DEMO-CT": "released",
         "DEMO-SHORT": "held",
