@@ -17,7 +17,9 @@ class Certified(Section):
     """A table that may name a certificate of the node's own."""
 
     certificate: Place | None = None
+    """The node's own certificate, as a PEM file."""
     key: Place | None = None
+    """Its key, as a PEM file without a password."""
 
     @model_validator(mode="after")
     def has_both_or_neither(self) -> Self:
@@ -30,6 +32,7 @@ class Service(Certified):
     """A server that is called over TLS. With no `authority`, the system's are trusted."""
 
     authority: Place | None = None
+    """A PEM file of the certificate authorities to trust. Without it, the system's are trusted."""
 
 
 def secret_in(path: Path, key: str) -> str:

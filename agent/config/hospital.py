@@ -33,8 +33,11 @@ LdapUrl = Annotated[str, AfterValidator(names_one_server)]
 
 class Syslog(Service):
     host: Host
+    """The audit repository. A new host or port gets the whole trail, from its first entry."""
     port: Port = 6514
+    """Its port for syslog over TLS."""
     patient_ids: bool = False
+    """Name patients by their PatientID, and not only by a random key."""
 
     @model_validator(mode="after")
     def has_its_port_apart(self) -> Self:
@@ -51,12 +54,19 @@ class Directory(Service):
     """Each `url` is a server of the same directory."""
 
     url: Listed[LdapUrl]
+    """The servers, as `ldaps://HOST`. With `ldap://HOST`, StartTLS is used."""
     layout: Literal["active-directory", "openldap"]
+    """The kind of directory."""
     base: DistinguishedName
+    """People are looked for below this name."""
     bind_dn: str | None = Field(default=None, min_length=1)
+    """The account with which the node searches. Without it, the search is anonymous."""
     password_file: Place | None = None
+    """A file with that account's password."""
     reviewers: Listed[DistinguishedName] = ()
+    """The groups whose members may decide on jobs."""
     viewers: Listed[DistinguishedName] = ()
+    """The groups whose members may only look."""
 
     @model_validator(mode="after")
     def is_complete(self) -> Self:

@@ -8,7 +8,8 @@ from pathlib import Path
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from agent.config.schema import ASCII, Config, ConfigError
+from agent.config.schema import Config, ConfigError
+from agent.config.section import ASCII
 
 PATTERN_HINTS = {
     ASCII: "must be ASCII text, not empty and without a backslash",

@@ -65,16 +65,32 @@ class Condition(Section):
 
 class Rule(Section):
     pipeline: str | None = None
+    """What to run: `ct`, `followup`, `followup-paper`, `dce`, `psma-labels`,
+    `psma-labels-relative`, or a plug-in's name."""
     store: Store | None = None
+    """In place of a pipeline: keep the object in the patient's record, for this use."""
     enabled: bool = True
+    """`false` switches the rule off."""
     when: Mapping[str, Condition]
+    """The conditions. All of them must hold."""
     prefer: tuple[str, ...] = ()
+    """Take only one series for each study, frame of reference and day. It is the highest by these
+    facts in turn, or the lowest where a name begins with `-`. If that series yields nothing or is
+    rejected, the next is tried."""
     models: Listed[str] | None = None
+    """The imported models that run. Without this key, all active ones do. A model that is named
+    here and is not active holds the result."""
     structure_set: Literal["planning", "own"] | None = None
+    """`"planning"` treats the result as a planning CT's set, with a template. `"own"` keeps a
+    plug-in's result out of such a set."""
     template: str | None = None
+    """The template of its planning sets. Without this key, `[structures]` and `[derived]` apply."""
     instead_of: str | None = None
+    """Another rule. This one starts from that rule's keys, and takes the scans that both match."""
     destinations: tuple[str, ...] | None = None
+    """Where its results go. Without this key, they go to everything that has `send`."""
     release: Literal["auto", "review"] = "auto"
+    """`"review"` holds every result for a person."""
 
     @field_validator("when", "prefer")
     @classmethod

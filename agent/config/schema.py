@@ -8,18 +8,16 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import (
     Field,
-    StringConstraints,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from agent.common.structure_names import (
-    GLANDS,
     PAIRS,
     every_name,
     is_one_piece,
@@ -27,18 +25,14 @@ from agent.common.structure_names import (
     standard_name,
 )
 from agent.config.hospital import Directory, Syslog
+from agent.config.node import Console, Jobs, Limits, Listen, Retention, Tls
+from agent.config.parties import Dicomweb, Folder, Party, Peer
 from agent.config.rules import Rule, changed, with_variants_filled
-from agent.config.section import Host, Listed, Name, Place, Port, Section, nearest
-from agent.config.structure_set import Byte, NamedTemplate, Template
-from agent.config.web import Endpoint, Stow, WebPort
+from agent.config.section import Label, Listed, Name, Place, nearest
+from agent.config.structure_set import NamedTemplate, Template
+from agent.config.web import Stow
 from pipelines.contract import Code, InputError
-from pipelines.imaging.device_choice import Choice
 
-Modality = Literal["RTSTRUCT", "SEG", "SR", "REG", "REG-rigid", "MAP"]
-ASCII = r"^[ -\[\]-~]+$"  # printable, without the backslash that separates DICOM values
-AeTitle = Annotated[str, StringConstraints(strip_whitespace=True, max_length=16, pattern=ASCII)]
-Label = Annotated[str, StringConstraints(strip_whitespace=True, max_length=63, pattern=ASCII)]
-BUILT_IN = (*GLANDS, "Glnd_Tubarial_L", "Glnd_Tubarial_R", "Bone_Mandible", "Brainstem")
 PARTIES = ("peers", "folders", "dicomweb")
 RULE_KINDS = ("pipeline", "store", "instead_of")
 URLS = {"database_url": "postgresql://", "webhook": "https?://"}
@@ -50,145 +44,22 @@ class ConfigError(InputError):
     code, exit_code = Code.BAD_SETTINGS, 2
 
 
-class Listen(Section):
-    ae_title: AeTitle = "CONTOURD"
-    host: Host = "127.0.0.1"
-    port: Port = 11112
-    tls_port: Port | None = None
-    quiet_seconds: float = Field(default=15, gt=0, le=86_400)
-
-
-class Tls(Section):
-    certificate: Place
-    key: Place
-    authority: Place
-
-
-class Console(WebPort):
-    port: Port = 8080
-
-
-class Jobs(Section):
-    time_limit_seconds: float = Field(default=600, gt=0, le=86_400)
-    on_node: bool = True
-    device: Choice = "auto"
-
-
-class Limits(Section):
-    object_mb: int = Field(default=2000, ge=1, le=4000)
-    associations: int = Field(default=64, ge=1, le=512)
-    least_free_gb: float = Field(default=2, ge=0)
-    pull_reserve_gb: float | None = Field(default=None, gt=0)
-
-    @property
-    def object_bytes(self) -> int:
-        return self.object_mb * 10**6
-
-    @property
-    def too_large(self) -> str:
-        return f"it is larger than the limit of {self.object_mb} MB"
-
-    @property
-    def too_full(self) -> str:
-        return f"The node's disk has under {self.least_free_gb:g} GB free."
-
-
-class Retention(Section):
-    days: float | None = Field(default=None, ge=1)
-    most_gb: float | None = Field(default=None, gt=0)
-    training_days: float | None = Field(default=None, ge=1)
-    unmatched_days: float | None = Field(default=None, ge=1)
-
-
-class Appearance(Section):
-    """How a destination wants one structure."""
-
-    name: Label | None = None
-    type: Annotated[str, StringConstraints(pattern=r"^[A-Z0-9_ ]{1,16}$")] | None = None
-    colour: tuple[Byte, Byte, Byte] | None = None
-
-
-class Party(Section):
-    """Something that images come from, or that results go to."""
-
-    rules: tuple[str, ...] | None = None
-    send: tuple[Modality, ...] = ()
-    send_images: bool = False
-    holes: Literal["nested", "keyhole"] = "nested"
-    structures: Mapping[str, Appearance] = {}
-
-    @model_validator(mode="after")
-    def is_consistent(self) -> Self:
-        if self.send_images and not self.send:
-            raise ValueError("`send_images` needs `send`")
-        if len(set(self.send)) < len(self.send):
-            raise ValueError("`send` names an object twice")
-        for name in self.structures:
-            # Any other name may be a plug-in's, or a site's own model's.
-            standard = standard_name(name)
-            if standard in BUILT_IN and standard != name:
-                raise ValueError(f"no structure is called `{name}`. Did you mean `{standard}`?")
-        labels = [
-            (appearance.name or name).casefold() for name, appearance in self.structures.items()
-        ]
-        if len(set(labels)) < len(labels):
-            raise ValueError("two structures are given one name")
-        return self
-
-
-class Peer(Party):
-    ae_title: AeTitle
-    host: Host
-    port: Port | None = None
-    tls: bool = False
-    retrieve: Literal["get", "move"] | None = None
-    ask_commitment: bool = False
-    commitment_minutes: float = Field(default=10, gt=0, le=7 * 24 * 60)
-    answer_commitment: bool = False
-
-    @model_validator(mode="after")
-    def can_be_called(self) -> Self:
-        for key in ("send", "retrieve", "answer_commitment"):
-            if self.port is None and getattr(self, key):
-                raise ValueError(f"a peer with `{key}` needs a `port`")
-        if self.ask_commitment and not self.send:
-            raise ValueError("`ask_commitment` needs `send`")
-        return self
-
-
-class Dicomweb(Party, Endpoint):
-    retrieve: bool = False
-
-    @model_validator(mode="after")
-    def has_a_use(self) -> Self:
-        if bool(self.url) != bool(self.send or self.retrieve):
-            raise ValueError("`url` goes with `send`, `retrieve = true` or both")
-        if not (self.url or self.inbound_token_file):
-            raise ValueError("it needs a `url` to be called at, or an `inbound_token_file`")
-        return self
-
-
-class Folder(Party):
-    path: Place
-    watch: bool = False
-    remove: bool = False
-
-    @model_validator(mode="after")
-    def goes_one_way(self) -> Self:
-        if self.watch == bool(self.send):
-            raise ValueError("a folder needs either `watch = true` or `send`")
-        if self.remove and not self.watch:
-            raise ValueError("`remove` is for a folder with `watch = true`")
-        return self
-
-
 class Config(Template):
     data_dir: Place = Field(default=Path("data"), validate_default=True)
+    """The folder for images, results, models and the index. Without `database_url` it must be on a
+    local disk."""
     database_url: str | None = None
+    """A PostgreSQL database, as in `"postgresql://contourd@host/contourd"`. Workers on other
+    machines need it."""
     shadow: bool = False
+    """Compute everything, and send nothing."""
     simulators: Listed[str] = ()
+    """The CT scanners that you plan on, by StationName, model or serial number. `*` and `?` are
+    wildcards. Once it is set, other scanners' CTs are not contoured."""
     risk_models: Listed[Place] = ()
+    """Files with the site's own risk models."""
     webhook: str | None = None
+    """An address that is told, in JSON, of held and failed work."""
     listen: Listen = Listen()
     stow: Stow | None = None
     tls: Tls | None = None
@@ -202,6 +73,7 @@ class Config(Template):
     folders: Mapping[Name, Folder] = {}
     dicomweb: Mapping[Name, Dicomweb] = {}
     aliases: Mapping[Label, tuple[str, ...]] = {}
+    """The site's own names for structures, as in `Parotid_L = ["OSD li"]`."""
     templates: Mapping[Name, NamedTemplate] = {}
     rules: Mapping[Name, Rule] = Field(default={}, validate_default=True)
 

@@ -29,6 +29,9 @@ Port = Annotated[int, Field(ge=1, le=65535, strict=True)]
 Place = Annotated[Path, AfterValidator(beside_the_file)]
 Host = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[A-Za-z0-9_.:-]+$")]
 Name = Annotated[str, StringConstraints(pattern=r"^[\w-]{1,40}$")]
+ASCII = r"^[ -\[\]-~]+$"  # printable, without the backslash that separates DICOM values
+AeTitle = Annotated[str, StringConstraints(strip_whitespace=True, max_length=16, pattern=ASCII)]
+Label = Annotated[str, StringConstraints(strip_whitespace=True, max_length=63, pattern=ASCII)]
 Item = TypeVar("Item")
 Listed = Annotated[
     tuple[Item, ...], BeforeValidator(lambda typed: [typed] if isinstance(typed, str) else typed)

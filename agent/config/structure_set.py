@@ -34,18 +34,30 @@ NewName = Annotated[str, AfterValidator(as_tg263_allows)]
 
 class Structures(Section):
     omit: Listed[Named] = ()
+    """Structures that are not sent. A derived structure can still be made from them."""
     source: Mapping[Named, Named] = {}
+    """For a structure that several models draw: the model, or the plug-in's rule, to take it
+    from."""
 
 
 class Derived(Section):
     """Without `of`, it is an empty ROI for a clinician to fill."""
 
     of: Listed[Named] = ()
+    """Start from the union of these structures. Without this key, the ROI is empty."""
     margin_mm: float = Field(default=0, ge=-100, le=100, strict=True)
+    """Then grow by this much, up to 100 mm. A negative margin shrinks."""
     within: Listed[Named] = ()
+    """Then keep what lies in any of these structures."""
     minus: Listed[Named] = ()
+    """Then take these structures away."""
     type: Annotated[Role, BeforeValidator(in_capitals)] | None = None
+    """Its RTROIInterpretedType. Without this key, a name that begins with GTV, CTV or PTV gives
+    that type. Any other is `AVOIDANCE` if it has a margin, `within` or `minus`, and otherwise
+    `ORGAN`."""
     colour: tuple[Byte, Byte, Byte] | None = None
+    """Its red, green and blue, each from 0 to 255. Without this key, it has the usual colour of its
+    name, or a paler one than its first source's."""
 
     @model_validator(mode="after")
     def has_a_start(self) -> Self:

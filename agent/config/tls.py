@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from agent.config.credentials import Service
-from agent.config.schema import ConfigError, Tls
+from agent.config.node import Tls
+from agent.config.schema import ConfigError
 from agent.config.web import WebPort
 
 

@@ -22,6 +22,7 @@ STOW_ROOT = "/dicom-web"
 
 class WebPort(Certified):
     host: Host = "127.0.0.1"
+    """The address to listen on. Any but a loopback address needs `certificate` and `key`."""
     port: Port
 
     @model_validator(mode="after")
@@ -33,6 +34,7 @@ class WebPort(Certified):
 
 class Stow(WebPort):
     port: Port = 8081
+    """The port on which the node takes STOW-RS."""
 
     @property
     def url(self) -> str:
@@ -44,10 +46,17 @@ class Endpoint(Service):
     """Secrets lie in files, which are read at each use, so they can be renewed at any time."""
 
     url: str | None = None
+    """Its DICOMweb root. `send` and `retrieve` need it."""
     token_file: Place | None = None
+    """A file with a bearer token for the node's calls. The node does not renew OAuth tokens, so
+    have another program rewrite the file."""
     user: str | None = Field(default=None, min_length=1)
+    """A user name for basic authentication, in place of a token."""
     password_file: Place | None = None
+    """A file with that user's password."""
     inbound_token_file: Place | None = None
+    """A file with the token that it shows to the node. The token needs 20 characters or more, and
+    must be no other peer's."""
 
     @field_validator("url")
     @classmethod

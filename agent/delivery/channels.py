@@ -10,7 +10,8 @@ from pydicom import Dataset
 from sqlalchemy.orm import Session
 
 from agent.archive.store import Archive
-from agent.config.schema import Config, Dicomweb, Folder, Peer
+from agent.config.parties import Dicomweb, Folder, Peer
+from agent.config.schema import Config
 from agent.delivery.folders import FolderChannel
 from agent.delivery.peers import PeerChannel
 from agent.delivery.web import WebChannel

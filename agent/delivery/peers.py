@@ -10,7 +10,7 @@ from pydicom import Dataset, uid
 from pynetdicom.association import Association
 from sqlalchemy.orm import Session
 
-from agent.config.schema import Peer
+from agent.config.parties import Peer
 from agent.dicom.files import read
 from agent.dimse.scu import Answer, Caller, Fate, contexts_for, send, syntaxes_taken
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydicom import Dataset
 
-from agent.config.schema import Peer
+from agent.config.parties import Peer
 from agent.dimse.scu import Answer, Caller, contexts_for, send
 
 TITLE = "SCANNER"

@@ -26,7 +26,7 @@ from agent.archive.tables.json_types import CARRIED
 from agent.common.disk import write_file
 from agent.common.logs import configure_logging
 from agent.config.loading import load_config
-from agent.config.schema import Peer
+from agent.config.parties import Peer
 from agent.demo import scanner
 from agent.demo.doses import course_on
 from agent.demo.scenarios import generate_patients, later_patients, psma_patients

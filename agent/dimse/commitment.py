@@ -16,7 +16,7 @@ from pynetdicom.dimse_primitives import N_EVENT_REPORT
 from pynetdicom.dsutils import encode
 from pynetdicom.presentation import PresentationContext
 
-from agent.config.schema import Peer
+from agent.config.parties import Peer
 from agent.dicom.commitment import CommitmentReport, Request
 from agent.dicom.files import UNCOMPRESSED
 from agent.dimse.scu import Caller, UnreachableError, status_text

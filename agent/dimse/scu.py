@@ -16,7 +16,9 @@ from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
-from agent.config.schema import Config, ConfigError, Peer, Tls
+from agent.config.node import Tls
+from agent.config.parties import Peer
+from agent.config.schema import Config, ConfigError
 from agent.config.tls import tls_context
 from agent.dicom.files import UNCOMPRESSED, decompress
 from agent.dimse.association import PDU_BYTES, TUNED, application_entity

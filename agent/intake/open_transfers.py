@@ -13,7 +13,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from agent.archive import audit
 from agent.archive.instances.filing import Sender
 from agent.archive.store import Archive
-from agent.config.schema import Limits
+from agent.config.node import Limits
 from agent.intake.receiving import Transfer
 
 log = structlog.get_logger()

@@ -37,7 +37,7 @@ from agent.common.disk import (
     staged,
 )
 from agent.common.limits import MOST_KEY_CHARACTERS
-from agent.config.schema import Limits
+from agent.config.node import Limits
 from agent.dicom.files import damage_to, read, read_header, why_unfileable
 from agent.dimse.encoding import file_start
 from agent.dimse.workarounds import drop_endless_command

@@ -35,7 +35,7 @@ from agent.archive.tables import (
     Series,
 )
 from agent.common.disk import PARTIAL
-from agent.config.schema import Retention
+from agent.config.node import Retention
 from agent.dicom import reg
 from agent.maintenance.training_cases import training_studies
 from agent.maintenance.unmatched import unneeded_series

@@ -26,7 +26,7 @@ from agent.archive.tables import Job
 from agent.archive.tables.json_types import StructureSummary
 from agent.common.disk import digest_of, write_folder
 from agent.common.structure_names import NO_ALIASES, Aliases, colour_of
-from agent.config.schema import Appearance
+from agent.config.parties import Appearance
 from agent.dicom.files import Header, by_series, read, read_header
 from agent.dicom.images.stacks import Stack, lay_out
 from agent.dicom.structures.rois import Roi

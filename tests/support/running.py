@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from agent.config.schema import Peer
+from agent.config.parties import Peer
 from agent.demo.tour import CONTOURD, serving
 from tests.support import slow_need
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from pydicom.uid import MediaStorageDirectoryStorage
 
 from agent.common.disk import PARTIAL
-from agent.config.schema import Limits
+from agent.config.node import Limits
 from agent.dicom.files import Header, is_dicom, read_header, text, why_unfileable
 from agent.intake.folders.zip_and_dicomdir import is_zip, unpack
 from agent.intake.receiving import PREAMBLE_BYTES, refuse_if_too_large

@@ -12,7 +12,7 @@ from pathlib import Path, PureWindowsPath
 
 from agent.common.escaping import file_name
 from agent.common.limits import MOST_ZIP_BYTES, MOST_ZIP_FILES
-from agent.config.schema import Limits
+from agent.config.node import Limits
 from agent.dicom.files import files_under, parts, read
 from pipelines.contract import InputError
 

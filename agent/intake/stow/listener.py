@@ -17,7 +17,8 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from agent.common.http_server import HttpServer
-from agent.config.schema import Config, ConfigError, Dicomweb
+from agent.config.parties import Dicomweb
+from agent.config.schema import Config, ConfigError
 from agent.config.tls import https_context
 from agent.config.web import STOW_ROOT
 from agent.dicom.files import text

@@ -16,8 +16,9 @@ from sqlalchemy.exc import DBAPIError
 from agent.archive.database import open_postgresql, open_sqlite
 from agent.archive.models.store import ModelStore
 from agent.archive.startup_checks import INDEX, require_openable, require_pair
+from agent.config.parties import Folder, Peer
 from agent.config.plugins import load_pipeline, may_join, pipelines_in_use
-from agent.config.schema import Config, Folder, Peer
+from agent.config.schema import Config
 from agent.config.tls import https_context, tls_context
 from agent.config.web import LOOPBACK
 from agent.dicom.files import LOSSLESS, can_decode

@@ -9,8 +9,9 @@ from contextlib import suppress
 
 from agent.archive.models.store import ModelStore
 from agent.common.structure_names import every_name, is_one_piece, standard_name
+from agent.config.parties import Party
 from agent.config.plugins import is_planning, load_pipeline, may_join
-from agent.config.schema import Config, Party, own_pipelines
+from agent.config.schema import Config, own_pipelines
 from agent.config.section import nearest
 from agent.config.structure_set import LONGEST_NAME, Template, tables_of
 from agent.inputs.models import choose_models

@@ -15,7 +15,7 @@ from agent.archive.instances.recovery import mark_released, recover
 from agent.archive.instances.transfers import Arrival
 from agent.archive.store import INDEX, MIGRATIONS, SCHEMA, Archive
 from agent.archive.tables import Base
-from agent.config.schema import Limits
+from agent.config.node import Limits
 from agent.intake.receiving import Transfer
 from pipelines.contract import InputError
 from tests.support.patients.scans import as_bytes, series

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from agent.archive.startup_checks import require_owner
-from agent.config.schema import Peer
+from agent.config.parties import Peer
 from agent.demo.scanner import transmit
 from pipelines.contract import InputError
 from tests.support import wait_until

@@ -8,7 +8,7 @@ from sqlalchemy import select, update
 
 from agent.archive.jobs.storage_commitment import take_report
 from agent.archive.tables import CommitmentTransaction, Delivery
-from agent.config.schema import Retention
+from agent.config.node import Retention
 from agent.delivery.storage_commitment import CommitmentScu, destinations_to_ask
 from agent.dicom.commitment import CommitmentReport, Reference
 from agent.intake.listener import Listener

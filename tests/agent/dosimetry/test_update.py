@@ -22,7 +22,7 @@ from agent.archive.tables import (
 )
 from agent.archive.tables.json_types import StoredVerdict
 from agent.config.live import LiveConfig
-from agent.config.schema import Retention
+from agent.config.node import Retention
 from agent.demo.doses import rtdose, rtplan, study_of, treatment_records
 from agent.demo.tps import reviewed
 from agent.dicom.write.synthetic import new_study

@@ -7,7 +7,7 @@ from sqlalchemy import select
 from agent.archive.instances.filing import Sender
 from agent.archive.instances.recovery import mark_released, recover
 from agent.archive.tables import Instance, Series
-from agent.config.schema import Limits
+from agent.config.node import Limits
 from agent.intake.receiving import Transfer
 from tests.support.patients.scans import as_bytes, series
 

@@ -7,7 +7,7 @@ from sqlalchemy import update
 
 from agent.archive.instances.filing import folder_of
 from agent.archive.tables import Series
-from agent.config.schema import Retention
+from agent.config.node import Retention
 from agent.demo.psma import pet_slices
 from agent.demo.tps import PlanningSystem
 from agent.dicom.write.synthetic import new_study

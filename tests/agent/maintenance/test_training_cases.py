@@ -3,7 +3,7 @@ import tomllib
 
 import pytest
 
-from agent.config.schema import Retention
+from agent.config.node import Retention
 from agent.demo.psma import pet_slices
 from agent.demo.tps import reviewed
 from agent.dicom.write.synthetic import new_study

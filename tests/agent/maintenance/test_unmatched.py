@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from agent.config.loading import load_config
-from agent.config.schema import Retention
+from agent.config.node import Retention
 from agent.demo.doses import rtdose, rtplan, study_of
 from agent.demo.psma import pet_slices
 from agent.dicom.write.synthetic import new_study

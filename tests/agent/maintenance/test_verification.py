@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from agent.archive.instances.filing import Sender
-from agent.config.schema import Limits
+from agent.config.node import Limits
 from agent.dicom.write.synthetic import new_study
 from agent.intake.receiving import Transfer
 from agent.maintenance import verification

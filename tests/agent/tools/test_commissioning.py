@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 from agent.archive.models.store import ModelStore
 from agent.archive.tables import ReportCase, ReportPicture
 from agent.archive.tables.commissioning_types import Omission
-from agent.config.schema import Retention
+from agent.config.node import Retention
 from agent.demo.tps import draw_structures, reviewed
 from agent.dicom.write.synthetic import new_study
 from agent.maintenance.retention import apply_retention

@@ -1,7 +1,7 @@
 """Pull from a PACS that is a list of datasets, a turn at a time."""
 
 from agent.archive.instances import cohort_lists
-from agent.config.schema import Limits
+from agent.config.node import Limits
 from agent.dicom.files import text
 from agent.dimse.scu import UnreachableError
 from agent.intake.cohorts.pulling import Puller

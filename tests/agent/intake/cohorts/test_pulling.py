@@ -7,7 +7,8 @@ import pytest
 
 from agent.archive.instances import cohort_lists
 from agent.cli.commands import pull as command
-from agent.config.schema import Peer, Retention
+from agent.config.node import Retention
+from agent.config.parties import Peer
 from agent.demo.scanner import transmit
 from agent.dicom.write.synthetic import new_study
 from agent.dimse.scu import UnreachableError

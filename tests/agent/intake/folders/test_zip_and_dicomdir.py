@@ -2,7 +2,7 @@ import zipfile
 
 import pytest
 
-from agent.config.schema import Limits
+from agent.config.node import Limits
 from agent.intake.folders.survey import Survey
 from agent.intake.folders.zip_and_dicomdir import files_given
 from tests.agent.intake.folders.test_hot_folder import SETTINGS, scan

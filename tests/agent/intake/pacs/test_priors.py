@@ -7,7 +7,7 @@ from pynetdicom import AE, evt
 from sqlalchemy import select
 
 from agent.archive.tables import MissingPart
-from agent.config.schema import Peer
+from agent.config.parties import Peer
 from agent.demo.scanner import transmit
 from agent.demo.tps import draw_structures
 from agent.dicom.write.header import item

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import update
 
 from agent.archive.tables import Series
-from agent.config.schema import Retention
+from agent.config.node import Retention
 from agent.demo.doses import rtdose
 from agent.demo.tps import reviewed
 from agent.dicom import reg

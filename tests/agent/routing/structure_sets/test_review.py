@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from agent.config.schema import Retention
+from agent.config.node import Retention
 from agent.demo.tps import draw_structures, reviewed
 from agent.dicom.write.synthetic import new_study
 from agent.maintenance.retention import apply_retention
