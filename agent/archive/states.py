@@ -9,19 +9,33 @@ class Status(StrEnum):
     """A series' verdict is the first of these that any rule gives it."""
 
     ARRIVING = "arriving"
+    """The quiet time has not yet passed."""
     ROUTED = "routed"
+    """A rule opened a job."""
     BASELINE = "baseline"
+    """The structure set is kept as a baseline for follow-up T2s."""
     SEARCH_BOX = "search box"
+    """The structure set is kept as the search box of a DCE study."""
     REVIEW = "review"
+    """A clinician's structure set was paired with the node's result."""
     PLANNING_SET = "planning set"
+    """The structure set lies on a CT, and is kept for the patient's later scans."""
     REGISTRATION = "registration"
+    """The registration is kept for the patient's re-plans."""
     DOSE = "dose"
+    """The dose, plan or treatment record is kept for dose figures."""
     UNUSABLE = "unusable"
+    """A rule wants the series, but it cannot be used. Send it again."""
     WAITING = "waiting"
+    """A rule wants the series, but needs something more. It goes on when that arrives."""
     PASSED_OVER = "passed over"
+    """Another series or structure set is used in its place."""
     OWN_OUTPUT = "own output"
+    """It is the node's own result, neither edited nor approved."""
     NO_MATCH = "no match"
+    """No rule wants the series, or it is no planning CT."""
     REMOVED = "removed"
+    """Retention has deleted its files."""
 
 
 class Purpose(StrEnum):
@@ -49,16 +63,27 @@ class Superseded(StrEnum):
 
 class JobState(StrEnum):
     QUEUED = "queued"
+    """The job waits for its turn."""
     RUNNING = "running"
+    """The job is being computed."""
     HELD = "held"
-    KEPT = "kept"  # a pulled cohort's result, which waits for nobody
+    """Nothing is sent until a person releases the result."""
+    KEPT = "kept"
+    """The result belongs to a pulled cohort. It needs no decision, and is not sent."""
     RELEASED = "released"
+    """The result may go out. Listings show what became of it, such as `sending` or `sent`."""
     SKIPPED = "skipped"
+    """There was nothing to contour."""
     FAILED = "failed"
+    """The result could not be computed. The reason says why."""
     REJECTED = "rejected"
+    """A person closed the result unsent."""
     CANCELLED = "cancelled"
+    """A person stopped the job."""
     WITHDRAWN = "withdrawn"
+    """Before the result was sent, a revision took its place or an input changed."""
     JOINED = "joined"
+    """A plug-in's structures are drawn in another job, which this one names."""
 
 
 UNFINISHED = (JobState.QUEUED, JobState.RUNNING)
