@@ -11,10 +11,6 @@ class Code(StrEnum):
     Beneath each code stand its cause and its mend. The manual's list is made from them.
     """
 
-    OTHER = auto()
-    """The finding has no code of its own, as is usual for a plug-in's.
-
-    Read its text."""
     # Why a rule did not take a series.
     RULE_OFF = auto()
     """The rule that would take the series has `enabled = false`.
@@ -65,7 +61,7 @@ class Code(StrEnum):
     the earlier CT or one of its contours cannot be used.
 
     Export the series again, and send it whole."""
-    # What the input gives reason to check.
+    # Findings about the input.
     INPUT_NOTE = auto()
     """The node left something out of the input, or read it in a special way. This holds nothing.
 
@@ -97,7 +93,7 @@ class Code(StrEnum):
     """One PatientID came with two names or birth dates, or one study came under two PatientIDs.
 
     Find out whose scan it is. Then release the result, or correct the scan and send it again."""
-    # What a pipeline, or the quality gate, found.
+    # Findings about the contours.
     NOTHING_DRAWN = auto()
     """The pipeline found nothing to contour, so the job is skipped.
 
@@ -154,7 +150,11 @@ class Code(StrEnum):
     """Glands were carried from the planning CT onto a T2.
 
     Release the result to make it the baseline, or correct it and send it back."""
-    # What the site has asked to see.
+    OTHER = auto()
+    """The finding has no code of its own, as is usual for a plug-in's.
+
+    Read its text."""
+    # Holds that the site or a person has asked for.
     REVIEW_RULE = auto()
     """The rule says `release = "review"`.
 
@@ -196,7 +196,7 @@ class Code(StrEnum):
     DISK_FULL = auto()
     """The disk had no room for the result.
 
-    Make room, and retry the job if it has failed."""
+    Make room. The node tries the job again by itself."""
     TIME_LIMIT = auto()
     """The pipeline showed no progress for `jobs.time_limit_seconds`.
 

@@ -30,10 +30,15 @@ class Condition(Section):
     """Text is compared without regard to case, and may hold the wildcards * and ?."""
 
     one_of: tuple[Value, ...] | None = None
+    """Any of the attribute's values is one of these. A plain value or list is short for this."""
     none_of: tuple[Value, ...] | None = None
+    """None of its values is one of these, or the attribute is absent."""
     at_least: float | None = None
+    """It is a number, and no smaller than this."""
     at_most: float | None = None
+    """It is a number, and no greater than this."""
     present: bool | None = None
+    """It has a value or, with `false`, has none."""
 
     @model_validator(mode="before")
     @classmethod
