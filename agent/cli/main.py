@@ -13,6 +13,7 @@ from typer.core import TyperGroup
 
 from agent import GARBAGE_THRESHOLD, NAME, NOTICE, VERSION
 from agent.cli import published_models
+from agent.cli.arguments import checked_arguments
 from agent.cli.commands import (
     agreement,
     baselines,
@@ -107,7 +108,8 @@ def main() -> None:
     gc.set_threshold(GARBAGE_THRESHOLD)
     atexit.register(gc.freeze)  # or the exit would walk every object once more
     try:
-        with_whole_summaries(typer.main.get_command(app))()
+        command = with_whole_summaries(typer.main.get_command(app))
+        command(checked_arguments(command, sys.argv[1:]))
     except InputError as error:
         complain(str(error))
         sys.exit(error.exit_code)

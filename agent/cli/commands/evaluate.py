@@ -29,7 +29,8 @@ def evaluate(
     reference: Side,
     test: Side,
     images: Annotated[
-        Path | None, typer.Option(exists=True, help="The scans, if they lie elsewhere.")
+        list[Path] | None,
+        typer.Option(exists=True, help="The scans, if they lie elsewhere. Repeatable."),
     ] = None,
     tolerance_mm: Annotated[
         float, typer.Option(min=0, help="For surface Dice and added path.")
@@ -43,7 +44,7 @@ def evaluate(
 
     site = settings_if_any(config)
     evaluation = Evaluation(tolerance_mm, site.spellings if site else {})
-    evaluation.gather([images] if images else [])
+    evaluation.gather(images or [])
     pairs = evaluation.pair(evaluation.gather([reference]), evaluation.gather([test]))
     rows = [row for pair in tracked(pairs, "Comparing") for row in evaluation.score(*pair)]
     for problem in evaluation.problems:
