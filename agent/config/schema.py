@@ -26,6 +26,7 @@ from agent.common.structure_names import (
 )
 from agent.config.hospital import Directory, Syslog
 from agent.config.node import Console, Jobs, Limits, Listen, Retention, Tls
+from agent.config.notify import Notify
 from agent.config.parties import Dicomweb, Folder, Party, Peer
 from agent.config.rules import Rule, changed, with_variants_filled
 from agent.config.section import Label, Listed, Name, Place, nearest
@@ -66,6 +67,8 @@ class Config(Template):
     console: Console = Console()
     directory: Directory | None = None
     syslog: Syslog | None = None
+    notify: Notify | None = None
+    """Who is told of work that waits, by e-mail or chat."""
     jobs: Jobs = Jobs()
     limits: Limits = Limits()
     retention: Retention = Retention()
