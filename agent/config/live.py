@@ -11,7 +11,7 @@ from agent.config.plugins import pipelines_in_use
 from agent.config.schema import PARTIES, Config, ConfigError
 
 log = structlog.get_logger()
-LIVE_KEYS = ("rules", "structures", "derived", "templates", "simulators")
+LIVE_KEYS = ("rules", "structures", "derived", "templates", "simulators", "commissioning")
 RESTART = "The rules are in force. The file's other changes need a restart."
 
 

@@ -24,6 +24,7 @@ from agent.common.structure_names import (
     squash,
     standard_name,
 )
+from agent.config.commissioning import Commissioning
 from agent.config.hospital import Directory, Syslog
 from agent.config.node import Console, Jobs, Limits, Listen, Retention, Tls
 from agent.config.notify import Notify
@@ -72,6 +73,7 @@ class Config(Template):
     jobs: Jobs = Jobs()
     limits: Limits = Limits()
     retention: Retention = Retention()
+    commissioning: Commissioning = Commissioning()
     peers: Mapping[Name, Peer] = {}
     folders: Mapping[Name, Folder] = {}
     dicomweb: Mapping[Name, Dicomweb] = {}
