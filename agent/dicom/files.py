@@ -16,13 +16,14 @@ from numpy.typing import NDArray
 from pydicom import Dataset, dcmread, uid
 from pydicom.dataelem import RawDataElement
 from pydicom.encaps import generate_frames
-from pydicom.multival import MultiValue
 from pydicom.pixels import as_pixel_options, get_decoder, iter_pixels, pixel_array
 from pydicom.pixels.utils import get_expected_length
 
 from agent.common.limits import MOST_KEY_CHARACTERS, MOST_VOXELS
 from agent.common.threads import run_ahead
 from agent.dicom.decoder import AT_ONCE, decode
+from agent.dicom.native_pixels import NativePixels
+from agent.dicom.values import values_in
 from pipelines.contract import InputError
 
 UNCOMPRESSED = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
@@ -51,18 +52,18 @@ class Header:
     path: Path
     dataset: Dataset
     damage: str | None = None
+    native_pixels: NativePixels | None = None
+
+    def read_pixels(self) -> NDArray[Any]:
+        """Stored values, of shape (frame, row, column). They are read anew, and not kept."""
+        pixels = self.native_pixels.read(self.path) if self.native_pixels else None
+        return pixels_of(read(self.path)) if pixels is None else pixels
 
 
 def text(dataset: Dataset, keyword: str) -> str:
     """An attribute as it was written, without its padding; empty where it is absent."""
-    joined = "\\".join(str(part).strip() for part in parts(dataset.get(keyword)))
+    joined = "\\".join(str(part).strip() for part in values_in(dataset, keyword))
     return joined.replace("\0", "\N{REPLACEMENT CHARACTER}")
-
-
-def parts(value: Any) -> list[Any]:
-    if isinstance(value, MultiValue | list | tuple):
-        return list(value)
-    return [] if value is None or value == "" else [value]
 
 
 def is_dicom(path: Path) -> bool:
@@ -113,7 +114,10 @@ def is_machines_fault(error: Exception) -> bool:
 
 def read_header(path: Path) -> Header:
     dataset = read(path, defer_size=16_384)
-    return Header(path, dataset, damage_to(dataset, path.stat().st_size))
+    size = path.stat().st_size
+    if dataset.file_meta.TransferSyntaxUID in UNCOMPRESSED and (pixels := NativePixels.of(dataset)):
+        return Header(path, dataset, cut_off(dataset, size), pixels)
+    return Header(path, dataset, damage_to(dataset, size))
 
 
 def why_unfileable(dataset: Dataset) -> str | None:
@@ -129,10 +133,10 @@ def why_unfileable(dataset: Dataset) -> str | None:
     return None
 
 
-def damage_to(dataset: Dataset, size: int) -> str | None:
+def cut_off(dataset: Dataset, size: int) -> str | None:
     """pydicom reads a file that ends early without complaint."""
     syntax = dataset.file_meta.TransferSyntaxUID
-    last = dataset.get_item(max(dataset.keys(), default=0), keep_deferred=True)
+    last = dataset.get_item(max(map(int, dataset.keys()), default=0), keep_deferred=True)
     if (
         isinstance(last, RawDataElement)
         and last.length != UNDEFINED_LENGTH
@@ -140,6 +144,12 @@ def damage_to(dataset: Dataset, size: int) -> str | None:
         and (lacking := last.value_tell + last.length - size) > 0
     ):
         return f"it is cut off: {lacking} bytes are missing"
+    return None
+
+
+def damage_to(dataset: Dataset, size: int) -> str | None:
+    if damage := cut_off(dataset, size):
+        return damage
     pixels = dataset.get_item("PixelData", keep_deferred=True)
     if pixels is None:
         is_image = "Image Storage" in uid.UID(text(dataset, "SOPClassUID")).name

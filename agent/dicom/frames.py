@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,8 @@ from agent.dicom.decimals import (
     shows_decimal_comma,
     with_points,
 )
-from agent.dicom.files import Header, is_machines_fault, parts
+from agent.dicom.files import Header, is_machines_fault
+from agent.dicom.values import values_in
 from pipelines.imaging.geometry import Floats
 
 ENHANCED_NAMES = {
@@ -76,9 +77,9 @@ class Frame:
             for group in self.groups:
                 for name in (keyword, ENHANCED_NAMES.get(keyword)):
                     if name and name in group:
-                        values = parts(group.get(name))
+                        values = values_in(group, name)
                         return values[:1] if name == "InversionTimes" else values
-            return parts(self.header.dataset.get(keyword))
+            return values_in(self.header.dataset, keyword)
 
     def items(self, keyword: str) -> list[Frame]:
         """The items of a sequence, each read as if it were a file."""
@@ -112,7 +113,7 @@ class Frame:
             return None
         if found.shape != (count,):
             raise UnreadableError(keyword, f"should hold {count} numbers, not {found.size}")
-        if not (np.abs(found) < LARGEST_NUMBER).all():
+        if not all(abs(number) < LARGEST_NUMBER for number in found.tolist()):
             raise UnreadableError(keyword, "is out of range")
         return found
 
@@ -156,19 +157,30 @@ class Frame:
         rows, columns = self.scalar("Rows"), self.scalar("Columns")
         if position is None or cosines is None or spacing is None or not (rows and columns):
             return None
-        axes = cosines.reshape(2, 3)
-        if spacing.min() <= 0 or np.abs(axes @ axes.T - np.eye(2)).max() > 0.01:
+        axes = axes_of(cosines.tobytes())
+        finest, coarsest = sorted(spacing.tolist())
+        if finest <= 0 or axes is None:
             return None
-        if spacing.min() < PIXEL_RANGE_MM[0] or spacing.max() > PIXEL_RANGE_MM[1]:
+        if finest < PIXEL_RANGE_MM[0] or coarsest > PIXEL_RANGE_MM[1]:
             raise UnreadableError("PixelSpacing", "is out of range")
-        if np.abs(position).max() > FARTHEST_MM:
+        if max(map(abs, position.tolist())) > FARTHEST_MM:
             raise UnreadableError("ImagePositionPatient", "is out of range")
-        across = axes[0] / np.linalg.norm(axes[0])
-        down = axes[1] - across * (axes[1] @ across)
-        down /= np.linalg.norm(down)
-        directions = np.array([across, down, np.cross(across, down)])
         # PixelSpacing gives the step between rows first.
-        return Plane(position, directions, spacing[::-1], (int(columns), int(rows)))
+        return Plane(position, axes, spacing[::-1], (int(columns), int(rows)))
+
+
+@lru_cache(64)
+def axes_of(cosines: bytes) -> Floats | None:
+    """From the bytes of six floats, which a scan's slices share. None unless they are square."""
+    stated = np.frombuffer(cosines).reshape(2, 3)
+    if np.abs(stated @ stated.T - np.eye(2)).max() > 0.01:
+        return None
+    across = stated[0] / np.linalg.norm(stated[0])
+    down = stated[1] - across * (stated[1] @ across)
+    down /= np.linalg.norm(down)
+    axes = np.array([across, down, np.cross(across, down)])
+    axes.setflags(write=False)
+    return axes
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,9 +193,12 @@ class Plane:
     size: tuple[int, int]
 
     def is_like(self, other: Plane) -> bool:
+        if self.size != other.size:
+            return False
+        if self.axes is other.axes and self.pixel_mm.tolist() == other.pixel_mm.tolist():
+            return True
         return bool(
-            self.size == other.size
-            and np.abs(self.axes - other.axes).max() < 2e-4
+            np.abs(self.axes - other.axes).max() < 2e-4
             and np.abs(self.pixel_mm / other.pixel_mm - 1).max() < 2e-4
         )
 

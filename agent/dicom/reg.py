@@ -9,8 +9,9 @@ import numpy as np
 from pydicom import Dataset, uid
 
 from agent.common.limits import FARTHEST_MM
-from agent.dicom.files import Header, items, parts, shows_broken_bytes, text
+from agent.dicom.files import Header, items, shows_broken_bytes, text
 from agent.dicom.images.stacks import Stack
+from agent.dicom.values import parts
 from pipelines.contract import Code, Finding, InputError
 from pipelines.imaging.geometry import Floats, transform
 

@@ -12,7 +12,6 @@ import numpy as np
 from agent.common.typed_dates import dicom_date
 from agent.config.rules import Value
 from agent.dicom.decimals import UnreadableError
-from agent.dicom.files import pixels_of, read
 from agent.dicom.frames import Frame
 from agent.dicom.images.acquisition_time import number
 from agent.dicom.images.split_series import by_position, heights
@@ -189,8 +188,8 @@ def shows_uptake(stacks: Sequence[Stack]) -> bool:
     """
     chosen = np.unique(np.linspace(0, len(stacks) - 1, UPTAKE_SAMPLES).round().astype(int))
     frames = [stacks[index].frames[len(stacks[index].frames) // 2] for index in chosen]
-    files = {path: pixels_of(read(path)) for path in {frame.header.path for frame in frames}}
-    means = np.array([plane_in(files[f.header.path], f).mean() * f.rescale()[0] for f in frames])
+    files = {header: header.read_pixels() for header in {frame.header for frame in frames}}
+    means = np.array([plane_in(files[f.header], f).mean() * f.rescale()[0] for f in frames])
     rise = (means / np.maximum(np.minimum.accumulate(means), 1e-6)).max()
     return bool(UPTAKE_RANGE[0] < rise < UPTAKE_RANGE[1])
 

@@ -15,6 +15,7 @@ Triple = tuple[float, float, float]
 Floats = NDArray[np.floating[Any]]
 Bools = NDArray[np.bool_]
 Box = tuple[slice, ...]  # (column, row, slice) ranges
+PLANES_AT_ONCE = 16  # SimpleITK takes as long to begin a paste as to copy ten planes
 
 
 def index_to_patient(image: sitk.Image) -> Floats:
@@ -65,12 +66,14 @@ def stacked(planes: Iterable[NDArray[Any]], size: Sequence[int]) -> sitk.Image:
     It has the planes' type, or float32 if they differ.
     """
     image = sitk.Image()
-    for index, plane in enumerate(map(sitk.GetImageFromArray, planes)):
-        if not index:
-            image = sitk.Image(size, plane.GetPixelID())
-        elif plane.GetPixelID() != image.GetPixelID():
-            image, plane = as_floats(image), as_floats(plane)
-        image[:, :, index] = plane
+    remaining = iter(planes)
+    for start in range(0, size[2], PLANES_AT_ONCE):
+        slab = sitk.GetImageFromArray(np.stack([*itertools.islice(remaining, PLANES_AT_ONCE)]))
+        if not start:
+            image = sitk.Image(size, slab.GetPixelID())
+        elif slab.GetPixelID() != image.GetPixelID():
+            image, slab = as_floats(image), as_floats(slab)
+        image[:, :, start : start + PLANES_AT_ONCE] = slab
     return image
 
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from agent.dicom.files import pixels_of, read
+from agent.dicom.files import Header
 from agent.dicom.frames import Frame
 from agent.dicom.images.acquisition_time import CLOCKS
 from agent.dicom.images.split_series import (
@@ -37,7 +37,7 @@ def without_copies(frames: Slices) -> list[Frame]:
 
     Pixels are read only of images that nothing else tells apart.
     """
-    stored_in = lru_cache(1)(lambda path: pixels_of(read(path)))
+    stored_in = lru_cache(1)(Header.read_pixels)
     acquired = list({acquisition_of(frame): frame for frame in frames}.values())
     rank = {
         acquisition_of(f): place for place, each in enumerate(passes_of(acquired)) for f in each
@@ -56,7 +56,7 @@ def without_copies(frames: Slices) -> list[Frame]:
 
     def content(frame: Frame) -> Hashable:
         index = (frame.number or 1) - 1
-        pixels = stored_in(frame.header.path)[index : index + 1].tobytes()
+        pixels = stored_in(frame.header)[index : index + 1].tobytes()
         scale = frame.scalar("RescaleSlope"), frame.scalar("RescaleIntercept")
         return hashlib.sha256(pixels).digest(), scale
 

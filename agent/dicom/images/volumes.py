@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from agent.common.threads import run_ahead
 from agent.dicom.decimals import UnreadableError
 from agent.dicom.decoder import AT_ONCE
-from agent.dicom.files import pixels_of, read
 from agent.dicom.frames import Frame
 from agent.dicom.images.stacks import Stack
 from agent.dicom.images.suv import to_suv
@@ -57,9 +56,12 @@ def load_volumes(stacks: Sequence[Stack], compact: bool = False) -> list[sitk.Im
             slope, intercept = frame.rescale()
             if not slope and plane.any():  # some PETs give their blank slices a slope of 0
                 raise UnreadableError("RescaleSlope", "is 0")
-            plane *= slope
-            plane += intercept
-            plane *= factor
+            if slope != 1:
+                plane *= slope
+            if intercept:
+                plane += intercept
+            if factor != 1:
+                plane *= factor
             yield from [narrowed(plane) if compact else plane] * count
 
     def volume_of(stack: Stack) -> sitk.Image:
@@ -73,7 +75,7 @@ def stored_pixels(frames: Sequence[Frame]) -> Iterator[NDArray[Any]]:
     """Each frame's stored values. Compressed files are decoded side by side."""
 
     def planes_in(run: list[Frame]) -> list[NDArray[Any]]:
-        stored = pixels_of(read(run[0].header.path))
+        stored = run[0].header.read_pixels()
         return [plane_in(stored, frame) for frame in run]
 
     runs = [list(run) for _, run in groupby(frames, lambda frame: frame.header.path)]

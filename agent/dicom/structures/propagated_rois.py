@@ -14,9 +14,10 @@ from pydicom import Dataset
 from agent.common.limits import LONGEST_LABEL
 from agent.common.structure_names import Colour, is_one_piece, split_side
 from agent.common.structure_roles import Author, role_of
-from agent.dicom.files import items, parts, text
+from agent.dicom.files import items, text
 from agent.dicom.structures.rois import Roi
 from agent.dicom.structures.structure_set import StructureSet, reading
+from agent.dicom.values import parts
 from pipelines.contract import Role
 from pipelines.imaging.geometry import cropped, voxels
 

@@ -26,13 +26,14 @@ from agent.common.structure_names import (
     stands_for,
 )
 from agent.common.structure_roles import Author
-from agent.dicom.files import Header, items, parts, text
+from agent.dicom.files import Header, items, text
 from agent.dicom.frames import Frame, frames_of
 from agent.dicom.images.uneven_spacing import Lattice, as_if_even, in_slabs
 from agent.dicom.polygons import REPEAT_MM
 from agent.dicom.structures import rasterise
 from agent.dicom.structures.rasterise import Gaps, Raster, Slab
 from agent.dicom.structures.seg_pixels import frames_in, least_inside
+from agent.dicom.values import parts
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import Floats, cropped, overlap, to_index
 

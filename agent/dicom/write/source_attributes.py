@@ -9,8 +9,9 @@ from typing import Any
 from pydicom import DataElement, Dataset
 from pydicom.valuerep import CUSTOMIZABLE_CHARSET_VR, PersonName
 
-from agent.dicom.files import Header, parts
+from agent.dicom.files import Header
 from agent.dicom.frames import Frame
+from agent.dicom.values import parts
 from pipelines.contract import InputError
 
 REFERENCE = ("ReferencedSOPClassUID", "ReferencedSOPInstanceUID")

@@ -13,7 +13,8 @@ from pathlib import Path, PureWindowsPath
 from agent.common.escaping import file_name
 from agent.common.limits import MOST_ZIP_BYTES, MOST_ZIP_FILES
 from agent.config.node import Limits
-from agent.dicom.files import files_under, parts, read
+from agent.dicom.files import files_under, read
+from agent.dicom.values import parts
 from pipelines.contract import InputError
 
 ENCRYPTED = 0x1

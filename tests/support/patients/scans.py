@@ -8,9 +8,10 @@ import SimpleITK as sitk
 import toy
 from pydicom import FileMetaDataset, uid
 
-from agent.dicom.files import parts, read, read_header
+from agent.dicom.files import read, read_header
 from agent.dicom.images.stacks import lay_out
 from agent.dicom.structures.structure_set import StructureSet
+from agent.dicom.values import parts
 from agent.dicom.write.encode import encode
 from agent.dicom.write.header import Origin, Region, item
 from agent.dicom.write.synthetic import new_study, slices_of
