@@ -18,7 +18,7 @@ from agent.archive.models.approval import probation_records_at
 from agent.archive.result_folder import PREVIEW
 from agent.archive.states import JobState, Status
 from agent.archive.store import Archive
-from agent.archive.tables import Job, ModelApproval, Series
+from agent.archive.tables import Job, ModelApproval, Patient, Series
 from agent.common.escaping import file_name
 from agent.config.rules import Value
 from agent.config.schema import PARTIES, Config, ConfigError
@@ -31,8 +31,8 @@ from agent.reports.listings.jobs import gist_of_job, list_job
 from agent.reports.listings.series import SeriesListing, gist_of_series, list_series
 from agent.results.encodings import EXTRAS, Edition, Editions
 from agent.routing.router import Router
-from agent.routing.settling import route_all
-from agent.tools.worker_pool import Compute, work_through
+from agent.routing.settling import patients_to_route, route_all, unrouted_series
+from agent.tools.worker_pool import Compute, Ending, begun
 from pipelines.contract import Outcome
 from pipelines.imaging.device_choice import choose_device
 
@@ -88,8 +88,7 @@ class Batch:
         self.router = Router(archive, self.config)
 
     def index(self, files: Iterable[Path]) -> None:
-        for header in self.survey.headers(files):
-            index_in_place(self.archive, header)
+        index_in_place(self.archive, self.survey.headers(files))
         with self.archive.writing() as db:
             for series, awaited in self.survey.lacks():
                 note_lack(db, series, awaited, UNREADABLE)
@@ -102,6 +101,16 @@ class Batch:
         with self.archive.reading() as db:
             return list(db.scalars(select(Job.id).filter_by(state=JobState.QUEUED)))
 
+    def jobs_by_patient(self) -> Iterator[int]:
+        """Each patient is routed only when the jobs of those before have been taken."""
+        settled, _ = unrouted_series(self.archive, 0, ())
+        queued = select(Job.id).filter_by(state=JobState.QUEUED).join(Job.patient).order_by(Job.id)
+        for patient_id, uids in patients_to_route(self.archive, settled).items():
+            self.router.route(patient_id, uids)
+            with self.archive.reading() as db:
+                jobs = db.scalars(queued.where(Patient.patient_id == patient_id)).all()
+            yield from jobs
+
     def settle(self) -> None:
         """Do all that the node would, doses included, but for previews."""
         unseen = partial(compute, later=lambda _: None)
@@ -112,9 +121,13 @@ class Batch:
             Dosimetry(self.archive, dose, self.config.spellings).settle()
             self.route()
 
-    def perform_all(self, jobs: Sequence[int], out: Path) -> Generator[None]:
-        """Yields once for each job that has ended."""
-        return work_through(jobs, lambda job, how: self.perform(job, out, how), self.config)
+    def rounds(self, out: Path) -> Generator[Sequence[Ending]]:
+        """The jobs of the scans, and then those that their results lead to."""
+        jobs: Iterable[int] = self.jobs_by_patient()
+        while jobs:
+            with begun(jobs, lambda job, how: self.perform(job, out, how), self.config) as endings:
+                yield endings
+            jobs = self.waiting_jobs()
 
     def perform(self, job_id: int, out: Path, compute: Compute = compute) -> None:
         perform(self.archive, lambda: self.config, job_id, compute)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from itertools import repeat
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import chain, islice
 from queue import SimpleQueue
 
 import joblib
@@ -17,14 +18,21 @@ from agent.jobs.worker import Worker
 SIZE = 2
 LEAST_JOBS = 8  # fewer would not repay the workers' start
 Compute = Callable[[Task], JobOutput]
+Ending = Callable[[], None]
 
 
-def work_through(
-    jobs: Sequence[int], perform: Callable[[int, Compute], None], config: Config
-) -> Generator[None]:
-    """Yields once for each job that has ended."""
-    if len(jobs) < LEAST_JOBS or joblib.cpu_count() < SIZE:
-        yield from map(perform, jobs, repeat(compute))
+@contextmanager
+def begun(
+    jobs: Iterable[int], perform: Callable[[int, Compute], None], config: Config
+) -> Iterator[list[Ending]]:
+    """For each job, a function that returns once it has ended.
+
+    The workers begin with the first jobs while the later ones are still being found.
+    """
+    later = iter(jobs)
+    first = list(islice(later, LEAST_JOBS))
+    if len(first) < LEAST_JOBS or joblib.cpu_count() < SIZE:
+        yield [partial(perform, job, compute) for job in chain(first, later)]
         return
     idle: SimpleQueue[Worker] = SimpleQueue()
 
@@ -40,4 +48,5 @@ def work_through(
             worker = Worker(config, pool_size=SIZE)
             idle.put(worker)
             workers.callback(worker.stop)
-        yield from pool.map(perform, jobs, repeat(compute_apart))
+        workers.callback(pool.shutdown, wait=False, cancel_futures=True)
+        yield [pool.submit(perform, job, compute_apart).result for job in chain(first, later)]

@@ -5,8 +5,9 @@ from __future__ import annotations
 import hashlib
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby, islice
 from pathlib import Path
 
 from pydicom import Dataset
@@ -38,6 +39,7 @@ from pipelines.models import checksum
 
 INCOMING = "images/incoming"
 LONGEST_PAUSE_SECONDS = 300  # what comes later is a new delivery
+MOST_IN_PLACE = 500  # files in a commit, as a statement may have only so many parameters
 
 
 @dataclass(frozen=True)
@@ -127,9 +129,18 @@ def indexed_in(dataset: Dataset) -> dict[str, str]:
     return values | {"Modality": kind_of(dataset)}
 
 
-def index_in_place(archive: Archive, header: Header) -> None:
-    path = header.path.absolute()
-    enter(archive, indexed_in(header.dataset), str(path), checksum(path), IN_PLACE, 0)
+def index_in_place(archive: Archive, headers: Iterable[Header]) -> None:
+    """Files that follow each other and say the same share a commit."""
+    found = ((indexed_in(each.dataset), each.path.absolute()) for each in headers)
+    for shared, alike in groupby(found, lambda each: each[0] | {"SOPInstanceUID": ""}):
+        hashed = ((attributes, str(path), checksum(path)) for attributes, path in alike)
+        enter(archive, *next(hashed), IN_PLACE, 0)  # `append` needs the series to be there
+        while batch := list(islice(hashed, MOST_IN_PLACE)):
+            files = {each["SOPInstanceUID"]: (path, digest) for each, path, digest in batch}
+            if len(files) == len(batch) and append(archive, shared, IN_PLACE.association, 0, files):
+                continue
+            for attributes, path, digest in batch:
+                enter(archive, attributes, path, digest, IN_PLACE, 0)
 
 
 def enter(

@@ -55,10 +55,10 @@ def run(paths: Inputs, out: Out, config: OptionalConfig = None, rule: OneRule = 
 
     out.mkdir(parents=True, exist_ok=True)
     with indexed(paths, config, rule) as batch:
-        while jobs := batch.waiting_jobs():
-            with closing(batch.perform_all(jobs, out)) as ends:
-                for _ in zip(tracked(jobs, "Contouring"), ends, strict=True):
-                    pass
+        with closing(batch.rounds(out)) as rounds:
+            for endings in filter(None, rounds):
+                for end_job in tracked(endings, "Contouring"):
+                    end_job()
         rows = batch.summary()
         write_csv(out / "summary.csv", rows[0]._fields, rows)
         print_table(

@@ -1,7 +1,10 @@
 import multiprocessing
+import threading
 
 import toy
+from sqlalchemy import select
 
+from agent.archive.tables import Instance
 from agent.dicom.files import read
 from agent.dicom.write.synthetic import new_study
 from agent.tools import worker_pool
@@ -32,3 +35,32 @@ def test_many_scans_are_shared_among_workers_and_each_gets_its_own_result(
     assert [read(each / "RTSTRUCT.dcm").PatientID for each in folders] == patients
     assert all((each / "preview.png").exists() for each in folders)
     assert set(multiprocessing.active_children()) <= before
+
+
+def test_workers_begin_while_later_jobs_are_still_being_found(site, monkeypatch):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 2)
+    monkeypatch.setattr(worker_pool.Worker, "spawn", lambda _: None)
+    has_begun, done = threading.Event(), []
+
+    def jobs():
+        yield from range(worker_pool.LEAST_JOBS)
+        if has_begun.wait(30):
+            yield worker_pool.LEAST_JOBS
+
+    def perform(job, _):
+        done.append(job)
+        has_begun.set()
+
+    with worker_pool.begun(jobs(), perform, site.config) as endings:
+        for end_job in endings:
+            end_job()
+    assert sorted(done) == list(range(worker_pool.LEAST_JOBS + 1))
+
+
+def test_a_slice_that_lies_twice_in_a_folder_is_indexed_once(tmp_path):
+    slices = series(toy_image(), new_study("A"))
+    files = [*save(slices, tmp_path / "scans"), *save(slices[-1:], tmp_path / "copy")]
+    with open_batch() as batch, batch.archive.reading() as db:
+        batch.index(files)
+        indexed = db.scalars(select(Instance.sop_uid)).all()
+    assert sorted(indexed) == sorted(each.SOPInstanceUID for each in slices)
