@@ -22,7 +22,7 @@ from pipelines.contract import InputError
 if TYPE_CHECKING:
     from agent.config.schema import Config
 
-SCHEMA = "0017"
+SCHEMA = "0018"
 MIGRATIONS = Path(__file__).parent / "migrations"
 
 

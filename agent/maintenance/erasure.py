@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 from agent.archive import audit
 from agent.archive.instances import cohort_lists
 from agent.archive.jobs.cancellations import cancel_deliveries
+from agent.archive.models.commissioning import erase_cases
 from agent.archive.patients import read_again
 from agent.archive.states import JobState
 from agent.archive.store import Archive
@@ -74,6 +75,7 @@ def remove_patient_data(db: Session, archive: Archive, data: PatientData) -> Non
         delete(MissingPart).where(MissingPart.series_uid.in_(uids)),
     ):
         db.execute(statement)
+    erase_cases(db, keys, uids)
     # A series that is now another patient's stays, without these files.
     shared = [file for file in data.files if file.series_uid not in uids]
     for file in shared:

@@ -22,7 +22,6 @@ from agent.archive.tables import Job, ModelApproval, Patient, Series
 from agent.common.escaping import file_name
 from agent.config.rules import Value
 from agent.config.schema import PARTIES, Config, ConfigError
-from agent.dosimetry.update import Dosimetry, next_due
 from agent.intake.folders.survey import Survey
 from agent.intake.unreadable_objects import UNREADABLE
 from agent.jobs.task import compute
@@ -112,14 +111,11 @@ class Batch:
             yield from jobs
 
     def settle(self) -> None:
-        """Do all that the node would, doses included, but for previews."""
+        """Do all that the node would, but for previews and dose figures."""
         unseen = partial(compute, later=lambda _: None)
         while jobs := self.waiting_jobs():
             for job_id in jobs:
                 perform(self.archive, lambda: self.config, job_id, unseen)
-        while dose := next_due(self.archive):
-            Dosimetry(self.archive, dose, self.config.spellings).settle()
-            self.route()
 
     def rounds(self, out: Path) -> Generator[Sequence[Ending]]:
         """The jobs of the scans, and then those that their results lead to."""

@@ -46,6 +46,10 @@ def expected_of(name: str) -> Expected:
     return replace(Expected(holds_air=False, uneven=False), **row)
 
 
+def is_serial(name: str) -> bool:
+    return re.sub("_[LR]$", "", name) in TABLE["serial"]
+
+
 def is_main(structure: Structure) -> bool:
     """Whether a doubt about it holds the whole set."""
     is_body = structure.role == "EXTERNAL"

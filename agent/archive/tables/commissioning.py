@@ -20,7 +20,10 @@ class Commissioning(Base):
 
 
 class ReportCase(Base):
-    """One that was read from a folder has no patient: nothing here says whose it was."""
+    """One that was read from a folder has no patient: nothing here says whose it was.
+
+    Of an erased patient's, only the pseudonym stays. Its `erased_at` is 0 if the time is unknown.
+    """
 
     __tablename__ = "report_cases"
 
@@ -29,6 +32,8 @@ class ReportCase(Base):
     patient_key: Mapped[str | None] = part_of("patients.key")
     pseudonym: Mapped[str]
     figures: Mapped[CaseFigures]
+    scan_uid: Mapped[str | None]
+    erased_at: Mapped[float | None]
 
 
 class ReportPicture(Base):

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from enum import StrEnum
 
+from pydantic import Field
+
 from agent.archive.states import Ruling
 from agent.common.record import Record
 
 MISSED = "missed"
+PARTIAL = "partly drawn"
 
 
 class Omission(StrEnum):
@@ -24,9 +27,10 @@ class Omission(StrEnum):
 
 
 class Score(Record):
-    """One model's structure in one case. Its `ruling` is a review's, or `MISSED`.
+    """One model's structure in one case. Its `ruling` is a review's, `MISSED` or `PARTIAL`.
 
-    `holds` has the codes for which the case's result would be held.
+    `holds` has the codes for which the case's result would be held. A bias is the model's dose less
+    the clinician's, and a difference is that without its sign.
     """
 
     structure: str
@@ -38,6 +42,10 @@ class Score(Record):
     hd95_mm: float | None = None
     added_path_mm: float | None = None
     dose_difference_gy: float | None = None
+    dose_bias_gy: float | None = None
+    near_max_difference_gy: float | None = None
+    near_max_bias_gy: float | None = None
+    dose_notes: tuple[str, ...] = ()
 
     @property
     def counts(self) -> bool:
@@ -50,6 +58,7 @@ class CaseFigures(Record):
     scores: tuple[Score, ...] = ()
     omission: str | None = None  # an Omission's name
     began_as_ours: bool = False
+    has_dose: bool = False
 
 
 class ModelFacts(Record):
@@ -63,10 +72,24 @@ class ModelFacts(Record):
     learnt: int | None
 
 
+class Criteria(Record):
+    """The site's [commissioning], with `limits` by structure and measure.
+
+    The settings also had limits for the `unused` names, for which no case was found.
+    """
+
+    limits: dict[str, dict[str, float]] = Field(default={})
+    pass_percent: float | None = None
+    least_cases: int = 1
+    unused: tuple[str, ...] = ()
+
+
 class Method(Record):
-    """How a report was made."""
+    """How a report was made, and its `verdicts` then, by model and structure."""
 
     from_archive: bool
     models: list[ModelFacts]
     versions: dict[str, str]
     settings: dict[str, str]
+    criteria: Criteria = Criteria()
+    verdicts: dict[str, dict[str, str]] = Field(default={})

@@ -75,6 +75,11 @@ class Job(Base):
     def input_ids(self) -> set[int]:
         return {each for files in self.inputs.values() for each in files}
 
+    def model_of(self, structure: StructureSummary) -> str:
+        """What a review of one of its structures is credited to."""
+        whole_pipeline = ", ".join(self.origin.models) or f"{self.pipeline} {self.origin.version}"
+        return structure.source or whole_pipeline
+
     @property
     def is_refiled(self) -> bool:
         """Whether its scan was since sent again as another patient's."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
@@ -23,7 +23,7 @@ from agent.cli.options import (
 from agent.cli.terminal import complain, print_table, say
 
 if TYPE_CHECKING:
-    from agent.archive.models.commissioning import Case
+    from agent.archive.models.commissioning import Case, CommissioningReport
     from agent.reports.agreement.commissioning import Measure, Row
 
 Folders = Annotated[
@@ -61,6 +61,7 @@ def report(
     from agent.intake.folders.zip_and_dicomdir import files_given
     from agent.reports.agreement.commissioning import rows_of
     from agent.reports.agreement.commissioning_files import FILES
+    from agent.reports.agreement.commissioning_scans import look_up_scans
     from agent.tools.commissioning.making import ReportMaker
 
     configure_logging(logging.CRITICAL)
@@ -86,6 +87,7 @@ def report(
         if archive:
             with archive.writing() as db:
                 made.number = commissioning.keep(db, made)
+                look_up_scans(db, made.cases)
                 details = {"report": made.number, "identified": identify}
                 audit.record(
                     db, audit.REPORT_EXPORTED, made.actor, patients=made.patient_keys, **details
@@ -94,6 +96,7 @@ def report(
         write_file(out / name, content_of(made, identify))
     say()
     print_rows(rows_of(made))
+    print_caveats(made)
     say(f"Medians, with their ranges. Wrote {', '.join(FILES)} to {out}")
     raise typer.Exit(1 if maker.survey.unreadable else 0)
 
@@ -102,12 +105,23 @@ def print_progress(case: Case, detail: str, done: int, total: int) -> None:
     from agent.archive.tables.commissioning_types import Omission
 
     omission = case.figures.omission
-    outcome = f"left out. {Omission[omission]} {detail}".strip() if omission else "scored."
-    say(f"{done} of {total}: {case.pseudonym} (ID {case.patient_id or 'missing'}) is {outcome}")
+    outcome = f"left out. {Omission[omission]}" if omission else "scored."
+    who = f"{case.pseudonym} (ID {case.patient_id or 'missing'})"
+    say(f"{done} of {total}: {who} is {outcome} {detail}".strip())
 
 
-def print_rows(rows: Iterable[Row]) -> None:
-    from agent.reports.agreement.commissioning import MEASURES
+def print_caveats(made: CommissioningReport) -> None:
+    from agent.reports.agreement.commissioning_verdicts import amendment_of
+
+    if amendment := amendment_of(made):
+        say(amendment)
+    if unused := made.method.criteria.unused:
+        say(f"These have limits, but no case to judge them on: {', '.join(unused)}.")
+
+
+def print_rows(rows: Sequence[Row]) -> None:
+    from agent.reports.agreement.commissioning import MEASURES, dose_notes_of
+    from agent.reports.agreement.commissioning_verdicts import judge
 
     def spread_of(row: Row, measure: Measure) -> str | None:
         spread = row.spread(measure)
@@ -116,10 +130,19 @@ def print_rows(rows: Iterable[Row]) -> None:
         form = f".{measure.digits}f"
         return f"{spread.median:{form}} ({spread.least:{form}}-{spread.most:{form}})"
 
-    def cells(row: Row) -> list[object]:
-        counts = len(row.scored), len(row.missed), row.untouched
-        spreads = [spread_of(row, measure) for measure in MEASURES]
-        return [row.structure, row.model, *counts, *spreads, f"{row.share_held:.0%}"]
+    measures = [each for each in MEASURES if any(row.spread(each) for row in rows)]
 
-    titles = "Structure", "Model", "Cases", "Missed", "Untouched"
-    print_table((*titles, *(each.title for each in MEASURES), "Held"), map(cells, rows))
+    def cells(row: Row) -> list[object]:
+        counts = len(row.scored), len(row.missed), row.untouched, len(row.partial)
+        spreads = [spread_of(row, measure) for measure in measures]
+        verdict = judge(row).verdict.value
+        return [row.structure, row.model, *counts, *spreads, f"{row.share_held:.0%}", verdict]
+
+    titles = "Structure", "Model", "Cases", "Missed", "Untouched", "Partly drawn"
+    print_table((*titles, *(each.title for each in measures), "Held", "Verdict"), map(cells, rows))
+    for row in rows:
+        judgement = judge(row)
+        if judgement.remark:
+            say(f"{row.structure}, {row.model}: {judgement.verdict}. {judgement.remark}")
+    for note, cases in dose_notes_of(rows).items():
+        say(f"The dose of {', '.join(case.pseudonym for case in cases)}: {note}")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from agent.cli.commands.agreement import print_agreement
-from agent.cli.commands.commissioning import print_rows
+from agent.cli.commands.commissioning import print_caveats, print_rows
 from agent.cli.options import (
     AsJson,
     ConfigFile,
@@ -167,6 +167,7 @@ def print_commissioning(db: Session, model: Model) -> None:
             day = date.fromtimestamp(report.made_at)
             say(f"Commissioning report {report.number} of {day}: medians, with their ranges.")
             print_rows(rows)
+            print_caveats(report)
             return
     say(f"It has no commissioning report: contourd report --model {model.card.name} --out DIR")
 

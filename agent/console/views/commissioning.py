@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from datetime import date
 from mimetypes import guess_type
 from typing import Annotated
@@ -20,12 +21,14 @@ from agent.console.auth.access import ConsoleUser, Reviewer, SignedIn, require_r
 from agent.console.auth.forms import OUT_OF_DATE, Draft, OwnForm
 from agent.console.templating import render
 from agent.console.views.commissioning_process import ReportRun
+from agent.intake.cohorts.id_list import NO_ROW, bare, keyword_of
 from agent.reports.agreement.commissioning_files import FILES, STYLE, page
+from agent.reports.agreement.commissioning_scans import look_up_scans
 from pipelines.contract import InputError
 
 router = APIRouter(prefix="/commissioning")
 Number = Annotated[int, Path(ge=1, lt=2**31)]
-Day = Annotated[date | None, Form()]
+Typed = Annotated[str, Form()]
 
 
 def listing(
@@ -51,7 +54,8 @@ def run_of(request: Request) -> ReportRun:
 
 @router.get("")
 def reports(request: Request, user: SignedIn) -> Response:
-    return listing(request, user, QueryParams(user.drafts.pop(router.prefix, "")))
+    draft = QueryParams(user.drafts.pop(router.prefix, ""))
+    return listing(request, user, draft or run_of(request).failed_order_of(user.actor))
 
 
 @router.post("")
@@ -61,25 +65,49 @@ def order(
     is_own: OwnForm,
     draft: Draft,
     model: Annotated[list[str] | None, Form()] = None,
-    patients: Annotated[str, Form()] = "",
-    since: Day = None,
-    until: Day = None,
+    patients: Typed = "",
+    since: Typed = "",
+    until: Typed = "",
 ) -> Response:
     if not is_own:
         return listing(request, user, draft, OUT_OF_DATE, 403)
     model_store = ModelStore(user.archive.folder)
-    first, last = (f"{day:%Y%m%d}" if day else "" for day in (since, until))
+    with user.archive.reading() as db:
+        known = commissioning.stored_patient_ids(db)
     try:
         scope = ReportScope(
             models=tuple(model_store.named(name).card.name for name in model or ()),
-            patient_ids=tuple(filter(None, map(str.strip, patients.splitlines()))),
-            since=first,
-            until=last,
+            patient_ids=patient_ids_in(patients, known),
+            since=dicom_day(since),
+            until=dicom_day(until),
         )
-        run_of(request).start(request.app.state.health.live.path, user.actor, scope)
+        scope.require_patients_among(known)
+        run_of(request).start(request.app.state.health.live.path, user.actor, scope, draft)
     except InputError as error:
         return listing(request, user, draft, str(error), 409)
     return RedirectResponse(router.prefix, 303)
+
+
+def patient_ids_in(typed: str, known: Collection[str]) -> tuple[str, ...]:
+    """One a line, perhaps pasted from a spreadsheet with its heading and its empty cells."""
+    ids = []
+    for line in map(str.strip, typed.splitlines()):
+        cell = line if line in known else bare(line.strip(",;"))
+        is_no_id = NO_ROW.fullmatch(cell) or keyword_of(cell) == "PatientID"
+        if cell and (cell in known or not is_no_id):
+            ids.append(cell)
+    if typed.strip() and not ids:  # an empty list would mean every patient
+        raise InputError("The list holds no PatientID. Give some, or leave it empty.")
+    return tuple(ids)
+
+
+def dicom_day(typed: str) -> str:
+    if not typed:
+        return ""
+    try:
+        return date.fromisoformat(typed).isoformat().replace("-", "")
+    except ValueError:
+        raise InputError(f"{typed} is no date. Write it as 2025-12-31.") from None
 
 
 @router.post("/stop")
@@ -109,7 +137,8 @@ def show(request: Request, user: SignedIn, number: Number, identify: bool = Fals
             links["Hide PatientIDs"] = here
         elif report.patient_keys:
             links["Show PatientIDs"] = f"{here}?identify=1"
-    return HTMLResponse(page(report, identify, links, f"{assets.ADDRESS}/icon.svg"))
+    icon = f"{assets.ADDRESS}/icon.svg"
+    return HTMLResponse(page(report, identify, links, icon, links_cases=user.may_decide))
 
 
 @router.get("/{number}/{name}")
@@ -129,6 +158,7 @@ def audited(
         if row is None:
             raise HTTPException(404, f"There is no report {number}.")
         report = commissioning.read(db, row)
+        look_up_scans(db, report.cases)
     details = {"report": number, "identified": identify, "patients": report.patient_keys}
     audit.note(user.archive, event, user.actor, **details)
     return report

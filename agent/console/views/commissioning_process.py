@@ -6,6 +6,8 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from starlette.datastructures import QueryParams
+
 from agent.archive.models.commissioning import ReportScope
 from agent.common.child_process import BackgroundProcess, command_for
 from pipelines.contract import InputError
@@ -21,13 +23,19 @@ class ReportRun:
         self.lock = threading.Lock()
         self.news: dict[str, Any] = {}
         self.request: dict[str, Any] = {}
+        self.order = QueryParams()
         self.child: BackgroundProcess | None = None
 
     @property
     def is_running(self) -> bool:
         return self.child is not None
 
-    def start(self, config: Path, actor: str, scope: ReportScope) -> None:
+    def failed_order_of(self, actor: str) -> QueryParams:
+        """The form as it was typed, if it gave no report. It names patients, so it is private."""
+        has_failed = "problem" in self.news and not self.is_running
+        return self.order if has_failed and self.request["actor"] == actor else QueryParams()
+
+    def start(self, config: Path, actor: str, scope: ReportScope, order: QueryParams) -> None:
         """The same request again, as from a double click, is the one that is running."""
         request = {"config": str(config.absolute()), "actor": actor, "scope": scope.model_dump()}
         with self.lock:
@@ -37,6 +45,7 @@ class ReportRun:
                 return
             self.child = BackgroundProcess(COMMAND)
             self.request = request
+            self.order = order
             self.news = {}
             threading.Thread(target=self.follow, args=(self.child,), daemon=True).start()
 

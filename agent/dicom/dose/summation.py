@@ -97,6 +97,11 @@ class PlanDose:
         return not (self.plan and (self.plan.is_verification or self.group))
 
     @property
+    def may_be_one_fraction(self) -> bool:
+        is_checked = self.plan and expected_gy(self.plan)
+        return not is_checked and self.peak_gy < HIGHEST_FRACTION_GY
+
+    @property
     def notes(self) -> list[str]:
         notes = []
         if len(self.volumes) > 1:
@@ -109,8 +114,7 @@ class PlanDose:
             notes.append("It is one of its plan's fraction groups.")
         if self.plan and self.plan.is_verification:
             notes.append("Its plan is for verification.")
-        is_checked = self.plan and expected_gy(self.plan)
-        if not is_checked and self.peak_gy < HIGHEST_FRACTION_GY:
+        if self.may_be_one_fraction:
             notes.append(
                 f"It reaches only {self.peak_gy:.1f} Gy, so it may be one fraction's dose. No "
                 "prescription is known to check it by."

@@ -6,42 +6,66 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from statistics import median
+from statistics import fmean, median, stdev
 from typing import NamedTuple
 
 from agent.archive.models.commissioning import Case, CommissioningReport
 from agent.archive.states import Ruling
-from agent.archive.tables.commissioning_types import MISSED, Score
+from agent.archive.tables.commissioning_types import MISSED, PARTIAL, Criteria, Score
 
 WORST = 3
+STORED_DIGITS = 4  # in a spreadsheet, so a limit is judged on no more
 
 
 class Measure(NamedTuple):
+    """`key` is a field of `Score`. So is any `bias_key`, which has the figure with its sign."""
+
     key: str
-    title: str
+    name: str
+    unit: str
     digits: int
-    higher_is_better: bool
+    higher_is_better: bool = False
+    bias_key: str = ""
+
+    @property
+    def title(self) -> str:
+        title = self.name[0].upper() + self.name[1:]
+        return f"{title}, {self.unit}" if self.unit else title
+
+    @property
+    def needs_dose(self) -> bool:
+        return bool(self.bias_key)
 
 
+NEAR_MAX = Measure("near_max_difference_gy", "near-max off", "Gy", 1, bias_key="near_max_bias_gy")
 MEASURES = (
-    Measure("dice", "Dice", 2, True),
-    Measure("surface_dice", "Surface Dice", 2, True),
-    Measure("hd95_mm", "HD95, mm", 1, False),
-    Measure("added_path_mm", "Added path, mm", 0, False),
-    Measure("dose_difference_gy", "Mean dose off, Gy", 1, False),
+    Measure("dice", "Dice", "", 2, higher_is_better=True),
+    Measure("surface_dice", "surface Dice", "", 2, higher_is_better=True),
+    Measure("hd95_mm", "HD95", "mm", 1),
+    Measure("added_path_mm", "added path", "mm", 0),
+    Measure("dose_difference_gy", "mean dose off", "Gy", 1, bias_key="dose_bias_gy"),
+    NEAR_MAX,
 )
+DOSE_MEASURES = tuple(each for each in MEASURES if each.needs_dose)
 
 
 class Spread(NamedTuple):
+    """One case has no standard deviation."""
+
     cases: int
     median: float
     least: float
     most: float
+    mean: float
+    sd: float | None
 
     @classmethod
     def of(cls, values: Iterable[float | None]) -> Spread | None:
         known = [each for each in values if each is not None]
-        return cls(len(known), median(known), min(known), max(known)) if known else None
+        if not known:
+            return None
+        sd = stdev(known) if len(known) > 1 else None
+        return cls(len(known), median(known), min(known), max(known), fmean(known), sd)
 
 
 @dataclass(frozen=True)
@@ -49,6 +73,7 @@ class Row:
     structure: str
     model: str
     entries: Sequence[tuple[Case, Score]]
+    criteria: Criteria
 
     @property
     def scored(self) -> list[tuple[Case, Score]]:
@@ -59,6 +84,12 @@ class Row:
     @property
     def missed(self) -> list[Case]:
         return [case for case, score in self.entries if score.ruling == MISSED]
+
+    @property
+    def partial(self) -> list[tuple[Case, Score]]:
+        """The cases in which the clinician drew only a part, the least alike first."""
+        found = (each for each in self.entries if each[1].ruling == PARTIAL)
+        return sorted(found, key=lambda each: each[1].dice or 1)
 
     @property
     def untouched(self) -> int:
@@ -73,12 +104,19 @@ class Row:
         return self.held / len(self.entries)
 
     @property
-    def worst(self) -> list[tuple[Case, Score, str]]:
-        key = self.structure, self.model
-        return [(c, score, c.pictures[key]) for c, score in self.scored if key in c.pictures]
+    def worst(self) -> list[tuple[Case, Score]]:
+        return [each for each in self.scored if each[1].ruling == Ruling.EDITED][:WORST]
+
+    @property
+    def dose_notes(self) -> Counter[str]:
+        """In how many cases each bears on its dose figures."""
+        return Counter(note for _, score in self.scored for note in score.dose_notes)
 
     def spread(self, measure: Measure) -> Spread | None:
         return Spread.of(getattr(score, measure.key) for _, score in self.scored)
+
+    def bias(self, measure: Measure) -> Spread | None:
+        return Spread.of(getattr(score, measure.bias_key) for _, score in self.scored)
 
 
 def rows_of(report: CommissioningReport) -> list[Row]:
@@ -89,7 +127,18 @@ def rows_of(report: CommissioningReport) -> list[Row]:
         for score in case.figures.scores:
             place = order.index(score.model) if score.model in order else len(order)
             groups[score.structure, place, score.model].append((case, score))
-    return [Row(name, model, entries) for (name, _, model), entries in sorted(groups.items())]
+    criteria = report.method.criteria
+    return [Row(name, model, each, criteria) for (name, _, model), each in sorted(groups.items())]
+
+
+def dose_notes_of(rows: Sequence[Row]) -> dict[str, list[Case]]:
+    """Each note on a dose figure, with the cases that have it."""
+    cases: dict[str, dict[str, Case]] = defaultdict(dict)
+    for row in rows:
+        for case, score in row.scored:
+            for note in score.dose_notes:
+                cases[note][case.pseudonym] = case
+    return {note: [found[name] for name in sorted(found)] for note, found in cases.items()}
 
 
 @dataclass(frozen=True)
@@ -129,7 +178,7 @@ def holds_in(case: Case) -> dict[str, list[str]]:
     return {s.model: [code.replace("_", " ") for code in s.holds] for s in case.figures.scores}
 
 
-def verdicts_on(case: Case) -> dict[str, list[str]]:
+def models_by_hold(case: Case) -> dict[str, list[str]]:
     """The models, by why their result would be held. Compared ones may each fare differently."""
     models = defaultdict(list)
     for model, causes in holds_in(case).items():

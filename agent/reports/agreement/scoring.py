@@ -26,9 +26,11 @@ def is_tube(name: str) -> bool:
 
 
 def scored_part(name: str, reference: sitk.Image, test: sitk.Image) -> sitk.Image:
-    """Of a tube, the axial slices that the reference has. One that misses them all stays whole."""
-    if not is_tube(name):
-        return test
+    return on_slices_of(reference, test) if is_tube(name) else test
+
+
+def on_slices_of(reference: sitk.Image, test: sitk.Image) -> sitk.Image:
+    """The axial slices that the reference has. A mask that misses them all stays whole."""
     up = int(np.abs(reference.GetDirection()[6:])[::-1].argmax())
     drawn = voxels(reference).any(tuple({0, 1, 2} - {up}), keepdims=True)
     part = voxels(test) & drawn

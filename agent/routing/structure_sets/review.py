@@ -134,7 +134,6 @@ def results_under(stored: StoredSet, record: PatientRecord) -> dict[Job, Compari
 def reviews_of(stored: StoredSet, job: Job, comparison: Comparison) -> list[Review]:
     """Clinicians often keep the node's contour beside their own. Their own then counts."""
     names = {roi.number: roi.name for roi in stored.rois}
-    whole_pipeline = ", ".join(job.origin.models) or f"{job.pipeline} {job.origin.version}"
     reviews = []
     for structure in (each for each in job.structures if each.is_judged):
         pairs = [
@@ -165,7 +164,7 @@ def reviews_of(stored: StoredSet, job: Job, comparison: Comparison) -> list[Revi
             ruling=ruling,
             teaches=job.series.modality == "CT" and not job.removed,
             pipeline=job.pipeline,
-            model=structure.source or whole_pipeline,
+            model=job.model_of(structure),
             **dict(pair.scores),
         )
         reviews.append(review)

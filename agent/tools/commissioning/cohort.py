@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from sqlalchemy import select
 
+from agent.archive.clinical.anatomy import UNPLACED, DosePlace, is_same_anatomy
+from agent.archive.clinical.doses import scans_in
+from agent.archive.clinical.record import PatientRecord
 from agent.archive.instances.incomplete_series import REST
 from agent.archive.instances.series_key import SCANS, kind_of
 from agent.archive.integrity import Stored
@@ -17,13 +19,12 @@ from agent.archive.models.commissioning import ReportScope
 from agent.archive.patients import keys_for_patient_id
 from agent.archive.states import Status
 from agent.archive.store import Archive
-from agent.archive.tables import Instance, MissingPart, Patient, Review, Series
+from agent.archive.tables import Dose, Instance, MissingPart, Patient, Review, Series
 from agent.archive.tables.commissioning_types import Omission
 from agent.dicom.dose.attributes import DOSE, PLAN
 from agent.dicom.files import text
-from agent.dicom.structures.structure_set import MODALITIES, StructureSet
+from agent.dicom.structures.structure_set import MODALITIES
 from agent.intake.folders.survey import Survey
-from pipelines.contract import InputError
 
 
 @dataclass(eq=False)
@@ -51,28 +52,24 @@ class CaseSeries:
 
 @dataclass
 class PastCase:
-    """One case. `names` are all that a model's card may know its patient by."""
+    """One case. `names` are all that a model's card may know its patient by.
+
+    `sets` has the numbers of each set's ROIs that lie on its scan. The doses with the `unplaced`
+    UIDs may be another scan's.
+    """
 
     patient_id: str
     names: set[str]
     scans: list[CaseSeries]
     others: list[CaseSeries] = field(default_factory=list)
-    sets: list[Path] = field(default_factory=list)
+    sets: dict[Path, list[int]] = field(default_factory=dict)
+    unplaced: set[str] = field(default_factory=set)
     omission: Omission | None = None
     detail: str = ""
 
     @property
     def all_series(self) -> list[CaseSeries]:
         return [*self.scans, *self.others]
-
-
-class SetOnFrame(NamedTuple):
-    """A structure set's file, a frame of reference in it, and the series that it names there."""
-
-    series: CaseSeries
-    path: Path
-    frame_uid: str
-    series_uids: set[str]
 
 
 def in_folders(files: Iterable[Path], survey: Survey) -> dict[str, list[CaseSeries]]:
@@ -122,50 +119,73 @@ def in_archive(archive: Archive, scope: ReportScope) -> dict[str, list[CaseSerie
 
 
 def cases_of(
-    patient_id: str, all_series: Sequence[CaseSeries], keys: Iterable[str]
+    archive: Archive, record: PatientRecord, all_series: Sequence[CaseSeries], keys: Iterable[str]
 ) -> list[PastCase]:
-    """A patient's cases. An unreadable set may be the latest on any scan, so it stops them all."""
-    names = {
-        patient_id,
-        *keys,
-        *(name for series in all_series for name in (*series.folders, series.frame_uid)),
-    }
+    """A patient's cases, by what the record says of which sets count and where they lie.
+
+    An unreadable set may be the latest on any scan, so it stops them all.
+    """
+    patient_id = record.patient_id
+    names = {patient_id, *keys}
+    names.update(name for each in all_series for name in (*each.folders, each.frame_uid))
     scans = [series for series in all_series if series.modality in SCANS]
-    try:
-        drawn = sorted(sets_in(all_series), key=lambda each: not each.series_uids)
-    except InputError as error:
-        return [PastCase(patient_id, names, scans, omission=Omission.UNUSABLE, detail=str(error))]
+    by_path = {path: series for series in all_series for path in series.paths}
+    by_uid = {
+        uid: by_path[path]
+        for uid, row in record.series.items()
+        for file in record.files_in(row).values()
+        if (path := archive.path_of(file).absolute()) in by_path
+    }
     cases: dict[tuple[CaseSeries, ...], PastCase] = {}
-    for series, path, frame, named in drawn:
-        near = tuple(each for each in scans if each.frame_uid == frame)
-        own = tuple(each for each in near if each.uid in named)
-        if named and not own:
+    lack = Omission.NO_SET
+    for stored in record.sets:
+        if not stored.current_file or stored.series_uid not in by_uid:
             continue
-        # A set that names no series joins those that do. An MR run may span many series.
-        places = [key for key in cases if key[0] in near and not named]
-        if not places and near:
-            places = [own if own and own[0].modality == "CT" else near]
-        for key in places:
-            # A dose has its CT's study date, and another day's CT may share the frame.
-            days = {each.day for each in near if each.modality == "CT"} - {key[0].day}
-            dosed = (p for p in all_series if p.modality == DOSE and p.frame_uid == frame)
-            doses = (p for p in dosed if key[0].modality != "CT" or p.day not in days)
-            plans = (p for p in all_series if p.modality == PLAN)
-            case = cases.setdefault(key, PastCase(patient_id, names, list(key), [*plans, *doses]))
-            if series not in case.others:
-                case.others.append(series)
-            case.sets.append(path)
-    lack = Omission.NO_SCAN if drawn else Omission.NO_SET
+        if stored.fault:
+            fault = stored.fault.text
+            return [PastCase(patient_id, names, scans, omission=Omission.UNUSABLE, detail=fault)]
+        if not stored.counts or stored.is_own_output:
+            continue
+        lack = Omission.NO_SCAN
+        path = archive.path_of(stored.current_file).absolute()
+        for number, scan_uid in stored.scans.items():
+            if not (scan := by_uid.get(scan_uid)):
+                continue
+            near = tuple(each for each in scans if each.frame_uid == scan.frame_uid)
+            key = (scan,) if scan.modality == "CT" else near  # an MR run may span many series
+            if key not in cases:
+                cases[key] = PastCase(patient_id, names, list(key))
+                add_doses(cases[key], archive, record, record.series[scan_uid], by_uid)
+            if path not in cases[key].sets:
+                cases[key].others.append(replace(by_uid[stored.series_uid], paths=[path]))
+            cases[key].sets.setdefault(path, []).append(number)
     return list(cases.values()) or [
         PastCase(patient_id, names, scans, list(all_series), omission=lack)
     ]
 
 
-def sets_in(all_series: Sequence[CaseSeries]) -> Iterator[SetOnFrame]:
-    """Each structure set but the node's own, once for each of its frames of reference."""
-    for series in (each for each in all_series if each.modality in MODALITIES):
-        for path in series.checked():
-            structure_set = StructureSet.open(path)
-            if not structure_set.is_ours or series.rulings:
-                for frame in sorted(structure_set.frame_uids):
-                    yield SetOnFrame(series, path, frame, structure_set.within(frame).series_uids)
+def add_doses(
+    case: PastCase,
+    archive: Archive,
+    record: PatientRecord,
+    scan: Series,
+    by_uid: Mapping[str, CaseSeries],
+) -> None:
+    """All but those of another scan. One that the record refused comes too, to get its note."""
+    in_frame = scans_in(record, scan.frame_uid, scan.person)
+    doses = record.db.scalars(select(Dose).where(Dose.series_uid.in_(record.series))).all()
+    here = [
+        dose
+        for dose in doses
+        if is_same_anatomy(DosePlace(dose.scan_uid, dose.set_uid), scan.uid, in_frame)
+    ]
+    elsewhere = {file for dose in doses if dose not in here for file in dose.files}
+    case.unplaced = {dose.uid for dose in here if UNPLACED in dose.notes}
+    for uid, series in by_uid.items():
+        if series.modality == PLAN:
+            case.others.append(series)
+        elif series.modality == DOSE and series.frame_uid == scan.frame_uid:
+            files = record.files_in(record.series[uid]).values()
+            unwanted = {archive.path_of(file).absolute() for file in files if file.id in elsewhere}
+            paths = [path for path in series.paths if path not in unwanted]
+            case.others.append(replace(series, paths=paths))

@@ -10,13 +10,17 @@ from agent import NAME, VERSION
 from agent.archive.models.approval import on_probation
 from agent.archive.models.store import ModelStore
 from agent.archive.store import Archive
-from agent.archive.tables.commissioning_types import Method, ModelFacts
+from agent.archive.tables.commissioning_types import Criteria, Method, ModelFacts
+from agent.common.structure_names import standard_name
+from agent.config.commissioning import Commissioning
 from agent.config.plugins import load_pipeline
 from agent.config.schema import Config
+from agent.reports.agreement.commissioning import NEAR_MAX
 from agent.reports.agreement.scoring import TOLERANCE_MM
 from agent.tools.commissioning.cohort import PastCase
 from agent.tools.commissioning.trials import Trial
 from pipelines.models import BUNDLED
+from pipelines.quality.organs import is_serial
 
 LIBRARIES = ("torch", "SimpleITK", "numpy", "scipy", "pydicom")
 
@@ -37,6 +41,26 @@ class TrainingOverlap:
             self.cases[model] += bool(case.names & self.seen[model])
         self.tried |= case.names
         return any(case.names & names for names in self.seen.values())
+
+
+def has_near_max(settings: Commissioning, structure: str) -> bool:
+    """A serial organ has, and so has any other that the site gives such a limit by its name."""
+    is_named = NEAR_MAX.key in settings.for_structure(structure)
+    return is_named or is_serial(standard_name(structure) or structure)
+
+
+def criteria_of(settings: Commissioning, structures: list[str]) -> Criteria:
+    """They stay with the report, whatever becomes of the settings."""
+    limits = {name: settings.for_all | settings.for_structure(name) for name in structures}
+    for name in structures:
+        if not has_near_max(settings, name):
+            limits[name].pop(NEAR_MAX.key, None)
+    return Criteria(
+        limits={name: given for name, given in limits.items() if given},
+        pass_percent=settings.pass_percent,
+        least_cases=settings.least_cases,
+        unused=tuple(settings.unused_by(structures)),
+    )
 
 
 def status_of(is_active: bool, is_on_probation: bool) -> str:

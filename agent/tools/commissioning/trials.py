@@ -79,6 +79,12 @@ class Trial:
                         found[name] = model.version
         return found
 
+    @property
+    def without_pipelines(self) -> Trial:
+        """It contours nothing, but still makes a patient's record."""
+        stores = {name: rule for name, rule in self.config.rules.items() if rule.store}
+        return Trial(self.config.model_copy(update={"rules": stores}), None)
+
     @contextmanager
     def run(self, files: Iterable[Path]) -> Iterator[Batch]:
         with TemporaryDirectory(dir=self.config.data_dir) as scratch:

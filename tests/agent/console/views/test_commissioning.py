@@ -1,12 +1,16 @@
-import re
 import sys
 
+import pytest
+
+from agent.archive.accounts import add_user
 from agent.archive.models.commissioning import Case, CommissioningReport, keep
 from agent.archive.tables.commissioning_types import CaseFigures, Method, Score
+from agent.console.views.commissioning import patient_ids_in
 from agent.demo.tps import draw_structures
 from agent.dicom.write.synthetic import new_study
 from agent.reports.agreement.commissioning_files import FILES
 from tests.support import wait_until
+from tests.support.commissioning import words_in
 from tests.support.console import PASSWORD, Person
 from tests.support.patients.scans import series, toy_image
 
@@ -37,7 +41,7 @@ def test_a_run_can_be_stopped_and_its_death_is_told(reviewer, monkeypatch):
     command = "agent.console.views.commissioning_process.COMMAND"
     monkeypatch.setattr(command, (sys.executable, "-c", "import sys; sys.stdin.read()"))
     assert "being made" in reviewer.submit("/commissioning").text
-    assert reviewer.submit("/commissioning", patients="other").status_code == 409
+    assert "Another report" in reviewer.submit("/commissioning", since="2020-01-01").text
     reviewer.submit("/commissioning/stop")
     assert "It was stopped" in page_once_it_has(reviewer, "New report")
     monkeypatch.setattr(command, ("false",))
@@ -95,7 +99,54 @@ def test_of_two_models_the_report_says_whose_result_is_held():
     scores = [Score(structure="A", model=m, ruling="missed", holds=h) for m, h in both.items()]
     method = Method(from_archive=True, models=[], versions={"contourd": "1"}, settings={})
     report = CommissioningReport(0, "user test", method, [Case("P01", CaseFigures(scores=scores))])
-    words = " ".join(
-        re.sub("<.*?>", " ", FILES["commissioning.html"](report, False).decode()).split()
-    )
+    words = words_in(FILES["commissioning.html"](report, False).decode())
     assert "P01 Not held with old 1 Held: implausible with new 2" in words
+
+
+def test_a_mistyped_id_is_named_at_once_and_the_order_stays(held, reviewer):
+    typed = "SECRET-ID\nsecret id\nSECRET-IE"
+    reply = reviewer.submit("/commissioning", patients=typed, since="2020-03-15")
+    assert "patient secret id. Did you mean SECRET-ID? " in reply.text
+    assert "patient SECRET-IE. Correct the list" in reply.text
+    assert f"{typed}</textarea>" in reply.text
+    assert 'value="2020-03-15"' in reply.text
+    assert "being made" not in reply.text
+    assert "</textarea>" in reviewer.submit("/commissioning", since="20205-03-15").text
+
+
+def test_an_order_that_gave_no_report_comes_back_to_its_author(site, held, reviewer, monkeypatch):
+    monkeypatch.setattr("agent.console.views.commissioning_process.COMMAND", ("false",))
+    reviewer.submit("/commissioning", patients="SECRET-ID")
+    assert "SECRET-ID</textarea>" in page_once_it_has(reviewer, "It crashed")
+    add_user(site.archive, "ruth", "reviewer", PASSWORD, "user test")
+    with Person(site, "ruth") as colleague:
+        assert "SECRET-ID" not in colleague.get("/commissioning").text
+
+
+@pytest.mark.parametrize(
+    "typed", ["007\r\nA,1\r\n", '\ufeffPatient ID\n="007";;\n;;\n"A,1"', "\t'007\xa0\n\nA,1"]
+)
+def test_ids_can_be_pasted_from_a_spreadsheet(typed):
+    assert patient_ids_in(typed, {"007", "A,1"}) == ("007", "A,1")
+
+
+def test_a_list_with_only_a_heading_does_not_mean_every_patient(reviewer):
+    assert "holds no PatientID" in reviewer.submit("/commissioning", patients="MRN").text
+
+
+def test_a_worst_case_links_to_its_job_for_those_who_may_know_whose_it_is(
+    site, held, reviewer, contourd
+):
+    score = Score(structure="A", model="m 1", ruling="edited", holds=[], dice=0.4, hd95_mm=9)
+    case = Case("P01", CaseFigures(scores=[score]), scan_uid=held[0].SeriesInstanceUID)
+    case.patient_key = site.jobs()[0]["patient_key"]
+    method = Method(from_archive=True, models=[], versions={"contourd": "1"}, settings={})
+    with site.archive.writing() as db:
+        keep(db, CommissioningReport(0, "user test", method, [case]))
+    assert '<figcaption><strong>P01 (<a href="/jobs/1">' in reviewer.get("/commissioning/1").text
+    assert "job&nbsp;1" not in reviewer.get("/commissioning/1/commissioning.html").text
+    with Person(site, "victor") as viewer:
+        assert "/jobs/1" not in viewer.get("/commissioning/1").text
+    contourd("erase", "SECRET-ID", "--yes")
+    assert "amended" in reviewer.get("/commissioning").text
+    assert "taken 1 of its 1 cases" in reviewer.get("/commissioning/1").text

@@ -1,54 +1,32 @@
-import csv
 import re
+from datetime import date
 
 import pytest
 import toy
 from sqlalchemy import func, select
 
+from agent.archive.models.commissioning import Case
 from agent.archive.models.store import ModelStore
 from agent.archive.tables import ReportCase, ReportPicture
-from agent.archive.tables.commissioning_types import Omission
+from agent.archive.tables.commissioning_types import CaseFigures, Omission
 from agent.config.node import Retention
 from agent.demo.tps import draw_structures, reviewed
 from agent.dicom.write.synthetic import new_study
+from agent.maintenance.erasure import erase
 from agent.maintenance.retention import apply_retention
+from agent.reports.agreement.commissioning_files import FILES
 from agent.training.training_record import with_frames
 from pipelines.models import CARD, Model, training_record_of
+from tests.support.commissioning import figures, newest_report, past, table, words_in, written
 from tests.support.networks.models import toy_model
 from tests.support.patients.doses import dose_on
 from tests.support.patients.scans import save, series, toy_image
 
 
-@pytest.fixture
-def no_pictures(monkeypatch):
-    monkeypatch.setattr("agent.tools.commissioning.making.picture_of", lambda *_: "AAAA")
-
-
-def past(patient_id, wider=3, cut=False, **more):
-    """The toy's left gland is 6 columns wide, so Dice is 12 / (12 + wider)."""
-    image = toy_image(cut=cut)
-    scan = series(image, new_study(patient_id, PatientName="Secret^Sam"))
-    mask = image == toy.LEFT
-    mask[22 - wider : 22, 6:14, 0 if cut else 2 : 8] = 1
-    return [*scan, draw_structures({"Lt Parotid": mask, **more}, scan)]
-
-
-def table(site, name="commissioning"):
-    with (site.path.parent / "out" / f"{name}.csv").open(encoding="utf-8-sig") as file:
-        return list(csv.DictReader(file))
-
-
-def figures(row, *keys):
-    return [float(row[key]) for key in keys]
-
-
-def written(site):
-    return " ".join(path.read_text("utf-8") for path in (site.path.parent / "out").iterdir())
-
-
 def kept(site):
     with site.archive.reading() as db:
-        return [db.scalar(select(func.count(each.id))) for each in (ReportCase, ReportPicture)]
+        cases = select(func.count(ReportCase.id)).filter_by(erased_at=None)
+        return [db.scalar(cases), db.scalar(select(func.count(ReportPicture.id)))]
 
 
 def test_folders_give_medians_and_pictures_and_name_nobody(site, contourd, tmp_path, monkeypatch):
@@ -68,7 +46,7 @@ def test_folders_give_medians_and_pictures_and_name_nobody(site, contourd, tmp_p
     assert float(row["dose_difference_gy_median"]) == pytest.approx(2.25, abs=0.02)
     assert [r["left_out"] for r in table(site, "cases") if r["left_out"]] == [Omission.NO_SET]
     page = (tmp_path / "out" / "commissioning.html").read_text("utf-8")
-    assert re.findall(r"<figcaption>.*Dice ([\d.]+)", page) == ["0.50"]
+    assert re.findall(r"<img .*\s*<figcaption>.*Dice ([\d.]+)", page) == ["0.50"]
     assert re.findall(r'(?:src|href)="(?!data:)|url\(|<script', page) == []
     assert "pipeline toy 7" in page
     uids = [d[key].value for p in patients for d in p for key in ("SOPInstanceUID", "StudyDate")]
@@ -103,6 +81,8 @@ def test_the_archive_needs_no_job_and_erasure_and_retention_reach_the_report(
     monkeypatch.setattr("agent.maintenance.retention.YOUNGEST_SECONDS", -1)
     apply_retention(any_site.archive, Retention(most_gb=1e-9))
     assert kept(any_site) == [1, 0]
+    page = FILES["commissioning.html"](newest_report(any_site), False).decode()
+    assert "Retention has removed this scan" in page
     assert contourd("verify")[0] == 0
 
 
@@ -215,3 +195,62 @@ def test_a_report_on_nothing_is_refused(site, contourd, words, said):
     assert code == 1
     assert said in printed
     assert kept(site) == [0, 0]
+
+
+def test_a_structure_that_goes_out_empty_is_missed(site, contourd, tmp_path, monkeypatch):
+    def draw(model, scan):
+        larynx = toy.Structure("Larynx", scan.image == toy.STEM, plausible_cm3=(50, 60))
+        return toy.Result([larynx])
+
+    monkeypatch.setattr(toy, "draw_as", draw)
+    site.configure(pipeline="toy-several")
+    toy_model(tmp_path / "one", "Larynx")
+    site.receive(past("A", Larynx=toy_image() == toy.STEM))
+    contourd("report", "--out", "out", "--model", "one")
+    assert [(row["structure"], row["missed"]) for row in table(site)] == [("Larynx", "1")]
+
+
+def test_an_erasure_leaves_a_dated_note_and_nothing_of_the_patient(site, contourd, no_pictures):
+    site.configure(more="[commissioning.limits]\nParotid = { dice = 0.8 }\nLarynx = { dice = 0.5 }")
+    site.receive([*past("A"), *past("B"), *past("C", 12)])
+    _, printed = contourd("report", "--out", "out")
+    assert "no case to judge them on: Larynx" in printed
+    assert table(site)[0]["verdict"] == "pass"
+    assert "Amended" not in written(site)
+    site.configure()
+    contourd("erase", "A", "--yes")
+    report = newest_report(site)
+    (erased,) = report.erased
+    assert erased == Case(erased.pseudonym, CaseFigures(), erased_at=erased.erased_at)
+    words = words_in(FILES["commissioning.html"](report, True).decode())
+    assert (
+        f"Amended on {date.fromtimestamp(erased.erased_at)}. Erasure has taken 1 of its 3" in words
+    )
+    assert "Parotid_L of toy 7 was pass, and is now fail" in words
+    assert b"has been erased" in FILES["cases.csv"](report, True)
+
+
+def test_a_scan_that_was_since_filed_under_another_patient_is_erased_with_them(
+    site, contourd, no_pictures
+):
+    site.receive([*series(study=new_study("WRONG")), *(case := past("WRONG"))])
+    contourd("report", "--out", "out")
+    for dataset in case:
+        dataset.PatientID = "RIGHT"
+    site.receive(case)
+    contourd("erase", "RIGHT", "--yes")
+    assert kept(site) == [0, 0]
+
+
+def test_a_patient_who_is_erased_during_the_run_is_in_none_of_its_files(
+    site, contourd, no_pictures, monkeypatch
+):
+    def erase_at_the_end(case, detail, done, total):
+        if done == total:
+            erase(site.archive, "SECRET", None, "user test")
+
+    monkeypatch.setattr("agent.cli.commands.commissioning.print_progress", erase_at_the_end)
+    site.receive([*past("SECRET"), *past("B", 12)])
+    contourd("report", "--out", "out", "--identify")
+    assert "SECRET" not in written(site)
+    assert figures(table(site)[0], "dice_max", "erased_cases") == [0.5, 1]
