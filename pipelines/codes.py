@@ -125,6 +125,14 @@ class Code(StrEnum):
     """The tissue in a parotid's outline looks like a flap, a scar or fluid.
 
     Check the patient's history. If the gland was removed, release the result without it."""
+    GOOD_MATCH = auto()
+    """Two scans register well, and the warp folds nowhere.
+
+    The figure is of the whole region, so still check the fusion around each target."""
+    FAIR_MATCH = auto()
+    """Two scans register less than well, or the warp folds in a few places.
+
+    Check the fusion around each contour."""
     POOR_MATCH = auto()
     """Two scans register poorly, the warp folds, or the patient moved too far.
 

@@ -24,6 +24,7 @@ from pipelines.imaging.geometry import (
 )
 from pipelines.quality import hold
 from pipelines.registration.deformable import Stage, Warp, register
+from pipelines.registration.folds import folded_points, folds_in
 from pipelines.registration.masks import warped_mask
 from pipelines.registration.record import record_of
 from pipelines.registration.soundness import Criteria, folded
@@ -75,12 +76,16 @@ def propagate(
     moved = side_by_side(lambda each: follow(each, warp, grid), earlier.structures)
     structures = [each for each in moved if volume_cm3(each.mask)]
     lost = [each for each in moved if not volume_cm3(each.mask)]
-    findings = [criteria.finding_on_warp(warp), criteria.finding_on_person(fit.likeness)]
-    findings += folded(warp, earlier.structures)
+    # Folds are sought in what is stored, so that the findings tell of those that the console marks.
+    registration = record_of(warp, earlier.scan)
+    folds = folds_in(registration.shifts)
+    recorded = replace(warp, folding=float(voxels(folds).mean()))
+    findings = [criteria.finding_on_warp(recorded), criteria.finding_on_person(fit.likeness)]
+    findings += folded(folded_points(registration.shifts, folds), earlier.structures)
     if lost:
         findings.append(beyond(lost))
     findings += [Finding(note, code=Code.INPUT_NOTE) for note in earlier.notes]
-    return Result(structures, findings, registration=record_of(warp, earlier.scan))
+    return Result(structures, findings, registration=registration)
 
 
 def follow(drawn: Structure, warp: Warp, grid: sitk.Image) -> Structure:

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
+import SimpleITK as sitk
+
 from pipelines.contract import Code, Finding, Structure
-from pipelines.digits import beside, percent_beside
-from pipelines.imaging.fields import Volume
+from pipelines.digits import beside
+from pipelines.imaging.geometry import Floats, to_index
 from pipelines.quality import hold
-from pipelines.registration.deformable import Warp, folds
+from pipelines.registration.deformable import Warp
 
 MOST_FOLDING = 0.002
 
@@ -22,6 +25,7 @@ class Criteria:
     """
 
     least_match: float
+    good_match: float
     least_likeness: float
     earlier_scan: str
     if_poor: str
@@ -48,16 +52,26 @@ class Criteria:
         )
 
     def finding_on_warp(self, warp: Warp) -> Finding:
-        match = beside(warp.match, self.least_match, decimals=2)
-        folding = percent_beside(warp.folding, MOST_FOLDING, decimals=2)
-        figures = f"match {match}, {folding} folded"
+        """The verdict in a word, with the figures and the scale that they are read on."""
+        most_percent = 100 * MOST_FOLDING
+        match = beside(warp.match, self.least_match, self.good_match, decimals=2)
+        folding = beside(100 * warp.folding, 0, most_percent, decimals=2)
+        figures = f"match {match}, {folding}% folded"
+        scale = (
+            f"Good is a match of {self.good_match} to 1 with no fold; "
+            f"poor is under {self.least_match}, or over {most_percent:g}% folded."
+        )
         if warp.match < self.least_match or warp.folding > MOST_FOLDING:
-            return hold(Code.POOR_MATCH, self.if_poor.format(figures=figures))
-        return Finding(f"Registration: {figures}.")
+            return hold(Code.POOR_MATCH, f"{self.if_poor.format(figures=figures)} {scale}")
+        if warp.match < self.good_match or warp.folding:
+            text = f"The registration is only fair ({figures}). {scale}"
+            return Finding(text, code=Code.FAIR_MATCH)
+        return Finding(f"The registration is good ({figures}). {scale}", code=Code.GOOD_MATCH)
 
 
 T2_TO_T2 = Criteria(
     least_match=0.6,
+    good_match=0.8,
     least_likeness=0.68,  # midway between strangers and one person; see the benchmark `people`
     earlier_scan="baseline",
     if_poor="The registration is poor ({figures}): this may be another body part or patient.",
@@ -69,6 +83,7 @@ T2_TO_T2 = Criteria(
 )
 CT_TO_CT = Criteria(
     least_match=0.7,
+    good_match=0.85,  # an error of 2 mm falls short of it; see the benchmark `replan_match`
     least_likeness=0.78,  # above even a person's mirror image; see the benchmark `replan_people`
     earlier_scan="planning CT",
     if_poor="The registration is poor ({figures}). Trust no carried line.",
@@ -80,15 +95,13 @@ CT_TO_CT = Criteria(
     ),
 )
 # Low, since a CT can only ever look roughly like a T2; see the benchmark `replan_people`.
-CT_TO_T2 = replace(CT_TO_CT, least_match=0.5, least_likeness=0.52)
+CT_TO_T2 = replace(CT_TO_CT, least_match=0.5, good_match=0.75, least_likeness=0.52)
 
 
-def folded(warp: Warp, structures: Iterable[Structure]) -> Iterator[Finding]:
-    """A doubt about each of the earlier scan's structures that the warp turns inside out."""
-    inverted = folds(warp.points)
-    there = warp.points.values[:, :-1, ::2, ::2][..., :-1, :-1][:, inverted].T
-    if not len(there):
-        return
+def folded(points: Floats, structures: Iterable[Structure]) -> Iterator[Finding]:
+    """A doubt about each of the earlier scan's structures that holds one of the folded `points`."""
     for each in structures:
-        if (Volume.of(each.mask, there.device).at(there, "zeros") > 0.5).any():
+        indices = np.rint(to_index(each.mask, points)).astype(int)
+        within = indices[((indices >= 0) & (indices < each.mask.GetSize())).all(1)]
+        if sitk.GetArrayViewFromImage(each.mask)[tuple(within.T[::-1])].any():
             yield hold(Code.POOR_MATCH, f"The registration folds within {each.name}.", each.name)

@@ -14,7 +14,9 @@ from pipelines.propagate.onto_t2 import propose
 from pipelines.propagate.warp_structures import follow
 from pipelines.quality import outcome_of
 from pipelines.registration.deformable import Warp
-from pipelines.registration.soundness import folded
+from pipelines.registration.folds import folded_points, folds_in
+from pipelines.registration.record import record_of
+from pipelines.registration.soundness import CT_TO_CT, folded
 from tests.support.patients import replans
 from tests.support.patients.replans import PAROTIDS, dice_of, drawn_on, later_visit, middle_of
 from tests.support.patients.scans import toy_image
@@ -35,6 +37,7 @@ def test_contours_follow_a_patient_who_lies_otherwise_and_is_thinner(first):
     result = replan(later, drawn_on(*first), middle_of(truth), shows_head=None)
     assert min(dice_of(result, truth).values()) > 0.93
     assert [each.code for each in result.findings if each.outcome is Outcome.HELD] == [Code.CARRIED]
+    assert Code.GOOD_MATCH in [each.code for each in result.findings]
     for each in result.structures:
         assert each.baseline_cm3 == volume_cm3(first[1][each.name])
         assert volume_cm3(each.mask) == pytest.approx(volume_cm3(truth[each.name]), rel=0.07)
@@ -69,11 +72,30 @@ def warp_of(change):
 
 def test_a_fold_is_named_by_the_structure_that_it_lies_in():
     def fold(points):
-        points[0, :, :, 26] -= 5
+        points[0, :, :, 26:] -= 5
 
     glands = [Structure(name, toy_image() == hu) for name, hu in (("Left", 700), ("Right", 800))]
-    (finding,) = folded(warp_of(fold), glands)
+    shifts = record_of(warp_of(fold), Scan(toy_image())).shifts
+    (finding,) = folded(folded_points(shifts, folds_in(shifts)), glands)
     assert finding.text == "The registration folds within Left."
+
+
+@pytest.mark.parametrize(
+    ("match", "folding", "code", "verdict"),
+    [
+        (0.99, 0, Code.GOOD_MATCH, "good (match 0.99, 0.00% folded)"),
+        (0.8499, 0, Code.FAIR_MATCH, "only fair (match 0.8499, 0.00% folded)"),
+        (0.99, 1e-5, Code.FAIR_MATCH, "only fair (match 0.99, 0.001% folded)"),
+        (0.69, 0, Code.POOR_MATCH, "poor (match 0.69, 0.00% folded)"),
+        (0.99, 0.003, Code.POOR_MATCH, "poor (match 0.99, 0.30% folded)"),
+    ],
+)
+def test_a_registration_gets_a_verdict_in_words_with_its_scale(match, folding, code, verdict):
+    warp = replace(warp_of(lambda _: None), match=match, folding=folding)
+    finding = CT_TO_CT.finding_on_warp(warp)
+    assert finding.code is code
+    assert finding.text.startswith(f"The registration is {verdict}.")
+    assert finding.text.endswith("0.85 to 1 with no fold; poor is under 0.7, or over 0.2% folded.")
 
 
 def test_a_target_with_a_node_beyond_the_scan_is_marked_as_cut():
