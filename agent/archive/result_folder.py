@@ -4,6 +4,7 @@
     results/7/preview.png
     results/7/plain/RTSTRUCT.dcm    the DICOM objects as they were computed
     results/7/3fa85f64c2d1/...      another edition of them, as a destination wants it
+    results/7/unsent/REG.dcm        objects that only the console reads
 
 A file's "name" is its path within the job's folder. `Job.digests` is keyed by those names.
 """
@@ -19,6 +20,7 @@ RESULTS = "results"
 REPORT = "report.json"
 PREVIEW = "preview.png"
 PLAIN_EDITION = "plain"
+UNSENT = "unsent"
 
 
 def object_name(kind: str, edition: str = PLAIN_EDITION) -> str:

@@ -15,9 +15,9 @@ from pydantic import BaseModel, ValidationError
 
 from agent.archive.integrity import is_sound
 from agent.archive.models.store import ModelStore
-from agent.archive.result_folder import PLAIN_EDITION, REPORT, ResultFolder
+from agent.archive.result_folder import PLAIN_EDITION, REPORT, UNSENT, ResultFolder
 from agent.archive.tables.json_types import CARRIED, Provenance, StructureSummary
-from agent.common.disk import DISK_FULL, is_disk_full, write_file, write_folder
+from agent.common.disk import DISK_FULL, digest_of, is_disk_full, write_file, write_folder
 from agent.common.structure_roles import Author
 from agent.config.plugins import load_pipeline
 from agent.config.structure_set import Template
@@ -39,7 +39,6 @@ from agent.jobs.joined_rules import (
 from agent.results.assembly import Assembled, assemble
 from agent.results.encodings import (
     PLAIN,
-    digests_of,
     encode_edition,
     encode_maps,
     encode_registrations,
@@ -186,22 +185,24 @@ def contour(task: Task, later: Schedule) -> JobOutput:
     if pipeline.makes_labels:
         report.findings.append(LABELS)
     registration = drawn.registration
+    registration_folder = PLAIN_EDITION
     if registration and share_a_frame(stacks[scan], stack_of(registration.to, loaded)):
         report.findings.append(NO_REGISTRATION_OBJECT)
-        registration = None
+        registration_folder = UNSENT
     findings = [*task.input_findings, *report.findings]
     origin = Origin(task.pipeline, pipeline.version, versions, task.revision, findings=findings)
     masks = {each.name: each.mask for each in result.sent}
     objects = encode_edition(
         PLAIN, report.structures, masks, stacks[scan], origin, task.patient_key
     )
+    objects |= encode_maps(drawn.maps, stacks[scan], origin)
+    files = {f"{PLAIN_EDITION}/{name}": content for name, content in objects.items()}
     if registration:
         earlier = stack_of(registration.to, loaded)
-        objects |= encode_registrations(registration, stacks[scan], earlier, origin)
-    objects |= encode_maps(drawn.maps, stacks[scan], origin)
+        encoded = encode_registrations(registration, stacks[scan], earlier, origin)
+        files |= {f"{registration_folder}/{name}": content for name, content in encoded.items()}
     report.seconds["encode"] = round(time.monotonic() - done, 3)
-    report.digests = digests_of(PLAIN, objects)
-    files = {f"{PLAIN_EDITION}/{name}": content for name, content in objects.items()}
+    report.digests = {name: digest_of(content) for name, content in files.items()}
     kept = store_result(task, files | {REPORT: report.model_dump_json().encode()})
 
     def finish() -> None:
