@@ -25,6 +25,7 @@ def status(config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Show whether the node runs, its queue, held work, destinations and unreadable files."""
     from agent.monitoring.status import Backlog, state_of, unreadable_files, warnings_in
     from agent.monitoring.syslog import backlog
+    from agent.reports.listings.answers import in_words
     from agent.reports.listings.scanners import RECENT_DAYS, passed_over
 
     loaded = settings(config)
@@ -63,7 +64,7 @@ def status(config: ConfigFile = None, as_json: AsJson = False) -> None:
     say()
     print_table(
         ("Destination", "State", "Waiting", "Refused", "Last answer"),
-        [(o.name, o.state, o.waiting.count, o.refused, o.message) for o in state.outlets],
+        [(o.name, o.state, o.waiting.count, o.refused, in_words(o.message)) for o in state.outlets],
     )
     if scanners:
         say()

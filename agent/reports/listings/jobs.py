@@ -21,13 +21,15 @@ from agent.archive.states import (
 )
 from agent.archive.store import of_patient
 from agent.archive.tables import Delivery, Job, Pause
-from agent.archive.tables.json_types import StructureSummary
+from agent.archive.tables.json_types import CARRIED, DERIVED, StructureSummary
 from agent.common.clock import local_time
 from agent.common.record import Record
+from agent.reports.listings.answers import in_words
 from pipelines.contract import Finding, InputError, Outcome
 
 UNDELIVERED = {"refused": DeliveryState.REFUSED, "sending": DeliveryState.PENDING}
 UNCONFIRMED = "unconfirmed"
+NOT_ALL_SENT = "not all sent"
 
 
 class DeliveryListing(Record):
@@ -46,6 +48,18 @@ class DeliveryListing(Record):
     waits: str | None
     commitment: str | None
     commitment_note: str | None
+
+    @property
+    def standing(self) -> str:
+        """Its state, for people."""
+        if self.state != DeliveryState.PENDING:
+            return self.state
+        return "will be tried again" if self.tries and not self.waits else "waiting to be sent"
+
+    @property
+    def explanation(self) -> str:
+        """Why it stands so, if there is anything to say."""
+        return " ".join(filter(None, (self.waits, in_words(self.message))))
 
 
 AnyDelivery = TypeVar("AnyDelivery", Delivery, DeliveryListing)
@@ -75,6 +89,14 @@ class JobListing(Record):
     findings: list[Finding]
     structures: list[StructureSummary]
     deliveries: list[DeliveryListing]
+
+    @property
+    def standing(self) -> str:
+        """Its `progress`, for people."""
+        if self.progress != NOT_ALL_SENT:
+            return self.progress
+        has_sent = any(each.state == DeliveryState.SENT for each in self.deliveries)
+        return "partly sent" if has_sent else "not sent"
 
 
 def list_job(job: Job) -> JobListing:
@@ -150,7 +172,7 @@ def progress_of(job: Job) -> str:
     latest = {each.state for each in standing_deliveries(job.deliveries)}
     if job.state != JobState.RELEASED or not latest:
         return "shadowed" if job.origin.shadowed and not latest else job.state
-    for word, state in (UNDELIVERED | {"not all sent": DeliveryState.CANCELLED}).items():
+    for word, state in (UNDELIVERED | {NOT_ALL_SENT: DeliveryState.CANCELLED}).items():
         if state in latest:
             return word
     is_late = any(each.commitment == Commitment.OVERDUE for each in job.deliveries)
@@ -168,12 +190,16 @@ def gist_of_job(job: JobListing) -> str:
         return " ".join(doubts)
     if job.progress in ("refused", "sending"):
         for each in reversed(job.deliveries):
-            message = each.waits or each.message
+            message = each.waits or in_words(each.message)
             if message and each.state in OUTSTANDING:
                 return f"{each.destination}: {message}"
+    if job.progress == NOT_ALL_SENT:
+        standing = standing_deliveries(job.deliveries)
+        cancelled = next(each for each in standing if each.state == DeliveryState.CANCELLED)
+        return f"{cancelled.destination}: {cancelled.explanation}"
     if job.progress == UNCONFIRMED:
         late = next(each for each in job.deliveries if each.commitment == Commitment.OVERDUE)
-        return f"{late.destination}: {late.commitment_note}"
+        return f"{late.destination}: {in_words(late.commitment_note)}"
     sent = [each for each in job.structures if not each.is_left_out]
     return ", ".join(f"{each.name}{'~' if each.cut else ''} {volume_of(each)}" for each in sent)
 
@@ -186,6 +212,20 @@ def volume_of(structure: StructureSummary) -> str:
     if not before:
         return f"{volume:.1f} cm3"
     return f"{volume:.1f} cm3 ({change_of(100 * (volume / before - 1), structure.change_margin)})"
+
+
+def origin_of(structure: StructureSummary, job: JobListing) -> str:
+    """Where a structure came from."""
+    if structure.source == CARRIED:
+        was = f", where it was {structure.earlier_name}" if structure.earlier_name else ""
+        return f"carried from the earlier CT{was}"
+    if structure.source == DERIVED:
+        if structure.operands:
+            return f"derived from {', '.join(structure.operands)}"
+        return "derived" if structure.cm3 else "from the template"
+    if structure.source in job.models:
+        return f"model {structure.source}"
+    return f"pipeline {structure.source or job.pipeline}"
 
 
 def remark_on(structure: StructureSummary) -> str:
