@@ -19,6 +19,7 @@ from agent.common.escaping import printable
 from agent.common.structure_names import shade_of
 from agent.console import assets
 from agent.console.auth.forms import form_token
+from agent.reports.listings.answers import in_words
 from agent.reports.listings.audit import gist_of_entry
 from agent.reports.listings.jobs import change_of, gist_of_job, volume_of
 from agent.reports.listings.patient_names import as_written
@@ -31,7 +32,8 @@ PageNumber = Annotated[int, Query(ge=1, le=10**6)]
 Search = Annotated[str, Query(max_length=MOST_CHARACTERS)]
 TONES = {
     "good": "ok released sent routed baseline review dose accepted active confirmed",
-    "wait": "held waiting sending paused shadow shadowed queued running arriving edited awaited",
+    "wait": "held waiting sending paused shadow shadowed queued running arriving edited awaited "
+    "waiting-to-be-sent will-be-tried-again partly-sent not-sent",
     "bad": "failed refused unusable failing unconfirmed overdue",
 }
 
@@ -81,7 +83,7 @@ def shown(value: object) -> object:
 def tone_of(state: str) -> str:
     """The style of a state's badge."""
     for tone, states in TONES.items():
-        if state in states.split():
+        if state.replace(" ", "-") in states.split():
             return tone
     return "plain"
 
@@ -98,6 +100,7 @@ TEMPLATES.globals |= {"notice": NOTICE, "version": VERSION, "static": assets.ADD
 TEMPLATES.filters |= {
     "moment": moment,
     "day": day,
+    "in_words": in_words,
     "span": span,
     "shade": shade_of,
     "person": as_written,

@@ -96,12 +96,17 @@ def motion_in(source: Dataset) -> Floats:
     return rigid_part(matrix)
 
 
-def samples_of(grid: Dataset) -> tuple[Floats, Floats]:
-    """Some of its points and their vectors. One that is NaN is undefined."""
+def vectors_in(grid: Dataset) -> Floats:
+    """As (slice, row, column, axis). One that is NaN is undefined."""
     size = np.array(grid.GridDimensions, int)
     order = "<" if grid.original_encoding[1] is not False else ">"
-    vectors = np.frombuffer(grid.VectorGridData, f"{order}f4").reshape(*size[::-1], 3)
-    steps = np.maximum(size // SAMPLES_ACROSS, 1)
+    return np.frombuffer(grid.VectorGridData, f"{order}f4").reshape(*size[::-1], 3)
+
+
+def samples_of(grid: Dataset) -> tuple[Floats, Floats]:
+    """Some of its points and their vectors."""
+    vectors = vectors_in(grid)
+    steps = np.maximum(np.array(vectors.shape[2::-1]) // SAMPLES_ACROSS, 1)
     vectors = vectors[:: steps[2], :: steps[1], :: steps[0]]
     if not (defined := np.isfinite(vectors).all(-1)).any():
         raise ValueError("no vector is defined")

@@ -22,6 +22,7 @@ from agent.archive.store import Archive
 from agent.archive.tables import BaselineRecord, Instance, Job
 from agent.config.schema import Config
 from agent.jobs.release import decide, release
+from agent.jobs.retry_effects import effects_of_retry
 from agent.reports.listings.jobs import JobListing, list_job
 from pipelines.contract import Code, InputError
 
@@ -45,13 +46,18 @@ def refuse_if_new_clashes(new_clashes: Sequence[str], job: Job) -> None:
         )
 
 
-def refuse_if_outdated(db: Session, job: Job) -> None:
-    if job.is_refiled:
-        raise InputError(f"The scan of job {job.id} has since been sent as another patient's.")
+def successor_of(db: Session, job: Job) -> int | None:
+    """The newest job that stands in this one's place."""
     later = select(Job.id).where(Job.slot == job.slot, Job.id > job.id, Job.state.in_(STANDING))
     if not job.pulled:
         later = later.where(~Job.pulled | (Job.state == JobState.RELEASED))
-    if successor := db.scalars(later).first():
+    return db.scalars(later.order_by(Job.id.desc())).first()
+
+
+def refuse_if_outdated(db: Session, job: Job) -> None:
+    if job.is_refiled:
+        raise InputError(f"The scan of job {job.id} has since been sent as another patient's.")
+    if successor := successor_of(db, job):
         raise InputError(f"Job {successor} revises job {job.id}. Use that one.")
     # A set may be sent again with the same contours, as on approval. Its job is still wanted.
     is_wanted = any(each.job == job.id for each in job.series.verdicts)
@@ -67,6 +73,40 @@ def refuse_if_outdated(db: Session, job: Job) -> None:
         raise InputError(
             f"Retention has removed what job {job.id} inherited. Send both scans and the set again."
         )
+
+
+def job_to_retry(db: Session, job_id: int) -> Job:
+    ended = [state for state in JobState if state not in (*UNFINISHED, JobState.JOINED)]
+    job = find_job(db, job_id, *ended, verb="retried")
+    refuse_if_outdated(db, job)
+    status = job.series.status
+    if status in (Status.ARRIVING, Status.WAITING, Status.UNUSABLE):
+        raise InputError(f"The series of job {job_id} is now {status}. `contourd series` says why.")
+    for verdict in job.series.verdicts:
+        if verdict.rule == job.rule and verdict.code is Code.NOT_A_PLANNING_CT:
+            raise InputError(f"Job {job_id} cannot be retried. {' '.join(verdict.reasons)}")
+    return job
+
+
+def job_to_release(db: Session, job_id: int) -> Job:
+    job = find_job(db, job_id, *UNDECIDED, verb="released")
+    refuse_if_outdated(db, job)
+    if not job.structures:
+        raise InputError(f"Job {job_id} has no contours. Check its scan, then reject it.")
+    return job
+
+
+def job_to_resend(db: Session, config: Config, job_id: int, destination: str | None = None) -> Job:
+    job = find_job(db, job_id, JobState.RELEASED, verb="resent")
+    if config.shadow:
+        raise InputError("The node is in shadow mode, and sends nothing.")
+    if job.removed:
+        raise InputError(f"Retention has removed the result of job {job_id}. Retry it.")
+    known = config.destinations_of(job.rule)
+    if not known or destination not in (None, *known):
+        raise InputError(f"The destinations of job {job_id} are: {', '.join(known) or 'none'}.")
+    refuse_if_outdated(db, job)
+    return job
 
 
 def left_out_of(job: Job, only: Sequence[str]) -> list[str]:
@@ -110,20 +150,15 @@ class Actions:
             audit.record(db, audit.VIEWED, self.actor, job.series, job=job.id)
             return list_job(job)
 
+    def effects_of_retry(self, job_id: int) -> list[str]:
+        """What `retry` would do to what has been sent or waits. It refuses as `retry` would."""
+        with self.archive.reading() as db:
+            return list(effects_of_retry(db, self.config, job_to_retry(db, job_id)))
+
     def retry(self, job_id: int) -> Job:
         """Compute the same input again with today's models, as a new job."""
-        ended = [state for state in JobState if state not in (*UNFINISHED, JobState.JOINED)]
         with self.changing() as db:
-            job = find_job(db, job_id, *ended, verb="retried")
-            refuse_if_outdated(db, job)
-            status = job.series.status
-            if status in (Status.ARRIVING, Status.WAITING, Status.UNUSABLE):
-                raise InputError(
-                    f"The series of job {job_id} is now {status}. `contourd series` says why."
-                )
-            for verdict in job.series.verdicts:
-                if verdict.rule == job.rule and verdict.code is Code.NOT_A_PLANNING_CT:
-                    raise InputError(f"Job {job_id} cannot be retried. {' '.join(verdict.reasons)}")
+            job = job_to_retry(db, job_id)
             again = repeat(db, job, [n for n, rule in self.config.rules.items() if rule.enabled])
             audit.record(db, audit.RETRIED, self.actor, job.series, job=job.id, successor=again.id)
         return again
@@ -134,10 +169,7 @@ class Actions:
         from agent.jobs.deliveries import prepare_deliveries, without_doubles
 
         with self.changing() as db:
-            job = find_job(db, job_id, *UNDECIDED, verb="released")
-            refuse_if_outdated(db, job)
-            if not job.structures:
-                raise InputError(f"Job {job_id} has no contours. Check its scan, then reject it.")
+            job = job_to_release(db, job_id)
             decision = decide(db, self.config, job)
             new_clashes = decision.new_clashes_for(job)
             decision.note_on(job)
@@ -151,8 +183,7 @@ class Actions:
             if not self.dry_run:
                 baseline = baseline_from(self.archive, job, left_out, self.actor)
         with self.changing() as db:
-            job = find_job(db, job_id, *UNDECIDED, verb="released")
-            refuse_if_outdated(db, job)
+            job = job_to_release(db, job_id)
             refuse_if_new_clashes(decide(db, self.config, job).new_clashes_for(job), job)
             if not left_out:
                 deliveries = list(without_doubles(job, deliveries))
@@ -194,21 +225,13 @@ class Actions:
         from agent.jobs.deliveries import prepare_deliveries
 
         with self.archive.reading() as db:
-            job = find_job(db, job_id, JobState.RELEASED, verb="resent")
-        if self.config.shadow:
-            raise InputError("The node is in shadow mode, and sends nothing.")
-        if job.removed:
-            raise InputError(f"Retention has removed the result of job {job_id}. Retry it.")
-        known = self.config.destinations_of(job.rule)
-        if not known or destination not in (None, *known):
-            raise InputError(f"The destinations of job {job_id} are: {', '.join(known) or 'none'}.")
+            job = job_to_resend(db, self.config, job_id, destination)
         left_out = [each.name for each in job.structures if each.is_declined]
         deliveries = prepare_deliveries(self.archive, self.config, job, job.released_by, left_out)
         deliveries = [each for each in deliveries if destination in (None, each.destination)]
         chosen = sorted({each.destination for each in deliveries})
         with self.changing() as db:
-            job = find_job(db, job_id, JobState.RELEASED, verb="resent")
-            refuse_if_outdated(db, job)
+            job = job_to_resend(db, self.config, job_id, destination)
             # Asking again must not hide how long a destination has been down.
             waiting = (each for each in job.deliveries if each.state == DeliveryState.PENDING)
             since = {each.destination: each.queued_at for each in waiting}

@@ -7,11 +7,10 @@ from collections.abc import Collection, Iterator
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from agent.archive import audit
 from agent.archive.states import JobState
 from agent.archive.tables import Job
 from agent.archive.tables.json_types import StructureSummary
-from agent.reports.listings.job_history import entries_of
+from agent.reports.listings.job_history import rejection_of
 from pipelines.contract import Code, Finding
 from pipelines.quality import hold
 
@@ -55,8 +54,8 @@ class EarlierDecisions:
         return standing
 
     def rejecter_of(self, rejected: Job) -> str:
-        entries = entries_of(self.db, rejected)
-        return next((e.actor for e in entries if e.event == audit.REJECTED.name), "a person")
+        entry = rejection_of(self.db, rejected)
+        return entry.actor if entry else "a person"
 
     def left_out(self) -> dict[str, Job]:
         """By a structure's name, the job that it was left out of, unless it was released since."""

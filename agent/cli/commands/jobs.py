@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
@@ -13,6 +14,7 @@ import typer
 from agent.cli.listings import Search, note_shown, say_if_cut
 from agent.cli.options import AsJson, ConfigFile, DryRun, Limit, PatientId, open_archive, settings
 from agent.cli.terminal import complain, print_json, print_table, say, short_time
+from agent.common.escaping import printable
 from pipelines.contract import InputError, Outcome
 
 if TYPE_CHECKING:
@@ -68,7 +70,7 @@ def listing(
         print_table(
             ("Job", "Opened", "Patient", "Rule", "State", "Details"),
             [
-                (j.id, short_time(j.created), j.patient_id, j.rule, j.progress, gist)
+                (j.id, short_time(j.created), j.patient_id, j.rule, j.standing, gist)
                 for j, gist in zip(jobs, map(gist_of_job, jobs), strict=True)
             ],
             empty="No jobs. `contourd series` shows what has arrived, and why it led to none.",
@@ -81,7 +83,8 @@ def show(
     context: typer.Context, job: JobId, config: ConfigFile = None, as_json: AsJson = False
 ) -> None:
     """Show a job's findings, structures and deliveries."""
-    from agent.reports.listings.jobs import remark_on, volume_of
+    from agent.reports.listings.answers import in_words
+    from agent.reports.listings.jobs import origin_of, remark_on, volume_of
 
     actions = actions_for(config, context)
     shown = actions.show(job)
@@ -98,16 +101,19 @@ def show(
             (each.text, "a note" if each.outcome == Outcome.RELEASED else each.outcome)
             for each in shown.findings
         ],
-        ("Structure", "Volume", ""): [
-            (each.name, volume_of(each), remark_on(each)) for each in shown.structures
+        ("Structure", "Volume", "Origin", ""): [
+            (each.name, volume_of(each), origin_of(each, shown), remark_on(each))
+            for each in shown.structures
         ],
         ("Destination", "Object", "State", "Tries", "Message"): [
             (
                 each.destination,
                 each.modality,
-                f"{each.state}, commitment {each.commitment}" if each.commitment else each.state,
+                f"{each.standing}, commitment {each.commitment}"
+                if each.commitment
+                else each.standing,
                 each.tries,
-                " ".join(filter(None, (each.waits, each.message, each.commitment_note))),
+                " ".join(filter(None, (each.explanation, in_words(each.commitment_note)))),
             )
             for each in shown.deliveries
         ],
@@ -161,8 +167,17 @@ def retry(
     dry_run: DryRun = False,
     config: ConfigFile = None,
 ) -> None:
-    """Compute jobs again, with the models that are active now. Filters take failed ones."""
-    act(context, "retry", "failed", lambda actions, job: f"Queued as job {actions.retry(job).id}.")
+    """Compute jobs again, with the models that are active now. Filters take failed ones.
+
+    It says what becomes of the earlier result and the new one. To read that first, add --dry-run.
+    """
+
+    def do(actions: Actions, job: int) -> str:
+        for effect in actions.effects_of_retry(job):  # on stderr, since scripts read the rest
+            print(printable(f"Retrying job {job}: {effect}"), file=sys.stderr)
+        return f"Queued as job {actions.retry(job).id}."
+
+    act(context, "retry", "failed", do)
 
 
 @app.command()

@@ -37,20 +37,28 @@ function setAll(element, attributes) {
   return element;
 }
 
-function pathsOf(outlines, kind) {
+function fusionLook() {
+  if (find("#fusion").value === "blend") return { mask: "none", opacity: find("#blend").value / 100 };
+  return { mask: "url(#checkerboard)", opacity: 1 };
+}
+
+function pathsOf(outlines, kind, current) {
   return Object.entries(outlines).flatMap(([name, d]) => {
     const toggle = toggles.find((each) => each.dataset.structure === name);
     const look = toggle ? { class: kind, stroke: toggle.dataset.colour } : { class: "guide" };
     const path = setAll(document.createElementNS(SVG, "path"), { d, "data-name": name, ...look });
+    path.classList.toggle("current", name === current);
     return toggle?.checked === false ? [] : [path];
   });
 }
 
+// Its kind is "main" or "side" for the job's scan, "earlier" for the earlier one, or "fused" for both.
 export class Pane {
   constructor(view, kind, axisOf) {
     Object.assign(this, { view, kind, axisOf, wheeled: 0 });
     this.element = find("template").content.firstElementChild.cloneNode(true);
     this.element.classList.add(kind);
+    this.element.querySelector(".title").textContent = "Loading";
     this.svg = this.element.querySelector("svg");
     this.element.addEventListener("wheel", (event) => this.onWheel(event), { passive: false });
     this.element.addEventListener("pointerdown", (event) => this.onPoint(event));
@@ -58,12 +66,17 @@ export class Pane {
     find(".panes").append(this.element);
   }
 
+  get isFused() {
+    return this.kind === "fused" || this.view.layout === "fused";
+  }
+
   get wanted() {
     const axis = this.axisOf();
-    const baseline = this.kind === "baseline";
     const { at, bare } = this.view;
-    const asked = { axis, index: at[axis], window: find("#window").value, baseline, bare };
-    return new URLSearchParams(asked).toString();
+    const window = find("#window").value;
+    const [x, y, z] = at;
+    if (this.kind === "earlier") return `earlier?${new URLSearchParams({ axis, x, y, z, window })}`;
+    return `${this.isFused ? "fused" : "slice"}?${new URLSearchParams({ axis, index: at[axis], window, bare })}`;
   }
 
   // One request at a time, so that fast scrolling skips slices instead of queueing them.
@@ -71,11 +84,12 @@ export class Pane {
     if (this.busy) return;
     this.busy = true;
     try {
-      while (this.shown !== this.wanted || this.slice.unfinished) {
+      while (!this.element.hidden && (this.shown !== this.wanted || this.slice.unfinished)) {
         const wanted = this.wanted;
         const axis = this.axisOf();
-        const slice = { shift: [0, 0, 0], outlines: {}, theirs: {}, ...(await ask(`slice?${wanted}`)) };
-        const images = [slice.image, slice.pet].filter(Boolean);
+        const { bare } = this.view;
+        const slice = { shift: [0, 0, 0], framing: [0, 0, 0], outlines: {}, theirs: {}, bare, ...(await ask(wanted)) };
+        const images = [slice.image, slice.pet, slice.warped].filter(Boolean);
         await Promise.all(images.map((src) => Object.assign(new Image(), { src }).decode()));
         Object.assign(this, { slice, axis, shown: wanted });
         this.draw();
@@ -83,35 +97,59 @@ export class Pane {
       report(this);
     } catch (error) {
       report(this, error);
+      if (!this.slice) this.element.querySelector(".title").textContent = "It cannot be shown";
     }
     this.busy = false;
   }
 
   draw() {
     if (!this.slice) return;
-    const { mm, image, pet, outlines, theirs: clinicianOutlines, marks: sideLetters, title, caption = "" } = this.slice;
+    const { mm, image, pet, warped, reach = "", folds = "" } = this.slice;
     const [width, height] = acrossAndDown(this.axis).map((along) => mm[along]);
-    const [scan, uptake] = this.svg.querySelectorAll("image");
-    setAll(scan, { href: image, width, height });
-    setAll(uptake, pet && find("#pet").checked ? { href: pet, width, height } : { width: 0, height: 0 });
+    const part = (selector) => this.svg.querySelector(selector);
+    const layer = (href) => (href ? { href, width, height } : { width: 0, height: 0 });
     setAll(this.svg, { viewBox: find("#whole").checked ? `0 0 ${width} ${height}` : this.closeUp() });
-    setAll(this.svg.querySelector(".crosshair"), { d: find("#crosshair").checked ? this.crosshair(width, height) : "" });
+    setAll(part(".scan"), layer(image));
+    setAll(part(".pet"), layer(find("#pet").checked && pet));
+    setAll(part(".warped"), { ...layer(warped), ...fusionLook() });
+    setAll(part(".reach"), { d: reach });
+    setAll(part(".fold"), { d: folds });
+    setAll(part(".crosshair"), { d: find("#crosshair").checked ? this.crosshair(width, height) : "" });
+    this.drawOutlines();
+    this.label();
+  }
+
+  // A fusion is judged by its edges, which more than the chosen structure's outline would hide.
+  drawOutlines() {
+    const { outlines, theirs: clinicianOutlines } = this.slice;
+    const { name } = this.view;
     if (Object.keys(clinicianOutlines).length) find("#key").hidden = false; // a set may come while the job is open
-    this.svg.querySelector("g").replaceChildren(
-      ...pathsOf(outlines, "by-node").reverse(), // organs above what is derived
-      ...pathsOf(find("#clinician").checked ? clinicianOutlines : {}, "by-clinician"),
-    );
-    this.element.querySelector(".title").textContent = title;
-    this.element.querySelector(".caption").textContent = caption;
-    this.element.ariaLabel = `${caption} ${title}`.trim();
+    const paths = [
+      ...pathsOf(outlines, "by-node", name).reverse(), // organs above what is derived
+      ...pathsOf(find("#clinician").checked ? clinicianOutlines : {}, "by-clinician", name),
+    ];
+    const [chosen, others] = [true, false].map((is) => paths.filter((path) => path.matches(".current") === is));
+    this.svg.querySelector("g").replaceChildren(...(this.isFused ? [] : others), ...chosen);
+  }
+
+  label() {
+    const { marks: sideLetters, title, bare } = this.slice;
+    const isBeside = this.kind === "main" && this.view.layout === "beside";
+    const caption = this.slice.caption ?? (isBeside ? "This scan" : "");
+    const lacking = bare && this.kind !== "earlier" ? this.view.lacking : "";
+    const named = this.kind === "main" ? this.view.name : "";
+    for (const [kind, text] of Object.entries({ title, caption, lacking, named })) {
+      this.element.querySelector(`.${kind}`).textContent = text;
+    }
+    this.element.ariaLabel = [caption, title, named, lacking].filter(Boolean).join(". ");
     this.element.querySelectorAll("b").forEach((label, side) => {
       label.textContent = sideLetters[side];
     });
   }
 
   // Where an index of the job's scan lies in this picture, in millimetres.
-  placeOf(along, index) {
-    const mm = (index + 0.5) * this.view.scan.spacing[along] + this.slice.shift[along];
+  placeOf(along, index, shift = this.slice.shift) {
+    const mm = (index + 0.5) * this.view.scan.spacing[along] + shift[along];
     return along === 2 ? this.slice.mm[2] - mm : mm;
   }
 
@@ -125,7 +163,7 @@ export class Pane {
   closeUp() {
     const { scan, at } = this.view;
     const [across, down] = acrossAndDown(this.axis).map((along) => {
-      const ends = scan.extent.map((end) => this.placeOf(along, end[along]));
+      const ends = scan.extent.map((end) => this.placeOf(along, end[along], this.slice.framing));
       const half = Math.max(Math.abs(ends[1] - ends[0]) / 2 + MARGIN_MM, LEAST_VIEW_MM / 2);
       const middle = (ends[0] + ends[1]) / 2;
       const cross = this.placeOf(along, at[along]);

@@ -2,22 +2,32 @@
 
 import { Pane, acrossAndDown, ask, find, report, toggles, viewer } from "./pane.js";
 
+const inWords = new Intl.ListFormat("en-GB");
+
 class View {
   constructor(scan) {
     // In the order of the page's list, which has the doubtful structures first.
     const names = toggles.map((each) => each.dataset.structure).filter((name) => scan.centres[name]);
     const centres = names.map((name) => ({ name, at: scan.centres[name] }));
-    Object.assign(this, { scan, centres, gaps: [], axis: 2, at: [...centres[0].at], name: names[0] });
-    this.bare = Boolean(scan.pet || scan.reviewed);
+    const { name, at } = centres.find((each) => each.name === viewer.dataset.first) ?? centres[0];
+    Object.assign(this, { scan, centres, gaps: [], folds: [], fold: -1, axis: 2, at: [...at], name });
+    this.bare = scan.overlays.length > 0;
+    this.lacking = `Still loading ${inWords.format(scan.overlays)}`;
     find("#window").append(...scan.windows.map((name) => new Option(name)));
     find("#pet").parentElement.hidden = !scan.pet;
     find("#pet + span").textContent = `PET, SUVbw 0 to ${scan.pet}`;
     find("#key").hidden = !scan.reviewed;
-    find(".panes").classList.toggle("paired", scan.baseline);
-    this.panes = [new Pane(this, "main", () => this.axis)];
-    if (scan.baseline) this.panes.push(new Pane(this, "baseline", () => this.axis));
+    find("#comparing").hidden = find("#earlier-key").hidden = !scan.earlier;
+    if (!scan.fusion) find("#layout [value=fused]").remove();
+    const kinds = ["main", scan.earlier && "earlier", scan.fusion && "fused"].filter(Boolean);
+    this.panes = kinds.map((kind) => new Pane(this, kind, () => this.axis));
     for (const which of [1, 0]) this.panes.push(new Pane(this, "side", () => acrossAndDown(this.axis)[which]));
+    this.arrange();
     report(this);
+  }
+
+  get layout() {
+    return this.scan.earlier ? find("#layout").value : "alone";
   }
 
   // The first picture goes ahead of all that takes longer.
@@ -27,16 +37,27 @@ class View {
       button.addEventListener("click", () => this.turnTo(Number(button.dataset.axis)));
     }
     find("#position").addEventListener("input", ({ target }) => this.moveTo(this.axis, +target.value));
+    find("#folds").addEventListener("click", () => this.goToNextFold());
     document.addEventListener("input", (event) => this.onInput(event));
     document.addEventListener("keydown", (event) => this.onKey(event));
     window.addEventListener("focus", () => this.update()); // as after signing in elsewhere
     this.link("centre", this.centres, "Go to it");
     this.update();
-    if (!this.bare) return;
+    if (this.bare) await this.addOverlays();
+  }
+
+  // If they fail, the scan can still be read, and each picture says what it lacks.
+  async addOverlays() {
     const start = String(this.at);
-    ({ gaps: this.gaps } = await ask("overlays")); // if they fail, the scan can still be read
-    this.bare = false;
-    this.update();
+    try {
+      ({ gaps: this.gaps, folds: this.folds } = await ask("overlays"));
+      this.bare = false;
+    } catch (error) {
+      this.lacking = `Shown without ${inWords.format(this.scan.overlays)}`;
+      throw error;
+    } finally {
+      this.update();
+    }
     this.link("differs", this.gaps, "Go to where they differ most");
     if (this.gaps.length && String(this.at) === start) this.goTo(this.gaps[0]);
   }
@@ -57,10 +78,28 @@ class View {
       button.ariaPressed = Number(button.dataset.axis) === this.axis;
     }
     Object.assign(find("#position"), { max: this.scan.size[this.axis] - 1, value: this.at[this.axis] });
+    for (const each of toggles) each.closest("tr").ariaCurrent = each.dataset.structure === this.name || null;
+    this.arrange();
     for (const pane of this.panes) {
       pane.draw();
       pane.refresh();
     }
+  }
+
+  // The panes and controls that go with the chosen way of showing the earlier scan.
+  arrange() {
+    const { layout, folds } = this;
+    for (const pane of this.panes) {
+      pane.element.hidden = ["earlier", "fused"].includes(pane.kind) && layout !== "beside";
+    }
+    find(".panes").dataset.abreast = layout === "beside" ? this.panes.length - 2 : 1;
+    find("#fusing").hidden = !this.scan.fusion || layout === "alone";
+    find("#blend").hidden = find("#fusion").value !== "blend";
+    find("#squares").hidden = !find("#blend").hidden;
+    find("#two-squares").setAttribute("patternTransform", `scale(${find("#squares").value})`);
+    find("#folds").hidden = !folds.length;
+    const next = `fold ${((this.fold + 1) % folds.length) + 1} of ${folds.length}`;
+    find("#folds span").textContent = `Go to ${folds.length === 1 ? "the fold" : next}`;
   }
 
   moveTo(axis, index) {
@@ -69,14 +108,25 @@ class View {
 
   goTo({ name, at }) {
     at.forEach((index, axis) => this.moveTo(axis, index));
-    this.name = name;
-    toggles.find((each) => each.dataset.structure === name).checked = true;
+    const toggle = toggles.find((each) => each.dataset.structure === name);
+    if (toggle) {
+      this.name = name;
+      toggle.checked = true;
+      toggle.closest("tr").scrollIntoView({ block: "nearest" });
+    }
     this.update();
   }
 
-  goToNext(places) {
-    const next = places[(places.findIndex(({ name }) => name === this.name) + 1) % places.length];
+  goToNext(places, step) {
+    const here = places.findIndex(({ name }) => name === this.name);
+    const next = places.at((here + step) % places.length);
     if (next) this.goTo(next);
+  }
+
+  goToNextFold() {
+    if (!this.folds.length) return;
+    this.fold = (this.fold + 1) % this.folds.length;
+    this.goTo(this.folds[this.fold]);
   }
 
   scroll(axis, steps) {
@@ -100,7 +150,8 @@ class View {
   onKey(event) {
     if (event.target.type === "text" || event.ctrlKey || event.metaKey || event.altKey) return;
     const axis = this.panes.find((pane) => pane.element === event.target)?.axisOf() ?? this.axis;
-    const windows = find("#window");
+    const step = event.shiftKey ? -1 : 1;
+    const chooseNext = (select) => (select.selectedIndex = (select.selectedIndex + 1) % select.length);
     const action = {
       arrowup: () => this.scroll(axis, 1),
       arrowdown: () => this.scroll(axis, -1),
@@ -109,11 +160,13 @@ class View {
       a: () => this.turnTo(2),
       c: () => this.turnTo(1),
       s: () => this.turnTo(0),
-      w: () => (windows.selectedIndex = (windows.selectedIndex + 1) % windows.length),
+      w: () => chooseNext(find("#window")),
+      e: () => chooseNext(find("#layout")),
+      f: () => this.goToNextFold(),
       z: () => find("#whole").click(),
       x: () => find("#crosshair").click(),
-      n: () => this.goToNext(this.centres),
-      d: () => this.goToNext(this.gaps),
+      n: () => this.goToNext(this.centres, step),
+      d: () => this.goToNext(this.gaps, step),
       ...Object.fromEntries(toggles.map((toggle, index) => [index + 1, () => toggle.click()])),
     }[event.key.toLowerCase()];
     if (!action) return;

@@ -56,6 +56,13 @@ class Reformats:
         kept = (indices + (self.steps[axis] - 1) // 2) // self.steps[axis]
         return np.asarray(np.minimum(kept, self.values.shape[2 - axis] - 1))
 
+    def at(self, indices: Floats) -> Floats:
+        """The values between voxels, at (count, 3) indices of column, row and slice."""
+        from scipy import ndimage  # slow to import
+
+        kept = (indices / self.steps).T[::-1]
+        return np.asarray(ndimage.map_coordinates(self.values, kept, np.float32, 1, "nearest"))
+
     def plane(self, along: int, index: int) -> NDArray[np.int16]:
         """A column (0) or row (1) of every slice. Those that are yet to be read are black."""
         with self.lock:

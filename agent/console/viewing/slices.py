@@ -16,8 +16,16 @@ from PIL import Image
 from agent.console.viewing.reformats import LEVELS, Reformats
 from agent.console.viewing.shapes import Shape
 from agent.console.viewing.stored_scan import StoredScan
-from agent.dicom.polygons import trace
-from pipelines.imaging.geometry import Floats, at_corner, index_to_patient, transform, upright
+from agent.dicom.write.smoothing import smooth_outlines
+from pipelines.imaging.geometry import (
+    Bools,
+    Floats,
+    at_corner,
+    index_to_patient,
+    to_index,
+    transform,
+    upright,
+)
 
 PLANES = ("sagittal", "coronal", "axial")
 SIDES = ("RL", "AP", "IS")  # where each of the patient's axes comes from, and goes to
@@ -78,6 +86,15 @@ class Slices:
         indices = self.turned(np.rint(corners))
         return np.array([indices.min(0), indices.max(0)], int)
 
+    def centre_of(self, name: str) -> NDArray[np.int_]:
+        """The middle of its widest ring on its middle slice, so as not to fall between nodes."""
+        shape = self.shapes[name]
+        index = shape.slices[len(shape.slices) // 2]
+        ring = max(shape.rings_on(index), key=lambda each: float(np.ptp(each, axis=0).prod()))
+        middle = np.rint(ring.min(0) + ring.max(0)) / 2 + self.slide[index]
+        plane = np.flatnonzero(self.scan.slice_at == index).mean()
+        return np.rint(self.turned(np.array([*middle, plane]))).astype(int)
+
     def side_letters(self, axis: int) -> str:
         """The patient's sides at the picture's left, right, top and bottom."""
         directions = np.reshape(self.voxel.GetDirection(), (3, 3))
@@ -136,6 +153,23 @@ class Slices:
         resampled = sitk.Resample(image, at_corner(blank, self.voxel, is_cut * index))
         return as_seen(sitk.GetArrayFromImage(resampled), axis)
 
+    def points_of(self, axis: int, index: int) -> Floats:
+        """Where each pixel of a picture lies in the patient, as (row, column, 3)."""
+        counts = np.where(np.arange(3) == axis, 1, self.size)
+        indices = np.indices(counts.tolist()).T
+        indices[..., axis] = index
+        return self.in_patient(as_seen(indices, axis))
+
+    def values_at(self, points: Floats) -> Floats:
+        """At (count, 3) points in the patient, once the `reformats` are read. NaN beyond it."""
+        indices = to_index(self.voxel, points)
+        is_within = (np.abs(indices - (self.size - 1) / 2) <= self.size / 2).all(1)
+        own = np.empty_like(indices)
+        own[:, self.order] = np.where(self.is_flipped, self.size - 1 - indices, indices)
+        places = self.scan.stack.places
+        own[:, 2] = np.interp(own[:, 2], places, np.arange(len(places)))
+        return np.where(is_within, self.reformats.at(own), np.nan)
+
     def rings(self, shape: Shape, along: int, index: int) -> Iterator[Floats]:
         """A structure's outlines on one of the scan's own planes, in the scan's own indices."""
         if along == 2:
@@ -149,7 +183,7 @@ class Slices:
         inside = shape.crossed(along, lines, slides, self.own_size[1 - along])[self.scan.slice_at]
         planes = np.flatnonzero(inside.any(1))
         if len(planes):
-            for ring in trace(inside[planes[0] : planes[-1] + 1]):
+            for ring in smooth_outlines([inside[planes[0] : planes[-1] + 1]])[0]:
                 yield np.insert(ring + np.array([0, planes[0]]), along, index, 1)
 
     def outlines(self, shapes: Mapping[str, Shape], axis: int, index: int) -> dict[str, str]:
@@ -159,9 +193,13 @@ class Slices:
             for ring in self.rings(shape, self.order[axis], self.own_index(axis, index)):
                 points = self.turned(ring) + 0.5
                 points[:, 2] = self.size[2] - points[:, 2]
-                numbers = (points * self.spacing)[:, across_and_down(axis)].round(2).ravel()
-                paths[name] += f"M{' '.join(map(str, numbers.tolist()))}Z"
+                paths[name] += svg_path((points * self.spacing)[:, across_and_down(axis)])
         return {name: path for name, path in paths.items() if path}
+
+    def outline_of(self, pixels: Bools, axis: int) -> str:
+        """The SVG path around some pixels of a picture."""
+        mm = self.spacing[across_and_down(axis)]
+        return "".join(svg_path((ring + 0.5) * mm) for ring in smooth_outlines([pixels])[0])
 
     def in_patient(self, indices: Floats) -> Floats:
         return transform(index_to_patient(self.voxel), indices)
@@ -172,9 +210,17 @@ def as_seen(block: NDArray[Any], axis: int) -> NDArray[Any]:
     return np.squeeze(block[::-1], 2 - axis)
 
 
+def svg_path(ring: Floats) -> str:
+    return f"M{' '.join(map(str, ring.round(2).ravel().tolist()))}Z"
+
+
 def picture(plane: NDArray[Any], low: float, high: float) -> str:
+    """A PNG as a data address. It is transparent where a value is NaN."""
     levels = (plane.astype(np.float32) - low) * (255 / (high - low))
-    grey = Image.fromarray(levels.clip(0, 255).round().astype(np.uint8))
+    is_known = ~np.isnan(levels)
+    grey = Image.fromarray(np.where(is_known, levels, 0).clip(0, 255).round().astype(np.uint8))
+    if not is_known.all():
+        grey.putalpha(Image.fromarray(is_known))
     buffer = BytesIO()
     grey.save(buffer, "png", compress_level=1)
     return f"data:image/png;base64,{b64encode(buffer.getvalue()).decode()}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Literal
@@ -16,12 +17,18 @@ from agent.archive.integrity import DamageError
 from agent.archive.result_folder import PLAIN_RTSTRUCT, REPORT
 from agent.archive.states import Ruling
 from agent.archive.store import Archive
-from agent.archive.tables import BaselineRecord, Instance, Job, Review, Series
+from agent.archive.tables import Instance, Job, Review, Series
+from agent.archive.tables.json_types import CARRIED
 from agent.common.structure_names import Aliases
-from agent.console.viewing.baseline import Baseline
 from agent.console.viewing.differences import Difference, difference
+from agent.console.viewing.earlier_scan import EarlierScan, series_under
 from agent.console.viewing.shapes import Shape
 from agent.console.viewing.slices import MR_WHITE, PLANES, Slices, picture
+from agent.console.viewing.stored_registration import (
+    LEAST_FOLD_SHARE,
+    StoredRegistration,
+    folder_of_registration,
+)
 from agent.console.viewing.stored_scan import StoredScan
 from agent.dicom.images.uneven_spacing import Lattice
 from agent.dicom.images.volumes import load_volume
@@ -32,7 +39,7 @@ from agent.inputs.search_box import SEARCH_BOX, mask_of_boxes
 from agent.jobs.task import JobOutput
 from agent.results.encodings import Editions, structure_set_in
 from pipelines.contract import InputError
-from pipelines.imaging.geometry import to_index
+from pipelines.imaging.geometry import Floats, to_index
 
 Window = Literal["soft tissue", "bone", "brain", "normal", "brighter", "darker"]
 CT_WINDOWS_HU = {"soft tissue": (-160, 240), "bone": (-500, 1300), "brain": (-10, 90)}
@@ -72,23 +79,28 @@ class Viewer:
         self.contours = dict(zip((e.name for e in job.structures), own.contours, strict=True))
         self.scan = scan_under(own, archive, job)
         shapes = {name: Shape.of_contours(each, self.scan) for name, each in self.contours.items()}
-        compact = [each.name for each in job.structures if each.is_compact]
+        carried = [each.name for each in job.structures if each.source == CARRIED]
+        framed = carried or [each.name for each in job.structures if each.is_compact]
         self.pet_ids: list[int] = []
+        self.earlier_ids: list[int] = []
         with archive.reading() as db:
-            baselines = select(BaselineRecord).where(BaselineRecord.drawing_id.in_(job.input_ids))
-            self.baseline_record = db.scalars(baselines).first()
             for input_name, ids in job.inputs.items():
                 if not ids or input_name == job.origin.draws_on:
                     continue
                 modality = db.scalar(select(Series.modality).join(Instance).filter_by(id=ids[0]))
                 if modality == "PT":
                     self.pet_ids = ids
-                elif modality in MODALITIES and len(ids) == 1:  # any other set comes with its scan
+                elif modality in MODALITIES and len(ids) > 1:  # a set that comes with its scan
+                    self.earlier_ids = ids
+                elif modality in MODALITIES:
                     structure_set = structure_set_in(archive.files_of(ids)[0])
                     box = mask_of_boxes(structure_set, self.scan.stack.grid())
                     shapes[SEARCH_BOX] = Shape.of_mask(box, self.scan)
-        self.slices = Slices(self.scan, shapes, [*compact, SEARCH_BOX])
+        self.slices = Slices(self.scan, shapes, [*framed, SEARCH_BOX])
         self.windows = CT_WINDOWS_HU if self.slices.is_ct else MR_WINDOWS
+        self.registration_folder = folder_of_registration(job)
+        self.loading_earlier = threading.Lock()
+        self.loaded_earlier: EarlierScan | None = None
         self.comparing = threading.Lock()
         self.compared: tuple[object, dict[str, Difference]] = [], {}
 
@@ -97,10 +109,27 @@ class Viewer:
         return load_volume(layout_of(self.archive.paths_of(self.pet_ids)).only_stack())
 
     @cached_property
-    def baseline(self) -> Baseline:
-        if not self.baseline_record:
-            raise InputError("This job has no baseline.")
-        return Baseline(self.archive, self.job, self.baseline_record, self.slices, self.aliases)
+    def registration(self) -> StoredRegistration | None:
+        if not self.registration_folder:
+            return None
+        return StoredRegistration(self.archive, self.job, self.registration_folder)
+
+    def earlier_series(self) -> Series:
+        """As the index has it now, for the audit trail."""
+        if not self.earlier_ids:
+            raise InputError("This job has no earlier scan.")
+        with self.archive.reading() as db:
+            return series_under(db, self.earlier_ids)
+
+    @property
+    def earlier(self) -> EarlierScan:
+        """Several panes ask for it at once, and it is loaded once."""
+        with self.loading_earlier:
+            if self.loaded_earlier is None:
+                self.loaded_earlier = EarlierScan(
+                    self.archive, self.job, self.earlier_ids, self.slices, self.aliases
+                )
+            return self.loaded_earlier
 
     def reviews(self) -> list[tuple[str, int, int]]:
         """Each structure that a clinician has looked at, with the clinician's file and ROI."""
@@ -128,13 +157,28 @@ class Viewer:
 
     def places_apart(self) -> list[dict[str, Any]]:
         """Where each structure differs most from the clinician's, the widest gap first."""
-        slices = self.slices
         ranked = sorted(self.differences().items(), key=lambda e: -e[1].mm)
         return [
-            {"name": name, "at": to_index(slices.voxel, each.place).round().tolist()}
+            {"name": name, "at": self.index_of(each.place)}
             for name, each in ranked
             if each.place is not None
         ]
+
+    def places_of_folds(self) -> list[dict[str, Any]]:
+        places = self.registration.places_of_folds() if self.registration else []
+        return [{"at": self.index_of(each)} for each in places]
+
+    def index_of(self, point: Floats) -> list[int]:
+        return [round(each) for each in to_index(self.slices.voxel, point)]
+
+    def overlays(self) -> list[str]:
+        """What a bare picture lacks."""
+        has = {
+            "the PET": self.pet_ids,
+            "the clinician's contours": self.reviews(),
+            "the marks of folds": self.registration_folder,
+        }
+        return [name for name, is_there in has.items() if is_there]
 
     def describe(self) -> dict[str, Any]:
         slices = self.slices
@@ -143,39 +187,76 @@ class Viewer:
             "size": slices.size.tolist(),
             "spacing": slices.spacing.tolist(),
             "extent": slices.extent_of(slices.framed).tolist(),
-            "centres": {name: slices.extent_of([name]).mean(0).round().tolist() for name in names},
+            "centres": {name: slices.centre_of(name).tolist() for name in names},
             "windows": list(self.windows),
-            "baseline": bool(self.baseline_record),
+            "earlier": bool(self.earlier_ids),
+            "fusion": bool(self.earlier_ids and self.registration_folder),
             "reviewed": bool(self.reviews()),
             "pet": HOTTEST_SUV if self.pet_ids else None,
+            "overlays": self.overlays(),
         }
 
     def cut(self, axis: int, index: int, window: Window, bare: bool) -> dict[str, Any]:
-        """A `bare` picture waits for neither the PET nor the clinician's contours."""
+        """A `bare` picture waits for none of the overlays."""
         slices = self.slices
         index = min(index, int(slices.size[axis]) - 1)
         shown = self.plane(slices, axis, index, window)
-        if not bare:
-            clinician_shapes = {
-                name: each.clinician_shape
-                for name, each in self.differences().items()
-                if each.clinician_shape.slices
-            }
-            shown["theirs"] = slices.outlines(clinician_shapes, axis, index)
-            if self.pet_ids:
-                shown["pet"] = picture(slices.plane_of(self.pet, axis, index), 0, HOTTEST_SUV)
+        if bare:
+            return shown
+        clinician_shapes = {
+            name: each.clinician_shape
+            for name, each in self.differences().items()
+            if each.clinician_shape.slices
+        }
+        shown["theirs"] = slices.outlines(clinician_shapes, axis, index)
+        if self.pet_ids:
+            shown["pet"] = picture(slices.plane_of(self.pet, axis, index), 0, HOTTEST_SUV)
+        if self.registration and self.registration.folds is not None:
+            is_folded = slices.plane_of(self.registration.folds, axis, index) > LEAST_FOLD_SHARE
+            shown["folds"] = slices.outline_of(is_folded, axis)
         return shown
 
-    def baseline_cut(self, axis: int, index: int, window: Window) -> dict[str, Any]:
-        slices = self.baseline.slices
-        shift = self.baseline.shift(axis, index)
-        level = ((index + 0.5) * self.slices.spacing[axis] + shift[axis]) // slices.spacing[axis]
+    def earlier_cut(self, axis: int, at: Sequence[int], window: Window) -> dict[str, Any]:
+        """The earlier scan's own plane through the counterpart of an index of the job's scan."""
+        slices = self.earlier.slices
+        framing, shift = self.earlier.shifts(axis, np.array(at, float), self.registration)
+        level = ((at[axis] + 0.5) * self.slices.spacing[axis] + shift[axis]) // slices.spacing[axis]
         shown = self.plane(slices, axis, int(level), window)
-        return shown | {"shift": shift.tolist(), "caption": self.baseline.caption}
+        shifts = {"framing": framing.tolist(), "shift": shift.tolist()}
+        return shown | shifts | {"caption": self.earlier.caption}
 
-    def plane(self, slices: Slices, axis: int, index: int, window: Window) -> dict[str, Any]:
+    def fused_cut(self, axis: int, index: int, window: Window, bare: bool) -> dict[str, Any]:
+        """The job's plane, and the earlier scan warped onto it as far as the registration goes."""
+        if self.registration is None:
+            raise InputError("This job has no stored registration.")
+        index = min(index, int(self.slices.size[axis]) - 1)
+        shown = self.cut(axis, index, window, bare)
+        earlier = self.earlier.slices
+        fraction = earlier.reformats.read_more()
+        if fraction < 1:
+            caption = f"Not fused yet: reading the earlier scan, {fraction:.0%}"
+            return shown | {"unfinished": True, "caption": caption}
+        points = self.slices.points_of(axis, index)
+        is_covered = self.registration.covers(points)
+        values = np.full(is_covered.shape, np.nan, np.float32)
+        values[is_covered] = earlier.values_at(self.registration.warped(points[is_covered]))
+        if np.isnan(values).all():
+            return shown | {"caption": "Not fused: the registration does not reach this level"}
+        shown["warped"] = picture(values, *self.levels_of(earlier, window))
+        shown["reach"] = self.slices.outline_of(~np.isnan(values), axis)
+        coarse = ", coarse" if earlier.reformats.is_coarse else ""
+        return shown | {"caption": f"Fused. The earlier scan is amber{coarse}"}
+
+    def levels_of(self, slices: Slices, window: Window) -> tuple[int, int]:
+        """The planning CT beside a T2 has one window."""
         if window not in self.windows:
             raise InputError("That window is for another modality.")
+        if slices.is_ct and not self.slices.is_ct:
+            return CT_WINDOWS_HU["soft tissue"]
+        return self.windows[window]
+
+    def plane(self, slices: Slices, axis: int, index: int, window: Window) -> dict[str, Any]:
+        levels = self.levels_of(slices, window)
         shown = {"mm": (slices.spacing * slices.size).tolist(), "marks": slices.side_letters(axis)}
         if not 0 <= index < slices.size[axis]:
             blank = picture(np.zeros((1, 1)), 0, 1)
@@ -188,6 +269,6 @@ class Viewer:
                 shown["title"] += f" · reading, {fraction:.0%}"
             elif slices.reformats.is_coarse:
                 shown["title"] += " · coarse"
-        shown["image"] = picture(slices.plane(axis, index), *self.windows[window])
+        shown["image"] = picture(slices.plane(axis, index), *levels)
         shown["outlines"] = slices.outlines(slices.shapes, axis, index)
         return shown

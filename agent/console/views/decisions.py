@@ -14,8 +14,8 @@ from fastapi.responses import RedirectResponse
 
 from agent.console.auth.access import Reviewer
 from agent.console.auth.forms import OUT_OF_DATE, Draft, OwnForm
-from agent.console.templating import moment
-from agent.console.views.job_page import job_page, version_of
+from agent.console.templating import moment, render
+from agent.console.views.job_page import job_for, job_page, version_of
 from agent.jobs.actions import Actions, find_job
 from agent.reports.listings.job_history import entries_of, last_decision
 from pipelines.contract import InputError
@@ -23,6 +23,20 @@ from pipelines.contract import InputError
 router = APIRouter()
 Verb = Literal["release", "reject", "resend", "retry", "cancel"]
 DECIDING = threading.Lock()
+
+
+@router.get("/jobs/{job_id}/retry")
+def ask_about_retry(request: Request, user: Reviewer, job_id: int) -> Response:
+    """A page of its own, so that it tells how things stand now, not when the job was opened."""
+    job = job_for(user, job_id)
+    actions = Actions(user.archive, request.app.state.health.live.config, user.actor)
+    with user.archive.reading() as db:
+        version = version_of(job, entries_of(db, job))
+    try:
+        effects = actions.effects_of_retry(job_id)
+    except InputError as error:
+        return job_page(request, user, job_id, problem=str(error), status=409)
+    return render(request, "retry", job=job, effects=effects, job_version=version)
 
 
 @router.post("/jobs/{job_id}/{verb}")
@@ -82,7 +96,7 @@ def carry_out(
         case "resend":
             confirmation = f"It will be sent again to {', '.join(actions.resend(job_id))}."
         case "retry":
-            confirmation = f"This job retries job {job_id}."
+            confirmation = "It is queued to be computed again."
             job_id = actions.retry(job_id).id
         case "cancel":
             actions.cancel(job_id)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from fastapi import HTTPException, Request, Response
 from sqlalchemy import select
@@ -11,22 +10,44 @@ from sqlalchemy.orm import Session
 from starlette.datastructures import QueryParams
 
 from agent.archive import audit
-from agent.archive.states import UNDECIDED, DeliveryState, Ruling
+from agent.archive.states import (
+    OUTSTANDING,
+    UNANSWERED,
+    UNDECIDED,
+    UNFINISHED,
+    DeliveryState,
+    JobState,
+    Ruling,
+)
 from agent.archive.tables import Job, Review, Series
-from agent.archive.tables.json_types import CARRIED, StructureSummary
+from agent.config.schema import Config
 from agent.console.auth.access import ConsoleUser
 from agent.console.templating import render
 from agent.console.viewing.viewer import report_of
-from agent.jobs.actions import find_job
+from agent.console.views.structure_list import structure_list
+from agent.jobs.actions import (
+    find_job,
+    job_to_release,
+    job_to_resend,
+    job_to_retry,
+    refuse_if_outdated,
+    successor_of,
+)
+from agent.jobs.earlier_decisions import EarlierDecisions
 from agent.monitoring.status import destination_status
 from agent.reports import charts
 from agent.reports.agreement.scoring import is_tube
-from agent.reports.listings.job_history import entries_of, last_decision, steps_of
-from agent.reports.listings.jobs import JobListing, list_job, standing_deliveries
-from pipelines.contract import Code, InputError, Outcome
+from agent.reports.listings.job_history import (
+    entries_of,
+    last_decision,
+    rejection_of,
+    retry_behind,
+    steps_of,
+)
+from agent.reports.listings.jobs import list_job, standing_deliveries
+from pipelines.contract import Code, InputError
 
-DOUBTFUL = "To check"
-LEFT_OUT = "Left out"
+REJECTIONS = (Code.EARLIER_REJECTED, Code.SIBLING_REJECTED)  # the top of the page has them
 STOPS = {
     "shadow": "The node is in shadow mode.",
     "not in the settings": "The settings no longer have this destination.",
@@ -56,30 +77,37 @@ def version_of(job: Job, entries: Sequence[audit.Entry]) -> str:
     return f"{decision.number if decision else 0}.{len(job.clashes)}"
 
 
-def place_of(structure: StructureSummary, doubted: set[str]) -> tuple[int, str]:
-    """Its rank in the list, and its group's title."""
-    if structure.is_left_out:
-        return 6, LEFT_OUT
-    if structure.name in doubted:
-        return 0, DOUBTFUL
-    if structure.cut:
-        return 1, DOUBTFUL
-    if not structure.is_judged:
-        return 5, "Derived, and the outline"
-    if structure.role.endswith("TV"):
-        return 2, "Targets"
-    if structure.source == CARRIED:
-        return 4, "Carried over"
-    return 3, f"Organs by {structure.source}" if structure.source else "Organs"
+def refusal_of(check: Callable[..., object], *arguments: object) -> str:
+    """Why an action would be refused. Empty if it would not."""
+    try:
+        check(*arguments)
+    except InputError as error:
+        return str(error)
+    return ""
 
 
-def grouped(job: JobListing) -> dict[str, list[StructureSummary]]:
-    doubts = [f for f in job.findings if f.outcome != Outcome.RELEASED or f.code is Code.LEFT_EMPTY]
-    doubted = {name for each in doubts for name in each.structures}
-    groups = defaultdict(list)
-    for each in sorted(job.structures, key=lambda each: place_of(each, doubted)[0]):
-        groups[place_of(each, doubted)[1]].append(each)
-    return groups
+def verbs_for(db: Session, config: Config, job: Job) -> set[str]:
+    """What can be done to it now. The page offers no other button."""
+    is_cancellable = job.state in UNFINISHED or (
+        job.state == JobState.RELEASED
+        and any(e.state in OUTSTANDING or e.commitment in UNANSWERED for e in job.deliveries)
+    )
+    possible = {
+        "release": not refusal_of(job_to_release, db, job.id),
+        "reject": job.state in UNDECIDED or job.is_training_case,
+        "resend": not refusal_of(job_to_resend, db, config, job.id),
+        "retry": not refusal_of(job_to_retry, db, job.id),
+        "cancel": is_cancellable,
+    }
+    return {verb for verb, is_possible in possible.items() if is_possible}
+
+
+def rejections_before(
+    db: Session, config: Config, job: Job
+) -> list[tuple[Job, audit.Entry | None]]:
+    """The scan's earlier results that were rejected, the newest first."""
+    earlier = EarlierDecisions(db, job, config.rules).earlier
+    return [(e, rejection_of(db, e)) for e in reversed(earlier) if e.state == JobState.REJECTED]
 
 
 def job_page(
@@ -98,10 +126,19 @@ def job_page(
         listed = list_job(job)
         entries = entries_of(db, job)
         reviews = reviews_of(db, job)
-        others = db.scalars(select(Job.id).where(Job.slot == job.slot, Job.id != job.id)).all()
+        others = db.scalars(
+            select(Job).where(Job.slot == job.slot, Job.id != job.id).order_by(Job.id)
+        ).all()
         deliveries = standing_deliveries(listed.deliveries)
         waiting = {each.destination for each in deliveries if each.state == DeliveryState.PENDING}
         stops = {name: STOPS.get(destination_status(db, config, name).state) for name in waiting}
+        retry = retry_behind(db, job)
+        rejections = rejections_before(db, config, job)
+        standing = {
+            "successor": successor_of(db, job),
+            "outdated": refusal_of(refuse_if_outdated, db, job),
+            "verbs": verbs_for(db, config, job),
+        }
     curves = report_of(user.archive, job).curves
     return render(
         request,
@@ -109,16 +146,18 @@ def job_page(
         status,
         job=listed,
         first=job.series,
-        groups=grouped(listed),
+        listing=structure_list(listed, REJECTIONS if rejections else ()),
         reviews=reviews,
         has_tubes=any(is_tube(e.structure) for e in reviews if e.ruling == Ruling.EDITED),
         others=others,
+        retry=retry,
+        rejections=rejections,
         deliveries=deliveries,
         stops=stops,
-        steps=list(steps_of(job, entries)),
+        steps=list(steps_of(job, entries, retry)),
         curves=curves and charts.embedded(charts.curves(curves)),
-        rejectable=job.state in UNDECIDED or job.is_training_case,
         job_version=version_of(job, entries),
         draft=draft,
         problem=problem,
+        **standing,
     )

@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 from agent.archive import audit
 from agent.archive.tables import AuditEntry, Job
 from agent.common.clock import local_time
+from agent.reports.listings.answers import in_words
 from agent.reports.listings.audit import list_entry
 
 DECISIONS = {
@@ -36,15 +37,30 @@ class Step:
     detail: str
 
 
-def entries_of(db: Session, job: Job) -> list[audit.Entry]:
-    """A job's audit entries, except those that only say that someone viewed it."""
+def entries_naming(db: Session, job: Job, key: str) -> list[audit.Entry]:
+    """The audit entries that have the job's number as one of their details."""
     query = audit.annotated().order_by(AuditEntry.number)
     query = query.where(
         AuditEntry.patient_key.in_((job.patient_key, job.series.patient_key)),
-        AuditEntry.body.contains(f'"job": {job.id}'),
+        AuditEntry.body.contains(f'"{key}": {job.id}'),
     )
     entries = (list_entry(*row) for row in db.execute(query))
-    return [e for e in entries if e.details.get("job") == job.id and e.event != audit.VIEWED.name]
+    return [each for each in entries if each.details.get(key) == job.id]
+
+
+def entries_of(db: Session, job: Job) -> list[audit.Entry]:
+    """A job's audit entries, except those that only say that someone viewed it."""
+    return [each for each in entries_naming(db, job, "job") if each.event != audit.VIEWED.name]
+
+
+def retry_behind(db: Session, job: Job) -> audit.Entry | None:
+    """If a person opened the job by retrying another, the entry of that."""
+    entries = entries_naming(db, job, "successor")
+    return next((each for each in entries if each.event == audit.RETRIED.name), None)
+
+
+def rejection_of(db: Session, job: Job) -> audit.Entry | None:
+    return next((e for e in entries_of(db, job) if e.event == audit.REJECTED.name), None)
 
 
 def last_decision(entries: Sequence[audit.Entry]) -> audit.Entry | None:
@@ -52,9 +68,13 @@ def last_decision(entries: Sequence[audit.Entry]) -> audit.Entry | None:
     return next((each for each in reversed(entries) if each.event in DECISIONS), None)
 
 
-def steps_of(job: Job, entries: Sequence[audit.Entry]) -> Iterator[Step]:
+def steps_of(job: Job, entries: Sequence[audit.Entry], retry: audit.Entry | None) -> Iterator[Step]:
     """The rows of a job's history. The objects sent to one destination share a row."""
-    yield Step(local_time(job.created_at), "opened", audit.NODE, f"by the rule {job.rule}")
+    opened = local_time(job.created_at)
+    if retry:
+        yield Step(opened, "opened", retry.actor, f"as a retry of job {retry.details['job']}")
+    else:
+        yield Step(opened, "opened", audit.NODE, f"by the rule {job.rule}")
     shown = (each for each in entries if each.event != audit.SENDING.name)
     for _, run in groupby(shown, lambda e: (e.event, e.details.get("destination", e.number))):
         same = list(run)
@@ -71,7 +91,7 @@ def detail_of(job: Job, entry: audit.Entry) -> str:
         case {"destinations": places}:
             return f"to {', '.join(places)}"
         case {"destination": place, "reason": reason}:
-            return f"to {place}. {reason}"
+            return f"to {place}. {in_words(reason)}"
         case {"destination": place}:
             return f"to {place}"
         case {"structures": dict(rulings)}:

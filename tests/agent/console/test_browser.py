@@ -2,6 +2,7 @@
 
 import ssl
 from contextlib import contextmanager, suppress
+from datetime import date
 
 import httpx
 import pytest
@@ -9,16 +10,19 @@ import trustme
 from playwright.sync_api import expect, sync_playwright
 
 from agent.console.auth import access
+from agent.demo.psma import pet_slices
 from agent.demo.scanner import transmit
 from agent.demo.tps import reviewed
 from agent.dicom.write.synthetic import new_study
 from tests.support import program, wait_until
 from tests.support.console import CHEAP_HASHER, PASSWORD, add_users, serving_console
+from tests.support.patients.plans import inheriting, replanned, toy_warp, tumour
 from tests.support.patients.scans import series, toy_image
 from tests.support.running import address, running
 from tests.support.site import Site
 
 MARKUP = '<img src=x onerror="alert(1)"><b id=x>'
+LONGEST_NAME = "CTV_5400_elective_neck_bilateral_levels_II_to_IV_after_a_review"
 LAPTOP = {"width": 1280, "height": 720}
 # In one step, since a picture's paths are replaced whenever it is drawn.
 BOX_OF = "(selector) => document.querySelector(selector).getBoundingClientRect().toJSON()"
@@ -221,21 +225,104 @@ def test_a_reviewed_job_opens_on_both_contours_where_they_differ_most(clinic, pa
     expect(page.locator(".pane path.by-clinician")).to_have_count(0)
 
 
-def test_thirty_structures_fit_a_laptop_in_groups_with_the_doubtful_first(clinic, page):
-    derived = (f'[derived.Brainstem_PRV{n:03}]\nof = "Brainstem"' for n in range(27))
-    clinic.configure("\n".join(derived))
-    open_job(page, new_job(clinic))
+@pytest.fixture(scope="module")
+def replan(clinic):
+    """34 structures, some with long names, and a warp that folds."""
+    masks = {"Glnd_Submand_L": toy_image() == 800, LONGEST_NAME: tumour(6), "GTVp": tumour()}
+    derived = (f'[derived.Brainstem_PRV{n:03}]\nof = "Brainstem"' for n in range(28))
+    inheriting(clinic, "\n".join(derived))
+    days = date(2024, 1, 1), date(2024, 2, 1)
+    first, later = (series(study=new_study("REPLAN", day)) for day in days)
+    warp = toy_warp(folds_from_column=25)
+    with pytest.MonkeyPatch.context() as patch:
+        number = replanned(clinic, patch, warp, first, later, masks)
     clinic.configure()
-    groups = page.locator(".structures th[scope]")
-    expect(groups).to_have_text(["To check", "Organs", "Derived, and the outline"])
-    expect(page.locator(".structures a")).to_have_count(30)
-    expect(page.locator(".structures a").first).to_have_text("Parotid_L")
-    for seen in (".panes", "#decision", "#viewer > .quiet"):
+    return number
+
+
+def test_34_structures_fit_a_laptop_with_the_holds_in_sight_and_each_tick_by_its_name(page, replan):
+    open_job(page, replan)
+    names, groups = page.locator(".structures a"), page.locator(".structures th[scope]")
+    expect(names).to_have_count(34)
+    expect(names.nth(5)).to_be_in_viewport()
+    expect(page.get_by_text("their set is approved")).to_be_hidden()
+    for name in ("Glnd_Submand_L", LONGEST_NAME):
+        tick = page.get_by_label(f"Release {name}").bounding_box()
+        assert tick["y"] == pytest.approx(names.get_by_text(name).bounding_box()["y"], abs=6)
+    names.last.scroll_into_view_if_needed()
+    for seen in (".panes", "#decision", "#viewer > .quiet", ".pinned .note >> nth=-1"):
         expect(page.locator(seen)).to_be_in_viewport(ratio=0.99)
     overflows = "(all) => all.some((each) => each.scrollWidth > each.clientWidth)"
     assert not page.locator("html, .facts").evaluate_all(overflows)
-    groups.last.get_by_role("switch").uncheck()
-    expect(page.locator(".main path.by-node")).to_have_count(3)
+    expect(page.locator(".main path[data-name^=Brainstem_PRV]")).to_have_count(28)
+    groups.last.locator("label").click()
+    expect(page.locator(".main path[data-name^=Brainstem_PRV]")).to_have_count(0)
+
+
+def test_a_replan_opens_on_its_tumour_and_n_names_and_highlights_the_next(page, replan):
+    open_job(page, replan)
+    for key, name in (("x", "GTVp"), ("Shift+N", LONGEST_NAME), ("Shift+N", "Brainstem_PRV027")):
+        page.keyboard.press(key)
+        expect(page.locator(".main .named")).to_have_text(name)
+        expect(page.locator(".main path.current")).to_have_attribute("data-name", name)
+        expect(page.locator("tr[aria-current] a")).to_have_text(name)
+        expect(page.locator("tr[aria-current]")).to_be_in_viewport()
+    page.keyboard.press("n")
+    expect(page.locator(".main .named")).to_have_text(LONGEST_NAME)
+
+
+def test_a_replan_shows_the_earlier_ct_beside_it_and_fused_and_leads_to_its_fold(page, replan):
+    open_job(page, replan)
+    expect(page.locator(".earlier .caption")).to_contain_text("Earlier CT of 2024-01-01")
+    expect(page.locator(".earlier path[data-name=GTVp]")).to_be_visible()
+    warped = page.locator(".fused .warped")
+    expect(warped).to_be_visible()
+    expect(warped).to_have_attribute("mask", "url(#checkerboard)")
+    page.get_by_label("Fusion").select_option("blend")
+    page.get_by_label("Share of the earlier scan").fill("80")
+    expect(warped).to_have_attribute("opacity", "0.8")
+    page.get_by_role("button", name="Go to the fold").click()
+    for pane in (".main", ".fused", ".side >> nth=0", ".side >> nth=1"):
+        expect(page.locator(pane).locator(".fold")).to_be_visible()
+    page.keyboard.press("e")
+    expect(page.locator(".earlier")).to_be_hidden()
+    expect(page.locator(".main .warped")).to_be_visible()
+    page.keyboard.press("e")
+    expect(page.locator(".main .warped")).to_be_hidden()
+
+
+def test_a_picture_says_that_its_pet_is_still_loading_or_has_failed(clinic, page):
+    clinic.configure(
+        '[rules.psma-labels]\nenabled = true\npipeline = "toy-labels"', "enabled = false"
+    )
+    study = new_study("PET")
+    clinic.take([*series(study=study), *pet_slices(toy_image() / 350, **study)])
+    clinic.configure()
+    lacking = page.locator(".pane .lacking")
+    page.route("**/overlays", lambda route: route.fulfill(status=200, body="cut off"), times=1)
+    open_job(page, len(clinic.jobs()))
+    expect(lacking).to_have_text(["Shown without the PET"] * 3)
+    waiting = []
+    page.route("**/overlays", lambda route: waiting.append(route), times=1)
+    open_job(page, len(clinic.jobs()))
+    expect(lacking).to_have_text(["Still loading the PET"] * 3)
+    waiting[0].continue_()
+    expect(lacking).to_have_text([""] * 3)
+    expect(page.locator(".main .pet")).to_be_visible()
+
+
+def test_compute_again_says_what_will_happen_and_asks(clinic, page):
+    open_job(page, number := new_job(clinic, cut=False))
+    page.get_by_role("link", name="Compute again").click()
+    expect(
+        page.get_by_text(f"What job {number} has not yet sent to tps is cancelled")
+    ).to_be_visible()
+    page.get_by_role("link", name="Leave it as it is").click()
+    assert len(clinic.jobs()) == number
+    page.get_by_role("link", name="Compute again").click()
+    page.get_by_role("button", name="Compute again").click()
+    expect(page.locator("#forerunners")).to_contain_text("which console user rita asked for")
+    clinic.work()
 
 
 def test_markup_in_a_patients_name_stays_text(clinic, page):

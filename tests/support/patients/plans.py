@@ -3,12 +3,15 @@
 from datetime import date, timedelta
 
 import numpy as np
+import SimpleITK as sitk
+import toy
 from pydicom import FileMetaDataset, uid
 
 from agent.config.loading import load_config
 from agent.demo.tps import draw_structures
 from agent.dicom.write.header import item
 from agent.dicom.write.synthetic import new_study
+from pipelines.contract import Registration
 from tests.support.patients.scans import series, toy_image
 
 
@@ -64,3 +67,21 @@ def registration(registered, source, *matrices):
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
     return dataset
+
+
+def toy_warp(shift=(3, 0, 0), folds_from_column=None):
+    """Vectors on the toy scan's grid, but for its last four rows."""
+    vectors = np.tile(np.array(shift, np.float32), (12, 20, 32, 1))
+    if folds_from_column:
+        vectors[5:7, 8:12, folds_from_column:, 0] -= 6
+    shifts = sitk.GetImageFromArray(vectors, isVector=True)
+    shifts.SetSpacing(toy_image().GetSpacing())
+    shifts.SetOrigin(toy_image().GetOrigin())
+    return shifts
+
+
+def replanned(site, monkeypatch, shifts, first, later, masks=None):
+    """The toy pipeline's re-plan, as if it had found this warp. Returns the job's number."""
+    monkeypatch.setattr(toy, "Registration", lambda to, rigid, _: Registration(to, rigid, shifts))
+    site.take([*first, planned(first, masks, OperatorsName="Ito^Aya"), *later])
+    return max(job["id"] for job in site.jobs() if job["series_uid"] == later[0].SeriesInstanceUID)

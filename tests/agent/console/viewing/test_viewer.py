@@ -23,6 +23,7 @@ from agent.dicom.polygons import fill
 from agent.inputs.search_box import SEARCH_BOX
 from agent.jobs import task
 from pipelines.contract import Registration
+from pipelines.imaging.geometry import on_grid
 from tests.support.damage import flip_a_bit
 from tests.support.patients.dynamics import flat, time_points
 from tests.support.patients.scans import enhanced, series, toy_image, unevenly
@@ -96,6 +97,21 @@ def test_on_every_plane_an_outline_encloses_just_its_pixels(site, kind, monkeypa
             assert (enclosed(path, mm, gland.shape) == gland).all() if path else not gland.any()
             count += gland.sum()
         assert count > 200
+    slices = viewer.slices
+    own = slices.order.argmax()  # the plane of its slices, between which a fusion interpolates
+    for index in np.flatnonzero(np.isin(np.arange(slices.size[own]), viewer.scan.stack.places)):
+        found = slices.values_at(slices.points_of(own, index).reshape(-1, 3))
+        assert found == pytest.approx(slices.plane(own, index).ravel(), abs=0.5)
+
+
+def test_an_outline_across_the_slices_is_no_staircase(site):
+    z, y, x = np.indices((12, 24, 32))
+    ball = np.hypot(np.hypot(1.5 * (x - 22), 2 * (y - 12)), 3 * (z - 5.5)) < 13
+    site.take(series(on_grid(ball * np.float32(toy.LEFT), toy_image())))
+    path = viewer_of(site).cut(1, 12, "bone", False)["outlines"]["Parotid_L"]
+    points = np.array(path.strip("MZ").split(), float).view(complex)
+    steps = points - np.roll(points, 1)
+    assert np.abs(np.angle(steps / np.roll(steps, 1))).sum() < 1.2 * 2 * np.pi
 
 
 def test_a_job_from_before_reports_had_the_slices_places_looks_the_same(site, monkeypatch):
@@ -146,7 +162,7 @@ def test_a_dce_shows_the_time_point_that_was_drawn_on_with_its_search_box(site):
 def baselines_titles(site, part, **named):
     scan = t2()
     site.take([*scan, drawn(scan, **named), *t2(3, image=part)])
-    shown = [viewer_of(site).baseline_cut(2, n, "normal") for n in (0, part.GetDepth() - 1)]
+    shown = [viewer_of(site).earlier_cut(2, (9, 9, n), "normal") for n in (0, part.GetDepth() - 1)]
     return [each["title"] for each in shown], shown[0]["caption"]
 
 

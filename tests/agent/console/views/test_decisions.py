@@ -181,7 +181,7 @@ def test_the_form_says_what_unticking_empties_and_a_retry_remembers_it(site, rev
     site.configure('[derived.Parotids]\nof = ["Parotid_L", "Parotid_R"]', 'release = "review"')
     site.take(series())
     page = reviewer.get("/jobs/1")
-    assert "empty without Parotid_L or Parotid_R" in page.text
+    assert "derived from Parotid_L, Parotid_R · empty without any of them" in page.text
     ticked = ["Parotid_R", "Brainstem", "Parotids"]
     reply = reviewer.press(page, "/jobs/1/release", structure=ticked)
     assert said_on(reply).endswith("derived from what is left out: Parotids.")

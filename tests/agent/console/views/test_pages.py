@@ -98,7 +98,7 @@ def test_a_left_gland_is_drawn_on_its_pixels_beside_the_mark_l(site, reviewer, o
         shown = reviewer.slice(axis=axis, index=index, window="bone").json()
         middle, steps = middle_of(shown["outlines"]["Parotid_L"]), np.delete(scan["spacing"], axis)
         assert shown["marks"] == marks
-        assert tuple(middle) == expected_mm
+        assert tuple(middle) == pytest.approx(expected_mm, abs=0.3)
         column, row = (middle / steps).astype(int)
         assert pixels(shown["image"])[row, column] == round(255 * (700 + 500) / 1800)
 
@@ -107,7 +107,8 @@ def test_a_follow_up_shows_the_baselines_matching_slice(site, reviewer):
     moved = toy_image()
     moved.SetOrigin((5, 5, 40))
     site.take([*baseline(), *t2(3, image=moved)])
-    now, before = (reviewer.slice(index=2, window="normal", baseline=b).json() for b in (0, 1))
+    now = reviewer.slice(index=2, window="normal").json()
+    before = reviewer.get("/jobs/1/earlier?axis=2&x=0&y=0&z=2&window=normal").json()
     assert now["outlines"]["Parotid_L"] == before["outlines"]["Parotid_L"]
 
 
