@@ -8,9 +8,11 @@ from agent.archive.integrity import DamageError
 from agent.archive.tables import Job
 from pipelines.contract import InputError
 from tests.agent.console.viewing.test_viewer import GLAND_GREY, enclosed, pixels, viewer_of
+from tests.support.console import Person, add_users, serving_console
 from tests.support.damage import flip_a_bit
 from tests.support.patients.plans import ct, inheriting, replanned, toy_warp
 from tests.support.patients.scans import toy_image
+from tests.support.releases import OldRelease
 
 MM, SHAPE = (1.5, 2), (24, 32)
 GLAND = np.zeros(SHAPE, bool)
@@ -106,3 +108,22 @@ def test_a_target_in_two_parts_opens_on_one_of_them(site, monkeypatch):
     inheriting(site)
     number = replanned(site, monkeypatch, toy_warp(), ct(), ct(4), {"GTVn": nodes})
     assert nodes[viewer_of(site, number).describe()["centres"]["GTVn"]]
+
+
+@pytest.mark.parametrize(("schema", "with_earlier_scan"), [("0003", []), ("0016", [2, 3])])
+def test_every_job_of_an_older_release_opens_with_all_its_panes(
+    site, tmp_path, schema, with_earlier_scan
+):
+    OldRelease(schema, tmp_path / "old").open(site)
+    add_users(site)
+    compared = []
+    with site.archive, serving_console(site), Person(site, "rita") as person:
+        for number in (job["id"] for job in site.jobs() if job["structures"]):
+            person.get(f"/jobs/{number}").raise_for_status()
+            scan = person.get(f"/jobs/{number}/scan").raise_for_status().json()
+            place = {"axis": 2, "window": scan["windows"][0], "index": 4, "x": 1, "y": 1, "z": 4}
+            panes = {"slice": True, "earlier": scan["earlier"], "fused": scan["fusion"]}
+            for pane in filter(panes.get, panes):
+                assert person.get(f"/jobs/{number}/{pane}", params=place).json()["outlines"]
+            compared += [number] * scan["earlier"]
+    assert compared == with_earlier_scan
