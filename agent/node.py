@@ -29,8 +29,8 @@ from agent.jobs.dispatcher import Dispatcher
 from agent.jobs.release import reconsider
 from agent.maintenance.retention import apply_retention
 from agent.monitoring.health import Health
+from agent.monitoring.notify.channels import open_notifiers
 from agent.monitoring.syslog import Forwarder
-from agent.monitoring.webhook import Webhook
 from agent.routing.settling import Settling
 from pipelines.contract import InputError
 
@@ -60,11 +60,12 @@ class Node:
             with archive.engine.connect() as db:
                 require_pair(db, archive.folder)
                 forget_loss(db, archive.folder)
+            self.health = Health(archive, self.live, self.loops)
             parts.callback(self.note_head)
             audit.note(archive, audit.STARTED, user, version=VERSION, shadow=config.shadow)
             parts.callback(audit.note, archive, audit.STOPPED, user, version=VERSION)
             try:
-                self.start_maintenance()  # first, so that the webhook misses nothing
+                self.start_maintenance()  # first, so that no message is missed
                 self.follow_studies(parts)
             finally:
                 parts.callback(self.loops.stop)  # parts stop in reverse, and the loops use them all
@@ -113,7 +114,8 @@ class Node:
         repeat("doses", doses.turn, IDLE_SECONDS)
 
         # A person decides on what is held.
-        console = parts.enter_context(Console(Health(archive, self.live, self.loops, folders)))
+        self.health = Health(archive, self.live, self.loops, folders, self.notifiers)
+        console = parts.enter_context(Console(self.health))
         repeat("console", console.tend, CHORE_SECONDS)
 
         if config.shadow:  # nothing is sent
@@ -136,8 +138,9 @@ class Node:
         repeat("rules", self.reload_rules, 1)
         repeat("retention", lambda: apply_retention(archive, config.retention), RETENTION_SECONDS)
         repeat("trail's head", self.note_head, HEAD_SECONDS)
-        if config.webhook:
-            repeat("webhook", Webhook(archive, config.webhook).turn, CHORE_SECONDS)
+        self.notifiers = open_notifiers(archive, config, lambda: self.health.has_complaints())
+        for number, notifier in enumerate(self.notifiers, 1):
+            repeat(f"messages {number} by {notifier.channel.table}", notifier.turn, CHORE_SECONDS)
         if config.syslog:
             repeat("syslog", Forwarder(archive, config, config.syslog).turn, CHORE_SECONDS)
 

@@ -5,9 +5,11 @@ COPY agent /source/agent
 COPY pipelines /source/pipelines
 # For a GPU, build with --build-arg TORCH_INDEX= so that torch comes with CUDA.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+# Any of chat, ldap and onnx, with commas between them.
+ARG EXTRAS=chat
 RUN python -m venv /opt/contourd \
     && /opt/contourd/bin/pip install --no-cache-dir --constraint /source/constraints.txt \
-        ${TORCH_INDEX:+--extra-index-url "$TORCH_INDEX"} /source
+        ${TORCH_INDEX:+--extra-index-url "$TORCH_INDEX"} "/source${EXTRAS:+[$EXTRAS]}"
 
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/contourd /opt/contourd

@@ -63,6 +63,11 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: The audit trail has not reached its collector for 15 minutes.}
+      - alert: ContourdMessagesFailing
+        expr: contourd_messages_failing == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Messages by {{ $labels.channel }} have not got through for 15 minutes."}
       - alert: ContourdSettingsNotInForce
         expr: contourd_settings_in_force == 0
         for: 15m

@@ -12,6 +12,7 @@ x-contourd: &contourd
   stop_grace_period: 30s
   environment:
     PGPASSWORD: ${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD}
+    TZ: ${TZ:-UTC}  # such as Europe/Berlin, for the times shown and the day's summary
   volumes:
     - data:/var/lib/contourd
     - ./site:/etc/contourd:ro

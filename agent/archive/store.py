@@ -22,7 +22,7 @@ from pipelines.contract import InputError
 if TYPE_CHECKING:
     from agent.config.schema import Config
 
-SCHEMA = "0018"
+SCHEMA = "0019"
 MIGRATIONS = Path(__file__).parent / "migrations"
 
 

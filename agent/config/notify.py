@@ -72,6 +72,12 @@ class Email(Audience, Service):
             raise ValueError("must be the server's name alone. Give its port in `port`")
         return typed
 
+    @field_validator("encryption", mode="before")
+    @classmethod
+    def in_any_case(cls, typed: Any) -> Any:
+        """IT departments write STARTTLS."""
+        return typed.lower() if isinstance(typed, str) else typed
+
     @model_validator(mode="after")
     def is_complete(self) -> Self:
         if not self.to:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import socket
 from base64 import b64encode
 from pathlib import Path
 from typing import Self
@@ -30,6 +31,14 @@ class WebPort(Certified):
         if not (self.certificate or LOOPBACK.fullmatch(self.host)):
             raise ValueError("beyond loopback it needs a `certificate` and its `key`")
         return self
+
+    @property
+    def origin(self) -> str:
+        """What to type into a browser."""
+        host = socket.gethostname() if self.host in ("0.0.0.0", "::") else self.host
+        if ":" in host:
+            host = f"[{host}]"
+        return f"{'https' if self.certificate else 'http'}://{host}:{self.port}"
 
 
 class Stow(WebPort):

@@ -14,6 +14,7 @@ from agent.archive.tables import Job
 from agent.common.loops import Loops
 from agent.config.live import LiveConfig
 from agent.intake.folders.hot_folder import HotFolder
+from agent.monitoring.notify.notifier import Notifier
 from agent.monitoring.status import state_of, warnings_in
 
 
@@ -23,6 +24,7 @@ class Health:
     live: LiveConfig
     loops: Loops
     folders: Sequence[HotFolder] = ()
+    notifiers: Sequence[Notifier] = ()
 
     def problems(self) -> list[str]:
         limits = self.live.config.limits
@@ -40,9 +42,22 @@ class Health:
         return found
 
     def warnings(self) -> list[str]:
-        """What peers have left undone. A restart of the node would not help, so it is healthy."""
+        """What other systems have left undone. A restart would not help, so it is healthy."""
         config = self.live.config
+        found = [
+            f"Messages by {table} do not get through. The node's log says why."
+            for table, is_failing in self.failing_channels().items()
+            if is_failing
+        ]
         if any(peer.ask_commitment or peer.answer_commitment for peer in config.peers.values()):
             with suppress(DBAPIError), self.archive.reading() as db:  # that is a problem
-                return warnings_in(state_of(db, config))
-        return []
+                found += warnings_in(state_of(db, config))
+        return found
+
+    def has_complaints(self) -> bool:
+        return bool(self.problems() or self.warnings() or self.live.problem)
+
+    def failing_channels(self) -> dict[str, bool]:
+        """By each one's place in the settings: whether its messages are not getting through."""
+        failing = {each.channel.table for each in self.notifiers if each.problem}
+        return {each.channel.table: each.channel.table in failing for each in self.notifiers}

@@ -97,6 +97,12 @@ class Metrics(Collector):
         with suppress(OSError):
             free = 1e9 * health.archive.free_gb()
             yield from gauges(("disk_free_bytes", "Free space for the data folder.", free))
+        failing = GaugeMetricFamily(
+            "contourd_messages_failing", "1 while they do not get through.", labels=["channel"]
+        )
+        for table, is_failing in health.failing_channels().items():
+            failing.add_metric([table], is_failing)
+        yield failing
         yield from self.of_index
 
 

@@ -8,9 +8,9 @@ from sqlalchemy import update
 from agent.archive.tables import Delivery
 from agent.delivery.pauses import set_paused
 from agent.dicom.write.synthetic import new_study
-from tests.agent.monitoring.test_watching import receiver
 from tests.support import wait_until
 from tests.support.patients.scans import as_bytes, series
+from tests.support.peers.messages import Receiver
 from tests.support.peers.ports import free_port
 from tests.support.peers.servers import is_listening, serving_orthanc
 from tests.support.running import get, metrics, running
@@ -52,8 +52,8 @@ def test_both_roles_outlast_an_outage_and_a_kill(site, tmp_path):
     def words():
         return [each["commitment"] for each in site.jobs()[0]["deliveries"]]
 
-    with receiver([]) as (url, posts):
-        site.top = f'webhook = "{url}"'
+    with Receiver() as hook:
+        site.top = f'webhook = "{hook.url}"'
         configure(minutes=0.001, report_port=free_port())
         site.take(series())
         with orthanc() as rest:  # it takes the result, and loses the structure set
@@ -62,7 +62,7 @@ def test_both_roles_outlast_an_outage_and_a_kill(site, tmp_path):
             rest.delete(found["Path"]).raise_for_status()
 
         with running(site) as node:
-            assert wait_until(lambda: posts)[0]["state"] == "unconfirmed"
+            assert wait_until(lambda: hook.posts)[0]["state"] == "unconfirmed"
             health = wait_until(lambda: get(site, "/healthz"))
             assert health.status_code == 200
             assert len(health.json()["warnings"]) == 1

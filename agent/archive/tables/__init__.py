@@ -17,6 +17,7 @@ from agent.archive.tables.operation import (
     Heartbeat,
     HotFolderFile,
     ModelApproval,
+    Notified,
     Pause,
 )
 from agent.archive.tables.record import (
@@ -57,6 +58,7 @@ __all__ = [
     "Job",
     "MissingPart",
     "ModelApproval",
+    "Notified",
     "ObjectCopy",
     "Patient",
     "Pause",

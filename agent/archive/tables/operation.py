@@ -1,4 +1,4 @@
-"""The state of hot folders, destinations, models and workers."""
+"""The state of hot folders, destinations, models, workers and messages."""
 
 from __future__ import annotations
 
@@ -50,3 +50,18 @@ class Heartbeat(Base):
 
     worker: Mapped[str] = mapped_column(primary_key=True)
     beats: Mapped[int]
+
+
+class Notified(Base):
+    """What a mailbox, a chat room or the webhook has been told.
+
+    It is done with the audit trail up to `entry`. `troubles` has those that it knows to be going
+    on, each with the time at which it heard. `summary_at` is when it last got a summary.
+    """
+
+    __tablename__ = "notified"
+
+    channel: Mapped[str] = mapped_column(primary_key=True)
+    entry: Mapped[int]
+    troubles: Mapped[dict[str, float]]
+    summary_at: Mapped[float | None]

@@ -26,6 +26,7 @@ from agent.dimse import commitment
 from agent.dimse.scu import Caller, UnreachableError
 from agent.inputs.models import advice_on, choose_models
 from agent.tools.checks.dicomweb import try_web_peer
+from agent.tools.checks.notify import notify_checks
 from agent.tools.checks.simulators import simulator_checks
 from agent.tools.checks.structures import structure_faults, undrawn_organs
 from agent.tools.checks.syslog_ldap import hospital_checks
@@ -49,6 +50,7 @@ def check_up(config: Config) -> Iterator[Check]:
     yield from check_certificates(config)
     for subject, ok, detail in hospital_checks(config):
         yield Check(subject, ok, detail)
+    yield from (Check(*each) for each in notify_checks(config))
     if config.shadow:
         yield Check("shadow mode", True, "It is on: everything is computed, and nothing is sent.")
     for name, folder in config.folders.items():
@@ -74,14 +76,10 @@ def check_up(config: Config) -> Iterator[Check]:
 def addresses(config: Config) -> dict[str, str]:
     """What to type into a scanner, and into a browser."""
     listen = config.listen
-    console = config.console
     reach = "from this machine alone" if LOOPBACK.fullmatch(listen.host) else "from the network"
-    host = socket.gethostname() if console.host in ("0.0.0.0", "::") else console.host
-    scheme = "https" if console.certificate else "http"
-    url = f"{scheme}://[{host}]" if ":" in host else f"{scheme}://{host}"
     return {
         "node": f"Peers call {listen.ae_title} on port {listen.port}, {reach}",
-        "web pages": f"The console is at {url}:{console.port}",
+        "web pages": f"The console is at {config.console.origin}",
     }
 
 

@@ -11,7 +11,12 @@ CHAT = '[notify.chat.physics]\nurl_file = "url"\n'
 
 @pytest.mark.parametrize(
     ("more", "encryption"),
-    [("", "starttls"), ("port = 465", "tls"), ('encryption = "none"', "none")],
+    [
+        ("", "starttls"),
+        ("port = 465", "tls"),
+        ('encryption = "none"', "none"),
+        ('encryption = "TLS"', "tls"),
+    ],
 )
 def test_mail_is_encrypted_unless_the_site_says_otherwise(tmp_path, more, encryption):
     assert load(tmp_path, EMAIL + more).notify.email["physics"].encryption_in_use == encryption

@@ -1,10 +1,6 @@
-"""Health, metrics, the webhook and the alert rules."""
+"""Health, metrics, messages and the alert rules."""
 
-import json
 import re
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import psycopg
@@ -17,43 +13,26 @@ from agent.dicom.write.synthetic import new_study
 from agent.intake.listener import Listener
 from agent.monitoring.health import Health
 from agent.monitoring.metrics import Metrics
-from agent.monitoring.webhook import Webhook
 from tests.support import call, program, wait_until
 from tests.support.console import serving_console
 from tests.support.patients.scans import series, toy_image
+from tests.support.peers.messages import MailServer, Receiver
 from tests.support.running import address, get, metrics, running
 
 DEPLOY = Path(__file__).parents[3] / "deploy"
 
 
-@contextmanager
-def receiver(statuses):
-    posts = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(statuses.pop(0) if statuses else 200)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/hook", posts
-        finally:
-            server.shutdown()
-
-
 def test_a_running_node_reports_its_work_and_names_no_patient(site):
-    with receiver([]) as (url, posts):
-        site.top = f'webhook = "{url}"'
-        site.configure()
+    with Receiver() as hook, MailServer() as mail:
+        site.top, posts = f'webhook = "{hook.url}"', hook.posts
+        site.configure(f"[notify]\nbatch_minutes = 0\n{mail.settings(topics='jobs')}")
         with running(site):
             health = wait_until(lambda: get(site, "/healthz")).json()
             assert health == {"ok": True, "problems": [], "warnings": []}
             for image in (toy_image(), toy_image(cut=True), toy_image(toy.RAISE)):
                 transmit(series(image, new_study("SECRET")), address(site))
             wait_until(lambda: len(posts) == 2 and sorted(site.states())[-1] == "sending")
+            wait_until(lambda: "has failed" in mail.text and "is held" in mail.text)
             wait_until(lambda: metrics(site)["contourd_delivery_failures_total tps"])
             found, text = metrics(site), get(site, "/metrics").text
     expected = {
@@ -63,10 +42,11 @@ def test_a_running_node_reports_its_work_and_names_no_patient(site):
         "outbox_results tps": 1,
         "stage_seconds_count toy pipeline": 2,
         "healthy": 1,
+        "messages_failing notify.email.physics": 0,
     }
     assert {name: found[f"contourd_{name}"] for name in expected} == expected
     assert sorted(post["state"] for post in posts) == ["failed", "held"]
-    assert "SECRET" not in text + str(posts)
+    assert "SECRET" not in text + str(posts) + mail.text
     watched = set(re.findall(r"contourd_\w+", (DEPLOY / "alerts.yml").read_text()))
     assert {name for name in watched if f"# TYPE {name} " not in text} == set()
     linted = call("promtool", "check", "metrics", input=text)
@@ -94,15 +74,6 @@ def test_metrics_say_what_they_can_while_the_database_is_down(pg_site):
     words = (b"contourd_healthy 0.0", b"contourd_disk_free_bytes", b"contourd_queue_depth")
     assert [word in down for word in words] == [True, True, False]
     assert [word in scraped.text() for word in words] == [False, True, True]
-
-
-def test_the_webhook_repeats_what_was_not_taken_even_after_a_restart(site):
-    with receiver([500]) as (url, posts):
-        Webhook(site.archive, url)
-        site.take(series(toy_image(cut=True)))
-        for _ in range(3):
-            Webhook(site.archive, url).turn()
-    assert [post["text"] for post in posts] == ["contourd: job 1 is held for review."] * 2
 
 
 def test_the_alert_rules_are_sound_and_each_is_explained():

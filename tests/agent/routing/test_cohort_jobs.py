@@ -12,8 +12,8 @@ from agent.config.live import LiveConfig
 from agent.dicom.write.synthetic import new_study
 from agent.intake.pacs.priors import Priors
 from agent.jobs import dispatcher
+from agent.monitoring.notify.events import event_in
 from agent.monitoring.status import state_of
-from agent.monitoring.webhook import message_for
 from pipelines.contract import InputError
 from tests.agent.jobs.test_slow_models import StandIn
 from tests.support import wait_until
@@ -45,7 +45,7 @@ def test_a_cohort_is_contoured_scored_and_measured_but_calls_for_nobody(site):
     assert site.states() == ["withdrawn", "kept", "failed", "kept"]
     assert rows(site, Delivery) == []
     with site.archive.reading() as db:
-        assert not any(map(message_for, audit.entries_after(db, 0)))
+        assert not any(map(event_in, audit.entries_after(db, 0)))
         assert state_of(db, site.config).held.count == 0
     assert site.actions.release(4) == ["tps"]
     assert site.states()[-1] == "sending"

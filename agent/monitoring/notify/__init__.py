@@ -1,0 +1,1 @@
+"""Tell people and the webhook of work that waits. No message names a patient."""
