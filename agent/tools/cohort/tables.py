@@ -25,9 +25,12 @@ FRACTIONS_COLUMNS = {
 }
 PLANNED_COLUMN = {"Planned": f"planned({FRACTIONS})?|{FRACTIONS}planned"}
 DATE_COLUMN = {"Date": "(assessment|visit|score|followup)?(date|datum)|dateof(assessment|visit)"}
+EVENT = "(visit|assessment|score|follow_?up|exam|scan|treatment|rt|start|end|death|diagnosis)"
+PERSON = "(study|trial|subject|participant|patient|pat|case|record)"
 IDENTIFYING = re.compile(
     r"(^|_)(id|mrn|dob|zip|born|name|phone)(_|$)|birth|date|postal|postcode"
-    r"|^(day|month|year|(study|patient|pat|case)_(no|nr|number))$"
+    rf"|^({EVENT}_?)*(day|month|year)(_?of(_?{EVENT})+)?(_\d+)*$"
+    rf"|^{PERSON}?_?(id|no|nr|num|number)?$"
 )
 HIGHEST_SCORE = 1000  # a larger number may be an ID, a year or a date
 MOST_FRACTIONS = 200

@@ -73,6 +73,29 @@ def test_only_scores_are_taken_from_the_outcomes(saved, first, second):
 
 
 @pytest.mark.parametrize(
+    "heading",
+    [
+        *("Day", "MONTH", "Year", "Visit day", "Month of visit", "Day (1-31)", "Birth month"),
+        *("Study no.", "Study number", "Study #", "StudyNumber", "Patient nr", "Case-No"),
+        *("Subject number", "Trial no", "No.", "Study ID", "StudyID"),
+    ],
+)
+def test_a_part_of_a_date_or_a_study_number_is_no_score(saved, heading):
+    path = saved(f"PatientID;Date;{heading};Dry\n007;2025-01-02;12;1\n")
+    outcomes, notes = read_outcomes(path, {"007"})
+    assert outcomes.by_patient["007"][0].scores == {"dry": 1}
+    assert f"may identify: '{heading}'" in notes[-1]
+
+
+@pytest.mark.parametrize(
+    "heading", ["Dry by day", "Daytime dryness", "Glasses per day", "Months on tube", "No taste"]
+)
+def test_a_score_that_only_speaks_of_days_or_months_is_kept(saved, heading):
+    outcomes, _ = read_outcomes(saved(f"PatientID;Date;{heading}\n007;2025-01-02;2\n"), {"007"})
+    assert len(outcomes.names) == 1
+
+
+@pytest.mark.parametrize(
     ("rows", "cause"),
     [
         ("007,01/02/2025,1", "two ways"),
