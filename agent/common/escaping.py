@@ -6,6 +6,7 @@ import csv
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 
@@ -31,4 +32,4 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
     as_text = cache(cell)  # a large table repeats its few texts
     safe = ([as_text(each) if isinstance(each, str) else each for each in row] for row in rows)
     with path.open("w", newline="", encoding="utf-8-sig") as file:  # Excel needs the BOM
-        csv.writer(file).writerows([header, *safe])
+        csv.writer(file).writerows(chain([header], safe))

@@ -48,10 +48,12 @@ def fold(name: str) -> str:
 
 
 @lru_cache(maxsize=4096)
+@lru_cache(4096)
 def squash(name: str) -> str:
     return re.sub(r"[\s_.,()\[\]~-]", "", fold(name))
 
 
+@lru_cache(4096)
 def words_in(name: str) -> str:
     """With spaces between them, where there were separators, digits or a change of case."""
     return " ".join(re.findall(r"[a-z]+|\+", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))

@@ -15,11 +15,12 @@ import numpy as np
 from agent.reports.cohort.table import PatientTable, has_changed
 from agent.reports.cohort.trend import WINDOWS_MONTHS
 from agent.reports.dose.charts import GLAND
-from pipelines.imaging.geometry import Floats
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+    from pipelines.imaging.geometry import Floats
 
 WINDOWS = {0: (0, 1.5), **WINDOWS_MONTHS, 24: (15, math.inf)}
 COLOURS = {
@@ -154,15 +155,17 @@ def draw_panel(axes: Axes, changes: Sequence[Change]) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.axhline(0, c="k", lw=0.6)
     size, opacity = (5, 0.8) if len(changes) < 200 else (2.5, 0.3)
-    if len(changes) > MOST_SHAPES:  # or the SVG would be too slow to edit
+    is_crowded = len(changes) > MOST_SHAPES
+    if is_crowded:  # or the SVG would be too slow to edit
         axes.set_rasterization_zorder(2.5)
     for kind, colour in COLOURS.items():
         if not (glands := [each for each in changes if each.kind == kind]):
             continue
         gy, percent, margin = np.array([(c.gy, c.percent, c.margin or np.nan) for c in glands]).T
-        # One broken line is drawn far faster than a bar for each gland.
-        ends = np.c_[percent - margin, percent + margin, np.full(len(gy), np.nan)]
-        axes.plot(gy.repeat(3), ends.ravel(), c=colour, lw=0.7, alpha=opacity / 2)
+        if not is_crowded:  # or the bars would merge, and hide the points
+            # One broken line is drawn far faster than a bar for each gland.
+            ends = np.c_[percent - margin, percent + margin, np.full(len(gy), np.nan)]
+            axes.plot(gy.repeat(3), ends.ravel(), c=colour, lw=0.7, alpha=opacity / 2)
         for modality in sorted({each.modality for each in glands}):
             chosen = np.array([each.modality == modality for each in glands])
             marker = MARKERS.get(modality, "s")
@@ -183,6 +186,8 @@ def caption_of(changes: Sequence[Change], width: int) -> str:
         f"are the line's 95% interval, clustered by patient. A line needs "
         f"{LEAST_PATIENTS} patients."
     ]
+    if max(Counter(each.month for each in changes).values()) > MOST_SHAPES:
+        paragraphs.append(f"A panel with over {MOST_SHAPES:,} glands has no bars.")
     glands = {(each.pseudonym, each.structure): each.notes for each in changes}
     counts = Counter(re.sub(r"\d[\d.]*", "x", note) for notes in glands.values() for note in notes)
     for note, count in counts.most_common(MOST_NOTES):

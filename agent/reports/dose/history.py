@@ -26,6 +26,8 @@ from agent.archive.tables import (
 from agent.archive.tables.dvh_types import DoseStatistics
 
 COMPUTED = (*UNDECIDED, JobState.RELEASED, JobState.REJECTED)
+# Put so, or SQLite would go by the index of states, through every patient's jobs.
+HAS_RESULT = Job.state.not_in([each for each in JobState if each not in COMPUTED])
 STATISTICS = TypeAdapter(list[DoseStatistics])
 AT_ONCE = 100  # patients
 # A table needs none of these, and whoever does gets them on asking.
@@ -86,7 +88,7 @@ def load(db: Session, patient_ids: Collection[str]) -> dict[str, History]:
     by_key = {each.key: people[each.main_key] for each in patients}
     keys = list(by_key)
 
-    computed = Job.patient_key.in_(keys), Job.state.in_(COMPUTED)
+    computed = Job.patient_key.in_(keys), HAS_RESULT
     for job in db.scalars(select(Job).where(*computed).options(*LEAN_JOB).order_by(Job.id)):
         if not job.is_refiled:
             by_key[job.patient_key].jobs.append(job)

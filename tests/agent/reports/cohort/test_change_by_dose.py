@@ -32,3 +32,9 @@ def test_each_time_has_a_panel_and_the_doses_notes_are_shown():
     figure = change_by_dose([*changes(12), *changes(3)])
     assert [axes.get_title()[:10] for axes in figure.axes] == ["1.5 to 4.5", "9 to 15 mo"]
     assert "40 of 40 glands: A note." in figure.texts[0].get_text()
+
+
+def test_a_crowded_panel_has_no_bars_and_says_so():
+    few, many = (change_by_dose(changes(patients=count)) for count in (40, 2001))
+    assert len(many.axes[0].lines) == len(few.axes[0].lines) - 1
+    assert "has no bars" in many.texts[0].get_text()
