@@ -1,4 +1,4 @@
-"""Figures for findings. Rounding must not hide which side of its limit a figure lies on."""
+"""Figures for people. Each is rounded once, and never onto the wrong side of its limit."""
 
 from __future__ import annotations
 
@@ -18,3 +18,13 @@ def beside(value: float, *limits: float, decimals: int = 0) -> str:
 
 def percent_beside(share: float, limit: float, decimals: int = 0) -> str:
     return f"{beside(100 * share, round(100 * limit, MOST_DECIMALS), decimals=decimals)}%"
+
+
+def percent_change(value: float, before: float) -> float:
+    """Unrounded. Whoever shows it rounds it once, or -29.46 would become -29.5 and then -30."""
+    return 100 * (value / before - 1)
+
+
+def rounded(value: float | None, decimals: int) -> float | None:
+    """For a table or for JSON. It gives no negative zero."""
+    return None if value is None else round(value, decimals) + 0.0

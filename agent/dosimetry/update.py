@@ -213,7 +213,7 @@ def volume_on(grid: VoxelGrid | None, roi: Roi) -> float | None:
 
 def with_volume(statistics: DoseStatistics, cm3: float) -> DoseStatistics:
     """A contour's volume is that of its voxels on its scan, here as everywhere else."""
-    return statistics.model_copy(update={"cm3": round(cm3, 4)})
+    return statistics.model_copy(update={"cm3": round(cm3, 3)})
 
 
 def conclude(db: Session, dose: Dose, problem: str | None) -> None:

@@ -175,11 +175,12 @@ def patient_trend(
         audit.record(db, audit.VIEWED, audit.current_user(), scan, trend=True)
     if not points:
         raise InputError("The baseline's glands are only partly drawn, so there is no trend.")
+    shown = [point.as_exported() for point in points]
     if as_json:
-        print_json([asdict(point) | {"day": str(point.day)} for point in points])
+        print_json([asdict(point) | {"day": str(point.day)} for point in shown])
     else:
         header = "Date", "Months", "Structure", "cm3", "Change %", "Drawn", "Change ±"
-        print_table(header, map(astuple, points))
+        print_table(header, map(astuple, shown))
         for note in notes:
             say(note)
     if plot or not as_json:
@@ -214,7 +215,11 @@ def cohort_trend(
         keys = list(patients)
         audit.note(archive, audit.TREND_EXPORTED, user, patients=len(keys), keys=keys)
         columns = "pseudonym", "months", "structure", "cm3", "change_percent", "source"
-        rows = [(f"P-{key}", *astuple(p)[1:]) for key, points in patients.items() for p in points]
+        rows = [
+            (f"P-{key}", *astuple(point.as_exported())[1:])
+            for key, points in patients.items()
+            for point in points
+        ]
         write_csv(csv, (*columns, "change_margin"), rows)
         beside = csv.with_stem(f"{csv.stem}-summary")
         write_csv(beside, header, summary)

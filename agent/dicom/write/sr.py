@@ -14,6 +14,7 @@ from agent import NAME
 from agent.dicom.images.stacks import Stack
 from agent.dicom.write.findings_text import LONG_TEXT, fitted, remarks_on
 from agent.dicom.write.header import Origin, Region, new_object, tidy
+from pipelines.digits import percent_change
 
 SERIES_NUMBER = 9003
 DEVICE_UID = generate_uid(entropy_srcs=[NAME])
@@ -68,14 +69,14 @@ def comments(remarks: Sequence[str]) -> sr.ContainerContentItem:
 def group(
     number: int, region: Region, origin: Origin, seg: Dataset, source: Dataset
 ) -> sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
-    volume = region.cm3
+    volume = round(region.cm3, 3)  # as in the index, so that both give the same change
     cm3 = codes.UCUM.CubicCentimeter
     method = codes.DCM.SumOfSegmentedVoxelMethodForVolume
-    measurements = [sr.Measurement(codes.SCT.Volume, round(volume, 3), cm3, method=method)]
+    measurements = [sr.Measurement(codes.SCT.Volume, volume, cm3, method=method)]
     if before := region.baseline_cm3:
         measurements += [
             sr.Measurement(BASELINE_VOLUME, before, cm3, method=method),
-            sr.Measurement(VOLUME_CHANGE, round(100 * (volume / before - 1), 1), PERCENT),
+            sr.Measurement(VOLUME_CHANGE, round(percent_change(volume, before), 1), PERCENT),
         ]
         if region.change_margin is not None:
             measurements.append(sr.Measurement(CHANGE_MARGIN, region.change_margin, PERCENT))

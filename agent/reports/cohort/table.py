@@ -33,6 +33,14 @@ from agent.reports.dose.risk import Risk, RiskModel, quantec_of
 UNUSED = "An RTDOSE of this patient is incomplete or unusable."
 DUE = "The patient's dose figures are being brought up to date."
 Figure = float | None
+# Only the export rounds, since a page that rounded again could differ from the job's own.
+DECIMALS = {
+    "cm3": 3,
+    "baseline_cm3": 3,
+    "change_percent": 1,
+    "course_mean_gy": 3,
+    "course_eqd2_gy": 3,
+}
 
 
 class CohortRow(NamedTuple):
@@ -143,10 +151,10 @@ def table_of(
             months=months[day],
             modality=modality,
             structure=shown[name],
-            cm3=round(volume.cm3, 3),
+            cm3=volume.cm3,
             partial=volume.partial,
             is_baseline=volume.is_baseline,
-            baseline_cm3=volume.baseline_cm3 and round(volume.baseline_cm3, 3),
+            baseline_cm3=volume.baseline_cm3,
             change_percent=volume.change_percent,
             change_margin=volume.change_margin,
             drawn_by=volume.drawn_by,

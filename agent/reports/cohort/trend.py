@@ -6,7 +6,7 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,6 +19,7 @@ from agent.archive.tables.json_types import StructureSummary
 from agent.reports.charts import line_chart, with_key
 from agent.reports.cohort.months import DAYS_PER_MONTH, months_between, start_of
 from agent.reports.dose.history import History, histories_of
+from pipelines.digits import percent_change, rounded
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,16 +43,25 @@ class Point:
     source: str
     change_margin: float | None = None
 
+    def as_exported(self) -> Point:
+        """Pages and means start from the unrounded figures."""
+        return replace(self, cm3=round(self.cm3, 2), change_percent=rounded(self.change_percent, 1))
+
 
 class Reading(NamedTuple):
-    """One gland on one scan."""
+    """One gland on one scan. Its change is measured from `baseline_cm3`, if it has one."""
 
     scan: Series
     structure: str
     cm3: float
     source: str
     is_cut: bool
+    baseline_cm3: float | None
     margin: float | None = None
+
+    @property
+    def change_percent(self) -> float | None:
+        return percent_change(self.cm3, self.baseline_cm3) if self.baseline_cm3 else None
 
 
 def last_of_each_scan(jobs: Iterable[Job]) -> list[Job]:
@@ -65,19 +75,26 @@ def readings_of(history: History) -> list[Reading]:
     baselines, jobs = history.baselines, history.released
     if (baseline := in_use(baselines)) is None:
         return []
-    readings = [
-        Reading(job.series, each.name, each.cm3, "automatic", each.cut, each.change_margin)
-        for job in last_of_each_scan(job for job in jobs if baseline.drawing_id in job.input_ids)
-        for each in job.structures
-        if each.released and each.cm3 and is_read_alike(each, baseline)
-    ]
+    whole = {name: cm3 for name, cm3 in baseline.volumes.items() if not baseline.partial[name]}
+    readings = []
+    for job in last_of_each_scan(job for job in jobs if baseline.drawing_id in job.input_ids):
+        for each in job.structures:
+            if each.released and each.cm3 and is_read_alike(each, baseline):
+                before, margin = whole.get(each.name), None
+                if before:  # the job's own, so that the change is the one that it has reported
+                    before, margin = each.baseline_cm3 or before, each.change_margin
+                reading = Reading(
+                    job.series, each.name, each.cm3, "automatic", each.cut, before, margin
+                )
+                readings.append(reading)
     later = (
         each for each in standing(baselines) if each.scan.study_date > baseline.scan.study_date
     )
     for drawn in (*later, baseline):
         source = "baseline" if drawn is baseline else "automatic" if drawn.carried else "clinician"
         for name, cm3 in drawn.volumes.items():
-            readings.append(Reading(drawn.scan, name, cm3, source, drawn.partial[name]))
+            is_cut = drawn.partial[name]
+            readings.append(Reading(drawn.scan, name, cm3, source, is_cut, whole.get(name)))
     return readings
 
 
@@ -90,18 +107,15 @@ def points_in(history: History) -> list[Point]:
     if not (readings := readings_of(history)):
         return []
     start = start_of(history)
-    before = {r.structure: r.cm3 for r in readings if r.source == "baseline" and not r.is_cut}
     return [
         Point(
             day=date.fromisoformat(day),
             months=months_between(start, day) or 0.0,
             structure=name,
-            cm3=round(each.cm3, 2),
-            change_percent=round(100 * (each.cm3 / before[name] - 1), 1)
-            if name in before
-            else None,
+            cm3=each.cm3,
+            change_percent=each.change_percent,
             source=each.source,
-            change_margin=each.margin if name in before else None,
+            change_margin=each.margin,
         )
         for (day, name), each in sorted(by_visit(readings).items())
     ]

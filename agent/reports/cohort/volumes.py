@@ -17,6 +17,7 @@ from agent.reports.cohort.trend import by_visit, last_of_each_scan, readings_of
 from agent.reports.dose.course import Figures
 from agent.reports.dose.history import History
 from agent.reports.dose.plans import Planning, treating
+from pipelines.digits import percent_change
 
 Place = tuple[str, str, str]  # a scan's day and modality, and a structure
 
@@ -34,7 +35,7 @@ class Volume(NamedTuple):
     @property
     def change_percent(self) -> float | None:
         before = self.baseline_cm3
-        return round(100 * (self.cm3 / before - 1), 1) if before and not self.partial else None
+        return percent_change(self.cm3, before) if before and not self.partial else None
 
 
 @dataclass
@@ -114,14 +115,16 @@ def volumes_of(
     by_the_node = (
         ("automatic", "baseline") if baseline_in_use and baseline_in_use.carried else ("automatic",)
     )
-    before = {each.structure: each.cm3 for each in readings.values() if each.source == "baseline"}
     for (day, name), read in readings.items():
         place = day, "MR", name
         volume = Volume(read.cm3, Author.NODE if read.source in by_the_node else Author.CLINICIAN)
         volume = results.get(place, volume) if read.source in by_the_node else volume
-        volume = volume._replace(cm3=read.cm3, baseline_cm3=before.get(name))
-        is_baseline, margin = read.source == "baseline", read.margin if name in before else None
-        volumes[place] = volume._replace(is_baseline=is_baseline, change_margin=margin)
+        volumes[place] = volume._replace(
+            cm3=read.cm3,
+            baseline_cm3=read.baseline_cm3,
+            is_baseline=read.source == "baseline",
+            change_margin=read.margin,
+        )
     for each in planned:
         for name, dosed in each.statistics.items():
             known = volumes.get(place := (each.planning.day, each.planning.modality, name))

@@ -119,8 +119,8 @@ class Course:
             is_whole = is_whole and not found.partial
         has_eqd2 = len(eqd2s) == len(means)
         return CourseDose(
-            mean_gy=round(sum(means), 3),
-            eqd2_gy=round(sum(eqd2s), 3) if has_eqd2 else None,
+            mean_gy=sum(means),
+            eqd2_gy=sum(eqd2s) if has_eqd2 else None,
             alpha_beta_gy=alpha_beta if has_eqd2 else None,
             is_whole=is_whole,
             notes=list(dict.fromkeys(notes)),

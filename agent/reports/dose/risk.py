@@ -94,7 +94,7 @@ class RiskModel(Strict):
         if lacking := without_dose([structure], doses):
             return Risk(self, structure, None, f"{self.name} lacks {lacking}.")
         normal = NormalDist(curve.td50_gy, curve.m * curve.td50_gy)
-        return Risk(self, structure, round(100 * normal.cdf(doses[structure].mean_gy or 0), 1))
+        return Risk(self, structure, 100 * normal.cdf(doses[structure].mean_gy or 0))
 
     def logistic_risk(self, curve: Logistic, doses: Doses, scores: Mapping[str, float]) -> Risk:
         lacking = [without_dose([n for term in curve.doses for n in term.structures], doses)]
@@ -109,7 +109,7 @@ class RiskModel(Strict):
         if any(lacking):
             return Risk(self, "", None, f"{self.name} lacks {' and '.join(filter(None, lacking))}.")
         total += sum(term.value(doses) for term in curve.doses)
-        return Risk(self, "", round(50 * (1 + math.tanh(total / 2)), 1))  # 1 / (1 + e^-S)
+        return Risk(self, "", 50 * (1 + math.tanh(total / 2)))  # 1 / (1 + e^-S)
 
 
 def without_dose(structures: Iterable[str], doses: Doses) -> str:

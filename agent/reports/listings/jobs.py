@@ -26,6 +26,7 @@ from agent.common.clock import local_time
 from agent.common.record import Record
 from agent.reports.listings.answers import in_words
 from pipelines.contract import Finding, InputError, Outcome
+from pipelines.digits import percent_change
 
 UNDELIVERED = {"refused": DeliveryState.REFUSED, "sending": DeliveryState.PENDING}
 UNCONFIRMED = "unconfirmed"
@@ -211,7 +212,9 @@ def volume_of(structure: StructureSummary) -> str:
         return "empty"
     if not before:
         return f"{volume:.1f} cm3"
-    return f"{volume:.1f} cm3 ({change_of(100 * (volume / before - 1), structure.change_margin)})"
+    return (
+        f"{volume:.1f} cm3 ({change_of(percent_change(volume, before), structure.change_margin)})"
+    )
 
 
 def origin_of(structure: StructureSummary, job: JobListing) -> str:
@@ -237,7 +240,7 @@ def remark_on(structure: StructureSummary) -> str:
 
 
 def change_of(percent: float, margin: float | None) -> str:
-    return f"{percent:+.0f}%" + (f" ± {margin:.0f}" if margin else "")
+    return f"{percent:+z.0f}%" + (f" ± {margin:.0f}" if margin else "")
 
 
 @dataclass(frozen=True)

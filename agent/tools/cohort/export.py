@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_type_hints
+from typing import Any, get_type_hints
 
 from agent.archive import audit
 from agent.archive.clinical.doses import dose_work_in
@@ -17,12 +17,19 @@ from agent.config.schema import Config
 from agent.reports.cohort.change_by_dose import change_by_dose, changes_in
 from agent.reports.cohort.months import months_between
 from agent.reports.cohort.outcomes import NEAR_DAYS, Assessment, Outcomes, nearest
-from agent.reports.cohort.table import CohortRow, PatientTable, patients_in_cohort, table_of
+from agent.reports.cohort.table import (
+    DECIMALS,
+    CohortRow,
+    PatientTable,
+    patients_in_cohort,
+    table_of,
+)
 from agent.reports.dose.course import plans_in
 from agent.reports.dose.history import histories_of
 from agent.reports.dose.risk import RiskModel, load_risk_models
 from agent.tools.cohort.tables import read_fractions, read_outcomes
 from pipelines.contract import InputError
+from pipelines.digits import rounded
 
 PATIENCE_SECONDS = 60
 PLOTS = ("change-by-dose.png", "change-by-dose.svg")
@@ -90,12 +97,11 @@ def write_cohort(
     for name in (*PLOTS, "outcomes.csv"):
         (out / name).unlink(missing_ok=True)
     columns = columns_of(cohort)
-    rows = [row for patient in cohort.patients for row in rows_of(patient, cohort)]
+    rows = (row for patient in cohort.patients for row in rows_of(patient, cohort))
     write_csv(out / "cohort.csv", list(columns), rows)
     write_csv(out / "columns.csv", ("column", "meaning"), columns.items())
-    tell(
-        f"Wrote {len(rows)} rows of {len(keys)} patients to {out / 'cohort.csv'}, with columns.csv."
-    )
+    count = sum(len(patient.rows) for patient in cohort.patients)
+    tell(f"Wrote {count} rows of {len(keys)} patients to {out / 'cohort.csv'}, with columns.csv.")
     if names := cohort.outcomes.names:
         assessed = (
             [patient.pseudonym, *scores_of(assessment, patient, names)]
@@ -132,14 +138,19 @@ def outcome_columns(names: Sequence[str]) -> dict[str, str]:
 
 def rows_of(patient: PatientTable, cohort: Cohort) -> Iterator[list[object]]:
     names = cohort.outcomes.names
-    risks = {(each.model.name, each.structure): each.percent for each in patient.risks}
+    risks = {(each.model.name, each.structure): rounded(each.percent, 1) for each in patient.risks}
     scores = [scores_of(nearest(patient.assessments, day), patient, names) for day in patient.days]
     own = {
         name: [risks.get((m.name, name), risks.get((m.name, ""))) for m in cohort.models]
         for name in {row.structure for row in patient.rows}
     }
+    places = [(CohortRow._fields.index(name), decimals) for name, decimals in DECIMALS.items()]
     for row in patient.rows:
-        yield [*row, *own[row.structure], *scores[row.visit - 1]]
+        cells: list[Any] = [*row, *own[row.structure], *scores[row.visit - 1]]
+        for place, decimals in places:
+            if cells[place] is not None:
+                cells[place] = rounded(cells[place], decimals)
+        yield cells
 
 
 def scores_of(

@@ -160,7 +160,7 @@ doses = [{ coefficient = 0.1, structures = ["Parotid_L", "Parotid_R"], power = 0
 def test_a_site_adds_a_logistic_model_that_needs_a_score(tmp_path):
     (path := tmp_path / "own.toml").write_text(SITES_MODEL)
     model, found = load_risk_models([path])[1], doses(Parotid_L=25, Parotid_R=36)
-    assert model.risks(found, {"dryness": 1.0})[0].percent == 40.1  # S is -0.4
+    assert model.risks(found, {"dryness": 1.0})[0].percent == pytest.approx(40.131, abs=0.001)
     (risk,) = model.risks(found, {})
     assert risk.percent is None
     assert "dryness" in risk.note
