@@ -47,16 +47,20 @@ def about(keys: Collection[str]) -> ColumnElement[bool]:
     )
 
 
-def recent_entries(db: Session, events: Iterable[audit.Event], age: timedelta) -> list[audit.Entry]:
-    """The newest first. A damaged one is left out, so that it stops no list."""
+def last_entry_before(db: Session, moment: datetime) -> int:
+    """Its number, found by bisection, since the time has no column."""
 
     def time_after(number: int) -> str:
         later = select(AuditEntry.body).where(AuditEntry.number > number)
         body = db.scalars(later.order_by(AuditEntry.number).limit(1)).one()
         return body.partition('"time": "')[2]
 
-    since = (datetime.now(UTC) - age).isoformat()
-    older = bisect(range(audit.length(db)), since, key=time_after)
+    return bisect(range(audit.length(db)), moment.astimezone(UTC).isoformat(), key=time_after)
+
+
+def recent_entries(db: Session, events: Iterable[audit.Event], age: timedelta) -> list[audit.Entry]:
+    """The newest first. A damaged one is left out, so that it stops no list."""
+    older = last_entry_before(db, datetime.now(UTC) - age)
     kinds = (AuditEntry.body.contains(f'"event": "{event.name}"') for event in events)
     query = select(AuditEntry).where(AuditEntry.number > older, or_(*kinds))
     rows = db.scalars(query.order_by(AuditEntry.number.desc()).limit(MOST_RECENT))

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 AUDIT_AGAIN = timedelta(days=1)  # a script may ask every minute
 WAIT_SECONDS = 2
 Search = Annotated[
-    str | None, typer.Option(metavar="WORDS", help="A name, ID, date or accession number.")
+    str | None,
+    typer.Option(
+        metavar="WORDS", help="A name, ID or accession number, or a day of scan or arrival."
+    ),
 ]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from functools import lru_cache
 
 MONTHS = (
@@ -31,6 +31,7 @@ READINGS = [
     for parts, forms in ((PARTS, FORMS), (DIGITS, ("YMD", "DMY", "MDY", "YM", "Y")))
     for form in forms
 ]
+RECENT_YEARS = 5
 DAYS_AGO = {"today": 0, "yesterday": 1}
 
 
@@ -43,6 +44,24 @@ def days_meant(typed: str) -> Iterator[str]:
         if month.isalpha():
             month = str(1 + [each[:3] for each in MONTHS].index(month[:3]))
         yield year.rjust(4, "_") + "".join(each.zfill(2) if each else "__" for each in (month, day))
+
+
+def spans_of(day: str) -> Iterator[tuple[datetime, datetime]]:
+    """From local midnight to midnight, for a reading of `days_meant` that is a day or a month.
+
+    Where the year is left unsaid, it is any of the last few.
+    """
+    year, month, number = day[:4], day[4:6], day[6:]
+    this_year = date.today().year
+    recent = range(this_year - RECENT_YEARS, this_year + 1)
+    years = (
+        [int(year)] if year.isdigit() else [y for y in recent if str(y).endswith(year.strip("_"))]
+    )
+    for each in years:
+        if first := dicom_date(f"{each}{month}{number.replace('__', '01')}"):
+            start = datetime.combine(first, time.min)
+            next_month = (start + timedelta(31)).replace(day=1)
+            yield start, start + timedelta(1) if number.isdigit() else next_month
 
 
 @lru_cache(maxsize=4096)

@@ -20,7 +20,7 @@ from agent.common.structure_names import shade_of
 from agent.console import assets
 from agent.console.auth.forms import form_token
 from agent.reports.listings.answers import in_words
-from agent.reports.listings.audit import gist_of_entry
+from agent.reports.listings.audit_wording import gist_of_entry
 from agent.reports.listings.jobs import change_of, gist_of_job, volume_of
 from agent.reports.listings.patient_names import as_written
 from agent.reports.listings.search import MOST_CHARACTERS

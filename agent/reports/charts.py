@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from base64 import b64encode
 from collections.abc import Mapping
-from datetime import date, timedelta
 from io import BytesIO
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
@@ -38,16 +37,6 @@ def line_chart(lines: Lines, across: str, up: str, width: float = 7, marker: str
 def with_key(figure: Figure, columns: int = 4) -> Figure:
     figure.legend(loc="outside lower center", ncols=columns, frameon=False, columnspacing=1)
     return figure
-
-
-def by_month(lines: Mapping[str, Mapping[date, float]], up: str) -> Figure:
-    figure = line_chart(lines, "", up)
-    months = sorted({m for each in lines.values() for m in each})
-    ticks = months[:: len(months) // 7 + 1]
-    margin = timedelta(15)
-    figure.axes[0].set(xlim=(months[0] - margin, months[-1] + margin), xticks=ticks)
-    figure.axes[0].set_xticklabels(f"{month:%Y-%m}" for month in ticks)
-    return with_key(figure)
 
 
 def curves(lines: Lines) -> Figure:

@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from agent.cli.options import AsJson, ConfigFile, open_archive, settings
-from agent.cli.terminal import figure, print_json, print_table
+from agent.cli.terminal import figure, print_json, print_table, say
 
 if TYPE_CHECKING:
     from agent.reports.agreement.monthly import MonthsAgreement
@@ -26,14 +26,20 @@ def agreement(config: ConfigFile = None, as_json: AsJson = False) -> None:
 
 
 def print_agreement(rows: list[MonthsAgreement], empty: str) -> None:
-    from agent.reports.agreement.monthly import SCORES
+    from agent.reports.agreement.monthly import SCORES, in_groups
 
     keys = "month", "structure", "model", "reviews", "accepted", "edited", "untouched"
     scores = "Dice", "Surface Dice", "HD95 mm", "Added path mm", "Mean dose off, Gy"
 
     def cells(row: MonthsAgreement) -> tuple[object, ...]:
-        dose = f"{row.dose_difference_gy} (of {row.with_dose})" if row.with_dose else None
+        dose = f"{row.dose_difference_gy:.2f} (of {row.with_dose})" if row.with_dose else None
         means = (figure(each) if row.reviews else None for each in attrgetter(*SCORES)(row))
         return *attrgetter(*keys)(row), *means, dose
 
-    print_table((*map(str.title, keys), *scores), map(cells, rows), empty)
+    for number, (group, own) in enumerate(in_groups(rows).items()):
+        if number:
+            say()
+        say(group.value)
+        print_table((*map(str.title, keys), *scores), map(cells, own))
+    if not rows:
+        say(empty)

@@ -6,6 +6,7 @@ import json
 import sys
 from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from datetime import datetime
 from operator import attrgetter
 from pathlib import Path
@@ -67,21 +68,26 @@ def series(
                 (s.uid[-8:], short_time(s.received), *attrgetter(*keys)(s), gist_of_series(s))
                 for s in found
             ],
-            empty="No such series has arrived." if patient or search else "Nothing has arrived.",
+            empty="No series matches." if patient or search else "Nothing has arrived.",
         )
     say_if_cut(rows, limit, as_json)
 
 
 def print_verdicts(listed: SeriesListing, facts: Mapping[str, object] | None = None) -> None:
+    from agent.reports.listings.series import gist_of_series
+
     say(f"{listed.modality} {listed.uid} {listed.description}")
     say(f"Patient {listed.patient_id}, study of {listed.study_date or 'no date'}")
     if facts:
         say(", ".join(f"{name} = {json.dumps(value)}" for name, value in facts.items()))
+    if listed.status == "no match":
+        say(gist_of_series(listed))
+    deciding_first = sorted(listed.verdicts, key=lambda v: (v.status != listed.status, v.distance))
     print_table(
         ("Rule", "Verdict", "Why"),
         [
             (each.rule, each.status, " ".join(each.reasons) or routed(each.job))
-            for each in listed.verdicts
+            for each in deciding_first
         ],
         empty="It is still arriving.",
     )
@@ -99,7 +105,13 @@ def trail(
     context: typer.Context,
     config: ConfigFile = None,
     patient: PatientId = None,
-    search: Search = None,
+    search: Annotated[
+        str | None,
+        typer.Option(metavar="WORDS", help="A patient's name, ID or accession number, or a day."),
+    ] = None,
+    user: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this user's or peer's entries.")
+    ] = None,
     limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
@@ -107,17 +119,17 @@ def trail(
     if context.invoked_subcommand:
         return
     from agent.reports.listings import audit
+    from agent.reports.listings.audit_wording import gist_of_entry
 
     if patient and search:
         raise typer.BadParameter("give --patient or --search, not both")
     archive = open_archive(settings(config))
     with archive.reading() as db:
-        asked = None
+        sought = audit.sought_by(db, search or "", user or "")
         if patient:
-            asked = audit.with_id(db, patient)
-        elif search:
-            asked = audit.whose_trail(db, search)
-        rows = db.execute(audit.trail_of(asked).limit(limit + 1)).all()
+            sought = replace(sought, patients=audit.with_id(db, patient))
+        rows = db.execute(audit.trail_of(db, sought).limit(limit + 1)).all()
+    asked = sought.patients
     entries = [audit.list_entry(*row, asked) for row in reversed(rows[:limit])]
     note_shown(archive, "audit", audit.patients_shown(entries, asked))
     if as_json:
@@ -131,12 +143,12 @@ def trail(
                     f"{datetime.fromisoformat(each.time).astimezone():%Y-%m-%d %H:%M:%S}",
                     each.event,
                     each.actor,
-                    each.patient_id,
-                    audit.gist_of_entry(each),
+                    "(erased)" if each.patient and each.patient_id is None else each.patient_id,
+                    gist_of_entry(each),
                 )
                 for each in entries
             ],
-            empty="No entries.",
+            empty="No entry matches." if sought.is_narrow else "No entries.",
         )
     say_if_cut(rows, limit, as_json)
 

@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 from fastapi import APIRouter, Request, Response
 from sqlalchemy import select
 
 from agent.archive.models.approval import on_probation
 from agent.archive.models.store import ModelStore
+from agent.archive.patients import keys_of_patient
 from agent.archive.states import JobState, Purpose, Status
-from agent.archive.tables import Job, Patient, Series
+from agent.archive.tables import Job, Patient, Series, User
 from agent.config.plugins import pipelines_in_use
 from agent.console.auth.access import SignedIn
 from agent.console.templating import PageNumber, Search, midnight, paged, render
 from agent.inputs.models import advice_on
-from agent.reports import charts
-from agent.reports.agreement.monthly import agreement_by_month, dice_by_month
+from agent.reports.agreement.monthly import agreement_by_month, dice_by_month, in_groups
+from agent.reports.agreement.sparklines import sparklines_of
 from agent.reports.listings.audit import (
+    Sought,
     list_entry,
     patients_shown,
     recent_refusals,
+    sought_by,
     trail_of,
-    whose_trail,
 )
 from agent.reports.listings.jobs import UNCONFIRMED, UNDELIVERED, JobFilter, list_job
 from agent.reports.listings.search import jobs_matching
@@ -81,11 +83,11 @@ def series(
 def agreement(request: Request, user: SignedIn) -> Response:
     with user.archive.reading() as db:
         rows = agreement_by_month(db)
-    lines = dice_by_month(rows)
-    pictures = {
-        name: charts.embedded(charts.by_month(each, "Dice")) for name, each in lines.items()
-    }
-    return render(request, "agreement", rows=rows, charts=pictures)
+    groups = [
+        (group, own, {name: sparklines_of(each) for name, each in dice_by_month(own).items()})
+        for group, own in in_groups(rows).items()
+    ]
+    return render(request, "agreement", groups=groups)
 
 
 @router.get("/models")
@@ -101,21 +103,28 @@ def models(request: Request, user: SignedIn) -> Response:
 
 @router.get("/audit")
 def trail(
-    request: Request, user: SignedIn, q: Search = "", patient: Search = "", page: PageNumber = 1
+    request: Request,
+    user: SignedIn,
+    q: Search = "",
+    patient: Search = "",
+    by: Search = "",
+    page: PageNumber = 1,
 ) -> Response:
-    """The audit trail. `patient` is a patient's random key, and `q` is a search."""
-    asked: Sequence[Patient] | None = None
+    """The audit trail. `patient` is a patient's random key, `q` a search, and `by` a user."""
     problem = None
     with user.archive.reading() as db:
+        try:
+            sought = sought_by(db, "" if patient else q, by)
+        except InputError as error:
+            sought, problem = Sought(patients=[]), str(error)
         if patient:
-            asked = db.scalars(select(Patient).filter_by(key=patient)).all()
-        elif q.strip():
-            try:
-                asked = whose_trail(db, q)
-            except InputError as error:
-                asked = []
-                problem = str(error)
-        found = paged(db, trail_of(asked), page)
-    entries = [list_entry(entry, name, remark, asked) for entry, name, remark in found.rows]
-    user.record_listing("audit", patients_shown(entries, asked))
-    return render(request, "audit", entries=entries, page=found, q=q, asked=asked, problem=problem)
+            own = db.scalars(select(Patient).where(Patient.key.in_(keys_of_patient(patient))))
+            sought = replace(sought, patients=own.all())
+        found = paged(db, trail_of(db, sought), page)
+        accounts = db.scalars(select(User.name).order_by(User.name)).all()
+    entries = [list_entry(entry, name, text, sought.patients) for entry, name, text in found.rows]
+    user.record_listing("audit", patients_shown(entries, sought.patients))
+    form = {"q": q, "patient": patient, "by": by, "accounts": accounts}
+    return render(
+        request, "audit", 200, entries=entries, page=found, sought=sought, problem=problem, **form
+    )

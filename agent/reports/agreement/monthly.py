@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import date, datetime
-from statistics import mean
+from datetime import datetime
+from enum import Enum
+from statistics import fmean
+from typing import NamedTuple
 
+from pydantic import field_serializer
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
@@ -15,6 +18,7 @@ from agent.archive.tables import Dose, DoseFigures, Job, Review
 from agent.archive.tables.json_types import CARRIED
 from agent.common.record import Record
 from agent.reports.dose.plans import current, treating
+from pipelines.digits import rounded
 
 SCORES = ("dice", "surface_dice", "hd95_mm", "added_path_mm")
 RECENT = 10
@@ -22,16 +26,37 @@ USUAL = 100
 LOOKED_AT = Review.ruling != Ruling.UNTOUCHED
 
 
+class Group(Enum):
+    """Reviews of different groups never share a mean.
+
+    Carried contours began as a clinician's, and old plans tell nothing of this month's scans.
+    Either could hide a drop in a model's scores.
+    """
+
+    MODELS = "Drawn by a model"
+    CARRIED = "Carried over from a clinician's contours"
+    PULLED = "Pulled cohorts: drawn by a model"
+    PULLED_AND_CARRIED = "Pulled cohorts: carried over"
+
+
+class MonthsDice(NamedTuple):
+    month: str
+    dice: float
+    reviews: int
+
+
 class MonthsAgreement(Record):
     """The mean scores of the `reviews`: those `accepted` or `edited`, but not the `untouched`.
 
     Of those `with_dose`, the two contours' mean doses were `dose_difference_gy` apart, either way.
+    Reviews of a `pulled` cohort's results have rows of their own.
     """
 
     month: str
     pipeline: str
     structure: str
     model: str
+    pulled: bool
     reviews: int
     accepted: int
     edited: int
@@ -42,6 +67,20 @@ class MonthsAgreement(Record):
     added_path_mm: float | None
     with_dose: int
     dose_difference_gy: float | None
+
+    @property
+    def group(self) -> Group:
+        if self.model == CARRIED:
+            return Group.PULLED_AND_CARRIED if self.pulled else Group.CARRIED
+        return Group.PULLED if self.pulled else Group.MODELS
+
+    @field_serializer(*SCORES)
+    def score_for_json(self, score: float | None) -> float | None:
+        return rounded(score, 3)
+
+    @field_serializer("dose_difference_gy")
+    def dose_for_json(self, gy: float | None) -> float | None:
+        return rounded(gy, 2)
 
 
 def agreement_by_month(db: Session) -> list[MonthsAgreement]:
@@ -55,40 +94,48 @@ def agreement_by_month(db: Session) -> list[MonthsAgreement]:
         for each in structures
     }
     columns = Review.received_at, Review.pipeline, Review.structure, Review.model, Review.ruling
-    for row in db.execute(select(Review.job_id, *columns, *(getattr(Review, s) for s in SCORES))):
+    scores = (getattr(Review, each) for each in SCORES)
+    for row in db.execute(select(Review.job_id, Job.pulled, *columns, *scores).join(Review.job)):
         month = f"{datetime.fromtimestamp(row.received_at):%Y-%m}"
         name = untyped_names.get((row.job_id, row.structure), row.structure)
-        groups[month, row.pipeline, name, row.model].append(row)
+        groups[month, row.pipeline, name, row.model, row.pulled].append(row)
     listed = []
     for key, rows in sorted(groups.items()):
         seen = [row for row in rows if row.ruling != Ruling.UNTOUCHED]
         by_review = (differences.get((row.job_id, row.structure)) for row in seen)
         apart = [gy for gy in by_review if gy is not None]
         listed.append(
-            dict(zip(("month", "pipeline", "structure", "model"), key, strict=True))
+            dict(zip(("month", "pipeline", "structure", "model", "pulled"), key, strict=True))
             | {"reviews": len(seen), "with_dose": len(apart)}
             | {ruling.value: sum(row.ruling == ruling for row in rows) for ruling in Ruling}
-            | {score: mean_of([getattr(row, score) for row in seen], 3) for score in SCORES}
-            | {"dose_difference_gy": mean_of(apart, 2)}
+            | {score: mean_of([getattr(row, score) for row in seen]) for score in SCORES}
+            | {"dose_difference_gy": mean_of(apart)}
         )
     return sorted(
         map(MonthsAgreement.model_validate, listed), key=lambda each: each.month, reverse=True
     )
 
 
-def mean_of(values: Sequence[float], digits: int) -> float | None:
-    return round(mean(values), digits) if values else None
+def mean_of(values: Sequence[float]) -> float | None:
+    return fmean(values) if values else None
 
 
-def dice_by_month(rows: Sequence[MonthsAgreement]) -> dict[str, dict[str, dict[date, float]]]:
-    """The mean Dice by pipeline, structure and month, over all models."""
+def in_groups(rows: Sequence[MonthsAgreement]) -> dict[Group, list[MonthsAgreement]]:
+    grouped = {group: [row for row in rows if row.group is group] for group in Group}
+    return {group: own for group, own in grouped.items() if own}
+
+
+def dice_by_month(rows: Sequence[MonthsAgreement]) -> dict[str, dict[str, list[MonthsDice]]]:
+    """Of one group's rows, by pipeline and structure. A line goes on from one model to the next."""
+    if len({row.group for row in rows}) > 1:
+        raise ValueError("the rows of different groups share no mean")
     dices: dict[tuple[str, str, str], list[float]] = defaultdict(list)
     for row in rows:
         if row.dice is not None:
             dices[row.pipeline, row.structure, row.month] += [row.dice] * row.reviews
-    lines: dict[str, dict[str, dict[date, float]]] = defaultdict(lambda: defaultdict(dict))
+    lines: dict[str, dict[str, list[MonthsDice]]] = defaultdict(lambda: defaultdict(list))
     for (pipeline, structure, month), values in sorted(dices.items()):
-        lines[pipeline][structure][date.fromisoformat(f"{month}-01")] = mean(values)
+        lines[pipeline][structure].append(MonthsDice(month, fmean(values), len(values)))
     return lines
 
 
@@ -139,4 +186,4 @@ def recent_and_usual_dice(db: Session) -> dict[tuple[str, str, str], float]:
     for row in db.execute(select(ranked).where(ranked.c.age <= RECENT + USUAL)):
         window = "recent" if row.age <= RECENT else "usual"
         windows[row.pipeline, row.structure, window].append(row.dice)
-    return {key: mean(dices) for key, dices in windows.items() if len(dices) >= RECENT}
+    return {key: fmean(dices) for key, dices in windows.items() if len(dices) >= RECENT}

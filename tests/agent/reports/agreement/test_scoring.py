@@ -1,16 +1,29 @@
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import SimpleITK as sitk
 import toy
+from sqlalchemy import update
 
+from agent.archive.tables import Job, Review
+from agent.archive.tables.json_types import CARRIED
 from agent.demo.doses import rtdose, rtplan, study_of
 from agent.demo.tps import draw_structures, reviewed
 from agent.dicom.write.synthetic import new_study
-from agent.reports.agreement.monthly import agreement_by_month, dice_by_month, recent_and_usual_dice
+from agent.reports.agreement.monthly import (
+    Group,
+    MonthsDice,
+    agreement_by_month,
+    dice_by_month,
+    in_groups,
+    recent_and_usual_dice,
+)
 from agent.reports.agreement.scoring import score
+from agent.reports.agreement.sparklines import sparklines_of
+from tests.support.console import CHEAP_HASHER, Person, add_users, serving_console
 from tests.support.patients.doses import field, take
 from tests.support.patients.scans import save, series, toy_image
 
@@ -82,3 +95,45 @@ def test_untouched_contours_are_counted_apart_and_raise_no_score(site, contourd,
     assert left.dice < 0.8
     assert list(dice_by_month(rows)["toy"]) == ["Parotid_L", "Parotid_R"]
     assert "Untouched" in contourd("agreement")[1]
+
+
+def test_carried_and_pulled_contours_hide_no_drop_in_a_models_dice(site, contourd, monkeypatch):
+    monkeypatch.setattr("agent.reports.agreement.monthly.RECENT", 1)
+    for number in (1, 2, 3):
+        site.take(series(study=new_study(f"P{number}")))
+        site.take([reviewed(site.result(number), {"Parotid_L": 1.6} if number == 1 else {})])
+    with site.archive.writing() as db:
+        db.execute(update(Review).filter_by(job_id=2).values(model=CARRIED))
+        db.execute(update(Job).filter_by(id=3).values(pulled=True))
+        edited = db.get_one(Review, (1, "Parotid_L")).dice
+        rows, alert = agreement_by_month(db), recent_and_usual_dice(db)
+    plotted = {
+        group: dice_by_month(own)["toy"]["Parotid_L"][0].dice
+        for group, own in in_groups(rows).items()
+    }
+    assert plotted == {Group.MODELS: edited, Group.CARRIED: 1, Group.PULLED: 1}
+    assert alert["toy", "Parotid_L", "recent"] == edited
+    of_the_model, _ = contourd("agreement")[1].split(Group.CARRIED.value)
+    assert of_the_model.count("Parotid_L") == 1
+    assert round(edited, 3) in [
+        row["dice"] for row in json.loads(contourd("agreement", "--json")[1])
+    ]
+
+    monkeypatch.setattr("agent.archive.accounts.HASHER", CHEAP_HASHER)
+    add_users(site)
+    with serving_console(site), Person(site, "rita") as person:
+        sections = person.get("/agreement").text.split("<section>")[1:]
+    latest = [re.search(r"Parotid_L.*?<strong>(.*?)<", each, re.DOTALL)[1] for each in sections]
+    assert latest == [f"{edited:.2f}", "1.00", "1.00"]
+
+
+def test_plots_share_axes_that_show_the_lowest_dice_and_the_months_without_reviews():
+    lines = sparklines_of(
+        {
+            "Lens_L": [MonthsDice("2020-01", 0.1, 1), MonthsDice("2025-11", 0.45, 2)],
+            "Parotid_L": [MonthsDice("2025-12", 1, 2), MonthsDice("2026-03", 0.7, 2)],
+        }
+    )
+    assert (lines.first, lines.last, lines.floor) == ("2025-11", "2026-03", 0.4)
+    assert [dot.across for dot in lines.dots["Parotid_L"]] == [0.25, 1]
+    assert [dot.up for dot in lines.dots["Parotid_L"]] == pytest.approx([1, 0.5])

@@ -1,12 +1,14 @@
 import json
 import unicodedata
-from datetime import date
+from datetime import date, datetime
 
 from hypothesis import given
 from hypothesis import strategies as st
+from sqlalchemy import update
 
 from agent.archive.instances import cohort_lists
 from agent.archive.store import Archive
+from agent.archive.tables import Series
 from agent.common.spelling import searchable, spellings
 from agent.common.typed_dates import days_meant
 from agent.dicom.write.synthetic import new_study
@@ -89,6 +91,26 @@ def test_a_date_is_read_in_each_usual_form(day):
         assert f"{day:%Y%m%d}" in days_meant(day.strftime(form).lower())
 
 
+def test_a_day_finds_what_arrived_on_it(any_site, contourd):
+    any_site.take(series(study=new_study("new", date(2024, 1, 1))))
+    any_site.receive(scan := series(study=new_study("late", date(2024, 1, 1)))[:1])
+    year = date.today().year - 1
+    arrivals = {
+        "first_arrival": datetime(year, 12, 13, 23, 59, 59).timestamp(),
+        "last_arrival": datetime(year, 12, 15).timestamp(),
+    }
+    with any_site.archive.writing() as db:
+        db.execute(update(Series).filter_by(uid=scan[0].SeriesInstanceUID).values(**arrivals))
+    for typed in ("today", f"{date.today()}", f"{date.today():%d.%m.%Y} generated"):
+        assert found(any_site, typed) == {"new"}
+    for typed in (f"{year}-12-13", f"15.12.{year % 100}", f"December {year}"):
+        assert found(any_site, typed) == {"late"}
+    assert "late" in found(any_site, "15 Dec")
+    for typed in (f"{year}-12-14", f"{year}-11", f"31.2.{year}", f"{year}"):
+        assert found(any_site, typed) == set()
+    assert len(json.loads(contourd("jobs", "--search", "today", "--json")[1])) == 1
+
+
 def test_an_accession_number_that_only_a_later_copy_has_is_found(site):
     site.take(scan := series())
     scan[0].AccessionNumber = "LATE7"
@@ -132,4 +154,4 @@ def test_a_pulls_list_is_in_the_trail_of_those_who_are_here(site, contourd):
     with site.archive.writing() as db:
         cohort_lists.ask(db, "PatientID", ["P", "ABSENT"], None, False, "user test")
     contourd("pull")
-    assert "page: contourd pull" in contourd("audit", "--patient", "P")[1]
+    assert "by `contourd pull`" in contourd("audit", "--patient", "P")[1]
