@@ -21,6 +21,7 @@ from agent.dicom.images.volumes import plane_in
 from agent.inputs import ct_origin, dual_energy
 
 Teller = Callable[[Frame], Value | None]
+UNKNOWN = "unknown, as"
 ADULT_YEARS = 18
 AGE_UNITS_PER_YEAR = {"D": 365.25, "W": 52.18, "M": 12, "Y": 1}
 LEAST_PLANE_COSINE = np.cos(np.radians(40))
@@ -66,7 +67,7 @@ def derive_facts(layout: Layout) -> dict[str, Value]:
 
 
 def unknown(error: UnreadableError) -> str:
-    return f"unknown, as {error.keyword} cannot be read"
+    return f"{UNKNOWN} {error.keyword} cannot be read"
 
 
 def tellers_for(frame: Frame) -> dict[str, Teller]:

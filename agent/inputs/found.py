@@ -11,6 +11,7 @@ from agent.archive.tables import Instance, Series
 from agent.archive.tables.json_types import PriorQuery
 from pipelines.contract import Code, Finding, InputError
 
+MOST_NAMES = 6
 ARRIVAL_SECONDS = 60  # the other series ends the wait sooner, when it settles
 
 
@@ -37,11 +38,27 @@ class InapplicableError(InputError):
     code = Code.INAPPLICABLE
 
 
+class OtherUseError(InapplicableError):
+    """The object is plainly meant for another use, so another rule's cause tells more."""
+
+
+def named(series: Series) -> str:
+    """As a scanner or a PACS lists it, and by its UID."""
+    return f"'{series.description}' ({series.uid})" if series.description else series.uid
+
+
+def how_to_rename(roi_names: Sequence[str]) -> str:
+    names = ", ".join(f"'{name}'" for name in roi_names[:MOST_NAMES])
+    if len(roi_names) > MOST_NAMES:
+        names += f" or another of its {len(roi_names)} ROIs"
+    return f"If {names} is one, rename it or add it to [aliases], and send the set again."
+
+
 def wait_for_arrivals(record: PatientRecord, among: Iterable[Series]) -> None:
     """So that what is sent together makes one result."""
     for series in among:
         if record.waits and record.is_arriving(series):
-            message = f"The patient's {series.modality} series {series.uid} is still arriving."
+            message = f"The patient's {series.modality} series {named(series)} is still arriving."
             raise StillArrivingError(message, time.time() + ARRIVAL_SECONDS)
 
 

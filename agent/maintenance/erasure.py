@@ -9,7 +9,7 @@ from agent.archive import audit
 from agent.archive.instances import cohort_lists
 from agent.archive.jobs.cancellations import cancel_deliveries
 from agent.archive.models.commissioning import erase_cases
-from agent.archive.patients import read_again
+from agent.archive.patients import mark_changed, read_again
 from agent.archive.states import JobState
 from agent.archive.store import Archive
 from agent.archive.tables import (
@@ -47,6 +47,7 @@ def erase(archive: Archive, patient_id: str, issuer: str | None, actor: str) -> 
             for job in data.jobs:
                 cancel_deliveries(db, job.deliveries, "The patient was erased.", actor)
             remove_patient_data(db, archive, data)
+            mark_changed(db, patient_id)  # another patient with this ID may have a verdict on them
             cohort_lists.forget_patient(db, patient_id)
             keys = [each.key for each in data.patients]
             audit.record(db, audit.ERASED, actor, keys=keys, **data.counts())

@@ -6,14 +6,16 @@ from collections.abc import Mapping, Sequence
 
 from agent.archive.states import Purpose, Status
 from agent.archive.tables import Series
-from agent.archive.tables.json_types import StoredVerdict
+from agent.archive.tables.json_types import NO_RULE_FOR_IT, StoredVerdict
 from agent.archive.tables.record_types import RuleMatch
 from agent.config.rules import Lookup, Rule, rule_taking_over
 from agent.config.schema import Config
+from agent.inputs.catalogue import LEAST_DYNAMIC
+from agent.inputs.causes import cause_and_mend, how_to_change, time_points_in
 from pipelines.contract import Code
 
 # A rule for another kind of scan is farther off than one that misses any number of details.
-KINDS = {"Modality": 1000, "weighting": 100}
+OTHER_WEIGHTING, NOT_DYNAMIC = 100, 200
 
 
 def matches_of(series: Series, lookup: Lookup, config: Config) -> list[RuleMatch]:
@@ -47,33 +49,56 @@ def taken_over(name: str, matching: Mapping[str, Rule]) -> StoredVerdict | None:
 def mismatch_of(
     name: str, rule: Rule, series: Series, lookup: Lookup, config: Config
 ) -> StoredVerdict | None:
-    unmet = (key for key in KINDS if key in rule.when and any(rule.when[key].unmet(lookup(key))))
-    distance = KINDS.get(next(unmet, ""), 0)
-    code = Code.OTHER_KIND_OF_SCAN if distance else Code.CONDITION_UNMET
-    reasons = dict.fromkeys(rule.objections(lookup), code)
-    distance += 2 * len(reasons)
-    if bar := bar_to(name, rule, series, config):
-        reasons |= bar
-        distance += 1
-    if not reasons:
+    """Its reasons are the cause with its mend, and then each condition that is not met."""
+    objections = rule.objections(lookup)
+    bar = bar_to(name, rule, series, config)
+    if not (objections or bar):
         return None
+    distance = distance_in_kind(rule, lookup)
+    code = Code.OTHER_KIND_OF_SCAN if distance else Code.CONDITION_UNMET
+    if distance == NO_RULE_FOR_IT:
+        reasons = dict.fromkeys(objections, code)
+    elif not objections:
+        reasons = bar
+    elif not rule.enabled:  # no change to the series would have it taken
+        distance = NO_RULE_FOR_IT
+        reasons = {"The rule is off.": Code.RULE_OFF} | dict.fromkeys(objections, code)
+    else:
+        cause = cause_and_mend(name, rule, lookup)
+        further = (each for each in objections if each not in cause)
+        reasons = dict.fromkeys((cause, *further), code) | bar
     return StoredVerdict(
         rule=name,
         status=Status.NO_MATCH,
         reasons=list(reasons),
         code=next(iter(reasons.values())),
-        distance=distance,
+        distance=distance + 2 * len(objections) + len(bar),
     )
+
+
+def distance_in_kind(rule: Rule, lookup: Lookup) -> int:
+    """A single T1 is nearer to a T2 than to a dynamic study."""
+
+    def misses(name: str) -> bool:
+        return name in rule.when and any(rule.when[name].unmet(lookup(name)))
+
+    if misses("Modality"):
+        return NO_RULE_FOR_IT
+    distance = OTHER_WEIGHTING if misses("weighting") else 0
+    if misses("time_points") and time_points_in(lookup) < LEAST_DYNAMIC:
+        distance += NOT_DYNAMIC
+    return distance
 
 
 def bar_to(name: str, rule: Rule, series: Series, config: Config) -> dict[str, Code]:
     if not rule.enabled:
-        return {"The rule is off.": Code.RULE_OFF}
+        return {f"The rule is off. {how_to_change(f'`enabled` of [rules.{name}]')}": Code.RULE_OFF}
     if series.purpose == Purpose.COHORT:  # a person asked for it, and nothing is sent
         return {}
     senders = [each for key, each in config.senders.items() if key in series.peers]
     if senders and all(peer.rules is not None and name not in peer.rules for peer in senders):
-        return {f"Peer {', '.join(series.peers)} may not trigger it.": Code.PEER_BARRED}
+        cause = f"Its sender, {', '.join(series.peers)}, may not start this rule."
+        return {f"{cause} {how_to_change('the `rules` of that sender')}": Code.PEER_BARRED}
     if series.purpose == Purpose.PRIOR and series.modality == "CT" and not rule.store:
         return {"It was only fetched as a prior. Send it to have it drawn on.": Code.PEER_BARRED}
     return {}
@@ -88,7 +113,7 @@ def as_matched_before(matches: Sequence[RuleMatch], series: Series) -> list[Rule
             kept.append(match.model_copy(update={"mismatch": None}))
         elif match.store == "dose" and not match.mismatch:  # it once took no treatment records
             kept.append(match)
-        elif earlier and earlier[0].distance:
+        elif earlier and earlier[0].distance and earlier[0].code != Code.INAPPLICABLE:
             kept.append(match.model_copy(update={"mismatch": earlier[0]}))
         elif earlier or match.store:  # a set may serve by a rule that is newer than it
             kept.append(match)

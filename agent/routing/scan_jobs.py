@@ -17,7 +17,7 @@ from agent.common.typed_dates import dicom_date
 from agent.config.plugins import is_planning, load_pipeline, may_join
 from agent.config.rules import rank_by
 from agent.config.schema import Config
-from agent.inputs.found import Found, StillArrivingError, content_of
+from agent.inputs.found import Found, StillArrivingError, content_of, named
 from agent.inputs.registry import find_inputs
 from agent.routing.cohort_jobs import marked
 from agent.routing.ct_kinds import require_a_planning_ct
@@ -84,8 +84,8 @@ class ScanJobs:
             return True
         if any(map(self.record.is_just_read, matches)):
             return False
-        named = {each.job for series in matches for each in series.verdicts if each.rule == name}
-        jobs = [job for job in self.record.jobs if job.id in named]
+        ids = {each.job for series in matches for each in series.verdicts if each.rule == name}
+        jobs = [job for job in self.record.jobs if job.id in ids]
         has_changed = any(match.pipeline != rule.pipeline for match in matches.values())
         return any(has_changed or job.removed for job in jobs)
 
@@ -156,7 +156,11 @@ class ScanJobs:
             return dict(found)
         best = max(rivals.values(), key=lambda each: [bool(each.subjects & sent), *each.rank])
         assert best.order is not None
-        reason = f"The rule takes one series of a scan, and prefers {best.order.series_uid}."
+        preferred = named(self.record.series[best.order.series_uid])
+        reason = (
+            f"The rule takes one series of a scan, and prefers {preferred}. If that is the wrong "
+            f"choice, change `prefer` of [rules.{best.rule}] in the settings."
+        )
         passed_over = Verdict(best.rule, Status.PASSED_OVER, [reason], code=Code.RIVAL_PREFERRED)
         return dict(found) | {each: passed_over for each in rivals if rivals[each] is not best}
 

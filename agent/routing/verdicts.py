@@ -11,7 +11,7 @@ from agent.archive.jobs.orders import Order
 from agent.archive.states import Purpose, Status
 from agent.archive.tables import Fetch, Series
 from agent.archive.tables.json_types import PriorQuery, StoredVerdict
-from agent.inputs.found import LackingError
+from agent.inputs.found import LackingError, OtherUseError
 from pipelines.contract import Code, InputError
 
 STATUSES = {
@@ -21,6 +21,7 @@ STATUSES = {
     Code.NOT_A_CLINICIANS: Status.NO_MATCH,
     Code.NOT_A_PLANNING_CT: Status.NO_MATCH,
 }
+OTHER_USE = 10  # a distance
 OWN_OUTPUT = StoredVerdict(
     rule=None,
     status=Status.OWN_OUTPUT,
@@ -67,6 +68,8 @@ def refusal(rule: str | None, error: InputError, file: int | None = None) -> Ver
     verdict = Verdict(rule, status, [str(error)], file, code=error.code)
     if isinstance(error, LackingError):
         return replace(verdict, until=error.until, want=error.want)
+    if isinstance(error, OtherUseError):
+        return replace(verdict, distance=OTHER_USE)
     return verdict
 
 

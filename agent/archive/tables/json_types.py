@@ -15,6 +15,7 @@ from agent.common.structure_roles import TARGETS
 from pipelines.contract import Code
 
 CARRIED, DERIVED = "(carried)", "(derived)"  # no model or rule has such a name
+NO_RULE_FOR_IT = 1000  # the distance of a rule for another modality, or of one that is off as well
 UNSAID: Any = Field(default=None, exclude_if=lambda value: value is None)
 
 

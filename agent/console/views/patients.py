@@ -19,8 +19,8 @@ from agent.reports.dose.charts import dose_volume, place_of
 from agent.reports.dose.history import History, history_of
 from agent.reports.dose.risk import load_risk_models, quantec_of
 from agent.reports.listings.jobs import JobFilter, list_job
-from agent.reports.listings.patient_names import names_of
-from agent.reports.listings.series import list_series
+from agent.reports.listings.patient_names import names_of, namesakes_of
+from agent.reports.listings.series import closest_verdict, list_series
 from pipelines.contract import InputError
 
 router = APIRouter()
@@ -44,6 +44,7 @@ def patient(request: Request, user: SignedIn, key: str) -> Response:
         points = trend.points_in(history)
         notes = trend.notes_in(history)
         names = names_of(db, key)
+        namesakes = namesakes_of(db, series[0].patient)
         plans = [
             plan_of(history, planning, dose)
             for planning in dose_plans.plannings_of(history)
@@ -55,6 +56,7 @@ def patient(request: Request, user: SignedIn, key: str) -> Response:
             models, model_fault = load_risk_models(), str(error)
         summary = table.table_of(history, config.spellings, models=models)
     user.record_view(series[0], page="patient")
+    user.record_listing("patient", (each.patient_key for each in namesakes))
     listed = [list_series(row) for row in series]
     chart = charts.embedded(trend.chart(points)) if points else None
     glands = [each for each in table.last_changes(summary.rows) if plans or table.has_changed(each)]
@@ -68,6 +70,7 @@ def patient(request: Request, user: SignedIn, key: str) -> Response:
         chart=chart,
         notes=notes,
         names=names,
+        namesakes=namesakes,
         plans=plans,
         course=summary.course,
         doses=summary.doses,
@@ -105,5 +108,16 @@ def study(request: Request, user: SignedIn, key: str, uid: str) -> Response:
         ids = {verdict.job for each in listed for verdict in each.verdicts} - {None}
         jobs = {job.id: list_job(job) for job in db.scalars(select(Job).where(Job.id.in_(ids)))}
         names = names_of(db, key)
+        namesakes = namesakes_of(db, series[0].patient)
     user.record_view(series[0], study=uid)
-    return render(request, "study", first=series[0], series=listed, jobs=jobs, names=names)
+    user.record_listing("study", (each.patient_key for each in namesakes))
+    return render(
+        request,
+        "study",
+        first=series[0],
+        series=listed,
+        jobs=jobs,
+        names=names,
+        namesakes=namesakes,
+        closest_verdict=closest_verdict,
+    )

@@ -26,6 +26,7 @@ from pipelines.contract import Code, Finding, InputError
 from pipelines.quality import hold
 
 SEND_T2 = "Draw the glands on the T2 MRI from before treatment, and send both."
+EXPORT_WITH_IT = "Export it with one."
 
 
 class NoBaselineError(LackingError):
@@ -34,18 +35,13 @@ class NoBaselineError(LackingError):
 
 def find_baseline(series: Series, record: PatientRecord) -> Found:
     if not record.patient_id:
-        raise InputError("It has no PatientID, so its baseline cannot be found.")
+        raise InputError(f"It has no PatientID, so its baseline cannot be found. {EXPORT_WITH_IT}")
     baselines = baselines_of(record.db, series.patient_key)
     baseline = in_use(baselines)
     if baseline is None:
         raise lack_of_a_baseline(series, baselines, record)
     scan = baseline.scan
-    if series.study_uid == scan.study_uid:
-        raise InapplicableError(f"It belongs to the visit of baseline {baseline.id}.")
-    if not dicom_date(series.study_date):
-        raise InputError("It has no StudyDate, so it cannot be shown to follow its baseline.")
-    if series.study_date <= scan.study_date:
-        raise InapplicableError(f"It is not later than baseline {baseline.id}.")
+    require_a_later_visit(series, baseline)
     wait_for_arrivals(record, [scan, *record.of_modality(*MODALITIES)])
 
     stored = next((each for each in record.sets if each.id == baseline.set_id), None)
@@ -81,6 +77,25 @@ def find_baseline(series: Series, record: PatientRecord) -> Found:
     return Found(files, findings, {"like_baseline": likeness}, content=content)
 
 
+def require_a_later_visit(series: Series, baseline: BaselineRecord) -> None:
+    scan = baseline.scan
+    which = f"baseline {baseline.id}, of {dicom_date(scan.study_date)}"
+    if series.study_uid == scan.study_uid:
+        raise InapplicableError(
+            f"It belongs to the visit of {which}, from which change is measured. Nothing needs to "
+            "be done."
+        )
+    if not (day := dicom_date(series.study_date)):
+        raise InputError(
+            f"It has no StudyDate, so it cannot be shown to follow {which}. {EXPORT_WITH_IT}"
+        )
+    if series.study_date <= scan.study_date:
+        raise InapplicableError(
+            f"Its study, of {day}, is not later than {which}. To measure change from this scan "
+            "instead, draw the glands on it and send them. If its date is wrong, correct that."
+        )
+
+
 def lack_of_a_baseline(
     series: Series, baselines: Sequence[BaselineRecord], record: PatientRecord
 ) -> LackingError:
@@ -89,11 +104,27 @@ def lack_of_a_baseline(
             "No baseline yet: the glands are in a draft, and the approved set on that scan has "
             f"none. Send an approved set with them, or: contourd baselines choose {drafts[-1].id}."
         )
-    of_this_id = select(BaselineRecord.id).join(Series).where(record.of_patient)
-    if record.db.scalars(of_this_id.where(~BaselineRecord.retired)).first():
-        return LackingError("No baseline yet: the one with this PatientID has another issuer.")
+    of_this_id = select(BaselineRecord).join(Series).where(record.of_patient)
+    if others := record.db.scalars(of_this_id.where(~BaselineRecord.retired)).all():
+        return LackingError(why_not_its_own(series, min(others, key=lambda each: each.id)))
     want = PriorQuery(drawn_before=series.study_date) if dicom_date(series.study_date) else None
     return NoBaselineError(f"No baseline yet. {SEND_T2}", want=want)
+
+
+def why_not_its_own(series: Series, baseline: BaselineRecord) -> str:
+    """It quotes no name or date. They may be another person's, and must go with their erasure."""
+    own, other = series.person, baseline.scan.person
+    theirs, its = (f"'{each.issuer}'" if each.issuer else "none" for each in (other, own))
+    cause = (
+        f"No baseline yet: baseline {baseline.id} has this PatientID, but another issuer "
+        f"(IssuerOfPatientID). The baseline has {theirs}, and this scan has {its}."
+    )
+    if differences := " and ".join(own.differences_from(other)):
+        cause += f" They also differ in the patient's {differences}."
+    return (
+        f"{cause} If both are one patient's, correct this scan's header and send it again. If not, "
+        "draw the glands on this patient's T2 from before treatment, and send both."
+    )
 
 
 def notes_on(baseline: BaselineRecord, stored: StoredSet) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from datetime import date
 
 from agent.archive.clinical.record import PatientRecord
 from agent.archive.states import JobState
-from agent.archive.tables import Series
+from agent.archive.tables import Job, Series
 from agent.archive.tables.json_types import PriorQuery
 from agent.archive.tables.record_types import Facts
 from agent.common.typed_dates import dicom_date
@@ -53,10 +53,11 @@ def find_baseline_or_ct(series: Series, record: PatientRecord) -> Found:
             f"{', '.join(chosen.series_uids) or 'that they were drawn on'}.",
             want=PriorQuery(series=chosen.series_uids) if chosen.series_uids else want,
         )
-    if has_earlier_t2(series, record):
+    if job := proposal_on_an_earlier_t2(series, record):
         raise LackingError(
-            "No baseline yet: the planning CT's glands are proposed on an earlier T2. Release "
-            "or retry that job, or draw the glands on that T2 and send them.",
+            "No baseline yet: the planning CT's glands are proposed on an earlier T2, of "
+            f"{dicom_date(job.series.study_date)}. Release or retry job {job.id}, or draw the "
+            "glands on that T2 and send them.",
             want=want,
         )
     try:
@@ -88,16 +89,16 @@ def days_from(planning: PlanningSet, taken: date) -> int:
     return (taken - planned).days if planned else 0
 
 
-def has_earlier_t2(series: Series, record: PatientRecord) -> bool:
+def proposal_on_an_earlier_t2(series: Series, record: PatientRecord) -> Job | None:
     """One that turned out to show something else leaves the turn to the next."""
     scans = record.scans_beside(series, "MR")
     earlier = [scan for scan in scans if "" < scan.study_date < series.study_date]
-    for job in record.jobs:
+    for job in reversed(record.jobs):
         is_proposed = job.is_proposal and job.state != JobState.WITHDRAWN and not job.drew_nothing
         if is_proposed and job.series in earlier:
-            return True
+            return job
     wait_for_arrivals(record, earlier)
-    return False
+    return None
 
 
 def fitness_of(facts: Facts) -> float:

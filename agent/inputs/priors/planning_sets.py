@@ -15,7 +15,14 @@ from agent.dicom import reg
 from agent.dicom.patient_identity import issuers_agree
 from agent.dicom.structures.structure_set import MODALITIES
 from agent.inputs.checks.arrival import doubts_about_arrival
-from agent.inputs.found import Found, InapplicableError, content_of, wait_for_arrivals
+from agent.inputs.found import (
+    Found,
+    InapplicableError,
+    OtherUseError,
+    content_of,
+    how_to_rename,
+    wait_for_arrivals,
+)
 from agent.inputs.volumes import require_sound_values
 from pipelines.contract import InputError
 
@@ -83,10 +90,16 @@ def planning_set_in(stored: StoredSet, record: PatientRecord) -> PlanningSet:
         elif any(roi.names_a_ct for roi in anatomy):
             candidates.append((anatomy, drawn, None))
     if not candidates:
-        raise InapplicableError("It has no GTV, CTV or organ that is known to be drawn on a CT.")
+        cause = "It has no GTV, CTV or organ that is known to be drawn on a CT."
+        if names := [roi.name for roi in stored.rois if roi.names_a_ct]:
+            raise InapplicableError(f"{cause} {how_to_rename(names)}")
+        raise OtherUseError(cause)
     anatomy, drawn, scan = max(candidates, key=lambda each: len(each[0]))
     if scan and scan.ct_kind == CtKind.DAILY:
-        raise InapplicableError("It is drawn on a daily image, whose values are too far from HU.")
+        raise InapplicableError(
+            "It is drawn on a daily image, whose values are too far from HU. Send the planning "
+            "CT's own structure set, if that has not come."
+        )
     require_a_clinician(stored, anatomy, record)
     is_here = scan in record.of_modality("CT")
     return PlanningSet(stored, drawn, stored.without_software(anatomy), scan if is_here else None)

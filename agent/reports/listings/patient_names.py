@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from agent.archive.patients import keys_of_patient
-from agent.archive.tables import Series
+from agent.archive.instances.series_key import SCANS
+from agent.archive.patients import keys_for_patient_id, keys_of_patient
+from agent.archive.tables import Patient, Series
 from agent.dicom.patient_identity import Person
 
 
@@ -38,6 +39,19 @@ def names_of(db: Session, patient_key: str) -> list[Name]:
         unlike = (each for other in persons for each in person.differences_from(other))
         names.append(Name(name, born, count, first, last, frozenset(unlike)))
     return names
+
+
+def namesakes_of(db: Session, patient: Patient) -> list[Series]:
+    """The first series of each other person who has this ID, under another issuer."""
+    if not patient.patient_id:
+        return []
+    query = select(Series).where(
+        Series.patient_key.in_(keys_for_patient_id(patient.patient_id)),
+        Series.patient_key.not_in(keys_of_patient(patient.key)),
+        Series.modality.in_(SCANS),  # planning systems drop the issuer, or add their own
+    )
+    latest_first = db.scalars(query.order_by(Series.first_arrival.desc()))
+    return list({each.patient.main_key: each for each in latest_first}.values())
 
 
 def as_written(name: str) -> str:

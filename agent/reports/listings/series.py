@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session, contains_eager
 from agent.archive.states import Purpose, Status
 from agent.archive.store import of_patient
 from agent.archive.tables import Fetch, Series
-from agent.archive.tables.json_types import StoredVerdict
+from agent.archive.tables.json_types import NO_RULE_FOR_IT, StoredVerdict
 from agent.common.clock import local_time
 from agent.common.record import Record
 from agent.reports.listings.search import matching
@@ -65,18 +65,28 @@ def jobs_of(series: SeriesListing) -> list[int]:
     return list(dict.fromkeys(each.job for each in deciding if each.job))
 
 
+def closest_verdict(series: SeriesListing) -> StoredVerdict | None:
+    """That of the rule that came closest to taking it. None if no rule that is on came close."""
+    deciding = (each for each in series.verdicts if each.status == series.status)
+    near = (each for each in deciding if each.distance < NO_RULE_FOR_IT)
+    return min(near, key=lambda each: each.distance, default=None)
+
+
 def gist_of_series(series: SeriesListing) -> str:
-    """The reason from the rule that came closest to taking it."""
+    """Its jobs, or else the cause and the mend."""
     if series.status == Status.REMOVED:
         return "Retention has removed its files."
-    deciding = [each for each in series.verdicts if each.status == series.status]
-    if not deciding:
-        return ""
     if jobs := jobs_of(series):
         return ", ".join(f"job {job}" for job in jobs)
-    closest = min(deciding, key=lambda each: each.distance)
-    reason = closest.reasons[0] if closest.reasons else ""
-    return f"{closest.rule}: {reason}" if series.status == Status.NO_MATCH else reason
+    if closest := closest_verdict(series):
+        reason = closest.reasons[0] if closest.reasons else ""
+        return f"{closest.rule}: {reason}" if series.status == Status.NO_MATCH else reason
+    if series.status != Status.NO_MATCH:
+        return ""
+    kind = f"this {series.modality} series" if series.modality else "a series with no Modality"
+    return (
+        f"No rule that is on is meant for {kind}, so it is only stored. Nothing needs to be done."
+    )
 
 
 def in_runs(listed: Iterable[SeriesListing]) -> list[list[SeriesListing]]:

@@ -19,7 +19,7 @@ from agent.archive.tables.record_types import RoiSummary, VoxelGrid
 from agent.common.hashing import digest
 from agent.common.structure_names import glands_like
 from agent.common.typed_dates import dicom_date
-from agent.inputs.found import InapplicableError, LackingError
+from agent.inputs.found import InapplicableError, LackingError, OtherUseError, how_to_rename
 from agent.inputs.priors.baseline import SEND_T2
 from agent.routing.structure_sets.authorship import Evidence
 from agent.routing.structure_sets.placement import fitting_t2s
@@ -46,9 +46,13 @@ def clinicians_glands(stored: StoredSet, record: PatientRecord) -> list[RoiSumma
             by_frame[roi.frame_uid].append(roi)
     if not by_frame:
         cause = "It has no parotid or submandibular gland with a side in its name."
-        if alike := [f"'{roi.name}'" for roi in stored.rois if glands_like(roi.name)]:
-            cause += f" If {', '.join(alike)} is one, rename it or add it to [aliases]."
-        raise InapplicableError(cause)
+        if alike := [roi.name for roi in stored.rois if glands_like(roi.name)]:
+            raise InapplicableError(f"{cause} {how_to_rename(alike)}")
+        if any(roi.names_a_ct for roi in stored.rois):
+            raise OtherUseError(cause)
+        if not stored.rois:
+            raise InapplicableError("None of its ROIs has a contour. Send it once they are drawn.")
+        raise InapplicableError(f"{cause} {how_to_rename([roi.name for roi in stored.rois])}")
 
     def is_on_a_ct(glands: Sequence[RoiSummary]) -> bool:
         scan = record.series.get(record.scan_under(stored, glands))
@@ -57,7 +61,7 @@ def clinicians_glands(stored: StoredSet, record: PatientRecord) -> list[RoiSumma
     glands = min(by_frame.values(), key=lambda each: (is_on_a_ct(each), -len(each)))
     require_a_clinician(stored, glands, record)
     if is_on_a_ct(glands):
-        raise InapplicableError(
+        raise OtherUseError(
             "Its contours are drawn on a CT, so they can only be proposed for a T2."
         )
     return stored.without_software(glands)
@@ -69,7 +73,10 @@ def t2_under(
     named = sorted({uid for roi in glands for uid in roi.series_uids})
     scan = record.series.get(record.scan_under(stored, glands))
     if scan is None and any(uid in record.series for uid in named):
-        raise InputError("The series that it names has another frame of reference.")
+        raise InputError(
+            "The series that it names has another frame of reference. Export the set and its scan "
+            "together, and send both again."
+        )
     if scan is None or scan.status == Status.REMOVED or scan.uid not in record.readings:
         raise LackingError(
             "The scan that it was drawn on has not arrived. Send series "
@@ -87,7 +94,10 @@ def t2_under(
     if (count := fitting_t2s(glands, stored, record)) > 1:
         raise InputError(f"It fits {count} series. Export it with a reference to just one.")
     if not (record.patient_id and dicom_date(scan.study_date)):
-        raise InputError("Its scan lacks a PatientID or StudyDate, so no follow-up could find it.")
+        raise InputError(
+            "Its scan lacks a PatientID or StudyDate, so no follow-up could find it. Export the "
+            "scan with both, and send it again."
+        )
     numbers = [roi.number for roi in glands]
     key = digest([stored.aliases_digest, numbers, scan.uid, volume.grid.digest])
     return GlandsOnScan(scan, volume.grid, key)

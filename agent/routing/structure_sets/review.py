@@ -15,7 +15,7 @@ from agent.archive.states import JobState, Ruling
 from agent.archive.tables import Comparison, Job, Review, StoredSet
 from agent.common.structure_roles import Author
 from agent.dicom.structures.structure_set import two_stand_for_one
-from agent.inputs.found import InapplicableError
+from agent.inputs.found import InapplicableError, OtherUseError
 from agent.routing.structure_sets.authorship import results_near
 from pipelines.contract import InputError
 
@@ -126,7 +126,7 @@ def results_under(stored: StoredSet, record: PatientRecord) -> dict[Job, Compari
         for _, comparison in compared:
             if comparison.fault:
                 raise InapplicableError(f"It cannot be scored. {comparison.fault.text}")
-        raise InapplicableError("The node has no result for the scan that it was drawn on.")
+        raise OtherUseError("The node has no result for the scan that it was drawn on.")
     earlier = [pair for pair in results if (pair[0].finished_at or 0) < stored.received_at]
     return dict(earlier or results[:1])
 

@@ -13,7 +13,7 @@ from agent.archive.states import Status, Superseded
 from agent.archive.tables import BaselineRecord, StoredSet
 from agent.archive.tables.json_types import PriorQuery
 from agent.dicom.structures.propagated_rois import notes_on_left_out
-from agent.inputs.found import InapplicableError
+from agent.inputs.found import OtherUseError
 from agent.inputs.priors.planning_sets import planning_set_in
 from agent.inputs.search_box import SEARCH_BOX
 from agent.routing.structure_sets import baseline, review
@@ -85,7 +85,7 @@ class SetVerdicts:
     def as_search_box(self, rule: str) -> Verdict:
         boxes = self.stored.boxes
         if boxes is None:
-            raise InapplicableError(f"It has no {SEARCH_BOX} with a contour.")
+            raise OtherUseError(f"It has no {SEARCH_BOX} with a contour.")
         if boxes.fault:
             raise boxes.fault.as_error()
         has_images = any(

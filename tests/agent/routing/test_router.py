@@ -6,7 +6,6 @@ from pydicom import uid
 
 from agent.dicom.files import read
 from agent.dicom.write.synthetic import new_study
-from agent.reports.listings.series import SeriesListing, gist_of_series
 from agent.results.encodings import PLAIN
 from pipelines.contract import Code
 from tests.support.findings import codes_of
@@ -117,9 +116,9 @@ def test_rules_can_ask_about_any_keyword_and_the_peer(site):
     site.take(series(StationName="SIM2", KVP=120))
     site.take(other := series(StationName="DIAG", KVP=80))
     assert len(site.jobs()) == 1
-    assert site.reasons(other[0]).startswith(
-        "StationName is DIAG; the rule wants sim*. KVP is 80.0; the rule wants at least 100."
-    )
+    cause, further = site.verdict(other[0])["verdicts"][0]["reasons"]
+    assert cause.startswith("StationName is DIAG; the rule wants sim*. To have such a series taken")
+    assert further == "KVP is 80.0; the rule wants at least 100."
 
 
 @pytest.mark.parametrize(
@@ -226,23 +225,6 @@ def test_after_a_rejection_the_next_series_is_offered_but_held(site):
     site.actions.reject(1, "cut off")
     site.work()
     assert site.states() == ["rejected", "held"]
-
-
-@pytest.mark.parametrize(
-    ("attributes", "gist"),
-    [
-        (
-            {"DistanceSourceToPatient": 1000, "ImageComments": "Gated, 50%"},
-            "planning-ct: cone_beam",
-        ),
-        ({"modality": "MR", "EchoTime": 10, "RepetitionTime": 600}, "dce: time_points is 1"),
-        ({"modality": "PT"}, "psma-labels: attenuation_corrected is false"),
-        ({"modality": "PT", "CorrectedImage": "ATTN"}, "psma-labels: The rule is off"),
-    ],
-)
-def test_a_series_gets_the_cause_from_the_rule_that_came_closest(site, attributes, gist):
-    site.take(slices := series(**attributes))
-    assert gist_of_series(SeriesListing(**site.verdict(slices[0]))).startswith(gist)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from agent.dicom.write.synthetic import new_study
 from tests.support.console import Person, add_users, serving_console
 from tests.support.patients.dynamics import flat, time_points
 from tests.support.patients.scans import series, toy_image
-from tests.support.patients.visits import drawn, t2
+from tests.support.patients.visits import baseline, drawn, t2
 from tests.support.peers.cohorts import pull
 
 
@@ -56,7 +56,7 @@ def test_a_list_is_in_the_trail_of_each_patient_whom_it_showed_once(site, review
     site.receive([series(study=new_study(each))[0] for each in ("P1", "P2", "P11")])
 
     def listings(patient_id):
-        return reviewer.get(f"/audit?q={patient_id}").text.count("page: series")
+        return reviewer.get(f"/audit?q={patient_id}").text.count("on the series page")
 
     for _ in range(3):
         reviewer.get("/series?q=P1")
@@ -70,7 +70,7 @@ def test_a_list_is_in_the_trail_of_each_patient_whom_it_showed_once(site, review
 def test_a_patients_page_leads_to_their_trail_without_their_id(held, reviewer):
     address = link(patient_page(reviewer), r"/audit\?")
     assert "SECRET" not in address
-    assert "page: patient" in reviewer.get(address).text
+    assert "on the patient page" in reviewer.get(address).text
 
 
 def test_a_trail_of_too_many_patients_is_not_cut_short(site, reviewer, monkeypatch):
@@ -157,3 +157,32 @@ def test_a_baseline_that_is_partly_drawn_is_not_called_missing(site, reviewer):
     site.take([*slices, drawn(slices, left=toy_image(cut=True) == 700)])
     page = patient_page(reviewer).text
     assert "Parotid_L is only partly in the baseline" in page
+
+
+def test_the_trail_is_narrowed_to_a_user_by_either_box_or_by_a_click(site, held, reviewer):
+    def actors(page):
+        return set(re.findall(r'href="/audit\?by=[^"]*">([^<]*)<', page.text))
+
+    reviewer.get("/jobs/1")
+    rita = {"console user rita", "user test"}  # who added the account
+    assert actors(reviewer.get("/audit?by=Rita")) == rita
+    assert actors(reviewer.get("/audit?q=rita")) == rita
+    assert actors(reviewer.get("/audit?by=rita&q=SECRET-ID")) == {"console user rita"}
+    clicked = link(reviewer.get("/audit"), r"/audit\?by=peer")
+    assert actors(reviewer.get(clicked)) == {"peer scanner"}
+    assert "No entry matches" in reviewer.get("/audit?by=nobody").text
+
+
+def test_a_scan_under_another_issuer_is_told_whose_the_baseline_is(site, reviewer, contourd):
+    site.take(baseline(IssuerOfPatientID="North", PatientName="Doe^Jane"))
+    site.take(later := t2(3, IssuerOfPatientID="South", PatientName="Roe^Rita"))
+    page = unescape(study_page(reviewer).text)
+    assert "The baseline has 'North', and this scan has 'South'" in page
+    assert "Doe, Jane" in page
+    assert "Doe" not in site.reasons(later[0])
+    assert "North" not in str(site.trail())
+    assert contourd("erase", "P", "--issuer", "North", "--yes")[0] == 0
+    site.route()
+    page = study_page(reviewer).text
+    assert "North" not in page
+    assert "Doe" not in page
