@@ -21,16 +21,17 @@ def checked_arguments(command: Any, words: Sequence[str]) -> list[str]:
 
     The verb then refuses one that it does not know.
     """
-    verbs, rest = [], list(words)
+    verbs: list[str] = []
+    rest = list(words)
     while isinstance(command, TyperGroup):
         _, from_verb = parsed(command, rest)
         if not from_verb or from_verb[0] not in command.commands:
             break
-        if verbs or len(from_verb) == len(rest):
-            verbs.append(rest.pop(len(rest) - len(from_verb)))
-            command = command.commands[verbs[-1]]
-        else:
-            return rest  # --version and --help are the program's own
+        place = len(rest) - len(from_verb)
+        if place and not verbs:
+            break  # --version and --help are the program's own
+        verbs.append(rest.pop(place))
+        command = command.commands[verbs[-1]]
     refuse_repeats(command, rest)
     return [*verbs, *rest]
 

@@ -31,7 +31,9 @@ def pet(tracer, **tags):
 
 def with_set(scan, name):
     rtstruct = draw_structures({name: toy_image() == 700}, scan)
-    rtstruct.RTROIObservationsSequence[0].RTROIInterpretedType = ""
+    rtstruct.RTROIObservationsSequence[0].RTROIInterpretedType = (
+        "CONTROL" if name == "Ring" else "ORGAN"
+    )
     return [rtstruct, *scan]
 
 
@@ -63,13 +65,13 @@ CASES = {
         lambda: with_set(series(DistanceSourceToPatient=1000), "Parotid_L"),
         "planning-set: It is drawn on a daily image",
     ),
-    "unknown ROI on a CT": (
-        lambda: with_set(series(DistanceSourceToPatient=1000), "Blob"),
-        "planning-set: It has no GTV, CTV or organ that is known to be drawn on a CT. If 'Blob'",
+    "helper ROI on a CT": (
+        lambda: with_set(series(DistanceSourceToPatient=1000), "Ring"),
+        "planning-set: It has no GTV, CTV or organ that is known to be drawn on a CT. If 'Ring'",
     ),
-    "unknown ROI on a T2": (
-        lambda: with_set(t2(patient="set"), "Blob"),
-        "baseline: It has no parotid or submandibular gland with a side in its name. If 'Blob'",
+    "helper ROI on a T2": (
+        lambda: with_set(t2(patient="set"), "Ring"),
+        "baseline: It has no parotid or submandibular gland with a side in its name. If 'Ring'",
     ),
 }
 

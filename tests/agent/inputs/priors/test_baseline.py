@@ -81,7 +81,10 @@ def test_no_change_is_given_for_a_gland_that_the_scan_cuts(site):
     ("later", "reason"),
     [
         (lambda: t2(3, "another"), "No baseline yet. Draw the glands"),
-        (lambda: t2(3, IssuerOfPatientID="Elsewhere", PatientName="B"), "has another issuer"),
+        (
+            lambda: t2(3, IssuerOfPatientID="Elsewhere", PatientName="B"),
+            "this scan has 'Elsewhere'",
+        ),
         (lambda: t2(3, PatientID=""), "no PatientID"),
         (lambda: t2(3, StudyDate=""), "no StudyDate"),
         (lambda: t2(-1), "not later than baseline 1"),
