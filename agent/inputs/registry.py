@@ -42,6 +42,7 @@ from pipelines.contract import (
     Scan,
     TimeSeries,
 )
+from pipelines.imaging.slice_numbers import note_places
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,10 @@ def layout_of(paths: Sequence[Path]) -> Layout:
 
 
 def scan_of(stack: Stack, compact: bool = False) -> Scan:
-    return Scan(load_volume(stack, compact), facts_of(stack))
+    image = load_volume(stack, compact)
+    if stack.lattice:
+        note_places(image, stack.places)
+    return Scan(image, facts_of(stack))
 
 
 def load_scan(paths: Sequence[Path], *_: object, compact: bool = False) -> Loaded:

@@ -64,7 +64,7 @@ def run(
         return result
     body = Result([Structure(EXTERNAL, outline.result(), role="EXTERNAL", open_ended=True)])
     # The bundled and site-trained models come first, to be preferred.
-    parts = [marked(result, midpoint, masks_in([result, body])), body]
+    parts = [marked(result, ct.image, midpoint, masks_in([result, body])), body]
     if neck:
         draw_neck = partial(neck_organs, neck, ct.image, midpoint, masks_in(parts), prediction.seen)
         parts.append(attempt(neck.card.name, draw_neck))
@@ -89,7 +89,7 @@ def imported_organs(
 ) -> Result:
     from pipelines.ct.neck.continuity import followed
 
-    return followed(imported.draw(model, ct, midpoint, landmarks), midpoint, landmarks)
+    return followed(imported.draw(model, ct, midpoint, landmarks), ct, midpoint, landmarks)
 
 
 def propagated(earlier: EarlierCT, ct: sitk.Image, midpoint: Floats, model: Model) -> Result:

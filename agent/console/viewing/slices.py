@@ -134,6 +134,16 @@ class Slices:
     def is_reformat(self, axis: int) -> bool:
         return bool(self.order[axis] != 2)
 
+    def title(self, axis: int, index: int) -> str:
+        """The scan's own slices have the numbers that findings give them."""
+        number, count = index + 1, int(self.size[axis])
+        if not self.is_reformat(axis):
+            stack = self.scan.stack
+            place = stack.places[self.scan.slice_at[self.own_index(axis, index)]]
+            number = stack.numbers.number_at(stack.origin + place * stack.step)
+            count = len(stack.numbers)
+        return f"{PLANES[axis].title()} {number} of {count}"
+
     def plane(self, axis: int, index: int) -> NDArray[Any]:
         """One plane's values, as rows from the top of the picture."""
         along = self.order[axis]

@@ -23,7 +23,7 @@ from agent.common.structure_names import Aliases
 from agent.console.viewing.differences import Difference, difference
 from agent.console.viewing.earlier_scan import EarlierScan, series_under
 from agent.console.viewing.shapes import Shape
-from agent.console.viewing.slices import MR_WHITE, PLANES, Slices, picture
+from agent.console.viewing.slices import MR_WHITE, Slices, picture
 from agent.console.viewing.stored_registration import (
     LEAST_FOLD_SHARE,
     StoredRegistration,
@@ -261,7 +261,7 @@ class Viewer:
         if not 0 <= index < slices.size[axis]:
             blank = picture(np.zeros((1, 1)), 0, 1)
             return shown | {"title": "Its scan does not reach this level", "image": blank}
-        shown["title"] = f"{PLANES[axis].title()} {index + 1} of {slices.size[axis]}"
+        shown["title"] = slices.title(axis, index)
         if slices.is_reformat(axis):  # before the picture, as another pane may read the rest
             fraction = slices.reformats.read_more()
             shown["unfinished"] = fraction < 1

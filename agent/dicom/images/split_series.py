@@ -11,6 +11,7 @@ from agent.dicom.frames import Frame, plane_of
 from agent.dicom.images.acquisition_time import CLOCKS, COUNTERS, POSITIONS, Key
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import Floats, by_height
+from pipelines.imaging.slice_numbers import SliceNumbers
 
 SAME_PLACE_MM = 0.02
 KIND_TAGS = ("ImageType", "EchoNumbers", "EchoTime", "DiffusionBValue")
@@ -24,10 +25,13 @@ def heights(frames: Slices) -> Floats:
     return np.array([plane_of(frame).position @ normal for frame in frames])
 
 
-def where(frame: Frame) -> str:
-    plane = plane_of(frame)
-    axis = int(np.abs(plane.axes[2]).argmax())
-    return f"{'xyz'[axis]} = {plane.position[axis]:.1f} mm"
+def numbers_of(frames: Slices) -> SliceNumbers:
+    """The frames have a position each."""
+    return SliceNumbers(plane_of(frames[0]).axes[2], heights(frames))
+
+
+def slice_name(frame: Frame, among: Slices) -> str:
+    return numbers_of(among).name(plane_of(frame).position)
 
 
 def by_position(frames: Slices) -> list[list[Frame]]:
@@ -88,6 +92,7 @@ def group_size(places: Sequence[Slices], key: Key) -> int | None:
 def describe_lack(places: Sequence[Slices]) -> str:
     fullest, thinnest = max(places, key=len), min(places, key=len)
     usual = Counter(map(len, places)).most_common(1)[0][0]
+    slices = [place[0] for place in places]
     key = next((key for key in ORDERS if group_size([fullest], key) == 1), None)
     if key and len(thinnest) < len(fullest) and (usual > 1 or len(fullest) > 2):
         full, thin = (sorted(key(frame) or 0 for frame in place) for place in (fullest, thinnest))
@@ -95,10 +100,11 @@ def describe_lack(places: Sequence[Slices]) -> str:
         seen = {int(np.abs(np.subtract(full, value)).argmin()) for value in thin}
         lacking = min(set(range(len(full))) - seen) + 1
         return (
-            f"Time point {lacking} of {len(full)} lacks its slice at {where(thinnest[0])}. "
+            f"Time point {lacking} of {len(full)} lacks {slice_name(thinnest[0], slices)}. "
             "Send the series again."
         )
     return (
-        f"{len(fullest)} images lie at {where(fullest[0])}, and no echo, type or time splits the "
-        "series into whole volumes. Remove the repeats, or send what is missing."
+        f"{len(fullest)} images lie at {slice_name(fullest[0], slices)}, and the series cannot be "
+        "split into whole volumes by echo, image type or time. Remove the repeated images, or send "
+        "the missing ones."
     )

@@ -15,10 +15,11 @@ from agent.common.limits import MOST_FRAMES, MOST_SLICES, MOST_VOXELS
 from agent.dicom.files import Header
 from agent.dicom.frames import Frame, Plane, frames_of, plane_of
 from agent.dicom.images.repeated_slices import MOST_PHASES, are_interleaved, joined, without_copies
-from agent.dicom.images.split_series import SAME_PLACE_MM, heights, split, where
+from agent.dicom.images.split_series import SAME_PLACE_MM, heights, numbers_of, slice_name, split
 from agent.dicom.images.uneven_spacing import Lattice
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import Bools, Floats, corner_in, cropped, voxels
+from pipelines.imaging.slice_numbers import SliceNumbers
 
 ROUNDING_MM = 0.11  # some systems write positions with one decimal
 MOST_TILT_DEGREES = 35
@@ -55,6 +56,10 @@ class Stack:
     @property
     def origin(self) -> Floats:
         return np.asarray(self.first.position - self.places[0] * self.step)
+
+    @cached_property
+    def numbers(self) -> SliceNumbers:
+        return SliceNumbers.of(self.grid(bare=True), self.places)
 
     def sections_of(self, mask: sitk.Image) -> list[Section]:
         """One for each frame that a mask is drawn on. The mask may be a crop of the grid."""
@@ -266,9 +271,10 @@ def stack_of(frames: Sequence[Frame]) -> Stack:
     adrift = np.array([plane_of(frame).position for frame in frames]) - expected
     sideways = np.abs(adrift @ stack.first.axes[:2].T).max(1)
     if sideways.max() > max(2 * ROUNDING_MM, stack.first.pixel_mm.min() / 4):
+        farthest = slice_name(frames[sideways.argmax()], frames)
         raise InputError(
-            f"The slices do not lie on one line: the one at {where(frames[sideways.argmax()])} is "
-            f"{sideways.max():.1f} mm to the side. Such gantry tilt or shift cannot be resampled."
+            f"The slices do not lie on one line: {farthest} is {sideways.max():.1f} mm to the "
+            "side. Such gantry tilt or shift cannot be resampled."
         )
     if stack.tilt_degrees > MOST_TILT_DEGREES:
         raise InputError(
@@ -300,14 +306,14 @@ def describe_unevenness(
     odd = np.flatnonzero(np.abs(steps - usual) > tolerance)
     multiples = steps[odd] / usual
     first = int(odd[0]) if len(odd) else int(np.abs(steps - usual).argmax())
-    between = f"between {where(frames[first])} and {where(frames[first + 1])}"
+    between = numbers_of(frames).between(*(plane_of(e).position for e in frames[first : first + 2]))
     if len(odd) and np.abs(multiples - multiples.round()).max() < 0.1 and multiples.min() > 1:
-        return (
-            f"{(multiples.round() - 1).sum():.0f} slices are missing; the first gap is {between}. "
-            "Send the series again."
-        )
+        count = int((multiples.round() - 1).sum())
+        missing = "1 slice is missing" if count == 1 else f"{count} slices are missing"
+        where = f" {between}" if len(odd) == 1 else f"; one of the gaps is {between}"
+        return f"{missing}{where}. Send the series again."
     return (
         f"The slices are unevenly spaced: mostly {usual:.2f} mm, but {steps[first]:.2f} mm "
-        f"{between}, and neither their numbers nor their thicknesses show that none is missing. "
-        "Send the series again, or reconstruct it with one spacing."
+        f"{between}. A slice may be missing. Send the series again, or reconstruct it with one "
+        "spacing."
     )

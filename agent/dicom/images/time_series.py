@@ -14,7 +14,7 @@ from agent.common.limits import MOST_VOXELS
 from agent.dicom.decimals import UnreadableError
 from agent.dicom.frames import Frame
 from agent.dicom.images.acquisition_time import CLOCKS, COUNTERS, POSITIONS, Key
-from agent.dicom.images.split_series import heights, where
+from agent.dicom.images.split_series import heights, slice_name
 from agent.dicom.images.stacks import Layout, Stack
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import Floats
@@ -213,13 +213,11 @@ def check_alike(stacks: Sequence[Stack]) -> None:
     for stack in stacks:
         moved = np.abs(stack.first.position - fullest.first.position).max() > 0.2
         if len(stack.frames) < len(fullest.frames):
-            lacking = where(fullest.frames[0 if moved else -1])
-            raise InputError(
-                f"{name_of(stack.frames[0])} lacks its slice at {lacking}. Send it again."
-            )
+            lacking = slice_name(fullest.frames[0 if moved else -1], fullest.frames)
+            raise InputError(f"{name_of(stack.frames[0])} lacks {lacking}. Send it again.")
         if moved or stack.depth != fullest.depth or np.abs(stack.step - fullest.step).max() > 0.02:
             raise InputError(
-                f"{name_of(stack.frames[0])} lies elsewhere than the other time points."
+                f"{name_of(stack.frames[0])} is not at the same position as the other time points."
             )
 
 

@@ -20,10 +20,12 @@ from agent.common.structure_names import (
 )
 from agent.dicom.files import text
 from agent.dicom.images.stacks import Layout, Stack
+from agent.dicom.images.uneven_spacing import Lattice
 from agent.dicom.structures.rois import Roi
 from agent.dicom.structures.structure_set import StructureSet
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import centroid, touches_edge, volume_cm3, voxels
+from pipelines.imaging.slice_numbers import SliceNumbers
 
 LEAST_SLICES = 3
 LEAST_CM3 = 0.5
@@ -38,6 +40,8 @@ class Glands:
 
     def __init__(self, structure_set: StructureSet, frame_uid: str, grid: sitk.Image) -> None:
         self.whole_set, self.in_frame = structure_set, structure_set.within(frame_uid)
+        lattice = Lattice.of(grid)
+        self.numbers = SliceNumbers.of(grid, lattice.places if lattice else None)
         found = self.in_frame.organs(GLANDS)
         self.rois = {name: found[name] for name in GLANDS if name in found}
         self.rasters = {name: roi.rasterise(grid) for name, roi in self.rois.items()}
@@ -106,7 +110,9 @@ class Glands:
             if self.rois[name].has_open_lines:
                 yield f"The baseline's {name} has contours that are not closed. Close them."
             if raster.gap_mm:
-                yield f"The baseline's {name} has a gap of {raster.gap_mm:.0f} mm. Draw it whole."
+                # Contours that lie between the scan's slices may leave none of those empty.
+                where = self.numbers.widest_gap_in(raster.mask) or f"of {raster.gap_mm:.0f} mm"
+                yield f"The baseline's {name} has a gap {where}. Draw it on every slice."
             slices = int(voxels(raster.mask).any((1, 2)).sum())
             if slices < LEAST_SLICES and not self.partial[name]:
                 yield f"The baseline's {name} is drawn on just {slices} of its slices."

@@ -20,6 +20,7 @@ from agent.dicom.structures.structure_set import StructureSet, reading
 from agent.dicom.values import parts
 from pipelines.contract import Role
 from pipelines.imaging.geometry import cropped, voxels
+from pipelines.imaging.slice_numbers import SliceNumbers
 
 LEAST_BESIDE_A_GAP = 0.05  # of the volume, on either side. Less is a stray contour
 # A whole one tapers at both ends. Other organs may end flat, by convention.
@@ -95,7 +96,7 @@ def notes_on_left_out(helpers: Sequence[str], automatic: Sequence[str]) -> list[
     return notes
 
 
-def sign_of_a_part(roi: Roi, mask: sitk.Image) -> str | None:
+def sign_of_a_part(roi: Roi, mask: sitk.Image, slices: SliceNumbers) -> str | None:
     """What shows, in a known organ's own shape, that it was not drawn whole."""
     if not (roi.standard and is_one_piece(roi.standard)):
         return None
@@ -103,7 +104,7 @@ def sign_of_a_part(roi: Roi, mask: sitk.Image) -> str | None:
     below_gaps = (np.cumsum(areas) / areas.sum())[areas == 0]
     is_split = (np.minimum(below_gaps, 1 - below_gaps) > LEAST_BESIDE_A_GAP).any()
     if is_split and roi.standard != "Lips":  # a bite block parts them
-        return "slices are missing in its middle"
+        return f"it has a gap {slices.widest_gap_in(mask)}"
     is_rounded = split_side(roi.standard)[0] in ROUNDED
     if is_rounded and max(areas[0], areas[-1]) > WIDEST_END * areas.max():
         return "it ends where it is widest"

@@ -46,7 +46,9 @@ class PlanningCt:
         structures: list[Structure] = []
         for roi, each in self.drawn(self.contours.rois):
             name = fitting(roi.name, [other.name for other in structures])
-            sign = None if each.role in TARGETS else sign_of_a_part(roi, each.mask)
+            sign = (
+                None if each.role in TARGETS else sign_of_a_part(roi, each.mask, self.stack.numbers)
+            )
             if sign:
                 self.notes.append(f"{roi.name} is incomplete on the earlier CT: {sign}.")
             colour, cut = self.contours.looks[roi].colour, each.cut or bool(sign)

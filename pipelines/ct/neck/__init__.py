@@ -36,7 +36,7 @@ def neck_organs(
     from pipelines.quality.head import Head
 
     tracing = tracer(model).predict(ct, midpoint, model.card.structures, seen)
-    return followed(appraise(tracing, Head(ct, midpoint, landmarks)), midpoint, landmarks)
+    return followed(appraise(tracing, Head(ct, midpoint, landmarks)), ct, midpoint, landmarks)
 
 
 MODEL = NeedsModel("neck", load=tracer)

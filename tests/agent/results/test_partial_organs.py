@@ -10,6 +10,7 @@ from agent.dicom.structures.rois import Roi
 from agent.results.assembly import assemble
 from pipelines.contract import Code, Result, Structure
 from pipelines.imaging.geometry import cropped, on_grid, upright, volume_cm3
+from pipelines.imaging.slice_numbers import SliceNumbers
 
 GRID = upright(np.zeros((100, 60, 60), bool), (2, 2, 2), (0, 0, 0))
 Z, Y, X = 2 * np.indices((100, 60, 60))
@@ -136,5 +137,6 @@ def test_what_the_earlier_scan_cut_is_marked_unless_it_is_a_tube_to_this_ones_en
     ],
 )
 def test_its_own_shape_can_show_that_an_organ_is_a_part(name, mask, is_part):
-    sign = sign_of_a_part(Roi(name, standard_name(name), ""), on_grid(mask, GRID))
+    roi = Roi(name, standard_name(name), "")
+    sign = sign_of_a_part(roi, on_grid(mask, GRID), SliceNumbers.of(GRID))
     assert bool(sign) == is_part

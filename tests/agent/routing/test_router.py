@@ -56,7 +56,7 @@ def test_a_gap_waits_with_its_place_named_until_it_is_filled(site):
     slices = series()
     site.take(slices[:4] + slices[5:])
     assert site.verdict(slices[0])["status"] == "unusable"
-    assert "between z = 109.0 mm and z = 115.0 mm" in site.reasons(slices[0])
+    assert "between slices 4 and 5 (z = 109 and 115 mm)" in site.reasons(slices[0])
     site.take(slices[4:5])
     assert [job["revision"] for job in site.jobs()] == [1]
 

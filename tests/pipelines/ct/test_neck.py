@@ -108,19 +108,17 @@ def gaps(cord, parotids_z=150, tilt=0):
     for mask in (cord, body):
         mask.SetDirection((1, 0, 0, 0, np.cos(tilt), 0, 0, np.sin(tilt), 1))
     part = followed(
-        Result([Structure(CORD, cord)]), np.array([0, 0, parotids_z]), {"External": body}
+        Result([Structure(CORD, cord)]), body, np.array([0, 0, parotids_z]), {"External": body}
     )
-    return [
-        (each.outcome, each.text.split("followed ")[1].split(" mm")[0]) for each in part.findings
-    ]
+    return [(each.outcome, each.text.split("drawn ")[1].split(". ")[0]) for each in part.findings]
 
 
 @pytest.mark.parametrize(
     ("ends", "where"),
     [
-        ([(50, 150)], "below z = 50"),
-        ([(0, 110)], "above z = 110"),
-        ([(0, 60), (66, 150)], "from z = 66 to 60"),
+        ([(50, 150)], "below slice 30 (z = 51 mm)"),
+        ([(0, 110)], "above slice 59 (z = 109 mm)"),
+        ([(0, 60), (66, 150)], "between slices 34 and 38 (z = 59 and 67 mm)"),
     ],
 )
 def test_a_cord_with_a_stretch_missing_is_held(ends, where):
@@ -133,13 +131,14 @@ def test_a_whole_cord_passes_on_a_tilted_scan_too(tilt):
 
 
 def test_a_cord_that_is_lost_far_down_the_trunk_gets_only_a_note():
-    assert gaps(stretches((50, 180)), 360) == [("released", "below z = 50")]
+    assert gaps(stretches((50, 180)), 360) == [("released", "below slice 30 (z = 51 mm)")]
 
 
 @pytest.mark.parametrize("low", [0, 50])
 def test_a_head_models_cord_is_marked_if_it_stops_before_the_scan_does(low):
     head = Result([Structure(CORD, stretches((low, 150)), cut=not low)])
-    (cord,) = marked(head, np.array([0, 0, 150]), {"External": block((100, 100, 180))}).structures
+    body = block((100, 100, 180))
+    (cord,) = marked(head, body, np.array([0, 0, 150]), {"External": body}).structures
     assert cord.cut == bool(low)
 
 
@@ -187,7 +186,8 @@ def test_a_speck_is_taken_for_nothing():
 )
 def test_a_tube_that_could_not_be_followed_is_marked(name, ends, is_cut):
     drawn = Result([Structure(name, stretches(*ends))])
-    result = inspect(followed(drawn, np.array([0, 0, 150]), {"External": block((100, 100, 180))}))
+    body = block((100, 100, 180))
+    result = inspect(followed(drawn, body, np.array([0, 0, 150]), {"External": body}))
     assert [each.cut for each in result.structures] == [is_cut]
     assert [each.structures for each in result.findings] == ([(name,)] if is_cut else [])
 

@@ -20,13 +20,15 @@ from agent.console.viewing import reformats
 from agent.console.viewing.viewer import Viewer
 from agent.demo.tps import draw_structures, reviewed
 from agent.dicom.polygons import fill
+from agent.inputs.registry import scan_of
 from agent.inputs.search_box import SEARCH_BOX
 from agent.jobs import task
 from pipelines.contract import Registration
 from pipelines.imaging.geometry import on_grid
+from pipelines.imaging.slice_numbers import SliceNumbers
 from tests.support.damage import flip_a_bit
 from tests.support.patients.dynamics import flat, time_points
-from tests.support.patients.scans import enhanced, series, toy_image, unevenly
+from tests.support.patients.scans import enhanced, layout_of, series, toy_image, unevenly
 from tests.support.patients.visits import drawn, t2
 
 GLAND_GREY = round(255 * (toy.LEFT + 500) / 1800)
@@ -102,6 +104,20 @@ def test_on_every_plane_an_outline_encloses_just_its_pixels(site, kind, monkeypa
     for index in np.flatnonzero(np.isin(np.arange(slices.size[own]), viewer.scan.stack.places)):
         found = slices.values_at(slices.points_of(own, index).reshape(-1, 3))
         assert found == pytest.approx(slices.plane(own, index).ravel(), abs=0.5)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: series(sitk.DICOMOrient(toy_image(), "RPI")), tilted, unevenly]
+)
+def test_a_slice_has_the_number_that_a_pipeline_gives_it(site, tmp_path, make):
+    site.take(make())
+    viewer = viewer_of(site)
+    numbers = SliceNumbers.of(scan_of(layout_of(make(), tmp_path / "scan").only_stack()).image)
+    planes = range(viewer.slices.size[2])
+    titles = [viewer.cut(2, index, "bone", False)["title"] for index in planes]
+    points = [viewer.slices.points_of(2, index)[0, 0] for index in planes]
+    assert titles == [f"Axial {numbers.number_at(point)} of 12" for point in points]
+    assert list(dict.fromkeys(titles)) == [f"Axial {number} of 12" for number in range(1, 13)]
 
 
 def test_an_outline_across_the_slices_is_no_staircase(site):

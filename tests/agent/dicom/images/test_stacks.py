@@ -153,18 +153,21 @@ def changed(keyword, value):
 
 
 FAULTS = {
-    r"2 slices are missing.*z = 112\.0 mm and z = 121\.0": lambda s: s[:5] + s[7:],
+    r"2 slices are missing between slices 5 and 6 \(z = 112 and 121 mm": lambda s: s[:5] + s[7:],
     r"unevenly spaced: mostly 3\.00 mm, but 5\.00": lambda s: unevenly(
         (3,) * 8 + (5,) * 3, SliceThickness=3, InstanceNumber=1
     ),
-    r"slices are missing; the first gap is between z = 115\.0": lambda s: unevenly(
+    "1 slice is missing between slices 6 and 7": lambda s: unevenly(
         (3,) * 5 + (6,) + (3,) * 5, SliceThickness=3
     ),
-    r"1 slices are missing; the first gap is between z = 103\.0": lambda s: [
+    "3 slices are missing; one of the gaps is between slices 2 and 3": lambda s: (
+        s[:2] + s[3:6] + s[8:]
+    ),
+    "1 slice is missing between slices 2 and 3": lambda s: [
         under_new_uids(each, SliceThickness=6) for each in s[:2] + s[3:]
     ],
     r"mostly 6\.00 mm, but 3\.00": lambda s: (uneven := unevenly())[:2] + uneven[3:],
-    r"2 images lie at z = 109\.0": lambda s: [*s, under_new_uids(s[3], PixelData=s[0].PixelData)],
+    "2 images lie at slice 4 ": lambda s: [*s, under_new_uids(s[3], PixelData=s[0].PixelData)],
     "holds 5 volumes": lambda s: [
         under_new_uids(each, AcquisitionNumber=n) for n in range(5) for each in s
     ],
@@ -175,7 +178,7 @@ FAULTS = {
     "gantry tilt of 45 degrees": lambda s: shifted(s, [(0, 3 * n, 0) for n in range(12)]),
     "no FrameOfReferenceUID": changed("FrameOfReferenceUID", ""),
     "differ in PatientID": changed("PatientID", "another"),
-    "1 slices are missing": changed("ImagePositionPatient", ""),
+    "1 slice is missing": changed("ImagePositionPatient", ""),
     "single slice": lambda s: s[:1],
     "cut off: 1436 bytes of pixels": changed("PixelData", bytes(100)),
 }
@@ -185,6 +188,12 @@ FAULTS = {
 def test_a_faulty_series_is_refused_by_name(tmp_path, message):
     with pytest.raises(InputError, match=message):
         layout_of(FAULTS[message](series()), tmp_path).only_stack()
+
+
+def test_a_gap_has_the_same_slice_numbers_in_a_feet_first_scan(tmp_path):
+    slices = series(sitk.DICOMOrient(toy_image(), "RPI"))
+    del slices[2]
+    assert "between slices 9 and 10 (z = 124 and 130 mm)" in layout_of(slices, tmp_path).problem
 
 
 def test_a_file_that_ends_early_is_named(tmp_path):

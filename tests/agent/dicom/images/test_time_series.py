@@ -77,9 +77,9 @@ def test_the_repetition_time_is_never_taken_for_the_interval(tmp_path, one_serie
 @pytest.mark.parametrize(
     ("one_series", "lost", "message"),
     [
-        (True, 5, "Time point 4 of 7 lacks its slice at z = 115.0 mm"),
-        (False, 5, "Series 13: 1 slices are missing"),
-        (False, 11, "Series 13 lacks its slice at z = 133.0 mm"),
+        (True, 5, r"Time point 4 of 7 lacks slice 6 \(z = 115 mm\)"),
+        (False, 5, "Series 13: 1 slice is missing"),
+        (False, 11, r"Series 13 lacks slice 12 \(z = 133 mm\)"),
     ],
 )
 def test_a_missing_slice_is_named(tmp_path, one_series, lost, message):

@@ -66,7 +66,7 @@ def test_part_of_a_gland_holds_the_follow_up(site):
     slices, left = t2(), toy_image() == 700
     left[:, :, 3:6] = 0
     site.take([*slices, rtstruct := drawn(slices, left), *t2(3)])
-    assert "Parotid_L has a gap of 9 mm" in site.reasons(rtstruct)
+    assert "Parotid_L has a gap between slices 3 and 7 " in site.reasons(rtstruct)
     assert site.jobs()[0]["state"] == "held"
 
 
