@@ -72,6 +72,7 @@ PHRASES: dict[str, str | Callable[[Any], str]] = {
     "destinations": "to {}",
     "dose": "dose {}",
     "draws_on": "",
+    "earlier_scan": either("the earlier scan beside it"),
     "entries": counting("entry"),
     "faults": counting("fault"),
     "files": counting("file"),

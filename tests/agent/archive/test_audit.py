@@ -10,7 +10,7 @@ from agent.archive import audit
 from agent.archive.jobs.orders import withdraw
 from agent.archive.store import INDEX, Archive
 from agent.archive.tables import Job
-from agent.reports.listings.audit import list_entry, trail_of
+from agent.reports.listings.audit import Sought, list_entry, trail_of
 from pipelines.contract import InputError
 from tests.support.patients.scans import series
 
@@ -70,7 +70,7 @@ def test_why_a_job_was_withdrawn_is_shown_but_stays_out_of_the_chain(site):
     site.route()
     with site.archive.writing() as db:
         withdraw(db, db.get(Job, 1), why := "SeriesDescription is 'Jane Doe'.")
-        assert list_entry(*db.execute(trail_of(None)).first()).details["reason"] == why
+        assert list_entry(*db.execute(trail_of(db, Sought())).first()).details["reason"] == why
     assert "Doe" not in str(site.trail())
 
 
