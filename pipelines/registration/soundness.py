@@ -83,7 +83,7 @@ T2_TO_T2 = Criteria(
 )
 CT_TO_CT = Criteria(
     least_match=0.7,
-    good_match=0.85,  # an error of 2 mm falls short of it; see the benchmark `replan_match`
+    good_match=0.85,  # what an error of 2 mm reaches at best; see the benchmark `replan_match`
     least_likeness=0.78,  # above even a person's mirror image; see the benchmark `replan_people`
     earlier_scan="planning CT",
     if_poor="The registration is poor ({figures}). Trust no carried line.",

@@ -58,7 +58,8 @@ class EarlierScan:
         layout = lay_out([each for each in files if text(each.dataset, "Modality") != reg.MODALITY])
         if series.modality == "CT":
             masks, stack = carried_from(whole, layout, series.frame_uid, job)
-            self.caption = f"Earlier CT of {day(series.scan_date)}, {author_of(whole)}"
+            draft = "" if whole.is_approved else "not approved, "
+            self.caption = f"Earlier CT of {day(series.scan_date)}, {draft}{author_of(whole)}"
         else:
             glands, stack = glands_on(whole, layout)
             masks = dict(glands.masks)

@@ -38,7 +38,7 @@ CASES = {
 RINGS = "".join(f'[derived.Ring_{n}]\nof = "Brainstem"\nmargin_mm = {n / 4}\n' for n in range(20))
 # The page's own clock starts at the click, and does not count what it takes to drive a browser.
 WATCH = """(function watch() {
-    if (document.querySelector(".main path.ours")) window.first = performance.now();
+    if (document.querySelector(".main path.by-node")) window.first = performance.now();
     else requestAnimationFrame(watch);
 })()"""
 ALL_READ = """() => window.first && [...document.querySelectorAll(".side .title")].every(

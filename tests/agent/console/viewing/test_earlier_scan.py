@@ -1,17 +1,21 @@
 """A re-plan's earlier CT, beside the new one and fused with it."""
 
+from datetime import date
+
 import numpy as np
 import pytest
 import toy
 
 from agent.archive.integrity import DamageError
 from agent.archive.tables import Job
+from agent.dicom.write.synthetic import new_study
 from pipelines.contract import InputError
 from tests.agent.console.viewing.test_viewer import GLAND_GREY, enclosed, pixels, viewer_of
 from tests.support.console import Person, add_users, serving_console
 from tests.support.damage import flip_a_bit
-from tests.support.patients.plans import ct, inheriting, replanned, toy_warp
+from tests.support.patients.plans import ct, inheriting, planned, replanned, toy_warp
 from tests.support.patients.scans import toy_image
+from tests.support.patients.visits import t2
 from tests.support.releases import OldRelease
 
 MM, SHAPE = (1.5, 2), (24, 32)
@@ -53,6 +57,22 @@ def test_the_fusion_follows_the_stored_warp_and_no_farther(site, replan, is_one_
     assert ((opacity > 0) == reach).all()
     assert (enclosed(shown["reach"], MM, SHAPE) == reach).all()
     assert "warped" not in viewer.fused_cut(1, 22, "bone", False)
+
+
+def test_the_caption_tells_of_a_set_that_is_not_approved(site):
+    inheriting(site)
+    site.take([*(first := ct()), planned(first, approval="UNAPPROVED"), *ct(4)])
+    shown = viewer_of(site, len(site.jobs())).earlier_cut(2, (25, 10, 4), "bone")
+    assert shown["caption"].startswith("Earlier CT of 2024-01-01, not approved, ")
+
+
+def test_a_proposed_baseline_shows_its_planning_ct_in_a_cts_window(site, replan):
+    viewer = viewer_of(site, replan(later=t2(study=new_study("P", date(2024, 1, 3)))))
+    shown = viewer.earlier_cut(2, (25, 10, 4), "darker")
+    assert "Parotid_L" in shown["outlines"]
+    assert pixels(shown)[1, 1] == round(255 * 160 / 400)  # water
+    warped = viewer.fused_cut(2, 4, "darker", False)["warped"]
+    assert pixels({"image": warped})[1, 1, 0] == pixels(shown)[1, 1]
 
 
 def test_a_fold_is_marked_where_it_lies(site, replan):
