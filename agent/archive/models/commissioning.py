@@ -71,7 +71,7 @@ def hint_for(typed: str, known: Collection[str]) -> str:
 
     if alike := sorted(each for each in known if each and plain(each) == plain(typed)):
         return f"Did you mean {' or '.join(alike)}?"
-    return "Give each ID on its own." if re.search(r"[,;\s]", typed) else ""
+    return "Give each ID on its own, with no other text." if re.search(r"[,;\s]", typed) else ""
 
 
 @dataclass

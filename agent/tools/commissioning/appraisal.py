@@ -11,7 +11,7 @@ from pathlib import Path
 from sqlalchemy import select
 
 from agent.archive.states import JobState, Ruling, Status
-from agent.archive.tables import Instance, Job, Review
+from agent.archive.tables import Comparison, Instance, Job, Review, StoredSet
 from agent.archive.tables.commissioning_types import MISSED, PARTIAL, CaseFigures, Omission, Score
 from agent.config.commissioning import Commissioning
 from agent.dicom.files import items, text
@@ -41,6 +41,17 @@ class Attempt:
         with batch.archive.reading() as db:
             reviews = db.execute(select(Review, Instance.path).join(Instance)).all()
             jobs = db.scalars(select(Job).order_by(Job.id)).all()
+            compared = (
+                select(Comparison, Instance.path)
+                .join_from(Comparison, StoredSet)
+                .join(StoredSet.file)
+            )
+            self.sharing_slices = {
+                (Path(path), pair.roi)
+                for comparison, path in db.execute(compared)
+                for pair in comparison.rois
+                if pair.is_named_alike and pair.shares_slices
+            }
         reviewed = {review.job_id for review, _ in reviews}
         self.job = max(
             jobs, key=lambda job: (job.id in reviewed, len(job.structures)), default=None
@@ -152,13 +163,11 @@ class CaseScoring:
         is_known_edit = any(each.drew(contour, structure_set) for each in self.attempts)
         return roi.signed and roi.automatic and not is_known_edit
 
-    @cached_property
-    def began_as_ours(self) -> bool:
-        return any(
-            self.roi(contour).signed or self.rulings(contour) - {None, Ruling.EDITED}
-            for each in self.attempts
-            for contour in each.reviews
-        )
+    def began_as_ours(self, contour: Contour) -> bool:
+        """Where a planning system has dropped the node's name, unchanged slices still show it."""
+        if self.roi(contour).signed or self.rulings(contour) - {None, Ruling.EDITED}:
+            return True
+        return any(contour in each.sharing_slices for each in self.attempts)
 
     @cached_property
     def parts(self) -> set[Contour]:
@@ -169,10 +178,8 @@ class CaseScoring:
         answers: dict[Contour, list[bool]] = defaultdict(list)
         for attempt in self.attempts:
             for contour, review in attempt.reviews.items():
-                roi = self.roi(contour)
-                if attempt.name_of(review.model):
-                    is_own_work = self.rulings(contour) <= {None, Ruling.EDITED} and not roi.signed
-                    is_part = is_own_work and attempt.has_more_than(roi, review.structure)
+                if attempt.name_of(review.model) and not self.began_as_ours(contour):
+                    is_part = attempt.has_more_than(self.roi(contour), review.structure)
                     answers[contour].append(is_part)
         return {contour for contour, each in answers.items() if all(each)}
 
@@ -254,9 +261,10 @@ class CaseScoring:
         scores = [*scores, *self.missed(), *self.marked_parts()]
         if not scores:
             return CaseFigures(omission=Omission.NOT_DRAWN.name), ""
+        contours = (contour for each in self.attempts for contour in each.reviews)
         figures = CaseFigures(
             scores=tuple(scores),
-            began_as_ours=self.began_as_ours,
+            began_as_ours=any(map(self.began_as_ours, contours)),
             has_dose=any(each.alternatives for each in self.doses.values()),
         )
         problems = dict.fromkeys(text for each in self.doses.values() for text in each.problems)

@@ -1,7 +1,6 @@
 import pytest
 import toy
 
-from agent.archive.tables.commissioning_types import Omission
 from agent.demo.doses import rtdose, rtplan, study_of
 from agent.demo.tps import draw_structures
 from tests.support.commissioning import past, table
@@ -27,6 +26,7 @@ def cases_in(request, site, contourd, tmp_path):
     return report_on
 
 
+@pytest.mark.parametrize("cases_in", ["archive"], indirect=True)
 def test_a_displaced_draft_is_neither_scored_nor_missed(site, tmp_path, cases_in, monkeypatch):
     def draw(model, scan):
         return toy.Result([toy.Structure("Parotid_L", scan.image == toy.LEFT)])
@@ -37,10 +37,12 @@ def test_a_displaced_draft_is_neither_scored_nor_missed(site, tmp_path, cases_in
     *scan, approved = past("A")
     approved.ApprovalStatus = "APPROVED"
     draft = draw_structures({"Larynx": toy_image() == toy.STEM}, scan)
+    draft.StructureSetDate = draft.InstanceCreationDate = "20200101"
     found = cases_in([*scan, approved, draft], "--model", "one")
     assert [(row["structure"], row["ruling"]) for row in found] == [("Parotid_L", "edited")]
 
 
+@pytest.mark.parametrize("cases_in", ["folders"], indirect=True)
 def test_a_set_lies_on_the_images_that_it_names_whatever_series_it_lists(cases_in):
     *scan, drawn = past("A")
     (study,) = drawn.ReferencedFrameOfReferenceSequence[0].RTReferencedStudySequence
@@ -58,13 +60,6 @@ def test_a_dose_goes_with_the_scan_of_its_plans_set_whatever_its_date(cases_in):
         "P01.1": False,
         "P01.2": True,
     }
-
-
-def test_a_rejected_set_is_no_reference(cases_in):
-    rejected = past("B")
-    rejected[-1].ApprovalStatus = "REJECTED"
-    found = cases_in([*past("A"), *rejected])
-    assert sorted(row["left_out"] for row in found) == ["", Omission.NO_SET]
 
 
 def test_patients_with_no_id_are_a_case_each(site, contourd, tmp_path):

@@ -176,6 +176,7 @@ def test_faulty_cases_are_named_and_stop_no_other(site, contourd, tmp_path, no_p
     assert "Rename or delete one" in printed
     outcomes = {row["patient_id"]: row["left_out"] for row in table(site, "cases")}
     assert outcomes.pop("CRASH") == Omission.FAILED
+    assert "ID CRASH. No figure or verdict counts that" in written(site)
     assert outcomes == {"GOOD": "", "TWICE": Omission.UNUSABLE, "LOST": Omission.NO_SCAN}
 
 

@@ -37,8 +37,9 @@ def test_only_what_the_clinician_left_out_makes_a_part(name, clinician, is_part)
     assert is_part_of(name, box(clinician), box(WHOLE)) is is_part
 
 
-def with_lower_slices(patient_id, name="Parotid_L", end=4):
+def with_lower_slices(patient_id, name="Parotid_L", end=4, wider=1):
     mask = toy_image() == toy.LEFT
+    mask[22 - wider : 22, 6:14, 2:8] = 1
     mask[:, :, end:] = 0
     scan = series(study=new_study(patient_id))
     return [*scan, draw_structures({name: mask}, scan)]
@@ -56,7 +57,9 @@ def test_a_part_is_flagged_and_shown_and_lowers_no_score(site, contourd, tmp_pat
     assert written(site).count("<img") == 2
 
 
-def test_what_one_model_finds_whole_counts_against_another(site, contourd, tmp_path, monkeypatch):
+def test_what_one_model_finds_whole_counts_against_another(
+    site, contourd, tmp_path, monkeypatch, no_pictures
+):
     def draw(model, scan):
         mask = scan.image == toy.LEFT
         if model.card.name == "short":
@@ -69,4 +72,12 @@ def test_what_one_model_finds_whole_counts_against_another(site, contourd, tmp_p
         toy_model(tmp_path / name, "Parotid_L")
     save(with_lower_slices("A"), tmp_path / "past")
     contourd("report", "past", "--out", "out", "--model", "short", "--model", "long")
-    assert [row["dice_median"] for row in table(site)] == ["0.8", "0.5"]
+    assert [(row["cases"], row["partly_drawn"]) for row in table(site)] == [("1", "0")] * 2
+
+
+def test_slices_that_a_clinician_cut_from_the_nodes_contour_count_against_it(
+    site, contourd, tmp_path, no_pictures
+):
+    save(with_lower_slices("A", wider=0), tmp_path / "past")
+    contourd("report", "past", "--out", "out")
+    assert table(site)[0]["dice_median"] == "0.5"
