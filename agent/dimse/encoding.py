@@ -10,6 +10,7 @@ from struct import pack
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID, PYNETDICOM_IMPLEMENTATION_VERSION
 
 C_STORE_RSP, NO_DATA_SET = 0x8001, 0x0101
+LONGEST_REPLY_BYTES = 512  # with its UIDs, comment and headers at their longest, and to spare
 
 
 def file_start(sop_class: str, sop_instance: str, syntax: str) -> bytes:
@@ -30,7 +31,9 @@ def file_start(sop_class: str, sop_instance: str, syntax: str) -> bytes:
     return bytes(128) + b"DICM" + element(0x0000, b"UL", pack("<L", len(group))) + group
 
 
-def success_reply(sop_class: str, sop_instance: str, message_id: int) -> bytes:
+def store_reply(
+    sop_class: str, sop_instance: str, message_id: int, status: int, comment: str
+) -> bytes:
     """The command set of a C-STORE response (PS3.7 9.3.1.2)."""
 
     def element(number: int, value: bytes) -> bytes:
@@ -41,7 +44,8 @@ def success_reply(sop_class: str, sop_instance: str, message_id: int) -> bytes:
         + element(0x0100, pack("<H", C_STORE_RSP))
         + element(0x0120, pack("<H", message_id))
         + element(0x0800, pack("<H", NO_DATA_SET))
-        + element(0x0900, pack("<H", 0))  # the status
+        + element(0x0900, pack("<H", status))
+        + (element(0x0902, padded(comment, b" ")) if comment else b"")
         + element(0x1000, padded(sop_instance))
     )
     return element(0x0000, pack("<L", len(group))) + group

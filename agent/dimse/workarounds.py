@@ -1,4 +1,4 @@
-"""All that reaches into pynetdicom 3.0 beyond its documented calls.
+"""All that reaches into pynetdicom 3.0 beyond its documented calls, but for shortcuts.py.
 
 Each piece names the fault or limit that it is for, and has a test in test_workarounds.py that
 shows the need. On a new release of pynetdicom, try without it, and delete what can go.
@@ -7,27 +7,19 @@ shows the need. On a new release of pynetdicom, try without it, and delete what 
 from __future__ import annotations
 
 import queue
-import select
 import socket
-import ssl
-import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from io import BytesIO
 from typing import Any, cast
 
 from pynetdicom.association import Association
-from pynetdicom.dimse_primitives import C_STORE, N_EVENT_REPORT
-from pynetdicom.pdu_primitives import P_DATA
+from pynetdicom.dimse_primitives import N_EVENT_REPORT
 from pynetdicom.transport import AssociationServer, RequestHandler
 
 from agent.common.limits import MOST_BYTES_IN_MEMORY, MOST_PDU_BYTES
 from agent.dicom.files import text
-from agent.dimse.encoding import file_start, success_reply
-
-LOOK_AROUND_SECONDS = 0.02  # how late a release, an abort or a time-out may be noticed
-WHOLE_COMMAND, PDV_HEADER_BYTES = b"\x03", 6  # PS3.8 E.2
-
+from agent.dimse.encoding import file_start
 
 # Connections
 
@@ -177,66 +169,3 @@ def serve_if_report(association: Association, context: Any, message: object) -> 
 def send_to_the_caller(association: Association, report: N_EVENT_REPORT, context: int) -> None:
     """`send_n_event_report` would take the caller's next request for the reply."""
     association.dimse.send_msg(report, context)
-
-
-def wait_instead_of_polling(association: Association, when_idle: Callable[[], None]) -> None:
-    """For speed: an acceptor's two threads each look for work once a millisecond.
-
-    `when_idle` is called whenever the caller pauses.
-    """
-    link: Any = association.dul
-    messages: Any = association.dimse
-    wake_reader, wake_writer = socket.socketpair()
-    wake_writer.setblocking(False)
-    for end in (wake_reader, wake_writer):
-        weakref.finalize(link, end.close)
-    look_for_data, send_pdu = link._is_transport_event, link.send_pdu
-
-    def await_data() -> bool:
-        connection = link.socket.socket
-        is_buffered = isinstance(connection, ssl.SSLSocket) and connection.pending()
-        if link.event_queue.empty() and not is_buffered:
-            with suppress(OSError, TypeError, ValueError):  # pynetdicom sees to a closed socket
-                readable, _, _ = select.select(
-                    [connection, wake_reader], [], [], LOOK_AROUND_SECONDS
-                )
-                if wake_reader in readable:
-                    wake_reader.recv(4096)
-        return bool(look_for_data())
-
-    def send_and_wake(primitive: object) -> None:
-        send_pdu(primitive)
-        with suppress(OSError):
-            wake_writer.send(b".")
-
-    def serve_while_asked(block: bool = False) -> tuple[None, None]:
-        with suppress(queue.Empty):
-            while association.is_established:
-                context, message = messages.msg_queue.get(timeout=LOOK_AROUND_SECONDS)
-                if message:
-                    association._serve_request(message, context)
-        when_idle()
-        return None, None
-
-    link._is_transport_event, link.send_pdu, link._run_loop_delay = await_data, send_and_wake, 0
-    messages.get_msg = serve_while_asked
-
-
-def answer_success_quickly(association: Association) -> None:
-    """For speed: pynetdicom builds each reply as a data set, and encodes it twice."""
-    messages: Any = association.dimse
-    send_slowly = messages.send_msg
-    room = association.requestor.maximum_length
-
-    def send(reply: Any, context: int) -> None:
-        if isinstance(reply, C_STORE) and reply.Status == 0:
-            kind, image = str(reply.AffectedSOPClassUID), str(reply.AffectedSOPInstanceUID)
-            command = success_reply(kind, image, cast(int, reply.MessageIDBeingRespondedTo))
-            if not room or PDV_HEADER_BYTES + len(command) <= room:
-                data = P_DATA()
-                data.presentation_data_value_list.append((context, WHOLE_COMMAND + command))
-                association.dul.send_pdu(data)
-                return
-        send_slowly(reply, context)
-
-    messages.send_msg = send

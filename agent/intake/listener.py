@@ -25,7 +25,7 @@ from agent.archive.store import Archive
 from agent.config.schema import Config
 from agent.config.tls import tls_context
 from agent.dicom.files import syntaxes_for
-from agent.dimse import workarounds
+from agent.dimse import shortcuts, workarounds
 from agent.dimse.association import TUNED, application_entity
 from agent.dimse.uids import STORAGE_CLASSES
 from agent.intake.commitment.requests import CommitmentScp
@@ -99,6 +99,7 @@ class Listener:
         assert server is not None
         workarounds.screen_connections(server, self.idle_connections.sends_something)
         workarounds.lengthen_backlog(server)
+        shortcuts.share_contexts(server)
 
     def series_being_fed(self) -> set[str]:
         for association in [each for each in list(self.transfers) if not each.is_alive()]:
@@ -180,14 +181,13 @@ class Listener:
                 transfer.catch_up()
             self.commitment_scp.when_idle(event.assoc)
 
-        workarounds.wait_instead_of_polling(event.assoc, when_idle)
-        workarounds.answer_success_quickly(event.assoc)
+        shortcuts.speed_up(event.assoc, transfer.store, when_idle)
 
     def on_data(self, event: evt.Event) -> None:
         if transfer := self.transfers.get(event.assoc):
             transfer.on_data(event)
 
-    def on_store(self, event: evt.Event) -> int | Dataset:
+    def on_store(self, event: evt.Event) -> Dataset:
         return self.transfers[event.assoc].on_store(event)
 
     def on_echo(self, event: evt.Event) -> int:

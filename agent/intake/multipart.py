@@ -145,7 +145,7 @@ class MultipartReceiver:
         image = (
             uids.image or self.file_meta.sop_instance or FILE + hashlib.sha256(start).hexdigest()
         )
-        self.transfer.refuse(ObjectUids(uids.series, image), code, reason)
+        self.transfer.refuse(ObjectUids(uids.series, image), reason)
 
     def end(self) -> None:
         """However it ended. The transfer is then ready to be closed."""

@@ -38,8 +38,9 @@ from agent.common.disk import (
 )
 from agent.common.limits import MOST_KEY_CHARACTERS
 from agent.config.node import Limits
-from agent.dicom.files import damage_to, read, read_header, why_unfileable
+from agent.dicom.files import damage_to, read, why_unfileable
 from agent.dimse.encoding import file_start
+from agent.dimse.shortcuts import StoreRequest
 from agent.dimse.workarounds import drop_endless_command
 from agent.intake.spooling import Spool, spool_if_large, start_of_unfinished
 from agent.intake.unreadable_objects import ObjectUids, uids_in
@@ -52,6 +53,8 @@ MOST_UNINDEXED, MOST_UNINDEXED_BYTES = 32, 32 * 2**20
 EXAMINING_THREADS = ThreadPoolExecutor(thread_name_prefix="examine")
 BROKEN_OFF = "Its transfer was broken off."
 PREAMBLE_BYTES = 128
+LONGEST_COMMENT = 64
+LONGEST_PARSED_BYTES = 16_384  # of a value, so that the pixels are not copied
 
 
 @dataclass
@@ -115,20 +118,30 @@ class Transfer:
                 credit_receipts(self.archive, self.sender.association)
                 self.is_between_series = True
 
-    def on_store(self, event: evt.Event) -> int | Dataset:
+    def on_store(self, event: evt.Event) -> Dataset:
         request = cast(C_STORE, event.request)
-        spool, named = request.DataSet, str(request.AffectedSOPInstanceUID)
-        if isinstance(spool, Spool):
-            start = spool.start
+        uids = str(request.AffectedSOPClassUID), str(request.AffectedSOPInstanceUID)
+        data = cast(BytesIO, request.DataSet)
+        code, comment = self.store(StoreRequest(*uids, event.context.transfer_syntax, data))
+        status = Dataset()
+        status.Status = code
+        if comment:
+            status.ErrorComment = comment
+        return status
+
+    def store(self, request: StoreRequest) -> tuple[int, str]:
+        """Returns the status of a C-STORE, and the comment on a refusal."""
+        data, named = request.data, request.sop_instance
+        if isinstance(data, Spool):
+            start = data.start
         else:
-            kind, syntax = str(request.AffectedSOPClassUID), event.context.transfer_syntax
-            start = file_start(kind, named, syntax) + event.encoded_dataset(include_meta=False)
-        if not (refusal := self.try_to_keep(spool if isinstance(spool, Spool) else start)):
-            return SUCCESS
+            start = file_start(request.sop_class, named, request.syntax) + data.getbuffer()
+        if not (refusal := self.try_to_keep(data if isinstance(data, Spool) else start)):
+            return SUCCESS, ""
+        code, reason = refusal
         uids = uids_in(BytesIO(start))
-        return self.refuse(
-            ObjectUids(uids.series, uids.image or named[:MOST_KEY_CHARACTERS]), *refusal
-        )
+        self.refuse(ObjectUids(uids.series, uids.image or named[:MOST_KEY_CHARACTERS]), reason)
+        return code, reason[:LONGEST_COMMENT]
 
     def try_to_keep(self, object_: bytes | Spool) -> tuple[int, str] | None:
         try:
@@ -151,7 +164,7 @@ class Transfer:
 
     def examine(self, content: Content, source: bytes | Path) -> Filed:
         digest = digest_of(content)  # first, as it leaves the GIL to the thread that writes
-        dataset = read(source) if isinstance(source, bytes) else read_header(source).dataset
+        dataset = read(source, LONGEST_PARSED_BYTES)
         if fault := why_unfileable(dataset) or damage_to(dataset, size_of(content)):
             raise InputError(fault)
         if not self.is_expected(dataset):
@@ -204,7 +217,7 @@ class Transfer:
                         note_lack(db, uids.series, uids.image, cause)
                 self.lacking.clear()
 
-    def refuse(self, uids: ObjectUids, code: int, reason: str) -> Dataset:
+    def refuse(self, uids: ObjectUids, reason: str) -> None:
         cause = f"The node refused an image that came with it. {reason}"
         with self.lock, suppress(OSError, SQLAlchemyError):  # the close tries again
             if not uids.series:
@@ -213,9 +226,6 @@ class Transfer:
                 self.lacking[ObjectUids(series, uids.image)] = cause
             self.catch_up()
         self.report(reason)
-        status = Dataset()
-        status.Status, status.ErrorComment = code, reason[:64]
-        return status
 
     def report(self, reason: str) -> None:
         """The trail gets a transfer's first refusal, and the log every one."""

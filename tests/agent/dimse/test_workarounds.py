@@ -5,7 +5,6 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from itertools import pairwise
 from threading import current_thread
 
 import pytest
@@ -209,32 +208,6 @@ def test_once_the_peer_has_gone_every_wait_is_told_so(site):
         for _ in range(2):
             wait_until(association.dimse.msg_queue.qsize, 10)
             assert association.dimse.get_msg(block=True) == (None, None)
-
-
-# wait_instead_of_polling
-def test_an_idle_association_is_not_polled_each_millisecond(listener, node):
-    looks = []
-    with Caller("SCANNER").connect(node, contexts_for([Verification])) as association:
-        assert association.send_c_echo().Status == 0
-        (acceptor,) = listener.transfers
-        acceptor.dul.idle_timer_expired = lambda: looks.append(time.monotonic())  # once a round
-        wait_until(lambda: len(looks) > 5)
-    # The echo's answer may still cut one round short.
-    assert sorted(b - a for a, b in pairwise(looks[:6]))[1] >= workarounds.LOOK_AROUND_SECONDS
-
-
-# answer_success_quickly
-@pytest.mark.parametrize(("pdu_bytes", "built"), [(0, 0), (16_384, 0), (64, 1)])
-def test_success_is_answered_without_a_data_set_if_it_fits_a_pdu(site, listener, pdu_bytes, built):
-    scanner, messages = AE("SCANNER"), []
-    scanner.add_requested_context(uid.CTImageStorage)
-    association = scanner.associate("127.0.0.1", site.port, ae_title="CONTOURD", max_pdu=pdu_bytes)
-    (acceptor,) = listener.transfers
-    acceptor.bind(evt.EVT_DIMSE_SENT, messages.append)
-    status = association.send_c_store(series()[0]).Status
-    association.release()
-    assert status == 0
-    assert len(messages) == built
 
 
 # keep_replies_for_the_asker, serve_next_report

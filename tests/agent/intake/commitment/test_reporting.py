@@ -11,7 +11,7 @@ from agent.archive.tables import CommitmentRequest, Instance
 from agent.config.schema import ConfigError
 from agent.demo.tps import PlanningSystem
 from agent.dicom.commitment import Reference, Request
-from agent.dimse import workarounds
+from agent.dimse import shortcuts, workarounds
 from agent.intake.commitment.reporting import Reporter
 from agent.intake.commitment.verification import judge
 from agent.intake.listener import Listener
@@ -94,12 +94,12 @@ def test_what_was_just_acknowledged_is_confirmed_on_the_open_association(
     monkeypatch.setattr("agent.intake.commitment.same_association.GRACE_SECONDS", 0)
     scan, reports = series()[:3], []
     handler = evt.EVT_N_EVENT_REPORT, lambda event: (reports.append(outcome(event)) or 0, None)
-    wait_instead = workarounds.wait_instead_of_polling
+    speed_up = shortcuts.speed_up
 
-    def never_pause(association, _):  # or it would index by itself
-        wait_instead(association, lambda: listener.commitment_scp.when_idle(association))
+    def never_pause(association, store, _):  # or it would index by itself
+        speed_up(association, store, lambda: listener.commitment_scp.when_idle(association))
 
-    monkeypatch.setattr(workarounds, "wait_instead_of_polling", never_pause)
+    monkeypatch.setattr(shortcuts, "speed_up", never_pause)
     with calling(site, "SCANNER", handlers=[handler]) as association:
         assert [association.send_c_store(each).Status for each in scan] == [0] * 3
         said = message("1.2", pairs(scan))
