@@ -30,6 +30,11 @@ class Router:
     def __init__(self, archive: Archive, config: Config) -> None:
         self.archive, self.config = archive, config
         self.catalogue = Catalogue(archive)
+        self.ahead = Catalogue(archive)  # apart, so that reading other studies does not empty it
+
+    def forget(self) -> None:
+        self.catalogue.forget()
+        self.ahead.forget()
 
     def route(self, patient_id: str, settled: Iterable[str] = ()) -> None:
         """Read those of a patient's series that have settled, and do what follows."""
@@ -66,16 +71,21 @@ class Router:
         was_put_off = bool(reading.verdict and reading.verdict.status == Status.WAITING)
         return was_put_off or (series.unrouted and reading.changes != series.changes)
 
-    def read_ahead(self, uid: str) -> None:
-        """Use the quiet time to read a series' headers."""
+    def read_ahead(self, uids: Sequence[str]) -> None:
+        """Use the quiet time to read the headers of the largest of some series."""
+        largest = select(Series.uid).where(Series.uid.in_(uids)).order_by(Series.size.desc())
         with suppress(Exception):  # reading meets any fault again, and records it
-            self.catalogue.make_room_for(uid)
-            _ = self.catalogue.series(uid).facts
+            with self.archive.reading() as db:
+                uid = db.scalars(largest.limit(1)).one()
+            self.ahead.make_room_for(uid)
+            _ = self.ahead.series(uid).facts
 
     def read(self, uid: str, for_upgrade: bool = False) -> None:
         """The series of one dynamic run are read together, since each one's facts are the run's."""
-        if not self.catalogue.where(Series.uid == uid):
+        if not (found := self.catalogue.where(Series.uid == uid)):
             return  # erased meanwhile
+        if found[0].row.study_uid == self.ahead.study:
+            self.catalogue, self.ahead = self.ahead, Catalogue(self.archive)
         self.catalogue.make_room_for(uid)
         view = self.catalogue.series(uid)
         like_series = [view]

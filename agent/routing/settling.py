@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import structlog
-from sqlalchemy import select
+from sqlalchemy import Row, select
 from sqlalchemy.orm import Session
 
 from agent.archive.states import Purpose
@@ -19,7 +20,7 @@ from agent.routing.ct_kinds import EMISSION_MODALITIES
 from agent.routing.router import Router
 
 log = structlog.get_logger()
-LOOK_SECONDS, READ_AHEAD_SECONDS, LONGEST_TURN_SECONDS = 0.1, 0.5, 2
+LOOK_SECONDS, READ_AHEAD_SECONDS, LONGEST_TURN_SECONDS = 0.1, 0.5, 0.25
 PATIENCE = 3  # times the longest pause that a sender has shown
 MOST_QUIET_TIMES = 10
 REMEMBERED_SECONDS = 86_400
@@ -44,7 +45,7 @@ class Settling:
         for patient_id, uids in patients_to_route(self.archive, settled).items():
             self.router.route(patient_id, uids)
             if time.monotonic() - began > LONGEST_TURN_SECONDS:
-                return 0  # look again, in case a more recent study has settled
+                return 0  # look again, in case a more urgent series has settled
         if outdated := outdated_patients(self.archive):
             for patient_id in outdated:
                 self.router.upgrade(patient_id)
@@ -53,10 +54,10 @@ class Settling:
             log.info("upgrading the index", patients_left=len(outdated_patients(self.archive)))
             return 0
         if not more_to_come:
-            self.router.catalogue.forget()
+            self.router.forget()
             return None
-        for uid in unrouted_series(self.archive, READ_AHEAD_SECONDS, fed)[0][:1]:
-            self.router.read_ahead(uid)
+        if paused := unrouted_series(self.archive, READ_AHEAD_SECONDS, fed)[0]:
+            self.router.read_ahead(paused)
         return LOOK_SECONDS
 
 
@@ -95,7 +96,8 @@ def unrouted_series(
 ) -> tuple[list[str], bool]:
     """Those that have settled, and whether others have yet to.
 
-    The most recent study comes first, and pulled cohorts last.
+    The most recent study comes first, and pulled cohorts last. Within a day, a sender with few
+    series waiting goes before one with many, such as a PACS that forwards all, and then CTs first.
     A series also waits for its study's others of the same modality: one may be preferred to it.
     A CT waits for its study's PET or SPECT, which tells what it is for.
     """
@@ -110,11 +112,14 @@ def unrouted_series(
             if row.unrouted or CLOCK.remaining(row.routed_at, row.due_at) <= 0
         ]
         longer = longer_quiet_times(db, quiet_seconds) if rows else {}
-    rows = sorted(
-        rows,
-        key=lambda row: (row.purpose != Purpose.COHORT, row.study_date, row.study_uid),
-        reverse=True,
-    )
+    backlogs = Counter(peer for row in rows for peer in row.peers)
+
+    def urgency(row: Row[Any]) -> tuple[object, ...]:
+        backlog = min((backlogs[peer] for peer in row.peers), default=0)
+        is_current = row.purpose != Purpose.COHORT
+        return is_current, row.study_date, -backlog, row.modality == "CT", row.study_uid
+
+    rows.sort(key=urgency, reverse=True)
 
     def is_quiet(last_arrival: float, peers: Sequence[str]) -> bool:
         return CLOCK.age(last_arrival) >= max([quiet_seconds, *(longer.get(p, 0) for p in peers)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import signal
 import threading
 from contextlib import suppress
@@ -85,6 +86,7 @@ def serve(config: ConfigFile = None) -> None:
     from agent.node import Node
 
     with Node(live):
+        gc.freeze()  # or pynetdicom's frequent collections would walk all that the libraries hold
         stop.wait()
 
 
