@@ -10,13 +10,14 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from sqlalchemy.exc import OperationalError
 
 PARTIAL = ".partial-"
 DISK_FULL = "The disk that holds the data folder is full."
 
+Made = TypeVar("Made")
 Content = bytes | BinaryIO
 """An open file stands for what is too large to be held in memory."""
 
@@ -59,6 +60,14 @@ def make_folder(folder: Path) -> None:
         sync_folder(folder.parent)
 
 
+def in_folder(folder: Path, act: Callable[[], Made]) -> Made:
+    """The folder is made if it has to be. Nearly always it is there."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return act()
+    make_folder(folder)
+    return act()
+
+
 @contextmanager
 def staged(
     folder: Path,
@@ -67,25 +76,33 @@ def staged(
     before_sync: Callable[[Path], None] = lambda _: None,
 ) -> Iterator[Path]:
     """A hidden file, safely on disk. It is removed afterwards, unless it was put in `place`."""
-    make_folder(folder)
-    handle, partial = tempfile.mkstemp(dir=folder, prefix=PARTIAL)
+    handle, name = in_folder(folder, lambda: tempfile.mkstemp(dir=folder, prefix=PARTIAL))
+    partial = Path(name)
     try:
-        with os.fdopen(handle, "wb") as file:
+        try:
             if mode is not None:
                 with suppress(PermissionError):  # a Windows share has its own permissions
                     os.fchmod(handle, mode)
-            file.writelines(chunks)
-            file.flush()
-            before_sync(Path(partial))
+            write_all(handle, chunks)
+            before_sync(partial)
             os.fsync(handle)
-        yield Path(partial)
+        finally:
+            os.close(handle)
+        yield partial
     finally:
-        Path(partial).unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)
+
+
+def write_all(handle: int, chunks: Iterable[bytes]) -> None:
+    """A file object would make three more system calls, and each one slows the other senders."""
+    for chunk in chunks:
+        rest = memoryview(chunk)
+        while rest:
+            rest = rest[os.write(handle, rest) :]
 
 
 def place(partial: Path, path: Path) -> None:
-    make_folder(path.parent)
-    partial.replace(path)
+    in_folder(path.parent, lambda: partial.replace(path))
     sync_folder(path.parent)
 
 

@@ -31,7 +31,8 @@ from agent.dimse.encoding import LONGEST_REPLY_BYTES, store_reply
 from agent.dimse.uids import ONE_UID, STORAGE_CLASSES
 from agent.dimse.workarounds import connection_of
 
-LOOK_AROUND_SECONDS = 0.02  # how late a pause or a time-out may be noticed
+PAUSE_SECONDS = 0.02
+LOOK_AROUND_SECONDS = 0.25  # how late a time-out within a PDU, or a thread's end, may be noticed
 READ_AHEAD_BYTES = 2**20
 P_DATA_TF, PDU_HEADER, PDV_HEADER = 0x04, struct.Struct(">BxL"), struct.Struct(">LB")  # PS3.8 9.3
 IS_COMMAND, IS_LAST = 0x01, 0x02  # PS3.8 E.2
@@ -202,6 +203,8 @@ class Waits:
             except Exception:  # noqa: BLE001  (pydicom has no common error for a broken command)
                 link.event_queue.put(INVALID_PDU)
             link._idle_timer.restart()
+        if link.event_queue.empty():
+            link._process_recv_primitive()  # or pynetdicom would sleep before it sends a reply
         return False
 
     def is_readable(self) -> bool:
@@ -209,8 +212,10 @@ class Waits:
             if self.incoming.has_unread():
                 return True
             ends = [self.incoming.connection, self.wake_reader]
-            readable, _, _ = select.select(ends, [], [], LOOK_AROUND_SECONDS)
-            self.is_paused = not readable
+            readable, _, _ = select.select(ends, [], [], PAUSE_SECONDS)
+            if not readable:
+                self.is_paused = True
+                self.wake_association()
             if self.wake_reader in readable:
                 self.wake_reader.recv(4096)
             return self.incoming.connection in readable
@@ -224,14 +229,19 @@ class Waits:
     def await_message(self, block: bool = False) -> tuple[int | None, object]:
         """In the association's thread."""
         with suppress(queue.Empty):
-            return self.requests.get(timeout=LOOK_AROUND_SECONDS)
-        if self.is_paused:
+            context, message = self.requests.get(timeout=LOOK_AROUND_SECONDS)
+            if message:
+                return context, message
+        if self.is_paused and self.requests.empty():
             self.when_idle()
         return None, None
 
     def on_transition(self, event: Any) -> None:
-        """Have the association's thread see to a release or an abort at once."""
-        if event.fsm_event != DATA_SENT:
+        if event.fsm_event != DATA_SENT:  # it may be a release or an abort
+            self.wake_association()
+
+    def wake_association(self) -> None:
+        if self.requests.empty():
             self.requests.put((None, None))
 
 

@@ -179,7 +179,7 @@ def test_an_idle_association_is_not_polled_each_millisecond(site, listener):
         acceptor.dul.idle_timer_expired = lambda: looks.append(time.monotonic())  # once a round
         wait_until(lambda: len(looks) > 5)
     # The echo's answer may still cut one round short.
-    assert sorted(b - a for a, b in pairwise(looks[:6]))[1] >= shortcuts.LOOK_AROUND_SECONDS
+    assert sorted(b - a for a, b in pairwise(looks[:6]))[1] >= shortcuts.PAUSE_SECONDS / 2
 
 
 def test_associations_share_the_supported_contexts_and_change_none(site, listener):
