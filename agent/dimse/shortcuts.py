@@ -127,7 +127,7 @@ class DirectStores:
             if each.abstract_syntax in STORAGE_CLASSES and (not room or room >= LONGEST_REPLY_BYTES)
         }
 
-    def send_message(self, primitive: object, context: int) -> None:
+    def send_message(self, primitive: Any, context: int) -> None:
         with self.sending:
             self.send_unguarded(primitive, context)
 
@@ -144,9 +144,9 @@ class DirectStores:
                 self.messages.receive_primitive(as_primitive(context, fragment))
 
     def ordinary_request(self) -> StoreRequest | None:
-        if not isinstance(self.messages.message, C_STORE_RQ):
-            return None
         message = self.messages.message
+        if not isinstance(message, C_STORE_RQ) or message.data_set is None:
+            return None
         command = message.command_set
         kind, image = (text(command, f"AffectedSOP{k}UID") for k in ("Class", "Instance"))
         syntax = self.syntaxes.get((message.context_id, kind))
@@ -221,7 +221,7 @@ class Waits:
             return self.incoming.connection in readable
         return False
 
-    def send_and_wake(self, primitive: object) -> None:
+    def send_and_wake(self, primitive: Any) -> None:
         self.send_pdu(primitive)
         with suppress(OSError):
             self.wake_writer.send(b".")

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
 import structlog
-from sqlalchemy import Row, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from agent.archive.states import Purpose
@@ -114,7 +114,7 @@ def unrouted_series(
         longer = longer_quiet_times(db, quiet_seconds) if rows else {}
     backlogs = Counter(peer for row in rows for peer in row.peers)
 
-    def urgency(row: Row[Any]) -> tuple[object, ...]:
+    def urgency(row: Any) -> tuple[bool, str, int, bool, str]:
         backlog = min((backlogs[peer] for peer in row.peers), default=0)
         is_current = row.purpose != Purpose.COHORT
         return is_current, row.study_date, -backlog, row.modality == "CT", row.study_uid

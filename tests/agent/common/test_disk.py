@@ -16,8 +16,8 @@ def test_a_file_is_whole_though_the_disk_takes_a_little_at_a_time(tmp_path, monk
 def test_a_write_that_fails_leaves_no_file(tmp_path):
     def chunks():
         yield b"start"
-        raise OSError
+        raise OSError("unreadable")
 
-    with pytest.raises(OSError), staged(tmp_path / "incoming", chunks()):
+    with pytest.raises(OSError, match="unreadable"), staged(tmp_path / "incoming", chunks()):
         pass
     assert [*(tmp_path / "incoming").iterdir()] == []
