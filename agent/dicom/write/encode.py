@@ -11,6 +11,7 @@ from pydicom.charset import convert_encodings, default_encoding
 from agent.dicom.files import Header, read, read_header, text
 from agent.dicom.images.stacks import Stack
 from agent.dicom.write.header import Origin, Region
+from agent.dicom.write.raw_elements import ItemPacker, sequence
 from agent.dicom.write.rtstruct import build_rtstruct
 from agent.dicom.write.seg import build_seg
 from agent.dicom.write.source_attributes import inherit
@@ -19,6 +20,12 @@ from pipelines.contract import InputError
 
 LARGE = 16_384  # bytes: the pixels need not be copied to read a name
 IDENTITY = ("PatientID", "IssuerOfPatientID", "PatientName", "StudyInstanceUID")
+# These have an item for each structure or each image, and nothing that is taken from the source.
+LONG_SEQUENCES = (
+    *("StructureSetROISequence", "RTROIObservationsSequence"),
+    *("SegmentSequence", "SourceImageSequence", "ReferencedSeriesSequence"),
+    *("ContentSequence", "CurrentRequestedProcedureEvidenceSequence"),
+)
 
 
 def encode(
@@ -47,7 +54,7 @@ def as_file(result: Dataset, header: Header) -> bytes:
         result.SpecificCharacterSet = source.SpecificCharacterSet
     if header.path.is_file():  # generated images have none
         inherit(result, read_header(header.path).dataset)
-    keep_packed(result)
+    pack_sequences(result)
     buffer = BytesIO()
     result.save_as(buffer, enforce_file_format=True)
     written = read(buffer.getvalue(), defer_size=LARGE)
@@ -61,11 +68,13 @@ def as_file(result: Dataset, header: Header) -> bytes:
     return buffer.getvalue()
 
 
-def keep_packed(result: Dataset) -> None:
-    """pydicom parses raw sequences to write them anew, unless their encoding is the file's."""
+def pack_sequences(result: Dataset) -> None:
+    """Pack the long sequences. pydicom would parse raw ones, unless they are in its encoding."""
     characters = result.get("SpecificCharacterSet")
-    result.set_original_encoding(
-        result.file_meta.TransferSyntaxUID.is_implicit_VR,
-        True,
-        convert_encodings(characters) if characters else default_encoding,
-    )
+    encodings = convert_encodings(characters) if characters else default_encoding
+    implicit = result.file_meta.TransferSyntaxUID.is_implicit_VR
+    packer = ItemPacker(implicit, encodings)
+    for keyword in LONG_SEQUENCES:
+        if keyword in result:
+            result[keyword] = sequence(keyword, packer.items(result[keyword].value), implicit)
+    result.set_original_encoding(implicit, True, encodings)

@@ -39,8 +39,9 @@ def build_report(regions: Sequence[Region], stack: Stack, origin: Origin, seg: D
         procedure_reported=IMAGING_PROCEDURE,
         imaging_measurements=[first],
     )
-    if remarks := remarks_on(origin):
-        report[0].ContentSequence.append(comments(remarks))
+    # The constructor copies and searches its content, slowly. So the groups are put in afterwards.
+    measurements = report[0].ContentSequence.pop()
+    measurements.ContentSequence.extend(each[0] for each in others)
     document = sr.Comprehensive3DSR(
         evidence=[source, *(header.dataset for header in stack.headers[1:]), seg],
         content=report,
@@ -48,11 +49,9 @@ def build_report(regions: Sequence[Region], stack: Stack, origin: Origin, seg: D
         specific_character_set=None,
         **new_object(origin, SERIES_NUMBER),
     )
-    # The constructor copies and searches its content, slowly. The others cite the same evidence.
-    (measurements,) = (
-        each for each in document.ContentSequence if each.name == codes.DCM.ImagingMeasurements
-    )
-    measurements.ContentSequence.extend(each[0] for each in others)
+    document.ContentSequence.append(measurements)
+    if remarks := remarks_on(origin):
+        document.ContentSequence.append(comments(remarks))
     return document
 
 
