@@ -8,7 +8,6 @@ import pytest
 from hypothesis import settings
 from pydicom import uid
 
-from agent import GARBAGE_THRESHOLD
 from agent.cli.main import main
 from agent.common.logs import configure_logging
 from agent.demo.tps import PlanningSystem
@@ -71,7 +70,6 @@ def pytest_ignore_collect(collection_path):
 
 def pytest_collection_finish():
     """As in a worker: or each collection of garbage would walk all that the libraries hold."""
-    gc.set_threshold(GARBAGE_THRESHOLD)
     gc.freeze()
 
 

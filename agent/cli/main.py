@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from agent import GARBAGE_THRESHOLD, NAME, NOTICE, VERSION
+from agent import NAME, NOTICE, VERSION
 from agent.cli import published_models
 from agent.cli.arguments import checked_arguments
 from agent.cli.commands import (
@@ -105,7 +105,6 @@ def with_whole_summaries(command: Any) -> Any:
 
 def main() -> None:
     os.umask(0o077)  # nearly all that any command writes is about a patient
-    gc.set_threshold(GARBAGE_THRESHOLD)
     atexit.register(gc.freeze)  # or the exit would walk every object once more
     try:
         command = with_whole_summaries(typer.main.get_command(app))

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import structlog
 
-from agent import GARBAGE_THRESHOLD
 from agent.archive.models.store import ModelStore
 from agent.archive.tables.json_types import StructureSummary
 from agent.config.plugins import load_pipeline
@@ -35,7 +34,6 @@ def warm_up(pipelines: Iterable[str], data_dir: Path) -> None:
         except Exception:  # if its jobs fail too, they give the cause
             log.exception("pipeline not ready", pipeline=name)
     write_a_throwaway_result()
-    gc.set_threshold(GARBAGE_THRESHOLD)
     gc.freeze()  # or each job's garbage collections would walk all that the libraries hold
 
 

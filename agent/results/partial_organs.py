@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 import SimpleITK as sitk
-from scipy import ndimage
 
 from agent.common.structure_names import GLANDS, Aliases, is_one_piece, standard_name
 from agent.common.structure_roles import TARGETS
@@ -103,6 +102,8 @@ def yields_to(propagated: Structure, model: Structure, grid: sitk.Image) -> bool
 
 def leaves_out_part(propagated: sitk.Image, whole: sitk.Image) -> bool:
     """Whether more of `whole` is missing than a thinner line or another convention explains."""
+    from scipy import ndimage  # slow to import
+
     spacing = propagated.GetSpacing()[::-1]
     drawn, organ = map(voxels, in_one_box(propagated, whole))
     if not (drawn & organ).any():  # it lies elsewhere, and the clinician's word stands

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from io import BytesIO
-from itertools import cycle
+from itertools import cycle, permutations
 
 import numpy as np
 import SimpleITK as sitk
@@ -13,7 +13,6 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from scipy.optimize import linear_sum_assignment
 
 from agent import NOTICE
 from agent.archive.tables.json_types import StructureSummary
@@ -110,7 +109,7 @@ def mr_window(planes: Sequence[Floats], image: sitk.Image, crop: sitk.Image) -> 
 def view_grid(view: str, centre: Floats, width_mm: float, scan: sitk.Image) -> sitk.Image:
     """Along the scan's own axes, so that an oblique slab fills the picture."""
     axes = np.reshape(scan.GetDirection(), (3, 3))
-    _, nearest = linear_sum_assignment(np.abs(axes), maximize=True)
+    nearest = max(permutations(range(3)), key=lambda order: np.abs(axes[:, order]).trace())
     axes = axes[:, nearest] * np.sign(axes[:, nearest].diagonal())
     right, down = np.array(VIEWS[view][:2], float) @ axes.T
     grid = sitk.Image([PIXELS, PIXELS, 1], sitk.sitkUInt8)

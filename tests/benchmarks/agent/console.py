@@ -3,7 +3,6 @@
 The CT has noise of 10 HU, so that it compresses as a real one does.
 """
 
-import gc
 import subprocess
 import sys
 import time
@@ -18,7 +17,6 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 from pydicom.pixels import as_pixel_options, get_encoder
 
-from agent import GARBAGE_THRESHOLD
 from agent.common.logs import configure_logging
 from agent.dicom.write.synthetic import new_study, slices_of
 from pipelines.imaging.geometry import on_grid
@@ -91,7 +89,6 @@ def measure(folder, case):
 
 if __name__ == "__main__":
     configure_logging(50)
-    gc.set_threshold(GARBAGE_THRESHOLD)  # as every command does
     if sys.argv[1:]:
         {"prepare": prepare, "measure": measure}[sys.argv[1]](Path(sys.argv[2]), sys.argv[3])
     for case in () if sys.argv[1:] else CASES:
