@@ -2,9 +2,11 @@ import gc
 import os
 import random
 import sys
+from functools import cache
 from types import SimpleNamespace
 
 import pytest
+import typer
 from hypothesis import settings
 from pydicom import uid
 
@@ -24,6 +26,7 @@ settings.load_profile("seeded")
 UIDS = random.Random(0)
 uid.secrets = SimpleNamespace(randbelow=UIDS.randrange)
 share_compiled_statements()
+typer.main.get_command = cache(typer.main.get_command)  # it takes longer than many a command
 MARKS_BY_FIXTURE = {
     "site": "site",
     "any_site": "site",
@@ -45,7 +48,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     QuickRun.is_on = config.getoption("quick")
     config.addinivalue_line("markers", "slow: computes for seconds, so `--quick` leaves it out")
-    config.addinivalue_line("markers", "site: steps a `Site`, which takes about a second")
+    config.addinivalue_line("markers", "site: steps a `Site`, which takes about half a second")
+    config.addinivalue_line("markers", "long: goes first, or one core would end the run alone")
     config.addinivalue_line("markers", "demo: needs the whole demo, so `make test-demo` runs it")
 
 
@@ -55,6 +59,7 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         for fixture in MARKS_BY_FIXTURE.keys() & item.fixturenames:
             item.add_marker(MARKS_BY_FIXTURE[fixture])
+    items.sort(key=lambda item: item.get_closest_marker("long") is None)
     if QuickRun.is_on:
         slow = {item for item in items if item.get_closest_marker("slow")}
         config.hook.pytest_deselected(items=list(slow))

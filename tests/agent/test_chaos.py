@@ -5,6 +5,7 @@ from tests.support.chaos import FAULTS, Chaos
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.long
 def test_under_random_faults_every_series_ends_in_one_result_or_one_reason(site):
     """One round of faults, so that on a slow machine no job uses up its restarts."""
     site.configure(quiet=1)

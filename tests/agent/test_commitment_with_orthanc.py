@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 
 import httpx
+import pytest
 from sqlalchemy import update
 
 from agent.archive.tables import Delivery
@@ -33,6 +34,7 @@ answer_commitment = true
 """
 
 
+@pytest.mark.long
 def test_both_roles_outlast_an_outage_and_a_kill(site, tmp_path):
     port, web = free_port(), free_port()
 

@@ -46,6 +46,7 @@ def test_a_scan_reaches_dcmtk_and_sigterm_stops_the_node_cleanly(site, tmp_path)
     assert not any(secret in str(log_of(site)) for secret in ("SECRET-ID", "19600101"))
 
 
+@pytest.mark.long
 def test_kills_at_every_stage_end_in_exactly_one_result(site, tmp_path):
     slices = series()
     with running(site) as node:
@@ -69,6 +70,7 @@ def test_kills_at_every_stage_end_in_exactly_one_result(site, tmp_path):
     assert site.events().count("contoured") == 1
 
 
+@pytest.mark.long
 def test_a_job_that_sigterm_cuts_short_is_taken_up_again_and_can_be_cancelled(site, tps):
     with running(site) as node:
         transmit(series(toy_image(toy.HANG)), address(site))
@@ -81,6 +83,7 @@ def test_a_job_that_sigterm_cuts_short_is_taken_up_again_and_can_be_cancelled(si
         wait_until(lambda: site.states() == ["cancelled", "sent"])
 
 
+@pytest.mark.long
 def test_a_series_that_kills_the_worker_fails_alone_and_follow_ups_go_on(site, tps):
     """They come before their baseline and after it. That the console's port is taken stops none."""
     with socket.create_server(("127.0.0.1", site.console_port)), running(site):

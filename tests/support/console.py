@@ -38,7 +38,12 @@ class Person(httpx.Client):
     def __init__(self, site, name=None):
         address, accept = f"http://127.0.0.1:{site.console_port}", {"accept": "text/html"}
         super().__init__(
-            base_url=address, headers=accept, follow_redirects=True, trust_env=False, timeout=60
+            base_url=address,
+            headers=accept,
+            follow_redirects=True,
+            trust_env=False,
+            timeout=60,
+            verify=False,  # the address is plain HTTP, and the certificates are slow to load
         )
         self.name = name
 

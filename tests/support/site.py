@@ -2,15 +2,17 @@
 
 import json
 import uuid
+from itertools import groupby
 
 from sqlalchemy import select, update
 
-from agent.archive.instances.filing import Sender, store
-from agent.archive.instances.transfers import close_receipts
+from agent.archive.instances.filing import Filed, Sender, index, index_together
+from agent.archive.instances.transfers import Arrival, close_receipts
 from agent.archive.startup_checks import INDEX
 from agent.archive.states import JobState
 from agent.archive.store import Archive
 from agent.archive.tables import AuditEntry, Delivery, Job, Series
+from agent.common.disk import write_file
 from agent.config.loading import load_config
 from agent.delivery.outbox import Outbox
 from agent.dicom.files import read
@@ -18,7 +20,7 @@ from agent.jobs.actions import Actions
 from agent.jobs.release import reconsider
 from agent.jobs.task import add_preview, compute
 from agent.jobs.workflow import perform
-from agent.reports.listings.jobs import list_job
+from agent.reports.listings.jobs import list_job, progress_of
 from agent.reports.listings.series import list_series
 from agent.routing.router import Router
 from agent.routing.settling import outdated_patients, route_all
@@ -83,9 +85,17 @@ class Site:
         return Actions(self.archive, self.config, "user test")
 
     def receive(self, datasets, peer="scanner", broken_by=None):
-        sender = Sender(peer, uuid.uuid4().hex)
-        files = [as_bytes(dataset) for dataset in datasets]
-        arrivals = [store(self.archive, read(file), file, sender) for file in files]
+        """As over an association, a series' first image is indexed alone, and the rest at once."""
+        sender, arrivals = Sender(peer, uuid.uuid4().hex), []
+        files = [Filed.of(read(file), file) for file in map(as_bytes, datasets)]
+        for each in files:
+            write_file(self.archive.folder / each.path, each.content)
+        for _, (first, *rest) in groupby(files, lambda each: each.attributes["SeriesInstanceUID"]):
+            arrivals.append(index(self.archive, first, sender))
+            if rest and index_together(self.archive, rest, sender):
+                arrivals += [Arrival.NEW] * len(rest)
+            else:
+                arrivals += [index(self.archive, each, sender) for each in rest]
         close_receipts(self.archive, sender.association, broken_by)
         return arrivals
 
@@ -97,9 +107,13 @@ class Site:
 
     def work(self):
         self.route()
-        while queued := [job for job in self.jobs() if job["state"] == JobState.QUEUED]:
-            perform(self.archive, lambda: self.config, queued[0]["id"], self.compute)
+        while job_id := self.first_queued():
+            perform(self.archive, lambda: self.config, job_id, self.compute)
             self.route()
+
+    def first_queued(self):
+        with self.archive.reading() as db:
+            return db.scalar(select(Job.id).filter_by(state=JobState.QUEUED).order_by(Job.id))
 
     def compute(self, task):
         """Drawing a real preview would take much of the time."""
@@ -129,7 +143,8 @@ class Site:
             ]
 
     def states(self):
-        return [job["progress"] for job in self.jobs()]
+        with self.archive.reading() as db:
+            return [str(progress_of(job)) for job in db.scalars(select(Job).order_by(Job.id))]
 
     def result(self, job=1):
         return read(self.archive.result_folder(job).path / "plain" / "RTSTRUCT.dcm")

@@ -19,6 +19,7 @@ def jobs_of(site, name, event):
     return [entry["job"] for entry in log_of(site, name) if entry["event"] == event]
 
 
+@pytest.mark.long
 def test_two_workers_share_the_jobs_and_one_finishes_what_the_other_died_on(
     pg_site, tmp_path, monkeypatch
 ):

@@ -39,6 +39,7 @@ def jobs_in(site):
     ]
 
 
+@pytest.mark.long
 def test_a_busy_node_is_backed_up_and_its_restored_copy_carries_on(site, contourd, tmp_path):
     scans = [series(study=new_study(f"Q{number}")) for number in range(3)]
     with running(site), ThreadPoolExecutor(1) as scanner:

@@ -1,3 +1,5 @@
+import pytest
+
 from agent.demo.phantoms import head_ct
 from pipelines.contract import Scan
 from pipelines.ct import run
@@ -6,6 +8,7 @@ from pipelines.models import BUNDLED, Model
 from pipelines.quality import outcome_of
 
 
+@pytest.mark.usefixtures("ct_networks")
 def test_an_outline_that_leaves_out_the_organs_is_held(monkeypatch):
     whole = body.body_of
     monkeypatch.setattr(body, "body_of", lambda ct: whole(ct)[:, :, :10])

@@ -123,6 +123,7 @@ def test_a_demo_model_is_refused_on_a_real_node_however_it_gets_there(site, cont
         choose_models(load_pipeline("ct"), ModelStore(site.config.data_dir))
 
 
+@pytest.mark.usefixtures("ct_networks")
 def test_an_imported_checkpoint_adds_its_glands_to_the_one_structure_set(contourd, tmp_path):
     contourd("init")
     save(series(head_ct(pixel_mm=4.6)), tmp_path / "ct")

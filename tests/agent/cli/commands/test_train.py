@@ -19,7 +19,7 @@ from tests.support.patients.scans import series
 def send_reviewed_heads(site, count):
     """Each has a further structure, and no brainstem. The first has its sides swapped."""
     site.configure(pipeline="ct")
-    image = head_ct(pixel_mm=4)
+    image = head_ct(pixel_mm=4, z_mm=(-65, 80))
     drawn = run(Scan(image), ModelStore(None).active("ct")).structures
     masks = {each.name: widened(each.mask, image) for each in drawn}
     masks["Spinal Cord"] = sitk.BinaryErode(masks.pop("Brainstem"), [1, 1, 0])
@@ -29,6 +29,7 @@ def send_reviewed_heads(site, count):
         site.take([*scan, reviewed(draw_structures(masks if number else swapped, scan), {})])
 
 
+@pytest.mark.long
 @pytest.mark.usefixtures("ct_networks")
 def test_the_active_model_is_tuned_and_compared_on_patients_that_neither_saw(site, contourd):
     send_reviewed_heads(site, 7)

@@ -45,6 +45,7 @@ def test_a_version_that_an_upgrade_brought_is_on_probation(site):
         assert on_probation(db, [MODEL.version]) == [MODEL.version]
 
 
+@pytest.mark.usefixtures("ct_networks")
 def test_its_sets_are_held_until_it_is_approved_and_always_say_what_it_is(contourd, tmp_path):
     contourd("init")
     save(series(head_ct(pixel_mm=4.6)), tmp_path / "ct")

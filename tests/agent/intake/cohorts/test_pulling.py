@@ -191,6 +191,7 @@ def test_a_restored_list_that_sends_may_have_done_so_already(site, send):
         assert pause_if_work_is_outstanding(db, site.config) == send
 
 
+@pytest.mark.long
 def test_from_orthanc_through_ctrl_c_an_outage_and_kill_9(site, tmp_path, contourd, monkeypatch):
     def interrupt(_):
         raise KeyboardInterrupt
