@@ -74,9 +74,7 @@ def run(
     landmarks = masks_in([trusted(part, ct.image) for part in parts])
     inner = [mask for name, mask in landmarks.items() if name != EXTERNAL]
     parts.append(Result(findings=doubts_about(landmarks[EXTERNAL], inner)))
-    for other in organs:
-        draw_organs = partial(imported_organs, other, ct.image, midpoint, landmarks)
-        parts.append(attempt(other.card.name, draw_organs))
+    parts += imported_organs(organs, ct.image, midpoint, landmarks)
     if earlier:
         parts.append(
             attempt("re-planning", partial(propagated, earlier, ct.image, midpoint, model))
@@ -85,11 +83,19 @@ def run(
 
 
 def imported_organs(
-    model: Model, ct: sitk.Image, midpoint: Floats, landmarks: Mapping[str, sitk.Image]
-) -> Result:
+    models: Sequence[Model], ct: sitk.Image, midpoint: Floats, landmarks: Mapping[str, sitk.Image]
+) -> list[Result]:
+    """`midpoint` lies between the parotids. `landmarks` are the bundled models' masks."""
     from pipelines.ct.neck.continuity import followed
+    from pipelines.imported.subject import Subject
+    from pipelines.quality.head import Head
 
-    return followed(imported.draw(model, ct, midpoint, landmarks), ct, midpoint, landmarks)
+    subject = Subject(Head(ct, midpoint, landmarks))
+
+    def draw(model: Model) -> Result:
+        return followed(imported.draw(model, subject), ct, midpoint, landmarks)
+
+    return [attempt(model.card.name, partial(draw, model)) for model in models]
 
 
 def propagated(earlier: EarlierCT, ct: sitk.Image, midpoint: Floats, model: Model) -> Result:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 import joblib
@@ -16,6 +17,8 @@ from pipelines.imaging import device_choice
 
 Item = TypeVar("Item")
 Made = TypeVar("Made")
+
+MOST_LANES = 8  # each takes memory, and all wait for one interpreter
 
 
 def keep_within_cpu_limit(sharers: int = 1) -> None:
@@ -32,16 +35,41 @@ BLAS = ThreadpoolController().select(user_api="blas")  # numpy's, which has thre
 
 def side_by_side(work: Callable[[Item], Made], items: Sequence[Item]) -> list[Made]:
     """For work made of small steps, which torch cannot spread over threads by itself."""
+    with lanes_for(len(items)) as pool:
+        return list(pool.map(work, items))
+
+
+@contextmanager
+def lanes_for(count: int) -> Iterator[ThreadPoolExecutor]:
+    """Up to `count` threads that share this thread's cores. Work that has not begun is dropped."""
     threads = torch.get_num_threads()
-    lanes = max(min(threads, len(items)), 1)
-    try:
-        with (
-            BLAS.limit(limits=threads // lanes),
-            ThreadPoolExecutor(lanes, "", torch.set_num_threads, (threads // lanes,)) as pool,
-        ):
-            return list(pool.map(work, items))
-    finally:
-        torch.set_num_threads(threads)
+    lanes = max(min(threads, count), 1)
+    pool = ThreadPoolExecutor(lanes, "", use_threads, (threads // lanes,))
+    with BLAS.limit(limits=threads // lanes):
+        try:
+            use_threads(1)
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)
+            use_threads(threads)
+
+
+def use_threads(count: int) -> None:
+    """In this thread. At a thread's first call torch gives it the count that was set last."""
+    torch.get_num_threads()
+    torch.set_num_threads(count)
+
+
+@contextmanager
+def in_order(
+    work: Callable[[Item], Made], items: Sequence[Item], device: torch.device
+) -> Iterator[Iterator[Made]]:
+    """As `side_by_side`, but each result can be used and let go as soon as its turn comes."""
+    if device.type != "cpu" or torch.get_num_threads() == 1:
+        yield map(work, items)
+        return
+    with lanes_for(min(len(items), MOST_LANES)) as pool:
+        yield pool.map(work, items)
 
 
 def best_device() -> torch.device:

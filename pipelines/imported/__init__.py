@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -10,10 +9,8 @@ from pipelines.contract import Result
 from pipelines.models import Model
 
 if TYPE_CHECKING:
-    import SimpleITK as sitk
-
-    from pipelines.imaging.geometry import Floats
     from pipelines.imported.predict import Predictor
+    from pipelines.imported.subject import Subject
 
 KIND = "organs"
 
@@ -25,12 +22,7 @@ def load(model: Model) -> Predictor:
     return Predictor(model)
 
 
-def draw(
-    model: Model, ct: sitk.Image, midpoint: Floats, landmarks: Mapping[str, sitk.Image]
-) -> Result:
-    """`midpoint` lies between the parotids. `landmarks` are the bundled models' masks."""
+def draw(model: Model, subject: Subject) -> Result:
     from pipelines.imported.tidy import appraise
-    from pipelines.quality.head import Head
 
-    head = Head(ct, midpoint, landmarks)
-    return appraise(model.card.name, load(model).predict(head), head)
+    return appraise(model.card.name, load(model).predict(subject), subject.head)

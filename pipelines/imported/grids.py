@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from copy import copy
+from functools import lru_cache
 
 import numpy as np
 import SimpleITK as sitk
@@ -15,8 +16,9 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from pipelines.imaging.geometry import Bools, Box, Floats, at_corner, box_of, cropped, nothing_on
+from pipelines.imaging.geometry import Bools, Box, Floats, at_corner, cropped, nothing_on
 from pipelines.imported.recipe import Interpolation, Recipe, Scale
+from pipelines.imported.subject import Turned
 
 ANISOTROPY = 3
 NEGLIGIBLE = 1e-6
@@ -25,19 +27,25 @@ NEGLIGIBLE = 1e-6
 class View:
     """A scan as a network sees it: turned, scaled, and on a grid of `shape`."""
 
-    def __init__(self, ct: sitk.Image, recipe: Recipe, device: torch.device) -> None:
-        self.ct = ct
-        self.image = sitk.DICOMOrient(ct, recipe.axes[::-1])
-        if recipe.crops_zeros and (box := box_of(self.image != 0)):
-            self.image = self.image[box]
-        hu = sitk.GetArrayFromImage(self.image).astype(np.float32, copy=False)
-        self.values = torch.from_numpy(scaled(hu, recipe.scale)).to(device)
-        self.least, self.most = (float(each) for each in self.values.aminmax())
-        old = np.array(self.image.GetSpacing()[::-1])
+    def __init__(self, scan: Turned, recipe: Recipe, device: torch.device) -> None:
+        self.scan, self.device = scan, device
+        self.scale = fixed_for(scan.hu, recipe.scale)
+        self.least, self.most = self.scaled(np.array([scan.hu.min(), scan.hu.max()])).tolist()
+        old = np.array(scan.image.GetSpacing()[::-1])
         new = np.array([old[0], *recipe.spacing_mm][-3:])
-        self.shape = [max(round(n), 1) for n in (old / new * hu.shape).tolist()]
-        self.inward = matrices(hu.shape, self.shape, orders(recipe.going_in, old, new))
-        self.outward = matrices(self.shape, hu.shape, orders(recipe.coming_out, new, old))
+        self.shape = [max(round(n), 1) for n in (old / new * scan.hu.shape).tolist()]
+        self.inward = list(
+            map(matrix_of, scan.hu.shape, self.shape, orders(recipe.going_in, old, new))
+        )
+        self.outward = list(
+            map(matrix_of, self.shape, scan.hu.shape, orders(recipe.coming_out, new, old))
+        )
+
+    def scaled(self, hu: Floats) -> Tensor:
+        values = torch.from_numpy(hu.astype(np.float32)).to(self.device)
+        if self.scale.window_hu:
+            values.clamp_(*self.scale.window_hu)
+        return values.sub_(self.scale.offset).div_(self.scale.divisor)
 
     def tile(self, box: Box, padding: str = "constant") -> Tensor:
         """With an axis for its one channel. Beyond the scan it is 0, or as `padding` says."""
@@ -47,7 +55,9 @@ class View:
         beyond = [
             (max(-s.start, 0), max(s.stop - n, 0)) for s, n in zip(box, self.shape, strict=True)
         ]
-        values = resample(self.values, rows).clamp(self.least, self.most)
+        read = tuple(span(matrix.any(0)) for matrix in rows)
+        by = [matrix[:, part] for matrix, part in zip(rows, read, strict=True)]
+        values = resample(self.scaled(self.scan.hu[read]), by).clamp(self.least, self.most)
         return functional.pad(values[None], [n for ends in beyond[::-1] for n in ends], padding)
 
     def in_blocks(self, sides: Sequence[int]) -> View:
@@ -71,26 +81,28 @@ class View:
 
     def on_scan(self, mask: Bools, box: Box) -> sitk.Image:
         """A mask of a box of the turned scan, as a crop of the scan itself."""
+        ct = self.scan.head.ct
         if not mask.any():
-            return nothing_on(self.ct)
-        crop = cropped(at_corner(mask, self.image, [part.start for part in box[::-1]]))
+            return nothing_on(ct)
+        crop = cropped(at_corner(mask, self.scan.image, [part.start for part in box[::-1]]))
         orientation = sitk.DICOMOrientImageFilter.GetOrientationFromDirectionCosines(
-            self.ct.GetDirection()
+            ct.GetDirection()
         )
         return sitk.DICOMOrient(crop, orientation)
 
 
-def scaled(hu: Floats, scale: Scale) -> Floats:
+def fixed_for(hu: Floats, scale: Scale) -> Scale:
+    """With the offset and divisor that it has on this scan."""
+    if scale.by == "fixed":
+        return scale
+    values = hu.astype(np.float32)
     if scale.window_hu:
-        hu.clip(*scale.window_hu, out=hu)
-    offset, divisor = scale.offset, scale.divisor
+        values.clip(*scale.window_hu, out=values)
     if scale.by == "z-score":
-        offset, divisor = float(hu.mean()), float(hu.std())
-    elif scale.by == "range":
-        offset, divisor = float(hu.min()), float(np.ptp(hu))
-    hu -= offset
-    hu /= max(divisor, 1e-8)
-    return hu
+        offset, divisor = float(values.mean()), float(values.std())
+    else:
+        offset, divisor = float(values.min()), float(np.ptp(values))
+    return Scale(window_hu=scale.window_hu, offset=offset, divisor=max(divisor, 1e-8))
 
 
 def orders(how: Interpolation, old: Floats, new: Floats) -> list[int]:
@@ -103,15 +115,14 @@ def orders(how: Interpolation, old: Floats, new: Floats) -> list[int]:
     return [how.order_z if coarse == [axis] else how.order for axis in range(3)]
 
 
-def matrices(old: Sequence[int], new: Sequence[int], spline_orders: Sequence[int]) -> list[Tensor]:
-    found = []
-    for before, after, order in zip(old, new, spline_orders, strict=True):
-        places = np.meshgrid(
-            before / after * (np.arange(after) + 0.5) - 0.5, np.arange(before), indexing="ij"
-        )
-        weights = ndimage.map_coordinates(np.eye(before), places, order=order, mode="nearest")
-        found.append(torch.from_numpy(weights * (abs(weights) > NEGLIGIBLE)).float())
-    return found
+@lru_cache(maxsize=24)
+def matrix_of(before: int, after: int, order: int) -> Tensor:
+    """From one count of voxels to another, by a spline. Models of one spacing share it."""
+    places = np.meshgrid(
+        before / after * (np.arange(after) + 0.5) - 0.5, np.arange(before), indexing="ij"
+    )
+    weights = ndimage.map_coordinates(np.eye(before), places, order=order, mode="nearest")
+    return torch.from_numpy(weights * (abs(weights) > NEGLIGIBLE)).float()
 
 
 def resample(values: Tensor, by: Sequence[Tensor]) -> Tensor:
@@ -139,9 +150,3 @@ def reach_of(box: Box, by: Sequence[Tensor]) -> tuple[Box, list[Tensor]]:
 def span(flags: Tensor) -> slice:
     found = flags.nonzero()
     return slice(int(found[0]), int(found[-1]) + 1) if len(found) else slice(0, 1)
-
-
-def shifted(box: Box, within: Box) -> Box:
-    """A box, counted from another's corner."""
-    pairs = zip(box, within, strict=True)
-    return tuple(slice(part.start - outer.start, part.stop - outer.start) for part, outer in pairs)

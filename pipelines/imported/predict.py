@@ -17,15 +17,16 @@ from torch import Tensor, nn
 from pipelines.contract import InputError
 from pipelines.imaging.device import best_device, best_precision
 from pipelines.imaging.geometry import Bools, nothing_on
-from pipelines.imported import rai
+from pipelines.imported import stages
 from pipelines.imported.grids import View, reach_of, resample
-from pipelines.imported.onnx_network import OnnxNetwork
+from pipelines.imported.networks import rai
+from pipelines.imported.networks.onnx_network import OnnxNetwork
+from pipelines.imported.networks.unet import UNet
 from pipelines.imported.recipe import Organ, Recipe, UNetPlan, first_fault
+from pipelines.imported.subject import Subject
 from pipelines.imported.tiles import Blend, blend, lay
-from pipelines.imported.unet import UNet
 from pipelines.models import CARD, Model
 from pipelines.progress import progress
-from pipelines.quality.head import Head
 
 
 class Predictor:
@@ -39,33 +40,34 @@ class Predictor:
         # The file is mapped, not read: the networks use its pages as they are.
         self.networks = networks_of(self.recipe, load_file(model.verified_weights()))
 
-    def predict(self, head: Head) -> Iterator[tuple[Organ, sitk.Image]]:
+    def predict(self, subject: Subject) -> Iterator[tuple[Organ, sitk.Image]]:
         """Each mask is a crop of the scan."""
         recipe, device = self.recipe, best_device()
         self.networks.to(device)
-        view = View(head.ct, recipe, device)
+        scan = subject.turned(recipe.axes, recipe.crops_zeros)
+        view = View(scan, recipe, device)
         wanted = (
-            np.ones(view.values.shape, bool)
+            np.ones(scan.hu.shape, bool)
             if recipe.thorough
-            else head.to_search([organ.zone_mm for organ in recipe.organs], view.image)
+            else scan.to_search(organ.zone_mm for organ in recipe.organs)
         )
         early, late = view.ways_back()
         if recipe.network.type == "raicontours":
             late = view.outward
-            found = rai.in_stages(view, wanted, recipe, partial(self.ask, self.networks[0]))
+            found = stages.in_stages(view, wanted, recipe, partial(self.ask, self.networks[0]))
         elif tiles := lay(view.shape, (1, *recipe.patch)[-3:], recipe.step, wanted):
-            found = blend(lambda box: self.answer(view.tile(box)), tiles, early)
+            found = blend((self.answer(view.tile(tile.box)) for tile in tiles), tiles, early)
         else:
             found = None
         if found is None:
-            return ((organ, nothing_on(head.ct)) for organ in recipe.organs)
+            return ((organ, nothing_on(subject.head.ct)) for organ in recipe.organs)
         box, back = reach_of(found.box, late)
         return ((organ, view.on_scan(mask, box)) for organ, mask in self.masks(found, back))
 
-    def ask(self, network: nn.Module, *inputs: Tensor) -> Tensor:
-        precision = nullcontext() if self.recipe.thorough else best_precision(inputs[0].device)
+    def ask(self, network: nn.Module, tile: Tensor, **options: object) -> Tensor:
+        precision = nullcontext() if self.recipe.thorough else best_precision(tile.device)
         with torch.no_grad(), precision:
-            answer: Tensor = network(*(each[None] for each in inputs))
+            answer: Tensor = network(tile[None], **options)
         progress()
         return answer[0].float()
 
@@ -81,6 +83,7 @@ class Predictor:
                 self.ask(network, given.flip(flip)).flip(flip) if flip else self.ask(network, given)
             )
             total = answer if total is None else total.add_(answer)
+            del answer  # or it would take memory while the next is computed
         assert total is not None
         return total.div_(len(flips) * len(self.networks)).reshape(-1, *tile.shape[1:])
 

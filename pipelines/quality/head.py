@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,16 +13,12 @@ from pipelines.imaging.geometry import (
     Bools,
     Floats,
     centroid,
-    cuboid,
-    overlap,
     to_index,
     volume_cm3,
-    voxels,
 )
 from pipelines.quality.organs import Zone
 
 TISSUE_HU = -500
-BEYOND_MM = 5  # so that an organ that outgrows its zone is seen to
 SIDE_SLACK_MM, SIDE_SLACK_PER_MM = 3, 0.08
 
 
@@ -68,18 +64,3 @@ class Head:
             return False
         index = to_index(self.ct, np.mean(zone, 1) + self.midpoint)
         return bool(((index >= 0) & (index < self.ct.GetSize())).all())
-
-    def to_search(self, wanted: Iterable[Zone | None], image: sitk.Image) -> Bools:
-        """The body's voxels in the wanted zones. `image` is the scan, however turned."""
-        zones = np.zeros(image.GetSize()[::-1], bool)
-        for zone in set(wanted):
-            if zone is None:
-                zones[:] = True
-                continue
-            low, high = np.transpose(zone) + self.midpoint
-            if box := overlap(image, cuboid(low - BEYOND_MM, high + BEYOND_MM)):
-                zones[box[::-1]] = True
-        if self.body is None:
-            return np.asarray(zones & (sitk.GetArrayViewFromImage(image) > TISSUE_HU))
-        body = sitk.Resample(self.body, image, interpolator=sitk.sitkNearestNeighbor)
-        return np.asarray(zones & voxels(body))

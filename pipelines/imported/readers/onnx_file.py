@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from pipelines.contract import InputError
-from pipelines.imported.onnx_network import OnnxNetwork
+from pipelines.imported.networks.onnx_network import OnnxNetwork
 from pipelines.imported.recipe import Found, OtherNetwork, Part, Recipe, Scale, Span
 
 MOST_BYTES = 2**31

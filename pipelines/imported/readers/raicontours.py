@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pipelines.contract import InputError
-from pipelines.imported import rai
+from pipelines.imported.networks import rai
 from pipelines.imported.published import MODELS
 from pipelines.imported.readers.source import Source
 from pipelines.imported.recipe import Found, OtherNetwork, Recipe, Scale

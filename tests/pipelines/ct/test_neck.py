@@ -146,7 +146,8 @@ def test_an_imported_models_cord_is_followed_too(head, result, monkeypatch):
     masks = {name: each.mask for name, each in named(result).items()}
     upper = Result([Structure(CORD, masks[CORD][:, :, masks[CORD].GetDepth() // 2 :])])
     monkeypatch.setattr("pipelines.imported.draw", lambda *_: upper)
-    assert outcome_of(imported_organs(NECK, head, MIDPOINT, masks).findings) == "held"
+    (drawn,) = imported_organs([NECK], head, MIDPOINT, masks)
+    assert outcome_of(drawn.findings) == "held"
 
 
 @pytest.mark.parametrize(

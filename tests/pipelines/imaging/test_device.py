@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 
-from pipelines.imaging.device import best_device, side_by_side
+from pipelines.imaging.device import best_device, in_order, side_by_side
 from pipelines.imaging.device_choice import choose_device, with_cpu_fallback
 
 COUNT = """
@@ -24,6 +24,18 @@ def test_work_side_by_side_keeps_its_order_and_gives_the_threads_back():
     threads = torch.get_num_threads()
     assert side_by_side(abs, [-3, 2, -1]) == [3, 2, 1]
     assert torch.get_num_threads() == threads
+
+
+def test_work_in_order_ends_at_a_fault_and_gives_the_threads_back():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    with in_order(lambda n: 6 // n, [1, 2, 0, 3], torch.device("cpu")) as results:
+        assert [next(results), next(results)] == [6, 3]
+        with pytest.raises(ZeroDivisionError):
+            next(results)
+    after = torch.get_num_threads()
+    torch.set_num_threads(before)
+    assert after == 2
 
 
 @pytest.mark.parametrize(

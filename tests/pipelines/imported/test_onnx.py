@@ -1,13 +1,17 @@
 import os
 import sys
+from unittest.mock import patch
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from onnx import TensorProto, helper
 
 from pipelines import progress
 from pipelines.contract import InputError
-from pipelines.imaging.geometry import upright
+from pipelines.ct import imported_organs
+from pipelines.imaging.geometry import on_grid, upright
+from pipelines.imported.grids import matrix_of
 from tests.support.networks.foreign import CARD, as_drawn, onnx_file
 
 
@@ -40,6 +44,23 @@ def test_it_runs_only_where_its_organs_can_lie(imported, tmp_path, monkeypatch):
     )
     assert 0 < len(tiles) - every < every / 2
     assert not as_drawn(model, ct, midpoint=(0, 0, 900))["Brainstem"].any()
+
+
+def test_several_models_share_the_turned_scan_its_body_and_the_resampling(imported, tmp_path):
+    ct, _ = body_with_blocks()
+    body = {"External": on_grid(sitk.GetArrayFromImage(ct) > -500, ct)}
+    path = onnx_file(tmp_path / "toy.onnx")
+    models = [imported(path, renamed={"dense": name}) for name in ("Brainstem", "Brain", "Lips")]
+    matrix_of.cache_clear()
+    with (
+        patch.object(sitk, "DICOMOrient", wraps=sitk.DICOMOrient) as turn,
+        patch.object(sitk, "Resample", wraps=sitk.Resample) as resample,
+    ):
+        results = imported_organs(models, ct, np.zeros(3), body)
+    assert [each.structures[0].name for each in results] == ["Brainstem", "Brain", "Lips"]
+    assert sum(call.args[0] is ct for call in turn.call_args_list) == 1
+    assert sum(call.args[1].GetSize() == ct.GetSize() for call in resample.call_args_list) == 1
+    assert matrix_of.cache_info().misses == 2  # two of the axes are alike
 
 
 def elsewhere(tensor):

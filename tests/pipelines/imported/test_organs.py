@@ -4,7 +4,7 @@ import pytest
 
 from agent.common.structure_names import every_name, partial_name, standard_name
 from pipelines.contract import InputError
-from pipelines.imported import rai
+from pipelines.imported.networks import rai
 from pipelines.imported.organs import organs_of
 from pipelines.imported.published import MODELS
 from pipelines.quality.organs import TABLE

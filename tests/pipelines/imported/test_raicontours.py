@@ -1,17 +1,13 @@
 import zipfile
 
 import h5py
-import numpy as np
 import pytest
 import torch
 
 from pipelines.contract import InputError
-from pipelines.imaging.device import best_device
-from pipelines.imaging.geometry import upright
-from pipelines.imported import load, rai
-from pipelines.imported.grids import View
-from pipelines.imported.readers.raicontours import RECIPE, VERSION
-from pipelines.imported.recipe import Organ
+from pipelines.imported import load
+from pipelines.imported.networks import rai
+from pipelines.imported.readers.raicontours import VERSION
 
 FIRST = "image_initial_convolution/image_initial_convolution/kernel:0"
 
@@ -41,7 +37,7 @@ def test_the_wheel_is_read_as_data(imported, tmp_path):
     (network,) = load(model).networks
     assert model.card.structures[9:11] == ("Glnd_Submand_L", "Glnd_Submand_R")
     assert network.image_initial_convolution.weight.nonzero().tolist() == [[5, 0, 0, 1, 2]]
-    assert network(torch.ones(1, 1, 8, 8, 8), torch.ones(1, 20, 8, 8, 8)).shape == (1, 20, 8, 8, 8)
+    assert network(torch.ones(1, 1, 8, 8, 8)).shape == (1, 20, 8, 8, 8)
     assert not (tmp_path / "ran").exists()
 
 
@@ -63,21 +59,3 @@ def test_weights_that_lie_elsewhere_or_do_not_fit_are_refused(imported, tmp_path
 def test_another_version_is_refused(imported, tmp_path):
     with pytest.raises(InputError, match=f"only the wheel of version {VERSION}"):
         imported(wheel(tmp_path / "a.whl", version="0.4"))
-
-
-def test_each_stage_gets_the_last_ones_answer_and_looks_only_where_that_has_something():
-    hu, cubes = np.zeros((22, 130, 131), np.float32), []
-    hu[4:10, 8:24, 100:120] = 1000
-    recipe = RECIPE.model_copy(
-        update={"patch": (16,) * 3, "organs": (Organ(name="a", labels=[0]),)}
-    )
-
-    def ask(image, prior=1):
-        cubes.append(image)
-        return (image > 0.38) * torch.as_tensor(prior).float()
-
-    view = View(upright(hu, (1, 1, 2.5), (0, 0, 0)), recipe, best_device())
-    found, drawn = rai.in_stages(view, np.ones(hu.shape, bool), recipe, ask), np.zeros(hu.shape)
-    drawn[found.box] = found.values[0].cpu()
-    assert np.array_equal(drawn[::-1] > 0.5, hu > 0)
-    assert len(cubes) < 40

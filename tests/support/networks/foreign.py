@@ -5,6 +5,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from pipelines.imaging.geometry import voxels, widened
 from pipelines.imported import load
+from pipelines.imported.subject import Subject
 from pipelines.quality.head import Head
 
 CARD = """
@@ -38,5 +39,5 @@ def onnx_file(path, card=CARD, change=None):
 
 def as_drawn(model, ct, midpoint=(0, 0, 0), landmarks=None):
     """Each organ's voxels, before the gate."""
-    drawn = load(model).predict(Head(ct, np.array(midpoint, float), landmarks or {}))
+    drawn = load(model).predict(Subject(Head(ct, np.array(midpoint, float), landmarks or {})))
     return {organ.name: voxels(widened(mask, ct)) for organ, mask in drawn}

@@ -1,0 +1,1 @@
+"""The networks of imported models, and the layers that they are made of."""
