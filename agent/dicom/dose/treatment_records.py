@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,6 +24,9 @@ from agent.dicom.patient_identity import Person, person_in
 from pipelines.contract import Code, InputError
 
 WHOLE_SHARE = 0.99  # a machine stops within a monitor unit or so of the plan's
+# Records may round a meterset to whole monitor units. One in minutes is too small for that.
+ROUNDING_UNITS, ROUNDING_SHARE = 1, 0.02
+SIGNIFICANT_SHARE = 0.001  # a count of particles is rounded to a few digits
 # Two records of one run may be stamped in different time zones. Sessions on one day are 6 h apart.
 HOURS_BETWEEN_DAYS, HOURS_BETWEEN_SESSIONS = 16, 5
 SEQUENCES = ("TreatmentSessionBeamSequence", "TreatmentSessionIonBeamSequence")
@@ -59,6 +63,31 @@ class TreatmentRecord:
         if (day := dicom_date(self.day)) is None:
             return None
         return 24 * day.toordinal() + (int(self.time[:2]) if self.time[:2].isdecimal() else 12)
+
+
+@dataclass(frozen=True)
+class Run:
+    """A delivery, as one record tells of it."""
+
+    record: TreatmentRecord
+    delivery: BeamDelivery
+
+    def repeats(self, other: Run, meterset: float) -> bool:
+        """Two systems may stamp one run differently. Only continuations can be truly alike."""
+        own, theirs = self.delivery, other.delivery
+        if self.record is other.record:
+            return False
+        if (own.is_continuation, own.is_normal) != (theirs.is_continuation, theirs.is_normal):
+            return False
+        is_at_once = (self.record.day, self.record.time) == (other.record.day, other.record.time)
+        if own.is_continuation and not is_at_once:
+            return False
+        if own.delivered is None or theirs.delivered is None:
+            return own.delivered == theirs.delivered
+        rounding = min(ROUNDING_UNITS, ROUNDING_SHARE * abs(meterset))
+        return math.isclose(
+            own.delivered, theirs.delivered, rel_tol=SIGNIFICANT_SHARE, abs_tol=rounding
+        )
 
 
 def read_record(header: Header) -> TreatmentRecord:
@@ -117,7 +146,7 @@ def fractions_given(plan: RTPlan | None, records: Sequence[TreatmentRecord]) -> 
 def fractions_in(group: FractionGroup, records: Sequence[TreatmentRecord]) -> float:
     """A fraction counts once, and an interrupted one by the share of its meterset."""
     numbers = {r.day: d.fraction for r in records for d in r.deliveries if d.fraction}
-    runs: dict[tuple[int | str, int], dict[object, BeamDelivery]] = defaultdict(dict)
+    runs: dict[tuple[int | str, int], list[Run]] = defaultdict(list)
     specified: dict[int, float] = defaultdict(float)
     hours: dict[tuple[int | str, int], list[tuple[int, BeamDelivery]]] = defaultdict(list)
     for record in records:
@@ -126,9 +155,7 @@ def fractions_in(group: FractionGroup, records: Sequence[TreatmentRecord]) -> fl
             fraction = each.fraction or numbers.get(record.day) or record.day
             if not fraction:
                 raise InputError("A record has neither a fraction's number nor a date.")
-            # Two systems may stamp one run differently. Only continuations can be truly alike.
-            moment = (record.day, record.time) if each.is_continuation else None
-            runs[fraction, each.beam][moment, each.is_normal, each.delivered] = each
+            runs[fraction, each.beam].append(Run(record, each))
             specified[each.beam] = max(specified[each.beam], each.specified or 0)
             if hour is not None and each.is_normal and not each.is_continuation:
                 hours[fraction, each.beam].append((hour, each))
@@ -140,11 +167,24 @@ def fractions_in(group: FractionGroup, records: Sequence[TreatmentRecord]) -> fl
             require_one_session(fraction, completed, metersets[beam])
     weights = metersets if all(metersets.values()) else dict.fromkeys(metersets, 1.0)
     given = sum(
-        weights[beam] * share_of_beam(list(deliveries.values()), metersets[beam])
-        for (_, beam), deliveries in runs.items()
+        weights[beam] * share_of_beam(each_once(told, metersets[beam]), metersets[beam])
+        for (_, beam), told in runs.items()
         if beam in weights
     )
     return round(given / sum(weights.values()), 3) if weights else 0
+
+
+def each_once(runs: Sequence[Run], meterset: float) -> list[BeamDelivery]:
+    """Of one beam in one fraction. Where records round a run differently, the highest counts."""
+    alike: list[list[Run]] = []
+    for run in sorted(runs, key=lambda each: each.delivery.delivered or 0, reverse=True):
+        for known in alike:
+            if all(run.repeats(each, meterset) for each in known):
+                known.append(run)
+                break
+        else:
+            alike.append([run])
+    return [known[0].delivery for known in alike]
 
 
 def require_one_session(

@@ -27,6 +27,16 @@ def record(fraction=1, beams=(1, 2), **changes):
     return dataset
 
 
+def stopped_at(*metersets):
+    """One record, with a run of the first beam for each."""
+    first, *others = (
+        record(beams=[1], **STOPPED | {"DeliveredPrimaryMeterset": each}) for each in metersets
+    )
+    for other in others:
+        first.TreatmentSessionBeamSequence.extend(other.TreatmentSessionBeamSequence)
+    return first
+
+
 def of_ions(dataset):
     dataset.TreatmentSessionIonBeamSequence = dataset.TreatmentSessionBeamSequence
     del dataset.TreatmentSessionBeamSequence
@@ -45,6 +55,12 @@ CASES = {
     "one beam alone": (0.5, lambda: [record(beams=[1])]),
     "interrupted": (0.75, lambda: [record(beams=[1]), record(beams=[2], **STOPPED)]),
     "interrupted, and told twice": (0.5, lambda: [record(**STOPPED), record(**STOPPED)]),
+    "interrupted, and told with two roundings": (
+        0.251,
+        lambda: [stopped_at(100.4), stopped_at(100), stopped_at(100.37)],
+    ),
+    "interrupted twice": (0.375, lambda: [stopped_at(100), stopped_at(50)]),
+    "interrupted twice alike, and told twice": (0.25, lambda: [stopped_at(50, 50), stopped_at(50)]),
     "continued": (
         1,
         lambda: [record(**STOPPED), record(**RESUMED, TreatmentDeliveryType="CONTINUATION")],
