@@ -22,7 +22,7 @@ from pipelines.contract import InputError
 if TYPE_CHECKING:
     from agent.config.schema import Config
 
-SCHEMA = "0019"
+SCHEMA = "0020"
 MIGRATIONS = Path(__file__).parent / "migrations"
 
 

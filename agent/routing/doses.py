@@ -27,7 +27,7 @@ from pipelines.contract import InputError
 # What can change while a dose's content does not, as when its plan arrives.
 CIRCUMSTANCES = (
     *("patient_key", "file_id", "files", "label", "notes", "scan_uid", "set_uid"),
-    *("fraction_group", "approval", "is_treatment"),
+    *("fraction_group", "approval", "is_treatment", "is_in_doubt"),
 )
 
 
@@ -79,6 +79,7 @@ def dose_of(whole: PlanDose, objects: RtObjects, record: PatientRecord) -> Dose:
         is_treatment=whole.is_treatment,
         made_at=drawn_at(first),
         notes=[*whole.notes, UNPLACED] if place.is_in_doubt else whole.notes,
+        is_in_doubt=place.is_in_doubt or whole.may_be_one_fraction,
     )
 
 

@@ -54,6 +54,7 @@ def row_of(
         label=plan.label if plan else "",
         approval=plan.approval if plan else "",
         is_verification=bool(plan and plan.is_verification),
+        has_unequal_groups=bool(plan and plan.has_unequal_groups),
         planned=plan.fractions if plan else None,
         given=given,
         numbers=sorted({d.fraction for each in records for d in each.deliveries if d.fraction}),

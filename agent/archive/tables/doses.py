@@ -22,7 +22,8 @@ class Dose(Base):
     its files.
 
     It was computed on the series `scan_uid`, and its plan names the structure set `set_uid`.
-    Either is empty where it is not known.
+    Either is empty where it is not known. It `is_in_doubt` if it may be one fraction's, or another
+    scan's. Its `notes` then say so.
     """
 
     __tablename__ = "doses"
@@ -46,6 +47,7 @@ class Dose(Base):
     is_treatment: Mapped[bool]
     made_at: Mapped[str]
     notes: Mapped[list[str]] = mapped_column(JSON)
+    is_in_doubt: Mapped[bool] = mapped_column(default=False)
     due: Mapped[bool] = mapped_column(default=True, index=True)
     problem: Mapped[str | None]
 
@@ -69,6 +71,7 @@ class PlanFractions(Base):
     label: Mapped[str]
     approval: Mapped[str]
     is_verification: Mapped[bool]
+    has_unequal_groups: Mapped[bool] = mapped_column(default=False)
     planned: Mapped[int | None]
     given: Mapped[float | None]
     numbers: Mapped[list[int]] = mapped_column(JSON)

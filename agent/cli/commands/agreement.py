@@ -26,20 +26,27 @@ def agreement(config: ConfigFile = None, as_json: AsJson = False) -> None:
 
 
 def print_agreement(rows: list[MonthsAgreement], empty: str) -> None:
-    from agent.reports.agreement.monthly import SCORES, in_groups
+    from agent.reports.agreement.monthly import SCORES, in_groups, numbered_notes
 
     keys = "month", "structure", "model", "reviews", "accepted", "edited", "untouched"
     scores = "Dice", "Surface Dice", "HD95 mm", "Added path mm", "Mean dose off, Gy"
+    notes = numbered_notes(rows)
+    headings = [*map(str.title, keys), *scores]
+    if notes:
+        headings.append("Notes on dose")
 
     def cells(row: MonthsAgreement) -> tuple[object, ...]:
         dose = f"{row.dose_difference_gy:.2f} (of {row.with_dose})" if row.with_dose else None
         means = (figure(each) if row.reviews else None for each in attrgetter(*SCORES)(row))
-        return *attrgetter(*keys)(row), *means, dose
+        marks = [row.marks(notes)] if notes else []
+        return *attrgetter(*keys)(row), *means, dose, *marks
 
     for number, (group, own) in enumerate(in_groups(rows).items()):
         if number:
             say()
         say(group.value)
-        print_table((*map(str.title, keys), *scores), map(cells, own))
+        print_table(headings, map(cells, own))
+    for note, number in notes.items():
+        say(f"[{number}] {note}")
     if not rows:
         say(empty)

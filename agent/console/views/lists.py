@@ -16,7 +16,12 @@ from agent.config.plugins import pipelines_in_use
 from agent.console.auth.access import SignedIn
 from agent.console.templating import PageNumber, Search, midnight, paged, render
 from agent.inputs.models import advice_on
-from agent.reports.agreement.monthly import agreement_by_month, dice_by_month, in_groups
+from agent.reports.agreement.monthly import (
+    agreement_by_month,
+    dice_by_month,
+    in_groups,
+    numbered_notes,
+)
 from agent.reports.agreement.sparklines import sparklines_of
 from agent.reports.listings.audit import (
     Sought,
@@ -87,7 +92,7 @@ def agreement(request: Request, user: SignedIn) -> Response:
         (group, own, {name: sparklines_of(each) for name, each in dice_by_month(own).items()})
         for group, own in in_groups(rows).items()
     ]
-    return render(request, "agreement", groups=groups)
+    return render(request, "agreement", groups=groups, numbered_notes=numbered_notes)
 
 
 @router.get("/models")

@@ -74,6 +74,11 @@ class RTPlan:
         return sum(counts) if counts and all(counts) else None
 
     @property
+    def has_unequal_groups(self) -> bool:
+        """Its fractions then differ, so some of them are no known share of its dose."""
+        return len({frozenset(group.beams) for group in self.groups}) > 1
+
+    @property
     def is_treatment(self) -> bool:
         return self.approval != REJECTED and not self.is_verification
 

@@ -11,9 +11,9 @@ import numpy as np
 from pydicom import uid
 
 from agent.dicom.dose.attributes import PLAN, Beam
-from agent.dicom.dose.prescription import misfit_of, misfit_of_beams
+from agent.dicom.dose.prescription import misfit_of, misfit_of_beams, why_maybe_one_fraction
 from agent.dicom.dose.rtdose import PARTS, SAME_MM, DoseFile, NoGridError, read_dose
-from agent.dicom.dose.rtplan import RTPlan, expected_gy, read_plan
+from agent.dicom.dose.rtplan import RTPlan, read_plan
 from agent.dicom.files import Header, text
 from pipelines.contract import Code, InputError
 from pipelines.imaging.dose import Grid
@@ -21,7 +21,6 @@ from pipelines.imaging.dose import Grid
 IMPOSSIBLE_GY, IMPOSSIBLE_SHARE = 500, 0.01  # only the voxels around a source get so much
 PART_OF_GRID = 0.5  # a grid with less of the largest one's volume shows only a region
 FAR_LOWER = 0.2  # of another dose's peak
-HIGHEST_FRACTION_GY = 5
 Volume = Sequence[DoseFile]  # one file, or one for each plane
 
 
@@ -98,8 +97,7 @@ class PlanDose:
 
     @property
     def may_be_one_fraction(self) -> bool:
-        is_checked = self.plan and expected_gy(self.plan)
-        return not is_checked and self.peak_gy < HIGHEST_FRACTION_GY
+        return why_maybe_one_fraction(self.plan, self.peak_gy) is not None
 
     @property
     def notes(self) -> list[str]:
@@ -114,10 +112,9 @@ class PlanDose:
             notes.append("It is one of its plan's fraction groups.")
         if self.plan and self.plan.is_verification:
             notes.append("Its plan is for verification.")
-        if self.may_be_one_fraction:
+        if why := why_maybe_one_fraction(self.plan, self.peak_gy):
             notes.append(
-                f"It reaches only {self.peak_gy:.1f} Gy, so it may be one fraction's dose. No "
-                "prescription is known to check it by."
+                f"It reaches only {self.peak_gy:.1f} Gy, so it may be one fraction's dose. {why}"
             )
         return notes
 

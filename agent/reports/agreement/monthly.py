@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import Enum
 from statistics import fmean
@@ -14,10 +14,10 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from agent.archive.states import Ruling
-from agent.archive.tables import Dose, DoseFigures, Job, Review
+from agent.archive.tables import Job, Review
 from agent.archive.tables.json_types import CARRIED
 from agent.common.record import Record
-from agent.reports.dose.plans import current, treating
+from agent.reports.agreement.mean_doses import dose_differences
 from pipelines.digits import rounded
 
 SCORES = ("dice", "surface_dice", "hd95_mm", "added_path_mm")
@@ -49,6 +49,7 @@ class MonthsAgreement(Record):
     """The mean scores of the `reviews`: those `accepted` or `edited`, but not the `untouched`.
 
     Of those `with_dose`, the two contours' mean doses were `dose_difference_gy` apart, either way.
+    `dose_notes` counts the reviews that each note on a dose bears on.
     Reviews of a `pulled` cohort's results have rows of their own.
     """
 
@@ -67,12 +68,17 @@ class MonthsAgreement(Record):
     added_path_mm: float | None
     with_dose: int
     dose_difference_gy: float | None
+    dose_notes: dict[str, int]
 
     @property
     def group(self) -> Group:
         if self.model == CARRIED:
             return Group.PULLED_AND_CARRIED if self.pulled else Group.CARRIED
         return Group.PULLED if self.pulled else Group.MODELS
+
+    def marks(self, numbers: Mapping[str, int]) -> str:
+        """Its notes on dose by their `numbers`, as in `[1] in 4`."""
+        return ", ".join(f"[{numbers[note]}] in {count}" for note, count in self.dose_notes.items())
 
     @field_serializer(*SCORES)
     def score_for_json(self, score: float | None) -> float | None:
@@ -86,7 +92,7 @@ class MonthsAgreement(Record):
 def agreement_by_month(db: Session) -> list[MonthsAgreement]:
     """Means for each month, structure and model, the latest month first."""
     groups = defaultdict(list)
-    differences = dose_differences(db)
+    differences = dose_differences(db, LOOKED_AT)
     has_propagated = Job.id.in_(select(Review.job_id).filter_by(model=CARRIED))
     untyped_names = {
         (job, each.name): each.untyped_name
@@ -103,13 +109,15 @@ def agreement_by_month(db: Session) -> list[MonthsAgreement]:
     for key, rows in sorted(groups.items()):
         seen = [row for row in rows if row.ruling != Ruling.UNTOUCHED]
         by_review = (differences.get((row.job_id, row.structure)) for row in seen)
-        apart = [gy for gy in by_review if gy is not None]
+        dosed = [each for each in by_review if each]
+        apart = [each.gy for each in dosed if each.gy is not None]
+        notes = Counter(note for each in dosed for note in each.notes)
         listed.append(
             dict(zip(("month", "pipeline", "structure", "model", "pulled"), key, strict=True))
             | {"reviews": len(seen), "with_dose": len(apart)}
             | {ruling.value: sum(row.ruling == ruling for row in rows) for ruling in Ruling}
             | {score: mean_of([getattr(row, score) for row in seen]) for score in SCORES}
-            | {"dose_difference_gy": mean_of(apart)}
+            | {"dose_difference_gy": mean_of(apart), "dose_notes": dict(sorted(notes.items()))}
         )
     return sorted(
         map(MonthsAgreement.model_validate, listed), key=lambda each: each.month, reverse=True
@@ -125,6 +133,12 @@ def in_groups(rows: Sequence[MonthsAgreement]) -> dict[Group, list[MonthsAgreeme
     return {group: own for group, own in grouped.items() if own}
 
 
+def numbered_notes(rows: Sequence[MonthsAgreement]) -> dict[str, int]:
+    """A table has the numbers, and the notes stand below it."""
+    notes = dict.fromkeys(note for row in rows for note in row.dose_notes)
+    return {note: number for number, note in enumerate(notes, 1)}
+
+
 def dice_by_month(rows: Sequence[MonthsAgreement]) -> dict[str, dict[str, list[MonthsDice]]]:
     """Of one group's rows, by pipeline and structure. A line goes on from one model to the next."""
     if len({row.group for row in rows}) > 1:
@@ -137,40 +151,6 @@ def dice_by_month(rows: Sequence[MonthsAgreement]) -> dict[str, dict[str, list[M
     for (pipeline, structure, month), values in sorted(dices.items()):
         lines[pipeline][structure].append(MonthsDice(month, fmean(values), len(values)))
     return lines
-
-
-def dose_differences(db: Session) -> dict[tuple[int, str], float]:
-    """By job and structure: how far its mean dose is from the clinician's.
-
-    Approved plans on one scan add up, as a plan and its boost do. Others may be alternatives, so
-    the largest difference stands for them.
-    """
-    frames = defaultdict(list)
-    for dose in db.scalars(select(Dose)):
-        frames[dose.series.patient.patient_id, dose.frame_uid, dose.scan_uid].append(dose)
-    used = {d.id: d for doses in frames.values() for d in treating(current(doses))}
-    results = defaultdict(list)
-    sets = {}
-    for each in db.scalars(select(DoseFigures)).all():
-        if each.job_id and each.dose_id in used:
-            results[each.job_id].append(each)
-        elif each.set_id:
-            sets[each.dose_id, each.set_id] = each.means
-    reviews = select(Review.job_id, Review.structure, Review.set_id, Review.roi).where(LOOKED_AT)
-    found: dict[tuple[int, str], float] = {}
-    if not results:
-        return found
-    for job, name, set_id, roi in db.execute(reviews):
-        by_dose = {}
-        for node_figures in results.get(job, ()):
-            clinician_means = sets.get((node_figures.dose_id, set_id or 0), {})
-            if name in node_figures.means and str(roi) in clinician_means:
-                by_dose[node_figures.dose_id] = node_figures.means[name] - clinician_means[str(roi)]
-        if by_dose:
-            approved = [gy for dose, gy in by_dose.items() if used[dose].approval == "APPROVED"]
-            others = [gy for dose, gy in by_dose.items() if used[dose].approval != "APPROVED"]
-            found[job, name] = max(map(abs, [sum(approved), *others]))
-    return found
 
 
 def recent_and_usual_dice(db: Session) -> dict[tuple[str, str, str], float]:

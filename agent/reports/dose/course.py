@@ -26,6 +26,11 @@ MEND = "Send the treatment records, or give `contourd cohort` a table with --fra
 ALTERNATIVE = "Another plan on the same scan has no records, and is taken as not given."
 DRAFT = "An unapproved plan with fewer fractions has no records, and is taken as not given."
 UNUSED_RECORDS = "The treatment records that came cannot be used, so all fractions are counted."
+WHICH_FRACTIONS = (
+    "Its fraction groups differ, and the table does not say which fractions were given. Export "
+    "each group as a plan of its own, with its dose."
+)
+NO_EQD2 = "It has no EQD2, since the fraction groups of {} differ."
 RECORDS, TABLE = "records", "table"
 
 
@@ -51,6 +56,7 @@ class CoursePlan:
     source: str = ""
     problem: str = ""
     numbers: Sequence[int] = ()
+    has_unequal_groups: bool = False
 
     @property
     def is_complete(self) -> bool:
@@ -64,7 +70,7 @@ class CoursePlan:
 
 @dataclass(frozen=True)
 class Part:
-    """A term of the sum. `fractions` are those that its whole dose is for."""
+    """A term of the sum. `fractions` are those that its whole dose is for, if all are alike."""
 
     name: str
     dose: Dose
@@ -166,6 +172,7 @@ def plans_in(history: History) -> list[CoursePlan]:
                 source=RECORDS if row.given is not None or row.problem else "",
                 problem=row.problem,
                 numbers=row.numbers,
+                has_unequal_groups=row.has_unequal_groups,
             )
         plans.append(plan)
     return sorted(plans, key=lambda p: (not p.day, p.day, -(p.planned or 0), p.label, p.uid))
@@ -204,6 +211,7 @@ def course_of(
             for plan in given
             if plan.source and not plan.is_complete
         ]
+        course.notes += [NO_EQD2.format(course.name_of(p)) for p in given if p.has_unequal_groups]
     elif total and all(plan.is_complete or not plan.source for plan in given):
         course.parts, course.gap = [Part("the plans' sum", total, 1, None)], ""
     if course.parts and not any(plan.source == TABLE for plan in course.plans):
@@ -217,7 +225,12 @@ def as_stated(plan: CoursePlan, stated: StatedFractions | None) -> CoursePlan:
     if stated is None:
         return plan
     planned = plan.planned or stated.planned
-    return replace(plan, given=stated.given, planned=planned, source=TABLE, problem="", numbers=())
+    # Records give a count only where each group was given in the same share.
+    is_a_share = not plan.has_unequal_groups or stated.given in (0, planned, plan.given)
+    problem = "" if is_a_share else WHICH_FRACTIONS
+    return replace(
+        plan, given=stated.given, planned=planned, source=TABLE, problem=problem, numbers=()
+    )
 
 
 def is_a_draft(plan: CoursePlan, plans: Sequence[CoursePlan]) -> bool:
@@ -247,6 +260,8 @@ def gap_in(course: Course, given: Sequence[CoursePlan]) -> str:
         return "No fraction was given."
     for plan in given:
         name = course.name_of(plan)
+        if plan.problem and plan.source == TABLE:
+            return f"The dose that was given of {name} is not known. {plan.problem}"
         if plan.problem:
             return f"The fractions of {name} cannot be counted. {plan.problem} {MEND}"
         if not plan.source and len(course.plans) > 1:
@@ -278,4 +293,5 @@ def unrecorded(plan: CoursePlan, plans: Sequence[CoursePlan]) -> int | None:
 
 def part_of(plan: CoursePlan, dose: Dose, course: Course) -> Part:
     share = plan.given / plan.planned if plan.given and plan.planned else 1
-    return Part(course.name_of(plan), dose, share, plan.planned)
+    fractions = None if plan.has_unequal_groups else plan.planned
+    return Part(course.name_of(plan), dose, share, fractions)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, product
@@ -16,9 +15,9 @@ from agent.archive.states import Status
 from agent.archive.tables import Dose, Job
 from agent.archive.tables.dvh_types import DoseStatistics
 from agent.dicom.dose.attributes import DOSE
-from agent.dicom.review_dates import APPROVED
 from agent.dicom.structures.rois import Roi
 from agent.dosimetry.update import Dosimetry
+from agent.reports.dose.alternatives import alternatives_among, largest
 from agent.reports.dose.dvh import Metric, notes_on, statistics_of
 from agent.reports.dose.grid_choice import Grids
 from agent.reports.dose.plans import current, treating
@@ -29,11 +28,6 @@ from pipelines.contract import InputError
 NEAR_MAX = Metric.of("D0.03cc")
 # A report keeps these, so none may quote a plan's label, an ROI's name or a UID.
 UNUSABLE = "A dose of the case cannot be used. `contourd dose` on its files says why."
-IN_DOUBT = "A dose that is in doubt gives no figures."
-SUMMED = "It is the sum of the approved plans on the scan."
-ALTERNATIVES = (
-    "The scan has plans that are not known to be approved. The largest difference counts."
-)
 OUTSIDE = (
     "Part of a contour lies outside the dose grid. It has no mean dose, and any near-maximum is "
     "that of the rest."
@@ -55,7 +49,7 @@ class DoseDifference:
 
 @dataclass
 class ScanDoses:
-    """Approved plans on one scan add up, as a plan and its boost do. Others may be `alternatives`.
+    """The grids of each dose that the patient may get on one scan.
 
     The `notes` go with every figure. `problems` may name a patient's objects, and are not kept.
     """
@@ -80,9 +74,6 @@ class ScanDoses:
         return found
 
     def load(self, batch: Batch, job: Job, unplaced: Collection[str]) -> None:
-        approved: list[Exports] = []
-        others: list[Exports] = []
-        is_in_doubt = False
         with batch.archive.reading() as db:
             record = PatientRecord(db, job.patient.patient_id)
             on_scan = [
@@ -94,20 +85,14 @@ class ScanDoses:
             used = treating(current(on_scan))
             for dose in used or on_scan:  # where none treats, their notes say why
                 self.notes += [*dose.notes, UNPLACED] if dose.uid in unplaced else dose.notes
+            exports = {}
             for dose in used:
                 dosimetry = Dosimetry(batch.archive, dose, batch.config.spellings)
                 if found := dosimetry.whole_dose(record):
-                    is_in_doubt |= found[0].may_be_one_fraction
-                    group = approved if dose.approval == APPROVED else others
-                    group.append(dosimetry.exports_of(*found))
-        if is_in_doubt or UNPLACED in self.notes:
-            self.notes.append(IN_DOUBT)
-            return
-        self.alternatives = [summed(approved), *others] if approved else others
-        if len(approved) > 1:
-            self.notes.append(SUMMED)
-        if len(self.alternatives) > 1:
-            self.notes.append(ALTERNATIVES)
+                    exports[dose] = dosimetry.exports_of(*found)
+        sums, notes = alternatives_among(list(exports), is_in_doubt=UNPLACED in self.notes)
+        self.alternatives = [summed([exports[dose] for dose in each]) for each in sums]
+        self.notes += notes
 
     def difference(self, model: Contours, clinician: Contours) -> DoseDifference:
         means, near_maxima, notes = [], [], list(self.notes)
@@ -144,7 +129,3 @@ def near_max_of(statistics: DoseStatistics) -> float:
     """What is smaller than the near-maximum's volume has only its maximum."""
     near_max = statistics.metrics[NEAR_MAX.key]
     return (statistics.max_gy or 0) if near_max is None else near_max
-
-
-def largest(differences: Sequence[float]) -> float | None:
-    return max((round(each, 3) for each in differences), key=math.fabs, default=None)

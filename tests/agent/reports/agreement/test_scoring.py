@@ -23,8 +23,9 @@ from agent.reports.agreement.monthly import (
 )
 from agent.reports.agreement.scoring import score
 from agent.reports.agreement.sparklines import sparklines_of
+from agent.reports.dose.alternatives import IN_DOUBT
 from tests.support.console import CHEAP_HASHER, Person, add_users, serving_console
-from tests.support.patients.doses import field, take
+from tests.support.patients.doses import dose_on, field, take
 from tests.support.patients.scans import save, series, toy_image
 
 
@@ -74,6 +75,26 @@ def test_a_review_compares_cord_and_dose_on_the_clinicians_slices(site, monkeypa
     assert row.dice == 1
     assert row.hd95_mm == 0
     assert row.dose_difference_gy == 0
+
+
+def test_a_dose_in_doubt_enters_no_mean_and_a_doses_notes_go_with_it(site, contourd, monkeypatch):
+    for number, (share, kind) in enumerate([(1 / 35, "PLAN"), (1, "MULTI_PLAN")], 1):
+        scan = series(study=new_study(f"P{number}"))
+        take(site, *scan, dose_on(scan[0], share, DoseSummationType=kind))
+        take(site, reviewed(site.result(number), {"Parotid_L": 1.6}, approved=False))
+    rows = json.loads(contourd("agreement", "--json")[1])
+    (left,) = (row for row in rows if row["reviews"])
+    assert (left["reviews"], left["with_dose"]) == (2, 1)
+    assert left["dose_notes"] == {IN_DOUBT: 1, "The planning system added several plans in it.": 1}
+
+    monkeypatch.setattr("agent.archive.accounts.HASHER", CHEAP_HASHER)
+    add_users(site)
+    with serving_console(site), Person(site, "rita") as person:
+        page = person.get("/agreement").text
+    printed = contourd("agreement")[1]
+    for note in left["dose_notes"]:
+        assert note in page
+        assert note in printed
 
 
 def test_untouched_contours_are_counted_apart_and_raise_no_score(site, contourd, monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 from agent.archive.tables import Dose, PlanFractions, Series
 from agent.archive.tables.dvh_types import DoseStatistics
 from agent.demo.doses import rtdose, rtplan, study_of, treatment_records
-from agent.reports.agreement.monthly import dose_differences
+from agent.reports.agreement.mean_doses import dose_differences
 from agent.reports.dose.course import DRAFT, NO_FIRST_DOSE, CourseDose, StatedFractions, course_of
 from agent.reports.dose.history import History
 from agent.reports.dose.risk import load_risk_models, quantec_of
@@ -33,7 +33,7 @@ def plan(gy, planned, numbers=(), day=FIRST_DAY, approval="APPROVED", **changes)
     return gy, planned, list(numbers), day, approval, changes
 
 
-def given(*plans, stated=None, replanned=(), total=None):
+def given(*plans, stated=None, replanned=(), total=None, has_unequal_groups=False):
     history, figures = History("key", "P"), {}
 
     def add_dose(uids, day, approval, found):
@@ -47,6 +47,7 @@ def given(*plans, stated=None, replanned=(), total=None):
     for number, (gy, planned, numbers, day, approval, changes) in enumerate(plans):
         row = PlanFractions(uid=str(number), label="", approval=approval, problem="")
         row.planned, row.given, row.numbers = planned, len(numbers) or None, numbers
+        row.has_unequal_groups = has_unequal_groups
         history.plans.append(row)
         if gy:
             add_dose([row.uid], day, approval, statistics(gy, **changes))
@@ -98,6 +99,15 @@ def test_an_unapproved_boost_is_not_left_out_in_silence():
 def test_a_table_counts_before_the_records():
     stated = {"0": StatedFractions(7), "1": StatedFractions(0)}
     assert given(FIRST, plan(5, 10), stated=stated).mean_gy == pytest.approx(7)
+
+
+@pytest.mark.parametrize(("recorded", "stated", "gy"), [(0, 20, None), (0, 35, 35), (14, 14, 14)])
+def test_a_table_cannot_tell_which_of_unequal_fractions_were_given(recorded, stated, gy):
+    table = {"0": StatedFractions(stated)}
+    dose = given(plan(35, 35, range(1, recorded + 1)), stated=table, has_unequal_groups=True)
+    assert dose.mean_gy == pytest.approx(gy)
+    assert dose.eqd2_gy is None
+    assert "fraction groups" in dose.notes[-1]
 
 
 def test_the_planning_systems_sum_stands_only_for_whole_plans():
@@ -193,5 +203,5 @@ def test_records_that_come_first_give_the_course_in_the_export(site, contourd, t
     assert row["score_dry_mouth"] == "2"
     assert scores.splitlines()[1] == f"{row['pseudonym']},0.0,2"
     with site.archive.reading() as db:
-        apart = dose_differences(db)[1, "Parotid_L"]
+        apart = dose_differences(db)[1, "Parotid_L"].gy
     assert apart == pytest.approx(3 / 8 + 3 / 16, abs=0.02)

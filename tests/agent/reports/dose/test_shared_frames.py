@@ -7,7 +7,7 @@ import pytest
 from pydicom import uid
 
 from agent.dicom.write.synthetic import new_study
-from agent.reports.agreement.monthly import dose_differences
+from agent.reports.agreement.mean_doses import dose_differences
 from agent.reports.cohort.table import cohort
 from tests.support.patients.doses import dose_on, take
 from tests.support.patients.scans import save, series, toy_image
@@ -38,7 +38,8 @@ def test_each_days_plan_is_measured_on_its_own_days_contours(site, visits):
     doses = [gy for row in left_of(site) for gy in (row.mean_gy, row.visit_mean_gy)]
     assert doses == pytest.approx([43.8, 43.8, 43.8, 20.4], abs=0.11)
     with site.archive.reading() as db:
-        left = [gy for (_, name), gy in sorted(dose_differences(db).items()) if name == "Parotid_L"]
+        differences = dose_differences(db)
+    left = [differences[job, "Parotid_L"].gy for job in (1, 2)]
     assert left == pytest.approx([3, 3], abs=0.11)
 
 
@@ -48,6 +49,8 @@ def test_a_dose_in_a_study_of_its_own_gets_a_note(site, visits):
     row = left_of(site)[0]
     assert row.mean_gy == pytest.approx(43.8, abs=0.11)
     assert "CTs of several days" in row.dose_note
+    with site.archive.reading() as db:
+        assert dose_differences(db)[1, "Parotid_L"].gy is None
 
 
 def test_on_folders_another_days_set_is_passed_over(contourd, visits, tmp_path):

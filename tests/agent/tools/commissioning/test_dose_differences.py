@@ -5,7 +5,7 @@ from agent.archive.clinical.anatomy import UNPLACED
 from agent.demo.doses import rtdose, rtplan, study_of
 from agent.demo.tps import draw_structures
 from agent.dicom.write.synthetic import new_study
-from agent.tools.commissioning import dose_differences
+from agent.reports.dose.alternatives import ALTERNATIVES, SUMMED
 from tests.support.commissioning import figures, newest_report, past, table, words_in, written
 from tests.support.patients.doses import dose_on, field
 from tests.support.patients.scans import save, series, toy_image, under_new_uids
@@ -52,7 +52,7 @@ def test_the_near_maximum_is_that_of_the_plans_summed_point_by_point(site, conto
         case += planned(case[12], gy, ApprovalStatus="APPROVED")
     stem = scores_for(case, site, contourd, tmp_path)["Brainstem"]
     assert stem.near_max_bias_gy == pytest.approx(0, abs=0.02)
-    assert stem.dose_notes == (dose_differences.SUMMED,)
+    assert stem.dose_notes == (SUMMED,)
 
 
 def test_of_alternative_plans_the_largest_difference_counts_with_its_sign(site, contourd, tmp_path):
@@ -61,7 +61,7 @@ def test_of_alternative_plans_the_largest_difference_counts_with_its_sign(site, 
         case += planned(case[12], gy)
     gland = scores_for(case, site, contourd, tmp_path)["Parotid_L"]
     assert gland.dose_bias_gy == pytest.approx(-4.5, abs=0.05)
-    assert gland.dose_notes == (dose_differences.ALTERNATIVES,)
+    assert gland.dose_notes == (ALTERNATIVES,)
 
 
 def test_a_cords_near_maximum_is_of_the_slices_that_the_clinician_drew(
