@@ -41,12 +41,19 @@ FIRST_DAY = date(2023, 1, 9)
 
 
 class Generated:
-    def __init__(self):
+    def __init__(self, first_id=1):
         self.rows, self.rng = {table: [] for table in TABLES}, np.random.default_rng(0)
+        self.first_id = first_id
 
     def add(self, table, **row):
-        self.rows[table].append(row)
-        return len(self.rows[table])
+        number = self.first_id + len(self.rows[table])
+        self.rows[table].append(row | {"id": number} if hasattr(table, "id") else row)
+        return number
+
+    def store(self, site):
+        with site.archive.writing() as db:
+            for table, rows in self.rows.items():
+                db.execute(insert(table), rows)
 
     def series(self, key, modality, days):
         uid, day = f"1.2.{len(self.rows[Series])}", f"{FIRST_DAY + timedelta(days):%Y%m%d}"
@@ -81,6 +88,7 @@ class Generated:
             self.add(DoseFigures, dose_id=dose, structures=found, **source, **blank)
         for fraction in range(given):
             self.series(key, "RTRECORD", days + fraction)
+        return job
 
     def patient(self, key):
         self.add(Patient, key=key, patient_id=f"ID-{key}", issuer="")
@@ -110,9 +118,7 @@ def fill(site, patients):
     generated = Generated()
     for number in range(patients):
         generated.patient(f"{number:016x}")
-    with site.archive.writing() as db:
-        for table, rows in generated.rows.items():
-            db.execute(insert(table), rows)
+    generated.store(site)
 
 
 def measure(folder, patients=1000):
