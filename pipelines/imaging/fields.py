@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 import numpy as np
 import SimpleITK as sitk
@@ -13,6 +14,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from pipelines.imaging.geometry import Floats, index_to_patient
+
+AXES = COLUMNS, ROWS, SLICES = 3, 2, 1
+BLOCK_ROWS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +40,7 @@ class Volume:
     def size(self) -> Floats:
         return np.array(self.values.shape[:0:-1], float)
 
-    @property
+    @cached_property
     def spacing(self) -> Floats:
         return np.asarray(np.linalg.norm(self.affine[:3, :3], axis=0))
 
@@ -56,16 +60,18 @@ class Volume:
         """A Gaussian blur, kept at every `steps` voxels. The edges do not darken."""
         strides = np.broadcast_to(steps, 3)
         sigmas = np.maximum(np.asarray(sigma_mm) / self.spacing, 1e-3)
-        matrices: list[Tensor | None] = []
-        for count, sigma, stride in zip(self.size, sigmas, strides, strict=True):
+        values = self.values
+        for axis, count, sigma, stride in zip(AXES, self.size, sigmas, strides, strict=True):
             if stride == 1 and 4 * sigma < 1:
-                matrices.append(None)
                 continue
-            apart = np.arange(0, count, stride)[:, None] - np.arange(count)
-            # Cut the tails: denormal numbers slow a matrix product tenfold.
-            weights = np.exp(-0.5 * (apart / sigma) ** 2) * (np.abs(apart) <= 4 * sigma)
-            matrices.append(self.tensor(weights / weights.sum(1, keepdims=True)))
-        return Volume(along_axes(self.values, matrices), self.affine * [*strides, 1])
+            parts = [
+                along(axis, values.narrow(axis, start, weights.shape[1]), self.tensor(weights))
+                for start, weights in gaussian_blocks(int(count), float(sigma), int(stride))
+            ]
+            values = torch.cat(parts, axis) if len(parts) > 1 else parts[0]
+        if values is self.values:
+            values = values.clone()
+        return Volume(values, self.affine * [*strides, 1])
 
     def coarsened(self, mm: float) -> Volume:
         """As a scan with voxels of about `mm` would show it."""
@@ -112,9 +118,33 @@ def moved(matrix: Tensor, points: Tensor) -> Tensor:
     return points @ matrix[:3, :3].T + matrix[:3, 3]
 
 
-def along_axes(values: Tensor, matrices: Sequence[Tensor | None]) -> Tensor:
+@lru_cache(256)
+def gaussian_blocks(count: int, sigma: float, stride: int) -> list[tuple[int, Floats]]:
+    """A blur's matrix in blocks of rows. Each has its first column, and none that is all zero."""
+    apart = np.arange(0, count, stride)[:, None] - np.arange(count)
+    # Cut the tails: denormal numbers slow a matrix product tenfold.
+    weights = np.exp(-0.5 * (apart / sigma) ** 2) * (np.abs(apart) <= 4 * sigma)
+    weights = (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+    is_sparse = count > 2 * (BLOCK_ROWS * stride + 8 * sigma)
+    rows = BLOCK_ROWS if is_sparse else len(weights)
+    blocks = []
+    for block in np.split(weights, range(rows, len(weights), rows)):
+        used = np.flatnonzero(block.any(0))
+        blocks.append((int(used[0]), block[:, used[0] : used[-1] + 1].copy()))
+    return blocks
+
+
+def along(axis: int, values: Tensor, matrix: Tensor) -> Tensor:
+    """Multiply one of the `AXES` of (channel, z, y, x) values by a matrix."""
+    if axis == COLUMNS:
+        return values @ matrix.T
+    if axis == ROWS:
+        return matrix @ values
+    return torch.unflatten(matrix @ values.flatten(2), 2, values.shape[2:])
+
+
+def along_axes(values: Tensor, matrices: Sequence[Tensor]) -> Tensor:
     """Multiply the columns, rows and slices of (channel, z, y, x) values by a matrix each."""
-    x, y, z = matrices
-    planes = values.clone() if x is None else values @ x.T
-    planes = planes if y is None else y @ planes
-    return planes if z is None else torch.unflatten(z @ planes.flatten(2), 2, planes.shape[2:])
+    for axis, matrix in zip(AXES, matrices, strict=True):
+        values = along(axis, values, matrix)
+    return values

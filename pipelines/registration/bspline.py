@@ -85,14 +85,14 @@ def sublattice(volume: Volume, count: int, rng: Generator) -> list[Tensor]:
 
 
 class Table:
-    """Values at a volume's voxels, to be picked many times. Each voxel's lie side by side."""
+    """Values at a volume's voxels, to be picked many times."""
 
     def __init__(self, *channels: Tensor) -> None:
-        self.rows = torch.cat([each.movedim(0, -1) for each in channels], -1).contiguous()
+        self.values = torch.cat(channels).contiguous()
 
     def at(self, indices: Sequence[Tensor]) -> Tensor:
         """Of shape (channel, count), where some columns, rows and slices cross."""
         x, y, z = indices
-        _, rows, columns, channels = self.rows.shape
+        channels, _, rows, columns = self.values.shape
         voxels = (z[:, None, None] * rows + y[:, None]) * columns + x
-        return self.rows.view(-1, channels).index_select(0, voxels.flatten()).T.contiguous()
+        return self.values.view(channels, -1).index_select(1, voxels.flatten())

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from pipelines.imaging.fields import Volume
-from pipelines.registration.bspline import Spline
+from pipelines.registration.bspline import Spline, Table
 from pipelines.registration.reading import Reader
 
 
@@ -37,3 +38,22 @@ def test_bending_is_the_mean_squared_second_difference():
     ours, theirs = spline.bending(knots), sum(terms) / 4**4
     assert ours.item() == pytest.approx(theirs.item(), rel=1e-4)
     assert torch.allclose(*(torch.autograd.grad(e, knots)[0] for e in (ours, theirs)), atol=1e-8)
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+@pytest.mark.parametrize("shape", [(150, 3, 4), (3, 150, 4), (3, 4, 150), (1, 1, 1)])
+def test_a_blur_in_blocks_is_a_gaussian_whose_edges_do_not_darken(shape, steps):
+    volume = oblique(shape)
+    values, sigmas = volume.values.numpy(), (0, 2 / 3, 2 / 2, 2 / 1)
+    total, weight = (
+        ndimage.gaussian_filter(each, sigmas, mode="constant") for each in (values, values**0)
+    )
+    expected = (total / weight)[:, ::steps, ::steps, ::steps]
+    assert np.allclose(volume.blurred(2, steps).values, expected, atol=1e-3)
+
+
+def test_a_table_gives_each_channel_where_the_columns_rows_and_slices_cross():
+    values = oblique((5, 6, 7)).values
+    x, y, z = torch.tensor([0, 6]), torch.tensor([1, 2, 5]), torch.tensor([4])
+    expected = values[:, z][:, :, y][..., x].flatten(1)
+    assert torch.equal(Table(values[:1], values[1:]).at([x, y, z]), expected)
