@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pipelines.imaging.fields import Volume, moved
 from pipelines.imaging.geometry import Floats, transform
-from pipelines.imaging.normalise import prepared
+from pipelines.imaging.normalise import WINDOW_VOXELS, normalised
 
 LEVELS_MM = (7, 3)
 POINTS, ITERATIONS = 6000, 6
@@ -18,12 +18,21 @@ NEGLIGIBLE_PIXELS = 0.4
 SETTLED = 0.01  # of a level's voxel, for a step's effect 100 mm from the centre
 
 
+def levels_of(frame: Volume, brightness: float) -> list[Volume]:
+    """Its locally normalised values at each of `LEVELS_MM`. Only the finest reads every voxel."""
+    levels: list[Volume] = []
+    for mm in reversed(LEVELS_MM):
+        frame = frame.coarsened(mm)
+        detail = normalised(frame.holding(frame.values / brightness), WINDOW_VOXELS * mm)
+        levels.insert(0, frame.holding(detail))
+    return levels
+
+
 class Template:
     """A frame's strongest edges at one resolution, and how each changes with a small motion."""
 
-    def __init__(self, frame: Volume, mm: float) -> None:
+    def __init__(self, level: Volume, mm: float) -> None:
         self.mm = mm
-        level = prepared(frame, mm)
         detail = level.values[0]
         slopes = [
             torch.gradient(detail, dim=axis)[0] if detail.shape[axis] > 1 else 0 * detail
@@ -41,9 +50,8 @@ class Template:
         turning = torch.linalg.cross(self.points - self.centre, gradient)
         self.jacobian = torch.cat([turning, gradient], 1)
 
-    def align(self, frame: Volume, matrix: Floats) -> Floats:
+    def align(self, level: Volume, matrix: Floats) -> Floats:
         """Gauss-Newton steps, which give little weight to edges that do not match."""
-        level = prepared(frame, self.mm)
         centre = self.centre.cpu().numpy()
         for _ in range(ITERATIONS):
             there = moved(level.tensor(matrix), self.points)
@@ -70,10 +78,10 @@ def correct_motion(
     """
 
     def frame(index: int) -> Volume:
-        return Volume(torch.from_numpy(signals[index] / brightness)[None], affine)
+        return Volume(torch.tensor(signals[index])[None], affine)
 
     fixed = frame(reference)
-    templates = [Template(fixed, mm) for mm in LEVELS_MM]
+    templates = list(map(Template, levels_of(fixed, brightness), LEVELS_MM))
     probes: Tensor = templates[-1].points
     grid = fixed.points()
     largest = 0.0
@@ -81,12 +89,12 @@ def correct_motion(
         matrix: Floats = np.eye(4)
         for index in indices:  # outwards, each starting from where its neighbour ended
             moving = frame(index)
-            for template in templates:
-                matrix = template.align(moving, matrix)
+            for template, level in zip(templates, levels_of(moving, brightness), strict=True):
+                matrix = template.align(level, matrix)
             shifts = transform(matrix - np.eye(4), probes.numpy())
             in_voxels = shifts @ np.linalg.inv(affine[:3, :3]).T
             if np.linalg.norm(in_voxels, axis=1).mean() > NEGLIGIBLE_PIXELS:
                 there = moved(fixed.tensor(matrix), grid)
-                signals[index] = moving.at(there)[0].numpy() * brightness
+                signals[index] = moving.at(there)[0].numpy()
                 largest = max(largest, float(np.linalg.norm(shifts, axis=1).mean()))
     return largest
