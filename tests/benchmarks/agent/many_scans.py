@@ -4,6 +4,7 @@ The command also starts up, and reads and routes every file. A worker draws each
 before it takes the next, so the job is timed both with and without that.
 """
 
+import os
 import statistics
 import subprocess
 import sys
@@ -26,6 +27,11 @@ def gb_in(pid):
     return sum(map(int, found.stdout.split())) * 1024 / 1e9
 
 
+def children_seconds():
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 if __name__ == "__main__":
     count, ct, memory = int(sys.argv[1]) if sys.argv[1:] else 50, planning_ct(), []
     with TemporaryDirectory() as scratch:
@@ -34,7 +40,7 @@ if __name__ == "__main__":
             save(slices_of(ct, **new_study(f"P{number}")), scans / str(number))
         warm, _ = time_job_on(scans / "0", repeats=5)
         whole = statistics.median(seconds_on(scans / "0", Path(scratch))[-1] for _ in range(5))
-        began = time.perf_counter()
+        began, used_before = time.perf_counter(), children_seconds()
         with subprocess.Popen([*CONTOURD, "run", scans, "--out", out], stdout=DEVNULL) as command:
             while command.poll() is None:
                 memory.append(gb_in(command.pid))
@@ -44,3 +50,5 @@ if __name__ == "__main__":
     peaks = f"{max(memory[:half]):.1f} GB in the first half, {max(memory[half:]):.1f} in the second"
     beside("run", seconds, "Warm jobs in turn", whole * count, f"{written} results; {peaks}.")
     beside("run", seconds, "Their computing alone", warm * count, "With no previews or hashes.")
+    busy = (children_seconds() - used_before) / seconds
+    print(f"The command kept {busy:.2f} cores busy.")
