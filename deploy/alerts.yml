@@ -77,7 +77,7 @@ groups:
         expr: contourd_unreadable_files > 0
         for: 30m
         labels: {severity: warning}
-        annotations: {summary: A hot folder holds files that cannot be read.}
+        annotations: {summary: A watched folder holds files that cannot be read.}
       - alert: ContourdNothingArrives
         expr: time() - (contourd_last_arrival_timestamp_seconds > 0) > 7 * 86400
         labels: {severity: info}

@@ -235,7 +235,10 @@ def verify(db: Session, head: str | None = None) -> tuple[int, str]:
         if previous == head:
             has_head = True
     if not has_head:
-        raise InputError("The audit trail is broken: it was cut off or rewritten before that head.")
+        raise InputError(
+            "The audit trail is broken: it was cut off or rewritten before that head (the hash "
+            "that you gave)."
+        )
     return count, previous
 
 

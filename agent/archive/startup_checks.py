@@ -24,7 +24,9 @@ FOLDERS = ("images", RESULTS, "models")
 HEAD = "trail-head"  # the latest audit entry that the node saw beside these files
 RESTORING = "restore-unfinished"
 FILES_LOST = "files-lost"  # the index may name images of which none is left
-RESTORE = "Move the folder aside and `contourd restore` a backup, or start anew in an empty one."
+RESTORE = (
+    "Move the folder aside and `contourd restore` a backup, or start again with an empty folder."
+)
 
 
 def require_owner(folder: Path) -> None:
@@ -48,8 +50,8 @@ def require_owner(folder: Path) -> None:
     for path in (folder, *existing, *folder.glob("*.lock"), *folder.glob("*.sqlite-*")):
         if not os.access(path, os.R_OK | os.W_OK, effective_ids=True) and path.exists():
             raise InputError(
-                f"This user cannot write to {path}. Run this as the node's user or, if that is "
-                f"the one, give it the folder: chown -R USER {folder}"
+                f"This user cannot write to {path}. Run this as the node's user. If this is the "
+                f"node's user, make it the folder's owner: chown -R USER {folder}"
             )
 
 

@@ -17,15 +17,30 @@ DEFAULT_CONFIG = Path("contourd.toml")
 ConfigFile = Annotated[
     Path | None,
     typer.Option(
-        "--config", envvar="CONTOURD_CONFIG", help="The settings; ./contourd.toml by default."
+        "--config",
+        envvar="CONTOURD_CONFIG",
+        help="The settings file. The default is ./contourd.toml.",
     ),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and stop.")]
-Limit = Annotated[int, typer.Option(min=1, max=10**9, help="The most rows to show.")]
-PatientId = Annotated[str | None, typer.Option("--patient", help="Only this PatientID.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for use in a script.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, but do nothing.")]
+Limit = Annotated[int, typer.Option(min=1, max=10**9, help="Show at most this many rows.")]
+PatientId = Annotated[
+    str | None, typer.Option("--patient", help="Only the patient with this PatientID.")
+]
 Inputs = Annotated[
-    list[Path], typer.Argument(metavar="PATH...", exists=True, help="DICOM files or folders.")
+    list[Path],
+    typer.Argument(
+        metavar="PATH...", exists=True, help="The DICOM files, folders or zip files to read."
+    ),
+]
+TreatmentMonths = Annotated[
+    float,
+    typer.Option(
+        min=0,
+        help="The months from month 0 to the end of treatment, so that follow-up visits are timed "
+        "from there. Month 0 is the first plan's CT, or the baseline if there is no plan.",
+    ),
 ]
 Out = Annotated[Path, typer.Option(file_okay=False, help="The folder to write into.")]
 

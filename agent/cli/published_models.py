@@ -25,16 +25,24 @@ if TYPE_CHECKING:
     from pipelines.models import Model
 
 PublishedName = Annotated[
-    str | None, typer.Argument(metavar="[MODEL]", help="Without it, the models are listed.")
+    str | None,
+    typer.Argument(
+        metavar="[MODEL]", help="The published model to fetch. Without it, the models are listed."
+    ),
 ]
 Yes = Annotated[bool, typer.Option("--yes", help="Accept the licence without being asked.")]
 FromFile = Annotated[
     Path | None,
     typer.Option(
-        "--from", exists=True, dir_okay=False, help="Its file, if you fetched it by hand."
+        "--from",
+        exists=True,
+        dir_okay=False,
+        help="The model's file, if you downloaded it yourself.",
     ),
 ]
-OwnName = Annotated[str | None, typer.Option(help="What to call it, if its name is taken.")]
+OwnName = Annotated[
+    str | None, typer.Option(help="Another name for the model, if its own is in use.")
+]
 
 
 def get(

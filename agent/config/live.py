@@ -50,7 +50,7 @@ class LiveConfig:
 
 def with_rules_of(typed: Config, running: Config) -> Config:
     if not typed.senders:
-        raise ConfigError("The file names no peer or hot folder.")
+        raise ConfigError("The file names no peer or watched folder.")
     pipelines_in_use(typed)
     for name, rule in typed.rules.items():
         if set(rule.destinations or ()) - running.destinations.keys():

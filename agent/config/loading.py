@@ -34,7 +34,7 @@ def load_config(path: Path) -> Config:
         raise ConfigError(f"{path} is not valid TOML: {error}") from None
     except ValidationError as error:
         faults = "".join(f"\n  {describe(fault)}" for fault in error.errors())
-        raise ConfigError(f"{path} needs mending:{faults}") from None
+        raise ConfigError(f"{path} must be corrected:{faults}") from None
 
 
 def describe(fault: ErrorDetails) -> str:

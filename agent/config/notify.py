@@ -86,7 +86,10 @@ class Email(Audience, Service):
             raise ValueError("`user` and `password_file` go together")
         if self.encryption == "none":
             if self.user and not LOOPBACK.fullmatch(self.host):
-                raise ValueError('beyond loopback, a password cannot go with encryption = "none"')
+                raise ValueError(
+                    "for a server on another machine, a password cannot be used with encryption = "
+                    '"none"'
+                )
             if self.authority or self.certificate:
                 raise ValueError('certificates have no use with encryption = "none"')
         return self

@@ -43,8 +43,8 @@ def load_pipeline(name: str) -> Pipeline:
         pipeline = entry.load()
     except (Exception, SystemExit) as error:
         raise PluginError(
-            f"{blame} {entry.value} cannot be imported ({type(error).__name__}: {error}). Mend or "
-            "reinstall its package, or turn off the rules that name it."
+            f"{blame} {entry.value} cannot be imported ({type(error).__name__}: {error}). Correct "
+            "or reinstall its package, or turn off the rules that name it."
         ) from error
     if not isinstance(pipeline, Pipeline):
         raise PluginError(f"{blame} {entry.value} is not a pipelines.contract.Pipeline.")

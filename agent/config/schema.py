@@ -114,7 +114,9 @@ class Config(Template):
                 if other != name:
                     raise ValueError(f"aliases.{name}: `{typed}` already stands for {other}")
                 if is_one_piece(name) and re.search("prv|ptv", typed, re.IGNORECASE):
-                    raise ValueError(f"aliases.{name}: `{typed}` is a planning volume, no organ")
+                    raise ValueError(
+                        f"aliases.{name}: `{typed}` is a planning volume, not an organ"
+                    )
         return self
 
     @field_validator("rules", mode="before")
@@ -251,7 +253,9 @@ class Config(Template):
 
     def destinations_of(self, rule: str) -> dict[str, Party]:
         if rule not in self.rules:
-            raise InputError(f"The settings no longer have the rule {rule}, to say where it sends.")
+            raise InputError(
+                f"The settings no longer have the rule {rule}, so its destinations are unknown."
+            )
         named = self.rules[rule].destinations
         return {n: party for n, party in self.destinations.items() if named is None or n in named}
 

@@ -29,7 +29,9 @@ class WebPort(Certified):
     @model_validator(mode="after")
     def is_private(self) -> Self:
         if not (self.certificate or LOOPBACK.fullmatch(self.host)):
-            raise ValueError("beyond loopback it needs a `certificate` and its `key`")
+            raise ValueError(
+                "to be reached from other machines, it needs a `certificate` and its `key`"
+            )
         return self
 
     @property
@@ -89,7 +91,9 @@ class Endpoint(Service):
                 )
             url = urlsplit(self.url)
             if url.scheme != "https" and not LOOPBACK.fullmatch(url.hostname or ""):
-                raise ValueError("beyond loopback, a token or password needs an https:// `url`")
+                raise ValueError(
+                    "for a server on another machine, a token or password needs an https:// `url`"
+                )
         return self
 
     def authorization(self) -> dict[str, str]:

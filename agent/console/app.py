@@ -103,7 +103,10 @@ def error_response(request: Request, error: Exception) -> Response:
             message = error.detail
         case RequestValidationError():
             status = 400
-            message = "That address or form is not one that the console makes."
+            message = (
+                "The console cannot read that address or form. Go back, reload the page, and try "
+                "again."
+            )
         case InputError():
             status = 409
             message = str(error)

@@ -64,8 +64,8 @@ def require_mounted(archive: Archive, name: str, folder: Path) -> None:
         token = marker_file.read_text("latin-1") if marker_file.exists() else None
         if known and known.token != token and known.inode != inode:
             raise UnreachableError(
-                f"{folder} is not the folder that it was: its share may not be mounted. If it was "
-                f"replaced on purpose, run `contourd resume {name}`."
+                f"{folder} is not the same folder as before. Its network share may not be mounted. "
+                f"If it was replaced on purpose, run `contourd resume {name}`."
             )
         if not token:
             token = known.token if known else secrets.token_hex(8)

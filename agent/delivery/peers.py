@@ -39,7 +39,11 @@ class PeerChannel:
 def send_if_it_fits(association: Association, dataset: Dataset) -> Answer:
     syntaxes = syntaxes_taken(association, dataset.SOPClassUID)
     if syntaxes and uid.ImplicitVRLittleEndian not in syntaxes and has_long_contour(dataset):
-        return Answer(Fate.REFUSED, "It takes only Explicit VR, in which a contour is too long.")
+        return Answer(
+            Fate.REFUSED,
+            "It takes only Explicit VR, in which a contour is too long. Let it accept Implicit VR "
+            "Little Endian.",
+        )
     return send(association, dataset)
 
 

@@ -35,7 +35,10 @@ def destinations_to_ask(archive: Archive, config: Config) -> list[str]:
     names = [name for name, peer in config.peers.items() if peer.ask_commitment]
     others = Delivery.commitment.in_(UNANSWERED), Delivery.destination.not_in(names)
     with archive.writing() as db:
-        waive(db.scalars(select(Delivery).where(*others)).all(), "It is no longer asked.")
+        waive(
+            db.scalars(select(Delivery).where(*others)).all(),
+            "It is no longer asked for storage commitment.",
+        )
     return names
 
 

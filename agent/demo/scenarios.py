@@ -40,7 +40,7 @@ def psma_patients() -> Iterator[tuple[str, list[Dataset]]]:
 
 
 def later_patients() -> Iterator[tuple[str, list[Dataset]]]:
-    description = "its CT in week 4, thinner and set up anew"
+    description = "its CT in week 4, after weight loss and with a new set-up"
     week_4 = new_study("DEMO-CT", date.today() - timedelta(weeks=4))
     yield description, slices_of(thinner(head_ct(1)), **week_4)
     yield "another planning CT", slices_of(head_ct(14), **new_study("DEMO-TUBARIAL"))

@@ -114,7 +114,7 @@ class DemoSite:
 
     def return_a_review(self, received: Sequence[Dataset]) -> None:
         node_set = next(d for d in received if (d.PatientID, d.Modality) == ("DEMO-CT", "RTSTRUCT"))
-        description = "its contours, back from the TPS: approved, with targets, and Parotid_L wider"
+        description = "its approved contours from the TPS, with targets added and a wider Parotid_L"
         approved = reviewed(node_set, {"Parotid_L": 1.25})
         for name, radius_mm in (("GTVp", 12), ("CTV_7000", 18), ("PTV_7000", 22)):
             add_ball(approved, name, name[:3], (22, -20, -22), radius_mm)
@@ -131,11 +131,15 @@ class DemoSite:
                 f"{e.mean_gy:.1f} Gy ({e.drawn_by})" for e in found if e.structure == "Parotid_L"
             ]
         self.tell(
-            f"The first plan's dose to DEMO-CT's Parotid_L, by who drew it: {', '.join(means)}"
+            "The first plan's mean dose to DEMO-CT's Parotid_L, in each contour: "
+            f"{', '.join(means)}"
         )
         given = table.doses["Parotid_L"]
         terms = " + ".join(f"{gy:.1f}" for gy in given.by_part)
-        self.tell(f"It was given {terms} = {given.mean_gy:.1f} Gy, by the records of both plans.")
+        self.tell(
+            f"By the treatment records of both plans, the gland was given {terms} = "
+            f"{given.mean_gy:.1f} Gy."
+        )
 
     def show_replan(self, jobs: Sequence[JobListing]) -> None:
         changes = (
@@ -144,7 +148,7 @@ class DemoSite:
             for each in job.structures
             if each.source == CARRIED and each.name.startswith(("Parotid", "GTV", "CTV"))
         )
-        self.tell(f"Among the contours carried onto DEMO-CT's week 4: {', '.join(changes)}")
+        self.tell(f"Among the contours carried onto DEMO-CT's scan of week 4: {', '.join(changes)}")
 
     def commission(self) -> None:
         out = self.config.parent / "commissioning"
@@ -159,7 +163,10 @@ class DemoSite:
         return f"Open http://127.0.0.1:{port} and sign in as demo, with the password {password}"
 
     def learn_tubarial_glands(self, jobs: Iterable[JobListing]) -> None:
-        self.tell("The PETs' labels are held. Release them, and train a tiny model on them.")
+        self.tell(
+            "The labels from the PETs are held. The demo now releases them, and trains a tiny "
+            "model on them."
+        )
         for job in jobs:
             if job.rule == "psma-labels":
                 self.command("jobs", "release", job.id)
@@ -186,7 +193,7 @@ def take_tour(out: Path, tell: Callable[[str], None]) -> Iterator[Tour]:
         write_file(
             out / "data" / DEMO_MARKER_FILE, b"Only this folder may use the demo's models.\n"
         )
-        tell(f"Starting the node on port {node.port}, and a stand-in TPS on port {tps.port}.")
+        tell(f"Starting the node on port {node.port}, and a simulated TPS on port {tps.port}.")
         with serving(config, node) as process, Archive(out / "data") as archive:
             site = DemoSite(config, node, process, archive, tell)
             tell("The patients are generated; no real person's scan is used.")

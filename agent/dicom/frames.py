@@ -124,7 +124,7 @@ class Frame:
         try:
             return np.array(words if any(words) else [], float)
         except ValueError:
-            raise UnreadableError(keyword, "is no number") from None
+            raise UnreadableError(keyword, "is not a number") from None
 
     def scalar(self, keyword: str) -> float | None:
         found = self.numbers(keyword, 1)

@@ -67,7 +67,9 @@ def frames_in(header: Header) -> dict[str, Floats]:
     except Exception as error:
         if not shows_broken_bytes(error):
             raise
-        raise InputError("It is corrupt, or is no motion. Export it again.") from error
+        raise InputError(
+            "It is corrupt, or does not describe a movement. Export it again."
+        ) from error
     frames = {text(dataset, "FrameOfReferenceUID"): np.eye(4)} | frames
     frames.pop("", None)
     if len(frames) < 2:

@@ -28,7 +28,9 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 MOST_AT_ONCE = 20
 MOST_DEATHS = 2
 NOT_THE_DOSES_FAULT = (os.EX_TEMPFAIL, -signal.SIGTERM, -signal.SIGINT)
-DIED = "Computing its figures crashed, or ran out of time or memory. Send it again to try anew."
+DIED = (
+    "Computing its figures crashed, or ran out of time or memory. Send it again to try once more."
+)
 
 
 class DoseProcess:

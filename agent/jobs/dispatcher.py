@@ -107,7 +107,7 @@ class Dispatcher:
             except Exception as error:  # the job's boundary
                 log.exception("job crashed", job=job_id, disk_full=is_disk_full(error))
                 if not (is_disk_full(error) or isinstance(error, OperationalError)):
-                    message = f"It stopped with {type(error).__name__}."
+                    message = f"It stopped with {type(error).__name__}. The node's log says where."
                     return fail(self.archive, job_id, message, Code.CRASH)
             if worker.stopping.wait(RETRY_SECONDS):
                 raise Interrupted

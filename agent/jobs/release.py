@@ -140,4 +140,4 @@ def reconsider(db: Session, config: Config, job: Job) -> None:
     elif job.rule in config.rules:
         dropped = config.destinations.keys() - config.destinations_of(job.rule)
         unwanted = [each for each in job.deliveries if each.destination in dropped]
-        cancel_deliveries(db, unwanted, "The rule has dropped it.")
+        cancel_deliveries(db, unwanted, "The rule no longer sends to this destination.")

@@ -43,4 +43,7 @@ def require_shared_folder(archive: Archive) -> None:
     if is_shared is None:  # the index lists no images yet
         is_shared = (archive.folder / "serve.lock").exists()
     if not is_shared:
-        raise ConfigError(f"{archive.folder} is not the node's data folder. Mount that one there.")
+        raise ConfigError(
+            f"{archive.folder} is not the node's data folder. Mount the node's data folder at that "
+            "path."
+        )

@@ -31,7 +31,7 @@ from pipelines.progress import listeners
 
 log = structlog.get_logger()
 MOST_DEATHS = 3
-DIED = f"The worker died {MOST_DEATHS} times on this series. It may be out of memory."
+DIED = f"The worker process crashed {MOST_DEATHS} times on this series. It may be out of memory."
 SLOW_NICENESS = 5
 WATCH_SECONDS = 0.25
 # Has glibc keep a usual job's memory for the next. In a virtual machine, fresh pages cost a second.

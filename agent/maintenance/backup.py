@@ -91,7 +91,7 @@ def require_successor(archive: Archive, target: Path, faults: list[Fault]) -> No
         is_sound, last = False, None
     if faults and is_sound:
         raise InputError(
-            f"{faults[0].problem} The backup in {target} is sound, and was left as it is. "
+            f"{faults[0].problem} The backup in {target} is undamaged, and was left as it is. "
             "Restore it, or give an empty folder."
         )
     with archive.reading() as db:
@@ -136,7 +136,11 @@ def mirror(file: ListedFile, source: Path, target: Path) -> Fault | None:
     if file.digest and file_digest(copy) == file.digest:
         if file_digest(original) == file.digest:
             return None
-        return file.fault(f"It is {state_of(original)}. The backup keeps a sound copy.", COPY_BACK)
+        return file.fault(
+            f"It is {state_of(original)}. The backup keeps an undamaged copy.", COPY_BACK
+        )
     if copy_if_sound(original, copy, file.digest):
         return None
-    return file.fault(f"It is {state_of(original)}, and the backup has no copy known to be sound.")
+    return file.fault(
+        f"It is {state_of(original)}, and the backup has no copy known to be undamaged."
+    )

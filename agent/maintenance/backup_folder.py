@@ -135,6 +135,6 @@ def require_tables(db: Connection, _: Path) -> None:
 
 def beyond_repair(backup: Path) -> DamageError:
     return DamageError(
-        f"No sound index is left in {backup}. Use another backup, or give a new node a copy of "
-        f"{backup / 'images'} as a hot folder."
+        f"No undamaged index is left in {backup}. Use another backup, or give a new node a copy of "
+        f"{backup / 'images'} as a watched folder."
     )

@@ -30,8 +30,8 @@ from agent.maintenance.vacuum import vacuum
 from pipelines.contract import InputError
 
 NOT_VACUUMED = (
-    "The patient is erased, but the database's own files may still hold the name: a long query "
-    "was open, or this role does not own the database. Mend that, and run this again."
+    "The patient is erased, but the database's own files may still hold the name: a long query was "
+    "open, or this role does not own the database. Correct that, and run this again."
 )
 
 

@@ -62,7 +62,7 @@ def restore(config: Config, backup: Path, actor: str, track: Track) -> tuple[lis
     """
     folder = config.data_dir
     if not (sound_index(backup) or contents_of(backup) >= {MARKER_FILE, INDEX}):
-        raise InputError(f"{backup} is no finished backup.")
+        raise InputError(f"{backup} is not a finished backup.")
     require_owner(folder)
     contents = contents_of(folder) - {LOCK}
     if contents and RESTORING not in contents:
@@ -84,7 +84,8 @@ def put_back(
     marker_file = folder / RESTORING
     with old.reading() as source:
         faults = [
-            replace(each, remedy="Prefer another backup.") for each in faults_of_index(source)
+            replace(each, remedy="Use another backup if you have one.")
+            for each in faults_of_index(source)
         ]
     with old.reading() as source:
         try:

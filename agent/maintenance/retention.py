@@ -194,7 +194,10 @@ def limits_in_words(db: Session, retention: Retention) -> list[str]:
         f"Series that match no rule are kept {unmatched}.",
     ]
     if retention.most_gb:
-        lines.append(f"Past {retention.most_gb:g} GB those go first, and then the oldest studies.")
+        lines.append(
+            f"Above {retention.most_gb:g} GB, those series are removed first, and then the oldest "
+            "studies."
+        )
     return lines
 
 

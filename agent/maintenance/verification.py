@@ -107,7 +107,7 @@ def unknown_files(db: Session, root: Path, files: list[ListedFile]) -> Iterator[
     for path in files_under(root, *FOLDERS):
         if path in known or path.startswith(busy) or is_arriving(root, path):
             continue
-        problem, remedy = "The index does not know it.", "Move it out of the data folder."
+        problem, remedy = "The index does not list it.", "Move it out of the data folder."
         if PARTIAL in path:
             problem, remedy = "A write was cut short.", "Delete it."
         elif path.startswith("images/"):

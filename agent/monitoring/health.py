@@ -30,7 +30,7 @@ class Health:
         limits = self.live.config.limits
         found = [f"The loop '{name}' is failing or stalled." for name in self.loops.troubled()]
         found += [
-            f"Hot folder {each.name}: {each.problem}" for each in self.folders if each.problem
+            f"Watched folder {each.name}: {each.problem}" for each in self.folders if each.problem
         ]
         try:
             if self.archive.free_gb() < limits.least_free_gb:

@@ -124,7 +124,7 @@ def work_in(db: Session, config: Config) -> Iterator[Metric]:
         ("workers", "Processes that compute.", state.workers),
         ("audit_unsent", "Audit entries that the syslog collector lacks.", unsent),
         ("audit_oldest_unsent_seconds", "The age of the oldest of them.", unsent_seconds),
-        ("unreadable_files", "Such files in hot folders.", state.unreadable_files),
+        ("unreadable_files", "Unreadable files in watched folders.", state.unreadable_files),
     )
     for name, (meaning, value_of) in BY_DESTINATION.items():
         family = GaugeMetricFamily(f"contourd_{name}", meaning, labels=["destination"])

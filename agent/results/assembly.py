@@ -18,7 +18,9 @@ from pipelines.imaging.geometry import volume_cm3
 from pipelines.quality import inspect, settle
 
 ALL_OMITTED = Finding(
-    "Every structure that was drawn is omitted.", Outcome.SKIPPED, Code.NOTHING_DRAWN
+    "Every structure that was drawn is omitted. Check `omit` in the settings.",
+    Outcome.SKIPPED,
+    Code.NOTHING_DRAWN,
 )
 
 

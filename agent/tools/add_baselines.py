@@ -62,7 +62,7 @@ def add_baselines(config: Config, files: Iterable[Path]) -> tuple[list[str], lis
                 if verdict.status == Status.BASELINE:
                     added.append(f"Added series {uid} as a baseline. {why}")
                 else:
-                    problems.append(f"Series {uid} is no baseline. {why}")
+                    problems.append(f"Series {uid} is not a baseline. {why}")
     return added, problems
 
 

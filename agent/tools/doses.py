@@ -184,7 +184,7 @@ class Dosing:
             if not is_same_anatomy(place, stored.scans.get(roi.number, ""), scans):
                 message = f"It was drawn on another day's scan than that of {name}."
             elif roi.marked_author is not Author.NODE and (roi.standard or roi.name) in taken:
-                message = f"Its {roi.name} gives way to that of the plan's own set."
+                message = f"Its {roi.name} is not used, since the plan's own set has one."
             else:
                 numbers.append(roi.number)
                 continue

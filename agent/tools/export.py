@@ -52,7 +52,7 @@ def export(
         elif view.row.modality == DOSE:
             yield from export_doses(view, catalogue, out)
         else:
-            yield Written(subject, None, "It is no volume, dose or set of structures.")
+            yield Written(subject, None, "It is not a volume, a dose or a structure set.")
     except InputError as error:
         yield Written(subject, None, str(error), failed=True)
 

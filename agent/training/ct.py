@@ -92,7 +92,9 @@ def structures_named(typed: Sequence[str], earlier: Model | None, aliases: Alias
     names = list(dict.fromkeys(own.get(name, name) for name in asked))
     for name in names:
         if name in TUBARIALS:
-            raise BadOptionError("--add cannot learn those glands, which have `train tubarial`.")
+            raise BadOptionError(
+                "--add cannot learn the tubarial glands. Use `contourd train tubarial`."
+            )
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,31}", name):
             raise BadOptionError("For --add, use letters, digits and _, as TG-263 does.")
     return [name for name in names if not earlier or name not in earlier.card.structures]

@@ -23,7 +23,7 @@ def doubts_about(body: sitk.Image, organs: Iterable[sitk.Image]) -> list[Finding
     if worst <= MOST_OUTSIDE:
         return []
     share = percent_beside(worst, MOST_OUTSIDE)
-    message = f"{EXTERNAL} leaves out {share} of an organ. Draw the outline again."
+    message = f"{EXTERNAL} leaves out {share} of an organ. Draw the body's outline again."
     return [hold(Code.IMPLAUSIBLE, message, EXTERNAL)]
 
 

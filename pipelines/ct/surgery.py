@@ -76,7 +76,7 @@ def signs(tissues: Tissues) -> Iterator[tuple[list[str], str]]:
             if (apart := abs(one.halves[half] - other.halves[half])) > most:
                 sign = (
                     f"The {half} half of {name} is {one.halves[half]:.0f} HU, and of {other_name} "
-                    f"{other.halves[half]:.0f} HU, though a person's two are usually alike: they "
+                    f"{other.halves[half]:.0f} HU, though the two sides are usually alike: they "
                     f"differ by {beside(apart, most)} HU, over {most}."
                 )
                 yield [name, other_name], sign

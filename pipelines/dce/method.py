@@ -25,7 +25,7 @@ SLACK = 1.1
 SIMULATED = "The model was trained on simulated curves, not on patients."
 SLOW_FRAME_SECONDS = 30  # such protocols have just one time point before contrast
 NO_BASELINE = "The signal rises from the start, so no time point is known to be pre-contrast."
-CUT_BY_BOX = "reaches the edge of the search box, and may go on. Draw a larger box."
+CUT_BY_BOX = "reaches the edge of the search box, and may continue beyond it. Draw a larger box."
 NOT_CLEAR = "That does not rule out a tumour, which may be faint, small or like its surroundings."
 LARGER_BOX = "If a tumour fills its box, draw a larger one."
 WORDS = {
@@ -106,9 +106,11 @@ def structures_of(
             concerns.append(hold(Code.IMPLAUSIBLE, further, name))
         elif searched.has_rival:
             rival = f"Another region in the search box of {name} enhances too, and was not drawn."
-            concerns.append(hold(Code.IMPLAUSIBLE, f"{rival} See that the right one was.", name))
+            concerns.append(
+                hold(Code.IMPLAUSIBLE, f"{rival} Check that the right region was drawn.", name)
+            )
         if (ndimage.binary_dilation(mask[view.crop]) & ~room[view.crop]).any():
-            cut = "may go on beyond the part that was searched. Draw a search box around it."
+            cut = "may continue beyond the part that was searched. Draw a search box around it."
             concerns.append(
                 hold(Code.STRUCTURE_CUT, f"{name} {cut if boxes is None else CUT_BY_BOX}", name)
             )
@@ -124,7 +126,8 @@ def motion_in(study: Study, searches: Sequence[Searched]) -> Iterator[Finding]:
         yield Finding(f"Motion of up to {local:.1f} mm was corrected around the tumour.")
     if max(study.motion_mm, local) > MOST_MOTION_MM:
         yield hold(
-            Code.POOR_MATCH, "The patient moved too far for a rigid correction to be trusted."
+            Code.POOR_MATCH,
+            "The patient moved too far for a rigid correction to be trusted. Check the contour.",
         )
 
 
@@ -138,4 +141,4 @@ def outside_range(
             if name != "tesla":
                 yield f"{WORDS[name]} is not stated."
         elif value < low / SLACK or (value > high * SLACK and name != "seconds_after_bolus"):
-            yield f"{WORDS[name]} is {value:g}; the model knows {low:g} to {high:g}."
+            yield f"{WORDS[name]} is {value:g}; the model was trained on {low:g} to {high:g}."

@@ -25,7 +25,8 @@ MOST_SAMPLES = 2400
 SIMULATED_STUDIES, SIMULATED_VOXELS = 250, 3
 LIMITS = (
     "Research use only. A clinician must review every contour.",
-    "It knows curves, not anatomy: glands, mucosa, nodes and inflammation can pass for tumour.",
+    "It uses curves, not anatomy, so it can mistake glands, mucosa, nodes and inflammation for "
+    "tumour.",
 )
 Track = Callable[[Sequence[int]], Iterable[int]]
 

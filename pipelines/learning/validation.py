@@ -68,7 +68,10 @@ def hold_out(patients: Collection[str], seen: Collection[str] = ()) -> set[str]:
     if len(patients) < 2:
         raise InputError("Training needs at least two cases: one to learn from, one to score on.")
     if not (fresh := shuffled(set(patients) - set(seen))):
-        raise InputError("The active model learnt from all of these patients. Wait for new ones.")
+        raise InputError(
+            "The active model learnt from all of these patients. Train again when there are new "
+            "patients to score it on."
+        )
     return set(fresh[: max(round(len(patients) / 5), 1)])
 
 

@@ -42,7 +42,7 @@ MIDLINE_MM = 7
 PALATE_FROM_MM = -28  # on the midline, uptake in front of this is the soft palate's
 LEAST_PAROTID_SUV = 2
 MOST_APART_MM = 10
-ADVICE = "Try the pipeline psma-labels-relative, which cuts at a share of each gland's peak."
+ADVICE = "Try the pipeline psma-labels-relative, whose threshold is a share of each gland's peak."
 
 
 def label(pet: Scan, ct: sitk.Image, found: Prediction, share_of_peak: float | None) -> Result:
@@ -75,10 +75,10 @@ def label(pet: Scan, ct: sitk.Image, found: Prediction, share_of_peak: float | N
         structures.append(
             Structure(name, on_grid(mask, ct), main=True, cut=cut, plausible_cm3=PLAUSIBLE_CM3)
         )
-        note = f"{name} peaks at SUVbw {peak:.1f}, and is cut at {threshold:.1f}."
+        note = f"{name} peaks at SUVbw {peak:.1f}, and its threshold is {threshold:.1f}."
         findings.append(Finding(note, structures=(name,)))
         if (ndimage.binary_dilation(gland) & ~within(places, GLAND_MM)).any():
-            message = f"{name} spills out of the nasopharynx."
+            message = f"{name} extends beyond the nasopharynx."
             if not share_of_peak:
                 message += f" {ADVICE}"
             findings.append(hold(Code.IMPLAUSIBLE, message, name))
@@ -125,11 +125,13 @@ def why_not_psma(uptake: sitk.Image, organs: Mapping[str, sitk.Image]) -> str | 
     """Headers often name the wrong tracer. PSMA fills the parotids, and spares the brain."""
     parotid = max(mean_in(uptake, organs[name]) for name in PAROTIDS)
     if "Brainstem" in organs and mean_in(uptake, organs["Brainstem"]) > parotid:
-        return "The brainstem takes up more than the parotids, as with FDG. This is no PSMA scan."
+        return (
+            "The brainstem takes up more than the parotids, as with FDG. This is not a PSMA scan."
+        )
     if parotid < LEAST_PAROTID_SUV:
         return (
             f"The parotids have a mean SUVbw of {parotid:.1f}. The PET misses the head, is not "
-            "aligned with its CT, or is no PSMA scan."
+            "aligned with its CT, or is not a PSMA scan."
         )
     return None
 

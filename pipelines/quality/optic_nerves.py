@@ -41,7 +41,7 @@ def with_short_nerves_marked(result: Result, grid: sitk.Image) -> Result:
 def fault_of(nerve: Structure, drawn: Mapping[str, sitk.Image]) -> str | None:
     _, pieces = ndimage.label(voxels(nerve.mask), np.ones((3, 3, 3)))
     if pieces > 1:
-        return f"lies in {pieces} pieces"
+        return f"is in {pieces} pieces"
     points = points_in(nerve.mask)
     for end in (NERVES[nerve.name], CHIASM):
         if end in drawn:

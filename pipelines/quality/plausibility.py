@@ -111,7 +111,8 @@ def misplaced(organ: Structure, head: Head, expected: Expected) -> Iterator[Find
         yield Finding(f"{text} {WRONG_WAY}", Outcome.HELD, Code.WRONG_SIDE)
     if (beyond := 1 - head.is_in_zone(expected.zone_mm, points).mean()) > MOST_BEYOND:
         text = (
-            f"{percent_beside(beyond, MOST_BEYOND)} of {name} lies beyond where that organ can be"
+            f"{percent_beside(beyond, MOST_BEYOND)} of {name} lies outside the region where that "
+            "organ can be"
         )
         yield doubt(f"{text}; up to {MOST_BEYOND:.0%} is allowed.", name)
 

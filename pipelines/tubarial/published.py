@@ -72,7 +72,7 @@ def read_checkpoint(path: Path) -> MultiResUNet:
             f"{wrong}: it is cut off, or holds more than tensors. Download the raw file again."
         ) from error
     if not isinstance(stored, dict) or not all(map(torch.is_tensor, stored.values())):
-        raise InputError(f"{wrong}: it is no state dict.")
+        raise InputError(f"{wrong}: it is not a PyTorch state dict.")
     network = MultiResUNet(PAPER)
     wanted, weights = network.state_dict(), {}
     for key, tensor in stored.items():
@@ -80,7 +80,9 @@ def read_checkpoint(path: Path) -> MultiResUNet:
         if part not in UNUSED:
             own_key = f"{LAYERS.get(layer)}.{part}"
             if own_key not in wanted or wanted[own_key].shape != tensor.shape:
-                raise InputError(f"{wrong}: {key} of shape {list(tensor.shape)} has no place.")
+                raise InputError(
+                    f"{wrong}: {key} of shape {list(tensor.shape)} does not fit the network."
+                )
             weights[own_key] = tensor
     if len(weights) < len(wanted):
         raise InputError(f"{wrong}: {len(wanted) - len(weights)} tensors are missing.")

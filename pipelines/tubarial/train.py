@@ -60,7 +60,9 @@ def glands_of(
         if not case.masks.keys() & set(course.names):
             raise InputError(f"Case {case.name} has neither {' nor '.join(course.names)}.")
         if (midpoint := find_midpoint(case.image)) is None:
-            raise InputError(f"Case {case.name} does not show the parotids, which mark the slab.")
+            raise InputError(
+                f"Case {case.name} does not show the parotids, which mark the region to learn from."
+            )
         reach = HEAD_MM * ([10, 10, 1] if course.settings.whole_slices else 1)
         drawn = [corners(mask[bounding_box(mask)]) for mask in case.masks.values()]
         head = overlap(case.image, np.vstack([midpoint - reach, midpoint + reach, *drawn]))

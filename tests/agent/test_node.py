@@ -95,7 +95,7 @@ def test_a_series_that_kills_the_worker_fails_alone_and_follow_ups_go_on(site, t
         wait_until(lambda: site.states() == ["failed", "sent"])
         transmit(t2(6), address(site))
         wait_until(lambda: site.states() == ["failed", "sent", "sent"])
-    assert "died 3 times" in site.jobs()[0]["reason"]
+    assert "crashed 3 times" in site.jobs()[0]["reason"]
     assert len(tps.received) == 6
 
 

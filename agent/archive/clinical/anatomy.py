@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from agent.archive.tables import StoredSet
 
 UNPLACED = (
-    "CTs of several days share its frame of reference, and no plan names its own. It is taken for "
-    "a dose on the first. Send its RTPLAN and that plan's structure set."
+    "CTs of several days share its frame of reference, and no plan says which CT it belongs to. "
+    "The first CT is assumed. Send its RTPLAN and that plan's structure set."
 )
 
 

@@ -85,8 +85,8 @@ def refuse_while_fetching(db: Session, patient_id: str) -> None:
     requested = db.scalars(select(RequestedSeries).filter_by(patient_id=patient_id)).all()
     if any(is_under_way(db, each.series_uid) for each in requested):
         raise InputError(
-            "A series of theirs is being pulled. Run `contourd pull --stop`, and let the running "
-            "node end that series first."
+            "A series of this patient is being pulled. Run `contourd pull --stop`, and let the "
+            "running node end that series first."
         )
 
 

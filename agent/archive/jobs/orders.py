@@ -83,7 +83,7 @@ def is_to_be_redone(db: Session, known: Job, order: Order) -> bool:
     revisions = [job for job in later if may_displace(order, job) and job.state in STANDING]
     revisions = [job for job in revisions if not is_rivals_hold(job, known)]
     for job in revisions:
-        withdraw(db, job, f"Job {known.id}'s inputs hold again.")
+        withdraw(db, job, f"Job {known.id}'s inputs are valid again.")
     was_cut_short = any(each.state == DeliveryState.CANCELLED for each in known.deliveries)
     return any(job.state == JobState.RELEASED or was_cut_short for job in revisions)
 

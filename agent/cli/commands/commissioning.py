@@ -28,17 +28,29 @@ if TYPE_CHECKING:
 
 Folders = Annotated[
     list[Path] | None,
-    typer.Argument(metavar="[PATH]...", exists=True, help="DICOM folders; by default the archive."),
+    typer.Argument(
+        metavar="[PATH]...",
+        exists=True,
+        help="DICOM folders of past patients. Without them, the archive is used.",
+    ),
 ]
 Models = Annotated[
     list[str] | None,
-    typer.Option(help="Try this model or model's folder, not the active ones. Repeat to compare."),
+    typer.Option(
+        help="Score this model (a name or a folder) in place of the active ones. Repeat the option "
+        "to compare models."
+    ),
 ]
 Patients = Annotated[
-    list[str] | None, typer.Option(help="Only this PatientID. It can be repeated.")
+    list[str] | None,
+    typer.Option(help="Only the patient with this PatientID. You can repeat the option."),
 ]
-Since = Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The scans' first day.")]
-Until = Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The scans' last day.")]
+Since = Annotated[
+    datetime | None, typer.Option(formats=["%Y-%m-%d"], help="Only scans from this day or later.")
+]
+Until = Annotated[
+    datetime | None, typer.Option(formats=["%Y-%m-%d"], help="Only scans from this day or earlier.")
+]
 Identify = Annotated[bool, typer.Option("--identify", help="Put PatientIDs into the report.")]
 
 
@@ -97,7 +109,7 @@ def report(
     say()
     print_rows(rows_of(made))
     print_caveats(made)
-    say(f"Medians, with their ranges. Wrote {', '.join(FILES)} to {out}")
+    say(f"The figures are medians, with their ranges. Wrote {', '.join(FILES)} to {out}")
     raise typer.Exit(1 if maker.survey.unreadable else 0)
 
 

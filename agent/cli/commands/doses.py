@@ -14,6 +14,7 @@ from agent.cli.options import (
     ConfigFile,
     Inputs,
     Out,
+    TreatmentMonths,
     is_served,
     open_archive,
     settings,
@@ -38,16 +39,25 @@ TABLE: dict[str, Any] = {"exists": True, "dir_okay": False, "metavar": "CSV"}
 def dose(
     paths: Inputs,
     metric: Annotated[
-        list[str] | None, typer.Option(help="A further figure, as D90, D1cc or V26. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            help="A further figure to compute, such as D90, D1cc or V26. You can repeat the option."
+        ),
     ] = None,
-    csv: Annotated[Path | None, typer.Option(dir_okay=False, help="Write the rows here.")] = None,
+    csv: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Write the table to this CSV file.")
+    ] = None,
     plot: Annotated[
-        Path | None, typer.Option(dir_okay=False, help="Draw the curves here: .png, .pdf or .svg.")
+        Path | None,
+        typer.Option(
+            dir_okay=False,
+            help="Draw the dose-volume histograms into this .png, .pdf or .svg file.",
+        ),
     ] = None,
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compute dose-volume figures for the structure sets and doses in some folders."""
+    """Compute dose-volume figures for the structure sets and doses in folders."""
     from agent.intake.folders.zip_and_dicomdir import files_given
     from agent.reports.dose.dvh import USUAL, Metric
     from agent.tools.doses import Dosing
@@ -133,14 +143,21 @@ def cohort(
     out: Out,
     fractions: Annotated[
         Path | None,
-        typer.Option(**TABLE, help="The fractions given, under PatientID, Plan and Fractions."),
+        typer.Option(
+            **TABLE,
+            help="A table of the fractions that were given, with the columns PatientID, Plan and "
+            "Fractions.",
+        ),
     ] = None,
     outcomes: Annotated[
-        Path | None, typer.Option(**TABLE, help="Toxicity scores, beside PatientID and Date.")
+        Path | None,
+        typer.Option(
+            **TABLE,
+            help="A table of toxicity scores, with the columns PatientID, Date and one for each "
+            "score.",
+        ),
     ] = None,
-    treatment_months: Annotated[
-        float, typer.Option(min=0, help="From the first plan's CT to the end of treatment.")
-    ] = 0,
+    treatment_months: TreatmentMonths = 0,
     config: ConfigFile = None,
 ) -> None:
     """Write volumes, doses and risks by patient, visit and structure, under pseudonyms."""

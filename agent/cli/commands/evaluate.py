@@ -12,7 +12,18 @@ from agent.cli.terminal import complain, figure, print_json, print_table, say, t
 from agent.common.escaping import write_csv
 from pipelines.contract import InputError
 
-Side = Annotated[Path, typer.Argument(exists=True, help="An RTSTRUCT or SEG, or a folder of them.")]
+Reference = Annotated[
+    Path,
+    typer.Argument(
+        exists=True, help="The contours to compare with: an RTSTRUCT or SEG, or a folder of them."
+    ),
+]
+Scored = Annotated[
+    Path,
+    typer.Argument(
+        exists=True, help="The contours to score: an RTSTRUCT or SEG, or a folder of them."
+    ),
+]
 COLUMNS = {
     "dice": "Dice",
     "jaccard": "Jaccard",
@@ -26,16 +37,26 @@ COLUMNS = {
 
 
 def evaluate(
-    reference: Side,
-    test: Side,
+    reference: Reference,
+    test: Scored,
     images: Annotated[
         list[Path] | None,
-        typer.Option(exists=True, help="The scans, if they lie elsewhere. Repeatable."),
+        typer.Option(
+            exists=True,
+            help="A folder with the scans, if they are not with the structure sets. You can repeat "
+            "the option.",
+        ),
     ] = None,
     tolerance_mm: Annotated[
-        float, typer.Option(min=0, help="For surface Dice and added path.")
+        float,
+        typer.Option(
+            min=0,
+            help="The distance in mm that surface Dice and added path still count as agreement.",
+        ),
     ] = 2,
-    csv: Annotated[Path | None, typer.Option(dir_okay=False, help="Write the scores here.")] = None,
+    csv: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Write the scores to this CSV file.")
+    ] = None,
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
@@ -50,7 +71,9 @@ def evaluate(
     for problem in evaluation.problems:
         complain(problem)
     if not rows:
-        raise InputError("The two sides have no structure in common on one frame of reference.")
+        raise InputError(
+            "The reference and the test have no structure in common on one frame of reference."
+        )
     flat = [row.flat() for row in rows]
     if csv:
         write_csv(csv, list(flat[0]), [list(row.values()) for row in flat])

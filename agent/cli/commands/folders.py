@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from agent.tools.batch import Batch
 
 OptionalConfig = Annotated[
-    Path | None, typer.Option("--config", help="Use this site's rules and models.")
+    Path | None, typer.Option("--config", help="Use the rules and models of this settings file.")
 ]
-OneRule = Annotated[str | None, typer.Option(help="Try this rule alone, even if it is off.")]
+OneRule = Annotated[str | None, typer.Option(help="Use only this rule, even if it is turned off.")]
 
 
 @contextmanager
@@ -50,7 +50,7 @@ def indexed(
 
 
 def run(paths: Inputs, out: Out, config: OptionalConfig = None, rule: OneRule = None) -> None:
-    """Contour the scans in some folders. Nothing is sent."""
+    """Contour the scans in folders. Nothing is sent."""
     from agent.tools.batch import TROUBLE
 
     out.mkdir(parents=True, exist_ok=True)
@@ -87,7 +87,7 @@ def explain(
 
 
 def export(paths: Inputs, out: Out, config: OptionalConfig = None) -> None:
-    """Write volumes and structures as NIfTI, as the node sees them."""
+    """Write volumes and structures as NIfTI files, as the node reads them."""
     from agent.tools import export as exporting
 
     with indexed(paths, config, None) as batch:

@@ -25,21 +25,42 @@ Source = Annotated[
         "or the published tubarial checkpoint.",
     ),
 ]
-Name = Annotated[str | None, typer.Option(help="What to call a model that has no card.json.")]
+Name = Annotated[str | None, typer.Option(help="The name for a model that has no card.json.")]
 Rename = Annotated[
     list[str] | None,
-    typer.Option(metavar="LABEL=NAME", help="A label's structure. With no NAME it is left out."),
+    typer.Option(
+        metavar="LABEL=NAME",
+        help="Give one of the model's labels this structure name. With no NAME, the label is left "
+        "out. You can repeat the option.",
+    ),
 ]
 Thorough = Annotated[
-    bool, typer.Option("--thorough", help="Take no shortcut. It is many times slower.")
+    bool,
+    typer.Option(
+        "--thorough",
+        help="Run the model as its makers do, with no shortcut. This is many times slower.",
+    ),
 ]
 Card = Annotated[
-    Path | None, typer.Option(help="ONNX: its card; by default the .toml file beside it.")
+    Path | None,
+    typer.Option(help="For an ONNX file: its card. The default is the .toml file beside it."),
 ]
-Pick = Annotated[str, typer.Option(help="nnU-Net: part of one model's folder name, such as 2d.")]
-Fold = Annotated[list[str] | None, typer.Option(help="nnU-Net: use this fold, not every one.")]
+Pick = Annotated[
+    str,
+    typer.Option(
+        help="For nnU-Net, if there are several models: choose one by a part of its folder's name, "
+        "such as 2d."
+    ),
+]
+Fold = Annotated[
+    list[str] | None,
+    typer.Option(help="For nnU-Net: use only this fold. You can repeat the option."),
+]
 Orientation = Annotated[
-    str | None, typer.Option(help="nnU-Net: how the files that it learnt from lay, such as RAS.")
+    str | None,
+    typer.Option(
+        help="For nnU-Net: the orientation of the axes in its training files, such as RAS."
+    ),
 ]
 
 
@@ -55,7 +76,7 @@ def import_model(
     orientation: Orientation = None,
     config: ConfigFile = None,
 ) -> None:
-    """Copy a model in. It is not used until it is activated."""
+    """Copy a model into the node. It is not used until you activate it."""
     from agent.archive import audit
     from agent.archive.models.approval import enrol
     from agent.common.structure_names import standard_name

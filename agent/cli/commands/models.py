@@ -30,7 +30,12 @@ if TYPE_CHECKING:
     from pipelines.models import Model
 
 app = typer.Typer(rich_markup_mode=None)
-ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A name, or a model's folder.")]
+ModelName = Annotated[
+    str, typer.Argument(metavar="MODEL", help="The model's name, as `contourd models` lists it.")
+]
+NameOrFolder = Annotated[
+    str, typer.Argument(metavar="MODEL", help="The model's name, or the path of its folder.")
+]
 
 
 def open_model_store(config: Path | None, context: typer.Context) -> ModelStore:
@@ -83,7 +88,7 @@ def list_models(context: typer.Context, config: ConfigFile = None, as_json: AsJs
 
 @app.command()
 def show(
-    context: typer.Context, name: ModelName, config: ConfigFile = None, as_json: AsJson = False
+    context: typer.Context, name: NameOrFolder, config: ConfigFile = None, as_json: AsJson = False
 ) -> None:
     """Show a model's card: its data, scores and limits."""
     model = open_model_store(config, context).find(name)
@@ -114,11 +119,11 @@ def changing(config: Path | None, context: typer.Context) -> Iterator[tuple[Mode
 
 def note_probation(model: Model) -> None:
     say(f"To score it on past patients: contourd report --model {model.card.name} --out DIR")
-    say(f"Its results are held until: contourd models approve {model.card.name}")
+    say(f"Its results are held until you run: contourd models approve {model.card.name}")
 
 
 @app.command()
-def activate(context: typer.Context, name: ModelName, config: ConfigFile = None) -> None:
+def activate(context: typer.Context, name: NameOrFolder, config: ConfigFile = None) -> None:
     """Use a model from the next job on. Earlier results stay as they are."""
     with changing(config, context) as (model_store, archive):
         activate_model(model_store.find(name), model_store, archive)
@@ -169,12 +174,15 @@ def print_commissioning(db: Session, model: Model) -> None:
             print_rows(rows)
             print_caveats(report)
             return
-    say(f"It has no commissioning report: contourd report --model {model.card.name} --out DIR")
+    say(
+        f"It has no commissioning report. To make one: contourd report --model {model.card.name} "
+        "--out DIR"
+    )
 
 
 @app.command()
 def approve(context: typer.Context, name: ModelName, config: ConfigFile = None) -> None:
-    """End a model's probation, after showing how it agrees with this site's clinicians."""
+    """Show how well a model agrees with this site's clinicians, and end its probation."""
     from agent.archive import audit
     from agent.archive.models import approval
     from agent.reports.agreement.monthly import agreement_by_month
@@ -188,13 +196,18 @@ def approve(context: typer.Context, name: ModelName, config: ConfigFile = None) 
         print_agreement(rows, "No clinician's contours have come back on this model's results.")
         with archive.writing() as db:
             approval.approve(db, model, audit.current_user())
-    say(f"{name} is approved. What is held already stays held: see contourd jobs --state held")
+    say(
+        f"{name} is approved. Results that are already held stay held. To list them: contourd jobs "
+        "--state held"
+    )
 
 
 @app.command()
 def rollback(
     context: typer.Context,
-    kind: Annotated[str, typer.Argument(help="The kind of model, as `models list` has it.")],
+    kind: Annotated[
+        str, typer.Argument(help="The kind of model, as `contourd models` lists it, such as ct.")
+    ],
     config: ConfigFile = None,
 ) -> None:
     """Undo the last activation of a kind of model."""

@@ -17,8 +17,12 @@ from agent.cli.terminal import print_json, print_table, say, short_time, tracked
 if TYPE_CHECKING:
     from agent.maintenance.inventory import Fault
 
-Destination = Annotated[str, typer.Argument(help="A peer or folder with `send`.")]
-Backup = Annotated[Path, typer.Argument(metavar="DIR", file_okay=False)]
+Destination = Annotated[
+    str, typer.Argument(help="The name of a peer or folder that has `send` in the settings.")
+]
+Backup = Annotated[
+    Path, typer.Argument(metavar="DIR", file_okay=False, help="The backup's folder.")
+]
 
 
 def status(config: ConfigFile = None, as_json: AsJson = False) -> None:
@@ -97,7 +101,7 @@ def set_paused(destination: str, config: Path | None, paused: bool) -> None:
 def pause(destination: Destination, config: ConfigFile = None) -> None:
     """Stop sending to a destination. Its results wait."""
     set_paused(destination, config, True)
-    say(f"Nothing goes to {destination} until: contourd resume {destination}")
+    say(f"Nothing goes to {destination} until you run: contourd resume {destination}")
 
 
 def resume(destination: Destination, config: ConfigFile = None) -> None:
@@ -113,7 +117,7 @@ def commission(destination: Destination, config: ConfigFile = None) -> None:
 
     inserts = phantom.commission(settings(config), destination, current_user())
     say(f"Sent patient {phantom.PATIENT_ID}: a head-first supine CT of a water block.")
-    say("Import it. Each outline should hug its insert, on every slice:")
+    say("Import it. Each contour should follow the edge of its insert, on every slice:")
     say()
     header = ("Structure", "Shape", "Place in the patient", "cm3", "Centre (mm)", "HU")
     print_table(header, [each.row for each in inserts])
@@ -143,12 +147,12 @@ def verify(config: ConfigFile = None, as_json: AsJson = False) -> None:
         print_faults(verdict.faults)
         say(f"Checked {verdict.files} files. Faults: {len(verdict.faults)}.")
     else:
-        say(f"The index, the audit trail and {verdict.files} files are sound.")
+        say(f"The index, the audit trail and {verdict.files} files are undamaged.")
     raise typer.Exit(1 if verdict.faults else 0)
 
 
 def backup(folder: Backup, config: ConfigFile = None) -> None:
-    """Copy the archive, also while the node runs. Repeat it to update and mend the copy."""
+    """Copy the archive, also while the node runs. Repeat it to update and repair the copy."""
     from agent.archive.audit import current_user
     from agent.maintenance.backup import back_up
 
@@ -156,14 +160,14 @@ def backup(folder: Backup, config: ConfigFile = None) -> None:
     with open_archive(settings(config)) as archive:
         verdict = back_up(archive, folder, current_user(), track)
     print_faults(verdict.faults)
-    but = ", but for the faults above" if verdict.faults else ""
+    but = ", except for the faults above" if verdict.faults else ""
     say(f"{folder} holds the index and {verdict.files} files{but}.")
-    say("Keep the settings and TLS keys yourself.")
+    say("The backup does not hold the settings or the TLS keys. Copy those yourself.")
     raise typer.Exit(1 if verdict.faults else 0)
 
 
 def restore(folder: Backup, config: ConfigFile = None) -> None:
-    """Put all that is sound in a backup into an empty data folder, and name the rest."""
+    """Restore a backup into an empty data folder, and name any damaged file in it."""
     from agent.archive.audit import current_user
     from agent.maintenance import restore as maintenance_restore
 
@@ -171,22 +175,31 @@ def restore(folder: Backup, config: ConfigFile = None) -> None:
     track = partial(tracked, description="Copying")
     faults, paused = maintenance_restore.restore(loaded, folder, current_user(), track)
     print_faults(faults)
-    but = ", but for the faults above" if faults else ""
+    but = ", except for the faults above" if faults else ""
     say(f"Restored into {loaded.data_dir}{but}.")
     if paused:
         say("Some work was under way, and may have gone out since. The destinations are paused.")
-        say("Look at `contourd jobs`, cancel what has arrived, then `contourd resume` each.")
+        say(
+            "Look at `contourd jobs`, and cancel the jobs whose results have already arrived. Then "
+            "run `contourd resume` for each destination."
+        )
     raise typer.Exit(1 if faults else 0)
 
 
 def erase(
-    patient_id: Annotated[str, typer.Argument(metavar="PATIENT_ID")],
-    issuer: Annotated[str | None, typer.Option(help="Where two issuers use that ID.")] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    patient_id: Annotated[
+        str, typer.Argument(metavar="PATIENT_ID", help="The PatientID of the patient to erase.")
+    ],
+    issuer: Annotated[
+        str | None, typer.Option(help="The IssuerOfPatientID, if two patients have this PatientID.")
+    ] = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Erase without asking for confirmation.")
+    ] = False,
     dry_run: DryRun = False,
     config: ConfigFile = None,
 ) -> None:
-    """Erase all of one patient's images, results and baselines, for good."""
+    """Erase all of one patient's images, results and baselines permanently."""
     from agent.archive.audit import current_user
     from agent.maintenance import erasure
     from agent.maintenance.patient_data import NoSuchPatientError, patient_data_of
@@ -203,13 +216,13 @@ def erase(
     names = ", ".join(sorted({each.patient_name for each in held.series}))
     counts = ", ".join(f"{count} {what}" for what, count in held.counts().items())
     say(f"Patient {patient_id} ({names}): {counts}.")
-    if not dry_run and (yes or typer.confirm("Erase them for good?", abort=True)):
+    if not dry_run and (yes or typer.confirm("Erase them permanently?", abort=True)):
         erasure.erase(archive, patient_id, issuer, current_user())
-        say("Erased. Backups, hot folders and destinations keep their own copies.")
+        say("Erased. Backups, watched folders and destinations keep their own copies.")
 
 
 def retention(config: ConfigFile = None, as_json: AsJson = False) -> None:
-    """List what [retention] would remove now. The running node removes them."""
+    """List what [retention] would remove now. The running node does the removing."""
     from agent.common.clock import local_time
     from agent.maintenance.retention import expired, limits_in_words
 
@@ -238,4 +251,4 @@ def retention(config: ConfigFile = None, as_json: AsJson = False) -> None:
         if each.unmatched:
             what = f"{len(each.unmatched)} unmatched series"
         cells.append((each.uid, local_time(each.last_arrival), round(each.size / 1e6), what))
-    print_table(("Study", "Received", "MB", "What goes"), cells, "None is due.")
+    print_table(("Study", "Received", "MB", "What goes"), cells, "Nothing is due to be removed.")

@@ -41,18 +41,43 @@ KEYS: dict[By, Key] = {By.PATIENT: "PatientID", By.ACCESSION: "AccessionNumber"}
 def pull(
     file: Annotated[
         Path | None,
-        typer.Argument(metavar="[LIST]", exists=True, dir_okay=False, help="A CSV or text file."),
+        typer.Argument(
+            metavar="[LIST]",
+            exists=True,
+            dir_okay=False,
+            help="A CSV or text file of PatientIDs or accession numbers.",
+        ),
     ] = None,
     column: Annotated[
-        str | None, typer.Option(help="The IDs' heading or number, if there are several columns.")
+        str | None,
+        typer.Option(
+            help="The heading or number of the column with the IDs, if the list has several "
+            "columns."
+        ),
     ] = None,
-    by: Annotated[By | None, typer.Option(help="What the list holds, if no heading says.")] = None,
+    by: Annotated[
+        By | None,
+        typer.Option(
+            help="Whether the list holds PatientIDs or accession numbers, if its heading does not "
+            "say."
+        ),
+    ] = None,
     digits: Annotated[
-        int, typer.Option(min=0, max=64, help="Fill numbers with leading zeros to this length.")
+        int,
+        typer.Option(min=0, max=64, help="Add leading zeros to numeric IDs, up to this length."),
     ] = 0,
-    source: Annotated[str | None, typer.Option("--from", help="Ask only this PACS.")] = None,
-    send: Annotated[bool, typer.Option("--send", help="Send the results, as for today's.")] = False,
-    detach: Annotated[bool, typer.Option("--detach", help="Do not wait for the end.")] = False,
+    source: Annotated[
+        str | None, typer.Option("--from", help="Ask only the PACS with this name in the settings.")
+    ] = None,
+    send: Annotated[
+        bool,
+        typer.Option(
+            "--send", help="Send the results to their destinations, as for a new patient."
+        ),
+    ] = False,
+    detach: Annotated[
+        bool, typer.Option("--detach", help="Return at once. The node goes on pulling.")
+    ] = False,
     stop: Annotated[bool, typer.Option("--stop", help="Stop all pulling.")] = False,
     dry_run: DryRun = False,
     config: ConfigFile = None,
@@ -60,7 +85,7 @@ def pull(
 ) -> None:
     """Fetch a list's scans, structure sets and doses from the PACS, without sending results.
 
-    Ctrl-C stops it, and the same command goes on. With no list, it shows how far all have come.
+    Ctrl-C stops it. Repeat the command to continue. With no list, it shows the progress so far.
     """
     from agent.intake.cohorts.id_list import read_list
 
@@ -122,7 +147,7 @@ def require_source(config: Config, source: str | None) -> None:
         )
     if source not in (None, *config.sources):
         raise InputError(
-            f"There is no PACS called {source}. There is: {', '.join(config.sources)}."
+            f"There is no PACS called {source}. The settings name: {', '.join(config.sources)}."
         )
 
 

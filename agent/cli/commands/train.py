@@ -25,16 +25,25 @@ if TYPE_CHECKING:
 app = typer.Typer(
     help="Train a model on a site's cases.", no_args_is_help=True, rich_markup_mode=None
 )
-Name = Annotated[str | None, typer.Option(help="The model's name; else that of --out.")]
-Data = Annotated[str, typer.Option(help="For the card: what the cases are.")]
-Credit = Annotated[str, typer.Option(help="For the card: whose they are.")]
-CASES = typer.Argument(exists=True, file_okay=False, help="A folder with a folder for each case.")
+Name = Annotated[
+    str | None, typer.Option(help="The model's name. The default is the name of the --out folder.")
+]
+Data = Annotated[str, typer.Option(help="A description of the cases, for the model's card.")]
+Credit = Annotated[str, typer.Option(help="Who provided the cases, for the model's card.")]
+CASES = typer.Argument(
+    exists=True, file_okay=False, help="A folder that holds one folder for each training case."
+)
 FromArchive = Annotated[
     bool, typer.Option("--from-archive", help="Use the training cases that the node has kept.")
 ]
 Validation = Annotated[
     Path | None,
-    typer.Option(exists=True, file_okay=False, help="Cases to score on; else a fifth of them."),
+    typer.Option(
+        exists=True,
+        file_okay=False,
+        help="A folder of cases to score the model on. Without it, a fifth of the training cases "
+        "are set aside for that.",
+    ),
 ]
 LOG_SECONDS = 60
 TUBARIAL_STEM = "Glnd_Tubarial"
@@ -48,22 +57,36 @@ def ct(
     from_archive: FromArchive = False,
     start: Annotated[
         str | None,
-        typer.Option("--from", metavar="MODEL", help="Go on from this model, and compare with it."),
+        typer.Option(
+            "--from",
+            metavar="MODEL",
+            help="Start from this model, and compare the new one with it.",
+        ),
     ] = None,
     add: Annotated[
         list[str] | None,
-        typer.Option(metavar="STRUCTURE", help="Also learn this; may be repeated."),
+        typer.Option(
+            metavar="STRUCTURE", help="Also learn this structure. You can repeat the option."
+        ),
     ] = None,
     validation: Validation = None,
     steps: Annotated[
-        int | None, typer.Option(min=1, help="Of the segmenter: 12,000; from a model, 1,500.")
+        int | None,
+        typer.Option(
+            min=1,
+            help="The number of training steps. The default is 12,000, or 1,500 when it starts "
+            "from a model.",
+        ),
     ] = None,
     name: Name = None,
     data: Data = "A site's own CTs",
     credit: Credit = "",
     config: ConfigFile = None,
 ) -> None:
-    """Train the planning-CT model; --from-archive fine-tunes the active one. Repeat to resume."""
+    """Train the planning-CT model. Repeat the command to resume.
+
+    With --from-archive, it fine-tunes the active model.
+    """
     require_one_source(cases, from_archive)
     if add and not (start or from_archive):
         raise typer.BadParameter("it needs --from-archive, or --from a model", param_hint="--add")
@@ -85,7 +108,9 @@ def neck(
     out: Out,
     cases: Annotated[Path, CASES],
     validation: Validation = None,
-    steps: Annotated[int | None, typer.Option(min=1, help="Of training: 16,000.")] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="The number of training steps. The default is 16,000.")
+    ] = None,
     name: Name = None,
     data: Data = "A site's own CTs",
     credit: Credit = "",
@@ -132,22 +157,39 @@ def tubarial(
     from_archive: FromArchive = False,
     start: Annotated[
         str | None,
-        typer.Option("--from", metavar="MODEL", help="Go on from this, not the bundled estimate."),
+        typer.Option(
+            "--from",
+            metavar="MODEL",
+            help="Start from this model in place of the bundled estimate.",
+        ),
     ] = None,
     from_scratch: Annotated[
         bool, typer.Option("--from-scratch", help="Start a wider network from random weights.")
     ] = False,
-    epochs: Annotated[int | None, typer.Option(min=1, help="100; with --paper, 20.")] = None,
-    folds: Annotated[int, typer.Option(min=2, help="Folds of the cross-validation.")] = 5,
+    epochs: Annotated[
+        int | None,
+        typer.Option(min=1, help="The number of epochs. The default is 100, or 20 with --paper."),
+    ] = None,
+    folds: Annotated[
+        int, typer.Option(min=2, help="The number of folds in the cross-validation.")
+    ] = 5,
     validation: Annotated[
         Path | None,
-        typer.Option(exists=True, file_okay=False, help="Score on these, in place of folds."),
+        typer.Option(
+            exists=True,
+            file_okay=False,
+            help="A folder of cases to score the model on, in place of cross-validation.",
+        ),
     ] = None,
     paper: Annotated[
-        bool, typer.Option("--paper", help="The paper's full network on whole slices; needs a GPU.")
+        bool,
+        typer.Option(
+            "--paper", help="Train the paper's full network on whole slices. This needs a GPU."
+        ),
     ] = False,
     structure: Annotated[
-        str, typer.Option(help="To try the trainer on another pair of glands, such as Parotid.")
+        str,
+        typer.Option(help="Train on another pair of glands, such as Parotid, to test the method."),
     ] = TUBARIAL_STEM,
     name: Name = None,
     data: Data = "A site's own CTs and labels",
@@ -157,7 +199,9 @@ def tubarial(
     """Train the tubarial model. Repeat the command to resume."""
     require_one_source(cases, from_archive)
     if paper and start:
-        raise typer.BadParameter("a run that goes on --from a model keeps that model's settings")
+        raise typer.BadParameter(
+            "give either --from or --paper, since a model keeps its own network"
+        )
     if from_scratch and start:
         raise typer.BadParameter("give either --from or --from-scratch")
     from agent.training.runs import Run

@@ -12,6 +12,10 @@ from agent.cli.terminal import print_json, print_table, say
 
 app = typer.Typer(rich_markup_mode=None)
 Role = Literal["viewer", "reviewer"]
+UserName = Annotated[str, typer.Argument(help="The name with which the user signs in.")]
+NewRole = Annotated[
+    Role, typer.Argument(help="The new role. Only a reviewer can release, reject or retry jobs.")
+]
 
 
 def ask_password() -> str:
@@ -41,8 +45,11 @@ def users(context: typer.Context, config: ConfigFile = None, as_json: AsJson = F
 @app.command()
 def add(
     context: typer.Context,
-    name: str,
-    role: Annotated[Role, typer.Option(help="Only a reviewer can decide on jobs.")] = "viewer",
+    name: UserName,
+    role: Annotated[
+        Role,
+        typer.Option(help="The user's role. Only a reviewer can release, reject or retry jobs."),
+    ] = "viewer",
     config: ConfigFile = None,
 ) -> None:
     """Make an account. The password is asked for, or read from standard input."""
@@ -54,7 +61,7 @@ def add(
 
 
 @app.command()
-def role(context: typer.Context, name: str, role: Role, config: ConfigFile = None) -> None:
+def role(context: typer.Context, name: UserName, role: NewRole, config: ConfigFile = None) -> None:
     """Change what a user may do."""
     from agent.archive import accounts, audit
 
@@ -63,7 +70,7 @@ def role(context: typer.Context, name: str, role: Role, config: ConfigFile = Non
 
 
 @app.command()
-def password(context: typer.Context, name: str, config: ConfigFile = None) -> None:
+def password(context: typer.Context, name: UserName, config: ConfigFile = None) -> None:
     """Set a new password. That signs the user out everywhere."""
     from agent.archive import accounts, audit
 
@@ -73,7 +80,7 @@ def password(context: typer.Context, name: str, config: ConfigFile = None) -> No
 
 
 @app.command()
-def remove(context: typer.Context, name: str, config: ConfigFile = None) -> None:
+def remove(context: typer.Context, name: UserName, config: ConfigFile = None) -> None:
     """Remove an account. Its entries stay in the audit trail."""
     from agent.archive import accounts, audit
 

@@ -93,7 +93,9 @@ def sign_in(
         except HTTPException as refusal:
             return form(request, interrupted, refusal.status_code, refusal.detail, name)
     elif is_from_elsewhere(request):
-        raise HTTPException(403, "That form is not this console's.")
+        raise HTTPException(
+            403, "That form did not come from this console. Reload the page, and try again."
+        )
     # Signing in spends the token, so a second click or another tab is already signed in.
     user = sessions.admit(request)
     if not user or not (is_own or user.account.name == name_at_sign_in(name)):
@@ -106,6 +108,8 @@ def sign_in(
 def sign_out(request: Request, is_own: OwnForm) -> Response:
     """A page from an earlier session may sign out too."""
     if not is_own and is_from_elsewhere(request):
-        raise HTTPException(403, "That form is not this console's.")
+        raise HTTPException(
+            403, "That form did not come from this console. Reload the page, and try again."
+        )
     request.app.state.sessions.sign_out(request)
     return RedirectResponse("/sign-in", 303)

@@ -100,7 +100,9 @@ def in_order(stored: NDArray[Any]) -> NDArray[Any]:
 
     as_stored, if_swapped = roughness(stored), roughness(swapped)
     if abs(as_stored - if_swapped) <= 0.01 * as_stored and words.any():
-        raise InputError("Its 32-bit big-endian pixels read in two ways. Send it little-endian.")
+        raise InputError(
+            "Its 32-bit big-endian pixels can be read in two ways. Send it as little-endian."
+        )
     return stored if as_stored <= if_swapped else swapped
 
 

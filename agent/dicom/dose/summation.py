@@ -244,7 +244,7 @@ class Assembly:
             summed = []
         else:
             spare = [each for each in fitting if each not in summed[0].volumes]
-            self.refuse(spare, SpareError("Its beam does not treat, or has a later dose."))
+            self.refuse(spare, SpareError("Its beam is not a treatment beam, or has a later dose."))
         refusal = SpareError if summed else InputError
         self.refused |= {file: refusal(misfit) for file, misfit in misfits.items()}
         return summed
@@ -309,7 +309,9 @@ def stacked(planes: Sequence[DoseFile]) -> Volume:
     if not is_like or np.abs(aside).max() > SAME_MM or steps.min() <= SAME_MM:
         raise NoGridError("Its series' planes do not form one grid. Export the 3D dose.")
     if steps.max() > 1.9 * np.quantile(steps, 0.5, method="lower"):
-        raise IncompleteError(f"Its series' planes have a gap of {steps.max():g} mm. Send all.")
+        raise IncompleteError(
+            f"Its series' planes have a gap of {steps.max():g} mm. Send all of them."
+        )
     return [planes[index] for index in np.argsort(heights)]
 
 
@@ -332,7 +334,9 @@ def all_beams(volumes: Sequence[Volume], plan: RTPlan | None) -> list[Volume]:
             chosen[min(beams)], lacking = volume, lacking - beams
     if lacking:
         numbers = ", ".join(map(str, sorted({number for _, number in lacking})))
-        raise IncompleteError(f"Its plan's other doses are awaited. Send that of beam {numbers}.")
+        raise IncompleteError(
+            f"Its plan's other doses have not arrived. Send the dose of beam {numbers}."
+        )
     return [chosen[beam] for beam in sorted(chosen)]
 
 

@@ -30,7 +30,7 @@ def parsed(kind: Callable[[str], Parsed], frame: Frame, keyword: str) -> Parsed 
     try:
         return kind(re.sub(r"(\.\d{6})\d+", r"\1", written))
     except (ValueError, OverflowError):
-        raise UnreadableError(keyword, "is no valid date or time") from None
+        raise UnreadableError(keyword, "is not a valid date or time") from None
 
 
 def stamp(keyword: str) -> Key:

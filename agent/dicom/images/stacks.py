@@ -188,8 +188,8 @@ def stacks_of(frames: Sequence[Frame]) -> tuple[list[list[Stack]], list[str]]:
         notes.append(f"{copies} images that repeat others, pixel for pixel, were left out.")
     if overlap := len(distinct) - len(kept):
         notes.append(
-            "The series holds passes that overlap. Where they do, the one with the most slices, "
-            f"or the earliest of equals, was used; {overlap} images were left out."
+            "The series holds passes that overlap. There, the pass with the most slices (or else "
+            f"the earliest) was used; {overlap} images were left out."
         )
     return [[stack_of(volume) for volume in kind] for kind in split(kept)], notes
 
@@ -229,7 +229,10 @@ def check_files(
         if not (frame.plane or is_localizer(frame)):
             frame.read_plane()  # names an attribute that is there, but cannot be read
     if not main:
-        raise InputError("No image has a usable position, orientation and pixel spacing.")
+        raise InputError(
+            "No image has a usable position, orientation and pixel spacing. Export the series "
+            "again."
+        )
     if sum(map(len, others)) > MOST_STRAYS:
         raise InputError(
             f"The series mixes {len(others) + 1} orientations or image sizes. Send each as a "
@@ -245,12 +248,14 @@ def check_files(
         )
     for keyword in ("PatientID", "StudyInstanceUID", "FrameOfReferenceUID"):
         if len({tuple(str(part).strip() for part in file.values(keyword)) for file in files}) > 1:
-            raise InputError(f"The images of this series differ in {keyword}.")
+            raise InputError(
+                f"The images of this series differ in {keyword}. Export the series again."
+            )
 
 
 def stack_of(frames: Sequence[Frame]) -> Stack:
     if len(frames) < 2:
-        raise InputError("A single slice is no volume.")
+        raise InputError("A single slice is not a volume. Send the whole series.")
     if len(frames) > MOST_SLICES:
         raise InputError(f"The volume has {len(frames):,} slices; the limit is {MOST_SLICES:,}.")
     along = heights(frames)

@@ -136,7 +136,7 @@ def philips_factors(frames: Sequence[Frame], tag: int) -> list[float]:
     try:
         factors = [private(f, "PHILIPS", tag, keyword).scalar(keyword) or 0 for f in frames]
     except UnreadableError:
-        raise UnreadableError(name_of(tag), "is no number") from None
+        raise UnreadableError(name_of(tag), "is not a number") from None
     return factors if min(factors) > 0 else []
 
 
@@ -168,7 +168,7 @@ def from_activity(frames: Sequence[Frame], to_becquerels: Sequence[float]) -> Co
 
 def acquired(frame: Frame) -> float:
     if (moment := CLOCKS["AcquisitionDateTime"](frame) or CLOCKS["AcquisitionTime"](frame)) is None:
-        raise refusal("it has no AcquisitionTime, and no SeriesTime that can stand in")
+        raise refusal("it has no AcquisitionTime, and no SeriesTime that can be used instead")
     return moment
 
 

@@ -126,7 +126,10 @@ class Glands:
         places = {name: centroid(mask)[0] for name, mask in self.masks.items()}
         for left, right in zip(GLANDS[::2], GLANDS[1::2], strict=True):
             if left in places and right in places and places[left] < places[right]:
-                raise InputError(f"The sides seem swapped: {left} lies to the right of {right}.")
+                raise InputError(
+                    f"The sides seem swapped: {left} lies to the right of {right}. Check their "
+                    "names."
+                )
 
 
 def glands_on(structure_set: StructureSet, layout: Layout) -> tuple[Glands, Stack]:

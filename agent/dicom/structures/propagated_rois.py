@@ -90,9 +90,9 @@ class PlanningContours:
 def notes_on_left_out(helpers: Sequence[str], automatic: Sequence[str]) -> list[str]:
     notes = []
     if helpers:
-        notes.append(f"Left out, to be made anew on this scan: {', '.join(helpers)}.")
+        notes.append(f"Left out, since they must be made again on this scan: {', '.join(helpers)}.")
     if automatic:
-        notes.append(f"Left out, being AUTOMATIC and unapproved: {', '.join(automatic)}.")
+        notes.append(f"Left out, since they are AUTOMATIC and unapproved: {', '.join(automatic)}.")
     return notes
 
 

@@ -35,7 +35,7 @@ CAUSES = {
         Code.INPUT_CHANGED,
         Code.CHILD,
     ],
-    "A person's earlier decision bears on it.": [
+    "A person rejected an earlier result for this scan, or a part of it.": [
         Code.SIBLING_REJECTED,
         Code.EARLIER_REJECTED,
         Code.EARLIER_LEFT_OUT,

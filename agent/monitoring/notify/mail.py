@@ -121,8 +121,8 @@ class Mailbox:
             case ssl.SSLCertVerificationError():
                 return (
                     f"shows a certificate that is not trusted ({error.verify_message}). Name its "
-                    "authority's certificate in `authority`, and give `host` as it stands in the "
-                    "server's."
+                    "authority's certificate in `authority`, and give `host` as the server's "
+                    "certificate spells it."
                 )
             case ssl.SSLError():
                 return f"does not agree on TLS ({error.reason}). Check `port` and `encryption`."
@@ -147,7 +147,7 @@ class Mailbox:
                 return f"refuses the message ({quoted(error.smtp_code, error.smtp_error)})."
             case smtplib.SMTPException() | TimeoutError():
                 return "does not answer, or has hung up. Check `host`, `port` and `encryption`."
-        cause = getattr(error, "strerror", None) or "it is no valid host name"
+        cause = getattr(error, "strerror", None) or "it is not a valid host name"
         return f"cannot be reached ({cause}). Check `host` and `port`."
 
 

@@ -103,7 +103,7 @@ def unusable_input(db: Session, state: State, since: float) -> Iterator[Paragrap
         yield Paragraph(f"{count} new series cannot be used.", page)
     if state.unreadable_files:
         files = counted(state.unreadable_files, "file", "files")
-        yield Paragraph(f"{files} in hot folders cannot be read.", "/")
+        yield Paragraph(f"{files} in watched folders cannot be read.", "/")
 
 
 def work_done(db: Session, state: State, since: float) -> str:

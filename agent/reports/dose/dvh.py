@@ -33,7 +33,7 @@ class Metric:
         found = re.fullmatch(r"(d)(\d+\.?\d*)(cc|%|)|(v)(\d+\.?\d*)(gy|)", typed.lower())
         letter, x, unit = (each for each in found.groups() if each is not None) if found else "?00"
         if not found or (letter == "d" and unit != "cc" and float(x) > 100):
-            raise InputError(f"'{typed}' is no dose metric. Write it as D90, D1cc or V26.")
+            raise InputError(f"'{typed}' is not a dose metric. Write it as D90, D1cc or V26.")
         return cls(letter, float(x), unit == "cc")
 
     @property

@@ -76,7 +76,7 @@ def check_up(config: Config) -> Iterator[Check]:
 def addresses(config: Config) -> dict[str, str]:
     """What to type into a scanner, and into a browser."""
     listen = config.listen
-    reach = "from this machine alone" if LOOPBACK.fullmatch(listen.host) else "from the network"
+    reach = "from this machine only" if LOOPBACK.fullmatch(listen.host) else "from the network"
     return {
         "node": f"Peers call {listen.ae_title} on port {listen.port}, {reach}",
         "web pages": f"The console is at {config.console.origin}",
@@ -162,7 +162,10 @@ def check_peer(subject: str, peer: Peer, config: Config) -> Check:
     try:
         must_call = not peer.send or peer.ask_commitment or peer.answer_commitment
         if is_loopback(config.listen.host) and not is_loopback(peer.host) and must_call:
-            advice = 'The node listens on loopback alone. Set host = "0.0.0.0" under [listen].'
+            advice = (
+                'The node accepts connections only from this machine. Set host = "0.0.0.0" under '
+                "[listen]."
+            )
             return Check(subject, False, advice)
         if peer.port is None:
             socket.getaddrinfo(peer.host, None)

@@ -25,7 +25,7 @@ def notify_checks(config: Config) -> Iterator[tuple[str, bool, str]]:
         yield outcome(sender.table, partial(send_trial, sender, message))
     links = f"Links lead to {url}"
     if LOOPBACK.fullmatch(urlsplit(url).hostname or ""):
-        links += ", which opens on this machine alone. See [console] and `console_url`"
+        links += ", which opens only on this machine. See [console] and `console_url`"
     yield "notify", True, links
 
 

@@ -17,8 +17,8 @@ from agent.reports.listings.scanners import Scanner, scanners_seen
 from pipelines.contract import InputError
 
 NONE_NAMED = (
-    "None is named, so every CT is contoured but for PET/CTs, SPECT/CTs and daily images. "
-    'Name the scanners that you plan on, as in simulators = ["CT-SIM*"].'
+    "None is named, so every CT is contoured except PET/CTs, SPECT/CTs and daily images. Name the "
+    'scanners that you plan on, as in simulators = ["CT-SIM*"].'
 )
 
 
@@ -45,7 +45,7 @@ def described(scanner: Scanner, simulators: Sequence[str]) -> str:
         return detail
     if scanner.is_among(simulators):
         return f"{detail} It is a simulator."
-    return f"{detail} It is no simulator, so they are not contoured."
+    return f"{detail} It is not a simulator, so its CTs are not contoured."
 
 
 def scanners_in_index(config: Config) -> list[Scanner]:

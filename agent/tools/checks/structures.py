@@ -104,15 +104,14 @@ def remedies_for(names: Sequence[str], model_store: ModelStore) -> Iterator[tupl
     offers = {}
     for model in model_store.all():
         name = model.card.name
-        remedy = f"`contourd models activate {name}` would."
+        remedy = f"To get a model that does, run `contourd models activate {name}`."
         if model_store.is_active(model):
-            remedy = f"{name} would, but the rule does not use it."
+            remedy = f"The model {name} does, but the rule does not use it."
         offers[remedy] = model.card.structures
     for published in MODELS.values():
         untried = "" if published.tried else "; it has not been run on a real CT"
-        offers[f"`contourd models get {published.name}` would{untried}."] = tuple(
-            published.structures
-        )
+        remedy = f"To get a model that does, run `contourd models get {published.name}`{untried}."
+        offers[remedy] = tuple(published.structures)
     left = list(names)
     for remedy, structures in offers.items():
         offered = {each.casefold() for each in structures}
@@ -150,7 +149,9 @@ def template_faults(
     for name, source in template.structures.source.items():
         if source not in available.sources:
             choices = ", ".join(available.sources)
-            yield f"{table}.source: `{source}` is no active model or rule. They are {choices}."
+            yield (
+                f"{table}.source: `{source}` is not an active model or a rule. They are {choices}."
+            )
         elif available.has(name) and not available.has(name, source):
             yield f"{table}.source: `{source}` does not draw `{name}`."
 

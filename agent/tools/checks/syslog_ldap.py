@@ -37,10 +37,10 @@ def try_directory(settings: Directory, url: str) -> str:
     with inquiring(settings, url) as inquiry:
         for dn in (settings.base, *settings.reviewers, *settings.viewers):
             if not inquiry.exists(dn):
-                raise InputError(f"{url} shows no {dn}. Mend it, or let `bind_dn` read it.")
+                raise InputError(f"{url} shows no {dn}. Correct it, or let `bind_dn` read it.")
         if not inquiry.has_people():
             raise InputError(
-                f"Nobody under {settings.base} fits the layout {settings.layout}. Mend `base` or "
-                "`layout`, or let `bind_dn` read there."
+                f"Nobody under {settings.base} fits the layout {settings.layout}. Correct `base` "
+                "or `layout`, or let `bind_dn` read there."
             )
     return f"{url} is verified, and shows the people and each group"

@@ -38,7 +38,9 @@ def train(
     settings = NeckSettings()
     examples = [Example(case, settings) for case in cases]
     if not any(CORD in each.masks for each in examples):
-        raise InputError(f"No case has a usable {CORD}, by which the model finds its way.")
+        raise InputError(
+            f"No case has a usable {CORD}. The model needs it to find the other organs."
+        )
     torch.manual_seed(0)
     tracer = Tracer(
         Refiner(settings.stage.widths, settings.windows_hu, len(OUTPUTS)), settings, OUTPUTS

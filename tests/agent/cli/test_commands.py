@@ -26,7 +26,7 @@ def test_check_passes_with_a_tps_that_answers(site, tps, contourd):
     code, printed = contourd("check")
     assert code == 0
     assert "after a person's review" in printed
-    assert f"CONTOURD on port {site.config.listen.port}, from this machine alone" in printed
+    assert f"CONTOURD on port {site.config.listen.port}, from this machine only" in printed
     assert f"http://127.0.0.1:{site.config.console.port}" in printed
 
 
@@ -132,9 +132,9 @@ def test_the_demo_shows_each_outcome_with_the_real_model(contourd, demo):
         "DEMO-TUBARIAL": "released",
     }
     assert re.search(
-        r"Parotid_L, by who drew it: [\d.]+ Gy .clinician., [\d.]+ Gy .contourd", printed
+        r"Parotid_L, in each contour: [\d.]+ Gy .clinician., [\d.]+ Gy .contourd", printed
     )
-    assert re.search(r"It was given [\d.]+ \+ [\d.]+ = [\d.]+ Gy", printed)
+    assert re.search(r"gland was given [\d.]+ \+ [\d.]+ = [\d.]+ Gy", printed)
     report = (folder / "commissioning" / "commissioning.html").read_text()
     assert re.search(r"data:image/jpeg.*Parotid_L in P01", report)
     assert "DEMO-" not in report

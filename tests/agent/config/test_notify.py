@@ -42,7 +42,7 @@ def test_the_summarys_time_is_read_as_people_type_it(tmp_path, typed):
         (EMAIL.replace("a@example.org", r"a@example.org\nBcc: b@example.org"), "one plain address"),
         (EMAIL.replace('"a@example.org"', "[]"), "name an address"),
         (EMAIL + 'user = "node"', "go together"),
-        (EMAIL + 'user = "node"\npassword_file = "p"\nencryption = "none"', "beyond loopback"),
+        (EMAIL + 'user = "node"\npassword_file = "p"\nencryption = "none"', "on another machine"),
         (EMAIL + 'authority = "ca.pem"\nencryption = "none"', "have no use"),
         (EMAIL + 'topics = ["held"]', "'jobs', 'destinations', 'disk' or 'summary'"),
         (EMAIL + "topics = []", "nothing would be sent"),

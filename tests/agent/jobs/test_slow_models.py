@@ -41,7 +41,7 @@ class StandIn(worker.Worker):
 
 @pytest.mark.parametrize(
     ("fate", "state", "said"),
-    [("goes on", "released", ""), ("hangs", "held", "time limit"), ("dies", "held", "died 3")],
+    [("goes on", "released", ""), ("hangs", "held", "time limit"), ("dies", "held", "crashed 3")],
 )
 def test_a_model_has_time_while_it_progresses_and_fails_alone(site, monkeypatch, fate, state, said):
     minutes = itertools.count()

@@ -209,7 +209,7 @@ def test_a_backup_of_schema_0003_is_restored_and_updated(site, release_0003, con
 
     (backup / INDEX).write_bytes(b"")
     shutil.rmtree(tmp_path / "new")
-    assert "No sound index" in restored(contourd, tmp_path)[1][1]
+    assert "No undamaged index" in restored(contourd, tmp_path)[1][1]
     assert contourd("backup", "backup")[0] == 0
     assert contents(backup) == whole
 

@@ -48,7 +48,7 @@ def test_each_fault_is_named_with_its_series_or_job(any_site, contourd):
         ("result", "It is damaged.", uid, 1),
         ("model", "It is damaged.", None, None),
         ("unknown file", "A write was cut short.", uid, None),
-        ("unknown file", "The index does not know it.", None, None),
+        ("unknown file", "The index does not list it.", None, None),
     }
     assert "SEG.dcm, of job 1: It is damaged. Copy it" in contourd("verify")[1]
 

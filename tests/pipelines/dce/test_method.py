@@ -151,7 +151,11 @@ def test_unevenly_spaced_frames():
     [
         (lambda: dce_study(frame_seconds=25), {}, "between frames, in seconds, is 25"),
         (lambda: dce_study(duration=110), {}, "after the bolus"),
-        (lambda: STUDY, {"FlipAngle": 45}, "The flip angle is 45; the model knows 8 to 35"),
+        (
+            lambda: STUDY,
+            {"FlipAngle": 45},
+            "The flip angle is 45; the model was trained on 8 to 35",
+        ),
         (lambda: STUDY, {"RepetitionTime": None}, "repetition time is not stated"),
     ],
 )

@@ -64,7 +64,10 @@ def test_specks_and_strays_are_left_out_without_a_hold():
         ({"Rib_L": cubes(GLAND, (-32, -20, -40, 5))}, "50% of Rib_L lies on the wrong side"),
         ({"Glnd_Submand_L": cubes((32, -20, -40, 3))}, "1.7 cm3; 2.3 to 21 is expected"),
         ({"Glnd_Submand_L": cubes(GLAND, (32, -20, -100, 4))}, "in pieces; 34% of it"),
-        ({"Glnd_Submand_L": cubes((32, -20, 12, 5))}, "lies beyond where that organ can be"),
+        (
+            {"Glnd_Submand_L": cubes((32, -20, 12, 5))},
+            "lies outside the region where that organ can be",
+        ),
         ({"Eye_L": cubes(GLAND), "Glottis": cubes(GLAND)}, "Eye_L was drawn where it cannot lie"),
         ({"Bone_Mandible": cubes((0, -40, -20, 7))}, "median of 0 HU, where 150 to 2000"),
         ({"Larynx": cubes(GLAND)}, "No airway runs through Larynx"),

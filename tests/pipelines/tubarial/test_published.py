@@ -67,8 +67,8 @@ def test_code_in_a_checkpoint_is_not_run(tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ([1, 2], "no state dict"),
-        ({"out.bias": torch.zeros(2)}, r"out.bias of shape \[2\] has no place"),
+        ([1, 2], "not a PyTorch state dict"),
+        ({"out.bias": torch.zeros(2)}, r"out.bias of shape \[2\] does not fit"),
         ({"fc.weight": torch.zeros(1)}, "fc.weight"),
         ({"out.bias": torch.zeros(1)}, "tensors are missing"),
     ],

@@ -56,7 +56,7 @@ def test_what_arrives_together_makes_one_result_that_names_what_is_left_out(site
     larynx = site.result(job["id"]).StructureSetROISequence[4]
     assert larynx.ROIDescription.startswith("Carried from 'Kehlkopf'.")
     assert carried_in(job)["Tumor"]["role"] == "CTV"
-    assert "made anew on this scan: PTV70, Ring." in said_of(job)
+    assert "made again on this scan: PTV70, Ring." in said_of(job)
 
 
 def test_the_rules_template_gives_a_re_plan_its_structures(site):
@@ -148,7 +148,7 @@ def test_the_clinics_registration_is_the_start_unless_it_comes_after_the_release
 def test_a_registration_that_is_no_motion_is_unusable(site, matrix):
     site.take([sent := registration(ct()[0], ct(1)[0], matrix)])
     assert site.verdict(sent)["status"] == "unusable"
-    assert "no motion" in site.reasons(sent)
+    assert "does not describe a movement" in site.reasons(sent)
 
 
 def test_registrations_go_to_those_who_ask_and_are_kept_like_other_results(

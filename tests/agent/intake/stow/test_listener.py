@@ -223,7 +223,7 @@ def test_over_tls_the_node_verifies_and_is_verified(site, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "said"),
     [
-        (INBOUND.format(9, 'host = "0.0.0.0"'), "beyond loopback it needs a `certificate`"),
+        (INBOUND.format(9, 'host = "0.0.0.0"'), "from other machines, it needs a `certificate`"),
         ("[stow]", "go together"),
         ('[dicomweb.a]\ninbound_token_file = "token"', "go together"),
         ('[dicomweb.a]\ntoken_file = "token"', "goes in `inbound_token_file`"),

@@ -26,7 +26,7 @@ def test_each_mailbox_and_room_gets_a_test_and_no_secret_is_shown(tmp_path, capf
     ]
     assert mail.subjects() == ["a test message"]
     assert "http://127.0.0.1:8080/" in room.posts[0]["message"]
-    assert "on this machine alone" in checks[-1][2]
+    assert "only on this machine" in checks[-1][2]
     assert hook.posts == []
     assert "SECRET" not in f"{checks}{capfd.readouterr()}"
 

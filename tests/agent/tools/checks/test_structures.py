@@ -37,12 +37,12 @@ def faults(folder, text):
         ('derived.A.of = "Brainstm"', "derived.A: no structure .* Did you mean `Brainstem`"),
         ('derived.A.of = "Cochlea_L"', "no active model draws `Cochlea_L`.*get raicontours"),
         (NAMED + 'derived.A.of = "Lips"', "templates.a.derived.A: no active .*get cads`"),
-        (NAMED + 'source.Brain = "rai"', "templates.a.source: `rai` is no active model"),
+        (NAMED + 'source.Brain = "rai"', "templates.a.source: `rai` is not an active model"),
         (NAMED + 'omit = "Lips"\n[templates.unused]\nderived.A.of = "Lips"', "^$"),
         (NAMED + "derived.A = {}\n" + OUT + 'A.name = "B"', "^$"),
         (NAMED + '[rules.dce]\ntemplate = "a"', "rules.dce: it makes no planning set"),
         ('structures.omit = "Couch"', "structures.omit: no structure is called `Couch`"),
-        ('structures.source.Brainstem = "rai"', "`rai` is no active model"),
+        ('structures.source.Brainstem = "rai"', "`rai` is not an active model"),
         (OUT + 'Brainstm.name = "Stem"', "folders.out.structures: no structure"),
         (OUT + 'Brainstem.name = "Truncus encephali"', "^folders.* 17 characters"),
         (OUT + 'Bones.type = "EXTERNAL"\n' + PLUGIN, "Bones and External are both EXTERNAL"),
@@ -71,10 +71,11 @@ def notes(folder, text):
 def test_organs_that_nothing_draws_are_named_with_the_model_that_would(tmp_path):
     names = ["Brain", "Eye_L", "Lens_L", "Lips", "Glnd_Tubarial_L", "Larynx", "PTV_High", "Bolus"]
     text = NAMED + "".join(f"derived.{name} = {{}}\n" for name in names)
+    mend = "To get a model that does, run `contourd models"
     assert [note.partition(" draws ")[2] for note in notes(tmp_path, text)] == [
-        "Glnd_Tubarial_L. `contourd models activate tubarial-anatomical` would.",
-        "Eye_L, Lens_L. `contourd models get raicontours` would.",
-        "Lips. `contourd models get cads` would; it has not been run on a real CT.",
+        f"Glnd_Tubarial_L. {mend} activate tubarial-anatomical`.",
+        f"Eye_L, Lens_L. {mend} get raicontours`.",
+        f"Lips. {mend} get cads`; it has not been run on a real CT.",
         "Larynx. Nor does any published model that contourd knows.",
     ]
 
