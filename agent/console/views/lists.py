@@ -10,7 +10,7 @@ from sqlalchemy import select
 from agent.archive.models.approval import on_probation
 from agent.archive.models.store import ModelStore
 from agent.archive.patients import keys_of_patient
-from agent.archive.states import JobState, Purpose, Status
+from agent.archive.states import Purpose, Status
 from agent.archive.tables import Job, Patient, Series, User
 from agent.config.plugins import pipelines_in_use
 from agent.console.auth.access import SignedIn
@@ -31,7 +31,7 @@ from agent.reports.listings.audit import (
     sought_by,
     trail_of,
 )
-from agent.reports.listings.jobs import UNCONFIRMED, UNDELIVERED, JobFilter, list_job
+from agent.reports.listings.jobs import STATES, JobFilter, list_job
 from agent.reports.listings.search import jobs_matching
 from agent.reports.listings.series import list_series, series_query
 from pipelines.contract import InputError
@@ -56,8 +56,7 @@ def jobs(
         found = paged(db, query, page)
         listed = [list_job(job) for (job,) in found.rows]
     user.record_listing("jobs", (each.patient_key for each in listed))
-    states = [*JobState, *UNDELIVERED, UNCONFIRMED]
-    values = {"page": found, "q": q, "state": state, "states": states, "no_pulled": no_pulled}
+    values = {"page": found, "q": q, "state": state, "states": STATES, "no_pulled": no_pulled}
     return render(request, "jobs", 200, jobs=listed, today=today, **values)
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeVar
 
-from sqlalchemy import Select, select
-from sqlalchemy.orm import object_session, selectinload
+from sqlalchemy import JSON, ColumnElement, Select, and_, or_, select, type_coerce
+from sqlalchemy.orm import aliased, object_session, selectinload
 
 from agent.archive.patients import arriving_sets
 from agent.archive.states import (
@@ -30,7 +30,12 @@ from pipelines.digits import percent_change
 
 UNDELIVERED = {"refused": DeliveryState.REFUSED, "sending": DeliveryState.PENDING}
 UNCONFIRMED = "unconfirmed"
-NOT_ALL_SENT = "not all sent"
+SENT = "sent"
+SHADOWED = "shadowed"
+NOT_ALL_SENT = "not all sent"  # in JSON. People are shown one of the next two
+PARTLY_SENT = "partly sent"
+NOT_SENT = "not sent"
+STATES = (*JobState, *UNDELIVERED, SENT, UNCONFIRMED, PARTLY_SENT, NOT_SENT, SHADOWED)
 
 
 class DeliveryListing(Record):
@@ -97,7 +102,7 @@ class JobListing(Record):
         if self.progress != NOT_ALL_SENT:
             return self.progress
         has_sent = any(each.state == DeliveryState.SENT for each in self.deliveries)
-        return "partly sent" if has_sent else "not sent"
+        return PARTLY_SENT if has_sent else NOT_SENT
 
 
 def list_job(job: Job) -> JobListing:
@@ -149,7 +154,7 @@ def why_waiting(job: Job, delivery: Delivery) -> str | None:
         return "More of its scan is arriving."
     if job.series.due_at is not None:
         causes = (each.reasons for each in job.series.verdicts if each.status == Status.WAITING)
-        return " ".join(["Its scan waits.", *next(causes, [])])
+        return " ".join(["Its scan is waiting.", *next(causes, [])])
     if db.scalars(arriving_sets(job.patient.patient_id)).first():
         return "A structure set or a registration of its patient is arriving."
     revising = select(Job.id).where(Job.slot == job.slot, Job.state.in_(UNFINISHED))
@@ -172,12 +177,12 @@ def progress_of(job: Job) -> str:
     """A job's state or, once it is released, how far its sending has come."""
     latest = {each.state for each in standing_deliveries(job.deliveries)}
     if job.state != JobState.RELEASED or not latest:
-        return "shadowed" if job.origin.shadowed and not latest else job.state
+        return SHADOWED if job.origin.shadowed and not latest else job.state
     for word, state in (UNDELIVERED | {NOT_ALL_SENT: DeliveryState.CANCELLED}).items():
         if state in latest:
             return word
     is_late = any(each.commitment == Commitment.OVERDUE for each in job.deliveries)
-    return UNCONFIRMED if is_late else "sent"
+    return UNCONFIRMED if is_late else SENT
 
 
 def gist_of_job(job: JobListing) -> str:
@@ -243,6 +248,59 @@ def change_of(percent: float, margin: float | None) -> str:
     return f"{percent:+z.0f}%" + (f" ± {margin:.0f}" if margin else "")
 
 
+def is_in_state(state: str) -> ColumnElement[bool]:
+    """Each word that a listing shows. A job that is `sent` is still `released` too."""
+    is_late = Job.deliveries.any(Delivery.commitment == Commitment.OVERDUE)
+    if state in list(JobState):
+        return Job.state == state
+    if state in UNDELIVERED:
+        return Job.id.in_(select(Delivery.job_id).filter_by(state=UNDELIVERED[state]))
+    if state == UNCONFIRMED:
+        return is_late
+    if state == SHADOWED:
+        return type_coerce(Job.origin, JSON)["shadowed"].as_boolean() & ~Job.deliveries.any()
+    is_over = (Job.state == JobState.RELEASED) & ~has_standing(*OUTSTANDING)
+    has_sent = Job.deliveries.any(Delivery.state == DeliveryState.SENT)
+    is_cut_short = has_standing(DeliveryState.CANCELLED)
+    if state == SENT:
+        return is_over & has_sent & ~is_cut_short & ~is_late
+    if state == NOT_ALL_SENT:
+        return is_over & is_cut_short
+    if state == PARTLY_SENT:
+        return is_over & is_cut_short & has_sent
+    if state == NOT_SENT:
+        return is_over & is_cut_short & ~has_sent
+    raise InputError(f"There is no state '{state}'. The states are {', '.join(STATES)}.")
+
+
+def has_standing(*states: DeliveryState) -> ColumnElement[bool]:
+    """Whether one of a job's `standing_deliveries` is outstanding or cancelled, as asked."""
+    own, later, arrived, tried = (aliased(Delivery) for _ in range(4))
+
+    def follows(one: type[Delivery], other: type[Delivery]) -> ColumnElement[bool]:
+        return and_(
+            one.job_id == other.job_id,
+            one.destination == other.destination,
+            one.modality == other.modality,
+            one.id > other.id,
+        )
+
+    is_last = ~select(later.id).where(follows(later, own)).exists()
+    tried_since = select(tried.id).where(
+        follows(tried, arrived), tried.state != DeliveryState.CANCELLED
+    )
+    earlier_arrival = select(arrived.id).where(
+        follows(own, arrived),
+        arrived.state == DeliveryState.SENT,
+        arrived.commitment.is_distinct_from(Commitment.FAILED),
+        ~tried_since.exists(),
+    )
+    stands = or_(own.state != DeliveryState.CANCELLED, ~earlier_arrival.exists())
+    return (
+        select(own.id).where(own.job_id == Job.id, own.state.in_(states), is_last, stands).exists()
+    )
+
+
 @dataclass(frozen=True)
 class JobFilter:
     state: str | None = None
@@ -252,15 +310,8 @@ class JobFilter:
 
     def query(self) -> Select[Job]:
         query = select(Job).join(Job.patient).where(*of_patient(self.patient_id))
-        if self.state in UNDELIVERED:
-            undelivered = select(Delivery.job_id).filter_by(state=UNDELIVERED[self.state])
-            query = query.where(Job.id.in_(undelivered))
-        elif self.state == UNCONFIRMED:
-            query = query.where(Job.deliveries.any(Delivery.commitment == Commitment.OVERDUE))
-        elif self.state in list(JobState):
-            query = query.where(Job.state == self.state)
-        elif self.state:
-            raise InputError(f"The states are {', '.join([*JobState, *UNDELIVERED, UNCONFIRMED])}.")
+        if self.state:
+            query = query.where(is_in_state(self.state))
         if self.rule:
             query = query.where(Job.rule == self.rule)
         if self.since:
