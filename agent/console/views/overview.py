@@ -10,12 +10,13 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from sqlalchemy import Select, func, select
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy.orm import Session
 
 from agent.archive.states import Purpose, Status
 from agent.archive.tables import Job, Series
 from agent.console.auth.access import SignedIn
 from agent.console.templating import midnight, render
+from agent.monitoring.attention import FAILED_FOR_SECONDS, needing_attention, page_of
 from agent.monitoring.health import Health
 from agent.monitoring.status import state_of, unreadable_files
 from agent.reports.listings.audit import recent_refusals
@@ -47,13 +48,6 @@ def some_jobs(db: Session, query: Select[Job], path: str) -> Excerpt:
     return Excerpt(listed, count_of(db, query), path)
 
 
-def path_to(state: str) -> str:
-    """A pulled cohort's failures need nobody, but a result of one that is sent may be refused."""
-    if state == "failed":
-        return "/jobs?state=failed&no_pulled=1"
-    return f"/jobs?state={state}"
-
-
 def stuck_series(db: Session, status: Status, since: float) -> Excerpt:
     query = series_query().where(
         Series.status == status, Series.last_arrival > since, Series.purpose != Purpose.COHORT
@@ -68,19 +62,10 @@ def overview(request: Request, user: SignedIn) -> Response:
     health: Health = request.app.state.health
     config = health.live.config
     week = time.time() - WEEK_SECONDS
-    other = aliased(Job)
-    retried = select(other.id).where(other.slot == Job.slot, other.id > Job.id).exists()
-    needing_attention = {
-        "held": JobFilter("held").query(),
-        "refused": JobFilter("refused").query(),
-        "unconfirmed": JobFilter("unconfirmed").query(),
-        "failed": JobFilter("failed").query().where(Job.created_at > week, ~retried, ~Job.pulled),
-    }
+    waiting = needing_attention(time.time() - FAILED_FOR_SECONDS)
     problems = [*health.problems(), *health.warnings(), health.live.problem]
     with user.archive.reading() as db:
-        jobs = {
-            word: some_jobs(db, each, path_to(word)) for word, each in needing_attention.items()
-        }
+        jobs = {word: some_jobs(db, each, page_of(word)) for word, each in waiting.items()}
         series = {each: stuck_series(db, each, week) for each in (Status.UNUSABLE, Status.WAITING)}
         todays = JobFilter(since=midnight()).query().where(~Job.pulled)
         latest = some_jobs(db, todays, "/jobs?today=1&no_pulled=1")
