@@ -17,7 +17,8 @@ WAIT_SECONDS = 2
 Search = Annotated[
     str | None,
     typer.Option(
-        metavar="WORDS", help="A name, ID or accession number, or a day of scan or arrival."
+        metavar="WORDS",
+        help="Search by name, ID or accession number, or by the day of the scan or of its arrival.",
     ),
 ]
 

@@ -44,7 +44,7 @@ class FileMeta:
 
     def refusal(self) -> tuple[int, str] | None:
         if not self.syntax:
-            return CANNOT_UNDERSTAND, "Not stored: it is cut off, or is no DICOM file."
+            return CANNOT_UNDERSTAND, "Not stored: it is cut off, or is not a DICOM file."
         if self.sop_class not in STORAGE_CLASSES:
             return UNKNOWN_CLASS, f"Not stored: SOP class {self.sop_class} is not for storage."
         if self.syntax not in syntaxes_for(uid.CTImageStorage):

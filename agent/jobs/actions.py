@@ -71,7 +71,8 @@ def refuse_if_outdated(db: Session, job: Job) -> None:
         raise InputError(f"Retention has removed the images of job {job.id}. Send them again.")
     if job.removed and job.has_carried and not all(job.inputs.values()):
         raise InputError(
-            f"Retention has removed what job {job.id} inherited. Send both scans and the set again."
+            f"Retention has removed the earlier scan or structure set that job {job.id} used. Send "
+            "both scans and the set again."
         )
 
 
@@ -178,10 +179,8 @@ class Actions:
         deliveries = prepare_deliveries(self.archive, self.config, job, self.actor, left_out)
         places = sorted({each.destination for each in deliveries})
         baseline = None
-        if job.is_proposal:
-            places.append("the patient's baselines")
-            if not self.dry_run:
-                baseline = baseline_from(self.archive, job, left_out, self.actor)
+        if job.is_proposal and not self.dry_run:
+            baseline = baseline_from(self.archive, job, left_out, self.actor)
         with self.changing() as db:
             job = job_to_release(db, job_id)
             refuse_if_new_clashes(decide(db, self.config, job).new_clashes_for(job), job)
@@ -191,21 +190,31 @@ class Actions:
             if baseline:
                 add_baseline(db, baseline)
                 mark_changed(db, job.patient.patient_id)
-            if job.is_training_case:
-                places.append("the training cases")
         return places
 
-    def omissions(self, job_id: int, only: Sequence[str]) -> list[str]:
-        """What a released job goes without, beyond what the person has just left out by `only`."""
+    def confirmation(
+        self, opening: str, job_id: int, places: Sequence[str], only: Sequence[str]
+    ) -> str:
+        """What a release did, and what was left out beyond the person's choice of `only`."""
+        sentences = [f"{opening} to {', '.join(places)}." if places else f"{opening}."]
         with self.archive.reading() as db:
-            structures = find_job(db, job_id).structures
-        sentences = []
+            job = find_job(db, job_id)
+            structures = job.structures
+            if job.is_training_case:
+                sentences.append("It is kept as a training case.")
+            elif not places:
+                sentences.append("It is not sent to any destination.")
+            if job.is_proposal:
+                sentences.append("Its glands are kept as the patient's baseline.")
         declined = [each.name for each in structures if each.is_declined]
         if declined and not only:
             sentences.append(f"Left out, as before: {', '.join(declined)}.")
         if emptied := [each.name for each in structures if each.emptied]:
-            sentences.append(f"Empty, being derived from what is left out: {', '.join(emptied)}.")
-        return sentences
+            sentences.append(
+                "These are empty, since they are derived from what is left out: "
+                f"{', '.join(emptied)}."
+            )
+        return " ".join(sentences)
 
     def reject(self, job_id: int, reason: str) -> None:
         if not reason.strip():
@@ -238,7 +247,7 @@ class Actions:
             for delivery in deliveries:
                 delivery.queued_at = since.get(delivery.destination, time.time())
             earlier = [each for each in job.deliveries if each.destination in chosen]
-            cancel_deliveries(db, earlier, "Queued anew.", self.actor)
+            cancel_deliveries(db, earlier, "It was queued again.", self.actor)
             job.deliveries.extend(deliveries)
             audit.record(db, audit.RESENT, self.actor, job.series, job=job.id, destinations=chosen)
         return chosen

@@ -152,12 +152,15 @@ def verdicts_on_objects(
         if row in frames:
             status, named = Status.REGISTRATION, ", ".join(frames[row])
             reason = (
-                f"It is the start for carrying contours between the frames of reference {named}."
+                "It is the starting point for carrying contours between the frames of reference "
+                f"{named}."
             )
         elif row.series.modality == RECORD:
             reason = "It counts towards the fractions that were given of its plan."
         elif dose:
-            reason = " ".join(["Structures in its frame of reference get figures.", *dose.notes])
+            reason = " ".join(
+                ["Structures in its frame of reference get dose figures.", *dose.notes]
+            )
         for rule in record.rules_that_store(row.series, store):
             verdict = Verdict(rule, status, [reason], row.file_id)
             verdicts[row.series_uid].append(refusal(rule, error, row.file_id) if error else verdict)

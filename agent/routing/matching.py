@@ -100,7 +100,7 @@ def bar_to(name: str, rule: Rule, series: Series, config: Config) -> dict[str, C
         cause = f"Its sender, {', '.join(series.peers)}, may not start this rule."
         return {f"{cause} {how_to_change('the `rules` of that sender')}": Code.PEER_BARRED}
     if series.purpose == Purpose.PRIOR and series.modality == "CT" and not rule.store:
-        return {"It was only fetched as a prior. Send it to have it drawn on.": Code.PEER_BARRED}
+        return {"It was only fetched as a prior. Send it to have it contoured.": Code.PEER_BARRED}
     return {}
 
 

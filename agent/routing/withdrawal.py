@@ -13,7 +13,7 @@ from agent.archive.tables import BaselineRecord, Job, Series
 from agent.routing.verdicts import Verdict
 
 SET_DOES_NOT_COUNT = (
-    "A structure set that it rests on was rejected or replaced, or is automatic and unapproved."
+    "A structure set that it used was rejected or replaced, or is automatic and unapproved."
 )
 
 

@@ -126,7 +126,10 @@ def appraise(warp: Warp, scan: Scan, baseline: Baseline) -> Iterator[Finding]:
     yield T2_TO_T2.finding_on_warp(warp)
     stated = [each.facts.get("fat_suppressed") for each in (scan, baseline.scan)]
     if warp.fat_differs or (None not in stated and stated[0] != stated[1]):
-        yield hold(Code.UNUSUAL_INPUT, "Fat suppression seems to differ between the two visits.")
+        yield hold(
+            Code.UNUSUAL_INPUT,
+            "Fat suppression seems to differ between the two visits. Check the contours.",
+        )
     for name in sorted(baseline.partial):
         note = f"{name} is only partly drawn on the baseline, so no change is given."
         yield Finding(note, code=Code.STRUCTURE_CUT, structures=(name,))

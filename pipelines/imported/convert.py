@@ -90,10 +90,14 @@ def fitted(found: Found) -> dict[str, Tensor]:
     wanted = empty_networks(found.recipe).state_dict()
     if sum(each.numel() for each in wanted.values()) > MOST_WEIGHTS:
         raise InputError(f"It has over {MOST_WEIGHTS:,} weights. Choose fewer folds with --fold.")
-    differs = f"{found.training.get('trainer', 'Its maker')} built another network than is planned"
+    differs = (
+        f"{found.training.get('trainer', 'Its maker')} built a network that differs from its plans"
+    )
     for key, tensor in found.weights.items():
         if key not in wanted or tensor.shape != wanted[key].shape:
-            raise InputError(f"{differs}: {key[2:]} of shape {list(tensor.shape)} has no place.")
+            raise InputError(
+                f"{differs}: {key[2:]} of shape {list(tensor.shape)} does not fit the network."
+            )
         if not tensor.isfinite().all():
             raise InputError(f"Some values of its {key[2:]} are not finite numbers.")
     if lacking := sorted(wanted.keys() - found.weights.keys()):

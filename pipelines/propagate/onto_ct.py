@@ -28,7 +28,7 @@ STAGES = (
 )
 PROPAGATED = hold(
     Code.CARRIED,
-    "A clinician's contours were carried over from an earlier CT. Check each on this one.",
+    "A clinician's contours were carried over from an earlier CT. Check each of them on this CT.",
 )
 OTHER_PART = Finding(
     "The patient's earlier contours are on a CT of another body part, and were not carried over.",

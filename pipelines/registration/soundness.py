@@ -75,7 +75,7 @@ T2_TO_T2 = Criteria(
     least_likeness=0.68,  # midway between strangers and one person; see the benchmark `people`
     earlier_scan="baseline",
     if_poor="The registration is poor ({figures}): this may be another body part or patient.",
-    if_another_person="Check whose both scans are.",
+    if_another_person="Check that both scans are of the same patient.",
     if_too_little_shared=hold(
         Code.POOR_MATCH,
         "The visits share too little of the spine and skull base to rule out another person.",
@@ -86,12 +86,12 @@ CT_TO_CT = Criteria(
     good_match=0.85,  # what an error of 2 mm reaches at best; see the benchmark `replan_match`
     least_likeness=0.78,  # above even a person's mirror image; see the benchmark `replan_people`
     earlier_scan="planning CT",
-    if_poor="The registration is poor ({figures}). Trust no carried line.",
-    if_another_person="Nothing was carried over. Check whose both scans are.",
+    if_poor="The registration is poor ({figures}). Do not trust the carried contours.",
+    if_another_person="Nothing was carried over. Check that both scans are of the same patient.",
     if_too_little_shared=hold(
         Code.ANOTHER_PERSON,
         "This may be another person: the scans share too little of the spine and skull base to "
-        "tell. Nothing was carried over. Check whose both scans are.",
+        "tell. Nothing was carried over. Check that both scans are of the same patient.",
     ),
 )
 # Low, since a CT can only ever look roughly like a T2; see the benchmark `replan_people`.
@@ -104,4 +104,8 @@ def folded(points: Floats, structures: Iterable[Structure]) -> Iterator[Finding]
         indices = np.rint(to_index(each.mask, points)).astype(int)
         within = indices[((indices >= 0) & (indices < each.mask.GetSize())).all(1)]
         if sitk.GetArrayViewFromImage(each.mask)[tuple(within.T[::-1])].any():
-            yield hold(Code.POOR_MATCH, f"The registration folds within {each.name}.", each.name)
+            yield hold(
+                Code.POOR_MATCH,
+                f"The registration folds within {each.name}. Check that contour.",
+                each.name,
+            )

@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agent.cli.listings import Search, note_shown, say_if_cut
-from agent.cli.options import AsJson, ConfigFile, Inputs, Limit, PatientId, open_archive, settings
+from agent.cli.options import (
+    AsJson,
+    ConfigFile,
+    Inputs,
+    Limit,
+    PatientId,
+    TreatmentMonths,
+    open_archive,
+    settings,
+)
 from agent.cli.terminal import complain, print_json, print_table, say, tracked
 from agent.common.escaping import file_name, printable, write_csv
 from pipelines.contract import InputError
@@ -18,7 +27,12 @@ if TYPE_CHECKING:
     from agent.reports.listings.baselines import BaselineListing
 
 app = typer.Typer(rich_markup_mode=None)
-BaselineId = Annotated[int, typer.Argument(metavar="BASELINE")]
+BaselineId = Annotated[
+    int,
+    typer.Argument(
+        metavar="BASELINE", help="The baseline's number, as `contourd baselines` lists it."
+    ),
+]
 
 
 def glands(listed: BaselineListing) -> str:
@@ -122,7 +136,7 @@ def choose(context: typer.Context, baseline: BaselineId, config: ConfigFile = No
 
 @app.command()
 def retire(context: typer.Context, baseline: BaselineId, config: ConfigFile = None) -> None:
-    """Stop using a baseline. `choose` brings it back."""
+    """Stop using a baseline. `baselines choose` undoes this."""
     from agent.archive import audit
     from agent.archive.clinical import baselines
 
@@ -133,19 +147,26 @@ def retire(context: typer.Context, baseline: BaselineId, config: ConfigFile = No
 
 def trend(
     patient: Annotated[
-        str | None, typer.Argument(help="A PatientID; without it, the cohort.")
+        str | None, typer.Argument(help="A PatientID. Without it, the whole cohort is summarised.")
     ] = None,
-    issuer: Annotated[str | None, typer.Option(help="Where two patients share the ID.")] = None,
+    issuer: Annotated[
+        str | None, typer.Option(help="The IssuerOfPatientID, if two patients have this PatientID.")
+    ] = None,
     plot: Annotated[
         Path | None,
-        typer.Option(dir_okay=False, help="The patient's plot; trend-ID.png by default."),
+        typer.Option(
+            dir_okay=False,
+            help="Draw the patient's plot into this .png, .pdf or .svg file. The default is "
+            "trend-ID.png.",
+        ),
     ] = None,
     csv: Annotated[
-        Path | None, typer.Option(dir_okay=False, help="Write the cohort here, pseudonymised.")
+        Path | None,
+        typer.Option(
+            dir_okay=False, help="Write the cohort's volumes to this CSV file, under pseudonyms."
+        ),
     ] = None,
-    treatment_months: Annotated[
-        float, typer.Option(min=0, help="From the baseline scan to the end of treatment.")
-    ] = 0,
+    treatment_months: TreatmentMonths = 0,
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:

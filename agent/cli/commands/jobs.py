@@ -21,10 +21,19 @@ if TYPE_CHECKING:
     from agent.jobs.actions import Actions
 
 app = typer.Typer(rich_markup_mode=None)
-JobId = Annotated[int, typer.Argument(metavar="JOB")]
-JobIds = Annotated[list[int] | None, typer.Argument(metavar="[JOB]...")]
-State = Annotated[str | None, typer.Option(help="Only jobs in this state, such as held.")]
-RuleName = Annotated[str | None, typer.Option(help="Only this rule's jobs.")]
+JobId = Annotated[int, typer.Argument(metavar="JOB", help="The job's number.")]
+JobIds = Annotated[
+    list[int] | None,
+    typer.Argument(
+        metavar="[JOB]...",
+        help="The jobs' numbers. Or choose the jobs by filters, such as --patient.",
+    ),
+]
+State = Annotated[
+    str | None,
+    typer.Option(help="Only jobs in this state, as the list shows it, such as held or sent."),
+]
+RuleName = Annotated[str | None, typer.Option(help="Only the jobs of the rule with this name.")]
 Since = Annotated[datetime | None, typer.Option(help="Only jobs opened since this day or time.")]
 
 
@@ -52,7 +61,7 @@ def listing(
     if context.invoked_subcommand:
         if search:  # or the verb would act on more jobs than were meant
             raise typer.BadParameter(
-                "it only lists. Give the verb job numbers", param_hint="--search"
+                "it is only for listing. To act on jobs, give their numbers", param_hint="--search"
             )
         return
     from agent.reports.listings.jobs import JobFilter, gist_of_job, list_job
@@ -73,7 +82,7 @@ def listing(
                 (j.id, short_time(j.created), j.patient_id, j.rule, j.standing, gist)
                 for j, gist in zip(jobs, map(gist_of_job, jobs), strict=True)
             ],
-            empty="No jobs. `contourd series` shows what has arrived, and why it led to none.",
+            empty="No jobs. `contourd series` shows what has arrived, and why it led to no job.",
         )
     say_if_cut(rows, limit, as_json)
 
@@ -167,9 +176,10 @@ def retry(
     dry_run: DryRun = False,
     config: ConfigFile = None,
 ) -> None:
-    """Compute jobs again, with the models that are active now. Filters take failed ones.
+    """Compute jobs again, with the models that are active now.
 
     It says what becomes of the earlier result and the new one. To read that first, add --dry-run.
+    Without --state, the other filters choose among the failed jobs.
     """
 
     def do(actions: Actions, job: int) -> str:
@@ -185,7 +195,10 @@ def release(
     context: typer.Context,
     jobs: JobIds = None,
     only: Annotated[
-        list[str] | None, typer.Option(metavar="STRUCTURE", help="Send this one; may be repeated.")
+        list[str] | None,
+        typer.Option(
+            metavar="STRUCTURE", help="Release only this structure. You can repeat the option."
+        ),
     ] = None,
     state: State = None,
     patient: PatientId = None,
@@ -194,12 +207,15 @@ def release(
     dry_run: DryRun = False,
     config: ConfigFile = None,
 ) -> None:
-    """Send held or kept results, whole or in part. Filters take held ones."""
+    """Release held or kept results, whole or in part.
+
+    Without --state, the other filters choose among the held jobs.
+    """
     names = [name.strip() for listed in only or () for name in listed.split(",")]
 
     def do(actions: Actions, job: int) -> str:
-        places = ", ".join(actions.release(job, names)) or "no destination"
-        return " ".join([f"Released job {job} to {places}.", *actions.omissions(job, names)])
+        places = actions.release(job, names)
+        return actions.confirmation(f"Released job {job}", job, places, names)
 
     act(context, "release", "held", do)
 
@@ -207,7 +223,7 @@ def release(
 @app.command()
 def reject(
     context: typer.Context,
-    reason: Annotated[str, typer.Option(help="Why; it goes into the audit trail.")],
+    reason: Annotated[str, typer.Option(help="Your reason, which goes into the audit trail.")],
     jobs: JobIds = None,
     state: State = None,
     patient: PatientId = None,
@@ -216,7 +232,10 @@ def reject(
     dry_run: DryRun = False,
     config: ConfigFile = None,
 ) -> None:
-    """Close held or kept results without sending them. Filters take held ones."""
+    """Close held or kept results without sending them.
+
+    Without --state, the other filters choose among the held jobs.
+    """
 
     def do(actions: Actions, job: int) -> str:
         actions.reject(job, reason)
@@ -229,7 +248,9 @@ def reject(
 def resend(
     context: typer.Context,
     jobs: JobIds = None,
-    to: Annotated[str | None, typer.Option(metavar="PEER", help="Only to this one.")] = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="PEER", help="Send only to this destination.")
+    ] = None,
     state: State = None,
     patient: PatientId = None,
     rule: RuleName = None,
@@ -256,7 +277,10 @@ def cancel(
     dry_run: DryRun = False,
     config: ConfigFile = None,
 ) -> None:
-    """Stop jobs that are computing or still sending. Filters take queued ones."""
+    """Stop jobs that are queued, computing or still sending.
+
+    Without --state, the other filters choose among the queued jobs.
+    """
 
     def do(actions: Actions, job: int) -> str:
         actions.cancel(job)

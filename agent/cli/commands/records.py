@@ -26,12 +26,23 @@ audit_app = typer.Typer(rich_markup_mode=None)
 
 
 def series(
-    uid: Annotated[str | None, typer.Argument(help="A SeriesInstanceUID, or its end.")] = None,
+    uid: Annotated[
+        str | None,
+        typer.Argument(
+            help="A SeriesInstanceUID, or its last characters. Without it, the series are listed."
+        ),
+    ] = None,
     config: ConfigFile = None,
     patient: PatientId = None,
     search: Search = None,
     limit: Limit = 50,
-    again: Annotated[bool, typer.Option("--again", help="Put them to today's rules.")] = False,
+    again: Annotated[
+        bool,
+        typer.Option(
+            "--again",
+            help="Have the node read these series again, and apply the current rules to them.",
+        ),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """List the series that have arrived, or show why each rule did or did not take one."""
@@ -51,7 +62,7 @@ def series(
         with archive.writing() as db:
             for row in rows:
                 read_again(db, [row.uid])
-        say(f"The node will put {len(rows)} series to its rules again.")
+        say(f"The node will apply its rules to {len(rows)} series again.")
         return
     note_shown(archive, "series", (each.patient_key for each in found))
     if as_json:
@@ -92,12 +103,12 @@ def print_verdicts(listed: SeriesListing, facts: Mapping[str, object] | None = N
         empty="It is still arriving.",
     )
     if listed.priors:
-        say(f"Asked for what it lacks. {listed.priors}")
+        say(f"The node asked the PACS for what this series lacks. {listed.priors}")
     say()
 
 
 def routed(job: int | None) -> str:
-    return f"Job {job}." if job else "Every condition holds."
+    return f"Job {job}." if job else "Every condition is met."
 
 
 @audit_app.callback(invoke_without_command=True)
@@ -107,7 +118,9 @@ def trail(
     patient: PatientId = None,
     search: Annotated[
         str | None,
-        typer.Option(metavar="WORDS", help="A patient's name, ID or accession number, or a day."),
+        typer.Option(
+            metavar="WORDS", help="Search by a patient's name, ID or accession number, or by a day."
+        ),
     ] = None,
     user: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this user's or peer's entries.")
@@ -157,7 +170,11 @@ def trail(
 def verify(
     context: typer.Context,
     head: Annotated[
-        str | None, typer.Option(help="A head printed earlier; shows a cut-off or rewritten trail.")
+        str | None,
+        typer.Option(
+            help="The head (last hash) that an earlier check printed. With it, the check also "
+            "finds a trail that was cut off or rewritten."
+        ),
     ] = None,
     config: ConfigFile = None,
 ) -> None:
@@ -166,14 +183,18 @@ def verify(
 
     with open_archive(settings(config, context)).reading() as db:
         count, last = audit.verify(db, head and head.strip().lower())
-    say(f"The trail is whole: {count} entries. Keep its head elsewhere: {last}")
+    say(
+        f"The trail is whole: {count} entries. Keep its head (last hash) outside this machine: "
+        f"{last}"
+    )
 
 
 @audit_app.command()
 def export(
     context: typer.Context,
     out: Annotated[
-        Path | None, typer.Option(dir_okay=False, help="Write here, not to stdout.")
+        Path | None,
+        typer.Option(dir_okay=False, help="Write to this file in place of standard output."),
     ] = None,
     config: ConfigFile = None,
 ) -> None:

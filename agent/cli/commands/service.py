@@ -28,7 +28,7 @@ def demo(
         bool, typer.Option("--serve", help="Afterwards, leave the console running.")
     ] = False,
 ) -> None:
-    """Run the whole loop on loopback, with generated patients."""
+    """Show the whole workflow on this machine, with generated patients."""
     from agent.demo.tour import take_tour
 
     say(NOTICE)
@@ -38,7 +38,7 @@ def demo(
         print_table(("Generated patient", "Outcome", "At the TPS", "Details"), tour.rows)
         say()
         say(f"Preview: {tour.preview}")
-        say(f"Look further with `contourd jobs` or `agreement`, and --config {tour.site.config}")
+        say(f"To see more, run: contourd jobs --config {tour.site.config}")
         if keep_serving:
             with suppress(KeyboardInterrupt):
                 say(tour.site.invite())
@@ -47,7 +47,9 @@ def demo(
 
 
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", file_okay=False)] = Path(),
+    folder: Annotated[
+        Path, typer.Argument(metavar="[DIR]", file_okay=False, help="The folder to write it into.")
+    ] = Path(),
 ) -> None:
     """Write a commented contourd.toml."""
     path = folder / DEFAULT_CONFIG

@@ -107,7 +107,7 @@ def dicom_day(typed: str) -> str:
     try:
         return date.fromisoformat(typed).isoformat().replace("-", "")
     except ValueError:
-        raise InputError(f"{typed} is no date. Write it as 2025-12-31.") from None
+        raise InputError(f"{typed} is not a date. Write it as 2025-12-31.") from None
 
 
 @router.post("/stop")

@@ -88,8 +88,8 @@ def carry_out(
         case "release":
             if not names:
                 raise InputError("Tick at least one structure to release, or reject the result.")
-            places = ", ".join(actions.release(job_id, names)) or "no destination"
-            confirmation = " ".join([f"Released to {places}.", *actions.omissions(job_id, names)])
+            places = actions.release(job_id, names)
+            confirmation = actions.confirmation("Released", job_id, places, names)
         case "reject":
             actions.reject(job_id, reason)
             confirmation = "Rejected. Nothing is sent."

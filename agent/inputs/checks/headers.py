@@ -40,7 +40,7 @@ def notes_on(view: SeriesView, stack: Stack) -> Iterator[str]:
         steps = np.diff(heights(stack.frames))
         yield (
             f"The slices lie {steps.min():.2f} to {steps.max():.2f} mm apart, with none missing. "
-            "Volumes count each as reaching halfway to its neighbours."
+            "For volumes, each slice reaches halfway to its neighbours."
         )
     if view.layout.has_phases:
         phases = view.layout.stacks

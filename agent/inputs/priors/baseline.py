@@ -55,7 +55,7 @@ def find_baseline(series: Series, record: PatientRecord) -> Found:
     doubts: list[str] = []
     is_misread = bool(stored.glands.doubts) and not baseline.chosen
     if is_misread:
-        mend = f"To use the baseline as it is: baselines choose {baseline.id}."
+        mend = f"To use the baseline as it is: contourd baselines choose {baseline.id}."
         doubts += [*stored.glands.doubts, mend]
     if not baseline.chosen:
         doubts += rival_sets(baseline, baselines, set_file, record)
@@ -144,7 +144,10 @@ def rival_sets(
     record: PatientRecord,
 ) -> Iterator[str]:
     """Signs that the set in use is not all that the clinician meant. Choosing it settles them."""
-    mend = f"Send one set with every gland, or confirm this one: baselines choose {baseline.id}."
+    mend = (
+        "Send one set with every gland, or confirm this one: contourd baselines choose "
+        f"{baseline.id}."
+    )
     earlier = [
         each
         for each in baselines

@@ -68,7 +68,9 @@ def only_in_other_sets(chosen: PlanningSet, elsewhere: Sequence[RoiSummary]) -> 
     """Organs and targets may come in sets of their own, and only one set is carried."""
     names = {roi.name for roi in elsewhere}
     if lacking := sorted(n for n in names if not any(roi.stands_for(n) for roi in chosen.drawn)):
-        yield hold(Code.CARRIED, f"Not carried, being only in another set: {', '.join(lacking)}.")
+        yield hold(
+            Code.CARRIED, f"Not carried, since they are only in another set: {', '.join(lacking)}."
+        )
 
 
 def losses(series: Series, record: PatientRecord) -> Iterator[Finding]:

@@ -94,5 +94,8 @@ class PlanningCt:
             start = registration.between(self.target_frame_uid, self.contours.frame_uid)
         if start is None:
             return EarlierCT(self.scan, structures, self.notes)
-        notes = [*self.notes, "The clinic's registration was offered as the start."]
+        notes = [
+            *self.notes,
+            "The clinic's registration was offered as the starting point of the node's own.",
+        ]
         return EarlierCT(self.scan, structures, notes, start.tolist())

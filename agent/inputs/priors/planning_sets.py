@@ -97,7 +97,7 @@ def planning_set_in(stored: StoredSet, record: PatientRecord) -> PlanningSet:
     anatomy, drawn, scan = max(candidates, key=lambda each: len(each[0]))
     if scan and scan.ct_kind == CtKind.DAILY:
         raise InapplicableError(
-            "It is drawn on a daily image, whose values are too far from HU. Send the planning "
+            "It is drawn on a daily image, whose values are not reliable HU. Send the planning "
             "CT's own structure set, if that has not come."
         )
     require_a_clinician(stored, anatomy, record)

@@ -92,7 +92,7 @@ def read_list(
     if repeats := len(filled) - len(values):
         notes.append(f"Repeats: {repeats}.")
     if empty := sum(not value for _, value in cells):
-        notes.append(f"Rows with none: {empty}.")
+        notes.append(f"Rows with no ID: {empty}.")
     return IdList(keyword, values, notes)
 
 
@@ -102,7 +102,7 @@ def rows_in(path: Path) -> list[Row]:
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path} is a workbook. Save its sheet as CSV, and give that.")
     if len(content) > MOST_BYTES:
-        raise InputError(f"{path} is over {MOST_BYTES // 10**6} MB, so it is no list of IDs.")
+        raise InputError(f"{path} is over {MOST_BYTES // 10**6} MB, so it cannot be a list of IDs.")
     # Names in another column may be in any code page. An ID that is gets its own message.
     text = content.decode(json.detect_encoding(content), "replace").rstrip("\x1a")
     if any(islice(FILLED_LINE.finditer(text), MOST_LINES, None)):
@@ -113,7 +113,9 @@ def rows_in(path: Path) -> list[Row]:
         delimiter = max("\t;,", key=lambda each: rows_split_alike(text, each))
         rows = list(split(text, delimiter))
     except csv.Error:
-        raise InputError(f"{path} is no CSV file, or has a quote that is never closed.") from None
+        raise InputError(
+            f"{path} is not a CSV file, or has a quote that is never closed."
+        ) from None
     if not rows:
         raise InputError(f"{path} is empty.")
     return rows
@@ -213,7 +215,7 @@ def refuse_faults(
         if fault:
             faults.append(f"Line {row.line}: '{value[:70]}' {fault}")
     if faults:
-        lines = [f"Nothing was pulled. {path} needs mending:", *faults[:MOST_FAULTS_TOLD]]
+        lines = [f"Nothing was pulled. {path} must be corrected:", *faults[:MOST_FAULTS_TOLD]]
         if len(faults) > MOST_FAULTS_TOLD:
             lines.append(f"{len(faults)} lines in all.")
         raise InputError("\n  ".join(lines))

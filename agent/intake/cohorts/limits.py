@@ -30,9 +30,9 @@ def why_wait(db: Session) -> str | None:
     jobs = select(Job.pulled | Job.series_uid.in_(requested)).where(Job.state.in_(UNFINISHED))
     are_pulled = db.scalars(jobs).all()
     if db.scalars(arriving).first() or not all(are_pulled) or next_due(db):
-        return "Today's patients go first."
+        return "The pull waits, since today's patients go first."
     if len(are_pulled) >= MOST_QUEUED:
-        return "The contouring has to catch up."
+        return "The pull waits until more of its scans have been contoured."
     return None
 
 

@@ -176,7 +176,10 @@ class Puller:
         self.tries.clear()
         self.failures = self.failures + 1 if state is PullState.FAILED else 0
         if self.failures >= MOST_FAILURES:
-            self.stop(f"{MOST_FAILURES} entries in a row have failed, so the PACS is left alone.")
+            self.stop(
+                f"{MOST_FAILURES} entries in a row have failed, so the node has stopped asking the "
+                "PACS."
+            )
 
     def stop(self, why: str) -> None:
         self.failures = 0

@@ -125,7 +125,7 @@ class HotFolder(events.FileSystemEventHandler):
         elif not faults:
             self.forget_problems()
         if faults and faults[0] != self.problem:
-            log.error("hot folder unusable", folder=self.name, reason=faults[0])
+            log.error("watched folder unusable", folder=self.name, reason=faults[0])
         self.problem = faults[0] if faults else ""
         is_busy = taken or (self.pending.has_files_to_take() and not faults)
         return min(self.quiet / 2, 1) if is_busy else SCAN_SECONDS

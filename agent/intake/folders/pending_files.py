@@ -11,7 +11,7 @@ from agent.intake.folders.survey import NUMBERED, is_named_as_dicom
 from agent.intake.unreadable_objects import UNREADABLE, ObjectUids, key_of, uids_at
 
 UNFINISHED_SUFFIXES = (".part", ".partial", ".tmp", ".filepart", ".crdownload")
-VANISHED = "A file of it left the hot folder before it was read."
+VANISHED = "A file of it left the watched folder before it was read."
 TOGETHER = 4  # quiet times, within which the files in one directory count as one delivery
 
 

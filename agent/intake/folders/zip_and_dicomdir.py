@@ -52,7 +52,9 @@ def unpack(path: Path, scratch: Path, limits: Limits) -> dict[Path, str]:
                     shutil.copyfileobj(source, copy)  # zipfile stops at the stated size
                 files[file] = member.filename
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError) as error:
-        raise InputError(f"it is cut off, or no sound zip ({type(error).__name__})") from error
+        raise InputError(
+            f"it is cut off, or is not a valid zip ({type(error).__name__})"
+        ) from error
     return files
 
 

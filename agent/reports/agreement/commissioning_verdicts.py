@@ -67,7 +67,11 @@ def judge(row: Row) -> Judgement:
     if not titles_with(Verdict.FAIL, checks_of(row, [*scores, *parts])):
         return Judgement(Verdict.PASS, checks)
     verdict = Verdict.PASS if len(parts) < len(scores) else Verdict.UNDECIDED
-    return Judgement(verdict, checks, "It fails if the partly drawn are whole. See their pictures.")
+    return Judgement(
+        verdict,
+        checks,
+        "It fails if the contours that seem partly drawn are in fact whole. See their pictures.",
+    )
 
 
 def checks_of(row: Row, scores: Sequence[Score]) -> dict[str, LimitCheck]:

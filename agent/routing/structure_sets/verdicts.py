@@ -126,7 +126,7 @@ class SetVerdicts:
     def place_among_baselines(self, own: BaselineRecord) -> Iterator[str]:
         """Why it is not used for its scan, or that it has moved the baseline to a later scan."""
         baselines = baselines_of(self.record.db, own.scan.patient_key)
-        to_use = f"To use it all the same: contourd baselines choose {own.id}."
+        to_use = f"To use it anyway: contourd baselines choose {own.id}."
         rivals = [each for each in standing(baselines) if each is not own]
         approved = [each for each in rivals if each.series_uid == own.series_uid and each.approved]
         if approved and not (own.approved or own.retired):

@@ -60,7 +60,7 @@ class Sheet:
         if not (typed := row.at(column).replace("\N{MINUS SIGN}", "-")):
             return None
         if not NUMBER.fullmatch(typed):
-            raise self.fault(row, column, "is no number. Write the number alone.")
+            raise self.fault(row, column, "is not a number. Write the number alone.")
         if MAYBE_THOUSANDS.fullmatch(typed):
             raise self.fault(row, column, "has a comma that may mark thousands. Use a point.")
         return float(typed.replace(",", "."))
@@ -75,7 +75,7 @@ class Sheet:
         for row, written in zip(self.rows, typed, strict=True):
             readings = full_dates(written)
             if not readings:
-                raise self.fault(row, column, "is no date. Write it as 2025-01-31.")
+                raise self.fault(row, column, "is not a date. Write it as 2025-01-31.")
             is_settled = DAY_AND_MONTH.fullmatch(written) and is_day_first != is_month_first
             if len(readings) > 1 and not is_settled:
                 raise self.fault(row, column, "can be read in two ways. Write it as 2025-01-31.")
@@ -105,7 +105,9 @@ def read_sheet(path: Path, needed: Mapping[str, str], optional: Mapping[str, str
         if len(places) > 1:
             found[name] = places_of(heading, letters_and_digits(name))
             if len(found[name]) != 1:
-                raise InputError(f"Several columns of {path} may be {name}. Keep one so named.")
+                raise InputError(
+                    f"Several columns of {path} may be {name}. Keep only one column with that name."
+                )
     below = [row for row in rows if row.line > heading.line and row.cells != heading.cells]
     for row in below:
         if max(row.filled_columns(), default=0) > heading.filled_columns()[-1]:

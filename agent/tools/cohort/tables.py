@@ -55,7 +55,11 @@ class FractionsTable:
                 raise sheet.fault(row, sheet.columns["Fractions"], "is empty. Write 0 for none.")
             planned = self.count_in(row, "Planned")
             if planned is not None and planned != (plan.planned or max(round(planned), 1)):
-                why = f"is not its RTPLAN's {plan.planned}." if plan.planned else "is no count."
+                why = (
+                    f"is not its RTPLAN's {plan.planned}."
+                    if plan.planned
+                    else "is not a whole number of fractions."
+                )
                 raise sheet.fault(row, sheet.columns["Planned"], why)
             if given > (most := plan.planned or planned or MOST_FRACTIONS):
                 why = f"is more than the {most:g} that were planned."
@@ -72,7 +76,7 @@ class FractionsTable:
             return None
         count = self.sheet.number_in(row, column)
         if count is not None and not 0 <= count <= MOST_FRACTIONS:
-            raise self.sheet.fault(row, column, "is no number of fractions.")
+            raise self.sheet.fault(row, column, "is not a number of fractions.")
         return count
 
     def plan_in(self, row: Row, plans: Sequence[CoursePlan]) -> CoursePlan:
@@ -84,7 +88,7 @@ class FractionsTable:
         if len(meant) == 1:
             return meant[0]
         known = "; ".join(f"'{plan.label}', {plan.uid}" for plan in plans) or "none"
-        why = "names several plans, so write the UID" if meant else "is no plan of this patient"
+        why = "names several plans, so write the UID" if meant else "is not a plan of this patient"
         raise self.sheet.fault(row, column, f"{why}. The plans are: {known}.")
 
 
@@ -106,8 +110,8 @@ def by_patient(sheet: Sheet, known: Collection[str]) -> tuple[dict[str, list[Row
     notes = [f"{sheet.path}: {len(sheet.rows) - len(unknown)} rows of {len(rows)} patients count."]
     if unknown:
         notes.append(
-            f"{sheet.path}: {len(unknown)} rows have a PatientID that is no one patient's in the "
-            f"cohort. The first are in lines {', '.join(unknown[:10])}."
+            f"{sheet.path}: {len(unknown)} rows have a PatientID that matches no patient in the "
+            f"cohort, or more than one. The first are in lines {', '.join(unknown[:10])}."
         )
     return rows, notes
 
@@ -117,7 +121,10 @@ def read_outcomes(path: Path, patient_ids: Collection[str]) -> tuple[Outcomes, l
     rows, notes = by_patient(sheet, patient_ids)
     columns, left_out = score_columns(sheet)
     if left_out:
-        notes.append(f"{path}: left out, as text or as what may identify: {', '.join(left_out)}.")
+        notes.append(
+            f"{path}: these columns are left out, since they hold text or may identify a patient: "
+            f"{', '.join(left_out)}."
+        )
     if not columns:
         raise InputError(
             f"{path} has no column of scores. A score is a number under {HIGHEST_SCORE}."

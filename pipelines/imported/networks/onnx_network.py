@@ -72,7 +72,7 @@ def vet(content: bytes) -> None:
     try:
         model = onnx.ModelProto.FromString(content)
     except Exception as error:  # protobuf's, which only the extra brings
-        raise InputError("It is no ONNX file, or is cut off.") from error
+        raise InputError("It is not an ONNX file, or is cut off.") from error
     for part in parts_of(model):
         if isinstance(part, onnx.TensorProto) and (part.external_data or part.data_location):
             raise InputError(

@@ -36,7 +36,7 @@ class Unread:
 
 
 def read_checkpoint(path: Path, name: str) -> dict[str, Any]:
-    damaged = f"Its {name} is cut off, or is no checkpoint of nnU-Net v2"
+    damaged = f"Its {name} is cut off, or is not a checkpoint of nnU-Net v2"
     try:
         with zipfile.ZipFile(path) as packed:
             if any(each.compress_type != zipfile.ZIP_STORED for each in packed.infolist()):

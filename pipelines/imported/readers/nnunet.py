@@ -18,8 +18,8 @@ from pipelines.imported.recipe import Found, Recipe, is_one_of_each
 CHECKPOINT = re.compile(r"(.*/|)fold_(\d+|all)/checkpoint_(final|best)\.pth")
 MOST_CHECKPOINT_BYTES = 5_000_000_000
 ORIENTATION_ASSUMED = (
-    "Its plans do not say how its scans lay, so LPS is assumed. If it learnt from files that lay "
-    "otherwise, import it again with --orientation."
+    "Its plans do not give the orientation of its training files, so LPS is assumed. If they had "
+    "another, import it again with --orientation."
 )
 
 

@@ -35,7 +35,7 @@ class Source:
             with zipfile.ZipFile(self.path) as packed:
                 yield packed
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-            raise InputError(f"It is no zip, or is damaged or locked ({error}).") from error
+            raise InputError(f"It is not a zip file, or is damaged or locked ({error}).") from error
 
     def check(self, name: str, most_bytes: int) -> None:
         if name not in self.sizes:

@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer
 from filelock import FileLock
 from pydicom import dcmread
 
+from agent.cli.main import app
 from agent.config.loading import load_config
 from agent.dicom.write.synthetic import new_study
 from pipelines.tubarial import TUBARIALS
@@ -44,6 +46,22 @@ def test_help_cuts_off_no_summary(contourd, group):
     code, printed = contourd(*group, "--help")
     assert code == 0
     assert "..." not in printed.partition("Commands:")[2]
+
+
+def commands_in(command):
+    yield command
+    for each in getattr(command, "commands", {}).values():
+        yield from commands_in(each)
+
+
+def test_every_argument_and_option_has_a_help_that_is_a_sentence():
+    lacking = [
+        (command.name, each.name)
+        for command in commands_in(typer.main.get_command(app))
+        for each in command.params
+        if not re.fullmatch(r"[A-Z].+\.", each.help or "")
+    ]
+    assert lacking == []
 
 
 def test_check_names_a_silent_peer_and_a_missing_pipeline(site, contourd):

@@ -29,11 +29,12 @@ def test_labels_are_held_whichever_scan_comes_first(site, study, order):
     assert site.states() == ["held"]
 
 
-def test_released_labels_are_training_cases_and_go_nowhere(site, study, tps):
+def test_released_labels_are_training_cases_and_go_nowhere(site, study, tps, contourd):
     site.take([*pet(study), *series(study=study)])
     with pytest.raises(InputError, match="No labels have been released"):
         released_labels(site.archive)
-    site.actions.release(1, ["Parotid_L"])
+    _, said = contourd("jobs", "release", 1, "--only", "Parotid_L")
+    assert said == "Released job 1. It is kept as a training case.\n"
     site.deliver()
     ((read,),) = released_labels(site.archive).values()
     assert list(read().masks) == ["Parotid_L"]

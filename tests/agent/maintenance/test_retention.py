@@ -127,7 +127,7 @@ def test_what_a_re_plan_needs_stays_while_it_does_and_its_loss_is_told(site, con
     age(site, 0, later)
     apply_retention(site.archive, Retention(most_gb=1e-9))
     assert files(site) == 12
-    assert "removed what job" in contourd("jobs", "retry", 2)[1]
+    assert "removed the earlier scan" in contourd("jobs", "retry", 2)[1]
     site.take(later[:1])
     assert site.states()[-1] == "held"
     assert "retention has" in said_of(site.jobs()[-1])

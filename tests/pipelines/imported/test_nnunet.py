@@ -141,7 +141,7 @@ def test_a_zip_is_not_unpacked_beyond_a_limit_or_when_damaged(imported, tmp_path
     with pytest.raises(InputError, match=r"checkpoint_final\.pth is larger than 1,000 bytes"):
         imported(packed)
     packed.write_bytes(packed.read_bytes()[:-30])
-    with pytest.raises(InputError, match="no zip, or is damaged"):
+    with pytest.raises(InputError, match="not a zip file, or is damaged"):
         imported(packed)
 
 

@@ -119,7 +119,11 @@ def test_a_cancelled_resend_leaves_the_job_sent_and_its_history_tells_it_all(
         ("console user rita", "Released", "1 of 3 structures, for tps"),
         ("contourd", "Sent", "RTSTRUCT, SEG, SR to tps"),
         ("console user rita", "Resend asked", "to tps"),
-        ("console user rita", "Sending cancelled", "RTSTRUCT, SEG, SR to tps. Queued anew."),
+        (
+            "console user rita",
+            "Sending cancelled",
+            "RTSTRUCT, SEG, SR to tps. It was queued again.",
+        ),
         ("console user rita", "Resend asked", "to tps"),
         (
             "console user rita",

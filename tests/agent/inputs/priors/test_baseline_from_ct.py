@@ -60,7 +60,8 @@ def test_the_earliest_t2_gets_the_glands_which_are_the_baseline_once_released(si
 
 def test_a_clinicians_own_contours_displace_a_released_proposal(site, planning, contourd):
     site.take([*planning, *(first := t2()), *t2(3)])
-    site.actions.release(t2_jobs(site)[0]["id"])
+    _, said = contourd("jobs", "release", t2_jobs(site)[0]["id"])
+    assert said.endswith(" to tps. Its glands are kept as the patient's baseline.\n")
     site.take([drawn(first, smaller(), names=("Parotid_L", "other"), StructureSetDate="20230101")])
     job = t2_jobs(site)[-1]
     assert job["state"] == "released"

@@ -129,7 +129,7 @@ def test_it_waits_for_todays_patient_and_stops_short_of_a_full_disk(any_site, mo
     site.receive(series())
     for step in (site.route, site.work):
         puller.turn()
-        assert entries(site)[0].message == "Today's patients go first."
+        assert entries(site)[0].message == "The pull waits, since today's patients go first."
         step()
     with monkeypatch.context() as patch:
         patch.setattr(site.archive, "free_gb", lambda: site.config.limits.least_free_gb + 0.01)

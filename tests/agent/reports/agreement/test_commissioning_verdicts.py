@@ -57,4 +57,4 @@ def test_a_dose_limit_is_not_met_by_cases_without_a_dose(dice, verdict):
 def test_a_pass_that_rests_on_leaving_parts_out_says_so(parts, verdict):
     judgement = judge(row_of([entry(0.9)] * 3 + [entry(0.5, PARTIAL)] * parts, pass_percent=90))
     assert judgement.verdict is verdict
-    assert "if the partly drawn are whole" in judgement.remark
+    assert "partly drawn are in fact whole" in judgement.remark

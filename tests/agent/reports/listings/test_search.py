@@ -146,7 +146,7 @@ def test_each_listing_searches_says_where_it_stops_and_is_in_the_trail(site, con
         events = [each["event"] for each in json.loads(contourd("audit", *asked, "--json")[1])]
         assert events[-3:] == ["patients listed", "trend exported", "cohort exported"]
         assert events.count("patients listed") == 1
-    assert "put 3 series" in contourd("series", "--patient", "P", "--again", "--limit", 1)[1]
+    assert "to 3 series" in contourd("series", "--patient", "P", "--again", "--limit", 1)[1]
 
 
 def test_a_pulls_list_is_in_the_trail_of_those_who_are_here(site, contourd):

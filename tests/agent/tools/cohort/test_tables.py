@@ -39,10 +39,10 @@ def test_fractions_are_read_however_they_were_saved(saved, text):
     ("rows", "cause"),
     [
         ("7,Neck 70,20", "'007' is"),
-        ("007,Neck,20", "no plan of this patient"),
+        ("007,Neck,20", "not a plan of this patient"),
         ("007,Neck 70,36", "more than the 35"),
         ("007,Neck 70,", "Write 0"),
-        ("007,Neck 70,-1", "no number of fractions"),
+        ("007,Neck 70,-1", "not a number of fractions"),
         ("007,Neck 70,19,5", "more cells"),
         ("007,Neck 70,20\n007,Neck 70,15", "line 3"),
     ],
@@ -84,7 +84,7 @@ def test_a_part_of_a_date_or_a_study_number_is_no_score(saved, heading):
     path = saved(f"PatientID;Date;{heading};Dry\n007;2025-01-02;12;1\n")
     outcomes, notes = read_outcomes(path, {"007"})
     assert outcomes.by_patient["007"][0].scores == {"dry": 1}
-    assert f"may identify: '{heading}'" in notes[-1]
+    assert f"may identify a patient: '{heading}'" in notes[-1]
 
 
 @pytest.mark.parametrize(
@@ -99,8 +99,8 @@ def test_a_score_that_only_speaks_of_days_or_months_is_kept(saved, heading):
     ("rows", "cause"),
     [
         ("007,01/02/2025,1", "two ways"),
-        ("007,45689,1", "no date"),
-        ("007,2025-01-02,1\n007,2025-03-02,mild", "no number"),
+        ("007,45689,1", "not a date"),
+        ("007,2025-01-02,1\n007,2025-03-02,mild", "not a number"),
         ("007,2025-01-02,1\n007,2025-01-02,2", "differs"),
     ],
 )
