@@ -22,6 +22,7 @@ from agent.dicom.images.stacks import lay_out
 from agent.dicom.write.header import Origin
 from agent.dicom.write.synthetic import new_study, slices_of
 from agent.dimse.scu import Fate, UnreachableError
+from agent.reports.listings.answers import in_words
 from agent.results.encodings import EXTRAS, Edition, encode_edition
 from pipelines.contract import InputError
 from pipelines.imaging.geometry import centroid, on_grid, upright, volume_cm3
@@ -108,7 +109,8 @@ def commission(config: Config, name: str, actor: str) -> list[Insert]:
                     answer = send(header.path.read_bytes())
                     if answer.fate is not Fate.STORED:
                         kind = header.dataset.Modality
-                        raise InputError(f"{name} did not store the {kind}. {answer.message}")
+                        cause = in_words(answer.message)
+                        raise InputError(f"{name} did not store the {kind}. {cause}")
         except UnreachableError as error:
             raise InputError(str(error)) from error
         audit.note(archive, audit.COMMISSIONED, actor, destination=name)

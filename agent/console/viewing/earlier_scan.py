@@ -71,6 +71,7 @@ class EarlierScan:
         if not self.slices.shapes:
             raise InputError("None of the earlier scan's contours can be read.")
         self.later = later
+        self.first_image_uid = text(stack.headers[0].dataset, "SOPInstanceUID")
 
     def shifts(
         self, axis: int, at: Floats, registration: StoredRegistration | None
@@ -86,7 +87,7 @@ class EarlierScan:
         middle = self.later.extent_of(self.later.framed).mean(0)
         middle[axis] = at[axis]
         framing = self.shift(middle, transform(registration.rigid, self.later.in_patient(middle)))
-        return framing, self.shift(at, registration.counterpart(self.later.in_patient(at)))
+        return framing, self.shift(at, registration.counterpart(self.later.scanned_at(at)))
 
     def shift(self, index: Floats, counterpart: Floats) -> Floats:
         there = (to_index(self.slices.voxel, counterpart) + 0.5) * self.slices.spacing

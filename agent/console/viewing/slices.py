@@ -168,7 +168,20 @@ class Slices:
         counts = np.where(np.arange(3) == axis, 1, self.size)
         indices = np.indices(counts.tolist()).T
         indices[..., axis] = index
-        return self.in_patient(as_seen(indices, axis))
+        return self.scanned_at(as_seen(indices, axis))
+
+    def scanned_at(self, indices: NDArray[Any]) -> Floats:
+        """Where the tissue lies that is shown at some whole indices.
+
+        Where slices are unevenly spaced, a plane shows the nearest one, and that lies beside it.
+        """
+        axis = int(self.order.argmax())
+        places = self.scan.stack.places[self.scan.slice_at]
+        if self.is_flipped[axis]:
+            places = self.size[axis] - 1 - places[::-1]
+        moved = indices.astype(float)
+        moved[..., axis] = places.take(indices[..., axis].astype(int), mode="clip")
+        return self.in_patient(moved)
 
     def values_at(self, points: Floats) -> Floats:
         """At (count, 3) points in the patient, once the `reformats` are read. NaN beyond it."""

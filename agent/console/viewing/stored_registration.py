@@ -12,7 +12,7 @@ from agent.archive.result_folder import PLAIN_EDITION, UNSENT, object_name
 from agent.archive.store import Archive
 from agent.archive.tables import Job
 from agent.dicom import reg
-from agent.dicom.files import items, read
+from agent.dicom.files import items, read, text
 from agent.results.encodings import DEFORMABLE, RIGID
 from pipelines.imaging.geometry import (
     Bools,
@@ -37,7 +37,7 @@ def folder_of_registration(job: Job) -> str | None:
 
 
 class StoredRegistration:
-    """It takes points of the job's scan to the earlier scan's, in patient millimetres."""
+    """It takes points of the job's scan to those of the scan with the `image_uids`, in mm."""
 
     def __init__(self, archive: Archive, job: Job, folder: str) -> None:
         rigid, deformable = (
@@ -46,6 +46,8 @@ class StoredRegistration:
         )
         self.rigid = np.linalg.inv(reg.matrix_in(items(rigid, "RegistrationSequence")[1]))
         source = items(deformable, "DeformableRegistrationSequence")[0]
+        images = items(source, "ReferencedImageSequence")
+        self.image_uids = {text(each, "ReferencedSOPInstanceUID") for each in images}
         (grid,) = items(source, "DeformableRegistrationGridSequence")
         across, down = np.array(grid.ImageOrientationPatient, float).reshape(2, 3)
         self.shifts = sitk.GetImageFromArray(reg.vectors_in(grid), isVector=True)

@@ -114,6 +114,14 @@ class Viewer:
             return None
         return StoredRegistration(self.archive, self.job, self.registration_folder)
 
+    @property
+    def registration_to_earlier(self) -> StoredRegistration | None:
+        """A plug-in may have registered the scan to another of its inputs."""
+        registration = self.registration
+        if registration and self.earlier.first_image_uid in registration.image_uids:
+            return registration
+        return None
+
     def earlier_series(self) -> Series:
         """As the index has it now, for the audit trail."""
         if not self.earlier_ids:
@@ -219,7 +227,8 @@ class Viewer:
     def earlier_cut(self, axis: int, at: Sequence[int], window: Window) -> dict[str, Any]:
         """The earlier scan's own plane through the counterpart of an index of the job's scan."""
         slices = self.earlier.slices
-        framing, shift = self.earlier.shifts(axis, np.array(at, float), self.registration)
+        registration = self.registration_to_earlier
+        framing, shift = self.earlier.shifts(axis, np.array(at, float), registration)
         level = ((at[axis] + 0.5) * self.slices.spacing[axis] + shift[axis]) // slices.spacing[axis]
         shown = self.plane(slices, axis, int(level), window)
         shifts = {"framing": framing.tolist(), "shift": shift.tolist()}
@@ -231,6 +240,8 @@ class Viewer:
             raise InputError("This job has no stored registration.")
         index = min(index, int(self.slices.size[axis]) - 1)
         shown = self.cut(axis, index, window, bare)
+        if self.registration_to_earlier is None:
+            return shown | {"caption": "Not fused: the registration leads to another scan"}
         earlier = self.earlier.slices
         fraction = earlier.reformats.read_more()
         if fraction < 1:

@@ -135,3 +135,14 @@ def test_the_commissioning_phantom_arrives_as_it_is_described(site, contourd, tm
     assert "24.0" in printed
     assert "+50, -25, +20" in printed
     assert [error for path in (slices[0], *others) for error in validation_errors(path)] == []
+
+
+def test_a_refusal_of_the_phantom_is_in_words(site, contourd, tmp_path):
+    class Full(PlanningSystem):
+        def on_store(self, event):
+            return 0xA700
+
+    with Full(tmp_path / "tps", site.tps_port, WITH_CT):
+        code, printed = contourd("commission", "tps")
+    assert code == 1
+    assert "it has no room for the object" in " ".join(printed.split())

@@ -101,7 +101,7 @@ def test_on_every_plane_an_outline_encloses_just_its_pixels(site, kind, monkeypa
         assert count > 200
     slices = viewer.slices
     own = slices.order.argmax()  # the plane of its slices, between which a fusion interpolates
-    for index in np.flatnonzero(np.isin(np.arange(slices.size[own]), viewer.scan.stack.places)):
+    for index in range(slices.size[own]):
         found = slices.values_at(slices.points_of(own, index).reshape(-1, 3))
         assert found == pytest.approx(slices.plane(own, index).ravel(), abs=0.5)
 
