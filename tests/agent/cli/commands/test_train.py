@@ -19,7 +19,7 @@ from tests.support.patients.scans import series
 def send_reviewed_heads(site, count):
     """Each has a further structure, and no brainstem. The first has its sides swapped."""
     site.configure(pipeline="ct")
-    image = head_ct(pixel_mm=4, z_mm=(-65, 80))
+    image = sitk.Round(head_ct(pixel_mm=4, z_mm=(-65, 80)))  # as its DICOM files will have it
     drawn = run(Scan(image), ModelStore(None).active("ct")).structures
     masks = {each.name: widened(each.mask, image) for each in drawn}
     masks["Spinal Cord"] = sitk.BinaryErode(masks.pop("Brainstem"), [1, 1, 0])
