@@ -3,7 +3,7 @@
 import gc
 
 NAME = "contourd"
-VERSION = "0.2.0"
+VERSION = "0.3.0"
 NOTICE = "Research use only; not a medical device. A clinician must review every contour."
 
 # Imports and DICOM headers make objects by the million. At the usual 700, collecting never stops.

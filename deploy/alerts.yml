@@ -1,4 +1,4 @@
-# Prometheus rules. They expect the scrape job to be called contourd. docs/operations.md explains each.
+# Prometheus rules. They expect the scrape job to be called contourd. docs/it/monitoring.md explains each.
 groups:
   - name: contourd
     rules:

@@ -1,4 +1,4 @@
-# A node, two workers and PostgreSQL. docs/operations.md says what to put into deploy/site/.
+# A node, two workers and PostgreSQL. docs/it/install.md says what to put into deploy/site/.
 name: contourd
 
 x-contourd: &contourd

@@ -1,24 +1,28 @@
-"""The manual's links and examples work, and it names every command and setting."""
+"""The manual's links and examples work, and its reference agrees with the code."""
 
 import re
 import shlex
 import tomllib
 from pathlib import Path
-from typing import get_args
 
 import pytest
 import typer
-from pydantic import BaseModel
 
 from agent.cli.main import app
-from agent.config.schema import Config
+from agent.config.rules import FACTS
+from agent.config.schema import Config, default_rules
+from tools import reference
 
 PROJECT = Path(__file__).parents[1]
-DOCS = sorted(PROJECT.glob("docs/*.md"))
+DOCS = sorted(PROJECT.glob("docs/**/*.md"))
 PAGES = {page: page.read_text() for page in (*sorted(PROJECT.glob("*.md")), *DOCS)}
-MANUAL = "\n".join(PAGES[page] for page in DOCS)
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.M | re.S)
+WORDS_A_MINUTE = 150  # in a second language
 COMMAND = typer.main.get_command(app)
+
+
+def name_of(page):
+    return page.relative_to(PROJECT).as_posix()
 
 
 def anchors(page):
@@ -32,26 +36,7 @@ def blocks(language):
     ]
 
 
-def commands(group, before=""):
-    for name, command in getattr(group, "commands", {}).items():
-        yield before + name
-        yield from commands(command, f"{before}{name} ")
-
-
-def sections(annotation):
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation
-        inner = [field.annotation for field in annotation.model_fields.values()]
-    else:
-        inner = get_args(annotation)
-    for each in inner:
-        yield from sections(each)
-
-
-KEYS = {key for section in sections(Config) for key in section.model_fields}
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     def is_sound(path, anchor):
         target = (page.parent / path).resolve() if path else page
@@ -63,21 +48,36 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES[PROJECT / "README.md"]
-    assert [page.name for page in DOCS if f"(docs/{page.name})" not in readme] == []
+    assert [name for name in map(name_of, DOCS) if f"({name})" not in readme] == []
 
 
 def test_the_files_that_architecture_names_exist():
-    named = re.findall(r"`([\w/*]+/[\w*]+\.py)`", PAGES[PROJECT / "docs/architecture.md"])
+    page = PAGES[PROJECT / "docs/developers/architecture.md"]
+    named = re.findall(r"`([\w/*]+/[\w*]+\.py)`", page)
     assert [it for it in named if not [*PROJECT.glob(it), *PROJECT.glob(f"agent/{it}")]] == []
 
 
-def test_every_command_is_named():
-    assert [name for name in commands(COMMAND) if not re.search(rf"`{name}[ `]", MANUAL)] == []
+def test_the_generated_pages_are_current():
+    stale = [name_of(page) for page, text in reference.pages().items() if PAGES[page] != text]
+    assert stale == [], "run `python tools/reference.py`"
 
 
-def test_every_setting_is_named():
-    code = " ".join([*re.findall(r"`(.+?)`", FENCED.sub("", MANUAL)), *blocks("toml")])
-    assert KEYS - set(re.findall(r"\w+", code)) == set()
+def test_every_fact_and_default_rule_is_explained():
+    page = PAGES[PROJECT / "docs/reference/rules.md"]
+    assert [name for name in (*FACTS, *default_rules()) if f"`{name}`" not in page] == []
+
+
+def test_the_pages_that_the_code_names_exist():
+    sources = [*PROJECT.glob("agent/**/*.py"), *PROJECT.glob("pipelines/**/*.py")]
+    text = "\n".join(path.read_text() for path in (*sources, *PROJECT.glob("deploy/*.*")))
+    named = set(re.findall(r"\bdocs/[\w/-]+\.md", text))
+    assert named - set(map(name_of, DOCS)) == set()
+
+
+def test_a_physicists_pages_take_under_an_hour_to_read():
+    pages = [page for page in DOCS if page.parent.name in ("docs", "concepts", "tasks")]
+    words = sum(len(re.findall(r"\S*\w\S*", PAGES[page])) for page in pages)
+    assert words < 60 * WORDS_A_MINUTE
 
 
 def test_the_examples_use_commands_and_options_that_exist():

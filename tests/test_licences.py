@@ -1,4 +1,4 @@
-"""docs/security.md lists every package that an install brings, under its licence."""
+"""docs/it/security.md lists every package that an install brings, under its licence."""
 
 import re
 import tomllib
@@ -45,7 +45,7 @@ def family_of(metadata):
 
 
 def test_the_security_page_has_each_dependency_s_licence():
-    page = (PROJECT / "docs" / "security.md").read_text()
+    page = (PROJECT / "docs/it/security.md").read_text()
     rows = re.findall(rf"^\| ({'|'.join(FAMILIES)}) \| (.+) \|$", page, re.MULTILINE)
     listed = {name: family for family, names in rows for name in names.split(", ")}
     # Another Python, processor or build of torch may need fewer of them.

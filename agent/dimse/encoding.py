@@ -1,6 +1,6 @@
 """Encode the file meta group and the C-STORE response, which each received object needs.
 
-pynetdicom would write the same bytes, but slow the receiving: docs/figures.md says by how much.
+pynetdicom would write the same bytes, but more slowly: see docs/developers/benchmarks.md.
 """
 
 from __future__ import annotations

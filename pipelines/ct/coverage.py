@@ -11,7 +11,7 @@ from pipelines.contract import Code, Finding, Outcome, Result
 from pipelines.ct.neck.settings import CORD
 from pipelines.imaging.geometry import Floats, box_of, to_index
 
-# Below the point between the parotids. docs/figures.md has the lengths of real scans.
+# Below the point between the parotids. docs/developers/benchmarks.md has the lengths of real scans.
 HELD_UNDER_MM = 55
 MARKED_UNDER_MM = 70
 LOWER_NECK_MM = 100

@@ -48,5 +48,5 @@ MODEL = NeedsModel(
     load=slicer,
     if_absent="Tubarial glands are not drawn. For an estimate from anatomy, run `contourd models "
     f"activate {ESTIMATE}`. To learn from PSMA PET, run `contourd train tubarial`. See "
-    "docs/tubarial.md.",
+    "docs/tasks/tubarial.md.",
 )

@@ -1,4 +1,4 @@
-"""The state of hot folders, destinations, models, workers and messages."""
+"""The state of watched folders, destinations, models, workers and messages."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from agent.archive.tables.base import Base
 
 
 class HotFolderFile(Base):
-    """A file in a hot folder that has been dealt with."""
+    """A file in a watched folder that has been dealt with."""
 
     __tablename__ = "sightings"
 

@@ -1,1 +1,1 @@
-"""Read DICOM files from folders, hot folders and zip files."""
+"""Read DICOM files from folders, watched folders and zip files."""

@@ -1,4 +1,4 @@
-"""The files in a hot folder that have yet to be taken, and the series that wait for them."""
+"""The files in a watched folder that have yet to be taken, and the series that wait for them."""
 
 from __future__ import annotations
 

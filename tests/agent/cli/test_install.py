@@ -1,4 +1,4 @@
-"""The install in docs/operations.md, in a scratch folder, with `nobody` as the service's user."""
+"""The install in docs/it/install.md, in a scratch folder, with `nobody` as the service's user."""
 
 import os
 import pwd
@@ -50,7 +50,7 @@ def test_the_documented_install_serves_and_root_cannot_break_it(machine, site, c
         line = re.sub(r" /(etc|var)/", rf" {machine}/\1/", line)
         return shlex.split(line.replace("-o contourd", "-o nobody"))
 
-    guide = (PROJECT / "docs" / "operations.md").read_text()
+    guide = (PROJECT / "docs/it/install.md").read_text()
     unit = (PROJECT / "deploy" / "contourd.service").read_text()
     assert contourd(*words(re.search(r"bin/contourd (init .*)", guide)[1]))[0] == 0
     subprocess.run(words(re.search(r"^install -d .*", guide, re.M)[0]), check=True, umask=0o022)
