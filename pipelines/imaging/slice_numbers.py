@@ -36,7 +36,8 @@ class SliceNumbers:
         affine = index_to_patient(scan)
         normal = np.cross(affine[:3, 0], affine[:3, 1])
         normal /= np.linalg.norm(normal)
-        return cls(normal, transform(affine, np.outer(places, (0, 0, 1))) @ normal)
+        corners = transform(affine, np.asarray(places, float)[:, None] * (0, 0, 1))
+        return cls(normal, corners @ normal)
 
     def __len__(self) -> int:
         return len(self.heights)

@@ -29,19 +29,19 @@ def dose_differences(
     """By job and structure, for the `wanted` reviews whose scans have a dose."""
     columns = Review.job_id, Review.structure, Review.set_id, Review.roi
     reviews = defaultdict(list)
-    for job, *review in db.execute(select(*columns).where(*wanted)):
-        reviews[job].append(review)
+    for job, name, set_id, roi in db.execute(select(*columns).where(*wanted)):
+        reviews[job].append((name, set_id, roi))
 
     of_results: dict[int, dict[int, Means]] = defaultdict(dict)
     of_sets: dict[tuple[int, int | None], Means] = {}
     is_reviewed = DoseFigures.job_id.in_(select(Review.job_id).where(*wanted))
     measured = select(DoseFigures.dose_id).where(is_reviewed).correlate(None)
     query = select(DoseFigures.dose_id, DoseFigures.job_id, DoseFigures.set_id, DoseFigures.means)
-    for dose_id, job, set_id, means in db.execute(query.where(DoseFigures.dose_id.in_(measured))):
-        if job in reviews:
-            of_results[job][dose_id] = means
-        elif set_id:
-            of_sets[dose_id, set_id] = means
+    for row in db.execute(query.where(DoseFigures.dose_id.in_(measured))):
+        if row.job_id in reviews:
+            of_results[row.job_id][row.dose_id] = row.means
+        elif row.set_id:
+            of_sets[row.dose_id, row.set_id] = row.means
 
     on_its_scan = treating_on_scan(db, Dose.id.in_(measured))
     found = {}
@@ -71,7 +71,7 @@ def treating_on_scan(db: Session, wanted: ColumnElement[bool]) -> dict[int, list
     by_scan = defaultdict(list)
     for dose, patient_id in db.execute(query.options(lazyload(Dose.series), defer(Dose.files))):
         by_scan[patient_id, dose.frame_uid, dose.scan_uid].append(dose)
-    found = {}
+    found: dict[int, list[Dose]] = {}
     for doses in by_scan.values():
         found |= dict.fromkeys((dose.id for dose in doses), treating(current(doses)))
     return found

@@ -9,8 +9,7 @@ down_revision = "0019"
 
 def upgrade() -> None:
     for table, name in (("doses", "is_in_doubt"), ("plan_fractions", "has_unequal_groups")):
-        flag = sa.Column(name, sa.Boolean(), nullable=False, server_default=sa.false())
-        op.add_column(table, flag)
+        op.add_column(table, sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false()))
     # A dose outlives its files, so its notes may be all that tells.
     doses = sa.table("doses", sa.column("notes"), sa.column("is_in_doubt"))
     notes = sa.cast(doses.c.notes, sa.Text())
