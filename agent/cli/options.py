@@ -45,21 +45,15 @@ TreatmentMonths = Annotated[
 Out = Annotated[Path, typer.Option(file_okay=False, help="The folder to write into.")]
 
 
-def settings(path: Path | None, context: typer.Context | None = None) -> Config:
-    """`--config` counts whether it stands before a verb or after it."""
+def settings(path: Path | None) -> Config:
     from agent.config.loading import load_config
 
-    return load_config(Path(path or given_earlier(context) or DEFAULT_CONFIG))
+    return load_config(Path(path or DEFAULT_CONFIG))
 
 
-def settings_if_any(path: Path | None, context: typer.Context | None = None) -> Config | None:
+def settings_if_any(path: Path | None) -> Config | None:
     """The settings, or None if there are none. Some commands work without them."""
-    has_site = path or given_earlier(context) or DEFAULT_CONFIG.exists()
-    return settings(path, context) if has_site else None
-
-
-def given_earlier(context: typer.Context | None) -> Path | None:
-    return context.parent.params.get("config") if context and context.parent else None
+    return settings(path) if path or DEFAULT_CONFIG.exists() else None
 
 
 def open_archive(config: Config) -> Archive:

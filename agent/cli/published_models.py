@@ -46,7 +46,6 @@ OwnName = Annotated[
 
 
 def get(
-    context: typer.Context,
     wanted: PublishedName = None,
     yes: Yes = False,
     file: FromFile = None,
@@ -65,11 +64,11 @@ def get(
     if as_json:
         raise InputError("--json is for the list of models.")
     published = published_model(wanted)
-    site = settings(config, context)
+    site = settings(config)
     print_terms(published)
     if not yes:
         ask_for_consent()
-    with changing(config, context) as (model_store, archive):
+    with changing(config) as (model_store, archive):
         fetched = (e for e in model_store.all() if e.card.training.get(FETCHED_AS) == wanted)
         if model := next(fetched, None):
             say(f"It is here already, as {model.card.name}.")

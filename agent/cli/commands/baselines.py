@@ -54,12 +54,11 @@ def baselines(
 ) -> None:
     """List, show, add, choose and retire baselines."""
     if not context.invoked_subcommand:
-        list_baselines(context, config, patient, search, limit, as_json)
+        list_baselines(config, patient, search, limit, as_json)
 
 
 @app.command("list")
 def list_baselines(
-    context: typer.Context,
     config: ConfigFile = None,
     patient: PatientId = None,
     search: Search = None,
@@ -71,7 +70,7 @@ def list_baselines(
     from agent.reports.listings.baselines import list_baseline
     from agent.reports.listings.search import matching
 
-    archive = open_archive(settings(config, context))
+    archive = open_archive(settings(config))
     with archive.reading() as db:
         rows = find_baselines(db, patient, *matching(search), limit=limit + 1)
         listed = [list_baseline(db, record) for record in rows[:limit]]
@@ -88,15 +87,13 @@ def list_baselines(
 
 
 @app.command()
-def show(
-    context: typer.Context, baseline: BaselineId, config: ConfigFile = None, as_json: AsJson = False
-) -> None:
+def show(baseline: BaselineId, config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Show where a baseline came from, and its volumes."""
     from agent.archive import audit
     from agent.archive.clinical.baselines import find_baseline_row
     from agent.reports.listings.baselines import list_baseline
 
-    with open_archive(settings(config, context)).writing() as db:
+    with open_archive(settings(config)).writing() as db:
         record = find_baseline_row(db, baseline)
         audit.record(db, audit.VIEWED, audit.current_user(), record.scan, baseline=baseline)
         listed = list_baseline(db, record)
@@ -108,14 +105,12 @@ def show(
 
 
 @app.command()
-def add(context: typer.Context, paths: Inputs, config: ConfigFile = None) -> None:
+def add(paths: Inputs, config: ConfigFile = None) -> None:
     """Copy a T2 and its structure set into the archive, as if they had been sent."""
     from agent.intake.folders.zip_and_dicomdir import files_given
     from agent.tools.add_baselines import add_baselines
 
-    added, problems = add_baselines(
-        settings(config, context), tracked(files_given(paths), "Reading")
-    )
+    added, problems = add_baselines(settings(config), tracked(files_given(paths), "Reading"))
     for problem in problems:
         complain(problem)
     for line in added:
@@ -124,23 +119,23 @@ def add(context: typer.Context, paths: Inputs, config: ConfigFile = None) -> Non
 
 
 @app.command()
-def choose(context: typer.Context, baseline: BaselineId, config: ConfigFile = None) -> None:
+def choose(baseline: BaselineId, config: ConfigFile = None) -> None:
     """Use this baseline for its patient. Later scans are contoured again, as revisions."""
     from agent.archive import audit
     from agent.archive.clinical import baselines
 
-    with open_archive(settings(config, context)).writing() as db:
+    with open_archive(settings(config)).writing() as db:
         baselines.choose(db, baseline, audit.current_user())
     say(f"Baseline {baseline} is now in use.")
 
 
 @app.command()
-def retire(context: typer.Context, baseline: BaselineId, config: ConfigFile = None) -> None:
+def retire(baseline: BaselineId, config: ConfigFile = None) -> None:
     """Stop using a baseline. `baselines choose` undoes this."""
     from agent.archive import audit
     from agent.archive.clinical import baselines
 
-    with open_archive(settings(config, context)).writing() as db:
+    with open_archive(settings(config)).writing() as db:
         baselines.retire(db, baseline, audit.current_user())
     say(f"Baseline {baseline} is retired.")
 

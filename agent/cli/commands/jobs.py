@@ -37,11 +37,11 @@ RuleName = Annotated[str | None, typer.Option(help="Only the jobs of the rule wi
 Since = Annotated[datetime | None, typer.Option(help="Only jobs opened since this day or time.")]
 
 
-def actions_for(config: Path | None, context: typer.Context) -> Actions:
+def actions_for(config: Path | None) -> Actions:
     from agent.archive.audit import current_user
     from agent.jobs.actions import Actions
 
-    loaded = settings(config, context)
+    loaded = settings(config)
     return Actions(open_archive(loaded), loaded, current_user())
 
 
@@ -59,10 +59,6 @@ def listing(
 ) -> None:
     """List jobs, the newest first, or act on one."""
     if context.invoked_subcommand:
-        if search:  # or the verb would act on more jobs than were meant
-            raise typer.BadParameter(
-                "it is only for listing. To act on jobs, give their numbers", param_hint="--search"
-            )
         return
     from agent.reports.listings.jobs import JobFilter, gist_of_job, list_job
     from agent.reports.listings.search import jobs_matching
@@ -88,14 +84,12 @@ def listing(
 
 
 @app.command()
-def show(
-    context: typer.Context, job: JobId, config: ConfigFile = None, as_json: AsJson = False
-) -> None:
+def show(job: JobId, config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Show a job's findings, structures and deliveries."""
     from agent.reports.listings.answers import in_words
     from agent.reports.listings.jobs import origin_of, remark_on, volume_of
 
-    actions = actions_for(config, context)
+    actions = actions_for(config)
     shown = actions.show(job)
     preview = actions.archive.result_folder(job).preview
     fields = dict(shown, preview=str(preview) if preview.exists() else None)
@@ -140,13 +134,11 @@ def act(
     from agent.reports.listings.jobs import JobFilter
 
     given = context.params
-    earlier = context.parent.params if context.parent else {}
-    keys = ("state", "patient", "rule", "since")
-    filters = [given[key] or earlier.get(key) for key in keys]
+    filters = [given[key] for key in ("state", "patient", "rule", "since")]
     state, patient, rule, since = filters
     if bool(given["jobs"]) == any(filters):
         raise typer.BadParameter("give either job numbers, or filters such as --state")
-    actions = replace(actions_for(given["config"], context), dry_run=given["dry_run"])
+    actions = replace(actions_for(given["config"]), dry_run=given["dry_run"])
     ids = given["jobs"]
     if not ids:
         query = JobFilter(state or usual_state, patient, rule, since).query()

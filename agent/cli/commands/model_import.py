@@ -65,7 +65,6 @@ Orientation = Annotated[
 
 
 def import_model(
-    context: typer.Context,
     source: Source,
     name: Name = None,
     rename: Rename = None,
@@ -84,8 +83,8 @@ def import_model(
     from pipelines.imported.convert import Choices
 
     choices = Choices(name, renamings(rename or ()), thorough, card, pick, fold or (), orientation)
-    standard = partial(standard_name, aliases=settings(config, context).spellings)
-    with changing(config, context) as (model_store, archive), TemporaryDirectory() as scratch:
+    standard = partial(standard_name, aliases=settings(config).spellings)
+    with changing(config) as (model_store, archive), TemporaryDirectory() as scratch:
         model = model_store.add(as_model(source, Path(scratch), standard, choices))
         with archive.writing() as db:
             is_on_probation = enrol(db, model, is_imported=True)

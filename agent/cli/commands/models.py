@@ -38,11 +38,11 @@ NameOrFolder = Annotated[
 ]
 
 
-def open_model_store(config: Path | None, context: typer.Context) -> ModelStore:
+def open_model_store(config: Path | None) -> ModelStore:
     """The bundled models can be looked at before there are any settings."""
     from agent.archive.models.store import ModelStore
 
-    site = settings_if_any(config, context)
+    site = settings_if_any(config)
     return ModelStore(site.data_dir if site else None)
 
 
@@ -50,16 +50,16 @@ def open_model_store(config: Path | None, context: typer.Context) -> ModelStore:
 def models(context: typer.Context, config: ConfigFile = None, as_json: AsJson = False) -> None:
     """List, show, get, import, activate, deactivate, approve and roll back models."""
     if not context.invoked_subcommand:
-        list_models(context, config, as_json)
+        list_models(config, as_json)
 
 
 @app.command("list")
-def list_models(context: typer.Context, config: ConfigFile = None, as_json: AsJson = False) -> None:
+def list_models(config: ConfigFile = None, as_json: AsJson = False) -> None:
     """List the bundled models and the site's own."""
     from agent.archive.models.approval import probation_records_at
 
-    model_store = open_model_store(config, context)
-    probation = probation_records_at(settings(config, context)) if model_store.folder else {}
+    model_store = open_model_store(config)
+    probation = probation_records_at(settings(config)) if model_store.folder else {}
     listed: list[dict[str, Any]] = [
         model.card.model_dump(include={"name", "kind", "structures", "sha256"})
         | {
@@ -87,11 +87,9 @@ def list_models(context: typer.Context, config: ConfigFile = None, as_json: AsJs
 
 
 @app.command()
-def show(
-    context: typer.Context, name: NameOrFolder, config: ConfigFile = None, as_json: AsJson = False
-) -> None:
+def show(name: NameOrFolder, config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Show a model's card: its data, scores and limits."""
-    model = open_model_store(config, context).find(name)
+    model = open_model_store(config).find(name)
     if as_json:
         print_json(model.card.shown())
     else:
@@ -110,10 +108,10 @@ def print_card(model: Model) -> None:
 
 
 @contextmanager
-def changing(config: Path | None, context: typer.Context) -> Iterator[tuple[ModelStore, Archive]]:
+def changing(config: Path | None) -> Iterator[tuple[ModelStore, Archive]]:
     from agent.archive.models.store import ModelStore
 
-    with create_archive(settings(config, context)) as archive:
+    with create_archive(settings(config)) as archive:
         yield ModelStore(archive.folder), archive
 
 
@@ -123,9 +121,9 @@ def note_probation(model: Model) -> None:
 
 
 @app.command()
-def activate(context: typer.Context, name: NameOrFolder, config: ConfigFile = None) -> None:
+def activate(name: NameOrFolder, config: ConfigFile = None) -> None:
     """Use a model from the next job on. Earlier results stay as they are."""
-    with changing(config, context) as (model_store, archive):
+    with changing(config) as (model_store, archive):
         activate_model(model_store.find(name), model_store, archive)
 
 
@@ -144,11 +142,11 @@ def activate_model(model: Model, model_store: ModelStore, archive: Archive) -> N
 
 
 @app.command()
-def deactivate(context: typer.Context, name: ModelName, config: ConfigFile = None) -> None:
+def deactivate(name: ModelName, config: ConfigFile = None) -> None:
     """Stop using a model from the next job on. It stays in the list."""
     from agent.archive import audit
 
-    with changing(config, context) as (model_store, archive):
+    with changing(config) as (model_store, archive):
         model = model_store.named(name)
         model_store.deactivate(model)
         audit.note(archive, audit.MODEL_DEACTIVATED, audit.current_user(), model=model.version)
@@ -181,13 +179,13 @@ def print_commissioning(db: Session, model: Model) -> None:
 
 
 @app.command()
-def approve(context: typer.Context, name: ModelName, config: ConfigFile = None) -> None:
+def approve(name: ModelName, config: ConfigFile = None) -> None:
     """Show how well a model agrees with this site's clinicians, and end its probation."""
     from agent.archive import audit
     from agent.archive.models import approval
     from agent.reports.agreement.monthly import agreement_by_month
 
-    with changing(config, context) as (model_store, archive):
+    with changing(config) as (model_store, archive):
         model = model_store.named(name)
         with archive.reading() as db:
             rows = [row for row in agreement_by_month(db) if model.version in row.model]
@@ -204,7 +202,6 @@ def approve(context: typer.Context, name: ModelName, config: ConfigFile = None) 
 
 @app.command()
 def rollback(
-    context: typer.Context,
     kind: Annotated[
         str, typer.Argument(help="The kind of model, as `contourd models` lists it, such as ct.")
     ],
@@ -213,7 +210,7 @@ def rollback(
     """Undo the last activation of a kind of model."""
     from agent.archive import audit
 
-    with changing(config, context) as (model_store, archive):
+    with changing(config) as (model_store, archive):
         model_store.roll_back(kind)
         model = model_store.active(kind)
         audit.note(

@@ -168,7 +168,6 @@ def trail(
 
 @audit_app.command()
 def verify(
-    context: typer.Context,
     head: Annotated[
         str | None,
         typer.Option(
@@ -181,7 +180,7 @@ def verify(
     """Check that no entry was edited, removed or moved."""
     from agent.archive import audit
 
-    with open_archive(settings(config, context)).reading() as db:
+    with open_archive(settings(config)).reading() as db:
         count, last = audit.verify(db, head and head.strip().lower())
     say(
         f"The trail is whole: {count} entries. Keep its head (last hash) outside this machine: "
@@ -191,7 +190,6 @@ def verify(
 
 @audit_app.command()
 def export(
-    context: typer.Context,
     out: Annotated[
         Path | None,
         typer.Option(dir_okay=False, help="Write to this file in place of standard output."),
@@ -201,7 +199,7 @@ def export(
     """Write the whole trail as JSON lines, with its hashes."""
     from agent.archive import audit
 
-    archive = open_archive(settings(config, context))
+    archive = open_archive(settings(config))
     with archive.writing() as db:
         audit.record(db, audit.EXPORTED, audit.current_user())
     with out.open("w") if out else nullcontext(sys.stdout) as file, archive.reading() as db:

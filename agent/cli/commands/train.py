@@ -51,7 +51,6 @@ TUBARIAL_STEM = "Glnd_Tubarial"
 
 @app.command()
 def ct(
-    context: typer.Context,
     out: Out,
     cases: Annotated[Path | None, CASES] = None,
     from_archive: FromArchive = False,
@@ -93,7 +92,7 @@ def ct(
     from agent.training.ct import train_ct
     from agent.training.runs import Run
 
-    site = site_for(config, context, from_archive)
+    site = site_for(config, from_archive)
     with terminal_progress() as terminal:
         run = Run(
             site, terminal, out, name, data, credit, cases=cases, validation=validation, start=start
@@ -104,7 +103,6 @@ def ct(
 
 @app.command()
 def neck(
-    context: typer.Context,
     out: Out,
     cases: Annotated[Path, CASES],
     validation: Validation = None,
@@ -120,7 +118,7 @@ def neck(
     from agent.training.neck import train_neck
     from agent.training.runs import Run
 
-    site = settings_if_any(config, context)
+    site = settings_if_any(config)
     with terminal_progress() as terminal:
         run = Run(site, terminal, out, name, data, credit, cases, validation)
         trained = on_chosen_device(site, lambda: train_neck(run, steps))
@@ -151,7 +149,6 @@ def dce(
 
 @app.command()
 def tubarial(
-    context: typer.Context,
     out: Out,
     cases: Annotated[Path | None, CASES] = None,
     from_archive: FromArchive = False,
@@ -207,7 +204,7 @@ def tubarial(
     from agent.training.runs import Run
     from agent.training.tubarial import train_tubarial
 
-    site = site_for(config, context, from_archive)
+    site = site_for(config, from_archive)
     with terminal_progress() as terminal:
         run = Run(
             site, terminal, out, name, data, credit, cases=cases, validation=validation, start=start
@@ -226,8 +223,8 @@ def require_one_source(cases: Path | None, from_archive: bool) -> None:
         raise typer.BadParameter("give either CASES or --from-archive")
 
 
-def site_for(config: Path | None, context: typer.Context, is_needed: bool) -> Config | None:
-    return settings(config, context) if is_needed else settings_if_any(config, context)
+def site_for(config: Path | None, is_needed: bool) -> Config | None:
+    return settings(config) if is_needed else settings_if_any(config)
 
 
 def on_chosen_device(site: Config | None, train: Callable[[], Trained]) -> Trained:

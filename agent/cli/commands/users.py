@@ -44,7 +44,6 @@ def users(context: typer.Context, config: ConfigFile = None, as_json: AsJson = F
 
 @app.command()
 def add(
-    context: typer.Context,
     name: UserName,
     role: Annotated[
         Role,
@@ -55,34 +54,34 @@ def add(
     """Make an account. The password is asked for, or read from standard input."""
     from agent.archive import accounts, audit
 
-    archive = create_archive(settings(config, context))
+    archive = create_archive(settings(config))
     accounts.add_user(archive, name, role, ask_password(), audit.current_user())
     say(f"{name} can now sign in, as a {role}.")
 
 
 @app.command()
-def role(context: typer.Context, name: UserName, role: NewRole, config: ConfigFile = None) -> None:
+def role(name: UserName, role: NewRole, config: ConfigFile = None) -> None:
     """Change what a user may do."""
     from agent.archive import accounts, audit
 
-    accounts.set_role(create_archive(settings(config, context)), name, role, audit.current_user())
+    accounts.set_role(create_archive(settings(config)), name, role, audit.current_user())
     say(f"{name} is now a {role}.")
 
 
 @app.command()
-def password(context: typer.Context, name: UserName, config: ConfigFile = None) -> None:
+def password(name: UserName, config: ConfigFile = None) -> None:
     """Set a new password. That signs the user out everywhere."""
     from agent.archive import accounts, audit
 
-    archive = create_archive(settings(config, context))
+    archive = create_archive(settings(config))
     accounts.set_password(archive, name, ask_password(), audit.current_user())
     say(f"{name} has a new password.")
 
 
 @app.command()
-def remove(context: typer.Context, name: UserName, config: ConfigFile = None) -> None:
+def remove(name: UserName, config: ConfigFile = None) -> None:
     """Remove an account. Its entries stay in the audit trail."""
     from agent.archive import accounts, audit
 
-    accounts.remove_user(create_archive(settings(config, context)), name, audit.current_user())
+    accounts.remove_user(create_archive(settings(config)), name, audit.current_user())
     say(f"{name} can no longer sign in.")
