@@ -258,7 +258,7 @@ def is_in_state(state: str) -> ColumnElement[bool]:
     if state == UNCONFIRMED:
         return is_late
     if state == SHADOWED:
-        return ~Job.deliveries.any() & type_coerce(Job.origin, JSON)["shadowed"].as_boolean()
+        return and_(type_coerce(Job.origin, JSON)["shadowed"].as_boolean(), ~Job.deliveries.any())
     is_over = (Job.state == JobState.RELEASED) & ~has_standing(*OUTSTANDING)
     has_sent = Job.deliveries.any(Delivery.state == DeliveryState.SENT)
     is_cut_short = has_standing(DeliveryState.CANCELLED)

@@ -110,8 +110,8 @@ def test_the_other_verbs(site, contourd):
 
 def test_series_says_why_nothing_happened(site, contourd):
     site.take(slices := series(DistanceSourceToPatient=1000))
-    assert "cone_beam is true" in contourd("series")[1]
-    assert "cone_beam is true" in contourd("series", slices[0].SeriesInstanceUID[-8:])[1]
+    assert "a daily image" in contourd("series")[1]
+    assert "a daily image" in contourd("series", slices[0].SeriesInstanceUID[-8:])[1]
     assert contourd("series", "%")[0] == 1
 
 

@@ -37,16 +37,19 @@ def listener(site):
 
 
 def associate(site, max_pdu=16_384):
+    """A first request may outrun the shortcuts. After an echo they are in place."""
     scanner = AE("SCANNER")
     scanner.add_requested_context(uid.CTImageStorage, uid.ExplicitVRLittleEndian)
-    return scanner.associate("127.0.0.1", site.port, ae_title="CONTOURD", max_pdu=max_pdu)
+    scanner.add_requested_context(Verification)
+    association = scanner.associate("127.0.0.1", site.port, ae_title="CONTOURD", max_pdu=max_pdu)
+    assert association.send_c_echo().Status == 0
+    return association
 
 
 @pytest.fixture
 def line(site, listener):
     """The bare socket of an established association."""
     association = associate(site)
-    wait_until(lambda: all(each.dul._run_loop_delay == 0 for each in listener.transfers))
     association.dul.kill_dul()
     with connection_of(association) as connection:
         association.dul.join()

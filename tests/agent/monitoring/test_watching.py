@@ -80,7 +80,7 @@ def test_the_alert_rules_are_sound_and_each_is_explained():
     assert call("promtool", "check", "rules", DEPLOY / "alerts.yml").returncode == 0
     tried = call("promtool", "test", "rules", Path(__file__).with_name("alerts.test.yml"))
     assert tried.returncode == 0, tried.stdout + tried.stderr
-    guide = (DEPLOY.parent / "docs" / "operations.md").read_text()
+    guide = (DEPLOY.parent / "docs" / "it" / "monitoring.md").read_text()
     names = re.findall(r"alert: (\w+)", (DEPLOY / "alerts.yml").read_text())
     assert [name for name in names if name not in guide] == []
 

@@ -203,7 +203,7 @@ REFUSED = {
     "not as nnU-Net writes": setting("labels", 3),
     "lack 'labels'": lambda _, dataset, __: dataset.pop("labels"),
     "Eye_L has a label that": setting("labels", {"background": 0, "a": 1, "b": 2, "eye_l": 9}),
-    "nnUNetTrainer built another.*running_mean": in_weights("a.running_mean", torch.ones(4)),
+    "nnUNetTrainer built a network.*running_mean": in_weights("a.running_mean", torch.ones(4)),
     "not finite": in_weights("decoder.seg_layers.1.bias", torch.full([4], torch.nan)),
 }
 

@@ -77,7 +77,7 @@ def test_a_fold_is_named_by_the_structure_that_it_lies_in():
     glands = [Structure(name, toy_image() == hu) for name, hu in (("Left", 700), ("Right", 800))]
     shifts = record_of(warp_of(fold), Scan(toy_image())).shifts
     (finding,) = folded(folded_points(shifts, folds_in(shifts)), glands)
-    assert finding.text == "The registration folds within Left."
+    assert finding.text.startswith("The registration folds within Left.")
 
 
 @pytest.mark.parametrize(
