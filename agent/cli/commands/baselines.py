@@ -195,8 +195,12 @@ def patient_trend(
     if as_json:
         print_json([asdict(point) | {"day": str(point.day)} for point in shown])
     else:
-        header = "Date", "Months", "Structure", "cm3", "Change %", "Drawn", "Change ±"
-        print_table(header, map(astuple, shown))
+        header = "Date", "Months", "Structure", "cm3", "Change %", "±", "Drawn"
+        rows = (
+            (p.day, p.months, p.structure, p.cm3, p.change_percent, p.change_margin, p.source)
+            for p in shown
+        )
+        print_table(header, rows)
         for note in notes:
             say(note)
     if plot or not as_json:

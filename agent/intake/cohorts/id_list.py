@@ -81,7 +81,7 @@ def read_list(
         raise InputError(f"{path} lists {len(values)} IDs. A list has from 1 to {MOST_IDS}.")
     refuse_faults(path, filled, keyword, heading)
     under = f", under the heading '{name}'" if heading else ""
-    notes = [f"The list has {len(values)} of {keyword}, in column {place + 1}{under}."]
+    notes = [f"The {keyword}s are in column {place + 1}{under}. The list has {len(values)}."]
     if not heading and not re.search(r"\d", values[0]):
         notes.append(f"'{values[0]}' is taken as an ID. If it is a heading, give it as --column.")
     numbers = [value for value in values if value.isdecimal()]
