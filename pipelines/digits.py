@@ -16,6 +16,10 @@ def beside(value: float, *limits: float, decimals: int = 0) -> str:
     return f"{value:.{decimals}f}"
 
 
+def counted(count: int, one: str, several: str | None = None) -> str:
+    return f"{count:,} {one if count == 1 else several or f'{one}s'}"
+
+
 def percent_beside(share: float, limit: float, decimals: int = 0) -> str:
     return f"{beside(100 * share, round(100 * limit, MOST_DECIMALS), decimals=decimals)}%"
 

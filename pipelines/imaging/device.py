@@ -13,6 +13,7 @@ import torch
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from pipelines.contract import InputError
+from pipelines.digits import counted
 from pipelines.imaging import device_choice
 
 Item = TypeVar("Item")
@@ -82,7 +83,7 @@ def best_device() -> torch.device:
 
 def describe_device() -> str:
     device = best_device()
-    name = f"The CPU, on {torch.get_num_threads()} threads"
+    name = f"The CPU, on {counted(torch.get_num_threads(), 'thread')}"
     if device.type == "cuda":
         name = torch.cuda.get_device_name(device)
     return f"{name}, in {'bfloat16' if has_fast_bfloat16(device) else 'float32'}"

@@ -52,5 +52,5 @@ def fault_of(nerve: Structure, drawn: Mapping[str, sitk.Image]) -> str | None:
         return None
     length_mm = pdist(points[:: 1 + len(points) // AMPLE_POINTS]).max(initial=0)
     if length_mm < LEAST_LENGTH_MM:
-        return f"stops short: it is {int(length_mm)} mm long, under {LEAST_LENGTH_MM}"
+        return f"stops short: it is {int(length_mm)} mm long; {LEAST_LENGTH_MM} mm is expected"
     return None

@@ -145,8 +145,8 @@ def unsure(name: str, steadiness: float, certainty: float) -> Iterator[str]:
         )
     if certainty < LEAST_CERTAINTY:
         yield (
-            f"The model is unsure of {name}: only {percent_beside(certainty, LEAST_CERTAINTY)} of "
-            f"its possible voxels are very likely, under {LEAST_CERTAINTY:.0%}."
+            f"The model is unsure of {name}: it is sure of only "
+            f"{percent_beside(certainty, LEAST_CERTAINTY)} of it; {LEAST_CERTAINTY:.0%} is needed."
         )
 
 

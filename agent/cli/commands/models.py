@@ -155,8 +155,7 @@ def deactivate(name: ModelName, config: ConfigFile = None) -> None:
 
 def say_active(model_store: ModelStore, kind: str) -> None:
     names = [model.card.name for model in model_store.in_use(kind)]
-    models = "models are" if len(names) > 1 else "model is"
-    say(f"The active {kind} {models} now {', '.join(names) or 'none'}.")
+    say(f"Active models of the kind {kind}: {', '.join(names) or 'none'}. Other kinds stay in use.")
 
 
 def print_commissioning(db: Session, model: Model) -> None:
@@ -180,24 +179,22 @@ def print_commissioning(db: Session, model: Model) -> None:
 
 @app.command()
 def approve(name: ModelName, config: ConfigFile = None) -> None:
-    """Show how well a model agrees with this site's clinicians, and end its probation."""
+    """End a model's probation, and show how well it agrees with this site's clinicians."""
     from agent.archive import audit
     from agent.archive.models import approval
     from agent.reports.agreement.monthly import agreement_by_month
 
     with changing(config) as (model_store, archive):
         model = model_store.named(name)
+        with archive.writing() as db:
+            approval.approve(db, model, audit.current_user())
+        say(f"{name} is approved.")
+        say("Results that are already held stay held. To list them: contourd jobs --state held")
+        say()
         with archive.reading() as db:
             rows = [row for row in agreement_by_month(db) if model.version in row.model]
             print_commissioning(db, model)
-        say()
         print_agreement(rows, "No clinician's contours have come back on this model's results.")
-        with archive.writing() as db:
-            approval.approve(db, model, audit.current_user())
-    say(
-        f"{name} is approved. Results that are already held stay held. To list them: contourd jobs "
-        "--state held"
-    )
 
 
 @app.command()

@@ -124,7 +124,7 @@ def commission(destination: Destination, config: ConfigFile = None) -> None:
     say()
     say("Centres are DICOM's x, y, z: towards the left, the back and the head.")
     say("A system that ends a structure at its last slices' centres shows 5 to 10% less volume.")
-    say("If the Frame's hole is filled, change this destination's `holes`.")
+    say("""If the Frame's hole is filled, write holes = "keyhole" in this destination's table.""")
 
 
 def print_faults(faults: Sequence[Fault]) -> None:

@@ -9,6 +9,7 @@ import typer
 
 from agent.cli.options import AsJson, ConfigFile, create_archive, settings
 from agent.cli.terminal import print_json, print_table, say
+from pipelines.contract import InputError
 
 app = typer.Typer(rich_markup_mode=None)
 Role = Literal["viewer", "reviewer"]
@@ -22,7 +23,9 @@ def ask_password() -> str:
     """Never from an argument, which other users of the machine could see."""
     if sys.stdin.isatty():
         return str(typer.prompt("Password", hide_input=True, confirmation_prompt=True))
-    return sys.stdin.readline().rstrip("\r\n")
+    if not (line := sys.stdin.readline()):
+        raise InputError("No password was given. Run this in a terminal, or pipe the password in.")
+    return line.rstrip("\r\n")
 
 
 @app.callback(invoke_without_command=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from agent.dicom.write.header import Origin, Region
 from pipelines.contract import Code, Finding, Outcome
@@ -13,20 +13,21 @@ CUT = " [...] See the node's console."
 
 
 def remarks_on(origin: Origin, region: Region | None = None) -> list[str]:
-    """The gravest first, since a planning system may show only the start."""
-    findings = [each for each in origin.findings if not region or is_about(each, region)]
+    """A planning system may show only the start, so a structure's own findings come first."""
+    by = [f"Held, then released by {origin.released_by}."] if origin.released_by else []
+    if region is None:
+        return [*by, *gravest_first(origin.findings)]
+    own = [each for each in origin.findings if region.name in each.structures]
+    # A doubt about the scan, or about a model as a whole, goes on each structure.
+    general = [e for e in origin.findings if not e.structures and e.outcome != Outcome.RELEASED]
+    return [*gravest_first(own), *by, *gravest_first(general)]
+
+
+def gravest_first(findings: Sequence[Finding]) -> list[str]:
     held = [f"Check: {each.text}" for each in findings if each.outcome != Outcome.RELEASED]
     notes = [each for each in findings if each.outcome == Outcome.RELEASED]
     notes.sort(key=lambda each: each.code is not Code.LEFT_EMPTY)
-    by = [f"Held, then released by {origin.released_by}."] if origin.released_by else []
-    return [*by, *held, *(each.text for each in notes)]
-
-
-def is_about(finding: Finding, region: Region) -> bool:
-    """A doubt about the scan, or about a model as a whole, goes on each structure."""
-    if finding.structures:
-        return region.name in finding.structures
-    return finding.outcome != Outcome.RELEASED
+    return [*held, *(each.text for each in notes)]
 
 
 def fitted(sentences: Iterable[str], length: int) -> str:

@@ -15,8 +15,9 @@ from agent.archive.states import JobState
 from agent.archive.tables import Job
 from agent.monitoring.attention import needing_attention, page_of
 from agent.monitoring.notify.events import WORDS, JobEvent
-from agent.monitoring.notify.message import News, Paragraph, counted
+from agent.monitoring.notify.message import News, Paragraph
 from pipelines.contract import Code, Outcome
+from pipelines.digits import counted
 
 MOST_LISTED = 5  # of each state, since chat services cut long messages
 HEADLINES = {

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from agent import NAME
 from agent.config.schema import Config
+from pipelines.digits import counted
 
 
 @dataclass(frozen=True)
@@ -79,10 +80,6 @@ def console_url(config: Config) -> str:
     if config.notify and config.notify.console_url:
         return config.notify.console_url
     return config.console.origin
-
-
-def counted(count: int, one: str, several: str) -> str:
-    return f"{count} {one if count == 1 else several}"
 
 
 def duration(seconds: float) -> str:

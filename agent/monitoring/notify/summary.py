@@ -15,9 +15,10 @@ from agent.config.notify import Notify
 from agent.config.schema import Config
 from agent.monitoring.attention import FAILED_FOR_SECONDS, needing_attention, page_of
 from agent.monitoring.notify.job_news import jobs_that
-from agent.monitoring.notify.message import News, Paragraph, counted, duration
+from agent.monitoring.notify.message import News, Paragraph, duration
 from agent.monitoring.notify.troubles import disk_level, disk_text, waiting_for
 from agent.monitoring.status import State, state_of
+from pipelines.digits import counted
 
 STUCK_SECONDS = 1800
 DESTINATION_STATES = {

@@ -55,7 +55,7 @@ class CohortRow(NamedTuple):
     modality: Annotated[str, "Of the scan; empty if its images never came."]
     structure: Annotated[str, "Its TG-263 name, or else the ROI's own."]
     cm3: Annotated[float, "Its volume at this visit."]
-    partial: Annotated[bool, "Whether it goes on beyond its contours."]
+    partial: Annotated[bool, "Whether a part is missing, as is usual for the cord and the body."]
     is_baseline: Annotated[bool, "Whether this is the baseline T2."]
     baseline_cm3: Annotated[
         Figure,

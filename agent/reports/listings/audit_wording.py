@@ -6,12 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from agent.archive import audit
+from pipelines.digits import counted
 
 PLURALS = {"entry": "entries", "series": "series"}
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun if count == 1 else PLURALS.get(noun, f'{noun}s')}"
 
 
 def in_words(value: object) -> str:
@@ -53,7 +50,7 @@ def of_page(name: str) -> str:
 
 
 def counting(noun: str, before: str = "") -> Callable[[Any], str]:
-    return lambda count: f"{before}{counted(count, noun)}"
+    return lambda count: f"{before}{counted(count, noun, PLURALS.get(noun))}"
 
 
 def either(if_so: str, if_not: str = "") -> Callable[[Any], str]:

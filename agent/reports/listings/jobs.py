@@ -207,7 +207,7 @@ def gist_of_job(job: JobListing) -> str:
         late = next(each for each in job.deliveries if each.commitment == Commitment.OVERDUE)
         return f"{late.destination}: {in_words(late.commitment_note)}"
     sent = [each for each in job.structures if not each.is_left_out]
-    return ", ".join(f"{each.name}{'~' if each.cut else ''} {volume_of(each)}" for each in sent)
+    return ", ".join(f"{each.label()} {volume_of(each)}" for each in sent)
 
 
 def volume_of(structure: StructureSummary) -> str:
@@ -241,7 +241,7 @@ def remark_on(structure: StructureSummary) -> str:
         return "released as an empty ROI"
     if structure.is_left_out:
         return "left out"
-    return "cut off" if structure.cut else ""
+    return "incomplete" if structure.cut else ""
 
 
 def change_of(percent: float, margin: float | None) -> str:

@@ -40,7 +40,8 @@ def simulator_checks(config: Config) -> Iterator[tuple[str, bool, str]]:
 
 
 def described(scanner: Scanner, simulators: Sequence[str]) -> str:
-    detail = f"Its CTs name it as {', '.join(scanner.names)}."
+    names = " or ".join(f'"{name}"' for name in dict.fromkeys(scanner.names))
+    detail = f"In `simulators`, you can name it as {names}."
     if not simulators:
         return detail
     if scanner.is_among(simulators):

@@ -29,7 +29,7 @@ from agent.reports.dose.history import histories_of
 from agent.reports.dose.risk import RiskModel, load_risk_models
 from agent.tools.cohort.tables import read_fractions, read_outcomes
 from pipelines.contract import InputError
-from pipelines.digits import rounded
+from pipelines.digits import counted, rounded
 
 PATIENCE_SECONDS = 60
 PLOTS = ("change-by-dose.png", "change-by-dose.svg")
@@ -101,7 +101,8 @@ def write_cohort(
     write_csv(out / "cohort.csv", list(columns), rows)
     write_csv(out / "columns.csv", ("column", "meaning"), columns.items())
     count = sum(len(patient.rows) for patient in cohort.patients)
-    tell(f"Wrote {count} rows of {len(keys)} patients to {out / 'cohort.csv'}, with columns.csv.")
+    written = f"{counted(count, 'row')} of {counted(len(keys), 'patient')}"
+    tell(f"Wrote {written} to {out / 'cohort.csv'}, with columns.csv.")
     if names := cohort.outcomes.names:
         assessed = (
             [patient.pseudonym, *scores_of(assessment, patient, names)]
@@ -116,7 +117,7 @@ def write_cohort(
         figure.savefig(out / PLOTS[1])
         tell(f"Plot: {out / PLOTS[0]}, and the same as SVG.")
     else:
-        tell("No gland has both a course_mean_gy and a change in volume yet, so there is no plot.")
+        tell("There is no plot yet. It needs a patient with a dose and a later scan's result.")
 
 
 def columns_of(cohort: Cohort) -> dict[str, str]:

@@ -191,7 +191,7 @@ def test_findings_and_who_released_them_reach_the_planning_system(site, tps):
     rois = [roi.ROIDescription for roi in rtstruct.StructureSetROISequence]
     segments = [each.SegmentDescription for each in seg.SegmentSequence]
     for left, right, _ in (rois, segments):
-        assert "cut off" in left
+        assert left.index("cut off") < left.index("user jorg") < left.index("under 18")
         assert "cut off" not in right
         assert "under 18" in right
     assert "see findings" in rtstruct.SeriesDescription

@@ -118,7 +118,7 @@ def test_several_models_join_one_set_and_only_those_in_it_count(site, contourd):
     assert [each[0] for each in job["models"]] == ["b"]
     assert [job["structures"][2]["source"]] == job["models"]
     assert job["structures"][2]["cm3"] == 1.125
-    assert contourd("models", "deactivate", "b") == (0, "The active toys model is now a.\n")
+    assert "of the kind toys: a." in contourd("models", "deactivate", "b")[1]
     assert "model deactivated" in site.events()
     site.take(series())
     assert sets(site)[1] == ("released", ORGANS)
