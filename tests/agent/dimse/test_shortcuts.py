@@ -1,8 +1,11 @@
 """A caller of this file's own cuts its messages up in every way that the standard allows."""
 
 import copy
+import errno
+import os
 import random
 import socket
+import stat
 import struct
 import time
 from io import BytesIO
@@ -156,6 +159,48 @@ def test_a_reply_is_not_built_as_a_data_set_if_it_fits_a_pdu(
     assert reply.Status == status
     assert ("cut off" in reply.get("ErrorComment", "")) == bool(status)
     assert len(messages) == built
+
+
+@pytest.mark.parametrize("pdu_bytes", [16_384, 64], ids=["directly", "by pynetdicom"])
+def test_an_image_and_its_folder_are_synced_before_the_reply(
+    site, listener, monkeypatch, pdu_bytes
+):
+    """Killing a process loses nothing from the page cache, so no crash test can show this."""
+    synced, fsync = set(), os.fsync
+
+    def note(handle):
+        time.sleep(0.02)  # so that a reply that does not wait comes first
+        fsync(handle)
+        found = os.fstat(handle)
+        if stat.S_ISDIR(found.st_mode):
+            synced.update((found.st_ino, each.name) for each in os.scandir(handle))
+        else:
+            synced.add((found.st_ino, found.st_size))
+
+    monkeypatch.setattr(os, "fsync", note)
+    association = associate(site, pdu_bytes)
+    for count, image in enumerate(series()[:3], 1):
+        assert association.send_c_store(image).Status == 0
+        by_then, paths = set(synced), [*site.config.data_dir.rglob("*.dcm")]
+        assert len(paths) == count
+        for path in paths:
+            assert (path.stat().st_ino, path.stat().st_size) in by_then
+            assert (path.parent.stat().st_ino, path.name) in by_then
+    association.release()
+
+
+@pytest.mark.parametrize("is_failing", [stat.S_ISREG, stat.S_ISDIR], ids=["file", "folder"])
+def test_an_image_that_cannot_be_synced_is_refused(site, listener, monkeypatch, is_failing):
+    def fail(handle):
+        if is_failing(os.fstat(handle).st_mode):
+            raise OSError(errno.EIO, "Input/output error")
+
+    association, (first, second, *_) = associate(site), series()
+    assert association.send_c_store(first).Status == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fail)
+        assert association.send_c_store(second).Status == 0xA700
+    association.release()
 
 
 def test_a_slow_disk_does_not_count_as_the_callers_silence(site, listener, monkeypatch):
