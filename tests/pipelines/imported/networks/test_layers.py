@@ -133,6 +133,16 @@ def test_raicontours_first_stage_in_either_precision(monkeypatch, network, is_on
     assert error_of(ours, plain_rai(network, image)) < error
 
 
+@pytest.mark.parametrize("channels", [(), (2, 17)])
+def test_a_box_of_raicontours_later_stages_in_bfloat16(monkeypatch, network, channels):
+    monkeypatch.setattr(layers, "LEAST_VOXELS", 500)
+    image, prior = torch.rand(1, 1, 8, 8, 16), torch.zeros(1, 20, 8, 8, 16)
+    given, box = {n: prior[0, n].uniform_() for n in channels}, np.s_[1:8, 0:7, 3:16]
+    with torch.autocast("cpu", torch.bfloat16):
+        ours = network(image, given, box)
+    assert error_of(ours, plain_rai(network, image, prior)[..., *box]) < 0.03
+
+
 def test_on_another_device_nothing_is_made_on_the_processor():
     """torch's meta device, like a GPU, refuses to mix its tensors with the processor's."""
     with torch.device("meta"):
