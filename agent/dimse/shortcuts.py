@@ -189,10 +189,14 @@ class Waits:
         """In the connection's thread. Returns when pynetdicom has work, or in a pause."""
         link = self.link
         while link.event_queue.empty() and link.to_provider_queue.empty() and not link._kill_thread:
-            if not self.is_readable():
-                return bool(self.look_for_data())  # pynetdicom sees to a closed socket
-            self.is_paused = False
             is_transferring = link.state_machine.current_state == TRANSFERRING
+            try:
+                is_readable = self.is_readable()
+            except (OSError, ValueError):
+                return bool(self.look_for_data())  # pynetdicom sees to a closed socket
+            if not is_readable:
+                return not is_transferring and bool(self.look_for_data())  # it may close it
+            self.is_paused = False
             try:
                 if is_transferring and self.incoming.next_byte() == P_DATA_TF:
                     self.stores.read_pdu(self.incoming)
@@ -208,18 +212,16 @@ class Waits:
         return False
 
     def is_readable(self) -> bool:
-        with suppress(OSError, ValueError):  # it has been closed
-            if self.incoming.has_unread():
-                return True
-            ends = [self.incoming.connection, self.wake_reader]
-            readable, _, _ = select.select(ends, [], [], PAUSE_SECONDS)
-            if not readable:
-                self.is_paused = True
-                self.wake_association()
-            if self.wake_reader in readable:
-                self.wake_reader.recv(4096)
-            return self.incoming.connection in readable
-        return False
+        if self.incoming.has_unread():
+            return True
+        ends = [self.incoming.connection, self.wake_reader]
+        readable, _, _ = select.select(ends, [], [], PAUSE_SECONDS)
+        if not readable:
+            self.is_paused = True
+            self.wake_association()
+        if self.wake_reader in readable:
+            self.wake_reader.recv(4096)
+        return self.incoming.connection in readable
 
     def send_and_wake(self, primitive: Any) -> None:
         self.send_pdu(primitive)
