@@ -25,24 +25,19 @@ JUDGED_AT_MM = 3.0
 
 @dataclass(frozen=True)
 class Stage:
-    """One B-spline grid, with knots `knots_mm` apart, fitted to images of `resolution_mm`.
-
-    A knot moves by about `stride` times the resolution in a step.
-    """
+    """One B-spline grid, with knots `knots_mm` apart, fitted to images of `resolution_mm`."""
 
     resolution_mm: float
     knots_mm: float
     steps: int
     samples: int
     stiffness: float
-    stride: float = 0.2
 
 
-# Twice the samples, in more and shorter steps, fit no better; see the benchmark `registration`.
 STAGES = (
-    Stage(4, 28, 30, 6000, 10, stride=0.3),
-    Stage(2.4, 16, 35, 10_000, 10, stride=0.3),
-    Stage(1.4, 11, 45, 16_000, 10, stride=0.3),
+    Stage(4, 28, 40, 8000, 10),
+    Stage(2.4, 16, 50, 16_000, 10),
+    Stage(1.4, 11, 70, 30_000, 10),
 )
 
 
@@ -119,7 +114,7 @@ def deform(fixed: Volume, moving: Volume, points: Volume, stage: Stage, rng: Gen
         unlike = hybrid(sampled[:2], *reader.at(sampled[2:] + shift.flatten(1)))
         return unlike + stage.stiffness * spline.bending(knots)
 
-    (knots,) = minimise(loss, [spline.zeros(3)], [stage.resolution_mm * stage.stride], stage.steps)
+    (knots,) = minimise(loss, [spline.zeros(3)], [stage.resolution_mm / 5], stage.steps)
     return points.holding(spline.field(knots).add_(points.values))
 
 
