@@ -107,8 +107,8 @@ def test_a_rollback_undoes_one_activation_at_a_time(site, contourd, own_model):
     contourd("models", "import", own_model)
     assert "own" in active(contourd)
     contourd("models", "activate", "newer")
-    assert "is now own" in contourd("models", "rollback", "ct")[1]
-    assert "is now openkbp" in contourd("models", "rollback", "ct")[1]
+    assert "kind ct: own." in contourd("models", "rollback", "ct")[1]
+    assert "kind ct: openkbp." in contourd("models", "rollback", "ct")[1]
     assert "nothing to undo" in contourd("models", "rollback", "ct")[1]
     assert site.events()[1:] == ["model imported", "model activated", *["model rolled back"] * 2]
 
